@@ -1,0 +1,76 @@
+import js from '@eslint/js';
+import globals from 'globals';
+import typescript from 'typescript-eslint';
+
+/** Each folder, and the others that it may import. All may import `schemas`. See docs/architecture.md. */
+const LAYOUT = {
+  schemas: [],
+  'src/lifecycle': [],
+  'src/bus': [],
+  'src/client': ['bus'],
+  'src/cli': ['client', 'bus', 'worker', 'local'],
+  'hosts/local': ['bus', 'worker', 'journal', 'drivers', 'image', 'extents'],
+  'hosts/worker': ['lifecycle', 'bus', 'journal', 'channel', 'snapshots', 'drivers', 'image', 'extents'],
+  'hosts/journal': [],
+  'hosts/channel': [],
+  'hosts/extents': [],
+  'hosts/snapshots': ['extents'],
+  'hosts/drivers': ['extents'],
+  'hosts/image': ['extents'],
+  'hosts/guest': ['channel'],
+};
+
+const nameOf = (folder) => folder.split('/').at(-1);
+
+const layoutRules = Object.entries(LAYOUT).map(([folder, allowed]) => {
+  const forbidden = Object.keys(LAYOUT)
+    .map(nameOf)
+    .filter((name) => !['schemas', nameOf(folder), ...allowed].includes(name));
+  const patterns = [
+    {
+      regex: `^(\\.\\./)+((src|hosts)/)?(${forbidden.join('|')})/`,
+      message: `${folder} may not import this folder.`,
+    },
+    ...(folder === 'src/bus' ? [] : [{ regex: '^(@nats-io/|nats$)', message: 'Only src/bus knows NATS.' }]),
+    ...(folder === 'hosts/journal'
+      ? []
+      : [{ regex: '^better-sqlite3$', message: 'Only hosts/journal runs SQL.' }]),
+    ...(folder === 'src/lifecycle' ? [{ regex: '^[^.]', message: 'The lifecycle does no I/O.' }] : []),
+  ];
+  return { files: [`${folder}/**/*.ts`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+});
+
+export default typescript.config(
+  { ignores: ['dist'] },
+  js.configs.recommended,
+  {
+    files: ['**/*.ts'],
+    extends: [typescript.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { project: 'tsconfig.json' } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreVoidReturningFunctions: true }],
+      '@typescript-eslint/switch-exhaustiveness-check': 'error',
+    },
+  },
+  ...layoutRules,
+  {
+    // Tests and scripts have no annotations, so the rules against inferred `any` do not apply to them.
+    files: ['**/*.js', '**/*.cjs'],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { globals: globals.node, parserOptions: { project: 'test/tsconfig.json' } },
+    rules: {
+      '@typescript-eslint/no-unsafe-argument': 'off',
+      '@typescript-eslint/no-unsafe-assignment': 'off',
+      '@typescript-eslint/no-unsafe-call': 'off',
+      '@typescript-eslint/no-unsafe-member-access': 'off',
+      '@typescript-eslint/no-unsafe-return': 'off',
+      '@typescript-eslint/no-floating-promises': [
+        'error',
+        { allowForKnownSafeCalls: [{ from: 'package', package: 'node:test', name: ['test', 'describe'] }] },
+      ],
+    },
+  },
+  { files: ['**/*.cjs'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
+);

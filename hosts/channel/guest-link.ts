@@ -1,0 +1,129 @@
+import { randomBytes } from 'node:crypto';
+import type { Duplex } from 'node:stream';
+import { after } from '../../schemas/duration.js';
+import { TorporError } from '../../schemas/errors.js';
+import { encodeFrame, FrameReader } from './framing.js';
+import { AnswerFrame, CALLS, type Method, type Params, type Returned } from './protocol.js';
+
+/** A cut stream leaves a few frames that answer nothing. More than this is a guest gone wrong. */
+const MOST_STRAY_FRAMES = 200;
+const CONTROL_TIMEOUT_MS = 60_000;
+
+interface Call {
+  frame: string;
+  control: boolean;
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+}
+
+/** The worker's end of the channel to one machine. Nothing that the guest sends is trusted. */
+export class GuestLink {
+  /** Keeps answers meant for an earlier worker, or for the parent of a fork, from matching our calls. */
+  readonly #prefix = randomBytes(6).toString('hex');
+  readonly #calls = new Map<string, Call>();
+  readonly #onBroken: (reason: string) => void;
+  #count = 0;
+  #strays = 0;
+  #socket: Duplex | undefined;
+  #frozen = true;
+  #closed: TorporError | undefined;
+
+  constructor(onBroken: (reason: string) => void) {
+    this.#onBroken = onBroken;
+  }
+
+  /** Uses this connection from now on. */
+  attach(socket: Duplex): void {
+    this.#strays = 0;
+    if (socket === this.#socket) return;
+    const previous = this.#socket;
+    this.#socket = socket;
+    previous?.destroy();
+    const reader = new FrameReader();
+    socket.on('data', (data: Buffer) => {
+      for (const frame of reader.push(data)) this.#receive(frame);
+    });
+    socket.on('error', () => socket.destroy());
+    socket.on('close', () => {
+      // A capture may close the connection, and a new one is attached before the thaw.
+      if (socket === this.#socket && !this.#frozen) this.#break('its channel closed');
+    });
+    socket.write('\n');
+  }
+
+  async freeze(): Promise<void> {
+    this.#frozen = true;
+    await this.#call('freeze', {}, CONTROL_TIMEOUT_MS);
+  }
+
+  async announce(params: Params<'announce'>, timeoutMs = CONTROL_TIMEOUT_MS): Promise<void> {
+    await this.#call('announce', params, timeoutMs);
+  }
+
+  /** Sends the thaw and, behind it, every call that is still unanswered. */
+  async thaw(params: Params<'thaw'>): Promise<void> {
+    const thawed = this.#call('thaw', params, CONTROL_TIMEOUT_MS);
+    this.#frozen = false;
+    for (const call of this.#calls.values()) if (!call.control) this.#socket?.write(call.frame);
+    await thawed;
+  }
+
+  /** Waits for as long as the guest works on it, across captures, until the link is closed. */
+  request<M extends Exclude<Method, 'freeze' | 'announce' | 'thaw'>>(
+    method: M,
+    params: Params<M>,
+  ): Promise<Returned<M>> {
+    return this.#call(method, params);
+  }
+
+  close(reason: string): void {
+    this.#closed ??= new TorporError('machine_failed', `The VM stopped: ${reason}.`);
+    for (const call of this.#calls.values()) call.reject(this.#closed);
+    this.#socket?.destroy();
+  }
+
+  async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<Returned<M>> {
+    if (this.#closed) throw this.#closed;
+    const id = `${this.#prefix}-${++this.#count}`;
+    const control = timeoutMs !== undefined;
+    const answer = new Promise<unknown>((resolve, reject) => {
+      const frame = encodeFrame({ id, method, params });
+      this.#calls.set(id, { frame, control, resolve, reject });
+      if (control || !this.#frozen) this.#socket?.write(frame);
+    });
+    const cancel = control
+      ? after(timeoutMs, () => {
+          const message = `The guest did not answer "${method}" within ${timeoutMs / 1000} s. It may be overloaded or hung.`;
+          this.#calls.get(id)?.reject(new TorporError('timeout', message));
+        })
+      : undefined;
+    try {
+      const parsed = CALLS[method].result.safeParse(await answer);
+      if (parsed.success) return parsed.data as Returned<M>;
+      throw this.#break(`it gave an invalid answer to "${method}"`);
+    } finally {
+      cancel?.();
+      this.#calls.delete(id);
+    }
+  }
+
+  #receive(frame: unknown): void {
+    const answer = AnswerFrame.safeParse(frame).data;
+    const call = answer && this.#calls.get(answer.id);
+    if (!call) {
+      if (++this.#strays > MOST_STRAY_FRAMES) this.#break('it sent garbage on its channel');
+    } else if (answer.error === undefined) {
+      call.resolve(answer.result);
+    } else {
+      call.reject(new TorporError('machine_failed', `The guest's supervisor failed: ${answer.error}`));
+    }
+  }
+
+  #break(reason: string): TorporError {
+    if (!this.#closed) {
+      this.close(reason);
+      this.#onBroken(reason);
+    }
+    return new TorporError('machine_failed', `The VM stopped: ${reason}.`);
+  }
+}

@@ -1,0 +1,119 @@
+import type { Socket } from 'node:net';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
+import { MIB } from '../../../schemas/limits.js';
+import { Shape } from '../../../schemas/machine.js';
+import { copy, shifted, ZEROS } from '../../extents/bulk.js';
+import { Extent, union } from '../../extents/extents.js';
+import { createSparse, remove } from '../../extents/files.js';
+import type { Capture, Machine } from '../driver.js';
+import type { VmmProcess } from '../vmm-process.js';
+import { FILE } from './arguments.js';
+import { savePages } from './memory.js';
+import { readOverlay } from './qcow2.js';
+import { Qmp } from './qmp.js';
+
+const FULL_DISK_RETRY_MS = 1000;
+
+/** Kept in the machine's folder, for the worker that adopts it. */
+export const Layout = z.object({
+  format: z.literal(1),
+  shape: Shape,
+  booted: z.boolean(),
+  savedDisk: z.array(Extent),
+});
+export type Layout = z.infer<typeof Layout>;
+
+export class QemuMachine implements Machine {
+  readonly exited: Promise<string>;
+  readonly #vmm: VmmProcess;
+  readonly #qmp: Qmp;
+  readonly #layout: Layout;
+  readonly #channel: Socket;
+  #meantToRun = false;
+
+  private constructor(vmm: VmmProcess, qmp: Qmp, channel: Socket, layout: Layout) {
+    this.#vmm = vmm;
+    this.#qmp = qmp;
+    this.#channel = channel;
+    this.#layout = layout;
+    this.exited = qmp.closed.then(async () => `QEMU ended (${await vmm.lastWords()})`);
+    // QEMU pauses a guest whose write finds the host's disk full, and repeats the write when it goes on.
+    qmp.onEvent('BLOCK_IO_ERROR', () => {
+      setTimeout(() => {
+        if (this.#meantToRun) this.resume().catch(() => vmm.kill());
+      }, FULL_DISK_RETRY_MS).unref();
+    });
+  }
+
+  static async attach(vmm: VmmProcess, layout: Layout): Promise<QemuMachine> {
+    const qmp = new Qmp(await vmm.connect(FILE.qmp));
+    // Connected before any state is loaded, so that the guest never sees its host go away.
+    const channel = await vmm.connect(FILE.channel);
+    await qmp.execute('qmp_capabilities');
+    return new QemuMachine(vmm, qmp, channel, layout);
+  }
+
+  /** Loads the devices' state from descriptor 3. Memory must be in place: devices read their queues from it. */
+  async loadDevices(): Promise<void> {
+    await this.#qmp.execute('migrate-set-capabilities', {
+      capabilities: [{ capability: 'events', state: true }],
+    });
+    const [ended] = await Promise.all([
+      this.#qmp.until(
+        'loading the snapshot',
+        ({ data }) => data?.status === 'completed' || data?.status === 'failed',
+      ),
+      this.#qmp.execute('migrate-incoming', { uri: 'fd:3' }),
+    ]);
+    if (ended.data?.status === 'failed')
+      throw new TorporError('machine_failed', 'QEMU could not load the snapshot.');
+  }
+
+  async resume(): Promise<void> {
+    this.#meantToRun = true;
+    await this.#qmp.execute('cont');
+  }
+
+  connect(): Promise<Socket> {
+    return Promise.resolve(this.#channel);
+  }
+
+  async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+    const { shape, booted, savedDisk } = this.#layout;
+    const own = (name: string): string => join(this.#vmm.folder, name);
+    const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
+    const [memoryBytes, diskBytes] = [shape.memoryMib * MIB, shape.diskMib * MIB];
+    await Promise.all([createSparse(memory, memoryBytes), createSparse(disk, diskBytes)]);
+
+    // What lies under the overlay never changes, so it is copied while the guest runs.
+    const under = booted
+      ? await copy(own(FILE.baseDisk), disk, shifted([[0, diskBytes]]), ZEROS)
+      : await copy(own(FILE.savedDisk), disk, shifted(savedDisk));
+
+    await beforePause();
+    this.#meantToRun = false;
+    // This also finishes the disk's requests and writes out the overlay's tables.
+    await this.#qmp.execute('stop');
+    // Despite its name it needs no Xen: it is a migration without the memory.
+    await this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false });
+    const pages = booted
+      ? await copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS)
+      : await savePages(this.#vmm, this.#qmp, memoryBytes, memory);
+    const { data, zeros } = await readOverlay(own(FILE.overlay));
+    const written = [await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros)];
+    return {
+      devices,
+      memory: { file: memory, extents: pages },
+      disk: { file: disk, extents: union(under, ...written) },
+    };
+  }
+
+  async kill(): Promise<void> {
+    this.#meantToRun = false;
+    await this.#vmm.kill();
+    this.#channel.destroy();
+    await remove(this.#vmm.folder);
+  }
+}

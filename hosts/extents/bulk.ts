@@ -1,0 +1,73 @@
+// Copying and hashing, off the event loop. Work is cut into batches, so that a large VM holds up a small one
+// for no longer than one batch takes.
+import { Tinypool } from 'tinypool';
+import { MIB } from '../../schemas/limits.js';
+import { byWindow, type Extent, totalBytes, union } from './extents.js';
+import type { Move, Outcome, Tasks } from './thread.js';
+
+const THREADS = 2;
+const BATCH_BYTES = 16 * MIB;
+const MOVE_BYTES = MIB;
+
+/** As `unlessIn`: leave out pages of zeros. */
+export const ZEROS = '/dev/zero';
+
+let pool: Tinypool | undefined;
+
+/** The threads keep the process alive until this is called. They start again when they are needed. */
+export async function stopBulkThreads(): Promise<void> {
+  const stopping = pool;
+  pool = undefined;
+  await stopping?.destroy();
+}
+
+export async function runTask<Task extends keyof Tasks>(
+  task: Task,
+  input: Parameters<Tasks[Task]>[0],
+): Promise<ReturnType<Tasks[Task]>> {
+  pool ??= new Tinypool({
+    filename: new URL('./thread.js', import.meta.url).href,
+    minThreads: THREADS,
+    maxThreads: THREADS,
+  });
+  const outcome = (await pool.run({ task, input })) as Outcome<ReturnType<Tasks[Task]>>;
+  if ('value' in outcome) return outcome.value;
+  throw Object.assign(new Error(outcome.message), { code: outcome.code });
+}
+
+/** Returns the ranges of `to` that it wrote. */
+export async function copy(from: string, to: string, moves: Move[], unlessIn?: string): Promise<Extent[]> {
+  const written: Extent[][] = [];
+  for (const batch of batches(moves, (move) => move[2])) {
+    written.push(await runTask('copy', { from, to, moves: batch, unlessIn }));
+  }
+  return union(written.flat());
+}
+
+/** Moves for `copy` that take each extent from `fromShift` further on, and put it `toShift` further on. */
+export function shifted(extents: Extent[], fromShift = 0, toShift = 0): Move[] {
+  return byWindow(extents, MOVE_BYTES)
+    .flat()
+    .map(([offset, length]) => [offset + fromShift, offset + toShift, length]);
+}
+
+export async function hash(file: string, groups: Extent[][]): Promise<string[]> {
+  const hashes: string[] = [];
+  for (const batch of batches(groups, totalBytes))
+    hashes.push(...(await runTask('hash', { file, groups: batch })));
+  return hashes;
+}
+
+function* batches<T>(items: T[], bytesOf: (item: T) => number): Generator<T[]> {
+  let batch: T[] = [];
+  let bytes = 0;
+  for (const item of items) {
+    batch.push(item);
+    bytes += bytesOf(item);
+    if (bytes >= BATCH_BYTES) {
+      yield batch;
+      [batch, bytes] = [[], 0];
+    }
+  }
+  if (batch.length > 0) yield batch;
+}

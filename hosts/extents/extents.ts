@@ -1,0 +1,46 @@
+import { z } from 'zod';
+
+export const PAGE_BYTES = 4096;
+
+/** A range of bytes. Lists of them are sorted and do not overlap. */
+export const Extent = z.tuple([z.int().min(0), z.int().min(1)]);
+export type Extent = [offset: number, length: number];
+
+/** A sparse file in which only the listed ranges mean anything. A hole and a page of zeros are not the same. */
+export interface Layer {
+  file: string;
+  extents: Extent[];
+}
+
+/** Adds a range at the end of a list, joined to the last if they touch. */
+export function append(extents: Extent[], offset: number, length: number): void {
+  const last = extents.at(-1);
+  if (last && offset <= last[0] + last[1]) last[1] = Math.max(last[1], offset + length - last[0]);
+  else extents.push([offset, length]);
+}
+
+export function union(...lists: Extent[][]): Extent[] {
+  const joined: Extent[] = [];
+  for (const [offset, length] of lists.flat().sort((a, b) => a[0] - b[0])) append(joined, offset, length);
+  return joined;
+}
+
+export function totalBytes(extents: Extent[]): number {
+  return extents.reduce((sum, [, length]) => sum + length, 0);
+}
+
+/** Cuts at every multiple of `windowBytes`, and returns what lies in each window that has anything. */
+export function byWindow(extents: Extent[], windowBytes: number): Extent[][] {
+  const windows = new Map<number, Extent[]>();
+  for (const [start, length] of extents) {
+    for (let offset = start; offset < start + length;) {
+      const index = Math.floor(offset / windowBytes);
+      const end = Math.min(start + length, (index + 1) * windowBytes);
+      const window = windows.get(index) ?? [];
+      window.push([offset, end - offset]);
+      windows.set(index, window);
+      offset = end;
+    }
+  }
+  return [...windows.values()];
+}

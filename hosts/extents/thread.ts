@@ -1,0 +1,139 @@
+// The bulk work itself. It runs on the threads of `bulk.ts`, where blocking calls are the fast ones.
+import { createHash } from 'node:crypto';
+import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
+import { append, type Extent, PAGE_BYTES, totalBytes } from './extents.js';
+
+/** A range to copy: where it is in the source, where it goes, and its length. */
+export type Move = [from: number, to: number, length: number];
+
+export const tasks = {
+  /** Returns what it wrote. Pages that equal those of `unlessIn` at the same place are left out. */
+  copy({
+    from,
+    to,
+    moves,
+    unlessIn,
+  }: {
+    from: string;
+    to: string;
+    moves: Move[];
+    unlessIn?: string | undefined;
+  }): Extent[] {
+    return withFiles((open) => {
+      const source = open(from);
+      const target = open(to, constants.O_WRONLY | constants.O_CREAT);
+      const base = unlessIn === undefined ? undefined : open(unlessIn);
+      const longest = moves.reduce((most, [, , length]) => Math.max(most, length), 0);
+      const [buffer, baseBuffer] = [
+        Buffer.allocUnsafe(longest),
+        Buffer.allocUnsafe(base === undefined ? 0 : longest),
+      ];
+      const written: Extent[] = [];
+      for (const [sourceOffset, offset, length] of moves) {
+        const data = readFully(source, buffer.subarray(0, length), sourceOffset);
+        const runs: Extent[] =
+          base === undefined
+            ? [[0, length]]
+            : differences(data, readFully(base, baseBuffer.subarray(0, length), offset));
+        for (const [start, bytes] of runs) {
+          writeFully(target, data.subarray(start, start + bytes), offset + start);
+          append(written, offset + start, bytes);
+        }
+      }
+      return written;
+    });
+  },
+
+  /** The SHA-256 of each group's bytes, end to end. */
+  hash({ file, groups }: { file: string; groups: Extent[][] }): string[] {
+    return groups.map((extents) =>
+      createHash('sha256').update(tasks.gather({ file, extents })).digest('hex'),
+    );
+  },
+
+  gather({ file, extents }: { file: string; extents: Extent[] }): Uint8Array {
+    return withFiles((open) => {
+      const fd = open(file);
+      const data = Buffer.allocUnsafeSlow(totalBytes(extents));
+      let at = 0;
+      for (const [offset, length] of extents) readFully(fd, data.subarray(at, (at += length)), offset);
+      return data;
+    });
+  },
+
+  scatter({ file, extents, data }: { file: string; extents: Extent[]; data: Uint8Array }): null {
+    return withFiles((open) => {
+      const fd = open(file, constants.O_WRONLY);
+      let at = 0;
+      for (const [offset, length] of extents) writeFully(fd, data.subarray(at, (at += length)), offset);
+      return null;
+    });
+  },
+
+  /** The pages of a private file mapping that the process has written to, as offsets into the mapping. */
+  privatePages({ pid, address, bytes }: { pid: number; address: number; bytes: number }): Extent[] {
+    const [present, swapped, fileBacked] = [0x80, 0x40, 0x20];
+    const entries = Buffer.allocUnsafeSlow((bytes / PAGE_BYTES) * 8);
+    withFiles((open) => readFully(open(`/proc/${pid}/pagemap`), entries, (address / PAGE_BYTES) * 8));
+    const pages: Extent[] = [];
+    for (let page = 0; page * 8 < entries.length; page++) {
+      const flags = entries[page * 8 + 7] ?? 0;
+      if (flags & swapped || (flags & present && !(flags & fileBacked)))
+        append(pages, page * PAGE_BYTES, PAGE_BYTES);
+    }
+    return pages;
+  },
+};
+
+export type Tasks = typeof tasks;
+export type Outcome<T> = { value: T } | { message: string; code: unknown };
+
+/** An error loses its code on the way between threads, so it is sent as data. */
+export default function run({ task, input }: { task: keyof Tasks; input: never }): Outcome<unknown> {
+  try {
+    return { value: tasks[task](input) };
+  } catch (error) {
+    if (!(error instanceof Error)) throw error;
+    return { message: error.message, code: 'code' in error ? error.code : undefined };
+  }
+}
+
+function differences(data: Buffer, base: Buffer): Extent[] {
+  const runs: Extent[] = [];
+  if (data.equals(base)) return runs;
+  for (let start = 0; start < data.length; start += PAGE_BYTES) {
+    const end = Math.min(start + PAGE_BYTES, data.length);
+    if (data.compare(base, start, end, start, end) !== 0) append(runs, start, end - start);
+  }
+  return runs;
+}
+
+function withFiles<T>(work: (open: (path: string, flags?: number) => number) => T): T {
+  const opened: number[] = [];
+  try {
+    return work((path, flags = constants.O_RDONLY) => {
+      const fd = openSync(path, flags, 0o600);
+      opened.push(fd);
+      return fd;
+    });
+  } finally {
+    for (const fd of opened) closeSync(fd);
+  }
+}
+
+function readFully(fd: number, buffer: Buffer, position: number): Buffer {
+  for (let done = 0; done < buffer.length;) {
+    const bytes = readSync(fd, buffer, done, buffer.length - done, position + done);
+    if (bytes === 0)
+      throw Object.assign(new Error(`the file ends before byte ${position + buffer.length}`), {
+        code: 'EOF',
+      });
+    done += bytes;
+  }
+  return buffer;
+}
+
+function writeFully(fd: number, data: Uint8Array, position: number): void {
+  for (let done = 0; done < data.length;)
+    done += writeSync(fd, data, done, data.length - done, position + done);
+}

@@ -1,0 +1,69 @@
+// All of the user's processes live under one cgroup, so that they freeze together and share one memory limit.
+import { mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
+import { setTimeout } from 'node:timers/promises';
+import { hasCode } from '../../../schemas/errors.js';
+
+const ROOT = '/sys/fs/cgroup';
+const WORK = `${ROOT}/work`;
+const FREEZE_WAIT_MS = 2000;
+
+export function setUpCgroups(): void {
+  writeFileSync(`${ROOT}/cgroup.subtree_control`, '+memory');
+  mkdirSync(WORK);
+}
+
+export async function freezeWork(): Promise<void> {
+  writeFileSync(`${WORK}/cgroup.freeze`, '1');
+  // A task that is still in a long system call after this wait freezes before it returns to its own code.
+  const deadline = performance.now() + FREEZE_WAIT_MS;
+  while (
+    !readFileSync(`${WORK}/cgroup.events`, 'latin1').includes('frozen 1') &&
+    performance.now() < deadline
+  ) {
+    await setTimeout(1);
+  }
+}
+
+export function thawWork(): void {
+  writeFileSync(`${WORK}/cgroup.freeze`, '0');
+}
+
+let limitMib = 0;
+
+export function limitWork(memoryMib: number): void {
+  if (memoryMib !== limitMib) writeFileSync(`${WORK}/memory.max`, `${memoryMib}M`);
+  limitMib = memoryMib;
+}
+
+let count = 0;
+const released = new Set<string>();
+
+/** One process and all that it starts. */
+export class Cgroup {
+  readonly #path = `${WORK}/${++count}`;
+  readonly procsFile = `${this.#path}/cgroup.procs`;
+
+  constructor() {
+    mkdirSync(this.#path);
+  }
+
+  kill(): void {
+    try {
+      writeFileSync(`${this.#path}/cgroup.kill`, '1');
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT')) throw error;
+    }
+  }
+
+  /** Removes it now, or at a later release if background processes still live in it. */
+  release(): void {
+    for (const path of released.add(this.#path)) {
+      try {
+        rmdirSync(path);
+        released.delete(path);
+      } catch (error) {
+        if (!hasCode(error, 'EBUSY')) released.delete(path);
+      }
+    }
+  }
+}

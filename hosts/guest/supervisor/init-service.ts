@@ -1,0 +1,49 @@
+// Requests to PID 1, which does what Node has no call for. See `serve` in init.c.
+import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
+import { Socket } from 'node:net';
+import { getSystemErrorName } from 'node:util';
+
+const SERVICE_FD = 4;
+const answer = Buffer.alloc(16);
+
+function ask(request: string): number {
+  writeSync(SERVICE_FD, request);
+  const result = Number(answer.toString('latin1', 0, readSync(SERVICE_FD, answer)));
+  if (result < 0)
+    throw new Error(`init refused request "${request.charAt(0)}": ${getSystemErrorName(result)}`);
+  return result;
+}
+
+export function reseedKernel(entropyHex: string): void {
+  ask(`r${entropyHex}`);
+}
+
+export function setClock(timeMs: number): void {
+  ask(`t${Math.round(timeMs)}`);
+}
+
+export interface Pipe {
+  ours: Socket;
+  theirs: number;
+}
+
+/** A real pipe. Node would give a child sockets, on which `/dev/stdin` and `/dev/stdout` cannot be opened. */
+export function makePipe(child: 'reads' | 'writes'): Pipe {
+  const fd = ask('p');
+  const opened: number[] = [];
+  try {
+    for (const mode of [constants.O_RDONLY, constants.O_WRONLY])
+      opened.push(openSync(`/proc/1/fd/${fd}`, mode));
+  } catch (error) {
+    opened.forEach(closeSync);
+    throw error;
+  } finally {
+    ask(`c${fd}`);
+  }
+  const [reader, writer] = opened as [number, number];
+  const [theirs, own] = child === 'reads' ? [reader, writer] : [writer, reader];
+  const ours = new Socket({ fd: own, readable: child === 'writes', writable: child === 'reads' });
+  // A child that closes its end early is no fault of ours.
+  ours.on('error', () => ours.destroy());
+  return { ours, theirs };
+}

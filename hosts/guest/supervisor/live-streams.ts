@@ -1,0 +1,113 @@
+import { LIMITS } from '../../../schemas/limits.js';
+import type { LiveRequest, LiveResponse } from '../../../schemas/live-exec.js';
+import type { Stream, UserProcess } from './process.js';
+
+/** A request is answered within this time, even if only with `again`. */
+const POLL_MS = 2000;
+/** A client that has been silent for this long is gone, and its command must not keep the VM awake. */
+const ABANDONED_MS = 30_000;
+
+/** The input and output of a live exec, in numbered pieces. A piece is kept until a later one is asked for. */
+export class LiveStreams {
+  readonly #process: UserProcess;
+  readonly #queue: { stream: Stream; data: Buffer }[] = [];
+  readonly #listeners = new Set<() => void>();
+  readonly #abandoned: NodeJS.Timeout;
+  /** Of the first piece in the queue. */
+  #readIndex = 0;
+  #writeIndex = 0;
+  #ended = false;
+  #closed = false;
+
+  constructor(process: UserProcess) {
+    this.#process = process;
+    process.stdin.on('drain', this.#notify).on('close', this.#notify);
+    this.#abandoned = setTimeout(() => {
+      if (!this.#ended) process.kill();
+      this.close();
+    }, ABANDONED_MS);
+  }
+
+  add(stream: Stream, data: Buffer): void {
+    // The first piece may have been sent already, so it never grows.
+    const last = this.#queue.length > 1 ? this.#queue.at(-1) : undefined;
+    if (last?.stream === stream && last.data.length + data.length <= LIMITS.livePieceBytes) {
+      last.data = Buffer.concat([last.data, data]);
+    } else {
+      this.#queue.push({ stream, data });
+    }
+    this.#process.holdOutput(this.#queue.length > 2);
+    this.#notify();
+  }
+
+  /** Waits until the client has all the output. False if it went away first. */
+  async finish(): Promise<boolean> {
+    this.#ended = true;
+    this.#notify();
+    while (this.#queue.length > 0 && !this.#closed)
+      await this.#until(() => this.#queue.length === 0 || this.#closed);
+    this.close();
+    return this.#queue.length === 0;
+  }
+
+  close(): void {
+    this.#closed = true;
+    clearTimeout(this.#abandoned);
+    this.#notify();
+  }
+
+  async handle(request: LiveRequest): Promise<LiveResponse> {
+    if (this.#closed) return { ok: true, end: true };
+    this.#abandoned.refresh();
+    if (request.op === 'read') return this.#read(request.index);
+    if (request.op === 'write') return this.#write(request);
+    if (!this.#ended) this.#process.kill();
+    return { ok: true };
+  }
+
+  async #read(index: number): Promise<LiveResponse> {
+    if (index === this.#readIndex + 1 && this.#queue.shift()) {
+      this.#readIndex++;
+      this.#process.holdOutput(this.#queue.length > 2);
+      this.#notify();
+    }
+    await this.#until(() => this.#queue.length > 0 || this.#ended);
+    if (index !== this.#readIndex) return { ok: true, again: true };
+    const [piece] = this.#queue;
+    if (piece) return { ok: true, output: { stream: piece.stream, data: piece.data.toString('base64') } };
+    return this.#ended ? { ok: true, end: true } : { ok: true, again: true };
+  }
+
+  async #write({ index, data, end }: Extract<LiveRequest, { op: 'write' }>): Promise<LiveResponse> {
+    const { stdin } = this.#process;
+    await this.#until(() => !stdin.writableNeedDrain || !stdin.writable);
+    if (!stdin.writable) return { ok: true, end: true };
+    if (index < this.#writeIndex) return { ok: true };
+    if (index > this.#writeIndex || stdin.writableNeedDrain) return { ok: true, again: true };
+    this.#writeIndex++;
+    stdin.write(Buffer.from(data, 'base64'));
+    if (end) stdin.end();
+    return { ok: true };
+  }
+
+  /** Waits for the condition, but no longer than one poll. */
+  #until(condition: () => boolean): Promise<void> {
+    if (condition()) return Promise.resolve();
+    return new Promise((resolve) => {
+      const stop = (): void => {
+        clearTimeout(timer);
+        this.#listeners.delete(check);
+        resolve();
+      };
+      const check = (): void => {
+        if (condition()) stop();
+      };
+      const timer = setTimeout(stop, POLL_MS);
+      this.#listeners.add(check);
+    });
+  }
+
+  readonly #notify = (): void => {
+    for (const listener of this.#listeners) listener();
+  };
+}

@@ -1,0 +1,105 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { closeSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import { constants } from 'node:os';
+import { setImmediate } from 'node:timers/promises';
+import { messageOf } from '../../../schemas/errors.js';
+import { Cgroup } from './cgroups.js';
+import { makePipe } from './init-service.js';
+
+const BASE_ENV = {
+  PATH: '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin',
+  HOME: '/root',
+  USER: 'root',
+  LANG: 'C.UTF-8',
+};
+const CANNOT_RUN = 126;
+/** A pipe holds at most 1 MiB, and one turn of the event loop reads at least 64 KiB of it. */
+const MOST_DRAIN_TURNS = 16;
+
+export type Stream = 'stdout' | 'stderr';
+
+export interface Exit {
+  exitCode: number;
+  signal: string | null;
+}
+
+export interface Launch {
+  command: string[];
+  cwd?: string | undefined;
+  env: Record<string, string>;
+  onOutput: (stream: Stream, data: Buffer) => void;
+}
+
+/** A program of the user's, running in the user's root and in a cgroup of its own. */
+export class UserProcess {
+  readonly stdin: Socket;
+  /** Settles once it has ended and all that it wrote has been passed on. */
+  readonly exited: Promise<Exit>;
+  readonly #outputs: Socket[];
+  readonly #cgroup = new Cgroup();
+  #child: ChildProcess | undefined;
+  #reads = 0;
+  #ended = false;
+
+  constructor({ command, cwd, env, onOutput }: Launch) {
+    const pipes = [makePipe('reads'), makePipe('writes'), makePipe('writes')] as const;
+    this.stdin = pipes[0].ours;
+    this.#outputs = [pipes[1].ours, pipes[2].ours];
+    // Reading goes on after the exit, so that a background process is not killed by its next write.
+    for (const [index, output] of this.#outputs.entries()) {
+      output.on('data', (data: Buffer) => {
+        this.#reads++;
+        onOutput(index === 0 ? 'stdout' : 'stderr', data);
+      });
+    }
+    this.exited = new Promise<Exit>((resolve, reject) => {
+      this.#child = spawn(
+        '/torpor/init',
+        ['enter', this.#cgroup.procsFile, cwd ?? BASE_ENV.HOME, ...command],
+        {
+          env: { ...BASE_ENV, ...env },
+          stdio: pipes.map((pipe) => pipe.theirs),
+        },
+      );
+      this.#child.once('error', reject).once('exit', (code, signal) => {
+        resolve({ exitCode: signal ? 128 + constants.signals[signal] : (code ?? CANNOT_RUN), signal });
+      });
+    })
+      .catch((error: unknown) => {
+        onOutput('stderr', Buffer.from(`torpor: cannot run the command: ${messageOf(error)}\n`));
+        return { exitCode: CANNOT_RUN, signal: null };
+      })
+      .finally(() => this.#drain());
+    for (const pipe of pipes) closeSync(pipe.theirs);
+  }
+
+  /** Makes it wait at its next writes, until the reader has caught up. */
+  holdOutput(hold: boolean): void {
+    for (const output of this.#outputs) {
+      if (hold && !this.#ended) output.pause();
+      else output.resume();
+    }
+  }
+
+  /** Ends it and everything that it started. */
+  kill(): void {
+    // It may not have joined its cgroup yet.
+    this.#child?.kill('SIGKILL');
+    this.#cgroup.kill();
+  }
+
+  /** Waiting for the pipes to close would wait for its background processes too. */
+  async #drain(): Promise<void> {
+    this.#ended = true;
+    this.holdOutput(false);
+    for (let turn = 0, seen = -1; seen !== this.#reads && turn < MOST_DRAIN_TURNS; turn++) {
+      seen = this.#reads;
+      // Two of these have a poll for input between them, whichever phase the first began in.
+      await setImmediate();
+      await setImmediate();
+    }
+    this.stdin.destroy();
+    this.#cgroup.release();
+  }
+}

@@ -1,0 +1,43 @@
+import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, mkdtemp, rename } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { hasCode } from '../../schemas/errors.js';
+import { remove } from '../extents/files.js';
+import { run } from './programs.js';
+
+/** Holds only what can be made again. */
+export function cacheFolder(): string {
+  const { TORPOR_CACHE, XDG_CACHE_HOME } = process.env;
+  return resolve(TORPOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'torpor'));
+}
+
+export function digestOf(...inputs: unknown[]): string {
+  return createHash('sha256').update(JSON.stringify(inputs)).digest('hex');
+}
+
+/** Returns the folder for `recipe`, built first if need be. A folder that has its name is whole. */
+export async function cached(
+  kind: string,
+  recipe: string,
+  build: (folder: string, scratch: string) => Promise<void>,
+): Promise<string> {
+  const folder = join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
+  if (existsSync(folder)) return folder;
+  await mkdir(cacheFolder(), { recursive: true });
+  const scratch = await mkdtemp(join(cacheFolder(), 'partial-'));
+  try {
+    const built = join(scratch, 'built');
+    await mkdir(built);
+    await build(built, scratch);
+    await run('sync', ['--file-system', built]);
+    await rename(built, folder).catch((error: unknown) => {
+      // Another process built the same thing first.
+      if (!hasCode(error, 'ENOTEMPTY', 'EEXIST')) throw error;
+    });
+    return folder;
+  } finally {
+    await remove(scratch);
+  }
+}

@@ -1,0 +1,76 @@
+import { copyFile, cp, mkdir, readdir, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { z } from 'zod';
+import { cached, digestOf } from './cache.js';
+import { buildDebian, debianRecipe, SUITE } from './debian.js';
+import { makeExt4 } from './ext4.js';
+import { run } from './programs.js';
+
+const INIT_SOURCE = fileURLToPath(new URL('../guest/init/init.c', import.meta.url));
+const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
+const SYSTEM_DISK_MIB = 192;
+
+/** The files that a guest boots from. */
+export interface Image {
+  kernel: string;
+  initramfs: string;
+  system: string;
+  disk: string;
+  tscKhz: number;
+}
+
+/** Changes whenever the image would. */
+export async function imageRecipe(): Promise<string> {
+  return digestOf(
+    await debianRecipe(),
+    await readFile(INIT_SOURCE, 'utf8'),
+    await readFile(SUPERVISOR, 'utf8'),
+  );
+}
+
+/** Builds whatever is not in the cache yet. */
+export async function ensureImage(progress: (text: string) => void, signal: AbortSignal): Promise<Image> {
+  const debian = await cached('debian', await debianRecipe(), (folder, scratch) => {
+    progress(`Making the guest's kernel and root disk from Debian ${SUITE} (once; about 130 MB to download)`);
+    return buildDebian(folder, scratch, signal);
+  });
+  const guest = await cached('guest', await imageRecipe(), (folder, scratch) => {
+    progress("Making the guest's init and supervisor disk");
+    return buildGuest(debian, folder, scratch);
+  });
+  return {
+    kernel: join(debian, 'vmlinux'),
+    disk: join(debian, 'root.ext4'),
+    initramfs: join(guest, 'initramfs'),
+    system: join(guest, 'system.ext4'),
+    tscKhz: z.coerce
+      .number()
+      .int()
+      .positive()
+      .parse(await run(join(guest, 'init'), ['tsc'])),
+  };
+}
+
+async function buildGuest(debian: string, folder: string, scratch: string): Promise<void> {
+  const init = join(folder, 'init');
+  await run('gcc', ['-static', '-Os', '-s', '-o', init, INIT_SOURCE]);
+
+  const early = join(scratch, 'initramfs');
+  await cp(join(debian, 'modules'), join(early, 'modules'), { recursive: true });
+  await copyFile(init, join(early, 'init'));
+  const input = (await readdir(early, { recursive: true })).sort().join('\n');
+  await run(
+    'cpio',
+    ['--create', '--quiet', '--format=newc', '--owner=0:0', '-O', join(folder, 'initramfs')],
+    { cwd: early, input },
+  );
+
+  const system = join(scratch, 'system');
+  await cp(join(debian, 'runtime'), system, { recursive: true });
+  for (const name of ['dev', 'proc', 'sys', 'run/torpor', 'torpor'])
+    await mkdir(join(system, name), { recursive: true });
+  await copyFile(init, join(system, 'torpor/init'));
+  await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
+  await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
+}

@@ -1,0 +1,173 @@
+// What a machine needs to run a host and a private bus, and how to get it.
+import { access, readFile, statfs } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { execa } from 'execa';
+import { messageOf, TorporError } from '../../schemas/errors.js';
+import { kvmObstacle } from '../drivers/kvm.js';
+import { QEMU } from '../drivers/qemu/driver.js';
+import { cacheFolder } from '../image/cache.js';
+import { findProgram } from '../image/programs.js';
+import { natsServerProgram } from './nats-server.js';
+
+const FREE_GIB_WANTED = 8;
+
+export interface Finding {
+  name: string;
+  /** Only `missing` stops Torpor from running. */
+  status: 'ok' | 'note' | 'missing';
+  detail: string;
+  /** The Debian or Ubuntu packages that provide it, if it is missing. */
+  packages?: string[];
+}
+
+const PROGRAMS: [program: string, aptPackage: string, purpose: string][] = [
+  [QEMU, 'qemu-system-x86', 'runs the VMs'],
+  ['mmdebstrap', 'mmdebstrap', "makes the guest's root disk"],
+  ['mke2fs', 'e2fsprogs', "makes the guest's disks"],
+  ['fakeroot', 'fakeroot', "keeps the owners of the guest's files"],
+  ['cpio', 'cpio', "makes the guest's initramfs"],
+  ['zstd', 'zstd', "unpacks the guest's kernel"],
+  ['xz', 'xz-utils', "unpacks the guest's kernel modules"],
+  ['gpg', 'gpg', "lets mmdebstrap check Debian's keys"],
+  ['setpriv', 'util-linux', 'ends the private bus with its host'],
+];
+
+export async function examine(): Promise<Finding[]> {
+  if (process.platform !== 'linux' || process.arch !== 'x64') {
+    const detail = `A host needs Linux on x86-64, and this is ${process.platform} on ${process.arch}. The client works anywhere.`;
+    return [{ name: 'platform', status: 'missing', detail }];
+  }
+  return Promise.all([
+    ...PROGRAMS.map(([name, aptPackage, purpose]) => program(name, aptPackage, purpose)),
+    program(natsServerProgram(), 'nats-server', 'is the bus of "torpor up"'),
+    compiler(),
+    keyring(),
+    rootless(),
+    sqlite(),
+    kvm(),
+    space(),
+  ]);
+}
+
+/** Installs with apt, through sudo if need be, after saying what it will run. */
+export async function installPackages(packages: string[], say: (text: string) => void): Promise<void> {
+  if (!(await findProgram('apt-get'))) {
+    throw new TorporError(
+      'not_installed',
+      `Only Debian and Ubuntu can be set up by Torpor. Install the like of: ${packages.join(' ')}`,
+    );
+  }
+  const sudo = process.getuid?.() === 0 ? [] : ['sudo'];
+  const apt = [
+    ...sudo,
+    'env',
+    'DEBIAN_FRONTEND=noninteractive',
+    'apt-get',
+    '-qq',
+    '-o',
+    'DPkg::Lock::Timeout=120',
+  ];
+  const install = ['install', '--yes', '--no-install-recommends', ...packages];
+  const shown = [...sudo, 'apt-get', ...install].join(' ');
+  const run = ([file = '', ...args]: string[]): Promise<{ failed: boolean; stderr: string }> =>
+    execa(file, args, { stdin: 'inherit', stdout: 'ignore', reject: false });
+
+  say(`Installing with: ${shown}`);
+  // One unreachable source fails the update, and the install may still work.
+  await run([...apt, 'update']);
+  const { failed, stderr } = await run([...apt, ...install]);
+  if (failed)
+    throw new TorporError(
+      'not_installed',
+      `The packages could not be installed. Run this yourself:\n  ${shown}\n${stderr}`.trim(),
+    );
+  if (packages.includes('nats-server')) {
+    say(
+      'Debian may have started nats-server as a service. Torpor runs its own, so you can stop that one: systemctl disable --now nats-server',
+    );
+  }
+}
+
+async function program(name: string, aptPackage: string, purpose: string): Promise<Finding> {
+  const path = await findProgram(name);
+  if (path !== undefined) return { name, status: 'ok', detail: path };
+  if (name.includes('/'))
+    return { name, status: 'missing', detail: 'NATS_SERVER_BIN names no program. Correct it or unset it.' };
+  return { name, status: 'missing', detail: `It ${purpose}.`, packages: [aptPackage] };
+}
+
+async function compiler(): Promise<Finding> {
+  const { stdout } = await execa('gcc', ['-print-file-name=libc.a'], { reject: false });
+  if (String(stdout).startsWith('/')) return { name: 'gcc', status: 'ok', detail: 'can link statically' };
+  return {
+    name: 'gcc',
+    status: 'missing',
+    detail: "It compiles the guest's init.",
+    packages: ['gcc', 'libc6-dev'],
+  };
+}
+
+async function keyring(): Promise<Finding> {
+  const [name, file] = ["Debian's keys", '/usr/share/keyrings/debian-archive-keyring.gpg'];
+  return access(file).then(
+    (): Finding => ({ name, status: 'ok', detail: file }),
+    (): Finding => ({
+      name,
+      status: 'missing',
+      detail: "They verify the guest's packages.",
+      packages: ['debian-archive-keyring'],
+    }),
+  );
+}
+
+/** mmdebstrap must own the files that it installs. */
+async function rootless(): Promise<Finding> {
+  const name = 'user namespace';
+  if (process.getuid?.() === 0) return { name, status: 'ok', detail: 'not needed by root' };
+  const finding = await program('newuidmap', 'uidmap', "lets an ordinary user make the guest's root disk");
+  if (finding.status !== 'ok') return finding;
+  const { stdout: user } = await execa('id', ['-un'], { reject: false });
+  const ranges = await readFile('/etc/subuid', 'utf8').catch(() => '');
+  if (ranges.split('\n').some((line) => line.startsWith(`${user}:`)))
+    return { name, status: 'ok', detail: 'in /etc/subuid' };
+  const remedy = `sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 ${user}`;
+  return {
+    name,
+    status: 'note',
+    detail: `You have no range in /etc/subuid, which making the guest's image needs. Run: ${remedy}`,
+  };
+}
+
+async function sqlite(): Promise<Finding> {
+  const name = 'better-sqlite3';
+  try {
+    const { default: Database } = await import('better-sqlite3');
+    new Database(':memory:').close();
+    return { name, status: 'ok', detail: 'loads' };
+  } catch (error) {
+    return {
+      name,
+      status: 'missing',
+      detail: `Run "npm rebuild better-sqlite3". (${messageOf(error).split('\n')[0] ?? ''})`,
+    };
+  }
+}
+
+async function kvm(): Promise<Finding> {
+  const obstacle = await kvmObstacle();
+  if (obstacle === undefined) return { name: 'KVM', status: 'ok', detail: 'usable' };
+  return { name: 'KVM', status: 'note', detail: `VMs will be emulated, which is slow: ${obstacle}.` };
+}
+
+async function space(folder = cacheFolder()): Promise<Finding> {
+  const found = await statfs(folder).catch(() => undefined);
+  if (!found) return space(dirname(folder));
+  const freeGib = Math.floor((found.bavail * found.bsize) / 2 ** 30);
+  const advice =
+    freeGib < FREE_GIB_WANTED ? `; the image, the template and the bus want ${FREE_GIB_WANTED}` : '';
+  return {
+    name: 'disk',
+    status: advice ? 'note' : 'ok',
+    detail: `${freeGib} GiB free in ${folder}${advice}`,
+  };
+}

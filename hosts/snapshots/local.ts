@@ -1,0 +1,107 @@
+// A snapshot on a host's own disk: a folder with the manifest, and one sparse, uncompressed file for each part.
+import { readFile, stat, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { hasCode } from '../../schemas/errors.js';
+import { MIB } from '../../schemas/limits.js';
+import { hash } from '../extents/bulk.js';
+import { byWindow, type Extent, type Layer } from '../extents/extents.js';
+import { sync } from '../extents/files.js';
+import {
+  damaged,
+  decodeManifest,
+  extentsOf,
+  Manifest,
+  type Part,
+  type PartName,
+  partsOf,
+  sha256,
+} from './manifest.js';
+
+/** Chunks are cut at fixed places, so that a stretch that did not change gives the same chunk again. */
+const CHUNK_WINDOW_BYTES = 2 * MIB;
+export const MANIFEST_FILE = 'manifest.json';
+
+export interface LocalSnapshot {
+  digest: string;
+  manifest: Manifest;
+  folder: string;
+}
+
+export type Description = Pick<Manifest, 'base' | 'platform' | 'shape' | 'guest'>;
+
+export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'disk'): Layer {
+  return { file: join(folder, name), extents: extentsOf(manifest.parts[name]) };
+}
+
+/** Writes the manifest for the files in `folder`, each named for its part, and makes it all last. */
+export async function seal(
+  folder: string,
+  description: Description,
+  contents: Partial<Record<PartName, Extent[] | 'whole'>>,
+): Promise<LocalSnapshot> {
+  const parts = await Promise.all(
+    Object.entries(contents).map(
+      async ([name, extents]) => [name, await describePart(join(folder, name), extents)] as const,
+    ),
+  );
+  const createdAt = new Date().toISOString();
+  const manifest = Manifest.parse({
+    format: 1,
+    createdAt,
+    ...description,
+    compression: 'brotli',
+    parts: Object.fromEntries(parts),
+  });
+  const bytes = Buffer.from(JSON.stringify(manifest));
+  await writeManifest(folder, bytes);
+  return { digest: sha256(bytes), manifest, folder };
+}
+
+export async function writeManifest(folder: string, bytes: Uint8Array): Promise<void> {
+  await writeFile(join(folder, MANIFEST_FILE), bytes, { mode: 0o600 });
+  await sync(join(folder, MANIFEST_FILE));
+  await sync(folder);
+}
+
+export async function readLocal(folder: string, digest: string): Promise<LocalSnapshot> {
+  const bytes = await damagedIfMissing(digest, 'manifest', () => readFile(join(folder, MANIFEST_FILE)));
+  return { digest, folder, manifest: decodeManifest(digest, bytes) };
+}
+
+/** Checks every byte against the manifest. */
+export async function verify({ digest, folder, manifest }: LocalSnapshot): Promise<void> {
+  for (const [name, { bytes, chunks }] of partsOf(manifest)) {
+    await damagedIfMissing(digest, name, async () => {
+      const file = join(folder, name);
+      if ((await stat(file)).size !== bytes)
+        throw damaged(digest, `its ${name} file on the host has the wrong size`);
+      const found = await hash(
+        file,
+        chunks.map((chunk) => chunk.extents),
+      );
+      if (chunks.some((chunk, index) => chunk.digest !== found[index])) {
+        throw damaged(digest, `its ${name} file on the host fails its checksum`);
+      }
+    });
+  }
+}
+
+async function describePart(file: string, extents: Extent[] | 'whole'): Promise<Part> {
+  const { size } = await stat(file);
+  const groups = byWindow(extents === 'whole' ? [[0, size]] : extents, CHUNK_WINDOW_BYTES);
+  const [digests] = await Promise.all([hash(file, groups), sync(file)]);
+  return {
+    bytes: size,
+    chunks: groups.map((group, index) => ({ digest: digests[index] ?? '', extents: group })),
+  };
+}
+
+async function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T>): Promise<T> {
+  try {
+    return await read();
+  } catch (error) {
+    if (hasCode(error, 'ENOENT', 'EOF', 'EIO'))
+      throw damaged(digest, `its ${name} file on the host is missing or unreadable`);
+    throw error;
+  }
+}

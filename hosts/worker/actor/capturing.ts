@@ -1,0 +1,139 @@
+import { TorporError } from '../../../schemas/errors.js';
+import type { EventData } from '../../../schemas/events.js';
+import type { Cause } from '../../../schemas/records.js';
+import { Backoff } from '../../../src/lifecycle/backoff.js';
+import { combine } from '../../../src/lifecycle/change.js';
+import { pendingFailed, succeeded } from '../../../src/lifecycle/request-changes.js';
+import {
+  afterCapture,
+  type Captured,
+  evicted,
+  snapshotFailed,
+  snapshotTaken,
+} from '../../../src/lifecycle/vm-changes.js';
+import { seal } from '../../snapshots/local.js';
+import type { Guest } from '../guest.js';
+import type { Services } from '../services.js';
+import { Stopwatch } from '../stopwatch.js';
+import type { Activity } from './activity.js';
+import type { Compute } from './compute.js';
+import type { Ledger } from './ledger.js';
+
+/** Snapshots a running VM to the host's disk. A failure is recorded and thrown, and the VM runs on. */
+export class Capturing {
+  readonly backoff = new Backoff();
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  readonly #compute: Compute;
+  readonly #activity: Activity;
+
+  constructor(services: Services, ledger: Ledger, compute: Compute, activity: Activity) {
+    this.#services = services;
+    this.#ledger = ledger;
+    this.#compute = compute;
+    this.#activity = activity;
+  }
+
+  /** `forcedBy` is a command that gets its result with the eviction. Waiting evicts get theirs too. */
+  async evict(reason: EventData<'vm.evicted'>['reason'], forcedBy?: Cause): Promise<void> {
+    const ledger = this.#ledger;
+    await ledger.commit({ vm: { state: 'hibernating' } });
+    const captured = await this.#capture('stop', forcedBy);
+    await ledger.write(combine(evicted(ledger.vm, captured, reason), forcedBy ? succeeded(forcedBy) : {}));
+    await this.#services.step('evict:recorded', ledger.name);
+    // Whoever hears of the eviction finds no process.
+    await this.#compute.kill();
+    await this.#services.step('evict:killed', ledger.name);
+    await ledger.publish();
+  }
+
+  async checkpoint(): Promise<void> {
+    const captured = await this.#capture('run on');
+    const { vm } = this.#ledger;
+    await this.#ledger.commit(combine({ vm: afterCapture(vm, captured) }, snapshotTaken(vm, captured, null)));
+  }
+
+  /** For a named snapshot, whose event follows once it is stored. */
+  async refreshLocal(cause: Cause): Promise<Captured> {
+    const captured = await this.#capture('run on', cause);
+    await this.#ledger.commit({ vm: afterCapture(this.#ledger.vm, captured) });
+    return captured;
+  }
+
+  async #capture(then: 'stop' | 'run on', cause?: Cause): Promise<Captured> {
+    const { hostId, machines, snapshots, step } = this.#services;
+    const { name, vm, record } = this.#ledger;
+    const { guest } = this.#compute;
+    const watch = new Stopwatch();
+    let stopped = false;
+    const runOn = async (): Promise<void> => {
+      if (stopped && guest) await this.#resume(guest);
+      stopped = false;
+    };
+    try {
+      if (!guest)
+        throw new TorporError('machine_failed', "The VM's machine was lost before it could be captured.");
+      await step('capture:starting', name);
+      const template = await snapshots.template(vm.template.digest);
+      const { digest } = await snapshots.add(name, async (folder) => {
+        const { memory, disk } = await guest.machine.capture(folder, async () => {
+          stopped = true;
+          await guest.link.freeze();
+          watch.lap('freeze');
+          await step('capture:frozen', name);
+        });
+        watch.lap('pause');
+        await step('capture:saved', name);
+        if (then === 'run on') await runOn();
+        const { shape, guest: guestFacts } = template.manifest;
+        const description = {
+          base: template.digest,
+          platform: machines.driver.platform,
+          shape,
+          guest: guestFacts,
+        };
+        return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
+      });
+      watch.lap('seal');
+      await step('capture:sealed', name);
+      this.backoff.reset();
+      this.#activity.captured();
+      // Only this actor moves the cursor, so it is where it was at the freeze.
+      return {
+        host: hostId,
+        pointer: { digest, inbox: record.inbox, foreign: false },
+        timings: watch.timings,
+        cause,
+      };
+    } catch (thrown) {
+      this.#ledger.rethrowIfFatal(thrown);
+      await runOn();
+      throw await this.#recordFailure(await machines.explain(thrown), then === 'stop');
+    }
+  }
+
+  async #resume(guest: Guest): Promise<void> {
+    try {
+      await guest.resume();
+      this.#compute.thaw();
+    } catch (error) {
+      // A machine that stays paused must not be listed as running.
+      guest.giveUp(`it could not be resumed (${(await this.#services.machines.explain(error)).message})`);
+    }
+  }
+
+  async #recordFailure(error: TorporError, wasEviction: boolean): Promise<TorporError> {
+    const { name, vm } = this.#ledger;
+    this.backoff.fail(performance.now());
+    this.#services.log.warn({ err: error, vm: name }, 'The VM could not be snapshotted, and runs on.');
+    const evictsEnded = pendingFailed(vm, error.toJSON(), ({ kind }) => wasEviction && kind === 'evict');
+    await this.#ledger.commit(
+      combine(
+        { vm: { state: 'running' } },
+        snapshotFailed(vm, this.#services.hostId, error.toJSON()),
+        evictsEnded,
+      ),
+    );
+    return error;
+  }
+}

@@ -1,0 +1,136 @@
+// A command is taken from the control lane only with the change that finishes it or makes it pending.
+// After a crash it is run again from its start, so each of these is safe to repeat.
+import type { EvictVm, RestoreVm } from '../../../schemas/commands.js';
+import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { parseStored } from '../../../schemas/parse.js';
+import { isAfter } from '../../../schemas/position.js';
+import { type Cause, ControlEntry } from '../../../schemas/records.js';
+import type { Message } from '../../../src/bus/messages.js';
+import { Outcome } from '../../../src/bus/outcomes.js';
+import { unknownVm } from '../../../src/bus/status.js';
+import { combine, liveVm } from '../../../src/lifecycle/change.js';
+import {
+  evictQueued,
+  passed,
+  pendingFailed,
+  rejected,
+  succeeded,
+} from '../../../src/lifecycle/request-changes.js';
+import { deleted } from '../../../src/lifecycle/vm-changes.js';
+import { findSnapshot } from '../origins.js';
+import type { Services } from '../services.js';
+import { createVm } from './create.js';
+import type { Parts } from './parts.js';
+import { takeSnapshot } from './take-snapshot.js';
+
+/** The first command that has not been applied. Those before it are deleted on the way. */
+export async function peekCommand(
+  { log }: Services,
+  { ledger, lanes }: Parts,
+): Promise<ControlEntry | undefined> {
+  const read = ({ data }: Message): ControlEntry | undefined => {
+    try {
+      return parseStored(ControlEntry, data, 'control entry');
+    } catch (error) {
+      if (hasCode(error, 'incompatible')) throw error;
+      log.error(
+        { err: error, vm: ledger.name },
+        'Something that is not a command was put in a control lane, and is dropped.',
+      );
+      return undefined;
+    }
+  };
+  let entry: ControlEntry | undefined;
+  const head = await lanes.control.peek(async (message) => {
+    entry = read(message);
+    if (entry && isAfter(entry.cause.position, ledger.record.control)) return true;
+    await lanes.control.remove(message);
+    return false;
+  });
+  return head && entry;
+}
+
+export async function runCommand(services: Services, parts: Parts, entry: ControlEntry): Promise<void> {
+  const { ledger } = parts;
+  const { cause } = entry;
+  const isPending = liveVm(ledger.record)?.pending.some((pending) => pending.cause.id === cause.id);
+  if (isPending || (await new Outcome(services.bus, 'result', ledger.name, cause).repeatIfSettled())) {
+    return ledger.commit(passed(cause));
+  }
+  try {
+    await apply(services, parts, entry);
+  } catch (error) {
+    ledger.rethrowIfFatal(error);
+    if (!isAfter(cause.position, ledger.record.control)) throw error;
+    if (hasCode(toTorporError(error), 'internal'))
+      services.log.error({ err: error, vm: ledger.name }, 'A command failed.');
+    await ledger.commit(rejected(ledger.name, entry, toTorporError(error).toJSON()));
+  }
+}
+
+async function apply(services: Services, parts: Parts, { command, cause }: ControlEntry): Promise<void> {
+  const { ledger, compute, execs } = parts;
+  if (command.subject === 'vm.create') {
+    await createVm(services, ledger, command.body, cause);
+    if (ledger.vm.generation === null) await compute.wake(cause);
+    return ledger.commit(succeeded(cause));
+  }
+  if (!liveVm(ledger.record)) throw unknownVm(ledger.name);
+  switch (command.subject) {
+    case 'snapshot.take':
+      return takeSnapshot(services, parts, command.body, cause);
+    case 'vm.restore':
+      return restore(services, parts, command.body, cause);
+    case 'vm.evict':
+      return evict(parts, command.body, cause);
+    case 'vm.exec':
+      assertRoom(parts);
+      return execs.start(command.body, cause);
+    case 'vm.delete':
+      return remove(services, parts, cause);
+  }
+}
+
+async function restore(
+  { bus }: Services,
+  { ledger, compute, activity }: Parts,
+  { snapshot }: RestoreVm,
+  cause: Cause,
+): Promise<void> {
+  if (snapshot !== undefined)
+    return compute.rollBack(await findSnapshot(bus, snapshot, cause), cause, succeeded(cause));
+  await compute.wake(cause);
+  // Whoever asks for a VM to be awake gets a whole keepalive of it.
+  activity.activeAtMs = performance.now();
+  return ledger.commit(succeeded(cause));
+}
+
+async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<void> {
+  const { ledger, compute, capturing, inbox } = parts;
+  const isUp = compute.status === 'up';
+  if (force && isUp) return capturing.evict('command', cause);
+  const earlier = ((await inbox.peek())?.position.timeUs ?? Infinity) <= cause.position.timeUs;
+  const willWake =
+    ledger.vm.state !== 'failed' &&
+    (earlier || ledger.vm.pending.length > 0 || ledger.vm.state === 'starting');
+  if (force || !(isUp || willWake)) return ledger.commit(succeeded(cause));
+  assertRoom(parts);
+  return ledger.commit(evictQueued(ledger.vm, cause));
+}
+
+async function remove({ step }: Services, { ledger, compute, inbox }: Parts, cause: Cause): Promise<void> {
+  // An answer that is already here still counts.
+  await inbox.advance();
+  await compute.kill();
+  await step('delete:killed', ledger.name);
+  const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
+  await inbox.refuseUpTo(cause.position.timeUs, error);
+  await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, cause), succeeded(cause)));
+}
+
+function assertRoom({ ledger }: Parts): void {
+  if (ledger.vm.pending.length < LIMITS.pendingCommands) return;
+  const message = `${ledger.name} has ${LIMITS.pendingCommands} running execs and waiting evicts, which is the limit. Wait for one to end.`;
+  throw new TorporError('queue_full', message);
+}

@@ -1,0 +1,219 @@
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import type { RestoreReason } from '../../../schemas/events.js';
+import { positionKey } from '../../../schemas/position.js';
+import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
+import { Backoff } from '../../../src/lifecycle/backoff.js';
+import { type Change, combine, isAwake } from '../../../src/lifecycle/change.js';
+import type { Facts } from '../../../src/lifecycle/next-step.js';
+import { pendingFailed } from '../../../src/lifecycle/request-changes.js';
+import {
+  failed,
+  lost,
+  type Origin,
+  rebased,
+  type Restore,
+  restored,
+} from '../../../src/lifecycle/vm-changes.js';
+import { type Guest, newToken } from '../guest.js';
+import type { Services } from '../services.js';
+import { Stopwatch } from '../stopwatch.js';
+import type { Activity } from './activity.js';
+import type { Alarm } from './alarm.js';
+import type { Ledger } from './ledger.js';
+
+/** Gives a VM a machine, and takes it away. */
+export class Compute {
+  readonly backoff = new Backoff();
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  readonly #alarm: Alarm;
+  readonly #activity: Activity;
+  #guest: Guest | undefined;
+
+  constructor(services: Services, ledger: Ledger, alarm: Alarm, activity: Activity) {
+    this.#services = services;
+    this.#ledger = ledger;
+    this.#alarm = alarm;
+    this.#activity = activity;
+  }
+
+  /** The guest, while it can be used. */
+  get guest(): Guest | undefined {
+    return this.#guest?.endReason === undefined ? this.#guest : undefined;
+  }
+
+  /** The guest that the record names, even if it has just ended. */
+  get current(): Guest | undefined {
+    return this.#guest;
+  }
+
+  get status(): Facts['machine'] {
+    if (this.guest) return 'up';
+    return this.#guest || isAwake(this.#ledger.record.vm) ? 'lost' : 'none';
+  }
+
+  /** Takes over the machine that the record names, if an earlier worker left it alive. */
+  async adopt(): Promise<void> {
+    const { vm } = this.#ledger.record;
+    if (this.#guest || !vm?.generation || !isAwake(vm)) return;
+    const guest = await this.#services.machines.adopt(vm.generation.token);
+    if (!guest) return;
+    this.#use(guest);
+    this.#activity.worked();
+    if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
+    this.thaw();
+  }
+
+  /** A failure is in the record by the time that it is thrown. */
+  async wake(cause?: Cause): Promise<Guest> {
+    if (this.guest) return this.guest;
+    if (this.status === 'lost') await this.recordLoss();
+    const ledger = this.#ledger;
+    if (ledger.vm.state !== 'starting') await ledger.commit({ vm: { state: 'starting' } });
+    let started: Started;
+    try {
+      started = await this.#start(ledger.vm, ledger.vm.nextReason, cause);
+    } catch (thrown) {
+      ledger.rethrowIfFatal(thrown);
+      const error = await this.#services.machines.explain(thrown);
+      const { vm } = ledger;
+      if (hasCode(error, 'snapshot_damaged') && vm.local.digest !== vm.stored.digest) {
+        // The only copy is damaged. The stored snapshot and the messages since give the closest state.
+        await ledger.commit(this.#lose(error, vm.stored));
+        return this.wake(cause);
+      }
+      if (error.retryable) this.backoff.fail(performance.now());
+      this.#services.log.warn({ err: error, vm: ledger.name }, 'The VM could not be restored.');
+      await ledger.commit(
+        combine(
+          failed(vm, this.#services.hostId, error.toJSON(), cause),
+          error.retryable ? {} : pendingFailed(vm, error.toJSON()),
+        ),
+      );
+      throw error;
+    }
+    await this.#switchTo(started.guest, restored(ledger.vm, started.restore));
+    return started.guest;
+  }
+
+  /** The new machine is ready before the old one goes, so a failure leaves the VM as it was. */
+  async rollBack(origin: Origin, cause: Cause, alsoCommit: Change): Promise<void> {
+    const { vm, record } = this.#ledger;
+    const interrupted = new TorporError('interrupted', 'The VM was rolled back while the command ran.');
+    const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
+    const next = { ...rebased(vm, origin, record.inbox), ...ended.vm };
+    const started = await this.#start(next, 'rollback', cause).catch(async (error: unknown) => {
+      throw await this.#services.machines.explain(error);
+    });
+    await this.#switchTo(
+      started.guest,
+      combine({ record: { vm: next } }, ended, restored(next, started.restore), alsoCommit),
+    );
+  }
+
+  /** The machine is gone, and with it all since the local snapshot. */
+  async recordLoss(alsoCommit: Change = {}): Promise<void> {
+    const reason = this.#guest?.endReason ?? 'its host stopped';
+    await this.kill();
+    const error = new TorporError(
+      'machine_failed',
+      `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`,
+    );
+    this.#services.log.warn({ vm: this.#ledger.name }, error.message);
+    await this.#ledger.commit(combine(alsoCommit, this.#lose(error, this.#ledger.vm.local)));
+  }
+
+  /** Calls are handled in order, so nothing needs to wait for the guest's answer. */
+  thaw(): void {
+    const guest = this.#guest;
+    const { agent, options } = this.#ledger.vm;
+    const { command, env, memoryMib } = options;
+    guest
+      ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, memoryMib })
+      .catch((error: unknown) => {
+        if (guest.endReason === undefined)
+          this.#services.log.warn(
+            { err: error, vm: this.#ledger.name },
+            'The guest did not confirm its thaw.',
+          );
+      });
+  }
+
+  async kill(): Promise<void> {
+    await this.#guest?.kill();
+    this.#guest = undefined;
+  }
+
+  #lose(error: TorporError, pointer: SnapshotPointer): Change {
+    const { vm } = this.#ledger;
+    const interrupted = new TorporError(
+      'interrupted',
+      `The command's outcome is unknown, and its changes are lost. ${error.message}`,
+    );
+    const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
+    return combine(lost(vm, this.#services.hostId, error.toJSON(), pointer), ended);
+  }
+
+  /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
+  async #start(vm: VmData, reason: RestoreReason, cause: Cause | undefined): Promise<Started> {
+    const { hostId, machines, snapshots, step } = this.#services;
+    const { name } = this.#ledger;
+    const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
+    await step('restore:starting', name);
+    const watch = new Stopwatch();
+    const restorable = await snapshots.fetch(
+      name,
+      vm.local.digest,
+      vm.template.digest,
+      vm.local.digest === vm.stored.digest,
+    );
+    watch.lap('fetch');
+    let guest: Guest | undefined;
+    try {
+      guest = await machines.restore(name, generation.token, restorable);
+      watch.lap('load');
+      await step('restore:loaded', name);
+      await guest.resume();
+      const keepExecs = vm.pending
+        .filter(({ kind }) => kind === 'exec')
+        .map((exec) => positionKey(exec.cause.position));
+      await guest.announce({ vm: name, generation, cancelTurn: vm.local.foreign, keepExecs });
+      watch.lap('announce');
+      await step('restore:announced', name);
+      return { guest, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
+    } catch (error) {
+      await guest?.kill();
+      snapshots.distrust(vm.template.digest);
+      throw error;
+    }
+  }
+
+  async #switchTo(guest: Guest, change: Change): Promise<void> {
+    const { name } = this.#ledger;
+    try {
+      await this.#ledger.write(change);
+    } catch (error) {
+      await guest.kill();
+      throw error;
+    }
+    await this.#services.step('restore:recorded', name);
+    const previous = this.#guest;
+    this.#use(guest);
+    await previous?.kill();
+    this.backoff.reset();
+    this.#activity.restored();
+    this.thaw();
+    await this.#services.step('restore:thawed', name);
+    await this.#ledger.publish();
+  }
+
+  #use(guest: Guest): void {
+    this.#guest = guest;
+    void guest.ended.then(this.#alarm.ring);
+  }
+}
+
+interface Started {
+  guest: Guest;
+  restore: Restore;
+}

@@ -1,0 +1,137 @@
+import { DEFAULT_EXEC_TIMEOUT, type Encoding, type ExecVm } from '../../../schemas/commands.js';
+import { durationMsOrNull } from '../../../schemas/duration.js';
+import { messageOf, TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { LiveRequest } from '../../../schemas/live-exec.js';
+import { positionKey } from '../../../schemas/position.js';
+import { type Cause, type PendingExec, viewOf } from '../../../schemas/records.js';
+import type { Result } from '../../../schemas/results.js';
+import type { Vm } from '../../../schemas/views.js';
+import { encodeJson } from '../../../src/bus/messages.js';
+import { Outcome } from '../../../src/bus/outcomes.js';
+import { serve } from '../../../src/bus/rpc.js';
+import { subjects } from '../../../src/bus/subjects.js';
+import { liveVm } from '../../../src/lifecycle/change.js';
+import {
+  execFinished,
+  execStarted,
+  pendingDone,
+  pendingFailed,
+} from '../../../src/lifecycle/request-changes.js';
+import type { ExecOutcome, ExecSpec } from '../../channel/protocol.js';
+import type { Guest } from '../guest.js';
+import type { Services } from '../services.js';
+import type { Activity } from './activity.js';
+import type { Alarm } from './alarm.js';
+import type { Compute } from './compute.js';
+import { Job } from './job.js';
+import type { Ledger } from './ledger.js';
+
+interface Watch {
+  guest: Guest;
+  job: Job<ExecOutcome | null>;
+  stopServing: (() => void) | undefined;
+}
+
+/** The VM's running commands. Each is in the record before it starts, and is never started a second time. */
+export class Execs {
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  readonly #compute: Compute;
+  readonly #activity: Activity;
+  readonly #alarm: Alarm;
+  readonly #watches = new Map<string, Watch>();
+
+  constructor(services: Services, ledger: Ledger, compute: Compute, activity: Activity, alarm: Alarm) {
+    this.#services = services;
+    this.#ledger = ledger;
+    this.#compute = compute;
+    this.#activity = activity;
+    this.#alarm = alarm;
+  }
+
+  async start(body: ExecVm, cause: Cause): Promise<void> {
+    const guest = await this.#compute.wake(cause);
+    const {
+      command,
+      cwd,
+      env = {},
+      stdin = '',
+      encoding = 'utf8',
+      live = false,
+      timeout = DEFAULT_EXEC_TIMEOUT,
+    } = body;
+    const exec: PendingExec = { kind: 'exec', cause, encoding, live, finished: false };
+    await this.#ledger.commit(execStarted(this.#ledger.vm, exec));
+    const input = Buffer.from(stdin, encoding).toString('base64');
+    this.#watch(guest, exec, { command, cwd, env, live, stdin: input, timeoutMs: durationMsOrNull(timeout) });
+  }
+
+  /** Publishes the results of those that ended, and finds the others again after a sleep or an adoption. */
+  async advance(): Promise<void> {
+    const pending = (liveVm(this.#ledger.record)?.pending ?? []).filter((entry) => entry.kind === 'exec');
+    const { guest } = this.#compute;
+    for (const [id, watch] of this.#watches) {
+      if (watch.guest !== guest || !pending.some(({ cause }) => cause.id === id)) this.#unwatch(id);
+    }
+    if (!guest) return;
+    for (const exec of pending) {
+      const outcome = this.#watches.get(exec.cause.id)?.job.outcome;
+      if (!this.#watches.has(exec.cause.id)) this.#watch(guest, exec);
+      else if (outcome?.ok)
+        await this.#finish(guest, exec, outcome.value ?? 'its host stopped before it had started');
+      else if (outcome && guest.endReason === undefined)
+        await this.#finish(guest, exec, messageOf(outcome.error));
+    }
+  }
+
+  close(): void {
+    for (const id of this.#watches.keys()) this.#unwatch(id);
+  }
+
+  #watch(guest: Guest, { cause, live }: PendingExec, spec?: ExecSpec): void {
+    const key = positionKey(cause.position);
+    const job = new Job(guest.link.request('exec', { key, spec }), this.#alarm);
+    const subject = subjects.liveExec(this.#ledger.name, cause.id);
+    const stopServing = live
+      ? serve(this.#services.bus, subject, LiveRequest, (request) =>
+          guest.link.request('execLive', { key, request }),
+        )
+      : undefined;
+    this.#watches.set(cause.id, { guest, job, stopServing });
+    this.#activity.worked();
+  }
+
+  #unwatch(id: string): void {
+    this.#watches.get(id)?.stopServing?.();
+    this.#watches.delete(id);
+  }
+
+  async #finish(guest: Guest, exec: PendingExec, outcome: ExecOutcome | string): Promise<void> {
+    const ledger = this.#ledger;
+    if (typeof outcome === 'string') {
+      const error = new TorporError('interrupted', `The command did not run: ${outcome}.`).toJSON();
+      await ledger.commit(pendingFailed(ledger.vm, error, ({ cause }) => cause.id === exec.cause.id));
+    } else {
+      if (!exec.finished) await ledger.commit(execFinished(ledger.vm, exec, outcome));
+      const result = fittedResult(viewOf(ledger.record), outcome, exec.encoding);
+      await new Outcome(this.#services.bus, 'result', ledger.name, exec.cause).settleJson(result);
+      await ledger.commit(pendingDone(ledger.vm, exec));
+    }
+    this.#unwatch(exec.cause.id);
+    this.#activity.worked();
+    // If this is cut off, the next restore forgets it.
+    guest.link.request('execForget', { key: positionKey(exec.cause.position) }).catch(() => undefined);
+  }
+}
+
+/** Control characters grow sixfold in JSON, so output within its own limit can still be too much for a message. */
+function fittedResult(vm: Vm | undefined, outcome: ExecOutcome, encoding: Encoding): Result {
+  const [out, err] = [Buffer.from(outcome.stdout, 'base64'), Buffer.from(outcome.stderr, 'base64')];
+  for (let most: number = LIMITS.execOutputBytes; ; most = Math.floor(most / 2)) {
+    const truncated = outcome.truncated || Math.max(out.length, err.length) > most;
+    const [stdout, stderr] = [out.toString(encoding, 0, most), err.toString(encoding, 0, most)];
+    const result = { ok: true as const, vm, ...outcome, stdout, stderr, encoding, truncated };
+    if (most === 0 || encodeJson(result).length <= LIMITS.replyBytes) return result;
+  }
+}

@@ -1,0 +1,100 @@
+import { type VmData, type VmRecord, viewOf } from '../../../schemas/records.js';
+import { publishEvent } from '../../../src/bus/events.js';
+import { Outcome } from '../../../src/bus/outcomes.js';
+import { indexOwner } from '../../../src/bus/owners.js';
+import { type Revised, vmTable } from '../../../src/bus/table.js';
+import { applyChange, type Change, claim, liveVm } from '../../../src/lifecycle/change.js';
+import type { Services } from '../services.js';
+
+/** Someone else has written the record. This host may commit nothing more for the VM. */
+export class FencedError extends Error {}
+
+/** The owner's hold on one record. Every change is a compare-and-set against the revision that it last wrote. */
+export class Ledger {
+  readonly #services: Services;
+  readonly #removeFromIndex: () => Promise<void>;
+  #current: Revised<VmRecord>;
+  #owesOutbox = true;
+
+  private constructor(services: Services, current: Revised<VmRecord>, removeFromIndex: () => Promise<void>) {
+    this.#services = services;
+    this.#current = current;
+    this.#removeFromIndex = removeFromIndex;
+  }
+
+  /** Gives the owner's id if that is another host. */
+  static async claim(services: Services, name: string): Promise<Ledger | string> {
+    const { bus, hostId } = services;
+    const records = vmTable(bus);
+    let removeFromIndex: (() => Promise<void>) | undefined;
+    for (;;) {
+      const found = await records.get(name);
+      const value = claim(found?.value, name, hostId);
+      if (!value) {
+        await removeFromIndex?.();
+        return found?.value.owner ?? '';
+      }
+      removeFromIndex ??= await indexOwner(bus, hostId, name);
+      const revision = await records.put(name, value, found?.revision ?? 0);
+      if (revision === undefined) continue;
+      await services.step('claim:recorded', name);
+      return new Ledger(services, { value, revision }, removeFromIndex);
+    }
+  }
+
+  get record(): VmRecord {
+    return this.#current.value;
+  }
+
+  get name(): string {
+    return this.record.name;
+  }
+
+  /** The VM, where the caller knows that there is one. */
+  get vm(): VmData {
+    const vm = liveVm(this.record);
+    if (!vm) throw new Error(`${this.name} has no VM.`);
+    return vm;
+  }
+
+  async commit(change: Change): Promise<void> {
+    await this.write(change);
+    await this.publish();
+  }
+
+  /** Half of a commit, for when something must happen before anyone is told. */
+  async write(change: Change): Promise<void> {
+    await this.publish();
+    const value = applyChange(this.record, change, new Date());
+    const revision = await vmTable(this.#services.bus).put(this.name, value, this.#current.revision);
+    if (revision === undefined) throw new FencedError(`The record of ${this.name} changed under its owner.`);
+    this.#current = { value, revision };
+    this.#owesOutbox = true;
+  }
+
+  /** Events first, so that whoever has a result can find them. */
+  async publish(): Promise<void> {
+    if (!this.#owesOutbox) return;
+    const { bus } = this.#services;
+    const { events, results } = this.record.outbox;
+    for (const event of events) await publishEvent(bus, event);
+    for (const { cause, snapshot, error } of results) {
+      const outcome = new Outcome(bus, 'result', this.name, cause);
+      await outcome.settleJson(
+        error ? { ok: false, error } : { ok: true, vm: viewOf(this.record), snapshot },
+      );
+    }
+    this.#owesOutbox = false;
+  }
+
+  async release(): Promise<void> {
+    await this.write({ record: { owner: null } });
+    await this.#services.step('release:recorded', this.name);
+    await this.#removeFromIndex();
+  }
+
+  /** Throws what no handler may turn into a result: the actor has to end. */
+  rethrowIfFatal(error: unknown): void {
+    if (error instanceof FencedError || this.#services.bus.closed.aborted) throw error;
+  }
+}

@@ -1,0 +1,41 @@
+import { Lane } from '../../../src/bus/lane.js';
+import { STREAM } from '../../../src/bus/streams.js';
+import { subjects } from '../../../src/bus/subjects.js';
+import type { Services } from '../services.js';
+import { Activity } from './activity.js';
+import { Alarm } from './alarm.js';
+import { Capturing } from './capturing.js';
+import { Compute } from './compute.js';
+import { Execs } from './execs.js';
+import { Inbox } from './inbox.js';
+import type { Ledger } from './ledger.js';
+import { Storing } from './storing.js';
+
+/** What one VM's actor works with. Only its loop calls them, one at a time. */
+export interface Parts {
+  readonly ledger: Ledger;
+  readonly alarm: Alarm;
+  readonly activity: Activity;
+  readonly lanes: { readonly control: Lane; readonly inbox: Lane };
+  readonly compute: Compute;
+  readonly capturing: Capturing;
+  readonly storing: Storing;
+  readonly execs: Execs;
+  readonly inbox: Inbox;
+}
+
+export function makeParts(services: Services, ledger: Ledger): Parts {
+  const [alarm, activity] = [new Alarm(), new Activity()];
+  const lanes = {
+    control: new Lane(services.bus, STREAM.control, subjects.control(ledger.name)),
+    inbox: new Lane(services.bus, STREAM.inbox, subjects.inbox(ledger.name)),
+  };
+  const compute = new Compute(services, ledger, alarm, activity);
+  return {
+    ...{ ledger, alarm, activity, lanes, compute },
+    capturing: new Capturing(services, ledger, compute, activity),
+    storing: new Storing(services, ledger, lanes.inbox, alarm),
+    execs: new Execs(services, ledger, compute, activity, alarm),
+    inbox: new Inbox(services, { ledger, alarm, activity, lanes, compute }),
+  };
+}

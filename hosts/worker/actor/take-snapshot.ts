@@ -1,0 +1,70 @@
+import type { TakeSnapshot } from '../../../schemas/commands.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { isSamePosition, positionKey } from '../../../schemas/position.js';
+import type { Cause, SnapshotRecord } from '../../../schemas/records.js';
+import { Snapshot } from '../../../schemas/views.js';
+import { snapshotTable } from '../../../src/bus/table.js';
+import { combine } from '../../../src/lifecycle/change.js';
+import { succeeded } from '../../../src/lifecycle/request-changes.js';
+import { snapshotTaken } from '../../../src/lifecycle/vm-changes.js';
+import { sha256 } from '../../snapshots/manifest.js';
+import type { Services } from '../services.js';
+import type { Parts } from './parts.js';
+
+/** A name is given only to a snapshot that is in the store, so any host can fork it as soon as it is known. */
+export async function takeSnapshot(
+  { bus, hostId, step }: Services,
+  parts: Parts,
+  body: TakeSnapshot,
+  cause: Cause,
+): Promise<void> {
+  const { ledger, compute, capturing, storing } = parts;
+  const name = body.snapshot ?? madeUpName(ledger.name, cause);
+  const snapshots = snapshotTable(bus);
+  const conflict = new TorporError(
+    'conflict',
+    `A snapshot named ${name} exists. Delete it, or use another name.`,
+  );
+  const found = await snapshots.get(name);
+  // After a crash the name may be there already, from this same command.
+  let snapshot = found && isSamePosition(found.value.takenBy, cause.position) ? found.value : undefined;
+  let timings = {};
+
+  if (!snapshot) {
+    if (found && !found.value.deletedBy) throw conflict;
+    // A VM that was lost, or never started, has state that its local snapshot does not show yet.
+    if (ledger.vm.nextReason !== 'wake') await compute.wake(cause);
+    if (compute.status !== 'none') ({ timings } = await capturing.refreshLocal(cause));
+    await storing.storeNow();
+    await step('snapshot:stored', ledger.name);
+    const { uid, template, options, agent, local } = ledger.vm;
+    const facts = {
+      name,
+      digest: local.digest,
+      vm: ledger.name,
+      uid,
+      createdAt: new Date().toISOString(),
+      template,
+    };
+    snapshot = {
+      format: 1,
+      ...facts,
+      options,
+      agent,
+      takenBy: cause.position,
+      deletedBy: null,
+    } satisfies SnapshotRecord;
+    if ((await snapshots.put(name, snapshot, found?.revision ?? 0)) === undefined) throw conflict;
+    await step('snapshot:named', ledger.name);
+  }
+
+  const captured = { host: hostId, pointer: { ...ledger.vm.local, digest: snapshot.digest }, timings, cause };
+  await ledger.commit(
+    combine(snapshotTaken(ledger.vm, captured, name), succeeded(cause, Snapshot.parse(snapshot))),
+  );
+}
+
+/** The same for the same command, so that a retry after a crash finds it. */
+function madeUpName(vm: string, { position }: Cause): string {
+  return `${vm.slice(0, 50)}-${sha256(Buffer.from(positionKey(position))).slice(0, 12)}`;
+}

@@ -1,0 +1,71 @@
+import { TorporError } from '../../schemas/errors.js';
+import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
+import { quote } from '../../schemas/parse.js';
+import type { Bus } from '../../src/bus/bus.js';
+import { ensureConsumers } from '../../src/bus/consumers.js';
+import { keepDeadLetter, replyWithError } from '../../src/bus/dead-letters.js';
+import { publishEvent } from '../../src/bus/events.js';
+import { causeOf, deleteMessage, getMessage, type Message } from '../../src/bus/messages.js';
+import { ownedBy } from '../../src/bus/owners.js';
+import { STREAM, subjectsUnder } from '../../src/bus/streams.js';
+import { PREFIX } from '../../src/bus/subjects.js';
+import { notice } from '../../src/lifecycle/change.js';
+import type { Dispatcher } from './dispatcher.js';
+import type { Services } from './services.js';
+
+const SWEEP_AT_ONCE = 32;
+
+/** Gets some host to drain the lane that a message arrived in. True once the arrival may be acknowledged. */
+export async function onArrival(
+  bus: Bus,
+  dispatcher: Dispatcher,
+  lane: 'inbox' | 'control',
+  arrival: Message,
+): Promise<boolean> {
+  const name = arrival.subject.slice(PREFIX[lane].length);
+  if (isName(name)) return dispatcher.attend(name);
+  // The arrival has only the headers.
+  const message = await getMessage(bus, STREAM[lane], { seq: arrival.position.seq });
+  if (message && lane === 'inbox') await refuseMisaddressed(bus, name, message);
+  if (message) await deleteMessage(bus, STREAM[lane], message.position.seq);
+  return true;
+}
+
+/** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */
+export async function sweep({ bus, hostId, log }: Services, dispatcher: Dispatcher): Promise<void> {
+  for (const stream of await ensureConsumers(bus)) {
+    log.error(
+      { stream },
+      `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`,
+    );
+  }
+  const lists = [
+    await ownedBy(bus, hostId),
+    await subjectsUnder(bus, STREAM.control, PREFIX.control),
+    await subjectsUnder(bus, STREAM.inbox, PREFIX.inbox),
+  ];
+  const names = [...new Set(lists.flat())].filter(isName);
+  while (names.length > 0) {
+    const attend = (vm: string): Promise<unknown> =>
+      dispatcher.attend(vm).catch((error: unknown) => {
+        log.error({ err: error, vm }, 'A VM could not be taken up.');
+      });
+    await Promise.all(names.splice(0, SWEEP_AT_ONCE).map(attend));
+  }
+}
+
+async function refuseMisaddressed(bus: Bus, name: string, message: Message): Promise<void> {
+  const cause = causeOf(message);
+  const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
+  const refusal = {
+    vm: UNREADABLE_NAME,
+    uid: null,
+    cause,
+    error: new TorporError('invalid_request', text).toJSON(),
+    attempts: 0,
+  };
+  const letter = await keepDeadLetter(bus, message, refusal);
+  const data = { uid: null, id: cause.id, code: refusal.error.code, attempts: 0, letter };
+  await publishEvent(bus, notice({ kind: 'message.deadlettered', data }, UNREADABLE_NAME, cause));
+  await replyWithError(bus, refusal);
+}

@@ -1,0 +1,97 @@
+import { copyFile, mkdir, readFile, stat, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Digest } from '../../schemas/names.js';
+import { PROTOCOL_VERSION } from '../channel/protocol.js';
+import type { Driver } from '../drivers/driver.js';
+import { copy, hash, shifted, ZEROS } from '../extents/bulk.js';
+import { createSparse } from '../extents/files.js';
+import { cached, digestOf } from '../image/cache.js';
+import { ensureImage, imageRecipe } from '../image/image.js';
+import { DirectoryStore } from '../snapshots/directory-store.js';
+import { seal } from '../snapshots/local.js';
+import type { Store } from '../snapshots/store.js';
+import { upload } from '../snapshots/transfer.js';
+import { shapeFor, withBootedGuest } from './boot.js';
+import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
+
+export interface Baking {
+  driver: Driver;
+  maxMemoryMib: number;
+  /** For the machine. A host gives one that it sweeps, so that a crash leaves no process behind. */
+  machineFolder: string;
+  progress: (text: string) => void;
+  signal: AbortSignal;
+}
+
+export interface Baked {
+  digest: string;
+  store: Store;
+  folder: string;
+}
+
+export async function templateRecipe({
+  driver,
+  maxMemoryMib,
+}: Pick<Baking, 'driver' | 'maxMemoryMib'>): Promise<string> {
+  return digestOf(await imageRecipe(), driver.platform, shapeFor(maxMemoryMib), WARM_UP_RECIPE);
+}
+
+/** The default template, in a small store in the user's cache. Each machine boots it only once. */
+export async function bakeTemplate(baking: Baking): Promise<Baked> {
+  const folder = await cached('template', await templateRecipe(baking), (built, scratch) =>
+    bake(baking, built, scratch),
+  );
+  const digest = Digest.parse(await readFile(join(folder, 'digest'), 'utf8'));
+  return { digest, store: await DirectoryStore.open(folder), folder };
+}
+
+async function bake(
+  { driver, maxMemoryMib, machineFolder, progress, signal }: Baking,
+  built: string,
+  scratch: string,
+): Promise<void> {
+  const image = await ensureImage(progress, signal);
+  const shape = shapeFor(maxMemoryMib);
+  const folder = join(scratch, 'snapshot');
+  await mkdir(folder);
+
+  progress('Booting the default template (once)');
+  const { memory, disk } = await withBootedGuest(
+    { driver, folder: machineFolder, shape, image, signal },
+    async (guest) => {
+      progress('Warming it up');
+      await warmUp(guest);
+      progress('Capturing it');
+      return guest.machine.capture(folder, () => guest.link.freeze());
+    },
+  );
+
+  // With these a host needs nothing but the store, to restore the template or to boot one of its disks.
+  await copyFile(image.kernel, join(folder, 'kernel'));
+  await copyFile(image.initramfs, join(folder, 'initramfs'));
+  const systemBytes = (await stat(image.system)).size;
+  await createSparse(join(folder, 'system'), systemBytes);
+  const system = await copy(image.system, join(folder, 'system'), shifted([[0, systemBytes]]), ZEROS);
+
+  const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
+  const snapshot = await seal(
+    folder,
+    {
+      base: null,
+      platform: driver.platform,
+      shape,
+      guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib },
+    },
+    {
+      devices: 'whole',
+      memory: memory.extents,
+      disk: disk.extents,
+      system,
+      kernel: 'whole',
+      initramfs: 'whole',
+    },
+  );
+  progress('Compressing it');
+  await upload(snapshot, await DirectoryStore.open(built));
+  await writeFile(join(built, 'digest'), snapshot.digest);
+}

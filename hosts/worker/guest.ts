@@ -1,0 +1,67 @@
+import { randomBytes } from 'node:crypto';
+import { GuestLink } from '../channel/guest-link.js';
+import type { Params } from '../channel/protocol.js';
+import type { Machine } from '../drivers/driver.js';
+
+const ENTROPY_BYTES = 32;
+
+/** A machine and the link to its supervisor. */
+export class Guest {
+  readonly machine: Machine;
+  readonly link: GuestLink;
+  /** Settles when the machine has ended or its channel is beyond use. */
+  readonly ended: Promise<void>;
+  readonly #forget: () => void;
+  #endReason: string | undefined;
+  #resolveEnded!: () => void;
+
+  constructor(machine: Machine, forget: () => void = () => undefined) {
+    this.machine = machine;
+    this.#forget = forget;
+    this.ended = new Promise((resolve) => (this.#resolveEnded = resolve));
+    this.link = new GuestLink((reason) => {
+      this.giveUp(reason);
+    });
+    void machine.exited.then((reason) => {
+      this.giveUp(reason);
+    });
+  }
+
+  get endReason(): string | undefined {
+    return this.#endReason;
+  }
+
+  /** The kernel and the supervisor run from here on. The agent does not, until a thaw. */
+  async resume(): Promise<void> {
+    await this.machine.resume();
+    this.link.attach(await this.machine.connect());
+  }
+
+  announce(params: Omit<Params<'announce'>, 'entropy' | 'timeMs'>, timeoutMs?: number): Promise<void> {
+    return this.link.announce(
+      { ...params, entropy: randomBytes(ENTROPY_BYTES).toString('hex'), timeMs: Date.now() },
+      timeoutMs,
+    );
+  }
+
+  thaw(params: Omit<Params<'thaw'>, 'timeMs'>): Promise<void> {
+    return this.link.thaw({ ...params, timeMs: Date.now() });
+  }
+
+  /** Counts the machine as lost. Its owner still has to kill it. */
+  giveUp(reason: string): void {
+    this.#endReason ??= reason;
+    this.link.close(reason);
+    this.#resolveEnded();
+  }
+
+  async kill(): Promise<void> {
+    this.giveUp('it was stopped');
+    await this.machine.kill();
+    this.#forget();
+  }
+}
+
+export function newToken(): string {
+  return randomBytes(16).toString('hex');
+}

@@ -1,0 +1,32 @@
+// Finds what a VM can start from.
+import { TorporError } from '../../schemas/errors.js';
+import type { Cause } from '../../schemas/records.js';
+import type { Bus } from '../../src/bus/bus.js';
+import { snapshotTable, templateTable } from '../../src/bus/table.js';
+import { type Origin, originOf } from '../../src/lifecycle/vm-changes.js';
+
+export async function findTemplate(bus: Bus, reference: string): Promise<Origin> {
+  const [name = '', wanted] = reference.split('@');
+  const versions = (await templateTable(bus).get(name))?.value.versions ?? [];
+  const found =
+    wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);
+  if (!found)
+    throw new TorporError('not_found', `There is no template ${reference}. Every host has "default".`);
+  const { version, digest, options } = found;
+  return { name, digest, template: { name, version, digest }, options, agent: null, parent: null };
+}
+
+export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {
+  const snapshot = (await snapshotTable(bus).get(name))?.value;
+  // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
+  if (!snapshot || (snapshot.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs))
+    throw unknownSnapshot(name);
+  return originOf(snapshot);
+}
+
+export function unknownSnapshot(name: string): TorporError {
+  return new TorporError(
+    'not_found',
+    `There is no snapshot named ${name}. List them with "torpor snapshot ls".`,
+  );
+}

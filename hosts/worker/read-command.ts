@@ -1,0 +1,66 @@
+import { COMMANDS, DeleteSnapshot, VmCommand } from '../../schemas/commands.js';
+import { TorporError, toTorporError } from '../../schemas/errors.js';
+import { HEADER } from '../../schemas/headers.js';
+import { LIMITS } from '../../schemas/limits.js';
+import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
+import { decodeJson, parse, quote } from '../../schemas/parse.js';
+import type { Message } from '../../src/bus/messages.js';
+
+/** Fields of the contract that this release cannot honour. To ignore one would be a silent lie. */
+const UNSUPPORTED_FIELDS: Record<string, string[] | undefined> = {
+  'vm.create': ['ttl', 'network', 'secrets'],
+  'snapshot.take': ['ttl'],
+  'vm.restore': ['boot'],
+};
+
+export type Command = VmCommand | { subject: 'snapshot.delete'; body: { snapshot: string } };
+
+/** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
+export type Reading = { name: string; command: Command } | { name: string; error: TorporError };
+
+export function readCommand({ subject, data }: Message, hasInvalidId: boolean): Reading {
+  let name = UNREADABLE_NAME;
+  try {
+    const body = decodeJson(data, `body of ${quote(subject)}`);
+    const fields = new Map<string, unknown>(body instanceof Object ? Object.entries(body) : []);
+    const named = fields.get(subject === 'snapshot.delete' ? 'snapshot' : 'vm');
+    if (isName(named)) name = named;
+
+    if (hasInvalidId) throw invalidId();
+    if (data.length > LIMITS.commandBytes) {
+      const remedy = 'Pass large input in a message or a live exec.';
+      throw new TorporError(
+        'too_large',
+        `The command has ${data.length} bytes, and the limit is ${LIMITS.commandBytes}. ${remedy}`,
+      );
+    }
+    if (!Object.hasOwn(COMMANDS, subject)) {
+      throw new TorporError(
+        'unsupported',
+        `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
+      );
+    }
+    const unsupported = UNSUPPORTED_FIELDS[subject]?.find((field) => fields.has(field));
+    if (unsupported !== undefined) {
+      throw new TorporError(
+        'unsupported',
+        `This release does not support "${unsupported}" in ${subject}. Leave it out.`,
+      );
+    }
+
+    if (subject === 'snapshot.delete')
+      return { name, command: { subject, body: parse(DeleteSnapshot, body, subject) } };
+    parse<unknown>(COMMANDS[subject as VmCommand['subject']], body, subject);
+    return { name, command: VmCommand.parse({ subject, body }) };
+  } catch (error) {
+    return { name, error: toTorporError(error) };
+  }
+}
+
+export function invalidId(): TorporError {
+  const rule = 'Use 1 to 63 letters, digits, "_" or "-", and hash an id that does not fit.';
+  return new TorporError(
+    'invalid_request',
+    `The header ${HEADER.id} is not valid, or the headers cannot be read. ${rule}`,
+  );
+}

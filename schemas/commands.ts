@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import { PositiveDuration } from './duration.js';
+import { Name, TemplateReference } from './names.js';
+import { Argument, Argv, Env, Options } from './options.js';
+
+export const CreateVm = z
+  .strictObject({
+    vm: Name,
+    template: TemplateReference.optional().describe('The default is "default".'),
+    snapshot: Name.optional().describe('Fork this snapshot instead of a template.'),
+    ...Options.partial().shape,
+  })
+  .refine(
+    (body) => body.template === undefined || body.snapshot === undefined,
+    'give "template" or "snapshot", not both',
+  );
+export type CreateVm = z.infer<typeof CreateVm>;
+
+export const TakeSnapshot = z.strictObject({
+  vm: Name,
+  snapshot: Name.optional().describe('Without it, a name is made up.'),
+});
+export type TakeSnapshot = z.infer<typeof TakeSnapshot>;
+
+export const RestoreVm = z.strictObject({
+  vm: Name,
+  snapshot: Name.optional().describe('Continue from this snapshot instead of the latest state.'),
+});
+export type RestoreVm = z.infer<typeof RestoreVm>;
+
+export const EvictVm = z.strictObject({
+  vm: Name,
+  force: z.boolean().optional().describe('Do not wait until the agent is quiescent.'),
+});
+export type EvictVm = z.infer<typeof EvictVm>;
+
+export const Encoding = z.enum(['utf8', 'base64']);
+export type Encoding = z.infer<typeof Encoding>;
+
+export const DEFAULT_EXEC_TIMEOUT = '10m';
+
+export const ExecVm = z
+  .strictObject({
+    vm: Name,
+    command: Argv,
+    cwd: Argument.min(1).optional(),
+    env: Env.optional(),
+    timeout: PositiveDuration.optional().describe(`The default is "${DEFAULT_EXEC_TIMEOUT}".`),
+    stdin: z.string().optional(),
+    encoding: Encoding.optional().describe('Of stdin, stdout and stderr. The default is "utf8".'),
+    live: z.boolean().optional().describe('Pass input and output of any size over live.exec.<vm>.<id>.'),
+  })
+  .refine((body) => body.encoding !== 'base64' || z.base64().safeParse(body.stdin ?? '').success, {
+    path: ['stdin'],
+    error: 'is not base64',
+  })
+  .refine((body) => body.live !== true || body.stdin === undefined, {
+    path: ['stdin'],
+    error: 'a live exec takes its input on its own subject',
+  });
+export type ExecVm = z.infer<typeof ExecVm>;
+
+export const DeleteVm = z.strictObject({ vm: Name });
+export const DeleteSnapshot = z.strictObject({ snapshot: Name });
+
+/** Each command's subject and body. */
+export const COMMANDS = {
+  'vm.create': CreateVm,
+  'snapshot.take': TakeSnapshot,
+  'vm.restore': RestoreVm,
+  'vm.evict': EvictVm,
+  'vm.exec': ExecVm,
+  'vm.delete': DeleteVm,
+  'snapshot.delete': DeleteSnapshot,
+} as const;
+
+export type CommandSubject = keyof typeof COMMANDS;
+export type CommandBody<Subject extends CommandSubject> = z.infer<(typeof COMMANDS)[Subject]>;
+
+/** The commands that go through a VM's control lane. */
+export const VmCommand = z.discriminatedUnion('subject', [
+  z.object({ subject: z.literal('vm.create'), body: CreateVm }),
+  z.object({ subject: z.literal('snapshot.take'), body: TakeSnapshot }),
+  z.object({ subject: z.literal('vm.restore'), body: RestoreVm }),
+  z.object({ subject: z.literal('vm.evict'), body: EvictVm }),
+  z.object({ subject: z.literal('vm.exec'), body: ExecVm }),
+  z.object({ subject: z.literal('vm.delete'), body: DeleteVm }),
+]);
+export type VmCommand = z.infer<typeof VmCommand>;

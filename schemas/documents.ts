@@ -1,0 +1,30 @@
+import { z } from 'zod';
+import { COMMANDS } from './commands.js';
+import { CloudEvent, EVENT_DATA } from './events.js';
+import { LiveRequest, LiveResponse } from './live-exec.js';
+import { DeadLetter } from './records.js';
+import { Result } from './results.js';
+import { STATUS } from './status.js';
+
+/** The contract as JSON Schema, by file name. */
+export function jsonSchemas(): Map<string, unknown> {
+  const schemas = new Map<string, z.ZodType>([
+    ['result', Result],
+    ['event', CloudEvent],
+    ['dead-letter', DeadLetter],
+    ['live.exec.request', LiveRequest],
+    ['live.exec.response', LiveResponse],
+  ]);
+  for (const [subject, body] of Object.entries(COMMANDS)) schemas.set(`command.${subject}`, body);
+  for (const [kind, data] of Object.entries(EVENT_DATA)) schemas.set(`event.${kind}`, data);
+  for (const [subject, { request, response }] of Object.entries(STATUS)) {
+    schemas.set(`${subject}.request`, request).set(`${subject}.response`, response);
+  }
+  // As input, an object that is not strict allows more fields, which later releases may add.
+  return new Map(
+    [...schemas].map(([title, schema]) => [
+      `${title}.json`,
+      { title, ...z.toJSONSchema(schema, { io: 'input' }) },
+    ]),
+  );
+}

@@ -1,0 +1,41 @@
+import { z } from 'zod';
+
+const UNIT_MS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const Unit = z.enum(['ms', 's', 'm', 'h', 'd']);
+
+export const Duration = z
+  .string()
+  .regex(
+    /^(never|\d{1,9}(\.\d{1,3})?(ms|s|m|h|d))$/,
+    'use a duration such as "500ms", "30s", "5m", "7d" or "never"',
+  );
+
+export const PositiveDuration = Duration.refine((text) => !/^[0.]+[a-z]+$/.test(text), 'must be above zero');
+
+/** `never` is Infinity. */
+export function durationMs(duration: string): number {
+  if (duration === 'never') return Infinity;
+  return Math.ceil(Number.parseFloat(duration) * UNIT_MS[Unit.parse(duration.replace(/^[\d.]+/, ''))]);
+}
+
+/** For JSON, which has no Infinity: `never` is null. */
+export function durationMsOrNull(duration: string): number | null {
+  return duration === 'never' ? null : durationMs(duration);
+}
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** `setTimeout` for any length: Node's own fires at once beyond 24 days. Returns its cancellation. */
+export function after(delayMs: number, callback: () => void): () => void {
+  let timer: NodeJS.Timeout;
+  const arm = (leftMs: number): void => {
+    timer =
+      leftMs > LONGEST_TIMER_MS
+        ? setTimeout(arm, LONGEST_TIMER_MS, leftMs - LONGEST_TIMER_MS)
+        : setTimeout(callback, Math.max(0, leftMs));
+  };
+  arm(delayMs);
+  return () => {
+    clearTimeout(timer);
+  };
+}

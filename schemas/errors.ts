@@ -1,0 +1,74 @@
+import { z } from 'zod';
+import { LIMITS } from './limits.js';
+
+/** Each code, and whether the same request under a new id can succeed without a change. */
+const RETRYABLE = {
+  invalid_request: false,
+  unsupported: false,
+  too_large: false,
+  not_found: false,
+  conflict: false,
+  deleted: false,
+  no_agent: false,
+  agent_failed: false,
+  agent_crashed: false,
+  interrupted: false,
+  snapshot_damaged: false,
+  incompatible: false,
+  not_installed: false,
+  internal: false,
+  queue_full: true,
+  timeout: true,
+  disk_full: true,
+  store_unavailable: true,
+  machine_failed: true,
+  bus_unavailable: true,
+  no_host: true,
+} as const;
+
+export type ErrorCode = keyof typeof RETRYABLE;
+
+/** `code` is any string, so that a client can read the errors of a later host. */
+export const ErrorBody = z.object({ code: z.string(), message: z.string(), retryable: z.boolean() });
+export type ErrorBody = z.infer<typeof ErrorBody>;
+
+export class TorporError extends Error {
+  override readonly name = 'TorporError';
+  readonly code: ErrorCode | (string & {});
+  readonly retryable: boolean;
+
+  constructor(error: ErrorCode | ErrorBody, message?: string, options?: ErrorOptions) {
+    const body = typeof error === 'string' ? { code: error, message, retryable: RETRYABLE[error] } : error;
+    super(body.message, options);
+    this.code = body.code;
+    this.retryable = body.retryable;
+  }
+
+  toJSON(): ErrorBody {
+    return {
+      code: this.code,
+      message: this.message.slice(0, LIMITS.errorCharacters),
+      retryable: this.retryable,
+    };
+  }
+}
+
+/** Gives anything thrown a code. A full disk is recognised wherever it shows. */
+export function toTorporError(error: unknown, fallback: ErrorCode = 'internal'): TorporError {
+  if (error instanceof TorporError) return error;
+  if (hasCode(error, 'ENOSPC', 'EDQUOT', 'SQLITE_FULL')) return diskFull(error);
+  return new TorporError(fallback, messageOf(error), { cause: error });
+}
+
+export function diskFull(cause: unknown): TorporError {
+  const message = `The host's disk is full (${messageOf(cause)}). Free some space there and try again.`;
+  return new TorporError('disk_full', message, { cause });
+}
+
+export function hasCode(error: unknown, ...codes: (string | number)[]): boolean {
+  return error instanceof Error && 'code' in error && codes.some((code) => code === error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,107 @@
+import { z } from 'zod';
+import { ErrorBody } from './errors.js';
+import { Digest, Name, Traceparent } from './names.js';
+import { ExecExit } from './results.js';
+import { Generation, Parent, TemplateVersion } from './views.js';
+
+export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover']);
+export type RestoreReason = z.infer<typeof RestoreReason>;
+
+/** Milliseconds by phase. */
+const Timings = z.record(z.string(), z.number());
+export type Timings = z.infer<typeof Timings>;
+
+const uid = z.string();
+const host = z.string();
+const captured = { uid, host, generation: Generation.nullable(), digest: Digest, timings: Timings };
+
+/** Each event's `data`, by its type less `torpor.`. */
+export const EVENT_DATA = {
+  'vm.created': z.object({
+    uid,
+    template: TemplateVersion,
+    parent: Parent.nullable(),
+    labels: z.record(z.string(), z.string()),
+  }),
+  'vm.restored': z.object({
+    uid,
+    host,
+    generation: Generation,
+    reason: RestoreReason,
+    snapshot: z.string().describe("The snapshot's name if it has one, else its digest."),
+    digest: Digest,
+    template: TemplateVersion,
+    timings: Timings,
+    lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
+  }),
+  'vm.evicted': z.object({ ...captured, reason: z.enum(['command', 'idle', 'shutdown']) }),
+  'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
+  'vm.deleted': z.object({ uid }),
+  'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
+  'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
+  'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
+  'exec.started': z.object({ uid, id: Name, generation: Generation.nullable() }),
+  'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
+  'message.deadlettered': z.object({
+    uid: uid.nullable(),
+    id: Name,
+    code: z.string(),
+    attempts: z.int(),
+    letter: z.string().describe('The subject under which the message is kept.'),
+  }),
+  'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
+  'host.joined': z.object({ host, driver: z.string(), accelerator: z.string(), version: z.string() }),
+} as const;
+
+export type EventKind = keyof typeof EVENT_DATA;
+export type EventData<Kind extends EventKind> = z.infer<(typeof EVENT_DATA)[Kind]>;
+
+/** CloudEvents 1.0. The type is open, so that a reader can pass on the events of a later release. */
+export const CloudEvent = z.looseObject({
+  specversion: z.literal('1.0'),
+  id: z.string().min(1),
+  source: z.string().min(1),
+  type: z.string().regex(/^torpor\.[a-z]+\.[a-z]+$/),
+  subject: z.string().min(1),
+  time: z.iso.datetime(),
+  datacontenttype: z.literal('application/json'),
+  sequence: z
+    .string()
+    .regex(/^\d{20}$/)
+    .optional(),
+  causationid: z.string().optional(),
+  traceparent: Traceparent.optional(),
+  data: z.record(z.string(), z.unknown()),
+});
+export type CloudEvent = z.infer<typeof CloudEvent>;
+
+/** An event before it has an id and a time. */
+export type EventDraft = { [Kind in EventKind]: { kind: Kind; data: EventData<Kind> } }[EventKind];
+
+interface Envelope {
+  id: string;
+  source: string;
+  subject: string;
+  time: Date;
+  sequence?: number;
+  cause?: { id: string; traceparent?: string | undefined } | undefined;
+}
+
+export function toCloudEvent(
+  { kind, data }: EventDraft,
+  { id, source, subject, time, sequence, cause }: Envelope,
+): CloudEvent {
+  return {
+    specversion: '1.0',
+    id,
+    source,
+    type: `torpor.${kind}`,
+    subject,
+    time: time.toISOString(),
+    datacontenttype: 'application/json',
+    ...(sequence !== undefined && { sequence: String(sequence).padStart(20, '0') }),
+    ...(cause && { causationid: cause.id }),
+    ...(cause?.traceparent !== undefined && { traceparent: cause.traceparent }),
+    data,
+  };
+}

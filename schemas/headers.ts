@@ -1,0 +1,22 @@
+/** Header names as Torpor writes them. It reads them in any case. */
+export const HEADER = {
+  id: 'Torpor-Id',
+  template: 'Torpor-Template',
+  snapshot: 'Torpor-Snapshot',
+  error: 'Torpor-Error',
+  attempt: 'Torpor-Attempt',
+  replay: 'Torpor-Replay',
+  generation: 'Torpor-Generation',
+  generationCounter: 'Torpor-Generation-Counter',
+  /** On an outcome: which stored request it settled. A repeat has the same id but another receipt. */
+  receipt: 'Torpor-Receipt',
+  traceparent: 'traceparent',
+  contentType: 'Content-Type',
+} as const;
+
+export type HeaderList = [name: string, value: string][];
+
+export function headerValue(headers: HeaderList, name: string): string | undefined {
+  const wanted = name.toLowerCase();
+  return headers.find(([key]) => key.toLowerCase() === wanted)?.[1];
+}

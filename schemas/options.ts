@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { Duration, PositiveDuration } from './duration.js';
+
+/** What the kernel accepts as one argument or variable. */
+export const Argument = z.string().regex(/^[^\0]*$/, 'must not hold a NUL character');
+
+export const Argv = z
+  .array(Argument, 'expected an array of arguments, such as ["sh", "-c", "echo hi"]')
+  .min(1, 'must name a program')
+  .refine(([program]) => program !== '', 'must name a program');
+
+export const Env = z.record(
+  z.string().regex(/^[A-Za-z_]\w*$/, 'use letters, digits and "_", with no digit first'),
+  Argument,
+);
+
+export const Options = z.object({
+  command: Argv.optional().describe(
+    "Starts the agent. Without it, the template's or snapshot's agent goes on.",
+  ),
+  env: Env.describe('Variables for the agent and for each exec.'),
+  labels: z.record(z.string().min(1).max(128), z.string().max(1024)).describe('Your own notes on the VM.'),
+  keepalive: Duration.describe('How long the VM stays awake once it is quiescent.'),
+  checkpoint: PositiveDuration.describe('How often a VM that stays awake and works is snapshotted.'),
+  timeout: PositiveDuration.describe('How long one attempt at a message may take, not counting sleep.'),
+  maxAttempts: z.int().min(1).max(100).describe('Attempts at a message before it is dead-lettered.'),
+  memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's most."),
+});
+export type Options = z.infer<typeof Options>;
+
+export const DEFAULT_OPTIONS: Options = {
+  env: {},
+  labels: {},
+  keepalive: '5m',
+  checkpoint: '5m',
+  timeout: '1h',
+  maxAttempts: 3,
+  memoryMib: 256,
+};

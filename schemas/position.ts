@@ -1,0 +1,20 @@
+import { z } from 'zod';
+
+/** A place in a stream. The time tells a message from a later one that reuses its sequence. */
+export const Position = z.object({ seq: z.int().min(0), timeUs: z.number() });
+export type Position = z.infer<typeof Position>;
+
+export const START: Position = { seq: 0, timeUs: 0 };
+
+/** Either measure can mislead alone: a bus that lost its tail reuses sequences, and a clock can be set back. */
+export function isAfter(position: Position, cursor: Position): boolean {
+  return position.seq > cursor.seq || position.timeUs > cursor.timeUs;
+}
+
+export function isSamePosition(a: Position, b: Position): boolean {
+  return a.seq === b.seq && a.timeUs === b.timeUs;
+}
+
+export function positionKey({ seq, timeUs }: Position): string {
+  return `${seq}-${timeUs}`;
+}

@@ -1,0 +1,147 @@
+// What Torpor keeps on the bus. These are stored formats: a change needs a new `format` and a migration.
+import { z } from 'zod';
+import { Encoding, VmCommand } from './commands.js';
+import { ErrorBody } from './errors.js';
+import { CloudEvent, RestoreReason } from './events.js';
+import { Digest, Name, Traceparent } from './names.js';
+import { Options } from './options.js';
+import { Position } from './position.js';
+import { Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
+
+/** The command or message behind a change. */
+export const Cause = z.object({ id: Name, position: Position, traceparent: Traceparent.optional() });
+export type Cause = z.infer<typeof Cause>;
+
+export const ControlEntry = z.object({ format: z.literal(1), cause: Cause, command: VmCommand });
+export type ControlEntry = z.infer<typeof ControlEntry>;
+
+const SnapshotPointer = z.object({
+  digest: Digest,
+  name: Name.optional(),
+  /** Messages up to here are in the snapshot. */
+  inbox: Position,
+  /** From a template, fork or rollback: whatever it caught in progress is not this VM's to finish. */
+  foreign: z.boolean(),
+});
+export type SnapshotPointer = z.infer<typeof SnapshotPointer>;
+
+/** A command that has started and blocks no later one. */
+const Pending = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('evict'), cause: Cause }),
+  z.object({
+    kind: z.literal('exec'),
+    cause: Cause,
+    encoding: Encoding,
+    live: z.boolean(),
+    finished: z.boolean(),
+  }),
+]);
+export type Pending = z.infer<typeof Pending>;
+export type PendingExec = Extract<Pending, { kind: 'exec' }>;
+
+/** Names one start of `command`. A guest restarts its agent when it is given another. */
+const agent = z.string().nullable();
+
+const VmData = z.object({
+  uid: z.string(),
+  state: VmState,
+  createdAt: z.iso.datetime(),
+  /** Of the request that created it. */
+  requestDigest: Digest,
+  template: TemplateVersion,
+  parent: Parent.nullable(),
+  options: Options,
+  agent,
+  generation: Generation.nullable(),
+  /** Of its latest event. */
+  sequence: z.int().min(0),
+  nextReason: RestoreReason,
+  local: SnapshotPointer,
+  stored: SnapshotPointer,
+  pending: z.array(Pending),
+  /** Execs whose changes the local snapshot lacks, and the stored one. */
+  unsavedExecs: z.int().min(0),
+  unstoredExecs: z.int().min(0),
+  error: ErrorBody.nullable(),
+});
+export type VmData = z.infer<typeof VmData>;
+
+/** A success is completed with the VM's view when it is published. */
+export const OwedResult = z.object({
+  cause: Cause,
+  snapshot: Snapshot.optional(),
+  error: ErrorBody.optional(),
+});
+export type OwedResult = z.infer<typeof OwedResult>;
+
+/** One for each name that was ever addressed. It outlives the VMs of that name. */
+export const VmRecord = z.object({
+  format: z.literal(1),
+  name: Name,
+  owner: z.string().nullable(),
+  /** Raised by every claim. */
+  epoch: z.int().min(0),
+  /** The latest command and message that are done with. */
+  control: Position,
+  inbox: Position,
+  /** Failed attempts at one message. */
+  attempts: z.object({ position: Position, failed: z.int(), error: ErrorBody }).nullable(),
+  vm: VmData.nullable(),
+  /** What the latest change owes the bus. It is published before the next change is made. */
+  outbox: z.object({ events: z.array(CloudEvent), results: z.array(OwedResult) }),
+});
+export type VmRecord = z.infer<typeof VmRecord>;
+
+export const SnapshotRecord = Snapshot.extend({
+  format: z.literal(1),
+  options: Options,
+  agent,
+  takenBy: Position,
+  deletedBy: Position.nullable(),
+});
+export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
+
+export const TemplateRecord = z.object({
+  format: z.literal(1),
+  name: Name,
+  /** Oldest first. `recipe` sums up what the version was made from. */
+  versions: z.array(z.object({ version: z.int().min(1), digest: Digest, recipe: Digest, options: Options })),
+});
+export type TemplateRecord = z.infer<typeof TemplateRecord>;
+
+export const DeadLetter = z.object({
+  format: z.literal(1),
+  vm: z.string(),
+  uid: z.string().nullable(),
+  id: Name,
+  subject: z.string(),
+  headers: z.array(z.tuple([z.string(), z.string()])),
+  error: ErrorBody,
+  attempts: z.int(),
+  /** The subject that holds the message's bytes. */
+  body: z.string(),
+});
+export type DeadLetter = z.infer<typeof DeadLetter>;
+
+/** Leaves out the values of `env`, which may be secret. */
+export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
+  if (!vm) return undefined;
+  const { uid, state, generation, createdAt, template, parent, error } = vm;
+  const { env, ...options } = vm.options;
+  const snapshots = { local: vm.local.digest, stored: vm.stored.digest };
+  const host = state === 'deleted' ? null : owner;
+  return {
+    name,
+    uid,
+    state,
+    host,
+    generation,
+    createdAt,
+    template,
+    parent,
+    snapshots,
+    error,
+    ...options,
+    envNames: Object.keys(env),
+  };
+}

@@ -1,0 +1,44 @@
+import { z } from 'zod';
+import { ErrorBody } from './errors.js';
+import { Digest, Name } from './names.js';
+import { Options } from './options.js';
+
+export const VmState = z.enum(['starting', 'running', 'hibernating', 'hibernated', 'failed', 'deleted']);
+export type VmState = z.infer<typeof VmState>;
+
+export const Generation = z.object({ token: z.string().regex(/^[0-9a-f]{32}$/), counter: z.int().min(1) });
+export type Generation = z.infer<typeof Generation>;
+
+export const TemplateVersion = z.object({ name: Name, version: z.int().min(1), digest: Digest });
+export type TemplateVersion = z.infer<typeof TemplateVersion>;
+
+export const Parent = z.object({ vm: Name, uid: z.string(), snapshot: Name });
+
+/** A VM's record as users see it. */
+export const Vm = z.object({
+  name: Name,
+  uid: z.string(),
+  state: VmState,
+  host: z.string().nullable().describe('Its owner. A hibernated VM has none once its snapshot is stored.'),
+  generation: Generation.nullable().describe('Of its latest restore.'),
+  createdAt: z.iso.datetime(),
+  template: TemplateVersion,
+  parent: Parent.nullable().describe('What it was forked from.'),
+  snapshots: z
+    .object({ local: Digest, stored: Digest })
+    .describe("Its latest snapshot on the host's disk, and its latest in the store."),
+  error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
+  ...Options.omit({ env: true }).shape,
+  envNames: z.array(z.string()),
+});
+export type Vm = z.infer<typeof Vm>;
+
+export const Snapshot = z.object({
+  name: Name,
+  digest: Digest,
+  vm: Name,
+  uid: z.string(),
+  createdAt: z.iso.datetime(),
+  template: TemplateVersion,
+});
+export type Snapshot = z.infer<typeof Snapshot>;

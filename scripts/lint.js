@@ -1,0 +1,25 @@
+// Every static check. All run even if one fails, so that one pass shows all there is to mend.
+import { availableParallelism } from 'node:os';
+import { execa } from 'execa';
+import pLimit from 'p-limit';
+
+const INIT = 'hosts/guest/init/init.c';
+const CHECKS = [
+  ['eslint', '--max-warnings=0', '.'],
+  ['tsc', '--noEmit'],
+  ['prettier', '--check', '--log-level=warn', '.'],
+  ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-c', '-o', '/dev/null', INIT],
+  ['clang-format', '--dry-run', '--Werror', INIT],
+  ['shellcheck', '.ci/run', 'hosts/image/collect.sh', 'examples/echo.sh'],
+  ['pyflakes3', 'examples', 'test'],
+];
+
+await pLimit(availableParallelism()).map(CHECKS, async ([program, ...args]) => {
+  const { failed, all, shortMessage } = await execa(program, args, {
+    preferLocal: true,
+    all: true,
+    reject: false,
+  });
+  console.log(failed ? `not ok: ${program}\n${all || shortMessage}` : `ok: ${program}`);
+  if (failed) process.exitCode = 1;
+});

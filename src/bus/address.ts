@@ -1,0 +1,67 @@
+import { readFile } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { z } from 'zod';
+import { hasCode, TorporError } from '../../schemas/errors.js';
+import { parseStored } from '../../schemas/parse.js';
+
+/** Written by `torpor up`, so that other commands find its bus. */
+export const BusFile = z.object({ format: z.literal(1), url: z.string() });
+
+export function torporHome(): string {
+  const { TORPOR_HOME, XDG_DATA_HOME } = process.env;
+  return resolve(TORPOR_HOME || join(XDG_DATA_HOME || join(homedir(), '.local/share'), 'torpor'));
+}
+
+export async function readBusFile(folder: string): Promise<string | undefined> {
+  const file = busFileIn(folder);
+  try {
+    return parseStored(BusFile, await readFile(file), `file ${file}`).url;
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
+
+export function busFileIn(folder: string): string {
+  return join(folder, 'bus.json');
+}
+
+/** The given address, else `NATS_URL`, else the bus of `torpor up`. */
+export async function findBusUrl(given?: string): Promise<string> {
+  const url = given?.trim() || process.env.NATS_URL?.trim() || (await readBusFile(torporHome()));
+  if (url) return url;
+  throw new TorporError('bus_unavailable', 'No bus was found. Start one with "torpor up", or set NATS_URL.');
+}
+
+export interface Address {
+  /** Without credentials, so they can be shown. */
+  servers: string[];
+  user?: string;
+  pass?: string;
+  token?: string;
+  tls?: Record<string, never>;
+}
+
+/** Reads a comma-separated list of `nats://user:password@host:port`. The client itself ignores credentials there. */
+export function parseAddress(urls: string): Address {
+  const address: Address = { servers: [] };
+  for (const text of urls.split(',').map((entry) => entry.trim())) {
+    try {
+      const url = new URL(text.includes('://') ? text : `nats://${text}`);
+      if (!['nats:', 'tls:'].includes(url.protocol) || url.hostname === '')
+        throw new RangeError(url.protocol);
+      address.servers.push(`${url.hostname}:${url.port || 4222}`);
+      if (url.protocol === 'tls:') address.tls = {};
+      const [user, pass] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
+      if (pass !== '') Object.assign(address, { user, pass });
+      else if (user !== '') address.token = user;
+    } catch {
+      throw new TorporError(
+        'invalid_request',
+        'The address of the bus is not valid. Write it as nats://user:password@host:4222.',
+      );
+    }
+  }
+  return address;
+}

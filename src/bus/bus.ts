@@ -1,0 +1,195 @@
+import { EventEmitter, once, setMaxListeners } from 'node:events';
+import { setTimeout } from 'node:timers/promises';
+import {
+  jetstream,
+  JetStreamApiError,
+  type JetStreamClient,
+  type JetStreamManager,
+  jetstreamManager,
+} from '@nats-io/jetstream';
+import { connect, errors, type NatsConnection } from '@nats-io/transport-node';
+import { messageOf, TorporError } from '../../schemas/errors.js';
+import { parseAddress } from './address.js';
+
+const CALL_TIMEOUT_MS = 5000;
+const RETRY_MS = 250;
+const CLIENT_PATIENCE_MS = 10_000;
+
+/** JetStream's numbers for the errors that we tell apart. */
+export const JETSTREAM_ERROR = {
+  consumerNotFound: 10014,
+  noMessage: 10037,
+  sequenceNotFound: 10043,
+  noStorage: 10047,
+  messageTooLarge: 10054,
+  deleteFailed: 10057,
+  streamNotFound: 10059,
+  wrongSequence: 10071,
+  storeFailed: 10077,
+  wrongSequenceInCluster: 10164,
+} as const;
+
+export function isJetStreamError(
+  error: unknown,
+  ...names: (keyof typeof JETSTREAM_ERROR)[]
+): error is JetStreamApiError {
+  return error instanceof JetStreamApiError && names.some((name) => JETSTREAM_ERROR[name] === error.code);
+}
+
+export function isNoResponders(error: unknown): boolean {
+  return error instanceof errors.RequestError && error.isNoResponders();
+}
+
+export interface BusOptions {
+  url: string;
+  name: string;
+  /** Makes this a host's connection: it waits for the bus for as long as it takes, and says so here. */
+  onTrouble?: (message: string) => void;
+  /** Ends a host's wait for the first connection. */
+  signal?: AbortSignal;
+}
+
+/** A connection that comes back after an outage. */
+export class Bus extends EventEmitter<{ reconnect: [] }> {
+  readonly nc: NatsConnection;
+  readonly js: JetStreamClient;
+  readonly jsm: JetStreamManager;
+  readonly #onTrouble: BusOptions['onTrouble'];
+  readonly #closing = new AbortController();
+  #connected = true;
+
+  private constructor(nc: NatsConnection, jsm: JetStreamManager, onTrouble: BusOptions['onTrouble']) {
+    super();
+    this.nc = nc;
+    this.js = jetstream(nc, { timeout: CALL_TIMEOUT_MS });
+    this.jsm = jsm;
+    this.#onTrouble = onTrouble;
+    // Every waiting call listens to both.
+    this.setMaxListeners(0);
+    setMaxListeners(0, this.#closing.signal);
+    void this.#watch();
+  }
+
+  static async connect({ url, name, onTrouble, signal }: BusOptions): Promise<Bus> {
+    const address = parseAddress(url);
+    const where = address.servers.join(', ');
+    for (let attempt = 0; ; attempt++) {
+      try {
+        const options = {
+          maxReconnectAttempts: -1,
+          reconnectTimeWait: RETRY_MS,
+          pingInterval: 10_000,
+          timeout: CALL_TIMEOUT_MS,
+        };
+        const nc = await connect({
+          ...address,
+          ...options,
+          name,
+          noAsyncTraces: true,
+          ignoreAuthErrorAbort: true,
+        });
+        if (nc.info?.jetstream !== true) {
+          await nc.close();
+          throw new TorporError(
+            'unsupported',
+            `The bus at ${where} has no JetStream. Start nats-server with "-js -sd FOLDER".`,
+          );
+        }
+        return new Bus(
+          nc,
+          await jetstreamManager(nc, { checkAPI: false, timeout: CALL_TIMEOUT_MS }),
+          onTrouble,
+        );
+      } catch (error) {
+        if (error instanceof TorporError) throw error;
+        const refused = error instanceof errors.AuthorizationError;
+        const remedy = refused
+          ? 'Check the credentials in NATS_URL.'
+          : 'Start it with "torpor up", or check NATS_URL.';
+        const message = `Cannot connect to the bus at ${where} (${messageOf(error) || 'connection refused'}). ${remedy}`;
+        if (!onTrouble || refused) throw new TorporError('bus_unavailable', message, { cause: error });
+        if (attempt === 0) onTrouble(message);
+        await setTimeout(RETRY_MS, undefined, { signal });
+      }
+    }
+  }
+
+  /** Aborted once the connection is closed for good. */
+  get closed(): AbortSignal {
+    return this.#closing.signal;
+  }
+
+  /**
+   * Makes a JetStream call, and makes it again after an outage. A call that timed out may have landed,
+   * so `work` must be safe to repeat. A host also waits out a stream that is full.
+   */
+  async call<T>(work: () => Promise<T>): Promise<T> {
+    const deadline = this.#onTrouble ? Infinity : performance.now() + CLIENT_PATIENCE_MS;
+    for (let attempt = 0; ; attempt++) {
+      this.closed.throwIfAborted();
+      try {
+        if (!this.#connected) await this.#untilReconnected();
+        return await work();
+      } catch (error) {
+        this.closed.throwIfAborted();
+        if (!this.#mayPass(error)) throw explain(error);
+        if (performance.now() > deadline) {
+          const message = `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
+          throw new TorporError('bus_unavailable', message, { cause: error });
+        }
+        if (attempt % 100 === 0 && this.#connected)
+          this.#onTrouble?.(`A call to the bus failed and is tried again: ${messageOf(error)}`);
+        await setTimeout(RETRY_MS);
+      }
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort(new TorporError('bus_unavailable', 'The connection to the bus was closed.'));
+    await this.nc.close();
+  }
+
+  async #untilReconnected(): Promise<void> {
+    await once(this, 'reconnect', { signal: AbortSignal.timeout(1000) }).catch(() => {
+      throw new errors.ConnectionError('disconnected');
+    });
+  }
+
+  #mayPass(error: unknown): boolean {
+    if (error instanceof errors.TimeoutError || error instanceof errors.ConnectionError) return true;
+    if (isNotSetUp(error) || isJetStreamError(error, 'storeFailed')) return this.#onTrouble !== undefined;
+    return (
+      error instanceof errors.RequestError || (error instanceof JetStreamApiError && error.status === 503)
+    );
+  }
+
+  async #watch(): Promise<void> {
+    for await (const status of this.nc.status()) {
+      if (status.type === 'disconnect') {
+        this.#connected = false;
+        this.#onTrouble?.('The bus is away. VMs keep their state, and work goes on when it is back.');
+      } else if (status.type === 'reconnect') {
+        this.#connected = true;
+        this.emit('reconnect');
+      } else if (status.type === 'error') {
+        this.#onTrouble?.(`The bus reports: ${status.error.message}`);
+      }
+    }
+    await this.close();
+  }
+}
+
+/** The client words a publish that no stream takes as "jetstream is not enabled". */
+function isNotSetUp(error: unknown): boolean {
+  return (
+    isJetStreamError(error, 'streamNotFound') ||
+    (error instanceof Error && error.name === 'JetStreamNotEnabled')
+  );
+}
+
+function explain(error: unknown): unknown {
+  if (!isNotSetUp(error)) return error;
+  return new TorporError('no_host', 'No host has set up this bus yet. Run "torpor up" or "torpor host".', {
+    cause: error,
+  });
+}

@@ -1,0 +1,54 @@
+import type { ErrorBody } from '../../schemas/errors.js';
+import { HEADER, type HeaderList } from '../../schemas/headers.js';
+import type { Cause, DeadLetter } from '../../schemas/records.js';
+import type { Bus } from './bus.js';
+import { encodeJson, type Message } from './messages.js';
+import { Outcome } from './outcomes.js';
+import { subjects } from './subjects.js';
+
+export interface Refusal {
+  vm: string;
+  uid: string | null;
+  cause: Cause;
+  error: ErrorBody;
+  attempts: number;
+}
+
+/** The bytes are kept apart from the letter, because a message of the largest size has no room for more headers. */
+export async function keepDeadLetter(
+  bus: Bus,
+  message: Message,
+  { vm, uid, cause, error, attempts }: Refusal,
+): Promise<string> {
+  const [subject, body] = [
+    subjects.deadLetter(vm, message.position),
+    subjects.deadBody(vm, message.position),
+  ];
+  const letter: DeadLetter = {
+    format: 1,
+    vm,
+    uid,
+    id: cause.id,
+    subject: message.subject,
+    headers: message.headers,
+    error,
+    attempts,
+    body,
+  };
+  await bus.call(() => bus.js.publish(body, message.data));
+  await bus.call(() => bus.js.publish(subject, encodeJson(letter)));
+  return subject;
+}
+
+export function replyWithError(
+  bus: Bus,
+  { vm, cause, error, attempts }: Refusal,
+  headers: HeaderList = [],
+): Promise<void> {
+  return new Outcome(bus, 'reply', vm, cause).settle(encodeJson(error), [
+    [HEADER.error, error.code],
+    [HEADER.contentType, 'application/json'],
+    [HEADER.attempt, String(attempts)],
+    ...headers,
+  ]);
+}

@@ -1,0 +1,127 @@
+// Single stored messages: read from the leader, written with a receipt, deleted one by one.
+import type { JsMsg, MsgRequest, StoredMsg } from '@nats-io/jetstream';
+import { headers as makeHeaders, type MsgHdrs } from '@nats-io/transport-node';
+import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
+import { isName, Traceparent } from '../../schemas/names.js';
+import type { Position } from '../../schemas/position.js';
+import type { Cause } from '../../schemas/records.js';
+import { type Bus, isJetStreamError } from './bus.js';
+
+export interface Message {
+  subject: string;
+  position: Position;
+  headers: HeaderList;
+  data: Uint8Array;
+}
+
+export function lastMessage(bus: Bus, stream: string, subject: string): Promise<Message | undefined> {
+  return getMessage(bus, stream, { last_by_subj: subject });
+}
+
+/** The first message on `subject` at or after `seq`. */
+export function nextMessage(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  seq: number,
+): Promise<Message | undefined> {
+  // The client's types lack this form of the request.
+  const request = { seq: Math.max(seq, 1), next_by_subj: subject };
+  return getMessage(bus, stream, request);
+}
+
+export async function getMessage(
+  bus: Bus,
+  stream: string,
+  request: MsgRequest,
+): Promise<Message | undefined> {
+  const stored = await bus.call(() => bus.jsm.streams.getMessage(stream, request));
+  return stored ? fromStored(stored) : undefined;
+}
+
+/** Never purge a subject instead: on 2.9.10 that makes consumers skip other subjects' messages. */
+export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<void> {
+  return bus.call(async () => {
+    try {
+      await bus.jsm.streams.deleteMessage(stream, seq, false);
+    } catch (error) {
+      // A message that is gone already is reported as a failure, and in several ways.
+      if (!isJetStreamError(error, 'deleteFailed', 'noMessage', 'sequenceNotFound')) throw error;
+      if (await bus.jsm.streams.getMessage(stream, { seq })) throw error;
+    }
+  });
+}
+
+/** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Undefined if it is not. */
+export function publishAfter(
+  bus: Bus,
+  subject: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  expectedSeq: number,
+): Promise<number | undefined> {
+  return bus.call(async () => {
+    try {
+      return (
+        await bus.js.publish(subject, data, {
+          headers: toHeaders(headers),
+          expect: { lastSubjectSequence: expectedSeq },
+        })
+      ).seq;
+    } catch (error) {
+      if (isJetStreamError(error, 'wrongSequence', 'wrongSequenceInCluster')) return undefined;
+      throw error;
+    }
+  });
+}
+
+/** An id that is not valid is replaced like a missing one, so that the refusal has somewhere to go. */
+export function causeOf({ headers, position }: Message): Cause & { hasInvalidId: boolean } {
+  const given = headerValue(headers, HEADER.id);
+  const traceparent = Traceparent.safeParse(headerValue(headers, HEADER.traceparent)).data;
+  const id = isName(given) ? given : `seq-${position.seq}`;
+  return { id, position, traceparent, hasInvalidId: given !== undefined && given !== id };
+}
+
+export function fromDelivery(delivery: JsMsg): Message {
+  const position = { seq: delivery.seq, timeUs: Math.floor(delivery.info.timestampNanos / 1000) };
+  return {
+    subject: delivery.subject,
+    position,
+    headers: fromHeaders(() => delivery.headers),
+    data: delivery.data,
+  };
+}
+
+function fromStored(stored: StoredMsg): Message {
+  const fraction = /\.(\d+)/.exec(stored.timestamp)?.[1] ?? '';
+  const timeUs =
+    Date.parse(stored.timestamp.replace(/\.\d+/, '')) * 1000 + Number(fraction.padEnd(6, '0').slice(0, 6));
+  return {
+    subject: stored.subject,
+    position: { seq: stored.seq, timeUs },
+    headers: fromHeaders(() => stored.header),
+    data: stored.data,
+  };
+}
+
+/** The server stores headers that the client throws on. Such a message must not block its lane. */
+export function fromHeaders(read: () => MsgHdrs | undefined): HeaderList {
+  try {
+    return [...(read() ?? [])].flatMap(([name, values]) =>
+      values.map((value): [string, string] => [name, value]),
+    );
+  } catch {
+    return [[HEADER.id, '']];
+  }
+}
+
+export function toHeaders(list: HeaderList): MsgHdrs {
+  const headers = makeHeaders();
+  for (const [name, value] of list) headers.append(name, value);
+  return headers;
+}
+
+export function encodeJson(value: unknown): Uint8Array {
+  return Buffer.from(JSON.stringify(value));
+}

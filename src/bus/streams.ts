@@ -1,0 +1,110 @@
+import { DiscardPolicy, RetentionPolicy, StorageType, type StreamConfig } from '@nats-io/jetstream';
+import { nanos } from '@nats-io/transport-node';
+import { TorporError } from '../../schemas/errors.js';
+import { LIMITS, MIB } from '../../schemas/limits.js';
+import { type Bus, isJetStreamError } from './bus.js';
+import { PREFIX } from './subjects.js';
+
+export const STREAM = {
+  commands: 'TORPOR_COMMANDS',
+  control: 'TORPOR_CONTROL',
+  inbox: 'TORPOR_INBOX',
+  results: 'TORPOR_RESULTS',
+  replies: 'TORPOR_REPLIES',
+  events: 'TORPOR_EVENTS',
+  dead: 'TORPOR_DEAD',
+  owners: 'TORPOR_OWNERS',
+} as const;
+
+export const BUCKET = {
+  vms: 'torpor_vms',
+  snapshots: 'torpor_snapshots',
+  templates: 'torpor_templates',
+} as const;
+
+const outcomes = { max_age: nanos(LIMITS.outcomeDays * 86_400_000), max_msgs_per_subject: 1 };
+
+/** Without `discard_new_per_subject`, a full lane would drop its oldest message in silence. */
+const lane = (messages: number): Partial<StreamConfig> => ({
+  max_msgs_per_subject: messages,
+  discard_new_per_subject: true,
+});
+
+/** As the KV clients would make it, but read from the leader only: a replica's answer may be stale. */
+const bucket = (name: string): [string, Partial<StreamConfig>] => [
+  `KV_${name}`,
+  {
+    subjects: [`$KV.${name}.>`],
+    max_msgs_per_subject: 1,
+    allow_rollup_hdrs: true,
+    deny_delete: true,
+    allow_direct: false,
+  },
+];
+
+const CONFIGS: [string, Partial<StreamConfig>][] = [
+  // One token, so that a command that this release does not serve gets an error instead of silence.
+  [
+    STREAM.commands,
+    { subjects: ['vm.*', 'snapshot.*'], retention: RetentionPolicy.Workqueue, max_bytes: 128 * MIB },
+  ],
+  [
+    STREAM.control,
+    { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB, ...lane(LIMITS.queuedCommands) },
+  ],
+  [
+    STREAM.inbox,
+    {
+      subjects: [`${PREFIX.inbox}>`],
+      max_bytes: 1024 * MIB,
+      max_msg_size: LIMITS.messageBytes,
+      ...lane(LIMITS.inboxMessages),
+    },
+  ],
+  [STREAM.results, { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...outcomes }],
+  [STREAM.replies, { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...outcomes }],
+  [
+    STREAM.dead,
+    { subjects: ['dead.letter.*.*', 'dead.body.*.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
+  ],
+  [STREAM.events, { subjects: ['event.*.*.*'] }],
+  [STREAM.owners, { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 }],
+  ...Object.values(BUCKET).map(bucket),
+];
+
+/** Creates what is missing. What exists is left as it is, so an operator's limits stand. */
+export async function ensureStreams(bus: Bus): Promise<void> {
+  const maxPayload = bus.nc.info?.max_payload ?? 0;
+  if (maxPayload < LIMITS.messageBytes) {
+    throw new TorporError(
+      'unsupported',
+      `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`,
+    );
+  }
+  const existing = new Set<string>();
+  await bus.call(async () => {
+    for await (const name of bus.jsm.streams.names()) existing.add(name);
+  });
+  for (const [name, config] of CONFIGS.filter(([name]) => !existing.has(name))) {
+    const common = {
+      storage: StorageType.File,
+      retention: RetentionPolicy.Limits,
+      discard: DiscardPolicy.New,
+    };
+    await bus.call(() =>
+      bus.jsm.streams.add({ name, ...common, ...config }).catch((error: unknown) => {
+        if (!isJetStreamError(error, 'noStorage')) throw error;
+        const remedy = 'Its streams reserve 3.5 GiB: free some space, or raise max_file_store.';
+        throw new TorporError('disk_full', `The bus has no room for the stream ${name}. ${remedy}`, {
+          cause: error,
+        });
+      }),
+    );
+  }
+}
+
+/** The subjects that hold a message, less `prefix`. */
+export async function subjectsUnder(bus: Bus, stream: string, prefix: string): Promise<string[]> {
+  const { state } = await bus.call(() => bus.jsm.streams.info(stream, { subjects_filter: `${prefix}>` }));
+  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
+}

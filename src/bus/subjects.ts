@@ -1,0 +1,31 @@
+// Every subject is built here, from names that were checked: a `*` or a `.` in one would reach other VMs' data.
+import { Name, UNREADABLE_NAME } from '../../schemas/names.js';
+import { parse } from '../../schemas/parse.js';
+import { type Position, positionKey } from '../../schemas/position.js';
+
+function token(name: string): string {
+  return name === UNREADABLE_NAME ? name : parse(Name, name, 'name');
+}
+
+export const PREFIX = {
+  inbox: 'vm.inbox.',
+  control: 'torpor.control.',
+  owner: 'torpor.owner.',
+} as const;
+
+export const subjects = {
+  inbox: (vm: string): string => PREFIX.inbox + token(vm),
+  reply: (vm: string, id: string): string => `vm.reply.${token(vm)}.${token(id)}`,
+  result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,
+  /** `type` is a CloudEvent's. */
+  event: (type: string, name: string): string => `${type.replace(/^torpor\./, 'event.')}.${token(name)}`,
+  events: (kind: string | undefined, name: string | undefined): string =>
+    `event.${kind ?? '*.*'}.${name === undefined ? '*' : token(name)}`,
+  liveExec: (vm: string, id: string): string => `live.exec.${token(vm)}.${token(id)}`,
+  control: (vm: string): string => PREFIX.control + token(vm),
+  owned: (host: string): string => `${PREFIX.owner}${token(host)}.`,
+  owner: (host: string, vm: string): string => subjects.owned(host) + token(vm),
+  nudge: (host: string): string => `torpor.nudge.${token(host)}`,
+  deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
+  deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
+};

@@ -1,0 +1,94 @@
+import { Command } from 'commander';
+import { TorporError } from '../../../schemas/errors.js';
+import type { CloudEvent } from '../../../schemas/events.js';
+import type { Reply } from '../../client/index.js';
+import { eventCells } from '../event-text.js';
+import { interruption } from '../interrupt.js';
+import { formatMs, print, printJson, printTable } from '../output.js';
+import { exampleAgent, type Scratch, untilAsleep, withScratchStack } from '../scratch.js';
+
+const FORKS = ['fork-1', 'fork-2', 'fork-3'];
+
+export const demo = new Command('demo')
+  .description('install what is missing, then show an agent sleep, wake and fork on a throw-away bus')
+  .option('--json', 'print the replies and events as JSON instead')
+  .action(async ({ json }: { json?: boolean }) => {
+    const signal = interruption('Cleaning up.');
+    const say = json ? (): void => undefined : print;
+    const story = await withScratchStack(signal, async (scratch) => {
+      const told = await tell(scratch, say, signal);
+      say('\n6. The events, as any NATS client can read them');
+      if (!json)
+        printTable(
+          undefined,
+          told.events.map((event) => ['  ', ...eventCells(event).slice(1)]),
+          true,
+        );
+      return told;
+    });
+    if (json) printJson(story);
+    say('\nThe VMs, the bus and their data are removed. To keep your own, run "torpor up".');
+  });
+
+interface Story {
+  replies: { vm: string; text: string; token: string; ms: number }[];
+  events: CloudEvent[];
+}
+
+async function tell(
+  { client, stack }: Scratch,
+  say: (line: string) => void,
+  signal: AbortSignal,
+): Promise<Story> {
+  const { processOf } = await import('../../../hosts/local/inspect.js');
+  const story: Story = { replies: [], events: [] };
+  const timed = async <T>(work: Promise<T>): Promise<[T, number]> => {
+    const startMs = performance.now();
+    return [await work, performance.now() - startMs];
+  };
+  const talk = async (vm: string, text: string, count: number): Promise<Reply> => {
+    const [reply, ms] = await timed(client.send(vm, text, { signal }));
+    say(`   ${vm}: "${reply.text()}"  (${formatMs(ms)})`);
+    story.replies.push({ vm, text: reply.text(), token: reply.generation.token, ms });
+    check(reply.text().includes(`is message ${count} `), `${vm} should have counted ${count}`);
+    return reply;
+  };
+
+  say(
+    `\nThese are real Linux VMs${stack.accelerator === 'kvm' ? '' : '. With no KVM here they are emulated, and many times slower than on hardware'}.`,
+  );
+  say('\n1. Create an agent that counts in memory');
+  const [, createMs] = await timed(
+    client.create('alice', { command: await exampleAgent('python'), keepalive: '2s', signal }),
+  );
+  say(`   alice is running  (${formatMs(createMs)})`);
+
+  say('\n2. Talk to it');
+  await talk('alice', 'hello', 1);
+  const { token } = (await talk('alice', 'again', 2)).generation;
+  say(`   Its VM is process ${(await processOf(token)) ?? 'unknown'} on this machine.`);
+
+  say('\n3. Leave it alone for its keepalive of 2 s');
+  await untilAsleep(client, 'alice', signal);
+  check((await processOf(token)) === undefined, "alice's process should be gone");
+  say('   alice is hibernated, and no VM process is left.');
+
+  say('\n4. Wake it with a message');
+  await talk('alice', 'wake up', 3);
+
+  say('\n5. Fork it three ways');
+  const [snapshot, snapshotMs] = await timed(client.snapshot('alice', { name: 'alice-at-3', signal }));
+  say(`   snapshot ${snapshot.name} is stored  (${formatMs(snapshotMs)})`);
+  for (const vm of FORKS) {
+    const [, forkMs] = await timed(client.create(vm, { snapshot: snapshot.name, keepalive: '5m', signal }));
+    say(`   ${vm} is running  (${formatMs(forkMs)})`);
+    await talk(vm, `I am ${vm}, and this`, 4);
+  }
+
+  for await (const event of client.events()) if (event.sequence !== undefined) story.events.push(event);
+  return story;
+}
+
+function check(holds: boolean, expectation: string): void {
+  if (!holds) throw new TorporError('internal', `The demo went wrong: ${expectation}.`);
+}

@@ -1,0 +1,69 @@
+import { Command } from 'commander';
+import { torporHome } from '../../bus/address.js';
+import { integer } from '../arguments.js';
+import { interruption } from '../interrupt.js';
+import { note, print, printJson } from '../output.js';
+import { Progress } from '../progress.js';
+import {
+  type HostFlags,
+  plainLogger,
+  requireMachine,
+  STOPPING,
+  untilStopped,
+  withHostFlags,
+} from '../serving.js';
+
+interface Flags extends HostFlags {
+  dataDir?: string;
+  port?: number;
+  json?: boolean;
+}
+
+export const up = withHostFlags(new Command('up'))
+  .description('run a private bus and a host on this machine, until Ctrl-C hibernates everything')
+  .option(
+    '--data-dir <folder>',
+    'where the bus, the store and the host keep their data (default: TORPOR_HOME)',
+  )
+  .option(
+    '--port <port>',
+    "the bus's port on loopback (default: the last one, or else a free one)",
+    integer(1, 65_535),
+  )
+  .option('--json', 'print one line of JSON when it is ready')
+  .action(async ({ dataDir = torporHome(), json, ...flags }: Flags) => {
+    await requireMachine({ fix: false });
+    const { startStack, writeBusFile } = await import('../../../hosts/local/stack.js');
+    const signal = interruption(STOPPING);
+    const progress = new Progress();
+    const stack = await startStack({
+      ...flags,
+      dataDir,
+      log: await plainLogger(),
+      progress: progress.step,
+      signal,
+    })
+      .catch((error: unknown) => {
+        signal.throwIfAborted();
+        throw error;
+      })
+      .finally(() => {
+        progress.done();
+      });
+    await writeBusFile(torporHome(), stack.url);
+
+    const bus = new URL(stack.url).host;
+    if (json) {
+      printJson({ host: stack.id, bus, dataDir, accelerator: stack.accelerator }, { oneLine: true });
+    } else {
+      print(`Torpor is up: bus ${bus}, host ${stack.id}, data in ${dataDir}`);
+      if (stack.accelerator !== 'kvm') print('There is no usable KVM here, so VMs are emulated and slow.');
+      print(
+        'Other torpor commands find it by themselves. For a NATS client, "torpor url" prints the address.',
+      );
+    }
+    if (process.env.NATS_URL)
+      note('NATS_URL is set, and other commands prefer it. Unset it to use this bus.');
+    await untilStopped(stack);
+    note('Stopped. Every VM is hibernated.');
+  });

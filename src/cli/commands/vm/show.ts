@@ -1,0 +1,36 @@
+import { Command } from 'commander';
+import { quote } from '../../../../schemas/parse.js';
+import type { Vm } from '../../../client/index.js';
+import { type BusFlags, withBusFlags } from '../../arguments.js';
+import { formatPairs, printJson, printTable } from '../../output.js';
+import { withClient } from '../../session.js';
+
+export const show = withBusFlags(new Command('show'))
+  .alias('get')
+  .description("print a VM's record, without waking it")
+  .argument('<name>')
+  .action(async (name: string, flags: BusFlags) => {
+    const vm = await withClient(flags, (client) => client.get(name));
+    if (flags.json) printJson(vm);
+    else
+      printTable(
+        undefined,
+        Object.entries(describe(vm)).map(([field, value]) => [field, String(value || '-')]),
+      );
+  });
+
+function describe(vm: Vm): Record<string, string | number | null | undefined> {
+  const { name, state, uid, host, generation, template, parent, snapshots, error } = vm;
+  const { createdAt, keepalive, checkpoint, timeout, maxAttempts, memoryMib } = vm;
+  return {
+    ...{ name, state, error: error && `${error.message} (${error.code})`, uid, host, createdAt },
+    generation: generation && `${generation.counter}, token ${generation.token}`,
+    template: `${template.name}@${template.version}`,
+    parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
+    snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,
+    command: vm.command?.map((word) => (/^[\w./=-]+$/.test(word) ? word : quote(word))).join(' '),
+    env: vm.envNames.join(','),
+    labels: formatPairs(vm.labels),
+    ...{ keepalive, checkpoint, timeout, maxAttempts, memoryMib },
+  };
+}

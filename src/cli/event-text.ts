@@ -1,0 +1,40 @@
+import type { CloudEvent } from '../../schemas/events.js';
+import { z } from 'zod';
+import { formatMs } from './output.js';
+
+const Notable = z
+  .object({
+    reason: z.string(),
+    generation: z.object({ token: z.string(), counter: z.number() }).nullable(),
+    timings: z.object({ totalMs: z.number().optional() }),
+    snapshot: z.string().nullable(),
+    id: z.string(),
+    code: z.string(),
+    exitCode: z.number(),
+    error: z.object({ code: z.string() }),
+  })
+  .partial();
+
+/** Time, name, sequence, type and the facts that a person looks for. */
+export function eventCells(event: CloudEvent): string[] {
+  const data = Notable.safeParse(event.data).data ?? {};
+  const isRestore = event.type === 'torpor.vm.restored';
+  const totalMs = data.timings?.totalMs;
+  const details = [
+    data.reason,
+    isRestore && data.generation && `generation ${data.generation.counter}, token ${data.generation.token}`,
+    !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
+    data.id,
+    data.exitCode !== undefined && `exit ${data.exitCode}`,
+    data.code ?? data.error?.code,
+    totalMs !== undefined && formatMs(totalMs),
+  ];
+  const sequence = event.sequence === undefined ? '-' : String(Number(event.sequence));
+  return [
+    event.time,
+    event.subject,
+    sequence,
+    event.type.replace(/^torpor\./, ''),
+    details.filter(Boolean).join(', '),
+  ];
+}

@@ -1,0 +1,32 @@
+import { CommanderError } from 'commander';
+import { hasCode, toTorporError } from '../../schemas/errors.js';
+import { note, printJson } from './output.js';
+
+const EXIT_CODES: Record<string, number | undefined> = {
+  invalid_request: 2,
+  too_large: 2,
+  unsupported: 2,
+  not_found: 3,
+  conflict: 4,
+  bus_unavailable: 5,
+  no_host: 5,
+  timeout: 6,
+};
+
+export const EXIT_CODE_HELP = `
+Exit codes:
+  0 done   1 failed   2 bad usage   3 not found   4 conflict   5 no bus or host   6 timed out   130 interrupted`;
+
+export const INTERRUPTED = 130;
+
+/** Tells of the failure, and gives the exit code for it. */
+export function reportFailure(thrown: unknown, json: boolean): number {
+  // Commander has printed its own message, or the help.
+  if (thrown instanceof CommanderError) return thrown.exitCode === 0 ? 0 : 2;
+  if (thrown instanceof Error && thrown.name === 'AbortError') return INTERRUPTED;
+  const error = toTorporError(thrown);
+  if (json) printJson({ ok: false, error: error.toJSON() });
+  else note(`torpor: ${error.message} (${error.code})`);
+  if (hasCode(error, 'internal') && process.env.TORPOR_DEBUG) console.error(thrown);
+  return EXIT_CODES[error.code] ?? 1;
+}

@@ -1,0 +1,71 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { z } from 'zod';
+import { hasCode } from '../../schemas/errors.js';
+import { bench } from './commands/bench.js';
+import { demo } from './commands/demo.js';
+import { doctor } from './commands/doctor.js';
+import { events } from './commands/events.js';
+import { host } from './commands/host.js';
+import { send } from './commands/send.js';
+import { ls as listSnapshots } from './commands/snapshot/ls.js';
+import { rm as deleteSnapshot } from './commands/snapshot/rm.js';
+import { take } from './commands/snapshot/take.js';
+import { up } from './commands/up.js';
+import { url } from './commands/url.js';
+import { create } from './commands/vm/create.js';
+import { evict } from './commands/vm/evict.js';
+import { exec } from './commands/vm/exec.js';
+import { ls } from './commands/vm/ls.js';
+import { restore } from './commands/vm/restore.js';
+import { rm } from './commands/vm/rm.js';
+import { show } from './commands/vm/show.js';
+import { EXIT_CODE_HELP, reportFailure } from './failure.js';
+
+const manifest = readFileSync(new URL('../../../package.json', import.meta.url), 'utf8');
+const { version } = z.object({ version: z.string() }).parse(JSON.parse(manifest));
+
+function group(name: string, description: string, commands: Command[]): Command {
+  const parent = new Command(name).description(description);
+  for (const command of commands) parent.addCommand(command);
+  for (const command of [parent, ...commands])
+    command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
+  return parent;
+}
+
+let json = false;
+const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
+  ...[demo, up, send],
+  group('vm', 'create, inspect, run commands in, hibernate and delete VMs', [
+    create,
+    ls,
+    show,
+    exec,
+    evict,
+    restore,
+    rm,
+  ]),
+  group('snapshot', 'take, list and delete named snapshots', [take, listSnapshots, deleteSnapshot]),
+  ...[events, url, host, doctor, bench],
+])
+  .version(version)
+  .enablePositionalOptions()
+  .addHelpText('after', EXIT_CODE_HELP)
+  .hook('preAction', (_program, command) => {
+    json = command.opts().json === true;
+  });
+
+// A reader that has had enough, as `head` has, or a terminal that is gone, must not stop a host in mid-hibernation.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on('error', (error) => {
+    if (!hasCode(error, 'EPIPE', 'EIO')) throw error;
+    if (stream === process.stdout) process.emit('SIGHUP', 'SIGHUP');
+  });
+}
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.exitCode = reportFailure(error, json);
+}

@@ -1,0 +1,84 @@
+// A throw-away installation, for the demo and the benchmark.
+import { mkdtemp, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import type { Stack } from '../../hosts/local/stack.js';
+import { TorporError } from '../../schemas/errors.js';
+import { connect, type Torpor } from '../client/index.js';
+import { Progress } from './progress.js';
+import { plainLogger, requireMachine } from './serving.js';
+
+const SLEEP_TIMEOUT_MS = 120_000;
+
+export interface Scratch {
+  client: Torpor;
+  stack: Stack;
+  folder: string;
+}
+
+/** A bus and a host of their own, in a folder that is removed afterwards with every VM in it. */
+export async function withScratchStack<T>(
+  signal: AbortSignal,
+  use: (scratch: Scratch) => Promise<T>,
+): Promise<T> {
+  await requireMachine({ fix: true });
+  const { startStack } = await import('../../hosts/local/stack.js');
+  // /tmp is often in memory, and the template is large.
+  const folder = await mkdtemp(join(process.env.TMPDIR ? tmpdir() : '/var/tmp', 'torpor-'));
+  const stop = new AbortController();
+  const progress = new Progress();
+  const interruptStart = (): void => {
+    stop.abort();
+  };
+  signal.addEventListener('abort', interruptStart);
+  let stack: Stack | undefined;
+  let client: Torpor | undefined;
+  try {
+    stack = await startStack({
+      dataDir: folder,
+      log: await plainLogger(),
+      progress: progress.step,
+      signal: stop.signal,
+    });
+    signal.removeEventListener('abort', interruptStart);
+    progress.done();
+    client = await connect({ url: stack.url });
+    return await use({ client, stack, folder });
+  } catch (error) {
+    signal.throwIfAborted();
+    throw error;
+  } finally {
+    progress.done();
+    // A delete is quicker than the hibernation that stopping would do.
+    await client
+      ?.list()
+      .then((vms) => Promise.all(vms.map(({ name }) => client?.delete(name, { wait: '30s' }))))
+      .catch(() => undefined);
+    await client?.close();
+    stop.abort();
+    await stack?.stopped;
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+export async function exampleAgent(language: 'node' | 'python'): Promise<string[]> {
+  const [program, flag, file] =
+    language === 'node' ? ['node', '-e', 'counter.cjs'] : ['python3', '-c', 'counter.py'];
+  return [program, flag, await readFile(new URL(`../../../examples/${file}`, import.meta.url), 'utf8')];
+}
+
+/** Waits until the VM is hibernated and its snapshot is in the store. */
+export async function untilAsleep(client: Torpor, name: string, signal: AbortSignal): Promise<void> {
+  for (
+    const deadline = performance.now() + SLEEP_TIMEOUT_MS;
+    ;
+    await setTimeout(100, undefined, { signal })
+  ) {
+    const { state, host, error } = await client.get(name);
+    if (state === 'hibernated' && host === null) return;
+    if (error) throw new TorporError(error);
+    if (performance.now() > deadline)
+      throw new TorporError('timeout', `${name} is still ${state}, and should be asleep.`);
+  }
+}

@@ -1,0 +1,8 @@
+import { createHash, randomUUID } from 'node:crypto';
+import { isName } from '../../schemas/names.js';
+
+/** An id from outside, such as a webhook's, is hashed if it does not fit, so the same one always gives the same. */
+export function toRequestId(given: string | undefined): string {
+  if (given === undefined) return randomUUID();
+  return isName(given) ? given : `h-${createHash('sha256').update(given).digest('hex').slice(0, 40)}`;
+}

@@ -1,0 +1,17 @@
+export { TorporError } from '../../schemas/errors.js';
+export type { ErrorCode } from '../../schemas/errors.js';
+export type { CloudEvent } from '../../schemas/events.js';
+export type { ExecOutput } from '../../schemas/results.js';
+export type { Generation, Snapshot, Vm, VmState } from '../../schemas/views.js';
+export { connect } from './client.js';
+export type {
+  ConnectOptions,
+  CreateOptions,
+  EventOptions,
+  ExecOptions,
+  LiveExecOptions,
+  SendOptions,
+  Torpor,
+} from './client.js';
+export type { Reply } from './reply.js';
+export type { RequestOptions } from './requests.js';

@@ -1,0 +1,82 @@
+// Sends a stored request and waits for its outcome.
+import type { z } from 'zod';
+import { COMMANDS, type CommandBody, type CommandSubject } from '../../schemas/commands.js';
+import { durationMs, PositiveDuration } from '../../schemas/duration.js';
+import { TorporError } from '../../schemas/errors.js';
+import { HEADER, type HeaderList } from '../../schemas/headers.js';
+import { parse } from '../../schemas/parse.js';
+import type { Bus } from '../bus/bus.js';
+import { encodeJson } from '../bus/messages.js';
+import { unwrap } from '../bus/rpc.js';
+import { getVm } from '../bus/status.js';
+import { STREAM } from '../bus/streams.js';
+import { subjects } from '../bus/subjects.js';
+import { awaitOutcome, type Heard, submit } from '../bus/submit.js';
+import { toRequestId } from './ids.js';
+
+export const DEFAULT_WAIT = '5m';
+
+export interface RequestOptions {
+  /** Names the request. A repeat within seven days gets the first outcome and does no work. */
+  id?: string | undefined;
+  /** How long to wait for the outcome, such as `30s` or `never`. The request itself stays queued. */
+  wait?: string | undefined;
+  /** Stops the wait, not the request. */
+  signal?: AbortSignal | undefined;
+  /** A W3C trace context, which the outcome and the events carry on. */
+  traceparent?: string | undefined;
+}
+
+interface Request {
+  kind: 'result' | 'reply';
+  name: string;
+  subject: string;
+  data: Uint8Array;
+  headers: HeaderList;
+}
+
+export async function ask(
+  bus: Bus,
+  request: Request,
+  options: RequestOptions,
+): Promise<Heard & { id: string }> {
+  const { kind, name, subject, data } = request;
+  const { signal, traceparent, wait = DEFAULT_WAIT } = options;
+  const id = toRequestId(options.id);
+  const headers: HeaderList = [[HEADER.id, id], ...request.headers];
+  if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
+  const stream = kind === 'result' ? STREAM.results : STREAM.replies;
+  const timeoutMs = durationMs(parse(PositiveDuration, wait, 'wait'));
+  const heard = await awaitOutcome(
+    bus,
+    { stream, subject: subjects[kind](name, id), timeoutMs, signal },
+    () => submit(bus, subject, data, headers),
+  );
+  if (heard) return { ...heard, id };
+
+  const vm = await getVm(bus, name).then(
+    (found) => found.vm,
+    () => undefined,
+  );
+  const hint = vm?.error ? `The VM is ${vm.state}: ${vm.error.message}` : 'Check that a host is running.';
+  throw new TorporError(
+    'timeout',
+    `No ${kind} came within ${wait}. The request stays queued: repeat it with the id ${id} to wait again. ${hint}`,
+  );
+}
+
+export async function runCommand<Subject extends CommandSubject, T>(
+  bus: Bus,
+  command: { subject: Subject; body: CommandBody<Subject>; result: z.ZodType<T> },
+  options: RequestOptions,
+): Promise<T> {
+  const { subject, result } = command;
+  const body = parse<CommandBody<CommandSubject>>(COMMANDS[subject], command.body, subject);
+  const name = 'vm' in body ? body.vm : body.snapshot;
+  const { data } = await ask(
+    bus,
+    { kind: 'result', name, subject, data: encodeJson(body), headers: [] },
+    options,
+  );
+  return unwrap(data, result, `result of ${subject}`);
+}

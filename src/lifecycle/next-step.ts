@@ -1,0 +1,99 @@
+import { durationMs } from '../../schemas/duration.js';
+import { LIMITS } from '../../schemas/limits.js';
+import type { VmData, VmRecord } from '../../schemas/records.js';
+import { liveVm } from './change.js';
+
+/** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
+const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
+
+/** What an owner knows besides the record. Times are on one monotonic clock. */
+export interface Facts {
+  nowMs: number;
+  hasCommand: boolean;
+  /** When the bus stored the first message that is not done with. */
+  messageTimeUs: number | undefined;
+  /** `lost`: the record says that it runs, and it does not. */
+  machine: 'none' | 'up' | 'lost';
+  turnInProgress: boolean;
+  /** When the agent last finished something, or was restored. */
+  activeAtMs: number;
+  /** The work that the local snapshot lacks. */
+  unsaved: { sinceMs: number; messages: number } | undefined;
+  /** Before these, a failed restore or capture is not tried again unasked. Zero if none failed. */
+  restoreAtMs: number;
+  captureAtMs: number;
+  /** A VM that was lost is brought back without waiting for work, but only once. */
+  recoverUnasked: boolean;
+  /** Of uploading the local snapshot and trimming the inbox behind it. */
+  storing: 'done' | 'working' | 'failing';
+  /** The host is stopping. Work in progress has until then. */
+  drainByMs: number | undefined;
+}
+
+export type Step =
+  | { do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'release' | 'leave' }
+  | { do: 'evict'; reason: 'command' | 'idle' | 'shutdown' }
+  | { do: 'wait'; untilMs: number };
+
+const wait = (...timesMs: number[]): Step => ({ do: 'wait', untilMs: Math.min(...timesMs) });
+
+/** The one thing that a VM's owner should do next. */
+export function nextStep(record: VmRecord, facts: Facts): Step {
+  const vm = liveVm(record);
+  if (facts.machine === 'lost') return { do: 'recover' };
+  if (facts.drainByMs !== undefined) return whileDraining(vm, facts, facts.drainByMs);
+  if (facts.hasCommand) return { do: 'command' };
+  if (vm && facts.machine === 'up') return whileRunning(vm, facts);
+
+  const hasMessage = facts.messageTimeUs !== undefined;
+  if (vm && (hasMessage || wantsToRun(vm, facts))) {
+    if (facts.nowMs < facts.restoreAtMs) return wait(facts.restoreAtMs);
+    return { do: hasMessage ? 'message' : 'wake' };
+  }
+  if (hasMessage) return { do: 'message' };
+  return facts.storing === 'done' ? { do: 'release' } : wait(Infinity);
+}
+
+function wantsToRun(vm: VmData, facts: Facts): boolean {
+  return vm.state === 'starting' || vm.pending.length > 0 || facts.recoverUnasked;
+}
+
+function isQuiescent(vm: VmData, facts: Facts): boolean {
+  return !facts.turnInProgress && !vm.pending.some((pending) => pending.kind === 'exec');
+}
+
+function whileRunning(vm: VmData, facts: Facts): Step {
+  const { nowMs, messageTimeUs, unsaved } = facts;
+  const quiescent = isQuiescent(vm, facts);
+  // An evict waits for the messages that were sent before it, and goes ahead of later ones.
+  const evict = vm.pending.find((pending) => pending.kind === 'evict');
+  if (evict && quiescent && (messageTimeUs ?? Infinity) > evict.cause.position.timeUs)
+    return { do: 'evict', reason: 'command' };
+
+  const dueMs =
+    unsaved &&
+    (unsaved.messages >= CHECKPOINT_MESSAGES ? 0 : unsaved.sinceMs + durationMs(vm.options.checkpoint));
+  const checkpointAtMs = Math.max(dueMs ?? Infinity, facts.captureAtMs);
+  const idle = quiescent && messageTimeUs === undefined;
+  const idleAtMs = idle
+    ? Math.max(facts.activeAtMs + durationMs(vm.options.keepalive), facts.captureAtMs)
+    : Infinity;
+
+  if (nowMs >= idleAtMs) return { do: 'evict', reason: 'idle' };
+  if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
+  if (messageTimeUs !== undefined && !facts.turnInProgress) return { do: 'message' };
+  return wait(idleAtMs, checkpointAtMs);
+}
+
+/** Nothing new starts. A VM that still has work stays this host's, which takes it up when it is back. */
+function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step {
+  if (vm && facts.machine === 'up') {
+    // One that cannot be captured runs on, to be adopted.
+    if (facts.captureAtMs > 0) return { do: 'leave' };
+    return isQuiescent(vm, facts) || facts.nowMs >= byMs ? { do: 'evict', reason: 'shutdown' } : wait(byMs);
+  }
+  if (facts.storing !== 'done') return facts.storing === 'working' ? wait(Infinity) : { do: 'leave' };
+  const hasWork =
+    facts.hasCommand || facts.messageTimeUs !== undefined || (vm !== undefined && wantsToRun(vm, facts));
+  return { do: hasWork ? 'leave' : 'release' };
+}

@@ -1,0 +1,99 @@
+// How commands and messages move a record's cursors and its list of pending commands.
+import type { ErrorBody } from '../../schemas/errors.js';
+import { isSamePosition, type Position } from '../../schemas/position.js';
+import type { Cause, ControlEntry, Pending, PendingExec, VmData, VmRecord } from '../../schemas/records.js';
+import type { ExecExit } from '../../schemas/results.js';
+import type { Snapshot } from '../../schemas/views.js';
+import { type Change, combine, notice, rejection } from './change.js';
+
+/** The command is done with, or is pending. */
+export function passed(cause: Cause): Change {
+  return { record: { control: cause.position } };
+}
+
+export function succeeded(cause: Cause, snapshot?: Snapshot): Change {
+  return { ...passed(cause), results: [{ cause, snapshot }] };
+}
+
+export function rejected(name: string, { cause, command }: ControlEntry, error: ErrorBody): Change {
+  return {
+    ...passed(cause),
+    notices: [rejection(command.subject, name, cause, error)],
+    results: [{ cause, error }],
+  };
+}
+
+export function evictQueued(vm: VmData, cause: Cause): Change {
+  return { ...passed(cause), vm: { pending: [...vm.pending, { kind: 'evict', cause }] } };
+}
+
+export function execStarted(vm: VmData, exec: PendingExec): Change {
+  const { cause } = exec;
+  return {
+    ...passed(cause),
+    vm: { pending: [...vm.pending, exec], unsavedExecs: vm.unsavedExecs + 1 },
+    events: [{ kind: 'exec.started', data: { uid: vm.uid, id: cause.id, generation: vm.generation }, cause }],
+  };
+}
+
+/** Its result is too large for the record, so it stays pending until that is published. */
+export function execFinished(
+  vm: VmData,
+  exec: PendingExec,
+  { exitCode, signal, timedOut }: ExecExit,
+): Change {
+  const { cause } = exec;
+  return {
+    vm: { pending: vm.pending.map((pending) => (pending === exec ? { ...exec, finished: true } : pending)) },
+    events: [
+      { kind: 'exec.finished', data: { uid: vm.uid, id: cause.id, exitCode, signal, timedOut }, cause },
+    ],
+  };
+}
+
+export function pendingDone(vm: VmData, done: Pending): Change {
+  return { vm: { pending: vm.pending.filter((pending) => pending.cause.id !== done.cause.id) } };
+}
+
+/** Ends the pending commands that `which` picks, each with this error. */
+export function pendingFailed(
+  vm: VmData,
+  error: ErrorBody,
+  which: (pending: Pending) => boolean = () => true,
+): Change {
+  const ended = vm.pending.filter(which);
+  return {
+    vm: { pending: vm.pending.filter((pending) => !ended.includes(pending)) },
+    events: ended
+      .filter((pending) => pending.kind === 'exec' && !pending.finished)
+      .map(({ cause }) => ({ kind: 'exec.finished', data: { uid: vm.uid, id: cause.id, error }, cause })),
+    results: ended.map(({ cause }) => ({ cause, error })),
+  };
+}
+
+export function failedAttempts(record: VmRecord, position: Position): number {
+  return record.attempts && isSamePosition(record.attempts.position, position) ? record.attempts.failed : 0;
+}
+
+export function attemptFailed(record: VmRecord, position: Position, error: ErrorBody): Change {
+  return { record: { attempts: { position, failed: failedAttempts(record, position) + 1, error } } };
+}
+
+/** The count outlives the replay of earlier messages, or one that kills its VM would be tried for ever. */
+export function messageDone(record: VmRecord, position: Position): Change {
+  return {
+    record: { inbox: position, attempts: failedAttempts(record, position) > 0 ? null : record.attempts },
+  };
+}
+
+export function deadLettered(
+  record: VmRecord,
+  cause: Cause,
+  facts: { code: string; attempts: number; letter: string },
+): Change {
+  const uid = record.vm && record.vm.state !== 'deleted' ? record.vm.uid : null;
+  const draft = { kind: 'message.deadlettered', data: { uid, id: cause.id, ...facts } } as const;
+  const told: Change =
+    uid === null ? { notices: [notice(draft, record.name, cause)] } : { events: [{ ...draft, cause }] };
+  return combine(messageDone(record, cause.position), told);
+}

@@ -1,0 +1,193 @@
+// The state machine: each way in which a VM's record can change, and the events that say so.
+import type { ErrorBody } from '../../schemas/errors.js';
+import type { EventData, RestoreReason, Timings } from '../../schemas/events.js';
+import type { Options } from '../../schemas/options.js';
+import type { Position } from '../../schemas/position.js';
+import type { Cause, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
+import type { Generation } from '../../schemas/views.js';
+import type { Change } from './change.js';
+
+/** A template or a named snapshot, as a starting point. */
+export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent'> {
+  digest: string;
+  name: string;
+}
+
+export function originOf(snapshot: SnapshotRecord): Origin {
+  const { name, digest, template, options, agent, vm, uid } = snapshot;
+  return { name, digest, template, options, agent, parent: { vm, uid, snapshot: name } };
+}
+
+/** Variables are added to those inherited. Every other option is replaced. */
+export function mergeOptions(inherited: Options, given: Partial<Options>): Options {
+  return { ...inherited, ...given, env: { ...inherited.env, ...given.env } };
+}
+
+export function created(
+  origin: Origin,
+  given: Partial<Options>,
+  facts: { uid: string; createdAt: string; requestDigest: string; inbox: Position; cause: Cause },
+): Change {
+  const { uid, createdAt, requestDigest, inbox, cause } = facts;
+  const { template, parent } = origin;
+  const options = mergeOptions(origin.options, given);
+  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
+  const vm: VmData = {
+    ...{ uid, createdAt, requestDigest, template, parent, options },
+    state: 'starting',
+    agent: given.command ? uid : origin.agent,
+    generation: null,
+    sequence: 0,
+    nextReason: parent ? 'fork' : 'create',
+    local: pointer,
+    stored: pointer,
+    pending: [],
+    unsavedExecs: 0,
+    unstoredExecs: 0,
+    error: null,
+  };
+  const data = { uid, template, parent, labels: options.labels };
+  return { record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] };
+}
+
+export interface Restore {
+  host: string;
+  generation: Generation;
+  reason: RestoreReason;
+  timings: Timings;
+  cause: Cause | undefined;
+}
+
+export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
+  const { uid, template, local } = vm;
+  const lostExecs = restore.reason === 'recover' ? vm.unsavedExecs : 0;
+  const data = {
+    uid,
+    ...restore,
+    snapshot: local.name ?? local.digest,
+    digest: local.digest,
+    template,
+    lostExecs,
+  };
+  return {
+    // While the VM could not be restored, refusals may have moved the cursor past messages that it must replay.
+    record: restore.reason === 'recover' ? { inbox: local.inbox } : {},
+    vm: {
+      state: 'running',
+      generation: restore.generation,
+      nextReason: 'wake',
+      error: null,
+      unsavedExecs: runningExecs(vm),
+    },
+    events: [{ kind: 'vm.restored', data, cause }],
+  };
+}
+
+/** The VM as it is once it stands on `origin`. Its inbox does not go back, and its agent is the snapshot's. */
+export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
+  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
+  const options = { ...vm.options, command: origin.options.command };
+  return {
+    ...vm,
+    template: origin.template,
+    options,
+    agent: origin.agent,
+    local: pointer,
+    stored: pointer,
+    unstoredExecs: 0,
+  };
+}
+
+export interface Captured {
+  host: string;
+  pointer: SnapshotPointer;
+  timings: Timings;
+  cause?: Cause | undefined;
+}
+
+export function evicted(vm: VmData, capture: Captured, reason: EventData<'vm.evicted'>['reason']): Change {
+  const evicts = vm.pending.filter((pending) => pending.kind === 'evict');
+  const cause = capture.cause ?? evicts[0]?.cause;
+  return {
+    vm: {
+      ...afterCapture(vm, capture),
+      state: 'hibernated',
+      pending: vm.pending.filter((pending) => pending.kind !== 'evict'),
+    },
+    events: [{ kind: 'vm.evicted', data: { ...capturedData(vm, capture), reason }, cause }],
+    results: evicts.map((evict) => ({ cause: evict.cause })),
+  };
+}
+
+/** Whatever the VM did before this instant is now in its local snapshot. */
+export function afterCapture(vm: VmData, { pointer }: Pick<Captured, 'pointer'>): Partial<VmData> {
+  const unsavedExecs = runningExecs(vm);
+  return {
+    local: pointer,
+    error: null,
+    unsavedExecs,
+    unstoredExecs: vm.unstoredExecs + vm.unsavedExecs - unsavedExecs,
+  };
+}
+
+/** A checkpoint has no name. */
+export function snapshotTaken(vm: VmData, capture: Captured, name: string | null): Change {
+  const data = { ...capturedData(vm, capture), snapshot: name };
+  return { events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] };
+}
+
+export function stored(pointer: SnapshotPointer): Change {
+  return { vm: { stored: pointer, unstoredExecs: 0 } };
+}
+
+/** A fault that repeats is told once. */
+export function snapshotFailed(vm: VmData, host: string, error: ErrorBody): Change {
+  const isNews = vm.error?.code !== error.code;
+  return {
+    vm: { error },
+    events: isNews ? [{ kind: 'snapshot.failed', data: { uid: vm.uid, host, error } }] : [],
+  };
+}
+
+export function failed(vm: VmData, host: string, error: ErrorBody, cause?: Cause): Change {
+  const data = { uid: vm.uid, host, generation: vm.generation, error };
+  const isNews = vm.error?.code !== error.code;
+  return { vm: { state: 'failed', error }, events: isNews ? [{ kind: 'vm.failed', data, cause }] : [] };
+}
+
+/** All since `pointer` is gone. Only a recovery rewinds the inbox. */
+export function lost(vm: VmData, host: string, error: ErrorBody, pointer: SnapshotPointer): Change {
+  const toStored = pointer.digest === vm.stored.digest;
+  return {
+    record: { inbox: pointer.inbox },
+    vm: {
+      state: 'failed',
+      error,
+      local: pointer,
+      nextReason: 'recover',
+      unsavedExecs: vm.unsavedExecs + (toStored ? vm.unstoredExecs : 0),
+      unstoredExecs: toStored ? 0 : vm.unstoredExecs,
+    },
+    events: [{ kind: 'vm.failed', data: { uid: vm.uid, host, generation: vm.generation, error } }],
+  };
+}
+
+/** The tombstone keeps no `env`. */
+export function deleted(vm: VmData, cause: Cause): Change {
+  return {
+    record: { attempts: null },
+    vm: { state: 'deleted', error: null, options: { ...vm.options, env: {} } },
+    events: [{ kind: 'vm.deleted', data: { uid: vm.uid }, cause }],
+  };
+}
+
+function runningExecs(vm: VmData): number {
+  return vm.pending.filter((pending) => pending.kind === 'exec').length;
+}
+
+function capturedData(
+  vm: VmData,
+  { host, pointer, timings }: Captured,
+): Omit<EventData<'vm.evicted'>, 'reason'> {
+  return { uid: vm.uid, host, generation: vm.generation, digest: pointer.digest, timings };
+}
