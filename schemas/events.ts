@@ -47,8 +47,12 @@ export const EVENT_DATA = {
     id: Name,
     code: z.string(),
     attempts: z.int(),
-    letter: z.string().describe('The subject under which the message is kept.'),
+    letter: z
+      .string()
+      .nullable()
+      .describe('The subject under which the message is kept. Null if that stream was full.'),
   }),
+  'message.skipped': z.object({ uid, id: Name }),
   'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
   'host.joined': z.object({ host, driver: z.string(), accelerator: z.string(), version: z.string() }),
 } as const;

@@ -11,6 +11,11 @@ export function isAfter(position: Position, cursor: Position): boolean {
   return position.seq > cursor.seq || position.timeUs > cursor.timeUs;
 }
 
+/** A cursor's time never goes back, or a message from before the clock was set back would seem new again. */
+export function advance(cursor: Position, to: Position): Position {
+  return { seq: to.seq, timeUs: Math.max(cursor.timeUs, to.timeUs) };
+}
+
 export function isSamePosition(a: Position, b: Position): boolean {
   return a.seq === b.seq && a.timeUs === b.timeUs;
 }

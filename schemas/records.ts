@@ -33,6 +33,7 @@ const Pending = z.discriminatedUnion('kind', [
     cause: Cause,
     encoding: Encoding,
     live: z.boolean(),
+    timeoutMs: z.number().nullable(),
     finished: z.boolean(),
   }),
 ]);
@@ -84,6 +85,8 @@ export const VmRecord = z.object({
   /** The latest command and message that are done with. */
   control: Position,
   inbox: Position,
+  /** How far `inbox` has ever come. It is ahead only while a recovery replays. */
+  answered: Position,
   /** Failed attempts at one message. */
   attempts: z.object({ position: Position, failed: z.int(), error: ErrorBody }).nullable(),
   vm: VmData.nullable(),

@@ -14,7 +14,10 @@ const CHECKS = [
   ['pyflakes3', 'examples', 'test'],
 ];
 
-await pLimit(availableParallelism()).map(CHECKS, async ([program, ...args]) => {
+const inTurn = pLimit(availableParallelism());
+await Promise.all(CHECKS.map((command) => inTurn(check, command)));
+
+async function check([program, ...args]) {
   const { failed, all, shortMessage } = await execa(program, args, {
     preferLocal: true,
     all: true,
@@ -22,4 +25,4 @@ await pLimit(availableParallelism()).map(CHECKS, async ([program, ...args]) => {
   });
   console.log(failed ? `not ok: ${program}\n${all || shortMessage}` : `ok: ${program}`);
   if (failed) process.exitCode = 1;
-});
+}

@@ -62,7 +62,7 @@ export class GuestLink {
 
   /** Sends the thaw and, behind it, every call that is still unanswered. */
   async thaw(params: Params<'thaw'>): Promise<void> {
-    const thawed = this.#call('thaw', params, CONTROL_TIMEOUT_MS);
+    const thawed = this.#call('thaw', params, Infinity);
     this.#frozen = false;
     for (const call of this.#calls.values()) if (!call.control) this.#socket?.write(call.frame);
     await thawed;

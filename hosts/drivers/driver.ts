@@ -48,6 +48,8 @@ export interface Driver {
 export interface Machine {
   /** Settles with the reason when the machine has ended, for any cause. */
   readonly exited: Promise<string>;
+  /** Called when the machine waits because a write to its disk failed on the host. It goes on by itself. */
+  onStall(listener: () => void): void;
   /** Does nothing if it is running. */
   resume(): Promise<void>;
   /** The channel to the supervisor. Ask after each resume: a capture may have broken the one before. */

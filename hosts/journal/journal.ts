@@ -6,6 +6,7 @@ import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
 /** `user_version` counts how many of these have run. Add to the list; never change an entry. */
 const MIGRATIONS = [
   `CREATE TABLE host (id TEXT NOT NULL) STRICT;
+   CREATE TABLE stores (location TEXT PRIMARY KEY) STRICT;
    CREATE TABLE machines (token TEXT PRIMARY KEY, vm TEXT NOT NULL) STRICT;
    CREATE TABLE holds (holder TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (holder, digest)) STRICT, WITHOUT ROWID;
    CREATE INDEX holds_by_digest ON holds (digest);`,
@@ -54,6 +55,14 @@ export class Journal {
       }
       throw error;
     }
+  }
+
+  hasUsedStore(location: string): boolean {
+    return this.#database.prepare('SELECT 1 FROM stores WHERE location = ?').get(location) !== undefined;
+  }
+
+  addStore(location: string): void {
+    this.#database.prepare('INSERT OR IGNORE INTO stores (location) VALUES (?)').run(location);
   }
 
   /** Written before the process starts, so that no process is ever unknown. */

@@ -2,7 +2,7 @@ import { mkdir, mkdtemp, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
 import { remove, sync } from '../extents/files.js';
-import { type LocalSnapshot, readLocal, verify } from './local.js';
+import { isUntouched, type LocalSnapshot, readLocal, verify } from './local.js';
 import type { Store } from './store.js';
 import { download } from './transfer.js';
 
@@ -49,7 +49,8 @@ export class SnapshotCache {
     return this.#inTurn(digest, async () => {
       try {
         const snapshot = await this.peek(digest);
-        await verify(snapshot);
+        // A template has hundreds of megabytes, and hashing them would hold up every start of a host.
+        if (snapshot.manifest.base !== null || !(await isUntouched(snapshot))) await verify(snapshot);
         return snapshot;
       } catch (error) {
         if (!store || !hasCode(error, 'snapshot_damaged')) throw error;

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { access, mkdir, readFile, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { hasCode, messageOf, TorporError, toTorporError } from '../../schemas/errors.js';
@@ -11,7 +12,16 @@ export class DirectoryStore implements Store {
     this.#root = root;
   }
 
-  static async open(root: string): Promise<DirectoryStore> {
+  /** With `mustExist`, a store that is not mounted is an error, and no new one is begun on the disk beneath. */
+  static async open(root: string, { mustExist = false } = {}): Promise<DirectoryStore> {
+    if (mustExist && !existsSync(join(root, 'manifests'))) {
+      const remedy =
+        'Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.';
+      throw new TorporError(
+        'store_unavailable',
+        `The snapshot store ${root}, which this host has used, is gone. ${remedy}`,
+      );
+    }
     const store = new DirectoryStore(root);
     await store.#guard(async () => {
       for (const name of ['chunks', 'manifests'])

@@ -7,7 +7,7 @@ import { hash } from '../extents/bulk.js';
 import { byWindow, type Extent, type Layer } from '../extents/extents.js';
 import { sync } from '../extents/files.js';
 import {
-  damaged,
+  DamageError,
   decodeManifest,
   extentsOf,
   Manifest,
@@ -68,19 +68,29 @@ export async function readLocal(folder: string, digest: string): Promise<LocalSn
   return { digest, folder, manifest: decodeManifest(digest, bytes) };
 }
 
+/** True if no file has been written since the manifest, which is always written last. */
+export async function isUntouched({ folder, manifest }: LocalSnapshot): Promise<boolean> {
+  const sealedNs = (await stat(join(folder, MANIFEST_FILE), { bigint: true })).mtimeNs;
+  for (const [name, { bytes }] of partsOf(manifest)) {
+    const file = await stat(join(folder, name), { bigint: true }).catch(() => undefined);
+    if (file?.size !== BigInt(bytes) || file.mtimeNs > sealedNs) return false;
+  }
+  return true;
+}
+
 /** Checks every byte against the manifest. */
 export async function verify({ digest, folder, manifest }: LocalSnapshot): Promise<void> {
   for (const [name, { bytes, chunks }] of partsOf(manifest)) {
     await damagedIfMissing(digest, name, async () => {
       const file = join(folder, name);
       if ((await stat(file)).size !== bytes)
-        throw damaged(digest, `its ${name} file on the host has the wrong size`);
+        throw new DamageError(digest, `its ${name} file on the host has the wrong size`);
       const found = await hash(
         file,
         chunks.map((chunk) => chunk.extents),
       );
       if (chunks.some((chunk, index) => chunk.digest !== found[index])) {
-        throw damaged(digest, `its ${name} file on the host fails its checksum`);
+        throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
       }
     });
   }
@@ -101,7 +111,7 @@ async function damagedIfMissing<T>(digest: string, name: string, read: () => Pro
     return await read();
   } catch (error) {
     if (hasCode(error, 'ENOENT', 'EOF', 'EIO'))
-      throw damaged(digest, `its ${name} file on the host is missing or unreadable`);
+      throw new DamageError(digest, `its ${name} file on the host is missing or unreadable`);
     throw error;
   }
 }

@@ -51,12 +51,17 @@ export function sha256(data: Uint8Array): string {
 
 /** A snapshot's digest is that of its manifest, which has the digest of every chunk. */
 export function decodeManifest(digest: string, bytes: Uint8Array): Manifest {
-  if (sha256(bytes) !== digest) throw damaged(digest, 'its manifest fails its checksum');
+  if (sha256(bytes) !== digest) throw new DamageError(digest, 'its manifest fails its checksum');
   return parseStored(Manifest, bytes, `manifest of snapshot ${digest}`, 'snapshot_damaged');
 }
 
-export function damaged(digest: string, fault: string): TorporError {
-  const remedy =
-    'Put the file back from a backup of the store, restore the VM from another snapshot, or delete it.';
-  return new TorporError('snapshot_damaged', `Snapshot ${digest} is damaged: ${fault}. ${remedy}`);
+export class DamageError extends TorporError {
+  readonly digest: string;
+
+  constructor(digest: string, fault: string) {
+    const remedy =
+      'Put the file back from a backup of the store, restore the VM from another snapshot, or delete it.';
+    super('snapshot_damaged', `Snapshot ${digest} is damaged: ${fault}. ${remedy}`);
+    this.digest = digest;
+  }
 }

@@ -10,7 +10,14 @@ import { runTask } from '../extents/bulk.js';
 import { totalBytes } from '../extents/extents.js';
 import { createSparse, sync } from '../extents/files.js';
 import { type LocalSnapshot, MANIFEST_FILE, writeManifest } from './local.js';
-import { type Chunk, damaged, decodeManifest, type Manifest, type PartName, partsOf } from './manifest.js';
+import {
+  type Chunk,
+  DamageError,
+  decodeManifest,
+  type Manifest,
+  type PartName,
+  partsOf,
+} from './manifest.js';
 import { chunkKey, manifestKey, type Store } from './store.js';
 
 /** Half of Node's own thread pool. The other half stays free for the file calls of a wake. */
@@ -31,7 +38,7 @@ export async function upload(snapshot: LocalSnapshot, store: Store): Promise<voi
     if (await isStored(store, chunk)) return;
     const data = await runTask('gather', { file: join(folder, name), extents: chunk.extents });
     if (!(await matches(data, chunk)))
-      throw damaged(digest, `its ${name} file on the host fails its checksum`);
+      throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
     const params = {
       [constants.BROTLI_PARAM_QUALITY]: quality,
       [constants.BROTLI_PARAM_SIZE_HINT]: data.length,
@@ -51,7 +58,8 @@ export async function download(digest: string, store: Store, folder: string): Pr
     const key = chunkKey(chunk.digest);
     const packed = await store.get(key);
     const data = packed && (await unpack(packed, chunk));
-    if (!data) throw damaged(digest, `${key} ${packed ? 'fails its checksum' : 'is missing from the store'}`);
+    if (!data)
+      throw new DamageError(digest, `${key} ${packed ? 'fails its checksum' : 'is missing from the store'}`);
     await runTask('scatter', { file: join(folder, name), extents: chunk.extents, data });
   });
   for (const [name] of partsOf(manifest)) await sync(join(folder, name));
@@ -65,8 +73,9 @@ export async function copyStored(digest: string, from: Store, to: Store): Promis
   await forEachChunk(manifest, async (_name, chunk) => {
     const key = chunkKey(chunk.digest);
     const packed = await from.get(key);
-    if (!packed) throw damaged(digest, `${key} is missing from the store`);
-    await to.put(key, packed);
+    if (!packed) throw new DamageError(digest, `${key} is missing from the store`);
+    const present = (await to.pin(key)) ? await to.get(key) : undefined;
+    if (!present || Buffer.compare(present, packed) !== 0) await to.put(key, packed);
   });
   await to.put(manifestKey(digest), bytes);
 }
@@ -77,7 +86,7 @@ export async function fetchManifest(
 ): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
   const bytes = await store.get(manifestKey(digest));
   if (!bytes)
-    throw damaged(
+    throw new DamageError(
       digest,
       `${manifestKey(digest)} is missing from the store (do all hosts use the same one?)`,
     );

@@ -1,9 +1,12 @@
 import { randomBytes } from 'node:crypto';
+import { after } from '../../schemas/duration.js';
 import { GuestLink } from '../channel/guest-link.js';
 import type { Params } from '../channel/protocol.js';
 import type { Machine } from '../drivers/driver.js';
 
 const ENTROPY_BYTES = 32;
+/** Long, because giving up on a guest loses all since its last snapshot. */
+const HUNG_AFTER_MS = 300_000;
 
 /** A machine and the link to its supervisor. */
 export class Guest {
@@ -14,6 +17,7 @@ export class Guest {
   readonly #forget: () => void;
   #endReason: string | undefined;
   #resolveEnded!: () => void;
+  #stalls = 0;
 
   constructor(machine: Machine, forget: () => void = () => undefined) {
     this.machine = machine;
@@ -22,6 +26,7 @@ export class Guest {
     this.link = new GuestLink((reason) => {
       this.giveUp(reason);
     });
+    machine.onStall(() => this.#stalls++);
     void machine.exited.then((reason) => {
       this.giveUp(reason);
     });
@@ -45,7 +50,20 @@ export class Guest {
   }
 
   thaw(params: Omit<Params<'thaw'>, 'timeMs'>): Promise<void> {
-    return this.link.thaw({ ...params, timeMs: Date.now() });
+    return this.watch(this.link.thaw({ ...params, timeMs: Date.now() }), 0);
+  }
+
+  /** Gives up on the guest if it is far later with an answer than its own timer allows, unless the host held it up. */
+  watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
+    let cancel: () => void;
+    const arm = (stalls: number): void => {
+      cancel = after(dueMs + HUNG_AFTER_MS, () => {
+        if (stalls === this.#stalls) this.giveUp('it stopped answering');
+        else arm(this.#stalls);
+      });
+    };
+    arm(this.#stalls);
+    return answer.finally(() => cancel());
   }
 
   /** Counts the machine as lost. Its owner still has to kill it. */

@@ -67,7 +67,9 @@ export async function startHost(options: HostOptions): Promise<Host> {
   setMaxListeners(0, signal);
   signal.addEventListener('abort', interrupt);
   try {
-    const store = await DirectoryStore.open(resolve(options.store ?? join(dataDir, 'store')));
+    const location = resolve(options.store ?? join(dataDir, 'store'));
+    const store = await DirectoryStore.open(location, { mustExist: journal.hasUsedStore(location) });
+    journal.addStore(location);
     const onTrouble = (message: string): void => {
       log.warn(message);
     };
@@ -148,6 +150,7 @@ async function serve(services: Services): Promise<{ drained: Promise<Map<string,
   // Asked for at the abort itself, while every actor is still there to be listed.
   const endings = new Promise<Map<string, Ending>>((settle) => {
     const drain = (): void => {
+      bus.stopWaiting();
       settle(dispatcher.drained());
     };
     if (stopping.aborted) drain();

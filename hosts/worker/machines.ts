@@ -106,6 +106,9 @@ export class Machines {
   }
 
   #wrap(token: string, machine: Machine): Guest {
+    machine.onStall(() => {
+      this.#log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
+    });
     return new Guest(machine, () => {
       this.#forget(token);
     });

@@ -20,7 +20,7 @@ export class Snapshots {
   readonly #store: Store;
   readonly #journal: Journal;
   readonly #log: Logger;
-  /** Templates are large and never written, so each is checked once in a worker's life. */
+  /** Templates are large and never written, so each is looked at once in a worker's life. */
   readonly #templates = new Map<string, Promise<LocalSnapshot>>();
 
   private constructor(cache: SnapshotCache, store: Store, journal: Journal, log: Logger) {

@@ -13,7 +13,8 @@ import { parseAddress } from './address.js';
 
 const CALL_TIMEOUT_MS = 5000;
 const RETRY_MS = 250;
-const CLIENT_PATIENCE_MS = 10_000;
+/** Of a client, and of a host that is stopping. */
+const PATIENCE_MS = 10_000;
 
 /** JetStream's numbers for the errors that we tell apart. */
 export const JETSTREAM_ERROR = {
@@ -57,6 +58,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
   readonly #onTrouble: BusOptions['onTrouble'];
   readonly #closing = new AbortController();
   #connected = true;
+  #givingUp = false;
 
   private constructor(nc: NatsConnection, jsm: JetStreamManager, onTrouble: BusOptions['onTrouble']) {
     super();
@@ -124,7 +126,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
    * so `work` must be safe to repeat. A host also waits out a stream that is full.
    */
   async call<T>(work: () => Promise<T>): Promise<T> {
-    const deadline = this.#onTrouble ? Infinity : performance.now() + CLIENT_PATIENCE_MS;
+    const deadline = performance.now() + PATIENCE_MS;
     for (let attempt = 0; ; attempt++) {
       this.closed.throwIfAborted();
       try {
@@ -133,7 +135,8 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
       } catch (error) {
         this.closed.throwIfAborted();
         if (!this.#mayPass(error)) throw explain(error);
-        if (performance.now() > deadline) {
+        if (performance.now() > deadline && (!this.#onTrouble || this.#givingUp)) {
+          if (this.#givingUp) await this.close();
           const message = `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
@@ -142,6 +145,11 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         await setTimeout(RETRY_MS);
       }
     }
+  }
+
+  /** For a host that is stopping: from now on, a call that keeps failing closes the connection. */
+  stopWaiting(): void {
+    this.#givingUp = true;
   }
 
   async close(): Promise<void> {

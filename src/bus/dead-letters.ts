@@ -1,7 +1,7 @@
 import type { ErrorBody } from '../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import type { Cause, DeadLetter } from '../../schemas/records.js';
-import type { Bus } from './bus.js';
+import { type Bus, isJetStreamError } from './bus.js';
 import { encodeJson, type Message } from './messages.js';
 import { Outcome } from './outcomes.js';
 import { subjects } from './subjects.js';
@@ -14,12 +14,15 @@ export interface Refusal {
   attempts: number;
 }
 
-/** The bytes are kept apart from the letter, because a message of the largest size has no room for more headers. */
+/**
+ * Gives the letter's subject, or null if the stream is full. The bytes are kept apart from the letter,
+ * because a message of the largest size has no room for more headers.
+ */
 export async function keepDeadLetter(
   bus: Bus,
   message: Message,
   { vm, uid, cause, error, attempts }: Refusal,
-): Promise<string> {
+): Promise<string | null> {
   const [subject, body] = [
     subjects.deadLetter(vm, message.position),
     subjects.deadBody(vm, message.position),
@@ -35,9 +38,17 @@ export async function keepDeadLetter(
     attempts,
     body,
   };
-  await bus.call(() => bus.js.publish(body, message.data));
-  await bus.call(() => bus.js.publish(subject, encodeJson(letter)));
-  return subject;
+  return bus.call(async () => {
+    try {
+      await bus.js.publish(body, message.data);
+      await bus.js.publish(subject, encodeJson(letter));
+      return subject;
+    } catch (error) {
+      // Nothing frees room there by itself, so a wait would block the VM, and its delete, for good.
+      if (isJetStreamError(error, 'storeFailed')) return null;
+      throw error;
+    }
+  });
 }
 
 export function replyWithError(

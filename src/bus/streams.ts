@@ -22,7 +22,12 @@ export const BUCKET = {
   templates: 'torpor_templates',
 } as const;
 
-const outcomes = { max_age: nanos(LIMITS.outcomeDays * 86_400_000), max_msgs_per_subject: 1 };
+/** When these are full the oldest go early. To refuse a new outcome would stop every VM, and deletes too. */
+const outcomes = {
+  discard: DiscardPolicy.Old,
+  max_age: nanos(LIMITS.outcomeDays * 86_400_000),
+  max_msgs_per_subject: 1,
+};
 
 /** Without `discard_new_per_subject`, a full lane would drop its oldest message in silence. */
 const lane = (messages: number): Partial<StreamConfig> => ({

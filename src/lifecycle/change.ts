@@ -1,11 +1,11 @@
 import type { ErrorBody } from '../../schemas/errors.js';
 import { type CloudEvent, type EventDraft, toCloudEvent } from '../../schemas/events.js';
-import { positionKey, START } from '../../schemas/position.js';
+import { advance, positionKey, START } from '../../schemas/position.js';
 import type { Cause, OwedResult, VmData, VmRecord } from '../../schemas/records.js';
 
 /** One step from a record to the next, with what the step owes the bus. It is committed whole or not at all. */
 export interface Change {
-  record?: Partial<Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'attempts' | 'vm'>>;
+  record?: Partial<Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'answered' | 'attempts' | 'vm'>>;
   vm?: Partial<VmData>;
   /** Changes of the VM, which are numbered. */
   events?: (EventDraft & { cause?: Cause | undefined })[];
@@ -27,6 +27,7 @@ export function combine(...changes: Change[]): Change {
 /** The outbox is replaced, so the one before must have been published. */
 export function applyChange(before: VmRecord, change: Change, time: Date): VmRecord {
   const record = { ...before, ...change.record };
+  if (change.record?.control) record.control = advance(before.control, change.record.control);
   const vm = record.vm && { ...record.vm, ...change.vm };
   const events = (change.events ?? []).map((draft) => {
     if (!vm) throw new Error(`The event ${draft.kind} needs a VM.`);
@@ -59,6 +60,7 @@ export function claim(record: VmRecord | undefined, name: string, host: string):
       epoch: 1,
       control: START,
       inbox: START,
+      answered: START,
       attempts: null,
       vm: null,
       outbox,

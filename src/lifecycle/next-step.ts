@@ -1,3 +1,4 @@
+import type { VmCommand } from '../../schemas/commands.js';
 import { durationMs } from '../../schemas/duration.js';
 import { LIMITS } from '../../schemas/limits.js';
 import type { VmData, VmRecord } from '../../schemas/records.js';
@@ -9,7 +10,9 @@ const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
 /** What an owner knows besides the record. Times are on one monotonic clock. */
 export interface Facts {
   nowMs: number;
-  hasCommand: boolean;
+  command: VmCommand['subject'] | undefined;
+  /** The first message that is not done with was answered before the VM was lost. */
+  replaying: boolean;
   /** When the bus stored the first message that is not done with. */
   messageTimeUs: number | undefined;
   /** `lost`: the record says that it runs, and it does not. */
@@ -22,7 +25,7 @@ export interface Facts {
   /** Before these, a failed restore or capture is not tried again unasked. Zero if none failed. */
   restoreAtMs: number;
   captureAtMs: number;
-  /** A VM that was lost is brought back without waiting for work, but only once. */
+  /** A VM that was lost is brought back without waiting for work, unless it keeps dying. */
   recoverUnasked: boolean;
   /** Of uploading the local snapshot and trimming the inbox behind it. */
   storing: 'done' | 'working' | 'failing';
@@ -42,7 +45,12 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   const vm = liveVm(record);
   if (facts.machine === 'lost') return { do: 'recover' };
   if (facts.drainByMs !== undefined) return whileDraining(vm, facts, facts.drainByMs);
-  if (facts.hasCommand) return { do: 'command' };
+  // These would see a VM that lacks what it has already answered.
+  const awaitsReplay =
+    facts.replaying &&
+    facts.machine === 'up' &&
+    (facts.command === 'vm.exec' || facts.command === 'snapshot.take');
+  if (facts.command !== undefined && !awaitsReplay) return { do: 'command' };
   if (vm && facts.machine === 'up') return whileRunning(vm, facts);
 
   const hasMessage = facts.messageTimeUs !== undefined;
@@ -94,6 +102,8 @@ function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step
   }
   if (facts.storing !== 'done') return facts.storing === 'working' ? wait(Infinity) : { do: 'leave' };
   const hasWork =
-    facts.hasCommand || facts.messageTimeUs !== undefined || (vm !== undefined && wantsToRun(vm, facts));
+    facts.command !== undefined ||
+    facts.messageTimeUs !== undefined ||
+    (vm !== undefined && wantsToRun(vm, facts));
   return { do: hasWork ? 'leave' : 'release' };
 }

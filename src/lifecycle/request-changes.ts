@@ -1,6 +1,6 @@
 // How commands and messages move a record's cursors and its list of pending commands.
 import type { ErrorBody } from '../../schemas/errors.js';
-import { isSamePosition, type Position } from '../../schemas/position.js';
+import { advance, isAfter, isSamePosition, type Position } from '../../schemas/position.js';
 import type { Cause, ControlEntry, Pending, PendingExec, VmData, VmRecord } from '../../schemas/records.js';
 import type { ExecExit } from '../../schemas/results.js';
 import type { Snapshot } from '../../schemas/views.js';
@@ -81,19 +81,32 @@ export function attemptFailed(record: VmRecord, position: Position, error: Error
 
 /** The count outlives the replay of earlier messages, or one that kills its VM would be tried for ever. */
 export function messageDone(record: VmRecord, position: Position): Change {
-  return {
-    record: { inbox: position, attempts: failedAttempts(record, position) > 0 ? null : record.attempts },
-  };
+  const answered = wasAnswered(record, position) ? record.answered : advance(record.answered, position);
+  const attempts = failedAttempts(record, position) > 0 ? null : record.attempts;
+  return { record: { inbox: advance(record.inbox, position), answered, attempts } };
+}
+
+/** True of a message that comes up again only because a recovery rewound the inbox. */
+export function wasAnswered(record: VmRecord, position: Position): boolean {
+  return !isAfter(position, record.answered);
 }
 
 export function deadLettered(
   record: VmRecord,
   cause: Cause,
-  facts: { code: string; attempts: number; letter: string },
+  facts: { code: string; attempts: number; letter: string | null },
 ): Change {
   const uid = record.vm && record.vm.state !== 'deleted' ? record.vm.uid : null;
   const draft = { kind: 'message.deadlettered', data: { uid, id: cause.id, ...facts } } as const;
   const told: Change =
     uid === null ? { notices: [notice(draft, record.name, cause)] } : { events: [{ ...draft, cause }] };
   return combine(messageDone(record, cause.position), told);
+}
+
+/** The message has its reply, but the VM goes on without having seen it. */
+export function replaySkipped(record: VmRecord, { uid }: VmData, cause: Cause): Change {
+  return {
+    ...messageDone(record, cause.position),
+    events: [{ kind: 'message.skipped', data: { uid, id: cause.id }, cause }],
+  };
 }

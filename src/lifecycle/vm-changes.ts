@@ -136,8 +136,11 @@ export function snapshotTaken(vm: VmData, capture: Captured, name: string | null
   return { events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] };
 }
 
-export function stored(pointer: SnapshotPointer): Change {
-  return { vm: { stored: pointer, unstoredExecs: 0 } };
+/** It counts even if a later capture is waiting, or a VM that is captured often would never trim its inbox. */
+export function stored(vm: VmData, pointer: SnapshotPointer): Change {
+  return {
+    vm: { stored: pointer, unstoredExecs: pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs },
+  };
 }
 
 /** A fault that repeats is told once. */

@@ -71,6 +71,10 @@ export class QemuMachine implements Machine {
       throw new TorporError('machine_failed', 'QEMU could not load the snapshot.');
   }
 
+  onStall(listener: () => void): void {
+    this.#qmp.onEvent('BLOCK_IO_ERROR', listener);
+  }
+
   async resume(): Promise<void> {
     this.#meantToRun = true;
     await this.#qmp.execute('cont');

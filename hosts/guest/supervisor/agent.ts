@@ -15,6 +15,7 @@ export class Agent {
   #process: UserProcess | undefined;
   #restart: NodeJS.Timeout | undefined;
   #delayMs = FIRST_DELAY_MS;
+  #takenBefore = 0;
 
   constructor(turns: Turns) {
     this.#turns = turns;
@@ -37,9 +38,9 @@ export class Agent {
     this.#start();
   }
 
-  /** Ends an agent that is stuck, to start it afresh. */
+  /** Starts a stuck agent afresh. One that has taken no message yet may only be slow to start, which this would not help. */
   restart(): void {
-    if (!this.#process) return;
+    if (!this.#process || this.#turns.counts.taken === this.#takenBefore) return;
     this.#stop();
     this.#start();
   }
@@ -47,6 +48,7 @@ export class Agent {
   #start(): void {
     if (!this.#wanted) return;
     const before = this.#turns.counts;
+    this.#takenBefore = before.taken;
     const started = new UserProcess({
       command: this.#wanted.command,
       env: this.#env,

@@ -12,6 +12,9 @@ process.on('uncaughtException', (error) => {
   console.error(error);
 });
 
+// Or `pkill node`, meant for an agent, would end it too.
+process.title = 'supervisor';
+
 setUpCgroups();
 const { turns, handlers } = makeSupervisor();
 void serveAgentApi(turns).then(() => {

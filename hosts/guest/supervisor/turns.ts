@@ -122,8 +122,7 @@ export class Turns {
       const verb = taken ? 'answer' : 'ask for';
       const message = `The agent did not ${verb} the message within ${timeoutMs} ms. Raise "timeout" if it needs longer.`;
       end(turn, { kind: 'failure', code: 'timeout', message, retry: true });
-      // An agent that has not asked yet may only be slow to start, and a restart would not help it.
-      if (taken) this.#surroundings.onTimeout();
+      this.#surroundings.onTimeout();
     });
     turn.timers.push(stop);
   }

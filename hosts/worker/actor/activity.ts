@@ -18,6 +18,11 @@ export class Activity {
     };
   }
 
+  /** Work that a capture caught goes on to change the VM. */
+  stillWorking(): void {
+    this.unsaved ??= { sinceMs: performance.now(), messages: 0 };
+  }
+
   captured(): void {
     this.unsaved = undefined;
   }

@@ -1,7 +1,9 @@
+import { TorporError } from '../../../schemas/errors.js';
 import type { ControlEntry } from '../../../schemas/records.js';
 import type { Message } from '../../../src/bus/messages.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Facts, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
+import { wasAnswered } from '../../../src/lifecycle/request-changes.js';
 import type { Services } from '../services.js';
 import { peekCommand, runCommand } from './commands.js';
 import { FencedError, type Ledger } from './ledger.js';
@@ -9,6 +11,8 @@ import { makeParts, type Parts } from './parts.js';
 
 /** When the host stops, work in progress gets this long. After that it is captured as it is, and goes on at the next wake. */
 const DRAIN_GRACE_MS = 10_000;
+/** Losses of the machine that are further apart than this are taken to be unrelated. */
+const STABLE_MS = 60_000;
 
 /** `asleep` and `awake` are VMs that a stopping host still owns. */
 export type Ending = 'released' | 'asleep' | 'awake' | 'fenced';
@@ -20,7 +24,8 @@ export class Actor {
   readonly #parts: Parts;
   readonly #trouble = new Backoff();
   #ending = false;
-  #losses = 0;
+  #lostAtMs = -Infinity;
+  readonly #losses = new Backoff();
   #recoverUnasked = false;
   #drainByMs: number | undefined;
 
@@ -89,27 +94,29 @@ export class Actor {
 
   /** Takes in what has happened, and does the one thing that is next. */
   async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, inbox, execs, storing } = this.#parts;
+    const { ledger, alarm, activity, inbox, execs, storing } = this.#parts;
     alarm.reset();
     await ledger.publish();
     await inbox.advance();
     await execs.advance();
     await storing.advance();
+    if (inbox.turnInProgress || execs.inProgress) activity.stillWorking();
     const [command, message] = await Promise.all([peekCommand(this.#services, this.#parts), inbox.peek()]);
     return this.#take(nextStep(ledger.record, this.#facts(command, message)), command, message);
   }
 
   #facts(command: ControlEntry | undefined, message: Message | undefined): Facts {
-    const { compute, capturing, storing, inbox, activity } = this.#parts;
+    const { ledger, compute, capturing, storing, inbox, activity } = this.#parts;
     return {
       nowMs: performance.now(),
-      hasCommand: command !== undefined,
+      command: command?.command.subject,
+      replaying: message !== undefined && wasAnswered(ledger.record, message.position),
       messageTimeUs: message?.position.timeUs,
       machine: compute.status,
       turnInProgress: inbox.turnInProgress,
       activeAtMs: activity.activeAtMs,
       unsaved: activity.unsaved,
-      restoreAtMs: compute.backoff.readyAtMs,
+      restoreAtMs: Math.max(compute.backoff.readyAtMs, this.#losses.readyAtMs),
       captureAtMs: capturing.backoff.readyAtMs,
       recoverUnasked: this.#recoverUnasked,
       storing: storing.status,
@@ -126,11 +133,12 @@ export class Actor {
     // These have recorded their failure, and have a back-off of their own.
     const recorded = (error: unknown): void => {
       ledger.rethrowIfFatal(error);
+      if (!(error instanceof TorporError)) throw error;
     };
     switch (step.do) {
       case 'recover':
         await compute.recordLoss(inbox.blameTurn());
-        this.#recoverUnasked = ++this.#losses === 1;
+        this.#countLoss();
         return undefined;
       case 'command':
         if (command) await runCommand(this.#services, this.#parts, command);
@@ -160,6 +168,15 @@ export class Actor {
     }
     if (compute.guest) this.#recoverUnasked = false;
     return undefined;
+  }
+
+  /** A VM that keeps dying comes back more and more slowly, and only for work. */
+  #countLoss(): void {
+    const nowMs = performance.now();
+    this.#recoverUnasked = nowMs - this.#lostAtMs > STABLE_MS;
+    if (this.#recoverUnasked) this.#losses.reset();
+    else this.#losses.fail(nowMs);
+    this.#lostAtMs = nowMs;
   }
 
   async #release(): Promise<Ending | undefined> {

@@ -39,7 +39,13 @@ export class Capturing {
     const ledger = this.#ledger;
     await ledger.commit({ vm: { state: 'hibernating' } });
     const captured = await this.#capture('stop', forcedBy);
-    await ledger.write(combine(evicted(ledger.vm, captured, reason), forcedBy ? succeeded(forcedBy) : {}));
+    try {
+      await ledger.write(combine(evicted(ledger.vm, captured, reason), forcedBy ? succeeded(forcedBy) : {}));
+    } catch (error) {
+      ledger.rethrowIfFatal(error);
+      if (this.#compute.guest) await this.#resume(this.#compute.guest);
+      throw error;
+    }
     await this.#services.step('evict:recorded', ledger.name);
     // Whoever hears of the eviction finds no process.
     await this.#compute.kill();

@@ -70,13 +70,18 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
 }
 
 async function apply(services: Services, parts: Parts, { command, cause }: ControlEntry): Promise<void> {
-  const { ledger, compute, execs } = parts;
+  const { ledger, compute, execs, inbox } = parts;
   if (command.subject === 'vm.create') {
     await createVm(services, ledger, command.body, cause);
     if (ledger.vm.generation === null) await compute.wake(cause);
     return ledger.commit(succeeded(cause));
   }
-  if (!liveVm(ledger.record)) throw unknownVm(ledger.name);
+  if (!liveVm(ledger.record)) {
+    // An earlier message may create the VM. The command comes up again after it.
+    const earlier = await inbox.storedBy(cause.position.timeUs);
+    if (!earlier) throw unknownVm(ledger.name);
+    return inbox.work(earlier);
+  }
   switch (command.subject) {
     case 'snapshot.take':
       return takeSnapshot(services, parts, command.body, cause);
@@ -110,7 +115,7 @@ async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<vo
   const { ledger, compute, capturing, inbox } = parts;
   const isUp = compute.status === 'up';
   if (force && isUp) return capturing.evict('command', cause);
-  const earlier = ((await inbox.peek())?.position.timeUs ?? Infinity) <= cause.position.timeUs;
+  const earlier = (await inbox.storedBy(cause.position.timeUs)) !== undefined;
   const willWake =
     ledger.vm.state !== 'failed' &&
     (earlier || ledger.vm.pending.length > 0 || ledger.vm.state === 'starting');

@@ -1,4 +1,4 @@
-import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { TorporError } from '../../../schemas/errors.js';
 import type { RestoreReason } from '../../../schemas/events.js';
 import { positionKey } from '../../../schemas/position.js';
 import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
@@ -14,6 +14,7 @@ import {
   type Restore,
   restored,
 } from '../../../src/lifecycle/vm-changes.js';
+import { DamageError } from '../../snapshots/manifest.js';
 import { type Guest, newToken } from '../guest.js';
 import type { Services } from '../services.js';
 import { Stopwatch } from '../stopwatch.js';
@@ -77,7 +78,11 @@ export class Compute {
       ledger.rethrowIfFatal(thrown);
       const error = await this.#services.machines.explain(thrown);
       const { vm } = ledger;
-      if (hasCode(error, 'snapshot_damaged') && vm.local.digest !== vm.stored.digest) {
+      if (
+        error instanceof DamageError &&
+        error.digest === vm.local.digest &&
+        vm.local.digest !== vm.stored.digest
+      ) {
         // The only copy is damaged. The stored snapshot and the messages since give the closest state.
         await ledger.commit(this.#lose(error, vm.stored));
         return this.wake(cause);
@@ -101,13 +106,18 @@ export class Compute {
     const { vm, record } = this.#ledger;
     const interrupted = new TorporError('interrupted', 'The VM was rolled back while the command ran.');
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
-    const next = { ...rebased(vm, origin, record.inbox), ...ended.vm };
+    const next = { ...rebased(vm, origin, record.answered), ...ended.vm };
     const started = await this.#start(next, 'rollback', cause).catch(async (error: unknown) => {
       throw await this.#services.machines.explain(error);
     });
     await this.#switchTo(
       started.guest,
-      combine({ record: { vm: next } }, ended, restored(next, started.restore), alsoCommit),
+      combine(
+        { record: { vm: next, inbox: record.answered } },
+        ended,
+        restored(next, started.restore),
+        alsoCommit,
+      ),
     );
   }
 

@@ -50,8 +50,17 @@ export class Execs {
     this.#alarm = alarm;
   }
 
+  get inProgress(): boolean {
+    return this.#watches.size > 0;
+  }
+
   async start(body: ExecVm, cause: Cause): Promise<void> {
-    const guest = await this.#compute.wake(cause);
+    const { guest } = this.#compute;
+    if (!guest) {
+      // The command comes up again, after any replay.
+      await this.#compute.wake(cause);
+      return;
+    }
     const {
       command,
       cwd,
@@ -61,10 +70,11 @@ export class Execs {
       live = false,
       timeout = DEFAULT_EXEC_TIMEOUT,
     } = body;
-    const exec: PendingExec = { kind: 'exec', cause, encoding, live, finished: false };
+    const timeoutMs = durationMsOrNull(timeout);
+    const exec: PendingExec = { kind: 'exec', cause, encoding, live, timeoutMs, finished: false };
     await this.#ledger.commit(execStarted(this.#ledger.vm, exec));
     const input = Buffer.from(stdin, encoding).toString('base64');
-    this.#watch(guest, exec, { command, cwd, env, live, stdin: input, timeoutMs: durationMsOrNull(timeout) });
+    this.#watch(guest, exec, { command, cwd, env, live, stdin: input, timeoutMs });
   }
 
   /** Publishes the results of those that ended, and finds the others again after a sleep or an adoption. */
@@ -89,9 +99,11 @@ export class Execs {
     for (const id of this.#watches.keys()) this.#unwatch(id);
   }
 
-  #watch(guest: Guest, { cause, live }: PendingExec, spec?: ExecSpec): void {
+  #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecSpec): void {
     const key = positionKey(cause.position);
-    const job = new Job(guest.link.request('exec', { key, spec }), this.#alarm);
+    const ended = guest.link.request('exec', { key, spec });
+    // A live exec also waits for its reader, for as long as that takes.
+    const job = new Job(live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs), this.#alarm);
     const subject = subjects.liveExec(this.#ledger.name, cause.id);
     const stopServing = live
       ? serve(this.#services.bus, subject, LiveRequest, (request) =>

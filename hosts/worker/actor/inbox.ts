@@ -16,14 +16,20 @@ import {
   deadLettered,
   failedAttempts,
   messageDone,
+  replaySkipped,
+  wasAnswered,
 } from '../../../src/lifecycle/request-changes.js';
 import type { TurnOutcome } from '../../channel/protocol.js';
+import type { Guest } from '../guest.js';
 import { invalidId } from '../read-command.js';
 import type { Services } from '../services.js';
 import { generationHeaders, headersForAgent } from './agent-headers.js';
 import { createVm } from './create.js';
 import type { Parts } from './parts.js';
 import { type Attempt, beginTurn, type Turn } from './turn.js';
+
+/** A machine that stops this soon after a reply may have been stopped by that message. */
+const SUSPECT_MS = 10_000;
 
 type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute'>;
 
@@ -34,6 +40,7 @@ export class Inbox {
   /** The record has room for the attempts at one message, and that is the first without a reply. */
   readonly #replayDeaths = new Map<string, number>();
   #turn: Turn | undefined;
+  #lastAnswered: { position: Position; guest: Guest; atMs: number } | undefined;
   #cursor: Position = START;
   #caughtUpFor: Position = START;
 
@@ -50,9 +57,16 @@ export class Inbox {
   async peek(): Promise<Message | undefined> {
     const { ledger, lanes } = this.#parts;
     const cursor = ledger.record.inbox;
-    if (cursor.timeUs < this.#cursor.timeUs) lanes.inbox.rewind();
+    if (isAfter(this.#cursor, cursor)) lanes.inbox.rewind();
     this.#cursor = cursor;
     return lanes.inbox.peek(({ position }) => isAfter(position, cursor));
+  }
+
+  /** The first message that is not done with, if the bus stored it by this time. Its arrival may not be here yet. */
+  async storedBy(timeUs: number): Promise<Message | undefined> {
+    this.#parts.lanes.inbox.nudge();
+    const message = await this.peek();
+    return message && message.position.timeUs <= timeUs ? message : undefined;
   }
 
   /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
@@ -108,6 +122,7 @@ export class Inbox {
     } else if (turn && outcome?.ok === true) {
       await this.#settle(turn, outcome.value);
       this.#parts.activity.worked(1);
+      this.#lastAnswered = { position: turn.message.position, guest: turn.guest, atMs: performance.now() };
       this.#turn = undefined;
     } else if (turn && outcome?.ok === false) {
       turn.guest.giveUp(toTorporError(outcome.error).message);
@@ -118,12 +133,16 @@ export class Inbox {
   blameTurn(): Change {
     const turn = this.#turn;
     this.#turn = undefined;
-    if (!turn) return {};
-    const { position } = turn.message;
-    if (turn.isReplay) {
-      this.#replayDeaths.set(positionKey(position), (this.#replayDeaths.get(positionKey(position)) ?? 0) + 1);
+    if (!turn || turn.isReplay) {
+      const last = this.#lastAnswered;
+      const isRecent =
+        last && last.guest === this.#parts.compute.current && performance.now() - last.atMs < SUSPECT_MS;
+      const suspect = turn?.message.position ?? (isRecent ? last.position : undefined);
+      if (suspect)
+        this.#replayDeaths.set(positionKey(suspect), (this.#replayDeaths.get(positionKey(suspect)) ?? 0) + 1);
       return {};
     }
+    const { position } = turn.message;
     const error = new TorporError(
       'agent_crashed',
       `The VM's machine stopped while it worked on the message: ${turn.guest.endReason ?? ''}.`,
@@ -133,14 +152,9 @@ export class Inbox {
 
   /** Dead-letters each unanswered message that the bus stored by this time. */
   async refuseUpTo(timeUs: number, error: ErrorBody): Promise<void> {
-    const { ledger, lanes } = this.#parts;
+    const { ledger } = this.#parts;
     this.#turn = undefined;
-    lanes.inbox.nudge();
-    for (
-      let message = await this.peek();
-      message && message.position.timeUs <= timeUs;
-      message = await this.peek()
-    ) {
+    for (let message = await this.storedBy(timeUs); message; message = await this.storedBy(timeUs)) {
       const cause = causeOf(message);
       const standing = await this.#passIfSettled(message, cause);
       if (standing === undefined) await this.#deadLetter(message, cause, error);
@@ -153,11 +167,15 @@ export class Inbox {
     const { ledger } = this.#parts;
     const outcome = new Outcome(this.#services.bus, 'reply', ledger.name, cause);
     const standing = await outcome.standing();
-    if (!standing) return undefined;
+    const isReplay = wasAnswered(ledger.record, message.position);
+    // A reply can expire before the snapshot that makes its replay needless.
+    if (!standing) return isReplay ? 1 : undefined;
     const attempts = Number(headerValue(standing.headers, HEADER.attempt) ?? 1);
     const code = headerValue(standing.headers, HEADER.error);
     if (!standing.isOwn) {
       await outcome.repeat(standing);
+      await this.#drop(message, messageDone(ledger.record, message.position));
+    } else if (code !== undefined && isReplay) {
       await this.#drop(message, messageDone(ledger.record, message.position));
     } else if (code !== undefined) {
       // A crash came between the refusal and its event.
@@ -188,11 +206,7 @@ export class Inbox {
     const { ledger } = this.#parts;
     const { record, vm } = ledger;
     if (isReplay && (this.#replayDeaths.get(positionKey(message.position)) ?? 0) >= vm.options.maxAttempts) {
-      this.#services.log.error(
-        { vm: ledger.name, id: cause.id },
-        'Replaying a message keeps stopping the machine, so it is left out.',
-      );
-      await this.#drop(message, messageDone(record, message.position));
+      await this.#drop(message, replaySkipped(record, vm, cause));
       return true;
     }
     if (isReplay || !record.attempts || attempt <= vm.options.maxAttempts) return false;

@@ -18,7 +18,7 @@ export class Storing {
   readonly #ledger: Ledger;
   readonly #inbox: Lane;
   readonly #alarm: Alarm;
-  #upload: { pointer: SnapshotPointer; job: Job<void> } | undefined;
+  #upload: { pointer: SnapshotPointer; job: Job<void>; isObsolete: boolean } | undefined;
   #trim: Job<void> | undefined;
   #trimmedTo: Position = START;
   #tidiedFor: unknown;
@@ -37,6 +37,8 @@ export class Storing {
 
   /** Records what has finished and starts what is due. */
   async advance(): Promise<void> {
+    // After a rollback, a fall back to the stored snapshot or a delete, it is no part of the VM's past.
+    if (this.#upload && !this.#unstored) this.#upload.isObsolete = true;
     if (this.#upload?.job.outcome) await this.#finishUpload();
     if (performance.now() >= this.backoff.readyAtMs) this.#startUpload();
 
@@ -78,23 +80,22 @@ export class Storing {
     if (this.#upload || !pointer) return;
     const { snapshots, step } = this.#services;
     const uploaded = snapshots.upload(pointer.digest).then(() => step('upload:done', this.#ledger.name));
-    this.#upload = { pointer, job: new Job(uploaded, this.#alarm) };
+    this.#upload = { pointer, job: new Job(uploaded, this.#alarm), isObsolete: false };
   }
 
   async #finishUpload(): Promise<TorporError | undefined> {
     if (!this.#upload) return undefined;
-    const { pointer, job } = this.#upload;
+    const { pointer, job, isObsolete } = this.#upload;
     const outcome = await job.settled;
     this.#upload = undefined;
     this.#tidiedFor = undefined;
-    // A later capture, a rollback or a delete has made it of no use.
-    if (pointer.digest !== this.#unstored?.digest) return undefined;
+    if (isObsolete) return undefined;
 
     const { name, vm } = this.#ledger;
     if (outcome.ok) {
       this.backoff.reset();
       await this.#ledger.commit(
-        combine(stored(pointer), vm.state === 'failed' ? {} : { vm: { error: null } }),
+        combine(stored(vm, pointer), vm.state === 'failed' ? {} : { vm: { error: null } }),
       );
       return undefined;
     }

@@ -33,8 +33,12 @@ export async function takeSnapshot(
   if (!snapshot) {
     if (found && !found.value.deletedBy) throw conflict;
     // A VM that was lost, or never started, has state that its local snapshot does not show yet.
-    if (ledger.vm.nextReason !== 'wake') await compute.wake(cause);
-    if (compute.status !== 'none') ({ timings } = await capturing.refreshLocal(cause));
+    // The command comes up again once it has caught up.
+    if (compute.status !== 'up' && (ledger.vm.nextReason !== 'wake' || compute.status === 'lost')) {
+      await compute.wake(cause);
+      return;
+    }
+    if (compute.status === 'up') ({ timings } = await capturing.refreshLocal(cause));
     await storing.storeNow();
     await step('snapshot:stored', ledger.name);
     const { uid, template, options, agent, local } = ledger.vm;

@@ -1,4 +1,4 @@
-import { after, durationMs, durationMsOrNull } from '../../../schemas/duration.js';
+import { durationMs, durationMsOrNull } from '../../../schemas/duration.js';
 import { HEADER, type HeaderList } from '../../../schemas/headers.js';
 import { positionKey } from '../../../schemas/position.js';
 import type { Cause, VmData } from '../../../schemas/records.js';
@@ -8,9 +8,6 @@ import type { Guest } from '../guest.js';
 import { generationHeaders } from './agent-headers.js';
 import type { Alarm } from './alarm.js';
 import { Job } from './job.js';
-
-/** The supervisor times the agent. If it has not reported this long after, the guest itself is hung. */
-const HUNG_AFTER_MS = 60_000;
 
 export interface Attempt {
   message: Message;
@@ -32,9 +29,6 @@ export function beginTurn(guest: Guest, vm: VmData, attempt: Attempt, alarm: Ala
   const { timeout } = vm.options;
   const headers = [...attempt.headers, ...generationHeaders(vm.generation)];
   if (isReplay) headers.push([HEADER.replay, 'true']);
-  const cancel = after(durationMs(timeout) + HUNG_AFTER_MS, () => {
-    guest.giveUp('it stopped answering');
-  });
   const outcome = guest.link.request('deliver', {
     key: positionKey(message.position),
     id: cause.id,
@@ -43,5 +37,5 @@ export function beginTurn(guest: Guest, vm: VmData, attempt: Attempt, alarm: Ala
     body: Buffer.from(message.data).toString('base64'),
     timeoutMs: durationMsOrNull(timeout),
   });
-  return { ...attempt, guest, job: new Job(outcome.finally(cancel), alarm) };
+  return { ...attempt, guest, job: new Job(guest.watch(outcome, durationMs(timeout)), alarm) };
 }

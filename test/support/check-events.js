@@ -1,0 +1,64 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { Ajv } from 'ajv';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import addFormats from 'ajv-formats';
+import { CloudEvent } from 'cloudevents';
+
+const readJson = (file) => JSON.parse(readFileSync(file, 'utf8'));
+const ours = addFormats(new Ajv2020());
+const validators = new Map();
+
+/** Undefined unless CLOUDEVENTS_SCHEMA names the official JSON schema. */
+export const officialSchema = process.env.CLOUDEVENTS_SCHEMA
+  ? addFormats(new Ajv({ strict: false })).compile(readJson(process.env.CLOUDEVENTS_SCHEMA))
+  : undefined;
+
+/** Checks a value against one of the files in schemas/json. */
+export function assertMatches(name, value) {
+  if (!validators.has(name)) {
+    validators.set(name, ours.compile(readJson(new URL(`../../schemas/json/${name}.json`, import.meta.url))));
+  }
+  const validate = validators.get(name);
+  assert.ok(validate(value), `${name}: ${JSON.stringify(validate.errors)} in ${JSON.stringify(value)}`);
+}
+
+/** What must hold of all the events on a bus, whatever happened. Returns them without repeats. */
+export function checkEvents(published) {
+  const byId = new Map();
+  for (const event of published) {
+    if (byId.has(event.id)) assert.deepEqual(event, byId.get(event.id), 'a repeated event is the same');
+    else byId.set(event.id, event);
+  }
+  const sequences = new Map();
+  const counters = new Map();
+  const tokens = new Set();
+  for (const event of byId.values()) {
+    assert.equal(new CloudEvent(event).validate(), true);
+    if (officialSchema) assert.ok(officialSchema(event), JSON.stringify(officialSchema.errors));
+    assertMatches('event', event);
+    assertMatches(event.type.replace('torpor.', 'event.'), event.data);
+    if (event.sequence === undefined) continue;
+
+    const expected = (sequences.get(event.source) ?? 0) + 1;
+    assert.equal(Number(event.sequence), expected, `the events of ${event.subject} have no gap`);
+    assert.equal(
+      event.type === 'torpor.vm.created',
+      expected === 1,
+      `${event.subject} is created first, and once`,
+    );
+    sequences.set(event.source, expected);
+    if (event.type !== 'torpor.vm.restored') continue;
+
+    const { token, counter } = event.data.generation;
+    assert.ok(!tokens.has(token), 'no token is used twice');
+    assert.equal(
+      counter,
+      (counters.get(event.source) ?? 0) + 1,
+      `the generations of ${event.subject} have no gap`,
+    );
+    tokens.add(token);
+    counters.set(event.source, counter);
+  }
+  return [...byId.values()];
+}

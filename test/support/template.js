@@ -1,0 +1,56 @@
+// Unpacking the default template takes seconds, so the tests do it once and link it into each host.
+// The tests of the command line start from empty folders, as a user does.
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { QemuDriver } from '#dist/hosts/drivers/qemu/driver.js';
+import { stopBulkThreads } from '#dist/hosts/extents/bulk.js';
+import { cached } from '#dist/hosts/image/cache.js';
+import { Journal } from '#dist/hosts/journal/journal.js';
+import { readLocal } from '#dist/hosts/snapshots/local.js';
+import { download } from '#dist/hosts/snapshots/transfer.js';
+import { bakeTemplate } from '#dist/hosts/worker/bake.js';
+import { DEFAULT_MAX_MEMORY_MIB } from '#dist/hosts/worker/boot.js';
+import { newToken } from '#dist/hosts/worker/guest.js';
+import { makeFolder, removeFolder } from './folders.js';
+
+export async function prepareTemplate(progress = () => {}, signal = new AbortController().signal) {
+  const scratch = await makeFolder();
+  try {
+    const machineFolder = join(scratch, newToken());
+    const baking = {
+      driver: await QemuDriver.probe(),
+      maxMemoryMib: DEFAULT_MAX_MEMORY_MIB,
+      machineFolder,
+      progress,
+      signal,
+    };
+    const { digest, store, folder } = await bakeTemplate(baking);
+    const unpacked = await cached('test-template', digest, (built) => download(digest, store, built));
+    return { digest, packed: folder, unpacked };
+  } finally {
+    await stopBulkThreads();
+    await removeFolder(scratch);
+  }
+}
+
+export async function placeTemplate(cache) {
+  const { digest, unpacked } = await prepareTemplate();
+  await link(unpacked, join(cache, digest));
+  return readLocal(join(cache, digest), digest);
+}
+
+export async function seedTemplate(dataDir, store) {
+  const { digest } = await placeTemplate(join(dataDir, 'cache'));
+  await link(join((await prepareTemplate()).packed, 'chunks'), join(store, 'chunks'));
+  const journal = new Journal(join(dataDir, 'journal.sqlite'));
+  journal.hold('_template', digest);
+  journal.close();
+}
+
+/** Copies instead, where the two are on different file systems. */
+async function link(from, to) {
+  await mkdir(to, { recursive: true });
+  const copy = (...flags) => execa('cp', ['--archive', '--update', ...flags, `${from}/.`, to]);
+  await copy('--link').catch(() => copy());
+}

@@ -1,0 +1,175 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { after, afterEach, before } from 'node:test';
+import { connect } from 'torpor';
+import { startNatsServer } from '#dist/hosts/local/nats-server.js';
+import { Bus } from '#dist/src/bus/bus.js';
+import { lastMessage } from '#dist/src/bus/messages.js';
+import { submit } from '#dist/src/bus/submit.js';
+import { checkEvents } from './check-events.js';
+import { machinesIn, makeFolder, removeFolder } from './folders.js';
+import { seedTemplate } from './template.js';
+import { TestHost } from './test-host.js';
+import { until } from './until.js';
+
+export const AGENT = [
+  'python3',
+  '-c',
+  readFileSync(new URL('../fixtures/agent.py', import.meta.url), 'utf8'),
+];
+
+/**
+ * A real bus and a real host for the tests of one file. After each test its events are checked and its VMs deleted.
+ * With `agent`, the snapshot "agent" has the test agent running, with nothing counted yet.
+ */
+export function useWorld({ agent = true, makeHost = undefined } = {}) {
+  const world = new World();
+  before(async () => {
+    await world.start(makeHost);
+    if (agent) await world.prepareAgent();
+  });
+  afterEach(() => world.checkAndClear());
+  after(() => world.stop());
+  return world;
+}
+
+export class World {
+  hosts = [];
+
+  async start(makeHost = (options) => new TestHost(options)) {
+    this.folder = await makeFolder();
+    this.store = join(this.folder, 'store');
+    await this.startBus();
+    this.client = await connect({ url: this.url });
+    this.bus = await Bus.connect({ url: this.url, name: 'test' });
+    this.host = await this.addHost(makeHost);
+  }
+
+  /** On the same address each time. */
+  async startBus() {
+    const earlier = this.url && new URL(this.url);
+    const port = earlier && Number(earlier.port);
+    this.server = await startNatsServer({
+      folder: join(this.folder, 'bus'),
+      port,
+      password: earlier?.password,
+    });
+    this.url = this.server.url;
+  }
+
+  async addHost(makeHost = (options) => new TestHost(options)) {
+    const dataDir = join(this.folder, `host-${this.hosts.length + 1}`);
+    const host = await makeHost({ url: this.url, dataDir, store: this.store });
+    await seedTemplate(dataDir, this.store);
+    this.hosts.push(host);
+    await host.start();
+    return host;
+  }
+
+  async prepareAgent() {
+    await this.client.create('seed', { command: AGENT });
+    await this.client.send('seed', 'raw ready');
+    await this.client.snapshot('seed', { name: 'agent' });
+    await this.client.delete('seed');
+  }
+
+  fork(vm, options = {}) {
+    return this.client.create(vm, { snapshot: 'agent', ...options });
+  }
+
+  /** Sends an order to the test agent, and gives its answer. */
+  async ask(vm, order = 'count', options = {}) {
+    return (await this.client.send(vm, order, { wait: '90s', ...options })).json();
+  }
+
+  /** Runs a script that must succeed, and gives its output. */
+  async sh(vm, script) {
+    const { exitCode, stdout, stderr } = await this.client.exec(vm, ['sh', '-ec', script]);
+    assert.equal(exitCode, 0, stderr);
+    return stdout.trim();
+  }
+
+  /** Returns once the agent is in the middle of "await <name>". */
+  async begun(vm, name) {
+    await this.sh(vm, `until [ -e /tmp/${name}.begun ]; do sleep 0.1; done`);
+  }
+
+  /** Stores a message or command without waiting for its outcome. */
+  async post(subject, body, id) {
+    await submit(this.bus, subject, Buffer.from(typeof body === 'string' ? body : JSON.stringify(body)), [
+      ['Torpor-Id', id],
+    ]);
+  }
+
+  /** Waits for a stored reply or result. Every one of the test agent's is JSON. */
+  async outcome(subject) {
+    const stream = subject.startsWith('result.') ? 'TORPOR_RESULTS' : 'TORPOR_REPLIES';
+    const { data } = await until(`${subject} is stored`, () => lastMessage(this.bus, stream, subject));
+    return JSON.parse(Buffer.from(data).toString());
+  }
+
+  /** Hibernated, stored and let go by its host. */
+  asleep(vm) {
+    return until(`${vm} is asleep`, async () => {
+      const found = await this.client.get(vm);
+      return found.state === 'hibernated' && found.host === null && found;
+    });
+  }
+
+  async sleep(vm) {
+    await this.client.evict(vm);
+    return this.asleep(vm);
+  }
+
+  async events(vm = undefined, type = undefined) {
+    const events = new Map();
+    for await (const event of this.client.events({ vm, type })) events.set(event.id, event);
+    return [...events.values()];
+  }
+
+  /** The VM's events in short, such as "vm.restored wake". */
+  async history(vm) {
+    const events = (await this.events(vm)).filter((event) => event.sequence !== undefined);
+    return events.map(({ type, data }) =>
+      [type.replace('torpor.', ''), data.reason].filter(Boolean).join(' '),
+    );
+  }
+
+  machines() {
+    return machinesIn(this.folder);
+  }
+
+  /** There is a process for each running VM, and no other. */
+  async assertNoOrphans() {
+    const running = (await this.client.list()).filter(({ state }) => state === 'running');
+    const tokens = running.map(({ generation }) => generation.token).sort();
+    assert.deepEqual((await this.machines()).map(({ token }) => token).sort(), tokens);
+    const folders = await Promise.all(
+      this.hosts.map((host) => readdir(join(host.visibleDataDir ?? host.dataDir, 'machines'))),
+    );
+    assert.deepEqual(folders.flat().sort(), tokens);
+  }
+
+  async checkAndClear() {
+    await Promise.all(
+      (await this.client.list()).map(({ name }) => this.client.delete(name, { wait: '60s' })),
+    );
+    await this.assertNoOrphans();
+    const events = [];
+    for await (const event of this.client.events()) events.push(event);
+    checkEvents(events);
+  }
+
+  async stop() {
+    await Promise.all([
+      this.client?.close(),
+      this.bus?.close(),
+      ...this.hosts.map((host) => host.stop('SIGKILL')),
+    ]);
+    await this.server?.stop();
+    await removeFolder(this.folder);
+    if (process.env.TORPOR_DEBUG) console.error(this.hosts.map((host) => host.log).join('\n'));
+  }
+}
