@@ -56,7 +56,7 @@ export default typescript.config(
   },
   ...layoutRules,
   {
-    // Tests and scripts have no annotations, so the rules against inferred `any` do not apply to them.
+    // Tests and scripts have no annotations, so the rules that trip on loosely inferred types do not apply.
     files: ['**/*.js', '**/*.cjs'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { globals: globals.node, parserOptions: { project: 'test/tsconfig.json' } },
@@ -66,6 +66,8 @@ export default typescript.config(
       '@typescript-eslint/no-unsafe-call': 'off',
       '@typescript-eslint/no-unsafe-member-access': 'off',
       '@typescript-eslint/no-unsafe-return': 'off',
+      '@typescript-eslint/no-base-to-string': 'off',
+      '@typescript-eslint/restrict-template-expressions': 'off',
       '@typescript-eslint/no-floating-promises': [
         'error',
         { allowForKnownSafeCalls: [{ from: 'package', package: 'node:test', name: ['test', 'describe'] }] },

@@ -112,7 +112,8 @@ export class VmmProcess {
       if (!hasCode(error, 'ESRCH')) throw error;
     }
     await this.#reaped;
-    for (const deadline = performance.now() + KILL_TIMEOUT_MS; await this.#alive(); await setTimeout(5)) {
+    for (const deadline = performance.now() + KILL_TIMEOUT_MS; await this.#alive();) {
+      await setTimeout(5);
       if (performance.now() > deadline)
         throw new TorporError('timeout', `The VMM process ${this.pid} does not end.`);
     }

@@ -1,11 +1,13 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, rename } from 'node:fs/promises';
+import { mkdir, mkdtemp, readdir, rename, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
 import { remove } from '../extents/files.js';
 import { run } from './programs.js';
+
+const STALE_MS = 7 * 86_400_000;
 
 /** Holds only what can be made again. */
 export function cacheFolder(): string {
@@ -26,6 +28,7 @@ export async function cached(
   const folder = join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
   if (existsSync(folder)) return folder;
   await mkdir(cacheFolder(), { recursive: true });
+  await removeStale(kind);
   const scratch = await mkdtemp(join(cacheFolder(), 'partial-'));
   try {
     const built = join(scratch, 'built');
@@ -39,5 +42,15 @@ export async function cached(
     return folder;
   } finally {
     await remove(scratch);
+  }
+}
+
+/** Earlier builds of this kind, and what a crash left. A recent one may be another process's, so it stays. */
+async function removeStale(kind: string): Promise<void> {
+  for (const name of await readdir(cacheFolder())) {
+    if (!new RegExp(`^(${kind}-[0-9a-f]{16}|partial-\\w{6})$`).test(name)) continue;
+    const path = join(cacheFolder(), name);
+    const found = await stat(path).catch(() => undefined);
+    if (found && Date.now() - found.mtimeMs > STALE_MS) await remove(path);
   }
 }

@@ -97,8 +97,8 @@ async function program(name: string, aptPackage: string, purpose: string): Promi
 }
 
 async function compiler(): Promise<Finding> {
-  const { stdout } = await execa('gcc', ['-print-file-name=libc.a'], { reject: false });
-  if (String(stdout).startsWith('/')) return { name: 'gcc', status: 'ok', detail: 'can link statically' };
+  const { failed, stdout } = await execa('gcc', ['-print-file-name=libc.a'], { reject: false });
+  if (!failed && stdout.startsWith('/')) return { name: 'gcc', status: 'ok', detail: 'can link statically' };
   return {
     name: 'gcc',
     status: 'missing',

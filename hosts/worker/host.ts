@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { mkdir } from 'node:fs/promises';
+import { mkdir, statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
 import { toCloudEvent } from '../../schemas/events.js';
@@ -26,6 +26,8 @@ import { Machines } from './machines.js';
 import type { Services } from './services.js';
 import { Snapshots } from './snapshots.js';
 import type { OnStep } from './steps.js';
+
+const TMPFS = 0x01021994;
 
 export interface HostOptions {
   url: string;
@@ -55,6 +57,9 @@ export async function startHost(options: HostOptions): Promise<Host> {
   const dataDir = resolve(options.dataDir);
   const driver = await QemuDriver.probe();
   await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  if ((await statfs(dataDir)).type === TMPFS) {
+    log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
+  }
   const journal = new Journal(join(dataDir, 'journal.sqlite'));
   let bus: Bus | undefined;
   const close = async (): Promise<void> => {

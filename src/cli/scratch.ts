@@ -50,16 +50,18 @@ export async function withScratchStack<T>(
     throw error;
   } finally {
     progress.done();
-    // A delete is quicker than the hibernation that stopping would do.
-    await client
-      ?.list()
-      .then((vms) => Promise.all(vms.map(({ name }) => client?.delete(name, { wait: '30s' }))))
-      .catch(() => undefined);
-    await client?.close();
+    if (client) await deleteAll(client);
     stop.abort();
     await stack?.stopped;
     await rm(folder, { recursive: true, force: true });
   }
+}
+
+/** Quicker than the hibernation that stopping would do, which still ends any VM that this misses. */
+async function deleteAll(client: Torpor): Promise<void> {
+  const vms = await client.list().catch(() => []);
+  await Promise.allSettled(vms.map(({ name }) => client.delete(name, { wait: '30s' })));
+  await client.close();
 }
 
 export async function exampleAgent(language: 'node' | 'python'): Promise<string[]> {
@@ -70,11 +72,8 @@ export async function exampleAgent(language: 'node' | 'python'): Promise<string[
 
 /** Waits until the VM is hibernated and its snapshot is in the store. */
 export async function untilAsleep(client: Torpor, name: string, signal: AbortSignal): Promise<void> {
-  for (
-    const deadline = performance.now() + SLEEP_TIMEOUT_MS;
-    ;
-    await setTimeout(100, undefined, { signal })
-  ) {
+  for (const deadline = performance.now() + SLEEP_TIMEOUT_MS; ;) {
+    await setTimeout(100, undefined, { signal });
     const { state, host, error } = await client.get(name);
     if (state === 'hibernated' && host === null) return;
     if (error) throw new TorporError(error);

@@ -61,7 +61,7 @@ export class World {
 
   async addHost(makeHost = (options) => new TestHost(options)) {
     const dataDir = join(this.folder, `host-${this.hosts.length + 1}`);
-    const host = await makeHost({ url: this.url, dataDir, store: this.store });
+    const host = makeHost({ url: this.url, dataDir, store: this.store });
     await seedTemplate(dataDir, this.store);
     this.hosts.push(host);
     await host.start();
@@ -97,9 +97,10 @@ export class World {
   }
 
   /** Stores a message or command without waiting for its outcome. */
-  async post(subject, body, id) {
+  async post(subject, body, id, headers = []) {
     await submit(this.bus, subject, Buffer.from(typeof body === 'string' ? body : JSON.stringify(body)), [
       ['Torpor-Id', id],
+      ...headers,
     ]);
   }
 

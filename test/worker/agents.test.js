@@ -46,9 +46,9 @@ test('a message that kills the machine after its reply is left out of the replay
 });
 
 test('a command that follows a first message finds the VM that the message creates', async () => {
-  const answered = world.ask('newborn', 'count', { snapshot: 'agent' });
+  await world.post('vm.inbox.newborn', 'count', 'first', [['Torpor-Snapshot', 'agent']]);
   assert.equal(await world.sh('newborn', 'pkill node || true; cat /run/torpor/name'), 'newborn');
-  assert.equal((await answered).count, 1);
+  assert.equal((await world.outcome('vm.reply.newborn.first')).count, 1);
   assert.deepEqual(await world.events('newborn', 'vm.failed'), [], 'and "pkill node" spares the supervisor');
 });
 
@@ -81,7 +81,7 @@ for (const [when, orders, message] of [
   ['after', ['then-hang', 'count'], /did not ask for/],
 ]) {
   test(`an agent that hangs ${when} a turn is restarted after the timeout`, async () => {
-    await world.fork('stuck', { timeout: '3s', maxAttempts: 1 });
+    await world.fork('stuck', { timeout: '5s', maxAttempts: 1 });
     const pid = await world.sh('stuck', 'pgrep python3');
     for (const order of orders.slice(0, -1)) await world.ask('stuck', order);
     await assert.rejects(world.ask('stuck', orders.at(-1)), { code: 'timeout', message });

@@ -25,20 +25,17 @@ function crashAt(labels, operation, { prepare, act, check }) {
   }
 }
 
-/** State that only this run of the VM has: one message in memory, and a file from an exec, which no replay makes. */
 async function prepareUsed(vm) {
   await world.fork(vm);
-  await world.ask(vm, 'count', { id: 'm1' });
-  await world.sh(vm, 'echo kept > /root/by-exec');
+  await world.ask(vm, 'append kept', { id: 'm1' });
 }
 
-async function assertIntact(vm, seen) {
-  const answer = await world.ask(vm, 'read /root/by-exec', { id: 'last' });
-  assert.deepEqual(answer.seen, [...seen, 'last']);
-  assert.equal(answer.text, 'kept\n');
+async function assertIntact(vm, seen, id = 'last') {
+  const answer = await world.ask(vm, 'notes', { id });
+  assert.deepEqual([answer.seen, answer.notes], [[...seen, id], ['kept']]);
 }
 
-const withoutExecs = (history) => history.filter((entry) => !entry.startsWith('exec.'));
+// A recovery by replay would give the same answers, so each check of a history also shows that there was none.
 
 crashAt(['intake:appended', 'claim:recorded', 'create:recorded', ...RESTORE], 'a create', {
   act: (vm) => world.post('vm.create', { vm, snapshot: 'agent' }, 'create'),
@@ -60,7 +57,7 @@ crashAt(
       assert.equal((await world.outcome(`result.${vm}.evict`)).ok, true);
       await world.assertNoOrphans();
       await assertIntact(vm, ['m1']);
-      assert.deepEqual(withoutExecs(await world.history(vm)), [
+      assert.deepEqual(await world.history(vm), [
         'vm.created',
         'vm.restored fork',
         'vm.evicted command',
@@ -76,7 +73,12 @@ crashAt([...RESTORE, 'message:replied'], 'a wake', {
   async check(vm) {
     assert.deepEqual((await world.outcome(`vm.reply.${vm}.m2`)).seen, ['m1', 'm2']);
     await assertIntact(vm, ['m1', 'm2']);
-    assert.equal((await world.client.get(vm)).generation.counter, 2);
+    assert.deepEqual(await world.history(vm), [
+      'vm.created',
+      'vm.restored fork',
+      'vm.evicted command',
+      'vm.restored wake',
+    ]);
   },
 });
 
@@ -87,12 +89,8 @@ crashAt(['capture:saved', 'snapshot:stored', 'snapshot:named'], 'a snapshot', {
     assert.equal((await world.outcome(`result.${vm}.take`)).snapshot.name, vm);
     await world.client.create('child', { snapshot: vm });
     await assertIntact(vm, ['m1']);
-    assert.equal((await world.ask('child', 'read /root/by-exec', { id: vm })).count, 2);
-    assert.deepEqual(withoutExecs(await world.history(vm)), [
-      'vm.created',
-      'vm.restored fork',
-      'snapshot.taken',
-    ]);
+    await assertIntact('child', ['m1'], vm);
+    assert.deepEqual(await world.history(vm), ['vm.created', 'vm.restored fork', 'snapshot.taken']);
   },
 });
 

@@ -8,11 +8,10 @@ const world = useWorld();
 test('clones have their own tokens, random numbers and disks, and the right time', async () => {
   const names = range(4).map((index) => `clone-${index}`);
   await world.fork('parent');
-  await world.sh(
+  const shared = await world.sh(
     'parent',
-    'echo parent > /root/mine; dd if=/dev/urandom of=/root/shared bs=64k count=8 2>/dev/null; sync',
+    'echo parent > /root/mine; head -c 500000 /dev/urandom | tee /root/shared | md5sum; sync',
   );
-  const shared = await world.sh('parent', 'md5sum /root/shared');
   // A clock that is hours off in the snapshot shows that each restore sets it.
   await world.sh('parent', 'date -s "+5 hours"');
   await world.client.snapshot('parent', { name: 'family' });
@@ -36,8 +35,9 @@ test('clones have their own tokens, random numbers and disks, and the right time
   await Promise.all(names.map((name) => world.sh(name, `echo ${name} > /root/mine; sync`)));
   await world.sleep(names[0]);
   await world.client.create('late', { snapshot: 'family' });
+  // Straight from the disk, past the guest's cache.
   const readBack = (name) =>
-    world.sh(name, 'sync; echo 1 > /proc/sys/vm/drop_caches; cat /root/mine; md5sum /root/shared');
+    world.sh(name, 'dd if=/root/mine iflag=direct bs=64k; dd if=/root/shared iflag=direct bs=64k | md5sum');
   for (const name of [...names, 'parent']) assert.equal(await readBack(name), `${name}\n${shared}`);
   assert.equal(await readBack('late'), `parent\n${shared}`, 'the snapshot is unchanged');
   assert.deepEqual((await world.client.get('late')).parent, {

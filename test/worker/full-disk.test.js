@@ -1,23 +1,30 @@
 import assert from 'node:assert/strict';
-import { mkdir, rm } from 'node:fs/promises';
+import { readdir, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { execa } from 'execa';
+import { execa, execaSync } from 'execa';
 import { TestHost } from '../support/test-host.js';
 import { until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
 /** The host's whole data folder is a small file system, mounted where only the host sees it. */
 class HostOnSmallDisk extends TestHost {
+  async start() {
+    await super.start();
+    // Unlike a disk, tmpfs needs room even to read a hole of a mapped file. Without holes it behaves like one.
+    const [template] = await readdir(join(this.visibleDataDir, 'cache'));
+    const memory = join(this.visibleDataDir, 'cache', template, 'memory');
+    await execa('fallocate', ['--length', String((await stat(memory)).size), memory]);
+  }
+
   get visibleDataDir() {
     return `/proc/${this.pid}/root${this.dataDir}`;
   }
 }
 
-async function makeHost(options) {
-  await mkdir(options.dataDir, { recursive: true });
+function makeHost(options) {
   const unshare = ['unshare', '--mount', ...(process.getuid() === 0 ? [] : ['--map-root-user'])];
-  const { failed, stderr } = await execa(unshare[0], [...unshare.slice(1), 'true'], { reject: false });
+  const { failed, stderr } = execaSync(unshare[0], [...unshare.slice(1), 'true'], { reject: false });
   assert.ok(
     !failed,
     `This test needs a mount namespace (${stderr}). On Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`,
@@ -26,7 +33,7 @@ async function makeHost(options) {
     ...unshare,
     'sh',
     '-ec',
-    'mount -t tmpfs -o size=1200m tmpfs "$0"; exec "$@"',
+    'mount -t tmpfs -o size=1900m tmpfs "$0"; exec "$@"',
     options.dataDir,
   ]);
 }
@@ -81,11 +88,11 @@ test('a message for a VM that cannot wake on a full disk waits, and its sender i
 
 test("a guest's write that finds the host's disk full waits for room, and loses nothing", async () => {
   await world.fork('writer');
-  let written;
+  let written = Promise.resolve('');
   await whileFull(async () => {
     written = world.sh(
       'writer',
-      'yes | head -c 2000000 > /root/big; sync; echo 1 > /proc/sys/vm/drop_caches; md5sum < /root/big',
+      'yes | head -c 2000000 > /root/big; dd if=/root/big iflag=direct bs=64k | md5sum',
     );
     await until('the guest waits', () => world.host.log.includes('waits for room'));
   });

@@ -21,7 +21,8 @@ test('memory, an unsynced file and a background process survive 20 hibernations,
   ]);
   const beat = async () => (await world.ask('keeper', 'read /tmp/beat')).text.split(' ').map(Number);
   const first = await world.ask('keeper');
-  let [heartbeatPid, lastBeat] = await beat();
+  const [heartbeatPid, firstBeat] = await beat();
+  let lastBeat = firstBeat;
   let count = first.count + 1;
   const tokens = new Set([first.token]);
 

@@ -26,7 +26,7 @@ export class QemuDriver implements Driver {
 
   static async probe(): Promise<QemuDriver> {
     const { stdout } = await execa(QEMU, ['--version'], { reject: false });
-    const version = /version (\d+\.\d+\.\d+)/.exec(String(stdout))?.[1];
+    const version = /version (\d+\.\d+\.\d+)/.exec(stdout)?.[1];
     if (version === undefined)
       throw new TorporError('not_installed', `${QEMU} does not run. Run "torpor doctor --fix".`);
     const accelerator = (await kvmObstacle()) === undefined ? 'kvm' : 'tcg';
