@@ -6,13 +6,15 @@ import { execa } from 'execa';
 import { interruption } from '../dist/src/cli/interrupt.js';
 import { prepareTemplate } from '../test/support/template.js';
 
-const run = (...args) => execa(process.execPath, args, { stdio: 'inherit', reject: false });
+const signal = interruption();
+const run = (...args) =>
+  execa(process.execPath, args, { stdio: 'inherit', reject: false, cancelSignal: signal });
 const paths = process.argv.slice(2);
 
 // Making the guest keeps only one core busy.
 const [lint] = await Promise.all([
   paths.length === 0 ? run('scripts/lint.js') : undefined,
-  prepareTemplate((text) => console.error(`${text}...`), interruption()),
+  prepareTemplate((text) => console.error(`${text}...`), signal),
 ]);
 
 const files = (paths.length > 0 ? paths : ['test'])

@@ -27,6 +27,7 @@ export async function runTask<Task extends keyof Tasks>(
 ): Promise<ReturnType<Tasks[Task]>> {
   pool ??= new Tinypool({
     filename: new URL('./thread.js', import.meta.url).href,
+    execArgv: [],
     minThreads: THREADS,
     maxThreads: THREADS,
   });

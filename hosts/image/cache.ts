@@ -19,13 +19,17 @@ export function digestOf(...inputs: unknown[]): string {
   return createHash('sha256').update(JSON.stringify(inputs)).digest('hex');
 }
 
+export function cachedFolder(kind: string, recipe: string): string {
+  return join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
+}
+
 /** Returns the folder for `recipe`, built first if need be. A folder that has its name is whole. */
 export async function cached(
   kind: string,
   recipe: string,
   build: (folder: string, scratch: string) => Promise<void>,
 ): Promise<string> {
-  const folder = join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
+  const folder = cachedFolder(kind, recipe);
   if (existsSync(folder)) return folder;
   await mkdir(cacheFolder(), { recursive: true });
   await removeStale(kind);

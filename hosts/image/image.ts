@@ -1,8 +1,9 @@
+import { existsSync } from 'node:fs';
 import { copyFile, cp, mkdir, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
-import { cached, digestOf } from './cache.js';
+import { cached, cachedFolder, digestOf } from './cache.js';
 import { buildDebian, debianRecipe, SUITE } from './debian.js';
 import { makeExt4 } from './ext4.js';
 import { run } from './programs.js';
@@ -27,6 +28,11 @@ export async function imageRecipe(): Promise<string> {
     await readFile(INIT_SOURCE, 'utf8'),
     await readFile(SUPERVISOR, 'utf8'),
   );
+}
+
+/** Whether the part of the image that needs a user namespace is in the cache. */
+export async function hasDebian(): Promise<boolean> {
+  return existsSync(cachedFolder('debian', await debianRecipe()));
 }
 
 /** Builds whatever is not in the cache yet. */

@@ -1,5 +1,5 @@
 import { access, constants } from 'node:fs/promises';
-import { delimiter, join } from 'node:path';
+import { delimiter, resolve } from 'node:path';
 import { execa, ExecaError, type Options } from 'execa';
 import { diskFull, TorporError } from '../../schemas/errors.js';
 
@@ -8,7 +8,7 @@ export const SEARCH_PATH = [process.env.PATH ?? '/usr/bin:/bin', '/usr/sbin', '/
 
 export async function findProgram(name: string): Promise<string | undefined> {
   for (const folder of SEARCH_PATH.split(delimiter)) {
-    const path = name.includes('/') ? name : join(folder, name);
+    const path = name.includes('/') ? resolve(name) : resolve(folder, name);
     if (
       await access(path, constants.X_OK).then(
         () => true,

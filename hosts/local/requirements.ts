@@ -6,6 +6,7 @@ import { messageOf, TorporError } from '../../schemas/errors.js';
 import { kvmObstacle } from '../drivers/kvm.js';
 import { QEMU } from '../drivers/qemu/driver.js';
 import { cacheFolder } from '../image/cache.js';
+import { hasDebian } from '../image/image.js';
 import { findProgram } from '../image/programs.js';
 import { natsServerProgram } from './nats-server.js';
 
@@ -133,7 +134,7 @@ async function rootless(): Promise<Finding> {
   const remedy = `sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 ${user}`;
   return {
     name,
-    status: 'note',
+    status: (await hasDebian()) ? 'note' : 'missing',
     detail: `You have no range in /etc/subuid, which making the guest's image needs. Run: ${remedy}`,
   };
 }

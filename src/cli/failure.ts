@@ -1,5 +1,5 @@
 import { CommanderError } from 'commander';
-import { hasCode, toTorporError } from '../../schemas/errors.js';
+import { hasCode, TorporError, toTorporError } from '../../schemas/errors.js';
 import { note, printJson } from './output.js';
 
 const EXIT_CODES: Record<string, number | undefined> = {
@@ -22,7 +22,11 @@ export const INTERRUPTED = 130;
 /** Tells of the failure, and gives the exit code for it. */
 export function reportFailure(thrown: unknown, json: boolean): number {
   // Commander has printed its own message, or the help.
-  if (thrown instanceof CommanderError) return thrown.exitCode === 0 ? 0 : 2;
+  if (thrown instanceof CommanderError) {
+    if (thrown.exitCode === 0) return 0;
+    if (json) printJson({ ok: false, error: new TorporError('invalid_request', thrown.message).toJSON() });
+    return 2;
+  }
   if (thrown instanceof Error && thrown.name === 'AbortError') return INTERRUPTED;
   const error = toTorporError(thrown);
   if (json) printJson({ ok: false, error: error.toJSON() });

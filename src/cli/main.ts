@@ -34,7 +34,9 @@ function group(name: string, description: string, commands: Command[]): Command 
   return parent;
 }
 
-let json = false;
+// Read from the words, as a failure can come before they are parsed.
+const words = process.argv.slice(2);
+const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
   ...[demo, up, send],
   group('vm', 'create, inspect, run commands in, hibernate and delete VMs', [
@@ -51,10 +53,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
 ])
   .version(version)
   .enablePositionalOptions()
-  .addHelpText('after', EXIT_CODE_HELP)
-  .hook('preAction', (_program, command) => {
-    json = command.opts().json === true;
-  });
+  .addHelpText('after', EXIT_CODE_HELP);
 
 // A reader that has had enough, as `head` has, or a terminal that is gone, must not stop a host in mid-hibernation.
 for (const stream of [process.stdout, process.stderr]) {

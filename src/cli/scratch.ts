@@ -6,6 +6,7 @@ import { setTimeout } from 'node:timers/promises';
 import type { Stack } from '../../hosts/local/stack.js';
 import { TorporError } from '../../schemas/errors.js';
 import { connect, type Torpor } from '../client/index.js';
+import { interruption } from './interrupt.js';
 import { Progress } from './progress.js';
 import { plainLogger, requireMachine } from './serving.js';
 
@@ -15,15 +16,15 @@ export interface Scratch {
   client: Torpor;
   stack: Stack;
   folder: string;
+  /** Aborted by Ctrl-C. */
+  signal: AbortSignal;
 }
 
 /** A bus and a host of their own, in a folder that is removed afterwards with every VM in it. */
-export async function withScratchStack<T>(
-  signal: AbortSignal,
-  use: (scratch: Scratch) => Promise<T>,
-): Promise<T> {
+export async function withScratchStack<T>(use: (scratch: Scratch) => Promise<T>): Promise<T> {
   await requireMachine({ fix: true });
   const { startStack } = await import('../../hosts/local/stack.js');
+  const signal = interruption('Cleaning up.', { mustFinish: true });
   // /tmp is often in memory, and the template is large.
   const folder = await mkdtemp(join(process.env.TMPDIR ? tmpdir() : '/var/tmp', 'torpor-'));
   const stop = new AbortController();
@@ -35,6 +36,7 @@ export async function withScratchStack<T>(
   let stack: Stack | undefined;
   let client: Torpor | undefined;
   try {
+    signal.throwIfAborted();
     stack = await startStack({
       dataDir: folder,
       log: await plainLogger(),
@@ -44,7 +46,7 @@ export async function withScratchStack<T>(
     signal.removeEventListener('abort', interruptStart);
     progress.done();
     client = await connect({ url: stack.url });
-    return await use({ client, stack, folder });
+    return await use({ client, stack, folder, signal });
   } catch (error) {
     signal.throwIfAborted();
     throw error;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type CreateVm, DEFAULT_EXEC_TIMEOUT, type ExecVm } from '../../schemas/commands.js';
 import { durationMs, PositiveDuration } from '../../schemas/duration.js';
-import { hasCode } from '../../schemas/errors.js';
+import { hasCode, TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import { Name } from '../../schemas/names.js';
@@ -19,7 +19,7 @@ import { subjects } from '../bus/subjects.js';
 import { toRequestId } from './ids.js';
 import { type ExecStreams, LiveExec } from './live-exec.js';
 import { type Reply, toReply } from './reply.js';
-import { ask, DEFAULT_WAIT, type RequestOptions, runCommand } from './requests.js';
+import { ask, DEFAULT_WAIT, type RequestOptions, runCommand, WaitError } from './requests.js';
 
 const WithVm = z.object({ vm: Vm });
 const WithSnapshot = z.object({ snapshot: Snapshot });
@@ -107,7 +107,10 @@ export class Torpor {
     return this.#exec({ vm, command }, options);
   }
 
-  /** Like `exec`, with input and output of any size passed on as they come. Aborting the signal kills the command. */
+  /**
+   * Like `exec`, with input and output of any size passed on as they come.
+   * Aborting the signal kills the command. One that is still queued 3 s later will run for up to 30 s.
+   */
   async execLive(
     vm: string,
     command: string[],
@@ -123,8 +126,14 @@ export class Torpor {
     try {
       return await this.#exec({ vm, command, live: true }, { ...options, id, signal });
     } catch (error) {
+      // Any other error is the command's own result.
+      if (!signal.aborted && !(error instanceof WaitError)) throw error;
       await live.kill();
-      throw error;
+      if (signal.aborted) throw error;
+      throw new TorporError(
+        'timeout',
+        'The command did not end within the wait, and was told to stop. Wait longer.',
+      );
     } finally {
       live.close();
     }

@@ -8,6 +8,7 @@ import type { Bus } from '../bus/bus.js';
 import { request } from '../bus/rpc.js';
 
 const RETRY_MS = 25;
+const KILL_WAIT_MS = 3000;
 /** Well within the silence after which the guest takes the client for gone. */
 const HEARTBEAT_MS = 5000;
 
@@ -33,9 +34,11 @@ export class LiveExec {
     return new Promise<never>(() => undefined);
   }
 
-  /** One try. If it is lost, the guest ends the command when it hears no more from us. */
+  /** Keeps trying for a while, as the VM may still be waking. After that the guest ends it when it hears nothing. */
   async kill(): Promise<void> {
-    await request(this.#bus, this.#subject, { op: 'kill' }, LiveResponse, 2000).catch(() => undefined);
+    const timer = globalThis.setTimeout(() => this.close(), KILL_WAIT_MS);
+    await this.#ask({ op: 'kill' }).catch(() => undefined);
+    clearTimeout(timer);
   }
 
   close(): void {

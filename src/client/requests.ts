@@ -27,6 +27,9 @@ export interface RequestOptions {
   traceparent?: string | undefined;
 }
 
+/** The sender stopped waiting. The request itself has not failed. */
+export class WaitError extends TorporError {}
+
 interface Request {
   kind: 'result' | 'reply';
   name: string;
@@ -59,7 +62,7 @@ export async function ask(
     () => undefined,
   );
   const hint = vm?.error ? `The VM is ${vm.state}: ${vm.error.message}` : 'Check that a host is running.';
-  throw new TorporError(
+  throw new WaitError(
     'timeout',
     `No ${kind} came within ${wait}. The request stays queued: repeat it with the id ${id} to wait again. ${hint}`,
   );

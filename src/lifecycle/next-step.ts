@@ -7,6 +7,9 @@ import { liveVm } from './change.js';
 /** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
 
+/** A command that waits for a replay holds up those behind it, so it is refused when one message takes this long. */
+const REPLAY_WAIT_MS = 30_000;
+
 /** What an owner knows besides the record. Times are on one monotonic clock. */
 export interface Facts {
   nowMs: number;
@@ -45,13 +48,10 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   const vm = liveVm(record);
   if (facts.machine === 'lost') return { do: 'recover' };
   if (facts.drainByMs !== undefined) return whileDraining(vm, facts, facts.drainByMs);
-  // These would see a VM that lacks what it has already answered.
-  const awaitsReplay =
-    facts.replaying &&
-    facts.machine === 'up' &&
-    (facts.command === 'vm.exec' || facts.command === 'snapshot.take');
-  if (facts.command !== undefined && !awaitsReplay) return { do: 'command' };
-  if (vm && facts.machine === 'up') return whileRunning(vm, facts);
+  const commandAtMs =
+    facts.command === undefined ? Infinity : awaitsReplay(facts) ? facts.activeAtMs + REPLAY_WAIT_MS : 0;
+  if (facts.nowMs >= commandAtMs) return { do: 'command' };
+  if (vm && facts.machine === 'up') return whileRunning(vm, facts, commandAtMs);
 
   const hasMessage = facts.messageTimeUs !== undefined;
   if (vm && (hasMessage || wantsToRun(vm, facts))) {
@@ -62,6 +62,11 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   return facts.storing === 'done' ? { do: 'release' } : wait(Infinity);
 }
 
+/** These commands would see a VM that lacks what it has already answered. */
+function awaitsReplay({ replaying, machine, command }: Facts): boolean {
+  return replaying && machine === 'up' && (command === 'vm.exec' || command === 'snapshot.take');
+}
+
 function wantsToRun(vm: VmData, facts: Facts): boolean {
   return vm.state === 'starting' || vm.pending.length > 0 || facts.recoverUnasked;
 }
@@ -70,7 +75,7 @@ function isQuiescent(vm: VmData, facts: Facts): boolean {
   return !facts.turnInProgress && !vm.pending.some((pending) => pending.kind === 'exec');
 }
 
-function whileRunning(vm: VmData, facts: Facts): Step {
+function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
   const { nowMs, messageTimeUs, unsaved } = facts;
   const quiescent = isQuiescent(vm, facts);
   // An evict waits for the messages that were sent before it, and goes ahead of later ones.
@@ -90,7 +95,7 @@ function whileRunning(vm: VmData, facts: Facts): Step {
   if (nowMs >= idleAtMs) return { do: 'evict', reason: 'idle' };
   if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
   if (messageTimeUs !== undefined && !facts.turnInProgress) return { do: 'message' };
-  return wait(idleAtMs, checkpointAtMs);
+  return wait(idleAtMs, checkpointAtMs, commandAtMs);
 }
 
 /** Nothing new starts. A VM that still has work stays this host's, which takes it up when it is back. */

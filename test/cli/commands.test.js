@@ -76,6 +76,10 @@ test('help lists the commands and exit codes, and bad usage exits with 2', async
     [['host', '--data-dir', folder, '--store', 's3://bucket'], 2, /only in a folder/],
     [['vm', 'ls'], 5, /No bus was found. Start one with "torpor up"/],
   ];
+  assert.equal(
+    JSON.parse((await torporIn(folder, ['vm', 'show', '--json'])).stdout).error.code,
+    'invalid_request',
+  );
   for (const [args, code, message] of cases) {
     const { exitCode, stderr } = await torporIn(folder, args);
     assert.equal(exitCode, code, stderr);

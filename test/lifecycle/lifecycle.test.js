@@ -95,6 +95,12 @@ const STEPS = [
     { do: 'message' },
   ],
   [
+    'for a limited time',
+    running,
+    { command: 'vm.exec', replaying: true, messageTimeUs: 1, turnInProgress: true },
+    wait(30_000),
+  ],
+  [
     'which a delete does not',
     running,
     { command: 'vm.delete', replaying: true, messageTimeUs: 1 },

@@ -109,8 +109,9 @@ test('a live exec need not read its input, and is killed when its caller gives u
   const caller = new AbortController();
   stdout.once('data', () => caller.abort());
   const options = { id: 'given-up', stdout, stderr: stdout, signal: caller.signal };
-  await assert.rejects(world.client.execLive('box', ['sh', '-c', 'echo begun; sleep 600'], options), {
+  await assert.rejects(world.client.execLive('box', ['sh', '-c', 'yes'], options), {
     name: 'AbortError',
   });
-  assert.equal((await world.outcome('result.box.given-up')).signal, 'SIGKILL');
+  const { signal, truncated } = await world.outcome('result.box.given-up');
+  assert.deepEqual([signal, truncated], ['SIGKILL', true]);
 });

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { STEPS } from '#dist/hosts/worker/steps.js';
 import { subjectsUnder } from '#dist/src/bus/streams.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
@@ -134,17 +135,7 @@ test('a VM that stays awake is checkpointed, and its inbox is trimmed behind tha
   assert.equal((await world.client.get('steady')).generation.counter, 1);
 });
 
-for (const label of [
-  'capture:starting',
-  'capture:frozen',
-  'capture:saved',
-  'capture:sealed',
-  'evict:recorded',
-  'evict:killed',
-  'upload:done',
-  'release:decided',
-  'release:recorded',
-]) {
+for (const label of STEPS.filter((step) => /^(capture|evict|upload|release):/.test(step))) {
   test(`messages sent at ${label} of an eviction are answered in order`, async () => {
     const vm = label.replace(':', '-');
     await world.fork(vm);

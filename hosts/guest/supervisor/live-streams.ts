@@ -22,10 +22,7 @@ export class LiveStreams {
   constructor(process: UserProcess) {
     this.#process = process;
     process.stdin.on('drain', this.#notify).on('close', this.#notify);
-    this.#abandoned = setTimeout(() => {
-      if (!this.#ended) process.kill();
-      this.close();
-    }, ABANDONED_MS);
+    this.#abandoned = setTimeout(() => this.#abandon(), ABANDONED_MS);
   }
 
   add(stream: Stream, data: Buffer): void {
@@ -57,12 +54,21 @@ export class LiveStreams {
   }
 
   async handle(request: LiveRequest): Promise<LiveResponse> {
-    if (this.#closed) return { ok: true, end: true };
+    // A second client, with the same id, cannot have the output that the first has confirmed.
+    const isLate =
+      request.op === 'read' && request.index !== this.#readIndex && request.index !== this.#readIndex + 1;
+    if (this.#closed || isLate) return { ok: true, end: true };
     this.#abandoned.refresh();
     if (request.op === 'read') return this.#read(request.index);
     if (request.op === 'write') return this.#write(request);
-    if (!this.#ended) this.#process.kill();
+    this.#abandon();
     return { ok: true };
+  }
+
+  /** Unread output is dropped, so that the result does not wait for a reader that has gone. */
+  #abandon(): void {
+    if (!this.#ended) this.#process.kill();
+    this.close();
   }
 
   async #read(index: number): Promise<LiveResponse> {

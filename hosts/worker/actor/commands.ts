@@ -84,17 +84,40 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
   }
   switch (command.subject) {
     case 'snapshot.take':
-      return takeSnapshot(services, parts, command.body, cause);
+      if (await isCurrent(parts, cause, 'awake or asleep'))
+        await takeSnapshot(services, parts, command.body, cause);
+      return;
     case 'vm.restore':
       return restore(services, parts, command.body, cause);
     case 'vm.evict':
       return evict(parts, command.body, cause);
     case 'vm.exec':
       assertRoom(parts);
-      return execs.start(command.body, cause);
+      if (await isCurrent(parts, cause, 'awake')) await execs.start(command.body, cause);
+      return;
     case 'vm.delete':
       return remove(services, parts, cause);
   }
+}
+
+/** Whether the VM has all that it has answered. If not, it is woken, and the command comes up again after the replay. */
+async function isCurrent(
+  { ledger, compute, inbox }: Parts,
+  cause: Cause,
+  wanted: 'awake' | 'awake or asleep',
+): Promise<boolean> {
+  const isReplaying = await inbox.isReplaying();
+  if (compute.status === 'up') {
+    if (!isReplaying) return true;
+    throw new TorporError(
+      'timeout',
+      `${ledger.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`,
+    );
+  }
+  const isSoundAsleep = compute.status === 'none' && ledger.vm.nextReason === 'wake' && !isReplaying;
+  if (wanted === 'awake or asleep' && isSoundAsleep) return true;
+  await compute.wake(cause);
+  return false;
 }
 
 async function restore(

@@ -56,11 +56,8 @@ export class Execs {
 
   async start(body: ExecVm, cause: Cause): Promise<void> {
     const { guest } = this.#compute;
-    if (!guest) {
-      // The command comes up again, after any replay.
-      await this.#compute.wake(cause);
-      return;
-    }
+    // Its machine has just been lost. The command comes up again after the recovery.
+    if (!guest) return;
     const {
       command,
       cwd,

@@ -28,7 +28,7 @@ import { createVm } from './create.js';
 import type { Parts } from './parts.js';
 import { type Attempt, beginTurn, type Turn } from './turn.js';
 
-/** A machine that stops this soon after a reply may have been stopped by that message. */
+/** A machine that stops this soon after a replay, with nothing else done, may have been stopped by that message. */
 const SUSPECT_MS = 10_000;
 
 type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute'>;
@@ -40,7 +40,7 @@ export class Inbox {
   /** The record has room for the attempts at one message, and that is the first without a reply. */
   readonly #replayDeaths = new Map<string, number>();
   #turn: Turn | undefined;
-  #lastAnswered: { position: Position; guest: Guest; atMs: number } | undefined;
+  #lastReplayed: { position: Position; guest: Guest; atMs: number } | undefined;
   #cursor: Position = START;
   #caughtUpFor: Position = START;
 
@@ -67,6 +67,11 @@ export class Inbox {
     this.#parts.lanes.inbox.nudge();
     const message = await this.peek();
     return message && message.position.timeUs <= timeUs ? message : undefined;
+  }
+
+  async isReplaying(): Promise<boolean> {
+    const message = await this.peek();
+    return message !== undefined && wasAnswered(this.#parts.ledger.record, message.position);
   }
 
   /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
@@ -122,7 +127,9 @@ export class Inbox {
     } else if (turn && outcome?.ok === true) {
       await this.#settle(turn, outcome.value);
       this.#parts.activity.worked(1);
-      this.#lastAnswered = { position: turn.message.position, guest: turn.guest, atMs: performance.now() };
+      if (turn.isReplay)
+        this.#lastReplayed = { position: turn.message.position, guest: turn.guest, atMs: performance.now() };
+      else this.#lastReplayed = undefined;
       this.#turn = undefined;
     } else if (turn && outcome?.ok === false) {
       turn.guest.giveUp(toTorporError(outcome.error).message);
@@ -134,10 +141,12 @@ export class Inbox {
     const turn = this.#turn;
     this.#turn = undefined;
     if (!turn || turn.isReplay) {
-      const last = this.#lastAnswered;
+      const last = this.#lastReplayed;
       const isRecent =
         last && last.guest === this.#parts.compute.current && performance.now() - last.atMs < SUSPECT_MS;
-      const suspect = turn?.message.position ?? (isRecent ? last.position : undefined);
+      const suspect =
+        turn?.message.position ??
+        (isRecent && this.#parts.ledger.vm.unsavedExecs === 0 ? last.position : undefined);
       if (suspect)
         this.#replayDeaths.set(positionKey(suspect), (this.#replayDeaths.get(positionKey(suspect)) ?? 0) + 1);
       return {};

@@ -32,13 +32,7 @@ export async function takeSnapshot(
 
   if (!snapshot) {
     if (found && !found.value.deletedBy) throw conflict;
-    // A VM that was lost, or never started, has state that its local snapshot does not show yet.
-    // The command comes up again once it has caught up.
-    if (compute.status !== 'up' && (ledger.vm.nextReason !== 'wake' || compute.status === 'lost')) {
-      await compute.wake(cause);
-      return;
-    }
-    if (compute.status === 'up') ({ timings } = await capturing.refreshLocal(cause));
+    if (compute.status !== 'none') ({ timings } = await capturing.refreshLocal(cause));
     await storing.storeNow();
     await step('snapshot:stored', ledger.name);
     const { uid, template, options, agent, local } = ledger.vm;

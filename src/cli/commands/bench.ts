@@ -4,7 +4,6 @@ import { Command, Option } from 'commander';
 import { MIB } from '../../../schemas/limits.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/options.js';
 import { integer } from '../arguments.js';
-import { interruption } from '../interrupt.js';
 import { formatMs, print, printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
 import { exampleAgent, type Scratch, untilAsleep, withScratchStack } from '../scratch.js';
@@ -33,9 +32,8 @@ export const bench = new Command('bench')
   )
   .option('--json', 'print JSON')
   .action(async (flags: Flags) => {
-    const signal = interruption('Cleaning up.');
-    const { samples, accelerator } = await withScratchStack(signal, async (scratch) => ({
-      samples: await measure(scratch, flags, signal),
+    const { samples, accelerator } = await withScratchStack(async (scratch) => ({
+      samples: await measure(scratch, flags),
       accelerator: scratch.stack.accelerator,
     }));
     const [wakeMs, coldBootMs, storedMib] = [
@@ -76,9 +74,8 @@ export const bench = new Command('bench')
 
 /** The two kinds of run take turns, so that a machine whose speed drifts affects both. */
 async function measure(
-  { client, folder }: Scratch,
+  { client, folder, signal }: Scratch,
   { rounds, wakes, agent }: Flags,
-  signal: AbortSignal,
 ): Promise<Samples> {
   const [{ timeColdBoot }, { folderBytes }] = await Promise.all([
     import('../../../hosts/local/cold-boot.js'),

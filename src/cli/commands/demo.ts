@@ -3,7 +3,6 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { CloudEvent } from '../../../schemas/events.js';
 import type { Reply } from '../../client/index.js';
 import { eventCells } from '../event-text.js';
-import { interruption } from '../interrupt.js';
 import { formatMs, print, printJson, printTable } from '../output.js';
 import { exampleAgent, type Scratch, untilAsleep, withScratchStack } from '../scratch.js';
 
@@ -13,10 +12,9 @@ export const demo = new Command('demo')
   .description('install what is missing, then show an agent sleep, wake and fork on a throw-away bus')
   .option('--json', 'print the replies and events as JSON instead')
   .action(async ({ json }: { json?: boolean }) => {
-    const signal = interruption('Cleaning up.');
     const say = json ? (): void => undefined : print;
-    const story = await withScratchStack(signal, async (scratch) => {
-      const told = await tell(scratch, say, signal);
+    const story = await withScratchStack(async (scratch) => {
+      const told = await tell(scratch, say);
       say('\n6. The events, as any NATS client can read them');
       if (!json)
         printTable(
@@ -35,11 +33,7 @@ interface Story {
   events: CloudEvent[];
 }
 
-async function tell(
-  { client, stack }: Scratch,
-  say: (line: string) => void,
-  signal: AbortSignal,
-): Promise<Story> {
+async function tell({ client, stack, signal }: Scratch, say: (line: string) => void): Promise<Story> {
   const { processOf } = await import('../../../hosts/local/inspect.js');
   const story: Story = { replies: [], events: [] };
   const timed = async <T>(work: Promise<T>): Promise<[T, number]> => {

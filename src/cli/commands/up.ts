@@ -1,4 +1,5 @@
 import { Command } from 'commander';
+import { messageOf } from '../../../schemas/errors.js';
 import { torporHome } from '../../bus/address.js';
 import { integer } from '../arguments.js';
 import { interruption } from '../interrupt.js';
@@ -50,7 +51,11 @@ export const up = withHostFlags(new Command('up'))
       .finally(() => {
         progress.done();
       });
-    await writeBusFile(torporHome(), stack.url);
+    await writeBusFile(torporHome(), stack.url).catch((error: unknown) => {
+      note(
+        `Other commands will not find this bus (${messageOf(error)}). Set TORPOR_HOME to a folder that you can write.`,
+      );
+    });
 
     const bus = new URL(stack.url).host;
     if (json) {

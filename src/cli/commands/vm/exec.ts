@@ -26,7 +26,7 @@ export const exec = withRequestFlags(new Command('exec'))
   .option('--timeout <duration>', `kill it after this long, or "never" (default: ${DEFAULT_EXEC_TIMEOUT})`)
   .addHelpText(
     'after',
-    `\nIt exits with ${TIMED_OUT} if the command timed out, and ${NOT_RUN} if Torpor could not run it.`,
+    `\nIt exits with ${TIMED_OUT} if the command timed out, and ${NOT_RUN} if Torpor could not run it or pass on all its output.`,
   )
   .action(async (name: string, command: string[], { url, json = false, ...options }: Flags) => {
     const kept = { stdout: [] as Buffer[], stderr: [] as Buffer[] };
@@ -35,14 +35,16 @@ export const exec = withRequestFlags(new Command('exec'))
       : { stdout: process.stdout, stderr: process.stderr };
     try {
       const streams = { ...outputs, stdin: process.stdin, signal: interruption() };
-      const { exitCode, signal, timedOut } = await withClient({ url }, (client) =>
+      const { exitCode, signal, timedOut, truncated } = await withClient({ url }, (client) =>
         client.execLive(name, command, { ...options, ...streams }),
       );
       const [stdout, stderr] = [Buffer.concat(kept.stdout).toString(), Buffer.concat(kept.stderr).toString()];
-      if (json) printJson({ exitCode, signal, timedOut, stdout, stderr });
+      if (json) printJson({ exitCode, signal, timedOut, truncated, stdout, stderr });
       else if (timedOut)
         note('torpor: The command timed out and was killed. Raise --timeout if it needs longer.');
-      process.exitCode = timedOut ? TIMED_OUT : exitCode;
+      else if (truncated)
+        note('torpor: Some output is lost, because it was not read for 30 s. Run the command again.');
+      process.exitCode = timedOut ? TIMED_OUT : truncated ? NOT_RUN : exitCode;
     } catch (error) {
       process.exitCode = reportFailure(error, json) === INTERRUPTED ? INTERRUPTED : NOT_RUN;
     } finally {

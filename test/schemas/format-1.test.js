@@ -1,0 +1,46 @@
+// Data as format 1 stores it must open whole in every later release.
+import assert from 'node:assert/strict';
+import { cp, readdir, readFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { after, test } from 'node:test';
+import { stopBulkThreads } from '#dist/hosts/extents/bulk.js';
+import { Journal } from '#dist/hosts/journal/journal.js';
+import { SnapshotCache } from '#dist/hosts/snapshots/cache.js';
+import { DirectoryStore } from '#dist/hosts/snapshots/directory-store.js';
+import { parseStored } from '#dist/schemas/parse.js';
+import { DeadLetter, SnapshotRecord, TemplateRecord, VmRecord } from '#dist/schemas/records.js';
+import { folderFor } from '../support/folders.js';
+
+const FIXTURES = join(import.meta.dirname, '../fixtures/format-1');
+
+after(stopBulkThreads);
+
+const RECORDS = {
+  vm: VmRecord,
+  snapshot: SnapshotRecord,
+  template: TemplateRecord,
+  'dead-letter': DeadLetter,
+};
+for (const [name, schema] of Object.entries(RECORDS)) {
+  test(`a ${name} record of format 1 opens with every field`, async () => {
+    const bytes = await readFile(join(FIXTURES, `${name}.json`));
+    assert.deepEqual(parseStored(schema, bytes, name), JSON.parse(bytes.toString()));
+  });
+}
+
+test('a snapshot and a journal of format 1 open', async (t) => {
+  const folder = await folderFor(t);
+  await cp(FIXTURES, folder, { recursive: true });
+  const digest = basename((await readdir(join(folder, 'store/manifests')))[0], '.json');
+  const journal = new Journal(join(folder, 'journal.sqlite'));
+  assert.deepEqual([journal.heldBy('bob'), journal.machines().length], [[digest], 1]);
+  journal.close();
+
+  const cache = await SnapshotCache.open(join(folder, 'cache'), new Set());
+  const snapshot = await cache.get(digest, await DirectoryStore.open(join(folder, 'store')));
+  const memory = Buffer.alloc(4 << 20)
+    .fill('first', 4096, 8192)
+    .fill('second', 3 << 20, (3 << 20) + 4096);
+  assert.ok(memory.equals(await readFile(join(snapshot.folder, 'memory'))));
+  assert.equal(await readFile(join(snapshot.folder, 'devices'), 'utf8'), 'device state');
+});
