@@ -1,5 +1,5 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events';
-import { setTimeout } from 'node:timers/promises';
+import { setImmediate, setTimeout } from 'node:timers/promises';
 import {
   jetstream,
   JetStreamApiError,
@@ -154,6 +154,9 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
 
   async close(): Promise<void> {
     this.#closing.abort(new TorporError('bus_unavailable', 'The connection to the bus was closed.'));
+    // The client drops its socket's error handler as it closes. A write that has just failed, because the server
+    // hung up, must report first, or its error would be uncaught and end the process.
+    await setImmediate();
     await this.nc.close();
   }
 

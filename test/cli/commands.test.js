@@ -37,7 +37,9 @@ test('torpor host waits for its bus, joins it, logs JSON and stops on SIGTERM', 
 
   const client = await connect({ url: server.url });
   t.after(() => client.close());
-  assert.equal((await client.events().next()).value.type, 'torpor.host.joined');
+  const types = [];
+  for await (const { type } of client.events()) types.push(type);
+  assert.deepEqual(types, ['torpor.host.joined']);
   await client.create('guest');
   host.kill('SIGTERM');
   const { exitCode, stderr } = await host;
