@@ -7,7 +7,7 @@ import { keepDeadLetter, replyWithError } from '../../src/bus/dead-letters.js';
 import { publishEvent } from '../../src/bus/events.js';
 import { causeOf, deleteMessage, getMessage, type Message } from '../../src/bus/messages.js';
 import { ownedBy } from '../../src/bus/owners.js';
-import { STREAM, subjectsUnder } from '../../src/bus/streams.js';
+import { lostTail, STREAM, subjectsUnder } from '../../src/bus/streams.js';
 import { PREFIX } from '../../src/bus/subjects.js';
 import { notice } from '../../src/lifecycle/change.js';
 import type { Dispatcher } from './dispatcher.js';
@@ -34,10 +34,7 @@ export async function onArrival(
 /** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */
 export async function sweep({ bus, hostId, log }: Services, dispatcher: Dispatcher): Promise<void> {
   for (const stream of await ensureConsumers(bus)) {
-    log.error(
-      { stream },
-      `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`,
-    );
+    log.error({ stream }, lostTail(stream));
   }
   const lists = [
     await ownedBy(bus, hostId),

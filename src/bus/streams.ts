@@ -113,3 +113,7 @@ export async function subjectsUnder(bus: Bus, stream: string, prefix: string): P
   const { state } = await bus.call(() => bus.jsm.streams.info(stream, { subjects_filter: `${prefix}>` }));
   return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
 }
+
+export function lostTail(stream: string): string {
+  return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
+}

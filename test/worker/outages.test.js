@@ -111,8 +111,12 @@ test('a bus that loses the tail of the inbox and reuses its sequences is resynch
 });
 
 test('after a loss, a snapshot waits for the replay and a rollback replays nothing', async () => {
-  const vms = ['saved', 'undone'];
-  await Promise.all(vms.map((vm) => world.fork(vm).then(() => world.ask(vm, 'count', { id: 'm1' }))));
+  // Each has answered, and the worker dies before the record says so.
+  for (const vm of ['saved', 'undone']) {
+    await world.fork(vm);
+    const { reached } = await world.host.holdAt('message:replied', vm);
+    await Promise.all([world.ask(vm, 'count', { id: 'm1' }), reached]);
+  }
   await world.host.stop('SIGKILL');
   for (const { pid } of await world.machines()) process.kill(pid, 'SIGKILL');
   await world.post('snapshot.take', { vm: 'saved', snapshot: 'after-loss' }, 'take');

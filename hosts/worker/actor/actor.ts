@@ -61,14 +61,17 @@ export class Actor {
 
   async #run(): Promise<Ending> {
     const { bus, log, stopping } = this.#services;
-    const { ledger, compute, execs, alarm } = this.#parts;
+    const { ledger, compute, execs, inbox, alarm } = this.#parts;
     bus.on('reconnect', this.#onReconnect);
     stopping.addEventListener('abort', this.#onStop);
     if (stopping.aborted) this.#onStop();
     try {
       for (let begun = false; ;) {
         try {
-          if (!begun) await compute.adopt();
+          if (!begun) {
+            await compute.adopt();
+            await inbox.countStandingReply();
+          }
           begun = true;
           const ending = await this.#turn();
           if (ending) return ending;

@@ -1,0 +1,106 @@
+import type { ErrorBody } from '../../../schemas/errors.js';
+import { HEADER, headerValue } from '../../../schemas/headers.js';
+import type { Cause } from '../../../schemas/records.js';
+import { keepDeadLetter, replyWithError } from '../../../src/bus/dead-letters.js';
+import type { Lane } from '../../../src/bus/lane.js';
+import { causeOf, type Message } from '../../../src/bus/messages.js';
+import { Outcome } from '../../../src/bus/outcomes.js';
+import { subjects } from '../../../src/bus/subjects.js';
+import { type Change, liveVm } from '../../../src/lifecycle/change.js';
+import {
+  attemptFailed,
+  deadLettered,
+  failedAttempts,
+  messageDone,
+  wasAnswered,
+} from '../../../src/lifecycle/request-changes.js';
+import type { TurnOutcome } from '../../channel/protocol.js';
+import type { Services } from '../services.js';
+import { generationHeaders } from './agent-headers.js';
+import type { Ledger } from './ledger.js';
+import type { Turn } from './turn.js';
+
+/** Ends messages. The reply or dead letter is published first, and then the cursor moves. */
+export class Answers {
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  readonly #lane: Lane;
+
+  constructor(services: Services, ledger: Ledger, lane: Lane) {
+    this.#services = services;
+    this.#ledger = ledger;
+    this.#lane = lane;
+  }
+
+  async hasOwnReply(message: Message): Promise<boolean> {
+    const standing = await new Outcome(
+      this.#services.bus,
+      'reply',
+      this.#ledger.name,
+      causeOf(message),
+    ).standing();
+    return standing?.isOwn === true && headerValue(standing.headers, HEADER.error) === undefined;
+  }
+
+  /** Passes over a repeat. For a message whose own answer stands, gives the attempt that answered. */
+  async passIfSettled(message: Message, cause: Cause): Promise<'passed' | number | undefined> {
+    const ledger = this.#ledger;
+    const outcome = new Outcome(this.#services.bus, 'reply', ledger.name, cause);
+    const standing = await outcome.standing();
+    const isReplay = wasAnswered(ledger.record, message.position);
+    // A reply can expire before the snapshot that makes its replay needless.
+    if (!standing) return isReplay ? 1 : undefined;
+    const attempts = Number(headerValue(standing.headers, HEADER.attempt) ?? 1);
+    const code = headerValue(standing.headers, HEADER.error);
+    if (!standing.isOwn) {
+      await outcome.repeat(standing);
+      await this.drop(message, messageDone(ledger.record, message.position));
+    } else if (code !== undefined && isReplay) {
+      await this.drop(message, messageDone(ledger.record, message.position));
+    } else if (code !== undefined) {
+      // A crash came between the refusal and its event.
+      const letter = subjects.deadLetter(ledger.name, message.position);
+      await this.drop(message, deadLettered(ledger.record, cause, { code, attempts, letter }));
+    } else {
+      return attempts;
+    }
+    return 'passed';
+  }
+
+  async settle({ message, cause, attempt, isReplay }: Turn, outcome: TurnOutcome): Promise<void> {
+    const ledger = this.#ledger;
+    const { bus, step } = this.#services;
+    if (outcome.kind === 'failure' && !isReplay) {
+      const error = { code: outcome.code, message: outcome.message, retryable: outcome.code === 'timeout' };
+      if (outcome.retry) return ledger.commit(attemptFailed(ledger.record, message.position, error));
+      return this.deadLetter(message, cause, error, attempt);
+    }
+    if (outcome.kind === 'reply' && !isReplay) {
+      const headers = generationHeaders(ledger.vm.generation);
+      headers.push([HEADER.attempt, String(attempt)]);
+      if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
+      await new Outcome(bus, 'reply', ledger.name, cause).settle(
+        Buffer.from(outcome.body, 'base64'),
+        headers,
+      );
+      await step('message:replied', ledger.name);
+    }
+    await ledger.commit(messageDone(ledger.record, message.position));
+  }
+
+  async deadLetter(message: Message, cause: Cause, error: ErrorBody, madeAttempts?: number): Promise<void> {
+    const { name, record } = this.#ledger;
+    const vm = liveVm(record);
+    const attempts = madeAttempts ?? failedAttempts(record, message.position);
+    const refusal = { vm: name, uid: vm?.uid ?? null, cause, error, attempts };
+    const letter = await keepDeadLetter(this.#services.bus, message, refusal);
+    await replyWithError(this.#services.bus, refusal, attempts > 0 ? generationHeaders(vm?.generation) : []);
+    await this.drop(message, deadLettered(record, cause, { code: error.code, attempts, letter }));
+  }
+
+  /** For a message that no replay will need, and that need not wait for a snapshot to leave the inbox. */
+  async drop(message: Message, change: Change): Promise<void> {
+    await this.#ledger.commit(change);
+    await this.#lane.remove(message);
+  }
+}
