@@ -9,14 +9,15 @@ const LAYOUT = {
   'src/bus': [],
   'src/client': ['bus'],
   'src/cli': ['client', 'bus', 'worker', 'local'],
-  'hosts/local': ['bus', 'worker', 'journal', 'drivers', 'image', 'extents'],
+  'hosts/local': ['bus', 'worker', 'journal', 'drivers', 'image', 'extents', 'programs'],
   'hosts/worker': ['lifecycle', 'bus', 'journal', 'channel', 'snapshots', 'drivers', 'image', 'extents'],
   'hosts/journal': [],
   'hosts/channel': [],
   'hosts/extents': [],
   'hosts/snapshots': ['extents'],
-  'hosts/drivers': ['extents'],
-  'hosts/image': ['extents'],
+  'hosts/drivers': ['extents', 'programs'],
+  'hosts/image': ['extents', 'programs'],
+  'hosts/programs': [],
   'hosts/guest': ['channel'],
 };
 

@@ -25,6 +25,10 @@ export type TakeSnapshot = z.infer<typeof TakeSnapshot>;
 export const RestoreVm = z.strictObject({
   vm: Name,
   snapshot: Name.optional().describe('Continue from this snapshot instead of the latest state.'),
+  boot: z
+    .boolean()
+    .optional()
+    .describe('Start from the disk alone, as a rescue. Memory and processes are lost.'),
 });
 export type RestoreVm = z.infer<typeof RestoreVm>;
 
@@ -33,6 +37,9 @@ export const EvictVm = z.strictObject({
   force: z.boolean().optional().describe('Do not wait until the agent is quiescent.'),
 });
 export type EvictVm = z.infer<typeof EvictVm>;
+
+export const UpdateVm = z.strictObject({ vm: Name, ...Options.partial().shape });
+export type UpdateVm = z.infer<typeof UpdateVm>;
 
 export const Encoding = z.enum(['utf8', 'base64']);
 export type Encoding = z.infer<typeof Encoding>;
@@ -69,6 +76,7 @@ export const COMMANDS = {
   'snapshot.take': TakeSnapshot,
   'vm.restore': RestoreVm,
   'vm.evict': EvictVm,
+  'vm.update': UpdateVm,
   'vm.exec': ExecVm,
   'vm.delete': DeleteVm,
   'snapshot.delete': DeleteSnapshot,
@@ -83,6 +91,7 @@ export const VmCommand = z.discriminatedUnion('subject', [
   z.object({ subject: z.literal('snapshot.take'), body: TakeSnapshot }),
   z.object({ subject: z.literal('vm.restore'), body: RestoreVm }),
   z.object({ subject: z.literal('vm.evict'), body: EvictVm }),
+  z.object({ subject: z.literal('vm.update'), body: UpdateVm }),
   z.object({ subject: z.literal('vm.exec'), body: ExecVm }),
   z.object({ subject: z.literal('vm.delete'), body: DeleteVm }),
 ]);

@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { ErrorBody } from './errors.js';
 import { Digest, Name, Traceparent } from './names.js';
+import { Options } from './options.js';
 import { ExecExit } from './results.js';
 import { Generation, Parent, TemplateVersion } from './views.js';
 
-export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover']);
+export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'boot']);
 export type RestoreReason = z.infer<typeof RestoreReason>;
 
 /** Milliseconds by phase. */
@@ -33,8 +34,16 @@ export const EVENT_DATA = {
     template: TemplateVersion,
     timings: Timings,
     lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
+    memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
   }),
   'vm.evicted': z.object({ ...captured, reason: z.enum(['command', 'idle', 'shutdown']) }),
+  'vm.updated': z.object({
+    uid,
+    changed: z.array(z.string()).describe('The names of the options that changed.'),
+    options: Options.omit({ command: true, env: true }).describe(
+      'As they are now, less those that may hold secrets.',
+    ),
+  }),
   'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
   'vm.deleted': z.object({ uid }),
   'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
@@ -54,7 +63,13 @@ export const EVENT_DATA = {
   }),
   'message.skipped': z.object({ uid, id: Name }),
   'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
-  'host.joined': z.object({ host, driver: z.string(), accelerator: z.string(), version: z.string() }),
+  'host.joined': z.object({
+    host,
+    driver: z.string(),
+    accelerator: z.string(),
+    version: z.string(),
+    reason: z.string().describe('Why it uses that driver.'),
+  }),
 } as const;
 
 export type EventKind = keyof typeof EVENT_DATA;

@@ -20,6 +20,7 @@ export const LIMITS = {
   queuedCommands: 1000,
   /** Running execs and waiting evicts, for one VM. */
   pendingCommands: 32,
+  networkEntries: 64,
   pageItems: 500,
   errorCharacters: 2000,
   outcomeDays: 7,

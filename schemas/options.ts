@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { Duration, PositiveDuration } from './duration.js';
+import { Network } from './network.js';
 
 /** What the kernel accepts as one argument or variable. */
 export const Argument = z.string().regex(/^[^\0]*$/, 'must not hold a NUL character');
@@ -25,6 +26,9 @@ export const Options = z.object({
   timeout: PositiveDuration.describe('How long one attempt at a message may take, not counting sleep.'),
   maxAttempts: z.int().min(1).max(100).describe('Attempts at a message before it is dead-lettered.'),
   memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's most."),
+  network: Network.describe(
+    'What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges.',
+  ),
 });
 export type Options = z.infer<typeof Options>;
 
@@ -36,4 +40,5 @@ export const DEFAULT_OPTIONS: Options = {
   timeout: '1h',
   maxAttempts: 3,
   memoryMib: 256,
+  network: 'public',
 };

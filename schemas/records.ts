@@ -71,6 +71,7 @@ export type VmData = z.infer<typeof VmData>;
 export const OwedResult = z.object({
   cause: Cause,
   snapshot: Snapshot.optional(),
+  memoryLost: z.boolean().optional(),
   error: ErrorBody.optional(),
 });
 export type OwedResult = z.infer<typeof OwedResult>;

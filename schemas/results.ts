@@ -26,6 +26,7 @@ export const Result = z.discriminatedUnion('ok', [
     ok: z.literal(true),
     vm: Vm.optional(),
     snapshot: Snapshot.optional(),
+    memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
     ...ExecOutput.partial().shape,
   }),
   Failure,

@@ -20,5 +20,6 @@ await build({
   minifyWhitespace: true,
   logLevel: 'warning',
 });
-for (const file of ['hosts/guest/init/init.c', 'hosts/image/collect.sh']) cpSync(file, `dist/${file}`);
+for (const path of ['hosts/guest/init', 'hosts/image/collect.sh'])
+  cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

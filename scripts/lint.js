@@ -1,16 +1,28 @@
 // Every static check. All run even if one fails, so that one pass shows all there is to mend.
+import { readdirSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { execa } from 'execa';
 import pLimit from 'p-limit';
 
-const INIT = 'hosts/guest/init/init.c';
+const INIT = readdirSync('hosts/guest/init').map((name) => `hosts/guest/init/${name}`);
 const CHECKS = [
   ['eslint', '--max-warnings=0', '.'],
   ['tsc', '--noEmit'],
   ['prettier', '--check', '--log-level=warn', '.'],
-  ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-c', '-o', '/dev/null', INIT],
-  ['clang-format', '--dry-run', '--Werror', INIT],
-  ['shellcheck', '.ci/run', 'hosts/image/collect.sh', 'examples/echo.sh'],
+  [
+    'gcc',
+    '-Wall',
+    '-Wextra',
+    '-Wconversion',
+    '-Wshadow',
+    '-Werror',
+    '-Os',
+    '-o',
+    '/dev/null',
+    ...INIT.filter((file) => file.endsWith('.c')),
+  ],
+  ['clang-format', '--dry-run', '--Werror', ...INIT],
+  ['shellcheck', '.ci/run', 'hosts/image/collect.sh', 'examples/echo.sh', 'test/firecracker/init.sh'],
   ['pyflakes3', 'examples', 'test'],
 ];
 

@@ -14,6 +14,8 @@ const TEST_PROGRAMS = {
   'clang-format': 'clang-format',
   pyflakes3: 'pyflakes3',
   'qemu-img': 'qemu-utils',
+  openssl: 'openssl',
+  '/usr/sbin/mkfs.xfs': 'xfsprogs',
 };
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));

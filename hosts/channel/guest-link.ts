@@ -60,11 +60,12 @@ export class GuestLink {
     await this.#call('announce', params, timeoutMs);
   }
 
-  /** Sends the thaw and, behind it, every call that is still unanswered. */
+  /** Sends the thaw. If that ends a freeze, every call that is still unanswered is sent again behind it. */
   async thaw(params: Params<'thaw'>): Promise<void> {
     const thawed = this.#call('thaw', params, Infinity);
+    const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.control) : [];
     this.#frozen = false;
-    for (const call of this.#calls.values()) if (!call.control) this.#socket?.write(call.frame);
+    for (const { frame } of unanswered) this.#socket?.write(frame);
     await thawed;
   }
 

@@ -51,7 +51,7 @@ export const ExecOutcome = ExecExit.extend({
 export type ExecOutcome = z.infer<typeof ExecOutcome>;
 
 export const CALLS = {
-  /** Stops the agent's code. Earlier calls get no answer after this one, so the channel is empty. */
+  /** Stops the agent's code and syncs the disk. Earlier calls get no answer after this one, so the channel is empty. */
   freeze: { params: Nothing, result: Nothing },
   /** Starts a generation while the agent is still frozen. */
   announce: {
@@ -75,6 +75,7 @@ export const CALLS = {
     }),
     result: Nothing,
   },
+  describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
   /** Answered when the agent has finished the attempt. */
   deliver: {
     params: z.object({

@@ -1,19 +1,44 @@
-import { access, constants, readFile } from 'node:fs/promises';
+import { closeSync, constants, openSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { messageOf } from '../../schemas/errors.js';
+import { ioctl } from '../extents/syscalls.js';
+import { isAccessible } from '../programs/search.js';
+
+const KVM_CREATE_VM = 0xae01;
+
+export interface HostCpu {
+  vendor: string;
+  flags: string[];
+  addressBits: number;
+}
+
+export async function readHostCpu(): Promise<HostCpu> {
+  const text = await readFile('/proc/cpuinfo', 'utf8');
+  const field = (name: string): string => new RegExp(`^${name}\\s*: (.*)`, 'm').exec(text)?.[1] ?? '';
+  return {
+    vendor: field('vendor_id'),
+    flags: field('flags').split(' '),
+    addressBits: Number.parseInt(field('address sizes')),
+  };
+}
 
 /** Why KVM cannot be used, if it cannot. A /dev/kvm that opens is not enough. */
 export async function kvmObstacle(): Promise<string | undefined> {
-  const succeeds = (check: Promise<void>): Promise<boolean> =>
-    check.then(
-      () => true,
-      () => false,
-    );
-  if (await succeeds(access('/sys/module/kvm_pvm')))
+  if (await isAccessible('/sys/module/kvm_pvm'))
     return '/dev/kvm is backed by PVM, which ordinary kernels cannot use';
-  if (!/^flags\s*:.*\b(vmx|svm)\b/m.test(await readFile('/proc/cpuinfo', 'utf8'))) {
-    return 'the CPU shows neither vmx nor svm';
-  }
-  if (!(await succeeds(access('/dev/kvm', constants.R_OK | constants.W_OK)))) {
+  const { flags } = await readHostCpu();
+  if (!flags.includes('vmx') && !flags.includes('svm')) return 'the CPU shows neither vmx nor svm';
+  if (!(await isAccessible('/dev/kvm', constants.R_OK | constants.W_OK)))
     return '/dev/kvm is missing or not open to this user (join the group "kvm")';
+  const opened: number[] = [];
+  try {
+    const kvm = openSync('/dev/kvm', 'r+');
+    opened.push(kvm);
+    opened.push(ioctl(kvm, KVM_CREATE_VM));
+    return undefined;
+  } catch (error) {
+    return `/dev/kvm cannot make a VM (${messageOf(error)}), perhaps because another hypervisor runs`;
+  } finally {
+    opened.forEach(closeSync);
   }
-  return undefined;
 }

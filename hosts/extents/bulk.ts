@@ -1,8 +1,10 @@
 // Copying and hashing, off the event loop. Work is cut into batches, so that a large VM holds up a small one
 // for no longer than one batch takes.
+import { stat } from 'node:fs/promises';
 import { Tinypool } from 'tinypool';
 import { MIB } from '../../schemas/limits.js';
 import { byWindow, type Extent, totalBytes, union } from './extents.js';
+import { createSparse } from './files.js';
 import type { Move, Outcome, Tasks } from './thread.js';
 
 const THREADS = 2;
@@ -43,6 +45,31 @@ export async function copy(from: string, to: string, moves: Move[], unlessIn?: s
     written.push(await runTask('copy', { from, to, moves: batch, unlessIn }));
   }
   return union(written.flat());
+}
+
+/** Copies `extents` to the same places in `to`. With reflinks it takes almost no time or space. */
+export async function share(from: string, to: string, extents: Extent[]): Promise<void> {
+  for (const moves of batches(shifted(extents), (move) => move[2]))
+    await runTask('share', { from, to, moves });
+}
+
+/** A copy that has the same holes. */
+export async function cloneFile(from: string, to: string): Promise<void> {
+  await createSparse(to, (await stat(from)).size);
+  await share(from, to, await dataOf(from));
+}
+
+/** Where a file is not a hole. Some file systems name more than was written, and some leave out zeros. */
+export function dataOf(file: string): Promise<Extent[]> {
+  return runTask('data', { file });
+}
+
+/** The pages within `extents` in which `file` differs from `base`. */
+export async function differing(file: string, base: string, extents: Extent[]): Promise<Extent[]> {
+  const found: Extent[][] = [];
+  for (const batch of batches(byWindow(extents, MOVE_BYTES).flat(), ([, length]) => length))
+    found.push(await runTask('differing', { file, base, extents: batch }));
+  return union(found.flat());
 }
 
 /** Moves for `copy` that take each extent from `fromShift` further on, and put it `toShift` further on. */

@@ -25,6 +25,24 @@ export function union(...lists: Extent[][]): Extent[] {
   return joined;
 }
 
+/** What is in `extents` and not in `removed`. */
+export function subtract(extents: Extent[], removed: Extent[]): Extent[] {
+  const left: Extent[] = [];
+  let index = 0;
+  for (const [start, length] of extents) {
+    for (let offset = start; offset < start + length;) {
+      const [cutStart, cutLength] = removed[index] ?? [Infinity, 0];
+      if (cutStart + cutLength <= offset) {
+        index++;
+        continue;
+      }
+      if (cutStart > offset) append(left, offset, Math.min(cutStart, start + length) - offset);
+      offset = cutStart + cutLength;
+    }
+  }
+  return left;
+}
+
 export function totalBytes(extents: Extent[]): number {
   return extents.reduce((sum, [, length]) => sum + length, 0);
 }

@@ -1,7 +1,9 @@
 // The bulk work itself. It runs on the threads of `bulk.ts`, where blocking calls are the fast ones.
 import { createHash } from 'node:crypto';
 import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
+import { hasCode } from '../../schemas/errors.js';
 import { append, type Extent, PAGE_BYTES, totalBytes } from './extents.js';
+import { copyFileRange, lseek, SEEK_DATA, SEEK_HOLE } from './syscalls.js';
 
 /** A range to copy: where it is in the source, where it goes, and its length. */
 export type Move = [from: number, to: number, length: number];
@@ -41,6 +43,69 @@ export const tasks = {
         }
       }
       return written;
+    });
+  },
+
+  /** Like `copy`, but a file system with reflinks shares the blocks instead. */
+  share({ from, to, moves }: { from: string; to: string; moves: Move[] }): null {
+    try {
+      withFiles((open) => {
+        const [source, target] = [open(from), open(to, constants.O_WRONLY)];
+        for (const [sourceOffset, offset, length] of moves) {
+          for (let done = 0; done < length;) {
+            const bytes = copyFileRange(
+              source,
+              [sourceOffset + done],
+              target,
+              [offset + done],
+              length - done,
+              0,
+            );
+            if (bytes === 0) throw endsBefore(sourceOffset + length);
+            done += bytes;
+          }
+        }
+      });
+    } catch (error) {
+      if (!hasCode(error, 'EXDEV', 'ENOSYS', 'ENOTSUP', 'EINVAL')) throw error;
+      tasks.copy({ from, to, moves });
+    }
+    return null;
+  },
+
+  /** The pages within `extents` that are not the same in both files. */
+  differing({ file, base, extents }: { file: string; base: string; extents: Extent[] }): Extent[] {
+    return withFiles((open) => {
+      const longest = extents.reduce((most, [, length]) => Math.max(most, length), 0);
+      const readerOf = (path: string): ((extent: Extent) => Buffer) => {
+        const [fd, buffer] = [open(path), Buffer.allocUnsafe(longest)];
+        return ([offset, length]) => readFully(fd, buffer.subarray(0, length), offset);
+      };
+      const [read, readBase] = [readerOf(file), readerOf(base)];
+      return extents.flatMap((extent) =>
+        differences(read(extent), readBase(extent)).map(([start, bytes]): Extent => [
+          extent[0] + start,
+          bytes,
+        ]),
+      );
+    });
+  },
+
+  /** All of a file but its holes. */
+  data({ file }: { file: string }): Extent[] {
+    return withFiles((open) => {
+      const fd = open(file);
+      const extents: Extent[] = [];
+      try {
+        for (let end = 0; ;) {
+          const start = lseek(fd, end, SEEK_DATA);
+          end = lseek(fd, start, SEEK_HOLE);
+          append(extents, start, end - start);
+        }
+      } catch (error) {
+        if (hasCode(error, 'ENXIO')) return extents;
+        throw error;
+      }
     });
   },
 
@@ -124,13 +189,14 @@ function withFiles<T>(work: (open: (path: string, flags?: number) => number) => 
 function readFully(fd: number, buffer: Buffer, position: number): Buffer {
   for (let done = 0; done < buffer.length;) {
     const bytes = readSync(fd, buffer, done, buffer.length - done, position + done);
-    if (bytes === 0)
-      throw Object.assign(new Error(`the file ends before byte ${position + buffer.length}`), {
-        code: 'EOF',
-      });
+    if (bytes === 0) throw endsBefore(position + buffer.length);
     done += bytes;
   }
   return buffer;
+}
+
+function endsBefore(position: number): Error {
+  return Object.assign(new Error(`the file ends before byte ${position}`), { code: 'EOF' });
 }
 
 function writeFully(fd: number, data: Uint8Array, position: number): void {

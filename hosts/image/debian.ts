@@ -7,14 +7,24 @@ import { MODULES, unpackKernel } from './kernel.js';
 import { run } from './programs.js';
 
 export const SUITE = 'trixie';
-export const DISK_MIB = 4096;
-const PACKAGES = ['nodejs', 'python3', 'git', 'curl', 'ca-certificates', 'procps'];
+const ROOT_MIB = 1024;
+const PACKAGES = [
+  'nodejs',
+  'npm',
+  'python3',
+  'python3-pip',
+  'python3-venv',
+  'git',
+  'curl',
+  'ca-certificates',
+  'procps',
+];
 const LEFT_OUT = ['/usr/share/doc/*', '/usr/share/man/*', '/usr/share/info/*', '/usr/share/locale/*'];
 
 const readCollectScript = (): Promise<string> => readFile(new URL('./collect.sh', import.meta.url), 'utf8');
 
 export async function debianRecipe(): Promise<string> {
-  return digestOf(SUITE, DISK_MIB, PACKAGES, LEFT_OUT, MODULES, await readCollectScript());
+  return digestOf(SUITE, ROOT_MIB, PACKAGES, LEFT_OUT, MODULES, await readCollectScript());
 }
 
 /** Makes `root.ext4`, `vmlinux`, `modules/` and the supervisor's `runtime/` from Debian's packages. */
@@ -46,7 +56,7 @@ export async function buildDebian(folder: string, scratch: string, signal: Abort
   await rename(join(tree, 'var/tmp/torpor'), collected);
   await run(
     'fakeroot',
-    ['-i', 'owners', ...makeExt4(tree, join(folder, 'root.ext4'), DISK_MIB, { journal: true })],
+    ['-i', 'owners', ...makeExt4(tree, join(folder, 'root.ext4'), ROOT_MIB, { journal: false })],
     { cwd: scratch },
   );
 

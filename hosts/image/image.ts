@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { copyFile, cp, mkdir, readdir, readFile } from 'node:fs/promises';
+import { chmod, copyFile, cp, mkdir, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
@@ -8,24 +8,27 @@ import { buildDebian, debianRecipe, SUITE } from './debian.js';
 import { makeExt4 } from './ext4.js';
 import { run } from './programs.js';
 
-const INIT_SOURCE = fileURLToPath(new URL('../guest/init/init.c', import.meta.url));
+const INIT_SOURCES = fileURLToPath(new URL('../guest/init', import.meta.url));
 const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
 const SYSTEM_DISK_MIB = 192;
+/** Room for what a VM writes. */
+export const DISK_MIB = 4096;
 
 /** The files that a guest boots from. */
 export interface Image {
   kernel: string;
   initramfs: string;
   system: string;
+  root: string;
   disk: string;
-  tscKhz: number;
 }
 
 /** Changes whenever the image would. */
 export async function imageRecipe(): Promise<string> {
   return digestOf(
     await debianRecipe(),
-    await readFile(INIT_SOURCE, 'utf8'),
+    DISK_MIB,
+    await Promise.all((await initSources()).map((file) => readFile(file, 'utf8'))),
     await readFile(SUPERVISOR, 'utf8'),
   );
 }
@@ -38,7 +41,7 @@ export async function hasDebian(): Promise<boolean> {
 /** Builds whatever is not in the cache yet. */
 export async function ensureImage(progress: (text: string) => void, signal: AbortSignal): Promise<Image> {
   const debian = await cached('debian', await debianRecipe(), (folder, scratch) => {
-    progress(`Making the guest's kernel and root disk from Debian ${SUITE} (once; about 130 MB to download)`);
+    progress(`Making the guest's kernel and root disk from Debian ${SUITE} (once; about 150 MB to download)`);
     return buildDebian(folder, scratch, signal);
   });
   const guest = await cached('guest', await imageRecipe(), (folder, scratch) => {
@@ -47,20 +50,24 @@ export async function ensureImage(progress: (text: string) => void, signal: Abor
   });
   return {
     kernel: join(debian, 'vmlinux'),
-    disk: join(debian, 'root.ext4'),
+    root: join(debian, 'root.ext4'),
+    disk: join(guest, 'disk.ext4'),
     initramfs: join(guest, 'initramfs'),
     system: join(guest, 'system.ext4'),
-    tscKhz: z.coerce
-      .number()
-      .int()
-      .positive()
-      .parse(await run(join(guest, 'init'), ['tsc'])),
   };
 }
 
+/** Of this host's time stamp counter. */
+export async function measureTscKhz(): Promise<number> {
+  return z.coerce
+    .number()
+    .int()
+    .positive()
+    .parse(await run(await ensureInit(), ['tsc']));
+}
+
 async function buildGuest(debian: string, folder: string, scratch: string): Promise<void> {
-  const init = join(folder, 'init');
-  await run('gcc', ['-static', '-Os', '-s', '-o', init, INIT_SOURCE]);
+  const init = await ensureInit();
 
   const early = join(scratch, 'initramfs');
   await cp(join(debian, 'modules'), join(early, 'modules'), { recursive: true });
@@ -79,4 +86,24 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await copyFile(init, join(system, 'torpor/init'));
   await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
   await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
+
+  // The two folders of the overlay that init mounts. The first becomes the guest's "/".
+  const disk = join(scratch, 'disk');
+  for (const name of ['changes', 'work']) {
+    await mkdir(join(disk, name), { recursive: true });
+    await chmod(join(disk, name), 0o755);
+  }
+  await run('fakeroot', makeExt4(disk, join(folder, 'disk.ext4'), DISK_MIB, { journal: true }));
+}
+
+async function ensureInit(): Promise<string> {
+  const sources = (await initSources()).filter((file) => file.endsWith('.c'));
+  const folder = await cached('init', await imageRecipe(), async (built) => {
+    await run('gcc', ['-static', '-Os', '-s', '-o', join(built, 'init'), ...sources]);
+  });
+  return join(folder, 'init');
+}
+
+async function initSources(): Promise<string[]> {
+  return (await readdir(INIT_SOURCES)).sort().map((name) => join(INIT_SOURCES, name));
 }

@@ -1,34 +1,59 @@
-import { mkdir, readdir, readFile, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { TorporError } from '../../schemas/errors.js';
 import { run } from './programs.js';
 
-/** In the order that init loads them. */
-export const MODULES = ['virtio_mmio', 'virtio_blk'];
+/** For the devices of both drivers, so that one image boots on either. */
+export const MODULES = [
+  ...['virtio_mmio', 'virtio_blk', 'virtio_net', 'virtio_mem', 'vmw_vsock_virtio_transport'],
+  ...['overlay', 'tcp_diag'],
+];
 
 /** Takes `vmlinux` and `modules/` out of Debian's package into `folder`. */
 export async function unpackKernel(deb: string, folder: string, scratch: string): Promise<void> {
   const tree = join(scratch, 'kernel');
   await run('dpkg-deb', ['--extract', deb, tree]);
-  const files = await readdir(tree, { recursive: true });
-  const find = (prefix: string): string => {
-    const file = files.find((path) => basename(path).startsWith(prefix));
-    if (file === undefined) throw new TorporError('internal', `Debian's kernel package has no ${prefix}.`);
-    return join(tree, file);
-  };
+  const image = (await readdir(join(tree, 'boot'))).find((name) => name.startsWith('vmlinuz-'));
+  if (image === undefined) throw lacks('vmlinuz');
 
   const packed = join(scratch, 'vmlinux.zst');
-  await writeFile(packed, payloadOf(await readFile(find('vmlinuz-'))));
+  await writeFile(packed, payloadOf(await readFile(join(tree, 'boot', image))));
   await run('zstd', ['--decompress', '--quiet', packed, '-o', join(folder, 'vmlinux')]);
+  await unpackModules(tree, MODULES, join(folder, 'modules'));
+}
 
-  await mkdir(join(folder, 'modules'));
-  for (const [index, name] of MODULES.entries()) {
-    const file = join(folder, 'modules', `${String(index).padStart(2, '0')}-${name}.ko`);
-    await run('xz', ['--decompress', '--stdout', find(`${name}.ko.xz`)], {
+/** Each comes with those that it needs, and they are numbered in the order that they must be loaded. */
+export async function unpackModules(tree: string, names: string[], folder: string): Promise<void> {
+  const nameOf = (path: string): string =>
+    basename(path)
+      .replace(/\.ko\b.*/, '')
+      .replaceAll('-', '_');
+  const files = await readdir(tree, { recursive: true });
+  const packed = new Map(files.filter((path) => path.endsWith('.ko.xz')).map((path) => [nameOf(path), path]));
+  const builtInList = files.find((path) => basename(path) === 'modules.builtin');
+  if (builtInList === undefined) throw lacks('modules.builtin');
+  const done = new Set((await readFile(join(tree, builtInList), 'utf8')).split('\n').map(nameOf));
+  let count = 0;
+
+  const unpack = async (name: string): Promise<void> => {
+    if (done.has(name)) return;
+    done.add(name);
+    const [source, file] = [packed.get(name), join(folder, name)];
+    if (source === undefined) throw lacks(name);
+    await run('xz', ['--decompress', '--stdout', join(tree, source)], {
       stdout: { file },
       buffer: { stdout: false },
     });
-  }
+    const needs = /\0depends=([^\0]+)/.exec(await readFile(file, 'latin1'))?.[1]?.split(',') ?? [];
+    for (const needed of needs) await unpack(nameOf(needed));
+    await rename(file, join(folder, `${String(count++).padStart(2, '0')}-${name}.ko`));
+  };
+  await mkdir(folder, { recursive: true });
+  for (const name of names) await unpack(name);
+}
+
+function lacks(name: string): TorporError {
+  return new TorporError('internal', `Debian's kernel package has no ${name}.`);
 }
 
 /** The compressed ELF inside a bzImage. Booting the ELF itself skips seconds of emulated unpacking. */

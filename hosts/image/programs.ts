@@ -1,24 +1,6 @@
-import { access, constants } from 'node:fs/promises';
-import { delimiter, resolve } from 'node:path';
 import { execa, ExecaError, type Options } from 'execa';
 import { diskFull, TorporError } from '../../schemas/errors.js';
-
-/** Debian keeps mke2fs and nats-server in sbin, which is not on an ordinary user's path. */
-export const SEARCH_PATH = [process.env.PATH ?? '/usr/bin:/bin', '/usr/sbin', '/sbin'].join(delimiter);
-
-export async function findProgram(name: string): Promise<string | undefined> {
-  for (const folder of SEARCH_PATH.split(delimiter)) {
-    const path = name.includes('/') ? resolve(name) : resolve(folder, name);
-    if (
-      await access(path, constants.X_OK).then(
-        () => true,
-        () => false,
-      )
-    )
-      return path;
-  }
-  return undefined;
-}
+import { SEARCH_PATH } from '../programs/search.js';
 
 /** Runs a build tool and returns its output. A failure quotes the end of what it said. */
 export async function run(program: string, args: string[], options: Options = {}): Promise<string> {

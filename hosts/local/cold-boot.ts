@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { TorporError } from '../../schemas/errors.js';
 import { DEFAULT_OPTIONS } from '../../schemas/options.js';
-import { QemuDriver } from '../drivers/qemu/driver.js';
+import { chooseDrivers } from '../drivers/choose.js';
 import { ensureImage } from '../image/image.js';
 import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../worker/boot.js';
 import { newToken } from '../worker/guest.js';
@@ -11,7 +11,7 @@ import { newToken } from '../worker/guest.js';
  * It pays for no bus, store or worker.
  */
 export async function timeColdBoot(command: string[], scratch: string, signal: AbortSignal): Promise<number> {
-  const driver = await QemuDriver.probe();
+  const [driver] = (await chooseDrivers('auto', { folder: scratch })).drivers;
   const image = await ensureImage(() => undefined, signal);
   const boot = {
     driver,

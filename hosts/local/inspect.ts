@@ -5,7 +5,7 @@ import { VmmProcess } from '../drivers/vmm-process.js';
 
 /** The id of the process that runs this generation, if any on this machine does. */
 export async function processOf(token: string): Promise<number | undefined> {
-  return (await VmmProcess.find(token))?.pid;
+  return (await VmmProcess.find(token))?.process.pid;
 }
 
 export async function folderBytes(folder: string): Promise<number> {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { execa } from 'execa';
 import { TorporError } from '../../schemas/errors.js';
-import { findProgram } from '../image/programs.js';
+import { findProgram } from '../programs/search.js';
 
 const START_TIMEOUT_MS = 120_000;
 

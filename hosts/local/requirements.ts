@@ -1,13 +1,12 @@
 // What a machine needs to run a host and a private bus, and how to get it.
 import { access, readFile, statfs } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import { execa } from 'execa';
 import { messageOf, TorporError } from '../../schemas/errors.js';
-import { kvmObstacle } from '../drivers/kvm.js';
-import { QEMU } from '../drivers/qemu/driver.js';
+import { QEMU } from '../drivers/qemu/cpu.js';
 import { cacheFolder } from '../image/cache.js';
 import { hasDebian } from '../image/image.js';
-import { findProgram } from '../image/programs.js';
+import { findProgram } from '../programs/search.js';
 import { natsServerProgram } from './nats-server.js';
 
 const FREE_GIB_WANTED = 8;
@@ -33,6 +32,7 @@ const PROGRAMS: [program: string, aptPackage: string, purpose: string][] = [
   ['setpriv', 'util-linux', 'ends the private bus with its host'],
 ];
 
+/** What a host cannot run without. */
 export async function examine(): Promise<Finding[]> {
   if (process.platform !== 'linux' || process.arch !== 'x64') {
     const detail = `A host needs Linux on x86-64, and this is ${process.platform} on ${process.arch}. The client works anywhere.`;
@@ -45,9 +45,17 @@ export async function examine(): Promise<Finding[]> {
     keyring(),
     rootless(),
     sqlite(),
-    kvm(),
     space(),
   ]);
+}
+
+/** Also what makes it fast and safe. */
+export async function examineAll(dataDir: string): Promise<Finding[]> {
+  const findings = await examine();
+  if (findings.some(({ name }) => name === 'platform')) return findings;
+  // It loads Linux's C library.
+  const { examineVirtualization } = await import('./virtualization.js');
+  return [...findings, ...(await examineVirtualization(resolve(dataDir)))];
 }
 
 /** Installs with apt, through sudo if need be, after saying what it will run. */
@@ -152,12 +160,6 @@ async function sqlite(): Promise<Finding> {
       detail: `Run "npm rebuild better-sqlite3". (${messageOf(error).split('\n')[0] ?? ''})`,
     };
   }
-}
-
-async function kvm(): Promise<Finding> {
-  const obstacle = await kvmObstacle();
-  if (obstacle === undefined) return { name: 'KVM', status: 'ok', detail: 'usable' };
-  return { name: 'KVM', status: 'note', detail: `VMs will be emulated, which is slow: ${obstacle}.` };
 }
 
 async function space(folder = cacheFolder()): Promise<Finding> {

@@ -29,6 +29,9 @@ export interface LocalSnapshot {
 
 export type Description = Pick<Manifest, 'base' | 'platform' | 'shape' | 'guest'>;
 
+/** For each part: the ranges of its file that count, or its description in another manifest. */
+export type Contents = Partial<Record<PartName, Extent[] | 'whole' | Part>>;
+
 export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'disk'): Layer {
   return { file: join(folder, name), extents: extentsOf(manifest.parts[name]) };
 }
@@ -37,7 +40,7 @@ export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'd
 export async function seal(
   folder: string,
   description: Description,
-  contents: Partial<Record<PartName, Extent[] | 'whole'>>,
+  contents: Contents,
 ): Promise<LocalSnapshot> {
   const parts = await Promise.all(
     Object.entries(contents).map(
@@ -78,9 +81,9 @@ export async function isUntouched({ folder, manifest }: LocalSnapshot): Promise<
   return true;
 }
 
-/** Checks every byte against the manifest. */
-export async function verify({ digest, folder, manifest }: LocalSnapshot): Promise<void> {
-  for (const [name, { bytes, chunks }] of partsOf(manifest)) {
+/** Checks every byte against the manifest, or every byte of one part. */
+export async function verify({ digest, folder, manifest }: LocalSnapshot, only?: PartName): Promise<void> {
+  for (const [name, { bytes, chunks }] of partsOf(manifest, only)) {
     await damagedIfMissing(digest, name, async () => {
       const file = join(folder, name);
       if ((await stat(file)).size !== bytes)
@@ -96,7 +99,8 @@ export async function verify({ digest, folder, manifest }: LocalSnapshot): Promi
   }
 }
 
-async function describePart(file: string, extents: Extent[] | 'whole'): Promise<Part> {
+async function describePart(file: string, extents: Extent[] | 'whole' | Part): Promise<Part> {
+  if (typeof extents === 'object' && 'chunks' in extents) return extents;
   const { size } = await stat(file);
   const groups = byWindow(extents === 'whole' ? [[0, size]] : extents, CHUNK_WINDOW_BYTES);
   const [digests] = await Promise.all([hash(file, groups), sync(file)]);

@@ -30,6 +30,7 @@ export const Manifest = z.object({
     disk: Part,
     // Only a template has these.
     system: Part.optional(),
+    root: Part.optional(),
     kernel: Part.optional(),
     initramfs: Part.optional(),
   }),
@@ -37,8 +38,8 @@ export const Manifest = z.object({
 export type Manifest = z.infer<typeof Manifest>;
 export type PartName = keyof Manifest['parts'];
 
-export function partsOf(manifest: Manifest): [PartName, Part][] {
-  return Object.entries(manifest.parts) as [PartName, Part][];
+export function partsOf(manifest: Manifest, only?: PartName): [PartName, Part][] {
+  return (Object.entries(manifest.parts) as [PartName, Part][]).filter(([name]) => name === (only ?? name));
 }
 
 export function extentsOf(part: Part): Extent[] {

@@ -15,6 +15,7 @@ import {
   DamageError,
   decodeManifest,
   type Manifest,
+  type Part,
   type PartName,
   partsOf,
 } from './manifest.js';
@@ -34,7 +35,7 @@ export async function upload(snapshot: LocalSnapshot, store: Store): Promise<voi
     partsOf(manifest).flatMap(([, part]) => part.chunks.flatMap((chunk) => chunk.extents)),
   );
   const quality = bytes <= SMALL_SNAPSHOT_BYTES ? THOROUGH_QUALITY : FAST_QUALITY;
-  await forEachChunk(manifest, async (name, chunk) => {
+  await forEachChunk(partsOf(manifest), async (name, chunk) => {
     if (await isStored(store, chunk)) return;
     const data = await runTask('gather', { file: join(folder, name), extents: chunk.extents });
     if (!(await matches(data, chunk)))
@@ -51,10 +52,15 @@ export async function upload(snapshot: LocalSnapshot, store: Store): Promise<voi
   await store.put(manifestKey(digest), await readFile(join(folder, MANIFEST_FILE)));
 }
 
-export async function download(digest: string, store: Store, folder: string): Promise<LocalSnapshot> {
+export async function download(
+  digest: string,
+  store: Store,
+  folder: string,
+  only?: PartName,
+): Promise<LocalSnapshot> {
   const { manifest, bytes } = await fetchManifest(digest, store);
-  for (const [name, part] of partsOf(manifest)) await createSparse(join(folder, name), part.bytes);
-  await forEachChunk(manifest, async (name, chunk) => {
+  for (const [name, part] of partsOf(manifest, only)) await createSparse(join(folder, name), part.bytes);
+  await forEachChunk(partsOf(manifest, only), async (name, chunk) => {
     const key = chunkKey(chunk.digest);
     const packed = await store.get(key);
     const data = packed && (await unpack(packed, chunk));
@@ -62,7 +68,7 @@ export async function download(digest: string, store: Store, folder: string): Pr
       throw new DamageError(digest, `${key} ${packed ? 'fails its checksum' : 'is missing from the store'}`);
     await runTask('scatter', { file: join(folder, name), extents: chunk.extents, data });
   });
-  for (const [name] of partsOf(manifest)) await sync(join(folder, name));
+  for (const [name] of partsOf(manifest, only)) await sync(join(folder, name));
   await writeManifest(folder, bytes);
   return { digest, manifest, folder };
 }
@@ -70,7 +76,7 @@ export async function download(digest: string, store: Store, folder: string): Pr
 /** Copies a snapshot without unpacking it. The caller must have checked it. */
 export async function copyStored(digest: string, from: Store, to: Store): Promise<void> {
   const { manifest, bytes } = await fetchManifest(digest, from);
-  await forEachChunk(manifest, async (_name, chunk) => {
+  await forEachChunk(partsOf(manifest), async (_name, chunk) => {
     const key = chunkKey(chunk.digest);
     const packed = await from.get(key);
     if (!packed) throw new DamageError(digest, `${key} is missing from the store`);
@@ -113,10 +119,10 @@ async function matches(data: Uint8Array, chunk: Chunk): Promise<boolean> {
 
 /** Transfers take turns chunk by chunk. On a failure, nothing is still at work when this returns. */
 async function forEachChunk(
-  manifest: Manifest,
+  parts: [PartName, Part][],
   work: (name: PartName, chunk: Chunk) => Promise<void>,
 ): Promise<void> {
-  const queue = partsOf(manifest).flatMap(([name, part]) => part.chunks.map((chunk) => ({ name, chunk })));
+  const queue = parts.flatMap(([name, part]) => part.chunks.map((chunk) => ({ name, chunk })));
   const drain = async (): Promise<void> => {
     try {
       for (let item = queue.pop(); item; item = queue.pop()) await slots(work, item.name, item.chunk);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Digest } from '../../schemas/names.js';
 import { PROTOCOL_VERSION } from '../channel/protocol.js';
 import type { Driver } from '../drivers/driver.js';
-import { copy, hash, shifted, ZEROS } from '../extents/bulk.js';
+import { copy, dataOf, hash, shifted, ZEROS } from '../extents/bulk.js';
 import { createSparse } from '../extents/files.js';
 import { cached, digestOf } from '../image/cache.js';
 import { ensureImage, imageRecipe } from '../image/image.js';
@@ -11,7 +11,7 @@ import { DirectoryStore } from '../snapshots/directory-store.js';
 import { seal } from '../snapshots/local.js';
 import type { Store } from '../snapshots/store.js';
 import { upload } from '../snapshots/transfer.js';
-import { shapeFor, withBootedGuest } from './boot.js';
+import { bootAndCapture, shapeFor } from './boot.js';
 import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
 
 export interface Baking {
@@ -56,40 +56,26 @@ async function bake(
   await mkdir(folder);
 
   progress('Booting the default template (once)');
-  const { memory, disk } = await withBootedGuest(
-    { driver, folder: machineFolder, shape, image, signal },
-    async (guest) => {
-      progress('Warming it up');
-      await warmUp(guest);
-      progress('Capturing it');
-      return guest.machine.capture(folder, () => guest.link.freeze());
-    },
-  );
+  const boot = { driver, folder: machineFolder, shape, image, signal };
+  const { description, contents } = await bootAndCapture(boot, folder, async (guest) => {
+    progress('Warming it up');
+    await warmUp(guest);
+    progress('Capturing it');
+  });
 
   // With these a host needs nothing but the store, to restore the template or to boot one of its disks.
   await copyFile(image.kernel, join(folder, 'kernel'));
   await copyFile(image.initramfs, join(folder, 'initramfs'));
-  const systemBytes = (await stat(image.system)).size;
-  await createSparse(join(folder, 'system'), systemBytes);
-  const system = await copy(image.system, join(folder, 'system'), shifted([[0, systemBytes]]), ZEROS);
+  for (const name of ['system', 'root'] as const) {
+    await createSparse(join(folder, name), (await stat(image[name])).size);
+    contents[name] = await copy(image[name], join(folder, name), shifted(await dataOf(image[name])), ZEROS);
+  }
 
   const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
   const snapshot = await seal(
     folder,
-    {
-      base: null,
-      platform: driver.platform,
-      shape,
-      guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib },
-    },
-    {
-      devices: 'whole',
-      memory: memory.extents,
-      disk: disk.extents,
-      system,
-      kernel: 'whole',
-      initramfs: 'whole',
-    },
+    { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } },
+    { ...contents, kernel: 'whole', initramfs: 'whole' },
   );
   progress('Compressing it');
   await upload(snapshot, await DirectoryStore.open(built));

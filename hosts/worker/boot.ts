@@ -1,35 +1,38 @@
 import type { Shape } from '../../schemas/machine.js';
 import type { BootFiles, Driver } from '../drivers/driver.js';
-import { DISK_MIB } from '../image/debian.js';
+import { DISK_MIB, measureTscKhz } from '../image/image.js';
+import type { Contents, Description } from '../snapshots/local.js';
 import { Guest, newToken } from './guest.js';
 
-const BOOT_TIMEOUT_MS = 300_000;
-/** For the kernel and the supervisor, beside the most that an agent may use. */
-const SYSTEM_MEMORY_MIB = 128;
+const BOOT_TIMEOUT_MS = 600_000;
 
 export const DEFAULT_MAX_MEMORY_MIB = 1024;
 
+/** Adds what the kernel and the supervisor need. The kernel keeps 64 bytes for each page. */
+export function machineMemoryMib(agentMib: number): number {
+  return agentMib + 112 + Math.ceil(agentMib / 64);
+}
+
 export function shapeFor(maxMemoryMib: number): Shape {
-  return { vcpus: 1, memoryMib: maxMemoryMib + SYSTEM_MEMORY_MIB, diskMib: DISK_MIB };
+  return { vcpus: 1, memoryMib: machineMemoryMib(maxMemoryMib), diskMib: DISK_MIB };
 }
 
 export interface Boot {
   driver: Driver;
   folder: string;
   shape: Shape;
-  image: BootFiles;
+  image: Omit<BootFiles, 'measureTscKhz'>;
   signal: AbortSignal;
 }
 
-/** Boots the image, calls `use` once its supervisor answers, and kills it afterwards. */
+/** Boots the image, calls `use` once its supervisor answers, and kills it afterwards. It has no network. */
 export async function withBootedGuest<T>(
   { driver, folder, shape, image, signal }: Boot,
   use: (guest: Guest) => Promise<T>,
 ): Promise<T> {
-  const guest = new Guest(await driver.boot(folder, shape, image));
-  const abort = (): void => {
-    guest.giveUp('it was interrupted');
-  };
+  const guest = new Guest(await driver.boot(folder, shape, { ...image, measureTscKhz }));
+  // A driver that waits for the guest's channel stops only when its machine does. A failure shows again below.
+  const abort = (): void => void guest.kill().catch(() => undefined);
   signal.addEventListener('abort', abort);
   try {
     signal.throwIfAborted();
@@ -41,4 +44,22 @@ export async function withBootedGuest<T>(
     signal.removeEventListener('abort', abort);
     await guest.kill();
   }
+}
+
+/** Boots, lets `prepare` work on the guest, and captures it whole into `folder`. */
+export function bootAndCapture(
+  boot: Boot,
+  folder: string,
+  prepare: (guest: Guest) => Promise<void> = () => Promise.resolve(),
+): Promise<{ description: Omit<Description, 'guest'>; contents: Contents }> {
+  return withBootedGuest(boot, async (guest) => {
+    await prepare(guest);
+    await guest.thaw({ agent: null, env: {}, memoryMib: boot.shape.memoryMib });
+    const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);
+    const { memory, disk } = await guest.machine.capture(folder, () => guest.link.freeze());
+    return {
+      description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },
+      contents: { devices: 'whole', memory: memory.extents, disk: disk.extents },
+    };
+  });
 }

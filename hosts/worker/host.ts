@@ -12,7 +12,7 @@ import { serveStatus } from '../../src/bus/status.js';
 import { ensureStreams } from '../../src/bus/streams.js';
 import { vmTable } from '../../src/bus/table.js';
 import { isAwake } from '../../src/lifecycle/change.js';
-import { QemuDriver } from '../drivers/qemu/driver.js';
+import { chooseDrivers, type DriverName } from '../drivers/choose.js';
 import { stopBulkThreads } from '../extents/bulk.js';
 import { Journal } from '../journal/journal.js';
 import { DirectoryStore } from '../snapshots/directory-store.js';
@@ -23,6 +23,7 @@ import { ensureDefaultTemplate } from './default-template.js';
 import { Dispatcher } from './dispatcher.js';
 import { takeCommand } from './intake.js';
 import { Machines } from './machines.js';
+import { Networks } from './networks.js';
 import type { Services } from './services.js';
 import { Snapshots } from './snapshots.js';
 import type { OnStep } from './steps.js';
@@ -36,6 +37,9 @@ export interface HostOptions {
   store?: string | undefined;
   /** The most memory that a VM of the default template may have. */
   maxMemoryMib?: number | undefined;
+  driver?: DriverName | undefined;
+  /** The CPU baseline that the default template is baked to. */
+  cpu?: string | undefined;
   log: Logger;
   /** Told of slow work at the start. */
   progress: (text: string) => void;
@@ -46,6 +50,9 @@ export interface HostOptions {
 
 export interface Host {
   id: string;
+  driver: string;
+  /** Why that driver was chosen. */
+  reason: string;
   accelerator: string;
   /** Settles after the signal, with how each VM was left. */
   stopped: Promise<Map<string, Ending>>;
@@ -55,8 +62,8 @@ export interface Host {
 export async function startHost(options: HostOptions): Promise<Host> {
   const { log, signal } = options;
   const dataDir = resolve(options.dataDir);
-  const driver = await QemuDriver.probe();
-  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  const folder = join(dataDir, 'machines');
+  await mkdir(folder, { recursive: true, mode: 0o700 });
   if ((await statfs(dataDir)).type === TMPFS) {
     log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
   }
@@ -72,6 +79,8 @@ export async function startHost(options: HostOptions): Promise<Host> {
   setMaxListeners(0, signal);
   signal.addEventListener('abort', interrupt);
   try {
+    const { drivers, reason } = await chooseDrivers(options.driver ?? 'auto', { folder, cpu: options.cpu });
+    const { driver, accelerator } = drivers[0].platform;
     const location = resolve(options.store ?? join(dataDir, 'store'));
     const store = await DirectoryStore.open(location, { mustExist: journal.hasUsedStore(location) });
     journal.addStore(location);
@@ -79,40 +88,43 @@ export async function startHost(options: HostOptions): Promise<Host> {
       log.warn(message);
     };
     bus = await Bus.connect({ url: options.url, name: `torpor ${journal.hostId}`, onTrouble, signal });
-    const services: Services = {
+    const services = {
       hostId: journal.hostId,
       bus,
       log,
-      machines: new Machines(join(dataDir, 'machines'), driver, journal, log),
+      machines: new Machines(folder, drivers, journal, log),
+      networks: await Networks.open(bus, log),
       snapshots: await Snapshots.open(join(dataDir, 'cache'), store, journal, log),
       step: options.onStep ?? (() => undefined),
       stopping: signal,
     };
-    await prepare(services, options);
+    const defaultVersion = await prepare(services, options);
     signal.throwIfAborted();
     signal.removeEventListener('abort', interrupt);
-    const { drained } = await serve(services);
-    return { id: journal.hostId, accelerator: driver.platform.accelerator, stopped: drained.finally(close) };
+    const { drained } = await serve({ ...services, defaultVersion }, reason);
+    return { id: journal.hostId, driver, reason, accelerator, stopped: drained.finally(close) };
   } catch (error) {
     await close();
     throw error;
   }
 }
 
+/** Returns the version of this host's default template. */
 async function prepare(
-  services: Services,
+  services: Omit<Services, 'defaultVersion'>,
   { maxMemoryMib = DEFAULT_MAX_MEMORY_MIB, progress }: HostOptions,
-): Promise<void> {
-  const { bus, hostId, machines } = services;
+): Promise<number> {
+  const { bus, hostId, log, machines, networks } = services;
+  if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);
   await ensureStreams(bus);
   await machines.sweep(async (name, token) => {
     const record = (await vmTable(bus).get(name))?.value;
     return record?.owner === hostId && isAwake(record.vm) && record.vm?.generation?.token === token;
   });
-  await ensureDefaultTemplate(services, { maxMemoryMib, progress });
+  return ensureDefaultTemplate(services, { maxMemoryMib, progress });
 }
 
-async function serve(services: Services): Promise<{ drained: Promise<Map<string, Ending>> }> {
+async function serve(services: Services, reason: string): Promise<{ drained: Promise<Map<string, Ending>> }> {
   const { bus, hostId, log, stopping } = services;
   const dispatcher = new Dispatcher(services);
   serveStatus(bus);
@@ -141,7 +153,10 @@ async function serve(services: Services): Promise<{ drained: Promise<Map<string,
   ]);
 
   const { driver, accelerator, version } = services.machines.driver.platform;
-  const draft = { kind: 'host.joined', data: { host: hostId, driver, accelerator, version } } as const;
+  const draft = {
+    kind: 'host.joined',
+    data: { host: hostId, driver, accelerator, version, reason },
+  } as const;
   await publishEvent(
     bus,
     toCloudEvent(draft, {

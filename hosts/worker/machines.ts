@@ -1,26 +1,33 @@
-import { mkdir, readdir, statfs } from 'node:fs/promises';
+import { readdir, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { diskFull, TorporError, toTorporError } from '../../schemas/errors.js';
 import { MIB } from '../../schemas/limits.js';
+import type { Platform } from '../../schemas/machine.js';
 import { PROTOCOL_VERSION } from '../channel/protocol.js';
+import { RESCUE_REMEDY } from '../drivers/compatibility.js';
 import type { Driver, Machine } from '../drivers/driver.js';
+import { discardMachine, runningDriverOf } from '../drivers/machine-folder.js';
 import type { Journal } from '../journal/journal.js';
-import { layerOf } from '../snapshots/local.js';
+import { layerOf, type LocalSnapshot } from '../snapshots/local.js';
 import { Guest } from './guest.js';
 import type { Restorable } from './snapshots.js';
 
 const NEARLY_FULL_BYTES = MIB;
+const CAPTURE_ROOM_BYTES = 16 * MIB;
 
 /** This host's VMM processes. Each is known by the token of the generation that it runs. */
 export class Machines {
+  /** The one that boots. */
   readonly driver: Driver;
+  readonly #drivers: Driver[];
   readonly #root: string;
   readonly #journal: Journal;
   readonly #log: Logger;
 
-  constructor(root: string, driver: Driver, journal: Journal, log: Logger) {
-    this.driver = driver;
+  constructor(root: string, drivers: [Driver, ...Driver[]], journal: Journal, log: Logger) {
+    [this.driver] = drivers;
+    this.#drivers = drivers;
     this.#root = root;
     this.#journal = journal;
     this.#log = log;
@@ -32,33 +39,54 @@ export class Machines {
 
   /** Ends each machine that an earlier worker left, unless `isCurrent` says that its VM's record still names it. */
   async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>): Promise<void> {
-    await mkdir(this.#root, { recursive: true, mode: 0o700 });
     const known = new Map(this.#journal.machines().map(({ token, vm }) => [token, vm]));
     for (const token of new Set([...known.keys(), ...(await readdir(this.#root))])) {
       const vm = known.get(token);
       if (vm === undefined || !(await isCurrent(vm, token))) await this.#discard(token);
+      else await this.#assertAdoptable(vm, token);
     }
   }
 
-  assertCompatible({ snapshot: { digest, manifest } }: Restorable): void {
-    const refusal =
-      manifest.guest.protocol > PROTOCOL_VERSION
-        ? 'its supervisor is from a later Torpor'
-        : this.driver.refusal(manifest.platform);
-    if (refusal === undefined) return;
+  /** To go on would end the machine, and lose all since its last snapshot. */
+  async #assertAdoptable(vm: string, token: string): Promise<void> {
+    const driver = await runningDriverOf(this.folderOf(token));
+    if (driver === undefined || this.#drivers.some(({ platform }) => platform.driver === driver)) return;
     throw new TorporError(
-      'incompatible',
-      `Snapshot ${digest} cannot run here: ${refusal}. Use a host that has it.`,
+      'conflict',
+      `${vm} is running on ${driver}, and this host would use ${this.driver.platform.driver}. Start it with --driver ${driver}, and stop it to hibernate its VMs.`,
     );
   }
 
+  assertSpeaks({ digest, manifest }: LocalSnapshot): void {
+    if (manifest.guest.protocol <= PROTOCOL_VERSION) return;
+    throw new TorporError(
+      'incompatible',
+      `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`,
+    );
+  }
+
+  assertCompatible(snapshot: LocalSnapshot): void {
+    this.assertSpeaks(snapshot);
+    const { platform } = snapshot.manifest;
+    const refusal = this.#driverOf(platform).refusal(platform);
+    if (refusal === undefined) return;
+    throw new TorporError(
+      'incompatible',
+      `Snapshot ${snapshot.digest} cannot run here: ${refusal}. ${RESCUE_REMEDY}`,
+    );
+  }
+
+  /** A capture syncs the guest's disk, and a guest that finds no room for that stops answering. */
+  async assertRoom(): Promise<void> {
+    if ((await this.#freeBytes()) < CAPTURE_ROOM_BYTES)
+      throw diskFull(`a snapshot needs ${CAPTURE_ROOM_BYTES / MIB} MiB or more`);
+  }
+
   /** The guest is paused. */
-  async restore(vm: string, token: string, restorable: Restorable): Promise<Guest> {
-    this.assertCompatible(restorable);
-    const { snapshot, template } = restorable;
-    const [memory, disk, system] = ['memory', 'disk', 'system'].map((name) =>
-      join(template.folder, name),
-    ) as [string, string, string];
+  async restore(vm: string, token: string, { snapshot, template }: Restorable): Promise<Guest> {
+    this.assertCompatible(snapshot);
+    const part = (name: string): string => join(template.folder, name);
+    const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
     const layer = (name: 'memory' | 'disk'): ReturnType<typeof layerOf> =>
       snapshot === template ? { ...layerOf(snapshot, name), extents: [] } : layerOf(snapshot, name);
     const capture = {
@@ -68,14 +96,11 @@ export class Machines {
     };
     this.#journal.addMachine(token, vm);
     try {
+      const { shape, platform } = snapshot.manifest;
+      const driver = this.#driverOf(platform);
       return this.#wrap(
         token,
-        await this.driver.restore(
-          this.folderOf(token),
-          snapshot.manifest.shape,
-          { memory, disk, system },
-          capture,
-        ),
+        await driver.restore(this.folderOf(token), { shape, platform }, base, capture),
       );
     } catch (error) {
       this.#forget(token);
@@ -86,7 +111,8 @@ export class Machines {
   /** The guest is running, with its agent frozen or not. Undefined if the machine is gone. */
   async adopt(token: string): Promise<Guest | undefined> {
     try {
-      const machine = await this.driver.adopt(this.folderOf(token));
+      let machine: Machine | undefined;
+      for (const driver of this.#drivers) machine ??= await driver.adopt(this.folderOf(token));
       const guest = machine && this.#wrap(token, machine);
       await guest?.resume();
       if (guest) return guest;
@@ -101,8 +127,16 @@ export class Machines {
   async explain(error: unknown): Promise<TorporError> {
     const typed = toTorporError(error, 'machine_failed');
     if (typed.code !== 'machine_failed' && typed.code !== 'timeout') return typed;
+    return (await this.#freeBytes()) < NEARLY_FULL_BYTES ? diskFull(error) : typed;
+  }
+
+  async #freeBytes(): Promise<number> {
     const { bavail, bsize } = await statfs(this.#root);
-    return bavail * bsize < NEARLY_FULL_BYTES ? diskFull(error) : typed;
+    return bavail * bsize;
+  }
+
+  #driverOf({ driver }: Platform): Driver {
+    return this.#drivers.find(({ platform }) => platform.driver === driver) ?? this.driver;
   }
 
   #wrap(token: string, machine: Machine): Guest {
@@ -115,7 +149,7 @@ export class Machines {
   }
 
   async #discard(token: string): Promise<void> {
-    await this.driver.discard(this.folderOf(token));
+    await discardMachine(this.folderOf(token));
     this.#forget(token);
   }
 

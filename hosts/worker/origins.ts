@@ -1,12 +1,16 @@
 // Finds what a VM can start from.
 import { TorporError } from '../../schemas/errors.js';
+import { DEFAULT_TEMPLATE } from '../../schemas/names.js';
 import type { Cause } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { snapshotTable, templateTable } from '../../src/bus/table.js';
 import { type Origin, originOf } from '../../src/lifecycle/vm-changes.js';
+import type { Services } from './services.js';
 
-export async function findTemplate(bus: Bus, reference: string): Promise<Origin> {
-  const [name = '', wanted] = reference.split('@');
+/** With no version, the default template is this host's own, as another host's may not run here. */
+export async function findTemplate({ bus, defaultVersion }: Services, reference: string): Promise<Origin> {
+  const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =
+    reference.split('@');
   const versions = (await templateTable(bus).get(name))?.value.versions ?? [];
   const found =
     wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);

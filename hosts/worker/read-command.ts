@@ -8,9 +8,9 @@ import type { Message } from '../../src/bus/messages.js';
 
 /** Fields of the contract that this release cannot honour. To ignore one would be a silent lie. */
 const UNSUPPORTED_FIELDS: Record<string, string[] | undefined> = {
-  'vm.create': ['ttl', 'network', 'secrets'],
+  'vm.create': ['ttl', 'secrets'],
+  'vm.update': ['ttl', 'secrets', 'template'],
   'snapshot.take': ['ttl'],
-  'vm.restore': ['boot'],
 };
 
 export type Command = VmCommand | { subject: 'snapshot.delete'; body: { snapshot: string } };

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import type { Bus } from '../../src/bus/bus.js';
 import type { Machines } from './machines.js';
+import type { Networks } from './networks.js';
 import type { Snapshots } from './snapshots.js';
 import type { OnStep } from './steps.js';
 
@@ -10,7 +11,10 @@ export interface Services {
   readonly bus: Bus;
   readonly log: Logger;
   readonly machines: Machines;
+  readonly networks: Networks;
   readonly snapshots: Snapshots;
+  /** Of the default template, as this host bakes it. */
+  readonly defaultVersion: number;
   readonly step: OnStep;
   /** Aborted when the host begins to stop. */
   readonly stopping: AbortSignal;

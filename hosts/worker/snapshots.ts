@@ -1,12 +1,14 @@
 import type { Logger } from 'pino';
+import { hasCode } from '../../schemas/errors.js';
+import type { Layer } from '../extents/extents.js';
 import type { Journal } from '../journal/journal.js';
 import { SnapshotCache } from '../snapshots/cache.js';
-import type { LocalSnapshot } from '../snapshots/local.js';
+import { layerOf, type LocalSnapshot, verify } from '../snapshots/local.js';
 import type { Store } from '../snapshots/store.js';
-import { copyStored, upload } from '../snapshots/transfer.js';
+import { copyStored, download, upload } from '../snapshots/transfer.js';
 
-/** No VM can have this name. */
-const TEMPLATE_HOLDER = '_template';
+/** Holds the host's default template. No VM can have this name. */
+export const TEMPLATE_HOLDER = '_template';
 
 /** All that a restore needs, checked. For a template the two are the same. */
 export interface Restorable {
@@ -35,16 +37,29 @@ export class Snapshots {
   }
 
   async fetch(vm: string, digest: string, templateDigest: string, isStored: boolean): Promise<Restorable> {
-    const template = await this.template(templateDigest);
+    const template = await this.template(vm, templateDigest);
     if (digest === templateDigest) return { snapshot: template, template };
     this.#journal.hold(vm, digest);
     return { snapshot: await this.#cache.get(digest, isStored ? this.#store : undefined), template };
   }
 
-  template(digest: string): Promise<LocalSnapshot> {
+  /** Only the disk is checked, so damage to the memory does not matter. A download goes into `scratch`. */
+  async fetchDisk(vm: string, digest: string, scratch: string): Promise<Layer> {
+    this.#journal.hold(vm, digest);
+    try {
+      const snapshot = await this.#cache.peek(digest);
+      await verify(snapshot, 'disk');
+      return layerOf(snapshot, 'disk');
+    } catch (error) {
+      if (!hasCode(error, 'snapshot_damaged')) throw error;
+      return layerOf(await download(digest, this.#store, scratch, 'disk'), 'disk');
+    }
+  }
+
+  template(holder: string, digest: string): Promise<LocalSnapshot> {
+    this.#journal.hold(holder, digest);
     let template = this.#templates.get(digest);
     if (!template) {
-      this.#journal.hold(TEMPLATE_HOLDER, digest);
       template = this.#cache.get(digest, this.#store);
       this.#templates.set(digest, template);
       template.catch(() => {
@@ -86,6 +101,7 @@ export class Snapshots {
     try {
       for (const digest of this.#journal.heldBy(vm).filter((held) => !digests.includes(held))) {
         this.#journal.release(vm, digest);
+        if (!this.#journal.isHeld(digest)) this.distrust(digest);
         this.#cache.removeUnless(digest, () => this.#journal.isHeld(digest)).catch(warn);
       }
     } catch (error) {

@@ -53,9 +53,6 @@ export async function warmUp(guest: Guest): Promise<void> {
     });
     if (outcome.kind === 'failure') throw warmUpFailed(outcome.message);
   }
-
-  await guest.thaw({ ...settings, agent: null });
-  await runScript(guest, 'sync');
 }
 
 async function runScript({ link }: Guest, script: string): Promise<void> {

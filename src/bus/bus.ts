@@ -53,6 +53,8 @@ export interface BusOptions {
 /** A connection that comes back after an outage. */
 export class Bus extends EventEmitter<{ reconnect: [] }> {
   readonly nc: NatsConnection;
+  /** As they were named to us, each `host:port`. */
+  readonly servers: string[];
   readonly js: JetStreamClient;
   readonly jsm: JetStreamManager;
   readonly #onTrouble: BusOptions['onTrouble'];
@@ -60,9 +62,15 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
   #connected = true;
   #givingUp = false;
 
-  private constructor(nc: NatsConnection, jsm: JetStreamManager, onTrouble: BusOptions['onTrouble']) {
+  private constructor(
+    nc: NatsConnection,
+    servers: string[],
+    jsm: JetStreamManager,
+    onTrouble: BusOptions['onTrouble'],
+  ) {
     super();
     this.nc = nc;
+    this.servers = servers;
     this.js = jetstream(nc, { timeout: CALL_TIMEOUT_MS });
     this.jsm = jsm;
     this.#onTrouble = onTrouble;
@@ -99,6 +107,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         }
         return new Bus(
           nc,
+          address.servers,
           await jetstreamManager(nc, { checkAPI: false, timeout: CALL_TIMEOUT_MS }),
           onTrouble,
         );

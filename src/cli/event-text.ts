@@ -8,6 +8,8 @@ const Notable = z
     generation: z.object({ token: z.string(), counter: z.number() }).nullable(),
     timings: z.object({ totalMs: z.number().optional() }),
     snapshot: z.string().nullable(),
+    changed: z.array(z.string()),
+    memoryLost: z.boolean(),
     id: z.string(),
     code: z.string(),
     exitCode: z.number(),
@@ -22,6 +24,8 @@ export function eventCells(event: CloudEvent): string[] {
   const totalMs = data.timings?.totalMs;
   const details = [
     data.reason,
+    data.memoryLost && 'memory was lost',
+    data.changed?.join(' '),
     isRestore && data.generation && `generation ${data.generation.counter}, token ${data.generation.token}`,
     !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
     data.id,

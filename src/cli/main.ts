@@ -21,6 +21,7 @@ import { ls } from './commands/vm/ls.js';
 import { restore } from './commands/vm/restore.js';
 import { rm } from './commands/vm/rm.js';
 import { show } from './commands/vm/show.js';
+import { update } from './commands/vm/update.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
 
 const manifest = readFileSync(new URL('../../../package.json', import.meta.url), 'utf8');
@@ -39,10 +40,11 @@ const words = process.argv.slice(2);
 const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
   ...[demo, up, send],
-  group('vm', 'create, inspect, run commands in, hibernate and delete VMs', [
+  group('vm', 'create, inspect, change, run commands in, hibernate and delete VMs', [
     create,
     ls,
     show,
+    update,
     exec,
     evict,
     restore,

@@ -1,19 +1,16 @@
 // What the commands that run a host share. The host's code is imported late: it loads a native module, which
 // a machine that only uses the client need not have.
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import type { Logger } from 'pino';
 import { z } from 'zod';
-import type { Host } from '../../hosts/worker/host.js';
+import type { Host, HostOptions } from '../../hosts/worker/host.js';
 import { TorporError } from '../../schemas/errors.js';
 import { integer } from './arguments.js';
 import { note } from './output.js';
 
 export const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
 
-export interface HostFlags {
-  store?: string;
-  maxMemoryMib?: number;
-}
+export type HostFlags = Pick<HostOptions, 'store' | 'maxMemoryMib' | 'driver' | 'cpu'>;
 
 export function withHostFlags(command: Command): Command {
   return command
@@ -26,6 +23,15 @@ export function withHostFlags(command: Command): Command {
       '--max-memory-mib <n>',
       'the most memory that a VM of the default template may have (default: 1024)',
       integer(128, 65_536),
+    )
+    .addOption(
+      new Option('--driver <name>', 'what runs the VMs; "auto" is Firecracker wherever that works')
+        .choices(['auto', 'firecracker', 'qemu'])
+        .default('auto'),
+    )
+    .option(
+      '--cpu <baseline>',
+      'the CPU that new VMs see, so that they can move to any host that has it: a QEMU model, or a Firecracker CPU template by name or path',
     );
 }
 

@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { type CreateVm, DEFAULT_EXEC_TIMEOUT, type ExecVm } from '../../schemas/commands.js';
+import {
+  type CreateVm,
+  DEFAULT_EXEC_TIMEOUT,
+  type ExecVm,
+  type RestoreVm,
+  type UpdateVm,
+} from '../../schemas/commands.js';
 import { durationMs, PositiveDuration } from '../../schemas/duration.js';
 import { hasCode, TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
@@ -34,6 +40,8 @@ export interface ConnectOptions {
 }
 
 export type CreateOptions = Omit<CreateVm, 'vm'> & RequestOptions;
+
+export type UpdateOptions = Omit<UpdateVm, 'vm'> & RequestOptions;
 
 export interface SendOptions extends RequestOptions {
   /** Creates the VM from this template if it does not exist. */
@@ -150,11 +158,19 @@ export class Torpor {
       .snapshot;
   }
 
-  /** Wakes the VM, or with `snapshot` makes it continue from that. */
-  async restore(vm: string, options: { snapshot?: string | undefined } & RequestOptions = {}): Promise<Vm> {
+  /** Wakes the VM, or with `snapshot` makes it continue from that. With `boot` it keeps only its disk, as a rescue. */
+  async restore(vm: string, options: Omit<RestoreVm, 'vm'> & RequestOptions = {}): Promise<Vm> {
     const [fields, asked] = split(options);
     return (
       await runCommand(this.#bus, { subject: 'vm.restore', body: { vm, ...fields }, result: WithVm }, asked)
+    ).vm;
+  }
+
+  /** Changes options without waking or rebooting the VM. `memoryMib` can only grow. */
+  async update(vm: string, options: UpdateOptions): Promise<Vm> {
+    const [fields, asked] = split(options);
+    return (
+      await runCommand(this.#bus, { subject: 'vm.update', body: { vm, ...fields }, result: WithVm }, asked)
     ).vm;
   }
 

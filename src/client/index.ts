@@ -12,6 +12,7 @@ export type {
   LiveExecOptions,
   SendOptions,
   Torpor,
+  UpdateOptions,
 } from './client.js';
 export type { Reply } from './reply.js';
 export type { RequestOptions } from './requests.js';

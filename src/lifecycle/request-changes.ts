@@ -1,9 +1,16 @@
 // How commands and messages move a record's cursors and its list of pending commands.
 import type { ErrorBody } from '../../schemas/errors.js';
 import { advance, isAfter, isSamePosition, type Position } from '../../schemas/position.js';
-import type { Cause, ControlEntry, Pending, PendingExec, VmData, VmRecord } from '../../schemas/records.js';
+import type {
+  Cause,
+  ControlEntry,
+  OwedResult,
+  Pending,
+  PendingExec,
+  VmData,
+  VmRecord,
+} from '../../schemas/records.js';
 import type { ExecExit } from '../../schemas/results.js';
-import type { Snapshot } from '../../schemas/views.js';
 import { type Change, combine, notice, rejection } from './change.js';
 
 /** The command is done with, or is pending. */
@@ -11,8 +18,8 @@ export function passed(cause: Cause): Change {
   return { record: { control: cause.position } };
 }
 
-export function succeeded(cause: Cause, snapshot?: Snapshot): Change {
-  return { ...passed(cause), results: [{ cause, snapshot }] };
+export function succeeded(cause: Cause, more: Pick<OwedResult, 'snapshot' | 'memoryLost'> = {}): Change {
+  return { ...passed(cause), results: [{ cause, ...more }] };
 }
 
 export function rejected(name: string, { cause, command }: ControlEntry, error: ErrorBody): Change {

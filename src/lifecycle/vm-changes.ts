@@ -1,7 +1,7 @@
 // The state machine: each way in which a VM's record can change, and the events that say so.
 import type { ErrorBody } from '../../schemas/errors.js';
-import type { EventData, RestoreReason, Timings } from '../../schemas/events.js';
-import type { Options } from '../../schemas/options.js';
+import { EVENT_DATA, type EventData, type RestoreReason, type Timings } from '../../schemas/events.js';
+import { Options } from '../../schemas/options.js';
 import type { Position } from '../../schemas/position.js';
 import type { Cause, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
 import type { Generation } from '../../schemas/views.js';
@@ -10,7 +10,7 @@ import type { Change } from './change.js';
 /** A template or a named snapshot, as a starting point. */
 export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent'> {
   digest: string;
-  name: string;
+  name: string | undefined;
 }
 
 export function originOf(snapshot: SnapshotRecord): Origin {
@@ -50,6 +50,20 @@ export function created(
   return { record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] };
 }
 
+export function changedOptions(before: Options, after: Options): (keyof Options)[] {
+  return Options.keyof().options.filter(
+    (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
+  );
+}
+
+/** Another command replaces the agent. New variables reach it when it is next started. */
+export function updated(vm: VmData, options: Options, cause: Cause): Change {
+  const changed = changedOptions(vm.options, options);
+  const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
+  const data = EVENT_DATA['vm.updated'].parse({ uid: vm.uid, changed, options });
+  return { vm: { options, agent }, events: [{ kind: 'vm.updated', data, cause }] };
+}
+
 export interface Restore {
   host: string;
   generation: Generation;
@@ -60,7 +74,7 @@ export interface Restore {
 
 export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
   const { uid, template, local } = vm;
-  const lostExecs = restore.reason === 'recover' ? vm.unsavedExecs : 0;
+  const lostExecs = vm.nextReason === 'recover' ? vm.unsavedExecs : 0;
   const data = {
     uid,
     ...restore,
@@ -68,6 +82,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
     digest: local.digest,
     template,
     lostExecs,
+    memoryLost: restore.reason === 'boot',
   };
   return {
     // While the VM could not be restored, refusals may have moved the cursor past messages that it must replay.
@@ -83,7 +98,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
   };
 }
 
-/** The VM as it is once it stands on `origin`. Its inbox does not go back, and its agent is the snapshot's. */
+/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. */
 export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
   const options = { ...vm.options, command: origin.options.command };

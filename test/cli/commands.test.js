@@ -56,7 +56,12 @@ test('torpor host waits for its bus, joins it, logs JSON and stops on SIGTERM', 
 
 test('doctor finds this machine ready, and names the package for what a bare one lacks', async (t) => {
   const folder = await folderFor(t);
-  assert.equal(JSON.parse((await torporIn(folder, ['doctor', '--json'])).stdout).ok, true);
+  const env = { FIRECRACKER_BIN: join(folder, 'absent') };
+  const { ok, findings } = JSON.parse((await torporIn(folder, ['doctor', '--json'], { env })).stdout);
+  assert.equal(ok, true);
+  const details = Object.fromEntries(findings.map(({ name, detail }) => [name, detail]));
+  for (const name of ['KVM', 'jailer', 'cgroups', 'reflinks', 'network']) assert.ok(details[name], name);
+  assert.match(details.Firecracker, /FIRECRACKER_BIN names no program.*firecracker\/releases/);
   const bare = await torporIn(folder, ['doctor'], { env: { PATH: folder } });
   assert.equal(bare.exitCode, 1);
   assert.match(bare.stdout, /^missing +qemu-system-x86_64 +It runs the VMs\.$/m);
@@ -65,6 +70,22 @@ test('doctor finds this machine ready, and names the package for what a bare one
     (await torporIn(folder, ['up'], { env: { PATH: folder } })).stderr,
     /lacks: qemu.*torpor doctor --fix/,
   );
+});
+
+test('where Firecracker cannot run, "auto" says why it takes QEMU, and "firecracker" is refused', async (t) => {
+  const folder = await folderFor(t);
+  const env = { FIRECRACKER_BIN: join(folder, 'absent'), NATS_URL: 'nats://127.0.0.1:1' };
+  const script = `const { drivers, reason } = await (await import('#dist/hosts/drivers/choose.js')).chooseDrivers('auto', { folder: process.argv[1] });
+    console.log(drivers.map(({ platform }) => platform.driver).join(), reason);`;
+  const { stdout } = await execa(process.execPath, ['--input-type=module', '-e', script, folder], {
+    cwd: import.meta.dirname,
+    env,
+  });
+  assert.match(stdout, /^qemu Firecracker cannot run here: .*(kvm|vmx|FIRECRACKER_BIN)/);
+  const { stderr } = await torporIn(folder, ['host', '--data-dir', folder, '--driver', 'firecracker'], {
+    env,
+  });
+  assert.match(stderr, /Firecracker cannot run here: .*or use --driver qemu/);
 });
 
 test('help lists the commands and exit codes, and bad usage exits with 2', async (t) => {
@@ -76,6 +97,7 @@ test('help lists the commands and exit codes, and bad usage exits with 2', async
     [['vm', 'craete'], 2, /Did you mean create/],
     [['vm', 'create', 'a', '--max-attempts', 'many'], 2, /whole number from 1 to 100/],
     [['host', '--data-dir', folder, '--store', 's3://bucket'], 2, /only in a folder/],
+    [['up', '--driver', 'qemu', '--cpu', 'host'], 2, /"host" is no CPU baseline of QEMU/],
     [['vm', 'ls'], 5, /No bus was found. Start one with "torpor up"/],
   ];
   assert.equal(

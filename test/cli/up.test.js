@@ -105,6 +105,25 @@ test('vm exec passes on stdin, stdout, stderr and the exit code', async () => {
   assert.equal((await torpor('vm exec nobody -- true')).exitCode, 125);
 });
 
+test('vm update takes the flags of vm create, and refuses what it cannot do', async () => {
+  const updated = JSON.parse(
+    await output('vm update alice --memory-mib 300 --network DNS,10.1.0.0/16 --network 10.2.0.1 --json'),
+  );
+  assert.deepEqual(
+    [updated.memoryMib, updated.network, updated.keepalive],
+    [300, ['dns', '10.1.0.0/16', '10.2.0.1'], '1h'],
+  );
+  assert.match(await output('vm show alice'), /^network\tdns,10.1.0.0\/16,10.2.0.1$/m);
+  assert.equal(await output('vm update alice --network none'), 'alice is updated, and is running');
+  for (const [flags, message] of [
+    ['', /Give an option/],
+    [' --network example.com', /names and ports/],
+  ]) {
+    const { exitCode, stderr } = await torpor(`vm update alice${flags}`);
+    assert.deepEqual([exitCode, message.test(stderr)], [2, true], stderr);
+  }
+});
+
 test('snapshots are taken, listed, forked, restored and removed', async () => {
   assert.equal(await output('snapshot take alice at-2'), 'at-2');
   assert.match(await output('snapshot ls'), /^at-2\talice\t/);

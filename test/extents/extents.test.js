@@ -3,7 +3,7 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { copy, shifted, stopBulkThreads } from '#dist/hosts/extents/bulk.js';
-import { byWindow, union } from '#dist/hosts/extents/extents.js';
+import { byWindow, subtract, union } from '#dist/hosts/extents/extents.js';
 import { folderFor } from '../support/folders.js';
 
 after(stopBulkThreads);
@@ -28,6 +28,30 @@ test('a union is sorted and joined, and leaves its inputs alone', () => {
     [10, 5],
     [30, 5],
   ]);
+});
+
+test('a difference keeps what is not removed, wherever the cuts fall', () => {
+  const kept = [
+    [0, 10],
+    [20, 10],
+    [40, 10],
+  ];
+  assert.deepEqual(subtract(kept, []), kept);
+  assert.deepEqual(subtract(kept, [[0, 50]]), []);
+  assert.deepEqual(
+    subtract(kept, [
+      [2, 2],
+      [8, 14],
+      [32, 3],
+      [49, 9],
+    ]),
+    [
+      [0, 2],
+      [4, 4],
+      [22, 8],
+      [40, 9],
+    ],
+  );
 });
 
 test('windows cut at fixed places, also beyond 4 GiB', () => {

@@ -18,7 +18,7 @@ after(stopBulkThreads);
 const MIB = 1024 * 1024;
 const DESCRIPTION = {
   base: 'b'.repeat(64),
-  platform: { driver: 'qemu', version: '7.2.0', accelerator: 'tcg', devices: 'd', cpu: 'c' },
+  platform: { driver: 'qemu', version: '7.2.0', accelerator: 'tcg', devices: 'd', cpu: 'c', cpuFeatures: [] },
   shape: { vcpus: 1, memoryMib: 8, diskMib: 1 },
   guest: { protocol: 1, kernel: 'a'.repeat(64), maxMemoryMib: 8 },
 };

@@ -1,6 +1,7 @@
 import { mkdtemp, readdir, readFile, readlink, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
+import { releaseCgroup } from '#dist/hosts/drivers/firecracker/cgroup.js';
 
 export function makeFolder() {
   return mkdtemp(join(tmpdir(), 'torpor-test-'));
@@ -15,18 +16,27 @@ export async function folderFor(t) {
 
 /** Also ends the VMs that were started in it. */
 export async function removeFolder(folder) {
-  for (const { pid } of await machinesIn(folder)) kill(pid);
+  for (const { pid } of await processesIn(folder)) kill(pid);
+  const names = await readdir(folder, { recursive: true }).catch(() => []);
+  for (const name of names.filter((path) => basename(path) === 'uid'))
+    await releaseCgroup(join(folder, dirname(name)));
   await rm(folder, { recursive: true, force: true, maxRetries: 5 });
 }
 
 /** The VMM processes that work in this folder, as the kernel lists them. */
 export async function machinesIn(folder) {
+  return (await processesIn(folder)).filter(({ isUplink }) => !isUplink);
+}
+
+/** With those that carry the VMs' traffic. Each process logs to its machine's folder, also from a jail. */
+export async function processesIn(folder) {
   const found = [];
   for (const entry of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
     const commandLine = await readFile(`/proc/${entry}/cmdline`, 'utf8').catch(() => '');
-    const token = /^qemu.*\0-name\0torpor-(\w+)\0/.exec(commandLine)?.[1];
-    const cwd = token && (await readlink(`/proc/${entry}/cwd`).catch(() => ''));
-    if (cwd?.startsWith(`${folder}/`)) found.push({ pid: Number(entry), token });
+    const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
+    const log = token && (await readlink(`/proc/${entry}/fd/2`).catch(() => ''));
+    if (log?.startsWith(`${folder}/`))
+      found.push({ pid: Number(entry), token, isUplink: uplink !== undefined });
   }
   return found;
 }

@@ -3,7 +3,7 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { execa } from 'execa';
-import { QemuDriver } from '#dist/hosts/drivers/qemu/driver.js';
+import { chooseDrivers } from '#dist/hosts/drivers/choose.js';
 import { stopBulkThreads } from '#dist/hosts/extents/bulk.js';
 import { cached } from '#dist/hosts/image/cache.js';
 import { Journal } from '#dist/hosts/journal/journal.js';
@@ -14,12 +14,25 @@ import { DEFAULT_MAX_MEMORY_MIB } from '#dist/hosts/worker/boot.js';
 import { newToken } from '#dist/hosts/worker/guest.js';
 import { makeFolder, removeFolder } from './folders.js';
 
-export async function prepareTemplate(progress = () => {}, signal = new AbortController().signal) {
+/** The driver that the tests' VMs run on. */
+export const DRIVER = process.env.TORPOR_TEST_DRIVER === 'firecracker' ? 'firecracker' : 'qemu';
+
+export async function probeDriver(folder, cpu = undefined) {
+  return (await chooseDrivers(DRIVER, { folder, cpu })).drivers[0];
+}
+
+let prepared;
+
+export function prepareTemplate(progress = () => {}, signal = new AbortController().signal) {
+  return (prepared ??= bake(progress, signal));
+}
+
+async function bake(progress, signal) {
   const scratch = await makeFolder();
   try {
     const machineFolder = join(scratch, newToken());
     const baking = {
-      driver: await QemuDriver.probe(),
+      driver: await probeDriver(scratch),
       maxMemoryMib: DEFAULT_MAX_MEMORY_MIB,
       machineFolder,
       progress,

@@ -9,10 +9,10 @@ import { Bus } from '#dist/src/bus/bus.js';
 import { lastMessage } from '#dist/src/bus/messages.js';
 import { submit } from '#dist/src/bus/submit.js';
 import { checkEvents } from './check-events.js';
-import { machinesIn, makeFolder, removeFolder } from './folders.js';
-import { seedTemplate } from './template.js';
+import { machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
+import { DRIVER, seedTemplate } from './template.js';
 import { TestHost } from './test-host.js';
-import { until } from './until.js';
+import { PATIENCE, until } from './until.js';
 
 export const AGENT = [
   'python3',
@@ -24,9 +24,11 @@ export const AGENT = [
  * A real bus and a real host for the tests of one file. After each test its events are checked and its VMs deleted.
  * With `agent`, the snapshot "agent" has the test agent running, with nothing counted yet.
  */
-export function useWorld({ agent = true, makeHost = undefined } = {}) {
+export function useWorld({ agent = true, makeHost = undefined, prepare = undefined } = {}) {
   const world = new World();
   before(async () => {
+    // Node 20 would run a second hook beside this one.
+    await prepare?.();
     await world.start(makeHost);
     if (agent) await world.prepareAgent();
   });
@@ -61,7 +63,7 @@ export class World {
 
   async addHost(makeHost = (options) => new TestHost(options)) {
     const dataDir = join(this.folder, `host-${this.hosts.length + 1}`);
-    const host = makeHost({ url: this.url, dataDir, store: this.store });
+    const host = makeHost({ url: this.url, dataDir, store: this.store, driver: DRIVER });
     await seedTemplate(dataDir, this.store);
     this.hosts.push(host);
     await host.start();
@@ -81,7 +83,7 @@ export class World {
 
   /** Sends an order to the test agent, and gives its answer. */
   async ask(vm, order = 'count', options = {}) {
-    return (await this.client.send(vm, order, { wait: '90s', ...options })).json();
+    return (await this.client.send(vm, order, { wait: `${90 * PATIENCE}s`, ...options })).json();
   }
 
   /** Runs a script that must succeed, and gives its output. */
@@ -147,6 +149,8 @@ export class World {
     const running = (await this.client.list()).filter(({ state }) => state === 'running');
     const tokens = running.map(({ generation }) => generation.token).sort();
     assert.deepEqual((await this.machines()).map(({ token }) => token).sort(), tokens);
+    const strays = (await processesIn(this.folder)).filter(({ token }) => !tokens.includes(token));
+    assert.deepEqual(strays, []);
     const folders = await Promise.all(
       this.hosts.map((host) => readdir(join(host.visibleDataDir ?? host.dataDir, 'machines'))),
     );

@@ -246,10 +246,10 @@ describe('a plain NATS client', () => {
     [
       'an option that is not served',
       'vm.create',
-      { vm: 'x', network: 'public' },
+      { vm: 'x', secrets: ['key'] },
       'x',
       'unsupported',
-      /"network"/,
+      /"secrets"/,
     ],
   ];
   for (const [what, subject, body, name, code, message] of BAD_COMMANDS) {

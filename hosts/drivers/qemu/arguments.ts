@@ -1,13 +1,17 @@
-import type { Shape } from '../../../schemas/machine.js';
 import type { BootFiles } from '../driver.js';
+import { KERNEL_LINE } from '../kernel-line.js';
+import { GUEST } from '../network/addresses.js';
 import { markOf } from '../vmm-process.js';
+import type { Layout } from './machine.js';
 
 /** Names within a machine's folder. Relative names keep users' paths out of QEMU's option syntax. */
 export const FILE = {
-  layout: 'machine.json',
+  layout: 'qemu.json',
   memory: 'memory.base',
   system: 'system',
-  baseDisk: 'disk.base',
+  root: 'root',
+  disk: 'disk.base',
+  initramfs: 'initramfs',
   savedDisk: 'disk.saved',
   savedIndex: 'disk.saved.qcow2',
   overlay: 'disk.qcow2',
@@ -18,57 +22,54 @@ export const FILE = {
 /** Names what `commonArguments` builds. A snapshot loads only into the same devices, so a change needs a new name. */
 export const DEVICES = 'microvm-1';
 
-/** x86-64-v2 with AES, spelled out so that it is the same on every host. */
-export const CPU = 'qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq';
+/** A card that left work to the host would tie a snapshot to hosts that have a tap. */
+const NO_OFFLOADS = [
+  'csum',
+  'gso',
+  'guest_csum',
+  'guest_tso4',
+  'guest_tso6',
+  'guest_ecn',
+  'guest_ufo',
+  'host_tso4',
+  'host_tso6',
+  'host_ecn',
+  'host_ufo',
+  'guest_announce',
+].map((name) => `${name}=off`);
 
-export function bootArguments(folder: string, shape: Shape, accelerator: string, files: BootFiles): string[] {
-  const kernelLine = [
-    'console=ttyS0 quiet panic=-1 reboot=t',
-    // Nothing may write to memory without cause, as each written page is stored with the sleeping VM.
-    // A freed page goes back to zeros, which are not stored.
-    'transparent_hugepage=never init_on_free=1 init_on_alloc=0 nowatchdog',
-    'no_timer_check cryptomgr.notests',
-    // An emulated CPU does not speculate, and the kernel hangs if it must calibrate the clock itself.
-    ...(accelerator === 'tcg' ? [`mitigations=off tsc=reliable tsc_early_khz=${files.tscKhz}`] : []),
-  ];
+export async function bootArguments(
+  folder: string,
+  layout: Layout,
+  hasTap: boolean,
+  files: BootFiles,
+): Promise<string[]> {
+  const kernelLine = [...KERNEL_LINE, 'reboot=t'];
+  // An emulated CPU does not speculate, and the kernel hangs if it must calibrate the clock itself.
+  if (layout.platform.accelerator === 'tcg')
+    kernelLine.push(`mitigations=off tsc=reliable tsc_early_khz=${await files.measureTscKhz()}`);
   return [
-    ...commonArguments(folder, shape, accelerator, { shared: true, hasSavedDisk: false }),
-    ...[
-      '-serial',
-      'file:console.log',
-      '-kernel',
-      files.kernel,
-      '-initrd',
-      'initramfs',
-      '-append',
-      kernelLine.join(' '),
-    ],
+    ...commonArguments(folder, layout, hasTap),
+    ...['-chardev', 'file,id=console,path=/dev/stdout,append=on', '-serial', 'chardev:console'],
+    ...['-kernel', files.kernel, '-initrd', FILE.initramfs, '-append', kernelLine.join(' ')],
   ];
 }
 
-export function restoreArguments(
-  folder: string,
-  shape: Shape,
-  accelerator: string,
-  hasSavedDisk: boolean,
-): string[] {
-  return [
-    ...commonArguments(folder, shape, accelerator, { shared: false, hasSavedDisk }),
-    // A guest could fill the host's disk through a console that is kept.
-    ...['-serial', 'null', '-incoming', 'defer'],
-  ];
+export function restoreArguments(folder: string, layout: Layout, hasTap: boolean): string[] {
+  // A guest could fill the host's disk through a console that is kept.
+  return [...commonArguments(folder, layout, hasTap), '-serial', 'null', '-incoming', 'defer'];
 }
 
 /** There is no balloon on purpose: inflating one punches holes in the template that other VMs have mapped. */
 function commonArguments(
   folder: string,
-  { vcpus, memoryMib }: Shape,
-  accelerator: string,
-  { shared, hasSavedDisk }: { shared: boolean; hasSavedDisk: boolean },
+  { shape, platform, booted, savedDisk }: Layout,
+  hasTap: boolean,
 ): string[] {
+  const [{ vcpus, memoryMib }, { accelerator, cpu }] = [shape, platform];
   const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
   const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
-  const base = readOnly(FILE.baseDisk);
+  const base = readOnly(FILE.disk);
   const saved = {
     driver: 'qcow2',
     'read-only': true,
@@ -77,25 +78,31 @@ function commonArguments(
     backing: base,
   };
   // The guest's flushes need not reach the host's disk: only a snapshot lasts.
-  const root = {
+  const disk = {
     driver: 'qcow2',
     cache: { 'no-flush': true },
     file: file(FILE.overlay),
-    backing: hasSavedDisk ? saved : base,
+    backing: savedDisk.length > 0 ? saved : base,
   };
   return [
     ...['-name', markOf(folder), '-S', '-nodefaults', '-no-user-config', '-display', 'none', '-no-reboot'],
     ...['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
     ...['-M', 'microvm,memory-backend=ram', '-accel', accelerator === 'tcg' ? 'tcg,tb-size=64' : accelerator],
-    ...['-cpu', CPU, '-smp', String(vcpus), '-m', `${memoryMib}M`],
+    ...['-cpu', cpu, '-smp', String(vcpus), '-m', `${memoryMib}M`],
     ...[
       '-object',
-      `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory},share=${shared ? 'on' : 'off'}`,
+      `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory},share=${booted ? 'on' : 'off'}`,
     ],
     ...['-global', 'migration.send-configuration=off'],
     ...['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],
-    ...['-blockdev', JSON.stringify({ 'node-name': 'root', ...root })],
-    ...['-device', 'virtio-blk-device,drive=system', '-device', 'virtio-blk-device,drive=root'],
+    ...['-blockdev', JSON.stringify({ 'node-name': 'root', ...readOnly(FILE.root) })],
+    ...['-blockdev', JSON.stringify({ 'node-name': 'disk', ...disk })],
+    ...['system', 'root', 'disk'].flatMap((drive) => ['-device', `virtio-blk-device,drive=${drive}`]),
+    ...(hasTap ? ['-netdev', `tap,id=net,ifname=${GUEST.tap},script=no,downscript=no,vnet_hdr=off`] : []),
+    ...[
+      '-device',
+      ['virtio-net-device', `mac=${GUEST.mac}`, ...NO_OFFLOADS, ...(hasTap ? ['netdev=net'] : [])].join(','),
+    ],
     ...['-chardev', `socket,id=channel,path=${FILE.channel},server=on,wait=off`],
     ...['-device', 'virtio-serial-device,max_ports=2', '-device', 'virtserialport,chardev=channel,nr=1'],
     ...['-qmp', `unix:${FILE.qmp},server=on,wait=off`],

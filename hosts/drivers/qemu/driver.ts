@@ -1,121 +1,138 @@
-import { link, mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
+import { link, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { execa } from 'execa';
-import { TorporError } from '../../../schemas/errors.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Platform, Shape } from '../../../schemas/machine.js';
-import { parseStored } from '../../../schemas/parse.js';
-import { createSparse, remove } from '../../extents/files.js';
-import type { Base, BootFiles, Capture, Driver, Machine } from '../driver.js';
-import { kvmObstacle } from '../kvm.js';
+import { createSparse } from '../../extents/files.js';
+import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';
+import type { Base, BootFiles, Capture, Driver, DriverOptions, Machine, Model } from '../driver.js';
+import { kvmObstacle, readHostCpu } from '../kvm.js';
+import { inNewFolder, readLayout, writeLayout } from '../machine-folder.js';
+import { inNamespace } from '../network/namespace.js';
+import { namespaceObstacle } from '../network/probe.js';
+import { Uplink } from '../network/uplink.js';
 import { VmmProcess } from '../vmm-process.js';
-import { bootArguments, CPU, DEVICES, FILE, restoreArguments } from './arguments.js';
+import { bootArguments, DEVICES, FILE, restoreArguments } from './arguments.js';
+import { askQemu, QEMU } from './cpu.js';
 import { Layout, QemuMachine } from './machine.js';
 import { loadPages } from './memory.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
 
-export const QEMU = 'qemu-system-x86_64';
-
 /** QEMU's `microvm`, with KVM or without, and without root. */
 export class QemuDriver implements Driver {
   readonly platform: Platform;
+  readonly #availableFeatures: string[];
+  /** Without one, a guest's network card leads nowhere. */
+  readonly #hasTap: boolean;
 
-  private constructor(platform: Platform) {
+  private constructor(platform: Platform, availableFeatures: string[], hasTap: boolean) {
     this.platform = platform;
+    this.#availableFeatures = availableFeatures;
+    this.#hasTap = hasTap;
   }
 
-  static async probe(): Promise<QemuDriver> {
-    const { stdout } = await execa(QEMU, ['--version'], { reject: false });
-    const version = /version (\d+\.\d+\.\d+)/.exec(stdout)?.[1];
-    if (version === undefined)
-      throw new TorporError('not_installed', `${QEMU} does not run. Run "torpor doctor --fix".`);
+  static async probe(options: DriverOptions): Promise<QemuDriver> {
     const accelerator = (await kvmObstacle()) === undefined ? 'kvm' : 'tcg';
-    return new QemuDriver({ driver: 'qemu', version, accelerator, devices: DEVICES, cpu: CPU });
+    const [{ version, cpu, features, available }, obstacle] = await Promise.all([
+      askQemu(accelerator, options.cpu),
+      namespaceObstacle(),
+    ]);
+    // KVM shows a guest the host's vendor, whatever the model.
+    const vendor = accelerator === 'kvm' && { cpuVendor: (await readHostCpu()).vendor };
+    const platform = {
+      driver: 'qemu',
+      version,
+      accelerator,
+      devices: DEVICES,
+      cpu,
+      cpuFeatures: features,
+      ...vendor,
+    };
+    return new QemuDriver(platform, available, obstacle === undefined);
+  }
+
+  /** QEMU has said exactly what the model has. */
+  platformSeen(): Platform {
+    return this.platform;
   }
 
   refusal(needed: Platform): string | undefined {
-    for (const key of ['driver', 'accelerator', 'devices', 'cpu'] as const) {
-      if (needed[key] !== this.platform[key])
-        return `it needs the ${key} ${needed[key]}, and this host has ${this.platform[key]}`;
-    }
-    // QEMU reads the state that earlier releases wrote, but not the other way round.
-    const release = ({ version }: Platform): string => version.replace(/\.\d+$/, '');
-    if (release(needed).localeCompare(release(this.platform), 'en', { numeric: true }) > 0) {
-      return `it needs QEMU ${release(needed)} or later, and this host has ${this.platform.version}`;
-    }
-    return undefined;
+    const release = releaseOf(needed.version);
+    return (
+      mismatch(needed, this.platform, ['driver', 'accelerator', 'devices', 'cpuVendor']) ??
+      // QEMU reads the state that earlier releases wrote, but not the other way round.
+      (isLater(release, releaseOf(this.platform.version))
+        ? `it needs QEMU ${release} or later, and this host has ${this.platform.version}`
+        : missingFeatures(needed, this.#availableFeatures))
+    );
   }
 
   boot(folder: string, shape: Shape, files: BootFiles): Promise<Machine> {
-    return this.#launch(folder, { format: 1, shape, booted: true, savedDisk: [] }, async (layout) => {
+    const layout: Layout = { format: 1, shape, platform: this.platform, booted: true, savedDisk: [] };
+    return inNewFolder(folder, async () => {
+      await prepare(folder, layout);
       await createSparse(join(folder, FILE.memory), shape.memoryMib * MIB);
-      await symlink(files.disk, join(folder, FILE.baseDisk));
-      await symlink(files.system, join(folder, FILE.system));
-      await symlink(files.initramfs, join(folder, 'initramfs'));
-      const args = bootArguments(folder, shape, this.platform.accelerator, files);
-      return QemuMachine.attach(await VmmProcess.start(QEMU, args, folder), layout);
+      for (const name of ['system', 'root', 'disk', 'initramfs'] as const)
+        await symlink(files[name], join(folder, FILE[name]));
+      const vmm = await this.#start(folder, await bootArguments(folder, layout, this.#hasTap, files));
+      return QemuMachine.attach(vmm, new Uplink(vmm), layout);
     });
   }
 
-  restore(folder: string, shape: Shape, base: Base, { devices, memory, disk }: Capture): Promise<Machine> {
-    return this.#launch(
-      folder,
-      { format: 1, shape, booted: false, savedDisk: disk.extents },
-      async (layout) => {
-        const hasSavedDisk = disk.extents.length > 0;
-        // Hard links: all clones map one inode, and it outlives its place in the cache.
-        await link(base.memory, join(folder, FILE.memory));
-        await link(base.disk, join(folder, FILE.baseDisk));
-        await link(base.system, join(folder, FILE.system));
-        if (hasSavedDisk) {
-          await link(disk.file, join(folder, FILE.savedDisk));
-          await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
-        }
-        const args = restoreArguments(folder, shape, this.platform.accelerator, hasSavedDisk);
-        const vmm = await VmmProcess.start(QEMU, args, folder, devices);
-        try {
-          const machine = await QemuMachine.attach(vmm, layout);
-          await loadPages(vmm, memory);
-          await machine.loadDevices();
-          return machine;
-        } catch (error) {
-          await vmm.kill();
-          if (!(error instanceof TorporError) || error.code !== 'machine_failed') throw error;
-          throw new TorporError('machine_failed', `QEMU could not restore the VM: ${await vmm.lastWords()}`, {
-            cause: error,
-          });
-        }
-      },
-    );
+  restore(
+    folder: string,
+    { shape, platform }: Model,
+    base: Base,
+    { devices, memory, disk }: Capture,
+  ): Promise<Machine> {
+    const { version } = this.platform;
+    const layout: Layout = {
+      format: 1,
+      shape,
+      platform: { ...platform, version },
+      booted: false,
+      savedDisk: disk.extents,
+    };
+    return inNewFolder(folder, async () => {
+      await prepare(folder, layout);
+      // Hard links: all clones map one inode, and it outlives its place in the cache.
+      for (const name of ['memory', 'system', 'root', 'disk'] as const)
+        await link(base[name], join(folder, FILE[name]));
+      if (disk.extents.length > 0) {
+        await link(disk.file, join(folder, FILE.savedDisk));
+        await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
+      }
+      const vmm = await this.#start(folder, restoreArguments(folder, layout, this.#hasTap), {
+        input: devices,
+      });
+      try {
+        const machine = await QemuMachine.attach(vmm, new Uplink(vmm), layout);
+        await loadPages(vmm, memory);
+        await machine.loadDevices();
+        return machine;
+      } catch (error) {
+        await vmm.process.kill();
+        if (!hasCode(error, 'machine_failed')) throw error;
+        throw new TorporError('machine_failed', `QEMU could not restore the VM: ${await vmm.lastWords()}`, {
+          cause: error,
+        });
+      }
+    });
   }
 
   async adopt(folder: string): Promise<Machine | undefined> {
-    const vmm = await VmmProcess.find(folder);
-    if (!vmm) return undefined;
-    return QemuMachine.attach(
-      vmm,
-      parseStored(Layout, await readFile(join(folder, FILE.layout)), 'machine layout'),
-    );
+    const layout = await readLayout(folder, FILE.layout, Layout);
+    const vmm = layout && (await VmmProcess.find(folder));
+    return vmm && QemuMachine.attach(vmm, await Uplink.adopt(vmm), layout);
   }
 
-  async discard(folder: string): Promise<void> {
-    await (await VmmProcess.find(folder))?.kill();
-    await remove(folder);
+  #start(folder: string, args: string[], options?: { input: string }): Promise<VmmProcess> {
+    const command = [QEMU, ...args];
+    return VmmProcess.start(this.#hasTap ? inNamespace(command) : command, folder, options);
   }
+}
 
-  async #launch(
-    folder: string,
-    layout: Layout,
-    start: (layout: Layout) => Promise<Machine>,
-  ): Promise<Machine> {
-    try {
-      await mkdir(folder, { recursive: true, mode: 0o700 });
-      await writeFile(join(folder, FILE.layout), JSON.stringify(layout));
-      await writeOverlay(join(folder, FILE.overlay), layout.shape.diskMib * MIB);
-      return await start(layout);
-    } catch (error) {
-      await this.discard(folder);
-      throw error;
-    }
-  }
+async function prepare(folder: string, layout: Layout): Promise<void> {
+  await writeLayout(folder, FILE.layout, layout);
+  await writeOverlay(join(folder, FILE.overlay), layout.shape.diskMib * MIB);
 }

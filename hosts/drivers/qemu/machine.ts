@@ -3,11 +3,13 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { Shape } from '../../../schemas/machine.js';
-import { copy, shifted, ZEROS } from '../../extents/bulk.js';
+import { Platform, Shape } from '../../../schemas/machine.js';
+import { copy, dataOf, shifted, ZEROS } from '../../extents/bulk.js';
 import { Extent, union } from '../../extents/extents.js';
 import { createSparse, remove } from '../../extents/files.js';
 import type { Capture, Machine } from '../driver.js';
+import type { Firewall } from '../network/ruleset.js';
+import type { Uplink } from '../network/uplink.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './arguments.js';
 import { savePages } from './memory.js';
@@ -20,39 +22,46 @@ const FULL_DISK_RETRY_MS = 1000;
 export const Layout = z.object({
   format: z.literal(1),
   shape: Shape,
+  platform: Platform,
   booted: z.boolean(),
   savedDisk: z.array(Extent),
 });
 export type Layout = z.infer<typeof Layout>;
 
 export class QemuMachine implements Machine {
+  readonly platform: Platform;
   readonly exited: Promise<string>;
   readonly #vmm: VmmProcess;
+  readonly #uplink: Uplink;
   readonly #qmp: Qmp;
   readonly #layout: Layout;
   readonly #channel: Socket;
   #meantToRun = false;
 
-  private constructor(vmm: VmmProcess, qmp: Qmp, channel: Socket, layout: Layout) {
+  private constructor(vmm: VmmProcess, uplink: Uplink, control: Socket, channel: Socket, layout: Layout) {
+    const qmp = new Qmp(control);
+    this.platform = layout.platform;
+    this.#uplink = uplink;
     this.#vmm = vmm;
     this.#qmp = qmp;
     this.#channel = channel;
     this.#layout = layout;
-    this.exited = qmp.closed.then(async () => `QEMU ended (${await vmm.lastWords()})`);
+    this.exited = vmm.untilClosed(control).then(async () => `QEMU ended (${await vmm.lastWords()})`);
     // QEMU pauses a guest whose write finds the host's disk full, and repeats the write when it goes on.
     qmp.onEvent('BLOCK_IO_ERROR', () => {
       setTimeout(() => {
-        if (this.#meantToRun) this.resume().catch(() => vmm.kill());
+        if (this.#meantToRun) this.resume().catch(() => vmm.process.kill());
       }, FULL_DISK_RETRY_MS).unref();
     });
   }
 
-  static async attach(vmm: VmmProcess, layout: Layout): Promise<QemuMachine> {
-    const qmp = new Qmp(await vmm.connect(FILE.qmp));
+  static async attach(vmm: VmmProcess, uplink: Uplink, layout: Layout): Promise<QemuMachine> {
+    const control = await vmm.connect(FILE.qmp);
     // Connected before any state is loaded, so that the guest never sees its host go away.
     const channel = await vmm.connect(FILE.channel);
-    await qmp.execute('qmp_capabilities');
-    return new QemuMachine(vmm, qmp, channel, layout);
+    const machine = new QemuMachine(vmm, uplink, control, channel, layout);
+    await machine.#qmp.execute('qmp_capabilities');
+    return machine;
   }
 
   /** Loads the devices' state from descriptor 3. Memory must be in place: devices read their queues from it. */
@@ -84,6 +93,15 @@ export class QemuMachine implements Machine {
     return Promise.resolve(this.#channel);
   }
 
+  /** It was booted with all that it may have. What it has not touched costs the host nothing. */
+  grow(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  setNetwork(firewall: Firewall): Promise<void> {
+    return this.#uplink.set(firewall);
+  }
+
   async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
     const { shape, booted, savedDisk } = this.#layout;
     const own = (name: string): string => join(this.#vmm.folder, name);
@@ -93,7 +111,7 @@ export class QemuMachine implements Machine {
 
     // What lies under the overlay never changes, so it is copied while the guest runs.
     const under = booted
-      ? await copy(own(FILE.baseDisk), disk, shifted([[0, diskBytes]]), ZEROS)
+      ? await copy(own(FILE.disk), disk, shifted(await dataOf(own(FILE.disk))), ZEROS)
       : await copy(own(FILE.savedDisk), disk, shifted(savedDisk));
 
     await beforePause();
@@ -116,7 +134,8 @@ export class QemuMachine implements Machine {
 
   async kill(): Promise<void> {
     this.#meantToRun = false;
-    await this.#vmm.kill();
+    await this.#vmm.process.kill();
+    await this.#uplink.close();
     this.#channel.destroy();
     await remove(this.#vmm.folder);
   }

@@ -17,15 +17,19 @@ const GAP_BYTES = 1024 * MIB;
 const DUMP_WINDOW_BYTES = 8 * MIB;
 
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
-  await copy(saved.file, `/proc/${vmm.pid}/mem`, shifted(saved.extents, 0, await mappingAddress(vmm)));
+  await copy(
+    saved.file,
+    `/proc/${vmm.process.pid}/mem`,
+    shifted(saved.extents, 0, await mappingAddress(vmm)),
+  );
 }
 
 /** Copies into `file` each page that differs from the template. The machine must be paused. */
 export async function savePages(vmm: VmmProcess, qmp: Qmp, bytes: number, file: string): Promise<Extent[]> {
   const address = await mappingAddress(vmm);
-  const written = await runTask('privatePages', { pid: vmm.pid, address, bytes });
+  const written = await runTask('privatePages', { pid: vmm.process.pid, address, bytes });
   const base = join(vmm.folder, FILE.memory);
-  if (vmm.isChild) return copy(`/proc/${vmm.pid}/mem`, file, shifted(written, address), base);
+  if (vmm.process.isChild) return copy(`/proc/${vmm.process.pid}/mem`, file, shifted(written, address), base);
 
   const dump = join(vmm.folder, 'memory.dump');
   const saved: Extent[][] = [];
@@ -47,7 +51,7 @@ export async function savePages(vmm: VmmProcess, qmp: Qmp, bytes: number, file: 
 }
 
 async function mappingAddress(vmm: VmmProcess): Promise<number> {
-  const maps = await readFile(`/proc/${vmm.pid}/maps`, 'latin1');
+  const maps = await readFile(`/proc/${vmm.process.pid}/maps`, 'latin1');
   const line = maps.split('\n').find((entry) => entry.includes(`/${FILE.memory}`));
   if (line === undefined) throw new TorporError('machine_failed', "QEMU has not mapped the guest's memory.");
   return Number.parseInt(line, 16);

@@ -16,7 +16,6 @@ type Message = z.infer<typeof Message>;
 
 /** QEMU's control protocol. */
 export class Qmp {
-  readonly closed: Promise<void>;
   readonly #socket: Socket;
   readonly #messages = new EventEmitter<{ message: [Message | undefined] }>();
   #count = 0;
@@ -28,11 +27,8 @@ export class Qmp {
       .on('line', (line) => {
         this.#messages.emit('message', parseLine(line));
       });
-    this.closed = new Promise((resolve) => {
-      socket.once('close', () => {
-        this.#messages.emit('message', undefined);
-        resolve();
-      });
+    socket.once('close', () => {
+      this.#messages.emit('message', undefined);
     });
   }
 

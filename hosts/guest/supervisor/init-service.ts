@@ -1,4 +1,4 @@
-// Requests to PID 1, which does what Node has no call for. See `serve` in init.c.
+// Requests to PID 1, which does what Node has no call for. See init/service.c.
 import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { getSystemErrorName } from 'node:util';
@@ -20,6 +20,14 @@ export function reseedKernel(entropyHex: string): void {
 
 export function setClock(timeMs: number): void {
   ask(`t${Math.round(timeMs)}`);
+}
+
+export function syncDisk(): void {
+  ask('s');
+}
+
+export function dropConnections(): void {
+  ask('d');
 }
 
 export interface Pipe {

@@ -1,9 +1,9 @@
-import { renameSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import type { Method, Params, Returned } from '../../channel/protocol.js';
 import { Agent } from './agent.js';
 import { freezeWork, limitWork, thawWork } from './cgroups.js';
 import { Exec } from './exec.js';
-import { reseedKernel, setClock } from './init-service.js';
+import { dropConnections, reseedKernel, setClock, syncDisk } from './init-service.js';
 import { Turns } from './turns.js';
 
 const FOLDER = '/run/torpor';
@@ -31,11 +31,13 @@ export function makeSupervisor(): { turns: Turns; handlers: Handlers } {
   const handlers: Handlers = {
     async freeze() {
       await freezeWork();
+      syncDisk();
       return {};
     },
     announce({ vm, generation, entropy, timeMs, cancelTurn, keepExecs }) {
       setClock(timeMs);
       reseedKernel(entropy);
+      dropConnections();
       publish('generation', generation.token);
       if (vm !== name) publish('name', vm);
       name = vm;
@@ -53,6 +55,9 @@ export function makeSupervisor(): { turns: Turns; handlers: Handlers } {
       thawWork();
       return {};
     },
+    describe: () => ({
+      cpuFlags: /^flags\s*: (.*)/m.exec(readFileSync('/proc/cpuinfo', 'latin1'))?.[1]?.split(' ') ?? [],
+    }),
     deliver: (message) => turns.deliver(message),
     exec({ key, spec }) {
       if (spec && !execs.has(key)) execs.set(key, new Exec(spec, env));

@@ -80,7 +80,8 @@ export class Capturing {
       if (!guest)
         throw new TorporError('machine_failed', "The VM's machine was lost before it could be captured.");
       await step('capture:starting', name);
-      const template = await snapshots.template(vm.template.digest);
+      await machines.assertRoom();
+      const template = await snapshots.template(name, vm.template.digest);
       const { digest } = await snapshots.add(name, async (folder) => {
         const { memory, disk } = await guest.machine.capture(folder, async () => {
           stopped = true;
@@ -94,7 +95,7 @@ export class Capturing {
         const { shape, guest: guestFacts } = template.manifest;
         const description = {
           base: template.digest,
-          platform: machines.driver.platform,
+          platform: guest.machine.platform,
           shape,
           guest: guestFacts,
         };

@@ -22,7 +22,9 @@ import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
 import { createVm } from './create.js';
 import type { Parts } from './parts.js';
+import { rescue } from './rescue.js';
 import { takeSnapshot } from './take-snapshot.js';
+import { updateVm } from './update.js';
 
 /** The first command that has not been applied. Those before it are deleted on the way. */
 export async function peekCommand(
@@ -91,6 +93,8 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
       return restore(services, parts, command.body, cause);
     case 'vm.evict':
       return evict(parts, command.body, cause);
+    case 'vm.update':
+      return updateVm(services, parts, command.body, cause);
     case 'vm.exec':
       assertRoom(parts);
       if (await isCurrent(parts, cause, 'awake')) await execs.start(command.body, cause);
@@ -121,13 +125,19 @@ async function isCurrent(
 }
 
 async function restore(
-  { bus }: Services,
-  { ledger, compute, activity }: Parts,
-  { snapshot }: RestoreVm,
+  services: Services,
+  parts: Parts,
+  { snapshot, boot }: RestoreVm,
   cause: Cause,
 ): Promise<void> {
-  if (snapshot !== undefined)
-    return compute.rollBack(await findSnapshot(bus, snapshot, cause), cause, succeeded(cause));
+  const { ledger, compute, activity } = parts;
+  const origin = snapshot === undefined ? undefined : await findSnapshot(services.bus, snapshot, cause);
+  if (boot) return rescue(services, parts, origin, cause);
+  if (origin)
+    return compute.replace(
+      { origin, inbox: ledger.record.answered, reason: 'rollback', isRecovery: false, cause },
+      succeeded(cause),
+    );
   await compute.wake(cause);
   // Whoever asks for a VM to be awake gets a whole keepalive of it.
   activity.activeAtMs = performance.now();

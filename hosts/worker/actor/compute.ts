@@ -1,6 +1,6 @@
 import { TorporError } from '../../../schemas/errors.js';
 import type { RestoreReason } from '../../../schemas/events.js';
-import { positionKey } from '../../../schemas/position.js';
+import { type Position, positionKey } from '../../../schemas/position.js';
 import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Change, combine, isAwake } from '../../../src/lifecycle/change.js';
@@ -15,12 +15,23 @@ import {
   restored,
 } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
+import { machineMemoryMib } from '../boot.js';
 import { type Guest, newToken } from '../guest.js';
 import type { Services } from '../services.js';
 import { Stopwatch } from '../stopwatch.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
 import type { Ledger } from './ledger.js';
+
+/** A VM goes on from `origin`, and with the messages after `inbox`. */
+export interface Replacement {
+  origin: Origin;
+  inbox: Position;
+  reason: 'rollback' | 'boot';
+  /** It stands in for a recovery, and reports the execs that were lost. */
+  isRecovery: boolean;
+  cause: Cause;
+}
 
 /** Gives a VM a machine, and takes it away. */
 export class Compute {
@@ -60,6 +71,7 @@ export class Compute {
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
     this.#use(guest);
+    this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network);
     this.#activity.worked();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
     this.thaw();
@@ -102,22 +114,27 @@ export class Compute {
   }
 
   /** The new machine is ready before the old one goes, so a failure leaves the VM as it was. */
-  async rollBack(origin: Origin, cause: Cause, alsoCommit: Change): Promise<void> {
-    const { vm, record } = this.#ledger;
-    const interrupted = new TorporError('interrupted', 'The VM was rolled back while the command ran.');
+  async replace(
+    { origin, inbox, reason, isRecovery, cause }: Replacement,
+    alsoCommit: Change,
+  ): Promise<void> {
+    const { vm } = this.#ledger;
+    const interrupted = new TorporError(
+      'interrupted',
+      `The VM was ${reason === 'boot' ? 'rebooted' : 'rolled back'} while the command ran.`,
+    );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
-    const next = { ...rebased(vm, origin, record.answered), ...ended.vm };
-    const started = await this.#start(next, 'rollback', cause).catch(async (error: unknown) => {
+    const next: VmData = {
+      ...rebased(vm, origin, inbox),
+      ...ended.vm,
+      nextReason: isRecovery ? 'recover' : 'wake',
+    };
+    const started = await this.#start(next, reason, cause).catch(async (error: unknown) => {
       throw await this.#services.machines.explain(error);
     });
     await this.#switchTo(
       started.guest,
-      combine(
-        { record: { vm: next, inbox: record.answered } },
-        ended,
-        restored(next, started.restore),
-        alsoCommit,
-      ),
+      combine({ record: { vm: next, inbox } }, ended, restored(next, started.restore), alsoCommit),
     );
   }
 
@@ -166,8 +183,9 @@ export class Compute {
 
   /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
   async #start(vm: VmData, reason: RestoreReason, cause: Cause | undefined): Promise<Started> {
-    const { hostId, machines, snapshots, step } = this.#services;
+    const { hostId, machines, networks, snapshots, step } = this.#services;
     const { name } = this.#ledger;
+    networks.assertEnforceable(vm.options.network);
     const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
     await step('restore:starting', name);
     const watch = new Stopwatch();
@@ -183,11 +201,20 @@ export class Compute {
       guest = await machines.restore(name, generation.token, restorable);
       watch.lap('load');
       await step('restore:loaded', name);
-      await guest.resume();
       const keepExecs = vm.pending
         .filter(({ kind }) => kind === 'exec')
         .map((exec) => positionKey(exec.cause.position));
-      await guest.announce({ vm: name, generation, cancelTurn: vm.local.foreign, keepExecs });
+      // After a rollback the template may be another, and a smaller one.
+      const memoryMib = Math.min(
+        machineMemoryMib(vm.options.memoryMib),
+        restorable.snapshot.manifest.shape.memoryMib,
+      );
+      const wakeUp = async (loaded: Guest): Promise<void> => {
+        await loaded.resume();
+        await loaded.announce({ vm: name, generation, cancelTurn: vm.local.foreign, keepExecs });
+        await loaded.machine.grow(memoryMib);
+      };
+      await Promise.all([wakeUp(guest), networks.apply(name, guest.machine, vm.options.network)]);
       watch.lap('announce');
       await step('restore:announced', name);
       return { guest, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };

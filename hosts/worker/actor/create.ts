@@ -1,15 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import type { CreateVm } from '../../../schemas/commands.js';
 import { TorporError } from '../../../schemas/errors.js';
-import { LIMITS } from '../../../schemas/limits.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/names.js';
 import type { Cause } from '../../../schemas/records.js';
-import { encodeJson } from '../../../src/bus/messages.js';
 import { liveVm } from '../../../src/lifecycle/change.js';
 import { created, mergeOptions } from '../../../src/lifecycle/vm-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
 import { findSnapshot, findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
+import { assertOptionsFit } from './check-options.js';
 import type { Ledger } from './ledger.js';
 
 /** Puts a new VM in the record, unless the same request already has. Whatever can be refused is refused first. */
@@ -19,7 +18,7 @@ export async function createVm(
   request: CreateVm,
   cause: Cause,
 ): Promise<void> {
-  const { bus, machines, snapshots } = services;
+  const { bus, machines, networks, snapshots } = services;
   const { vm: name, template = DEFAULT_TEMPLATE, snapshot, ...given } = request;
   const requestDigest = sha256(Buffer.from(JSON.stringify({ template, snapshot, given }, sortKeys)));
   const existing = liveVm(ledger.record);
@@ -32,26 +31,14 @@ export async function createVm(
   }
 
   const origin =
-    snapshot === undefined ? await findTemplate(bus, template) : await findSnapshot(bus, snapshot, cause);
+    snapshot === undefined
+      ? await findTemplate(services, template)
+      : await findSnapshot(bus, snapshot, cause);
   const options = mergeOptions(origin.options, given);
-  const bytes = encodeJson(options).length;
-  if (bytes > LIMITS.optionsBytes) {
-    const remedy = 'Put large scripts and data in files, with exec.';
-    throw new TorporError(
-      'too_large',
-      `command, env and labels have ${bytes} bytes, and the limit is ${LIMITS.optionsBytes}. ${remedy}`,
-    );
-  }
+  networks.assertEnforceable(options.network);
   const restorable = await snapshots.fetch(name, origin.digest, origin.template.digest, true);
-  machines.assertCompatible(restorable);
-  const { maxMemoryMib } = restorable.template.manifest.guest;
-  if (options.memoryMib > maxMemoryMib) {
-    const remedy = 'Ask for less, or start the host with a higher --max-memory-mib.';
-    throw new TorporError(
-      'invalid_request',
-      `memoryMib is ${options.memoryMib}, and the template allows ${maxMemoryMib}. ${remedy}`,
-    );
-  }
+  assertOptionsFit(options, restorable.template);
+  machines.assertCompatible(restorable.snapshot);
 
   const facts = { uid: randomBytes(10).toString('hex'), createdAt: new Date().toISOString(), requestDigest };
   await ledger.write(created(origin, given, { ...facts, inbox: ledger.record.inbox, cause }));

@@ -78,11 +78,9 @@ export class Ledger {
     const { bus } = this.#services;
     const { events, results } = this.record.outbox;
     for (const event of events) await publishEvent(bus, event);
-    for (const { cause, snapshot, error } of results) {
+    for (const { cause, error, ...more } of results) {
       const outcome = new Outcome(bus, 'result', this.name, cause);
-      await outcome.settleJson(
-        error ? { ok: false, error } : { ok: true, vm: viewOf(this.record), snapshot },
-      );
+      await outcome.settleJson(error ? { ok: false, error } : { ok: true, vm: viewOf(this.record), ...more });
     }
     this.#owesOutbox = false;
   }

@@ -56,7 +56,11 @@ export class Storing {
     }
 
     if (this.#tidiedFor !== record)
-      this.#services.snapshots.keepOnly(name, [vm?.local.digest, this.#upload?.pointer.digest]);
+      this.#services.snapshots.keepOnly(name, [
+        vm?.local.digest,
+        vm?.template.digest,
+        this.#upload?.pointer.digest,
+      ]);
     this.#tidiedFor = record;
   }
 

@@ -58,7 +58,10 @@ export async function takeSnapshot(
 
   const captured = { host: hostId, pointer: { ...ledger.vm.local, digest: snapshot.digest }, timings, cause };
   await ledger.commit(
-    combine(snapshotTaken(ledger.vm, captured, name), succeeded(cause, Snapshot.parse(snapshot))),
+    combine(
+      snapshotTaken(ledger.vm, captured, name),
+      succeeded(cause, { snapshot: Snapshot.parse(snapshot) }),
+    ),
   );
 }
 

@@ -32,9 +32,10 @@ export const bench = new Command('bench')
   )
   .option('--json', 'print JSON')
   .action(async (flags: Flags) => {
-    const { samples, accelerator } = await withScratchStack(async (scratch) => ({
+    const { samples, accelerator, driver } = await withScratchStack(async (scratch) => ({
       samples: await measure(scratch, flags),
       accelerator: scratch.stack.accelerator,
+      driver: scratch.stack.driver,
     }));
     const [wakeMs, coldBootMs, storedMib] = [
       spread(samples.wakeMs),
@@ -45,6 +46,7 @@ export const bench = new Command('bench')
     const machine = {
       cpu: cpus()[0]?.model ?? 'unknown',
       cores: cpus().length,
+      driver,
       emulated: accelerator !== 'kvm',
     };
     if (flags.json) {
@@ -57,7 +59,7 @@ export const bench = new Command('bench')
       format: (value: number) => string,
     ): string[] => [...[name, format(median), format(least), format(most), String(count)]];
     print(
-      `\n${machine.cores} x ${machine.cpu}, QEMU ${machine.emulated ? 'emulated' : 'on KVM'}, ${flags.agent} agent\n`,
+      `\n${machine.cores} x ${machine.cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}, ${flags.agent} agent\n`,
     );
     const rows = [
       row('Publish to reply, hibernated VM', wakeMs, formatMs),

@@ -15,9 +15,8 @@ export const host = withHostFlags(withUrl(new Command('host')))
     'run a host on an existing bus, until SIGINT or SIGTERM hibernates its VMs; it logs JSON to stderr',
   )
   .requiredOption('--data-dir <folder>', "this host's own folder")
-  .addOption(new Option('--driver <name>', 'what runs the VMs').choices(['auto', 'qemu']).default('auto'))
   .addOption(new Option('--log-level <level>').choices(['debug', 'info', 'warn', 'error']).default('info'))
-  .action(async ({ url, dataDir, store, maxMemoryMib, logLevel }: Flags) => {
+  .action(async ({ url, logLevel, ...flags }: Flags) => {
     const [{ pino }, { startHost }] = await Promise.all([
       import('pino'),
       import('../../../hosts/worker/host.js'),
@@ -30,12 +29,13 @@ export const host = withHostFlags(withUrl(new Command('host')))
     const progress = (text: string): void => {
       log.info(text);
     };
-    const options = { url: await findBusUrl(url), dataDir, store, maxMemoryMib, log, progress, signal };
+    const options = { ...flags, url: await findBusUrl(url), log, progress, signal };
     const started = await startHost(options).catch((error: unknown) => {
       signal.throwIfAborted();
       throw error;
     });
-    log.info({ host: started.id, accelerator: started.accelerator }, 'The host has joined.');
+    const { id, driver, accelerator, reason } = started;
+    log.info({ host: id, driver, accelerator, reason }, 'The host has joined.');
     await untilStopped(started);
     log.info('The host has stopped.');
   });

@@ -58,11 +58,13 @@ export const up = withHostFlags(new Command('up'))
     });
 
     const bus = new URL(stack.url).host;
+    const { driver, accelerator, reason } = stack;
     if (json) {
-      printJson({ host: stack.id, bus, dataDir, accelerator: stack.accelerator }, { oneLine: true });
+      printJson({ host: stack.id, bus, dataDir, driver, accelerator, reason }, { oneLine: true });
     } else {
       print(`Torpor is up: bus ${bus}, host ${stack.id}, data in ${dataDir}`);
-      if (stack.accelerator !== 'kvm') print('There is no usable KVM here, so VMs are emulated and slow.');
+      print(`The driver is ${driver}, because ${reason}.`);
+      if (accelerator !== 'kvm') print('There is no usable KVM here, so VMs are emulated and slow.');
       print(
         'Other torpor commands find it by themselves. For a NATS client, "torpor url" prints the address.',
       );

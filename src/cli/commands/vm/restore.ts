@@ -1,17 +1,23 @@
 import { Command } from 'commander';
 import { type RequestFlags, withRequestFlags } from '../../arguments.js';
+import { note } from '../../output.js';
 import { printState, withRequest } from '../../session.js';
 
 export const restore = withRequestFlags(new Command('restore'))
-  .description('wake a VM, or roll it back to a snapshot')
+  .description('wake a VM, roll it back to a snapshot, or boot it from its disk')
   .argument('<name>')
   .option('--snapshot <name>', 'continue from this snapshot, and discard the state that the VM has now')
-  .action(async (name: string, flags: RequestFlags & { snapshot?: string }) => {
-    const { snapshot } = flags;
+  .option(
+    '--boot',
+    'start from the disk alone, as a rescue: files are kept, and memory and processes are lost',
+  )
+  .action(async (name: string, flags: RequestFlags & { snapshot?: string; boot?: boolean }) => {
+    const { snapshot, boot } = flags;
     printState(
       await withRequest(flags, `Restoring ${name}`, (client, options) =>
-        client.restore(name, { ...options, snapshot }),
+        client.restore(name, { ...options, snapshot, boot }),
       ),
       flags,
     );
+    if (boot) note(`${name} was booted from its disk. Its memory was lost, and its agent starts afresh.`);
   });

@@ -32,5 +32,6 @@ function describe(vm: Vm): Record<string, string | number | null | undefined> {
     env: vm.envNames.join(','),
     labels: formatPairs(vm.labels),
     ...{ keepalive, checkpoint, timeout, maxAttempts, memoryMib },
+    network: [vm.network].flat().join(',') || 'none',
   };
 }

@@ -1,0 +1,42 @@
+import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
+import type { Driver, DriverOptions } from './driver.js';
+import { FirecrackerDriver } from './firecracker/driver.js';
+import { QemuDriver } from './qemu/driver.js';
+
+export type DriverName = 'auto' | 'firecracker' | 'qemu';
+
+export interface Choice {
+  /** The first runs new templates. Any other only keeps its earlier snapshots running. */
+  drivers: [Driver, ...Driver[]];
+  reason: string;
+}
+
+export async function chooseDrivers(name: DriverName, options: DriverOptions): Promise<Choice> {
+  if (name === 'qemu') return { drivers: [await QemuDriver.probe(options)], reason: 'it was asked for' };
+  let firecracker: FirecrackerDriver;
+  try {
+    firecracker = await FirecrackerDriver.probe(options);
+  } catch (error) {
+    if (!hasCode(error, 'not_installed')) throw error;
+    const obstacle = messageOf(error);
+    if (name === 'auto')
+      return {
+        drivers: [await QemuDriver.probe(options)],
+        reason: `Firecracker cannot run here: ${obstacle}`,
+      };
+    throw new TorporError(
+      'not_installed',
+      `Firecracker cannot run here: ${obstacle}. Run "torpor doctor", or use --driver qemu.`,
+    );
+  }
+  if (name === 'firecracker') return { drivers: [firecracker], reason: 'it was asked for' };
+
+  // VMs that went to sleep before Firecracker was installed must still wake.
+  const qemu = await QemuDriver.probe({ folder: options.folder }).catch((error: unknown) => {
+    if (!hasCode(error, 'not_installed')) throw error;
+  });
+  return {
+    drivers: qemu ? [firecracker, qemu] : [firecracker],
+    reason: 'KVM works and Firecracker is installed',
+  };
+}

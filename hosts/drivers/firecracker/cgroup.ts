@@ -1,0 +1,83 @@
+// A jailed VM has a cgroup that is named after its uid. Making the cgroup claims the uid, against every worker
+// on this machine.
+import { randomInt } from 'node:crypto';
+import { constants } from 'node:fs';
+import { mkdir, readFile, rmdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { hasCode, messageOf } from '../../../schemas/errors.js';
+import { isAccessible } from '../../programs/search.js';
+
+const ROOT = '/sys/fs/cgroup';
+const PARENT = 'torpor';
+const UID_FILE = 'uid';
+/** Above the ranges that systemd and container tools hand out. */
+const [FIRST_UID, UIDS] = [1_900_000_000, 100_000_000];
+const PERIOD_US = 100_000;
+/** Beside the guest's own, for Firecracker's threads and the cache of the files that it writes. */
+const [VMM_CPUS, VMM_MEMORY_MIB] = [0.5, 128];
+const RELEASE_TIMEOUT_MS = 30_000;
+
+/** Why VMs cannot be given limits, if they cannot. It changes nothing. */
+export async function cgroupObstacle(): Promise<string | undefined> {
+  const controllers = await readFile(join(ROOT, 'cgroup.controllers'), 'utf8').catch(() => undefined);
+  if (controllers === undefined)
+    return `${ROOT} is not cgroup v2 (boot with systemd.unified_cgroup_hierarchy=1)`;
+  const missing = ['cpu', 'memory'].filter((name) => !controllers.split(/\s/).includes(name));
+  if (missing.length > 0) return `cgroup v2 lacks the controller ${missing.join(' and ')}`;
+  return (await isAccessible(ROOT, constants.W_OK)) ? undefined : `${ROOT} is read-only`;
+}
+
+/** Like `cgroupObstacle`, but it makes the parent of the VMs' cgroups. */
+export async function prepareCgroups(): Promise<string | undefined> {
+  const obstacle = await cgroupObstacle();
+  if (obstacle !== undefined) return obstacle;
+  try {
+    for (const group of [ROOT, join(ROOT, PARENT)]) {
+      await mkdir(group, { recursive: true });
+      await writeFile(join(group, 'cgroup.subtree_control'), '+cpu +memory');
+    }
+    return undefined;
+  } catch (error) {
+    return `cgroups cannot be set up (${messageOf(error)}); in a container, use the host's cgroup namespace`;
+  }
+}
+
+export function cgroupOf(uid: number): string {
+  return `${PARENT}/${uid}`;
+}
+
+/** Returns the uid. */
+export async function claimCgroup(folder: string, vcpus: number): Promise<number> {
+  const uid = FIRST_UID + randomInt(UIDS);
+  const group = join(ROOT, cgroupOf(uid));
+  if ((await mkdir(group, { recursive: true })) === undefined) return claimCgroup(folder, vcpus);
+  await writeFile(join(folder, UID_FILE), String(uid)).catch(async (error: unknown) => {
+    await rmdir(group);
+    throw error;
+  });
+  await writeFile(join(group, 'cpu.max'), `${(vcpus + VMM_CPUS) * PERIOD_US} ${PERIOD_US}`);
+  return uid;
+}
+
+export async function limitMemory(uid: number, guestMib: number): Promise<void> {
+  await writeFile(
+    join(ROOT, cgroupOf(uid), 'memory.max'),
+    `${guestMib + VMM_MEMORY_MIB + Math.ceil(guestMib / 128)}M`,
+  );
+}
+
+/** Does nothing for a machine that has none. Its process must have been killed, and may still be ending. */
+export async function releaseCgroup(folder: string): Promise<void> {
+  const uid = Number(await readFile(join(folder, UID_FILE), 'utf8').catch(() => ''));
+  for (const deadline = performance.now() + RELEASE_TIMEOUT_MS; uid > 0;) {
+    try {
+      await rmdir(join(ROOT, cgroupOf(uid)));
+      return;
+    } catch (error) {
+      if (hasCode(error, 'ENOENT')) return;
+      if (!hasCode(error, 'EBUSY') || performance.now() > deadline) throw error;
+    }
+    await setTimeout(5);
+  }
+}

@@ -1,0 +1,111 @@
+// What Firecracker is told before a boot or a load.
+import type { Shape } from '../../../schemas/machine.js';
+import { KERNEL_LINE } from '../kernel-line.js';
+import { GUEST } from '../network/addresses.js';
+import type { Baseline } from './cpu.js';
+
+/** A snapshot holds the names of its drives and its vsock, so they are the same in every machine. */
+export const FILE = {
+  layout: 'firecracker.json',
+  api: 'api.sock',
+  vsock: 'v.sock',
+  kernel: 'kernel',
+  initramfs: 'initramfs',
+  system: 'system',
+  root: 'root',
+  disk: 'disk',
+  devices: 'devices',
+  memory: 'memory',
+  devicesOut: 'devices.out',
+  memoryOut: 'memory.out',
+  baseDisk: 'disk.base',
+  baseMemory: 'memory.base',
+  needsFull: 'needs-full',
+} as const;
+
+/** Names what `bootRequests` builds. A change needs a new name. */
+export const DEVICES = 'mmio-1';
+
+/** Enough for an agent of the default size. The rest is plugged in when a VM needs it. */
+const BOOT_MEMORY_MIB = 384;
+export const [BLOCK_MIB, SLOT_MIB] = [2, 128];
+const CONSOLE_BYTES = 65_536;
+const HOUR_MS = 3_600_000;
+
+export type Request = [path: string, body: object];
+
+export function memoryOf({ memoryMib }: Shape): { bootMib: number; poolMib: number } {
+  const bootMib = Math.min(memoryMib, BOOT_MEMORY_MIB);
+  return { bootMib, poolMib: roundUp(memoryMib - bootMib, SLOT_MIB) };
+}
+
+export function roundUp(value: number, step: number): number {
+  return Math.ceil(value / step) * step;
+}
+
+/** What a guest prints beyond its allowance is dropped. */
+const SERIAL: Request = [
+  '/serial',
+  { rate_limiter: { one_time_burst: CONSOLE_BYTES, size: 1024, refill_time: HOUR_MS } },
+];
+
+export function bootRequests(shape: Shape, baseline: Baseline): Request[] {
+  const { bootMib, poolMib } = memoryOf(shape);
+  const kernelLine = [
+    ...KERNEL_LINE,
+    'reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce',
+    'memhp_default_state=online torpor_channel=vsock',
+  ];
+  // The guest's flushes need not reach the host's disk: only a snapshot lasts.
+  const drive = (name: 'system' | 'root' | 'disk'): Request => [
+    `/drives/${name}`,
+    {
+      drive_id: name,
+      path_on_host: FILE[name],
+      is_root_device: false,
+      is_read_only: name !== 'disk',
+      cache_type: 'Unsafe',
+      io_engine: 'Sync',
+    },
+  ];
+  const optional = (isWanted: boolean, request: Request): Request[] => (isWanted ? [request] : []);
+  return [
+    SERIAL,
+    [
+      '/machine-config',
+      {
+        vcpu_count: shape.vcpus,
+        mem_size_mib: bootMib,
+        smt: false,
+        track_dirty_pages: true,
+        cpu_template: baseline.builtIn,
+      },
+    ],
+    ...optional(baseline.custom !== undefined, ['/cpu-config', baseline.custom ?? {}]),
+    [
+      '/boot-source',
+      { kernel_image_path: FILE.kernel, initrd_path: FILE.initramfs, boot_args: kernelLine.join(' ') },
+    ],
+    ...[drive('system'), drive('root'), drive('disk')],
+    ['/network-interfaces/eth0', { iface_id: 'eth0', host_dev_name: GUEST.tap, guest_mac: GUEST.mac }],
+    ['/vsock', { guest_cid: 3, uds_path: FILE.vsock }],
+    ...optional(poolMib > 0, [
+      '/hotplug/memory',
+      { total_size_mib: poolMib, block_size_mib: BLOCK_MIB, slot_size_mib: SLOT_MIB },
+    ]),
+  ];
+}
+
+export const LOAD_REQUESTS: Request[] = [
+  SERIAL,
+  [
+    '/snapshot/load',
+    {
+      snapshot_path: FILE.devices,
+      mem_backend: { backend_type: 'File', backend_path: FILE.memory },
+      // It is not inherited from the snapshot.
+      track_dirty_pages: true,
+      resume_vm: false,
+    },
+  ],
+];

@@ -1,0 +1,116 @@
+import type { Socket } from 'node:net';
+import { setTimeout } from 'node:timers/promises';
+import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
+import type { Platform } from '../../../schemas/machine.js';
+import { remove } from '../../extents/files.js';
+import type { Capture, Machine } from '../driver.js';
+import type { Firewall } from '../network/ruleset.js';
+import type { Uplink } from '../network/uplink.js';
+import type { VmmProcess } from '../vmm-process.js';
+import { Api } from './api.js';
+import { Capturer } from './capturer.js';
+import { releaseCgroup } from './cgroup.js';
+import { BLOCK_MIB, memoryOf, roundUp, SLOT_MIB } from './configuration.js';
+import { Jail } from './jail.js';
+import type { Layout } from './layout.js';
+import { dialGuest } from './vsock.js';
+
+const [BOOT_TIMEOUT_MS, DIAL_TIMEOUT_MS, GROW_TIMEOUT_MS] = [600_000, 60_000, 120_000];
+
+const Pool = z.object({ plugged_size_mib: z.int(), requested_size_mib: z.int() });
+
+export interface Parts {
+  vmm: VmmProcess;
+  uplink: Uplink;
+  layout: Layout;
+  /** A connection to its API that is never used. It closes when the process ends. */
+  watch: Socket;
+  hasExactHoles: boolean;
+  isStarted: boolean;
+}
+
+export class FirecrackerMachine implements Machine {
+  readonly platform: Platform;
+  readonly exited: Promise<string>;
+  readonly #parts: Parts;
+  readonly #api: Api;
+  readonly #jail: Jail;
+  readonly #capturer: Capturer;
+  #isStarted: boolean;
+  #dialTimeoutMs: number;
+
+  constructor(parts: Parts) {
+    const { vmm, layout, watch } = parts;
+    this.#parts = parts;
+    this.#api = new Api(vmm);
+    this.#jail = new Jail(vmm.folder, layout.jail);
+    this.#capturer = new Capturer(this.#api, this.#jail, layout, parts.hasExactHoles);
+    this.#isStarted = parts.isStarted;
+    this.#dialTimeoutMs = parts.isStarted ? DIAL_TIMEOUT_MS : BOOT_TIMEOUT_MS;
+    this.platform = layout.platform;
+    this.exited = vmm.untilClosed(watch).then(async () => `Firecracker ended (${await vmm.lastWords()})`);
+  }
+
+  /** A write that fails on the host fails in the guest, which then stops. */
+  onStall(): void {
+    return undefined;
+  }
+
+  async resume(): Promise<void> {
+    if (this.#isStarted) await this.#api.patch('/vm', { state: 'Resumed' });
+    else await this.#api.put('/actions', { action_type: 'InstanceStart' });
+    this.#isStarted = true;
+  }
+
+  async connect(): Promise<Socket> {
+    const socket = await dialGuest(this.#parts.vmm, this.#dialTimeoutMs);
+    this.#dialTimeoutMs = DIAL_TIMEOUT_MS;
+    return socket;
+  }
+
+  /** Lets the host's limit cover what the guest has been given, and `moreMib` of the pool. Returns what it has. */
+  async admitMemory(moreMib = 0): Promise<z.infer<typeof Pool>> {
+    const { bootMib, poolMib } = memoryOf(this.#parts.layout.shape);
+    const pool =
+      poolMib > 0
+        ? await this.#api.get('/hotplug/memory', Pool)
+        : { plugged_size_mib: 0, requested_size_mib: 0 };
+    const usedMib = Math.min(Math.max(pool.requested_size_mib, moreMib), poolMib);
+    await this.#jail.limitMemory(bootMib + roundUp(usedMib, SLOT_MIB));
+    return pool;
+  }
+
+  async grow(memoryMib: number): Promise<void> {
+    const wantedMib = roundUp(memoryMib - memoryOf(this.#parts.layout.shape).bootMib, BLOCK_MIB);
+    if (wantedMib <= 0) return;
+    let pool = await this.admitMemory(wantedMib);
+    if (pool.requested_size_mib < wantedMib)
+      await this.#api.patch('/hotplug/memory', { requested_size_mib: wantedMib });
+    for (const deadline = performance.now() + GROW_TIMEOUT_MS; pool.plugged_size_mib < wantedMib;) {
+      if (performance.now() > deadline)
+        throw new TorporError(
+          'timeout',
+          `The guest did not take its new memory in ${GROW_TIMEOUT_MS / 1000} s. It may be overloaded or hung.`,
+        );
+      await setTimeout(10);
+      pool = await this.#api.get('/hotplug/memory', Pool);
+    }
+  }
+
+  setNetwork(firewall: Firewall): Promise<void> {
+    return this.#parts.uplink.set(firewall);
+  }
+
+  capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+    return this.#capturer.capture(folder, beforePause);
+  }
+
+  async kill(): Promise<void> {
+    const { vmm, uplink } = this.#parts;
+    await vmm.process.kill();
+    await uplink.close();
+    await releaseCgroup(vmm.folder);
+    await remove(vmm.folder);
+  }
+}

@@ -1,0 +1,62 @@
+import { release } from 'node:os';
+import { execa } from 'execa';
+import type { Platform } from '../../../schemas/machine.js';
+import { hasExactHoles } from '../../extents/file-system.js';
+import type { DriverOptions } from '../driver.js';
+import { kvmObstacle, readHostCpu } from '../kvm.js';
+import { isRoot } from '../network/namespace.js';
+import { namespaceObstacle } from '../network/probe.js';
+import { prepareCgroups } from './cgroup.js';
+import { DEVICES } from './configuration.js';
+import { type Baseline, featuresAmong, readBaseline } from './cpu.js';
+import { findFirecracker, findJailer, obstacle } from './installation.js';
+import type { Programs } from './jail.js';
+
+/** The pool that memory grows from lies at 512 GiB. */
+const LEAST_ADDRESS_BITS = 40;
+
+export interface Setup {
+  programs: Programs;
+  /** With every feature of this host's CPU. */
+  platform: Platform;
+  baseline: Baseline;
+  hasExactHoles: boolean;
+}
+
+/** Throws `not_installed`, with the reason as a clause, if Firecracker cannot run here. */
+export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<Setup> {
+  const refuse = (reason: string | undefined): void => {
+    if (reason !== undefined) throw obstacle(reason);
+  };
+  refuse(await kvmObstacle());
+  const firecracker = await findFirecracker();
+  const { vendor, flags, addressBits } = await readHostCpu();
+  if (addressBits < LEAST_ADDRESS_BITS)
+    refuse(`the CPU has ${addressBits} address bits, and growing memory takes ${LEAST_ADDRESS_BITS}`);
+  refuse(await namespaceObstacle());
+
+  // Root never runs a VM outside a jail.
+  const jailer = isRoot() ? (await findJailer(firecracker)).path : undefined;
+  if (isRoot()) refuse((await mountObstacle(folder)) ?? (await prepareCgroups()));
+
+  const baseline = await readBaseline(cpu);
+  const { version, stateFormat } = firecracker;
+  return {
+    programs: { firecracker: firecracker.path, jailer },
+    platform: {
+      ...{ driver: 'firecracker', version, accelerator: 'kvm', devices: DEVICES, cpu: baseline.name },
+      ...{ cpuFeatures: featuresAmong(flags), cpuVendor: vendor, hostKernel: release(), stateFormat },
+    },
+    baseline,
+    hasExactHoles: await hasExactHoles(folder),
+  };
+}
+
+/** A jail holds device files and a program. */
+async function mountObstacle(folder: string): Promise<string | undefined> {
+  const { stdout } = await execa('findmnt', ['--noheadings', '--output=OPTIONS', `--target=${folder}`], {
+    reject: false,
+  });
+  const option = /\bno(dev|exec)\b/.exec(stdout.split('\n').at(-1) ?? '')?.[0];
+  return option && `${folder} is mounted with ${option}, which a jail cannot work under`;
+}

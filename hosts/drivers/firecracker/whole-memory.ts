@@ -1,0 +1,32 @@
+// Firecracker maps one file as a guest's memory, so a snapshot's pages must be merged with its template's.
+// The result lies beside the snapshot, and all its forks map the same one.
+import { readFile, rename } from 'node:fs/promises';
+import { cloneFile, share } from '../../extents/bulk.js';
+import type { Layer } from '../../extents/extents.js';
+import { remove } from '../../extents/files.js';
+import { isAccessible } from '../../programs/search.js';
+
+const merging = new Map<string, Promise<string>>();
+
+export async function wholeMemory(base: string, layer: Layer): Promise<string> {
+  if (layer.extents.length === 0) return base;
+  // It is never synced, so it is trusted only until the machine restarts.
+  const boot = (await readFile('/proc/sys/kernel/random/boot_id', 'latin1')).trim();
+  const file = `${layer.file}.whole-${boot}`;
+  const merged = merging.get(file) ?? merge(base, layer, file).finally(() => merging.delete(file));
+  merging.set(file, merged);
+  return merged;
+}
+
+async function merge(base: string, layer: Layer, file: string): Promise<string> {
+  if (await isAccessible(file)) return file;
+  const partial = `${layer.file}.partial`;
+  try {
+    await cloneFile(base, partial);
+    await share(layer.file, partial, layer.extents);
+    await rename(partial, file);
+    return file;
+  } finally {
+    await remove(partial);
+  }
+}

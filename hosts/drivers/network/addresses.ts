@@ -1,0 +1,7 @@
+// The same in every VM's namespace, so that a restore or a fork changes nothing in the guest. They are from a block
+// that is never routed, so they hide no real network. The guest has them in init/network.c and its resolv.conf.
+
+export const GUEST = { tap: 'guest', address: '192.0.0.2', mac: '06:00:c0:00:00:02' } as const;
+export const GATEWAY = { range: '192.0.0.1/29', mac: '06:00:c0:00:00:01' } as const;
+/** slirp4netns answers DNS at the third address after its range's first. */
+export const UPLINK = { tap: 'uplink', range: '192.0.0.128/25', dns: '192.0.0.131' } as const;

@@ -1,0 +1,62 @@
+#include "init.h"
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+static int writable_disk;
+
+static void mount_at(const char *source, const char *target, const char *type, unsigned long flags,
+                     const char *options) {
+  if (mkdir(target, 0755) < 0 && errno != EEXIST && errno != EROFS)
+    fail(target);
+  must(mount(source, target, type, flags, options), target);
+}
+
+void mount_devices(void) { mount_at("devtmpfs", "/dev", "devtmpfs", 0, NULL); }
+
+/* The image is never written, so all VMs share it. A VM's own disk has only what it changed. */
+static void mount_root(void) {
+  mount_at(await_device("/dev/vdb"), "/image", "ext4", MS_RDONLY | MS_NOATIME, NULL);
+  /* A guest that has lost a write must not go on: the host recovers it from its last snapshot. */
+  mount_at(await_device("/dev/vdc"), "/disk", "ext4", MS_NOATIME,
+           "noinit_itable,errors=panic,data_err=abort");
+  writable_disk = must(open("/disk", O_RDONLY | O_CLOEXEC), "/disk");
+  mount_at("overlay", "/root", "overlay", MS_NOATIME,
+           "lowerdir=/image,upperdir=/disk/changes,workdir=/disk/work,redirect_dir=on,index=on");
+  must(chdir("/root"), "chdir");
+  mount_at("/dev", "dev", NULL, MS_MOVE, NULL);
+  must(mount(".", "/", NULL, MS_MOVE, NULL), "move the root");
+  must(chroot("."), "chroot");
+
+  mount_at("proc", "/proc", "proc", 0, NULL);
+  mount_at("sysfs", "/sys", "sysfs", 0, NULL);
+  mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2", 0, "favordynmods");
+  mount_at("devpts", "/dev/pts", "devpts", 0, "gid=5,mode=620,ptmxmode=666");
+  mount_at("tmpfs", "/dev/shm", "tmpfs", 0, NULL);
+  mount_at("tmpfs", "/run", "tmpfs", 0, "mode=755");
+  mount_at("tmpfs", "/run/torpor", "tmpfs", 0, "mode=755");
+  must(symlink("/proc/self/fd", "/dev/fd"), "/dev/fd");
+  must(symlink("/proc/self/fd/0", "/dev/stdin"), "/dev/stdin");
+  must(symlink("/proc/self/fd/1", "/dev/stdout"), "/dev/stdout");
+  must(symlink("/proc/self/fd/2", "/dev/stderr"), "/dev/stderr");
+}
+
+/* The supervisor has the system disk as its root, so it needs nothing from the user's image. */
+static void mount_system(void) {
+  mount_at(await_device("/dev/vda"), SYSTEM, "ext4", MS_RDONLY | MS_NOATIME, NULL);
+  mount_at("/dev", SYSTEM "/dev", NULL, MS_BIND, NULL);
+  mount_at("/proc", SYSTEM "/proc", NULL, MS_BIND, NULL);
+  mount_at("/sys", SYSTEM "/sys", NULL, MS_BIND | MS_REC, NULL);
+  mount_at("/run/torpor", SYSTEM "/run/torpor", NULL, MS_BIND, NULL);
+}
+
+void mount_disks(void) {
+  mount_root();
+  mount_system();
+}
+
+/* Makes the disk whole without the memory, so that the VM can be booted from it. */
+int sync_disk(void) {
+  if (syncfs(writable_disk) < 0 && errno == EIO)
+    fail("write to the disk");
+  return 0;
+}

@@ -1,0 +1,41 @@
+/*
+ * The few things in a guest that Node cannot do. One static program has three roles:
+ *
+ *   (as PID 1)                     mount the disks, start the supervisor and serve it
+ *   init enter CGROUP CWD ARGV...  run a program of the user's in its cgroup and root
+ *   init tsc                       on the host: print the time stamp counter's rate in kHz
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SYSTEM "/run/system"
+
+/* steps.c */
+_Noreturn void fail(const char *step);
+int must(int result, const char *step);
+int write_all(int fd, const char *data, size_t size);
+void write_file(const char *path, const char *text);
+const char *await_device(const char *pattern);
+
+/* disks.c */
+void mount_devices(void);
+void mount_disks(void);
+int sync_disk(void);
+
+/* network.c */
+void start_network(void);
+int drop_connections(void);
+
+/* channel.c */
+int start_channel(void);
+
+/* service.c */
+_Noreturn void serve(int service);
+
+/* tsc.c */
+int print_counter_rate(void);

@@ -1,0 +1,107 @@
+#include "init.h"
+#include <glob.h>
+#include <signal.h>
+#include <sys/reboot.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define CHANNEL_FD 3
+#define SERVICE_FD 4
+
+static pid_t supervisor;
+
+/* The files are numbered in the order that they must be loaded. */
+static void load_modules(void) {
+  glob_t found;
+  if (glob("/modules/*.ko", 0, NULL, &found) != 0)
+    fail("/modules");
+  for (size_t i = 0; i < found.gl_pathc; i++) {
+    int fd = must(open(found.gl_pathv[i], O_RDONLY), found.gl_pathv[i]);
+    must((int)syscall(SYS_finit_module, fd, "", 0), found.gl_pathv[i]);
+    close(fd);
+  }
+}
+
+static void start_supervisor(int channel, int service) {
+  supervisor = must(fork(), "fork");
+  if (supervisor > 0)
+    return;
+  /* Out of the way first, in case one already has the number that the other needs. */
+  channel = must(fcntl(channel, F_DUPFD_CLOEXEC, 10), "dup");
+  service = must(fcntl(service, F_DUPFD_CLOEXEC, 10), "dup");
+  must(dup2(channel, CHANNEL_FD), "dup2");
+  must(dup2(service, SERVICE_FD), "dup2");
+  must(chroot(SYSTEM), "chroot");
+  must(chdir("/"), "chdir");
+  /* Every page that the supervisor touches is stored with each sleeping VM. These flags keep its
+   * young heap small, and keep compilers and collectors from running when nothing asked for it. */
+  char *argv[] = {"supervisor",          "--max-semi-space-size=1", "--single-threaded",      "--no-opt",
+                  "--no-memory-reducer", "--no-flush-bytecode",     "/torpor/supervisor.cjs", NULL};
+  char *envp[] = {"UV_USE_IO_URING=0", NULL};
+  execve("/usr/bin/node", argv, envp);
+  fail("start the supervisor");
+}
+
+static void reap(int signal_number) {
+  (void)signal_number;
+  int saved = errno;
+  for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+    if (pid == supervisor)
+      reboot(RB_AUTOBOOT);
+  errno = saved;
+}
+
+static _Noreturn void boot(void) {
+  mount_devices();
+  int console = open("/dev/console", O_RDWR);
+  if (console < 0)
+    console = must(open("/dev/null", O_RDWR), "/dev/null");
+  for (int fd = 0; fd < 3; fd++)
+    dup2(console, fd);
+
+  load_modules();
+  mount_disks();
+  start_network();
+  must(sethostname("torpor", 6), "sethostname");
+  must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 65536}), "setrlimit");
+  write_file("/proc/self/oom_score_adj", "-1000");
+
+  int channel = start_channel();
+  int service[2];
+  must(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, service), "socketpair");
+  sigaction(SIGCHLD, &(struct sigaction){.sa_handler = reap, .sa_flags = SA_RESTART}, NULL);
+  start_supervisor(channel, service[1]);
+  close(channel);
+  close(service[1]);
+  serve(service[0]);
+}
+
+/* The exit codes are a shell's. */
+static int enter(const char *cgroup_procs, const char *cwd, char **argv) {
+  write_file(cgroup_procs, "0");
+  write_file("/proc/self/oom_score_adj", "0");
+  must(chroot("/proc/1/root"), "chroot");
+  must((int)syscall(SYS_close_range, 3U, ~0U, 0U), "close_range");
+  setsid();
+  if (chdir("/") < 0 || chdir(cwd) < 0) {
+    fprintf(stderr, "torpor: cannot enter %s: %s\n", cwd, strerror(errno));
+    return 126;
+  }
+  execvp(argv[0], argv);
+  int error = errno;
+  fprintf(stderr, "torpor: cannot run %s: %s\n", argv[0], strerror(error));
+  return error == ENOENT ? 127 : 126;
+}
+
+int main(int argc, char **argv) {
+  if (argc >= 5 && strcmp(argv[1], "enter") == 0)
+    return enter(argv[2], argv[3], argv + 4);
+  if (argc == 2 && strcmp(argv[1], "tsc") == 0)
+    return print_counter_rate();
+  if (getpid() == 1)
+    boot();
+  fprintf(stderr, "usage: init enter CGROUP CWD ARGV... | init tsc\n");
+  return 2;
+}

@@ -1,0 +1,48 @@
+/* Steps that must succeed. */
+#include "init.h"
+#include <glob.h>
+#include <sys/reboot.h>
+
+#define DEVICE_WAIT_STEPS 3000
+
+/* A restart ends the VMM process, which is how the host learns that the guest is gone. */
+_Noreturn void fail(const char *step) {
+  fprintf(stderr, "torpor init: %s: %s\n", step, strerror(errno));
+  if (getpid() == 1)
+    reboot(RB_AUTOBOOT);
+  _exit(125);
+}
+
+int must(int result, const char *step) {
+  if (result < 0)
+    fail(step);
+  return result;
+}
+
+int write_all(int fd, const char *data, size_t size) {
+  while (size > 0) {
+    ssize_t written = write(fd, data, size);
+    if (written < 0)
+      return -1;
+    data += written;
+    size -= (size_t)written;
+  }
+  return 0;
+}
+
+void write_file(const char *path, const char *text) {
+  int fd = must(open(path, O_WRONLY | O_CLOEXEC), path);
+  must(write_all(fd, text, strlen(text)), path);
+  close(fd);
+}
+
+/* Devices appear a moment after their driver is loaded. */
+const char *await_device(const char *pattern) {
+  for (int step = 0; step < DEVICE_WAIT_STEPS; step++) {
+    glob_t found;
+    if (glob(pattern, 0, NULL, &found) == 0)
+      return found.gl_pathv[0];
+    usleep(10000);
+  }
+  fail(pattern);
+}

@@ -1,0 +1,47 @@
+// The flags for a VM's options, which `vm create` and `vm update` share.
+import type { Command } from 'commander';
+import type { Network } from '../../schemas/network.js';
+import { DEFAULT_OPTIONS, type Options } from '../../schemas/options.js';
+import { collectPair, collectVariable, integer, type Pairs } from './arguments.js';
+
+export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels'>> {
+  label?: Pairs;
+}
+
+export function withOptionFlags(command: Command, { showDefaults }: { showDefaults: boolean }): Command {
+  const help = (
+    text: string,
+    name: 'keepalive' | 'checkpoint' | 'timeout' | 'maxAttempts' | 'memoryMib',
+  ): string => (showDefaults ? `${text} (default: ${DEFAULT_OPTIONS[name]})` : text);
+  return command
+    .option('-e, --env <name[=value]>', 'a variable for the agent; repeatable', collectVariable)
+    .option('-l, --label <name=value>', 'a label; repeatable', collectPair)
+    .option('--keepalive <duration>', help('idle time before it hibernates, or "never"', 'keepalive'))
+    .option('--checkpoint <duration>', help('how often it is snapshotted while busy', 'checkpoint'))
+    .option('--timeout <duration>', help('for one attempt at a message', 'timeout'))
+    .option(
+      '--max-attempts <n>',
+      help('attempts before a message is dead-lettered', 'maxAttempts'),
+      integer(1, 100),
+    )
+    .option('--memory-mib <n>', help('memory for the agent', 'memoryMib'), integer(32, 65_536))
+    .option(
+      '--network <policy>',
+      `"public", "none", or an allow-list such as "public,10.1.0.0/16"${showDefaults ? ' (default: public, if the host can enforce it)' : ''}`,
+      collectNetwork,
+    );
+}
+
+export function optionsOf<T extends OptionFlags>(
+  { label, ...flags }: T,
+  argv: string[],
+): Omit<T, 'label'> & Partial<Options> {
+  return { ...flags, ...(label && { labels: label }), ...(argv.length > 0 && { command: argv }) };
+}
+
+/** Repeating the flag adds to the list. */
+function collectNetwork(text: string, before: Network = []): Network {
+  const entries = [before, text.toLowerCase().split(/[\s,]+/)].flat().filter((entry) => entry !== '');
+  const [only] = entries;
+  return entries.length === 1 && (only === 'public' || only === 'none') ? only : entries;
+}

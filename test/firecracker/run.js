@@ -1,0 +1,58 @@
+// Runs the tests on real Firecracker: here if KVM works, and otherwise in an emulated KVM host.
+// With paths, it runs only those.
+import { fileURLToPath } from 'node:url';
+import { execa } from 'execa';
+import { findFirecracker, findJailer, HOW_TO_INSTALL } from '#dist/hosts/drivers/firecracker/installation.js';
+import { kvmObstacle } from '#dist/hosts/drivers/kvm.js';
+import { interruption } from '#dist/src/cli/interrupt.js';
+import { runInKvmHost, XFS } from './kvm-host.js';
+
+const ON_THE_DRIVER = ['test/drivers/driver.test.js', 'test/firecracker/machine.real.js'];
+const ALL = [
+  ...ON_THE_DRIVER,
+  'test/firecracker/cpu-template.real.js',
+  ...['plain-client', 'hibernation', 'forks', 'update', 'outages'].map(
+    (name) => `test/worker/${name}.test.js`,
+  ),
+  'test/network/policies.test.js',
+  'test/worker/rescue.long.js',
+];
+
+const { firecracker, jailer } = await findPrograms().catch((error) => {
+  console.error(
+    `These tests need the real Firecracker and its jailer, and ${error.message}. ${HOW_TO_INSTALL}`,
+  );
+  process.exit(1);
+});
+const paths = process.argv.slice(2);
+const env = { FIRECRACKER_BIN: firecracker.path, JAILER_BIN: jailer.path, TORPOR_TEST_DRIVER: 'firecracker' };
+const command = (files) => [process.execPath, 'scripts/test.js', ...files];
+const cwd = fileURLToPath(new URL('../..', import.meta.url));
+const [obstacle, cancelSignal] = [await kvmObstacle(), interruption()];
+
+if (obstacle === undefined) {
+  const [program, ...args] = command(paths.length > 0 ? paths : ALL);
+  process.exitCode =
+    (await execa(program, args, { cwd, env, stdio: 'inherit', reject: false, cancelSignal })).exitCode ?? 1;
+} else {
+  console.error(`An emulated KVM host is used, because ${obstacle}.`);
+  const line = (...words) => words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(' ');
+  const variables = Object.entries({ ...env, PATH: process.env.PATH, TORPOR_TEST_PATIENCE: '10' }).map(
+    (pair) => pair.join('='),
+  );
+  const script = [
+    line('cd', cwd),
+    line('export', ...variables),
+    line(...command(paths.length > 0 ? paths : ALL)),
+  ];
+  if (paths.length === 0)
+    script.push('echo Again, with reflinks', line('env', `TMPDIR=${XFS}`, ...command(ON_THE_DRIVER)));
+  process.exitCode = await runInKvmHost(script.join('\n'), cancelSignal);
+}
+const where = obstacle === undefined ? 'on KVM' : 'in an emulated KVM host';
+console.error(`Firecracker ${firecracker.version} ${process.exitCode === 0 ? 'passed' : 'failed'} ${where}.`);
+
+async function findPrograms() {
+  const found = await findFirecracker();
+  return { firecracker: found, jailer: await findJailer(found) };
+}
