@@ -5,7 +5,8 @@ import type { Bus } from './bus.js';
 const LOOKUP_EVERY_MS = 30_000;
 
 interface Endpoint {
-  address: string;
+  /** Undefined if none is known. */
+  address: string | undefined;
   port: number;
 }
 
@@ -23,8 +24,11 @@ export class Endpoints {
     const found = await Promise.all(
       [...servers].sort().map(async (server) => {
         const [, host = '', port] = /^(.*):(\d+)$/.exec(server) ?? [];
-        const addresses = isIPv4(host) ? [host] : host.startsWith('[') ? [] : await this.#resolve(host);
-        return addresses.map((address) => ({ address, port: Number(port) }));
+        const addresses = isIPv4(host) ? [host] : await this.#resolve(host);
+        return (addresses.length > 0 ? addresses : [undefined]).map((address) => ({
+          address,
+          port: Number(port),
+        }));
       }),
     );
     return found.flat();

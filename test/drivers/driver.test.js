@@ -149,6 +149,7 @@ test('memory grows without a reboot, and what is in it survives a capture', asyn
 
   const restored = await rig.restore(captured);
   await restored.machine.grow(machineMemoryMib(1024));
+  await rig.run(restored, 1024);
   assert.equal(await rig.sh(restored, read), sum);
   assert.ok(Number(await rig.sh(restored, "awk '/MemTotal/ { print $2 }' /proc/meminfo")) > 1024 * 1024);
   await restored.kill();

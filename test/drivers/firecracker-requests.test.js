@@ -1,7 +1,7 @@
 // What the Firecracker driver asks, and how it takes each answer, against a stand-in that needs no KVM.
 // `npm run test:firecracker` has the real program.
 import assert from 'node:assert/strict';
-import { mkdir, open, readdir, readFile, writeFile } from 'node:fs/promises';
+import { mkdir, open, readdir, readFile, statfs, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { after, test } from 'node:test';
@@ -102,14 +102,17 @@ test("every request conforms to Firecracker's API", { skip }, async (t) => {
     });
     const booted = await driver.boot(newFolder(), SHAPE, files);
     await booted.resume();
-    const restored = await restore(await capture(booted));
+    const folder = newFolder();
+    const restored = await restore(await capture(booted), folder);
     await restored.resume();
     await restored.grow(700);
+    await driver.adopt(folder);
     await Promise.all([booted.kill(), restored.kill()]);
     all.push(...(await requests()));
   }
   all.forEach(assertConforms);
   assert.deepEqual([...new Set(all.map(({ method, path }) => `${method} ${path}`))].sort(), [
+    'GET /',
     ...['GET /hotplug/memory', 'PATCH /hotplug/memory', 'PATCH /vm', 'PUT /actions', 'PUT /boot-source'],
     ...[
       'PUT /cpu-config',
@@ -230,6 +233,17 @@ test('diffs add up, and after a failure the next snapshot is a full one, also fo
   ]);
   const types = (await requests()).flatMap(({ body }) => body?.snapshot_type ?? []);
   assert.deepEqual(types, ['Diff', 'Diff', 'Diff', 'Full', 'Diff']);
+  await machine.kill();
+});
+
+test('a capture that could fill the disk is refused before the guest is frozen', async (t) => {
+  const { driver, files, folder, newFolder } = await setUp(t, { hasExactHoles: false });
+  const { bavail, bsize } = await statfs(folder);
+  const memoryMib = 128 * Math.ceil((bavail * bsize) / MIB / 128) + 1024;
+  const machine = await driver.boot(newFolder(), { ...SHAPE, memoryMib }, files);
+  await machine.grow(memoryMib);
+  const capture = machine.capture(folder, () => assert.fail('it was frozen'));
+  await assert.rejects(capture, { code: 'disk_full', message: /may need \d+ MiB/ });
   await machine.kill();
 });
 

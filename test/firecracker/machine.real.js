@@ -88,6 +88,7 @@ test(
     assert.deepEqual(await limitsMib(), [515, 515]);
     await guests[0].machine.grow(500);
     assert.deepEqual(await limitsMib(), [515, 644]);
+    console.log(await Promise.all(groups.map((g) => readFile(join(g, 'memory.current'), 'utf8'))));
     await Promise.all(guests.map((guest) => guest.kill()));
     for (const group of groups) await assert.rejects(stat(group), { code: 'ENOENT' });
   },

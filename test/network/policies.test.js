@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { readdir, readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { test } from 'node:test';
 import { execa } from 'execa';
@@ -138,6 +139,8 @@ test('an address that the host gains is closed to running guests, and a network 
 
   const uplink = async () => (await processesIn(world.folder)).find(({ isUplink }) => isUplink)?.pid;
   const before = await uplink();
+  assert.match(await readFile(`/proc/${before}/status`, 'utf8'), /^CapEff:\s+0+400$.*^Seccomp:\s+2$/ms);
+  if (process.getuid() === 0) assert.deepEqual(await readdir(`/proc/${before}/root/etc`), ['resolv.conf']);
   process.kill(before, 'SIGKILL');
   await until('another runs', async () => ![undefined, before].includes(await uplink()));
   await until('it carries traffic', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);

@@ -11,8 +11,8 @@ const SURROUNDINGS = {
 };
 
 /** Reads the rules as the kernel would for a TCP packet. Nothing is sent. */
-function isOpen(entries, address, port = 443) {
-  const chain = /chain outbound \{(.*?)\}/s.exec(rulesetOf({ entries, ...SURROUNDINGS }))[1];
+function isOpen(entries, address, port = 443, more = {}) {
+  const chain = /chain outbound \{(.*?)\}/s.exec(rulesetOf({ entries, ...SURROUNDINGS, ...more }))[1];
   for (const line of chain.split('\n')) {
     const rule = /^ *(?:ip daddr (\S+) )?(?:tcp dport (\d+) )?(accept|goto refuse)$/.exec(line);
     if (rule && isWithin(address, rule[1] ?? '0.0.0.0/0') && Number(rule[2] ?? port) === port)
@@ -47,6 +47,12 @@ for (const [entries, address, expected] of CASES) {
 
 test("nothing opens the bus's port", () => {
   assert.equal(isOpen(['public', '203.0.113.9'], '203.0.113.9', 4222), false);
+  assert.equal(isOpen(['10.0.0.5'], '10.0.0.5', 4222), false, 'it may listen on every address of the host');
+  const unresolved = { bus: [{ address: undefined, port: 4222 }] };
+  assert.deepEqual(
+    [4222, 443].map((port) => isOpen(['public'], '203.0.113.9', port, unresolved)),
+    [false, true],
+  );
 });
 
 test('a policy that could not be kept as it is written is refused, with the way to write it', () => {

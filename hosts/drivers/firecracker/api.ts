@@ -38,9 +38,14 @@ export class Api {
     );
   }
 
+  /** Returns once it has finished what an earlier worker asked of it. */
+  async untilIdle(): Promise<void> {
+    await this.#call('GET', '/');
+  }
+
   async #call(method: string, path: string, body?: object): Promise<string> {
     const socket = await this.#vmm.connect(FILE.api);
-    const timeoutMs = path === '/snapshot/create' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;
+    const timeoutMs = path === '/snapshot/create' || path === '/' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;
     const signal = AbortSignal.timeout(timeoutMs);
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {

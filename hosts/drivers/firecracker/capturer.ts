@@ -1,11 +1,11 @@
 // A diff has the pages that were written since Firecracker's last snapshot. Added to those of the capture before,
 // they are all that differs from the template.
-import { link, stat, writeFile } from 'node:fs/promises';
+import { link, stat, statfs, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { TorporError } from '../../../schemas/errors.js';
+import { diskFull, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { cloneFile, dataOf, differing, share } from '../../extents/bulk.js';
-import { type Extent, subtract, union } from '../../extents/extents.js';
+import { type Extent, subtract, totalBytes, union } from '../../extents/extents.js';
 import { createSparse, remove } from '../../extents/files.js';
 import { isAccessible } from '../../programs/search.js';
 import type { Capture } from '../driver.js';
@@ -16,6 +16,14 @@ import type { Jail } from './jail.js';
 import { type Layout, savedFileOf } from './layout.js';
 
 const MOST_DEVICES_BYTES = 16 * MIB;
+/** For the other VMs' writes. */
+const RESERVE_BYTES = 64 * MIB;
+
+export interface MemoryUse {
+  allBytes: number;
+  /** Since the machine was started. */
+  writtenBytes: number;
+}
 
 export class Capturer {
   readonly #api: Api;
@@ -31,12 +39,13 @@ export class Capturer {
     this.#canDiff = hasExactHoles;
   }
 
-  async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+  async capture(folder: string, use: MemoryUse, beforePause: () => Promise<void>): Promise<Capture> {
     const jail = this.#jail;
     const { shape, saved } = this.#layout;
     const { bootMib, poolMib } = memoryOf(shape);
     const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
     const isDiff = this.#canDiff && !(await isAccessible(jail.outside(FILE.needsFull)));
+    await this.#assertRoom(isDiff ? use.writtenBytes : use.allBytes, use.writtenBytes);
     try {
       await createSparse(memory, (bootMib + poolMib) * MIB);
       await createSparse(disk, shape.diskMib * MIB);
@@ -68,6 +77,19 @@ export class Capturer {
       await jail.takeAway(FILE.memoryOut);
       await jail.takeAway(FILE.devicesOut);
     }
+  }
+
+  /** A guest whose write finds the disk full is lost, so a capture that could fill it is not begun. */
+  async #assertRoom(snapshotBytes: number, writtenBytes: number): Promise<void> {
+    const copiedBytes =
+      totalBytes(this.#layout.saved.extents) +
+      writtenBytes +
+      totalBytes(await dataOf(this.#jail.outside(FILE.disk)));
+    // The guest's sync comes first, and writes no more than it has in memory.
+    const neededBytes = writtenBytes + snapshotBytes + copiedBytes + RESERVE_BYTES;
+    const { bavail, bsize } = await statfs(this.#jail.folder);
+    if (bavail * bsize < neededBytes)
+      throw diskFull(`the snapshot may need ${Math.ceil(neededBytes / MIB)} MiB`);
   }
 
   /** Puts into `target` what differs from the base. Without `within`, all of the file counts. */

@@ -57,6 +57,7 @@ export async function claimCgroup(folder: string, vcpus: number): Promise<number
     throw error;
   });
   await writeFile(join(group, 'cpu.max'), `${(vcpus + VMM_CPUS) * PERIOD_US} ${PERIOD_US}`);
+  await writeIfThere(join(group, 'memory.swap.max'), '0');
   return uid;
 }
 
@@ -67,17 +68,23 @@ export async function limitMemory(uid: number, guestMib: number): Promise<void> 
   );
 }
 
-/** Does nothing for a machine that has none. Its process must have been killed, and may still be ending. */
+/** Does nothing for a machine that has none. It ends all that is in it, even a VMM that has wiped its mark. */
 export async function releaseCgroup(folder: string): Promise<void> {
   const uid = Number(await readFile(join(folder, UID_FILE), 'utf8').catch(() => ''));
   for (const deadline = performance.now() + RELEASE_TIMEOUT_MS; uid > 0;) {
     try {
+      await writeIfThere(join(ROOT, cgroupOf(uid), 'cgroup.kill'), '1');
       await rmdir(join(ROOT, cgroupOf(uid)));
       return;
     } catch (error) {
-      if (hasCode(error, 'ENOENT')) return;
+      if (hasCode(error, 'ENOENT', 'ENODEV')) return;
       if (!hasCode(error, 'EBUSY') || performance.now() > deadline) throw error;
     }
     await setTimeout(5);
   }
+}
+
+/** Not every kernel has every file. */
+async function writeIfThere(file: string, value: string): Promise<void> {
+  if (await isAccessible(file)) await writeFile(file, value);
 }

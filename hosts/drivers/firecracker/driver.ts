@@ -113,6 +113,7 @@ export class FirecrackerDriver implements Driver {
     const layout = await readLayout(folder, FILE.layout, Layout);
     const vmm = layout && (await VmmProcess.find(folder));
     if (!vmm) return undefined;
+    await new Api(vmm).untilIdle();
     const [watch, uplink] = [await vmm.connect(FILE.api), await Uplink.adopt(vmm)];
     return new FirecrackerMachine({
       vmm,

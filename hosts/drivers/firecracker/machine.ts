@@ -1,7 +1,9 @@
+import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
+import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/machine.js';
 import { remove } from '../../extents/files.js';
 import type { Capture, Machine } from '../driver.js';
@@ -72,10 +74,7 @@ export class FirecrackerMachine implements Machine {
   /** Lets the host's limit cover what the guest has been given, and `moreMib` of the pool. Returns what it has. */
   async admitMemory(moreMib = 0): Promise<z.infer<typeof Pool>> {
     const { bootMib, poolMib } = memoryOf(this.#parts.layout.shape);
-    const pool =
-      poolMib > 0
-        ? await this.#api.get('/hotplug/memory', Pool)
-        : { plugged_size_mib: 0, requested_size_mib: 0 };
+    const pool = await this.#readPool();
     const usedMib = Math.min(Math.max(pool.requested_size_mib, moreMib), poolMib);
     await this.#jail.limitMemory(bootMib + roundUp(usedMib, SLOT_MIB));
     return pool;
@@ -87,14 +86,16 @@ export class FirecrackerMachine implements Machine {
     let pool = await this.admitMemory(wantedMib);
     if (pool.requested_size_mib < wantedMib)
       await this.#api.patch('/hotplug/memory', { requested_size_mib: wantedMib });
-    for (const deadline = performance.now() + GROW_TIMEOUT_MS; pool.plugged_size_mib < wantedMib;) {
+    for (let deadline = performance.now() + GROW_TIMEOUT_MS; pool.plugged_size_mib < wantedMib;) {
       if (performance.now() > deadline)
         throw new TorporError(
           'timeout',
-          `The guest did not take its new memory in ${GROW_TIMEOUT_MS / 1000} s. It may be overloaded or hung.`,
+          `The guest took none of its new memory for ${GROW_TIMEOUT_MS / 1000} s. It may be overloaded or hung.`,
         );
       await setTimeout(10);
+      const before = pool.plugged_size_mib;
       pool = await this.#api.get('/hotplug/memory', Pool);
+      if (pool.plugged_size_mib > before) deadline = performance.now() + GROW_TIMEOUT_MS;
     }
   }
 
@@ -102,8 +103,16 @@ export class FirecrackerMachine implements Machine {
     return this.#parts.uplink.set(firewall);
   }
 
-  capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
-    return this.#capturer.capture(folder, beforePause);
+  async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+    const { bootMib } = memoryOf(this.#parts.layout.shape);
+    const status = await readFile(`/proc/${this.#parts.vmm.process.pid}/status`, 'latin1').catch(() => '');
+    const bytesOf = (field: string): number =>
+      Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(status)?.[1] ?? 0) * 1024;
+    const use = {
+      allBytes: (bootMib + (await this.#readPool()).plugged_size_mib) * MIB,
+      writtenBytes: bytesOf('RssAnon') + bytesOf('VmSwap'),
+    };
+    return this.#capturer.capture(folder, use, beforePause);
   }
 
   async kill(): Promise<void> {
@@ -112,5 +121,11 @@ export class FirecrackerMachine implements Machine {
     await uplink.close();
     await releaseCgroup(vmm.folder);
     await remove(vmm.folder);
+  }
+
+  async #readPool(): Promise<z.infer<typeof Pool>> {
+    if (memoryOf(this.#parts.layout.shape).poolMib === 0)
+      return { plugged_size_mib: 0, requested_size_mib: 0 };
+    return this.#api.get('/hotplug/memory', Pool);
   }
 }

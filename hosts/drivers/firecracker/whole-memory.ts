@@ -1,6 +1,6 @@
 // Firecracker maps one file as a guest's memory, so a snapshot's pages must be merged with its template's.
 // The result lies beside the snapshot, and all its forks map the same one.
-import { readFile, rename } from 'node:fs/promises';
+import { readFile, rename, stat } from 'node:fs/promises';
 import { cloneFile, share } from '../../extents/bulk.js';
 import type { Layer } from '../../extents/extents.js';
 import { remove } from '../../extents/files.js';
@@ -12,7 +12,9 @@ export async function wholeMemory(base: string, layer: Layer): Promise<string> {
   if (layer.extents.length === 0) return base;
   // It is never synced, so it is trusted only until the machine restarts.
   const boot = (await readFile('/proc/sys/kernel/random/boot_id', 'latin1')).trim();
-  const file = `${layer.file}.whole-${boot}`;
+  // A template that was damaged and fetched again is another file.
+  const { ino, mtimeNs } = await stat(base, { bigint: true });
+  const file = `${layer.file}.whole-${boot}-${ino}-${mtimeNs}`;
   const merged = merging.get(file) ?? merge(base, layer, file).finally(() => merging.delete(file));
   merging.set(file, merged);
   return merged;
@@ -20,7 +22,7 @@ export async function wholeMemory(base: string, layer: Layer): Promise<string> {
 
 async function merge(base: string, layer: Layer, file: string): Promise<string> {
   if (await isAccessible(file)) return file;
-  const partial = `${layer.file}.partial`;
+  const partial = `${file}.partial`;
   try {
     await cloneFile(base, partial);
     await share(layer.file, partial, layer.extents);

@@ -12,31 +12,56 @@ export interface Firewall {
   entries: string[];
   /** The host's own addresses and ranges. */
   own: string[];
-  bus: { address: string; port: number }[];
+  /** A server whose address is not known has its port closed everywhere. */
+  bus: { address: string | undefined; port: number }[];
 }
 
-/** For nft, in the VM's namespace. It replaces the rules before it in one step. The first rule that matches decides. */
-export function rulesetOf({ entries, own, bus }: Firewall): string {
+interface Rule {
+  range?: string | undefined;
+  service?: [protocol: string, port: number];
+  isOpen: boolean;
+}
+
+/** The first that matches decides. */
+function rulesOf({ entries, own, bus }: Firewall): Rule[] {
   const ranges = entries.filter((entry) => entry !== 'public' && entry !== 'dns');
   const isPublic = entries.includes('public');
-  const to = (targets: string[], verdict: string): string[] =>
-    [...new Set(targets)].map((target) => `ip daddr ${target} ${verdict}`);
-  const outbound = [
-    `ip saddr != ${GUEST.address} drop`,
-    ...(isPublic || entries.includes('dns')
-      ? ['udp', 'tcp'].map((protocol) => `ip daddr ${UPLINK.dns} ${protocol} dport 53 accept`)
-      : []),
-    ...to(NEVER_OPEN, 'goto refuse'),
-    ...bus.map(({ address, port }) => `ip daddr ${address} tcp dport ${port} goto refuse`),
-    ...to(ranges.filter(isOneAddress), 'accept'),
-    ...to([...own, ...bus.map(({ address }) => address)], 'goto refuse'),
-    ...to(
-      ranges.filter((range) => PRIVATE.some((closed) => isWithin(range, closed))),
-      'accept',
+  const open = (range: string): Rule => ({ range, isOpen: true });
+  const closed = (range: string): Rule => ({ range, isOpen: false });
+  const resolver = ['udp', 'tcp'].map((protocol): Rule => ({ ...open(UPLINK.dns), service: [protocol, 53] }));
+  return [
+    ...(isPublic || entries.includes('dns') ? resolver : []),
+    ...NEVER_OPEN.map(closed),
+    // A bus on this host may listen on all of its addresses.
+    ...bus.flatMap(({ address, port }) =>
+      [address, ...own].map((range): Rule => ({ range, service: ['tcp', port], isOpen: false })),
     ),
-    ...to(PRIVATE, 'goto refuse'),
-    ...(isPublic ? ['accept'] : [...to(ranges, 'accept'), 'goto refuse']),
+    ...ranges.filter(isOneAddress).map(open),
+    ...[...own, ...bus.flatMap(({ address }) => address ?? [])].map(closed),
+    ...ranges.filter((range) => PRIVATE.some((block) => isWithin(range, block))).map(open),
+    ...PRIVATE.map(closed),
+    ...ranges.map(open),
+    { isOpen: isPublic },
   ];
+}
+
+/** `end` is that of the packet which is not the guest: its destination or its source. */
+function chainOf(rules: Rule[], end: 'd' | 's', refusal: string): string {
+  const lines = rules.map(({ range, service, isOpen }) =>
+    [
+      range && `ip ${end}addr ${range}`,
+      service && `${service[0]} ${end}port ${service[1]}`,
+      isOpen ? 'accept' : refusal,
+    ]
+      .filter(Boolean)
+      .join(' '),
+  );
+  return [...new Set(lines)].join('\n    ');
+}
+
+/** For nft, in the VM's namespace. It replaces the rules before it in one step. */
+export function rulesetOf(firewall: Firewall): string {
+  const rules = rulesOf(firewall);
   return `flush ruleset
 table ip torpor {
   chain refuse {
@@ -44,12 +69,17 @@ table ip torpor {
     reject with icmp type admin-prohibited
   }
   chain outbound {
-    ${outbound.join('\n    ')}
+    ip saddr != ${GUEST.address} drop
+    ${chainOf(rules, 'd', 'goto refuse')}
+  }
+  chain inbound {
+    ${chainOf(rules, 's', 'drop')}
   }
   chain forward {
     type filter hook forward priority 0; policy drop;
     iifname "${GUEST.tap}" goto outbound
-    ct state established,related accept
+    ct state related accept
+    ct state established goto inbound
   }
   chain input {
     type filter hook input priority 0; policy drop;

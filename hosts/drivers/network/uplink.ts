@@ -18,7 +18,17 @@ import { type Firewall, rulesetOf } from './ruleset.js';
 const TIMEOUT_MS = 30_000;
 /** Each of a guest's connections takes one descriptor, and one of the host's ports. */
 const MOST_CONNECTIONS = 4096;
-const [NET_PATH, USER_PATH] = ['/proc/self/fd/3', '/proc/self/fd/4'];
+const NET_PATH = '/proc/self/fd/3';
+/** For nsenter, to get an ordinary user the rights that it has in the VM's namespace. */
+const AS_OWNER = ['--user=/proc/self/fd/4', '--preserve-credentials'];
+
+/** The sandbox keeps /etc and /run, where uid 0 would find passwords and the sockets of systemd and Docker. */
+const HIDE_HOST = `
+resolvers=$(cat /etc/resolv.conf || true)
+mount -n -t tmpfs -o size=64k,mode=755 tmpfs /run
+printf '%s\\n' "$resolvers" > /run/resolv.conf
+mount -n --bind /run /etc
+exec "$@"`;
 
 export function uplinkMarkOf(folder: string): string {
   return `torpor-uplink-${basename(folder)}`;
@@ -90,9 +100,12 @@ export class Uplink {
     await symlink(NET_PATH, join(folder, mark));
     const command = [
       ...['prlimit', `--nofile=${MOST_CONNECTIONS}`, '--fsize=65536:', 'env', '--ignore-signal=XFSZ'],
+      ...(isRoot() ? [] : ['nsenter', ...AS_OWNER]),
+      // Its sandbox unmounts all that it does not need. Where mounts are shared, as under systemd, that would
+      // reach the host.
+      ...['unshare', '--mount', '--propagation=slave', ...(isRoot() ? ['sh', '-ec', HIDE_HOST, 'sh'] : [])],
       ...['slirp4netns', '--configure', `--cidr=${UPLINK.range}`, '--disable-host-loopback', '--ready-fd=5'],
-      ...['--enable-sandbox', '--enable-seccomp', ...(isRoot() ? [] : [`--userns-path=${USER_PATH}`])],
-      ...['--netns-type=path', mark, UPLINK.tap],
+      ...['--enable-sandbox', '--enable-seccomp', '--netns-type=path', mark, UPLINK.tap],
     ];
     const [log, ready] = [openSync(logFile, 'w', 0o600), openSync(readyFile, 'w', 0o600)];
     try {
@@ -111,7 +124,7 @@ export class Uplink {
 }
 
 async function load(rules: string, namespaces: number[]): Promise<void> {
-  const user = isRoot() ? [] : [`--user=${USER_PATH}`, '--preserve-credentials'];
+  const user = isRoot() ? [] : AS_OWNER;
   const {
     failed: hasFailed,
     stderr,
