@@ -62,7 +62,7 @@ test('clones of a snapshot map one file privately, and their disks share blocks 
 test(
   'each VM has a jail, a uid, limits and a system call filter of its own, which end with it',
   { skip },
-  async () => {
+  async (t) => {
     const guests = [await rig.restore(), await rig.restore()];
     const groups = [];
     for (const { pid } of await machinesIn(rig.top)) {
@@ -86,9 +86,17 @@ test(
         .sort();
     assert.equal(await readFile(join(groups[0], 'cpu.max'), 'utf8'), '150000 100000\n');
     assert.deepEqual(await limitsMib(), [515, 515]);
+    const usedMib = async () =>
+      (await Promise.all(groups.map((group) => readFile(join(group, 'memory.current'), 'utf8')))).reduce(
+        (sum, bytes) => sum + bytes / MIB,
+        0,
+      );
+    const before = await usedMib();
     await guests[0].machine.grow(500);
+    t.diagnostic(
+      `Growing by 116 MiB took ${((await usedMib()) - before).toFixed(0)} MiB of the host at once.`,
+    );
     assert.deepEqual(await limitsMib(), [515, 644]);
-    console.log(await Promise.all(groups.map((g) => readFile(join(g, 'memory.current'), 'utf8'))));
     await Promise.all(guests.map((guest) => guest.kill()));
     for (const group of groups) await assert.rejects(stat(group), { code: 'ENOENT' });
   },

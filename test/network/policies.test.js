@@ -111,7 +111,7 @@ test('link-local addresses are refused by a rule that comes before any that acce
   const [{ pid }] = await world.machines();
   const { stdout } = await execa('nsenter', [
     `--net=/proc/${pid}/ns/net`,
-    'nft',
+    '/usr/sbin/nft',
     'list',
     'table',
     'ip',
