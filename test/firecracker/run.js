@@ -8,12 +8,14 @@ import { interruption } from '#dist/src/cli/interrupt.js';
 import { runInKvmHost, XFS } from './kvm-host.js';
 
 const ON_THE_DRIVER = ['test/drivers/driver.test.js', 'test/firecracker/machine.real.js'];
-const ALL = [
+const CORE = [
   ...ON_THE_DRIVER,
   'test/firecracker/cpu-template.real.js',
-  ...['plain-client', 'hibernation', 'forks', 'update', 'outages'].map(
-    (name) => `test/worker/${name}.test.js`,
-  ),
+  ...['plain-client', 'hibernation'].map((name) => `test/worker/${name}.test.js`),
+];
+/** Under emulation each of these takes about ten minutes, so there they run only when they are named. */
+const MORE = [
+  ...['forks', 'update', 'outages'].map((name) => `test/worker/${name}.test.js`),
   'test/network/policies.test.js',
   'test/worker/rescue.long.js',
 ];
@@ -31,7 +33,7 @@ const cwd = fileURLToPath(new URL('../..', import.meta.url));
 const [obstacle, cancelSignal] = [await kvmObstacle(), interruption()];
 
 if (obstacle === undefined) {
-  const [program, ...args] = command(paths.length > 0 ? paths : ALL);
+  const [program, ...args] = command(paths.length > 0 ? paths : [...CORE, ...MORE]);
   process.exitCode =
     (await execa(program, args, { cwd, env, stdio: 'inherit', reject: false, cancelSignal })).exitCode ?? 1;
 } else {
@@ -43,8 +45,9 @@ if (obstacle === undefined) {
   const script = [
     line('cd', cwd),
     line('export', ...variables),
-    line(...command(paths.length > 0 ? paths : ALL)),
+    line(...command(paths.length > 0 ? paths : CORE)),
   ];
+  if (paths.length === 0) console.error(`Left out unless you name them: ${MORE.join(' ')}`);
   if (paths.length === 0)
     script.push('echo Again, with reflinks', line('env', `TMPDIR=${XFS}`, ...command(ON_THE_DRIVER)));
   process.exitCode = await runInKvmHost(script.join('\n'), cancelSignal);
