@@ -34,12 +34,11 @@ export class Networks {
     return new Networks(await networkObstacle(), bus, log);
   }
 
-  assertEnforceable(network: Network): void {
+  /** A refusal that is `retryable` lets a VM's messages wait until the host is mended. */
+  assertEnforceable(network: Network, { retryable } = { retryable: false }): void {
     if (this.obstacle === undefined || entriesOf(network).length === 0) return;
-    throw new TorporError(
-      'unsupported',
-      `This host cannot enforce a network policy: ${this.obstacle}. Mend that and restart it, or set "network" to "none".`,
-    );
+    const message = `This host cannot enforce a network policy: ${this.obstacle}. Mend that and restart it, or set "network" to "none".`;
+    throw new TorporError({ code: 'unsupported', message, retryable });
   }
 
   /** Returns once the policy holds. If it fails, the one before stays. */

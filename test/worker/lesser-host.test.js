@@ -64,13 +64,18 @@ test('a host that cannot enforce a policy refuses it, and runs VMs that have non
   assert.match(host.log, /get no network: a network namespace cannot be made/);
   const refused = { code: 'unsupported', message: /cannot enforce a network policy.*not permitted.*"none"/ };
   await assert.rejects(world.client.create('eager', { network: 'public' }), refused);
+  await world.post('vm.inbox.online', 'count', 'waiting');
   await assert.rejects(world.client.restore('online'), refused);
+  await assert.rejects(world.ask('online', 'raw late', { wait: '500ms' }), {
+    code: 'timeout',
+    message: /cannot enforce/,
+  });
   assert.deepEqual(await readdir(join(host.dataDir, 'machines')), []);
 
   assert.equal((await world.client.create('plain')).network, 'none');
   await assert.rejects(world.client.update('plain', { network: ['10.0.0.0/8'] }), refused);
   await world.client.update('online', { network: 'none' });
-  assert.equal((await world.ask('online')).count, 2);
+  assert.equal((await world.outcome('vm.reply.online.waiting')).count, 2);
 
   // What slept with no network card behind it wakes on a host that has one.
   await host.stop();

@@ -185,7 +185,7 @@ export class Compute {
   async #start(vm: VmData, reason: RestoreReason, cause: Cause | undefined): Promise<Started> {
     const { hostId, machines, networks, snapshots, step } = this.#services;
     const { name } = this.#ledger;
-    networks.assertEnforceable(vm.options.network);
+    networks.assertEnforceable(vm.options.network, { retryable: true });
     const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
     await step('restore:starting', name);
     const watch = new Stopwatch();
