@@ -8,9 +8,21 @@ const LAYOUT = {
   'src/lifecycle': [],
   'src/bus': [],
   'src/client': ['bus'],
-  'src/cli': ['client', 'bus', 'worker', 'local'],
+  'src/cli': ['client', 'bus', 'worker', 'local', 'trial'],
   'hosts/local': ['bus', 'worker', 'journal', 'drivers', 'image', 'extents', 'programs'],
-  'hosts/worker': ['lifecycle', 'bus', 'journal', 'channel', 'snapshots', 'drivers', 'image', 'extents'],
+  'hosts/trial': ['lifecycle', 'channel', 'guest'],
+  'hosts/secrets': [],
+  'hosts/worker': [
+    'lifecycle',
+    'bus',
+    'journal',
+    'channel',
+    'snapshots',
+    'drivers',
+    'image',
+    'extents',
+    'secrets',
+  ],
   'hosts/journal': [],
   'hosts/channel': [],
   'hosts/extents': [],
@@ -36,7 +48,9 @@ const layoutRules = Object.entries(LAYOUT).map(([folder, allowed]) => {
     ...(folder === 'hosts/journal'
       ? []
       : [{ regex: '^better-sqlite3$', message: 'Only hosts/journal runs SQL.' }]),
-    ...(folder === 'src/lifecycle' ? [{ regex: '^[^.]', message: 'The lifecycle does no I/O.' }] : []),
+    ...(folder === 'src/lifecycle'
+      ? [{ regex: '^(?!croner$)[^.]', message: 'The lifecycle does no I/O.' }]
+      : []),
   ];
   return { files: [`${folder}/**/*.ts`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
 });

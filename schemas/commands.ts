@@ -1,6 +1,8 @@
 import { z } from 'zod';
 import { PositiveDuration } from './duration.js';
-import { Name, TemplateReference } from './names.js';
+import { EffectResult, EffectScope, jsonUpTo } from './effects.js';
+import { LIMITS } from './limits.js';
+import { Key, LetterKey, Name, TemplateReference, UNREADABLE_NAME } from './names.js';
 import { Argument, Argv, Env, Options } from './options.js';
 
 export const CreateVm = z
@@ -38,7 +40,11 @@ export const EvictVm = z.strictObject({
 });
 export type EvictVm = z.infer<typeof EvictVm>;
 
-export const UpdateVm = z.strictObject({ vm: Name, ...Options.partial().shape });
+export const UpdateVm = z.strictObject({
+  vm: Name,
+  template: TemplateReference.optional().describe('Applies at the next wake, and keeps /data.'),
+  ...Options.partial().shape,
+});
 export type UpdateVm = z.infer<typeof UpdateVm>;
 
 export const Encoding = z.enum(['utf8', 'base64']);
@@ -67,6 +73,36 @@ export const ExecVm = z
   });
 export type ExecVm = z.infer<typeof ExecVm>;
 
+export const CancelMessage = z.strictObject({
+  vm: Name,
+  id: Name.optional().describe('Without it, the oldest message that has no answer.'),
+});
+export type CancelMessage = z.infer<typeof CancelMessage>;
+
+export const SendSignal = z.strictObject({
+  vm: Name,
+  key: Key,
+  data: jsonUpTo(LIMITS.signalBytes).optional(),
+});
+export type SendSignal = z.infer<typeof SendSignal>;
+
+export const SettleEffect = z
+  .strictObject({
+    vm: Name,
+    key: Key,
+    scope: EffectScope.optional(),
+    done: z.boolean().describe('Whether it happened. If not, the agent may perform it.'),
+    result: EffectResult.optional(),
+  })
+  .refine(({ done, result }) => done || result === undefined, 'only an effect that is done has a "result"');
+export type SettleEffect = z.infer<typeof SettleEffect>;
+
+const ResendLetter = z.strictObject({ vm: Name, letter: LetterKey });
+const DeleteLetter = z.strictObject({ vm: z.union([Name, z.literal(UNREADABLE_NAME)]), letter: LetterKey });
+const DeleteTemplate = z.strictObject({
+  template: TemplateReference.describe('A name alone is every version.'),
+});
+
 export const DeleteVm = z.strictObject({ vm: Name });
 export const DeleteSnapshot = z.strictObject({ snapshot: Name });
 
@@ -79,7 +115,13 @@ export const COMMANDS = {
   'vm.update': UpdateVm,
   'vm.exec': ExecVm,
   'vm.delete': DeleteVm,
+  'vm.cancel': CancelMessage,
+  'vm.signal': SendSignal,
+  'effect.settle': SettleEffect,
   'snapshot.delete': DeleteSnapshot,
+  'template.delete': DeleteTemplate,
+  'letter.resend': ResendLetter,
+  'letter.delete': DeleteLetter,
 } as const;
 
 export type CommandSubject = keyof typeof COMMANDS;
@@ -94,5 +136,25 @@ export const VmCommand = z.discriminatedUnion('subject', [
   z.object({ subject: z.literal('vm.update'), body: UpdateVm }),
   z.object({ subject: z.literal('vm.exec'), body: ExecVm }),
   z.object({ subject: z.literal('vm.delete'), body: DeleteVm }),
+  z.object({ subject: z.literal('vm.cancel'), body: CancelMessage }),
+  z.object({ subject: z.literal('vm.signal'), body: SendSignal }),
+  z.object({ subject: z.literal('effect.settle'), body: SettleEffect }),
 ]);
 export type VmCommand = z.infer<typeof VmCommand>;
+
+/** The commands that need no VM's owner. */
+export const BusCommand = z.discriminatedUnion('subject', [
+  z.object({ subject: z.literal('snapshot.delete'), body: DeleteSnapshot }),
+  z.object({ subject: z.literal('template.delete'), body: DeleteTemplate }),
+  z.object({ subject: z.literal('letter.resend'), body: ResendLetter }),
+  z.object({ subject: z.literal('letter.delete'), body: DeleteLetter }),
+]);
+export type BusCommand = z.infer<typeof BusCommand>;
+
+/** What a command names, even if the rest of it is wrong. Its result goes there. */
+export function namedBy(subject: string, body: unknown): string {
+  const field = { 'snapshot.delete': 'snapshot', 'template.delete': 'template' }[subject] ?? 'vm';
+  const value = new Map<string, unknown>(body instanceof Object ? Object.entries(body) : []).get(field);
+  const name = field === 'template' && typeof value === 'string' ? value.split('@')[0] : value;
+  return Name.safeParse(name).data ?? UNREADABLE_NAME;
+}

@@ -5,6 +5,7 @@ import { LiveRequest, LiveResponse } from './live-exec.js';
 import { DeadLetter } from './records.js';
 import { Result } from './results.js';
 import { STATUS } from './status.js';
+import { BuildOpen, BuildRequest, BuildResponse, TemplateFile } from './template.js';
 
 /** The contract as JSON Schema, by file name. */
 export function jsonSchemas(): Map<string, unknown> {
@@ -14,6 +15,10 @@ export function jsonSchemas(): Map<string, unknown> {
     ['dead-letter', DeadLetter],
     ['live.exec.request', LiveRequest],
     ['live.exec.response', LiveResponse],
+    ['template', TemplateFile],
+    ['live.template.build.request', BuildOpen],
+    ['live.build.request', BuildRequest],
+    ['live.build.response', BuildResponse],
   ]);
   for (const [subject, body] of Object.entries(COMMANDS)) schemas.set(`command.${subject}`, body);
   for (const [kind, data] of Object.entries(EVENT_DATA)) schemas.set(`event.${kind}`, data);

@@ -3,14 +3,23 @@ import { z } from 'zod';
 const UNIT_MS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const Unit = z.enum(['ms', 's', 'm', 'h', 'd']);
 
-export const Duration = z
-  .string()
-  .regex(
-    /^(never|\d{1,9}(\.\d{1,3})?(ms|s|m|h|d))$/,
-    'use a duration such as "500ms", "30s", "5m", "7d" or "never"',
-  );
+/** A duration, or else one word with a meaning of its own. */
+export function durationOr(word = 'never'): z.ZodString {
+  const more = word === 'never' ? '' : `, or "${word}"`;
+  return z
+    .string()
+    .regex(
+      new RegExp(`^(never|${more && `${word}|`}\\d{1,9}(\\.\\d{1,3})?(ms|s|m|h|d))$`),
+      `use a duration such as "500ms", "30s", "5m", "7d" or "never"${more}`,
+    );
+}
 
-export const PositiveDuration = Duration.refine((text) => !/^[0.]+[a-z]+$/.test(text), 'must be above zero');
+export function aboveZero(duration: z.ZodString): z.ZodString {
+  return duration.refine((text) => !/^[0.]+[a-z]+$/.test(text), 'must be above zero');
+}
+
+export const Duration = durationOr();
+export const PositiveDuration = aboveZero(Duration);
 
 /** `never` is Infinity. */
 export function durationMs(duration: string): number {
@@ -26,13 +35,14 @@ export function durationMsOrNull(duration: string): number | null {
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** `setTimeout` for any length: Node's own fires at once beyond 24 days. Returns its cancellation. */
-export function after(delayMs: number, callback: () => void): () => void {
+export function after(delayMs: number, callback: () => void, { keepsProcess = true } = {}): () => void {
   let timer: NodeJS.Timeout;
   const arm = (leftMs: number): void => {
     timer =
       leftMs > LONGEST_TIMER_MS
         ? setTimeout(arm, LONGEST_TIMER_MS, leftMs - LONGEST_TIMER_MS)
         : setTimeout(callback, Math.max(0, leftMs));
+    if (!keepsProcess) timer.unref();
   };
   arm(delayMs);
   return () => {

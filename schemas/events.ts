@@ -1,11 +1,12 @@
 import { z } from 'zod';
+import { EffectScope } from './effects.js';
 import { ErrorBody } from './errors.js';
-import { Digest, Name, Traceparent } from './names.js';
+import { Digest, Key, LetterKey, Name, Traceparent } from './names.js';
 import { Options } from './options.js';
 import { ExecExit } from './results.js';
 import { Generation, Parent, TemplateVersion } from './views.js';
 
-export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'boot']);
+export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'upgrade', 'boot']);
 export type RestoreReason = z.infer<typeof RestoreReason>;
 
 /** Milliseconds by phase. */
@@ -36,14 +37,18 @@ export const EVENT_DATA = {
     lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
     memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
   }),
-  'vm.evicted': z.object({ ...captured, reason: z.enum(['command', 'idle', 'shutdown']) }),
+  'vm.evicted': z.object({ ...captured, reason: z.enum(['command', 'idle', 'agent', 'shutdown']) }),
   'vm.updated': z.object({
     uid,
     changed: z.array(z.string()).describe('The names of the options that changed.'),
     options: Options.omit({ command: true, env: true }).describe(
       'As they are now, less those that may hold secrets.',
     ),
+    nextTemplate: TemplateVersion.nullable(),
   }),
+  'vm.signalled': z.object({ uid, key: Key }),
+  'upgrade.failed': z.object({ uid, host, template: TemplateVersion, error: ErrorBody }),
+  'effect.settled': z.object({ uid, key: Key, scope: EffectScope, done: z.boolean() }),
   'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
   'vm.deleted': z.object({ uid }),
   'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
@@ -61,6 +66,11 @@ export const EVENT_DATA = {
       .nullable()
       .describe('The subject under which the message is kept. Null if that stream was full.'),
   }),
+  'message.cancelled': z.object({ uid, id: Name }),
+  'letter.resent': z.object({ letter: LetterKey, id: Name }),
+  'letter.deleted': z.object({ letter: LetterKey }),
+  'template.built': z.object({ host, template: TemplateVersion }),
+  'template.deleted': z.object({ template: Name, versions: z.array(z.int()) }),
   'message.skipped': z.object({ uid, id: Name }),
   'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
   'host.joined': z.object({

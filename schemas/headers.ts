@@ -6,6 +6,11 @@ export const HEADER = {
   error: 'Torpor-Error',
   attempt: 'Torpor-Attempt',
   replay: 'Torpor-Replay',
+  /** On a dead letter that is sent again: the id that it had first. */
+  originalId: 'Torpor-Original-Id',
+  timer: 'Torpor-Timer',
+  /** On a chunk: its place in the attempt, from 0. */
+  index: 'Torpor-Index',
   generation: 'Torpor-Generation',
   generationCounter: 'Torpor-Generation-Counter',
   /** On an outcome: which stored request it settled. A repeat has the same id but another receipt. */

@@ -20,6 +20,30 @@ export const LIMITS = {
   queuedCommands: 1000,
   /** Running execs and waiting evicts, for one VM. */
   pendingCommands: 32,
+  chunkBytes: 128 * KIB,
+  /** For one attempt at a message. */
+  chunks: 100_000,
+  chunkTotalBytes: 16 * MIB,
+  outboxBytes: 128 * KIB,
+  outboxMessages: 1000,
+  /** An agent's calls that wait for the host at one time. */
+  openRequests: 64,
+  holds: 64,
+  holdMs: 3_600_000,
+  timers: 64,
+  timerBytes: 8 * KIB,
+  timerLeastMs: 1000,
+  /** As JSON. */
+  signalBytes: 16 * KIB,
+  /** Each of: signals that no wait has taken, and ended waits that no stored snapshot has. */
+  signals: 1000,
+  /** For one VM, and again for one family. */
+  effects: 10_000,
+  effectResultBytes: 32 * KIB,
+  secrets: 32,
+  secretBytes: 32 * KIB,
+  logPieceCharacters: 16 * KIB,
+  logPieces: 2000,
   networkEntries: 64,
   pageItems: 500,
   errorCharacters: 2000,

@@ -18,6 +18,15 @@ export const TemplateReference = z
     'use a name such as "bot", or a version such as "bot@8"',
   );
 
+/** Names an effect, a timer, a hold or a signal. It is never part of a subject. */
+export const Key = z
+  .string()
+  // eslint-disable-next-line no-control-regex
+  .regex(/^[^\x00-\x1f\x7f]{1,256}$/, 'use 1 to 256 characters, and no control character');
+
+/** Tells one dead letter of a VM from another. */
+export const LetterKey = z.string().regex(/^\d{1,20}-\d{1,20}$/, 'use the "letter" that the list shows');
+
 export const DEFAULT_TEMPLATE = 'default';
 
 /** SHA-256, in hexadecimal. */

@@ -1,5 +1,7 @@
 import { z } from 'zod';
-import { Duration, PositiveDuration } from './duration.js';
+import { aboveZero, durationOr, PositiveDuration } from './duration.js';
+import { LIMITS } from './limits.js';
+import { Name } from './names.js';
 import { Network } from './network.js';
 
 /** What the kernel accepts as one argument or variable. */
@@ -19,16 +21,28 @@ export const Options = z.object({
   command: Argv.optional().describe(
     "Starts the agent. Without it, the template's or snapshot's agent goes on.",
   ),
+  cwd: Argument.regex(/^\//, 'must start with "/"')
+    .optional()
+    .describe('The working folder of the agent and of execs. The default is /root.'),
   env: Env.describe('Variables for the agent and for each exec.'),
   labels: z.record(z.string().min(1).max(128), z.string().max(1024)).describe('Your own notes on the VM.'),
-  keepalive: Duration.describe('How long the VM stays awake once it is quiescent.'),
-  checkpoint: PositiveDuration.describe('How often a VM that stays awake and works is snapshotted.'),
-  timeout: PositiveDuration.describe('How long one attempt at a message may take, not counting sleep.'),
+  keepalive: durationOr('auto').describe('How long the VM stays awake once it is quiescent, or "auto".'),
+  checkpoint: aboveZero(durationOr('reply')).describe(
+    'How often a VM that stays awake and works is snapshotted, or "reply" for before each answer.',
+  ),
+  timeout: PositiveDuration.describe(
+    'How long one attempt at a message may take, not counting sleep or waits.',
+  ),
   maxAttempts: z.int().min(1).max(100).describe('Attempts at a message before it is dead-lettered.'),
   memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's most."),
   network: Network.describe(
     'What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges.',
   ),
+  secrets: z
+    .array(Name)
+    .max(LIMITS.secrets)
+    .optional()
+    .describe('The names of the secrets that the host gives the guest.'),
 });
 export type Options = z.infer<typeof Options>;
 

@@ -20,6 +20,12 @@ export function isSamePosition(a: Position, b: Position): boolean {
   return a.seq === b.seq && a.timeUs === b.timeUs;
 }
 
+/** The reverse of `positionKey`. */
+export function positionOf(key: string): Position {
+  const [seq = 0, timeUs = 0] = key.split('-').map(Number);
+  return { seq, timeUs };
+}
+
 export function positionKey({ seq, timeUs }: Position): string {
   return `${seq}-${timeUs}`;
 }

@@ -1,11 +1,13 @@
 // What Torpor keeps on the bus. These are stored formats: a change needs a new `format` and a migration.
 import { z } from 'zod';
 import { Encoding, VmCommand } from './commands.js';
+import { Effect } from './effects.js';
 import { ErrorBody } from './errors.js';
 import { CloudEvent, RestoreReason } from './events.js';
-import { Digest, Name, Traceparent } from './names.js';
+import { Digest, Key, Name, Traceparent } from './names.js';
 import { Options } from './options.js';
 import { Position } from './position.js';
+import { Readiness } from './template.js';
 import { Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
 
 /** The command or message behind a change. */
@@ -43,6 +45,22 @@ export type PendingExec = Extract<Pending, { kind: 'exec' }>;
 /** Names one start of `command`. A guest restarts its agent when it is given another. */
 const agent = z.string().nullable();
 
+/** What `keepalive: auto` chooses from. */
+const Rhythm = z.object({
+  /** From the end of a message to the arrival of the next, oldest first. */
+  gapsMs: z.array(z.number()),
+  quietSinceMs: z.number().nullable(),
+  captureMs: z.number(),
+  wakeMs: z.number(),
+});
+export type Rhythm = z.infer<typeof Rhythm>;
+
+export const NO_RHYTHM: Rhythm = { gapsMs: [], quietSinceMs: null, captureMs: 0, wakeMs: 0 };
+
+/** A sleeping VM has nothing to do for this message until one of these signals comes, or that time. */
+const Parked = z.object({ position: Position, keys: z.array(Key), untilMs: z.number().nullable() });
+export type Parked = z.infer<typeof Parked>;
+
 const VmData = z.object({
   uid: z.string(),
   state: VmState,
@@ -64,6 +82,16 @@ const VmData = z.object({
   unsavedExecs: z.int().min(0),
   unstoredExecs: z.int().min(0),
   error: ErrorBody.nullable(),
+  /** The uid of the VM that its line of forks began with, if that is another. */
+  family: z.string().optional(),
+  /** The counter of the latest generation that was not a plain wake. Nothing that the guest did since is undone. */
+  run: z.int().optional(),
+  parked: Parked.optional(),
+  /** It went to sleep with work unfinished. */
+  caught: z.boolean().optional(),
+  nextTemplate: TemplateVersion.optional(),
+  upgradeError: ErrorBody.optional(),
+  rhythm: Rhythm.optional(),
 });
 export type VmData = z.infer<typeof VmData>;
 
@@ -72,6 +100,8 @@ export const OwedResult = z.object({
   cause: Cause,
   snapshot: Snapshot.optional(),
   memoryLost: z.boolean().optional(),
+  message: Name.nullable().optional(),
+  effect: Effect.omit({ result: true }).optional(),
   error: ErrorBody.optional(),
 });
 export type OwedResult = z.infer<typeof OwedResult>;
@@ -100,16 +130,31 @@ export const SnapshotRecord = Snapshot.extend({
   format: z.literal(1),
   options: Options,
   agent,
+  family: z.string().optional(),
   takenBy: Position,
   deletedBy: Position.nullable(),
 });
 export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
 
+const TemplateEntry = z.object({
+  version: z.int().min(1),
+  digest: Digest,
+  /** Sums up what it was made from. */
+  recipe: Digest,
+  options: Options,
+  agent: z.string().optional(),
+  ready: Readiness.optional(),
+  createdAt: z.iso.datetime().optional(),
+  /** A deleted version stays, so that its number is not used again and its VMs can be upgraded. */
+  deletedBy: Position.optional(),
+});
+export type TemplateEntry = z.infer<typeof TemplateEntry>;
+
 export const TemplateRecord = z.object({
   format: z.literal(1),
   name: Name,
-  /** Oldest first. `recipe` sums up what the version was made from. */
-  versions: z.array(z.object({ version: z.int().min(1), digest: Digest, recipe: Digest, options: Options })),
+  /** Oldest first. */
+  versions: z.array(TemplateEntry),
 });
 export type TemplateRecord = z.infer<typeof TemplateRecord>;
 
@@ -147,5 +192,8 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     error,
     ...options,
     envNames: Object.keys(env),
+    waitingFor: vm.parked?.keys ?? [],
+    nextTemplate: vm.nextTemplate ?? null,
+    upgradeError: vm.upgradeError ?? null,
   };
 }

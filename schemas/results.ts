@@ -1,6 +1,8 @@
 import { z } from 'zod';
 import { Encoding } from './commands.js';
+import { Effect } from './effects.js';
 import { ErrorBody } from './errors.js';
+import { Name } from './names.js';
 import { Snapshot, Vm } from './views.js';
 
 export const ExecExit = z.object({
@@ -27,6 +29,9 @@ export const Result = z.discriminatedUnion('ok', [
     vm: Vm.optional(),
     snapshot: Snapshot.optional(),
     memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
+    message: Name.nullable().optional().describe('The id of the message that was cancelled or sent again.'),
+    effect: Effect.omit({ result: true }).optional(),
+    versions: z.array(z.int()).optional().describe('Of the template, which were deleted.'),
     ...ExecOutput.partial().shape,
   }),
   Failure,

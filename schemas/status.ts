@@ -1,7 +1,9 @@
 import { z } from 'zod';
+import { Effect, EffectScope } from './effects.js';
 import { LIMITS } from './limits.js';
 import { Name } from './names.js';
-import { Snapshot, Vm } from './views.js';
+import { Timer } from './timers.js';
+import { Letter, LogPiece, Snapshot, Template, Vm } from './views.js';
 
 export const PageRequest = z.strictObject({
   after: Name.optional().describe('The "next" of the page before.'),
@@ -11,6 +13,8 @@ export type PageRequest = z.infer<typeof PageRequest>;
 
 const ok = z.literal(true);
 const next = Name.nullable();
+const after = z.int().min(0).optional().describe('The "next" of the page before.');
+const nextSeq = z.int().nullable();
 
 /** Plain request and reply. None of these wakes a VM or keeps it awake. */
 export const STATUS = {
@@ -20,4 +24,28 @@ export const STATUS = {
     request: PageRequest,
     response: z.object({ ok, snapshots: z.array(Snapshot), next }),
   },
+  'status.template.list': {
+    request: PageRequest,
+    response: z.object({ ok, templates: z.array(Template), next }),
+  },
+  'status.vm.logs': {
+    request: z.strictObject({ vm: Name, after }),
+    response: z.object({ ok, pieces: z.array(LogPiece), next: nextSeq }),
+  },
+  'status.timer.list': {
+    request: z.strictObject({ vm: Name }),
+    response: z.object({ ok, timers: z.array(Timer) }),
+  },
+  'status.effect.list': {
+    request: z.strictObject({ vm: Name, scope: EffectScope.optional(), after }),
+    response: z.object({ ok, effects: z.array(Effect), next: nextSeq }),
+  },
+  'status.letter.list': {
+    request: z.strictObject({ vm: Name.optional(), after }),
+    response: z.object({ ok, letters: z.array(Letter), next: nextSeq }),
+  },
 } as const;
+
+export type StatusSubject = keyof typeof STATUS;
+export type StatusRequest<Subject extends StatusSubject> = z.infer<(typeof STATUS)[Subject]['request']>;
+export type StatusResponse<Subject extends StatusSubject> = z.infer<(typeof STATUS)[Subject]['response']>;

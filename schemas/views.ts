@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { ErrorBody } from './errors.js';
-import { Digest, Name } from './names.js';
+import { Digest, Key, LetterKey, Name } from './names.js';
 import { Options } from './options.js';
 
 export const VmState = z.enum(['starting', 'running', 'hibernating', 'hibernated', 'failed', 'deleted']);
@@ -30,6 +30,9 @@ export const Vm = z.object({
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),
+  waitingFor: z.array(Key).describe('The signals that it went to sleep waiting for.'),
+  nextTemplate: TemplateVersion.nullable().describe('What it is upgraded to at its next wake.'),
+  upgradeError: ErrorBody.nullable().describe('Why its latest upgrade failed.'),
 });
 export type Vm = z.infer<typeof Vm>;
 
@@ -42,3 +45,23 @@ export const Snapshot = z.object({
   template: TemplateVersion,
 });
 export type Snapshot = z.infer<typeof Snapshot>;
+
+export const Template = TemplateVersion.extend({
+  createdAt: z.iso.datetime().optional(),
+  options: Options.omit({ env: true }),
+});
+export type Template = z.infer<typeof Template>;
+
+/** A dead letter without its headers and bytes. */
+export const Letter = z.object({
+  vm: z.string(),
+  letter: LetterKey,
+  id: Name,
+  sentAt: z.iso.datetime(),
+  attempts: z.int(),
+  error: ErrorBody,
+});
+export type Letter = z.infer<typeof Letter>;
+
+export const LogPiece = z.object({ seq: z.int(), time: z.iso.datetime(), text: z.string() });
+export type LogPiece = z.infer<typeof LogPiece>;

@@ -1,6 +1,6 @@
 // Compiles the source into dist/, and adds the files that a guest image is made from.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, cpSync, rmSync } from 'node:fs';
+import { chmodSync, cpSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 
@@ -10,16 +10,26 @@ execFileSync(process.execPath, [fileURLToPath(import.meta.resolve('typescript/li
   stdio: 'inherit',
 });
 
-await build({
-  entryPoints: ['hosts/guest/supervisor/main.ts'],
-  outfile: 'dist/hosts/guest/supervisor.cjs',
-  bundle: true,
-  platform: 'node',
-  target: 'node20',
-  // Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
-  minifyWhitespace: true,
-  logLevel: 'warning',
-});
+const bundle = (entry, outfile, more = {}) =>
+  build({
+    entryPoints: [entry],
+    outfile,
+    bundle: true,
+    platform: 'node',
+    target: 'node20',
+    logLevel: 'warning',
+    ...more,
+  });
+const libraries = 'dist/hosts/guest/libraries';
+// Node 20 cannot require a module, and can import a script. Node 18 is for images with their own.
+await bundle('hosts/guest/sdk/node/index.ts', `${libraries}/node/agent.cjs`, { target: 'node18' });
+writeFileSync(
+  `${libraries}/node/package.json`,
+  JSON.stringify({ name: 'torpor', exports: { './agent': './agent.cjs' } }),
+);
+cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
+// Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
+await bundle('hosts/guest/supervisor/main.ts', 'dist/hosts/guest/supervisor.cjs', { minifyWhitespace: true });
 for (const path of ['hosts/guest/init', 'hosts/image/collect.sh'])
   cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

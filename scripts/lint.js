@@ -23,7 +23,7 @@ const CHECKS = [
   ],
   ['clang-format', '--dry-run', '--Werror', ...INIT],
   ['shellcheck', '.ci/run', 'hosts/image/collect.sh', 'examples/echo.sh', 'test/firecracker/init.sh'],
-  ['pyflakes3', 'examples', 'test'],
+  ['pyflakes3', 'examples', 'test', 'hosts'],
 ];
 
 const inTurn = pLimit(availableParallelism());

@@ -15,6 +15,9 @@ const TEST_PROGRAMS = {
   pyflakes3: 'pyflakes3',
   'qemu-img': 'qemu-utils',
   openssl: 'openssl',
+  skopeo: 'skopeo',
+  umoci: 'umoci',
+  '/bin/busybox': 'busybox-static',
   '/usr/sbin/mkfs.xfs': 'xfsprogs',
 };
 

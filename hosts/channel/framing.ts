@@ -2,7 +2,7 @@
 // break is all that it takes to find the start of a frame again.
 
 export const MAX_FRAME_BYTES = 4 * 1024 * 1024;
-const NEWLINE = 0x0a;
+const [NEWLINE, OPENING_BRACE] = [0x0a, 0x7b];
 
 export function encodeFrame(frame: unknown): string {
   return `${JSON.stringify(frame)}\n`;
@@ -12,14 +12,14 @@ export class FrameReader {
   #pieces: Buffer[] = [];
   #bytes = 0;
 
-  /** Returns the frames that `data` completes, with undefined for a line that is too long or not JSON. */
+  /** Returns the frames that `data` completes, with undefined for a line that is empty, too long or not JSON. */
   push(data: Buffer): unknown[] {
     const frames: unknown[] = [];
     let start = 0;
     for (let end = data.indexOf(NEWLINE); end !== -1; end = data.indexOf(NEWLINE, start)) {
       const line = Buffer.concat([...this.#pieces, data.subarray(start, end)]);
       this.#drop();
-      if (line.length > 0) frames.push(decode(line));
+      frames.push(decode(line));
       start = end + 1;
     }
     if (start < data.length) {
@@ -40,6 +40,7 @@ export class FrameReader {
 }
 
 function decode(line: Buffer): unknown {
+  if (line[0] !== OPENING_BRACE) return undefined;
   try {
     return JSON.parse(line.toString());
   } catch {

@@ -2,11 +2,12 @@ import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import { after } from '../../schemas/duration.js';
 import { TorporError } from '../../schemas/errors.js';
-import { encodeFrame, FrameReader } from './framing.js';
+import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from './framing.js';
 import { AnswerFrame, CALLS, type Method, type Params, type Returned } from './protocol.js';
 
 /** A cut stream leaves a few frames that answer nothing. More than this is a guest gone wrong. */
 const MOST_STRAY_FRAMES = 200;
+const MOST_STRAY_BYTES = 4 * MAX_FRAME_BYTES;
 const CONTROL_TIMEOUT_MS = 60_000;
 
 interface Call {
@@ -24,6 +25,8 @@ export class GuestLink {
   readonly #onBroken: (reason: string) => void;
   #count = 0;
   #strays = 0;
+  /** Since the latest answer. */
+  #strayBytes = 0;
   #socket: Duplex | undefined;
   #frozen = true;
   #closed: TorporError | undefined;
@@ -34,14 +37,16 @@ export class GuestLink {
 
   /** Uses this connection from now on. */
   attach(socket: Duplex): void {
-    this.#strays = 0;
+    this.#strays = this.#strayBytes = 0;
     if (socket === this.#socket) return;
     const previous = this.#socket;
     this.#socket = socket;
     previous?.destroy();
     const reader = new FrameReader();
     socket.on('data', (data: Buffer) => {
-      for (const frame of reader.push(data)) this.#receive(frame);
+      this.#strayBytes += data.length;
+      for (const frame of reader.push(data)) if (!this.#closed) this.#receive(frame);
+      if (this.#strayBytes > MOST_STRAY_BYTES) this.#break('it sent garbage on its channel');
     });
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
@@ -51,9 +56,13 @@ export class GuestLink {
     socket.write('\n');
   }
 
-  async freeze(): Promise<void> {
+  freeze(): Promise<Returned<'freeze'>> {
     this.#frozen = true;
-    await this.#call('freeze', {}, CONTROL_TIMEOUT_MS);
+    return this.#call('freeze', {}, CONTROL_TIMEOUT_MS);
+  }
+
+  async suspend(reason: string): Promise<void> {
+    await this.#call('suspend', { reason }, CONTROL_TIMEOUT_MS);
   }
 
   async announce(params: Params<'announce'>, timeoutMs = CONTROL_TIMEOUT_MS): Promise<void> {
@@ -70,7 +79,7 @@ export class GuestLink {
   }
 
   /** Waits for as long as the guest works on it, across captures, until the link is closed. */
-  request<M extends Exclude<Method, 'freeze' | 'announce' | 'thaw'>>(
+  request<M extends Exclude<Method, 'freeze' | 'suspend' | 'announce' | 'thaw'>>(
     method: M,
     params: Params<M>,
   ): Promise<Returned<M>> {
@@ -113,11 +122,12 @@ export class GuestLink {
     const call = answer && this.#calls.get(answer.id);
     if (!call) {
       if (++this.#strays > MOST_STRAY_FRAMES) this.#break('it sent garbage on its channel');
-    } else if (answer.error === undefined) {
-      call.resolve(answer.result);
-    } else {
-      call.reject(new TorporError('machine_failed', `The guest's supervisor failed: ${answer.error}`));
+      return;
     }
+    this.#strayBytes = 0;
+    this.#calls.delete(answer.id);
+    if (answer.error === undefined) call.resolve(answer.result);
+    else call.reject(new TorporError('machine_failed', `The guest's supervisor failed: ${answer.error}`));
   }
 
   #break(reason: string): TorporError {

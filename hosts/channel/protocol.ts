@@ -1,15 +1,16 @@
 // The calls from a worker to a supervisor. Each can be repeated without harm, because the worker
 // sends again whatever was unanswered when the channel broke.
 import { z } from 'zod';
+import { RestoreReason } from '../../schemas/events.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { LiveRequest, LiveResponse } from '../../schemas/live-exec.js';
 import { ExecExit } from '../../schemas/results.js';
 import { Generation } from '../../schemas/views.js';
+import { Answer, base64, ContentType, GuestStatus, Report } from './requests.js';
 
 /** A snapshot keeps the supervisor that it was taken with, so its manifest records this. */
 export const PROTOCOL_VERSION = 1;
 
-const base64 = (bytes: number): z.ZodString => z.string().max(Math.ceil(bytes / 3) * 4);
 const Env = z.record(z.string(), z.string());
 const Nothing = z.object({});
 /** Null is never. */
@@ -19,10 +20,7 @@ export const TurnOutcome = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('reply'),
     body: base64(LIMITS.replyBytes),
-    contentType: z
-      .string()
-      .regex(/^[ -~]{1,256}$/)
-      .optional(),
+    contentType: ContentType.optional(),
   }),
   z.object({
     kind: z.literal('failure'),
@@ -39,6 +37,8 @@ export const ExecSpec = z.object({
   env: Env,
   stdin: z.string(),
   live: z.boolean(),
+  /** It is the host's own, and runs while the agent is frozen. */
+  isTool: z.boolean().optional(),
   timeoutMs: TimeoutMs,
 });
 export type ExecSpec = z.infer<typeof ExecSpec>;
@@ -52,12 +52,17 @@ export type ExecOutcome = z.infer<typeof ExecOutcome>;
 
 export const CALLS = {
   /** Stops the agent's code and syncs the disk. Earlier calls get no answer after this one, so the channel is empty. */
-  freeze: { params: Nothing, result: Nothing },
+  freeze: { params: Nothing, result: Report.extend({ isResuming: z.boolean() }) },
+  /** Answered when the agent's listeners have taken note, or have had their time. */
+  suspend: { params: z.object({ reason: z.string() }), result: Nothing },
   /** Starts a generation while the agent is still frozen. */
   announce: {
     params: z.object({
       vm: z.string(),
       generation: Generation,
+      /** Null for a machine that is only being prepared. */
+      reason: RestoreReason.nullable(),
+      secrets: Env,
       entropy: z.string(),
       timeMs: z.number(),
       cancelTurn: z.boolean(),
@@ -71,9 +76,27 @@ export const CALLS = {
       timeMs: z.number(),
       agent: z.object({ id: z.string(), command: z.array(z.string()) }).nullable(),
       env: Env,
+      cwd: z.string().optional(),
       memoryMib: z.number(),
+      /** Only tools may run. */
+      keepFrozen: z.boolean().optional(),
     }),
     result: Nothing,
+  },
+  /** Replaces all the secrets. */
+  secrets: { params: z.object({ secrets: Env }), result: Nothing },
+  /** Answered when there is a later request or more output, or the status is not as `seen`. */
+  poll: { params: z.object({ afterRef: z.int(), logFrom: z.int(), seen: GuestStatus }), result: Report },
+  answer: { params: z.object({ answers: z.array(Answer) }), result: Nothing },
+  cancel: { params: z.object({ key: z.string() }), result: Nothing },
+  /** `isWaiting`: some process has asked for a message. `crash`: how the agent last ended. */
+  agentState: {
+    params: Nothing,
+    result: z.object({
+      isWaiting: z.boolean(),
+      crashes: z.int(),
+      crash: z.string().max(LIMITS.errorCharacters),
+    }),
   },
   describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
   /** Answered when the agent has finished the attempt. */
@@ -84,6 +107,8 @@ export const CALLS = {
       attempt: z.number(),
       headers: z.array(z.tuple([z.string(), z.string()])),
       body: z.string(),
+      /** In a replay: the reply that stands. */
+      standing: z.string().optional(),
       timeoutMs: TimeoutMs,
     }),
     result: TurnOutcome,

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs inside the new Debian tree. It gathers in /var/tmp/torpor what the host takes out of the tree:
-# the kernel's package, and Node with all that it loads, for the supervisor's own disk.
+# the kernel's package, and for the supervisor's own disk BusyBox and Node with all that it loads.
 set -eu
 
 mkdir -p /var/tmp/torpor/runtime
@@ -10,17 +10,11 @@ kernel=$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: \(linu
 apt-get download "$kernel"
 mv ./*.deb kernel.deb
 
+apt-get download busybox-static
+dpkg-deb --extract busybox-static_*.deb busybox
+install -D "$(find busybox -type f -name busybox -perm -u+x)" runtime/torpor/bin/busybox
+
 programs="/usr/bin/node $(ldd /usr/bin/node | grep -o '/[^ ]*')"
 # Debian's Node keeps a few of its built-in modules in files, whose paths are compiled into it.
 scripts=$(echo "$programs" | xargs grep -aoh '/usr/share/nodejs/[A-Za-z0-9_./-]*\.js' | sort -u)
 echo "$programs $scripts" | xargs cp --dereference --parents -t runtime
-
-# The whole machine is the agent's, so pip needs no virtual environment.
-printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >/etc/pip.conf
-
-# Nothing of the machine that built the image stays in it.
-rm -f /etc/resolv.conf /etc/hostname
-echo torpor >/etc/hostname
-# The gateway's forwarder. See hosts/drivers/network/addresses.ts.
-echo 'nameserver 192.0.0.131' >/etc/resolv.conf
-printf '127.0.0.1 localhost torpor\n::1 localhost\n' >/etc/hosts

@@ -1,15 +1,17 @@
 import { existsSync } from 'node:fs';
-import { chmod, copyFile, cp, mkdir, readdir, readFile } from 'node:fs/promises';
+import { chmod, copyFile, cp, mkdir, readdir, readFile, rename, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { cached, cachedFolder, digestOf } from './cache.js';
-import { buildDebian, debianRecipe, SUITE } from './debian.js';
+import { buildDebian, buildDebianRoot, debianRecipe, SUITE } from './debian.js';
 import { makeExt4 } from './ext4.js';
 import { run } from './programs.js';
 
 const INIT_SOURCES = fileURLToPath(new URL('../guest/init', import.meta.url));
 const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
+/** The agents' libraries, as the guest has them. */
+const LIBRARIES = fileURLToPath(new URL('../guest/libraries', import.meta.url));
 const SYSTEM_DISK_MIB = 192;
 /** Room for what a VM writes. */
 export const DISK_MIB = 4096;
@@ -30,6 +32,7 @@ export async function imageRecipe(): Promise<string> {
     DISK_MIB,
     await Promise.all((await initSources()).map((file) => readFile(file, 'utf8'))),
     await readFile(SUPERVISOR, 'utf8'),
+    await readLibraries(),
   );
 }
 
@@ -55,6 +58,32 @@ export async function ensureImage(progress: (text: string) => void, signal: Abor
     initramfs: join(guest, 'initramfs'),
     system: join(guest, 'system.ext4'),
   };
+}
+
+/** A root disk with more of Debian's packages than the default one. */
+export async function ensureDebianRoot(packages: string[], signal: AbortSignal): Promise<string> {
+  const recipe = digestOf(await debianRecipe(), packages.toSorted());
+  const folder = await cached('root', recipe, (built, scratch) =>
+    buildDebianRoot(packages, built, scratch, signal),
+  );
+  return join(folder, 'root.ext4');
+}
+
+/** `files` are moved into the guest's "/", each under its key. */
+export async function makeWritableDisk(
+  disk: string,
+  sizeMib: number,
+  scratch: string,
+  files: Record<string, string> = {},
+): Promise<void> {
+  // The two folders of the overlay that init mounts. The first becomes the guest's "/".
+  const tree = join(scratch, 'writable');
+  for (const name of ['changes', 'work']) {
+    await mkdir(join(tree, name), { recursive: true });
+    await chmod(join(tree, name), 0o755);
+  }
+  for (const [name, file] of Object.entries(files)) await rename(file, join(tree, 'changes', name));
+  await run('fakeroot', makeExt4(tree, disk, sizeMib, { journal: true }));
 }
 
 /** Of this host's time stamp counter. */
@@ -85,15 +114,15 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
     await mkdir(join(system, name), { recursive: true });
   await copyFile(init, join(system, 'torpor/init'));
   await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
+  await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
+  await symlink('../init', join(system, 'torpor/bin/torpor-each'));
   await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
+  await makeWritableDisk(join(folder, 'disk.ext4'), DISK_MIB, scratch);
+}
 
-  // The two folders of the overlay that init mounts. The first becomes the guest's "/".
-  const disk = join(scratch, 'disk');
-  for (const name of ['changes', 'work']) {
-    await mkdir(join(disk, name), { recursive: true });
-    await chmod(join(disk, name), 0o755);
-  }
-  await run('fakeroot', makeExt4(disk, join(folder, 'disk.ext4'), DISK_MIB, { journal: true }));
+async function readLibraries(): Promise<string[]> {
+  const names = (await readdir(LIBRARIES, { recursive: true })).filter((name) => name.includes('.')).sort();
+  return Promise.all(names.map((name) => readFile(join(LIBRARIES, name), 'utf8')));
 }
 
 async function ensureInit(): Promise<string> {

@@ -47,6 +47,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
       ...options,
       url,
       dataDir: join(dataDir, 'host'),
+      configDir: dataDir,
       store: options.store ?? join(dataDir, 'store'),
     });
     return { ...host, url, stopped: host.stopped.finally(close) };

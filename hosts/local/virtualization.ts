@@ -13,7 +13,7 @@ import type { Finding } from './requirements.js';
 const NETWORK_PACKAGES = { ip: 'iproute2', nft: 'nftables', slirp4netns: 'slirp4netns' };
 
 export function examineVirtualization(dataDir: string): Promise<Finding[]> {
-  return Promise.all([kvm(), firecracker(), jailer(), cgroups(), reflinks(dataDir), network()]);
+  return Promise.all([kvm(), firecracker(), jailer(), cgroups(), reflinks(dataDir), network(), images()]);
 }
 
 function finding(name: string, good: string, bad: string | undefined): Finding {
@@ -74,4 +74,11 @@ async function network(): Promise<Finding> {
     obstacle && `VMs will have no network: ${obstacle}.`,
   );
   return packages.length > 0 ? { ...found, packages } : found;
+}
+
+async function images(): Promise<Finding> {
+  const found = await Promise.all(['skopeo', 'umoci'].map((name) => findProgram(name)));
+  const remedy =
+    'To build templates on OCI images, run: sudo apt-get install --no-install-recommends skopeo umoci';
+  return finding('OCI images', 'skopeo and umoci', found.includes(undefined) ? remedy : undefined);
 }

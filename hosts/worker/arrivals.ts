@@ -1,6 +1,7 @@
-import { TorporError } from '../../schemas/errors.js';
+import { AlarmRecord } from '../../schemas/agent-records.js';
+import { hasCode, TorporError } from '../../schemas/errors.js';
 import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
-import { quote } from '../../schemas/parse.js';
+import { parseStored, quote } from '../../schemas/parse.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { ensureConsumers } from '../../src/bus/consumers.js';
 import { keepDeadLetter, replyWithError } from '../../src/bus/dead-letters.js';
@@ -9,11 +10,14 @@ import { causeOf, deleteMessage, getMessage, type Message } from '../../src/bus/
 import { ownedBy } from '../../src/bus/owners.js';
 import { lostTail, STREAM, subjectsUnder } from '../../src/bus/streams.js';
 import { PREFIX } from '../../src/bus/subjects.js';
+import { vmTable } from '../../src/bus/table.js';
 import { notice } from '../../src/lifecycle/change.js';
 import type { Dispatcher } from './dispatcher.js';
 import type { Services } from './services.js';
 
 const SWEEP_AT_ONCE = 32;
+/** An alarm is looked at this often, and dropped if it has become void. */
+const ALARM_REVIEW_MS = 6 * 3_600_000;
 
 /** Gets some host to drain the lane that a message arrived in. True once the arrival may be acknowledged. */
 export async function onArrival(
@@ -29,6 +33,23 @@ export async function onArrival(
   if (message && lane === 'inbox') await refuseMisaddressed(bus, name, message);
   if (message) await deleteMessage(bus, STREAM[lane], message.position.seq);
   return true;
+}
+
+/** True once the alarm may be acknowledged, or else how long the bus should keep it back. */
+export async function onAlarm(
+  bus: Bus,
+  dispatcher: Dispatcher,
+  { data }: Message,
+): Promise<boolean | number> {
+  let alarm: AlarmRecord;
+  try {
+    alarm = parseStored(AlarmRecord, data, 'alarm');
+  } catch (error) {
+    return !hasCode(error, 'incompatible');
+  }
+  if (((await vmTable(bus).get(alarm.vm))?.value.epoch ?? Infinity) > alarm.epoch) return true;
+  const leftMs = Math.ceil(alarm.atMs - Date.now());
+  return leftMs > 0 ? Math.min(leftMs, ALARM_REVIEW_MS) : dispatcher.attend(alarm.vm);
 }
 
 /** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */

@@ -8,10 +8,12 @@ import { createSparse } from '../extents/files.js';
 import { cached, digestOf } from '../image/cache.js';
 import { ensureImage, imageRecipe } from '../image/image.js';
 import { DirectoryStore } from '../snapshots/directory-store.js';
-import { seal } from '../snapshots/local.js';
+import { type LocalSnapshot, seal } from '../snapshots/local.js';
 import type { Store } from '../snapshots/store.js';
 import { upload } from '../snapshots/transfer.js';
-import { bootAndCapture, shapeFor } from './boot.js';
+import { type Boot, bootAndCapture, shapeFor } from './boot.js';
+import type { Guest } from './guest.js';
+import { attend } from './preparing.js';
 import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
 
 export interface Baking {
@@ -57,11 +59,26 @@ async function bake(
 
   progress('Booting the default template (once)');
   const boot = { driver, folder: machineFolder, shape, image, signal };
-  const { description, contents } = await bootAndCapture(boot, folder, async (guest) => {
+  const snapshot = await makeTemplate(boot, maxMemoryMib, folder, async (guest) => {
     progress('Warming it up');
-    await warmUp(guest);
+    attend(guest);
+    await warmUp(guest, 'debian');
     progress('Capturing it');
   });
+  progress('Compressing it');
+  await upload(snapshot, await DirectoryStore.open(built));
+  await writeFile(join(built, 'digest'), snapshot.digest);
+}
+
+/** Boots the image, lets `prepare` work on it, and leaves a whole template in `folder`. */
+export async function makeTemplate(
+  boot: Boot,
+  maxMemoryMib: number,
+  folder: string,
+  prepare: (guest: Guest) => Promise<void>,
+): Promise<LocalSnapshot> {
+  const { image } = boot;
+  const { description, contents } = await bootAndCapture(boot, folder, prepare);
 
   // With these a host needs nothing but the store, to restore the template or to boot one of its disks.
   await copyFile(image.kernel, join(folder, 'kernel'));
@@ -72,12 +89,9 @@ async function bake(
   }
 
   const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
-  const snapshot = await seal(
+  return seal(
     folder,
     { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } },
     { ...contents, kernel: 'whole', initramfs: 'whole' },
   );
-  progress('Compressing it');
-  await upload(snapshot, await DirectoryStore.open(built));
-  await writeFile(join(built, 'digest'), snapshot.digest);
 }

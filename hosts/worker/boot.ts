@@ -2,7 +2,7 @@ import type { Shape } from '../../schemas/machine.js';
 import type { BootFiles, Driver } from '../drivers/driver.js';
 import { DISK_MIB, measureTscKhz } from '../image/image.js';
 import type { Contents, Description } from '../snapshots/local.js';
-import { Guest, newToken } from './guest.js';
+import { Guest } from './guest.js';
 
 const BOOT_TIMEOUT_MS = 600_000;
 
@@ -13,8 +13,8 @@ export function machineMemoryMib(agentMib: number): number {
   return agentMib + 112 + Math.ceil(agentMib / 64);
 }
 
-export function shapeFor(maxMemoryMib: number): Shape {
-  return { vcpus: 1, memoryMib: machineMemoryMib(maxMemoryMib), diskMib: DISK_MIB };
+export function shapeFor(maxMemoryMib: number, vcpus = 1, diskMib = DISK_MIB): Shape {
+  return { vcpus, memoryMib: machineMemoryMib(maxMemoryMib), diskMib };
 }
 
 export interface Boot {
@@ -37,8 +37,8 @@ export async function withBootedGuest<T>(
   try {
     signal.throwIfAborted();
     await guest.resume();
-    const generation = { token: newToken(), counter: 1 };
-    await guest.announce({ vm: '', generation, cancelTurn: true, keepExecs: [] }, BOOT_TIMEOUT_MS);
+    await guest.announcePreparation({}, BOOT_TIMEOUT_MS);
+    await guest.thaw({ agent: null, env: {}, memoryMib: shape.memoryMib });
     return await use(guest);
   } finally {
     signal.removeEventListener('abort', abort);
@@ -54,9 +54,10 @@ export function bootAndCapture(
 ): Promise<{ description: Omit<Description, 'guest'>; contents: Contents }> {
   return withBootedGuest(boot, async (guest) => {
     await prepare(guest);
-    await guest.thaw({ agent: null, env: {}, memoryMib: boot.shape.memoryMib });
     const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);
-    const { memory, disk } = await guest.machine.capture(folder, () => guest.link.freeze());
+    const { memory, disk } = await guest.machine.capture(folder, async () => {
+      await guest.link.freeze();
+    });
     return {
       description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },
       contents: { devices: 'whole', memory: memory.extents, disk: disk.extents },

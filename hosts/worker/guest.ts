@@ -18,6 +18,7 @@ export class Guest {
   #endReason: string | undefined;
   #resolveEnded!: () => void;
   #stalls = 0;
+  #isParked = false;
 
   constructor(machine: Machine, forget: () => void = () => undefined) {
     this.machine = machine;
@@ -53,12 +54,27 @@ export class Guest {
     return this.watch(this.link.thaw({ ...params, timeMs: Date.now() }), 0);
   }
 
+  /** For a machine that is no VM's yet. Its agent hears nothing. */
+  announcePreparation(secrets: Record<string, string> = {}, timeoutMs?: number): Promise<void> {
+    const generation = { token: newToken(), counter: 1 };
+    return this.announce(
+      { vm: '', generation, reason: null, secrets, cancelTurn: true, keepExecs: [] },
+      timeoutMs,
+    );
+  }
+
+  /** A turn's clock stands still while it waits for a signal. */
+  setParked(isParked: boolean): void {
+    if (isParked !== this.#isParked) this.#stalls++;
+    this.#isParked = isParked;
+  }
+
   /** Gives up on the guest if it is far later with an answer than its own timer allows, unless the host held it up. */
   watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
     let cancel: () => void;
     const arm = (stalls: number): void => {
       cancel = after(dueMs + HUNG_AFTER_MS, () => {
-        if (stalls === this.#stalls) this.giveUp('it stopped answering');
+        if (stalls === this.#stalls && !this.#isParked) this.giveUp('it stopped answering');
         else arm(this.#stalls);
       });
     };

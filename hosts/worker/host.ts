@@ -15,10 +15,12 @@ import { isAwake } from '../../src/lifecycle/change.js';
 import { chooseDrivers, type DriverName } from '../drivers/choose.js';
 import { stopBulkThreads } from '../extents/bulk.js';
 import { Journal } from '../journal/journal.js';
+import { SecretSources } from '../secrets/sources.js';
 import { DirectoryStore } from '../snapshots/directory-store.js';
 import type { Ending } from './actor/actor.js';
-import { onArrival, sweep } from './arrivals.js';
+import { onAlarm, onArrival, sweep } from './arrivals.js';
 import { DEFAULT_MAX_MEMORY_MIB } from './boot.js';
+import { serveBuilds } from './build/builds.js';
 import { ensureDefaultTemplate } from './default-template.js';
 import { Dispatcher } from './dispatcher.js';
 import { takeCommand } from './intake.js';
@@ -28,6 +30,7 @@ import type { Services } from './services.js';
 import { Snapshots } from './snapshots.js';
 import type { OnStep } from './steps.js';
 
+const SECRETS_FILE = 'secrets.yaml';
 const TMPFS = 0x01021994;
 
 export interface HostOptions {
@@ -37,6 +40,10 @@ export interface HostOptions {
   store?: string | undefined;
   /** The most memory that a VM of the default template may have. */
   maxMemoryMib?: number | undefined;
+  /** The operator's list of secrets. */
+  secrets?: string | undefined;
+  /** Where that list may be, if none is named. The default is the data folder. */
+  configDir?: string;
   driver?: DriverName | undefined;
   /** The CPU baseline that the default template is baked to. */
   cpu?: string | undefined;
@@ -67,6 +74,10 @@ export async function startHost(options: HostOptions): Promise<Host> {
   if ((await statfs(dataDir)).type === TMPFS) {
     log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
   }
+  const secrets = await SecretSources.open(
+    options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE),
+    { mustExist: options.secrets !== undefined },
+  );
   const journal = new Journal(join(dataDir, 'journal.sqlite'));
   let bus: Bus | undefined;
   const close = async (): Promise<void> => {
@@ -94,6 +105,7 @@ export async function startHost(options: HostOptions): Promise<Host> {
       log,
       machines: new Machines(folder, drivers, journal, log),
       networks: await Networks.open(bus, log),
+      secrets,
       snapshots: await Snapshots.open(join(dataDir, 'cache'), store, journal, log),
       step: options.onStep ?? (() => undefined),
       stopping: signal,
@@ -101,8 +113,15 @@ export async function startHost(options: HostOptions): Promise<Host> {
     const defaultVersion = await prepare(services, options);
     signal.throwIfAborted();
     signal.removeEventListener('abort', interrupt);
+    const buildEnded = await serveBuilds({ ...services, defaultVersion }, join(dataDir, 'builds'));
     const { drained } = await serve({ ...services, defaultVersion }, reason);
-    return { id: journal.hostId, driver, reason, accelerator, stopped: drained.finally(close) };
+    return {
+      id: journal.hostId,
+      driver,
+      reason,
+      accelerator,
+      stopped: drained.finally(buildEnded).finally(close),
+    };
   } catch (error) {
     await close();
     throw error;
@@ -138,7 +157,7 @@ async function serve(services: Services, reason: string): Promise<{ drained: Pro
       });
   });
 
-  const run = (name: ConsumerName, handle: (message: Message) => Promise<boolean>): Promise<void> =>
+  const run = (name: ConsumerName, handle: (message: Message) => Promise<boolean | number>): Promise<void> =>
     consume(bus, name, {
       handle,
       signal: stopping,
@@ -150,6 +169,7 @@ async function serve(services: Services, reason: string): Promise<{ drained: Pro
     run('intake', (message) => takeCommand(services, message).then(() => true)),
     run('controlArrivals', (arrival) => onArrival(bus, dispatcher, 'control', arrival)),
     run('inboxArrivals', (arrival) => onArrival(bus, dispatcher, 'inbox', arrival)),
+    run('alarms', (alarm) => onAlarm(bus, dispatcher, alarm)),
   ]);
 
   const { driver, accelerator, version } = services.machines.driver.platform;

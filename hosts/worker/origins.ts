@@ -1,23 +1,31 @@
 // Finds what a VM can start from.
 import { TorporError } from '../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../schemas/names.js';
-import type { Cause } from '../../schemas/records.js';
+import type { Cause, TemplateEntry } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { snapshotTable, templateTable } from '../../src/bus/table.js';
 import { type Origin, originOf } from '../../src/lifecycle/vm-changes.js';
 import type { Services } from './services.js';
 
+export interface TemplateOrigin extends Origin {
+  ready: TemplateEntry['ready'];
+}
+
 /** With no version, the default template is this host's own, as another host's may not run here. */
-export async function findTemplate({ bus, defaultVersion }: Services, reference: string): Promise<Origin> {
+export async function findTemplate(
+  { bus, defaultVersion }: Services,
+  reference: string,
+  { evenDeleted = false } = {},
+): Promise<TemplateOrigin> {
   const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =
     reference.split('@');
-  const versions = (await templateTable(bus).get(name))?.value.versions ?? [];
+  const all = (await templateTable(bus).get(name))?.value.versions ?? [];
+  const versions = all.filter(({ deletedBy }) => evenDeleted || !deletedBy);
   const found =
     wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);
-  if (!found)
-    throw new TorporError('not_found', `There is no template ${reference}. Every host has "default".`);
-  const { version, digest, options } = found;
-  return { name, digest, template: { name, version, digest }, options, agent: null, parent: null };
+  if (!found) throw unknownTemplate(reference);
+  const { version, digest, options, agent = null, ready } = found;
+  return { name, digest, template: { name, version, digest }, options, agent, ready, parent: null };
 }
 
 export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {
@@ -32,5 +40,12 @@ export function unknownSnapshot(name: string): TorporError {
   return new TorporError(
     'not_found',
     `There is no snapshot named ${name}. List them with "torpor snapshot ls".`,
+  );
+}
+
+export function unknownTemplate(reference: string): TorporError {
+  return new TorporError(
+    'not_found',
+    `There is no template ${reference}. List them with "torpor template ls".`,
   );
 }

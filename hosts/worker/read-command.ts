@@ -1,30 +1,28 @@
-import { COMMANDS, DeleteSnapshot, VmCommand } from '../../schemas/commands.js';
+import { BusCommand, COMMANDS, type CommandSubject, namedBy, VmCommand } from '../../schemas/commands.js';
 import { TorporError, toTorporError } from '../../schemas/errors.js';
 import { HEADER } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
+import { UNREADABLE_NAME } from '../../schemas/names.js';
 import { decodeJson, parse, quote } from '../../schemas/parse.js';
 import type { Message } from '../../src/bus/messages.js';
 
 /** Fields of the contract that this release cannot honour. To ignore one would be a silent lie. */
 const UNSUPPORTED_FIELDS: Record<string, string[] | undefined> = {
-  'vm.create': ['ttl', 'secrets'],
-  'vm.update': ['ttl', 'secrets', 'template'],
+  'vm.create': ['ttl'],
+  'vm.update': ['ttl'],
   'snapshot.take': ['ttl'],
 };
 
-export type Command = VmCommand | { subject: 'snapshot.delete'; body: { snapshot: string } };
-
 /** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
-export type Reading = { name: string; command: Command } | { name: string; error: TorporError };
+export type Reading = { name: string } & (
+  { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
+);
 
 export function readCommand({ subject, data }: Message, hasInvalidId: boolean): Reading {
   let name = UNREADABLE_NAME;
   try {
     const body = decodeJson(data, `body of ${quote(subject)}`);
-    const fields = new Map<string, unknown>(body instanceof Object ? Object.entries(body) : []);
-    const named = fields.get(subject === 'snapshot.delete' ? 'snapshot' : 'vm');
-    if (isName(named)) name = named;
+    name = namedBy(subject, body);
 
     if (hasInvalidId) throw invalidId();
     if (data.length > LIMITS.commandBytes) {
@@ -40,7 +38,7 @@ export function readCommand({ subject, data }: Message, hasInvalidId: boolean): 
         `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
       );
     }
-    const unsupported = UNSUPPORTED_FIELDS[subject]?.find((field) => fields.has(field));
+    const unsupported = UNSUPPORTED_FIELDS[subject]?.find((field) => body instanceof Object && field in body);
     if (unsupported !== undefined) {
       throw new TorporError(
         'unsupported',
@@ -48,10 +46,9 @@ export function readCommand({ subject, data }: Message, hasInvalidId: boolean): 
       );
     }
 
-    if (subject === 'snapshot.delete')
-      return { name, command: { subject, body: parse(DeleteSnapshot, body, subject) } };
-    parse<unknown>(COMMANDS[subject as VmCommand['subject']], body, subject);
-    return { name, command: VmCommand.parse({ subject, body }) };
+    parse<unknown>(COMMANDS[subject as CommandSubject], body, subject);
+    const forBus = BusCommand.safeParse({ subject, body }).data;
+    return forBus ? { name, forBus } : { name, forVm: VmCommand.parse({ subject, body }) };
   } catch (error) {
     return { name, error: toTorporError(error) };
   }

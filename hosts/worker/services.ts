@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import type { Bus } from '../../src/bus/bus.js';
+import type { SecretSources } from '../secrets/sources.js';
 import type { Machines } from './machines.js';
 import type { Networks } from './networks.js';
 import type { Snapshots } from './snapshots.js';
@@ -12,6 +13,7 @@ export interface Services {
   readonly log: Logger;
   readonly machines: Machines;
   readonly networks: Networks;
+  readonly secrets: SecretSources;
   readonly snapshots: Snapshots;
   /** Of the default template, as this host bakes it. */
   readonly defaultVersion: number;

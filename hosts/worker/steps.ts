@@ -21,6 +21,12 @@ export const STEPS = [
   'release:decided',
   'release:recorded',
   'delete:killed',
+  'effect:claimed',
+  'timer:fired',
+  'wait:recorded',
+  'cancel:replied',
+  'upgrade:prepared',
+  'build:stored',
 ] as const;
 
 export type StepLabel = (typeof STEPS)[number];

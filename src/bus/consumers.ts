@@ -1,4 +1,4 @@
-// The three consumers that all hosts share. No VM has one of its own.
+// The consumers that all hosts share. No VM has one of its own.
 import { setTimeout } from 'node:timers/promises';
 import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
@@ -18,6 +18,8 @@ const CONSUMERS = {
   intake: { stream: STREAM.commands, name: 'intake', atOnce: 1, config: { max_ack_pending: 1 } },
   controlArrivals: { stream: STREAM.control, ...arrivals },
   inboxArrivals: { stream: STREAM.inbox, ...arrivals },
+  // The server keeps each alarm back until it is due, so it is the index by time.
+  alarms: { stream: STREAM.alarms, name: 'alarms', atOnce: 64, config: { max_ack_pending: -1 } },
 } satisfies Record<string, { stream: string; name: string; atOnce: number; config: Partial<ConsumerConfig> }>;
 
 export type ConsumerName = keyof typeof CONSUMERS;
@@ -48,8 +50,8 @@ export async function ensureConsumers(bus: Bus): Promise<string[]> {
 }
 
 export interface Handling {
-  /** The message is acknowledged on true, and comes again otherwise. */
-  handle(message: Message): Promise<boolean>;
+  /** The message is acknowledged on true. Otherwise it comes again: soon, or after that many milliseconds. */
+  handle(message: Message): Promise<boolean | number>;
   onError(message: string): void;
   signal: AbortSignal;
 }
@@ -100,8 +102,9 @@ export async function consume(bus: Bus, which: ConsumerName, handling: Handling)
 
 async function handleOne(delivery: JsMsg, handling: Handling): Promise<void> {
   try {
-    if (await handling.handle(fromDelivery(delivery))) delivery.ack();
-    else delivery.nak(RETRY_MS);
+    const done = await handling.handle(fromDelivery(delivery));
+    if (done === true) delivery.ack();
+    else delivery.nak(done === false ? RETRY_MS : done);
   } catch (error) {
     if (!handling.signal.aborted)
       handling.onError(`A message on ${delivery.subject} will come again: ${messageOf(error)}`);

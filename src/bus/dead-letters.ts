@@ -1,9 +1,12 @@
-import type { ErrorBody } from '../../schemas/errors.js';
+import { type ErrorBody, TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
-import type { Cause, DeadLetter } from '../../schemas/records.js';
+import { parseStored } from '../../schemas/parse.js';
+import { positionOf } from '../../schemas/position.js';
+import { type Cause, DeadLetter } from '../../schemas/records.js';
 import { type Bus, isJetStreamError } from './bus.js';
-import { encodeJson, type Message } from './messages.js';
+import { deleteMessage, encodeJson, lastMessage, type Message } from './messages.js';
 import { Outcome } from './outcomes.js';
+import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
 
 export interface Refusal {
@@ -49,6 +52,27 @@ export async function keepDeadLetter(
       throw error;
     }
   });
+}
+
+export async function readDeadLetter(
+  bus: Bus,
+  vm: string,
+  key: string,
+): Promise<DeadLetter & { data: Uint8Array }> {
+  const [letter, body] = await lookUp(bus, vm, key);
+  if (!letter || !body)
+    throw new TorporError('not_found', `${vm} has no dead letter ${key}. List them with "torpor letter ls".`);
+  return { ...parseStored(DeadLetter, letter.data, 'dead letter'), data: body.data };
+}
+
+export async function deleteDeadLetter(bus: Bus, vm: string, key: string): Promise<void> {
+  for (const message of await lookUp(bus, vm, key))
+    if (message) await deleteMessage(bus, STREAM.dead, message.position.seq);
+}
+
+function lookUp(bus: Bus, vm: string, key: string): Promise<(Message | undefined)[]> {
+  const both = [subjects.deadLetter(vm, positionOf(key)), subjects.deadBody(vm, positionOf(key))];
+  return Promise.all(both.map((subject) => lastMessage(bus, STREAM.dead, subject)));
 }
 
 export function replyWithError(

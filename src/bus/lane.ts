@@ -1,6 +1,6 @@
 import { isAfter, type Position } from '../../schemas/position.js';
 import type { Bus } from './bus.js';
-import { deleteMessage, type Message, nextMessage } from './messages.js';
+import { deleteMessage, eachMessage, type Message, nextMessage } from './messages.js';
 
 /** One VM's subject in a stream, read in order without a consumer. */
 export class Lane {
@@ -55,11 +55,13 @@ export class Lane {
 
   /** Deletes every message up to the cursor. */
   async trim(cursor: Position): Promise<void> {
-    for (let seq = 0; ;) {
-      const message = await nextMessage(this.#bus, this.#stream, this.#subject, seq);
-      if (!message || isAfter(message.position, cursor)) return;
+    for await (const message of this.all()) {
+      if (isAfter(message.position, cursor)) return;
       await this.remove(message);
-      seq = message.position.seq + 1;
     }
+  }
+
+  all(): AsyncGenerator<Message> {
+    return eachMessage(this.#bus, this.#stream, this.#subject);
   }
 }

@@ -1,6 +1,7 @@
 // Single stored messages: read from the leader, written with a receipt, deleted one by one.
 import type { JsMsg, MsgRequest, StoredMsg } from '@nats-io/jetstream';
 import { headers as makeHeaders, type MsgHdrs } from '@nats-io/transport-node';
+import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { isName, Traceparent } from '../../schemas/names.js';
 import type { Position } from '../../schemas/position.js';
@@ -30,6 +31,17 @@ export function nextMessage(
   return getMessage(bus, stream, request);
 }
 
+/** Each message on `subject`, which may have wildcards, from `seq` on. */
+export async function* eachMessage(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  seq = 0,
+): AsyncGenerator<Message> {
+  for (let message; (message = await nextMessage(bus, stream, subject, seq)); seq = message.position.seq + 1)
+    yield message;
+}
+
 export async function getMessage(
   bus: Bus,
   stream: string,
@@ -52,6 +64,28 @@ export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<vo
   });
 }
 
+/** Gives the sequence. With the same `msgID` a repeat is stored once. A full stream is an error, not a wait. */
+export function append(
+  bus: Bus,
+  subject: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  msgID: string,
+): Promise<number> {
+  return bus.call(async () => {
+    const published = bus.js.publish(subject, data, { headers: toHeaders(headers), msgID });
+    return (await published.catch(refuseIfFull)).seq;
+  });
+}
+
+function refuseIfFull(error: unknown): never {
+  if (!isJetStreamError(error, 'storeFailed')) throw error;
+  throw new TorporError(
+    'queue_full',
+    `The bus has no room (${error.message}). Try again later, or raise its limits.`,
+  );
+}
+
 /** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Undefined if it is not. */
 export function publishAfter(
   bus: Bus,
@@ -59,6 +93,7 @@ export function publishAfter(
   data: Uint8Array,
   headers: HeaderList,
   expectedSeq: number,
+  whenFull: 'wait' | 'refuse' = 'wait',
 ): Promise<number | undefined> {
   return bus.call(async () => {
     try {
@@ -70,6 +105,7 @@ export function publishAfter(
       ).seq;
     } catch (error) {
       if (isJetStreamError(error, 'wrongSequence', 'wrongSequenceInCluster')) return undefined;
+      if (whenFull === 'refuse') refuseIfFull(error);
       throw error;
     }
   });

@@ -1,13 +1,27 @@
-// The answers to status requests. They come from the records alone, so they wake nothing and need no owner.
+// The answers to status requests. They come from the bus alone, so they wake nothing and need no owner.
+import { LogRecord } from '../../schemas/agent-records.js';
+import { Effect } from '../../schemas/effects.js';
 import { TorporError } from '../../schemas/errors.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { viewOf } from '../../schemas/records.js';
-import { type PageRequest, STATUS } from '../../schemas/status.js';
-import { Snapshot, type Vm } from '../../schemas/views.js';
+import { parseStored } from '../../schemas/parse.js';
+import { positionOf } from '../../schemas/position.js';
+import { DeadLetter, viewOf, type VmData } from '../../schemas/records.js';
+import {
+  type PageRequest,
+  STATUS,
+  type StatusRequest,
+  type StatusResponse,
+  type StatusSubject,
+} from '../../schemas/status.js';
+import { Timer } from '../../schemas/timers.js';
+import { Letter, Snapshot, Template, type Vm } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
-import { encodeJson } from './messages.js';
+import { effectTable } from './effects.js';
+import { eachMessage, encodeJson } from './messages.js';
 import { serve } from './rpc.js';
-import { snapshotTable, type Table, vmTable } from './table.js';
+import { STREAM } from './streams.js';
+import { subjects } from './subjects.js';
+import { snapshotTable, type Table, templateTable, timerTable, vmTable } from './table.js';
 
 /** With one more item of the largest size, a page still fits in a message. */
 const PAGE_BYTES = LIMITS.messageBytes - 2 * LIMITS.optionsBytes;
@@ -24,32 +38,98 @@ export async function getVm(bus: Bus, name: string): Promise<{ ok: true; vm: Vm 
   return { ok: true, vm };
 }
 
-export async function listVms(
-  bus: Bus,
-  request: PageRequest,
-): Promise<{ ok: true; vms: Vm[]; next: string | null }> {
-  const { items, next } = await page(vmTable(bus), request, (record) =>
-    record.vm?.state === 'deleted' ? undefined : viewOf(record),
-  );
-  return { ok: true, vms: items, next };
-}
+type Answers = { [S in StatusSubject]: (bus: Bus, request: StatusRequest<S>) => Promise<StatusResponse<S>> };
 
-export async function listSnapshots(
+const ANSWERS: Answers = {
+  'status.vm.get': (bus, { vm }) => getVm(bus, vm),
+  async 'status.vm.list'(bus, request) {
+    const { items, next } = await page(vmTable(bus), request, (record) =>
+      record.vm?.state === 'deleted' ? undefined : viewOf(record),
+    );
+    return { ok: true, vms: items, next };
+  },
+  async 'status.snapshot.list'(bus, request) {
+    const { items, next } = await page(snapshotTable(bus), request, (record) =>
+      record.deletedBy ? undefined : Snapshot.parse(record),
+    );
+    return { ok: true, snapshots: items, next };
+  },
+  async 'status.template.list'(bus, request) {
+    const { items, next } = await page(templateTable(bus), request, ({ name, versions }) =>
+      versions.filter(({ deletedBy }) => !deletedBy).map((version) => Template.parse({ name, ...version })),
+    );
+    return { ok: true, templates: items.flat(), next };
+  },
+  async 'status.vm.logs'(bus, { vm, after = 0 }) {
+    const stored = eachMessage(bus, STREAM.logs, subjects.log((await dataOf(bus, vm)).uid), after + 1);
+    const { items, next } = await pageOf(stored, ({ data, position: { seq, timeUs } }) => [
+      seq,
+      { seq, time: toTime(timeUs), text: parseStored(LogRecord, data, 'log').text },
+    ]);
+    return { ok: true, pieces: items, next };
+  },
+  async 'status.timer.list'(bus, { vm }) {
+    const [{ uid }, record] = [await dataOf(bus, vm), await timerTable(bus).get(vm)];
+    const timers = record?.value.uid === uid ? record.value.timers : [];
+    return { ok: true, timers: timers.map((timer) => Timer.parse(timer)) };
+  },
+  async 'status.effect.list'(bus, { vm, scope = 'vm', after }) {
+    const stored = effectTable(bus, await dataOf(bus, vm), scope).entries(after);
+    const { items, next } = await pageOf(stored, ({ value, revision }) => [revision, Effect.parse(value)]);
+    return { ok: true, effects: items, next };
+  },
+  async 'status.letter.list'(bus, { vm, after = 0 }) {
+    const stored = eachMessage(bus, STREAM.dead, subjects.deadLetters(vm), after + 1);
+    const { items, next } = await pageOf(stored, ({ subject, data, position }) => {
+      const letter = subject.slice(subject.lastIndexOf('.') + 1);
+      const sentAt = toTime(positionOf(letter).timeUs);
+      return [
+        position.seq,
+        Letter.parse({ ...parseStored(DeadLetter, data, 'dead letter'), letter, sentAt }),
+      ];
+    });
+    return { ok: true, letters: items, next };
+  },
+};
+
+export function answerStatus<S extends StatusSubject>(
   bus: Bus,
-  request: PageRequest,
-): Promise<{ ok: true; snapshots: Snapshot[]; next: string | null }> {
-  const { items, next } = await page(snapshotTable(bus), request, (record) =>
-    record.deletedBy ? undefined : Snapshot.parse(record),
-  );
-  return { ok: true, snapshots: items, next };
+  subject: S,
+  request: StatusRequest<S>,
+): Promise<StatusResponse<S>> {
+  return ANSWERS[subject](bus, request);
 }
 
 export function serveStatus(bus: Bus): void {
-  serve(bus, 'status.vm.get', STATUS['status.vm.get'].request, ({ vm }) => getVm(bus, vm));
-  serve(bus, 'status.vm.list', STATUS['status.vm.list'].request, (request) => listVms(bus, request));
-  serve(bus, 'status.snapshot.list', STATUS['status.snapshot.list'].request, (request) =>
-    listSnapshots(bus, request),
-  );
+  for (const subject of Object.keys(STATUS) as StatusSubject[])
+    serve<StatusRequest<StatusSubject>>(bus, subject, STATUS[subject].request, (request) =>
+      answerStatus(bus, subject, request),
+    );
+}
+
+async function dataOf(bus: Bus, name: string): Promise<VmData> {
+  const vm = (await vmTable(bus).get(name))?.value.vm;
+  if (!vm) throw unknownVm(name);
+  return vm;
+}
+
+function toTime(timeUs: number): string {
+  return new Date(timeUs / 1000).toISOString();
+}
+
+/** Of things that are read in the order of their sequences. */
+async function pageOf<T, View>(
+  stored: AsyncIterable<T>,
+  view: (item: T) => [seq: number, View],
+): Promise<{ items: View[]; next: number | null }> {
+  const items: View[] = [];
+  let bytes = 0;
+  for await (const each of stored) {
+    const [seq, item] = view(each);
+    bytes += encodeJson(item).length;
+    if (items.push(item) >= LIMITS.pageItems || bytes > PAGE_BYTES) return { items, next: seq };
+  }
+  return { items, next: null };
 }
 
 /** The limit counts tombstones too, so a page can be short, or empty, and still have a next. */

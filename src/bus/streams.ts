@@ -14,12 +14,19 @@ export const STREAM = {
   events: 'TORPOR_EVENTS',
   dead: 'TORPOR_DEAD',
   owners: 'TORPOR_OWNERS',
+  chunks: 'TORPOR_CHUNKS',
+  outbox: 'TORPOR_OUTBOX',
+  logs: 'TORPOR_LOGS',
+  effects: 'TORPOR_EFFECTS',
+  signals: 'TORPOR_SIGNALS',
+  alarms: 'TORPOR_ALARMS',
 } as const;
 
 export const BUCKET = {
   vms: 'torpor_vms',
   snapshots: 'torpor_snapshots',
   templates: 'torpor_templates',
+  timers: 'torpor_timers',
 } as const;
 
 /** When these are full the oldest go early. To refuse a new outcome would stop every VM, and deletes too. */
@@ -51,7 +58,11 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
   // One token, so that a command that this release does not serve gets an error instead of silence.
   [
     STREAM.commands,
-    { subjects: ['vm.*', 'snapshot.*'], retention: RetentionPolicy.Workqueue, max_bytes: 128 * MIB },
+    {
+      subjects: ['vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
+      retention: RetentionPolicy.Workqueue,
+      max_bytes: 128 * MIB,
+    },
   ],
   [
     STREAM.control,
@@ -74,6 +85,34 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
   ],
   [STREAM.events, { subjects: ['event.*.*.*'] }],
   [STREAM.owners, { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 }],
+  [
+    STREAM.chunks,
+    {
+      subjects: ['vm.chunk.*.*'],
+      max_bytes: 256 * MIB,
+      discard: DiscardPolicy.Old,
+      max_age: nanos(3_600_000),
+    },
+  ],
+  [
+    STREAM.outbox,
+    {
+      subjects: ['vm.outbox.*'],
+      max_bytes: 512 * MIB,
+      ...outcomes,
+      max_msgs_per_subject: LIMITS.outboxMessages,
+    },
+  ],
+  [
+    STREAM.logs,
+    { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...outcomes, max_msgs_per_subject: LIMITS.logPieces },
+  ],
+  [STREAM.effects, { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
+  [
+    STREAM.signals,
+    { subjects: ['torpor.signal.*', 'torpor.wait.*'], max_bytes: 256 * MIB, ...lane(LIMITS.signals) },
+  ],
+  [STREAM.alarms, { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue }],
   ...Object.values(BUCKET).map(bucket),
 ];
 
@@ -99,7 +138,7 @@ export async function ensureStreams(bus: Bus): Promise<void> {
     await bus.call(() =>
       bus.jsm.streams.add({ name, ...common, ...config }).catch((error: unknown) => {
         if (!isJetStreamError(error, 'noStorage')) throw error;
-        const remedy = 'Its streams reserve 3.5 GiB: free some space, or raise max_file_store.';
+        const remedy = 'Its streams reserve 6 GiB: free some space, or raise max_file_store.';
         throw new TorporError('disk_full', `The bus has no room for the stream ${name}. ${remedy}`, {
           cause: error,
         });

@@ -1,4 +1,5 @@
 // Every subject is built here, from names that were checked: a `*` or a `.` in one would reach other VMs' data.
+import type { EffectScope } from '../../schemas/effects.js';
 import { Name, UNREADABLE_NAME } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
 import { type Position, positionKey } from '../../schemas/position.js';
@@ -16,6 +17,16 @@ export const PREFIX = {
 export const subjects = {
   inbox: (vm: string): string => PREFIX.inbox + token(vm),
   reply: (vm: string, id: string): string => `vm.reply.${token(vm)}.${token(id)}`,
+  chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
+  outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
+  alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
+  signals: (uid: string): string => `torpor.signal.${token(uid)}`,
+  waits: (uid: string): string => `torpor.wait.${token(uid)}`,
+  log: (uid: string): string => `torpor.log.${token(uid)}`,
+  /** `owner` is a uid. */
+  effects: (scope: EffectScope, owner: string): string => `torpor.effect.${scope}.${token(owner)}.`,
+  liveBuild: (id: string): string => `live.build.${token(id)}`,
+  deadLetters: (vm: string | undefined): string => `dead.letter.${vm === undefined ? '*' : token(vm)}.*`,
   result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,
   /** `type` is a CloudEvent's. */
   event: (type: string, name: string): string => `${type.replace(/^torpor\./, 'event.')}.${token(name)}`,

@@ -1,29 +1,35 @@
 import type { z } from 'zod';
+import { TimersRecord } from '../../schemas/agent-records.js';
 import { Name } from '../../schemas/names.js';
 import { parse, parseStored } from '../../schemas/parse.js';
 import { SnapshotRecord, TemplateRecord, VmRecord } from '../../schemas/records.js';
 import type { Bus } from './bus.js';
-import { encodeJson, lastMessage, publishAfter } from './messages.js';
+import { deleteMessage, eachMessage, encodeJson, lastMessage, publishAfter } from './messages.js';
 import { BUCKET, subjectsUnder } from './streams.js';
+
+interface Place {
+  stream: string;
+  prefix: string;
+}
 
 export interface Revised<T> {
   value: T;
   revision: number;
 }
 
-type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
+export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
 
-/** A KV bucket of records that change only by compare-and-set. */
+/** Records, one to a subject, that change only by compare-and-set. */
 export class Table<T> {
   readonly #bus: Bus;
   readonly #stream: string;
   readonly #prefix: string;
   readonly #schema: StoredSchema<T>;
 
-  constructor(bus: Bus, bucket: string, schema: StoredSchema<T>) {
+  constructor(bus: Bus, { stream, prefix }: Place, schema: StoredSchema<T>) {
     this.#bus = bus;
-    this.#stream = `KV_${bucket}`;
-    this.#prefix = `$KV.${bucket}.`;
+    this.#stream = stream;
+    this.#prefix = prefix;
     this.#schema = schema;
   }
 
@@ -40,11 +46,34 @@ export class Table<T> {
   /** Returns the new revision, or undefined if someone else wrote since `revision`, which is 0 for a new name. */
   async put(name: string, value: T, revision: number): Promise<number | undefined> {
     const [subject, data] = [this.#subject(name), encodeJson(value)];
-    const written = await publishAfter(this.#bus, subject, data, [], revision);
+    const written = await publishAfter(
+      this.#bus,
+      subject,
+      data,
+      [],
+      revision,
+      this.#stream.startsWith('KV_') ? 'wait' : 'refuse',
+    );
     if (written !== undefined) return written;
     // The other writer may be our own first try, which timed out and still landed.
     const standing = await lastMessage(this.#bus, this.#stream, subject);
     return standing && Buffer.compare(standing.data, data) === 0 ? standing.position.seq : undefined;
+  }
+
+  /** By the time of their latest change. */
+  async *entries(afterRevision = 0): AsyncGenerator<Revised<T>> {
+    for await (const { data, position } of eachMessage(
+      this.#bus,
+      this.#stream,
+      `${this.#prefix}*`,
+      afterRevision + 1,
+    ))
+      yield { value: parseStored(this.#schema, data, 'record'), revision: position.seq };
+  }
+
+  /** Does nothing if the record has changed since. A KV bucket refuses it. */
+  remove(revision: number): Promise<void> {
+    return deleteMessage(this.#bus, this.#stream, revision);
   }
 
   async names(): Promise<string[]> {
@@ -56,8 +85,12 @@ export class Table<T> {
   }
 }
 
-export const vmTable = (bus: Bus): Table<VmRecord> => new Table(bus, BUCKET.vms, VmRecord);
+const bucket = (name: string): Place => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
+
+export const timerTable = (bus: Bus): Table<TimersRecord> =>
+  new Table(bus, bucket(BUCKET.timers), TimersRecord);
+export const vmTable = (bus: Bus): Table<VmRecord> => new Table(bus, bucket(BUCKET.vms), VmRecord);
 export const snapshotTable = (bus: Bus): Table<SnapshotRecord> =>
-  new Table(bus, BUCKET.snapshots, SnapshotRecord);
+  new Table(bus, bucket(BUCKET.snapshots), SnapshotRecord);
 export const templateTable = (bus: Bus): Table<TemplateRecord> =>
-  new Table(bus, BUCKET.templates, TemplateRecord);
+  new Table(bus, bucket(BUCKET.templates), TemplateRecord);

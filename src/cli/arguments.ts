@@ -55,3 +55,11 @@ export function collectHeader(text: string, pairs: Pairs = {}): Pairs {
   if (name === undefined || value === undefined) throw new InvalidArgumentError('Write it as "Name: value".');
   return { ...pairs, [name.trim()]: value.trim() };
 }
+
+export function jsonOrText(text: string | undefined): unknown {
+  try {
+    return text === undefined ? undefined : JSON.parse(text);
+  } catch {
+    return text;
+  }
+}

@@ -6,6 +6,7 @@ const EXIT_CODES: Record<string, number | undefined> = {
   invalid_request: 2,
   too_large: 2,
   unsupported: 2,
+  forbidden: 2,
   not_found: 3,
   conflict: 4,
   bus_unavailable: 5,

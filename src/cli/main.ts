@@ -6,21 +6,35 @@ import { hasCode } from '../../schemas/errors.js';
 import { bench } from './commands/bench.js';
 import { demo } from './commands/demo.js';
 import { doctor } from './commands/doctor.js';
+import { ls as listEffects } from './commands/effect/ls.js';
+import { settle } from './commands/effect/settle.js';
 import { events } from './commands/events.js';
 import { host } from './commands/host.js';
+import { ls as listLetters } from './commands/letter/ls.js';
+import { resend } from './commands/letter/resend.js';
+import { rm as deleteLetter } from './commands/letter/rm.js';
+import { show as showLetter } from './commands/letter/show.js';
 import { send } from './commands/send.js';
 import { ls as listSnapshots } from './commands/snapshot/ls.js';
 import { rm as deleteSnapshot } from './commands/snapshot/rm.js';
 import { take } from './commands/snapshot/take.js';
+import { build } from './commands/template/build.js';
+import { ls as listTemplates } from './commands/template/ls.js';
+import { rm as deleteTemplate } from './commands/template/rm.js';
+import { trial } from './commands/try.js';
 import { up } from './commands/up.js';
 import { url } from './commands/url.js';
+import { cancel } from './commands/vm/cancel.js';
 import { create } from './commands/vm/create.js';
 import { evict } from './commands/vm/evict.js';
 import { exec } from './commands/vm/exec.js';
+import { logs } from './commands/vm/logs.js';
 import { ls } from './commands/vm/ls.js';
 import { restore } from './commands/vm/restore.js';
 import { rm } from './commands/vm/rm.js';
 import { show } from './commands/vm/show.js';
+import { signal } from './commands/vm/signal.js';
+import { timers } from './commands/vm/timers.js';
 import { update } from './commands/vm/update.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
 
@@ -39,18 +53,30 @@ function group(name: string, description: string, commands: Command[]): Command 
 const words = process.argv.slice(2);
 const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
-  ...[demo, up, send],
+  ...[demo, up, send, trial],
   group('vm', 'create, inspect, change, run commands in, hibernate and delete VMs', [
     create,
     ls,
     show,
     update,
     exec,
+    logs,
+    signal,
+    cancel,
+    timers,
     evict,
     restore,
     rm,
   ]),
   group('snapshot', 'take, list and delete named snapshots', [take, listSnapshots, deleteSnapshot]),
+  group('template', 'build, list and delete templates', [build, listTemplates, deleteTemplate]),
+  group('letter', 'list, read, resend and delete dead letters', [
+    listLetters,
+    showLetter,
+    resend,
+    deleteLetter,
+  ]),
+  group('effect', "list and settle an agent's effects", [listEffects, settle]),
   ...[events, url, host, doctor, bench],
 ])
   .version(version)

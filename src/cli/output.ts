@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { stripVTControlCharacters } from 'node:util';
 
 export function print(line: string): void {
@@ -13,6 +14,22 @@ export function printJson(value: unknown, { oneLine = !process.stdout.isTTY } = 
   // JSON leaves these as they are, and some terminals obey them.
   const text = JSON.stringify(value, undefined, oneLine ? undefined : 2);
   print(text.replace(/[\x7f-\x9f]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`));
+}
+
+/** A guest's text: as it is in a pipe, and made harmless on a terminal. */
+export function writeText(stream: NodeJS.WriteStream, text: string): void {
+  stream.write(stream.isTTY ? printable(text, { keepLines: true }) : text);
+}
+
+export function printBody(data: Uint8Array): void {
+  if (process.stdout.isTTY)
+    writeText(process.stdout, `${new TextDecoder().decode(data).replace(/\n$/, '')}\n`);
+  else process.stdout.write(data);
+}
+
+export function bodyAsJson(data: Uint8Array): { text: string } | { base64: string } {
+  const bytes = Buffer.from(data);
+  return isUtf8(bytes) ? { text: bytes.toString() } : { base64: bytes.toString('base64') };
 }
 
 /** Text from users and guests must not move the cursor or retitle the window. */

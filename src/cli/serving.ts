@@ -10,7 +10,7 @@ import { note } from './output.js';
 
 export const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
 
-export type HostFlags = Pick<HostOptions, 'store' | 'maxMemoryMib' | 'driver' | 'cpu'>;
+export type HostFlags = Pick<HostOptions, 'store' | 'maxMemoryMib' | 'driver' | 'cpu' | 'secrets'>;
 
 export function withHostFlags(command: Command): Command {
   return command
@@ -23,6 +23,10 @@ export function withHostFlags(command: Command): Command {
       '--max-memory-mib <n>',
       'the most memory that a VM of the default template may have (default: 1024)',
       integer(128, 65_536),
+    )
+    .option(
+      '--secrets <file>',
+      'where secrets come from, and which templates may have them (default: secrets.yaml in the data folder)',
     )
     .addOption(
       new Option('--driver <name>', 'what runs the VMs; "auto" is Firecracker wherever that works')

@@ -4,7 +4,9 @@ import type { Network } from '../../schemas/network.js';
 import { DEFAULT_OPTIONS, type Options } from '../../schemas/options.js';
 import { collectPair, collectVariable, integer, type Pairs } from './arguments.js';
 
-export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels'>> {
+export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels' | 'secrets'>> {
+  /** False for --no-secret. */
+  secret?: string[] | false;
   label?: Pairs;
 }
 
@@ -15,9 +17,19 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
   ): string => (showDefaults ? `${text} (default: ${DEFAULT_OPTIONS[name]})` : text);
   return command
     .option('-e, --env <name[=value]>', 'a variable for the agent; repeatable', collectVariable)
+    .option('--cwd <folder>', 'the working folder of the agent and of execs')
+    .option(
+      '--secret <name>',
+      'a secret for the host to give it; repeatable',
+      (name, names: string[] | false = []) => [...(names || []), name],
+    )
+    .option('--no-secret', 'give it no secrets')
     .option('-l, --label <name=value>', 'a label; repeatable', collectPair)
-    .option('--keepalive <duration>', help('idle time before it hibernates, or "never"', 'keepalive'))
-    .option('--checkpoint <duration>', help('how often it is snapshotted while busy', 'checkpoint'))
+    .option('--keepalive <duration>', help('idle time before it hibernates, "auto" or "never"', 'keepalive'))
+    .option(
+      '--checkpoint <duration>',
+      help('how often it is snapshotted while busy, or "reply"', 'checkpoint'),
+    )
     .option('--timeout <duration>', help('for one attempt at a message', 'timeout'))
     .option(
       '--max-attempts <n>',
@@ -33,10 +45,15 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
 }
 
 export function optionsOf<T extends OptionFlags>(
-  { label, ...flags }: T,
+  { label, secret, ...flags }: T,
   argv: string[],
-): Omit<T, 'label'> & Partial<Options> {
-  return { ...flags, ...(label && { labels: label }), ...(argv.length > 0 && { command: argv }) };
+): Omit<T, 'label' | 'secret'> & Partial<Options> {
+  return {
+    ...flags,
+    ...(label && { labels: label }),
+    ...(secret !== undefined && { secrets: secret || [] }),
+    ...(argv.length > 0 && { command: argv }),
+  };
 }
 
 /** Repeating the flag adds to the list. */

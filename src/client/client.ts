@@ -4,28 +4,33 @@ import {
   DEFAULT_EXEC_TIMEOUT,
   type ExecVm,
   type RestoreVm,
+  type SettleEffect,
   type UpdateVm,
 } from '../../schemas/commands.js';
 import { durationMs, PositiveDuration } from '../../schemas/duration.js';
-import { hasCode, TorporError } from '../../schemas/errors.js';
+import { Effect, type EffectScope } from '../../schemas/effects.js';
+import { TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
-import { Name } from '../../schemas/names.js';
+import { LetterKey, Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
+import type { DeadLetter } from '../../schemas/records.js';
 import { ExecOutput } from '../../schemas/results.js';
-import { STATUS } from '../../schemas/status.js';
-import { Snapshot, Vm } from '../../schemas/views.js';
+import type { Timer } from '../../schemas/timers.js';
+import { type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
 import { findBusUrl } from '../bus/address.js';
 import { Bus } from '../bus/bus.js';
+import { readDeadLetter } from '../bus/dead-letters.js';
 import { readEvents } from '../bus/events.js';
 import { encodeJson } from '../bus/messages.js';
-import { request } from '../bus/rpc.js';
-import { getVm, listSnapshots, listVms } from '../bus/status.js';
 import { subjects } from '../bus/subjects.js';
+import type { BuildOptions } from './build.js';
+import { type Chunk, withChunks } from './chunks.js';
 import { toRequestId } from './ids.js';
 import { type ExecStreams, LiveExec } from './live-exec.js';
 import { type Reply, toReply } from './reply.js';
 import { ask, DEFAULT_WAIT, type RequestOptions, runCommand, WaitError } from './requests.js';
+import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
 
 const WithVm = z.object({ vm: Vm });
 const WithSnapshot = z.object({ snapshot: Snapshot });
@@ -50,6 +55,8 @@ export interface SendOptions extends RequestOptions {
   snapshot?: string | undefined;
   /** The agent gets these. */
   headers?: Record<string, string> | undefined;
+  /** Gets each part that the agent streams, in order, before the reply. */
+  onChunk?: ((chunk: Chunk) => unknown) | undefined;
 }
 
 export type ExecOptions = Omit<ExecVm, 'vm' | 'command' | 'live'> & RequestOptions;
@@ -102,12 +109,16 @@ export class Torpor {
     // To the server these are orders, such as to drop the message as a duplicate.
     const safe = headers.filter(([name]) => !/^nats-/i.test(name));
     const name = parse(Name, vm, 'VM name');
-    const heard = await ask(
+    const id = toRequestId(options.id);
+    const asked = ask(
       this.#bus,
-      { kind: 'reply', name, subject: subjects.inbox(name), data, headers: safe },
-      options,
+      { kind: 'reply', name, sent: { subject: subjects.inbox(name), data, headers: safe } },
+      { ...options, id },
     );
-    return toReply(heard.id, heard);
+    return toReply(
+      id,
+      await (options.onChunk ? withChunks(this.#bus, name, id, options.onChunk, asked) : asked),
+    );
   }
 
   /** Runs a command, at most once. An exit code other than 0 is a result, not an error. */
@@ -198,35 +209,139 @@ export class Torpor {
     ).snapshot;
   }
 
-  /** Does not wake the VM. */
-  async get(vm: string): Promise<Vm> {
-    const name = parse(Name, vm, 'VM name');
+  /** Interrupts the message in progress, or with `message` the one of that id. Gives its id, or null if there was none. */
+  async cancel(
+    vm: string,
+    { message, ...asked }: { message?: string | undefined } & RequestOptions = {},
+  ): Promise<string | null> {
+    const body = { vm, id: message === undefined ? undefined : toRequestId(message) };
+    const result = z.object({ message: Name.nullable() });
+    return (await runCommand(this.#bus, { subject: 'vm.cancel', body, result }, asked)).message;
+  }
+
+  /** Ends one `wait` of the agent's on that key, now or when it comes. */
+  async signal(vm: string, key: string, data?: unknown, options: RequestOptions = {}): Promise<Vm> {
     return (
-      await this.#status('status.vm.get', { vm: name }, STATUS['status.vm.get'].response, () =>
-        getVm(this.#bus, name),
-      )
+      await runCommand(this.#bus, { subject: 'vm.signal', body: { vm, key, data }, result: WithVm }, options)
     ).vm;
+  }
+
+  /** Says how an unknown effect ended, without waking the VM. */
+  async settleEffect(
+    vm: string,
+    key: string,
+    options: Omit<SettleEffect, 'vm' | 'key'> & RequestOptions,
+  ): Promise<Effect> {
+    const [fields, asked] = split(options);
+    const result = z.object({ effect: Effect });
+    const { effect } = await runCommand(
+      this.#bus,
+      { subject: 'effect.settle', body: { vm, key, ...fields }, result },
+      asked,
+    );
+    return { ...effect, result: fields.result };
+  }
+
+  /** Puts the message back in the inbox, and gives its new id. `reply` waits for the answer. */
+  async resendLetter(vm: string, letter: string, options: RequestOptions = {}): Promise<string> {
+    const result = z.object({ message: Name });
+    return (await runCommand(this.#bus, { subject: 'letter.resend', body: { vm, letter }, result }, options))
+      .message;
+  }
+
+  async deleteLetter(vm: string, letter: string, options: RequestOptions = {}): Promise<void> {
+    await runCommand(
+      this.#bus,
+      { subject: 'letter.delete', body: { vm, letter }, result: z.object({}) },
+      options,
+    );
+  }
+
+  /** Waits for the answer to a message that was sent earlier. */
+  async reply(vm: string, id: string, options: Pick<RequestOptions, 'wait' | 'signal'> = {}): Promise<Reply> {
+    const heard = await ask(
+      this.#bus,
+      { kind: 'reply', name: parse(Name, vm, 'VM name') },
+      { ...options, id },
+    );
+    return toReply(heard.id, heard);
+  }
+
+  /** Has a host build the template that a file describes. A failure leaves the last version in place. */
+  async buildTemplate(path: string, options: BuildOptions = {}): Promise<Template> {
+    // Only a build needs YAML and tar.
+    return (await import('./build.js')).buildTemplate(this.#bus, path, options);
+  }
+
+  /** One version, such as `bot@8`, or all. VMs that stand on them go on. Gives the versions. */
+  async deleteTemplate(template: string, options: RequestOptions = {}): Promise<number[]> {
+    const result = z.object({ versions: z.array(z.int()) });
+    return (await runCommand(this.#bus, { subject: 'template.delete', body: { template }, result }, options))
+      .versions;
+  }
+
+  /** Does not wake the VM. Nor does anything below. */
+  async get(vm: string): Promise<Vm> {
+    return (await askStatus(this.#bus, 'status.vm.get', { vm: parse(Name, vm, 'VM name') })).vm;
   }
 
   /** Every VM that is not deleted, by name. */
   list(): Promise<Vm[]> {
-    return allPages(async (after) => {
-      const { response } = STATUS['status.vm.list'];
-      const { vms, next } = await this.#status('status.vm.list', { after }, response, () =>
-        listVms(this.#bus, { after }),
-      );
-      return [vms, next];
-    });
+    return allPages(
+      (after?: string) => askStatus(this.#bus, 'status.vm.list', { after }),
+      ({ vms }) => vms,
+    );
   }
 
   listSnapshots(): Promise<Snapshot[]> {
-    return allPages(async (after) => {
-      const { response } = STATUS['status.snapshot.list'];
-      const page = await this.#status('status.snapshot.list', { after }, response, () =>
-        listSnapshots(this.#bus, { after }),
-      );
-      return [page.snapshots, page.next];
-    });
+    return allPages(
+      (after?: string) => askStatus(this.#bus, 'status.snapshot.list', { after }),
+      ({ snapshots }) => snapshots,
+    );
+  }
+
+  /** Every version of each. */
+  listTemplates(): Promise<Template[]> {
+    return allPages(
+      (after?: string) => askStatus(this.#bus, 'status.template.list', { after }),
+      ({ templates }) => templates,
+    );
+  }
+
+  listEffects(vm: string, { scope }: { scope?: EffectScope | undefined } = {}): Promise<Effect[]> {
+    return allPages(
+      (after?: number) => askStatus(this.#bus, 'status.effect.list', { vm, scope, after }),
+      ({ effects }) => effects,
+    );
+  }
+
+  async listTimers(vm: string): Promise<Timer[]> {
+    return (await askStatus(this.#bus, 'status.timer.list', { vm })).timers;
+  }
+
+  /** The dead letters of one VM, or of all, oldest first. */
+  listLetters(vm?: string): Promise<Letter[]> {
+    return allPages(
+      (after?: number) => askStatus(this.#bus, 'status.letter.list', { vm, after }),
+      ({ letters }) => letters,
+    );
+  }
+
+  async readLetter(
+    vm: string,
+    letter: string,
+  ): Promise<Pick<DeadLetter, 'id' | 'headers' | 'error' | 'attempts'> & { data: Uint8Array }> {
+    const { id, headers, error, attempts, data } = await readDeadLetter(
+      this.#bus,
+      vm,
+      parse(LetterKey, letter, 'letter'),
+    );
+    return { id, headers, error, attempts, data };
+  }
+
+  /** The agent's stdout and stderr, oldest first. */
+  logs(vm: string, options: LogOptions = {}): AsyncGenerator<LogPiece> {
+    return readLogs(this.#bus, vm, options);
   }
 
   /** The stored events, oldest first. One can come twice, under the same id. */
@@ -254,35 +369,10 @@ export class Torpor {
       { ...asked, wait },
     );
   }
-
-  /** With no host to ask, the records are read directly. */
-  async #status<T>(
-    subject: keyof typeof STATUS,
-    body: object,
-    response: z.ZodType<T>,
-    direct: () => Promise<T>,
-  ): Promise<T> {
-    try {
-      return await request(this.#bus, subject, body, response);
-    } catch (error) {
-      if (hasCode(error, 'no_host', 'timeout')) return direct();
-      throw error;
-    }
-  }
 }
 
 /** What is not ours goes into the command, so that a misspelt option is refused by name. */
 function split<T extends RequestOptions>(options: T): [Omit<T, keyof RequestOptions>, RequestOptions] {
   const { id, wait, signal, traceparent, ...fields } = options;
   return [fields, { id, wait, signal, traceparent }];
-}
-
-async function allPages<T>(read: (after: string | undefined) => Promise<[T[], string | null]>): Promise<T[]> {
-  const items: T[] = [];
-  for (let after: string | undefined; ;) {
-    const [page, next] = await read(after);
-    items.push(...page);
-    if (next === null) return items;
-    after = next;
-  }
 }

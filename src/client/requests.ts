@@ -1,10 +1,10 @@
 // Sends a stored request and waits for its outcome.
 import type { z } from 'zod';
-import { COMMANDS, type CommandBody, type CommandSubject } from '../../schemas/commands.js';
+import { COMMANDS, type CommandBody, type CommandSubject, namedBy } from '../../schemas/commands.js';
 import { durationMs, PositiveDuration } from '../../schemas/duration.js';
 import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
-import { parse } from '../../schemas/parse.js';
+import { parse, quote } from '../../schemas/parse.js';
 import type { Bus } from '../bus/bus.js';
 import { encodeJson } from '../bus/messages.js';
 import { unwrap } from '../bus/rpc.js';
@@ -33,9 +33,8 @@ export class WaitError extends TorporError {}
 interface Request {
   kind: 'result' | 'reply';
   name: string;
-  subject: string;
-  data: Uint8Array;
-  headers: HeaderList;
+  /** Without it, the outcome of an earlier request is awaited. */
+  sent?: { subject: string; data: Uint8Array; headers: HeaderList };
 }
 
 export async function ask(
@@ -43,17 +42,17 @@ export async function ask(
   request: Request,
   options: RequestOptions,
 ): Promise<Heard & { id: string }> {
-  const { kind, name, subject, data } = request;
+  const { kind, name, sent } = request;
   const { signal, traceparent, wait = DEFAULT_WAIT } = options;
   const id = toRequestId(options.id);
-  const headers: HeaderList = [[HEADER.id, id], ...request.headers];
+  const headers: HeaderList = [[HEADER.id, id], ...(sent?.headers ?? [])];
   if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
   const stream = kind === 'result' ? STREAM.results : STREAM.replies;
   const timeoutMs = durationMs(parse(PositiveDuration, wait, 'wait'));
   const heard = await awaitOutcome(
     bus,
     { stream, subject: subjects[kind](name, id), timeoutMs, signal },
-    () => submit(bus, subject, data, headers),
+    async () => sent && submit(bus, sent.subject, sent.data, headers),
   );
   if (heard) return { ...heard, id };
 
@@ -61,7 +60,10 @@ export async function ask(
     (found) => found.vm,
     () => undefined,
   );
-  const hint = vm?.error ? `The VM is ${vm.state}: ${vm.error.message}` : 'Check that a host is running.';
+  const [key] = vm?.waitingFor ?? [];
+  const sound =
+    key === undefined ? 'Check that a host is running.' : `The agent waits for the signal ${quote(key)}.`;
+  const hint = vm?.error ? `The VM is ${vm.state}: ${vm.error.message}` : sound;
   throw new WaitError(
     'timeout',
     `No ${kind} came within ${wait}. The request stays queued: repeat it with the id ${id} to wait again. ${hint}`,
@@ -75,10 +77,9 @@ export async function runCommand<Subject extends CommandSubject, T>(
 ): Promise<T> {
   const { subject, result } = command;
   const body = parse<CommandBody<CommandSubject>>(COMMANDS[subject], command.body, subject);
-  const name = 'vm' in body ? body.vm : body.snapshot;
   const { data } = await ask(
     bus,
-    { kind: 'result', name, subject, data: encodeJson(body), headers: [] },
+    { kind: 'result', name: namedBy(subject, body), sent: { subject, data: encodeJson(body), headers: [] } },
     options,
   );
   return unwrap(data, result, `result of ${subject}`);

@@ -1,8 +1,10 @@
 import type { VmCommand } from '../../schemas/commands.js';
 import { durationMs } from '../../schemas/duration.js';
 import { LIMITS } from '../../schemas/limits.js';
+import { DEFAULT_OPTIONS } from '../../schemas/options.js';
 import type { VmData, VmRecord } from '../../schemas/records.js';
 import { liveVm } from './change.js';
+import { keepaliveMs } from './keepalive.js';
 
 /** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
@@ -16,11 +18,15 @@ export interface Facts {
   command: VmCommand['subject'] | undefined;
   /** The first message that is not done with was answered before the VM was lost. */
   replaying: boolean;
-  /** When the bus stored the first message that is not done with. */
+  /** When the bus stored the first message that is not done with. A sleeping VM has none while that is parked. */
   messageTimeUs: number | undefined;
   /** `lost`: the record says that it runs, and it does not. */
   machine: 'none' | 'up' | 'lost';
-  turnInProgress: boolean;
+  /** `parked`: it waits for a signal. `answered`: its reply is kept back until a snapshot has it. */
+  turn: 'none' | 'working' | 'parked' | 'answered';
+  /** A hold is live, or an effect is being performed. */
+  held: boolean;
+  sleepAsked: boolean;
   /** When the agent last finished something, or was restored. */
   activeAtMs: number;
   /** The work that the local snapshot lacks. */
@@ -38,7 +44,7 @@ export interface Facts {
 
 export type Step =
   | { do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'release' | 'leave' }
-  | { do: 'evict'; reason: 'command' | 'idle' | 'shutdown' }
+  | { do: 'evict'; reason: 'command' | 'idle' | 'agent' | 'shutdown' }
   | { do: 'wait'; untilMs: number };
 
 const wait = (...timesMs: number[]): Step => ({ do: 'wait', untilMs: Math.min(...timesMs) });
@@ -72,30 +78,37 @@ function wantsToRun(vm: VmData, facts: Facts): boolean {
 }
 
 function isQuiescent(vm: VmData, facts: Facts): boolean {
-  return !facts.turnInProgress && !vm.pending.some((pending) => pending.kind === 'exec');
+  const isWorking = facts.held || facts.turn === 'working' || facts.turn === 'answered';
+  return !isWorking && !vm.pending.some((pending) => pending.kind === 'exec');
 }
 
 function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
-  const { nowMs, messageTimeUs, unsaved } = facts;
+  const { nowMs, turn, sleepAsked } = facts;
+  // No message can get past one that is parked.
+  const messageTimeUs = turn === 'parked' ? undefined : facts.messageTimeUs;
   const quiescent = isQuiescent(vm, facts);
   // An evict waits for the messages that were sent before it, and goes ahead of later ones.
   const evict = vm.pending.find((pending) => pending.kind === 'evict');
   if (evict && quiescent && (messageTimeUs ?? Infinity) > evict.cause.position.timeUs)
     return { do: 'evict', reason: 'command' };
 
-  const dueMs =
-    unsaved &&
-    (unsaved.messages >= CHECKPOINT_MESSAGES ? 0 : unsaved.sinceMs + durationMs(vm.options.checkpoint));
-  const checkpointAtMs = Math.max(dueMs ?? Infinity, facts.captureAtMs);
+  const checkpointAtMs = Math.max(checkpointDueMs(vm, facts), facts.captureAtMs);
   const idle = quiescent && messageTimeUs === undefined;
   const idleAtMs = idle
-    ? Math.max(facts.activeAtMs + durationMs(vm.options.keepalive), facts.captureAtMs)
+    ? Math.max(facts.activeAtMs + (sleepAsked ? 0 : keepaliveMs(vm)), facts.captureAtMs)
     : Infinity;
 
-  if (nowMs >= idleAtMs) return { do: 'evict', reason: 'idle' };
+  if (nowMs >= idleAtMs) return { do: 'evict', reason: sleepAsked ? 'agent' : 'idle' };
   if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
-  if (messageTimeUs !== undefined && !facts.turnInProgress) return { do: 'message' };
+  if (messageTimeUs !== undefined && turn === 'none') return { do: 'message' };
   return wait(idleAtMs, checkpointAtMs, commandAtMs);
+}
+
+function checkpointDueMs({ options: { checkpoint } }: VmData, { turn, unsaved }: Facts): number {
+  if (turn === 'answered') return 0;
+  if (!unsaved) return Infinity;
+  if (unsaved.messages >= CHECKPOINT_MESSAGES) return 0;
+  return unsaved.sinceMs + durationMs(checkpoint === 'reply' ? DEFAULT_OPTIONS.checkpoint : checkpoint);
 }
 
 /** Nothing new starts. A VM that still has work stays this host's, which takes it up when it is back. */
@@ -103,6 +116,7 @@ function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step
   if (vm && facts.machine === 'up') {
     // One that cannot be captured runs on, to be adopted.
     if (facts.captureAtMs > 0) return { do: 'leave' };
+    if (facts.turn === 'answered') return { do: 'checkpoint' };
     return isQuiescent(vm, facts) || facts.nowMs >= byMs ? { do: 'evict', reason: 'shutdown' } : wait(byMs);
   }
   if (facts.storing !== 'done') return facts.storing === 'working' ? wait(Infinity) : { do: 'leave' };

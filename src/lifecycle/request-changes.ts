@@ -18,7 +18,7 @@ export function passed(cause: Cause): Change {
   return { record: { control: cause.position } };
 }
 
-export function succeeded(cause: Cause, more: Pick<OwedResult, 'snapshot' | 'memoryLost'> = {}): Change {
+export function succeeded(cause: Cause, more: Omit<OwedResult, 'cause' | 'error'> = {}): Change {
   return { ...passed(cause), results: [{ cause, ...more }] };
 }
 
@@ -96,6 +96,22 @@ export function messageDone(record: VmRecord, position: Position): Change {
 /** True of a message that comes up again only because a recovery rewound the inbox. */
 export function wasAnswered(record: VmRecord, position: Position): boolean {
   return !isAfter(position, record.answered);
+}
+
+export function signalled({ uid, parked }: VmData, key: string, cause: Cause): Change {
+  return {
+    ...succeeded(cause),
+    vm: { parked: parked?.keys.includes(key) ? undefined : parked },
+    events: [{ kind: 'vm.signalled', data: { uid, key }, cause }],
+  };
+}
+
+export function messageCancelled({ uid, parked }: VmData, message: Cause, cause: Cause): Change {
+  return {
+    ...succeeded(cause, { message: message.id }),
+    vm: { parked: parked && isSamePosition(parked.position, message.position) ? undefined : parked },
+    events: [{ kind: 'message.cancelled', data: { uid, id: message.id }, cause }],
+  };
 }
 
 export function deadLettered(

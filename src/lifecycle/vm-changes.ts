@@ -2,20 +2,21 @@
 import type { ErrorBody } from '../../schemas/errors.js';
 import { EVENT_DATA, type EventData, type RestoreReason, type Timings } from '../../schemas/events.js';
 import { Options } from '../../schemas/options.js';
-import type { Position } from '../../schemas/position.js';
-import type { Cause, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
-import type { Generation } from '../../schemas/views.js';
+import { isSamePosition, type Position } from '../../schemas/position.js';
+import type { Cause, Parked, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
+import type { Generation, TemplateVersion } from '../../schemas/views.js';
 import type { Change } from './change.js';
+import { afterMeasuring } from './keepalive.js';
 
 /** A template or a named snapshot, as a starting point. */
-export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent'> {
+export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'> {
   digest: string;
   name: string | undefined;
 }
 
 export function originOf(snapshot: SnapshotRecord): Origin {
-  const { name, digest, template, options, agent, vm, uid } = snapshot;
-  return { name, digest, template, options, agent, parent: { vm, uid, snapshot: name } };
+  const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
+  return { name, digest, template, options, agent, family, parent: { vm, uid, snapshot: name } };
 }
 
 /** Variables are added to those inherited. Every other option is replaced. */
@@ -32,10 +33,13 @@ export function created(
   const { template, parent } = origin;
   const options = mergeOptions(origin.options, given);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
+  // A template's agent is already running, and would never see these.
+  const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
+    family: origin.family,
     ...{ uid, createdAt, requestDigest, template, parent, options },
     state: 'starting',
-    agent: given.command ? uid : origin.agent,
+    agent: isRestarted === undefined ? origin.agent : uid,
     generation: null,
     sequence: 0,
     nextReason: parent ? 'fork' : 'create',
@@ -57,11 +61,40 @@ export function changedOptions(before: Options, after: Options): (keyof Options)
 }
 
 /** Another command replaces the agent. New variables reach it when it is next started. */
-export function updated(vm: VmData, options: Options, cause: Cause): Change {
-  const changed = changedOptions(vm.options, options);
+export function updated(
+  vm: VmData,
+  options: Options,
+  nextTemplate: TemplateVersion | undefined,
+  cause: Cause,
+): Change {
+  const changed: string[] = changedOptions(vm.options, options);
+  const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
+  if (isRetargeted) changed.push('template');
   const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
-  const data = EVENT_DATA['vm.updated'].parse({ uid: vm.uid, changed, options });
-  return { vm: { options, agent }, events: [{ kind: 'vm.updated', data, cause }] };
+  const data = EVENT_DATA['vm.updated'].parse({
+    uid: vm.uid,
+    changed,
+    options,
+    nextTemplate: nextTemplate ?? null,
+  });
+  const upgradeError = isRetargeted ? undefined : vm.upgradeError;
+  return {
+    vm: { options, agent, nextTemplate, upgradeError },
+    events: [{ kind: 'vm.updated', data, cause }],
+  };
+}
+
+/** The VM stays as it was, and is not tried again unasked. */
+export function upgradeFailed(
+  { uid }: VmData,
+  host: string,
+  template: TemplateVersion,
+  error: ErrorBody,
+): Change {
+  return {
+    vm: { nextTemplate: undefined, upgradeError: error },
+    events: [{ kind: 'upgrade.failed', data: { uid, host, template, error } }],
+  };
 }
 
 export interface Restore {
@@ -82,7 +115,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
     digest: local.digest,
     template,
     lostExecs,
-    memoryLost: restore.reason === 'boot',
+    memoryLost: restore.reason === 'boot' || restore.reason === 'upgrade',
   };
   return {
     // While the VM could not be restored, refusals may have moved the cursor past messages that it must replay.
@@ -93,6 +126,14 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
       nextReason: 'wake',
       error: null,
       unsavedExecs: runningExecs(vm),
+      run: restore.reason === 'wake' ? vm.run : restore.generation.counter,
+      parked: undefined,
+      caught: undefined,
+      rhythm: afterMeasuring(
+        vm.rhythm,
+        'wakeMs',
+        (restore.timings.totalMs ?? 0) - (restore.reason === 'wake' ? 0 : (restore.timings.fetchMs ?? 0)),
+      ),
     },
     events: [{ kind: 'vm.restored', data, cause }],
   };
@@ -101,7 +142,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
 /** The VM as it is once it stands on `origin`. Its agent is the snapshot's. */
 export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  const options = { ...vm.options, command: origin.options.command };
+  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
   return {
     ...vm,
     template: origin.template,
@@ -120,13 +161,26 @@ export interface Captured {
   cause?: Cause | undefined;
 }
 
-export function evicted(vm: VmData, capture: Captured, reason: EventData<'vm.evicted'>['reason']): Change {
+/** What a VM had not finished when it went to sleep. */
+export interface Unfinished {
+  parked: Parked | undefined;
+  caught: boolean;
+}
+
+export function evicted(
+  vm: VmData,
+  capture: Captured,
+  reason: EventData<'vm.evicted'>['reason'],
+  unfinished?: Unfinished,
+): Change {
   const evicts = vm.pending.filter((pending) => pending.kind === 'evict');
   const cause = capture.cause ?? evicts[0]?.cause;
   return {
     vm: {
       ...afterCapture(vm, capture),
+      ...unfinished,
       state: 'hibernated',
+      rhythm: afterMeasuring(vm.rhythm, 'captureMs', capture.timings.totalMs),
       pending: vm.pending.filter((pending) => pending.kind !== 'evict'),
     },
     events: [{ kind: 'vm.evicted', data: { ...capturedData(vm, capture), reason }, cause }],
@@ -183,6 +237,7 @@ export function lost(vm: VmData, host: string, error: ErrorBody, pointer: Snapsh
       error,
       local: pointer,
       nextReason: 'recover',
+      parked: undefined,
       unsavedExecs: vm.unsavedExecs + (toStored ? vm.unstoredExecs : 0),
       unstoredExecs: toStored ? 0 : vm.unstoredExecs,
     },
@@ -194,9 +249,24 @@ export function lost(vm: VmData, host: string, error: ErrorBody, pointer: Snapsh
 export function deleted(vm: VmData, cause: Cause): Change {
   return {
     record: { attempts: null },
-    vm: { state: 'deleted', error: null, options: { ...vm.options, env: {} } },
+    vm: {
+      state: 'deleted',
+      error: null,
+      parked: undefined,
+      nextTemplate: undefined,
+      options: { ...vm.options, env: {} },
+    },
     events: [{ kind: 'vm.deleted', data: { uid: vm.uid }, cause }],
   };
+}
+
+export function runOf(vm: VmData): number {
+  return vm.run ?? 0;
+}
+
+/** On the wall clock: until when this message gives a sleeping VM no cause to wake. */
+export function parkedUntilMs({ parked }: VmData, message: Position): number {
+  return parked && isSamePosition(parked.position, message) ? (parked.untilMs ?? Infinity) : 0;
 }
 
 function runningExecs(vm: VmData): number {

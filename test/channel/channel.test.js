@@ -3,6 +3,7 @@ import { Duplex } from 'node:stream';
 import { test } from 'node:test';
 import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/channel/framing.js';
 import { GuestLink } from '#dist/hosts/channel/guest-link.js';
+import { QUIET } from '#dist/hosts/channel/requests.js';
 
 const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
 
@@ -13,7 +14,7 @@ function connection() {
   const socket = new Duplex({
     read() {},
     write(data, _encoding, done) {
-      calls.push(...reader.push(data));
+      calls.push(...reader.push(data).filter(Boolean));
       done();
     },
   });
@@ -36,12 +37,12 @@ async function thawedLink(t) {
 }
 
 test('frames are read wherever the stream is cut, and a stump costs only itself', () => {
-  const bytes = Buffer.from(`{"cut off\n${encodeFrame({ a: 'zoë\n' })}\n${encodeFrame([1])}`);
+  const bytes = Buffer.from(`{"cut off\n${encodeFrame({ a: 'zoë\n' })}\n${encodeFrame({ b: 1 })}`);
   for (let cut = 0; cut <= bytes.length; cut++) {
     const reader = new FrameReader();
     assert.deepEqual(
       [...reader.push(bytes.subarray(0, cut)), ...reader.push(bytes.subarray(cut))],
-      [undefined, { a: 'zoë\n' }, [1]],
+      [undefined, { a: 'zoë\n' }, undefined, { b: 1 }],
     );
   }
 });
@@ -49,7 +50,7 @@ test('frames are read wherever the stream is cut, and a stump costs only itself'
 test('a line without an end is dropped at the limit', () => {
   const reader = new FrameReader();
   assert.deepEqual(reader.push(Buffer.alloc(MAX_FRAME_BYTES + 1, 'x')), [undefined]);
-  assert.deepEqual(reader.push(Buffer.from('\n1\n')), [1]);
+  assert.deepEqual(reader.push(Buffer.from('\n{}\n')), [undefined, {}]);
 });
 
 test('a call that a capture cut off is sent again behind the thaw, and none is sent while frozen', async (t) => {
@@ -57,7 +58,13 @@ test('a call that a capture cut off is sent again behind the thaw, and none is s
   const before = link.request('exec', { key: 'before' });
   const frozen = link.freeze();
   const during = link.request('exec', { key: 'during' });
-  guest.answer(-1);
+  guest.answer(-1, {
+    status: QUIET,
+    open: [],
+    requests: [],
+    log: { from: 0, end: 0, text: '' },
+    isResuming: false,
+  });
   await frozen;
   assert.deepEqual(
     guest.calls.map(({ method }) => method),

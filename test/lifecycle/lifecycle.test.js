@@ -71,7 +71,9 @@ const QUIET = {
     command: undefined,
     replaying: false,
     messageTimeUs: undefined,
-    turnInProgress: false,
+    turn: 'none',
+    held: false,
+    sleepAsked: false,
     unsaved: undefined,
   },
   ...{ machine: 'up', recoverUnasked: false, storing: 'done' },
@@ -83,7 +85,15 @@ const wait = (untilMs) => ({ do: 'wait', untilMs });
 const STEPS = [
   ['an idle VM waits for its keepalive', running, {}, wait(10_000)],
   ['and is then evicted', running, { nowMs: 10_000 }, { do: 'evict', reason: 'idle' }],
-  ['but not in mid-turn', running, { nowMs: 99_000, turnInProgress: true, messageTimeUs: 1 }, wait(Infinity)],
+  ['but not in mid-turn', running, { nowMs: 99_000, turn: 'working', messageTimeUs: 1 }, wait(Infinity)],
+  ['nor under a hold', running, { nowMs: 99_000, held: true, sleepAsked: true }, wait(Infinity)],
+  [
+    'though during a wait',
+    running,
+    { nowMs: 99_000, turn: 'parked', messageTimeUs: 1 },
+    { do: 'evict', reason: 'idle' },
+  ],
+  ['and at once if it asks', running, { sleepAsked: true }, { do: 'evict', reason: 'agent' }],
   ['nor during an exec', withExec, { nowMs: 99_000 }, wait(Infinity)],
   ['nor with a message waiting', running, { nowMs: 99_000, messageTimeUs: 1 }, { do: 'message' }],
   ['nor right after a failed capture', running, { nowMs: 10_000, captureAtMs: 12_000 }, wait(12_000)],
@@ -97,7 +107,7 @@ const STEPS = [
   [
     'for a limited time',
     running,
-    { command: 'vm.exec', replaying: true, messageTimeUs: 1, turnInProgress: true },
+    { command: 'vm.exec', replaying: true, messageTimeUs: 1, turn: 'working' },
     wait(30_000),
   ],
   [
@@ -130,11 +140,11 @@ const STEPS = [
     { drainByMs: 5000, command: 'vm.exec', messageTimeUs: 1 },
     { do: 'evict', reason: 'shutdown' },
   ],
-  ['gives a turn until its deadline', running, { drainByMs: 5000, turnInProgress: true }, wait(5000)],
+  ['gives a turn until its deadline', running, { drainByMs: 5000, turn: 'working' }, wait(5000)],
   [
     'and then captures it as it is',
     running,
-    { drainByMs: 500, turnInProgress: true },
+    { drainByMs: 500, turn: 'working' },
     { do: 'evict', reason: 'shutdown' },
   ],
   [

@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { createServer as createHttpServer } from 'node:http';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -19,12 +20,15 @@ export const PRIVATE = ['10.7.0.5', '10.8.0.5', '172.20.0.5', '192.168.7.5', '10
 /** Something listens on this port of every address. */
 export const OPEN_PORT = 7000;
 export const BUS_PORT = 4222;
+/** `internet.service` answers the HTTP requests to this address. */
+export const SERVICE = `${PUBLIC[0]}:8000`;
 const NAMES = ['model.test', 'git.test', 'registry.npmjs.org', 'pypi.org'];
 
 /** A world whose host reaches its bus at its own public address. `publish` puts files on the sites. */
-export function useInternet(publish = undefined) {
+export function useInternet(publish = undefined, agent = undefined) {
   const internet = new Internet();
   const world = useWorld({
+    agent,
     async prepare() {
       await internet.start();
       await publish?.();
@@ -42,6 +46,7 @@ export function useInternet(publish = undefined) {
 
 class Internet {
   datagrams = [];
+  service;
   #servers = [];
   #child;
 
@@ -72,6 +77,9 @@ class Internet {
     );
     this.#servers.push(
       resolver.bind(53, '127.0.0.53'),
+      createHttpServer({ keepAliveTimeout: 600_000 }, (request, response) =>
+        this.service(request, response),
+      ).listen(join(this.folder, 'service.sock')),
       createServer((socket) => socket.on('error', () => {}).end()).listen(OPEN_PORT, '0.0.0.0'),
     );
   }

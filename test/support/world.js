@@ -6,7 +6,7 @@ import { after, afterEach, before } from 'node:test';
 import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/local/nats-server.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { lastMessage } from '#dist/src/bus/messages.js';
+import { eachMessage, lastMessage } from '#dist/src/bus/messages.js';
 import { submit } from '#dist/src/bus/submit.js';
 import { checkEvents } from './check-events.js';
 import { machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
@@ -22,15 +22,15 @@ export const AGENT = [
 
 /**
  * A real bus and a real host for the tests of one file. After each test its events are checked and its VMs deleted.
- * With `agent`, the snapshot "agent" has the test agent running, with nothing counted yet.
+ * The snapshot "agent" has the command `agent` running, with nothing counted yet.
  */
-export function useWorld({ agent = true, makeHost = undefined, prepare = undefined } = {}) {
+export function useWorld({ agent = AGENT, makeHost = undefined, prepare = undefined } = {}) {
   const world = new World();
   before(async () => {
     // Node 20 would run a second hook beside this one.
     await prepare?.();
     await world.start(makeHost);
-    if (agent) await world.prepareAgent();
+    if (agent) await world.prepareAgent(agent);
   });
   afterEach(() => world.checkAndClear());
   after(() => world.stop());
@@ -70,10 +70,10 @@ export class World {
     return host;
   }
 
-  async prepareAgent() {
-    await this.client.create('seed', { command: AGENT });
+  async prepareAgent(command = AGENT, name = 'agent') {
+    await this.client.create('seed', { command });
     await this.client.send('seed', 'raw ready');
-    await this.client.snapshot('seed', { name: 'agent' });
+    await this.client.snapshot('seed', { name });
     await this.client.delete('seed');
   }
 
@@ -111,6 +111,30 @@ export class World {
     const stream = subject.startsWith('result.') ? 'TORPOR_RESULTS' : 'TORPOR_REPLIES';
     const { data } = await until(`${subject} is stored`, () => lastMessage(this.bus, stream, subject));
     return JSON.parse(Buffer.from(data).toString());
+  }
+
+  /** What the VM has said unasked, as JSON, once that is at least `count` messages. */
+  outbox(vm, count = 0) {
+    return until(`${vm} has published ${count}`, async () => {
+      const said = [];
+      for await (const { data } of eachMessage(this.bus, 'TORPOR_OUTBOX', `vm.outbox.${vm}`))
+        said.push(JSON.parse(Buffer.from(data).toString()));
+      return said.length >= count && said;
+    });
+  }
+
+  async log(vm) {
+    let all = '';
+    for await (const { text } of this.client.logs(vm)) all += text;
+    return all;
+  }
+
+  /** Sends "hang" to a contract agent, and returns once it has begun. */
+  hang(vm, id) {
+    return new Promise((resolve, reject) => {
+      const answered = this.ask(vm, { order: 'hang' }, { id, onChunk: () => resolve({ answered }) });
+      answered.catch(reject);
+    });
   }
 
   /** Hibernated, stored and let go by its host. */

@@ -78,6 +78,7 @@ test('a host that cannot enforce a policy refuses it, and runs VMs that have non
   assert.equal((await world.outcome('vm.reply.online.waiting')).count, 2);
 
   // What slept with no network card behind it wakes on a host that has one.
+  await world.sleep('online');
   await host.stop();
   await world.host.start();
   await world.client.update('online', { network: 'public' });

@@ -1,8 +1,9 @@
 /*
- * The few things in a guest that Node cannot do. One static program has three roles:
+ * The few things in a guest that Node cannot do. One static program has four roles:
  *
  *   (as PID 1)                     mount the disks, start the supervisor and serve it
  *   init enter CGROUP CWD ARGV...  run a program of the user's in its cgroup and root
+ *   torpor-each ARGV...            in a guest: run a command for each message
  *   init tsc                       on the host: print the time stamp counter's rate in kHz
  */
 #define _GNU_SOURCE
@@ -27,8 +28,12 @@ void mount_devices(void);
 void mount_disks(void);
 int sync_disk(void);
 
+/* root.c */
+void prepare_root(void);
+
 /* network.c */
 void start_network(void);
+int set_route(int is_open);
 int drop_connections(void);
 
 /* channel.c */
@@ -36,6 +41,9 @@ int start_channel(void);
 
 /* service.c */
 _Noreturn void serve(int service);
+
+/* each.c */
+int run_for_each_message(char **argv);
 
 /* tsc.c */
 int print_counter_rate(void);

@@ -63,6 +63,7 @@ static _Noreturn void boot(void) {
 
   load_modules();
   mount_disks();
+  prepare_root();
   start_network();
   must(sethostname("torpor", 6), "sethostname");
   must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 65536}), "setrlimit");
@@ -96,6 +97,8 @@ static int enter(const char *cgroup_procs, const char *cwd, char **argv) {
 }
 
 int main(int argc, char **argv) {
+  if (strcmp(basename(argv[0]), "torpor-each") == 0)
+    return run_for_each_message(argv + 1);
   if (argc >= 5 && strcmp(argv[1], "enter") == 0)
     return enter(argv[2], argv[3], argv + 4);
   if (argc == 2 && strcmp(argv[1], "tsc") == 0)

@@ -24,6 +24,18 @@ static struct sockaddr address_of(const char *text) {
   return address.any;
 }
 
+/* Without it, whatever would leave the guest fails at once. */
+int set_route(int is_open) {
+  struct rtentry route = {.rt_dst = address_of("0.0.0.0"),
+                          .rt_genmask = address_of("0.0.0.0"),
+                          .rt_gateway = address_of(GATEWAY),
+                          .rt_flags = RTF_UP | RTF_GATEWAY};
+  int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  int is_set = ioctl(fd, is_open ? SIOCADDRT : SIOCDELRT, &route) == 0 || errno == EEXIST || errno == ESRCH;
+  close(fd);
+  return is_set ? 0 : -1;
+}
+
 void start_network(void) {
   int fd = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
   must(ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}), "lo");
@@ -34,12 +46,8 @@ void start_network(void) {
   must(ioctl(fd, SIOCSIFNETMASK, &(struct ifreq){.ifr_name = "eth0", .ifr_addr = address_of(NETMASK)}),
        "netmask");
   must(ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "eth0", .ifr_flags = IFF_UP}), "eth0");
-  struct rtentry route = {.rt_dst = address_of("0.0.0.0"),
-                          .rt_genmask = address_of("0.0.0.0"),
-                          .rt_gateway = address_of(GATEWAY),
-                          .rt_flags = RTF_UP | RTF_GATEWAY};
-  must(ioctl(fd, SIOCADDRT, &route), "the default route");
   close(fd);
+  must(set_route(1), "the default route");
   dumper = must(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG), "netlink");
   destroyer = must(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG), "netlink");
 }
@@ -62,8 +70,8 @@ static int leaves_guest(const struct inet_diag_msg *found) {
 static int drop_family(__u8 family) {
   struct inet_diag_req_v2 request = {.sdiag_family = family,
                                      .sdiag_protocol = IPPROTO_TCP,
-                                     .idiag_states =
-                                         1 << TCP_ESTABLISHED | 1 << TCP_FIN_WAIT1 | 1 << TCP_FIN_WAIT2};
+                                     .idiag_states = 1 << TCP_SYN_SENT | 1 << TCP_ESTABLISHED |
+                                                     1 << TCP_FIN_WAIT1 | 1 << TCP_FIN_WAIT2};
   if (ask_kernel(dumper, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, request) < 0)
     return -1;
   for (;;) {

@@ -56,6 +56,8 @@ _Noreturn void serve(int service) {
       result = sync_disk();
     else if (request[0] == 'd')
       result = drop_connections();
+    else if (request[0] == 'n')
+      result = set_route(atoi(argument));
     dprintf(service, "%d", result < 0 ? -errno : result);
   }
 }

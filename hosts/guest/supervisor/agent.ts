@@ -1,70 +1,105 @@
 import type { Params } from '../../channel/protocol.js';
-import { AgentLog } from './agent-log.js';
-import { type Exit, UserProcess } from './process.js';
+import type { AgentLog } from './agent-log.js';
+import type { Exit, Launch } from './process.js';
 import type { Turns } from './turns.js';
 
 const FIRST_DELAY_MS = 100;
-const LONGEST_DELAY_MS = 5000;
+const LONGEST_DELAY_MS = 30_000;
+/** An agent that ran for this long is not crashing in a loop. */
+const STABLE_MS = 60_000;
+
+export interface Running {
+  exited: Promise<Exit>;
+  /** Ends it and everything that it started. */
+  kill(): void;
+}
+
+export interface AgentNeeds {
+  turns: Turns;
+  log: AgentLog;
+  launch: (launch: Launch) => Running;
+  onStop: () => void;
+}
+
+export type AgentSettings = Pick<Params<'thaw'>, 'agent' | 'env' | 'cwd'>;
 
 /** Keeps the user's agent running. */
 export class Agent {
-  readonly #turns: Turns;
-  readonly #log = new AgentLog();
-  #wanted: Params<'thaw'>['agent'] = null;
-  #env: Record<string, string> = {};
-  #process: UserProcess | undefined;
+  crashes = 0;
+  lastCrash = '';
+  readonly #needs: AgentNeeds;
+  #settings: AgentSettings = { agent: null, env: {} };
+  #process: Running | undefined;
   #restart: NodeJS.Timeout | undefined;
   #delayMs = FIRST_DELAY_MS;
   #takenBefore = 0;
 
-  constructor(turns: Turns) {
-    this.#turns = turns;
+  constructor(needs: AgentNeeds) {
+    this.#needs = needs;
   }
 
   get configured(): boolean {
-    return this.#wanted !== null;
+    return this.#settings.agent !== null;
   }
 
   /** The agent goes on untouched unless it is told to be another. */
-  configure(wanted: Params<'thaw'>['agent'], env: Record<string, string>): void {
-    this.#env = env;
-    if (wanted?.id === this.#wanted?.id) return;
-    this.#wanted = wanted;
+  configure(settings: AgentSettings): void {
+    const isSame = settings.agent?.id === this.#settings.agent?.id;
+    this.#settings = settings;
+    if (isSame) return;
     this.#delayMs = FIRST_DELAY_MS;
+    this.crashes = 0;
     clearTimeout(this.#restart);
-    if (this.#process) this.#turns.dropWaiters();
-    this.#process?.kill();
-    this.#process = undefined;
-    this.#start();
+    this.#replace('It was replaced by another.');
   }
 
-  /** Starts a stuck agent afresh. One that has taken no message yet may only be slow to start, which this would not help. */
-  restart(): void {
-    if (!this.#process || this.#turns.counts.taken === this.#takenBefore) return;
-    this.#stop();
+  /** One that has taken no message yet may only be slow to start, which a restart would not help. */
+  restartIfStuck(): void {
+    if (this.#needs.turns.counts.taken !== this.#takenBefore)
+      this.restart('It took too long over a message.');
+  }
+
+  restart(why: string): void {
+    if (this.#process) this.#replace(why);
+  }
+
+  #replace(why: string): void {
+    if (this.#process) {
+      this.#stop();
+      this.#needs.log.takeTail();
+      this.#needs.log.note(`The agent was stopped. ${why}`);
+      this.#needs.turns.agentExited(`The agent was stopped. ${why}`, false);
+    }
     this.#start();
   }
 
   #start(): void {
-    if (!this.#wanted) return;
-    const before = this.#turns.counts;
+    const { turns, log, launch } = this.#needs;
+    const { agent, env, cwd } = this.#settings;
+    if (!agent) return;
+    const [before, startMs] = [turns.counts, performance.now()];
     this.#takenBefore = before.taken;
-    const started = new UserProcess({
-      command: this.#wanted.command,
-      env: this.#env,
-      onOutput: (_stream, data) => {
-        this.#log.write(data);
+    const started = launch({
+      command: agent.command,
+      env,
+      cwd,
+      onOutput: (stream, data) => {
+        log.write(stream, data);
       },
     });
-    started.stdin.end();
     this.#process = started;
     void started.exited.then((exit) => {
       if (this.#process !== started) return;
       this.#stop();
-      const { taken, finished } = this.#turns.counts;
+      const { taken, finished } = turns.counts;
+      if (finished > before.finished || performance.now() - startMs > STABLE_MS)
+        this.#delayMs = FIRST_DELAY_MS;
+      const tail = log.takeTail();
+      log.note(`${describeExit(exit)} It starts again in ${this.#delayMs / 1000} s.`);
+      this.crashes++;
+      this.lastCrash = describeExit(exit) + (tail === '' ? '' : ` Its last output:\n${tail.slice(-1000)}`);
       // An agent may exit after each message. One that exits before it takes any has failed the one on offer.
-      this.#turns.agentExited(describeExit(exit, this.#log.takeTail()), taken === before.taken);
-      if (finished > before.finished) this.#delayMs = FIRST_DELAY_MS;
+      turns.agentExited(this.lastCrash, taken === before.taken);
       this.#restart = setTimeout(() => {
         this.#start();
       }, this.#delayMs);
@@ -74,14 +109,14 @@ export class Agent {
 
   /** Its children go too: one that still waited on /next would take a message and never answer. */
   #stop(): void {
-    this.#turns.dropWaiters();
+    this.#needs.turns.dropWaiters();
     this.#process?.kill();
     this.#process = undefined;
+    this.#needs.onStop();
   }
 }
 
-function describeExit({ exitCode, signal }: Exit, output: string): string {
+function describeExit({ exitCode, signal }: Exit): string {
   const how = signal === null ? `exited with code ${exitCode}` : `was killed by ${signal}`;
-  const hint = signal === 'SIGKILL' ? ' If it ran out of memory, raise memoryMib.' : '';
-  return `The agent ${how}.${hint}${output === '' ? '' : ` Its last output:\n${output}`}`;
+  return `The agent ${how}.${signal === 'SIGKILL' ? ' If it ran out of memory, raise memoryMib.' : ''}`;
 }

@@ -40,10 +40,13 @@ const released = new Set<string>();
 
 /** One process and all that it starts. */
 export class Cgroup {
-  readonly #path = `${WORK}/${++count}`;
-  readonly procsFile = `${this.#path}/cgroup.procs`;
+  readonly #path: string;
+  readonly procsFile: string;
 
-  constructor() {
+  /** A tool of the host's is not frozen with the user's processes. */
+  constructor(isTool: boolean) {
+    this.#path = `${isTool ? ROOT : WORK}/${++count}`;
+    this.procsFile = `${this.#path}/cgroup.procs`;
     mkdirSync(this.#path);
   }
 

@@ -15,11 +15,12 @@ export class Exec {
   };
   #running = true;
 
-  constructor(spec: ExecSpec, vmEnv: Record<string, string>) {
+  constructor(spec: ExecSpec) {
     this.#process = new UserProcess({
       command: spec.command,
       cwd: spec.cwd,
-      env: { ...vmEnv, ...spec.env },
+      env: spec.env,
+      isTool: spec.isTool,
       onOutput: (stream, data) => {
         if (!this.#running) return;
         if (this.live) this.live.add(stream, data);

@@ -30,6 +30,10 @@ export function dropConnections(): void {
   ask('d');
 }
 
+export function setRoute(isOpen: boolean): void {
+  ask(isOpen ? 'n1' : 'n0');
+}
+
 export interface Pipe {
   ours: Socket;
   theirs: number;

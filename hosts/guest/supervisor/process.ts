@@ -12,7 +12,11 @@ const BASE_ENV = {
   HOME: '/root',
   USER: 'root',
   LANG: 'C.UTF-8',
+  // Its output is a pipe, and would reach the log late or never.
+  PYTHONUNBUFFERED: '1',
 };
+/** The system disk, as the user's programs see it. */
+const PROVIDED = '/run/system/torpor';
 const CANNOT_RUN = 126;
 /** A pipe holds at most 1 MiB, and one turn of the event loop reads at least 64 KiB of it. */
 const MOST_DRAIN_TURNS = 16;
@@ -28,6 +32,7 @@ export interface Launch {
   command: string[];
   cwd?: string | undefined;
   env: Record<string, string>;
+  isTool?: boolean | undefined;
   onOutput: (stream: Stream, data: Buffer) => void;
 }
 
@@ -37,12 +42,13 @@ export class UserProcess {
   /** Settles once it has ended and all that it wrote has been passed on. */
   readonly exited: Promise<Exit>;
   readonly #outputs: Socket[];
-  readonly #cgroup = new Cgroup();
+  readonly #cgroup: Cgroup;
   #child: ChildProcess | undefined;
   #reads = 0;
   #ended = false;
 
-  constructor({ command, cwd, env, onOutput }: Launch) {
+  constructor({ command, cwd, env, isTool = false, onOutput }: Launch) {
+    this.#cgroup = new Cgroup(isTool);
     const pipes = [makePipe('reads'), makePipe('writes'), makePipe('writes')] as const;
     this.stdin = pipes[0].ours;
     this.#outputs = [pipes[1].ours, pipes[2].ours];
@@ -58,7 +64,7 @@ export class UserProcess {
         '/torpor/init',
         ['enter', this.#cgroup.procsFile, cwd ?? BASE_ENV.HOME, ...command],
         {
-          env: { ...BASE_ENV, ...env },
+          env: withLibraries({ ...BASE_ENV, ...env }),
           stdio: pipes.map((pipe) => pipe.theirs),
         },
       );
@@ -102,4 +108,10 @@ export class UserProcess {
     this.stdin.destroy();
     this.#cgroup.release();
   }
+}
+
+function withLibraries(env: Record<string, string>): Record<string, string> {
+  const extended = (name: string, folder: string): string =>
+    [env[name], `${PROVIDED}/${folder}`].filter(Boolean).join(':');
+  return { ...env, PATH: extended('PATH', 'bin'), PYTHONPATH: extended('PYTHONPATH', 'python') };
 }

@@ -5,9 +5,6 @@ import { encodeFrame, FrameReader } from '../../channel/framing.js';
 import { CallFrame, CALLS, type Method } from '../../channel/protocol.js';
 import type { Handlers } from './supervisor.js';
 
-/** Zod would compile a parser at its first use, in each clone. */
-const PARSE_OPTIONS = { jitless: true };
-
 /** Starts the worker's calls in the order that they came, and answers each when it is done. */
 export function serveChannel(socket: Duplex, handlers: Handlers): void {
   const reader = new FrameReader();
@@ -29,7 +26,7 @@ export function serveChannel(socket: Duplex, handlers: Handlers): void {
     try {
       if (!Object.hasOwn(CALLS, method)) throw new Error(`unknown call "${method}"`);
       const handler = handlers[method as Method] as (params: unknown) => unknown;
-      frame = { id, result: await handler(CALLS[method as Method].params.parse(params, PARSE_OPTIONS)) };
+      frame = { id, result: await handler(CALLS[method as Method].params.parse(params)) };
     } catch (error) {
       frame = { id, error: messageOf(error).slice(0, LIMITS.errorCharacters) };
     }
@@ -40,7 +37,7 @@ export function serveChannel(socket: Duplex, handlers: Handlers): void {
   socket.on('data', (data: Buffer) => {
     for (const frame of reader.push(data)) {
       // Anything else is the stump of a call from a worker that died.
-      const call = CallFrame.safeParse(frame, PARSE_OPTIONS).data;
+      const call = CallFrame.safeParse(frame).data;
       if (!call) continue;
       // Only a freeze takes time to start, and a thaw must not overtake it.
       const answered = freezing ? freezing.then(() => answer(call)) : answer(call);

@@ -1,66 +1,107 @@
-import { readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import type { Method, Params, Returned } from '../../channel/protocol.js';
-import { Agent } from './agent.js';
 import { freezeWork, limitWork, thawWork } from './cgroups.js';
+import { Core } from './core.js';
 import { Exec } from './exec.js';
-import { dropConnections, reseedKernel, setClock, syncDisk } from './init-service.js';
-import { Turns } from './turns.js';
+import { dropConnections, reseedKernel, setClock, setRoute, syncDisk } from './init-service.js';
+import { appendToLogFile } from './log-file.js';
+import { UserProcess } from './process.js';
+import { RunFolder } from './run-folder.js';
 
-const FOLDER = '/run/torpor';
+export const RUN_FOLDER = '/run/torpor';
 
 export type Handlers = { [M in Method]: (params: Params<M>) => Returned<M> | Promise<Returned<M>> };
 
 /** What each of the worker's calls does. */
-export function makeSupervisor(): { turns: Turns; handlers: Handlers } {
+export function makeSupervisor(): { core: Core; handlers: Handlers } {
   const execs = new Map<string, Exec>();
-  const turns: Turns = new Turns({
-    mayBeTaken: () => agent.configured || [...execs.values()].some((exec) => exec.running),
-    onTimeout: () => {
-      agent.restart();
+  const folder = new RunFolder(RUN_FOLDER);
+  const core = new Core({
+    launch(launch) {
+      const started = new UserProcess(launch);
+      started.stdin.end();
+      return started;
     },
+    hasOtherWork: () => [...execs.values()].some((exec) => exec.running),
+    setNetwork: setRoute,
+    onLog: appendToLogFile,
   });
-  const agent = new Agent(turns);
-  let env: Record<string, string> = {};
+  let defaults: Pick<Params<'thaw'>, 'env' | 'cwd'> = { env: {} };
   let name = '';
 
   const forget = (key: string): void => {
     execs.get(key)?.cancel();
     execs.delete(key);
   };
+  const setSecrets = (secrets: Record<string, string>): string[] => {
+    core.redactor.learn(Object.values(secrets));
+    return folder.writeSecrets(secrets);
+  };
 
   const handlers: Handlers = {
     async freeze() {
       await freezeWork();
       syncDisk();
+      return { ...core.report(), isResuming: core.notices.isResuming };
+    },
+    async suspend({ reason }) {
+      await core.suspend(reason);
       return {};
     },
-    announce({ vm, generation, entropy, timeMs, cancelTurn, keepExecs }) {
-      setClock(timeMs);
-      reseedKernel(entropy);
+    announce(params) {
+      const asleepMs = Math.max(0, Math.round(params.timeMs - Date.now()));
+      setClock(params.timeMs);
+      reseedKernel(params.entropy);
       dropConnections();
-      publish('generation', generation.token);
-      if (vm !== name) publish('name', vm);
-      name = vm;
-      if (cancelTurn) turns.cancel();
-      for (const key of execs.keys()) if (!keepExecs.includes(key)) forget(key);
+      folder.write('generation', params.generation.token);
+      if (params.vm !== name) folder.write('name', params.vm);
+      name = params.vm;
+      setSecrets(params.secrets);
+      core.restored(params, asleepMs);
+      for (const key of execs.keys()) if (!params.keepExecs.includes(key)) forget(key);
       return {};
     },
     thaw(params) {
       // The clock stands still during a pause. It is not turned back, as the host's time is old when it arrives.
       if (params.timeMs > Date.now()) setClock(params.timeMs);
-      env = params.env;
+      defaults = params;
+      if (params.keepFrozen) return {};
       limitWork(params.memoryMib);
       // An agent that is replaced is killed while still frozen, so it runs no code in its successor's VM.
-      agent.configure(params.agent, env);
+      core.agent.configure(params);
+      core.thawed();
       thawWork();
       return {};
     },
+    secrets({ secrets }) {
+      const names = setSecrets(secrets);
+      if (names.length > 0) core.notices.tell({ type: 'secrets', names });
+      return {};
+    },
+    poll: (params) => core.poll(params),
+    answer({ answers }) {
+      core.answer(answers);
+      return {};
+    },
+    cancel({ key }) {
+      core.turns.cancel('command', key);
+      return {};
+    },
+    agentState: () => ({
+      isWaiting: core.turns.isAskedFor,
+      crashes: core.agent.crashes,
+      crash: core.agent.lastCrash,
+    }),
     describe: () => ({
       cpuFlags: /^flags\s*: (.*)/m.exec(readFileSync('/proc/cpuinfo', 'latin1'))?.[1]?.split(' ') ?? [],
     }),
-    deliver: (message) => turns.deliver(message),
+    deliver: (message) => core.deliver(message),
     exec({ key, spec }) {
-      if (spec && !execs.has(key)) execs.set(key, new Exec(spec, env));
+      if (spec && !execs.has(key))
+        execs.set(
+          key,
+          new Exec({ ...spec, cwd: spec.cwd ?? defaults.cwd, env: { ...defaults.env, ...spec.env } }),
+        );
       return execs.get(key)?.outcome ?? null;
     },
     execLive: ({ key, request }) => execs.get(key)?.live?.handle(request) ?? { ok: true, end: true },
@@ -69,11 +110,5 @@ export function makeSupervisor(): { turns: Turns; handlers: Handlers } {
       return {};
     },
   };
-  return { turns, handlers };
-}
-
-/** By rename, so that a process frozen in the middle of a read sees one whole value. */
-function publish(file: string, value: string): void {
-  writeFileSync(`${FOLDER}/.next`, value);
-  renameSync(`${FOLDER}/.next`, `${FOLDER}/${file}`);
+  return { core, handlers };
 }

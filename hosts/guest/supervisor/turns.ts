@@ -3,8 +3,11 @@ import type { Params, TurnOutcome } from '../../channel/protocol.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 const NO_AGENT_WAIT_MS = 10_000;
+/** An agent that hears of its time-out gets this long to stop, and so to keep its memory. */
+const STOP_GRACE_MS = 10_000;
 
 export type Message = Params<'deliver'>;
+export type CancelReason = 'command' | 'timeout' | 'fork' | 'rollback';
 
 /** An open `GET /next`. */
 export interface Waiter {
@@ -12,22 +15,36 @@ export interface Waiter {
   drop(): void;
 }
 
-interface Turn {
-  key: string;
-  id: string;
-  attempt: number;
+/** The message that the agent has taken and not finished. */
+export interface Active extends Pick<Message, 'key' | 'id' | 'attempt' | 'standing'> {
+  /** Of its calls, by kind. */
+  readonly counts: Map<string, number>;
+}
+
+interface Turn extends Active {
   /** Until the agent takes it. */
   offer: Message | undefined;
   outcome: TurnOutcome | undefined;
+  /** Its outcome, while the agent has time to stop. */
+  overdue: TurnOutcome | undefined;
+  isCaught: boolean;
+  timeoutMs: number;
+  spentMs: number;
+  stopClock: () => void;
+  stopOtherTimer: () => void;
   settled: Promise<TurnOutcome>;
   settle(outcome: TurnOutcome): void;
-  timers: (() => void)[];
 }
 
 export interface Surroundings {
   /** Whether anything runs that might still ask for a message. */
   mayBeTaken(): boolean;
-  onTimeout(): void;
+  /** False while the agent is still taking in a restore. */
+  mayOffer(): boolean;
+  /** Returns whether anyone listens. */
+  tellCancelled(id: string, reason: CancelReason): boolean;
+  onEnd(key: string): void;
+  onStuck(): void;
 }
 
 /** The one message in progress. Its outcome is kept until the next, for a worker that missed it. */
@@ -47,39 +64,72 @@ export class Turns {
     return { taken: this.#taken, finished: this.#finished };
   }
 
+  get isAskedFor(): boolean {
+    return this.#waiters.size > 0;
+  }
+
+  get active(): Active | undefined {
+    const turn = this.#turn;
+    return turn && !(turn.offer ?? turn.outcome ?? turn.overdue) ? turn : undefined;
+  }
+
+  get caughtKey(): string | null {
+    return this.#turn?.isCaught && !this.#turn.outcome ? this.#turn.key : null;
+  }
+
+  wasCancelled(id: string): boolean {
+    return id === this.#cancelledId;
+  }
+
   deliver(message: Message): Promise<TurnOutcome> {
+    const { key, id, attempt, standing, timeoutMs } = message;
     const current = this.#turn;
-    if (
-      current?.key === message.key &&
-      !(current.outcome?.kind === 'failure' && message.attempt > current.attempt)
-    ) {
+    if (current?.key === key && !(current.outcome?.kind === 'failure' && attempt > current.attempt)) {
+      current.isCaught = false;
+      current.standing = standing;
       return current.settled;
     }
-    this.cancel();
+    this.cancel('command');
     let settle!: Turn['settle'];
     const settled = new Promise<TurnOutcome>((resolve) => (settle = resolve));
-    const { key, id, attempt } = message;
-    const turn: Turn = { key, id, attempt, offer: message, outcome: undefined, settled, settle, timers: [] };
+    const turn: Turn = {
+      ...{ key, id, attempt, standing, settled, settle, counts: new Map() },
+      ...{ offer: message, outcome: undefined, overdue: undefined, isCaught: false },
+      ...{ timeoutMs: timeoutMs ?? Infinity, spentMs: 0, stopClock: nothing, stopOtherTimer: nothing },
+    };
     this.#turn = turn;
-    this.#offer();
-    if (message.timeoutMs !== null) this.#watchTimeout(turn, message.timeoutMs);
+    this.offer();
+    this.#startClock(turn);
     if (turn.offer) this.#watchForNoAgent(turn);
     return settled;
   }
 
-  /** Forgets the message in progress. The agent's answer to it is accepted and goes nowhere. */
-  cancel(): void {
+  restored(): void {
+    if (this.#turn) this.#turn.isCaught = true;
+  }
+
+  /** Forgets the message in progress, or only the one with `key`. The agent's answer is accepted and goes nowhere. */
+  cancel(reason: CancelReason, key = this.#turn?.key): void {
     const turn = this.#turn;
+    if (!turn || turn.key !== key) return;
+    if (this.active) this.#tellCancelled(turn, reason);
     this.#turn = undefined;
-    if (!turn) return;
-    for (const stop of turn.timers) stop();
-    if (!turn.offer && !turn.outcome) this.#cancelledId = turn.id;
+    this.#end(turn, { kind: 'failure', code: 'agent_failed', message: 'It was cancelled.', retry: false });
+  }
+
+  /** Stops the clock of the active turn. Returns the function that starts it again. */
+  park(): () => void {
+    const turn = this.#turn;
+    turn?.stopClock();
+    return () => {
+      if (turn && turn === this.active) this.#startClock(turn);
+    };
   }
 
   /** Returns the function that withdraws the waiter. */
   wait(waiter: Waiter): () => void {
     this.#waiters.add(waiter);
-    this.#offer();
+    this.offer();
     return () => this.#waiters.delete(waiter);
   }
 
@@ -92,23 +142,22 @@ export class Turns {
     const turn = this.#turn;
     if (turn?.id === id && !turn.offer && !turn.outcome) {
       this.#finished++;
-      end(turn, outcome);
-      return 'accepted';
+      this.#end(turn, turn.overdue ?? outcome);
+      return turn.overdue ? 'cancelled' : 'accepted';
     }
-    return id === this.#cancelledId ? 'cancelled' : 'unknown';
+    return this.wasCancelled(id) ? 'cancelled' : 'unknown';
   }
 
   agentExited(message: string, evenIfNotTaken: boolean): void {
     const turn = this.#turn;
-    if (turn && !turn.outcome && (evenIfNotTaken || !turn.offer)) {
-      end(turn, { kind: 'failure', code: 'agent_crashed', message, retry: true });
-    }
+    if (turn && !turn.outcome && (evenIfNotTaken || !turn.offer))
+      this.#end(turn, turn.overdue ?? { kind: 'failure', code: 'agent_crashed', message, retry: true });
   }
 
-  #offer(): void {
+  offer(): void {
     const turn = this.#turn;
     const [waiter] = this.#waiters;
-    if (!turn?.offer || turn.outcome || !waiter) return;
+    if (!turn?.offer || turn.outcome || !waiter || !this.#surroundings.mayOffer()) return;
     const message = turn.offer;
     turn.offer = undefined;
     this.#taken++;
@@ -116,15 +165,38 @@ export class Turns {
     waiter.give(message);
   }
 
-  #watchTimeout(turn: Turn, timeoutMs: number): void {
-    const stop = after(timeoutMs, () => {
-      const taken = !turn.offer;
-      const verb = taken ? 'answer' : 'ask for';
-      const message = `The agent did not ${verb} the message within ${timeoutMs} ms. Raise "timeout" if it needs longer.`;
-      end(turn, { kind: 'failure', code: 'timeout', message, retry: true });
-      this.#surroundings.onTimeout();
+  #startClock(turn: Turn): void {
+    const startMs = performance.now();
+    const stop = after(turn.timeoutMs - turn.spentMs, () => {
+      this.#timeOut(turn);
     });
-    turn.timers.push(stop);
+    turn.stopClock = () => {
+      stop();
+      turn.spentMs += performance.now() - startMs;
+      turn.stopClock = nothing;
+    };
+  }
+
+  #timeOut(turn: Turn): void {
+    const verb = turn.offer ? 'ask for' : 'answer';
+    const message = `The agent did not ${verb} the message within ${turn.timeoutMs} ms. Raise "timeout" if it needs longer.`;
+    const outcome = { kind: 'failure', code: 'timeout', message, retry: true } as const;
+    const giveUp = (): void => {
+      this.#end(turn, outcome);
+      this.#surroundings.onStuck();
+    };
+    if (!turn.offer && this.#tellCancelled(turn, 'timeout')) {
+      turn.overdue = outcome;
+      this.#stop(turn);
+      turn.stopOtherTimer = after(STOP_GRACE_MS, giveUp);
+    } else {
+      giveUp();
+    }
+  }
+
+  #tellCancelled({ id }: Turn, reason: CancelReason): boolean {
+    this.#cancelledId = id;
+    return this.#surroundings.tellCancelled(id, reason);
   }
 
   #watchForNoAgent(turn: Turn): void {
@@ -132,16 +204,26 @@ export class Turns {
       if (!turn.offer || this.#surroundings.mayBeTaken()) return;
       const message =
         'This VM has no agent to take the message. Create the VM with a "command" that calls GET /next.';
-      end(turn, { kind: 'failure', code: 'no_agent', message, retry: false });
+      this.#end(turn, { kind: 'failure', code: 'no_agent', message, retry: false });
     }, NO_AGENT_WAIT_MS);
-    turn.timers.push(() => {
+    turn.stopOtherTimer = () => {
       clearInterval(timer);
-    });
+    };
+  }
+
+  #end(turn: Turn, outcome: TurnOutcome): void {
+    turn.outcome = outcome;
+    this.#stop(turn);
+    turn.settle(outcome);
+  }
+
+  #stop(turn: Turn): void {
+    turn.stopClock();
+    turn.stopOtherTimer();
+    this.#surroundings.onEnd(turn.key);
   }
 }
 
-function end(turn: Turn, outcome: TurnOutcome): void {
-  for (const stop of turn.timers) stop();
-  turn.outcome = outcome;
-  turn.settle(outcome);
+function nothing(): void {
+  // No timer is running.
 }

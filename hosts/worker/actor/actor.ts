@@ -2,8 +2,10 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { ControlEntry } from '../../../schemas/records.js';
 import type { Message } from '../../../src/bus/messages.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
+import { liveVm } from '../../../src/lifecycle/change.js';
 import { type Facts, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
 import { wasAnswered } from '../../../src/lifecycle/request-changes.js';
+import { parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
 import type { Services } from '../services.js';
 import { peekCommand, runCommand } from './commands.js';
 import { FencedError, type Ledger } from './ledger.js';
@@ -13,6 +15,13 @@ import { makeParts, type Parts } from './parts.js';
 const DRAIN_GRACE_MS = 10_000;
 /** Losses of the machine that are further apart than this are taken to be unrelated. */
 const STABLE_MS = 60_000;
+
+/** What is first in each lane. A parked message is not due before `unparkAtMs`, on the wall clock. */
+interface Due {
+  command: ControlEntry | undefined;
+  message: Message | undefined;
+  unparkAtMs: number;
+}
 
 /** `asleep` and `awake` are VMs that a stopping host still owns. */
 export type Ending = 'released' | 'asleep' | 'awake' | 'fenced';
@@ -28,6 +37,7 @@ export class Actor {
   readonly #losses = new Backoff();
   #recoverUnasked = false;
   #drainByMs: number | undefined;
+  #lookedAtMs = 0;
 
   constructor(services: Services, ledger: Ledger) {
     this.#services = services;
@@ -97,26 +107,39 @@ export class Actor {
 
   /** Takes in what has happened, and does the one thing that is next. */
   async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, activity, inbox, execs, storing } = this.#parts;
+    const { ledger, alarm, activity, inbox, execs, storing, timers, waits, calls } = this.#parts;
     alarm.reset();
     await ledger.publish();
+    await storing.advance();
     await inbox.advance();
     await execs.advance();
-    await storing.advance();
-    if (inbox.turnInProgress || execs.inProgress) activity.stillWorking();
-    const [command, message] = await Promise.all([peekCommand(this.#services, this.#parts), inbox.peek()]);
-    return this.#take(nextStep(ledger.record, this.#facts(command, message)), command, message);
+    await timers.advance();
+    await waits.advance();
+    await calls.advance();
+    if ((inbox.turn !== undefined && !calls.parked) || execs.inProgress || calls.status.held)
+      activity.stillWorking();
+    const [command, head] = await Promise.all([peekCommand(this.#services, this.#parts), inbox.peek()]);
+    const vm = liveVm(ledger.record);
+    const parkedMs = vm && head ? parkedUntilMs(vm, head.position) : 0;
+    const isParked = parkedMs > Date.now();
+    const message = isParked ? undefined : head;
+    const step = nextStep(ledger.record, this.#facts(command, message));
+    return this.#take(step, { command, message, unparkAtMs: isParked ? parkedMs : Infinity });
   }
 
   #facts(command: ControlEntry | undefined, message: Message | undefined): Facts {
-    const { ledger, compute, capturing, storing, inbox, activity } = this.#parts;
+    const { ledger, compute, capturing, storing, inbox, activity, calls } = this.#parts;
+    const nowMs = (this.#lookedAtMs = performance.now());
+    const busyTurn = inbox.awaitsCapture ? 'answered' : calls.parked ? 'parked' : 'working';
     return {
-      nowMs: performance.now(),
+      nowMs,
       command: command?.command.subject,
       replaying: message !== undefined && wasAnswered(ledger.record, message.position),
       messageTimeUs: message?.position.timeUs,
       machine: compute.status,
-      turnInProgress: inbox.turnInProgress,
+      turn: inbox.turn ? busyTurn : 'none',
+      held: calls.status.held || nowMs < capturing.reprievedUntilMs,
+      sleepAsked: calls.status.sleepAsked,
       activeAtMs: activity.activeAtMs,
       unsaved: activity.unsaved,
       restoreAtMs: Math.max(compute.backoff.readyAtMs, this.#losses.readyAtMs),
@@ -127,12 +150,8 @@ export class Actor {
     };
   }
 
-  async #take(
-    step: Step,
-    command: ControlEntry | undefined,
-    message: Message | undefined,
-  ): Promise<Ending | undefined> {
-    const { ledger, alarm, compute, capturing, storing, inbox } = this.#parts;
+  async #take(step: Step, { command, message, unparkAtMs }: Due): Promise<Ending | undefined> {
+    const { ledger, alarm, compute, capturing, inbox, calls } = this.#parts;
     // These have recorded their failure, and have a back-off of their own.
     const recorded = (error: unknown): void => {
       ledger.rethrowIfFatal(error);
@@ -140,7 +159,7 @@ export class Actor {
     };
     switch (step.do) {
       case 'recover':
-        await compute.recordLoss(inbox.blameTurn());
+        await compute.recordLoss(inbox.blameTurn(calls.parked !== undefined));
         this.#countLoss();
         return undefined;
       case 'command':
@@ -157,20 +176,30 @@ export class Actor {
         await capturing.checkpoint().catch(recorded);
         break;
       case 'evict':
-        await capturing.evict(step.reason).catch(recorded);
+        await capturing.evict(step.reason, { force: step.reason === 'shutdown' }).catch(recorded);
         break;
       case 'wait':
-        await alarm.wait(
-          Math.min(step.untilMs, storing.status === 'failing' ? storing.backoff.readyAtMs : Infinity),
-        );
+        await alarm.wait(Math.min(step.untilMs, this.#nextLookMs(unparkAtMs)));
         break;
       case 'leave':
         return compute.guest ? 'awake' : 'asleep';
       case 'release':
-        return this.#release();
+        return this.#release(unparkAtMs);
     }
     if (compute.guest) this.#recoverUnasked = false;
     return undefined;
+  }
+
+  /** When some part has work again, whatever the step. */
+  #nextLookMs(unparkAtMs: number): number {
+    const { storing, capturing, timers, calls } = this.#parts;
+    const nowMs = performance.now();
+    const timerMs = this.#services.stopping.aborted ? Infinity : timers.dueMs;
+    return Math.min(
+      storing.status === 'failing' ? storing.backoff.readyAtMs : Infinity,
+      capturing.reprievedUntilMs > this.#lookedAtMs ? capturing.reprievedUntilMs : Infinity,
+      nowMs + Math.min(timerMs, calls.dueMs, unparkAtMs) - Date.now(),
+    );
   }
 
   /** A VM that keeps dying comes back more and more slowly, and only for work. */
@@ -182,12 +211,13 @@ export class Actor {
     this.#lostAtMs = nowMs;
   }
 
-  async #release(): Promise<Ending | undefined> {
-    const { ledger, alarm } = this.#parts;
+  async #release(unparkAtMs: number): Promise<Ending | undefined> {
+    const { ledger, alarm, timers } = this.#parts;
     // A nudge since the lanes were read was a promise to read them again.
     if (alarm.rung) return undefined;
     this.#ending = true;
     await this.#services.step('release:decided', ledger.name);
+    await timers.leaveAlarm(unparkAtMs);
     await ledger.release();
     return 'released';
   }

@@ -7,6 +7,7 @@ import { causeOf, type Message } from '../../../src/bus/messages.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { subjects } from '../../../src/bus/subjects.js';
 import { type Change, liveVm } from '../../../src/lifecycle/change.js';
+import { afterMessage } from '../../../src/lifecycle/keepalive.js';
 import {
   attemptFailed,
   deadLettered,
@@ -19,6 +20,11 @@ import type { Services } from '../services.js';
 import { generationHeaders } from './agent-headers.js';
 import type { Ledger } from './ledger.js';
 import type { Turn } from './turn.js';
+
+interface Standing {
+  attempts: number;
+  data?: Uint8Array;
+}
 
 /** Ends messages. The reply or dead letter is published first, and then the cursor moves. */
 export class Answers {
@@ -42,27 +48,27 @@ export class Answers {
     return standing?.isOwn === true && headerValue(standing.headers, HEADER.error) === undefined;
   }
 
-  /** Passes over a repeat. For a message whose own answer stands, gives the attempt that answered. */
-  async passIfSettled(message: Message, cause: Cause): Promise<'passed' | number | undefined> {
+  /** Passes over a repeat. For a message whose own answer stands, gives that. */
+  async passIfSettled(message: Message, cause: Cause): Promise<'passed' | Standing | undefined> {
     const ledger = this.#ledger;
     const outcome = new Outcome(this.#services.bus, 'reply', ledger.name, cause);
     const standing = await outcome.standing();
     const isReplay = wasAnswered(ledger.record, message.position);
     // A reply can expire before the snapshot that makes its replay needless.
-    if (!standing) return isReplay ? 1 : undefined;
+    if (!standing) return isReplay ? { attempts: 1 } : undefined;
     const attempts = Number(headerValue(standing.headers, HEADER.attempt) ?? 1);
     const code = headerValue(standing.headers, HEADER.error);
     if (!standing.isOwn) {
       await outcome.repeat(standing);
       await this.drop(message, messageDone(ledger.record, message.position));
-    } else if (code !== undefined && isReplay) {
+    } else if (code === 'cancelled' || (code !== undefined && isReplay)) {
       await this.drop(message, messageDone(ledger.record, message.position));
     } else if (code !== undefined) {
       // A crash came between the refusal and its event.
       const letter = subjects.deadLetter(ledger.name, message.position);
       await this.drop(message, deadLettered(ledger.record, cause, { code, attempts, letter }));
     } else {
-      return attempts;
+      return { attempts, data: standing.data };
     }
     return 'passed';
   }
@@ -85,7 +91,9 @@ export class Answers {
       );
       await step('message:replied', ledger.name);
     }
-    await ledger.commit(messageDone(ledger.record, message.position));
+    const { vm, record } = ledger;
+    const rhythm = isReplay ? vm.rhythm : afterMessage(vm.rhythm, message.position.timeUs / 1000, Date.now());
+    await ledger.commit({ ...messageDone(record, message.position), vm: { rhythm } });
   }
 
   async deadLetter(message: Message, cause: Cause, error: ErrorBody, madeAttempts?: number): Promise<void> {

@@ -10,7 +10,9 @@ import {
   evicted,
   snapshotFailed,
   snapshotTaken,
+  type Unfinished,
 } from '../../../src/lifecycle/vm-changes.js';
+import type { Returned } from '../../channel/protocol.js';
 import { seal } from '../../snapshots/local.js';
 import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
@@ -18,6 +20,21 @@ import { Stopwatch } from '../stopwatch.js';
 import type { Activity } from './activity.js';
 import type { Compute } from './compute.js';
 import type { Ledger } from './ledger.js';
+import type { Parts } from './parts.js';
+
+/** An agent that turned out to be at work counts as held for this long, by when its report has come. */
+const REPRIEVE_MS = 1000;
+
+type Needs = Pick<Parts, 'ledger' | 'compute' | 'activity' | 'inbox' | 'calls' | 'output'>;
+type Frozen = Returned<'freeze'>;
+
+interface Hooks {
+  before(guest: Guest): Promise<void>;
+  frozen(report: Frozen): Promise<void>;
+}
+
+/** The agent had taken up work by the time that it was frozen. */
+class BusyError extends Error {}
 
 /** Snapshots a running VM to the host's disk. A failure is recorded and thrown, and the VM runs on. */
 export class Capturing {
@@ -27,20 +44,56 @@ export class Capturing {
   readonly #compute: Compute;
   readonly #activity: Activity;
 
-  constructor(services: Services, ledger: Ledger, compute: Compute, activity: Activity) {
+  readonly #parts: Needs;
+  reprievedUntilMs = 0;
+
+  constructor(services: Services, parts: Needs) {
     this.#services = services;
-    this.#ledger = ledger;
-    this.#compute = compute;
-    this.#activity = activity;
+    this.#parts = parts;
+    this.#ledger = parts.ledger;
+    this.#compute = parts.compute;
+    this.#activity = parts.activity;
   }
 
-  /** `forcedBy` is a command that gets its result with the eviction. Waiting evicts get theirs too. */
-  async evict(reason: EventData<'vm.evicted'>['reason'], forcedBy?: Cause): Promise<void> {
+  /**
+   * Without `force`, a VM whose agent turns out to be at work runs on.
+   * `askedBy` is a command that gets its result with the eviction. Waiting evicts get theirs too.
+   */
+  async evict(
+    reason: EventData<'vm.evicted'>['reason'],
+    { force, askedBy }: { force: boolean; askedBy?: Cause },
+  ): Promise<void> {
     const ledger = this.#ledger;
+    const { calls, inbox, output } = this.#parts;
     await ledger.commit({ vm: { state: 'hibernating' } });
-    const captured = await this.#capture('stop', forcedBy);
+    let unfinished: Unfinished | undefined;
+    let captured: Captured;
     try {
-      await ledger.write(combine(evicted(ledger.vm, captured, reason), forcedBy ? succeeded(forcedBy) : {}));
+      captured = await this.#capture('stop', askedBy, {
+        before: (guest) => calls.serveUntil(guest.link.suspend(reason)),
+        async frozen(report) {
+          const isBusy =
+            report.status.held ||
+            report.isResuming ||
+            !calls.isSettled(report) ||
+            (inbox.turn && !calls.parked);
+          if (isBusy && !force) throw new BusyError();
+          unfinished = {
+            parked: calls.isStillParked(report) ? calls.parked : undefined,
+            caught: inbox.turn !== undefined,
+          };
+          await output.log(report.log);
+        },
+      });
+    } catch (error) {
+      if (!(error instanceof BusyError)) throw error;
+      this.reprievedUntilMs = performance.now() + REPRIEVE_MS;
+      return ledger.commit({ vm: { state: 'running' } });
+    }
+    try {
+      await ledger.write(
+        combine(evicted(ledger.vm, captured, reason, unfinished), askedBy ? succeeded(askedBy) : {}),
+      );
     } catch (error) {
       ledger.rethrowIfFatal(error);
       if (this.#compute.guest) await this.#resume(this.#compute.guest);
@@ -54,9 +107,12 @@ export class Capturing {
   }
 
   async checkpoint(): Promise<void> {
+    const { inbox } = this.#parts;
+    const answered = inbox.awaitsCapture ? inbox.turn : undefined;
     const captured = await this.#capture('run on');
     const { vm } = this.#ledger;
     await this.#ledger.commit(combine({ vm: afterCapture(vm, captured) }, snapshotTaken(vm, captured, null)));
+    if (answered) inbox.captured(answered);
   }
 
   /** For a named snapshot, whose event follows once it is stored. */
@@ -66,15 +122,17 @@ export class Capturing {
     return captured;
   }
 
-  async #capture(then: 'stop' | 'run on', cause?: Cause): Promise<Captured> {
+  async #capture(then: 'stop' | 'run on', cause?: Cause, hooks?: Hooks): Promise<Captured> {
     const { hostId, machines, snapshots, step } = this.#services;
     const { name, vm, record } = this.#ledger;
     const { guest } = this.#compute;
     const watch = new Stopwatch();
     let stopped = false;
+    let isWarned = false;
     const runOn = async (): Promise<void> => {
       if (stopped && guest) await this.#resume(guest);
-      stopped = false;
+      else if (isWarned) this.#compute.thaw();
+      stopped = isWarned = false;
     };
     try {
       if (!guest)
@@ -82,10 +140,16 @@ export class Capturing {
       await step('capture:starting', name);
       await machines.assertRoom();
       const template = await snapshots.template(name, vm.template.digest);
+      if (hooks) {
+        isWarned = true;
+        await hooks.before(guest);
+        watch.lap('suspend');
+      }
       const { digest } = await snapshots.add(name, async (folder) => {
         const { memory, disk } = await guest.machine.capture(folder, async () => {
           stopped = true;
-          await guest.link.freeze();
+          const report = await guest.link.freeze();
+          await hooks?.frozen(report);
           watch.lap('freeze');
           await step('capture:frozen', name);
         });
@@ -115,6 +179,7 @@ export class Capturing {
     } catch (thrown) {
       this.#ledger.rethrowIfFatal(thrown);
       await runOn();
+      if (thrown instanceof BusyError) throw thrown;
       throw await this.#recordFailure(await machines.explain(thrown), then === 'stop');
     }
   }

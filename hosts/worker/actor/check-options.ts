@@ -2,10 +2,9 @@ import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Options } from '../../../schemas/options.js';
 import { encodeJson } from '../../../src/bus/messages.js';
-import type { LocalSnapshot } from '../../snapshots/local.js';
 
-/** Into a record, and into the template if that is given. */
-export function assertOptionsFit(options: Options, template: LocalSnapshot | undefined): void {
+/** Into a record, and into a template's memory. */
+export function assertOptionsFit(options: Options, maxMemoryMib = Infinity): void {
   const bytes = encodeJson(options).length;
   if (bytes > LIMITS.optionsBytes) {
     const remedy = 'Put large scripts and data in files, with exec.';
@@ -14,10 +13,9 @@ export function assertOptionsFit(options: Options, template: LocalSnapshot | und
       `command, env and labels have ${bytes} bytes, and the limit is ${LIMITS.optionsBytes}. ${remedy}`,
     );
   }
-  const maxMemoryMib = template?.manifest.guest.maxMemoryMib ?? Infinity;
   if (options.memoryMib > maxMemoryMib) {
     const remedy =
-      'Ask for less, or create the VM on a host that was started with a higher --max-memory-mib.';
+      'Ask for less, or use a template with a higher maxMemoryMib. For "default", that is the host\'s --max-memory-mib.';
     throw new TorporError(
       'invalid_request',
       `memoryMib is ${options.memoryMib}, and the template allows ${maxMemoryMib}. ${remedy}`,

@@ -17,9 +17,10 @@ import {
   rejected,
   succeeded,
 } from '../../../src/lifecycle/request-changes.js';
-import { deleted } from '../../../src/lifecycle/vm-changes.js';
+import { deleted, parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
+import { cancelMessage } from './cancel.js';
 import { createVm } from './create.js';
 import type { Parts } from './parts.js';
 import { rescue } from './rescue.js';
@@ -99,6 +100,12 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
       assertRoom(parts);
       if (await isCurrent(parts, cause, 'awake')) await execs.start(command.body, cause);
       return;
+    case 'vm.cancel':
+      return cancelMessage(services, parts, command.body, cause);
+    case 'vm.signal':
+      return parts.waits.signal(command.body, cause);
+    case 'effect.settle':
+      return parts.effects.settle(command.body, cause);
     case 'vm.delete':
       return remove(services, parts, cause);
   }
@@ -147,8 +154,9 @@ async function restore(
 async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<void> {
   const { ledger, compute, capturing, inbox } = parts;
   const isUp = compute.status === 'up';
-  if (force && isUp) return capturing.evict('command', cause);
-  const earlier = (await inbox.storedBy(cause.position.timeUs)) !== undefined;
+  if (force && isUp) return capturing.evict('command', { force, askedBy: cause });
+  const head = await inbox.storedBy(cause.position.timeUs);
+  const earlier = head !== undefined && parkedUntilMs(ledger.vm, head.position) <= Date.now();
   const willWake =
     ledger.vm.state !== 'failed' &&
     (earlier || ledger.vm.pending.length > 0 || ledger.vm.state === 'starting');
@@ -157,13 +165,15 @@ async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<vo
   return ledger.commit(evictQueued(ledger.vm, cause));
 }
 
-async function remove({ step }: Services, { ledger, compute, inbox }: Parts, cause: Cause): Promise<void> {
+async function remove({ step }: Services, parts: Parts, cause: Cause): Promise<void> {
+  const { ledger, compute, inbox, timers, waits, effects, output } = parts;
   // An answer that is already here still counts.
-  await inbox.advance();
+  await inbox.advance({ isLast: true });
   await compute.kill();
   await step('delete:killed', ledger.name);
   const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
   await inbox.refuseUpTo(cause.position.timeUs, error);
+  await Promise.all([timers.delete(), waits.clear(), effects.clear(), output.clearLog()]);
   await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, cause), succeeded(cause)));
 }
 

@@ -13,29 +13,34 @@ import {
   rebased,
   type Restore,
   restored,
+  upgradeFailed,
 } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
 import { machineMemoryMib } from '../boot.js';
+import { GuestSecrets } from '../guest-secrets.js';
 import { type Guest, newToken } from '../guest.js';
 import type { Services } from '../services.js';
 import { Stopwatch } from '../stopwatch.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
 import type { Ledger } from './ledger.js';
+import { dueUpgrade, prepareUpgrade } from './upgrade.js';
 
 /** A VM goes on from `origin`, and with the messages after `inbox`. */
 export interface Replacement {
   origin: Origin;
   inbox: Position;
-  reason: 'rollback' | 'boot';
+  reason: 'rollback' | 'boot' | 'upgrade';
   /** It stands in for a recovery, and reports the execs that were lost. */
   isRecovery: boolean;
-  cause: Cause;
+  cause: Cause | undefined;
 }
 
 /** Gives a VM a machine, and takes it away. */
 export class Compute {
   readonly backoff = new Backoff();
+  /** Of the guest. */
+  secrets: GuestSecrets | undefined;
   readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #alarm: Alarm;
@@ -70,7 +75,7 @@ export class Compute {
     if (this.#guest || !vm?.generation || !isAwake(vm)) return;
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
-    this.#use(guest);
+    this.#use(guest, this.#secretsOf(vm));
     this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network);
     this.#activity.worked();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
@@ -78,11 +83,12 @@ export class Compute {
   }
 
   /** A failure is in the record by the time that it is thrown. */
-  async wake(cause?: Cause): Promise<Guest> {
-    if (this.guest) return this.guest;
+  async wake(cause?: Cause): Promise<void> {
+    if (this.guest) return;
     if (this.status === 'lost') await this.recordLoss();
     const ledger = this.#ledger;
     if (ledger.vm.state !== 'starting') await ledger.commit({ vm: { state: 'starting' } });
+    if (await this.#upgrade(cause)) return;
     let started: Started;
     try {
       started = await this.#start(ledger.vm, ledger.vm.nextReason, cause);
@@ -109,8 +115,7 @@ export class Compute {
       );
       throw error;
     }
-    await this.#switchTo(started.guest, restored(ledger.vm, started.restore));
-    return started.guest;
+    await this.#switchTo(started, restored(ledger.vm, started.restore));
   }
 
   /** The new machine is ready before the old one goes, so a failure leaves the VM as it was. */
@@ -127,13 +132,14 @@ export class Compute {
     const next: VmData = {
       ...rebased(vm, origin, inbox),
       ...ended.vm,
+      ...(reason === 'upgrade' && { options: origin.options, nextTemplate: undefined }),
       nextReason: isRecovery ? 'recover' : 'wake',
     };
     const started = await this.#start(next, reason, cause).catch(async (error: unknown) => {
       throw await this.#services.machines.explain(error);
     });
     await this.#switchTo(
-      started.guest,
+      started,
       combine({ record: { vm: next, inbox } }, ended, restored(next, started.restore), alsoCommit),
     );
   }
@@ -154,9 +160,9 @@ export class Compute {
   thaw(): void {
     const guest = this.#guest;
     const { agent, options } = this.#ledger.vm;
-    const { command, env, memoryMib } = options;
+    const { command, env, cwd, memoryMib } = options;
     guest
-      ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, memoryMib })
+      ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, cwd, memoryMib })
       .catch((error: unknown) => {
         if (guest.endReason === undefined)
           this.#services.log.warn(
@@ -169,6 +175,40 @@ export class Compute {
   async kill(): Promise<void> {
     await this.#guest?.kill();
     this.#guest = undefined;
+  }
+
+  /** False if none is due, or if it failed and the VM is to wake as it was. */
+  async #upgrade(cause: Cause | undefined): Promise<boolean> {
+    const { hostId, log, machines, step, stopping } = this.#services;
+    const ledger = this.#ledger;
+    const target = dueUpgrade(ledger.record);
+    if (!target) return false;
+    try {
+      const origin = await prepareUpgrade(this.#services, ledger.name, ledger.vm, target);
+      await step('upgrade:prepared', ledger.name);
+      await this.replace(
+        { origin, inbox: ledger.record.inbox, reason: 'upgrade', isRecovery: false, cause },
+        {},
+      );
+      return true;
+    } catch (thrown) {
+      ledger.rethrowIfFatal(thrown);
+      if (!ledger.vm.nextTemplate) throw thrown;
+      // It stays due, for the next wake.
+      if (stopping.aborted) return false;
+      const error = await machines.explain(thrown);
+      log.warn({ err: error, vm: ledger.name }, 'The VM could not be upgraded, and wakes as it was.');
+      await ledger.commit(upgradeFailed(ledger.vm, hostId, target, error.toJSON()));
+      return false;
+    }
+  }
+
+  #secretsOf({ template, options }: VmData): GuestSecrets {
+    return new GuestSecrets(
+      this.#services,
+      { vm: this.#ledger.name, template: template.name },
+      options.secrets,
+    );
   }
 
   #lose(error: TorporError, pointer: SnapshotPointer): Change {
@@ -196,6 +236,9 @@ export class Compute {
       vm.local.digest === vm.stored.digest,
     );
     watch.lap('fetch');
+    const secrets = this.#secretsOf(vm);
+    await secrets.fetch();
+    if (vm.options.secrets?.length) watch.lap('secrets');
     let guest: Guest | undefined;
     try {
       guest = await machines.restore(name, generation.token, restorable);
@@ -211,13 +254,20 @@ export class Compute {
       );
       const wakeUp = async (loaded: Guest): Promise<void> => {
         await loaded.resume();
-        await loaded.announce({ vm: name, generation, cancelTurn: vm.local.foreign, keepExecs });
+        await loaded.announce({
+          vm: name,
+          generation,
+          reason,
+          secrets: secrets.values,
+          cancelTurn: vm.local.foreign,
+          keepExecs,
+        });
         await loaded.machine.grow(memoryMib);
       };
       await Promise.all([wakeUp(guest), networks.apply(name, guest.machine, vm.options.network)]);
       watch.lap('announce');
       await step('restore:announced', name);
-      return { guest, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
+      return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
     } catch (error) {
       await guest?.kill();
       snapshots.distrust(vm.template.digest);
@@ -225,7 +275,7 @@ export class Compute {
     }
   }
 
-  async #switchTo(guest: Guest, change: Change): Promise<void> {
+  async #switchTo({ guest, secrets }: Started, change: Change): Promise<void> {
     const { name } = this.#ledger;
     try {
       await this.#ledger.write(change);
@@ -235,7 +285,7 @@ export class Compute {
     }
     await this.#services.step('restore:recorded', name);
     const previous = this.#guest;
-    this.#use(guest);
+    this.#use(guest, secrets);
     await previous?.kill();
     this.backoff.reset();
     this.#activity.restored();
@@ -244,13 +294,16 @@ export class Compute {
     await this.#ledger.publish();
   }
 
-  #use(guest: Guest): void {
+  #use(guest: Guest, secrets: GuestSecrets): void {
     this.#guest = guest;
+    this.secrets = secrets;
+    secrets.keepFresh(guest);
     void guest.ended.then(this.#alarm.ring);
   }
 }
 
 interface Started {
   guest: Guest;
+  secrets: GuestSecrets;
   restore: Restore;
 }

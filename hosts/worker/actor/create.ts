@@ -18,7 +18,7 @@ export async function createVm(
   request: CreateVm,
   cause: Cause,
 ): Promise<void> {
-  const { bus, machines, networks, snapshots } = services;
+  const { bus, machines, networks, secrets, snapshots } = services;
   const { vm: name, template = DEFAULT_TEMPLATE, snapshot, ...given } = request;
   const requestDigest = sha256(Buffer.from(JSON.stringify({ template, snapshot, given }, sortKeys)));
   const existing = liveVm(ledger.record);
@@ -36,8 +36,9 @@ export async function createVm(
       : await findSnapshot(bus, snapshot, cause);
   const options = mergeOptions(origin.options, given);
   networks.assertEnforceable(options.network);
+  await secrets.assertAllowed(options.secrets, origin.template.name);
   const restorable = await snapshots.fetch(name, origin.digest, origin.template.digest, true);
-  assertOptionsFit(options, restorable.template);
+  assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
   machines.assertCompatible(restorable.snapshot);
 
   const facts = { uid: randomBytes(10).toString('hex'), createdAt: new Date().toISOString(), requestDigest };

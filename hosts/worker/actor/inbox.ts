@@ -34,6 +34,7 @@ export class Inbox {
   readonly #answers: Answers;
   readonly #suspects = new ReplaySuspects();
   #turn: Turn | undefined;
+  #capturedTurn: Turn | undefined;
   #cursor: Position = START;
   #caughtUpFor: Position = START;
 
@@ -43,8 +44,32 @@ export class Inbox {
     this.#answers = new Answers(services, parts.ledger, parts.lanes.inbox);
   }
 
-  get turnInProgress(): boolean {
-    return this.#turn !== undefined;
+  get turn(): Turn | undefined {
+    return this.#turn;
+  }
+
+  /** With `checkpoint: reply`, an answer waits for a snapshot that has it, and then for that to be stored. */
+  get awaitsCapture(): boolean {
+    const outcome = this.#turn?.job.outcome;
+    const isReply = outcome?.ok === true && outcome.value.kind === 'reply' && !this.#turn?.isReplay;
+    return (
+      isReply && this.#parts.ledger.vm.options.checkpoint === 'reply' && this.#capturedTurn !== this.#turn
+    );
+  }
+
+  /** `turn` was answered before the capture began. */
+  captured(turn: Turn | undefined): void {
+    this.#capturedTurn = turn;
+  }
+
+  /** Tells the guest, if the message is in progress. Whatever the agent answers now goes nowhere. */
+  abandon(position: Position): void {
+    const turn = this.#turn;
+    if (!turn || !isSamePosition(turn.message.position, position)) return;
+    this.#turn = undefined;
+    // If the guest has ended, so has the turn.
+    turn.guest.link.request('cancel', { key: turn.key }).catch(() => undefined);
+    this.#parts.activity.worked();
   }
 
   /** The first message that is not done with. */
@@ -101,8 +126,8 @@ export class Inbox {
       const headers = headersForAgent(message.headers);
       if (!liveVm(ledger.record)) await this.#createFor(message, cause);
       const isReplay = standing !== undefined;
-      const attempt = standing ?? failedAttempts(ledger.record, message.position) + 1;
-      const next = { message, cause, headers, attempt, isReplay };
+      const attempt = standing?.attempts ?? failedAttempts(ledger.record, message.position) + 1;
+      const next = { message, cause, headers, attempt, isReplay, standing: standing?.data };
       if (await this.#giveUpIfSpent(next)) return;
 
       if (compute.guest) {
@@ -125,14 +150,17 @@ export class Inbox {
     }
   }
 
-  /** Settles the turn if the agent has finished it. */
-  async advance(): Promise<void> {
+  /** Settles the turn if the agent has finished it. A VM that is about to go needs no snapshot first. */
+  async advance({ isLast = false } = {}): Promise<void> {
     const turn = this.#turn;
     const outcome = turn?.job.outcome;
     if (turn?.guest !== this.#parts.compute.current) {
       // The VM slept or was rolled back, and the message is offered to its next machine.
       this.#turn = undefined;
     } else if (turn && outcome?.ok === true) {
+      const { local, stored } = this.#parts.ledger.vm;
+      if (!isLast && (this.awaitsCapture || (this.#capturedTurn === turn && local.digest !== stored.digest)))
+        return;
       await this.#answers.settle(turn, outcome.value);
       this.#parts.activity.worked(1);
       this.#suspects.finished(turn);
@@ -143,9 +171,10 @@ export class Inbox {
   }
 
   /** A message that was in progress when the machine was lost may be what killed it. */
-  blameTurn(): Change {
+  blameTurn(wasParked: boolean): Change {
     const turn = this.#turn;
     this.#turn = undefined;
+    if (wasParked) return {};
     if (!turn || turn.isReplay) {
       if (turn) this.#suspects.blame(turn);
       else if (this.#parts.ledger.vm.unsavedExecs === 0)

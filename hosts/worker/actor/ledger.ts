@@ -85,6 +85,12 @@ export class Ledger {
     this.#owesOutbox = false;
   }
 
+  /** For a write beside the record: if this passes after it, any later owner will see that write. */
+  async assertOwner(): Promise<void> {
+    const { epoch } = (await vmTable(this.#services.bus).get(this.name))?.value ?? {};
+    if (epoch !== this.record.epoch) throw new FencedError(`${this.name} has a new owner.`);
+  }
+
   async release(): Promise<void> {
     await this.write({ record: { owner: null } });
     await this.#services.step('release:recorded', this.name);

@@ -3,13 +3,18 @@ import { STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
 import type { Services } from '../services.js';
 import { Activity } from './activity.js';
+import { AgentCalls } from './agent-calls.js';
 import { Alarm } from './alarm.js';
 import { Capturing } from './capturing.js';
 import { Compute } from './compute.js';
+import { Effects } from './effects.js';
 import { Execs } from './execs.js';
 import { Inbox } from './inbox.js';
 import type { Ledger } from './ledger.js';
+import { Output } from './output.js';
 import { Storing } from './storing.js';
+import { Timers } from './timers.js';
+import { Waits } from './waits.js';
 
 /** What one VM's actor works with. Only its loop calls them, one at a time. */
 export interface Parts {
@@ -22,6 +27,11 @@ export interface Parts {
   readonly storing: Storing;
   readonly execs: Execs;
   readonly inbox: Inbox;
+  readonly calls: AgentCalls;
+  readonly effects: Effects;
+  readonly timers: Timers;
+  readonly waits: Waits;
+  readonly output: Output;
 }
 
 export function makeParts(services: Services, ledger: Ledger): Parts {
@@ -31,11 +41,19 @@ export function makeParts(services: Services, ledger: Ledger): Parts {
     inbox: new Lane(services.bus, STREAM.inbox, subjects.inbox(ledger.name)),
   };
   const compute = new Compute(services, ledger, alarm, activity);
+  const basics = { ledger, alarm, activity, lanes, compute };
+  const kept = {
+    inbox: new Inbox(services, basics),
+    effects: new Effects(services, ledger),
+    timers: new Timers(services, ledger, lanes.inbox),
+    waits: new Waits(services, ledger),
+    output: new Output(services, ledger),
+  };
+  const calls = new AgentCalls({ ...basics, ...kept });
   return {
-    ...{ ledger, alarm, activity, lanes, compute },
-    capturing: new Capturing(services, ledger, compute, activity),
+    ...{ ...basics, ...kept, calls },
+    capturing: new Capturing(services, { ...basics, ...kept, calls }),
     storing: new Storing(services, ledger, lanes.inbox, alarm),
     execs: new Execs(services, ledger, compute, activity, alarm),
-    inbox: new Inbox(services, { ledger, alarm, activity, lanes, compute }),
   };
 }

@@ -25,7 +25,7 @@ export async function rescue(
   const { ledger, compute, capturing } = parts;
   services.networks.assertEnforceable(ledger.vm.options.network);
   if (!named && compute.status === 'lost') await compute.recordLoss();
-  if (!named && compute.status === 'up') await capturing.evict('command');
+  if (!named && compute.status === 'up') await capturing.evict('command', { force: true });
 
   const { vm, record } = ledger;
   const from = named ?? { ...vm, digest: vm.local.digest };

@@ -59,6 +59,7 @@ export class Storing {
       this.#services.snapshots.keepOnly(name, [
         vm?.local.digest,
         vm?.template.digest,
+        vm?.nextTemplate?.digest,
         this.#upload?.pointer.digest,
       ]);
     this.#tidiedFor = record;

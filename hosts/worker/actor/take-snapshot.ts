@@ -35,7 +35,7 @@ export async function takeSnapshot(
     if (compute.status !== 'none') ({ timings } = await capturing.refreshLocal(cause));
     await storing.storeNow();
     await step('snapshot:stored', ledger.name);
-    const { uid, template, options, agent, local } = ledger.vm;
+    const { uid, template, options, agent, local, family } = ledger.vm;
     const facts = {
       name,
       digest: local.digest,
@@ -49,6 +49,7 @@ export async function takeSnapshot(
       ...facts,
       options,
       agent,
+      family,
       takenBy: cause.position,
       deletedBy: null,
     } satisfies SnapshotRecord;

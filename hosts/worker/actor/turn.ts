@@ -16,26 +16,31 @@ export interface Attempt {
   attempt: number;
   /** Its reply stands already. The agent sees it again only to get back the state that it had. */
   isReplay: boolean;
+  /** That reply, unless it has expired. */
+  standing?: Uint8Array | undefined;
 }
 
 /** One attempt at a message, in the hands of one guest. */
 export interface Turn extends Attempt {
+  key: string;
   guest: Guest;
   job: Job<TurnOutcome>;
 }
 
 export function beginTurn(guest: Guest, vm: VmData, attempt: Attempt, alarm: Alarm): Turn {
-  const { message, cause, isReplay } = attempt;
+  const { message, cause, isReplay, standing } = attempt;
+  const key = positionKey(message.position);
   const { timeout } = vm.options;
   const headers = [...attempt.headers, ...generationHeaders(vm.generation)];
   if (isReplay) headers.push([HEADER.replay, 'true']);
   const outcome = guest.link.request('deliver', {
-    key: positionKey(message.position),
+    key,
+    standing: standing && Buffer.from(standing).toString('base64'),
     id: cause.id,
     attempt: attempt.attempt,
     headers,
     body: Buffer.from(message.data).toString('base64'),
     timeoutMs: durationMsOrNull(timeout),
   });
-  return { ...attempt, guest, job: new Job(guest.watch(outcome, durationMs(timeout)), alarm) };
+  return { ...attempt, key, guest, job: new Job(guest.watch(outcome, durationMs(timeout)), alarm) };
 }

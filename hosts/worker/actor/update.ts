@@ -5,44 +5,51 @@ import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import { changedOptions, mergeOptions, updated } from '../../../src/lifecycle/vm-changes.js';
 import { machineMemoryMib } from '../boot.js';
+import { findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
 import { assertOptionsFit } from './check-options.js';
 import type { Parts } from './parts.js';
+import { planUpgrade } from './upgrade.js';
 
 /** A running VM has the new options when the result is published. A sleeping one gets them at its next wake. */
 export async function updateVm(
-  { networks, snapshots }: Services,
+  services: Services,
   { ledger, compute }: Parts,
-  { vm: name, ...given }: UpdateVm,
+  { vm: name, template, ...given }: UpdateVm,
   cause: Cause,
 ): Promise<void> {
-  const before = ledger.vm.options;
+  const { networks, secrets, snapshots } = services;
+  const { vm } = ledger;
+  const before = vm.options;
   const options = mergeOptions(before, given);
   const changed = changedOptions(before, options);
-  if (changed.length === 0) return ledger.commit(succeeded(cause));
+  let next = template === undefined ? vm.nextTemplate : (await findTemplate(services, template)).template;
+  if (next?.name === vm.template.name && next.version === vm.template.version) next = undefined;
+  if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest)
+    return ledger.commit(succeeded(cause));
   if (options.memoryMib < before.memoryMib) {
     throw new TorporError(
       'invalid_request',
       `memoryMib can only grow, and ${name} has ${before.memoryMib}. For a smaller VM, create a new one.`,
     );
   }
-  assertOptionsFit(
-    options,
-    options.memoryMib > before.memoryMib
-      ? await snapshots.template(name, ledger.vm.template.digest)
-      : undefined,
-  );
+  const grown =
+    options.memoryMib > before.memoryMib ? await snapshots.template(name, vm.template.digest) : undefined;
+  assertOptionsFit(options, grown?.manifest.guest.maxMemoryMib);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
+  if (changed.includes('secrets')) await secrets.assertAllowed(options.secrets, vm.template.name);
+  if (next && template !== undefined) await planUpgrade(services, name, { ...vm, options }, next);
 
   const { guest } = compute;
   try {
     if (changed.includes('memoryMib')) await guest?.machine.grow(machineMemoryMib(options.memoryMib));
+    if (changed.includes('secrets') && guest) await compute.secrets?.fetch(options.secrets ?? []);
     if (changed.includes('network') && guest) await networks.apply(name, guest.machine, options.network);
   } catch (error) {
     // A machine that has just been lost gets its options at the recovery.
     if (compute.guest) throw error;
   }
-  await ledger.write(combine(updated(ledger.vm, options, cause), succeeded(cause)));
+  await ledger.write(combine(updated(vm, options, next, cause), succeeded(cause)));
   compute.thaw();
   await ledger.publish();
 }

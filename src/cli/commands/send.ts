@@ -1,14 +1,16 @@
 import { Command } from 'commander';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import type { Chunk, Reply, RequestOptions, Torpor } from '../../client/index.js';
 import { collectHeader, type Pairs, type RequestFlags, withRequestFlags } from '../arguments.js';
-import { print, printable, printJson } from '../output.js';
-import { withRequest } from '../session.js';
+import { bodyAsJson, note, printBody, printJson, writeText } from '../output.js';
+import { withClient, withRequest } from '../session.js';
 
 interface Flags extends RequestFlags {
   template?: string;
   snapshot?: string;
   header?: Pairs;
+  stream?: boolean;
 }
 
 export const send = withRequestFlags(new Command('send'))
@@ -18,24 +20,55 @@ export const send = withRequestFlags(new Command('send'))
   .option('--template <name>', 'create the VM from this template if it does not exist')
   .option('--snapshot <name>', 'create the VM from this snapshot if it does not exist')
   .option('-H, --header <header>', 'a header for the agent, as "Name: value"; repeatable', collectHeader)
+  .option('--stream', 'also print the parts that the agent streams, to stderr, or with --json one a line')
   .action(async (vm: string, words: string[], flags: Flags) => {
     const { template, snapshot, header: headers } = flags;
     const message = words.length === 0 || words.join(' ') === '-' ? await readInput() : words.join(' ');
-    const reply = await withRequest(flags, `Waiting for ${vm} to answer`, (client, options) =>
-      client.send(vm, message, { ...options, template, snapshot, headers }),
-    );
-    const { id, generation, attempt, contentType, data } = reply;
-    if (flags.json) {
-      const body = Buffer.from(reply.text()).equals(data)
-        ? { text: reply.text() }
-        : { base64: Buffer.from(data).toString('base64') };
-      printJson({ id, generation, attempt, contentType, ...body });
-    } else if (process.stdout.isTTY) {
-      print(printable(reply.text().replace(/\n$/, ''), { keepLines: true }));
-    } else {
-      process.stdout.write(data);
-    }
+    const streamed = new Streamed(flags.json ?? false);
+    const send = (client: Torpor, options: RequestOptions): Promise<Reply> =>
+      client.send(vm, message, {
+        ...options,
+        template,
+        snapshot,
+        headers,
+        onChunk: flags.stream ? streamed.print : undefined,
+      });
+    // A line that counts the seconds would be drawn over the chunks.
+    const { id, generation, attempt, contentType, data } = await (flags.stream
+      ? withClient(flags, (client) => send(client, { id: flags.id, wait: flags.wait })).finally(streamed.end)
+      : withRequest(flags, `Waiting for ${vm} to answer`, send));
+    if (flags.json)
+      printJson(
+        { id, generation, attempt, contentType, ...bodyAsJson(data) },
+        flags.stream ? { oneLine: true } : {},
+      );
+    else printBody(data);
   });
+
+/** Chunks go to stderr, so that stdout is the answer with or without them. */
+class Streamed {
+  readonly #json: boolean;
+  readonly #decoder = new TextDecoder();
+  #next = 0;
+
+  constructor(json: boolean) {
+    this.#json = json;
+  }
+
+  readonly print = ({ index, attempt, data }: Chunk): void => {
+    if (this.#json) {
+      printJson({ index, attempt, ...bodyAsJson(data) }, { oneLine: true });
+      return;
+    }
+    if (index < this.#next) note('\n[torpor] The agent starts over.');
+    this.#next = index + 1;
+    writeText(process.stderr, this.#decoder.decode(data, { stream: true }));
+  };
+
+  readonly end = (): void => {
+    if (this.#next > 0) note('');
+  };
+}
 
 async function readInput(): Promise<Buffer> {
   if (process.stdin.isTTY)

@@ -9,7 +9,11 @@ const command = withRequestFlags(new Command('update'))
   .description("change a VM's options, without waking or rebooting it")
   .usage('[options] <name> [-- command...]')
   .argument('<name>')
-  .argument('[command...]', 'replaces the agent');
+  .argument('[command...]', 'replaces the agent')
+  .option(
+    '--template <name>',
+    'upgrade it at its next wake, keeping only /data, the inbox, timers and effects',
+  );
 
 export const update = withOptionFlags(command, { showDefaults: false })
   .addHelpText(
@@ -17,7 +21,11 @@ export const update = withOptionFlags(command, { showDefaults: false })
     '\nMemory can only grow. Variables are added, and labels are replaced.\n\nExample:\n  torpor vm update alice --memory-mib 1024',
   )
   .action(
-    async (name: string, argv: string[], { url, json, id, wait, ...given }: RequestFlags & OptionFlags) => {
+    async (
+      name: string,
+      argv: string[],
+      { url, json, id, wait, ...given }: RequestFlags & OptionFlags & { template?: string },
+    ) => {
       const options = optionsOf(given, argv);
       if (Object.keys(options).length === 0)
         throw new TorporError('invalid_request', 'Give an option to change, such as --memory-mib 512.');
@@ -25,6 +33,9 @@ export const update = withOptionFlags(command, { showDefaults: false })
         client.update(name, { ...options, ...asked }),
       );
       if (json) printJson(vm);
-      else print(`${vm.name} is updated, and is ${vm.state}`);
+      else
+        print(
+          `${vm.name} is updated, and is ${vm.state}${vm.nextTemplate ? `; it moves to ${vm.nextTemplate.name}@${vm.nextTemplate.version} at its next wake` : ''}`,
+        );
     },
   );

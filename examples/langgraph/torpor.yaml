@@ -1,0 +1,12 @@
+# torpor template build examples/langgraph
+name: refunds
+files:
+  agent.py: /app/
+  requirements.txt: /app/
+cwd: /app
+setup: pip install --no-cache-dir --ignore-installed -r requirements.txt
+command: [python3, agent.py]
+ready:
+  timeout: 15m
+memoryMib: 512
+keepalive: 30s

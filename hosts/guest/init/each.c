@@ -1,0 +1,118 @@
+/* torpor-each: runs a command for each message, which is its input. Its output is the answer. It needs
+ * nothing from the image, not even a shell. hosts/guest/sdk/node/each.ts does the same for `torpor try`. */
+#include "init.h"
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#define LINE_BYTES 16384
+
+static const char *const VARIABLES[][2] = {
+    {"Torpor-Id: ", "TORPOR_ID"},           {"Torpor-Original-Id: ", "TORPOR_ORIGINAL_ID"},
+    {"Torpor-Attempt: ", "TORPOR_ATTEMPT"}, {"Torpor-Replay: ", "TORPOR_REPLAY"},
+    {"Torpor-Timer: ", "TORPOR_TIMER"},     {"Content-Type: ", "TORPOR_CONTENT_TYPE"}};
+#define VARIABLE_COUNT (sizeof VARIABLES / sizeof *VARIABLES)
+
+/* In HTTP/1.0 a response ends with its connection. `body` is a file, or -1. */
+static FILE *call(const char *method, const char *path, const char *id, int body) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "/run/torpor/api.sock"};
+  int fd = must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  must(connect(fd, (struct sockaddr *)&address, sizeof address), address.sun_path);
+  off_t size = body < 0 ? 0 : lseek(body, 0, SEEK_END), sent = 0;
+  dprintf(fd, "%s %s%s HTTP/1.0\r\nContent-Length: %lld\r\n\r\n", method, path, id, (long long)size);
+  while (sent < size)
+    must((int)sendfile(fd, body, &sent, (size_t)(size - sent)), "send the answer");
+  return fdopen(fd, "r");
+}
+
+/* Returns a file with the message, and sets the variables. */
+static int take_message(void) {
+  static char line[LINE_BYTES];
+  FILE *response = call("GET", "/next", "", -1);
+  for (size_t i = 0; i < VARIABLE_COUNT; i++)
+    unsetenv(VARIABLES[i][1]);
+  while (fgets(line, sizeof line, response) && line[0] != '\r') {
+    line[strcspn(line, "\r\n")] = '\0';
+    for (size_t i = 0; i < VARIABLE_COUNT; i++)
+      if (strncasecmp(line, VARIABLES[i][0], strlen(VARIABLES[i][0])) == 0)
+        setenv(VARIABLES[i][1], line + strlen(VARIABLES[i][0]), 1);
+  }
+  if (!getenv("TORPOR_ID"))
+    errno = ECONNRESET, fail("GET /next");
+  int input = must(memfd_create("message", MFD_CLOEXEC), "memfd");
+  for (size_t size; (size = fread(line, 1, sizeof line, response)) > 0;)
+    must(write_all(input, line, size), "keep the message");
+  fclose(response);
+  lseek(input, 0, SEEK_SET);
+  return input;
+}
+
+static int heard_cancel(int notices) {
+  static char text[LINE_BYTES];
+  int heard = 0;
+  for (ssize_t size; (size = recv(notices, text, sizeof text - 1, MSG_DONTWAIT)) >= 0;) {
+    if (size == 0)
+      errno = ECONNRESET, fail("GET /lifecycle");
+    text[size] = '\0';
+    heard |= strstr(text, "\"type\":\"cancel\"") != NULL;
+  }
+  return heard;
+}
+
+/* Returns its wait status. */
+static int run(char **argv, int input, int output, int notices) {
+  pid_t child = must(fork(), "fork");
+  setpgid(child, child);
+  if (child == 0) {
+    dup2(input, 0);
+    dup2(output, 1);
+    execvp(argv[0], argv);
+    fprintf(stderr, "torpor-each: cannot run %s: %s\n", argv[0], strerror(errno));
+    _exit(127);
+  }
+  int ended = must((int)syscall(SYS_pidfd_open, child, 0), "pidfd");
+  struct pollfd watched[] = {{.fd = ended, .events = POLLIN}, {.fd = notices, .events = POLLIN}};
+  while (poll(watched, 2, -1) < 0 || !watched[0].revents)
+    if (heard_cancel(notices))
+      kill(-child, SIGKILL);
+  close(ended);
+  int status;
+  must(waitpid(child, &status, 0), "wait");
+  return status;
+}
+
+static void finish(const char *path, int body) {
+  FILE *response = call("POST", path, getenv("TORPOR_ID"), body);
+  while (fgetc(response) != EOF)
+    continue;
+  fclose(response);
+  close(body);
+}
+
+int run_for_each_message(char **argv) {
+  if (!argv[0]) {
+    fprintf(stderr, "usage: torpor-each COMMAND [ARGUMENT...]\n");
+    return 2;
+  }
+  int notices = fileno(call("GET", "/lifecycle?ack=false", "", -1));
+  for (;;) {
+    /* What is there now is about an earlier message. */
+    heard_cancel(notices);
+    int input = take_message();
+    int output = must(memfd_create("answer", MFD_CLOEXEC), "memfd");
+    must(fcntl(output, F_SETFL, O_APPEND), "append");
+    int status = run(argv, input, output, notices);
+    close(input);
+    if (status != 0) {
+      must(ftruncate(output, 0), "truncate");
+      dprintf(output, "%s ended with code %d. Its error output is in \"torpor vm logs\".", argv[0],
+              WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    }
+    finish(status == 0 ? "/reply/" : "/fail/", output);
+  }
+}

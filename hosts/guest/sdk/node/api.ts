@@ -1,0 +1,91 @@
+// The supervisor's HTTP interface.
+import { readFileSync } from 'node:fs';
+import { Agent, type IncomingMessage, request } from 'node:http';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import * as z from 'zod/mini';
+
+const FOLDER = process.env.TORPOR_RUN ?? '/run/torpor';
+const pool = new Agent({ keepAlive: true });
+const Refusal = z.object({ code: z.string(), message: z.string() });
+
+/** `code` is `cancelled` once the message is, `effect_unknown` for an effect that nothing can reconcile, or the supervisor's. */
+export class AgentError extends Error {
+  override readonly name = 'AgentError';
+  readonly code: string;
+
+  constructor(code: string, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** Anything but text or bytes is sent as JSON. */
+export type Body = string | Uint8Array | object | number | boolean | null | undefined;
+
+interface CallOptions {
+  query?: Record<string, string | undefined>;
+  body?: Body;
+  id?: string;
+}
+
+export function pathOf(route: string, argument: string): string {
+  return `/${route}/${encodeURIComponent(argument)}`;
+}
+
+/** Returns once the response has begun. */
+export async function open(
+  method: string,
+  path: string,
+  { query = {}, body, id }: CallOptions = {},
+): Promise<IncomingMessage> {
+  const given = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  const [data, contentType] = encode(body);
+  const headers = { ...(contentType && { 'Content-Type': contentType }), ...(id && { 'Torpor-Id': id }) };
+  const options = {
+    socketPath: join(FOLDER, 'api.sock'),
+    agent: pool,
+    method,
+    headers,
+    path: `${path}?${new URLSearchParams(given).toString()}`,
+  };
+  const response = await new Promise<IncomingMessage>((resolve, reject) =>
+    request(options, resolve).on('error', reject).end(data),
+  );
+  if ((response.statusCode ?? 0) < 300) return response;
+  const { code, message } = Refusal.parse(JSON.parse((await buffer(response)).toString()));
+  throw new AgentError(code, message);
+}
+
+export async function call(method: string, path: string, options?: CallOptions): Promise<Buffer> {
+  return buffer(await open(method, path, options));
+}
+
+export async function callFor<T>(
+  schema: z.ZodMiniType<T>,
+  method: string,
+  path: string,
+  options?: CallOptions,
+): Promise<T> {
+  return schema.parse(JSON.parse((await call(method, path, options)).toString()));
+}
+
+/** The token of this run of the VM. It changes at every restore. */
+export function generation(): string {
+  return readFileSync(join(FOLDER, 'generation'), 'utf8');
+}
+
+/** Its current value. Read it each time that you need it, as it changes. */
+export function secret(name: string): string {
+  try {
+    return readFileSync(join(FOLDER, 'secrets', encodeURIComponent(name)), 'utf8');
+  } catch {
+    throw new AgentError('not_found', `This VM has no secret named ${name}. Add it to the VM's "secrets".`);
+  }
+}
+
+function encode(body: Body): [string | Uint8Array | undefined, string | undefined] {
+  if (typeof body === 'string') return [body, 'text/plain; charset=utf-8'];
+  if (body === undefined || body instanceof Uint8Array) return [body, undefined];
+  return [JSON.stringify(body), 'application/json'];
+}

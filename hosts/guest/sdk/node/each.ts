@@ -1,0 +1,17 @@
+// `torpor-each` for `torpor try`. In a guest it is hosts/guest/init/each.c.
+import { execa } from 'execa';
+import { serve } from './serve.js';
+
+const [program = '', ...args] = process.argv.slice(2);
+const VARIABLES = {
+  TORPOR_ID: 'torpor-id',
+  TORPOR_ATTEMPT: 'torpor-attempt',
+  TORPOR_TIMER: 'torpor-timer',
+  TORPOR_CONTENT_TYPE: 'content-type',
+};
+
+await serve(async ({ data, headers, signal }) => {
+  const env = Object.fromEntries(Object.entries(VARIABLES).map(([name, header]) => [name, headers[header]]));
+  const options = { encoding: 'buffer', stderr: 'inherit', stripFinalNewline: false } as const;
+  return (await execa(program, args, { ...options, input: data, env, cancelSignal: signal })).stdout;
+});

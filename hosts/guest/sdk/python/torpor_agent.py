@@ -1,0 +1,386 @@
+"""The library for agents in Python. Every guest has it, and it needs only the standard library.
+
+    import torpor_agent
+
+    @torpor_agent.serve
+    def handle(message):
+        return "You said " + message.text()
+"""
+
+import collections
+import contextlib
+import http.client
+import itertools
+import json
+import os
+import queue
+import random
+import signal
+import socket
+import sys
+import threading
+import traceback
+import types
+import urllib.parse
+import weakref
+from typing import Any, Callable, Dict, Iterator, List, NoReturn, Optional
+
+__all__ = [
+    "AgentError", "Cancelled", "Message", "delete_timer", "effect", "generation", "hold", "on_cancel", "on_resume",
+    "on_secrets", "on_suspend", "publish", "secret", "serve", "set_timer", "sleep", "timers",
+]
+
+_FOLDER = os.environ.get("TORPOR_RUN", "/run/torpor")
+_HOLD_TTL, _RENEW_SECONDS = "1m", 20
+_CANCEL_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
+
+Hook = Callable[[Any], Any]
+Waited = collections.namedtuple("Waited", "timed_out data")
+
+
+class AgentError(Exception):
+    """`code` is "effect_unknown" for an effect that nothing can reconcile, or else the supervisor's."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retry = code != "effect_unknown"
+
+
+class Cancelled(BaseException):
+    """Raised in the handler when its message is cancelled or has timed out. `except Exception` lets it pass."""
+
+
+# The supervisor's HTTP interface.
+
+
+class _Connection(http.client.HTTPConnection):
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        # The program's default time-out must not end a wait.
+        self.sock.settimeout(None)
+        self.sock.connect(os.path.join(_FOLDER, "api.sock"))
+
+
+@contextlib.contextmanager
+def _open(method: str, route: str, argument: Optional[str] = None, body: Any = None, message_id: Optional[str] = None,
+          **query: Any) -> Iterator[http.client.HTTPResponse]:
+    headers = {"Torpor-Id": message_id} if message_id else {}
+    if isinstance(body, str):
+        body, headers["Content-Type"] = body.encode(errors="replace"), "text/plain; charset=utf-8"
+    elif body is not None and not isinstance(body, (bytes, bytearray, memoryview)):
+        body, headers["Content-Type"] = json.dumps(body, allow_nan=False).encode(), "application/json"
+    path = "/" + route + ("" if argument is None else "/" + urllib.parse.quote(argument, safe=""))
+    given = urllib.parse.urlencode({name: value for name, value in query.items() if value is not None})
+    with contextlib.closing(_Connection("torpor")) as connection:
+        connection.request(method, path + "?" + given, body, headers)
+        with connection.getresponse() as response:
+            if response.status < 300:
+                yield response
+                return
+            refusal = json.load(response)
+    if refusal["code"] == "cancelled":
+        raise Cancelled(refusal["message"])
+    raise AgentError(refusal["code"], refusal["message"])
+
+
+def _call(*args: Any, **options: Any) -> bytes:
+    with _open(*args, **options) as response:
+        return response.read()
+
+
+def _read(*path: str) -> str:
+    with open(os.path.join(_FOLDER, *path), encoding="utf-8", newline="") as file:
+        return file.read()
+
+
+def generation() -> str:
+    """The token of this run of the VM. It changes at every restore."""
+    return _read("generation")
+
+
+def secret(name: str) -> str:
+    """Its current value. Read it each time that you need it, as it changes."""
+    try:
+        return _read("secrets", urllib.parse.quote(name, safe=""))
+    except FileNotFoundError:
+        raise AgentError("not_found", f'This VM has no secret named {name}. Add it to the VM\'s "secrets".') from None
+
+
+# Effects, timers and the outbox.
+
+_effect_locks: Any = weakref.WeakValueDictionary()
+_effect_locks_guard = threading.Lock()
+
+
+class _Journal:
+    """What an agent does beyond its VM, as part of one message or of none."""
+
+    def __init__(self, message_id: str = "_", prefix: str = "") -> None:
+        self._id, self._prefix = message_id, prefix
+
+    def effect(self, name: str, perform: Callable[[str], Any], reconcile: Optional[Callable[[str], Any]] = None,
+               scope: str = "vm") -> Any:
+        """Calls `perform(idempotency_key)` once, and from then on returns what it returned. That must be JSON.
+
+        `reconcile(idempotency_key)` finds out whether an effect that was begun, and never finished, has happened. It
+        returns {"done": True, "result": ...}, or {"done": False} to have it performed. With scope="family", one of
+        all the VMs that were forked from each other performs it.
+        """
+        key = name if scope == "family" else self._prefix + name
+        with _effect_locks_guard:
+            lock = _effect_locks.setdefault((scope, key), threading.RLock())
+        with lock:
+            while True:
+                token = generation()
+                found = json.loads(_call("POST", "effects", key, message_id=self._id, scope=scope))
+                if found["state"] == "done":
+                    return found.get("result")
+                try:
+                    result = _outcome(key, found, perform, reconcile)
+                    recorded = _call("PUT", "effects", key, json.dumps(result, allow_nan=False), scope=scope)
+                    return json.loads(recorded).get("result")
+                except BaseException as error:
+                    _call("DELETE", "effects", key, scope=scope)
+                    # A restore cuts connections, which is no fault of the effect's.
+                    if generation() == token or not isinstance(error, Exception):
+                        raise
+
+    def set_timer(self, key: str, body: Any = None, *, after: Optional[str] = None, at: Any = None,
+                  every: Optional[str] = None, cron: Optional[str] = None, timezone: Optional[str] = None) -> None:
+        """Has `body` put in this VM's inbox later. Durations are like "30s" or "7d", and `at` may be a datetime."""
+        at = at.astimezone().isoformat() if hasattr(at, "astimezone") else at
+        _call("PUT", "timers", key, body, self._id, at=at, every=every, cron=cron, timezone=timezone, **{"in": after})
+
+    def delete_timer(self, key: str) -> None:
+        _call("DELETE", "timers", key, message_id=self._id)
+
+    def publish(self, body: Any) -> None:
+        """To `vm.outbox.<vm>`. Anything but text or bytes is sent as JSON."""
+        _call("POST", "outbox", None, body, self._id)
+
+
+def _outcome(key: str, found: Dict[str, Any], perform: Callable[[str], Any], reconcile: Any) -> Any:
+    verdict = {"done": False} if found["state"] == "new" else reconcile and reconcile(found["idempotencyKey"])
+    if not isinstance(verdict, dict) or not isinstance(verdict.get("done"), bool):
+        remedy = 'Give it a "reconcile" that returns {"done": ..., "result": ...}, or use "torpor effect settle".'
+        raise AgentError("effect_unknown", f"The effect {json.dumps(key)} was begun, and may have happened. {remedy}")
+    return verdict.get("result") if verdict["done"] else perform(found["idempotencyKey"])
+
+
+# For work outside a message. An effect's name then holds for the VM's whole life.
+_background = _Journal()
+effect, set_timer = _background.effect, _background.set_timer
+delete_timer, publish = _background.delete_timer, _background.publish
+
+
+def timers() -> List[Dict[str, str]]:
+    return json.loads(_call("GET", "timers"))
+
+
+class Message(_Journal):
+    """Its effects are its own: the same name in another message is another effect."""
+
+    def __init__(self, response: http.client.HTTPResponse, cancelled: threading.Event) -> None:
+        self.headers = {
+            name.lower(): value.encode("latin-1").decode(errors="replace") for name, value in response.getheaders()
+        }
+        self.id = self.headers["torpor-id"]
+        super().__init__(self.id, self.headers.get("torpor-original-id", self.id) + "/")
+        self.attempt = int(self.headers["torpor-attempt"])
+        self.is_replay = "torpor-replay" in self.headers
+        self.timer = self.headers.get("torpor-timer")
+        self.data = response.read()
+        self.cancelled = cancelled
+
+    def text(self) -> str:
+        return self.data.decode("utf-8-sig", errors="replace")
+
+    def json(self) -> Any:
+        return json.loads(self.text())
+
+    def chunk(self, body: Any) -> None:
+        """Streams part of the answer."""
+        _call("POST", "chunk", self.id, body)
+
+    def wait(self, key: str, timeout: Optional[str] = None) -> Waited:
+        """Returns when `vm.signal` names the key, or at the time-out. The VM may sleep meanwhile."""
+        ending = json.loads(_call("POST", "wait", self.id, key=key, timeout=timeout))
+        return Waited(ending["timedOut"], ending.get("data"))
+
+    def standing_reply(self) -> bytes:
+        """In a replay: what was answered the first time."""
+        return _call("GET", "reply", self.id)
+
+
+# Sleep.
+
+_holds = itertools.count(1)
+
+
+@contextlib.contextmanager
+def hold() -> Iterator[None]:
+    """Keeps the VM awake while the block runs. Enter it before the message that starts the work is answered."""
+    key, ended = f"python-{os.getpid()}-{next(_holds)}", threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(_RENEW_SECONDS):
+            _call("PUT", "holds", key, ttl=_HOLD_TTL)
+
+    _call("PUT", "holds", key, ttl=_HOLD_TTL)
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        _call("DELETE", "holds", key)
+
+
+def sleep() -> None:
+    """Has the VM hibernate as soon as it is quiescent, whatever its keepalive. It returns at once."""
+    _call("POST", "sleep")
+
+
+_hooks: Dict[str, List[Hook]] = collections.defaultdict(list)
+_notices: Any = queue.Queue()
+
+
+def _hook_for(kind: str) -> Callable[[Hook], Hook]:
+    def register(hook: Hook) -> Hook:
+        _hooks[kind].append(hook)
+        return hook
+
+    return register
+
+
+# Decorators. Hooks run in a thread of their own, and get the notice, such as `notice.reason`.
+on_resume, on_suspend = _hook_for("resume"), _hook_for("suspend")
+on_cancel, on_secrets = _hook_for("cancel"), _hook_for("secrets")
+
+_connections: Any = weakref.WeakSet()
+_connect = http.client.HTTPConnection.connect
+
+
+def _connect_and_note(self: http.client.HTTPConnection) -> None:
+    _connections.add(self)
+    _connect(self)
+
+
+http.client.HTTPConnection.connect = _connect_and_note
+
+
+def _refresh() -> None:
+    random.seed()
+    if "ssl" in sys.modules:
+        sys.modules["ssl"].RAND_add(os.urandom(32), 32.0)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    # Once closed, an idle connection opens again at its next request. One in use fails by itself.
+    for connection in list(_connections):
+        if connection.sock and connection._HTTPConnection__state == "Idle":
+            try:
+                connection.sock.getpeername()
+            except OSError:
+                connection.close()
+
+
+def _run_hooks() -> None:
+    while True:
+        notice = _notices.get()
+        given = types.SimpleNamespace(**{name.replace("Ms", "_ms"): value for name, value in notice.items()})
+        for hook in ([lambda _: _refresh()] if notice["type"] == "resume" else []) + _hooks[notice["type"]]:
+            try:
+                hook(given)
+            except (Exception, Cancelled):
+                traceback.print_exc()
+        if "ack" in notice:
+            _call("POST", "ack", notice["ack"])
+        _notices.task_done()
+
+
+# The message loop.
+
+
+class _Loop:
+    def __init__(self, handler: Callable[[Message], Any]) -> None:
+        self.handler = handler
+        self.cancelled = threading.Event()
+        self.is_handling = False
+        self.events: Any = None
+        self.task: Any = None
+
+    def run(self) -> NoReturn:
+        self.can_interrupt = threading.current_thread() is threading.main_thread()
+        if self.can_interrupt:
+            signal.signal(_CANCEL_SIGNAL, self.interrupt)
+        with _open("GET", "lifecycle") as stream:
+            threading.Thread(target=self.listen, args=(stream,), daemon=True).start()
+            threading.Thread(target=_run_hooks, daemon=True).start()
+            try:
+                while True:
+                    # A cancel can overtake the message that it is about.
+                    self.cancelled = threading.Event()
+                    with _open("GET", "next") as response:
+                        message = Message(response, self.cancelled)
+                    _notices.join()
+                    self.answer(message)
+            finally:
+                # The stream cannot be closed while the listener is reading it.
+                with socket.socket(fileno=os.dup(stream.fileno())) as twin:
+                    twin.shutdown(socket.SHUT_RDWR)
+
+    def listen(self, stream: http.client.HTTPResponse) -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError, http.client.HTTPException):
+            for line in iter(stream.readline, b""):
+                notice = json.loads(line)
+                if notice["type"] == "cancel":
+                    self.cancelled.set()
+                    if self.can_interrupt:
+                        signal.pthread_kill(threading.main_thread().ident, _CANCEL_SIGNAL)
+                _notices.put(notice)
+
+    def interrupt(self, *_: Any) -> None:
+        if not (self.is_handling and self.cancelled.is_set()):
+            return
+        self.is_handling = False
+        if not self.task:
+            raise Cancelled("The message was cancelled.")
+        self.events.call_soon_threadsafe(self.task.cancel)
+
+    def answer(self, message: Message) -> None:
+        try:
+            _call("POST", "reply", message.id, self.handle(message))
+        except (Exception, Cancelled) as error:
+            if isinstance(error, Exception):
+                traceback.print_exc()
+            retry = "true" if getattr(error, "retry", True) else "false"
+            # An answer that was too large has ended the message already.
+            with contextlib.suppress(AgentError):
+                _call("POST", "fail", message.id, f"{type(error).__name__}: {error}"[:10000], retry=retry)
+
+    def handle(self, message: Message) -> Any:
+        try:
+            self.is_handling = True
+            self.interrupt()
+            answer = self.handler(message)
+            return self.finish(answer) if isinstance(answer, types.CoroutineType) else answer
+        finally:
+            self.is_handling, self.task = False, None
+
+    def finish(self, coroutine: Any) -> Any:
+        import asyncio  # It is slow to load, and most agents do without.
+
+        self.events = self.events or asyncio.new_event_loop()
+        self.task = self.events.create_task(coroutine)
+        try:
+            return self.events.run_until_complete(self.task)
+        except asyncio.CancelledError:
+            raise Cancelled("The message was cancelled.") from None
+
+
+def serve(handler: Callable[[Message], Any]) -> NoReturn:
+    """Handles this VM's messages, one at a time, for ever. The handler may be async.
+
+    What it returns is the answer. If it raises, the attempt fails; if the error's `retry` is False, it is the last.
+    """
+    _Loop(handler).run()

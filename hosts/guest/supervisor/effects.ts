@@ -1,0 +1,104 @@
+import { z } from 'zod';
+import { after } from '../../../schemas/duration.js';
+import type { EffectScope } from '../../../schemas/effects.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import type { Requests } from './requests.js';
+import type { Active } from './turns.js';
+
+const Found = z.object({ state: z.string() });
+
+export interface EffectName {
+  key: string;
+  scope: EffectScope;
+}
+
+interface Open extends EffectName {
+  messageId: string | undefined;
+  /** It was open in a snapshot that is not the VM's latest state, so it may have been performed since. */
+  isStale: boolean;
+  stopTimer: (() => void) | undefined;
+}
+
+const idOf = ({ key, scope }: EffectName): string => `${scope}/${key}`;
+
+/** The effects that the agent may be performing now. The journal itself is on the bus. */
+export class Effects {
+  readonly #open = new Map<string, Open>();
+  readonly #requests: Requests;
+  readonly #onChange: () => void;
+
+  constructor(requests: Requests, onChange: () => void) {
+    this.#requests = requests;
+    this.#onChange = onChange;
+  }
+
+  get anyStale(): boolean {
+    return [...this.#open.values()].some(({ isStale }) => isStale);
+  }
+
+  /** Those of the turn need not keep the VM awake: it does, unless it is parked. */
+  anyBeside(turn: Active | undefined): boolean {
+    return [...this.#open.values()].some(({ messageId }) => !turn || messageId !== turn.id);
+  }
+
+  async begin(name: EffectName, turn: Active | undefined, signal: AbortSignal): Promise<unknown> {
+    if (this.#open.size >= LIMITS.openRequests)
+      throw new TorporError(
+        'queue_full',
+        `${LIMITS.openRequests} effects are in progress, which is the limit. Finish one first.`,
+      );
+    const found = await this.#requests
+      .add(turn?.key ?? null, { op: 'effectBegin', ...name }, signal)
+      .catch((error: unknown) => {
+        // The host may have claimed it, and would keep the rest of the family waiting.
+        if (!this.#open.has(idOf(name))) this.#abandon(name);
+        throw error;
+      });
+    if (Found.parse(found).state === 'done') return found;
+    this.#close(name);
+    const stopTimer = turn
+      ? undefined
+      : after(
+          LIMITS.holdMs,
+          () => {
+            this.#abandon(name);
+          },
+          { keepsProcess: false },
+        );
+    this.#open.set(idOf(name), { ...name, messageId: turn?.id, isStale: false, stopTimer });
+    this.#onChange();
+    return found;
+  }
+
+  async finish(name: EffectName, result: unknown): Promise<unknown> {
+    const recorded = await this.#requests.add(null, { op: 'effectDone', ...name, result });
+    this.#close(name);
+    return recorded;
+  }
+
+  async release(name: EffectName, undone: boolean): Promise<unknown> {
+    this.#close(name);
+    return this.#requests.add(null, { op: 'effectRelease', ...name, undone });
+  }
+
+  /** Those of one message, or all. Their outcomes stay unknown. */
+  abandonAll(messageId?: string): void {
+    for (const open of [...this.#open.values()])
+      if (messageId === undefined || open.messageId === messageId) this.#abandon(open);
+  }
+
+  markStale(): void {
+    for (const open of this.#open.values()) open.isStale = true;
+  }
+
+  #abandon({ key, scope }: EffectName): void {
+    // Unreleased, it is unknown all the same.
+    this.release({ key, scope }, false).catch(() => undefined);
+  }
+
+  #close(name: EffectName): void {
+    this.#open.get(idOf(name))?.stopTimer?.();
+    if (this.#open.delete(idOf(name))) this.#onChange();
+  }
+}

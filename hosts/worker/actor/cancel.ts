@@ -1,0 +1,62 @@
+import type { CancelMessage } from '../../../schemas/commands.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { HEADER, headerValue } from '../../../schemas/headers.js';
+import { isSamePosition } from '../../../schemas/position.js';
+import type { Cause } from '../../../schemas/records.js';
+import { replyWithError } from '../../../src/bus/dead-letters.js';
+import { causeOf, type Message } from '../../../src/bus/messages.js';
+import { Outcome } from '../../../src/bus/outcomes.js';
+import { combine } from '../../../src/lifecycle/change.js';
+import {
+  failedAttempts,
+  messageCancelled,
+  messageDone,
+  succeeded,
+  wasAnswered,
+} from '../../../src/lifecycle/request-changes.js';
+import type { Services } from '../services.js';
+import type { Parts } from './parts.js';
+
+/** The sender gets the error `cancelled`, and no dead letter is kept. A sleeping VM is not woken for it. */
+export async function cancelMessage(
+  services: Services,
+  parts: Parts,
+  { id }: CancelMessage,
+  cause: Cause,
+): Promise<void> {
+  const { ledger, lanes, inbox } = parts;
+  const message = await findUnanswered(services, parts, id, cause);
+  if (!message) return ledger.commit(succeeded(cause, { message: null }));
+
+  const { position } = message;
+  const isInProgress = inbox.turn !== undefined && isSamePosition(inbox.turn.message.position, position);
+  await replyWithError(services.bus, {
+    ...{ vm: ledger.name, uid: ledger.vm.uid, cause: causeOf(message) },
+    error: new TorporError('cancelled', 'The message was cancelled.').toJSON(),
+    attempts: failedAttempts(ledger.record, position) + Number(isInProgress),
+  });
+  await services.step('cancel:replied', ledger.name);
+  inbox.abandon(position);
+  const head = await inbox.storedBy(position.timeUs);
+  const moved = head && isSamePosition(head.position, position) ? messageDone(ledger.record, position) : {};
+  await ledger.commit(combine(moved, messageCancelled(ledger.vm, causeOf(message), cause)));
+  await lanes.inbox.remove(message);
+}
+
+/** Only a message that was sent before the command. After a crash it has its reply already, from this command. */
+async function findUnanswered(
+  { bus }: Services,
+  { ledger, lanes }: Parts,
+  id: string | undefined,
+  cause: Cause,
+): Promise<Message | undefined> {
+  for await (const message of lanes.inbox.all()) {
+    if (message.position.timeUs > cause.position.timeUs) break;
+    const own = causeOf(message);
+    if (wasAnswered(ledger.record, message.position) || own.id !== (id ?? own.id)) continue;
+    const standing = await new Outcome(bus, 'reply', ledger.name, own).standing();
+    if (!standing || (standing.isOwn && headerValue(standing.headers, HEADER.error) === 'cancelled'))
+      return message;
+  }
+  return undefined;
+}

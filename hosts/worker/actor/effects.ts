@@ -1,0 +1,163 @@
+import type { Claim, EffectRecord } from '../../../schemas/agent-records.js';
+import type { SettleEffect } from '../../../schemas/commands.js';
+import { Effect, type EffectScope } from '../../../schemas/effects.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { quote } from '../../../schemas/parse.js';
+import type { Cause, VmData } from '../../../schemas/records.js';
+import { effectTable, idempotencyKeyOf } from '../../../src/bus/effects.js';
+import { type Table, vmTable } from '../../../src/bus/table.js';
+import { combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
+import { succeeded } from '../../../src/lifecycle/request-changes.js';
+import { runOf } from '../../../src/lifecycle/vm-changes.js';
+import type { OperationOf } from '../../channel/requests.js';
+import type { Services } from '../services.js';
+import type { Ledger } from './ledger.js';
+
+/** At the limit, an effect that has been settled for this long makes room for a new one. */
+const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
+
+interface EffectName {
+  key: string;
+  scope: EffectScope;
+}
+
+type Update = Pick<EffectRecord, 'state' | 'claim' | 'result'>;
+type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
+
+/** The journal of a VM's actions on the outside world. Each change is a compare-and-set, as forks share theirs. */
+export class Effects {
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  /** Counted when first needed. A family's other members may have added more since. */
+  readonly #counts = new Map<string, number>();
+
+  constructor(services: Services, ledger: Ledger) {
+    this.#services = services;
+    this.#ledger = ledger;
+  }
+
+  /** Claims it, unless it is done. Undefined while another VM of the family is at work on it. */
+  async begin(name: EffectName, ref: number): Promise<Found | undefined> {
+    const { vm } = this.#ledger;
+    const own = { uid: vm.uid, run: runOf(vm), ref };
+    // A call that is still open in the same run has never been answered, so it gets what it would have got.
+    const isOwn = (claim: Claim | null | undefined): boolean =>
+      claim?.uid === own.uid && claim.run === own.run && claim.ref === ref;
+    const record = await this.#change(name, async (before) => {
+      if (before?.state === 'done' || isOwn(before?.claim)) return undefined;
+      if (before?.claim?.uid !== vm.uid && (await this.#claimant(before))) return undefined;
+      return { state: 'unknown', claim: { ...own, found: before?.state ?? 'new' } };
+    });
+    if (record?.state === 'done') return found(record);
+    if (!record?.claim || !isOwn(record.claim)) return undefined;
+    await this.#ledger.assertOwner();
+    await this.#services.step('effect:claimed', this.#ledger.name);
+    return { state: record.claim.found, idempotencyKey: record.idempotencyKey };
+  }
+
+  /** The first result stands. */
+  async finish({ result, ...name }: OperationOf<'effectDone'>): Promise<Found | undefined> {
+    const record = await this.#change(name, (before) =>
+      before?.state === 'done' ? undefined : { state: 'done', claim: null, result },
+    );
+    return record && found(record);
+  }
+
+  async release({ undone, ...name }: OperationOf<'effectRelease'>): Promise<void> {
+    const { vm } = this.#ledger;
+    await this.#change(name, (before) => {
+      if (before?.claim?.uid !== vm.uid) return undefined;
+      // A guest that went back to a snapshot cannot know what it did after that.
+      return { state: undone && before.claim.run === runOf(vm) ? 'new' : 'unknown', claim: null };
+    });
+  }
+
+  async settle({ key, scope = 'vm', done, result }: SettleEffect, cause: Cause): Promise<void> {
+    const ledger = this.#ledger;
+    const record = await this.#change({ key, scope }, async (before) => {
+      if (!before)
+        throw new TorporError(
+          'not_found',
+          `${ledger.name} has no effect ${quote(key)} in the scope "${scope}". List them with "torpor effect ls".`,
+        );
+      if (before.state === 'done') {
+        if (done && JSON.stringify(result) === JSON.stringify(before.result)) return undefined;
+        throw new TorporError('conflict', `The effect ${quote(key)} is done, and its result stands.`);
+      }
+      if (!done && isAwake((await this.#claimant(before)) ?? null))
+        throw new TorporError(
+          'conflict',
+          `${before.vm} is performing ${quote(key)} now. Cancel its message first, or wait.`,
+        );
+      return { state: done ? 'done' : 'new', claim: null, result };
+    });
+    const events = [
+      { kind: 'effect.settled', data: { uid: ledger.vm.uid, key, scope, done }, cause } as const,
+    ];
+    await ledger.commit(
+      combine(succeeded(cause, { effect: Effect.omit({ result: true }).parse(record) }), { events }),
+    );
+  }
+
+  /** A family's effects stay, as its snapshots may be forked later. */
+  async clear(): Promise<void> {
+    const table = effectTable(this.#services.bus, this.#ledger.vm, 'vm');
+    for await (const { revision } of table.entries()) await table.remove(revision);
+  }
+
+  /** The VM that may still be performing it. */
+  async #claimant(effect: EffectRecord | undefined): Promise<VmData | undefined> {
+    const record = effect?.claim && (await vmTable(this.#services.bus).get(effect.vm))?.value;
+    const vm = record ? liveVm(record) : undefined;
+    const goesOn =
+      vm && vm.uid === effect?.claim?.uid && runOf(vm) === effect.claim.run && vm.nextReason !== 'recover';
+    return goesOn ? vm : undefined;
+  }
+
+  /** Gives the record as it then stands. */
+  async #change(
+    { key, scope }: EffectName,
+    decide: (before: EffectRecord | undefined) => Update | undefined | Promise<Update | undefined>,
+  ): Promise<EffectRecord | undefined> {
+    const { vm, name } = this.#ledger;
+    const [table, idempotencyKey] = [
+      effectTable(this.#services.bus, vm, scope),
+      idempotencyKeyOf(vm, scope, key),
+    ];
+    for (;;) {
+      const before = await table.get(idempotencyKey);
+      const update = await decide(before?.value);
+      if (!update) return before?.value;
+      if (!before) await this.#makeRoom(table, `${scope}/${vm.uid}`);
+      const record: EffectRecord = {
+        format: 1,
+        key,
+        scope,
+        idempotencyKey,
+        vm: name,
+        updatedAt: new Date().toISOString(),
+        ...update,
+      };
+      if ((await table.put(idempotencyKey, record, before?.revision ?? 0)) !== undefined) return record;
+    }
+  }
+
+  async #makeRoom(table: Table<EffectRecord>, counter: string): Promise<void> {
+    const count = this.#counts.get(counter) ?? (await table.names()).length;
+    this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));
+    if (count < LIMITS.effects) return;
+    for await (const { value, revision } of table.entries()) {
+      if (Date.now() - Date.parse(value.updatedAt) < KEPT_MS) break;
+      if (value.state !== 'unknown') return table.remove(revision);
+    }
+    throw new TorporError(
+      'queue_full',
+      `The journal has ${LIMITS.effects} effects that are unknown or less than ${LIMITS.outcomeDays} days old, which is the limit.`,
+    );
+  }
+}
+
+function found({ state, idempotencyKey, result }: EffectRecord): Found {
+  return { state, idempotencyKey, result };
+}

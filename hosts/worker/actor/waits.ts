@@ -1,0 +1,111 @@
+import { SignalRecord, WaitRecord } from '../../../schemas/agent-records.js';
+import type { SendSignal } from '../../../schemas/commands.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { isAfter, isSamePosition, type Position, positionKey } from '../../../schemas/position.js';
+import type { Cause } from '../../../schemas/records.js';
+import { List } from '../../../src/bus/list.js';
+import { STREAM } from '../../../src/bus/streams.js';
+import { subjects } from '../../../src/bus/subjects.js';
+import { liveVm } from '../../../src/lifecycle/change.js';
+import { signalled } from '../../../src/lifecycle/request-changes.js';
+import type { OperationOf } from '../../channel/requests.js';
+import { sha256 } from '../../snapshots/manifest.js';
+import type { Services } from '../services.js';
+import type { Ledger } from './ledger.js';
+import type { Turn } from './turn.js';
+
+/** At the limit, signals that nobody has taken for this long make room. */
+const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
+
+interface Lists {
+  uid: string;
+  signals: List<SignalRecord>;
+  waits: List<WaitRecord>;
+}
+
+/** Each signal ends one wait. How a wait ended is kept, so that a retry or replay of its message is told the same. */
+export class Waits {
+  readonly #services: Services;
+  readonly #ledger: Ledger;
+  #lists: Lists | undefined;
+  #trimmedTo: Position | undefined;
+
+  constructor(services: Services, ledger: Ledger) {
+    this.#services = services;
+    this.#ledger = ledger;
+  }
+
+  async signal({ key, data }: SendSignal, cause: Cause): Promise<void> {
+    const { signals } = this.#own;
+    const standing = await signals.all();
+    if (!standing.some(({ sentBy }) => isSamePosition(sentBy, cause.position))) {
+      if (standing.length >= LIMITS.signals)
+        await signals.removeWhere(({ sentBy }) => Date.now() - sentBy.timeUs / 1000 > KEPT_MS);
+      if ((await signals.all()).length >= LIMITS.signals)
+        throw new TorporError(
+          'queue_full',
+          `${this.#ledger.name} has ${LIMITS.signals} signals that no wait has taken, which is the limit. Check their keys.`,
+        );
+      await signals.add({ format: 1, key, data, sentBy: cause.position }, positionKey(cause.position));
+    }
+    await this.#ledger.commit(signalled(this.#ledger.vm, key, cause));
+  }
+
+  /** Undefined while it must go on waiting. */
+  async end(
+    { key, index, untilMs }: OperationOf<'wait'>,
+    turn: Turn,
+  ): Promise<{ timedOut: boolean; data?: unknown } | undefined> {
+    const { signals, waits } = this.#own;
+    const message = turn.message.position;
+    const ended = await waits.all();
+    let wait = ended.find(
+      (each) => isSamePosition(each.message, message) && each.key === key && each.index === index,
+    );
+    if (!wait) {
+      // A wait that the first run of a message never made must not hold up its replay.
+      if (turn.isReplay) return { timedOut: true };
+      await this.#dropTaken(ended);
+      const signal = (await signals.all()).find((each) => each.key === key) ?? null;
+      if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
+      wait = { format: 1, message, key, index, signal };
+      await waits.add(wait, sha256(Buffer.from(JSON.stringify([message, key, index]))));
+      await this.#services.step('wait:recorded', this.#ledger.name);
+    }
+    await this.#dropTaken([wait]);
+    return { timedOut: !wait.signal, data: wait.signal?.data };
+  }
+
+  /** Forgets the waits of messages that no recovery can replay. */
+  async advance(): Promise<void> {
+    const cursor = liveVm(this.#ledger.record)?.stored.inbox;
+    // The first cursor was dealt with by the owner that stored it, and is not worth delaying a wake for.
+    const isNew = cursor && this.#trimmedTo && !isSamePosition(cursor, this.#trimmedTo);
+    this.#trimmedTo = cursor;
+    if (!isNew) return;
+    const { waits } = this.#own;
+    await this.#dropTaken(await waits.all());
+    await waits.removeWhere(({ message }) => !isAfter(message, cursor));
+  }
+
+  async clear(): Promise<void> {
+    const { signals, waits } = this.#own;
+    for (const list of [signals, waits]) await list.removeWhere(() => true);
+  }
+
+  /** A crash can come between a wait's record and the removal of its signal. */
+  async #dropTaken(waits: WaitRecord[]): Promise<void> {
+    const taken = new Set(waits.flatMap(({ signal }) => (signal ? [positionKey(signal.sentBy)] : [])));
+    if (taken.size > 0) await this.#own.signals.removeWhere(({ sentBy }) => taken.has(positionKey(sentBy)));
+  }
+
+  get #own(): Lists {
+    const [{ bus }, { uid }] = [this.#services, this.#ledger.vm];
+    if (this.#lists?.uid !== uid) {
+      const signals = new List(bus, STREAM.signals, subjects.signals(uid), SignalRecord);
+      this.#lists = { uid, signals, waits: new List(bus, STREAM.signals, subjects.waits(uid), WaitRecord) };
+    }
+    return this.#lists;
+  }
+}

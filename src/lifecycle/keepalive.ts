@@ -1,0 +1,45 @@
+// `keepalive: auto`. Staying awake costs the time; going to sleep costs a capture and a wake.
+import { durationMs } from '../../schemas/duration.js';
+import { NO_RHYTHM, type Rhythm, type VmData } from '../../schemas/records.js';
+
+/** A capture and a wake keep a core busy and a sender waiting, so one second of them is worth this many idle ones. */
+const CYCLE_WEIGHT = 100;
+const KEPT_GAPS = 32;
+/** With fewer, the window is the cost of a cycle, which is never more than twice as dear as the best. */
+const FEWEST_GAPS = 8;
+/** A window must be longer than the gaps that it is to cover, which vary. */
+const MARGIN = 1.25;
+const [LEAST_MS, MOST_MS] = [1000, 900_000];
+
+export function keepaliveMs({ options, rhythm }: Pick<VmData, 'options' | 'rhythm'>): number {
+  return options.keepalive === 'auto' ? autoKeepaliveMs(rhythm ?? NO_RHYTHM) : durationMs(options.keepalive);
+}
+
+/** The window that would have been cheapest for the latest gaps. */
+export function autoKeepaliveMs(rhythm: Rhythm): number {
+  const { gapsMs } = rhythm;
+  const cycleMs = cycleCostMs(rhythm);
+  const clamp = (windowMs: number): number => Math.min(Math.max(windowMs, LEAST_MS), MOST_MS);
+  if (gapsMs.length < FEWEST_GAPS) return clamp(cycleMs);
+  const costOf = (windowMs: number): number =>
+    gapsMs.reduce((sum, gapMs) => sum + (gapMs <= windowMs ? gapMs : windowMs + cycleMs), 0);
+  return gapsMs
+    .map((gapMs) => clamp(gapMs * MARGIN))
+    .reduce((best, windowMs) => (costOf(windowMs) < costOf(best) ? windowMs : best), LEAST_MS);
+}
+
+/** In idle milliseconds. Until a capture has been measured, it is taken to last as long as a wake. */
+export function cycleCostMs({ captureMs, wakeMs }: Pick<Rhythm, 'captureMs' | 'wakeMs'>): number {
+  return CYCLE_WEIGHT * ((captureMs || wakeMs) + wakeMs);
+}
+
+/** A message that was already waiting leaves no gap. */
+export function afterMessage(rhythm: Rhythm = NO_RHYTHM, arrivedMs: number, endedMs: number): Rhythm {
+  const gapMs = Math.round(arrivedMs - (rhythm.quietSinceMs ?? Infinity));
+  const gapsMs = gapMs > 0 ? [...rhythm.gapsMs, gapMs].slice(-KEPT_GAPS) : rhythm.gapsMs;
+  return { ...rhythm, gapsMs, quietSinceMs: endedMs };
+}
+
+export function afterMeasuring(rhythm: Rhythm = NO_RHYTHM, what: 'captureMs' | 'wakeMs', tookMs = 0): Rhythm {
+  return { ...rhythm, [what]: Math.round(rhythm[what] === 0 ? tookMs : (3 * rhythm[what] + tookMs) / 4) };
+}

@@ -1,0 +1,72 @@
+// When timers fire.
+import { Cron } from 'croner';
+import type { TimerEntry } from '../../schemas/agent-records.js';
+import { durationMs } from '../../schemas/duration.js';
+import { messageOf, TorporError } from '../../schemas/errors.js';
+import { LIMITS } from '../../schemas/limits.js';
+import type { Schedule } from '../../schemas/timers.js';
+
+const LAST_MS = Date.UTC(9999, 0);
+
+export interface TimerOrder extends Pick<TimerEntry, 'key' | 'origin' | 'body' | 'contentType'> {
+  schedule: Schedule;
+}
+
+/** A timer replaces the one with its key. A recurring one that is set as it stands keeps its rhythm. */
+export function withTimer(
+  timers: TimerEntry[],
+  { schedule, ...order }: TimerOrder,
+  nowMs: number,
+): TimerEntry[] {
+  const { every, cron, timezone } = schedule;
+  const standing = timers.find(({ key }) => key === order.key);
+  if (standing?.origin === order.origin) return timers;
+  const others = timers.filter((timer) => timer !== standing);
+  if (every !== undefined && standing?.every === every && (schedule.in ?? schedule.at) === undefined)
+    return [...others, { ...standing, body: order.body, contentType: order.contentType }];
+  if (others.length >= LIMITS.timers)
+    throw new TorporError('queue_full', `A VM has at most ${LIMITS.timers} timers. Delete one first.`);
+  const dueAt = new Date(firstDueMs(schedule, nowMs)).toISOString();
+  return [...others, { ...order, dueAt, every, cron, timezone, fired: 0 }];
+}
+
+/** Times that were missed are passed over, so a long outage gives one message and not a flood. */
+export function afterFiring(
+  timers: TimerEntry[],
+  timer: TimerEntry,
+  lastSeq: number | undefined,
+  nowMs: number,
+): TimerEntry[] {
+  const others = timers.filter(({ key }) => key !== timer.key);
+  const { every, cron, timezone } = timer;
+  const stepMs = durationMs(every ?? 'never');
+  const dueMs =
+    cron === undefined
+      ? nowMs + stepMs - ((nowMs - Date.parse(timer.dueAt)) % stepMs)
+      : nextByCron(cron, timezone, nowMs);
+  if (dueMs > LAST_MS) return others;
+  return [...others, { ...timer, dueAt: new Date(dueMs).toISOString(), fired: timer.fired + 1, lastSeq }];
+}
+
+export function nextDueMs(timers: TimerEntry[]): number {
+  return Math.min(...timers.map(({ dueAt }) => Date.parse(dueAt)));
+}
+
+function firstDueMs({ in: delay, at, every, cron, timezone }: Schedule, nowMs: number): number {
+  if (every !== undefined && durationMs(every) < LIMITS.timerLeastMs)
+    throw new TorporError('invalid_request', `"every" must be ${LIMITS.timerLeastMs} ms or more.`);
+  let dueMs = at === undefined ? nowMs + durationMs(delay ?? every ?? 'never') : Date.parse(at);
+  if (cron !== undefined) dueMs = nextByCron(cron, timezone, nowMs);
+  if (dueMs > LAST_MS)
+    throw new TorporError('invalid_request', 'This timer would never fire. Check its time.');
+  return Math.max(dueMs, 0);
+}
+
+function nextByCron(pattern: string, timezone = 'UTC', nowMs: number): number {
+  try {
+    return new Cron(pattern, { timezone }).nextRun(new Date(nowMs))?.getTime() ?? Infinity;
+  } catch (error) {
+    const remedy = 'Use a pattern such as "0 9 * * MON-FRI", and a zone such as "Europe/Paris".';
+    throw new TorporError('invalid_request', `Invalid "cron" or "timezone" (${messageOf(error)}). ${remedy}`);
+  }
+}
