@@ -6,7 +6,7 @@ const placeOrder = (idempotencyKey) => idempotencyKey;
 
 await serve(async (message) => {
   await message.publish(`May I order ${message.text()}?`);
-  const { data } = await message.wait('approve', { timeout: '7d' });
+  const { data } = await message.wait(`approve/${message.text()}`, { timeout: '7d' });
   if (data !== true) return `Not ordered: ${message.text()}`;
   return `Ordered ${message.text()}, as ${await message.effect('order', placeOrder)}`;
 });

@@ -10,6 +10,6 @@ def place_order(idempotency_key):
 @torpor_agent.serve
 def handle(message):
     message.publish(f"May I order {message.text()}?")
-    if message.wait("approve", timeout="7d").data is not True:
+    if message.wait(f"approve/{message.text()}", timeout="7d").data is not True:
         return f"Not ordered: {message.text()}"
     return f"Ordered {message.text()}, as {message.effect('order', place_order)}"

@@ -11,7 +11,12 @@ const format = z.literal(1);
 const Claim = z.object({ uid: z.string(), run: z.int(), ref: z.int(), found: z.enum(['new', 'unknown']) });
 export type Claim = z.infer<typeof Claim>;
 
-export const EffectRecord = Effect.extend({ format, claim: Claim.nullable() });
+export const EffectRecord = Effect.extend({
+  format,
+  claim: Claim.nullable(),
+  /** It is one message's, and can be forgotten with that message's id. */
+  isOfMessage: z.boolean().optional(),
+});
 export type EffectRecord = z.infer<typeof EffectRecord>;
 
 const TimerEntry = Timer.extend({

@@ -40,6 +40,9 @@ export const LIMITS = {
   /** For one VM, and again for one family. */
   effects: 10_000,
   effectResultBytes: 32 * KIB,
+  /** Results over the first size count toward the second, for one VM. */
+  smallResultBytes: KIB,
+  largeResultsBytes: 16 * MIB,
   secrets: 32,
   secretBytes: 32 * KIB,
   logPieceCharacters: 16 * KIB,

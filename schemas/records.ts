@@ -92,6 +92,8 @@ const VmData = z.object({
   nextTemplate: TemplateVersion.optional(),
   upgradeError: ErrorBody.optional(),
   rhythm: Rhythm.optional(),
+  /** Of the large results in its journal of effects. */
+  effectBytes: z.int().optional(),
 });
 export type VmData = z.infer<typeof VmData>;
 

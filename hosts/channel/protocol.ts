@@ -83,8 +83,8 @@ export const CALLS = {
     }),
     result: Nothing,
   },
-  /** Replaces all the secrets. */
-  secrets: { params: z.object({ secrets: Env }), result: Nothing },
+  /** Replaces all the secrets but those in `keep`. */
+  secrets: { params: z.object({ secrets: Env, keep: z.array(z.string()) }), result: Nothing },
   /** Answered when there is a later request or more output, or the status is not as `seen`. */
   poll: { params: z.object({ afterRef: z.int(), logFrom: z.int(), seen: GuestStatus }), result: Report },
   answer: { params: z.object({ answers: z.array(Answer) }), result: Nothing },

@@ -84,13 +84,14 @@ export class GuestSecrets {
     );
     if (renewed.includes(false)) this.#backoff.fail(Date.now());
     else this.#backoff.reset();
-    if (![...this.#secrets.values()].includes(undefined)) this.#send();
+    this.#send();
     this.#schedule();
   }
 
   #send(): void {
     const guest = this.#guest;
+    const keep = [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
     // A guest that cannot take them has ended, and its next machine fetches its own.
-    guest?.watch(guest.link.request('secrets', { secrets: this.values }), 0).catch(() => undefined);
+    guest?.watch(guest.link.request('secrets', { secrets: this.values, keep }), 0).catch(() => undefined);
   }
 }

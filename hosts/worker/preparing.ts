@@ -24,6 +24,8 @@ export interface Program {
   timeoutMs: number;
   cwd?: string | undefined;
   isTool?: boolean;
+  /** Its output may hold a secret, and stays out of the error. */
+  isPrivate?: boolean;
   input?: AsyncIterable<Buffer>;
   /** Is awaited, so it holds the program back. */
   onOutput?: (data: Buffer, stream: 'stdout' | 'stderr') => unknown;
@@ -32,7 +34,7 @@ export interface Program {
 /** Fails with the end of its output unless it exits with 0. */
 export async function runIn(
   guest: Guest,
-  { what, input, onOutput, timeoutMs, ...program }: Program,
+  { what, input, onOutput, timeoutMs, isPrivate, ...program }: Program,
 ): Promise<void> {
   const key = newToken();
   const ask = async (request: LiveRequest): Promise<LiveResponse> => {
@@ -47,7 +49,7 @@ export async function runIn(
     for (let index = 0, output; (output = (await ask({ op: 'read', index })).output); index++) {
       const data = Buffer.from(output.data, 'base64');
       // The stdout of a tool is data.
-      if (!program.isTool || output.stream === 'stderr')
+      if (!isPrivate && (!program.isTool || output.stream === 'stderr'))
         tail = (tail + data.toString()).slice(-TAIL_CHARACTERS);
       await onOutput?.(data, output.stream);
     }
@@ -91,7 +93,8 @@ export function attend(guest: Guest, onLog: (text: string) => void = () => undef
     'Effects, timers and the outbox are not there while an agent is being prepared. Use them in a resume hook.';
   const error = new TorporError('unsupported', message).toJSON();
   const serve = async (): Promise<never> => {
-    for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ; await setTimeout(REPORT_PAUSE_MS)) {
+    for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+      await setTimeout(REPORT_PAUSE_MS);
       const { status, requests, log } = await guest.link.request('poll', asked);
       onLog(log.text);
       await guest.link.request('answer', { answers: requests.map(({ ref }) => ({ ref, error })) });
@@ -106,9 +109,11 @@ export function attend(guest: Guest, onLog: (text: string) => void = () => undef
 export async function awaitReady(
   guest: Guest,
   { command, timeout = READY_TIMEOUT }: Readiness = {},
+  isPrivate = false,
 ): Promise<void> {
   const deadlineMs = performance.now() + durationMs(timeout);
-  for (let why = ''; ; await setTimeout(READY_POLL_MS)) {
+  for (let why = ''; ;) {
+    await setTimeout(READY_POLL_MS);
     const { isWaiting, crashes, crash } = await guest.watch(guest.link.request('agentState', {}), 0);
     if (crashes >= MOST_CRASHES)
       throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
@@ -119,7 +124,7 @@ export async function awaitReady(
     why = 'It never asked for a message. If it is not meant to, give "ready" a command.';
     if (!command) continue;
     try {
-      await runIn(guest, { what: 'The readiness check', command, timeoutMs });
+      await runIn(guest, { what: 'The readiness check', command, timeoutMs, isPrivate });
       return;
     } catch (error) {
       if (!(error instanceof TorporError) || error.code !== 'build_failed') throw error;

@@ -21,7 +21,7 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
     .option(
       '--secret <name>',
       'a secret for the host to give it; repeatable',
-      (name, names: string[] | false = []) => [...(names || []), name],
+      (name, names: string[] | false | undefined) => [...(names || []), name],
     )
     .option('--no-secret', 'give it no secrets')
     .option('-l, --label <name=value>', 'a label; repeatable', collectPair)

@@ -48,7 +48,7 @@ export async function buildTemplate(
     },
   );
   const ask = async (body: BuildRequest): Promise<BuildResponse> => {
-    for (const deadlineMs = performance.now() + PATIENCE_MS; ; await setTimeout(RETRY_MS)) {
+    for (const deadlineMs = performance.now() + PATIENCE_MS; ;) {
       signal?.throwIfAborted();
       try {
         return await request(bus, subjects.liveBuild(id), body, BuildResponse);
@@ -59,6 +59,7 @@ export async function buildTemplate(
             'no_host',
             `${host} stopped answering. See with "torpor template ls" whether the build had ended, and else build again.`,
           );
+        await setTimeout(RETRY_MS);
       }
     }
   };

@@ -64,7 +64,12 @@ function firstDueMs({ in: delay, at, every, cron, timezone }: Schedule, nowMs: n
 
 function nextByCron(pattern: string, timezone = 'UTC', nowMs: number): number {
   try {
-    return new Cron(pattern, { timezone }).nextRun(new Date(nowMs))?.getTime() ?? Infinity;
+    const cron = new Cron(pattern, { timezone });
+    // In the hour that the end of summer time repeats, it gives times of the first round, which have passed.
+    for (let fromMs = nowMs; ; fromMs += 60_000) {
+      const dueMs = cron.nextRun(new Date(fromMs))?.getTime() ?? Infinity;
+      if (dueMs > nowMs) return dueMs;
+    }
   } catch (error) {
     const remedy = 'Use a pattern such as "0 9 * * MON-FRI", and a zone such as "Europe/Paris".';
     throw new TorporError('invalid_request', `Invalid "cron" or "timezone" (${messageOf(error)}). ${remedy}`);

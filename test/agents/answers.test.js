@@ -68,11 +68,12 @@ test('a replay publishes nothing again, sets no timer again, and gets the same s
   await world.client.signal('echo', 'approve', 'yes');
   await world.ask('echo', { order: 'wait', key: 'approve' }, { id: 'm1' });
   await world.ask('echo', { order: 'setTimer', key: 'later', when: { in: '1h' } }, { id: 'm2' });
+  await world.ask('echo', { order: 'publish', text: '"through the module"' }, { id: 'm3' });
   const timers = await world.client.listTimers('echo');
   await loseMachine();
-  const { seen, notices } = await world.ask('echo', { order: 'state' }, { id: 'm3' });
-  assert.deepEqual([seen, notices.at(-1).reason], [['m1', 'm2', 'm3'], 'recover']);
-  assert.deepEqual([(await world.outbox('echo')).length, await world.client.listTimers('echo')], [1, timers]);
+  const { seen, notices } = await world.ask('echo', { order: 'state' }, { id: 'm4' });
+  assert.deepEqual([seen, notices.at(-1).reason], [['m1', 'm2', 'm3', 'm4'], 'recover']);
+  assert.deepEqual([(await world.outbox('echo')).length, await world.client.listTimers('echo')], [2, timers]);
 });
 
 test('with checkpoint: reply, an answer is in a stored snapshot before anyone hears it', async () => {

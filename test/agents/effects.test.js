@@ -80,6 +80,14 @@ test('a snapshot that caught a charge does not make it again, in a fork or after
   assert.equal(payments.charges.length, 1);
 });
 
+test("a fork does not take up an effect of its parent's own that the snapshot caught", async () => {
+  await world.fork('parent');
+  await beginPaying('parent', { lifelong: true });
+  await world.client.snapshot('parent', { name: 'paying' });
+  const { seen } = await world.ask('child', { order: 'state' }, { id: 'first', snapshot: 'paying' });
+  assert.deepEqual([seen, payments.charges.length], [['first'], 1]);
+});
+
 test('an unknown effect is never repeated blindly, and an outside party settles it while the VM sleeps', async () => {
   await world.fork('unsure');
   const { answered } = await beginPaying('unsure', { reconciles: false });

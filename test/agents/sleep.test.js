@@ -123,7 +123,7 @@ test('numbered lines go through 6 sleeps with no gap and no repeat, and are read
 test('keepalive: auto takes its window from what it has measured', async () => {
   await world.fork('auto', { keepalive: 'auto' });
   // Each gap is a few milliseconds, so staying awake for longer than the least window gains nothing.
-  for (const _ of range(12)) {
+  for (let count = 0; count < 12; count++) {
     await world.ask('auto', { order: 'state' });
     await world.sh('auto', 'true');
   }

@@ -72,11 +72,11 @@ def handle(message):
     threads = [threading.Thread(target=publish) for _ in range(8)]
     for thread in threads: thread.start()
     for _ in range(40): sys.stdout.write("x" * 100_000)
-    for act in (lambda: torpor.publish(b"1" * ${LIMITS.outboxBytes + 1}), lambda: [torpor.set_timer(str(n), after="1d") for n in range(100)]):
+    for act in (lambda: [torpor.effect(str(n), lambda _: 'x' * 32_000) for n in range(600)], lambda: torpor.publish(b"1" * ${LIMITS.outboxBytes + 1}), lambda: [torpor.set_timer(str(n), after="1d") for n in range(100)]):
         try:
             act()
         except torpor.AgentError as error:
-            refusals.add(error.code)
+            refusals.add(error.code + (' journal' if 'journal' in str(error) else ''))
     for thread in threads: thread.join()
     return sorted(refusals)`;
   await Promise.all([
@@ -84,7 +84,7 @@ def handle(message):
     world.fork('bystander'),
   ]);
   const [refusals] = await Promise.all([world.ask('flooder', 'go'), assertUnharmed()]);
-  assert.deepEqual(refusals, ['queue_full', 'too_large']);
+  assert.deepEqual(refusals, ['queue_full', 'too_large', 'too_large journal']);
   await world.sleep('flooder');
   const log = await world.log('flooder');
   const dropped = [...log.matchAll(/(\d+) characters were dropped/g)].reduce(

@@ -34,3 +34,12 @@ test('a schedule that is too quick, never comes or names no zone is refused', ()
   ])
     assert.throws(() => set([], schedule, 0), { code: 'invalid_request' });
 });
+
+test('cron fires once in the hour that the end of summer time repeats', () => {
+  const [{ dueAt }] = set(
+    [],
+    { cron: '30 1 * * *', timezone: 'America/New_York' },
+    Date.parse('2026-11-01T06:10:00Z'),
+  );
+  assert.equal(dueAt, '2026-11-02T06:30:00.000Z');
+});

@@ -50,3 +50,13 @@ test('a secret is kept out of output, wherever that is cut', () => {
     assert.equal(first + redactor.split(rest + text.slice(cut)).join(''), 'a hunt, [secret] and h[secret].');
   }
 });
+
+test('a secret of several lines is kept out of output that escapes it', () => {
+  const redactor = new Redactor();
+  const value = 'the-first-long-line\r\nthe-second-long-line';
+  redactor.learn([value]);
+  assert.equal(
+    redactor.redact(`${JSON.stringify(value)} ${value.replace('\r\n', '%0D%0A')}`),
+    '"[secret]" [secret]%0D%0A[secret]',
+  );
+});

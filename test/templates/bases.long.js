@@ -26,7 +26,7 @@ async function startRegistry(t, folder) {
   const registry = execa('docker-registry', ['serve', join(folder, 'registry.yaml')], { reject: false });
   t.after(() => registry.kill());
   for (let said = ''; ;) {
-    said += await once(registry.stderr, 'data');
+    said += String(await once(registry.stderr, 'data'));
     const [, address] = /listening on (127\.0\.0\.1:\d+)/.exec(said) ?? [];
     if (address) return address;
   }

@@ -24,7 +24,7 @@ for (const command of [
     const { stdout, stderr, exitCode } = await tried(
       t,
       command,
-      'lunch\n/sleep\n/signal approve true\nyacht\n/signal approve false\n',
+      'lunch\n/sleep\n/signal approve/lunch true\nyacht\n/signal approve/yacht false\n',
     );
     assert.equal(exitCode, 0, stderr);
     assert.match(stdout, /^Ordered lunch, as [0-9a-f]{32}\nNot ordered: yacht$/);
@@ -38,5 +38,5 @@ test('an agent that cannot start, and a wait that the input leaves open, each fa
   assert.match(typo.stderr, /cannot run pyhton3/);
   const open = await tried(t, ['python3', example('approval.py')], 'lunch\n');
   assert.equal(open.exitCode, 1);
-  assert.match(open.stderr, /waits for "approve". Add a \/signal line/);
+  assert.match(open.stderr, /waits for "approve\/lunch". Add a \/signal line/);
 });

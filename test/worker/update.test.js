@@ -53,10 +53,8 @@ test('an update that cannot be made changes nothing, and one that changes nothin
   ];
   for (const [options, code, message] of cases)
     await assert.rejects(world.client.update('fixed', options), { code, message });
-  await world.post('vm.update', { vm: 'fixed', template: 'default' }, 'upgrade');
-  assert.equal((await world.outcome('result.fixed.upgrade')).error.code, 'unsupported');
   await assert.rejects(world.client.update('nobody', { keepalive: '1s' }), { code: 'not_found' });
-  assert.deepEqual(await world.client.update('fixed', { memoryMib: 256 }), before);
+  assert.deepEqual(await world.client.update('fixed', { memoryMib: 256, template: 'default' }), before);
   assert.deepEqual(await world.history('fixed'), ['vm.created', 'vm.restored fork']);
 });
 

@@ -66,6 +66,7 @@ export class Core {
         );
         this.#changed();
       },
+      onVoid: (key) => this.requests.withdraw(({ turn }) => turn === key, cancelled()),
       onStuck: () => {
         this.agent.restartIfStuck();
       },
@@ -92,7 +93,7 @@ export class Core {
     }
     // What came before is another machine's output.
     if (reason === 'fork' || reason === 'create' || reason === null) this.#log.read(Infinity);
-    if (reason !== 'wake') this.effects.markStale();
+    if (reason !== 'wake') this.effects.markStale(cancelTurn);
     if (this.effects.anyStale) this.#fence();
   }
 

@@ -3,6 +3,7 @@ import { after } from '../../../schemas/duration.js';
 import type { EffectScope } from '../../../schemas/effects.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import { quote } from '../../../schemas/parse.js';
 import type { Requests } from './requests.js';
 import type { Active } from './turns.js';
 
@@ -17,6 +18,8 @@ interface Open extends EffectName {
   messageId: string | undefined;
   /** It was open in a snapshot that is not the VM's latest state, so it may have been performed since. */
   isStale: boolean;
+  /** That snapshot may be another VM's, whose journal this VM does not have. */
+  isForeign: boolean;
   stopTimer: (() => void) | undefined;
 }
 
@@ -25,6 +28,7 @@ const idOf = ({ key, scope }: EffectName): string => `${scope}/${key}`;
 /** The effects that the agent may be performing now. The journal itself is on the bus. */
 export class Effects {
   readonly #open = new Map<string, Open>();
+  readonly #beginning = new Set<string>();
   readonly #requests: Requests;
   readonly #onChange: () => void;
 
@@ -48,15 +52,29 @@ export class Effects {
         'queue_full',
         `${LIMITS.openRequests} effects are in progress, which is the limit. Finish one first.`,
       );
+    const id = idOf(name);
+    if (this.#open.has(id) || this.#beginning.has(id))
+      throw new TorporError(
+        'conflict',
+        `The effect ${quote(name.key)} is in progress in this VM. End that call first.`,
+      );
+    this.#beginning.add(id);
+    try {
+      return await this.#claim(name, turn, signal);
+    } finally {
+      this.#beginning.delete(id);
+    }
+  }
+
+  async #claim(name: EffectName, turn: Active | undefined, signal: AbortSignal): Promise<unknown> {
     const found = await this.#requests
       .add(turn?.key ?? null, { op: 'effectBegin', ...name }, signal)
       .catch((error: unknown) => {
         // The host may have claimed it, and would keep the rest of the family waiting.
-        if (!this.#open.has(idOf(name))) this.#abandon(name);
+        this.#abandon(name);
         throw error;
       });
     if (Found.parse(found).state === 'done') return found;
-    this.#close(name);
     const stopTimer = turn
       ? undefined
       : after(
@@ -66,20 +84,32 @@ export class Effects {
           },
           { keepsProcess: false },
         );
-    this.#open.set(idOf(name), { ...name, messageId: turn?.id, isStale: false, stopTimer });
+    this.#open.set(idOf(name), { ...name, messageId: turn?.id, isStale: false, isForeign: false, stopTimer });
     this.#onChange();
     return found;
   }
 
   async finish(name: EffectName, result: unknown): Promise<unknown> {
+    // What it has to report may be only that it had no network.
+    if (this.#open.get(idOf(name))?.isStale)
+      throw new TorporError(
+        'interrupted',
+        'The VM was restored in the middle of this effect. Give it up, and begin it again.',
+      );
     const recorded = await this.#requests.add(null, { op: 'effectDone', ...name, result });
     this.#close(name);
     return recorded;
   }
 
-  async release(name: EffectName, undone: boolean): Promise<unknown> {
+  async release(name: EffectName, undone: boolean): Promise<void> {
+    const isForeign = this.#open.get(idOf(name))?.isForeign;
     this.#close(name);
-    return this.#requests.add(null, { op: 'effectRelease', ...name, undone });
+    await this.#requests.add(null, { op: 'effectRelease', ...name, undone });
+    if (isForeign && name.scope === 'vm')
+      throw new TorporError(
+        'cancelled',
+        'A fork or a rollback has cancelled this effect. Do not begin it again.',
+      );
   }
 
   /** Those of one message, or all. Their outcomes stay unknown. */
@@ -88,8 +118,9 @@ export class Effects {
       if (messageId === undefined || open.messageId === messageId) this.#abandon(open);
   }
 
-  markStale(): void {
-    for (const open of this.#open.values()) open.isStale = true;
+  markStale(isForeign: boolean): void {
+    for (const open of this.#open.values())
+      Object.assign(open, { isStale: true, isForeign: open.isForeign || isForeign });
   }
 
   #abandon({ key, scope }: EffectName): void {

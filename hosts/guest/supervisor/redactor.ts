@@ -1,6 +1,7 @@
 /** Shorter values would match ordinary text. */
 const SHORTEST = 6;
-const MOST_VALUES = 256;
+const SHORTEST_LINE = 16;
+const MOST_VALUES = 2048;
 
 /** Keeps the VM's secrets, also earlier ones, out of text that goes to the bus. */
 export class Redactor {
@@ -8,7 +9,13 @@ export class Redactor {
   #values: string[] = [];
 
   learn(values: string[]): void {
-    const fresh = values.filter((value) => value.length >= SHORTEST);
+    // A value is often printed escaped, and each language has its own way with line breaks.
+    const forms = values.flatMap((value) => [
+      value,
+      JSON.stringify(value).slice(1, -1),
+      ...value.split(/\r?\n/).filter((line) => line.length >= SHORTEST_LINE),
+    ]);
+    const fresh = [...new Set(forms)].filter((value) => value.length >= SHORTEST);
     this.#values = [...this.#values.filter((value) => !fresh.includes(value)), ...fresh].slice(-MOST_VALUES);
   }
 

@@ -17,8 +17,12 @@ export class RunFolder {
   }
 
   /** Returns the names of those that came, changed or went. */
-  writeSecrets(secrets: Record<string, string>): string[] {
+  writeSecrets(given: Record<string, string>, keep: string[] = []): string[] {
     const before = this.#secrets;
+    const secrets = {
+      ...Object.fromEntries(Object.entries(before).filter(([name]) => keep.includes(name))),
+      ...given,
+    };
     const names = [...new Set([...Object.keys(before), ...Object.keys(secrets)])];
     if (names.length === 0) return [];
     const folder = join(this.#path, 'secrets');

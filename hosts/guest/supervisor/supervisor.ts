@@ -33,9 +33,9 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
     execs.get(key)?.cancel();
     execs.delete(key);
   };
-  const setSecrets = (secrets: Record<string, string>): string[] => {
+  const setSecrets = (secrets: Record<string, string>, keep?: string[]): string[] => {
     core.redactor.learn(Object.values(secrets));
-    return folder.writeSecrets(secrets);
+    return folder.writeSecrets(secrets, keep);
   };
 
   const handlers: Handlers = {
@@ -73,8 +73,8 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       thawWork();
       return {};
     },
-    secrets({ secrets }) {
-      const names = setSecrets(secrets);
+    secrets({ secrets, keep }) {
+      const names = setSecrets(secrets, keep);
       if (names.length > 0) core.notices.tell({ type: 'secrets', names });
       return {};
     },

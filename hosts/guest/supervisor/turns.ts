@@ -3,7 +3,7 @@ import type { Params, TurnOutcome } from '../../channel/protocol.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 const NO_AGENT_WAIT_MS = 10_000;
-/** An agent that hears of its time-out gets this long to stop, and so to keep its memory. */
+/** An agent that hears of a cancel or its time-out gets this long to stop, and so to keep its memory. */
 const STOP_GRACE_MS = 10_000;
 
 export type Message = Params<'deliver'>;
@@ -44,6 +44,8 @@ export interface Surroundings {
   /** Returns whether anyone listens. */
   tellCancelled(id: string, reason: CancelReason): boolean;
   onEnd(key: string): void;
+  /** The host serves no more calls of this message. */
+  onVoid(key: string): void;
   onStuck(): void;
 }
 
@@ -53,6 +55,7 @@ export class Turns {
   readonly #waiters = new Set<Waiter>();
   #turn: Turn | undefined;
   #cancelledId: string | undefined;
+  #stopGrace = nothing;
   #taken = 0;
   #finished = 0;
 
@@ -113,6 +116,10 @@ export class Turns {
     const turn = this.#turn;
     if (!turn || turn.key !== key) return;
     if (this.active) this.#tellCancelled(turn, reason);
+    // A fork or a rollback is wanted for its memory, which a restart would lose.
+    if (this.active && reason === 'command')
+      this.#stopGrace = after(STOP_GRACE_MS, () => this.#surroundings.onStuck(), { keepsProcess: false });
+    this.#surroundings.onVoid(turn.key);
     this.#turn = undefined;
     this.#end(turn, { kind: 'failure', code: 'agent_failed', message: 'It was cancelled.', retry: false });
   }
@@ -128,12 +135,14 @@ export class Turns {
 
   /** Returns the function that withdraws the waiter. */
   wait(waiter: Waiter): () => void {
+    this.#stopGrace();
     this.#waiters.add(waiter);
     this.offer();
     return () => this.#waiters.delete(waiter);
   }
 
   dropWaiters(): void {
+    this.#stopGrace();
     for (const waiter of this.#waiters) waiter.drop();
     this.#waiters.clear();
   }
@@ -145,7 +154,9 @@ export class Turns {
       this.#end(turn, turn.overdue ?? outcome);
       return turn.overdue ? 'cancelled' : 'accepted';
     }
-    return this.wasCancelled(id) ? 'cancelled' : 'unknown';
+    if (!this.wasCancelled(id)) return 'unknown';
+    this.#stopGrace();
+    return 'cancelled';
   }
 
   agentExited(message: string, evenIfNotTaken: boolean): void {

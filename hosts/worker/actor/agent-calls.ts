@@ -67,7 +67,10 @@ export class AgentCalls {
     const feed = this.#feed;
     if (!feed) return;
     const outcome = this.#poll?.outcome;
-    if (outcome?.ok === false) return feed.guest.giveUp(messageOf(outcome.error));
+    if (outcome?.ok === false) {
+      feed.guest.giveUp(messageOf(outcome.error));
+      return;
+    }
     if (outcome) {
       await output.log(outcome.value.log);
       if (outcome.value.status.held !== feed.status.held) activity.worked();
@@ -83,12 +86,12 @@ export class AgentCalls {
   async serveUntil(work: Promise<void>): Promise<void> {
     const { alarm } = this.#parts;
     const job = new Job(work, alarm);
-    while (!job.outcome) {
+    for (;;) {
       alarm.reset();
       await this.advance();
-      if (job.outcome === undefined) await alarm.wait(performance.now() + EFFECT_RETRY_MS);
+      if (job.outcome) return work;
+      await alarm.wait(performance.now() + EFFECT_RETRY_MS);
     }
-    await work;
   }
 
   /** A message can be cancelled while the VM that was working on it sleeps. */
@@ -162,7 +165,7 @@ export class AgentCalls {
         const retryAtMs = this.#retryAtMs.get(request) ?? 0;
         if (Date.now() < retryAtMs) return this.#later(retryAtMs);
         this.#retryAtMs.set(request, Date.now() + EFFECT_RETRY_MS);
-        return (await effects.begin(operation, ref)) ?? this.#later(Date.now() + EFFECT_RETRY_MS);
+        return (await effects.begin(operation, ref, turn)) ?? this.#later(Date.now() + EFFECT_RETRY_MS);
       }
       case 'effectDone':
         return effects.finish(operation);

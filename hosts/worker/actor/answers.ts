@@ -1,5 +1,6 @@
 import type { ErrorBody } from '../../../schemas/errors.js';
 import { HEADER, headerValue } from '../../../schemas/headers.js';
+import { LIMITS } from '../../../schemas/limits.js';
 import type { Cause } from '../../../schemas/records.js';
 import { keepDeadLetter, replyWithError } from '../../../src/bus/dead-letters.js';
 import type { Lane } from '../../../src/bus/lane.js';
@@ -85,8 +86,12 @@ export class Answers {
       const headers = generationHeaders(ledger.vm.generation);
       headers.push([HEADER.attempt, String(attempt)]);
       if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
+      const body = Buffer.from(outcome.body, 'base64');
+      // Nobody waits for it, and large ones would push other VMs' replies out of their stream.
+      const isDropped =
+        headerValue(message.headers, HEADER.timer) !== undefined && body.length > LIMITS.timerBytes;
       await new Outcome(bus, 'reply', ledger.name, cause).settle(
-        Buffer.from(outcome.body, 'base64'),
+        isDropped ? new Uint8Array() : body,
         headers,
       );
       await step('message:replied', ledger.name);

@@ -2,6 +2,7 @@ import type { Claim, EffectRecord } from '../../../schemas/agent-records.js';
 import type { SettleEffect } from '../../../schemas/commands.js';
 import { Effect, type EffectScope } from '../../../schemas/effects.js';
 import { TorporError } from '../../../schemas/errors.js';
+import { HEADER, headerValue } from '../../../schemas/headers.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { quote } from '../../../schemas/parse.js';
 import type { Cause, VmData } from '../../../schemas/records.js';
@@ -13,8 +14,9 @@ import { runOf } from '../../../src/lifecycle/vm-changes.js';
 import type { OperationOf } from '../../channel/requests.js';
 import type { Services } from '../services.js';
 import type { Ledger } from './ledger.js';
+import type { Turn } from './turn.js';
 
-/** At the limit, an effect that has been settled for this long makes room for a new one. */
+/** At the limit, a message's effect that has been settled for this long makes room for a new one. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
 
 interface EffectName {
@@ -22,7 +24,7 @@ interface EffectName {
   scope: EffectScope;
 }
 
-type Update = Pick<EffectRecord, 'state' | 'claim' | 'result'>;
+type Update = Pick<EffectRecord, 'state' | 'claim' | 'result' | 'isOfMessage'>;
 type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
 
 /** The journal of a VM's actions on the outside world. Each change is a compare-and-set, as forks share theirs. */
@@ -38,16 +40,27 @@ export class Effects {
   }
 
   /** Claims it, unless it is done. Undefined while another VM of the family is at work on it. */
-  async begin(name: EffectName, ref: number): Promise<Found | undefined> {
+  async begin(name: EffectName, ref: number, turn: Turn | undefined): Promise<Found | undefined> {
     const { vm } = this.#ledger;
     const own = { uid: vm.uid, run: runOf(vm), ref };
+    const firstId = turn && headerValue(turn.message.headers, HEADER.originalId);
+    const isOfMessage =
+      turn !== undefined && name.scope === 'vm' && name.key.startsWith(`${firstId ?? turn.cause.id}/`);
     // A call that is still open in the same run has never been answered, so it gets what it would have got.
     const isOwn = (claim: Claim | null | undefined): boolean =>
       claim?.uid === own.uid && claim.run === own.run && claim.ref === ref;
     const record = await this.#change(name, async (before) => {
-      if (before?.state === 'done' || isOwn(before?.claim)) return undefined;
+      if (isOwn(before?.claim)) return undefined;
+      // An id that is used again after its outcome has expired names another message.
+      const isPast =
+        isOfMessage &&
+        firstId === undefined &&
+        before &&
+        turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) > KEPT_MS;
+      if (isPast) return { state: 'unknown', claim: { ...own, found: 'new' } };
+      if (before?.state === 'done') return undefined;
       if (before?.claim?.uid !== vm.uid && (await this.#claimant(before))) return undefined;
-      return { state: 'unknown', claim: { ...own, found: before?.state ?? 'new' } };
+      return { state: 'unknown', claim: { ...own, found: before?.state ?? 'new' }, isOfMessage };
     });
     if (record?.state === 'done') return found(record);
     if (!record?.claim || !isOwn(record.claim)) return undefined;
@@ -58,6 +71,7 @@ export class Effects {
 
   /** The first result stands. */
   async finish({ result, ...name }: OperationOf<'effectDone'>): Promise<Found | undefined> {
+    await this.#charge(name.key, largeBytes(result));
     const record = await this.#change(name, (before) =>
       before?.state === 'done' ? undefined : { state: 'done', claim: null, result },
     );
@@ -137,6 +151,7 @@ export class Effects {
         idempotencyKey,
         vm: name,
         updatedAt: new Date().toISOString(),
+        isOfMessage: before?.value.isOfMessage,
         ...update,
       };
       if ((await table.put(idempotencyKey, record, before?.revision ?? 0)) !== undefined) return record;
@@ -146,16 +161,46 @@ export class Effects {
   async #makeRoom(table: Table<EffectRecord>, counter: string): Promise<void> {
     const count = this.#counts.get(counter) ?? (await table.names()).length;
     this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));
-    if (count < LIMITS.effects) return;
-    for await (const { value, revision } of table.entries()) {
-      if (Date.now() - Date.parse(value.updatedAt) < KEPT_MS) break;
-      if (value.state !== 'unknown') return table.remove(revision);
-    }
+    if (count < LIMITS.effects || (await this.#forgetOldest(table))) return;
     throw new TorporError(
       'queue_full',
-      `The journal has ${LIMITS.effects} effects that are unknown or less than ${LIMITS.outcomeDays} days old, which is the limit.`,
+      `The journal has ${LIMITS.effects} effects, which is the limit. Only those of messages are forgotten, after ${LIMITS.outcomeDays} days.`,
     );
   }
+
+  /** The stream is shared, so one VM must not be able to fill it. */
+  async #charge(key: string, bytes: number): Promise<void> {
+    const ledger = this.#ledger;
+    if (bytes === 0) return;
+    while ((ledger.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
+      if (await this.#forgetOldest(effectTable(this.#services.bus, ledger.vm, 'vm'))) continue;
+      throw new TorporError(
+        'too_large',
+        `The effect ${quote(key)} has happened, but the journal has no room for another result over ${LIMITS.smallResultBytes} bytes. Return a reference instead.`,
+      );
+    }
+    await ledger.commit({ vm: { effectBytes: (ledger.vm.effectBytes ?? 0) + bytes } });
+  }
+
+  /** False if none may be forgotten. */
+  async #forgetOldest(table: Table<EffectRecord>): Promise<boolean> {
+    const ledger = this.#ledger;
+    for await (const { value, revision } of table.entries()) {
+      if (Date.now() - Date.parse(value.updatedAt) < KEPT_MS) break;
+      if (value.state === 'unknown' || !value.isOfMessage) continue;
+      await table.remove(revision);
+      const bytes = largeBytes(value.result);
+      if (bytes > 0)
+        await ledger.commit({ vm: { effectBytes: Math.max(0, (ledger.vm.effectBytes ?? 0) - bytes) } });
+      return true;
+    }
+    return false;
+  }
+}
+
+function largeBytes(result: unknown): number {
+  const bytes = Buffer.byteLength(JSON.stringify(result ?? null));
+  return bytes > LIMITS.smallResultBytes ? bytes : 0;
 }
 
 function found({ state, idempotencyKey, result }: EffectRecord): Found {

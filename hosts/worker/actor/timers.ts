@@ -1,6 +1,7 @@
 import type { AlarmRecord, TimerEntry, TimersRecord } from '../../../schemas/agent-records.js';
 import { hasCode } from '../../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../../schemas/headers.js';
+import { LIMITS } from '../../../schemas/limits.js';
 import { Timer } from '../../../schemas/timers.js';
 import type { Lane } from '../../../src/bus/lane.js';
 import { append, encodeJson, getMessage } from '../../../src/bus/messages.js';
@@ -21,6 +22,8 @@ export class Timers {
   readonly #ledger: Ledger;
   readonly #inbox: Lane;
   readonly #backoff = new Backoff();
+  /** Each firing costs a second, so that a VM cannot flood the bus with messages to itself. */
+  #paidUntilMs = 0;
   #stored: Revised<TimersRecord | undefined> | undefined;
 
   constructor(services: Services, ledger: Ledger, inbox: Lane) {
@@ -31,7 +34,7 @@ export class Timers {
 
   /** On the wall clock. */
   get dueMs(): number {
-    return Math.max(nextDueMs(this.#timers), this.#backoff.readyAtMs);
+    return Math.max(nextDueMs(this.#timers), this.#backoff.readyAtMs, this.#paidUntilMs);
   }
 
   list(): Timer[] {
@@ -84,6 +87,8 @@ export class Timers {
     const { bus, step } = this.#services;
     const { name, vm, record } = this.#ledger;
     const { key, origin, fired, contentType } = timer;
+    this.#paidUntilMs =
+      Math.max(this.#paidUntilMs, Date.now() - LIMITS.timers * LIMITS.timerLeastMs) + LIMITS.timerLeastMs;
     let { lastSeq } = timer;
     const last = lastSeq === undefined ? undefined : await getMessage(bus, STREAM.inbox, { seq: lastSeq });
     // A recurring timer has one message in the inbox at a time, however slow the agent is.

@@ -37,6 +37,11 @@ export async function updateVm(
     options.memoryMib > before.memoryMib ? await snapshots.template(name, vm.template.digest) : undefined;
   assertOptionsFit(options, grown?.manifest.guest.maxMemoryMib);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
+  if (changed.includes('secrets') && template !== undefined && next && next.name !== vm.template.name)
+    throw new TorporError(
+      'invalid_request',
+      'Secrets change at once, and the template at the next wake. List them in the file of the new template, or update them after the upgrade.',
+    );
   if (changed.includes('secrets')) await secrets.assertAllowed(options.secrets, vm.template.name);
   if (next && template !== undefined) await planUpgrade(services, name, { ...vm, options }, next);
 

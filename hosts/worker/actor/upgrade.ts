@@ -90,7 +90,7 @@ export async function prepareUpgrade(
     await networks.apply(name, next.machine, network);
     attend(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
-    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready);
+    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
     const { shape, guest } = restorable.template.manifest;
     const { digest } = await snapshots.add(name, async (folder) => {
       const { memory, disk } = await next.machine.capture(folder, async () => {

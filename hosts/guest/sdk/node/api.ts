@@ -80,7 +80,10 @@ export function secret(name: string): string {
   try {
     return readFileSync(join(FOLDER, 'secrets', encodeURIComponent(name)), 'utf8');
   } catch {
-    throw new AgentError('not_found', `This VM has no secret named ${name}. Add it to the VM's "secrets".`);
+    throw new AgentError(
+      'not_found',
+      `This VM has no secret named ${name}. Add it to the VM's "secrets". A template that is being built has none, so read it in a handler or a resume hook.`,
+    );
   }
 }
 

@@ -4,7 +4,7 @@ import { replaceGenerators } from './random.js';
 
 replaceGenerators();
 
-/** For work outside a message. An effect's name then holds for the VM's whole life. */
+/** These need no message. An effect's name then holds for the VM's whole life. */
 export const { effect, setTimer, deleteTimer, publish } = new Journal();
 
 export { AgentError, generation, secret } from './api.js';

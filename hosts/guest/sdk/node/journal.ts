@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import * as z from 'zod/mini';
 import { AgentError, type Body, call, callFor, generation, pathOf } from './api.js';
 
@@ -26,17 +27,24 @@ export interface Schedule {
   timezone?: string;
 }
 
+/** The message whose handler the caller is part of, until that returns. */
+export const handling = new AsyncLocalStorage<{ id: string | undefined }>();
+
 /** Calls of one effect take turns. */
 const inProgress = new Map<string, Promise<unknown>>();
 
 /** What an agent does beyond its VM, as part of one message or of none. */
 export class Journal {
-  readonly #id: string;
+  readonly #ownId: string | undefined;
   readonly #prefix: string;
 
-  constructor(id = '_', prefix = '') {
-    this.#id = id;
+  constructor(id?: string, prefix = '') {
+    this.#ownId = id;
     this.#prefix = prefix;
+  }
+
+  get #id(): string {
+    return this.#ownId ?? handling.getStore()?.id ?? '_';
   }
 
   /** Performs it once, and from then on returns what it returned. That must be JSON. */
@@ -77,10 +85,10 @@ export class Journal {
     perform: (key: string) => T | Promise<T>,
     { reconcile, scope }: EffectOptions<T>,
   ): Promise<T> {
-    const [path, query] = [pathOf('effects', key), { scope }];
+    const [path, query, id] = [pathOf('effects', key), { scope }, this.#id];
     for (;;) {
       const token = generation();
-      const { state, idempotencyKey, result } = await callFor(Found, 'POST', path, { query, id: this.#id });
+      const { state, idempotencyKey, result } = await callFor(Found, 'POST', path, { query, id });
       if (state === 'done') return result as T;
       try {
         const verdict =

@@ -1,5 +1,6 @@
 import { buffer } from 'node:stream/consumers';
 import { AgentError, type Body, call, open, pathOf } from './api.js';
+import { handling } from './journal.js';
 import { hooksDone, listen, onCancel } from './lifecycle.js';
 import { Message } from './message.js';
 
@@ -28,14 +29,20 @@ export async function serve(handler: Handler): Promise<never> {
 }
 
 async function handle(message: Message, handler: Handler): Promise<void> {
+  const context: { id: string | undefined } = { id: message.id };
   try {
-    await call('POST', pathOf('reply', message.id), { body: (await handler(message)) ?? undefined });
+    const answer = await handling
+      .run(context, async () => handler(message))
+      .finally(() => (context.id = undefined));
+    await call('POST', pathOf('reply', message.id), { body: answer ?? undefined });
   } catch (error) {
     const code = error instanceof AgentError ? error.code : undefined;
     if (!message.signal.aborted && code !== 'cancelled')
       console.error(`The message ${message.id} failed:`, error);
     const isFinal =
-      code === 'effect_unknown' || (error instanceof Error && 'retry' in error && error.retry === false);
+      code === 'effect_unknown' ||
+      code === 'too_large' ||
+      (error instanceof Error && 'retry' in error && error.retry === false);
     const failure = { body: String(error).slice(0, 10_000), query: { retry: String(!isFinal) } };
     await call('POST', pathOf('fail', message.id), failure).catch((refusal: unknown) => {
       // An answer that was too large has ended the message already.

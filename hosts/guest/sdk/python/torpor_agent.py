@@ -9,6 +9,7 @@
 
 import collections
 import contextlib
+import contextvars
 import http.client
 import itertools
 import json
@@ -44,7 +45,7 @@ class AgentError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
-        self.retry = code != "effect_unknown"
+        self.retry = code not in ("effect_unknown", "too_large")
 
 
 class Cancelled(BaseException):
@@ -104,20 +105,27 @@ def secret(name: str) -> str:
     try:
         return _read("secrets", urllib.parse.quote(name, safe=""))
     except FileNotFoundError:
-        raise AgentError("not_found", f'This VM has no secret named {name}. Add it to the VM\'s "secrets".') from None
+        remedy = "A template that is being built has none, so read it in a handler or a resume hook."
+        raise AgentError("not_found", f'This VM has no secret named {name}. Add it to "secrets". {remedy}') from None
 
 
 # Effects, timers and the outbox.
 
 _effect_locks: Any = weakref.WeakValueDictionary()
 _effect_locks_guard = threading.Lock()
+# Has the id of the message whose handler the caller is part of, until that returns.
+_handling: Any = contextvars.ContextVar("handling", default=())
 
 
 class _Journal:
     """What an agent does beyond its VM, as part of one message or of none."""
 
-    def __init__(self, message_id: str = "_", prefix: str = "") -> None:
-        self._id, self._prefix = message_id, prefix
+    def __init__(self, message_id: Optional[str] = None, prefix: str = "") -> None:
+        self._own_id, self._prefix = message_id, prefix
+
+    @property
+    def _id(self) -> str:
+        return self._own_id or next(iter(_handling.get()), "_")
 
     def effect(self, name: str, perform: Callable[[str], Any], reconcile: Optional[Callable[[str], Any]] = None,
                scope: str = "vm") -> Any:
@@ -168,7 +176,7 @@ def _outcome(key: str, found: Dict[str, Any], perform: Callable[[str], Any], rec
     return verdict.get("result") if verdict["done"] else perform(found["idempotencyKey"])
 
 
-# For work outside a message. An effect's name then holds for the VM's whole life.
+# These need no message. An effect's name then holds for the VM's whole life.
 _background = _Journal()
 effect, set_timer = _background.effect, _background.set_timer
 delete_timer, publish = _background.delete_timer, _background.publish
@@ -359,6 +367,8 @@ class _Loop:
                 _call("POST", "fail", message.id, f"{type(error).__name__}: {error}"[:10000], retry=retry)
 
     def handle(self, message: Message) -> Any:
+        ids = [message.id]
+        _handling.set(ids)
         try:
             self.is_handling = True
             self.interrupt()
@@ -366,6 +376,7 @@ class _Loop:
             return self.finish(answer) if isinstance(answer, types.CoroutineType) else answer
         finally:
             self.is_handling, self.task = False, None
+            ids.clear()
 
     def finish(self, coroutine: Any) -> Any:
         import asyncio  # It is slow to load, and most agents do without.

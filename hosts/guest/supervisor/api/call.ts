@@ -72,7 +72,7 @@ export function departure({ response }: Call): AbortSignal {
 }
 
 /** A body over the limit is read to its end, so that the sender sees the refusal. */
-export function readBody({ request }: Call, mostBytes: number): Promise<Buffer> {
+export function readBody({ request }: Call, mostBytes: number, what = 'The body'): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const pieces: Buffer[] = [];
     let bytes = 0;
@@ -86,7 +86,7 @@ export function readBody({ request }: Call, mostBytes: number): Promise<Buffer> 
         reject(
           new TorporError(
             'too_large',
-            `The body is over the limit of ${mostBytes} bytes. Pass a reference instead.`,
+            `${what} is over the limit of ${mostBytes} bytes. Pass a reference instead.`,
           ),
         );
     });

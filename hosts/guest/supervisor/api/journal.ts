@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { EffectResult, EffectScope } from '../../../../schemas/effects.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { parseJson } from '../../../../schemas/parse.js';
+import { parseJson, quote } from '../../../../schemas/parse.js';
 import { Schedule } from '../../../../schemas/timers.js';
 import {
   contentTypeOf,
@@ -27,7 +27,11 @@ export const JOURNAL_ROUTES: Routes = {
     ),
 
   async 'PUT /effects/*'(call) {
-    const body = await readBody(call, LIMITS.effectResultBytes);
+    const body = await readBody(
+      call,
+      LIMITS.effectResultBytes,
+      `The result of the effect ${quote(keyOf(call))}, which has happened,`,
+    );
     const result = body.length === 0 ? undefined : parseJson(EffectResult, body, 'result');
     return call.core.effects.finish({ key: keyOf(call), ...queryOf(call, EffectQuery) }, result);
   },
