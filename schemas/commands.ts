@@ -21,6 +21,7 @@ export type CreateVm = z.infer<typeof CreateVm>;
 export const TakeSnapshot = z.strictObject({
   vm: Name,
   snapshot: Name.optional().describe('Without it, a name is made up.'),
+  ttl: PositiveDuration.optional().describe('How long until it is deleted. The default is "never".'),
 });
 export type TakeSnapshot = z.infer<typeof TakeSnapshot>;
 

@@ -28,6 +28,7 @@ const RETRYABLE = {
   machine_failed: true,
   bus_unavailable: true,
   no_host: true,
+  no_room: true,
 } as const;
 
 export type ErrorCode = keyof typeof RETRYABLE;

@@ -37,7 +37,10 @@ export const EVENT_DATA = {
     lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
     memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
   }),
-  'vm.evicted': z.object({ ...captured, reason: z.enum(['command', 'idle', 'agent', 'shutdown']) }),
+  'vm.evicted': z.object({
+    ...captured,
+    reason: z.enum(['command', 'idle', 'agent', 'pressure', 'shutdown']),
+  }),
   'vm.updated': z.object({
     uid,
     changed: z.array(z.string()).describe('The names of the options that changed.'),
@@ -50,7 +53,8 @@ export const EVENT_DATA = {
   'upgrade.failed': z.object({ uid, host, template: TemplateVersion, error: ErrorBody }),
   'effect.settled': z.object({ uid, key: Key, scope: EffectScope, done: z.boolean() }),
   'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
-  'vm.deleted': z.object({ uid }),
+  'vm.unplaced': z.object({ uid, error: ErrorBody }),
+  'vm.deleted': z.object({ uid, reason: z.literal('ttl').optional() }),
   'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
   'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
   'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
@@ -73,6 +77,8 @@ export const EVENT_DATA = {
   'template.deleted': z.object({ template: Name, versions: z.array(z.int()) }),
   'message.skipped': z.object({ uid, id: Name }),
   'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
+  'host.left': z.object({ host, reason: z.enum(['drained', 'stopped']) }),
+  'host.lost': z.object({ host, seenBy: host }),
   'host.joined': z.object({
     host,
     driver: z.string(),

@@ -47,6 +47,7 @@ export const LIMITS = {
   secretBytes: 32 * KIB,
   logPieceCharacters: 16 * KIB,
   logPieces: 2000,
+  keptSnapshots: 100,
   networkEntries: 64,
   pageItems: 500,
   errorCharacters: 2000,

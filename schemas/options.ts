@@ -17,6 +17,8 @@ export const Env = z.record(
   Argument,
 );
 
+export const Labels = z.record(z.string().min(1).max(128), z.string().max(1024));
+
 export const Options = z.object({
   command: Argv.optional().describe(
     "Starts the agent. Without it, the template's or snapshot's agent goes on.",
@@ -25,7 +27,7 @@ export const Options = z.object({
     .optional()
     .describe('The working folder of the agent and of execs. The default is /root.'),
   env: Env.describe('Variables for the agent and for each exec.'),
-  labels: z.record(z.string().min(1).max(128), z.string().max(1024)).describe('Your own notes on the VM.'),
+  labels: Labels.describe('Your own notes on the VM.'),
   keepalive: durationOr('auto').describe('How long the VM stays awake once it is quiescent, or "auto".'),
   checkpoint: aboveZero(durationOr('reply')).describe(
     'How often a VM that stays awake and works is snapshotted, or "reply" for before each answer.',
@@ -43,6 +45,16 @@ export const Options = z.object({
     .max(LIMITS.secrets)
     .optional()
     .describe('The names of the secrets that the host gives the guest.'),
+  hostLabels: Labels.optional().describe('It wakes only on a host that has all of these.'),
+  ttl: PositiveDuration.optional().describe(
+    'How long it may be idle before it is deleted. The default is "never".',
+  ),
+  keepSnapshots: z
+    .int()
+    .min(1)
+    .max(LIMITS.keptSnapshots)
+    .optional()
+    .describe('How many of its automatic snapshots are kept, with the latest. The default is 3.'),
 });
 export type Options = z.infer<typeof Options>;
 

@@ -8,7 +8,7 @@ import { Digest, Key, Name, Traceparent } from './names.js';
 import { Options } from './options.js';
 import { Position } from './position.js';
 import { Readiness } from './template.js';
-import { Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
+import { Earlier, Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
 
 /** The command or message behind a change. */
 export const Cause = z.object({ id: Name, position: Position, traceparent: Traceparent.optional() });
@@ -92,6 +92,14 @@ const VmData = z.object({
   nextTemplate: TemplateVersion.optional(),
   upgradeError: ErrorBody.optional(),
   rhythm: Rhythm.optional(),
+  earlier: z.array(Earlier).optional(),
+  unplaced: ErrorBody.optional(),
+  /** The host that last ran it, and so is likely to have its snapshot. */
+  lastHost: z.string().optional(),
+  /** A drain put it to sleep, and it is to go on elsewhere though it has no message. */
+  isWakeOwed: z.boolean().optional(),
+  /** On the wall clock. Its `ttl` counts from here while it sleeps. */
+  idleSinceMs: z.number().optional(),
   /** Of the large results in its journal of effects. */
   effectBytes: z.int().optional(),
 });
@@ -192,6 +200,8 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     parent,
     snapshots,
     error,
+    earlier: vm.earlier ?? [],
+    unplaced: vm.unplaced ?? null,
     ...options,
     envNames: Object.keys(env),
     waitingFor: vm.parked?.keys ?? [],

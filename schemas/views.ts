@@ -14,6 +14,10 @@ export type TemplateVersion = z.infer<typeof TemplateVersion>;
 
 export const Parent = z.object({ vm: Name, uid: z.string(), snapshot: Name });
 
+/** An automatic snapshot before a VM's latest. `vm.restore` of that VM takes its name. */
+export const Earlier = z.object({ name: Name, digest: Digest, replacedAt: z.iso.datetime() });
+export type Earlier = z.infer<typeof Earlier>;
+
 /** A VM's record as users see it. */
 export const Vm = z.object({
   name: Name,
@@ -28,6 +32,8 @@ export const Vm = z.object({
     .object({ local: Digest, stored: Digest })
     .describe("Its latest snapshot on the host's disk, and its latest in the store."),
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
+  earlier: z.array(Earlier).describe('Newest first.'),
+  unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),
   waitingFor: z.array(Key).describe('The signals that it went to sleep waiting for.'),
@@ -43,6 +49,7 @@ export const Snapshot = z.object({
   uid: z.string(),
   createdAt: z.iso.datetime(),
   template: TemplateVersion,
+  expiresAt: z.iso.datetime().optional(),
 });
 export type Snapshot = z.infer<typeof Snapshot>;
 

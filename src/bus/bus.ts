@@ -48,6 +48,18 @@ export interface BusOptions {
   onTrouble?: (message: string) => void;
   /** Ends a host's wait for the first connection. */
   signal?: AbortSignal;
+  /** For one try at a call. A silent server is left after a few times this. */
+  timeoutMs?: number;
+  /** While this is false, calls wait as they do in an outage. */
+  mayCall?: () => boolean;
+}
+
+/** The clients that a `Bus` works through. */
+export interface Connection {
+  nc: NatsConnection;
+  js: JetStreamClient;
+  jsm: JetStreamManager;
+  servers: string[];
 }
 
 /** A connection that comes back after an outage. */
@@ -58,20 +70,20 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
   readonly js: JetStreamClient;
   readonly jsm: JetStreamManager;
   readonly #onTrouble: BusOptions['onTrouble'];
+  readonly #mayCall: () => boolean;
   readonly #closing = new AbortController();
   #connected = true;
   #givingUp = false;
 
-  private constructor(
-    nc: NatsConnection,
-    servers: string[],
-    jsm: JetStreamManager,
-    onTrouble: BusOptions['onTrouble'],
+  constructor(
+    { nc, js, jsm, servers }: Connection,
+    { onTrouble, mayCall = () => true }: Pick<BusOptions, 'onTrouble' | 'mayCall'>,
   ) {
     super();
     this.nc = nc;
     this.servers = servers;
-    this.js = jetstream(nc, { timeout: CALL_TIMEOUT_MS });
+    this.js = js;
+    this.#mayCall = mayCall;
     this.jsm = jsm;
     this.#onTrouble = onTrouble;
     // Every waiting call listens to both.
@@ -80,20 +92,21 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
     void this.#watch();
   }
 
-  static async connect({ url, name, onTrouble, signal }: BusOptions): Promise<Bus> {
+  static async connect(options: BusOptions): Promise<Bus> {
+    const { url, name, onTrouble, signal, timeoutMs: timeout = CALL_TIMEOUT_MS } = options;
     const address = parseAddress(url);
     const where = address.servers.join(', ');
     for (let attempt = 0; ; attempt++) {
       try {
-        const options = {
+        const patience = {
           maxReconnectAttempts: -1,
           reconnectTimeWait: RETRY_MS,
-          pingInterval: 10_000,
+          pingInterval: timeout,
           timeout: CALL_TIMEOUT_MS,
         };
         const nc = await connect({
           ...address,
-          ...options,
+          ...patience,
           name,
           noAsyncTraces: true,
           ignoreAuthErrorAbort: true,
@@ -105,12 +118,8 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
             `The bus at ${where} has no JetStream. Start nats-server with "-js -sd FOLDER".`,
           );
         }
-        return new Bus(
-          nc,
-          address.servers,
-          await jetstreamManager(nc, { checkAPI: false, timeout: CALL_TIMEOUT_MS }),
-          onTrouble,
-        );
+        const jsm = await jetstreamManager(nc, { checkAPI: false, timeout });
+        return new Bus({ nc, js: jetstream(nc, { timeout }), jsm, servers: address.servers }, options);
       } catch (error) {
         if (error instanceof TorporError) throw error;
         const refused = error instanceof errors.AuthorizationError;
@@ -140,6 +149,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
       this.closed.throwIfAborted();
       try {
         if (!this.#connected) await this.#untilReconnected();
+        if (!this.#mayCall()) throw new errors.ConnectionError("the host's lease has ended");
         return await work();
       } catch (error) {
         this.closed.throwIfAborted();

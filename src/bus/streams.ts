@@ -20,6 +20,8 @@ export const STREAM = {
   effects: 'TORPOR_EFFECTS',
   signals: 'TORPOR_SIGNALS',
   alarms: 'TORPOR_ALARMS',
+  hosts: 'TORPOR_HOSTS',
+  fleet: 'TORPOR_FLEET',
 } as const;
 
 export const BUCKET = {
@@ -113,6 +115,8 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
     { subjects: ['torpor.signal.*', 'torpor.wait.*'], max_bytes: 256 * MIB, ...lane(LIMITS.signals) },
   ],
   [STREAM.alarms, { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue }],
+  [STREAM.hosts, { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 }],
+  [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
   ...Object.values(BUCKET).map(bucket),
 ];
 

@@ -12,6 +12,8 @@ export const PREFIX = {
   inbox: 'vm.inbox.',
   control: 'torpor.control.',
   owner: 'torpor.owner.',
+  host: 'torpor.host.',
+  fleet: 'torpor.fleet.',
 } as const;
 
 export const subjects = {
@@ -37,6 +39,8 @@ export const subjects = {
   owned: (host: string): string => `${PREFIX.owner}${token(host)}.`,
   owner: (host: string, vm: string): string => subjects.owned(host) + token(vm),
   nudge: (host: string): string => `torpor.nudge.${token(host)}`,
+  offer: (host: string): string => `torpor.offer.${token(host)}`,
+  liveHost: (host: string): string => `live.host.${token(host)}`,
   deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
   deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
 };

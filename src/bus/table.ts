@@ -1,11 +1,13 @@
 import type { z } from 'zod';
 import { TimersRecord } from '../../schemas/agent-records.js';
+import { HostRecord } from '../../schemas/hosts.js';
 import { Name } from '../../schemas/names.js';
 import { parse, parseStored } from '../../schemas/parse.js';
 import { SnapshotRecord, TemplateRecord, VmRecord } from '../../schemas/records.js';
 import type { Bus } from './bus.js';
 import { deleteMessage, eachMessage, encodeJson, lastMessage, publishAfter } from './messages.js';
-import { BUCKET, subjectsUnder } from './streams.js';
+import { BUCKET, STREAM, subjectsUnder } from './streams.js';
+import { PREFIX } from './subjects.js';
 
 interface Place {
   stream: string;
@@ -94,3 +96,5 @@ export const snapshotTable = (bus: Bus): Table<SnapshotRecord> =>
   new Table(bus, bucket(BUCKET.snapshots), SnapshotRecord);
 export const templateTable = (bus: Bus): Table<TemplateRecord> =>
   new Table(bus, bucket(BUCKET.templates), TemplateRecord);
+export const hostTable = (bus: Bus): Table<HostRecord> =>
+  new Table(bus, { stream: STREAM.hosts, prefix: PREFIX.host }, HostRecord);
