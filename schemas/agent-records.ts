@@ -37,6 +37,10 @@ export type TimersRecord = z.infer<typeof TimersRecord>;
 export const AlarmRecord = z.object({ format, vm: Name, epoch: z.int(), atMs: z.number() });
 export type AlarmRecord = z.infer<typeof AlarmRecord>;
 
+/** Has some host delete a snapshot, unless its name has been given to another since. */
+export const ExpiryRecord = z.object({ format, snapshot: Name, takenBy: Position, atMs: z.number() });
+export type ExpiryRecord = z.infer<typeof ExpiryRecord>;
+
 export const SignalRecord = z.object({ format, key: Key, data: z.unknown().optional(), sentBy: Position });
 export type SignalRecord = z.infer<typeof SignalRecord>;
 

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { COMMANDS } from './commands.js';
 import { CloudEvent, EVENT_DATA } from './events.js';
+import { HostOrder } from './hosts.js';
 import { LiveRequest, LiveResponse } from './live-exec.js';
 import { DeadLetter } from './records.js';
 import { Result } from './results.js';
@@ -15,6 +16,7 @@ export function jsonSchemas(): Map<string, unknown> {
     ['dead-letter', DeadLetter],
     ['live.exec.request', LiveRequest],
     ['live.exec.response', LiveResponse],
+    ['live.host.request', HostOrder],
     ['template', TemplateFile],
     ['live.template.build.request', BuildOpen],
     ['live.build.request', BuildRequest],

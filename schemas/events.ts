@@ -78,7 +78,7 @@ export const EVENT_DATA = {
   'message.skipped': z.object({ uid, id: Name }),
   'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
   'host.left': z.object({ host, reason: z.enum(['drained', 'stopped']) }),
-  'host.lost': z.object({ host, seenBy: host }),
+  'host.lost': z.object({ host }),
   'host.joined': z.object({
     host,
     driver: z.string(),

@@ -52,11 +52,17 @@ export const Needs = z.object({
 });
 export type Needs = z.infer<typeof Needs>;
 
-/** One host asks another to take a VM. With `mayEvict`, idle VMs count as room. */
-export const Offer = Needs.extend({ mayEvict: z.boolean() });
+/** One host asks another to take a VM. It does so if it has room `now`, `soon` by evicting idle VMs, or `ever`. */
+export const Offer = Needs.extend({ when: z.enum(['now', 'soon', 'ever']) });
+export type Offer = z.infer<typeof Offer>;
 export const OfferAnswer = z.object({
   ok: z.literal(true),
   isTaken: z.boolean(),
   refusal: ErrorBody.optional(),
 });
 export type OfferAnswer = z.infer<typeof OfferAnswer>;
+
+/** Such a host runs no machine and claims nothing, so its VMs are anyone's. */
+export function isGone(host: Pick<Host, 'state'> | undefined): boolean {
+  return host?.state !== 'serving' && host?.state !== 'draining';
+}

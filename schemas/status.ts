@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { Effect, EffectScope } from './effects.js';
+import { Host } from './hosts.js';
 import { LIMITS } from './limits.js';
 import { Name } from './names.js';
 import { Timer } from './timers.js';
@@ -28,6 +29,7 @@ export const STATUS = {
     request: PageRequest,
     response: z.object({ ok, templates: z.array(Template), next }),
   },
+  'status.host.list': { request: PageRequest, response: z.object({ ok, hosts: z.array(Host), next }) },
   'status.vm.logs': {
     request: z.strictObject({ vm: Name, after }),
     response: z.object({ ok, pieces: z.array(LogPiece), next: nextSeq }),

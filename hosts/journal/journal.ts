@@ -10,6 +10,8 @@ const MIGRATIONS = [
    CREATE TABLE machines (token TEXT PRIMARY KEY, vm TEXT NOT NULL) STRICT;
    CREATE TABLE holds (holder TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (holder, digest)) STRICT, WITHOUT ROWID;
    CREATE INDEX holds_by_digest ON holds (digest);`,
+  `CREATE TABLE resting (turn INTEGER PRIMARY KEY, holder TEXT NOT NULL UNIQUE) STRICT;
+   CREATE TABLE sizes (digest TEXT PRIMARY KEY, bytes INTEGER NOT NULL) STRICT, WITHOUT ROWID;`,
 ];
 
 const Texts = z.array(z.string());
@@ -22,6 +24,7 @@ const Machines = z.array(z.object({ token: z.string(), vm: z.string() }));
 export class Journal {
   readonly hostId: string;
   readonly #database: Database.Database;
+  #cachedBytes: number;
 
   constructor(file: string) {
     const database = new Database(file, { timeout: 0 });
@@ -39,6 +42,7 @@ export class Journal {
         })
         .exclusive();
       this.hostId = z.string().parse(database.prepare('SELECT id FROM host').pluck().get());
+      this.#cachedBytes = z.number().parse(database.prepare('SELECT total(bytes) FROM sizes').pluck().get());
     } catch (error) {
       database.close();
       if (hasCode(error, 'SQLITE_BUSY')) {
@@ -86,6 +90,56 @@ export class Journal {
 
   release(holder: string, digest: string): void {
     this.#unsynced('DELETE FROM holds WHERE holder = ? AND digest = ?', holder, digest);
+    if (!this.isHeld(digest)) this.setSize(digest, 0);
+  }
+
+  /** Of the copies that have been measured. */
+  get cachedBytes(): number {
+    return this.#cachedBytes;
+  }
+
+  setSize(digest: string, bytes: number): void {
+    const before = z
+      .number()
+      .optional()
+      .parse(this.#database.prepare('SELECT bytes FROM sizes WHERE digest = ?').pluck().get(digest));
+    const counted = this.isHeld(digest) ? bytes : 0;
+    if (counted > 0) this.#unsynced('REPLACE INTO sizes (digest, bytes) VALUES (?, ?)', digest, counted);
+    else this.#unsynced('DELETE FROM sizes WHERE digest = ?', digest);
+    this.#cachedBytes += counted - (before ?? 0);
+  }
+
+  unmeasured(holder: string): string[] {
+    return Texts.parse(
+      this.#database
+        .prepare('SELECT digest FROM holds LEFT JOIN sizes USING (digest) WHERE holder = ? AND bytes IS NULL')
+        .pluck()
+        .all(holder),
+    );
+  }
+
+  /** A resting holder's copies are all in the store, and are kept only to save a download. */
+  rest(holder: string): void {
+    this.#unsynced('REPLACE INTO resting (holder) SELECT holder FROM holds WHERE holder = ? LIMIT 1', holder);
+  }
+
+  rouse(holder: string): void {
+    this.#unsynced('DELETE FROM resting WHERE holder = ?', holder);
+  }
+
+  takeOldestResting(): string | undefined {
+    const holder = z
+      .string()
+      .optional()
+      .parse(this.#database.prepare('SELECT holder FROM resting ORDER BY turn LIMIT 1').pluck().get());
+    if (holder !== undefined) this.rouse(holder);
+    return holder;
+  }
+
+  activeHolders(): string[] {
+    return Texts.parse(
+      this.#database.prepare('SELECT holder FROM holds EXCEPT SELECT holder FROM resting').pluck().all(),
+    );
   }
 
   heldBy(holder: string): string[] {
@@ -106,7 +160,7 @@ export class Journal {
     this.#database.close();
   }
 
-  #unsynced(sql: string, ...values: string[]): void {
+  #unsynced(sql: string, ...values: (string | number)[]): void {
     this.#database.pragma('synchronous = NORMAL');
     try {
       this.#database.prepare(sql).run(...values);

@@ -4,7 +4,8 @@ import { hasCode } from '../../schemas/errors.js';
 import { busFileIn, readBusFile } from '../../src/bus/address.js';
 import { writeDurably } from '../extents/files.js';
 import { lockFile } from '../journal/lock.js';
-import { type Host, type HostOptions, startHost } from '../worker/host.js';
+import type { HostOptions } from '../worker/host-options.js';
+import { type Host, startHost } from '../worker/host.js';
 import { type NatsServer, startNatsServer } from './nats-server.js';
 
 export interface StackOptions extends Omit<HostOptions, 'url'> {

@@ -1,4 +1,4 @@
-import { mkdir, mkdtemp, readdir, rename } from 'node:fs/promises';
+import { mkdir, mkdtemp, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
 import { remove, sync } from '../extents/files.js';
@@ -37,6 +37,19 @@ export class SnapshotCache {
       await remove(partial);
       throw error;
     }
+  }
+
+  async has(digest: string): Promise<boolean> {
+    return (await stat(join(this.#root, digest)).catch(() => undefined)) !== undefined;
+  }
+
+  /** What it takes on the disk. */
+  async bytesOf(digest: string): Promise<number> {
+    const folder = join(this.#root, digest);
+    let bytes = 0;
+    for (const name of await readdir(folder).catch(() => []))
+      bytes += 512 * ((await stat(join(folder, name)).catch(() => undefined))?.blocks ?? 0);
+    return bytes;
   }
 
   /** The local copy, unchecked but for its manifest. */

@@ -1,4 +1,4 @@
-import { AlarmRecord } from '../../schemas/agent-records.js';
+import { AlarmRecord, ExpiryRecord } from '../../schemas/agent-records.js';
 import { hasCode, TorporError } from '../../schemas/errors.js';
 import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
 import { parseStored, quote } from '../../schemas/parse.js';
@@ -9,10 +9,11 @@ import { publishEvent } from '../../src/bus/events.js';
 import { causeOf, deleteMessage, getMessage, type Message } from '../../src/bus/messages.js';
 import { ownedBy } from '../../src/bus/owners.js';
 import { lostTail, STREAM, subjectsUnder } from '../../src/bus/streams.js';
-import { PREFIX } from '../../src/bus/subjects.js';
+import { PREFIX, subjects } from '../../src/bus/subjects.js';
 import { vmTable } from '../../src/bus/table.js';
 import { notice } from '../../src/lifecycle/change.js';
 import type { Dispatcher } from './dispatcher.js';
+import { expireSnapshot } from './expiry.js';
 import type { Services } from './services.js';
 
 const SWEEP_AT_ONCE = 32;
@@ -39,17 +40,22 @@ export async function onArrival(
 export async function onAlarm(
   bus: Bus,
   dispatcher: Dispatcher,
-  { data }: Message,
+  { subject, data }: Message,
 ): Promise<boolean | number> {
-  let alarm: AlarmRecord;
+  let alarm: AlarmRecord | ExpiryRecord;
   try {
-    alarm = parseStored(AlarmRecord, data, 'alarm');
+    alarm =
+      subject === subjects.expiry
+        ? parseStored(ExpiryRecord, data, 'expiry')
+        : parseStored(AlarmRecord, data, 'alarm');
   } catch (error) {
     return !hasCode(error, 'incompatible');
   }
-  if (((await vmTable(bus).get(alarm.vm))?.value.epoch ?? Infinity) > alarm.epoch) return true;
+  if ('vm' in alarm && ((await vmTable(bus).get(alarm.vm))?.value.epoch ?? Infinity) > alarm.epoch)
+    return true;
   const leftMs = Math.ceil(alarm.atMs - Date.now());
-  return leftMs > 0 ? Math.min(leftMs, ALARM_REVIEW_MS) : dispatcher.attend(alarm.vm);
+  if (leftMs > 0) return Math.min(leftMs, ALARM_REVIEW_MS);
+  return 'vm' in alarm ? dispatcher.attend(alarm.vm) : expireSnapshot(bus, alarm).then(() => true);
 }
 
 /** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */

@@ -9,7 +9,7 @@ import { newToken } from './guest.js';
 import type { Services } from './services.js';
 import { TEMPLATE_HOLDER } from './snapshots.js';
 
-type Needs = Omit<Services, 'defaultVersion'>;
+type Needs = Pick<Services, 'bus' | 'log' | 'machines' | 'networks' | 'snapshots' | 'stopping'>;
 
 /**
  * Has this host's version of the default template in the store and on its disk, and returns the version's number.

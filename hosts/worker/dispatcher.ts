@@ -13,15 +13,18 @@ const NUDGE_TIMEOUT_MS = 1000;
 
 /** Sees to it that each VM with work has exactly one actor, on this host or on its owner. */
 export class Dispatcher {
+  readonly actors = new Set<Actor>();
   readonly #services: Services;
-  /** An actor, or the claim that will give one or name the owner. */
+  /** An actor, or the claim that will give one or name the host to ask. */
   readonly #entries = new Map<string, Promise<Actor | string>>();
+  /** Hosts that did not answer. To wait for each nudge of theirs would hold up the arrivals of other VMs. */
+  readonly #silentUntilMs = new Map<string, number>();
 
   constructor(services: Services) {
     this.#services = services;
     serve(services.bus, subjects.nudge(services.hostId), Nudge, async ({ vm }) => ({
       ok: true,
-      attended: (await this.#attendHere(vm)) === true,
+      attended: (await this.#attendHere(vm, { prefersCached: false })) === true,
     }));
   }
 
@@ -30,15 +33,14 @@ export class Dispatcher {
    * look at the lanes again before it lets go.
    */
   async attend(vm: string): Promise<boolean> {
-    const here = await this.#attendHere(vm);
-    if (typeof here === 'boolean') return here;
-    try {
-      return (await request(this.#services.bus, subjects.nudge(here), { vm }, Nudged, NUDGE_TIMEOUT_MS))
-        .attended;
-    } catch (error) {
-      if (hasCode(error, 'no_host', 'timeout')) return false;
-      throw error;
+    let asked: string | undefined;
+    for (const prefersCached of [true, false]) {
+      const here = await this.#attendHere(vm, { prefersCached });
+      if (typeof here === 'boolean') return here;
+      if (here !== asked && (await this.#nudge(here, vm))) return true;
+      asked = here;
     }
+    return false;
   }
 
   /** Call once the host is stopping. Gives how each VM was left. */
@@ -51,19 +53,33 @@ export class Dispatcher {
     return endings;
   }
 
-  /** Gives the owner's id if that is another host. */
-  async #attendHere(vm: string): Promise<boolean | string> {
-    while (!this.#services.stopping.aborted) {
-      const actor = await (this.#entries.get(vm) ?? this.#claim(vm));
+  async #nudge(host: string, vm: string): Promise<boolean> {
+    if (performance.now() < (this.#silentUntilMs.get(host) ?? 0)) return false;
+    this.#silentUntilMs.delete(host);
+    try {
+      return (await request(this.#services.bus, subjects.nudge(host), { vm }, Nudged, NUDGE_TIMEOUT_MS))
+        .attended;
+    } catch (error) {
+      if (!hasCode(error, 'no_host', 'timeout')) throw error;
+      if (hasCode(error, 'timeout')) this.#silentUntilMs.set(host, performance.now() + NUDGE_TIMEOUT_MS);
+      return false;
+    }
+  }
+
+  /** Gives another host's id if that is the one to ask. */
+  async #attendHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
+    for (;;) {
+      const entry = this.#entries.get(vm);
+      if (!entry && this.#services.stopping.aborted) return false;
+      const actor = await (entry ?? this.#claim(vm, options));
       if (typeof actor === 'string') return actor;
       if (actor.nudge()) return true;
       await actor.ended;
     }
-    return false;
   }
 
-  #claim(vm: string): Promise<Actor | string> {
-    const entry = Ledger.claim(this.#services, vm).then((ledger) =>
+  #claim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
+    const entry = Ledger.claim(this.#services, vm, options).then((ledger) =>
       ledger instanceof Ledger ? new Actor(this.#services, ledger) : ledger,
     );
     this.#entries.set(vm, entry);
@@ -71,10 +87,12 @@ export class Dispatcher {
     entry
       .then((actor) => {
         if (typeof actor === 'string') return forget();
+        this.actors.add(actor);
         return actor.ended.then((ending) => {
           forget();
-          // If the record was only set back, as by a bus that lost its tail, the VM is still this host's.
-          return ending === 'fenced' && this.attend(vm).catch(() => false);
+          this.actors.delete(actor);
+          // If a fenced VM's record was only set back, as by a bus that lost its tail, it is still this host's.
+          return (ending === 'fenced' || ending === 'moved') && this.attend(vm).catch(() => false);
         });
       }, forget)
       .catch((error: unknown) => {

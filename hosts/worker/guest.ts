@@ -15,12 +15,15 @@ export class Guest {
   /** Settles when the machine has ended or its channel is beyond use. */
   readonly ended: Promise<void>;
   readonly #forget: () => void;
+  readonly #pausedMs: () => number;
   #endReason: string | undefined;
   #resolveEnded!: () => void;
   #stalls = 0;
   #isParked = false;
 
-  constructor(machine: Machine, forget: () => void = () => undefined) {
+  /** `pausedMs` grows while its host keeps it paused. */
+  constructor(machine: Machine, forget: () => void = () => undefined, pausedMs: () => number = () => 0) {
+    this.#pausedMs = pausedMs;
     this.machine = machine;
     this.#forget = forget;
     this.ended = new Promise((resolve) => (this.#resolveEnded = resolve));
@@ -72,13 +75,15 @@ export class Guest {
   /** Gives up on the guest if it is far later with an answer than its own timer allows, unless the host held it up. */
   watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
     let cancel: () => void;
-    const arm = (stalls: number): void => {
+    const arm = (): void => {
+      const [stalls, pausedMs] = [this.#stalls, this.#pausedMs()];
       cancel = after(dueMs + HUNG_AFTER_MS, () => {
-        if (stalls === this.#stalls && !this.#isParked) this.giveUp('it stopped answering');
-        else arm(this.#stalls);
+        if (stalls === this.#stalls && pausedMs === this.#pausedMs() && !this.#isParked)
+          this.giveUp('it stopped answering');
+        else arm();
       });
     };
-    arm(this.#stalls);
+    arm();
     return answer.finally(() => cancel());
   }
 

@@ -2,12 +2,14 @@ import { readdir, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { diskFull, TorporError, toTorporError } from '../../schemas/errors.js';
+import type { Needs } from '../../schemas/hosts.js';
 import { MIB } from '../../schemas/limits.js';
 import type { Platform } from '../../schemas/machine.js';
 import { PROTOCOL_VERSION } from '../channel/protocol.js';
 import { RESCUE_REMEDY } from '../drivers/compatibility.js';
 import type { Driver, Machine } from '../drivers/driver.js';
 import { discardMachine, runningDriverOf } from '../drivers/machine-folder.js';
+import type { Watchdog } from '../drivers/watchdog/watchdog.js';
 import type { Journal } from '../journal/journal.js';
 import { layerOf, type LocalSnapshot } from '../snapshots/local.js';
 import { Guest } from './guest.js';
@@ -16,6 +18,15 @@ import type { Restorable } from './snapshots.js';
 const NEARLY_FULL_BYTES = MIB;
 const CAPTURE_ROOM_BYTES = 16 * MIB;
 
+type Requirements = NonNullable<Needs['snapshot']>;
+
+export function requirementsOf({
+  digest,
+  manifest,
+}: Pick<LocalSnapshot, 'digest' | 'manifest'>): Requirements {
+  return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
+}
+
 /** This host's VMM processes. Each is known by the token of the generation that it runs. */
 export class Machines {
   /** The one that boots. */
@@ -23,9 +34,15 @@ export class Machines {
   readonly #drivers: Driver[];
   readonly #root: string;
   readonly #journal: Journal;
+  readonly #watchdog: Watchdog;
   readonly #log: Logger;
 
-  constructor(root: string, drivers: [Driver, ...Driver[]], journal: Journal, log: Logger) {
+  constructor(
+    root: string,
+    drivers: [Driver, ...Driver[]],
+    { journal, watchdog, log }: { journal: Journal; watchdog: Watchdog; log: Logger },
+  ) {
+    this.#watchdog = watchdog;
     [this.driver] = drivers;
     this.#drivers = drivers;
     this.#root = root;
@@ -37,10 +54,16 @@ export class Machines {
     return join(this.#root, token);
   }
 
+  async tokens(): Promise<string[]> {
+    return [
+      ...new Set([...this.#journal.machines().map(({ token }) => token), ...(await readdir(this.#root))]),
+    ];
+  }
+
   /** Ends each machine that an earlier worker left, unless `isCurrent` says that its VM's record still names it. */
-  async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>): Promise<void> {
+  async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>, tokens?: string[]): Promise<void> {
     const known = new Map(this.#journal.machines().map(({ token, vm }) => [token, vm]));
-    for (const token of new Set([...known.keys(), ...(await readdir(this.#root))])) {
+    for (const token of tokens ?? (await this.tokens())) {
       const vm = known.get(token);
       if (vm === undefined || !(await isCurrent(vm, token))) await this.#discard(token);
       else await this.#assertAdoptable(vm, token);
@@ -57,17 +80,17 @@ export class Machines {
     );
   }
 
-  assertSpeaks({ digest, manifest }: LocalSnapshot): void {
-    if (manifest.guest.protocol <= PROTOCOL_VERSION) return;
+  assertSpeaks({ digest, protocol }: Requirements): void {
+    if (protocol <= PROTOCOL_VERSION) return;
     throw new TorporError(
       'incompatible',
       `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`,
     );
   }
 
-  assertCompatible(snapshot: LocalSnapshot): void {
+  assertCompatible(snapshot: Requirements): void {
     this.assertSpeaks(snapshot);
-    const { platform } = snapshot.manifest;
+    const { platform } = snapshot;
     const refusal = this.#driverOf(platform).refusal(platform);
     if (refusal === undefined) return;
     throw new TorporError(
@@ -84,7 +107,7 @@ export class Machines {
 
   /** The guest is paused. */
   async restore(vm: string, token: string, { snapshot, template }: Restorable): Promise<Guest> {
-    this.assertCompatible(snapshot);
+    this.assertCompatible(requirementsOf(snapshot));
     const part = (name: string): string => join(template.folder, name);
     const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
     const layer = (name: 'memory' | 'disk'): ReturnType<typeof layerOf> =>
@@ -143,9 +166,11 @@ export class Machines {
     machine.onStall(() => {
       this.#log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
     });
-    return new Guest(machine, () => {
-      this.#forget(token);
-    });
+    return new Guest(
+      machine,
+      () => this.#forget(token),
+      () => this.#watchdog.pausedMs,
+    );
   }
 
   async #discard(token: string): Promise<void> {
@@ -154,6 +179,7 @@ export class Machines {
   }
 
   #forget(token: string): void {
+    this.#watchdog.drop(token);
     try {
       this.#journal.removeMachine(token);
     } catch (error) {

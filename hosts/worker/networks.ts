@@ -34,11 +34,10 @@ export class Networks {
     return new Networks(await networkObstacle(), bus, log);
   }
 
-  /** A refusal that is `retryable` lets a VM's messages wait until the host is mended. */
-  assertEnforceable(network: Network, { retryable } = { retryable: false }): void {
+  assertEnforceable(network: Network): void {
     if (this.obstacle === undefined || entriesOf(network).length === 0) return;
     const message = `This host cannot enforce a network policy: ${this.obstacle}. Mend that and restart it, or set "network" to "none".`;
-    throw new TorporError({ code: 'unsupported', message, retryable });
+    throw new TorporError('unsupported', message);
   }
 
   /** Returns once the policy holds. If it fails, the one before stays. */

@@ -6,13 +6,6 @@ import { UNREADABLE_NAME } from '../../schemas/names.js';
 import { decodeJson, parse, quote } from '../../schemas/parse.js';
 import type { Message } from '../../src/bus/messages.js';
 
-/** Fields of the contract that this release cannot honour. To ignore one would be a silent lie. */
-const UNSUPPORTED_FIELDS: Record<string, string[] | undefined> = {
-  'vm.create': ['ttl'],
-  'vm.update': ['ttl'],
-  'snapshot.take': ['ttl'],
-};
-
 /** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
 export type Reading = { name: string } & (
   { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
@@ -36,13 +29,6 @@ export function readCommand({ subject, data }: Message, hasInvalidId: boolean): 
       throw new TorporError(
         'unsupported',
         `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
-      );
-    }
-    const unsupported = UNSUPPORTED_FIELDS[subject]?.find((field) => body instanceof Object && field in body);
-    if (unsupported !== undefined) {
-      throw new TorporError(
-        'unsupported',
-        `This release does not support "${unsupported}" in ${subject}. Leave it out.`,
       );
     }
 

@@ -1,11 +1,14 @@
 import type { Logger } from 'pino';
 import { hasCode } from '../../schemas/errors.js';
+import { isName } from '../../schemas/names.js';
+import type { Machine } from '../drivers/driver.js';
 import type { Layer } from '../extents/extents.js';
 import type { Journal } from '../journal/journal.js';
 import { SnapshotCache } from '../snapshots/cache.js';
-import { layerOf, type LocalSnapshot, verify } from '../snapshots/local.js';
-import type { Store } from '../snapshots/store.js';
-import { copyStored, download, upload } from '../snapshots/transfer.js';
+import { layerOf, type LocalSnapshot, seal, verify } from '../snapshots/local.js';
+import type { Manifest } from '../snapshots/manifest.js';
+import { manifestKey, type Store } from '../snapshots/store.js';
+import { copyStored, download, fetchManifest, upload } from '../snapshots/transfer.js';
 
 /** Holds the host's default template. No VM can have this name. */
 export const TEMPLATE_HOLDER = '_template';
@@ -14,6 +17,19 @@ export const TEMPLATE_HOLDER = '_template';
 export interface Restorable {
   snapshot: LocalSnapshot;
   template: LocalSnapshot;
+}
+
+interface Needs {
+  store: Store;
+  journal: Journal;
+  log: Logger;
+  /** For the copies of VMs that this host does not own. */
+  limitBytes: number;
+}
+
+interface Pause {
+  beforePause: () => Promise<unknown>;
+  afterPause?: () => Promise<void>;
 }
 
 /** This host's snapshots. A copy stays on its disk for as long as some VM holds it. */
@@ -25,15 +41,35 @@ export class Snapshots {
   /** Templates are large and never written, so each is looked at once in a worker's life. */
   readonly #templates = new Map<string, Promise<LocalSnapshot>>();
 
-  private constructor(cache: SnapshotCache, store: Store, journal: Journal, log: Logger) {
+  readonly #limitBytes: number;
+  #resting: Promise<void> = Promise.resolve();
+  readonly #toRest = new Set<string>();
+
+  private constructor(cache: SnapshotCache, { store, journal, log, limitBytes }: Needs) {
+    this.#limitBytes = limitBytes;
     this.#cache = cache;
     this.#store = store;
     this.#journal = journal;
     this.#log = log;
   }
 
-  static async open(folder: string, store: Store, journal: Journal, log: Logger): Promise<Snapshots> {
-    return new Snapshots(await SnapshotCache.open(folder, journal.held()), store, journal, log);
+  static async open(folder: string, needs: Needs): Promise<Snapshots> {
+    return new Snapshots(await SnapshotCache.open(folder, needs.journal.held()), needs);
+  }
+
+  /** Downloads nothing else. */
+  async manifest(digest: string): Promise<Manifest> {
+    const template = await this.#templates.get(digest)?.catch(() => undefined);
+    return (template ?? (await this.#cache.peek(digest).catch(() => fetchManifest(digest, this.#store))))
+      .manifest;
+  }
+
+  isCached(digest: string): Promise<boolean> {
+    return this.#cache.has(digest);
+  }
+
+  async isStored(digest: string): Promise<boolean> {
+    return (await this.#store.get(manifestKey(digest))) !== undefined;
   }
 
   async fetch(vm: string, digest: string, templateDigest: string, isStored: boolean): Promise<Restorable> {
@@ -87,6 +123,64 @@ export class Snapshots {
       this.#journal.hold(vm, snapshot.digest);
       return snapshot;
     });
+  }
+
+  /** Of a machine that was restored on `template`. Gives the digest. */
+  async capture(
+    vm: string,
+    template: LocalSnapshot,
+    machine: Machine,
+    { beforePause, afterPause }: Pause,
+  ): Promise<string> {
+    const { shape, guest } = template.manifest;
+    const { digest } = await this.add(vm, async (folder) => {
+      const { memory, disk } = await machine.capture(folder, async () => {
+        await beforePause();
+      });
+      await afterPause?.();
+      const description = { base: template.digest, platform: machine.platform, shape, guest };
+      return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
+    });
+    return digest;
+  }
+
+  /** For a VM that this host has let go. Its copies stay until newer ones need the room. */
+  rest(vm: string): void {
+    this.#toRest.add(vm);
+    this.#resting = this.#resting
+      .then(() => this.#trim(vm))
+      .catch((error: unknown) => {
+        this.#log.warn({ err: error, vm }, 'The cache could not be kept to its limit.');
+      });
+  }
+
+  /** For a VM that this host has claimed. */
+  rouse(vm: string): void {
+    this.#toRest.delete(vm);
+    try {
+      this.#journal.rouse(vm);
+    } catch (error) {
+      this.#log.warn({ err: error, vm }, 'The journal cannot be written.');
+    }
+  }
+
+  /** For the VMs that other hosts took while this one was away. */
+  restAllBut(owned: string[]): Promise<void> {
+    for (const vm of owned) this.rouse(vm);
+    for (const vm of this.#journal.activeHolders()) if (isName(vm) && !owned.includes(vm)) this.rest(vm);
+    return this.settled();
+  }
+
+  settled(): Promise<void> {
+    return this.#resting;
+  }
+
+  async #trim(vm: string): Promise<void> {
+    const journal = this.#journal;
+    for (const digest of journal.unmeasured(vm)) journal.setSize(digest, await this.#cache.bytesOf(digest));
+    if (this.#toRest.delete(vm)) journal.rest(vm);
+    for (let oldest; journal.cachedBytes > this.#limitBytes && (oldest = journal.takeOldestResting());)
+      this.keepOnly(oldest, []);
   }
 
   async upload(digest: string): Promise<void> {

@@ -2,6 +2,7 @@
 import { LogRecord } from '../../schemas/agent-records.js';
 import { Effect } from '../../schemas/effects.js';
 import { TorporError } from '../../schemas/errors.js';
+import { Host } from '../../schemas/hosts.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { parseStored } from '../../schemas/parse.js';
 import { positionOf } from '../../schemas/position.js';
@@ -21,7 +22,7 @@ import { eachMessage, encodeJson } from './messages.js';
 import { serve } from './rpc.js';
 import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
-import { snapshotTable, type Table, templateTable, timerTable, vmTable } from './table.js';
+import { hostTable, snapshotTable, type Table, templateTable, timerTable, vmTable } from './table.js';
 
 /** With one more item of the largest size, a page still fits in a message. */
 const PAGE_BYTES = LIMITS.messageBytes - 2 * LIMITS.optionsBytes;
@@ -59,6 +60,10 @@ const ANSWERS: Answers = {
       versions.filter(({ deletedBy }) => !deletedBy).map((version) => Template.parse({ name, ...version })),
     );
     return { ok: true, templates: items.flat(), next };
+  },
+  async 'status.host.list'(bus, request) {
+    const { items, next } = await page(hostTable(bus), request, (record) => Host.parse(record));
+    return { ok: true, hosts: items, next };
   },
   async 'status.vm.logs'(bus, { vm, after = 0 }) {
     const stored = eachMessage(bus, STREAM.logs, subjects.log((await dataOf(bus, vm)).uid), after + 1);
@@ -138,7 +143,7 @@ async function page<T, View>(
   { after = '', limit = LIMITS.pageItems }: PageRequest,
   view: (record: T) => View | undefined,
 ): Promise<{ items: View[]; next: string | null }> {
-  const names = (await table.names()).filter((name) => name > after);
+  const names = await table.namesAfter(after, limit + 1);
   const records = await Promise.all(names.slice(0, limit).map((name) => table.get(name)));
   const items: View[] = [];
   let [count, bytes] = [0, 0];

@@ -22,6 +22,8 @@ export const subjects = {
   chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
   outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
   alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
+  /** No VM can have this name. */
+  expiry: 'torpor.alarm._snapshot',
   signals: (uid: string): string => `torpor.signal.${token(uid)}`,
   waits: (uid: string): string => `torpor.wait.${token(uid)}`,
   log: (uid: string): string => `torpor.log.${token(uid)}`,

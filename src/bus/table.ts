@@ -6,6 +6,7 @@ import { parse, parseStored } from '../../schemas/parse.js';
 import { SnapshotRecord, TemplateRecord, VmRecord } from '../../schemas/records.js';
 import type { Bus } from './bus.js';
 import { deleteMessage, eachMessage, encodeJson, lastMessage, publishAfter } from './messages.js';
+import { namesAfter } from './name-index.js';
 import { BUCKET, STREAM, subjectsUnder } from './streams.js';
 import { PREFIX } from './subjects.js';
 
@@ -80,6 +81,11 @@ export class Table<T> {
 
   async names(): Promise<string[]> {
     return (await subjectsUnder(this.#bus, this.#stream, this.#prefix)).sort();
+  }
+
+  /** Up to `count` names, in order. One whose record was removed may be among them. */
+  namesAfter(after: string, count: number): Promise<string[]> {
+    return namesAfter(this.#bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
   }
 
   #subject(name: string): string {

@@ -11,6 +11,7 @@ const EXIT_CODES: Record<string, number | undefined> = {
   conflict: 4,
   bus_unavailable: 5,
   no_host: 5,
+  no_room: 5,
   timeout: 6,
 };
 

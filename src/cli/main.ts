@@ -9,7 +9,10 @@ import { doctor } from './commands/doctor.js';
 import { ls as listEffects } from './commands/effect/ls.js';
 import { settle } from './commands/effect/settle.js';
 import { events } from './commands/events.js';
-import { host } from './commands/host.js';
+import { drain } from './commands/host/drain.js';
+import { ls as listHosts } from './commands/host/ls.js';
+import { resume } from './commands/host/resume.js';
+import { run as runHost } from './commands/host/run.js';
 import { ls as listLetters } from './commands/letter/ls.js';
 import { resend } from './commands/letter/resend.js';
 import { rm as deleteLetter } from './commands/letter/rm.js';
@@ -43,7 +46,7 @@ const { version } = z.object({ version: z.string() }).parse(JSON.parse(manifest)
 
 function group(name: string, description: string, commands: Command[]): Command {
   const parent = new Command(name).description(description);
-  for (const command of commands) parent.addCommand(command);
+  for (const command of commands) parent.addCommand(command, { isDefault: command === runHost });
   for (const command of [parent, ...commands])
     command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
   return parent;
@@ -77,7 +80,14 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     deleteLetter,
   ]),
   group('effect', "list and settle an agent's effects", [listEffects, settle]),
-  ...[events, url, host, doctor, bench],
+  ...[events, url],
+  group('host', 'run a host, which needs no further word, or list, drain and resume hosts', [
+    runHost,
+    listHosts,
+    drain,
+    resume,
+  ]),
+  ...[doctor, bench],
 ])
   .version(version)
   .enablePositionalOptions()

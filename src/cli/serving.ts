@@ -3,22 +3,52 @@
 import { type Command, Option } from 'commander';
 import type { Logger } from 'pino';
 import { z } from 'zod';
-import type { Host, HostOptions } from '../../hosts/worker/host.js';
+import type { HostOptions } from '../../hosts/worker/host-options.js';
+import type { Host } from '../../hosts/worker/host.js';
 import { TorporError } from '../../schemas/errors.js';
-import { integer } from './arguments.js';
+import { collectPair, integer } from './arguments.js';
 import { note } from './output.js';
 
 export const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
 
-export type HostFlags = Pick<HostOptions, 'store' | 'maxMemoryMib' | 'driver' | 'cpu' | 'secrets'>;
+export type HostFlags = Omit<HostOptions, 'url' | 'dataDir' | 'log' | 'progress' | 'signal'>;
 
 export function withHostFlags(command: Command): Command {
   return command
     .option(
-      '--store <folder>',
-      'where snapshots last, the same for all hosts (default: "store" in the data folder)',
-      folderOnly,
+      '--store <location>',
+      'where snapshots last, the same for all hosts: a folder or s3://BUCKET (default: "store" in the data folder)',
     )
+    .option('--store-key <file>', 'encrypt the store with the key in this file')
+    .option(
+      '--memory-mib <n>',
+      "for all this host's VMs together (default: 80% of its memory)",
+      integer(128, 2 ** 24),
+    )
+    .option(
+      '--cache-mib <n>',
+      'disk for the snapshots of sleeping VMs, which wake faster from there (default: 20480)',
+      integer(0, 2 ** 30),
+    )
+    .option(
+      '--max-restores <n>',
+      'how many VMs are restored at once (default: twice the cores)',
+      integer(1, 1024),
+    )
+    .option('--label <name=value>', 'a label that VMs can ask for; repeatable', collectPair)
+    .option(
+      '--lease <duration>',
+      'how long its VMs run on without the bus, before others may take them over (default: 15s)',
+    )
+    .option(
+      '--drain-grace <duration>',
+      'how long work in progress may go on when it is stopped (default: 10s)',
+    )
+    .option(
+      '--gc-every <duration>',
+      'how often what nothing needs is removed from the store, or "never" (default: 1h)',
+    )
+    .option('--listen <address>', 'serve /healthz, /readyz and /metrics there, as in 127.0.0.1:9464')
     .option(
       '--max-memory-mib <n>',
       'the most memory that a VM of the default template may have (default: 1024)',
@@ -37,15 +67,6 @@ export function withHostFlags(command: Command): Command {
       '--cpu <baseline>',
       'the CPU that new VMs see, so that they can move to any host that has it: a QEMU model, or a Firecracker CPU template by name or path',
     );
-}
-
-function folderOnly(text: string): string {
-  if (/^[a-z0-9]+:\/\//i.test(text))
-    throw new TorporError(
-      'unsupported',
-      'This release stores snapshots only in a folder. Give --store a path.',
-    );
-  return text;
 }
 
 const LogLine = z.object({
@@ -87,6 +108,6 @@ export async function untilStopped(host: Host): Promise<void> {
   if (awake.length === 0) return;
   throw new TorporError(
     'machine_failed',
-    `These VMs could not be hibernated, and run on until the host is back: ${awake.join(', ')}.`,
+    `These VMs could not be hibernated, and stay paused until the host is back or is taken over: ${awake.join(', ')}.`,
   );
 }

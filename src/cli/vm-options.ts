@@ -1,10 +1,12 @@
 // The flags for a VM's options, which `vm create` and `vm update` share.
 import type { Command } from 'commander';
+import { LIMITS } from '../../schemas/limits.js';
 import type { Network } from '../../schemas/network.js';
 import { DEFAULT_OPTIONS, type Options } from '../../schemas/options.js';
 import { collectPair, collectVariable, integer, type Pairs } from './arguments.js';
 
-export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels' | 'secrets'>> {
+export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels'>> {
+  hostLabel?: Pairs | false;
   /** False for --no-secret. */
   secret?: string[] | false;
   label?: Pairs;
@@ -36,6 +38,18 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
       help('attempts before a message is dead-lettered', 'maxAttempts'),
       integer(1, 100),
     )
+    .option('--ttl <duration>', 'idle time before it is deleted, or "never"')
+    .option(
+      '--keep-snapshots <n>',
+      'how many automatic snapshots are kept, with the latest',
+      integer(1, LIMITS.keptSnapshots),
+    )
+    .option(
+      '--host-label <name=value>',
+      'wake it only on hosts with this label; repeatable',
+      (text, pairs: Pairs | false | undefined) => collectPair(text, pairs || {}),
+    )
+    .option('--no-host-label', 'wake it on any host')
     .option('--memory-mib <n>', help('memory for the agent', 'memoryMib'), integer(32, 65_536))
     .option(
       '--network <policy>',
@@ -45,13 +59,14 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
 }
 
 export function optionsOf<T extends OptionFlags>(
-  { label, secret, ...flags }: T,
+  { label, secret, hostLabel, ...flags }: T,
   argv: string[],
-): Omit<T, 'label' | 'secret'> & Partial<Options> {
+): Omit<T, 'label' | 'secret' | 'hostLabel'> & Partial<Options> {
   return {
     ...flags,
     ...(label && { labels: label }),
     ...(secret !== undefined && { secrets: secret || [] }),
+    ...(hostLabel !== undefined && { hostLabels: hostLabel || {} }),
     ...(argv.length > 0 && { command: argv }),
   };
 }

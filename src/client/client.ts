@@ -12,10 +12,12 @@ import { Effect, type EffectScope } from '../../schemas/effects.js';
 import { TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
+import type { Host } from '../../schemas/hosts.js';
 import { LetterKey, Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
 import type { DeadLetter } from '../../schemas/records.js';
 import { ExecOutput } from '../../schemas/results.js';
+import type { PageRequest } from '../../schemas/status.js';
 import type { Timer } from '../../schemas/timers.js';
 import { type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
 import { findBusUrl } from '../bus/address.js';
@@ -26,6 +28,7 @@ import { encodeJson } from '../bus/messages.js';
 import { subjects } from '../bus/subjects.js';
 import type { BuildOptions } from './build.js';
 import { type Chunk, withChunks } from './chunks.js';
+import { type DrainOptions, orderHost } from './hosts.js';
 import { toRequestId } from './ids.js';
 import { type ExecStreams, LiveExec } from './live-exec.js';
 import { type Reply, toReply } from './reply.js';
@@ -161,7 +164,7 @@ export class Torpor {
   /** Captures the VM, which runs on or stays asleep. Without a name, one is made up. */
   async snapshot(
     vm: string,
-    options: { name?: string | undefined } & RequestOptions = {},
+    options: { name?: string | undefined; ttl?: string | undefined } & RequestOptions = {},
   ): Promise<Snapshot> {
     const [{ name, ...fields }, asked] = split(options);
     const body = { vm, snapshot: name, ...fields };
@@ -280,6 +283,15 @@ export class Torpor {
       .versions;
   }
 
+  /** Moves a host's VMs to others. It then takes none until it is resumed or restarted. */
+  drainHost(id: string, options: DrainOptions = {}): Promise<Host> {
+    return orderHost(this.#bus, id, { op: 'drain', grace: options.grace }, options);
+  }
+
+  resumeHost(id: string, options: Omit<DrainOptions, 'grace'> = {}): Promise<Host> {
+    return orderHost(this.#bus, id, { op: 'resume' }, options);
+  }
+
   /** Does not wake the VM. Nor does anything below. */
   async get(vm: string): Promise<Vm> {
     return (await askStatus(this.#bus, 'status.vm.get', { vm: parse(Name, vm, 'VM name') })).vm;
@@ -290,6 +302,19 @@ export class Torpor {
     return allPages(
       (after?: string) => askStatus(this.#bus, 'status.vm.list', { after }),
       ({ vms }) => vms,
+    );
+  }
+
+  /** One page of them. It can be short and still have a `next`, which is the `after` of the page that follows. */
+  async listPage(page: PageRequest = {}): Promise<{ vms: Vm[]; next: string | null }> {
+    const { vms, next } = await askStatus(this.#bus, 'status.vm.list', page);
+    return { vms, next };
+  }
+
+  listHosts(): Promise<Host[]> {
+    return allPages(
+      (after?: string) => askStatus(this.#bus, 'status.host.list', { after }),
+      ({ hosts }) => hosts,
     );
   }
 

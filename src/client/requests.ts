@@ -63,7 +63,8 @@ export async function ask(
   const [key] = vm?.waitingFor ?? [];
   const sound =
     key === undefined ? 'Check that a host is running.' : `The agent waits for the signal ${quote(key)}.`;
-  const hint = vm?.error ? `The VM is ${vm.state}: ${vm.error.message}` : sound;
+  const fault = vm?.unplaced ?? vm?.error;
+  const hint = vm && fault ? `The VM is ${vm.state}: ${fault.message}` : sound;
   throw new WaitError(
     'timeout',
     `No ${kind} came within ${wait}. The request stays queued: repeat it with the id ${id} to wait again. ${hint}`,

@@ -49,8 +49,8 @@ export function applyChange(before: VmRecord, change: Change, time: Date): VmRec
   };
 }
 
-/** The record as `host` must write it to own the VM, or undefined while another host does. The outbox stays owed. */
-export function claim(record: VmRecord | undefined, name: string, host: string): VmRecord | undefined {
+/** The record as `host` must write it to own the VM. The outbox stays owed. */
+export function claim(record: VmRecord | undefined, name: string, host: string): VmRecord {
   if (!record) {
     const outbox = { events: [], results: [] };
     return {
@@ -66,7 +66,6 @@ export function claim(record: VmRecord | undefined, name: string, host: string):
       outbox,
     };
   }
-  if (record.owner !== null && record.owner !== host) return undefined;
   return { ...record, owner: host, epoch: record.epoch + 1 };
 }
 

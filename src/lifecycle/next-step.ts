@@ -40,11 +40,28 @@ export interface Facts {
   storing: 'done' | 'working' | 'failing';
   /** The host is stopping. Work in progress has until then. */
   drainByMs: number | undefined;
+  /** It is exiting, even if a VM cannot be captured or stored. */
+  mayLeave: boolean;
+  /** Another VM needs its memory. */
+  squeezed: boolean;
+  /** It has been idle for its `ttl`, and has no timer and no parked message. */
+  expired: boolean;
 }
 
 export type Step =
-  | { do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'release' | 'leave' }
-  | { do: 'evict'; reason: 'command' | 'idle' | 'agent' | 'shutdown' }
+  | {
+      do:
+        | 'recover'
+        | 'command'
+        | 'message'
+        | 'wake'
+        | 'checkpoint'
+        | 'expire'
+        | 'release'
+        | 'handOver'
+        | 'leave';
+    }
+  | { do: 'evict'; reason: 'command' | 'idle' | 'agent' | 'pressure' | 'shutdown' }
   | { do: 'wait'; untilMs: number };
 
 const wait = (...timesMs: number[]): Step => ({ do: 'wait', untilMs: Math.min(...timesMs) });
@@ -65,6 +82,7 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
     return { do: hasMessage ? 'message' : 'wake' };
   }
   if (hasMessage) return { do: 'message' };
+  if (facts.expired) return { do: 'expire' };
   return facts.storing === 'done' ? { do: 'release' } : wait(Infinity);
 }
 
@@ -74,7 +92,18 @@ function awaitsReplay({ replaying, machine, command }: Facts): boolean {
 }
 
 function wantsToRun(vm: VmData, facts: Facts): boolean {
-  return vm.state === 'starting' || vm.pending.length > 0 || facts.recoverUnasked;
+  return vm.state === 'starting' || vm.pending.length > 0 || vm.isWakeOwed === true || facts.recoverUnasked;
+}
+
+/** Since when it could have been evicted for another VM. One that is never to sleep is not. */
+export function idleSinceMs(vm: VmData, facts: Facts): number | undefined {
+  const isIdle =
+    facts.machine === 'up' &&
+    isQuiescent(vm, facts) &&
+    (facts.turn === 'parked' || facts.messageTimeUs === undefined);
+  return isIdle && facts.captureAtMs <= facts.nowMs && vm.options.keepalive !== 'never'
+    ? facts.activeAtMs
+    : undefined;
 }
 
 function isQuiescent(vm: VmData, facts: Facts): boolean {
@@ -95,10 +124,15 @@ function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
   const checkpointAtMs = Math.max(checkpointDueMs(vm, facts), facts.captureAtMs);
   const idle = quiescent && messageTimeUs === undefined;
   const idleAtMs = idle
-    ? Math.max(facts.activeAtMs + (sleepAsked ? 0 : keepaliveMs(vm)), facts.captureAtMs)
+    ? Math.max(
+        facts.activeAtMs +
+          (sleepAsked ? 0 : Math.min(keepaliveMs(vm), durationMs(vm.options.ttl ?? 'never'))),
+        facts.captureAtMs,
+      )
     : Infinity;
 
   if (nowMs >= idleAtMs) return { do: 'evict', reason: sleepAsked ? 'agent' : 'idle' };
+  if (idle && facts.squeezed) return { do: 'evict', reason: 'pressure' };
   if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
   if (messageTimeUs !== undefined && turn === 'none') return { do: 'message' };
   return wait(idleAtMs, checkpointAtMs, commandAtMs);
@@ -111,18 +145,21 @@ function checkpointDueMs({ options: { checkpoint } }: VmData, { turn, unsaved }:
   return unsaved.sinceMs + durationMs(checkpoint === 'reply' ? DEFAULT_OPTIONS.checkpoint : checkpoint);
 }
 
-/** Nothing new starts. A VM that still has work stays this host's, which takes it up when it is back. */
+/** Nothing new starts. A VM that still has work is left for any host to take up. */
 function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step {
   if (vm && facts.machine === 'up') {
     // One that cannot be captured runs on, to be adopted.
-    if (facts.captureAtMs > 0) return { do: 'leave' };
+    if (facts.captureAtMs > 0 && facts.mayLeave) return { do: 'leave' };
+    if (facts.nowMs < facts.captureAtMs) return wait(facts.captureAtMs);
+    if (facts.command === 'vm.cancel' || facts.command === 'vm.delete') return { do: 'command' };
     if (facts.turn === 'answered') return { do: 'checkpoint' };
     return isQuiescent(vm, facts) || facts.nowMs >= byMs ? { do: 'evict', reason: 'shutdown' } : wait(byMs);
   }
-  if (facts.storing !== 'done') return facts.storing === 'working' ? wait(Infinity) : { do: 'leave' };
+  if (facts.storing !== 'done')
+    return facts.storing === 'failing' && facts.mayLeave ? { do: 'leave' } : wait(Infinity);
   const hasWork =
     facts.command !== undefined ||
     facts.messageTimeUs !== undefined ||
     (vm !== undefined && wantsToRun(vm, facts));
-  return { do: hasWork ? 'leave' : 'release' };
+  return { do: hasWork ? 'handOver' : 'release' };
 }

@@ -3,10 +3,12 @@ import type { ErrorBody } from '../../schemas/errors.js';
 import { EVENT_DATA, type EventData, type RestoreReason, type Timings } from '../../schemas/events.js';
 import { Options } from '../../schemas/options.js';
 import { isSamePosition, type Position } from '../../schemas/position.js';
-import type { Cause, Parked, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
-import type { Generation, TemplateVersion } from '../../schemas/views.js';
+import type { Cause, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
+import type { Earlier, Generation, TemplateVersion } from '../../schemas/views.js';
 import type { Change } from './change.js';
 import { afterMeasuring } from './keepalive.js';
+
+const KEPT_SNAPSHOTS = 3;
 
 /** A template or a named snapshot, as a starting point. */
 export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'> {
@@ -77,9 +79,19 @@ export function updated(
     options,
     nextTemplate: nextTemplate ?? null,
   });
+  // A new `ttl` counts from now, so that it never deletes a VM on the spot.
+  const idleSinceMs =
+    changed.includes('ttl') && vm.state === 'hibernated' ? cause.position.timeUs / 1000 : vm.idleSinceMs;
   const upgradeError = isRetargeted ? undefined : vm.upgradeError;
   return {
-    vm: { options, agent, nextTemplate, upgradeError },
+    vm: {
+      options,
+      agent,
+      nextTemplate,
+      upgradeError,
+      idleSinceMs,
+      earlier: vm.earlier && kept(vm.earlier, options),
+    },
     events: [{ kind: 'vm.updated', data, cause }],
   };
 }
@@ -127,8 +139,14 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
       error: null,
       unsavedExecs: runningExecs(vm),
       run: restore.reason === 'wake' ? vm.run : restore.generation.counter,
-      parked: undefined,
-      caught: undefined,
+      ...{
+        parked: undefined,
+        caught: undefined,
+        unplaced: undefined,
+        isWakeOwed: undefined,
+        idleSinceMs: undefined,
+      },
+      lastHost: restore.host,
       rhythm: afterMeasuring(
         vm.rhythm,
         'wakeMs',
@@ -151,6 +169,8 @@ export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
     local: pointer,
     stored: pointer,
     unstoredExecs: 0,
+    // They would come back under the command of another template.
+    earlier: origin.template.digest === vm.template.digest ? vm.earlier : undefined,
   };
 }
 
@@ -161,11 +181,8 @@ export interface Captured {
   cause?: Cause | undefined;
 }
 
-/** What a VM had not finished when it went to sleep. */
-export interface Unfinished {
-  parked: Parked | undefined;
-  caught: boolean;
-}
+/** How a VM was when it went to sleep. */
+export type Unfinished = Pick<VmData, 'parked' | 'caught' | 'isWakeOwed' | 'idleSinceMs'>;
 
 export function evicted(
   vm: VmData,
@@ -206,10 +223,29 @@ export function snapshotTaken(vm: VmData, capture: Captured, name: string | null
 }
 
 /** It counts even if a later capture is waiting, or a VM that is captured often would never trim its inbox. */
-export function stored(vm: VmData, pointer: SnapshotPointer): Change {
+export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
+  const { digest, foreign } = vm.stored;
+  const replaced = foreign
+    ? []
+    : [{ name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() }];
   return {
-    vm: { stored: pointer, unstoredExecs: pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs },
+    vm: {
+      stored: pointer,
+      earlier: kept([...replaced, ...(vm.earlier ?? [])], vm.options),
+      unstoredExecs: pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs,
+    },
   };
+}
+
+function kept(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
+  return earlier.slice(0, keepSnapshots - 1);
+}
+
+/** A reason that stays is told once. */
+export function unplaced({ uid, unplaced: before }: VmData, error: ErrorBody): Change | undefined {
+  return before?.message === error.message
+    ? undefined
+    : { vm: { unplaced: error }, events: [{ kind: 'vm.unplaced', data: { uid, error } }] };
 }
 
 /** A fault that repeats is told once. */
@@ -224,7 +260,11 @@ export function snapshotFailed(vm: VmData, host: string, error: ErrorBody): Chan
 export function failed(vm: VmData, host: string, error: ErrorBody, cause?: Cause): Change {
   const data = { uid: vm.uid, host, generation: vm.generation, error };
   const isNews = vm.error?.code !== error.code;
-  return { vm: { state: 'failed', error }, events: isNews ? [{ kind: 'vm.failed', data, cause }] : [] };
+  const isWakeOwed = error.retryable ? vm.isWakeOwed : undefined;
+  return {
+    vm: { state: 'failed', error, isWakeOwed, unplaced: undefined },
+    events: isNews ? [{ kind: 'vm.failed', data, cause }] : [],
+  };
 }
 
 /** All since `pointer` is gone. Only a recovery rewinds the inbox. */
@@ -246,17 +286,21 @@ export function lost(vm: VmData, host: string, error: ErrorBody, pointer: Snapsh
 }
 
 /** The tombstone keeps no `env`. */
-export function deleted(vm: VmData, cause: Cause): Change {
+export function deleted(vm: VmData, by: Cause | 'ttl'): Change {
   return {
     record: { attempts: null },
     vm: {
       state: 'deleted',
       error: null,
       parked: undefined,
-      nextTemplate: undefined,
+      ...{ nextTemplate: undefined, earlier: undefined, unplaced: undefined },
       options: { ...vm.options, env: {} },
     },
-    events: [{ kind: 'vm.deleted', data: { uid: vm.uid }, cause }],
+    events: [
+      by === 'ttl'
+        ? { kind: 'vm.deleted', data: { uid: vm.uid, reason: by } }
+        : { kind: 'vm.deleted', data: { uid: vm.uid }, cause: by },
+    ],
   };
 }
 

@@ -1,30 +1,32 @@
 import { TorporError } from '../../../schemas/errors.js';
-import type { ControlEntry } from '../../../schemas/records.js';
+import type { ControlEntry, VmRecord } from '../../../schemas/records.js';
 import type { Message } from '../../../src/bus/messages.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
-import { liveVm } from '../../../src/lifecycle/change.js';
-import { type Facts, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
+import { type Change, isAwake, liveVm } from '../../../src/lifecycle/change.js';
+import { type Facts, idleSinceMs, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
 import { wasAnswered } from '../../../src/lifecycle/request-changes.js';
-import { parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
+import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
+import { RENEWALS } from '../fleet/lease.js';
 import type { Services } from '../services.js';
-import { peekCommand, runCommand } from './commands.js';
+import { runCommand } from './commands.js';
+import { peekCommand } from './control-lane.js';
+import { expire, expiresAtMs } from './delete.js';
 import { FencedError, type Ledger } from './ledger.js';
 import { makeParts, type Parts } from './parts.js';
+import { UnplacedError } from './unplaced.js';
 
-/** When the host stops, work in progress gets this long. After that it is captured as it is, and goes on at the next wake. */
-const DRAIN_GRACE_MS = 10_000;
 /** Losses of the machine that are further apart than this are taken to be unrelated. */
 const STABLE_MS = 60_000;
 
-/** What is first in each lane. A parked message is not due before `unparkAtMs`, on the wall clock. */
+/** What is first in each lane. At `dueAtMs`, on the wall clock, a parked message is due or else the VM expires. */
 interface Due {
   command: ControlEntry | undefined;
   message: Message | undefined;
-  unparkAtMs: number;
+  dueAtMs: number;
 }
 
 /** `asleep` and `awake` are VMs that a stopping host still owns. */
-export type Ending = 'released' | 'asleep' | 'awake' | 'fenced';
+export type Ending = 'released' | 'moved' | 'asleep' | 'awake' | 'fenced';
 
 /** Owns one VM, from the claim until it sleeps with nothing left to do. All its changes come from one loop. */
 export class Actor {
@@ -36,13 +38,16 @@ export class Actor {
   #lostAtMs = -Infinity;
   readonly #losses = new Backoff();
   #recoverUnasked = false;
-  #drainByMs: number | undefined;
   #lookedAtMs = 0;
 
   constructor(services: Services, ledger: Ledger) {
     this.#services = services;
     this.#parts = makeParts(services, ledger);
     this.ended = this.#run();
+  }
+
+  get status(): { record: VmRecord; unstoredSinceMs: number | undefined } {
+    return { record: this.#parts.ledger.record, unstoredSinceMs: this.#parts.storing.unstoredSinceMs };
   }
 
   /** Promises another look at both lanes. False if it is too late for that. */
@@ -62,7 +67,6 @@ export class Actor {
   };
 
   readonly #onStop = (): void => {
-    this.#drainByMs = performance.now() + DRAIN_GRACE_MS;
     // Whatever failed before gets one more try.
     this.#parts.capturing.backoff.reset();
     this.#parts.storing.backoff.reset();
@@ -70,44 +74,61 @@ export class Actor {
   };
 
   async #run(): Promise<Ending> {
-    const { bus, log, stopping } = this.#services;
-    const { ledger, compute, execs, inbox, alarm } = this.#parts;
+    const { bus, snapshots, stopping, exiting } = this.#services;
+    const { ledger, execs, placement } = this.#parts;
     bus.on('reconnect', this.#onReconnect);
-    stopping.addEventListener('abort', this.#onStop);
-    if (stopping.aborted) this.#onStop();
+    for (const signal of [stopping, exiting]) signal.addEventListener('abort', this.#onStop);
+    snapshots.rouse(ledger.name);
     try {
-      for (let begun = false; ;) {
-        try {
-          if (!begun) {
-            await compute.adopt();
-            await inbox.countStandingReply();
-          }
-          begun = true;
-          const ending = await this.#turn();
-          if (ending) return ending;
-          this.#trouble.reset();
-        } catch (error) {
-          if (error instanceof FencedError) return await this.#standDown(error);
-          if (bus.closed.aborted || stopping.aborted) return compute.guest ? 'awake' : 'asleep';
-          log.error({ err: error, vm: ledger.name }, 'A step failed, and will be tried again.');
-          this.#ending = false;
-          this.#trouble.fail(performance.now());
-          this.#onReconnect();
-          alarm.reset();
-          await alarm.wait(this.#trouble.readyAtMs);
-        }
-      }
+      const ending = await this.#loop();
+      if (ending !== 'awake' && ending !== 'asleep') snapshots.rest(ledger.name);
+      return ending;
     } finally {
       this.#ending = true;
       execs.close();
+      placement.leave();
       bus.off('reconnect', this.#onReconnect);
-      stopping.removeEventListener('abort', this.#onStop);
+      for (const signal of [stopping, exiting]) signal.removeEventListener('abort', this.#onStop);
     }
+  }
+
+  async #loop(): Promise<Ending> {
+    const { bus, log, exiting } = this.#services;
+    const { ledger, compute, alarm } = this.#parts;
+    for (let begun = false; ;) {
+      try {
+        bus.closed.throwIfAborted();
+        if (!begun) await this.#begin();
+        begun = true;
+        const ending = await this.#turn();
+        if (ending) return ending;
+        this.#trouble.reset();
+      } catch (error) {
+        if (error instanceof FencedError) return await this.#standDown(error);
+        if (bus.closed.aborted || exiting.aborted) return compute.guest ? 'awake' : 'asleep';
+        log.error({ err: error, vm: ledger.name }, 'A step failed, and will be tried again.');
+        this.#ending = false;
+        this.#trouble.fail(performance.now());
+        this.#onReconnect();
+        alarm.reset();
+        await alarm.wait(this.#trouble.readyAtMs);
+      }
+    }
+  }
+
+  /** Takes up what the last owner left. */
+  async #begin(): Promise<void> {
+    const { ledger, compute, inbox } = this.#parts;
+    const wasAwake = isAwake(ledger.record.vm);
+    await compute.adopt();
+    await inbox.countStandingReply();
+    if ((await compute.loseUnstored()) && wasAwake) this.#countLoss();
   }
 
   /** Takes in what has happened, and does the one thing that is next. */
   async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, activity, inbox, execs, storing, timers, waits, calls } = this.#parts;
+    const { ledger, alarm, activity, inbox, execs, storing, timers, waits, calls, compute, placement } =
+      this.#parts;
     alarm.reset();
     await ledger.publish();
     await storing.advance();
@@ -123,12 +144,40 @@ export class Actor {
     const parkedMs = vm && head ? parkedUntilMs(vm, head.position) : 0;
     const isParked = parkedMs > Date.now();
     const message = isParked ? undefined : head;
-    const step = nextStep(ledger.record, this.#facts(command, message));
-    return this.#take(step, { command, message, unparkAtMs: isParked ? parkedMs : Infinity });
+    const dueAtMs = isParked ? parkedMs : expiresAtMs(this.#parts);
+    const facts = {
+      ...this.#facts(command, message),
+      expired: !isParked && Date.now() >= dueAtMs,
+      squeezed: false,
+    };
+    if (vm && compute.guest) facts.squeezed = this.#services.room.report(ledger.name, idleSinceMs(vm, facts));
+    const step = nextStep(ledger.record, facts);
+    // Room that it has been given, or its place in the queue, is only for a VM that is about to start.
+    if (!compute.guest && !['command', 'message', 'wake'].includes(step.do)) placement.leave();
+    try {
+      return await this.#take(step, { command, message, dueAtMs });
+    } catch (error) {
+      if (!(error instanceof UnplacedError)) throw error;
+      return this.#findPlace(error, step);
+    }
   }
 
-  #facts(command: ControlEntry | undefined, message: Message | undefined): Facts {
+  async #findPlace({ plan }: UnplacedError, step: Step): Promise<Ending | undefined> {
+    const { ledger, alarm } = this.#parts;
+    if (plan.do === 'move') return this.#letGo(plan.host, 0, step.do === 'wake' ? { isWakeOwed: true } : {});
+    const vm = liveVm(ledger.record);
+    const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
+    if (change) await ledger.commit(change);
+    await alarm.wait(performance.now() + this.#services.leaseMs / RENEWALS);
+    return undefined;
+  }
+
+  #facts(
+    command: ControlEntry | undefined,
+    message: Message | undefined,
+  ): Omit<Facts, 'expired' | 'squeezed'> {
     const { ledger, compute, capturing, storing, inbox, activity, calls } = this.#parts;
+    const { stopping, exiting, drainByMs } = this.#services;
     const nowMs = (this.#lookedAtMs = performance.now());
     const busyTurn = inbox.awaitsCapture ? 'answered' : calls.parked ? 'parked' : 'working';
     return {
@@ -146,11 +195,12 @@ export class Actor {
       captureAtMs: capturing.backoff.readyAtMs,
       recoverUnasked: this.#recoverUnasked,
       storing: storing.status,
-      drainByMs: this.#drainByMs,
+      drainByMs: stopping.aborted ? drainByMs() : undefined,
+      mayLeave: exiting.aborted,
     };
   }
 
-  async #take(step: Step, { command, message, unparkAtMs }: Due): Promise<Ending | undefined> {
+  async #take(step: Step, { command, message, dueAtMs }: Due): Promise<Ending | undefined> {
     const { ledger, alarm, compute, capturing, inbox, calls } = this.#parts;
     // These have recorded their failure, and have a back-off of their own.
     const recorded = (error: unknown): void => {
@@ -179,26 +229,32 @@ export class Actor {
         await capturing.evict(step.reason, { force: step.reason === 'shutdown' }).catch(recorded);
         break;
       case 'wait':
-        await alarm.wait(Math.min(step.untilMs, this.#nextLookMs(unparkAtMs)));
+        await alarm.wait(Math.min(step.untilMs, this.#nextLookMs(dueAtMs)));
         break;
       case 'leave':
         return compute.guest ? 'awake' : 'asleep';
+      case 'expire':
+        await expire(this.#services, this.#parts);
+        break;
       case 'release':
-        return this.#release(unparkAtMs);
+        // A nudge since the lanes were read was a promise to read them again.
+        return alarm.rung ? undefined : this.#letGo(null, dueAtMs);
+      case 'handOver':
+        return this.#letGo(null, 0);
     }
     if (compute.guest) this.#recoverUnasked = false;
     return undefined;
   }
 
   /** When some part has work again, whatever the step. */
-  #nextLookMs(unparkAtMs: number): number {
+  #nextLookMs(dueAtMs: number): number {
     const { storing, capturing, timers, calls } = this.#parts;
     const nowMs = performance.now();
-    const timerMs = this.#services.stopping.aborted ? Infinity : timers.dueMs;
+    const timerMs = this.#services.stopping.aborted ? Infinity : Math.min(timers.dueMs, dueAtMs);
     return Math.min(
       storing.status === 'failing' ? storing.backoff.readyAtMs : Infinity,
       capturing.reprievedUntilMs > this.#lookedAtMs ? capturing.reprievedUntilMs : Infinity,
-      nowMs + Math.min(timerMs, calls.dueMs, unparkAtMs) - Date.now(),
+      nowMs + Math.min(timerMs, calls.dueMs) - Date.now(),
     );
   }
 
@@ -211,15 +267,14 @@ export class Actor {
     this.#lostAtMs = nowMs;
   }
 
-  async #release(unparkAtMs: number): Promise<Ending | undefined> {
-    const { ledger, alarm, timers } = this.#parts;
-    // A nudge since the lanes were read was a promise to read them again.
-    if (alarm.rung) return undefined;
+  /** The alarm is left first, so that some host looks at the VM by `atMs` whatever happens to this one. */
+  async #letGo(owner: string | null, atMs: number, changes: Change['vm'] = {}): Promise<Ending> {
+    const { ledger, timers } = this.#parts;
     this.#ending = true;
     await this.#services.step('release:decided', ledger.name);
-    await timers.leaveAlarm(unparkAtMs);
-    await ledger.release();
-    return 'released';
+    await timers.leaveAlarm(atMs);
+    await ledger.release(owner, { vm: { unplaced: undefined, ...changes } });
+    return owner === null ? 'released' : 'moved';
   }
 
   async #standDown(error: FencedError): Promise<Ending> {
@@ -228,7 +283,7 @@ export class Actor {
     this.#ending = true;
     log.error(
       { vm: ledger.name },
-      `${error.message} Its machine here is stopped. The bus may have lost writes.`,
+      `${error.message} Its machine here is stopped. Another host has taken it, or the bus has lost writes.`,
     );
     await compute.kill().catch((cause: unknown) => {
       log.error({ err: cause, vm: ledger.name }, 'The machine could not be stopped.');

@@ -1,4 +1,4 @@
-import { TorporError } from '../../../schemas/errors.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { EventData } from '../../../schemas/events.js';
 import type { Cause } from '../../../schemas/records.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
@@ -13,7 +13,6 @@ import {
   type Unfinished,
 } from '../../../src/lifecycle/vm-changes.js';
 import type { Returned } from '../../channel/protocol.js';
-import { seal } from '../../snapshots/local.js';
 import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
 import { Stopwatch } from '../stopwatch.js';
@@ -64,7 +63,7 @@ export class Capturing {
     { force, askedBy }: { force: boolean; askedBy?: Cause },
   ): Promise<void> {
     const ledger = this.#ledger;
-    const { calls, inbox, output } = this.#parts;
+    const { activity, calls, inbox, output } = this.#parts;
     await ledger.commit({ vm: { state: 'hibernating' } });
     let unfinished: Unfinished | undefined;
     let captured: Captured;
@@ -81,6 +80,9 @@ export class Capturing {
           unfinished = {
             parked: calls.isStillParked(report) ? calls.parked : undefined,
             caught: inbox.turn !== undefined,
+            isWakeOwed:
+              reason === 'shutdown' && (report.status.held || ledger.vm.options.keepalive === 'never'),
+            idleSinceMs: Date.now() - (isBusy ? 0 : performance.now() - activity.activeAtMs),
           };
           await output.log(report.log);
         },
@@ -145,25 +147,19 @@ export class Capturing {
         await hooks.before(guest);
         watch.lap('suspend');
       }
-      const { digest } = await snapshots.add(name, async (folder) => {
-        const { memory, disk } = await guest.machine.capture(folder, async () => {
+      const digest = await snapshots.capture(name, template, guest.machine, {
+        async beforePause() {
           stopped = true;
           const report = await guest.link.freeze();
           await hooks?.frozen(report);
           watch.lap('freeze');
           await step('capture:frozen', name);
-        });
-        watch.lap('pause');
-        await step('capture:saved', name);
-        if (then === 'run on') await runOn();
-        const { shape, guest: guestFacts } = template.manifest;
-        const description = {
-          base: template.digest,
-          platform: guest.machine.platform,
-          shape,
-          guest: guestFacts,
-        };
-        return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
+        },
+        async afterPause() {
+          watch.lap('pause');
+          await step('capture:saved', name);
+          if (then === 'run on') await runOn();
+        },
       });
       watch.lap('seal');
       await step('capture:sealed', name);
@@ -185,10 +181,14 @@ export class Capturing {
   }
 
   async #resume(guest: Guest): Promise<void> {
+    const { watchdog } = this.#services;
+    const { pausedMs } = watchdog;
     try {
       await guest.resume();
       this.#compute.thaw();
     } catch (error) {
+      // It cannot answer while the lease has run out.
+      if (hasCode(error, 'timeout') && watchdog.pausedMs !== pausedMs) return this.#resume(guest);
       // A machine that stays paused must not be listed as running.
       guest.giveUp(`it could not be resumed (${(await this.#services.machines.explain(error)).message})`);
     }

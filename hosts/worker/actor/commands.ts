@@ -3,56 +3,23 @@
 import type { EvictVm, RestoreVm } from '../../../schemas/commands.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { parseStored } from '../../../schemas/parse.js';
 import { isAfter } from '../../../schemas/position.js';
-import { type Cause, ControlEntry } from '../../../schemas/records.js';
-import type { Message } from '../../../src/bus/messages.js';
+import type { Cause, ControlEntry } from '../../../schemas/records.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
-import { combine, liveVm } from '../../../src/lifecycle/change.js';
-import {
-  evictQueued,
-  passed,
-  pendingFailed,
-  rejected,
-  succeeded,
-} from '../../../src/lifecycle/request-changes.js';
-import { deleted, parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
+import { liveVm } from '../../../src/lifecycle/change.js';
+import { evictQueued, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
+import { parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
 import { cancelMessage } from './cancel.js';
 import { createVm } from './create.js';
+import { deleteVm } from './delete.js';
 import type { Parts } from './parts.js';
 import { rescue } from './rescue.js';
 import { takeSnapshot } from './take-snapshot.js';
+import { UnplacedError } from './unplaced.js';
 import { updateVm } from './update.js';
-
-/** The first command that has not been applied. Those before it are deleted on the way. */
-export async function peekCommand(
-  { log }: Services,
-  { ledger, lanes }: Parts,
-): Promise<ControlEntry | undefined> {
-  const read = ({ data }: Message): ControlEntry | undefined => {
-    try {
-      return parseStored(ControlEntry, data, 'control entry');
-    } catch (error) {
-      if (hasCode(error, 'incompatible')) throw error;
-      log.error(
-        { err: error, vm: ledger.name },
-        'Something that is not a command was put in a control lane, and is dropped.',
-      );
-      return undefined;
-    }
-  };
-  let entry: ControlEntry | undefined;
-  const head = await lanes.control.peek(async (message) => {
-    entry = read(message);
-    if (entry && isAfter(entry.cause.position, ledger.record.control)) return true;
-    await lanes.control.remove(message);
-    return false;
-  });
-  return head && entry;
-}
 
 export async function runCommand(services: Services, parts: Parts, entry: ControlEntry): Promise<void> {
   const { ledger } = parts;
@@ -61,9 +28,14 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
   if (isPending || (await new Outcome(services.bus, 'result', ledger.name, cause).repeatIfSettled())) {
     return ledger.commit(passed(cause));
   }
+  // Otherwise it is an earlier message, which creates the VM, that wants a place.
+  const wantsPlace = entry.command.subject === 'vm.create' || liveVm(ledger.record) !== undefined;
   try {
     await apply(services, parts, entry);
-  } catch (error) {
+  } catch (thrown) {
+    const error =
+      (wantsPlace && thrown instanceof UnplacedError ? parts.placement.refusalFor(thrown) : undefined) ??
+      thrown;
     ledger.rethrowIfFatal(error);
     if (!isAfter(cause.position, ledger.record.control)) throw error;
     if (hasCode(toTorporError(error), 'internal'))
@@ -75,7 +47,7 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
 async function apply(services: Services, parts: Parts, { command, cause }: ControlEntry): Promise<void> {
   const { ledger, compute, execs, inbox } = parts;
   if (command.subject === 'vm.create') {
-    await createVm(services, ledger, command.body, cause);
+    await createVm(services, parts, command.body, cause, { needsHost: true });
     if (ledger.vm.generation === null) await compute.wake(cause);
     return ledger.commit(succeeded(cause));
   }
@@ -107,7 +79,7 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
     case 'effect.settle':
       return parts.effects.settle(command.body, cause);
     case 'vm.delete':
-      return remove(services, parts, cause);
+      return deleteVm(services, parts, cause);
   }
 }
 
@@ -138,7 +110,12 @@ async function restore(
   cause: Cause,
 ): Promise<void> {
   const { ledger, compute, activity } = parts;
-  const origin = snapshot === undefined ? undefined : await findSnapshot(services.bus, snapshot, cause);
+  const earlier = ledger.vm.earlier?.find(({ name }) => name === snapshot);
+  const named =
+    snapshot === undefined || earlier ? undefined : await findSnapshot(services.bus, snapshot, cause);
+  const origin = earlier ? { ...ledger.vm, ...earlier } : named;
+  if (!compute.guest && (boot || origin))
+    await parts.placement.secure(ledger.vm.options, boot ? undefined : origin?.digest);
   if (boot) return rescue(services, parts, origin, cause);
   if (origin)
     return compute.replace(
@@ -163,18 +140,6 @@ async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<vo
   if (force || !(isUp || willWake)) return ledger.commit(succeeded(cause));
   assertRoom(parts);
   return ledger.commit(evictQueued(ledger.vm, cause));
-}
-
-async function remove({ step }: Services, parts: Parts, cause: Cause): Promise<void> {
-  const { ledger, compute, inbox, timers, waits, effects, output } = parts;
-  // An answer that is already here still counts.
-  await inbox.advance({ isLast: true });
-  await compute.kill();
-  await step('delete:killed', ledger.name);
-  const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
-  await inbox.refuseUpTo(cause.position.timeUs, error);
-  await Promise.all([timers.delete(), waits.clear(), effects.clear(), output.clearLog()]);
-  await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, cause), succeeded(cause)));
 }
 
 function assertRoom({ ledger }: Parts): void {

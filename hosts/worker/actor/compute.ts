@@ -3,7 +3,7 @@ import type { RestoreReason } from '../../../schemas/events.js';
 import { type Position, positionKey } from '../../../schemas/position.js';
 import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
-import { type Change, combine, isAwake } from '../../../src/lifecycle/change.js';
+import { type Change, combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
 import type { Facts } from '../../../src/lifecycle/next-step.js';
 import { pendingFailed } from '../../../src/lifecycle/request-changes.js';
 import {
@@ -13,6 +13,7 @@ import {
   rebased,
   type Restore,
   restored,
+  stored,
   upgradeFailed,
 } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
@@ -20,10 +21,13 @@ import { machineMemoryMib } from '../boot.js';
 import { GuestSecrets } from '../guest-secrets.js';
 import { type Guest, newToken } from '../guest.js';
 import type { Services } from '../services.js';
+import { takeSlot } from '../slots.js';
 import { Stopwatch } from '../stopwatch.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
 import type { Ledger } from './ledger.js';
+import type { Parts } from './parts.js';
+import type { Placement } from './placement.js';
 import { dueUpgrade, prepareUpgrade } from './upgrade.js';
 
 /** A VM goes on from `origin`, and with the messages after `inbox`. */
@@ -45,9 +49,14 @@ export class Compute {
   readonly #ledger: Ledger;
   readonly #alarm: Alarm;
   readonly #activity: Activity;
+  readonly #placement: Placement;
   #guest: Guest | undefined;
 
-  constructor(services: Services, ledger: Ledger, alarm: Alarm, activity: Activity) {
+  constructor(
+    services: Services,
+    { ledger, alarm, activity, placement }: Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'placement'>,
+  ) {
+    this.#placement = placement;
     this.#services = services;
     this.#ledger = ledger;
     this.#alarm = alarm;
@@ -73,6 +82,8 @@ export class Compute {
   async adopt(): Promise<void> {
     const { vm } = this.#ledger.record;
     if (this.#guest || !vm?.generation || !isAwake(vm)) return;
+    // The claim has just been written, so no other host has the VM.
+    this.#services.watchdog.guard(vm.generation.token);
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
     this.#use(guest, this.#secretsOf(vm));
@@ -82,11 +93,35 @@ export class Compute {
     this.thaw();
   }
 
+  /** Goes back to the stored snapshot if the latest is only on a host that is gone. Returns whether it did. */
+  async loseUnstored(): Promise<boolean> {
+    const { snapshots } = this.#services;
+    const vm = liveVm(this.#ledger.record);
+    if (
+      !vm ||
+      this.#guest ||
+      vm.local.digest === vm.stored.digest ||
+      (await snapshots.isCached(vm.local.digest))
+    )
+      return false;
+    if (await snapshots.isStored(vm.local.digest)) {
+      await this.#ledger.commit(stored(vm, vm.local, new Date()));
+      return false;
+    }
+    const error = new TorporError(
+      'machine_failed',
+      "The VM's host was lost before it had stored the latest snapshot. It goes on from the one before.",
+    );
+    await this.#ledger.commit(this.#lose(error, vm.stored));
+    return true;
+  }
+
   /** A failure is in the record by the time that it is thrown. */
   async wake(cause?: Cause): Promise<void> {
     if (this.guest) return;
     if (this.status === 'lost') await this.recordLoss();
     const ledger = this.#ledger;
+    await this.#placement.secure(ledger.vm.options, ledger.vm.local.digest);
     if (ledger.vm.state !== 'starting') await ledger.commit({ vm: { state: 'starting' } });
     if (await this.#upgrade(cause)) return;
     let started: Started;
@@ -175,6 +210,7 @@ export class Compute {
   async kill(): Promise<void> {
     await this.#guest?.kill();
     this.#guest = undefined;
+    this.#placement.leave();
   }
 
   /** False if none is due, or if it failed and the VM is to wake as it was. */
@@ -223,9 +259,8 @@ export class Compute {
 
   /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
   async #start(vm: VmData, reason: RestoreReason, cause: Cause | undefined): Promise<Started> {
-    const { hostId, machines, networks, snapshots, step } = this.#services;
+    const { hostId, machines, networks, restores, snapshots, step } = this.#services;
     const { name } = this.#ledger;
-    networks.assertEnforceable(vm.options.network, { retryable: true });
     const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
     await step('restore:starting', name);
     const watch = new Stopwatch();
@@ -239,6 +274,8 @@ export class Compute {
     const secrets = this.#secretsOf(vm);
     await secrets.fetch();
     if (vm.options.secrets?.length) watch.lap('secrets');
+    const freeSlot = await takeSlot(restores);
+    watch.lap('queue');
     let guest: Guest | undefined;
     try {
       guest = await machines.restore(name, generation.token, restorable);
@@ -272,11 +309,15 @@ export class Compute {
       await guest?.kill();
       snapshots.distrust(vm.template.digest);
       throw error;
+    } finally {
+      freeSlot();
     }
   }
 
-  async #switchTo({ guest, secrets }: Started, change: Change): Promise<void> {
+  async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {
     const { name } = this.#ledger;
+    // Before the record names it. A worker that is held up after that must not thaw it under a lease that has ended.
+    this.#services.watchdog.guard(restore.generation.token);
     try {
       await this.#ledger.write(change);
     } catch (error) {
@@ -289,6 +330,7 @@ export class Compute {
     await previous?.kill();
     this.backoff.reset();
     this.#activity.restored();
+    this.#services.onRestore(restore.reason, restore.timings);
     this.thaw();
     await this.#services.step('restore:thawed', name);
     await this.#ledger.publish();
@@ -297,6 +339,7 @@ export class Compute {
   #use(guest: Guest, secrets: GuestSecrets): void {
     this.#guest = guest;
     this.secrets = secrets;
+    this.#placement.occupy(this.#ledger.vm.options);
     secrets.keepFresh(guest);
     void guest.ended.then(this.#alarm.ring);
   }

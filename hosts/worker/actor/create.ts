@@ -9,16 +9,18 @@ import { sha256 } from '../../snapshots/manifest.js';
 import { findSnapshot, findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
 import { assertOptionsFit } from './check-options.js';
-import type { Ledger } from './ledger.js';
+import type { Parts } from './parts.js';
+import { UnplacedError } from './unplaced.js';
 
 /** Puts a new VM in the record, unless the same request already has. Whatever can be refused is refused first. */
 export async function createVm(
   services: Services,
-  ledger: Ledger,
+  { ledger, placement }: Pick<Parts, 'ledger' | 'placement'>,
   request: CreateVm,
   cause: Cause,
+  { needsHost }: { needsHost: boolean },
 ): Promise<void> {
-  const { bus, machines, networks, secrets, snapshots } = services;
+  const { bus, secrets, snapshots } = services;
   const { vm: name, template = DEFAULT_TEMPLATE, snapshot, ...given } = request;
   const requestDigest = sha256(Buffer.from(JSON.stringify({ template, snapshot, given }, sortKeys)));
   const existing = liveVm(ledger.record);
@@ -35,11 +37,22 @@ export async function createVm(
       ? await findTemplate(services, template)
       : await findSnapshot(bus, snapshot, cause);
   const options = mergeOptions(origin.options, given);
-  networks.assertEnforceable(options.network);
+  assertOptionsFit(options, (await snapshots.manifest(origin.digest)).guest.maxMemoryMib);
+  const isPlaced = await placement.secure(options, origin.digest).then(
+    () => true,
+    (error: unknown) => {
+      // One that has to wait is recorded, so that it can say why.
+      if (
+        error instanceof UnplacedError &&
+        error.plan.do === 'wait' &&
+        !(needsHost && error.plan.until === 'never')
+      )
+        return false;
+      throw error;
+    },
+  );
   await secrets.assertAllowed(options.secrets, origin.template.name);
-  const restorable = await snapshots.fetch(name, origin.digest, origin.template.digest, true);
-  assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
-  machines.assertCompatible(restorable.snapshot);
+  if (isPlaced) await snapshots.fetch(name, origin.digest, origin.template.digest, true);
 
   const facts = { uid: randomBytes(10).toString('hex'), createdAt: new Date().toISOString(), requestDigest };
   await ledger.write(created(origin, given, { ...facts, inbox: ledger.record.inbox, cause }));

@@ -115,8 +115,8 @@ export class Effects {
   }
 
   /** A family's effects stay, as its snapshots may be forked later. */
-  async clear(): Promise<void> {
-    const table = effectTable(this.#services.bus, this.#ledger.vm, 'vm');
+  async clear(vm: VmData): Promise<void> {
+    const table = effectTable(this.#services.bus, vm, 'vm');
     for await (const { revision } of table.entries()) await table.remove(revision);
   }
 

@@ -25,7 +25,7 @@ import type { Parts } from './parts.js';
 import { ReplaySuspects } from './replay-suspects.js';
 import { type Attempt, beginTurn, type Turn } from './turn.js';
 
-type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute'>;
+type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute' | 'placement'>;
 
 /** Takes a VM's messages one at a time, each to a reply or a dead letter. */
 export class Inbox {
@@ -213,7 +213,7 @@ export class Inbox {
       { vm: ledger.name, template, snapshot },
       `header ${HEADER.template} or ${HEADER.snapshot}`,
     );
-    await createVm(this.#services, ledger, request, cause);
+    await createVm(this.#services, this.#parts, request, cause, { needsHost: false });
   }
 
   async #giveUpIfSpent({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {

@@ -3,8 +3,9 @@ import { publishEvent } from '../../../src/bus/events.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { indexOwner } from '../../../src/bus/owners.js';
 import { type Revised, vmTable } from '../../../src/bus/table.js';
-import { applyChange, type Change, claim, liveVm } from '../../../src/lifecycle/change.js';
+import { applyChange, type Change, claim, combine, liveVm } from '../../../src/lifecycle/change.js';
 import type { Services } from '../services.js';
+import { UnplacedError } from './unplaced.js';
 
 /** Someone else has written the record. This host may commit nothing more for the VM. */
 export class FencedError extends Error {}
@@ -22,18 +23,26 @@ export class Ledger {
     this.#removeFromIndex = removeFromIndex;
   }
 
-  /** Gives the owner's id if that is another host. */
-  static async claim(services: Services, name: string): Promise<Ledger | string> {
-    const { bus, hostId } = services;
+  /** Gives another host's id if that is the owner, or with `prefersCached` if the VM slept there. */
+  static async claim(
+    services: Services,
+    name: string,
+    { prefersCached }: { prefersCached: boolean },
+  ): Promise<Ledger | string> {
+    const { bus, hostId, peers } = services;
     const records = vmTable(bus);
     let removeFromIndex: (() => Promise<void>) | undefined;
     for (;;) {
       const found = await records.get(name);
-      const value = claim(found?.value, name, hostId);
-      if (!value) {
+      const { owner = null, vm } = found?.value ?? {};
+      const cached =
+        prefersCached && owner === null && peers.isServing(vm?.lastHost ?? '') ? vm?.lastHost : undefined;
+      const other = owner === null || owner === hostId || (await peers.isGone(owner)) ? cached : owner;
+      if (other !== undefined) {
         await removeFromIndex?.();
-        return found?.value.owner ?? '';
+        return other;
       }
+      const value = claim(found?.value, name, hostId);
       removeFromIndex ??= await indexOwner(bus, hostId, name);
       const revision = await records.put(name, value, found?.revision ?? 0);
       if (revision === undefined) continue;
@@ -91,14 +100,17 @@ export class Ledger {
     if (epoch !== this.record.epoch) throw new FencedError(`${this.name} has a new owner.`);
   }
 
-  async release(): Promise<void> {
-    await this.write({ record: { owner: null } });
+  /** To another host, or to none. */
+  async release(owner: string | null, alsoCommit: Change = {}): Promise<void> {
+    if (owner !== null) await indexOwner(this.#services.bus, owner, this.name);
+    await this.write(combine(alsoCommit, { record: { owner } }));
     await this.#services.step('release:recorded', this.name);
     await this.#removeFromIndex();
   }
 
-  /** Throws what no handler may turn into a result: the actor has to end. */
+  /** Throws what no handler may turn into a result: it is for the actor's loop. */
   rethrowIfFatal(error: unknown): void {
-    if (error instanceof FencedError || this.#services.bus.closed.aborted) throw error;
+    if (error instanceof FencedError || error instanceof UnplacedError || this.#services.bus.closed.aborted)
+      throw error;
   }
 }

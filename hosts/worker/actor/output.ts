@@ -3,6 +3,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../../schemas/headers.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { parseStored } from '../../../schemas/parse.js';
+import type { VmData } from '../../../schemas/records.js';
 import { append, deleteMessage, eachMessage, encodeJson, lastMessage } from '../../../src/bus/messages.js';
 import { STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
@@ -86,9 +87,9 @@ export class Output {
     }
   }
 
-  async clearLog(): Promise<void> {
+  async clearLog({ uid }: VmData): Promise<void> {
     const { bus } = this.#services;
-    for await (const { position } of eachMessage(bus, STREAM.logs, subjects.log(this.#ledger.vm.uid)))
+    for await (const { position } of eachMessage(bus, STREAM.logs, subjects.log(uid)))
       await deleteMessage(bus, STREAM.logs, position.seq);
   }
 }

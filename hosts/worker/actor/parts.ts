@@ -12,6 +12,7 @@ import { Execs } from './execs.js';
 import { Inbox } from './inbox.js';
 import type { Ledger } from './ledger.js';
 import { Output } from './output.js';
+import { Placement } from './placement.js';
 import { Storing } from './storing.js';
 import { Timers } from './timers.js';
 import { Waits } from './waits.js';
@@ -22,6 +23,7 @@ export interface Parts {
   readonly alarm: Alarm;
   readonly activity: Activity;
   readonly lanes: { readonly control: Lane; readonly inbox: Lane };
+  readonly placement: Placement;
   readonly compute: Compute;
   readonly capturing: Capturing;
   readonly storing: Storing;
@@ -40,8 +42,9 @@ export function makeParts(services: Services, ledger: Ledger): Parts {
     control: new Lane(services.bus, STREAM.control, subjects.control(ledger.name)),
     inbox: new Lane(services.bus, STREAM.inbox, subjects.inbox(ledger.name)),
   };
-  const compute = new Compute(services, ledger, alarm, activity);
-  const basics = { ledger, alarm, activity, lanes, compute };
+  const placement = new Placement(services, ledger, alarm);
+  const compute = new Compute(services, { ledger, alarm, activity, placement });
+  const basics = { ledger, alarm, activity, lanes, placement, compute };
   const kept = {
     inbox: new Inbox(services, basics),
     effects: new Effects(services, ledger),

@@ -10,6 +10,7 @@ import { remove } from '../../extents/files.js';
 import { seal } from '../../snapshots/local.js';
 import { bootAndCapture } from '../boot.js';
 import { newToken } from '../guest.js';
+import { requirementsOf } from '../machines.js';
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
 
@@ -50,7 +51,7 @@ async function bootFromDisk(
 ): Promise<string> {
   const template = await snapshots.template(name, from.template.digest);
   const { shape, guest, parts } = template.manifest;
-  machines.assertSpeaks(template);
+  machines.assertSpeaks(requirementsOf(template));
   const { digest } = await snapshots.add(name, async (folder) => {
     const scratch = join(folder, 'scratch');
     const disk = join(scratch, 'merged');

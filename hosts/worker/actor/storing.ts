@@ -14,6 +14,8 @@ import type { Ledger } from './ledger.js';
 /** Uploads the local snapshot in the background, and then trims the inbox and the cache behind it. */
 export class Storing {
   readonly backoff = new Backoff();
+  /** Since when the store has lacked the latest snapshot. */
+  unstoredSinceMs: number | undefined;
   readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #inbox: Lane;
@@ -41,6 +43,8 @@ export class Storing {
     if (this.#upload && !this.#unstored) this.#upload.isObsolete = true;
     if (this.#upload?.job.outcome) await this.#finishUpload();
     if (performance.now() >= this.backoff.readyAtMs) this.#startUpload();
+
+    this.unstoredSinceMs = this.#unstored && (this.unstoredSinceMs ?? performance.now());
 
     const { name, record } = this.#ledger;
     const vm = liveVm(record);
@@ -100,7 +104,7 @@ export class Storing {
     if (outcome.ok) {
       this.backoff.reset();
       await this.#ledger.commit(
-        combine(stored(vm, pointer), vm.state === 'failed' ? {} : { vm: { error: null } }),
+        combine(stored(vm, pointer, new Date()), vm.state === 'failed' ? {} : { vm: { error: null } }),
       );
       return undefined;
     }

@@ -14,7 +14,7 @@ import { planUpgrade } from './upgrade.js';
 /** A running VM has the new options when the result is published. A sleeping one gets them at its next wake. */
 export async function updateVm(
   services: Services,
-  { ledger, compute }: Parts,
+  { ledger, compute, placement }: Parts,
   { vm: name, template, ...given }: UpdateVm,
   cause: Cause,
 ): Promise<void> {
@@ -34,8 +34,9 @@ export async function updateVm(
     );
   }
   const grown =
-    options.memoryMib > before.memoryMib ? await snapshots.template(name, vm.template.digest) : undefined;
-  assertOptionsFit(options, grown?.manifest.guest.maxMemoryMib);
+    options.memoryMib > before.memoryMib ? await snapshots.manifest(vm.template.digest) : undefined;
+  assertOptionsFit(options, grown?.guest.maxMemoryMib);
+  if (compute.guest) placement.assertMayGrow(before, options);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
   if (changed.includes('secrets') && template !== undefined && next && next.name !== vm.template.name)
     throw new TorporError(
@@ -55,6 +56,7 @@ export async function updateVm(
     if (compute.guest) throw error;
   }
   await ledger.write(combine(updated(vm, options, next, cause), succeeded(cause)));
+  if (compute.guest) placement.occupy(options);
   compute.thaw();
   await ledger.publish();
 }

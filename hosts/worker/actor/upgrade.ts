@@ -7,10 +7,10 @@ import type { VmData, VmRecord } from '../../../schemas/records.js';
 import type { TemplateVersion } from '../../../schemas/views.js';
 import { upgradedOptions } from '../../../src/lifecycle/upgrade-options.js';
 import type { Origin } from '../../../src/lifecycle/vm-changes.js';
-import { seal } from '../../snapshots/local.js';
 import { machineMemoryMib } from '../boot.js';
 import { GuestSecrets } from '../guest-secrets.js';
 import { type Guest, newToken } from '../guest.js';
+import { requirementsOf } from '../machines.js';
 import { findTemplate, type TemplateOrigin } from '../origins.js';
 import { attend, awaitReady, BUSYBOX, runIn } from '../preparing.js';
 import type { Services } from '../services.js';
@@ -42,7 +42,7 @@ export async function planUpgrade(
   await secrets.assertAllowed(options.secrets, target.name);
   networks.assertEnforceable(options.network);
   const restorable = await snapshots.fetch(name, to.digest, to.digest, true);
-  machines.assertCompatible(restorable.snapshot);
+  machines.assertCompatible(requirementsOf(restorable.snapshot));
   assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
   return { origin: { ...to, options }, restorable };
 }
@@ -91,13 +91,8 @@ export async function prepareUpgrade(
     attend(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
     if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
-    const { shape, guest } = restorable.template.manifest;
-    const { digest } = await snapshots.add(name, async (folder) => {
-      const { memory, disk } = await next.machine.capture(folder, async () => {
-        await next.link.freeze();
-      });
-      const description = { base: origin.digest, platform: next.machine.platform, shape, guest };
-      return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
+    const digest = await snapshots.capture(name, restorable.template, next.machine, {
+      beforePause: () => next.link.freeze(),
     });
     await snapshots.upload(digest);
     return { ...origin, name: undefined, digest, agent: agent?.id ?? null };

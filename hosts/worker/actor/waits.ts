@@ -3,7 +3,7 @@ import type { SendSignal } from '../../../schemas/commands.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { isAfter, isSamePosition, type Position, positionKey } from '../../../schemas/position.js';
-import type { Cause } from '../../../schemas/records.js';
+import type { Cause, VmData } from '../../../schemas/records.js';
 import { List } from '../../../src/bus/list.js';
 import { STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
@@ -89,8 +89,8 @@ export class Waits {
     await waits.removeWhere(({ message }) => !isAfter(message, cursor));
   }
 
-  async clear(): Promise<void> {
-    const { signals, waits } = this.#own;
+  async clear(vm: VmData): Promise<void> {
+    const { signals, waits } = this.#listsOf(vm);
     for (const list of [signals, waits]) await list.removeWhere(() => true);
   }
 
@@ -101,7 +101,11 @@ export class Waits {
   }
 
   get #own(): Lists {
-    const [{ bus }, { uid }] = [this.#services, this.#ledger.vm];
+    return this.#listsOf(this.#ledger.vm);
+  }
+
+  #listsOf({ uid }: VmData): Lists {
+    const { bus } = this.#services;
     if (this.#lists?.uid !== uid) {
       const signals = new List(bus, STREAM.signals, subjects.signals(uid), SignalRecord);
       this.#lists = { uid, signals, waits: new List(bus, STREAM.signals, subjects.waits(uid), WaitRecord) };

@@ -7,9 +7,10 @@ export const take = withRequestFlags(new Command('take'))
   .description("capture a VM, which runs on or stays asleep, and print the snapshot's name")
   .argument('<vm>')
   .argument('[name]', 'without it, one is made up')
-  .action(async (vm: string, name: string | undefined, flags: RequestFlags) => {
+  .option('--ttl <duration>', 'delete it after this long')
+  .action(async (vm: string, name: string | undefined, flags: RequestFlags & { ttl?: string }) => {
     const snapshot = await withRequest(flags, `Capturing ${vm}`, (client, options) =>
-      client.snapshot(vm, { ...options, name }),
+      client.snapshot(vm, { ...options, name, ttl: flags.ttl }),
     );
     if (flags.json) printJson(snapshot);
     else print(snapshot.name);

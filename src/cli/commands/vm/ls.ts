@@ -1,13 +1,22 @@
 import { Command } from 'commander';
-import { type BusFlags, withBusFlags } from '../../arguments.js';
-import { formatPairs, printJson, printTable } from '../../output.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import type { PageRequest } from '../../../../schemas/status.js';
+import { type BusFlags, integer, withBusFlags } from '../../arguments.js';
+import { formatPairs, note, printJson, printTable } from '../../output.js';
 import { withClient } from '../../session.js';
 
 export const ls = withBusFlags(new Command('ls'))
   .alias('list')
   .description('list the VMs, without waking any')
-  .action(async (flags: BusFlags) => {
-    const vms = await withClient(flags, (client) => client.list());
+  .option('--limit <n>', 'list only one page, of at most this many', integer(1, LIMITS.pageItems))
+  .option('--after <name>', 'list only the page that follows this name')
+  .action(async ({ limit, after, ...flags }: BusFlags & PageRequest) => {
+    const { vms, next } = await withClient(flags, async (client) =>
+      (limit ?? after) === undefined
+        ? { vms: await client.list(), next: null }
+        : client.listPage({ limit, after }),
+    );
+    if (next !== null) note(`There are more. Add --after ${next}`);
     if (flags.json) {
       printJson(vms);
       return;

@@ -24,6 +24,7 @@ function describe(vm: Vm): Record<string, string | number | null | undefined> {
   const { createdAt, keepalive, checkpoint, timeout, maxAttempts, memoryMib } = vm;
   return {
     ...{ name, state, error: error && `${error.message} (${error.code})`, uid, host, createdAt },
+    unplaced: vm.unplaced?.message,
     generation: generation && `${generation.counter}, token ${generation.token}`,
     template: `${template.name}@${template.version}`,
     nextTemplate: vm.nextTemplate && `${vm.nextTemplate.name}@${vm.nextTemplate.version}`,
@@ -31,11 +32,14 @@ function describe(vm: Vm): Record<string, string | number | null | undefined> {
     waitingFor: vm.waitingFor.join(','),
     parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
     snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,
+    earlier: vm.earlier.map((each) => each.name).join(','),
     command: vm.command?.map((word) => (/^[\w./=-]+$/.test(word) ? word : quote(word))).join(' '),
     cwd: vm.cwd,
     env: vm.envNames.join(','),
     secrets: vm.secrets?.join(','),
     labels: formatPairs(vm.labels),
+    hostLabels: formatPairs(vm.hostLabels ?? {}),
+    ttl: vm.ttl,
     ...{ keepalive, checkpoint, timeout, maxAttempts, memoryMib },
     network: [vm.network].flat().join(',') || 'none',
   };

@@ -1,8 +1,8 @@
 import { Command, Option } from 'commander';
-import { findBusUrl } from '../../bus/address.js';
-import { withUrl } from '../arguments.js';
-import { interruption } from '../interrupt.js';
-import { type HostFlags, untilStopped, withHostFlags } from '../serving.js';
+import { findBusUrl } from '../../../bus/address.js';
+import { integer, withUrl } from '../../arguments.js';
+import { interruption } from '../../interrupt.js';
+import { type HostFlags, untilStopped, withHostFlags } from '../../serving.js';
 
 interface Flags extends HostFlags {
   url?: string;
@@ -10,16 +10,17 @@ interface Flags extends HostFlags {
   logLevel: string;
 }
 
-export const host = withHostFlags(withUrl(new Command('host')))
+export const run = withHostFlags(withUrl(new Command('run')))
   .description(
-    'run a host on an existing bus, until SIGINT or SIGTERM hibernates its VMs; it logs JSON to stderr',
+    'run a host on an existing bus, until SIGINT or SIGTERM moves its VMs away; it logs JSON to stderr',
   )
   .requiredOption('--data-dir <folder>', "this host's own folder")
+  .option('--replicas <n>', 'of the streams that it creates (default: 3 on a cluster, else 1)', integer(1, 5))
   .addOption(new Option('--log-level <level>').choices(['debug', 'info', 'warn', 'error']).default('info'))
   .action(async ({ url, logLevel, ...flags }: Flags) => {
     const [{ pino }, { startHost }] = await Promise.all([
       import('pino'),
-      import('../../../hosts/worker/host.js'),
+      import('../../../../hosts/worker/host.js'),
     ]);
     const log = pino({ level: logLevel }, process.stderr);
     const signal = interruption();
@@ -34,8 +35,8 @@ export const host = withHostFlags(withUrl(new Command('host')))
       signal.throwIfAborted();
       throw error;
     });
-    const { id, driver, accelerator, reason } = started;
-    log.info({ host: id, driver, accelerator, reason }, 'The host has joined.');
+    const { id, driver, accelerator, reason, port } = started;
+    log.info({ host: id, driver, accelerator, reason, port }, 'The host has joined.');
     await untilStopped(started);
     log.info('The host has stopped.');
   });

@@ -1,0 +1,143 @@
+// A host's life in its fleet: it serves, is drained and resumed, or loses its lease and joins again.
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { durationMs } from '../../../schemas/duration.js';
+import { hasCode } from '../../../schemas/errors.js';
+import { type EventDraft, toCloudEvent } from '../../../schemas/events.js';
+import { type Host, HostOrder } from '../../../schemas/hosts.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { publishEvent } from '../../../src/bus/events.js';
+import { serve } from '../../../src/bus/rpc.js';
+import { subjects } from '../../../src/bus/subjects.js';
+import { Alarm } from '../actor/alarm.js';
+import type { Equipment } from '../services.js';
+import { Lease } from './lease.js';
+import { type Endings, Term, whenAborted } from './term.js';
+
+const ORDERED_GRACE = '5m';
+
+export interface Membership {
+  /** The lease's own connection. */
+  bus: Bus;
+  /** Makes the host move its VMs and stop. */
+  signal: AbortSignal;
+  /** For work in progress then. */
+  graceMs: number;
+  /** Why it has its driver. */
+  reason: string;
+}
+
+export class Member {
+  term: Term | undefined;
+  /** Settles once it serves, and has published `host.joined`. */
+  readonly joined: Promise<void>;
+  /** Settles after the signal, with how each VM was left. */
+  readonly stopped: Promise<Endings>;
+  readonly #equipment: Equipment;
+  readonly #membership: Membership;
+  readonly #alarm = new Alarm();
+  #isDrainOrdered = false;
+  #onJoined!: () => void;
+
+  constructor(equipment: Equipment, membership: Membership) {
+    this.#equipment = equipment;
+    this.#membership = membership;
+    const { bus, signal, graceMs } = membership;
+    serve(bus, subjects.liveHost(equipment.hostId), HostOrder, (order) => {
+      this.#isDrainOrdered = order.op === 'drain';
+      if (order.op === 'drain')
+        this.term?.drain(durationMs(order.grace ?? ORDERED_GRACE), { mayLeave: false });
+      this.#alarm.ring();
+      return Promise.resolve({ ok: true });
+    });
+    whenAborted(signal, () => {
+      bus.stopWaiting();
+      this.term?.drain(graceMs, { mayLeave: true });
+      this.#alarm.ring();
+    });
+    const joined = new Promise<void>((resolve) => (this.#onJoined = resolve));
+    this.stopped = this.#run();
+    this.joined = Promise.race([joined, this.stopped.then(() => undefined)]);
+  }
+
+  async #run(): Promise<Endings> {
+    const { leaseMs, log, watchdog } = this.#equipment;
+    const { bus, signal } = this.#membership;
+    for (;;) {
+      const isDrained = this.#isDrainOrdered;
+      const lease = await Lease.join(
+        { bus, watchdog, leaseMs, describe: this.#describe },
+        isDrained ? 'drained' : 'serving',
+      );
+      const endings = await (isDrained ? this.#rest(lease) : this.#serve(lease)).catch(
+        async (error: unknown) => {
+          await Promise.all([bus.close(), lease.end()]);
+          throw error;
+        },
+      );
+      if (lease.lost.aborted && hasCode(lease.lost.reason, 'conflict')) throw lease.lost.reason;
+      if (lease.lost.aborted)
+        log.error('The lease ran out, and other hosts take over. The machines here are ended.');
+      if (signal.aborted) return this.#leave(lease, endings);
+      await lease.end();
+    }
+  }
+
+  async #serve(lease: Lease): Promise<Endings> {
+    const { hostId: host, machines } = this.#equipment;
+    const { signal, graceMs, reason } = this.#membership;
+    const term = (this.term = new Term(this.#equipment, lease));
+    if (signal.aborted || this.#isDrainOrdered) term.drain(graceMs, { mayLeave: signal.aborted });
+    await term.started;
+    const { driver, accelerator, version } = machines.driver.platform;
+    if (!lease.lost.aborted)
+      await this.#tell({ kind: 'host.joined', data: { host, driver, accelerator, version, reason } });
+    this.#onJoined();
+    return term.ended.finally(() => (this.term = undefined));
+  }
+
+  async #rest(lease: Lease): Promise<Endings> {
+    await this.#tell({ kind: 'host.left', data: { host: this.#equipment.hostId, reason: 'drained' } });
+    whenAborted(lease.lost, this.#alarm.ring);
+    while (this.#isDrainOrdered && !lease.lost.aborted && !this.#membership.signal.aborted) {
+      this.#alarm.reset();
+      await this.#alarm.wait(Infinity);
+    }
+    return new Map();
+  }
+
+  /** A host that keeps a VM lets its lease run out, so that it has that long to come back for it. */
+  async #leave(lease: Lease, endings: Endings): Promise<Endings> {
+    const keepsNone = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');
+    try {
+      await lease.end(keepsNone ? 'stopped' : undefined);
+      if (keepsNone)
+        await this.#tell({ kind: 'host.left', data: { host: this.#equipment.hostId, reason: 'stopped' } });
+    } catch (error) {
+      this.#equipment.log.warn(
+        { err: error },
+        'The host could not say that it has stopped, and will be taken for lost.',
+      );
+    }
+    return endings;
+  }
+
+  readonly #describe = (): Omit<Host, 'state' | 'leaseMs' | 'updatedAt'> => {
+    const { hostId, labels, machines, room } = this.#equipment;
+    return {
+      ...{ id: hostId, hostname: hostname(), labels, driver: machines.driver.platform.driver },
+      ...{ memoryMib: room.totalMib, ...room.spare, vms: this.term?.dispatcher?.actors.size ?? 0 },
+    };
+  };
+
+  #tell(draft: EventDraft): Promise<void> {
+    const { hostId } = this.#equipment;
+    const envelope = {
+      id: randomUUID(),
+      source: `/torpor/hosts/${hostId}`,
+      subject: hostId,
+      time: new Date(),
+    };
+    return publishEvent(this.#membership.bus, toCloudEvent(draft, envelope));
+  }
+}

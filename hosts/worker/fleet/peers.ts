@@ -1,0 +1,77 @@
+import { toCloudEvent } from '../../../schemas/events.js';
+import { type HostRecord, isGone } from '../../../schemas/hosts.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { publishEvent } from '../../../src/bus/events.js';
+import { hostTable, type Revised } from '../../../src/bus/table.js';
+import type { Lease } from './lease.js';
+
+/** Of a lease. It covers clocks that run at different rates, and the time that a watchdog takes. */
+const PATIENCE = 1.25;
+
+export interface Peer extends Revised<HostRecord> {
+  /** When this revision was first seen here. No other host's clock is ever read. */
+  seenAtMs: number;
+}
+
+/** What this host knows of the others. */
+export class Peers {
+  readonly #bus: Bus;
+  readonly #hostId: string;
+  readonly #lease: Lease;
+  #peers = new Map<string, Peer>();
+
+  constructor(bus: Bus, hostId: string, lease: Lease) {
+    this.#bus = bus;
+    this.#hostId = hostId;
+    this.#lease = lease;
+  }
+
+  /** As of the latest look. */
+  get all(): Peer[] {
+    return [...this.#peers.values()];
+  }
+
+  isServing(id: string): boolean {
+    return this.#peers.get(id)?.value.state === 'serving';
+  }
+
+  /** Only a fresh read may say yes. It must come after that of the VM's record, which a returning host writes second. */
+  async isGone(id: string): Promise<boolean> {
+    return !this.isServing(id) && isGone((await hostTable(this.#bus).get(id))?.value);
+  }
+
+  async look(): Promise<void> {
+    const peers = new Map<string, Peer>();
+    for await (const { value, revision } of hostTable(this.#bus).entries()) {
+      const known = this.#peers.get(value.id);
+      const isSame = known?.revision === revision && known.value.beat === value.beat;
+      if (value.id !== this.#hostId)
+        peers.set(value.id, isSame ? known : { value, revision, seenAtMs: performance.now() });
+    }
+    this.#peers = peers;
+  }
+
+  /** Marks each host that has been silent for a whole lease in which the bus worked for this one. */
+  async markLost(): Promise<void> {
+    for (const peer of this.all) {
+      const { value, revision, seenAtMs } = peer;
+      const silentMs = performance.now() - Math.max(seenAtMs, this.#lease.steadySinceMs);
+      if (value.state === 'lost' || value.state === 'stopped' || silentMs < value.leaseMs * PATIENCE)
+        continue;
+      const lost: HostRecord = { ...value, state: 'lost', updatedAt: new Date().toISOString() };
+      const written = await hostTable(this.#bus).put(value.id, lost, revision);
+      if (written !== undefined) this.#peers.set(value.id, { ...peer, value: lost, revision: written });
+    }
+  }
+
+  /** Every host that sees the loss tells it, in the same words, in case the one that marked it has died too. */
+  tellLost({ id, worker, updatedAt }: HostRecord): Promise<void> {
+    const envelope = {
+      id: `host.lost-${worker}`,
+      source: `/torpor/hosts/${id}`,
+      subject: id,
+      time: new Date(updatedAt),
+    };
+    return publishEvent(this.#bus, toCloudEvent({ kind: 'host.lost', data: { host: id } }, envelope));
+  }
+}

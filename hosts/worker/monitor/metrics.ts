@@ -1,0 +1,83 @@
+import { collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
+import type { RestoreReason, Timings } from '../../../schemas/events.js';
+import { MIB } from '../../../schemas/limits.js';
+import { VmState } from '../../../schemas/views.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { readDepths } from '../../../src/bus/depths.js';
+import type { Room } from '../../../src/lifecycle/room.js';
+import { readReport } from '../../upkeep/report.js';
+import type { Member } from '../fleet/member.js';
+
+/** What there is to measure, once the host has joined. */
+export interface Subject {
+  bus: Bus;
+  room: Room;
+  member: Member;
+}
+
+export class Metrics {
+  readonly registry = new Registry();
+  readonly #restores = new Histogram({
+    name: 'torpor_restore_seconds',
+    help: 'How long restores took, by phase.',
+    labelNames: ['reason', 'phase'],
+    buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60],
+    registers: [this.registry],
+  });
+  readonly #ready = this.#gauge('ready', 'Whether this host serves, under a valid lease.');
+  readonly #owned = this.#gauge('host_vms', 'The VMs that this host owns.', 'state');
+  readonly #unplaced = this.#gauge(
+    'unplaced_vms',
+    'Those of them that wait for room, or for a host that can run them.',
+  );
+  readonly #memory = this.#gauge('memory_bytes', 'What this host may give to VMs.', 'kind');
+  readonly #lag = this.#gauge(
+    'upload_lag_seconds',
+    'For how long the store has lacked a snapshot that this host has.',
+  );
+  readonly #depths = this.#gauge('queue_messages', "What the fleet's queues hold.", 'queue');
+  readonly #fleet = this.#gauge('fleet_vms', "The fleet's VMs at the latest collection.", 'state');
+  readonly #stored = this.#gauge('stored_bytes', 'What the store held at the latest collection.');
+  readonly #collected = this.#gauge('collected_timestamp_seconds', 'When the latest collection was.');
+  #reading: Promise<void> | undefined;
+
+  constructor() {
+    collectDefaultMetrics({ register: this.registry });
+  }
+
+  readonly onRestore = (reason: RestoreReason, timings: Timings): void => {
+    for (const [phase, ms] of Object.entries(timings))
+      this.#restores.observe({ reason, phase: phase.replace(/Ms$/, '') }, ms / 1000);
+  };
+
+  /** Sets what this host knows at once. What it returns settles when the bus has given the rest. */
+  measure({ bus, room, member: { term } }: Subject): Promise<void> {
+    const actors = [...(term?.dispatcher?.actors ?? [])].map(({ status }) => status);
+    this.#ready.set(Number(term?.isServing ?? false));
+    for (const state of VmState.options)
+      this.#owned.set({ state }, actors.filter(({ record }) => record.vm?.state === state).length);
+    this.#unplaced.set(actors.filter(({ record }) => record.vm?.unplaced).length);
+    const { freeMib, idleMib } = room.spare;
+    for (const [kind, mib] of Object.entries({ total: room.totalMib, free: freeMib, idle: idleMib }))
+      this.#memory.set({ kind }, mib * MIB);
+    const nowMs = performance.now();
+    this.#lag.set(
+      actors.reduce((most, { unstoredSinceMs = nowMs }) => Math.max(most, nowMs - unstoredSinceMs), 0) / 1000,
+    );
+    // During an outage, scrapes must not pile up calls.
+    return (this.#reading ??= this.#readFleet(bus).finally(() => (this.#reading = undefined)));
+  }
+
+  async #readFleet(bus: Bus): Promise<void> {
+    const [depths, report] = await Promise.all([readDepths(bus), readReport(bus)]);
+    for (const [queue, messages] of Object.entries(depths)) this.#depths.set({ queue }, messages);
+    if (!report) return;
+    for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state] ?? 0);
+    this.#stored.set(report.storedBytes);
+    this.#collected.set(Date.parse(report.at) / 1000);
+  }
+
+  #gauge(name: string, help: string, ...labelNames: string[]): Gauge {
+    return new Gauge({ name: `torpor_${name}`, help, labelNames, registers: [this.registry] });
+  }
+}

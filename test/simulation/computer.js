@@ -1,0 +1,265 @@
+// One simulated computer: its disk, its machines and its watchdog, and the real worker code on top of them.
+import { createHash } from 'node:crypto';
+import pLimit from 'p-limit';
+import { DamageError } from '#dist/hosts/snapshots/manifest.js';
+import { Member } from '#dist/hosts/worker/fleet/member.js';
+import { Guest } from '#dist/hosts/worker/guest.js';
+import { TorporError, toTorporError } from '#dist/schemas/errors.js';
+import { ensureStreams } from '#dist/src/bus/streams.js';
+import { Room } from '#dist/src/lifecycle/room.js';
+import { ModelGuest } from '../support/model-guest.js';
+import { Process } from './scheduler.js';
+
+export const LEASE_MS = 10_000;
+const platform = {
+  driver: 'model',
+  version: '1',
+  accelerator: 'none',
+  devices: 'none',
+  cpu: 'none',
+  cpuFeatures: [],
+};
+const manifest = { platform, shape: { memoryMib: 2048 }, guest: { protocol: 1, maxMemoryMib: 1024 } };
+const nothing = () => undefined;
+const done = () => Promise.resolve();
+
+export class Computer {
+  cutUntilMs = 0;
+  heldUntilMs = 0;
+  machines = new Map();
+  /** Is called at each labelled step. */
+  trap;
+  #cache = new Map();
+  #leaseUntilMs = 0;
+  #pausedMs = 0;
+  #disks = 0;
+
+  constructor(fleet, name, memoryMib) {
+    Object.assign(this, {
+      fleet,
+      name,
+      memoryMib,
+      scheduler: fleet.scheduler,
+      skewMs: fleet.scheduler.between(-3000, 3000),
+    });
+  }
+
+  get hostId() {
+    return `${this.name}-${this.#disks}`;
+  }
+
+  start() {
+    if (this.worker?.isAlive) return;
+    const worker = (this.worker = new Process(this.skewMs));
+    for (const machine of this.machines.values()) machine.guard = 'held';
+    this.scheduler.after(1, () => void this.#work(worker).catch(this.fleet.fail), worker);
+  }
+
+  /** As SIGTERM. */
+  stop() {
+    const { worker } = this;
+    this.scheduler.after(1, () => worker.exit?.abort(), worker);
+  }
+
+  crash() {
+    this.worker.isAlive = false;
+    this.fleet.network.dropDead();
+  }
+
+  powerOff({ losesDisk }) {
+    this.crash();
+    for (const machine of this.machines.values()) machine.end();
+    if (!losesDisk) return;
+    this.#cache = new Map();
+    this.#disks++;
+  }
+
+  /** Whether the watchdog lets it run. */
+  allows({ guard }) {
+    return guard === undefined || (guard === 'lease' && this.scheduler.nowMs < this.#leaseUntilMs);
+  }
+
+  async #work(worker) {
+    const { network, log } = this.fleet;
+    const connect = (options) => network.connect(this, { onTrouble: nothing, ...options });
+    const bus = await connect({ timeoutMs: LEASE_MS / 3 });
+    const watchdog = this.#watchdog();
+    const equipment = {
+      ...{
+        hostId: this.hostId,
+        labels: {},
+        leaseMs: LEASE_MS,
+        defaultVersion: 1,
+        connect,
+        ensureStreams,
+        watchdog,
+      },
+      ...{ log: log(this.hostId), room: new Room(this.memoryMib), restores: pLimit(2), onRestore: nothing },
+      ...{
+        machines: this.#machines(watchdog),
+        snapshots: this.#snapshots(),
+        secrets: { assertAllowed: done },
+      },
+      networks: { assertEnforceable: nothing, apply: done, keep: nothing },
+      step: (label) => this.trap?.(label),
+      serveBeside: () => Promise.resolve(done),
+    };
+    worker.exit = new AbortController();
+    const member = new Member(equipment, { bus, signal: worker.exit.signal, graceMs: 1000, reason: '' });
+    await Promise.all([member.joined, member.stopped]).catch((error) => {
+      if (!worker.exit.signal.aborted) throw error;
+    });
+    this.crash();
+    this.scheduler.after(this.scheduler.between(0, 2 * LEASE_MS), () => this.start(), this.scheduler.world);
+  }
+
+  #watchdog() {
+    const pausedMs = () => this.#pausedMs + Math.max(0, this.scheduler.nowMs - this.#leaseUntilMs);
+    return {
+      get pausedMs() {
+        return pausedMs();
+      },
+      guard: (token) => this.machines.has(token) && (this.machines.get(token).guard = 'lease'),
+      beginRenewal: (leaseMs) => {
+        const untilMs = this.scheduler.nowMs + leaseMs;
+        return () =>
+          ([this.#pausedMs, this.#leaseUntilMs] = [pausedMs(), Math.max(untilMs, this.scheduler.nowMs)]);
+      },
+    };
+  }
+
+  #machines(watchdog) {
+    const wrap = (machine) => new Guest(machine.handle(), nothing, () => watchdog.pausedMs);
+    return {
+      ...{ driver: { platform }, assertCompatible: nothing, assertRoom: done },
+      explain: (error) => Promise.resolve(toTorporError(error, 'machine_failed')),
+      tokens: () => Promise.resolve([...this.machines.keys()]),
+      sweep: async (isCurrent, tokens = [...this.machines.keys()]) => {
+        for (const token of tokens) {
+          const machine = this.machines.get(token);
+          if (machine && !(await isCurrent(machine.vm, token))) machine.end();
+        }
+      },
+      restore: async (vm, token, { snapshot }) => {
+        const machine = new Machine(this, vm, token, snapshot.state);
+        await this.#takeTime(200);
+        return wrap(machine);
+      },
+      adopt: async (token) => {
+        const guest = this.machines.has(token) ? wrap(this.machines.get(token)) : undefined;
+        await guest?.resume();
+        return guest;
+      },
+    };
+  }
+
+  #snapshots() {
+    const { fleet } = this;
+    const fromStore = async (digest) => {
+      await this.#takeTime(300);
+      if (fleet.storeAwayUntilMs > this.scheduler.nowMs)
+        throw new TorporError('store_unavailable', 'The store is away.');
+      return fleet.store.get(digest);
+    };
+    return {
+      ...{ rest: nothing, rouse: nothing, restAllBut: done, keepOnly: nothing, distrust: nothing },
+      manifest: () => Promise.resolve(manifest),
+      template: done,
+      isCached: (digest) => Promise.resolve(this.#cache.has(digest)),
+      isStored: async (digest) => (await fromStore(digest)) !== undefined,
+      fetch: async (_vm, digest, _template, isStored) => {
+        const state = this.#cache.get(digest) ?? (isStored ? await fromStore(digest) : undefined);
+        if (!state) throw new DamageError(digest, 'it is missing');
+        this.#cache.set(digest, state);
+        return { snapshot: { state, manifest }, template: { manifest } };
+      },
+      capture: async (_vm, _template, machine, { beforePause, afterPause }) => {
+        await beforePause();
+        const state = await machine.pause();
+        await this.#takeTime(100);
+        await afterPause();
+        const digest = createHash('sha256').update(String(fleet.captured.size)).digest('hex');
+        for (const place of [this.#cache, fleet.captured]) place.set(digest, state);
+        return digest;
+      },
+      upload: async (digest) => {
+        await this.#takeTime(1500);
+        await fromStore(digest);
+        if (!this.#cache.has(digest)) throw new DamageError(digest, 'it is missing');
+        fleet.store.set(digest, this.#cache.get(digest));
+      },
+    };
+  }
+
+  #takeTime(mostMs) {
+    return this.scheduler.sleep(this.scheduler.between(1, mostMs));
+  }
+}
+
+/** It outlives its worker. */
+class Machine {
+  guard;
+  #process = new Process();
+  #isPaused = true;
+  #backlog = [];
+  #worker;
+  #onExit;
+
+  constructor(computer, vm, token, state) {
+    const { scheduler, fleet } = computer;
+    Object.assign(this, { computer, vm, token, scheduler });
+    this.guest = new ModelGuest(state, {
+      charges: fleet.charges,
+      acted: () => fleet.acted(this),
+      later: (run) =>
+        scheduler.after(
+          scheduler.between(1, scheduler.random() < 0.1 ? 4000 : 100),
+          () => this.#run(run),
+          this.#process,
+        ),
+      toGuest: (run) => scheduler.after(1, () => this.#run(run), this.#process),
+      toHost: (run) => scheduler.after(1, run, this.#worker),
+    });
+    computer.machines.set(token, this);
+  }
+
+  end() {
+    this.#process.isAlive = false;
+    this.computer.machines.delete(this.token);
+    if (this.#worker) this.scheduler.after(1, () => this.#onExit('it ended'), this.#worker);
+  }
+
+  /** The driver's `Machine`, for the worker that asks. */
+  handle() {
+    this.#worker = this.scheduler.current;
+    const exited = new Promise((resolve) => (this.#onExit = resolve));
+    if (!this.#process.isAlive) this.#onExit('it ended');
+    let socket;
+    return {
+      ...{ platform, exited, onStall: nothing, grow: done },
+      resume: () => this.#control(() => (this.#isPaused = false)),
+      pause: () => this.#control(() => (this.#isPaused = true)).then(() => structuredClone(this.guest.state)),
+      connect: () => Promise.resolve((socket ??= this.guest.connect())),
+      kill: () => Promise.resolve(this.end()),
+    };
+  }
+
+  /** A stopped process answers nothing. */
+  async #control(work) {
+    for (let waitedMs = 0; this.#process.isAlive && !this.computer.allows(this); waitedMs += 500) {
+      if (waitedMs >= 30_000) throw new TorporError('timeout', 'The VMM does not answer.');
+      await this.scheduler.sleep(500);
+    }
+    if (!this.#process.isAlive) throw new TorporError('machine_failed', 'The VMM has ended.');
+    work();
+  }
+
+  /** In order, once it may. */
+  #run(work) {
+    const drain = () => {
+      if (this.#isPaused || !this.computer.allows(this)) this.scheduler.after(300, drain, this.#process);
+      else for (const each of this.#backlog.splice(0)) each();
+    };
+    if (this.#backlog.push(work) === 1) drain();
+  }
+}

@@ -1,0 +1,230 @@
+// What lies between a host and the bus: the NATS clients, and a network that delays, drops, repeats and holds back.
+import { errors } from '@nats-io/transport-node';
+import { Bus } from '#dist/src/bus/bus.js';
+import { JetStream } from './jetstream.js';
+
+export class Network {
+  /** The chance that a packet is lost, and that a consumer's message comes twice. */
+  loss = 0;
+  repeats = 0;
+  connections = new Set();
+  subscriptions = new Map();
+
+  constructor(scheduler) {
+    this.scheduler = scheduler;
+    this.server = new JetStream(scheduler);
+  }
+
+  /** `place` is a machine: `heldUntilMs` is a silent partition, and `cutUntilMs` one that closes connections. */
+  async connect(place, options) {
+    while (place.cutUntilMs > this.scheduler.nowMs) await this.scheduler.sleep(250);
+    return new Bus(new Connection(this, place, options.timeoutMs ?? 5000).clients(), options);
+  }
+
+  cut(place, durationMs) {
+    place.cutUntilMs = Math.max(place.cutUntilMs, this.scheduler.nowMs + durationMs);
+    for (const connection of this.connections) if (connection.place === place) connection.break();
+  }
+
+  /** The bus notices at once that a process has died. */
+  dropDead() {
+    for (const connection of this.connections) if (!connection.owner.isAlive) connection.close();
+  }
+}
+
+class Connection {
+  isUp = true;
+  isClosed = false;
+  /** Packets of an earlier one are lost. */
+  #session = 0;
+  #status = new Queue();
+  #pulls = new Set();
+  #calls = new Set();
+  #lastMs = { out: 0, back: 0 };
+
+  constructor(network, place, timeoutMs) {
+    Object.assign(this, {
+      network,
+      place,
+      timeoutMs,
+      scheduler: network.scheduler,
+      owner: network.scheduler.current,
+    });
+    network.connections.add(this);
+  }
+
+  break() {
+    const { scheduler } = this;
+    if (!this.isUp) return;
+    this.isUp = false;
+    this.#session++;
+    this.#endPulls();
+    scheduler.after(1, () => this.#status.push({ type: 'disconnect' }), this.owner);
+    const reconnect = () => {
+      if (this.isClosed) return;
+      if (this.place.cutUntilMs > scheduler.nowMs)
+        return scheduler.after(
+          this.place.cutUntilMs - scheduler.nowMs + scheduler.between(1, 2000),
+          reconnect,
+        );
+      this.isUp = true;
+      this.#status.push({ type: 'reconnect' });
+    };
+    scheduler.after(2, reconnect, this.owner);
+  }
+
+  close() {
+    [this.isUp, this.isClosed] = [false, true];
+    this.#endPulls();
+    this.network.connections.delete(this);
+  }
+
+  /** In order, as on TCP. What was sent still arrives after its sender has closed or died. */
+  send(way, run) {
+    const { scheduler, network, place } = this;
+    if (!this.isUp || scheduler.random() < network.loss) return;
+    const session = this.#session;
+    const atMs = Math.max(this.#lastMs[way], place.heldUntilMs, scheduler.nowMs) + scheduler.between(0.1, 3);
+    this.#lastMs[way] = atMs;
+    const arrive = () => session === this.#session && (way === 'out' || !this.isClosed) && run();
+    scheduler.after(atMs - scheduler.nowMs, arrive, way === 'out' ? scheduler.world : this.owner);
+  }
+
+  /** `serve` runs on the bus, and is given the function that answers. */
+  request(serve, timeoutMs = this.timeoutMs) {
+    return new Promise((resolve, reject) => {
+      const end = (error, value) => {
+        clearTimeout(timer);
+        this.#calls.delete(end);
+        if (error) reject(error);
+        else resolve(value);
+      };
+      const timer = setTimeout(() => end(new errors.TimeoutError()), timeoutMs);
+      this.#calls.add(end);
+      this.send('out', () => serve((error, value) => this.send('back', () => end(error, value))));
+    });
+  }
+
+  call(work) {
+    return this.request((answer) => {
+      try {
+        answer(undefined, work(this.network.server));
+      } catch (error) {
+        answer(error);
+      }
+    });
+  }
+
+  clients() {
+    const on = (name, work) => this.call(({ streams }) => work(streams.get(name)));
+    const nc = {
+      info: { max_payload: 2 ** 20 },
+      status: () => this.#status,
+      isClosed: () => this.isClosed,
+      subscribe: (subject, { callback }) => this.#subscribe(subject, callback),
+      request: (subject, data, { timeout }) =>
+        this.request((answer) => this.#route(subject, data, answer), timeout),
+      close: () => {
+        this.close();
+        for (const end of this.#calls) end(new errors.ClosedConnectionError());
+        this.#status.stop();
+      },
+    };
+    const streams = {
+      add: (config) => this.call((server) => server.add(config)),
+      names: () => [...this.network.server.streams.keys()],
+      info: (name, options) => on(name, (stream) => stream.info(options?.subjects_filter)),
+      getMessage: (name, request) => on(name, (stream) => stream.get(request)),
+      deleteMessage: (name, seq) => on(name, (stream) => stream.delete(seq)),
+    };
+    const consumers = {
+      add: (name, config) => on(name, (stream) => stream.addConsumer(config)),
+      info: (name, consumer) =>
+        on(name, (stream) => ({ delivered: { stream_seq: stream.consumer(consumer).deliveredSeq } })),
+    };
+    const js = {
+      publish: (...args) => this.call((server) => server.publish(...args)),
+      consumers: {
+        get: (name, consumer) =>
+          on(name, (stream) => stream.consumer(consumer)).then((found) => ({
+            consume: () => this.#consume(found),
+          })),
+      },
+    };
+    return { nc, js, jsm: { streams, consumers }, servers: [] };
+  }
+
+  #subscribe(subject, callback) {
+    const { subscriptions } = this.network;
+    const subscription = { connection: this, callback };
+    subscriptions.set(subject, subscription);
+    return {
+      unsubscribe: () => subscriptions.get(subject) === subscription && subscriptions.delete(subject),
+    };
+  }
+
+  #route(subject, data, answer) {
+    const { connection, callback } = this.network.subscriptions.get(subject) ?? {};
+    if (!connection?.isUp)
+      return answer(
+        new errors.RequestError('no responders', { cause: new errors.NoRespondersError(subject) }),
+      );
+    const respond = (response) => connection.send('out', () => answer(undefined, { data: response }));
+    connection.send('back', () => callback(null, { data, respond }));
+  }
+
+  #consume(consumer) {
+    const { scheduler, network } = this;
+    const deliveries = new Queue();
+    const puller = ({ seq, subject, data, header, timeUs }) => {
+      const ack = () => this.send('out', () => consumer.ack(seq));
+      const nak = (delayMs) => this.send('out', () => consumer.nak(seq, delayMs));
+      // In the middle of its microsecond, which a double then keeps.
+      const info = { timestampNanos: timeUs * 1000 + 500 };
+      const deliver = () =>
+        this.send('back', () => deliveries.push({ seq, subject, data, headers: header, info, ack, nak }));
+      deliver();
+      if (scheduler.random() < network.repeats)
+        scheduler.after(scheduler.between(0, 4000), deliver, scheduler.world);
+    };
+    const pull = { end: () => consumer.pullers.delete(puller), deliveries };
+    const pump = () => consumer.pump();
+    this.#pulls.add(pull);
+    consumer.pullers.add(puller);
+    scheduler.after(1, pump, scheduler.world);
+    deliveries.onStop = pull.end;
+    if (this.isClosed) deliveries.stop();
+    return deliveries;
+  }
+
+  #endPulls() {
+    for (const { end, deliveries } of this.#pulls) {
+      end();
+      if (this.isClosed) this.scheduler.after(0, () => deliveries.stop(), this.owner);
+    }
+  }
+}
+
+class Queue {
+  #items = [];
+  #wake;
+  #isStopped = false;
+
+  push(item) {
+    this.#items.push(item);
+    this.#wake?.();
+  }
+
+  stop() {
+    this.#isStopped = true;
+    this.onStop?.();
+    this.#wake?.();
+  }
+
+  async *[Symbol.asyncIterator]() {
+    while (!this.#isStopped) {
+      if (this.#items.length > 0) yield this.#items.shift();
+      else await new Promise((resolve) => (this.#wake = resolve));
+    }
+  }
+}
