@@ -7,27 +7,42 @@ import {
   type JetStreamManager,
   jetstreamManager,
 } from '@nats-io/jetstream';
-import { connect, errors, type NatsConnection } from '@nats-io/transport-node';
+import { errors, type NatsConnection } from '@nats-io/transport-node';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { parseAddress } from './address.js';
+import { accessOptions, type Credentials } from './credentials.js';
+import { dial } from './dial.js';
+import { asDenial, remedyForRefusal } from './refusals.js';
 
 const CALL_TIMEOUT_MS = 5000;
 const RETRY_MS = 250;
 /** Of a client, and of a host that is stopping. */
 const PATIENCE_MS = 10_000;
+/** An election takes up to 9 s, and can need a second round. */
+const CLUSTER_PATIENCE_MS = 25_000;
 
 /** JetStream's numbers for the errors that we tell apart. */
 export const JETSTREAM_ERROR = {
+  noPeers: 10005,
+  consumerNameInUse: 10013,
   consumerNotFound: 10014,
+  noResources: 10023,
   noMessage: 10037,
   sequenceNotFound: 10043,
   noStorage: 10047,
   messageTooLarge: 10054,
   deleteFailed: 10057,
+  streamNameInUse: 10058,
   streamNotFound: 10059,
   wrongSequence: 10071,
+  notClustered: 10074,
   storeFailed: 10077,
+  streamOffline: 10118,
+  consumerExists: 10148,
+  duplicateInFlight: 10158,
+  /** Not a verdict: an earlier write to the subject, which may be our own, is still being replicated. */
   wrongSequenceInCluster: 10164,
+  tooManyRequests: 10167,
 } as const;
 
 export function isJetStreamError(
@@ -44,6 +59,9 @@ export function isNoResponders(error: unknown): boolean {
 export interface BusOptions {
   url: string;
   name: string;
+  credentials?: Credentials;
+  /** Has the defaults of the credentials. It is the process's, unless the bus is a private one. */
+  environment?: NodeJS.ProcessEnv;
   /** Makes this a host's connection: it waits for the bus for as long as it takes, and says so here. */
   onTrouble?: (message: string) => void;
   /** Ends a host's wait for the first connection. */
@@ -95,17 +113,19 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
   static async connect(options: BusOptions): Promise<Bus> {
     const { url, name, onTrouble, signal, timeoutMs: timeout = CALL_TIMEOUT_MS } = options;
     const address = parseAddress(url);
+    const access = accessOptions(address, options.credentials ?? {}, options.environment ?? process.env);
     const where = address.servers.join(', ');
     for (let attempt = 0; ; attempt++) {
       try {
         const patience = {
           maxReconnectAttempts: -1,
           reconnectTimeWait: RETRY_MS,
+          reconnectJitterTLS: RETRY_MS,
           pingInterval: timeout,
           timeout: CALL_TIMEOUT_MS,
         };
-        const nc = await connect({
-          ...address,
+        const nc = await dial({
+          ...access,
           ...patience,
           name,
           noAsyncTraces: true,
@@ -122,16 +142,20 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         return new Bus({ nc, js: jetstream(nc, { timeout }), jsm, servers: address.servers }, options);
       } catch (error) {
         if (error instanceof TorporError) throw error;
-        const refused = error instanceof errors.AuthorizationError;
-        const remedy = refused
-          ? 'Check the credentials in NATS_URL.'
-          : 'Start it with "torpor up", or check NATS_URL.';
-        const message = `Cannot connect to the bus at ${where} (${messageOf(error) || 'connection refused'}). ${remedy}`;
+        const refused = remedyForRefusal(error);
+        const remedy = refused ?? 'Start it with "torpor up", or check NATS_URL.';
+        // OpenSSL puts its own source file and line around the reason.
+        const reason = /:SSL routines:[^:]*:([^:]+)/.exec(messageOf(error))?.[1] ?? messageOf(error);
+        const message = `Cannot connect to the bus at ${where} (${reason || 'connection refused'}). ${remedy}`;
         if (!onTrouble || refused) throw new TorporError('bus_unavailable', message, { cause: error });
         if (attempt === 0) onTrouble(message);
         await setTimeout(RETRY_MS, undefined, { signal });
       }
     }
+  }
+
+  get isCluster(): boolean {
+    return Boolean(this.nc.info?.cluster);
   }
 
   /** Aborted once the connection is closed for good. */
@@ -144,7 +168,8 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
    * so `work` must be safe to repeat. A host also waits out a stream that is full.
    */
   async call<T>(work: () => Promise<T>): Promise<T> {
-    const deadline = performance.now() + PATIENCE_MS;
+    const deadline =
+      performance.now() + (this.isCluster && !this.#givingUp ? CLUSTER_PATIENCE_MS : PATIENCE_MS);
     for (let attempt = 0; ; attempt++) {
       this.closed.throwIfAborted();
       try {
@@ -153,14 +178,21 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         return await work();
       } catch (error) {
         this.closed.throwIfAborted();
+        const denial = asDenial(error);
+        if (denial) throw denial;
         if (!this.#mayPass(error)) throw explain(error);
         if (performance.now() > deadline && (!this.#onTrouble || this.#givingUp)) {
           if (this.#givingUp) await this.close();
-          const message = `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
+          const message =
+            this.isCluster && isUnanswered(error)
+              ? 'No stream answers. Check that most servers of the bus are running, and that a host has set it up.'
+              : `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
         if (attempt % 100 === 0 && this.#connected)
-          this.#onTrouble?.(`A call to the bus failed and is tried again: ${messageOf(error)}`);
+          this.#onTrouble?.(
+            `A call to the bus failed and is tried again: ${isUnanswered(error) ? 'no stream answers' : messageOf(error)}`,
+          );
         await setTimeout(RETRY_MS);
       }
     }
@@ -187,6 +219,18 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
 
   #mayPass(error: unknown): boolean {
     if (error instanceof errors.TimeoutError || error instanceof errors.ConnectionError) return true;
+    if (
+      isJetStreamError(
+        error,
+        'duplicateInFlight',
+        'wrongSequenceInCluster',
+        'streamOffline',
+        'tooManyRequests',
+      )
+    )
+      return true;
+    // A stream that is choosing a leader looks like one that does not exist.
+    if (this.isCluster && isUnanswered(error)) return true;
     if (isNotSetUp(error) || isJetStreamError(error, 'storeFailed')) return this.#onTrouble !== undefined;
     return (
       error instanceof errors.RequestError || (error instanceof JetStreamApiError && error.status === 503)
@@ -202,7 +246,9 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         this.#connected = true;
         this.emit('reconnect');
       } else if (status.type === 'error') {
-        this.#onTrouble?.(`The bus reports: ${status.error.message}`);
+        const { error } = status;
+        const report = `The bus reports: ${error.message}. ${remedyForRefusal(error) ?? ''}`.trim();
+        this.#onTrouble?.(asDenial(error)?.message ?? report);
       }
     }
     await this.close();
@@ -210,11 +256,12 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
 }
 
 /** The client words a publish that no stream takes as "jetstream is not enabled". */
+function isUnanswered(error: unknown): boolean {
+  return error instanceof Error && error.name === 'JetStreamNotEnabled';
+}
+
 function isNotSetUp(error: unknown): boolean {
-  return (
-    isJetStreamError(error, 'streamNotFound') ||
-    (error instanceof Error && error.name === 'JetStreamNotEnabled')
-  );
+  return isJetStreamError(error, 'streamNotFound') || isUnanswered(error);
 }
 
 function explain(error: unknown): unknown {

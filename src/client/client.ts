@@ -22,6 +22,7 @@ import type { Timer } from '../../schemas/timers.js';
 import { type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
 import { findBusUrl } from '../bus/address.js';
 import { Bus } from '../bus/bus.js';
+import type { Credentials } from '../bus/credentials.js';
 import { readDeadLetter } from '../bus/dead-letters.js';
 import { readEvents } from '../bus/events.js';
 import { encodeJson } from '../bus/messages.js';
@@ -42,7 +43,7 @@ const EventType = z
   .transform((type) => type.replace(/^torpor\./, ''))
   .pipe(z.string().regex(/^([a-z]+|\*)\.([a-z]+|\*)$/, 'use a type such as "vm.restored" or "exec.*"'));
 
-export interface ConnectOptions {
+export interface ConnectOptions extends Credentials {
   /** The default is `NATS_URL`, or else the bus of `torpor up`. */
   url?: string | undefined;
 }
@@ -74,8 +75,8 @@ export interface EventOptions {
   signal?: AbortSignal | undefined;
 }
 
-export async function connect({ url }: ConnectOptions = {}): Promise<Torpor> {
-  return new Torpor(await Bus.connect({ url: await findBusUrl(url), name: 'torpor client' }));
+export async function connect({ url, ...credentials }: ConnectOptions = {}): Promise<Torpor> {
+  return new Torpor(await Bus.connect({ url: await findBusUrl(url), name: 'torpor client', credentials }));
 }
 
 /** Every method rejects with a `TorporError` when Torpor refuses or fails a request. */
