@@ -3,13 +3,15 @@ import { setTimeout } from 'node:timers/promises';
 import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../schemas/errors.js';
-import { type Bus, isJetStreamError } from './bus.js';
+import { type Bus, isJetStreamError, type JETSTREAM_ERROR } from './bus.js';
 import { fromDelivery, type Message } from './messages.js';
 import { STREAM } from './streams.js';
 
 /** How long a dead host's delivery waits for another. A duplicate does no harm, so this is short. */
 const ACK_WAIT_MS = 2000;
 const RETRY_MS = 1000;
+/** A pull dies in silence with its leader. The client pulls again after two missed beats, or else after an expiry. */
+const PULL = { idle_heartbeat: 1000, expires: 3000 };
 
 const arrivals = { name: 'arrivals', atOnce: 64, config: { headers_only: true, max_ack_pending: -1 } };
 
@@ -29,24 +31,33 @@ export async function ensureConsumers(bus: Bus): Promise<string[]> {
   const shortened: string[] = [];
   for (const { stream, name, config } of Object.values(CONSUMERS)) {
     await bus.call(async () => {
-      const existing = await bus.jsm.consumers.info(stream, name).catch((error: unknown) => {
-        if (!isJetStreamError(error, 'consumerNotFound')) throw error;
-      });
+      const existing = await bus.jsm.consumers.info(stream, name).catch(unless('consumerNotFound'));
       if (existing) {
         if (existing.delivered.stream_seq <= (await bus.jsm.streams.info(stream)).state.last_seq) return;
         // It would pass over the messages that reuse those sequences.
         shortened.push(stream);
-        await bus.jsm.consumers.delete(stream, name);
+        await bus.jsm.consumers.delete(stream, name).catch(unless('consumerNotFound'));
       }
       const common = {
         ack_policy: AckPolicy.Explicit,
         deliver_policy: DeliverPolicy.All,
         ack_wait: nanos(ACK_WAIT_MS),
+        // As many as its stream has, also after an operator changes that.
+        num_replicas: 0,
       };
-      await bus.jsm.consumers.add(stream, { durable_name: name, ...common, max_deliver: -1, ...config });
+      await bus.jsm.consumers
+        .add(stream, { durable_name: name, ...common, max_deliver: -1, ...config })
+        .catch(unless('consumerExists', 'consumerNameInUse'));
     });
   }
   return shortened;
+}
+
+/** For what another host may have done first. */
+function unless(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) => void {
+  return (error) => {
+    if (!isJetStreamError(error, ...names)) throw error;
+  };
 }
 
 export interface Handling {
@@ -67,7 +78,7 @@ export async function consume(bus: Bus, which: ConsumerName, handling: Handling)
       const consumer = await bus.call(() => bus.js.consumers.get(stream, name));
       const deliveries = await consumer.consume({
         max_messages: Math.max(atOnce, 8),
-        expires: 10_000,
+        ...PULL,
         abort_on_missing_resource: true,
       });
       const stop = (): void => {
