@@ -1,0 +1,137 @@
+import assert from 'node:assert/strict';
+import { after, before, test } from 'node:test';
+import { connect } from 'torpor';
+import { Bus } from '#dist/src/bus/bus.js';
+import { ensureConsumers } from '#dist/src/bus/consumers.js';
+import { inspectBus } from '#dist/src/bus/inspect.js';
+import { deleteMessage, lastMessage, publishAfter } from '#dist/src/bus/messages.js';
+import { asDenial } from '#dist/src/bus/refusals.js';
+import { ensureStreams, STREAM_NAMES } from '#dist/src/bus/streams.js';
+import { makeFolder, removeFolder } from '../support/folders.js';
+import { startDeployedBus } from './bus.js';
+
+const USERS = ['host', 'operator', 'publisher', 'publisher-alice', 'auditor'];
+const FORBIDDEN = { code: 'forbidden', message: /does not let this user .* Connect as a user that may/ };
+
+let folder, cluster;
+const [buses, clients] = [{}, {}];
+before(async () => {
+  folder = await makeFolder();
+  cluster = await startDeployedBus(folder);
+  for (const user of USERS) {
+    buses[user] = await Bus.connect({ url: cluster.url, name: user, credentials: cluster.as(user) });
+    clients[user] = await connect({ url: cluster.url, ...cluster.as(user) });
+  }
+  await ensureStreams(buses.host);
+  await ensureConsumers(buses.host);
+});
+after(async () => {
+  await Promise.all([...Object.values(buses), ...Object.values(clients)].map((each) => each.close()));
+  await cluster?.stop();
+  await removeFolder(folder);
+});
+
+/** Fails unless just these users may do it. */
+async function assertOnly(users, what, attempt) {
+  const allowed = [];
+  for (const user of USERS) {
+    await attempt(buses[user]).then(
+      () => allowed.push(user),
+      (error) => assert.ok(asDenial(error), error),
+    );
+  }
+  assert.deepEqual(allowed, users, what);
+}
+
+test('a host finds no fault, and hears the sync setting of every server', async () => {
+  assert.deepEqual(await inspectBus(buses.host), []);
+  const heard = [];
+  for await (const answer of await buses.host.nc.requestMany('torpor.bus.settings', '', {
+    strategy: 'count',
+    maxMessages: 3,
+    maxWait: 10_000,
+  }))
+    heard.push(answer.json().data.jetstream.config.sync_always);
+  assert.deepEqual(heard, [true, true, true]);
+});
+
+test('each stream is read only by those who need it', async () => {
+  const more = { TORPOR_REPLIES: ['publisher'], TORPOR_CHUNKS: ['publisher'], TORPOR_EVENTS: ['auditor'] };
+  for (const stream of STREAM_NAMES) {
+    await assertOnly(['host', 'operator', ...(more[stream] ?? [])], stream, (bus) =>
+      lastMessage(bus, stream, 'none'),
+    );
+  }
+});
+
+test('each stored subject is written only by those who need it', async () => {
+  const hostsOwn = ['torpor.host.h', 'torpor.alarm.a', 'torpor.control.a', 'torpor.effect.vm.u.k'];
+  const outcomes = ['vm.reply.a.1', 'vm.chunk.a.1', 'vm.outbox.a', 'result.a.1', 'dead.letter.a.1'];
+  const writers = [
+    [['host'], [...hostsOwn, ...outcomes, '$KV.torpor_timers.a', '$KV.torpor_vms.a', 'event.vm.created.a']],
+    [['operator'], ['vm.exec', 'snapshot.take', 'template.delete', 'effect.settle', 'letter.resend']],
+    [['host', 'operator'], ['torpor.fleet.gc']],
+    [['host', 'operator', 'publisher'], ['vm.inbox.bob']],
+    [['host', 'operator', 'publisher', 'publisher-alice'], ['vm.inbox.alice']],
+  ];
+  for (const [users, subjects] of writers) {
+    for (const subject of subjects)
+      await assertOnly(users, subject, (bus) => publishAfter(bus, subject, Buffer.from('{}'), [], 0));
+  }
+});
+
+test('each subject is heard only by those who need it', async () => {
+  const listeners = {
+    '>': [],
+    '_INBOX.>': [],
+    '_INBOX.host.x': ['host'],
+    '$KV.torpor_vms.a': [],
+    'vm.create': [],
+    'vm.inbox.alice': [],
+    'torpor.offer.h': ['host'],
+    'live.host.h': ['host'],
+    'status.host.list': ['host'],
+    'result.a.1': ['operator'],
+    'vm.reply.bob.1': ['operator', 'publisher'],
+    'vm.chunk.alice.1': ['operator', 'publisher', 'publisher-alice'],
+    'event.*.*.*': ['operator', 'auditor'],
+  };
+  for (const [subject, users] of Object.entries(listeners)) {
+    await assertOnly(users, subject, async ({ nc }) => {
+      let denied;
+      const subscription = nc.subscribe(subject, { callback: (error) => void (denied ??= error) });
+      await nc.flush();
+      subscription.unsubscribe();
+      if (denied) throw new Error('It was denied.', { cause: denied });
+    });
+  }
+});
+
+test('no role changes or removes a stream, and only a host removes its messages', async () => {
+  for (const verb of ['UPDATE', 'PURGE', 'DELETE'])
+    await assertOnly([], verb, ({ nc }) => nc.request(`$JS.API.STREAM.${verb}.TORPOR_EVENTS`));
+  await assertOnly(['host'], 'a message', (bus) => deleteMessage(bus, 'TORPOR_INBOX', 1));
+});
+
+test('the SDK says at once what a role may not do', async () => {
+  const { publisher, auditor, host } = clients;
+  for (const client of [publisher, auditor, host]) await assert.rejects(client.create('a'), FORBIDDEN);
+  await assert.rejects(publisher.events().next(), FORBIDDEN);
+  await assert.rejects(publisher.readLetter('a', '1-1'), FORBIDDEN);
+  await assert.rejects(auditor.send('alice', 'x'), FORBIDDEN);
+  await assert.rejects(clients['publisher-alice'].send('bob', 'x'), FORBIDDEN);
+  for (const client of [publisher, auditor]) await assert.rejects(client.get('a'), /status\.vm\.get/);
+});
+
+test('a host with the wrong user or inbox stops, and does not wait for the bus', async (t) => {
+  const start = async (credentials) => {
+    const bus = await Bus.connect({ url: cluster.url, name: 'host', credentials, onTrouble() {} });
+    t.after(() => bus.close());
+    await ensureStreams(bus);
+  };
+  await assert.rejects(start(cluster.as('auditor')), FORBIDDEN);
+  await assert.rejects(start({ ...cluster.as('host'), inboxPrefix: '_INBOX.other' }), {
+    code: 'forbidden',
+    message: /Set NATS_INBOX_PREFIX/,
+  });
+});
