@@ -104,7 +104,7 @@ export function publishAfter(
         })
       ).seq;
     } catch (error) {
-      if (isJetStreamError(error, 'wrongSequence', 'wrongSequenceInCluster')) return undefined;
+      if (isJetStreamError(error, 'wrongSequence')) return undefined;
       if (whenFull === 'refuse') refuseIfFull(error);
       throw error;
     }

@@ -6,6 +6,7 @@ import { decodeJson, parse, parseJson } from '../../schemas/parse.js';
 import { Failure } from '../../schemas/results.js';
 import { type Bus, isNoResponders } from './bus.js';
 import { encodeJson } from './messages.js';
+import { asDenial } from './refusals.js';
 
 const TIMEOUT_MS = 10_000;
 
@@ -54,7 +55,7 @@ export async function request<T>(
       if (isNoResponders(error)) throw new TorporError('no_host', `No host answers on ${subject}.`);
       if (error instanceof errors.TimeoutError)
         throw new TorporError('timeout', `No answer came on ${subject} in ${timeoutMs} ms.`);
-      throw toTorporError(error, 'bus_unavailable');
+      throw asDenial(error) ?? toTorporError(error, 'bus_unavailable');
     });
   return unwrap(response.data, schema, `answer on ${subject}`);
 }

@@ -7,6 +7,7 @@ import type { HeaderList } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { type Bus, isJetStreamError } from './bus.js';
 import { fromHeaders, lastMessage, type Message, toHeaders } from './messages.js';
+import { asDenial } from './refusals.js';
 
 /** An outcome that was published during an outage is heard by nobody, so the stream is asked too. */
 const POLL_MS = 1000;
@@ -66,11 +67,14 @@ export async function awaitOutcome(
   for (const signal of signals) signal.throwIfAborted();
   const cleanups: (() => void)[] = [];
   let finish!: (heard?: Heard) => void;
+  let denial: TorporError | undefined;
   const finished = new Promise<Heard | undefined>((resolve) => (finish = resolve));
   try {
     const subscription = bus.nc.subscribe(subject, {
       callback: (error, message) => {
-        if (!error) finish({ headers: fromHeaders(() => message.headers), data: message.data });
+        denial = asDenial(error);
+        if (denial) finish();
+        else if (!error) finish({ headers: fromHeaders(() => message.headers), data: message.data });
       },
     });
     cleanups.push(() => {
@@ -100,6 +104,7 @@ export async function awaitOutcome(
       clearInterval(poll);
     });
     const heard = await finished;
+    if (denial) throw denial;
     if (!heard) for (const signal of signals) signal.throwIfAborted();
     return heard;
   } finally {

@@ -155,3 +155,14 @@ test('a stream with too few replicas is reported', async (t) => {
   await ensureStreams(bus, { replicas: 1 });
   assert.match((await inspectBus(bus)).join('\n'), /fewer than 3 replicas.*: TORPOR_LOGS\. Raise/);
 });
+
+test('a write that meets its own first try in flight is not taken for lost', async (t) => {
+  const table = templateTable(await busFor(t, asHost));
+  let revision = 0;
+  for (const turn of range(50)) {
+    const both = await Promise.all(range(2).map(() => table.put('own', recordOf('own', turn), revision)));
+    assert.ok(both[0]);
+    assert.equal(both[0], both[1]);
+    [revision] = both;
+  }
+});

@@ -120,7 +120,8 @@ test('the SDK says at once what a role may not do', async () => {
   await assert.rejects(publisher.readLetter('a', '1-1'), FORBIDDEN);
   await assert.rejects(auditor.send('alice', 'x'), FORBIDDEN);
   await assert.rejects(clients['publisher-alice'].send('bob', 'x'), FORBIDDEN);
-  for (const client of [publisher, auditor]) await assert.rejects(client.get('a'), /status\.vm\.get/);
+  for (const client of [publisher, auditor]) await assert.rejects(client.get('a'), FORBIDDEN);
+  await assert.rejects(auditor.reply('alice', 'x'), FORBIDDEN);
 });
 
 test('a host with the wrong user or inbox stops, and does not wait for the bus', async (t) => {
