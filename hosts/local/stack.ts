@@ -47,6 +47,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
     const host = await startHost({
       ...options,
       url,
+      environment: {},
       dataDir: join(dataDir, 'host'),
       configDir: dataDir,
       store: options.store ?? join(dataDir, 'store'),

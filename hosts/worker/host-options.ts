@@ -18,6 +18,8 @@ const Lease = PositiveDuration.refine(
 
 export interface HostOptions {
   url: string;
+  /** Has the bus's credentials. */
+  environment?: NodeJS.ProcessEnv;
   dataDir: string;
   /** A folder or `s3://BUCKET`. The default is `store` in the data folder. */
   store?: string | undefined;

@@ -3,6 +3,7 @@ import { mkdir, statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import pLimit from 'p-limit';
 import { Bus, type BusOptions } from '../../src/bus/bus.js';
+import { inspectBus } from '../../src/bus/inspect.js';
 import { ensureStreams } from '../../src/bus/streams.js';
 import { Room } from '../../src/lifecycle/room.js';
 import { chooseDrivers } from '../drivers/choose.js';
@@ -14,6 +15,7 @@ import { DirectoryStore } from '../snapshots/directory-store.js';
 import { DEFAULT_MAX_MEMORY_MIB } from './boot.js';
 import { serveBuilds } from './build/builds.js';
 import { ensureDefaultTemplate } from './default-template.js';
+import { RENEWALS } from './fleet/lease.js';
 import { Member } from './fleet/member.js';
 import type { Endings } from './fleet/term.js';
 import { type HostOptions, settingsOf } from './host-options.js';
@@ -90,16 +92,17 @@ async function assemble(
   journal.addStore(location);
 
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
-    Bus.connect({ url, name: `torpor ${hostId}`, onTrouble: (message) => log.warn(message), ...more });
+    Bus.connect({ url, environment: options.environment, name: `torpor ${hostId}`, onTrouble: (message) => log.warn(message), ...more });
   const bus = await connect({
     name: `torpor ${hostId} lease`,
     signal,
-    timeoutMs: Math.min(Math.ceil(leaseMs / 3), LONGEST_RENEWAL_MS),
+    timeoutMs: Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS),
   });
   atClose(() => bus.close());
   const interrupt = (): void => void bus.close();
   signal.addEventListener('abort', interrupt);
-  const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on);
+  const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas: options.replicas });
+  for (const warning of await inspectBus(bus)) log.warn(warning);
   await setUpStreams(bus);
 
   const watchdog = new Watchdog(hostId);

@@ -5,7 +5,8 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import type { Stack } from '../../hosts/local/stack.js';
 import { TorporError } from '../../schemas/errors.js';
-import { connect, type Torpor } from '../client/index.js';
+import { Bus } from '../bus/bus.js';
+import { Torpor } from '../client/client.js';
 import { interruption } from './interrupt.js';
 import { Progress } from './progress.js';
 import { plainLogger, requireMachine } from './serving.js';
@@ -45,7 +46,7 @@ export async function withScratchStack<T>(use: (scratch: Scratch) => Promise<T>)
     });
     signal.removeEventListener('abort', interruptStart);
     progress.done();
-    client = await connect({ url: stack.url });
+    client = new Torpor(await Bus.connect({ url: stack.url, name: 'torpor client', environment: {} }));
     return await use({ client, stack, folder, signal });
   } catch (error) {
     signal.throwIfAborted();

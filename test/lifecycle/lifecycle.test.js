@@ -76,7 +76,14 @@ const QUIET = {
     sleepAsked: false,
     unsaved: undefined,
   },
-  ...{ machine: 'up', recoverUnasked: false, storing: 'done' },
+  ...{
+    machine: 'up',
+    recoverUnasked: false,
+    storing: 'done',
+    mayLeave: true,
+    squeezed: false,
+    expired: false,
+  },
 };
 const withExec = evolve(running, ({ vm }) => execStarted(vm, exec(2)));
 const withEvict = evolve(running, ({ vm }) => evictQueued(vm, cause(5)));
@@ -154,20 +161,33 @@ const STEPS = [
     { do: 'leave' },
   ],
   [
-    'and keeps one that has work',
+    'and hands over one that has work',
     hibernated,
     { machine: 'none', drainByMs: 500, messageTimeUs: 1 },
-    { do: 'leave' },
+    { do: 'handOver' },
+  ],
+  [
+    'a drain that is no exit waits for the store',
+    hibernated,
+    { machine: 'none', drainByMs: 500, storing: 'failing', mayLeave: false },
+    wait(Infinity),
+  ],
+  ['an idle VM makes room', running, { squeezed: true }, { do: 'evict', reason: 'pressure' }],
+  ['but not one that has a message', running, { squeezed: true, messageTimeUs: 1 }, { do: 'message' }],
+  [
+    'and a message goes before an expiry',
+    hibernated,
+    { machine: 'none', expired: true, messageTimeUs: 1 },
+    { do: 'message' },
   ],
 ];
 for (const [title, record, given, expected] of STEPS) {
   test(`next step: ${title}`, () => assert.deepEqual(nextStep(record, { ...QUIET, ...given }), expected));
 }
 
-test("a claim raises the epoch and keeps the outbox, and another host's VM cannot be claimed", () => {
+test('a claim raises the epoch and keeps the outbox', () => {
   const again = claim(running, 'a', 'h');
   assert.deepEqual([again.epoch, again.outbox], [running.epoch + 1, running.outbox]);
-  assert.equal(claim(running, 'a', 'other'), undefined);
   assert.equal(claim({ ...running, owner: null }, 'a', 'other').owner, 'other');
 });
 
@@ -244,7 +264,7 @@ test('an upload counts even when a later capture is already waiting', () => {
   const { vm } = evolve(
     running,
     ({ vm }) => ({ vm: afterCapture(vm, { pointer: second }) }),
-    ({ vm }) => stored(vm, first),
+    ({ vm }) => stored(vm, first, new Date(0)),
   );
   assert.deepEqual([vm.stored, vm.local], [first, second]);
 });

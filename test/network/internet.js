@@ -44,7 +44,7 @@ export function useInternet(publish = undefined, agent = undefined) {
   return { internet, world };
 }
 
-class Internet {
+export class Internet {
   datagrams = [];
   service;
   #servers = [];

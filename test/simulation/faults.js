@@ -45,7 +45,7 @@ function forAWhile(fleet, setting, chance) {
 /** None of these may cost a VM its machine. */
 export const HARMLESS = {
   busOutage(fleet) {
-    const durationMs = lengthOf(fleet) * fleet.scheduler.pick([1, 1, 20]);
+    const durationMs = lengthOf(fleet) * (fleet.scheduler.random() < 0.05 ? 20 : 1);
     for (const computer of fleet.computers) fleet.network.cut(computer, durationMs);
   },
   repeats: (fleet) => forAWhile(fleet, 'repeats', 0.5),

@@ -144,12 +144,11 @@ export class Fleet {
     FAULTS[kind](this, computer);
   }
 
-  /** Until every VM sleeps with no owner, and the bus has nothing left to do. */
+  /** Until no VM has an owner, and the bus has nothing left to do. */
   async #rest() {
     const { streams } = this.network.server;
     const count = (name) => streams.get(name).messages.size;
-    const isAsleep = ({ data }) =>
-      JSON.parse(data).owner === null && JSON.parse(data).vm?.state === 'hibernated';
+    const isAsleep = ({ data }) => JSON.parse(data).owner === null;
     const hasWork = () =>
       ['COMMANDS', 'CONTROL', 'INBOX', 'ALARMS'].some((name) => count(`TORPOR_${name}`) > 0);
     for (

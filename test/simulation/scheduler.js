@@ -5,7 +5,8 @@ import { syncBuiltinESMExports } from 'node:module';
 import timers from 'node:timers/promises';
 
 const EPOCH_MS = Date.UTC(2030, 0);
-const drain = timers.setImmediate;
+/** A tick that is asked for in a promise's callback comes after every other such callback. */
+const drain = () => new Promise((resolve) => process.nextTick(resolve));
 
 /** Something that can be killed or paused, with a wall clock of its own. */
 export class Process {

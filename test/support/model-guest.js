@@ -1,5 +1,5 @@
 // A supervisor and its agent whose whole state is JSON, for the simulation and the test of scale. The agent remembers
-// each message. For "pay" it first performs an effect, and for "timer" it sets one.
+// each message. For "pay" it first performs an effect, for "timer" it sets one, and with "hang" it never ends.
 import { EventEmitter } from 'node:events';
 
 export const FRESH = { seen: [], turn: null, refs: 0, request: null };
@@ -91,7 +91,7 @@ export class ModelGuest {
 
   get #hasWork() {
     const { turn, request } = this.state;
-    return !this.#isFrozen && turn && !turn.outcome && !request;
+    return !this.#isFrozen && turn && !turn.outcome && turn.next !== 'hang' && !request;
   }
 
   #changed() {

@@ -54,8 +54,12 @@ export async function placeTemplate(cache) {
 }
 
 export async function seedTemplate(dataDir, store) {
-  const { digest } = await placeTemplate(join(dataDir, 'cache'));
+  await seedCache(dataDir);
   await link(join((await prepareTemplate()).packed, 'chunks'), join(store, 'chunks'));
+}
+
+export async function seedCache(dataDir) {
+  const { digest } = await placeTemplate(join(dataDir, 'cache'));
   const journal = new Journal(join(dataDir, 'journal.sqlite'));
   journal.hold('_template', digest);
   journal.close();

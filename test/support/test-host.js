@@ -23,6 +23,10 @@ export class TestHost {
     return this.#options.dataDir;
   }
 
+  get isModel() {
+    return this.#options.model !== undefined;
+  }
+
   get pid() {
     return this.#child.pid;
   }
@@ -32,7 +36,14 @@ export class TestHost {
     this.#child = spawn(file, args, { stdio: ['ignore', 'ignore', 'pipe', 'ipc'] });
     this.#child.stderr.on('data', (data) => (this.log += data));
     this.#exited = once(this.#child, 'exit');
-    this.id = await this.#heard('joined');
+    Object.assign(this, await this.#heard('joined'));
+  }
+
+  /** Of a host with the model driver. */
+  peaks() {
+    const heard = this.#heard('peaks');
+    this.#child.send({ peaks: true });
+    return heard;
   }
 
   /** Gives the exit code. */

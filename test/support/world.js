@@ -64,7 +64,7 @@ export class World {
   async addHost(makeHost = (options) => new TestHost(options)) {
     const dataDir = join(this.folder, `host-${this.hosts.length + 1}`);
     const host = makeHost({ url: this.url, dataDir, store: this.store, driver: DRIVER });
-    await seedTemplate(dataDir, this.store);
+    if (!host.isModel) await seedTemplate(dataDir, this.store);
     this.hosts.push(host);
     await host.start();
     return host;
@@ -161,6 +161,18 @@ export class World {
     const events = (await this.events(vm)).filter((event) => event.sequence !== undefined);
     return events.map(({ type, data }) =>
       [type.replace('torpor.', ''), data.reason].filter(Boolean).join(' '),
+    );
+  }
+
+  /** Where it last ran. */
+  async hostOf(vm) {
+    const { host } = (await this.events(vm, 'vm.restored')).at(-1).data;
+    return this.hosts.find(({ id }) => id === host);
+  }
+
+  hostIs({ id }, state) {
+    return until(`${id} is ${state}`, async () =>
+      (await this.client.listHosts()).find((host) => host.id === id && host.state === state),
     );
   }
 

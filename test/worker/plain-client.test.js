@@ -243,7 +243,6 @@ describe('a plain NATS client', () => {
       /no snapshot named nope/,
     ],
     ['an unknown command', 'vm.explode', { vm: 'x' }, 'x', 'unsupported', /"vm.explode" is not a command/],
-    ['an option that is not served', 'vm.create', { vm: 'x', ttl: '1d' }, 'x', 'unsupported', /"ttl"/],
   ];
   for (const [what, subject, body, name, code, message] of BAD_COMMANDS) {
     test(`gets ${code} for ${what}`, async () => {

@@ -21,6 +21,7 @@ export async function watchPeers(services: Services, dispatcher: Dispatcher): Pr
   stopping.addEventListener('abort', alarm.ring);
   for (;;) {
     if (stopping.aborted) return;
+    alarm.reset();
     try {
       await peers.look();
       await peers.markLost();

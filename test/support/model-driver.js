@@ -1,0 +1,84 @@
+// A driver whose machines are model guests in the worker's own memory. All else of such a host is real.
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
+import { seal } from '#dist/hosts/snapshots/local.js';
+import { shapeFor } from '#dist/hosts/worker/boot.js';
+import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
+import { templateTable } from '#dist/src/bus/table.js';
+import { addVersion } from '#dist/src/bus/templates.js';
+import { FRESH, ModelGuest } from './model-guest.js';
+
+const done = () => Promise.resolve();
+const OUTSIDE = { charges: [], later: setImmediate, toGuest: setImmediate, toHost: setImmediate };
+
+/** The most machines that there have been at once. */
+export const peaks = { machines: 0, restores: 0 };
+const now = { machines: 0, restores: 0 };
+const count = (what, change) => (peaks[what] = Math.max(peaks[what], (now[what] += change)));
+
+async function write(folder, state) {
+  for (const [name, data] of Object.entries({ devices: JSON.stringify(state), memory: '', disk: '' }))
+    await writeFile(join(folder, name), data);
+  const layer = (name) => ({ file: join(folder, name), extents: [] });
+  return { devices: join(folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
+}
+
+async function restore(_folder, { platform }, _base, { devices }) {
+  for (const what of ['machines', 'restores']) count(what, 1);
+  const guest = new ModelGuest(JSON.parse(await readFile(devices, 'utf8')), OUTSIDE);
+  count('restores', -1);
+  const socket = guest.connect();
+  let end;
+  const exited = new Promise((resolve) => (end = resolve));
+  void exited.then(() => count('machines', -1));
+  return {
+    ...{ platform, exited, onStall() {}, resume: done, grow: done, setNetwork: done },
+    connect: () => Promise.resolve(socket),
+    capture: (folder, beforePause) => beforePause().then(() => write(folder, guest.state)),
+    kill: () => Promise.resolve(end('it was killed')),
+  };
+}
+
+/** For `startHost`. Its default template needs the CPU features that it has. */
+export function modelMachinery({ cpuFeatures = [] }) {
+  const platform = {
+    driver: 'model',
+    version: '1',
+    accelerator: 'none',
+    devices: 'none',
+    cpu: 'none',
+    cpuFeatures,
+  };
+  const driver = {
+    platform,
+    restore,
+    adopt: done,
+    refusal: (needed) => missingFeatures(needed, cpuFeatures),
+  };
+  const recipe = String(cpuFeatures.length).repeat(64);
+  const description = {
+    base: null,
+    platform,
+    shape: shapeFor(1024),
+    guest: { protocol: 1, kernel: recipe, maxMemoryMib: 1024 },
+  };
+  return {
+    chooseDrivers: () => Promise.resolve({ drivers: [driver], reason: 'it is a test' }),
+    async ensureDefaultTemplate({ bus, snapshots }) {
+      const own = (await templateTable(bus).get('default'))?.value.versions.find(
+        (version) => version.recipe === recipe,
+      );
+      if (own) return own.version;
+      const { digest } = await snapshots.add('_template', (folder) =>
+        write(folder, FRESH).then(() =>
+          seal(folder, description, { devices: 'whole', memory: [], disk: [] }),
+        ),
+      );
+      await snapshots.upload(digest);
+      return (
+        await addVersion(bus, 'default', { digest, recipe, options: { ...DEFAULT_OPTIONS, network: 'none' } })
+      ).version;
+    },
+  };
+}
