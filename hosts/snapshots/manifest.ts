@@ -42,6 +42,10 @@ export function partsOf(manifest: Manifest, only?: PartName): [PartName, Part][]
   return (Object.entries(manifest.parts) as [PartName, Part][]).filter(([name]) => name === (only ?? name));
 }
 
+export function chunksOf(manifest: Manifest): Chunk[] {
+  return partsOf(manifest).flatMap(([, part]) => part.chunks);
+}
+
 export function extentsOf(part: Part): Extent[] {
   return union(part.chunks.flatMap((chunk) => chunk.extents));
 }
@@ -58,11 +62,13 @@ export function decodeManifest(digest: string, bytes: Uint8Array): Manifest {
 
 export class DamageError extends TorporError {
   readonly digest: string;
+  readonly fault: string;
 
   constructor(digest: string, fault: string) {
     const remedy =
       'Put the file back from a backup of the store, restore the VM from another snapshot, or delete it.';
     super('snapshot_damaged', `Snapshot ${digest} is damaged: ${fault}. ${remedy}`);
     this.digest = digest;
+    this.fault = fault;
   }
 }

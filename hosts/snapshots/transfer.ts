@@ -1,17 +1,17 @@
 // Moves snapshots between a host's disk and a store. Chunks go first, so a manifest in a store is always whole.
-import { subtle } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
-import { brotliCompress, brotliDecompress, constants } from 'node:zlib';
-import pLimit from 'p-limit';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { TorporError } from '../../schemas/errors.js';
 import { MIB } from '../../schemas/limits.js';
-import { runTask } from '../extents/bulk.js';
 import { totalBytes } from '../extents/extents.js';
 import { createSparse, sync } from '../extents/files.js';
+import { atOnce } from './at-once.js';
+import { pack, unpack } from './chunks.js';
 import { type LocalSnapshot, MANIFEST_FILE, writeManifest } from './local.js';
 import {
   type Chunk,
+  chunksOf,
   DamageError,
   decodeManifest,
   type Manifest,
@@ -19,37 +19,29 @@ import {
   type PartName,
   partsOf,
 } from './manifest.js';
-import { chunkKey, manifestKey, type Store } from './store.js';
-
-/** Half of Node's own thread pool. The other half stays free for the file calls of a wake. */
-const CHUNKS_AT_ONCE = 2;
-const slots = pLimit(CHUNKS_AT_ONCE);
+import { chunkKey, getAnywhere, manifestKey, type Store, TRUST_MS } from './store.js';
+import { startClock } from './time.js';
 
 /** An idle agent is mostly this small, and is stored for long, so it is worth the slower setting. */
 const SMALL_SNAPSHOT_BYTES = 64 * MIB;
 const [THOROUGH_QUALITY, FAST_QUALITY] = [5, 1];
+const MOST_PASSES = 4;
 
-export async function upload(snapshot: LocalSnapshot, store: Store): Promise<void> {
-  const { digest, folder, manifest } = snapshot;
-  const bytes = totalBytes(
-    partsOf(manifest).flatMap(([, part]) => part.chunks.flatMap((chunk) => chunk.extents)),
-  );
-  const quality = bytes <= SMALL_SNAPSHOT_BYTES ? THOROUGH_QUALITY : FAST_QUALITY;
-  await forEachChunk(partsOf(manifest), async (name, chunk) => {
+type ChunkWork = (name: PartName, chunk: Chunk) => Promise<void>;
+
+/** Each direction has its own, so that uploads that are stuck hold up no wake. */
+const slots = { up: new WeakMap<Store, LimitFunction>(), down: new WeakMap<Store, LimitFunction>() };
+
+export async function upload({ digest, folder, manifest }: LocalSnapshot, store: Store): Promise<void> {
+  const size = totalBytes(chunksOf(manifest).flatMap((chunk) => chunk.extents));
+  const quality = size <= SMALL_SNAPSHOT_BYTES ? THOROUGH_QUALITY : FAST_QUALITY;
+  const bytes = await readFile(join(folder, MANIFEST_FILE));
+  await commit(store, { digest, manifest, bytes }, async (name, chunk) => {
     if (await isStored(store, chunk)) return;
-    const data = await runTask('gather', { file: join(folder, name), extents: chunk.extents });
-    if (!(await matches(data, chunk)))
-      throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
-    const params = {
-      [constants.BROTLI_PARAM_QUALITY]: quality,
-      [constants.BROTLI_PARAM_SIZE_HINT]: data.length,
-    };
-    await store.put(
-      chunkKey(chunk.digest),
-      await promisify(brotliCompress)(data, { params, chunkSize: MIB }),
-    );
+    const packed = await pack(join(folder, name), chunk, quality);
+    if (!packed) throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
+    await store.put(chunkKey(chunk.digest), packed);
   });
-  await store.put(manifestKey(digest), await readFile(join(folder, MANIFEST_FILE)));
 }
 
 export async function download(
@@ -60,13 +52,9 @@ export async function download(
 ): Promise<LocalSnapshot> {
   const { manifest, bytes } = await fetchManifest(digest, store);
   for (const [name, part] of partsOf(manifest, only)) await createSparse(join(folder, name), part.bytes);
-  await forEachChunk(partsOf(manifest, only), async (name, chunk) => {
-    const key = chunkKey(chunk.digest);
-    const packed = await store.get(key);
-    const data = packed && (await unpack(packed, chunk));
-    if (!data)
-      throw new DamageError(digest, `${key} ${packed ? 'fails its checksum' : 'is missing from the store'}`);
-    await runTask('scatter', { file: join(folder, name), extents: chunk.extents, data });
+  await forEachChunk(store, 'down', partsOf(manifest, only), async (name, chunk) => {
+    const fault = await fetchChunk(store, chunk, join(folder, name));
+    if (fault !== undefined) throw new DamageError(digest, fault);
   });
   for (const [name] of partsOf(manifest, only)) await sync(join(folder, name));
   await writeManifest(folder, bytes);
@@ -75,62 +63,71 @@ export async function download(
 
 /** Copies a snapshot without unpacking it. The caller must have checked it. */
 export async function copyStored(digest: string, from: Store, to: Store): Promise<void> {
-  const { manifest, bytes } = await fetchManifest(digest, from);
-  await forEachChunk(partsOf(manifest), async (_name, chunk) => {
+  await commit(to, { digest, ...(await fetchManifest(digest, from)) }, async (_name, chunk) => {
     const key = chunkKey(chunk.digest);
-    const packed = await from.get(key);
+    const packed = await getAnywhere(from, key);
     if (!packed) throw new DamageError(digest, `${key} is missing from the store`);
-    const present = (await to.pin(key)) ? await to.get(key) : undefined;
+    const present = await to.get(key);
     if (!present || Buffer.compare(present, packed) !== 0) await to.put(key, packed);
   });
-  await to.put(manifestKey(digest), bytes);
 }
 
 export async function fetchManifest(
   digest: string,
   store: Store,
 ): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
-  const bytes = await store.get(manifestKey(digest));
-  if (!bytes)
-    throw new DamageError(
-      digest,
-      `${manifestKey(digest)} is missing from the store (do all hosts use the same one?)`,
-    );
+  const bytes = await getAnywhere(store, manifestKey(digest));
+  if (!bytes) throw new DamageError(digest, `${manifestKey(digest)} is missing from the store`);
   return { manifest: decodeManifest(digest, bytes), bytes };
 }
 
-/** A chunk is read back before it is reused, so that old damage cannot spread to a new snapshot. */
-async function isStored(store: Store, chunk: Chunk): Promise<boolean> {
+/** Checks a stored chunk, and writes it into `file` if that is given. Returns what is wrong with it, if anything. */
+export async function fetchChunk(store: Store, chunk: Chunk, file?: string): Promise<string | undefined> {
   const key = chunkKey(chunk.digest);
-  const packed = (await store.pin(key)) ? await store.get(key) : undefined;
-  return packed !== undefined && (await unpack(packed, chunk)) !== undefined;
+  const packed = await getAnywhere(store, key);
+  if (!packed) return `${key} is missing from the store`;
+  return (await unpack(packed, chunk, file)) ? undefined : `${key} fails its checksum`;
 }
 
-async function unpack(packed: Uint8Array, chunk: Chunk): Promise<Uint8Array | undefined> {
-  const maxOutputLength = totalBytes(chunk.extents);
-  const options = { maxOutputLength, chunkSize: maxOutputLength + 64 };
-  const data = await promisify(brotliDecompress)(packed, options).catch(() => undefined);
-  return data && (await matches(data, chunk)) ? data : undefined;
-}
-
-async function matches(data: Uint8Array, chunk: Chunk): Promise<boolean> {
-  return Buffer.from(await subtle.digest('SHA-256', data)).toString('hex') === chunk.digest;
-}
-
-/** Transfers take turns chunk by chunk. On a failure, nothing is still at work when this returns. */
-async function forEachChunk(
-  parts: [PartName, Part][],
-  work: (name: PartName, chunk: Chunk) => Promise<void>,
+/** A collection may take a chunk that was seen too long ago, so a slow pass is followed by a quick one. */
+async function commit(
+  store: Store,
+  { digest, manifest, bytes }: { digest: string; manifest: Manifest; bytes: Uint8Array },
+  send: ChunkWork,
 ): Promise<void> {
-  const queue = parts.flatMap(([name, part]) => part.chunks.map((chunk) => ({ name, chunk })));
-  const drain = async (): Promise<void> => {
-    try {
-      for (let item = queue.pop(); item; item = queue.pop()) await slots(work, item.name, item.chunk);
-    } finally {
-      queue.length = 0;
-    }
-  };
-  for (const outcome of await Promise.allSettled(Array.from({ length: CHUNKS_AT_ONCE }, drain))) {
-    if (outcome.status === 'rejected') throw outcome.reason;
+  for (let pass = 1; pass <= MOST_PASSES; pass++) {
+    const elapsedMs = startClock();
+    await forEachChunk(store, 'up', partsOf(manifest), async (name, chunk) => {
+      if (pass === 1 || !(await store.has(chunkKey(chunk.digest)))) await send(name, chunk);
+    });
+    if (elapsedMs() > TRUST_MS) continue;
+    await store.put(manifestKey(digest), bytes);
+    if (elapsedMs() <= TRUST_MS) return;
   }
+  throw new TorporError(
+    'store_unavailable',
+    `The chunks of snapshot ${digest} could not be confirmed within ${TRUST_MS / 60_000} minutes. Check the speed of ${store.location}.`,
+  );
+}
+
+/**
+ * A chunk is read back before it is reused, so that old damage cannot spread to a new snapshot. One that is set
+ * aside does not count, as it may go at any time.
+ */
+async function isStored(store: Store, chunk: Chunk): Promise<boolean> {
+  const packed = await store.get(chunkKey(chunk.digest));
+  return packed !== undefined && (await unpack(packed, chunk));
+}
+
+/** Transfers take turns chunk by chunk. */
+function forEachChunk(
+  store: Store,
+  direction: keyof typeof slots,
+  parts: [PartName, Part][],
+  work: ChunkWork,
+): Promise<void> {
+  const slot = slots[direction].get(store) ?? pLimit(store.transfersAtOnce);
+  slots[direction].set(store, slot);
+  const chunks = parts.flatMap(([name, part]) => part.chunks.map((chunk) => ({ name, chunk })));
+  return atOnce(store.transfersAtOnce, chunks, ({ name, chunk }) => slot(work, name, chunk));
 }
