@@ -1,0 +1,62 @@
+import { randomUUID } from 'node:crypto';
+import { TorporError } from '../../schemas/errors.js';
+import type { UpkeepTurn } from '../../schemas/store.js';
+import type { Bus } from '../../src/bus/bus.js';
+import { startClock } from '../snapshots/time.js';
+import { collectorRecord, type FleetRecord } from './records.js';
+
+const RENEW_MS = 60_000;
+/** Its holder stops at half of this. The other half is for a call under way, and for clocks that differ. */
+const LEASE_MS = 600_000;
+
+/** Keeps collections apart from each other, and stops one that was paused. Uploads never wait for it. */
+export class CollectorLease {
+  readonly #record: FleetRecord<UpkeepTurn>;
+  readonly #holder = randomUUID();
+  #revision: number;
+  #sinceRenewalMs = startClock();
+  #renewal: Promise<void> | undefined;
+
+  private constructor(record: FleetRecord<UpkeepTurn>, revision: number) {
+    this.#record = record;
+    this.#revision = revision;
+  }
+
+  static async take(bus: Bus): Promise<CollectorLease> {
+    const record = collectorRecord(bus);
+    const standing = await record.get();
+    const lease = new CollectorLease(record, standing?.revision ?? 0);
+    if ((standing?.value.untilMs ?? 0) > Date.now() || !(await lease.#write(Date.now() + LEASE_MS))) {
+      const remedy = `Try again when it has ended, or ${LEASE_MS / 60_000} minutes after it was killed.`;
+      throw new TorporError('conflict', `Another collection is running. ${remedy}`);
+    }
+    return lease;
+  }
+
+  /** Renews it if that is due, and throws if it may have ended. */
+  async assertHeld(): Promise<void> {
+    if (this.#sinceRenewalMs() > RENEW_MS) await (this.#renewal ??= this.#renew());
+    if (this.#sinceRenewalMs() > LEASE_MS / 2) throw paused();
+  }
+
+  async release(): Promise<void> {
+    await this.#write(0);
+  }
+
+  async #renew(): Promise<void> {
+    const sinceSentMs = startClock();
+    if (this.#sinceRenewalMs() > LEASE_MS / 2 || !(await this.#write(Date.now() + LEASE_MS))) throw paused();
+    this.#sinceRenewalMs = sinceSentMs;
+    this.#renewal = undefined;
+  }
+
+  async #write(untilMs: number): Promise<boolean> {
+    const revision = await this.#record.put({ format: 1, holder: this.#holder, untilMs }, this.#revision);
+    this.#revision = revision ?? this.#revision;
+    return revision !== undefined;
+  }
+}
+
+function paused(): TorporError {
+  return new TorporError('timeout', 'The collection was held up for too long to go on safely. Run it again.');
+}

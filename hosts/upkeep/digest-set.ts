@@ -1,0 +1,18 @@
+/** Keeps 60 bits of each digest. It is split by the first byte, as one `Set` holds no more than 2^24 entries. */
+export class DigestSet {
+  readonly #shards = new Map<string, Set<number>>();
+
+  add(digest: string): void {
+    const [shard, rest] = split(digest);
+    this.#shards.set(shard, (this.#shards.get(shard) ?? new Set<number>()).add(rest));
+  }
+
+  has(digest: string): boolean {
+    const [shard, rest] = split(digest);
+    return this.#shards.get(shard)?.has(rest) ?? false;
+  }
+}
+
+function split(digest: string): [string, number] {
+  return [digest.slice(0, 2), Number.parseInt(digest.slice(2, 15), 16)];
+}

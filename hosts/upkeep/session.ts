@@ -1,0 +1,27 @@
+import { join } from 'node:path';
+import { torporHome } from '../../src/bus/address.js';
+import { Bus } from '../../src/bus/bus.js';
+import { openStore } from '../snapshots/open-store.js';
+import type { Store } from '../snapshots/store.js';
+import { bindingRecord } from './records.js';
+
+export interface Whereabouts {
+  url: string;
+  /** The default is where the bus's latest host found the store. */
+  location?: string | undefined;
+  keyFile?: string | undefined;
+}
+
+/** For a process that does one job on a bus and its store. */
+export async function withBusAndStore<T>(
+  { url, location, keyFile }: Whereabouts,
+  use: (bus: Bus, store: Store) => Promise<T>,
+): Promise<T> {
+  const bus = await Bus.connect({ url, name: 'torpor upkeep' });
+  try {
+    location ??= (await bindingRecord(bus).get())?.value.location ?? join(torporHome(), 'store');
+    return await use(bus, await openStore({ location, keyFile, mustExist: true }));
+  } finally {
+    await bus.close();
+  }
+}
