@@ -49,6 +49,13 @@ export async function startS3(folder) {
     ...['-s3', '-s3.config=s3.json', '-s3.iam=false', '-s3.port.iceberg=0', '-s3.localSocket=s3.sock'],
     ...PORT_FLAGS.map((flag, index) => `${flag}=${ports[index]}`),
   ];
+  // By default it makes seven volumes for a bucket, and waits 15 s after the first.
+  const serverEnv = {
+    PATH: process.env.PATH,
+    HOME: folder,
+    TMPDIR: folder,
+    WEED_MASTER_VOLUME_GROWTH_COPY_1: '1',
+  };
   const log = join(folder, 'weed.log');
   let child;
 
@@ -56,7 +63,7 @@ export async function startS3(folder) {
     if (child) return;
     // It never outlives this process.
     const started = execa('setpriv', ['--pdeathsig', 'KILL', program, ...args], {
-      ...{ cwd: folder, env: { PATH: process.env.PATH, HOME: folder, TMPDIR: folder }, extendEnv: false },
+      ...{ cwd: folder, env: serverEnv, extendEnv: false },
       ...{ stdin: 'ignore', stdout: 'ignore', stderr: { file: log }, buffer: false, reject: false },
     });
     child = started;
