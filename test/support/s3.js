@@ -16,7 +16,7 @@ const PORT_FLAGS = SERVICES.flatMap((name) => [`-${name}.port`, `-${name}.port.g
 
 /**
  * A SeaweedFS on loopback with one bucket, and its data in `folder`. `env` is all that a client needs.
- * `stop` kills it, and `start` brings it back at the same address.
+ * `stop` kills it, and `start` brings it back at the same address. Writes can stall for 15 s after a start.
  */
 export async function startS3(folder) {
   const program = await findProgram(process.env.WEED_BIN || 'weed');
@@ -49,12 +49,10 @@ export async function startS3(folder) {
     ...['-s3', '-s3.config=s3.json', '-s3.iam=false', '-s3.port.iceberg=0', '-s3.localSocket=s3.sock'],
     ...PORT_FLAGS.map((flag, index) => `${flag}=${ports[index]}`),
   ];
-  // By default it makes seven volumes for a bucket, and waits 15 s after the first.
   const serverEnv = {
     PATH: process.env.PATH,
     HOME: folder,
     TMPDIR: folder,
-    WEED_MASTER_VOLUME_GROWTH_COPY_1: '1',
   };
   const log = join(folder, 'weed.log');
   let child;
