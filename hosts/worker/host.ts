@@ -11,7 +11,10 @@ import { Watchdog } from '../drivers/watchdog/watchdog.js';
 import { stopBulkThreads } from '../extents/bulk.js';
 import { Journal } from '../journal/journal.js';
 import { SecretSources } from '../secrets/sources.js';
-import { DirectoryStore } from '../snapshots/directory-store.js';
+import { normalizeLocation } from '../snapshots/location.js';
+import { openStore } from '../snapshots/open-store.js';
+import { bindStore } from '../upkeep/bind.js';
+import { collectPeriodically } from '../upkeep/periodic.js';
 import { DEFAULT_MAX_MEMORY_MIB } from './boot.js';
 import { serveBuilds } from './build/builds.js';
 import { ensureDefaultTemplate } from './default-template.js';
@@ -64,7 +67,7 @@ async function assemble(
   atClose: (closer: () => unknown) => void,
 ): Promise<Host> {
   const { url, log, signal, progress, maxMemoryMib = DEFAULT_MAX_MEMORY_MIB } = options;
-  const { labels, leaseMs, graceMs, memoryMib, cacheBytes, maxRestores } = settingsOf(options);
+  const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores } = settingsOf(options);
   const monitor =
     options.listen === undefined
       ? undefined
@@ -87,12 +90,19 @@ async function assemble(
     folder,
     cpu: options.cpu,
   });
-  const location = resolve(options.store ?? join(dataDir, 'store'));
-  const store = await DirectoryStore.open(location, { mustExist: journal.hasUsedStore(location) });
+  const keyFile = options.storeKey === undefined ? undefined : resolve(options.storeKey);
+  const location = normalizeLocation(options.store ?? join(dataDir, 'store'));
+  const opened = await openStore({ location, keyFile, mustExist: journal.hasUsedStore(location) });
   journal.addStore(location);
 
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
-    Bus.connect({ url, environment: options.environment, name: `torpor ${hostId}`, onTrouble: (message) => log.warn(message), ...more });
+    Bus.connect({
+      url,
+      environment: options.environment,
+      name: `torpor ${hostId}`,
+      onTrouble: (message) => log.warn(message),
+      ...more,
+    });
   const bus = await connect({
     name: `torpor ${hostId} lease`,
     signal,
@@ -104,6 +114,8 @@ async function assemble(
   const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas: options.replicas });
   for (const warning of await inspectBus(bus)) log.warn(warning);
   await setUpStreams(bus);
+  const { store, away } = await bindStore(bus, opened);
+  if (away) log.warn(away.message);
 
   const watchdog = new Watchdog(hostId);
   atClose(() => watchdog.close());
@@ -132,7 +144,19 @@ async function assemble(
     step: options.onStep ?? (() => undefined),
     onRestore: (...facts) => monitor?.metrics.onRestore(...facts),
     ensureStreams: setUpStreams,
-    serveBeside: (services) => serveBuilds(services, join(dataDir, 'builds')),
+    async serveBeside(services) {
+      const collecting = collectPeriodically({
+        bus: services.bus,
+        url,
+        location,
+        keyFile,
+        everyMs: gcEveryMs,
+        log,
+        signal: services.stopping,
+      });
+      const buildEnded = await serveBuilds(services, join(dataDir, 'builds'));
+      return () => collecting.then(buildEnded);
+    },
   };
   await watchdog.start(await machines.tokens());
   const member = new Member(equipment, { bus, signal, graceMs, reason });

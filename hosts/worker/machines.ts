@@ -131,8 +131,11 @@ export class Machines {
     }
   }
 
-  /** The guest is running, with its agent frozen or not. Undefined if the machine is gone. */
+  /** The guest is running, with its agent frozen or not. Undefined if the machine is gone. Call it only after a claim. */
   async adopt(token: string): Promise<Guest | undefined> {
+    // It may run for another host on this computer.
+    if (!(await this.tokens()).includes(token)) return undefined;
+    this.#watchdog.guard(token);
     try {
       let machine: Machine | undefined;
       for (const driver of this.#drivers) machine ??= await driver.adopt(this.folderOf(token));

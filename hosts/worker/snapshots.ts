@@ -7,7 +7,7 @@ import type { Journal } from '../journal/journal.js';
 import { SnapshotCache } from '../snapshots/cache.js';
 import { layerOf, type LocalSnapshot, seal, verify } from '../snapshots/local.js';
 import type { Manifest } from '../snapshots/manifest.js';
-import { manifestKey, type Store } from '../snapshots/store.js';
+import { getAnywhere, manifestKey, type Store } from '../snapshots/store.js';
 import { copyStored, download, fetchManifest, upload } from '../snapshots/transfer.js';
 
 /** Holds the host's default template. No VM can have this name. */
@@ -69,7 +69,7 @@ export class Snapshots {
   }
 
   async isStored(digest: string): Promise<boolean> {
-    return (await this.#store.get(manifestKey(digest))) !== undefined;
+    return (await getAnywhere(this.#store, manifestKey(digest))) !== undefined;
   }
 
   async fetch(vm: string, digest: string, templateDigest: string, isStored: boolean): Promise<Restorable> {

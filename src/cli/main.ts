@@ -21,6 +21,8 @@ import { send } from './commands/send.js';
 import { ls as listSnapshots } from './commands/snapshot/ls.js';
 import { rm as deleteSnapshot } from './commands/snapshot/rm.js';
 import { take } from './commands/snapshot/take.js';
+import { gc } from './commands/store/gc.js';
+import { verify } from './commands/store/verify.js';
 import { build } from './commands/template/build.js';
 import { ls as listTemplates } from './commands/template/ls.js';
 import { rm as deleteTemplate } from './commands/template/rm.js';
@@ -87,6 +89,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     drain,
     resume,
   ]),
+  group('store', 'check the snapshot store, and free what nothing needs', [verify, gc]),
   ...[doctor, bench],
 ])
   .version(version)

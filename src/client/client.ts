@@ -78,7 +78,9 @@ export interface EventOptions {
 export async function connect({ url, ...credentials }: ConnectOptions = {}): Promise<Torpor> {
   // The variables are for another bus than that of `torpor up`.
   const environment = url?.trim() || process.env.NATS_URL?.trim() ? process.env : {};
-  return new Torpor(await Bus.connect({ url: await findBusUrl(url), name: 'torpor client', credentials, environment }));
+  return new Torpor(
+    await Bus.connect({ url: await findBusUrl(url), name: 'torpor client', credentials, environment }),
+  );
 }
 
 /** Every method rejects with a `TorporError` when Torpor refuses or fails a request. */

@@ -9,6 +9,8 @@ import { request } from '../bus/rpc.js';
 import { answerStatus } from '../bus/status.js';
 
 const FOLLOW_MS = 500;
+/** The request may have gone to a host that is stuck. */
+const HOST_WAIT_MS = 2000;
 
 /** With no host to ask, the bus is read directly. */
 export async function askStatus<S extends StatusSubject>(
@@ -23,6 +25,7 @@ export async function askStatus<S extends StatusSubject>(
       subject,
       body,
       STATUS[subject].response as z.ZodType as z.ZodType<StatusResponse<S>>,
+      HOST_WAIT_MS,
     );
   } catch (error) {
     if (hasCode(error, 'no_host', 'timeout')) return answerStatus(bus, subject, body);

@@ -96,7 +96,11 @@ test('help lists the commands and exit codes, and bad usage exits with 2', async
   const cases = [
     [['vm', 'craete'], 2, /Did you mean create/],
     [['vm', 'create', 'a', '--max-attempts', 'many'], 2, /whole number from 1 to 100/],
-    [['host', '--data-dir', folder, '--store', 's3://bucket'], 2, /only in a folder/],
+    [
+      ['host', '--data-dir', folder, '--url', 'nats://127.0.0.1:1', '--lease', '1s'],
+      2,
+      /--lease.*from 2s to 1h/,
+    ],
     [['up', '--driver', 'qemu', '--cpu', 'host'], 2, /"host" is no CPU baseline of QEMU/],
     [['vm', 'ls'], 5, /No bus was found. Start one with "torpor up"/],
   ];

@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
-import { cp, rename } from 'node:fs/promises';
+import { cp, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { vmTable } from '#dist/src/bus/table.js';
 import { torporIn } from '../support/cli.js';
+import { folderFor } from '../support/folders.js';
 import { range, until } from '../support/until.js';
 import { modelHost, startFleet } from './model-fleet.js';
 
@@ -46,12 +47,13 @@ test('a drain waits for the store, moves every VM, and lasts until the host is r
   for (const vm of ['a', 'b', 'c']) assert.equal((await world.client.create(vm)).host, other.id);
 
   assert.equal((await torpor('resume', host.id)).stdout, `${host.id} is serving`);
-  await other.stop();
+  assert.equal(await other.stop(), 0, other.log);
   assert.deepEqual([(await world.ask('steady')).length, await world.hostOf('steady')], [3, host]);
   assert.equal((await torpor('drain', other.id)).exitCode, 3);
   assert.deepEqual(
     (await world.events(undefined, 'host.left')).map(({ data }) => data.reason),
     ['drained', 'stopped'],
+    other.log,
   );
 });
 
@@ -79,4 +81,28 @@ test('pages list each VM once, also those that are created between them', async 
     [[...first.vms, ...second.vms].map(({ name }) => name), second.next],
     [['model', ...names, 'zed'], null],
   );
+});
+
+test('hosts share an encrypted store, collect it in turn and report it, and the commands check it', async (t) => {
+  const storeKey = join(await folderFor(t), 'store.key');
+  await writeFile(storeKey, `${'ab'.repeat(32)}\n`);
+  const settings = { storeKey, gcEvery: '500ms', listen: '0' };
+  const world = await startFleet(t, settings, settings);
+  await assert.rejects(world.addHost(modelHost()), /--store-key/);
+  await assert.rejects(
+    world.addHost(modelHost({ store: join(world.folder, 'other') })),
+    /is not the one of this bus/,
+  );
+  await world.client.create('sleeper');
+  const { snapshots } = await world.sleep('sleeper');
+  await until('it is counted', async () => (await metric(world.host, 'fleet_vms{state="hibernated"}')) === 1);
+  assert.ok((await metric(world.hosts[1], 'stored_bytes')) > 0);
+
+  await Promise.all(world.hosts.map((host) => host.stop()));
+  const torpor = (...args) =>
+    torporIn(world.folder, ['store', ...args, '--url', world.url, '--store-key', storeKey]);
+  for (const args of [['verify'], ['gc', '--dry-run']]) assert.equal((await torpor(...args)).exitCode, 0);
+  await writeFile(join(world.store, `manifests/${snapshots.stored}.json`), 'rot');
+  const { exitCode, stdout } = await torpor('verify');
+  assert.deepEqual([exitCode, stdout.includes('sleeper')], [1, true]);
 });

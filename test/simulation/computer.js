@@ -146,6 +146,7 @@ export class Computer {
         return wrap(machine);
       },
       adopt: async (token) => {
+        watchdog.guard(token);
         const guest = this.machines.has(token) ? wrap(this.machines.get(token)) : undefined;
         await guest?.resume();
         return guest;

@@ -82,8 +82,6 @@ export class Compute {
   async adopt(): Promise<void> {
     const { vm } = this.#ledger.record;
     if (this.#guest || !vm?.generation || !isAwake(vm)) return;
-    // The claim has just been written, so no other host has the VM.
-    this.#services.watchdog.guard(vm.generation.token);
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
     this.#use(guest, this.#secretsOf(vm));

@@ -5,7 +5,7 @@ import { VmState } from '../../../schemas/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { readDepths } from '../../../src/bus/depths.js';
 import type { Room } from '../../../src/lifecycle/room.js';
-import { readReport } from '../../upkeep/report.js';
+import { readReport } from '../../upkeep/records.js';
 import type { Member } from '../fleet/member.js';
 
 /** What there is to measure, once the host has joined. */
@@ -74,7 +74,7 @@ export class Metrics {
     if (!report) return;
     for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state] ?? 0);
     this.#stored.set(report.storedBytes);
-    this.#collected.set(Date.parse(report.at) / 1000);
+    this.#collected.set(Date.parse(report.time) / 1000);
   }
 
   #gauge(name: string, help: string, ...labelNames: string[]): Gauge {
