@@ -20,6 +20,8 @@ const platform = {
   cpuFeatures: [],
 };
 const manifest = { platform, shape: { memoryMib: 2048 }, guest: { protocol: 1, maxMemoryMib: 1024 } };
+/** Now and then, a step of an agent's takes longer than a takeover. */
+const stepMs = (chance) => (chance < 0.02 ? 2.5 * LEASE_MS : chance < 0.1 ? 4000 : 100);
 const nothing = () => undefined;
 const done = () => Promise.resolve();
 
@@ -214,7 +216,7 @@ class Machine {
       acted: () => fleet.acted(this),
       later: (run) =>
         scheduler.after(
-          scheduler.between(1, scheduler.random() < 0.1 ? 4000 : 100),
+          scheduler.between(1, stepMs(scheduler.random())),
           () => this.#run(run),
           this.#process,
         ),

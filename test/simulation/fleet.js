@@ -30,7 +30,8 @@ export class Fleet {
   #checkers;
   #trace;
 
-  constructor(seed, trace = undefined) {
+  /** With `only`, just that checker is used. */
+  constructor(seed, { trace, only }) {
     const scheduler = (this.scheduler = new Scheduler(seed));
     this.#trace = trace && ((...words) => trace((scheduler.nowMs / 1000).toFixed(3), ...words));
     this.network = new Network(scheduler);
@@ -39,7 +40,9 @@ export class Fleet {
       (name) => new Computer(this, name, scheduler.pick([400, 400, 800, 2000])),
     );
     this.isHarmless = scheduler.random() < 0.15;
-    this.#checkers = Object.entries(CHECKERS).map(([name, make]) => [name, make(this)]);
+    this.#checkers = Object.entries(CHECKERS)
+      .filter(([name]) => name === (only ?? name))
+      .map(([name, make]) => [name, make(this)]);
     this.network.server.watchers.push({
       stored: (message) => {
         this.#history.update(`${message.timeUs} ${message.subject}`).update(message.data);
@@ -112,6 +115,7 @@ export class Fleet {
 
     for (const computer of computers) computer.trap = undefined;
     await this.#rest();
+    this.#check('finish');
     // It shows what each VM remembers in the end.
     for (const vm of this.vms) this.#publish(`vm.inbox.${vm}`, Buffer.from('count'), 'last');
     await this.#rest();

@@ -61,7 +61,7 @@ class Stream {
     const first = this.#ids.get(msgID);
     if (first && nowMs - first.atMs < DEDUPE_MS) return { seq: first.seq, duplicate: true };
     const latest = this.get({ last_by_subj: subject });
-    if (expect && expect.lastSubjectSequence !== (latest?.seq ?? 0)) throw refusal(10071);
+    if (![undefined, latest?.seq ?? 0].includes(expect?.lastSubjectSequence)) throw refusal(10071);
     if (latest && this.config.max_msgs_per_subject === 1) this.messages.delete(latest.seq);
     const timeUs = (this.#timeUs = Math.max(this.#timeUs + 1, EPOCH_US + Math.floor(nowMs * 1000)));
     const timestamp = `${new Date(timeUs / 1000).toISOString().slice(0, 19)}.${String(timeUs % 1e6).padStart(6, '0')}Z`;

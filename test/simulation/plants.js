@@ -1,10 +1,10 @@
-// Bugs that the simulation must find. Each replaces some text of the built worker as that is loaded.
+// Bugs that the simulation must find. Each names the checker that must, and replaces some text of the built worker as that is loaded.
 export const PLANTS = {
   'no epoch check': [
     'oneOwner',
-    'src/bus/messages.js',
-    'expect: { lastSubjectSequence: expectedSeq },',
-    "expect: subject.startsWith('$KV.torpor_vms') ? undefined : { lastSubjectSequence: expectedSeq },",
+    'actor/ledger.js',
+    'put(this.name, value, this.#current.revision)',
+    'put(this.name, value)',
   ],
   'no watchdog': [
     'oneOwner',

@@ -35,7 +35,8 @@ async function restore(_folder, { platform }, _base, { devices }) {
   return {
     ...{ platform, exited, onStall() {}, resume: done, grow: done, setNetwork: done },
     connect: () => Promise.resolve(socket),
-    capture: (folder, beforePause) => beforePause().then(() => write(folder, guest.state)),
+    capture: (folder, beforePause) =>
+      beforePause().then(() => write(folder, { ...guest.state, token: guest.token })),
     kill: () => Promise.resolve(end('it was killed')),
   };
 }
