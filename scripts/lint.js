@@ -22,7 +22,14 @@ const CHECKS = [
     ...INIT.filter((file) => file.endsWith('.c')),
   ],
   ['clang-format', '--dry-run', '--Werror', ...INIT],
-  ['shellcheck', '.ci/run', 'hosts/image/collect.sh', 'examples/echo.sh', 'test/firecracker/init.sh'],
+  [
+    'shellcheck',
+    '.ci/run',
+    'hosts/image/collect.sh',
+    'examples/echo.sh',
+    'test/firecracker/init.sh',
+    'deploy/nats/make-secrets.sh',
+  ],
   ['pyflakes3', 'examples', 'test', 'hosts'],
 ];
 

@@ -17,6 +17,7 @@ const TEST_PROGRAMS = {
   openssl: 'openssl',
   skopeo: 'skopeo',
   umoci: 'umoci',
+  'systemd-analyze': 'systemd',
   '/bin/busybox': 'busybox-static',
   '/usr/sbin/mkfs.xfs': 'xfsprogs',
 };

@@ -84,7 +84,9 @@ async function assemble(
     { mustExist: options.secrets !== undefined },
   );
   const journal = new Journal(join(dataDir, 'journal.sqlite'));
-  atClose(() => journal.close());
+  atClose(() => {
+    journal.close();
+  });
   const { hostId } = journal;
   const { drivers, reason } = await machinery.chooseDrivers(options.driver ?? 'auto', {
     folder,
@@ -118,7 +120,9 @@ async function assemble(
   if (away) log.warn(away.message);
 
   const watchdog = new Watchdog(hostId);
-  atClose(() => watchdog.close());
+  atClose(() => {
+    watchdog.close();
+  });
   const machines = new Machines(folder, drivers, { journal, watchdog, log });
   const networks = await Networks.open(bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);

@@ -26,6 +26,8 @@ import { hostTable, snapshotTable, type Table, templateTable, timerTable, vmTabl
 
 /** With one more item of the largest size, a page still fits in a message. */
 const PAGE_BYTES = LIMITS.messageBytes - 2 * LIMITS.optionsBytes;
+/** More would outlive the young heap, and make a worker that is listed grow. */
+const READS_AT_ONCE = 25;
 
 export function unknownVm(name: string): TorporError {
   return new TorporError('not_found', `There is no VM named ${name}. Create it first, or check the name.`);
@@ -144,16 +146,18 @@ async function page<T, View>(
   view: (record: T) => View | undefined,
 ): Promise<{ items: View[]; next: string | null }> {
   const names = await table.namesAfter(after, limit + 1);
-  const records = await Promise.all(names.slice(0, limit).map((name) => table.get(name)));
   const items: View[] = [];
   let [count, bytes] = [0, 0];
-  for (const record of records) {
-    if (bytes > PAGE_BYTES) break;
-    count++;
-    const item = record && view(record.value);
-    if (item === undefined) continue;
-    items.push(item);
-    bytes += encodeJson(item).length;
+  while (count < Math.min(names.length, limit) && bytes <= PAGE_BYTES) {
+    const batch = names.slice(count, Math.min(count + READS_AT_ONCE, limit));
+    for (const record of await Promise.all(batch.map((name) => table.get(name)))) {
+      if (bytes > PAGE_BYTES) break;
+      count++;
+      const item = record && view(record.value);
+      if (item === undefined) continue;
+      items.push(item);
+      bytes += encodeJson(item).length;
+    }
   }
   return { items, next: count < names.length ? (names[count - 1] ?? null) : null };
 }

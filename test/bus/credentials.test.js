@@ -12,7 +12,7 @@ import { ensureStreams } from '#dist/src/bus/streams.js';
 import { DEPLOYED } from '../deploy/bus.js';
 import { torporIn } from '../support/cli.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
-import { serverFor } from './servers.js';
+import { serverFor } from './secured.js';
 
 let folder;
 const path = (name) => join(folder, name);

@@ -96,5 +96,5 @@ try {
   );
   assert.ok(machines <= CAPACITY);
 } finally {
-  await Promise.all([few, many].map((world) => world.folder && world.stop()));
+  await Promise.all([few, many].filter(({ folder }) => folder).map((world) => world.stop()));
 }

@@ -96,7 +96,7 @@ class Connection {
       const end = (error, value) => {
         clearTimeout(timer);
         this.#calls.delete(end);
-        if (error) reject(error);
+        if (error instanceof Error) reject(error);
         else resolve(value);
       };
       const timer = setTimeout(() => end(new errors.TimeoutError()), timeoutMs);

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
+import { findProgram } from '#dist/hosts/programs/search.js';
 import { CONTRACT } from '../support/contract.js';
 import { folderFor } from '../support/folders.js';
 import { useWorld } from '../support/world.js';
@@ -16,6 +17,10 @@ const greet = async (vm, { name, version }) =>
   (await world.client.send(vm, 'hi\n', { template: `${name}@${version}` })).text();
 
 async function startRegistry(t, folder) {
+  assert.ok(
+    await findProgram('docker-registry'),
+    'This test needs a registry. Install the package docker-registry.',
+  );
   await writeFiles(folder, {
     'registry.yaml': JSON.stringify({
       version: '0.1',

@@ -72,7 +72,7 @@ export class Metrics {
     const [depths, report] = await Promise.all([readDepths(bus), readReport(bus)]);
     for (const [queue, messages] of Object.entries(depths)) this.#depths.set({ queue }, messages);
     if (!report) return;
-    for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state] ?? 0);
+    for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state]);
     this.#stored.set(report.storedBytes);
     this.#collected.set(Date.parse(report.time) / 1000);
   }

@@ -4,7 +4,7 @@ import { Bus } from '#dist/src/bus/bus.js';
 import { inspectBus, judgeServer } from '#dist/src/bus/inspect.js';
 import { ensureStreams } from '#dist/src/bus/streams.js';
 import { currentServer } from '../support/cluster.js';
-import { serverFor } from './servers.js';
+import { serverFor } from './secured.js';
 
 const LENDING = `
   accounts {
