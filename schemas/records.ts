@@ -96,7 +96,7 @@ const VmData = z.object({
   unplaced: ErrorBody.optional(),
   /** The host that last ran it, and so is likely to have its snapshot. */
   lastHost: z.string().optional(),
-  /** A drain put it to sleep, and it is to go on elsewhere though it has no message. */
+  /** A drain or a loss has stopped it, and it is to go on though it has no message. */
   isWakeOwed: z.boolean().optional(),
   /** On the wall clock. Its `ttl` counts from here while it sleeps. */
   idleSinceMs: z.number().optional(),

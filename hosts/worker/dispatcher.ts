@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { hasCode } from '../../schemas/errors.js';
+import { hasCode, TorporError } from '../../schemas/errors.js';
 import { Name } from '../../schemas/names.js';
+import type { Bus } from '../../src/bus/bus.js';
 import { request, serve } from '../../src/bus/rpc.js';
 import { subjects } from '../../src/bus/subjects.js';
 import { Actor, type Ending } from './actor/actor.js';
@@ -10,6 +11,19 @@ import type { Services } from './services.js';
 const Nudge = z.object({ vm: Name });
 const Nudged = z.object({ ok: z.literal(true), attended: z.boolean() });
 const NUDGE_TIMEOUT_MS = 1000;
+
+/** A worker on a copy of a running host's data folder would take that host's VMs for lost ones of its own. */
+export async function assertNoTwin(bus: Bus, hostId: string): Promise<void> {
+  const answer = await request(bus, subjects.nudge(hostId), {}, Nudged, NUDGE_TIMEOUT_MS).catch(
+    (error: unknown) => error,
+  );
+  // It names no VM, so a worker that hears it refuses it.
+  if (!hasCode(answer, 'invalid_request')) return;
+  throw new TorporError(
+    'conflict',
+    `Another worker is serving as ${hostId}, so this data folder is a copy. Start this host on an empty one.`,
+  );
+}
 
 /** Sees to it that each VM with work has exactly one actor, on this host or on its owner. */
 export class Dispatcher {

@@ -18,6 +18,7 @@ import { collectPeriodically } from '../upkeep/periodic.js';
 import { DEFAULT_MAX_MEMORY_MIB } from './boot.js';
 import { serveBuilds } from './build/builds.js';
 import { ensureDefaultTemplate } from './default-template.js';
+import { assertNoTwin } from './dispatcher.js';
 import { RENEWALS } from './fleet/lease.js';
 import { Member } from './fleet/member.js';
 import type { Endings } from './fleet/term.js';
@@ -116,6 +117,7 @@ async function assemble(
   const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas: options.replicas });
   for (const warning of await inspectBus(bus)) log.warn(warning);
   await setUpStreams(bus);
+  await assertNoTwin(bus, hostId);
   const { store, away } = await bindStore(bus, opened);
   if (away) log.warn(away.message);
 

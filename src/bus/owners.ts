@@ -16,7 +16,7 @@ export function ownedBy(bus: Bus, host: string): Promise<string[]> {
   return subjectsUnder(bus, STREAM.owners, subjects.owned(host));
 }
 
-/** For a host that is gone: removes its entry unless the record still names it. */
+/** For a host that is claiming nothing: removes its entry unless the record still names it. */
 export async function dropIfStale(bus: Bus, host: string, vm: string): Promise<boolean> {
   const entry = await lastMessage(bus, STREAM.owners, subjects.owner(host, vm));
   if ((await vmTable(bus).get(vm))?.value.owner === host) return false;

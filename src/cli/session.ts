@@ -27,5 +27,5 @@ export function withRequest<T>(
 export function printState(vm: Vm, { json }: BusFlags): void {
   const generation = vm.state === 'running' && vm.generation ? ` (generation ${vm.generation.counter})` : '';
   if (json) printJson(vm);
-  else print(`${vm.name} is ${vm.state}${generation}`);
+  else print(`${vm.name} is ${vm.state}${generation}${vm.unplaced ? `. ${vm.unplaced.message}` : ''}`);
 }

@@ -34,8 +34,6 @@ export interface Facts {
   /** Before these, a failed restore or capture is not tried again unasked. Zero if none failed. */
   restoreAtMs: number;
   captureAtMs: number;
-  /** A VM that was lost is brought back without waiting for work, unless it keeps dying. */
-  recoverUnasked: boolean;
   /** Of uploading the local snapshot and trimming the inbox behind it. */
   storing: 'done' | 'working' | 'failing';
   /** The host is stopping. Work in progress has until then. */
@@ -77,7 +75,7 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   if (vm && facts.machine === 'up') return whileRunning(vm, facts, commandAtMs);
 
   const hasMessage = facts.messageTimeUs !== undefined;
-  if (vm && (hasMessage || wantsToRun(vm, facts))) {
+  if (vm && (hasMessage || wantsToRun(vm))) {
     if (facts.nowMs < facts.restoreAtMs) return wait(facts.restoreAtMs);
     return { do: hasMessage ? 'message' : 'wake' };
   }
@@ -91,8 +89,8 @@ function awaitsReplay({ replaying, machine, command }: Facts): boolean {
   return replaying && machine === 'up' && (command === 'vm.exec' || command === 'snapshot.take');
 }
 
-function wantsToRun(vm: VmData, facts: Facts): boolean {
-  return vm.state === 'starting' || vm.pending.length > 0 || vm.isWakeOwed === true || facts.recoverUnasked;
+function wantsToRun(vm: VmData): boolean {
+  return vm.state === 'starting' || vm.pending.length > 0 || vm.isWakeOwed === true;
 }
 
 /** Since when it could have been evicted for another VM. One that is never to sleep is not. */
@@ -158,8 +156,6 @@ function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step
   if (facts.storing !== 'done')
     return facts.storing === 'failing' && facts.mayLeave ? { do: 'leave' } : wait(Infinity);
   const hasWork =
-    facts.command !== undefined ||
-    facts.messageTimeUs !== undefined ||
-    (vm !== undefined && wantsToRun(vm, facts));
+    facts.command !== undefined || facts.messageTimeUs !== undefined || (vm !== undefined && wantsToRun(vm));
   return { do: hasWork ? 'handOver' : 'release' };
 }

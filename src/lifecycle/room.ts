@@ -19,9 +19,9 @@ export class Room {
     this.totalMib = totalMib;
   }
 
-  /** What is left once all that wait have theirs. */
+  /** What is left once those that are next have theirs. */
   get spare(): { freeMib: number; idleMib: number } {
-    const freeMib = this.totalMib - this.#sum(() => true);
+    const freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted) - sumOf(this.#next);
     return { freeMib: Math.max(freeMib, 0), idleMib: Math.max(this.#sum(isIdle) + Math.min(freeMib, 0), 0) };
   }
 
@@ -40,12 +40,7 @@ export class Room {
     this.#admit();
     tenant.ring = kept;
     if (tenant.isAdmitted) return 'now';
-    let leftMib = this.totalMib - this.#sum((other) => other.isAdmitted && !isIdle(other));
-    for (const other of this.#tenants.values()) {
-      if (!other.isAdmitted) leftMib -= other.memoryMib;
-      if (other === tenant) break;
-    }
-    return leftMib >= 0 ? 'soon' : 'ever';
+    return this.#next.includes(tenant) ? 'soon' : 'ever';
   }
 
   /** For a machine that runs already, and has the memory whether or not there is room. */
@@ -75,7 +70,10 @@ export class Room {
   /** Admits those that fit, and has the longest idle make room for the rest. */
   balance(): void {
     this.#admit();
-    let lackingMib = this.#sum(({ isSqueezed }) => !isSqueezed) - this.totalMib;
+    let lackingMib =
+      this.#sum(({ isAdmitted, isSqueezed }) => isAdmitted && !isSqueezed) +
+      sumOf(this.#next) -
+      this.totalMib;
     if (lackingMib <= 0) return;
     const idle = [...this.#tenants.values()].filter((tenant) => isIdle(tenant) && !tenant.isSqueezed);
     for (const tenant of idle.sort((a, b) => (a.idleSinceMs ?? 0) - (b.idleSinceMs ?? 0))) {
@@ -86,10 +84,19 @@ export class Room {
     }
   }
 
+  /** Those that wait only for idle VMs to go. One that would not fit even then holds up no other. */
+  get #next(): Tenant[] {
+    let leftMib = this.totalMib - this.#sum((tenant) => tenant.isAdmitted && !isIdle(tenant));
+    return [...this.#tenants.values()].filter(({ isAdmitted, memoryMib }) => {
+      if (isAdmitted || memoryMib > leftMib) return false;
+      leftMib -= memoryMib;
+      return true;
+    });
+  }
+
   #admit(): void {
     let freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted);
-    for (const tenant of this.#tenants.values()) {
-      if (tenant.isAdmitted) continue;
+    for (const tenant of this.#next) {
       if (tenant.memoryMib > freeMib) return;
       freeMib -= tenant.memoryMib;
       tenant.isAdmitted = true;
@@ -98,10 +105,12 @@ export class Room {
   }
 
   #sum(counts: (tenant: Tenant) => boolean): number {
-    let sumMib = 0;
-    for (const tenant of this.#tenants.values()) if (counts(tenant)) sumMib += tenant.memoryMib;
-    return sumMib;
+    return sumOf([...this.#tenants.values()].filter(counts));
   }
+}
+
+function sumOf(tenants: Tenant[]): number {
+  return tenants.reduce((sum, { memoryMib }) => sum + memoryMib, 0);
 }
 
 function isIdle({ idleSinceMs }: Tenant): boolean {

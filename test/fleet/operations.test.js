@@ -6,7 +6,7 @@ import { vmTable } from '#dist/src/bus/table.js';
 import { torporIn } from '../support/cli.js';
 import { folderFor } from '../support/folders.js';
 import { range, until } from '../support/until.js';
-import { modelHost, startFleet } from './model-fleet.js';
+import { modelHost, startFleet, VM_MIB } from './model-fleet.js';
 
 const visit = ({ port }, path) => fetch(`http://127.0.0.1:${port}${path}`);
 
@@ -57,13 +57,26 @@ test('a drain waits for the store, moves every VM, and lasts until the host is r
   );
 });
 
-test("a host whose data folder is a copy of another's makes that one stop, and say why", async (t) => {
+test("a host whose data folder is a copy of another's does not start, and that one's VMs run on", async (t) => {
   const world = await startFleet(t);
+  const { generation } = await world.client.create('still');
   const dataDir = join(world.folder, 'copy');
   await cp(world.host.dataDir, dataDir, { recursive: true });
-  await world.addHost(modelHost({ dataDir }));
-  await until('the first has said why', () => /Another worker has joined as/.test(world.host.log));
-  assert.equal((await world.ask('still', 'count', { template: 'default' })).length, 1);
+  await assert.rejects(world.addHost(modelHost({ dataDir })), /this data folder is a copy/);
+  assert.deepEqual((await world.client.send('still', 'count')).generation, generation);
+});
+
+test('a VM that is taken over comes back unasked, even if room must be made for it first', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('always', { keepalive: 'never' });
+  await world.addHost(modelHost({ memoryMib: VM_MIB, label: { spare: 'yes' } }));
+  await world.client.create('idle', { hostLabels: { spare: 'yes' } });
+  await world.host.stop('SIGKILL');
+  await until(
+    'it is recovered',
+    async () => (await world.history('always')).at(-1) === 'vm.restored recover',
+  );
+  assert.equal((await world.history('idle')).at(-1), 'vm.evicted pressure');
 });
 
 test('pages list each VM once, also those that are created between them', async (t) => {

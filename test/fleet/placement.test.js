@@ -32,7 +32,10 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
   );
   await world.post('vm.inbox.doomed', 'count', 'never', FIRST);
   await unplaced(world, 'doomed');
-  await world.client.delete('doomed');
+  assert.equal((await world.client.create('queued')).unplaced.code, 'no_room');
+  await world.post('vm.restore', { vm: 'queued' }, 'wake');
+  for (const vm of ['doomed', 'queued']) await world.client.delete(vm, { wait: '30s' });
+  assert.equal((await world.outcome('result.queued.wake')).error.code, 'no_room');
 
   await world.client.cancel('third');
   assert.equal((await world.outcome('vm.reply.old.waiting')).length, 2);
@@ -82,11 +85,15 @@ test('a VM goes only to a host with its labels, and waits until there is one', a
   await world.client.update('picky', { hostLabels: { zone: 'b' } });
   const answered = world.ask('picky');
   assert.equal((await unplaced(world, 'picky')).code, 'no_host');
-  const other = await world.addHost(modelHost({ label: { zone: 'b', more: 'yes' } }));
+  const other = await world.addHost(
+    modelHost({ label: { zone: 'b', more: 'yes' }, model: { cpuFeatures: ['avx512'] } }),
+  );
   await answered;
   for (const vm of ['a', 'b', 'c', 'd'])
     assert.equal((await world.client.create(vm, { hostLabels: { zone: 'b' } })).host, other.id);
   assert.equal(await world.hostOf('picky'), other);
+  for (const vm of ['e', 'f', 'g', 'h'])
+    assert.equal((await world.client.create(vm, { hostLabels: { zone: 'a' } })).host, world.host.id);
 });
 
 test('a snapshot that needs a CPU feature is refused by name, and placed elsewhere', async (t) => {

@@ -46,3 +46,13 @@ test('the last automatic snapshots are kept, and a VM goes back to one by its na
   assert.deepEqual(await world.ask('keeper', 'count', { id: 'next' }), ['m1', 'm2', 'm3', 'next']);
   assert.deepEqual((await world.client.update('keeper', { keepSnapshots: 1 })).earlier, []);
 });
+
+test('a new ttl counts from when it is set, also for a VM that has long been idle and awake', async (t) => {
+  const world = await startFleet(t);
+  const { createdAt } = await world.client.create('quiet', { keepalive: 'never' });
+  await until('it has been idle for longer', () => Date.now() - Date.parse(createdAt) > 1500);
+  await world.client.update('quiet', { ttl: '1s' });
+  const deleted = await until('it is deleted', async () => (await world.events('quiet', 'vm.deleted'))[0]);
+  const [updated] = await world.events('quiet', 'vm.updated');
+  assert.ok(Date.parse(deleted.time) - Date.parse(updated.time) >= 1000);
+});

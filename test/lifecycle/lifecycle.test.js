@@ -78,7 +78,7 @@ const QUIET = {
   },
   ...{
     machine: 'up',
-    recoverUnasked: false,
+
     storing: 'done',
     mayLeave: true,
     squeezed: false,

@@ -27,13 +27,16 @@ test('the longest idle make room, and no more of them than are needed', () => {
   assert.equal(room.report('a', 3), true, 'and the next goes instead');
 });
 
-test('those that wait are admitted in order, so a large VM is not starved by small ones', () => {
+test('a VM that waits for idle ones to go keeps its turn, and one that waits for busy ones holds up no other', () => {
   const { room, rung, ask } = fullRoom();
-  assert.deepEqual([ask('large', 200), ask('small')], ['ever', 'ever']);
   room.leave('a');
-  assert.deepEqual([rung, room.spare], [[], { freeMib: 0, idleMib: 0 }]);
+  assert.deepEqual([ask('huge', 300), ask('small')], ['ever', 'now']);
+  for (const vm of ['small', 'b']) room.report(vm, 1);
+  assert.deepEqual([ask('large', 200), rung], ['soon', []]);
+  room.leave('small');
+  assert.equal(ask('later'), 'ever');
   room.leave('b');
-  assert.deepEqual(rung, ['large']);
+  assert.equal(rung.at(-1), 'large');
 });
 
 test('room that was kept for an offer is freed unless an actor has come for it', () => {

@@ -2,7 +2,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { ControlEntry, VmRecord } from '../../../schemas/records.js';
 import type { Message } from '../../../src/bus/messages.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
-import { type Change, isAwake, liveVm } from '../../../src/lifecycle/change.js';
+import { type Change, combine, liveVm } from '../../../src/lifecycle/change.js';
 import { type Facts, idleSinceMs, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
 import { wasAnswered } from '../../../src/lifecycle/request-changes.js';
 import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
@@ -37,7 +37,6 @@ export class Actor {
   #ending = false;
   #lostAtMs = -Infinity;
   readonly #losses = new Backoff();
-  #recoverUnasked = false;
   #lookedAtMs = 0;
 
   constructor(services: Services, ledger: Ledger) {
@@ -118,11 +117,10 @@ export class Actor {
 
   /** Takes up what the last owner left. */
   async #begin(): Promise<void> {
-    const { ledger, compute, inbox } = this.#parts;
-    const wasAwake = isAwake(ledger.record.vm);
+    const { compute, inbox } = this.#parts;
     await compute.adopt();
     await inbox.countStandingReply();
-    if ((await compute.loseUnstored()) && wasAwake) this.#countLoss();
+    await compute.loseUnstored();
   }
 
   /** Takes in what has happened, and does the one thing that is next. */
@@ -158,13 +156,13 @@ export class Actor {
       return await this.#take(step, { command, message, dueAtMs });
     } catch (error) {
       if (!(error instanceof UnplacedError)) throw error;
-      return this.#findPlace(error, step);
+      return this.#findPlace(error);
     }
   }
 
-  async #findPlace({ plan }: UnplacedError, step: Step): Promise<Ending | undefined> {
+  async #findPlace({ plan }: UnplacedError): Promise<Ending | undefined> {
     const { ledger, alarm } = this.#parts;
-    if (plan.do === 'move') return this.#letGo(plan.host, 0, step.do === 'wake' ? { isWakeOwed: true } : {});
+    if (plan.do === 'move') return this.#letGo(plan.host, 0);
     const vm = liveVm(ledger.record);
     const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
     if (change) await ledger.commit(change);
@@ -193,7 +191,6 @@ export class Actor {
       unsaved: activity.unsaved,
       restoreAtMs: Math.max(compute.backoff.readyAtMs, this.#losses.readyAtMs),
       captureAtMs: capturing.backoff.readyAtMs,
-      recoverUnasked: this.#recoverUnasked,
       storing: storing.status,
       drainByMs: stopping.aborted ? drainByMs() : undefined,
       mayLeave: exiting.aborted,
@@ -209,8 +206,7 @@ export class Actor {
     };
     switch (step.do) {
       case 'recover':
-        await compute.recordLoss(inbox.blameTurn(calls.parked !== undefined));
-        this.#countLoss();
+        await compute.recordLoss(combine(inbox.blameTurn(calls.parked !== undefined), this.#countLoss()));
         return undefined;
       case 'command':
         if (command) await runCommand(this.#services, this.#parts, command);
@@ -219,7 +215,6 @@ export class Actor {
         if (message) await inbox.work(message);
         break;
       case 'wake':
-        this.#recoverUnasked = false;
         await compute.wake().catch(recorded);
         break;
       case 'checkpoint':
@@ -242,7 +237,6 @@ export class Actor {
       case 'handOver':
         return this.#letGo(null, 0);
     }
-    if (compute.guest) this.#recoverUnasked = false;
     return undefined;
   }
 
@@ -258,22 +252,23 @@ export class Actor {
     );
   }
 
-  /** A VM that keeps dying comes back more and more slowly, and only for work. */
-  #countLoss(): void {
+  /** A VM that was lost is brought back without waiting for work. One that keeps dying waits for it, and ever longer. */
+  #countLoss(): Change {
     const nowMs = performance.now();
-    this.#recoverUnasked = nowMs - this.#lostAtMs > STABLE_MS;
-    if (this.#recoverUnasked) this.#losses.reset();
+    const isWakeOwed = nowMs - this.#lostAtMs > STABLE_MS;
+    if (isWakeOwed) this.#losses.reset();
     else this.#losses.fail(nowMs);
     this.#lostAtMs = nowMs;
+    return { vm: { isWakeOwed } };
   }
 
   /** The alarm is left first, so that some host looks at the VM by `atMs` whatever happens to this one. */
-  async #letGo(owner: string | null, atMs: number, changes: Change['vm'] = {}): Promise<Ending> {
+  async #letGo(owner: string | null, atMs: number): Promise<Ending> {
     const { ledger, timers } = this.#parts;
     this.#ending = true;
     await this.#services.step('release:decided', ledger.name);
     await timers.leaveAlarm(atMs);
-    await ledger.release(owner, { vm: { unplaced: undefined, ...changes } });
+    await ledger.release(owner, { vm: { unplaced: undefined } });
     return owner === null ? 'released' : 'moved';
   }
 

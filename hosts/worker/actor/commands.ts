@@ -7,12 +7,13 @@ import { isAfter } from '../../../schemas/position.js';
 import type { Cause, ControlEntry } from '../../../schemas/records.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
-import { liveVm } from '../../../src/lifecycle/change.js';
+import { type Change, combine, liveVm } from '../../../src/lifecycle/change.js';
 import { evictQueued, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
-import { parkedUntilMs } from '../../../src/lifecycle/vm-changes.js';
+import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
 import { cancelMessage } from './cancel.js';
+import { isDeleteQueued } from './control-lane.js';
 import { createVm } from './create.js';
 import { deleteVm } from './delete.js';
 import type { Parts } from './parts.js';
@@ -34,8 +35,9 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
     await apply(services, parts, entry);
   } catch (thrown) {
     const error =
-      (wantsPlace && thrown instanceof UnplacedError ? parts.placement.refusalFor(thrown) : undefined) ??
-      thrown;
+      (wantsPlace && thrown instanceof UnplacedError
+        ? parts.placement.refusalFor(thrown, await isDeleteQueued(parts).catch(() => false))
+        : undefined) ?? thrown;
     ledger.rethrowIfFatal(error);
     if (!isAfter(cause.position, ledger.record.control)) throw error;
     if (hasCode(toTorporError(error), 'internal'))
@@ -45,11 +47,10 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
 }
 
 async function apply(services: Services, parts: Parts, { command, cause }: ControlEntry): Promise<void> {
-  const { ledger, compute, execs, inbox } = parts;
+  const { ledger, execs, inbox } = parts;
   if (command.subject === 'vm.create') {
     await createVm(services, parts, command.body, cause, { needsHost: true });
-    if (ledger.vm.generation === null) await compute.wake(cause);
-    return ledger.commit(succeeded(cause));
+    return ledger.commit(combine(await startCreated(parts, cause), succeeded(cause)));
   }
   if (!liveVm(ledger.record)) {
     // An earlier message may create the VM. The command comes up again after it.
@@ -80,6 +81,18 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
       return parts.effects.settle(command.body, cause);
     case 'vm.delete':
       return deleteVm(services, parts, cause);
+  }
+}
+
+/** A VM that must wait for a place exists all the same, so its create succeeds and says why it waits. */
+async function startCreated({ ledger, compute }: Parts, cause: Cause): Promise<Change> {
+  try {
+    if (ledger.vm.generation === null) await compute.wake(cause);
+    return {};
+  } catch (error) {
+    if (!(error instanceof UnplacedError) || error.plan.do === 'move' || error.plan.until === 'soon')
+      throw error;
+    return unplaced(ledger.vm, error.plan.reason) ?? {};
   }
 }
 
@@ -137,7 +150,8 @@ async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<vo
   const willWake =
     ledger.vm.state !== 'failed' &&
     (earlier || ledger.vm.pending.length > 0 || ledger.vm.state === 'starting');
-  if (force || !(isUp || willWake)) return ledger.commit(succeeded(cause));
+  if (force || !(isUp || willWake))
+    return ledger.commit({ ...succeeded(cause), vm: { isWakeOwed: undefined } });
   assertRoom(parts);
   return ledger.commit(evictQueued(ledger.vm, cause));
 }

@@ -91,8 +91,8 @@ export class Compute {
     this.thaw();
   }
 
-  /** Goes back to the stored snapshot if the latest is only on a host that is gone. Returns whether it did. */
-  async loseUnstored(): Promise<boolean> {
+  /** Goes back to the stored snapshot if the latest is only on a host that is gone. */
+  async loseUnstored(): Promise<void> {
     const { snapshots } = this.#services;
     const vm = liveVm(this.#ledger.record);
     if (
@@ -101,17 +101,18 @@ export class Compute {
       vm.local.digest === vm.stored.digest ||
       (await snapshots.isCached(vm.local.digest))
     )
-      return false;
+      return;
     if (await snapshots.isStored(vm.local.digest)) {
       await this.#ledger.commit(stored(vm, vm.local, new Date()));
-      return false;
+      return;
     }
     const error = new TorporError(
       'machine_failed',
       "The VM's host was lost before it had stored the latest snapshot. It goes on from the one before.",
     );
-    await this.#ledger.commit(this.#lose(error, vm.stored));
-    return true;
+    await this.#ledger.commit(
+      combine(this.#lose(error, vm.stored), isAwake(vm) ? { vm: { isWakeOwed: true } } : {}),
+    );
   }
 
   /** A failure is in the record by the time that it is thrown. */

@@ -32,3 +32,11 @@ export async function peekCommand(
   });
   return head && entry;
 }
+
+export async function isDeleteQueued({ ledger, lanes }: Parts): Promise<boolean> {
+  for await (const { data } of lanes.control.all()) {
+    const { command, cause } = parseStored(ControlEntry, data, 'control entry');
+    if (command.subject === 'vm.delete' && isAfter(cause.position, ledger.record.control)) return true;
+  }
+  return false;
+}

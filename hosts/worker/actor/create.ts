@@ -38,7 +38,9 @@ export async function createVm(
       : await findSnapshot(bus, snapshot, cause);
   const options = mergeOptions(origin.options, given);
   assertOptionsFit(options, (await snapshots.manifest(origin.digest)).guest.maxMemoryMib);
-  const isPlaced = await placement.secure(options, origin.digest).then(
+  // Another host would start it from a default template of its own.
+  const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
+  const isPlaced = await placement.secure(options, isHostsOwn ? undefined : origin.digest).then(
     () => true,
     (error: unknown) => {
       // One that has to wait is recorded, so that it can say why.

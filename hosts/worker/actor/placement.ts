@@ -31,7 +31,7 @@ export class Placement {
     this.#alarm = alarm;
   }
 
-  /** Throws an `UnplacedError` unless a machine may start here now. Without `digest` it is to be booted. */
+  /** Throws an `UnplacedError` unless a machine may start here now. Without `digest`, any host's kind of machine will do. */
   async secure(options: Options, digest: string | undefined): Promise<void> {
     const { peers, room } = this.#services;
     const needs = await this.#needsOf(options, digest);
@@ -60,10 +60,12 @@ export class Placement {
   }
 
   /** Why a command that met this is refused, once it has waited enough. */
-  refusalFor({ plan }: UnplacedError): TorporError | undefined {
+  refusalFor({ plan }: UnplacedError, isDeleteQueued: boolean): TorporError | undefined {
     if (plan.do === 'move' || plan.until === 'soon') return undefined;
     const isOver =
-      plan.until === 'never' || performance.now() - (this.#waitingSinceMs ?? Infinity) > COMMAND_WAIT_MS;
+      plan.until === 'never' ||
+      isDeleteQueued ||
+      performance.now() - (this.#waitingSinceMs ?? Infinity) > COMMAND_WAIT_MS;
     return isOver ? new TorporError(plan.reason) : undefined;
   }
 

@@ -14,7 +14,7 @@ import { planUpgrade } from './upgrade.js';
 /** A running VM has the new options when the result is published. A sleeping one gets them at its next wake. */
 export async function updateVm(
   services: Services,
-  { ledger, compute, placement }: Parts,
+  { ledger, compute, placement, activity }: Parts,
   { vm: name, template, ...given }: UpdateVm,
   cause: Cause,
 ): Promise<void> {
@@ -57,6 +57,7 @@ export async function updateVm(
   }
   await ledger.write(combine(updated(vm, options, next, cause), succeeded(cause)));
   if (compute.guest) placement.occupy(options);
+  if (changed.includes('ttl')) activity.activeAtMs = performance.now();
   compute.thaw();
   await ledger.publish();
 }

@@ -36,23 +36,23 @@ export class Member {
   readonly #equipment: Equipment;
   readonly #membership: Membership;
   readonly #alarm = new Alarm();
-  #isDrainOrdered = false;
+  /** While it has an order to drain. */
+  #orderedGraceMs: number | undefined;
   #onJoined!: () => void;
 
   constructor(equipment: Equipment, membership: Membership) {
     this.#equipment = equipment;
     this.#membership = membership;
-    const { bus, signal, graceMs } = membership;
+    const { bus, signal } = membership;
     serve(bus, subjects.liveHost(equipment.hostId), HostOrder, (order) => {
-      this.#isDrainOrdered = order.op === 'drain';
-      if (order.op === 'drain')
-        this.term?.drain(durationMs(order.grace ?? ORDERED_GRACE), { mayLeave: false });
+      this.#orderedGraceMs = order.op === 'drain' ? durationMs(order.grace ?? ORDERED_GRACE) : undefined;
+      this.#passOnDrain();
       this.#alarm.ring();
       return Promise.resolve({ ok: true });
     });
     whenAborted(signal, () => {
       bus.stopWaiting();
-      this.term?.drain(graceMs, { mayLeave: true });
+      this.#passOnDrain();
       this.#alarm.ring();
     });
     const joined = new Promise<void>((resolve) => (this.#onJoined = resolve));
@@ -60,11 +60,17 @@ export class Member {
     this.joined = Promise.race([joined, this.stopped.then(() => undefined)]);
   }
 
+  #passOnDrain(): void {
+    const { signal, graceMs } = this.#membership;
+    const dueGraceMs = signal.aborted ? graceMs : this.#orderedGraceMs;
+    if (dueGraceMs !== undefined) this.term?.drain(dueGraceMs, { mayLeave: signal.aborted });
+  }
+
   async #run(): Promise<Endings> {
     const { leaseMs, log, watchdog } = this.#equipment;
     const { bus, signal } = this.#membership;
     for (;;) {
-      const isDrained = this.#isDrainOrdered;
+      const isDrained = this.#orderedGraceMs !== undefined;
       const lease = await Lease.join(
         { bus, watchdog, leaseMs, describe: this.#describe },
         isDrained ? 'drained' : 'serving',
@@ -85,9 +91,9 @@ export class Member {
 
   async #serve(lease: Lease): Promise<Endings> {
     const { hostId: host, machines } = this.#equipment;
-    const { signal, graceMs, reason } = this.#membership;
+    const { reason } = this.#membership;
     const term = (this.term = new Term(this.#equipment, lease));
-    if (signal.aborted || this.#isDrainOrdered) term.drain(graceMs, { mayLeave: signal.aborted });
+    this.#passOnDrain();
     await term.started;
     const { driver, accelerator, version } = machines.driver.platform;
     if (!lease.lost.aborted)
@@ -99,7 +105,7 @@ export class Member {
   async #rest(lease: Lease): Promise<Endings> {
     await this.#tell({ kind: 'host.left', data: { host: this.#equipment.hostId, reason: 'drained' } });
     whenAborted(lease.lost, this.#alarm.ring);
-    while (this.#isDrainOrdered && !lease.lost.aborted && !this.#membership.signal.aborted) {
+    while (this.#orderedGraceMs !== undefined && !lease.lost.aborted && !this.#membership.signal.aborted) {
       this.#alarm.reset();
       await this.#alarm.wait(Infinity);
     }

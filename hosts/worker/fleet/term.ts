@@ -2,7 +2,7 @@
 import { setMaxListeners } from 'node:events';
 import { consume, type ConsumerName } from '../../../src/bus/consumers.js';
 import type { Message } from '../../../src/bus/messages.js';
-import { ownedBy } from '../../../src/bus/owners.js';
+import { dropIfStale, ownedBy } from '../../../src/bus/owners.js';
 import { serveStatus } from '../../../src/bus/status.js';
 import { vmTable } from '../../../src/bus/table.js';
 import { isAwake } from '../../../src/lifecycle/change.js';
@@ -90,6 +90,7 @@ export class Term {
     };
     await machines.sweep(isCurrent);
     const inherited = await machines.tokens();
+    for (const vm of await ownedBy(bus, hostId)) await dropIfStale(bus, hostId, vm);
     await snapshots.restAllBut(await ownedBy(bus, hostId));
     await peers.look();
 
