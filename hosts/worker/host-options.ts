@@ -46,6 +46,8 @@ export interface HostOptions {
   replicas?: number | undefined;
   /** Where it serves its health and metrics. */
   listen?: string | undefined;
+  /** Its data is not meant to last, so the bus's durability is no news. */
+  isScratch?: boolean;
   log: Logger;
   /** Told of slow work at the start. */
   progress: (text: string) => void;

@@ -115,7 +115,7 @@ async function assemble(
   const interrupt = (): void => void bus.close();
   signal.addEventListener('abort', interrupt);
   const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas: options.replicas });
-  for (const warning of await inspectBus(bus)) log.warn(warning);
+  for (const warning of options.isScratch ? [] : await inspectBus(bus)) log.warn(warning);
   await setUpStreams(bus);
   await assertNoTwin(bus, hostId);
   const { store, away } = await bindStore(bus, opened);

@@ -189,7 +189,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
               : `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
-        if (attempt % 100 === 0 && this.#connected)
+        if (attempt % 100 === 0 && this.#connected && this.#mayCall())
           this.#onTrouble?.(
             `A call to the bus failed and is tried again: ${isUnanswered(error) ? 'no stream answers' : messageOf(error)}`,
           );

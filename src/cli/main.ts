@@ -83,12 +83,10 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   ]),
   group('effect', "list and settle an agent's effects", [listEffects, settle]),
   ...[events, url],
-  group('host', 'run a host, which needs no further word, or list, drain and resume hosts', [
-    runHost,
-    listHosts,
-    drain,
-    resume,
-  ]),
+  group('host', 'run, list, drain and resume hosts', [runHost, listHosts, drain, resume]).addHelpText(
+    'after',
+    '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
+  ),
   group('store', 'check the snapshot store, and free what nothing needs', [verify, gc]),
   ...[doctor, bench],
 ])

@@ -7,6 +7,15 @@ import { stopBulkThreads } from '#dist/hosts/extents/bulk.js';
 import { Journal } from '#dist/hosts/journal/journal.js';
 import { SnapshotCache } from '#dist/hosts/snapshots/cache.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/directory-store.js';
+import {
+  AlarmRecord,
+  EffectRecord,
+  ExpiryRecord,
+  LogRecord,
+  TimersRecord,
+  WaitRecord,
+} from '#dist/schemas/agent-records.js';
+import { HostRecord } from '#dist/schemas/hosts.js';
 import { parseStored } from '#dist/schemas/parse.js';
 import { DeadLetter, SnapshotRecord, TemplateRecord, VmRecord } from '#dist/schemas/records.js';
 import { folderFor } from '../support/folders.js';
@@ -20,9 +29,12 @@ const RECORDS = {
   snapshot: SnapshotRecord,
   template: TemplateRecord,
   'dead-letter': DeadLetter,
+  'parked-vm': VmRecord,
+  ...{ effect: EffectRecord, timers: TimersRecord, alarm: AlarmRecord, expiry: ExpiryRecord },
+  ...{ wait: WaitRecord, log: LogRecord, host: HostRecord },
 };
 for (const [name, schema] of Object.entries(RECORDS)) {
-  test(`a ${name} record of format 1 opens with every field`, async () => {
+  test(`the ${name} record of format 1 opens with every field`, async () => {
     const bytes = await readFile(join(FIXTURES, `${name}.json`));
     assert.deepEqual(parseStored(schema, bytes, name), JSON.parse(bytes.toString()));
   });
