@@ -29,7 +29,7 @@ const LAYOUT = {
   'hosts/channel': [],
   'hosts/extents': [],
   'hosts/snapshots': ['extents'],
-  'hosts/drivers': ['extents', 'programs'],
+  'hosts/drivers': ['extents', 'image', 'programs'],
   'hosts/image': ['extents', 'programs'],
   'hosts/programs': [],
   'hosts/guest': ['channel'],

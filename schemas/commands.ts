@@ -1,15 +1,25 @@
 import { z } from 'zod';
-import { PositiveDuration } from './duration.js';
+import { Duration, PositiveDuration } from './duration.js';
 import { EffectResult, EffectScope, jsonUpTo } from './effects.js';
 import { LIMITS } from './limits.js';
 import { Key, LetterKey, Name, TemplateReference, UNREADABLE_NAME } from './names.js';
 import { Argument, Argv, Env, Options } from './options.js';
+import { Signal, TerminalSize, User } from './processes.js';
+
+const deleteAfter = PositiveDuration.optional().describe(
+  'Delete the VM this long from now, whatever it is doing, unless an update sets this again. Forks do not inherit it.',
+);
 
 export const CreateVm = z
   .strictObject({
     vm: Name,
     template: TemplateReference.optional().describe('The default is "default".'),
     snapshot: Name.optional().describe('Fork this snapshot instead of a template.'),
+    filesOnly: z
+      .boolean()
+      .optional()
+      .describe('End the agent and every other process that the snapshot has, before any runs.'),
+    deleteAfter,
     ...Options.partial().shape,
   })
   .refine(
@@ -44,6 +54,7 @@ export type EvictVm = z.infer<typeof EvictVm>;
 export const UpdateVm = z.strictObject({
   vm: Name,
   template: TemplateReference.optional().describe('Applies at the next wake, and keeps /data.'),
+  deleteAfter,
   ...Options.partial().shape,
 });
 export type UpdateVm = z.infer<typeof UpdateVm>;
@@ -63,6 +74,17 @@ export const ExecVm = z
     stdin: z.string().optional(),
     encoding: Encoding.optional().describe('Of stdin, stdout and stderr. The default is "utf8".'),
     live: z.boolean().optional().describe('Pass input and output of any size over live.exec.<vm>.<id>.'),
+    user: User.optional().describe('The default is root.'),
+    terminal: TerminalSize.optional().describe(
+      'Run it on a terminal of this size. All its output is then stdout.',
+    ),
+    background: Name.optional().describe(
+      'Leave it running under this id, and answer at once. Its timeout is then "never" by default.',
+    ),
+  })
+  .refine((body) => body.live !== true || body.background === undefined, {
+    path: ['background'],
+    error: 'cannot be live: start it, and then attach with "vm.process"',
   })
   .refine((body) => body.encoding !== 'base64' || z.base64().safeParse(body.stdin ?? '').success, {
     path: ['stdin'],
@@ -73,6 +95,45 @@ export const ExecVm = z
     error: 'a live exec takes its input on its own subject',
   });
 export type ExecVm = z.infer<typeof ExecVm>;
+
+export const ProcessAction = z.enum(['list', 'attach', 'signal', 'stop']);
+export const DEFAULT_STOP_GRACE = '10s';
+
+export const OnProcess = z
+  .strictObject({
+    vm: Name,
+    action: ProcessAction,
+    process: Name.optional().describe('Its id. Every action but "list" needs it.'),
+    from: z
+      .int()
+      .min(0)
+      .optional()
+      .describe('For "attach": the offset in its output. The default is the oldest that is kept.'),
+    signal: Signal.optional().describe('For "signal".'),
+    grace: Duration.optional().describe(
+      `For "stop": from SIGTERM until the kill. The default is "${DEFAULT_STOP_GRACE}".`,
+    ),
+  })
+  .refine(({ action, process }) => (action === 'list') === (process === undefined), {
+    path: ['process'],
+    error: 'give it with every action but "list"',
+  })
+  .refine(({ action, signal }) => (action === 'signal') === (signal !== undefined), {
+    path: ['signal'],
+    error: 'give it with the action "signal", and no other',
+  });
+export type OnProcess = z.infer<typeof OnProcess>;
+
+export const VERDICT_CHARACTERS = 500;
+export const Verdict = z.object({
+  race: Name.optional().describe('The same for all branches of one race.'),
+  verdict: z.enum(['won', 'lost', 'failed', 'stopped']),
+  score: z.number().optional(),
+  reason: z.string().max(VERDICT_CHARACTERS).optional(),
+});
+export type Verdict = z.infer<typeof Verdict>;
+
+const JudgeVm = z.strictObject({ vm: Name, ...Verdict.shape });
 
 export const CancelMessage = z.strictObject({
   vm: Name,
@@ -115,6 +176,8 @@ export const COMMANDS = {
   'vm.evict': EvictVm,
   'vm.update': UpdateVm,
   'vm.exec': ExecVm,
+  'vm.process': OnProcess,
+  'vm.judge': JudgeVm,
   'vm.delete': DeleteVm,
   'vm.cancel': CancelMessage,
   'vm.signal': SendSignal,
@@ -136,6 +199,8 @@ export const VmCommand = z.discriminatedUnion('subject', [
   z.object({ subject: z.literal('vm.evict'), body: EvictVm }),
   z.object({ subject: z.literal('vm.update'), body: UpdateVm }),
   z.object({ subject: z.literal('vm.exec'), body: ExecVm }),
+  z.object({ subject: z.literal('vm.process'), body: OnProcess }),
+  z.object({ subject: z.literal('vm.judge'), body: JudgeVm }),
   z.object({ subject: z.literal('vm.delete'), body: DeleteVm }),
   z.object({ subject: z.literal('vm.cancel'), body: CancelMessage }),
   z.object({ subject: z.literal('vm.signal'), body: SendSignal }),

@@ -32,6 +32,18 @@ export function durationMsOrNull(duration: string): number | null {
   return duration === 'never' ? null : durationMs(duration);
 }
 
+/** A thousand years. A later date could not be written. */
+const LONGEST_MS = 365_000 * 86_400_000;
+
+/** On the wall clock. Undefined is never. */
+export function endMs(startMs: number, duration = 'never'): number | undefined {
+  return durationMs(duration) > LONGEST_MS ? undefined : Math.round(startMs + durationMs(duration));
+}
+
+export function toTime(ms: number | undefined): string | undefined {
+  return ms === undefined ? undefined : new Date(ms).toISOString();
+}
+
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** `setTimeout` for any length: Node's own fires at once beyond 24 days. Returns its cancellation. */

@@ -12,6 +12,7 @@ const RETRYABLE = {
   deleted: false,
   cancelled: false,
   build_failed: false,
+  command_failed: false,
   no_agent: false,
   agent_failed: false,
   agent_crashed: false,

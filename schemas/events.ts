@@ -1,9 +1,10 @@
 import { z } from 'zod';
+import { ProcessAction, Verdict } from './commands.js';
 import { EffectScope } from './effects.js';
 import { ErrorBody } from './errors.js';
 import { Digest, Key, LetterKey, Name, Traceparent } from './names.js';
 import { Options } from './options.js';
-import { ExecExit } from './results.js';
+import { ExecExit } from './processes.js';
 import { Generation, Parent, TemplateVersion } from './views.js';
 
 export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'upgrade', 'boot']);
@@ -48,17 +49,28 @@ export const EVENT_DATA = {
       'As they are now, less those that may hold secrets.',
     ),
     nextTemplate: TemplateVersion.nullable(),
+    deleteAt: z.iso.datetime().optional(),
   }),
   'vm.signalled': z.object({ uid, key: Key }),
   'upgrade.failed': z.object({ uid, host, template: TemplateVersion, error: ErrorBody }),
   'effect.settled': z.object({ uid, key: Key, scope: EffectScope, done: z.boolean() }),
   'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
   'vm.unplaced': z.object({ uid, error: ErrorBody }),
-  'vm.deleted': z.object({ uid, reason: z.literal('ttl').optional() }),
+  'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline']).optional() }),
   'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
   'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
   'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
-  'exec.started': z.object({ uid, id: Name, generation: Generation.nullable() }),
+  'exec.started': z.object({
+    uid,
+    id: Name,
+    generation: Generation.nullable(),
+    action: z
+      .enum(['start', ...ProcessAction.options])
+      .optional()
+      .describe('If it is about background processes.'),
+    process: Name.optional(),
+  }),
+  'branch.judged': z.object({ uid, parent: Parent.nullable(), ...Verdict.shape }),
   'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
   'message.deadlettered': z.object({
     uid: uid.nullable(),

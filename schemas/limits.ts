@@ -16,6 +16,13 @@ export const LIMITS = {
   execOutputBytes: 256 * KIB,
   /** One piece of a live exec's input or output. */
   livePieceBytes: 128 * KIB,
+  /** Running in the background of one VM. As many again are remembered after their end. */
+  processes: 64,
+  /** The last output of each, which the guest keeps. */
+  processOutputBytes: MIB,
+  processCommandCharacters: 1000,
+  /** At one call. */
+  forks: 256,
   inboxMessages: 10_000,
   queuedCommands: 1000,
   /** Running execs and waiting evicts, for one VM. */

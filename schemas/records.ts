@@ -1,6 +1,7 @@
 // What Torpor keeps on the bus. These are stored formats: a change needs a new `format` and a migration.
 import { z } from 'zod';
 import { Encoding, VmCommand } from './commands.js';
+import { toTime } from './duration.js';
 import { Effect } from './effects.js';
 import { ErrorBody } from './errors.js';
 import { CloudEvent, RestoreReason } from './events.js';
@@ -102,6 +103,10 @@ const VmData = z.object({
   idleSinceMs: z.number().optional(),
   /** Of the large results in its journal of effects. */
   effectBytes: z.int().optional(),
+  /** On the wall clock. */
+  deleteAtMs: z.number().optional(),
+  /** The processes of the snapshot that it was created from must not run. */
+  filesOnly: z.boolean().optional(),
 });
 export type VmData = z.infer<typeof VmData>;
 
@@ -145,6 +150,10 @@ export const SnapshotRecord = Snapshot.extend({
   deletedBy: Position.nullable(),
 });
 export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
+
+/** An entry of the index of forks. */
+export const ForkRecord = z.object({ format: z.literal(1), name: Name, uid: z.string(), parent: Parent });
+export type ForkRecord = z.infer<typeof ForkRecord>;
 
 const TemplateEntry = z.object({
   version: z.int().min(1),
@@ -200,6 +209,7 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     parent,
     snapshots,
     error,
+    deleteAt: toTime(vm.deleteAtMs),
     earlier: vm.earlier ?? [],
     unplaced: vm.unplaced ?? null,
     ...options,

@@ -3,14 +3,8 @@ import { Encoding } from './commands.js';
 import { Effect } from './effects.js';
 import { ErrorBody } from './errors.js';
 import { Name } from './names.js';
+import { ExecExit, Process } from './processes.js';
 import { Snapshot, Vm } from './views.js';
-
-export const ExecExit = z.object({
-  exitCode: z.int().min(0).max(255).describe("128 plus the signal's number if a signal ended it."),
-  signal: z.string().max(16).nullable(),
-  timedOut: z.boolean(),
-});
-export type ExecExit = z.infer<typeof ExecExit>;
 
 export const ExecOutput = ExecExit.extend({
   stdout: z.string(),
@@ -32,6 +26,7 @@ export const Result = z.discriminatedUnion('ok', [
     message: Name.nullable().optional().describe('The id of the message that was cancelled or sent again.'),
     effect: Effect.omit({ result: true }).optional(),
     versions: z.array(z.int()).optional().describe('Of the template, which were deleted.'),
+    processes: z.array(Process).optional().describe('Those that were listed, or the one that was named.'),
     ...ExecOutput.partial().shape,
   }),
   Failure,

@@ -4,7 +4,7 @@ import { Host } from './hosts.js';
 import { LIMITS } from './limits.js';
 import { Name } from './names.js';
 import { Timer } from './timers.js';
-import { Letter, LogPiece, Snapshot, Template, Vm } from './views.js';
+import { Fork, Letter, LogPiece, Snapshot, Template, Vm } from './views.js';
 
 export const PageRequest = z.strictObject({
   after: Name.optional().describe('The "next" of the page before.'),
@@ -33,6 +33,14 @@ export const STATUS = {
   'status.vm.logs': {
     request: z.strictObject({ vm: Name, after }),
     response: z.object({ ok, pieces: z.array(LogPiece), next: nextSeq }),
+  },
+  'status.fork.list': {
+    request: z.strictObject({
+      vm: Name,
+      scope: z.enum(['children', 'family']).optional().describe('The default is "children".'),
+      after,
+    }),
+    response: z.object({ ok, forks: z.array(Fork), next: nextSeq }),
   },
   'status.timer.list': {
     request: z.strictObject({ vm: Name }),

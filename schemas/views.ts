@@ -12,7 +12,11 @@ export type Generation = z.infer<typeof Generation>;
 export const TemplateVersion = z.object({ name: Name, version: z.int().min(1), digest: Digest });
 export type TemplateVersion = z.infer<typeof TemplateVersion>;
 
-export const Parent = z.object({ vm: Name, uid: z.string(), snapshot: Name });
+export const Parent = z.object({ vm: Name, uid: z.string(), snapshot: Name, digest: Digest.optional() });
+
+/** A fork in a family's tree. One that is deleted stays for as long as it has descendants. */
+export const Fork = z.object({ name: Name, uid: z.string(), state: VmState, parent: Parent });
+export type Fork = z.infer<typeof Fork>;
 
 /** An automatic snapshot before a VM's latest. `vm.restore` of that VM takes its name. */
 export const Earlier = z.object({ name: Name, digest: Digest, replacedAt: z.iso.datetime() });
@@ -32,6 +36,7 @@ export const Vm = z.object({
     .object({ local: Digest, stored: Digest })
     .describe("Its latest snapshot on the host's disk, and its latest in the store."),
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
+  deleteAt: z.iso.datetime().optional().describe('When it is deleted, whatever it is doing.'),
   earlier: z.array(Earlier).describe('Newest first.'),
   unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
   ...Options.omit({ env: true }).shape,

@@ -30,6 +30,6 @@ writeFileSync(
 cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
 // Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
 await bundle('hosts/guest/supervisor/main.ts', 'dist/hosts/guest/supervisor.cjs', { minifyWhitespace: true });
-for (const path of ['hosts/guest/init', 'hosts/image/collect.sh'])
+for (const path of ['hosts/guest/init', 'hosts/image/collect.sh', 'hosts/drivers/qemu/map-pages.c'])
   cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

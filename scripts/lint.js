@@ -5,28 +5,21 @@ import { execa } from 'execa';
 import pLimit from 'p-limit';
 
 const INIT = readdirSync('hosts/guest/init').map((name) => `hosts/guest/init/${name}`);
+const MAPPER = 'hosts/drivers/qemu/map-pages.c';
+const GCC = ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-o', '/dev/null'];
 const CHECKS = [
   ['eslint', '--max-warnings=0', '.'],
   ['tsc', '--noEmit'],
   ['prettier', '--check', '--log-level=warn', '.'],
-  [
-    'gcc',
-    '-Wall',
-    '-Wextra',
-    '-Wconversion',
-    '-Wshadow',
-    '-Werror',
-    '-Os',
-    '-o',
-    '/dev/null',
-    ...INIT.filter((file) => file.endsWith('.c')),
-  ],
-  ['clang-format', '--dry-run', '--Werror', ...INIT],
+  [...GCC, ...INIT.filter((file) => file.endsWith('.c'))],
+  [...GCC, '-shared', '-fPIC', MAPPER],
+  ['clang-format', '--dry-run', '--Werror', ...INIT, MAPPER],
   [
     'shellcheck',
     '.ci/run',
     'hosts/image/collect.sh',
     'examples/echo.sh',
+    'examples/race/shop/test.sh',
     'test/firecracker/init.sh',
     'deploy/nats/make-secrets.sh',
   ],

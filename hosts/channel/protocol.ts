@@ -1,10 +1,11 @@
 // The calls from a worker to a supervisor. Each can be repeated without harm, because the worker
 // sends again whatever was unanswered when the channel broke.
 import { z } from 'zod';
+import { ProcessAction } from '../../schemas/commands.js';
 import { RestoreReason } from '../../schemas/events.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { LiveRequest, LiveResponse } from '../../schemas/live-exec.js';
-import { ExecExit } from '../../schemas/results.js';
+import { ExecExit, Process, Signal, TerminalSize } from '../../schemas/processes.js';
 import { Generation } from '../../schemas/views.js';
 import { Answer, base64, ContentType, GuestStatus, Report } from './requests.js';
 
@@ -40,13 +41,36 @@ export const ExecSpec = z.object({
   /** It is the host's own, and runs while the agent is frozen. */
   isTool: z.boolean().optional(),
   timeoutMs: TimeoutMs,
+  user: z.string().optional(),
+  terminal: TerminalSize.optional(),
+  background: z.string().optional(),
 });
 export type ExecSpec = z.infer<typeof ExecSpec>;
+
+/** A request about the background processes. It runs as an exec, so it too happens at most once. */
+export const ProcessSpec = z.object({
+  action: ProcessAction,
+  process: z.string().optional(),
+  from: z.int().optional(),
+  signal: Signal.optional(),
+  graceMs: TimeoutMs,
+});
+export type ProcessSpec = z.infer<typeof ProcessSpec>;
 
 export const ExecOutcome = ExecExit.extend({
   stdout: base64(LIMITS.execOutputBytes),
   stderr: base64(LIMITS.execOutputBytes),
   truncated: z.boolean(),
+  processes: z
+    .array(Process)
+    .max(2 * LIMITS.processes)
+    .optional(),
+  refusal: z
+    .object({
+      code: z.enum(['not_found', 'conflict', 'queue_full']),
+      message: z.string().max(LIMITS.errorCharacters),
+    })
+    .optional(),
 });
 export type ExecOutcome = z.infer<typeof ExecOutcome>;
 
@@ -68,6 +92,8 @@ export const CALLS = {
       cancelTurn: z.boolean(),
       /** Any other exec that the snapshot caught is killed. */
       keepExecs: z.array(z.string()),
+      /** So is every other process. */
+      filesOnly: z.boolean().optional(),
     }),
     result: Nothing,
   },
@@ -114,7 +140,10 @@ export const CALLS = {
     result: TurnOutcome,
   },
   /** Answered when the command has ended. Without `spec` it only waits, and null says that it never started. */
-  exec: { params: z.object({ key: z.string(), spec: ExecSpec.optional() }), result: ExecOutcome.nullable() },
+  exec: {
+    params: z.object({ key: z.string(), spec: z.union([ExecSpec, ProcessSpec]).optional() }),
+    result: ExecOutcome.nullable(),
+  },
   execLive: { params: z.object({ key: z.string(), request: LiveRequest }), result: LiveResponse },
   execForget: { params: z.object({ key: z.string() }), result: Nothing },
 } as const;

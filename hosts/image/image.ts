@@ -115,7 +115,8 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await copyFile(init, join(system, 'torpor/init'));
   await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
-  await symlink('../init', join(system, 'torpor/bin/torpor-each'));
+  for (const role of ['each', 'sh', 'files', 'connect'])
+    await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
   await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
   await makeWritableDisk(join(folder, 'disk.ext4'), DISK_MIB, scratch);
 }

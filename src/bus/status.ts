@@ -18,6 +18,7 @@ import { Timer } from '../../schemas/timers.js';
 import { Letter, Snapshot, Template, type Vm } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
 import { effectTable } from './effects.js';
+import { eachFork } from './forks.js';
 import { eachMessage, encodeJson } from './messages.js';
 import { serve } from './rpc.js';
 import { STREAM } from './streams.js';
@@ -74,6 +75,13 @@ const ANSWERS: Answers = {
       { seq, time: toTime(timeUs), text: parseStored(LogRecord, data, 'log').text },
     ]);
     return { ok: true, pieces: items, next };
+  },
+  async 'status.fork.list'(bus, { vm, scope = 'children', after = 0 }) {
+    const { items, next } = await pageOf(
+      eachFork(bus, await dataOf(bus, vm), scope, after),
+      (entry) => entry,
+    );
+    return { ok: true, forks: items, next };
   },
   async 'status.timer.list'(bus, { vm }) {
     const [{ uid }, record] = [await dataOf(bus, vm), await timerTable(bus).get(vm)];

@@ -31,6 +31,7 @@ export const STREAM = {
   alarms: 'TORPOR_ALARMS',
   hosts: 'TORPOR_HOSTS',
   fleet: 'TORPOR_FLEET',
+  forks: 'TORPOR_FORKS',
 } as const;
 
 export const BUCKET = {
@@ -126,6 +127,7 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
   [STREAM.alarms, { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue }],
   [STREAM.hosts, { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 }],
   [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
+  [STREAM.forks, { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 }],
   ...Object.values(BUCKET).map(bucket),
 ];
 

@@ -29,6 +29,11 @@ export const subjects = {
   log: (uid: string): string => `torpor.log.${token(uid)}`,
   /** `owner` is a uid. */
   effects: (scope: EffectScope, owner: string): string => `torpor.effect.${scope}.${token(owner)}.`,
+  /** Each is a uid, and one that is left out stands for any. */
+  forks: (family: string, parent?: string, child?: string): string =>
+    ['torpor.fork', ...[family, parent, child].map((uid) => (uid === undefined ? '*' : token(uid)))].join(
+      '.',
+    ),
   liveBuild: (id: string): string => `live.build.${token(id)}`,
   deadLetters: (vm: string | undefined): string => `dead.letter.${vm === undefined ? '*' : token(vm)}.*`,
   result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,

@@ -63,3 +63,7 @@ export function jsonOrText(text: string | undefined): unknown {
     return text;
   }
 }
+
+export function collect(text: string, texts: string[] = []): string[] {
+  return [...texts, text];
+}

@@ -4,6 +4,10 @@ import { formatMs } from './output.js';
 
 const Notable = z
   .object({
+    verdict: z.string(),
+    score: z.number(),
+    action: z.string(),
+    process: z.string(),
     reason: z.string(),
     generation: z.object({ token: z.string(), counter: z.number() }).nullable(),
     timings: z.object({ totalMs: z.number().optional() }),
@@ -24,6 +28,9 @@ export function eventCells(event: CloudEvent): string[] {
   const isRestore = event.type === 'torpor.vm.restored';
   const totalMs = data.timings?.totalMs;
   const details = [
+    data.verdict,
+    data.score !== undefined && `score ${data.score}`,
+    data.action && `${data.action} ${data.process ?? 'processes'}`,
     data.reason,
     data.memoryLost && 'memory was lost',
     data.changed?.join(' '),

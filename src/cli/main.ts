@@ -9,6 +9,7 @@ import { doctor } from './commands/doctor.js';
 import { ls as listEffects } from './commands/effect/ls.js';
 import { settle } from './commands/effect/settle.js';
 import { events } from './commands/events.js';
+import { fileCommands } from './commands/file.js';
 import { drain } from './commands/host/drain.js';
 import { ls as listHosts } from './commands/host/ls.js';
 import { resume } from './commands/host/resume.js';
@@ -17,6 +18,11 @@ import { ls as listLetters } from './commands/letter/ls.js';
 import { resend } from './commands/letter/resend.js';
 import { rm as deleteLetter } from './commands/letter/rm.js';
 import { show as showLetter } from './commands/letter/show.js';
+import { attach } from './commands/process/attach.js';
+import { ls as listProcesses } from './commands/process/ls.js';
+import { signal as signalProcess } from './commands/process/signal.js';
+import { start } from './commands/process/start.js';
+import { stop } from './commands/process/stop.js';
 import { send } from './commands/send.js';
 import { ls as listSnapshots } from './commands/snapshot/ls.js';
 import { rm as deleteSnapshot } from './commands/snapshot/rm.js';
@@ -29,17 +35,27 @@ import { rm as deleteTemplate } from './commands/template/rm.js';
 import { trial } from './commands/try.js';
 import { up } from './commands/up.js';
 import { url } from './commands/url.js';
+import { attempt } from './commands/vm/attempt.js';
 import { cancel } from './commands/vm/cancel.js';
+import { cp } from './commands/vm/cp.js';
 import { create } from './commands/vm/create.js';
+import { diff } from './commands/vm/diff.js';
 import { evict } from './commands/vm/evict.js';
 import { exec } from './commands/vm/exec.js';
+import { fork } from './commands/vm/fork.js';
+import { forward } from './commands/vm/forward.js';
 import { logs } from './commands/vm/logs.js';
 import { ls } from './commands/vm/ls.js';
+import { merge } from './commands/vm/merge.js';
+import { promote } from './commands/vm/promote.js';
+import { race } from './commands/vm/race.js';
 import { restore } from './commands/vm/restore.js';
 import { rm } from './commands/vm/rm.js';
+import { shell } from './commands/vm/shell.js';
 import { show } from './commands/vm/show.js';
 import { signal } from './commands/vm/signal.js';
 import { timers } from './commands/vm/timers.js';
+import { tree } from './commands/vm/tree.js';
 import { update } from './commands/vm/update.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
 
@@ -59,12 +75,13 @@ const words = process.argv.slice(2);
 const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
   ...[demo, up, send, trial],
-  group('vm', 'create, inspect, change, run commands in, hibernate and delete VMs', [
+  group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
     create,
     ls,
     show,
     update,
-    exec,
+    ...[exec, shell, cp, forward],
+    ...[fork, promote, tree, attempt, race, diff, merge],
     logs,
     signal,
     cancel,
@@ -73,6 +90,14 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     restore,
     rm,
   ]),
+  group('process', "start, list, attach to and stop a VM's background processes", [
+    start,
+    listProcesses,
+    attach,
+    signalProcess,
+    stop,
+  ]),
+  group('file', "list, read, write and remove a VM's files", fileCommands),
   group('snapshot', 'take, list and delete named snapshots', [take, listSnapshots, deleteSnapshot]),
   group('template', 'build, list and delete templates', [build, listTemplates, deleteTemplate]),
   group('letter', 'list, read, resend and delete dead letters', [

@@ -28,6 +28,11 @@ export class Progress {
     }
   }
 
+  /** For the line that is being shown. */
+  update(text: string): void {
+    this.#text = printable(text);
+  }
+
   done(): void {
     clearInterval(this.#timer);
     if (this.#drawn) process.stderr.write(`\r\x1b[K${this.#line()}\n`);

@@ -10,6 +10,7 @@ export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels' 
   /** False for --no-secret. */
   secret?: string[] | false;
   label?: Pairs;
+  deleteAfter?: string;
 }
 
 export function withOptionFlags(command: Command, { showDefaults }: { showDefaults: boolean }): Command {
@@ -39,6 +40,7 @@ export function withOptionFlags(command: Command, { showDefaults }: { showDefaul
       integer(1, 100),
     )
     .option('--ttl <duration>', 'idle time before it is deleted, or "never"')
+    .option('--delete-after <duration>', 'delete it this long from now, even if it is working, or "never"')
     .option(
       '--keep-snapshots <n>',
       'how many automatic snapshots are kept, with the latest',

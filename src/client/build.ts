@@ -15,7 +15,8 @@ import type { Template } from '../../schemas/views.js';
 import type { Bus } from '../bus/bus.js';
 import { request } from '../bus/rpc.js';
 import { subjects } from '../bus/subjects.js';
-import { listFiles, openArchive, packFiles, readTemplateFile } from './template-files.js';
+import { packFiles } from './pack.js';
+import { listFiles, openArchive, readTemplateFile } from './template-files.js';
 
 /** A host gives up on a silent client after as long. */
 const PATIENCE_MS = 30_000;

@@ -1,25 +1,23 @@
 import { z } from 'zod';
 import {
   type CreateVm,
-  DEFAULT_EXEC_TIMEOUT,
   type ExecVm,
   type RestoreVm,
   type SettleEffect,
   type UpdateVm,
+  type Verdict,
 } from '../../schemas/commands.js';
-import { durationMs, PositiveDuration } from '../../schemas/duration.js';
 import { Effect, type EffectScope } from '../../schemas/effects.js';
-import { TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import type { Host } from '../../schemas/hosts.js';
 import { LetterKey, Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
 import type { DeadLetter } from '../../schemas/records.js';
-import { ExecOutput } from '../../schemas/results.js';
+import type { ExecOutput } from '../../schemas/results.js';
 import type { PageRequest } from '../../schemas/status.js';
 import type { Timer } from '../../schemas/timers.js';
-import { type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
+import { type Fork, type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
 import { findBusUrl } from '../bus/address.js';
 import { Bus } from '../bus/bus.js';
 import type { Credentials } from '../bus/credentials.js';
@@ -29,11 +27,13 @@ import { encodeJson } from '../bus/messages.js';
 import { subjects } from '../bus/subjects.js';
 import type { BuildOptions } from './build.js';
 import { type Chunk, withChunks } from './chunks.js';
+import { runExec, runLive } from './exec.js';
+import { VmHandle } from './handle.js';
 import { type DrainOptions, orderHost } from './hosts.js';
 import { toRequestId } from './ids.js';
-import { type ExecStreams, LiveExec } from './live-exec.js';
+import { type Ends, type ExecStreams, writeTo } from './live-exec.js';
 import { type Reply, toReply } from './reply.js';
-import { ask, DEFAULT_WAIT, type RequestOptions, runCommand, WaitError } from './requests.js';
+import { ask, type RequestOptions, runCommand, split } from './requests.js';
 import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
 
 const WithVm = z.object({ vm: Vm });
@@ -64,7 +64,7 @@ export interface SendOptions extends RequestOptions {
 }
 
 export type ExecOptions = Omit<ExecVm, 'vm' | 'command' | 'live'> & RequestOptions;
-export type LiveExecOptions = Omit<ExecOptions, 'stdin' | 'encoding'> & ExecStreams;
+export type LiveExecOptions = Omit<ExecOptions, 'stdin' | 'encoding' | 'background'> & ExecStreams;
 
 export interface EventOptions {
   vm?: string | undefined;
@@ -90,6 +90,11 @@ export class Torpor {
   /** Use `connect`. */
   constructor(bus: Bus) {
     this.#bus = bus;
+  }
+
+  /** The workbench and the branches of a VM. This asks nothing of the bus. */
+  vm(name: string): VmHandle {
+    return new VmHandle({ client: this, bus: this.#bus, name: parse(Name, name, 'VM name') });
   }
 
   /** Starts a VM from a template, or forks it from a snapshot. The same request again succeeds. */
@@ -131,7 +136,8 @@ export class Torpor {
 
   /** Runs a command, at most once. An exit code other than 0 is a result, not an error. */
   exec(vm: string, command: string[], options: ExecOptions = {}): Promise<ExecOutput> {
-    return this.#exec({ vm, command }, options);
+    const [fields, asked] = split(options);
+    return runExec(this.#bus, { vm, command, ...fields }, asked);
   }
 
   /**
@@ -141,29 +147,14 @@ export class Torpor {
   async execLive(
     vm: string,
     command: string[],
-    { stdin, stdout, stderr, ...options }: LiveExecOptions,
+    { stdin, stdout, stderr, onControl, ...options }: LiveExecOptions,
   ): Promise<ExecOutput> {
-    const id = toRequestId(options.id);
-    const live = new LiveExec(this.#bus, subjects.liveExec(parse(Name, vm, 'VM name'), id));
-    const failed = new AbortController();
-    const signal = AbortSignal.any([failed.signal, ...(options.signal ? [options.signal] : [])]);
-    live.pump({ stdin, stdout, stderr }).catch((error: unknown) => {
-      failed.abort(error);
-    });
-    try {
-      return await this.#exec({ vm, command, live: true }, { ...options, id, signal });
-    } catch (error) {
-      // Any other error is the command's own result.
-      if (!signal.aborted && !(error instanceof WaitError)) throw error;
-      await live.kill();
-      if (signal.aborted) throw error;
-      throw new TorporError(
-        'timeout',
-        'The command did not end within the wait, and was told to stop. Wait longer.',
-      );
-    } finally {
-      live.close();
-    }
+    const [fields, asked] = split(options);
+    const outputs = { stdout, stderr };
+    const ends: Ends = { stdin: stdin ?? [], onOutput: (stream, data) => writeTo(outputs[stream], data) };
+    const { control, ended } = runLive(this.#bus, { vm, command, ...fields }, ends, asked);
+    onControl?.(control);
+    return ended;
   }
 
   /** Captures the VM, which runs on or stays asleep. Without a name, one is made up. */
@@ -231,6 +222,14 @@ export class Torpor {
   async signal(vm: string, key: string, data?: unknown, options: RequestOptions = {}): Promise<Vm> {
     return (
       await runCommand(this.#bus, { subject: 'vm.signal', body: { vm, key, data }, result: WithVm }, options)
+    ).vm;
+  }
+
+  /** Puts a verdict on a branch in its events, without waking it. */
+  async judge(vm: string, options: Verdict & RequestOptions): Promise<Vm> {
+    const [fields, asked] = split(options);
+    return (
+      await runCommand(this.#bus, { subject: 'vm.judge', body: { vm, ...fields }, result: WithVm }, asked)
     ).vm;
   }
 
@@ -330,6 +329,14 @@ export class Torpor {
     );
   }
 
+  /** Oldest first: those of this VM, or all that share its first ancestor. */
+  listForks(vm: string, { scope }: { scope?: 'children' | 'family' | undefined } = {}): Promise<Fork[]> {
+    return allPages(
+      (after?: number) => askStatus(this.#bus, 'status.fork.list', { vm, scope, after }),
+      ({ forks }) => forks,
+    );
+  }
+
   /** Every version of each. */
   listTemplates(): Promise<Template[]> {
     return allPages(
@@ -384,25 +391,4 @@ export class Torpor {
   close(): Promise<void> {
     return this.#bus.close();
   }
-
-  #exec(command: Pick<ExecVm, 'vm' | 'command' | 'live'>, options: ExecOptions): Promise<ExecOutput> {
-    const [fields, asked] = split(options);
-    const timeout = parse(PositiveDuration, fields.timeout ?? DEFAULT_EXEC_TIMEOUT, 'timeout');
-    const wait =
-      asked.wait ??
-      (timeout === 'never'
-        ? timeout
-        : `${Math.ceil((durationMs(timeout) + durationMs(DEFAULT_WAIT)) / 60_000)}m`);
-    return runCommand(
-      this.#bus,
-      { subject: 'vm.exec', body: { ...command, ...fields }, result: ExecOutput },
-      { ...asked, wait },
-    );
-  }
-}
-
-/** What is not ours goes into the command, so that a misspelt option is refused by name. */
-function split<T extends RequestOptions>(options: T): [Omit<T, keyof RequestOptions>, RequestOptions] {
-  const { id, wait, signal, traceparent, ...fields } = options;
-  return [fields, { id, wait, signal, traceparent }];
 }

@@ -6,3 +6,8 @@ export function toRequestId(given: string | undefined): string {
   if (given === undefined) return randomUUID();
   return isName(given) ? given : `h-${createHash('sha256').update(given).digest('hex').slice(0, 40)}`;
 }
+
+/** Names one of the several requests of a call, so that the call too is safe to repeat. */
+export function stepId(id: string, step: string): string {
+  return createHash('sha256').update(`${id}\n${step}`).digest('hex').slice(0, 20);
+}

@@ -85,3 +85,9 @@ export async function runCommand<Subject extends CommandSubject, T>(
   );
   return unwrap(data, result, `result of ${subject}`);
 }
+
+/** What is not ours goes into the command, so that a misspelt option is refused by name. */
+export function split<T extends RequestOptions>(options: T): [Omit<T, keyof RequestOptions>, RequestOptions] {
+  const { id, wait, signal, traceparent, ...fields } = options;
+  return [fields, { id, wait, signal, traceparent }];
+}

@@ -44,6 +44,8 @@ export interface Facts {
   squeezed: boolean;
   /** It has been idle for its `ttl`, and has no timer and no parked message. */
   expired: boolean;
+  /** The time that its `deleteAfter` named has come. */
+  overdue: boolean;
 }
 
 export type Step =
@@ -72,6 +74,7 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   const commandAtMs =
     facts.command === undefined ? Infinity : awaitsReplay(facts) ? facts.activeAtMs + REPLAY_WAIT_MS : 0;
   if (facts.nowMs >= commandAtMs) return { do: 'command' };
+  if (facts.overdue) return { do: facts.command === undefined ? 'expire' : 'command' };
   if (vm && facts.machine === 'up') return whileRunning(vm, facts, commandAtMs);
 
   const hasMessage = facts.messageTimeUs !== undefined;
@@ -86,7 +89,11 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
 
 /** These commands would see a VM that lacks what it has already answered. */
 function awaitsReplay({ replaying, machine, command }: Facts): boolean {
-  return replaying && machine === 'up' && (command === 'vm.exec' || command === 'snapshot.take');
+  return (
+    replaying &&
+    machine === 'up' &&
+    (command === 'vm.exec' || command === 'vm.process' || command === 'snapshot.take')
+  );
 }
 
 function wantsToRun(vm: VmData): boolean {

@@ -1,4 +1,6 @@
 // How commands and messages move a record's cursors and its list of pending commands.
+import type { Verdict } from '../../schemas/commands.js';
+import type { EventData } from '../../schemas/events.js';
 import type { ErrorBody } from '../../schemas/errors.js';
 import { advance, isAfter, isSamePosition, type Position } from '../../schemas/position.js';
 import type {
@@ -10,7 +12,7 @@ import type {
   VmData,
   VmRecord,
 } from '../../schemas/records.js';
-import type { ExecExit } from '../../schemas/results.js';
+import type { ExecExit } from '../../schemas/processes.js';
 import { type Change, combine, notice, rejection } from './change.js';
 
 /** The command is done with, or is pending. */
@@ -34,12 +36,22 @@ export function evictQueued(vm: VmData, cause: Cause): Change {
   return { ...passed(cause), vm: { pending: [...vm.pending, { kind: 'evict', cause }] } };
 }
 
-export function execStarted(vm: VmData, exec: PendingExec): Change {
+export function execStarted(
+  vm: VmData,
+  exec: PendingExec,
+  about: Pick<EventData<'exec.started'>, 'action' | 'process'> = {},
+): Change {
   const { cause } = exec;
   return {
     ...passed(cause),
     vm: { pending: [...vm.pending, exec], unsavedExecs: vm.unsavedExecs + 1 },
-    events: [{ kind: 'exec.started', data: { uid: vm.uid, id: cause.id, generation: vm.generation }, cause }],
+    events: [
+      {
+        kind: 'exec.started',
+        data: { uid: vm.uid, id: cause.id, generation: vm.generation, ...about },
+        cause,
+      },
+    ],
   };
 }
 
@@ -103,6 +115,13 @@ export function signalled({ uid, parked }: VmData, key: string, cause: Cause): C
     ...succeeded(cause),
     vm: { parked: parked?.keys.includes(key) ? undefined : parked },
     events: [{ kind: 'vm.signalled', data: { uid, key }, cause }],
+  };
+}
+
+export function judged({ uid, parent }: VmData, verdict: Verdict, cause: Cause): Change {
+  return {
+    ...succeeded(cause),
+    events: [{ kind: 'branch.judged', data: { uid, parent, ...verdict }, cause }],
   };
 }
 

@@ -1,4 +1,5 @@
 // The state machine: each way in which a VM's record can change, and the events that say so.
+import { toTime } from '../../schemas/duration.js';
 import type { ErrorBody } from '../../schemas/errors.js';
 import { EVENT_DATA, type EventData, type RestoreReason, type Timings } from '../../schemas/events.js';
 import { Options } from '../../schemas/options.js';
@@ -18,7 +19,7 @@ export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' |
 
 export function originOf(snapshot: SnapshotRecord): Origin {
   const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
-  return { name, digest, template, options, agent, family, parent: { vm, uid, snapshot: name } };
+  return { name, digest, template, options, agent, family, parent: { vm, uid, snapshot: name, digest } };
 }
 
 /** Variables are added to those inherited. Every other option is replaced. */
@@ -29,19 +30,22 @@ export function mergeOptions(inherited: Options, given: Partial<Options>): Optio
 export function created(
   origin: Origin,
   given: Partial<Options>,
-  facts: { uid: string; createdAt: string; requestDigest: string; inbox: Position; cause: Cause },
+  facts: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
+    inbox: Position;
+    cause: Cause;
+  },
 ): Change {
-  const { uid, createdAt, requestDigest, inbox, cause } = facts;
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause } = facts;
   const { template, parent } = origin;
-  const options = mergeOptions(origin.options, given);
+  const options = mergeOptions(filesOnly ? { ...origin.options, command: undefined } : origin.options, given);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
   // A template's agent is already running, and would never see these.
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
-    ...{ uid, createdAt, requestDigest, template, parent, options },
+    ...{ uid, createdAt, requestDigest, template, parent, options, filesOnly, deleteAtMs },
     state: 'starting',
-    agent: isRestarted === undefined ? origin.agent : uid,
+    agent: isRestarted === undefined && !filesOnly ? origin.agent : uid,
     generation: null,
     sequence: 0,
     nextReason: parent ? 'fork' : 'create',
@@ -65,19 +69,20 @@ export function changedOptions(before: Options, after: Options): (keyof Options)
 /** Another command replaces the agent. New variables reach it when it is next started. */
 export function updated(
   vm: VmData,
-  options: Options,
-  nextTemplate: TemplateVersion | undefined,
+  { options, nextTemplate, deleteAtMs }: Pick<VmData, 'options' | 'nextTemplate' | 'deleteAtMs'>,
   cause: Cause,
 ): Change {
   const changed: string[] = changedOptions(vm.options, options);
   const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
   if (isRetargeted) changed.push('template');
+  if (deleteAtMs !== vm.deleteAtMs) changed.push('deleteAfter');
   const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
   const data = EVENT_DATA['vm.updated'].parse({
     uid: vm.uid,
     changed,
     options,
     nextTemplate: nextTemplate ?? null,
+    ...(deleteAtMs !== undefined && { deleteAt: toTime(deleteAtMs) }),
   });
   // A new `ttl` counts from now, so that it never deletes a VM on the spot.
   const idleSinceMs =
@@ -88,6 +93,7 @@ export function updated(
       options,
       agent,
       nextTemplate,
+      deleteAtMs,
       upgradeError,
       idleSinceMs,
       earlier: vm.earlier && kept(vm.earlier, options),
@@ -166,6 +172,7 @@ export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
     template: origin.template,
     options,
     agent: origin.agent,
+    filesOnly: undefined,
     local: pointer,
     stored: pointer,
     unstoredExecs: 0,
@@ -286,18 +293,18 @@ export function lost(vm: VmData, host: string, error: ErrorBody, pointer: Snapsh
 }
 
 /** The tombstone keeps no `env`. */
-export function deleted(vm: VmData, by: Cause | 'ttl'): Change {
+export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
   return {
     record: { attempts: null },
     vm: {
       state: 'deleted',
       error: null,
       parked: undefined,
-      ...{ nextTemplate: undefined, earlier: undefined, unplaced: undefined },
+      ...{ nextTemplate: undefined, earlier: undefined, unplaced: undefined, deleteAtMs: undefined },
       options: { ...vm.options, env: {} },
     },
     events: [
-      by === 'ttl'
+      typeof by === 'string'
         ? { kind: 'vm.deleted', data: { uid: vm.uid, reason: by } }
         : { kind: 'vm.deleted', data: { uid: vm.uid }, cause: by },
     ],

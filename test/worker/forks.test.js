@@ -14,7 +14,7 @@ test('clones have their own tokens, random numbers and disks, and the right time
   );
   // A clock that is hours off in the snapshot shows that each restore sets it.
   await world.sh('parent', 'date -s "+5 hours"');
-  await world.client.snapshot('parent', { name: 'family' });
+  const { digest } = await world.client.snapshot('parent', { name: 'family' });
 
   const answers = [];
   for (const name of names) {
@@ -44,6 +44,7 @@ test('clones have their own tokens, random numbers and disks, and the right time
     vm: 'parent',
     uid: (await world.client.get('parent')).uid,
     snapshot: 'family',
+    digest,
   });
 });
 

@@ -8,6 +8,11 @@ import type { Layout } from './machine.js';
 export const FILE = {
   layout: 'qemu.json',
   memory: 'memory.base',
+  savedMemory: 'memory.saved',
+  /** The ranges of that to map. `map-pages.c` renames the list once it has. */
+  toMap: 'memory.extents',
+  mapped: 'memory.mapped',
+  mapper: 'map-pages.so',
   system: 'system',
   root: 'root',
   disk: 'disk.base',

@@ -17,6 +17,7 @@ import { askQemu, QEMU } from './cpu.js';
 import { Layout, QemuMachine } from './machine.js';
 import { loadPages } from './memory.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
+import { buildMapper, prepareMapping } from './saved-pages.js';
 
 /** QEMU's `microvm`, with KVM or without, and without root. */
 export class QemuDriver implements Driver {
@@ -24,6 +25,7 @@ export class QemuDriver implements Driver {
   readonly #availableFeatures: string[];
   /** Without one, a guest's network card leads nowhere. */
   readonly #hasTap: boolean;
+  #mapper: string | undefined;
 
   private constructor(platform: Platform, availableFeatures: string[], hasTap: boolean) {
     this.platform = platform;
@@ -104,6 +106,7 @@ export class QemuDriver implements Driver {
       }
       const vmm = await this.#start(folder, restoreArguments(folder, layout, this.#hasTap), {
         input: devices,
+        prefix: await prepareMapping(folder, (this.#mapper ??= await buildMapper()), memory),
       });
       try {
         const machine = await QemuMachine.attach(vmm, new Uplink(vmm), layout);
@@ -126,8 +129,12 @@ export class QemuDriver implements Driver {
     return vmm && QemuMachine.attach(vmm, await Uplink.adopt(vmm), layout);
   }
 
-  #start(folder: string, args: string[], options?: { input: string }): Promise<VmmProcess> {
-    const command = [QEMU, ...args];
+  #start(
+    folder: string,
+    args: string[],
+    { prefix = [], ...options }: { input?: string; prefix?: string[] } = {},
+  ): Promise<VmmProcess> {
+    const command = [...prefix, QEMU, ...args];
     return VmmProcess.start(this.#hasTap ? inNamespace(command) : command, folder, options);
   }
 }

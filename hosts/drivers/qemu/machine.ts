@@ -113,6 +113,9 @@ export class QemuMachine implements Machine {
     const under = booted
       ? await copy(own(FILE.disk), disk, shifted(await dataOf(own(FILE.disk))), ZEROS)
       : await copy(own(FILE.savedDisk), disk, shifted(savedDisk));
+    const finishPages = booted
+      ? () => copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS)
+      : await savePages(this.#vmm, this.#qmp, memoryBytes, memory);
 
     await beforePause();
     this.#meantToRun = false;
@@ -120,9 +123,7 @@ export class QemuMachine implements Machine {
     await this.#qmp.execute('stop');
     // Despite its name it needs no Xen: it is a migration without the memory.
     await this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false });
-    const pages = booted
-      ? await copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS)
-      : await savePages(this.#vmm, this.#qmp, memoryBytes, memory);
+    const pages = await finishPages();
     const { data, zeros } = await readOverlay(own(FILE.overlay));
     const written = [await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros)];
     return {

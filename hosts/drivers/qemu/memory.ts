@@ -1,33 +1,54 @@
-// A restored guest's memory is a private mapping of its template's file. The pages that it has written are
-// the mapping's anonymous ones, and the kernel can list them.
+// A restored guest's memory is a private mapping of its template's file and its snapshot's. The pages that it has
+// written since are the mapping's anonymous ones, and the kernel can list them.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { copy, runTask, shifted } from '../../extents/bulk.js';
-import { byWindow, type Extent, type Layer, union } from '../../extents/extents.js';
+import { copy, runTask, share, shifted } from '../../extents/bulk.js';
+import { byWindow, type Extent, type Layer, subtract, union } from '../../extents/extents.js';
 import { remove } from '../../extents/files.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './arguments.js';
 import type { Qmp } from './qmp.js';
+import { mappedExtents } from './saved-pages.js';
 
 /** On `microvm`, memory beyond 3 GiB appears to the guest at 4 GiB. */
 const LOW_MEMORY_BYTES = 3072 * MIB;
 const GAP_BYTES = 1024 * MIB;
+const MAPPING = new RegExp(`^(\\w+)-\\w+ \\S+ (\\w+) .*/(${FILE.memory}|${FILE.savedMemory})$`, 'm');
 const DUMP_WINDOW_BYTES = 8 * MIB;
 
+/** Copies in those that were not mapped. */
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
-  await copy(
-    saved.file,
-    `/proc/${vmm.process.pid}/mem`,
-    shifted(saved.extents, 0, await mappingAddress(vmm)),
-  );
+  const left = subtract(saved.extents, await mappedExtents(vmm.folder));
+  if (left.length > 0)
+    await copy(saved.file, `/proc/${vmm.process.pid}/mem`, shifted(left, 0, await mappingAddress(vmm)));
 }
 
-/** Copies into `file` each page that differs from the template. The machine must be paused. */
-export async function savePages(vmm: VmmProcess, qmp: Qmp, bytes: number, file: string): Promise<Extent[]> {
-  const address = await mappingAddress(vmm);
-  const written = await runTask('privatePages', { pid: vmm.process.pid, address, bytes });
+/**
+ * Puts into `file` each page that differs from the template. It does at once what it can while the machine runs,
+ * and gives the function that does the rest while it is paused.
+ */
+export async function savePages(
+  vmm: VmmProcess,
+  qmp: Qmp,
+  bytes: number,
+  file: string,
+): Promise<() => Promise<Extent[]>> {
+  const [address, mapped] = await Promise.all([mappingAddress(vmm), mappedExtents(vmm.folder)]);
+  await share(join(vmm.folder, FILE.savedMemory), file, mapped);
+  return async () => {
+    const written = await runTask('privatePages', { pid: vmm.process.pid, address, bytes });
+    return union(subtract(mapped, written), await saveWritten(vmm, qmp, { address, written }, file));
+  };
+}
+
+async function saveWritten(
+  vmm: VmmProcess,
+  qmp: Qmp,
+  { address, written }: { address: number; written: Extent[] },
+  file: string,
+): Promise<Extent[]> {
   const base = join(vmm.folder, FILE.memory);
   if (vmm.process.isChild) return copy(`/proc/${vmm.process.pid}/mem`, file, shifted(written, address), base);
 
@@ -52,7 +73,8 @@ export async function savePages(vmm: VmmProcess, qmp: Qmp, bytes: number, file: 
 
 async function mappingAddress(vmm: VmmProcess): Promise<number> {
   const maps = await readFile(`/proc/${vmm.process.pid}/maps`, 'latin1');
-  const line = maps.split('\n').find((entry) => entry.includes(`/${FILE.memory}`));
-  if (line === undefined) throw new TorporError('machine_failed', "QEMU has not mapped the guest's memory.");
-  return Number.parseInt(line, 16);
+  const [, start, offset] = MAPPING.exec(maps) ?? [];
+  if (start === undefined || offset === undefined)
+    throw new TorporError('machine_failed', "QEMU has not mapped the guest's memory.");
+  return Number.parseInt(start, 16) - Number.parseInt(offset, 16);
 }

@@ -1,10 +1,13 @@
 /*
- * The few things in a guest that Node cannot do. One static program has four roles:
+ * The few things in a guest that Node cannot do. One static program has these roles:
  *
- *   (as PID 1)                     mount the disks, start the supervisor and serve it
- *   init enter CGROUP CWD ARGV...  run a program of the user's in its cgroup and root
- *   torpor-each ARGV...            in a guest: run a command for each message
- *   init tsc                       on the host: print the time stamp counter's rate in kHz
+ *   (as PID 1)                               mount the disks, start the supervisor and serve it
+ *   init enter CGROUP CWD USER SIZE ARGV...  run a program of the user's in its cgroup and root
+ *   torpor-each ARGV...                      run a command for each message
+ *   torpor-sh ARGUMENT...                    bash, or else sh, or else BusyBox's
+ *   torpor-files ACTION ...                  list, read, write and swap files for the SDK
+ *   torpor-connect PORT                      join stdin and stdout to a port of the guest
+ *   init tsc                                 on the host: print the time stamp counter's rate in kHz
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -20,6 +23,7 @@
 _Noreturn void fail(const char *step);
 int must(int result, const char *step);
 int write_all(int fd, const char *data, size_t size);
+long long copy_all(int from, int to);
 void write_file(const char *path, const char *text);
 const char *await_device(const char *pattern);
 
@@ -41,6 +45,22 @@ int start_channel(void);
 
 /* service.c */
 _Noreturn void serve(int service);
+
+/* enter.c */
+int enter(const char *cgroup_procs, const char *cwd, const char *user, const char *size, char **argv);
+
+/* terminal.c */
+void move_to_terminal(const char *size);
+
+/* connect.c */
+int connect_to_port(int port);
+
+/* files.c */
+int work_on_files(int argc, char **argv);
+_Noreturn void refuse(const char *path);
+
+/* apply.c */
+int apply_plan(const char *stage, const char *folder);
 
 /* each.c */
 int run_for_each_message(char **argv);

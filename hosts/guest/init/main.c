@@ -79,32 +79,31 @@ static _Noreturn void boot(void) {
   serve(service[0]);
 }
 
-/* The exit codes are a shell's. */
-static int enter(const char *cgroup_procs, const char *cwd, char **argv) {
-  write_file(cgroup_procs, "0");
-  write_file("/proc/self/oom_score_adj", "0");
-  must(chroot("/proc/1/root"), "chroot");
-  must((int)syscall(SYS_close_range, 3U, ~0U, 0U), "close_range");
-  setsid();
-  if (chdir("/") < 0 || chdir(cwd) < 0) {
-    fprintf(stderr, "torpor: cannot enter %s: %s\n", cwd, strerror(errno));
-    return 126;
-  }
-  execvp(argv[0], argv);
-  int error = errno;
-  fprintf(stderr, "torpor: cannot run %s: %s\n", argv[0], strerror(error));
-  return error == ENOENT ? 127 : 126;
+/* The best shell that the image has. */
+static _Noreturn void run_shell(char **argv) {
+  argv[0] = "bash";
+  execv("/bin/bash", argv);
+  argv[0] = "sh";
+  execv("/bin/sh", argv);
+  execv(SYSTEM "/torpor/bin/busybox", argv);
+  fail("start a shell");
 }
 
 int main(int argc, char **argv) {
   if (strcmp(basename(argv[0]), "torpor-each") == 0)
     return run_for_each_message(argv + 1);
-  if (argc >= 5 && strcmp(argv[1], "enter") == 0)
-    return enter(argv[2], argv[3], argv + 4);
+  if (strcmp(basename(argv[0]), "torpor-sh") == 0)
+    run_shell(argv);
+  if (strcmp(basename(argv[0]), "torpor-files") == 0)
+    return work_on_files(argc - 1, argv + 1);
+  if (argc == 2 && strcmp(basename(argv[0]), "torpor-connect") == 0)
+    return connect_to_port(atoi(argv[1]));
+  if (argc >= 7 && strcmp(argv[1], "enter") == 0)
+    return enter(argv[2], argv[3], argv[4], argv[5], argv + 6);
   if (argc == 2 && strcmp(argv[1], "tsc") == 0)
     return print_counter_rate();
   if (getpid() == 1)
     boot();
-  fprintf(stderr, "usage: init enter CGROUP CWD ARGV... | init tsc\n");
+  fprintf(stderr, "usage: init enter CGROUP CWD USER SIZE ARGV... | init tsc\n");
   return 2;
 }

@@ -30,6 +30,19 @@ int write_all(int fd, const char *data, size_t size) {
   return 0;
 }
 
+/* Returns how many bytes there were. */
+long long copy_all(int from, int to) {
+  static char buffer[65536];
+  for (long long total = 0;;) {
+    ssize_t size = read(from, buffer, sizeof buffer);
+    if (size == 0)
+      return total;
+    if (size < 0 || write_all(to, buffer, (size_t)size) < 0)
+      return -1;
+    total += size;
+  }
+}
+
 void write_file(const char *path, const char *text) {
   int fd = must(open(path, O_WRONLY | O_CLOEXEC), path);
   must(write_all(fd, text, strlen(text)), path);

@@ -28,6 +28,10 @@ export function thawWork(): void {
   writeFileSync(`${WORK}/cgroup.freeze`, '0');
 }
 
+export function killWork(): void {
+  writeFileSync(`${WORK}/cgroup.kill`, '1');
+}
+
 let limitMib = 0;
 
 export function limitWork(memoryMib: number): void {

@@ -4,8 +4,16 @@ import type { ExecOutcome, ExecSpec } from '../../channel/protocol.js';
 import { LiveStreams } from './live-streams.js';
 import { type Stream, UserProcess } from './process.js';
 
+/** A request that the worker waits for. */
+export interface Run {
+  readonly outcome: Promise<ExecOutcome>;
+  readonly live?: LiveStreams | undefined;
+  readonly running: boolean;
+  cancel(): void;
+}
+
 /** One run of `vm.exec`. */
-export class Exec {
+export class Exec implements Run {
   readonly outcome: Promise<ExecOutcome>;
   readonly live: LiveStreams | undefined;
   readonly #process: UserProcess;
@@ -17,10 +25,7 @@ export class Exec {
 
   constructor(spec: ExecSpec) {
     this.#process = new UserProcess({
-      command: spec.command,
-      cwd: spec.cwd,
-      env: spec.env,
-      isTool: spec.isTool,
+      ...spec,
       onOutput: (stream, data) => {
         if (!this.#running) return;
         if (this.live) this.live.add(stream, data);

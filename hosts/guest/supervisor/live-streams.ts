@@ -7,31 +7,35 @@ const POLL_MS = 2000;
 /** A client that has been silent for this long is gone, and its command must not keep the VM awake. */
 const ABANDONED_MS = 30_000;
 
+/** What a live exec's client works with: a command of its own, or its attachment to one in the background. */
+export type Subject = Pick<UserProcess, 'stdin' | 'holdOutput' | 'kill' | 'signal' | 'resize'>;
+
 /** The input and output of a live exec, in numbered pieces. A piece is kept until a later one is asked for. */
 export class LiveStreams {
-  readonly #process: UserProcess;
-  readonly #queue: { stream: Stream; data: Buffer }[] = [];
+  readonly #process: Subject;
+  readonly #queue: { stream: Stream; data: Buffer; offset: number | undefined }[] = [];
   readonly #listeners = new Set<() => void>();
   readonly #abandoned: NodeJS.Timeout;
   /** Of the first piece in the queue. */
   #readIndex = 0;
   #writeIndex = 0;
+  #signalIndex = 0;
   #ended = false;
   #closed = false;
 
-  constructor(process: UserProcess) {
+  constructor(process: Subject) {
     this.#process = process;
     process.stdin.on('drain', this.#notify).on('close', this.#notify);
     this.#abandoned = setTimeout(() => this.#abandon(), ABANDONED_MS);
   }
 
-  add(stream: Stream, data: Buffer): void {
+  add(stream: Stream, data: Buffer, offset?: number): void {
     // The first piece may have been sent already, so it never grows.
     const last = this.#queue.length > 1 ? this.#queue.at(-1) : undefined;
     if (last?.stream === stream && last.data.length + data.length <= LIMITS.livePieceBytes) {
       last.data = Buffer.concat([last.data, data]);
     } else {
-      this.#queue.push({ stream, data });
+      this.#queue.push({ stream, data, offset });
     }
     this.#process.holdOutput(this.#queue.length > 2);
     this.#notify();
@@ -50,6 +54,7 @@ export class LiveStreams {
   close(): void {
     this.#closed = true;
     clearTimeout(this.#abandoned);
+    this.#process.stdin.off('drain', this.#notify).off('close', this.#notify);
     this.#notify();
   }
 
@@ -61,7 +66,12 @@ export class LiveStreams {
     this.#abandoned.refresh();
     if (request.op === 'read') return this.#read(request.index);
     if (request.op === 'write') return this.#write(request);
-    this.#abandon();
+    if (request.op === 'kill') this.#abandon();
+    else if (request.op === 'resize') this.#process.resize(request);
+    else if (request.index >= this.#signalIndex) {
+      this.#signalIndex = request.index + 1;
+      this.#process.signal(request.signal);
+    }
     return { ok: true };
   }
 
@@ -80,7 +90,7 @@ export class LiveStreams {
     await this.#until(() => this.#queue.length > 0 || this.#ended);
     if (index !== this.#readIndex) return { ok: true, again: true };
     const [piece] = this.#queue;
-    if (piece) return { ok: true, output: { stream: piece.stream, data: piece.data.toString('base64') } };
+    if (piece) return { ok: true, output: { ...piece, data: piece.data.toString('base64') } };
     return this.#ended ? { ok: true, end: true } : { ok: true, again: true };
   }
 

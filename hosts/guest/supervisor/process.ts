@@ -3,18 +3,18 @@ import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setImmediate } from 'node:timers/promises';
-import { messageOf } from '../../../schemas/errors.js';
+import { hasCode, messageOf } from '../../../schemas/errors.js';
+import type { Signal, TerminalSize } from '../../../schemas/processes.js';
 import { Cgroup } from './cgroups.js';
 import { makePipe } from './init-service.js';
 
 const BASE_ENV = {
   PATH: '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin',
-  HOME: '/root',
-  USER: 'root',
   LANG: 'C.UTF-8',
   // Its output is a pipe, and would reach the log late or never.
   PYTHONUNBUFFERED: '1',
 };
+const ROOT_ENV = { HOME: '/root', USER: 'root' };
 /** The system disk, as the user's programs see it. */
 const PROVIDED = '/run/system/torpor';
 const CANNOT_RUN = 126;
@@ -33,6 +33,8 @@ export interface Launch {
   cwd?: string | undefined;
   env: Record<string, string>;
   isTool?: boolean | undefined;
+  user?: string | undefined;
+  terminal?: TerminalSize | undefined;
   onOutput: (stream: Stream, data: Buffer) => void;
 }
 
@@ -43,13 +45,17 @@ export class UserProcess {
   readonly exited: Promise<Exit>;
   readonly #outputs: Socket[];
   readonly #cgroup: Cgroup;
+  /** To the relay of its terminal. See init/terminal.c. */
+  readonly #orders: Socket | undefined;
   #child: ChildProcess | undefined;
   #reads = 0;
   #ended = false;
 
-  constructor({ command, cwd, env, isTool = false, onOutput }: Launch) {
+  constructor({ command, cwd = '', env, isTool = false, user, terminal, onOutput }: Launch) {
     this.#cgroup = new Cgroup(isTool);
     const pipes = [makePipe('reads'), makePipe('writes'), makePipe('writes')] as const;
+    const orders = terminal ? [makePipe('reads')] : [];
+    this.#orders = orders[0]?.ours;
     this.stdin = pipes[0].ours;
     this.#outputs = [pipes[1].ours, pipes[2].ours];
     // Reading goes on after the exit, so that a background process is not killed by its next write.
@@ -62,10 +68,15 @@ export class UserProcess {
     this.exited = new Promise<Exit>((resolve, reject) => {
       this.#child = spawn(
         '/torpor/init',
-        ['enter', this.#cgroup.procsFile, cwd ?? BASE_ENV.HOME, ...command],
+        ['enter', this.#cgroup.procsFile, cwd, user ?? '', terminal ? sizeOf(terminal) : '', ...command],
         {
-          env: withLibraries({ ...BASE_ENV, ...env }),
-          stdio: pipes.map((pipe) => pipe.theirs),
+          env: withLibraries({
+            ...BASE_ENV,
+            ...(user === undefined && ROOT_ENV),
+            ...(terminal && { TERM: 'xterm-256color' }),
+            ...env,
+          }),
+          stdio: [...pipes, ...orders].map((pipe) => pipe.theirs),
         },
       );
       this.#child.once('error', reject).once('exit', (code, signal) => {
@@ -77,7 +88,31 @@ export class UserProcess {
         return { exitCode: CANNOT_RUN, signal: null };
       })
       .finally(() => this.#drain());
-    for (const pipe of pipes) closeSync(pipe.theirs);
+    for (const pipe of [...pipes, ...orders]) closeSync(pipe.theirs);
+  }
+
+  get pid(): number {
+    return this.#child?.pid ?? 0;
+  }
+
+  /** Goes to its process group, or on a terminal to the one in the foreground. */
+  signal(signal: Signal): void {
+    if (this.#ended || this.pid === 0) return;
+    if (signal === 'SIGKILL') this.kill();
+    else if (this.#orders) this.#orders.write(`${constants.signals[signal]}\n`);
+    else {
+      try {
+        process.kill(-this.pid, signal);
+      } catch (error) {
+        if (!hasCode(error, 'ESRCH')) throw error;
+        // It has not made its group yet.
+        this.#child?.kill(signal);
+      }
+    }
+  }
+
+  resize(size: TerminalSize): void {
+    this.#orders?.write(`${sizeOf(size)}\n`);
   }
 
   /** Makes it wait at its next writes, until the reader has caught up. */
@@ -106,8 +141,13 @@ export class UserProcess {
       await setImmediate();
     }
     this.stdin.destroy();
+    this.#orders?.destroy();
     this.#cgroup.release();
   }
+}
+
+function sizeOf({ columns, rows }: TerminalSize): string {
+  return `${columns} ${rows}`;
 }
 
 function withLibraries(env: Record<string, string>): Record<string, string> {

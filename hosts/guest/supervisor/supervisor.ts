@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs';
-import type { Method, Params, Returned } from '../../channel/protocol.js';
-import { freezeWork, limitWork, thawWork } from './cgroups.js';
+import type { ExecSpec, Method, ProcessSpec, Params, Returned } from '../../channel/protocol.js';
+import { ProcessTable } from './background/table.js';
+import { freezeWork, killWork, limitWork, thawWork } from './cgroups.js';
 import { Core } from './core.js';
-import { Exec } from './exec.js';
+import { Exec, type Run } from './exec.js';
 import { dropConnections, reseedKernel, setClock, setRoute, syncDisk } from './init-service.js';
 import { appendToLogFile } from './log-file.js';
 import { UserProcess } from './process.js';
@@ -14,7 +15,8 @@ export type Handlers = { [M in Method]: (params: Params<M>) => Returned<M> | Pro
 
 /** What each of the worker's calls does. */
 export function makeSupervisor(): { core: Core; handlers: Handlers } {
-  const execs = new Map<string, Exec>();
+  const execs = new Map<string, Run>();
+  const processes = new ProcessTable();
   const folder = new RunFolder(RUN_FOLDER);
   const core = new Core({
     launch(launch) {
@@ -22,7 +24,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       started.stdin.end();
       return started;
     },
-    hasOtherWork: () => [...execs.values()].some((exec) => exec.running),
+    hasOtherWork: () => processes.anyRunning || [...execs.values()].some((exec) => exec.running),
     setNetwork: setRoute,
     onLog: appendToLogFile,
   });
@@ -32,6 +34,11 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
   const forget = (key: string): void => {
     execs.get(key)?.cancel();
     execs.delete(key);
+  };
+  const start = (asked: ExecSpec | ProcessSpec): Run => {
+    if ('action' in asked) return processes.act(asked);
+    const spec = { ...asked, cwd: asked.cwd ?? defaults.cwd, env: { ...defaults.env, ...asked.env } };
+    return spec.background === undefined ? new Exec(spec) : processes.start(spec.background, spec);
   };
   const setSecrets = (secrets: Record<string, string>, keep?: string[]): string[] => {
     core.redactor.learn(Object.values(secrets));
@@ -59,6 +66,11 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       setSecrets(params.secrets);
       core.restored(params, asleepMs);
       for (const key of execs.keys()) if (!params.keepExecs.includes(key)) forget(key);
+      if (params.filesOnly) {
+        core.agent.configure({ agent: null, env: {} });
+        processes.clear();
+        killWork();
+      }
       return {};
     },
     thaw(params) {
@@ -97,11 +109,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
     }),
     deliver: (message) => core.deliver(message),
     exec({ key, spec }) {
-      if (spec && !execs.has(key))
-        execs.set(
-          key,
-          new Exec({ ...spec, cwd: spec.cwd ?? defaults.cwd, env: { ...defaults.env, ...spec.env } }),
-        );
+      if (spec && !execs.has(key)) execs.set(key, start(spec));
       return execs.get(key)?.outcome ?? null;
     },
     execLive: ({ key, request }) => execs.get(key)?.live?.handle(request) ?? { ok: true, end: true },

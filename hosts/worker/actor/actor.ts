@@ -142,10 +142,12 @@ export class Actor {
     const parkedMs = vm && head ? parkedUntilMs(vm, head.position) : 0;
     const isParked = parkedMs > Date.now();
     const message = isParked ? undefined : head;
-    const dueAtMs = isParked ? parkedMs : expiresAtMs(this.#parts);
+    const deleteAtMs = vm?.deleteAtMs ?? Infinity;
+    const dueAtMs = Math.min(deleteAtMs, isParked ? parkedMs : expiresAtMs(this.#parts));
     const facts = {
       ...this.#facts(command, message),
       expired: !isParked && Date.now() >= dueAtMs,
+      overdue: Date.now() >= deleteAtMs,
       squeezed: false,
     };
     if (vm && compute.guest) facts.squeezed = this.#services.room.report(ledger.name, idleSinceMs(vm, facts));
@@ -173,7 +175,7 @@ export class Actor {
   #facts(
     command: ControlEntry | undefined,
     message: Message | undefined,
-  ): Omit<Facts, 'expired' | 'squeezed'> {
+  ): Omit<Facts, 'expired' | 'overdue' | 'squeezed'> {
     const { ledger, compute, capturing, storing, inbox, activity, calls } = this.#parts;
     const { stopping, exiting, drainByMs } = this.#services;
     const nowMs = (this.#lookedAtMs = performance.now());

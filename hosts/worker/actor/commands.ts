@@ -8,7 +8,7 @@ import type { Cause, ControlEntry } from '../../../schemas/records.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
 import { type Change, combine, liveVm } from '../../../src/lifecycle/change.js';
-import { evictQueued, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
+import { evictQueued, judged, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
 import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
@@ -70,9 +70,14 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
     case 'vm.update':
       return updateVm(services, parts, command.body, cause);
     case 'vm.exec':
+    case 'vm.process':
       assertRoom(parts);
       if (await isCurrent(parts, cause, 'awake')) await execs.start(command.body, cause);
       return;
+    case 'vm.judge': {
+      const { race, verdict, score, reason } = command.body;
+      return ledger.commit(judged(ledger.vm, { race, verdict, score, reason }, cause));
+    }
     case 'vm.cancel':
       return cancelMessage(services, parts, command.body, cause);
     case 'vm.signal':

@@ -297,6 +297,7 @@ export class Compute {
           secrets: secrets.values,
           cancelTurn: vm.local.foreign,
           keepExecs,
+          filesOnly: vm.local.foreign && vm.filesOnly,
         });
         await loaded.machine.grow(memoryMib);
       };

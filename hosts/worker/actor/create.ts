@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import type { CreateVm } from '../../../schemas/commands.js';
+import { endMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/names.js';
 import type { Cause } from '../../../schemas/records.js';
+import { indexFork } from '../../../src/bus/forks.js';
 import { liveVm } from '../../../src/lifecycle/change.js';
 import { created, mergeOptions } from '../../../src/lifecycle/vm-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
@@ -21,8 +23,10 @@ export async function createVm(
   { needsHost }: { needsHost: boolean },
 ): Promise<void> {
   const { bus, secrets, snapshots } = services;
-  const { vm: name, template = DEFAULT_TEMPLATE, snapshot, ...given } = request;
-  const requestDigest = sha256(Buffer.from(JSON.stringify({ template, snapshot, given }, sortKeys)));
+  const { vm: name, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, ...given } = request;
+  const requestDigest = sha256(
+    Buffer.from(JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys)),
+  );
   const existing = liveVm(ledger.record);
   if (existing?.requestDigest === requestDigest) return;
   if (existing) {
@@ -57,7 +61,12 @@ export async function createVm(
   if (isPlaced) await snapshots.fetch(name, origin.digest, origin.template.digest, true);
 
   const facts = { uid: randomBytes(10).toString('hex'), createdAt: new Date().toISOString(), requestDigest };
-  await ledger.write(created(origin, given, { ...facts, inbox: ledger.record.inbox, cause }));
+  const { parent, family } = origin;
+  if (parent && family) await indexFork(bus, family, { name, uid: facts.uid, parent });
+  const deleteAtMs = endMs(Date.now(), deleteAfter);
+  await ledger.write(
+    created(origin, given, { ...facts, filesOnly, deleteAtMs, inbox: ledger.record.inbox, cause }),
+  );
   await services.step('create:recorded', name);
   await ledger.publish();
 }

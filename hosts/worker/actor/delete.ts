@@ -2,6 +2,7 @@ import { durationMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause, VmData } from '../../../schemas/records.js';
 import { intakeCaughtUp } from '../../../src/bus/consumers.js';
+import { dropFork } from '../../../src/bus/forks.js';
 import { combine, liveVm } from '../../../src/lifecycle/change.js';
 import { pendingFailed, succeeded } from '../../../src/lifecycle/request-changes.js';
 import { deleted } from '../../../src/lifecycle/vm-changes.js';
@@ -9,16 +10,17 @@ import type { Services } from '../services.js';
 import { peekCommand } from './control-lane.js';
 import type { Parts } from './parts.js';
 
-export async function deleteVm({ step }: Services, parts: Parts, cause: Cause): Promise<void> {
+export async function deleteVm(services: Services, parts: Parts, by: Cause | 'deadline'): Promise<void> {
   const { ledger, compute, inbox, timers } = parts;
   // An answer that is already here still counts.
   await inbox.advance({ isLast: true });
   await compute.kill();
-  await step('delete:killed', ledger.name);
+  await services.step('delete:killed', ledger.name);
   const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
-  await inbox.refuseUpTo(cause.position.timeUs, error);
-  await Promise.all([timers.delete(), clear(parts, ledger.vm)]);
-  await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, cause), succeeded(cause)));
+  await inbox.refuseUpTo(by === 'deadline' ? Date.now() * 1000 : by.position.timeUs, error);
+  await Promise.all([timers.delete(), clear(services, parts, ledger.vm)]);
+  const answered = by === 'deadline' ? {} : succeeded(by);
+  await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, by), answered));
 }
 
 /** On the wall clock. A VM that has set a timer means to go on. */
@@ -28,19 +30,20 @@ export function expiresAtMs({ ledger, timers }: Parts): number {
   return (vm.idleSinceMs ?? Infinity) + durationMs(vm.options.ttl ?? 'never');
 }
 
-/** Does nothing if a command or message has come after all. */
+/** Does nothing if a command has come after all, which may put the deadline off. A message saves only an idle VM. */
 export async function expire(services: Services, parts: Parts): Promise<void> {
   const { ledger, lanes, inbox } = parts;
   await intakeCaughtUp(services.bus, services.stopping);
   lanes.control.nudge();
-  if (services.stopping.aborted || (await peekCommand(services, parts)) || (await inbox.storedBy(Infinity)))
-    return;
+  if (services.stopping.aborted || (await peekCommand(services, parts))) return;
   const { vm } = ledger;
+  if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(services, parts, 'deadline');
+  if (await inbox.storedBy(Infinity)) return;
   // No command would finish this after a crash, so a VM must not be left without its journal.
   await ledger.commit(deleted(vm, 'ttl'));
-  await clear(parts, vm);
+  await clear(services, parts, vm);
 }
 
-async function clear({ waits, effects, output }: Parts, vm: VmData): Promise<void> {
-  await Promise.all([waits.clear(vm), effects.clear(vm), output.clearLog(vm)]);
+async function clear({ bus }: Services, { waits, effects, output }: Parts, vm: VmData): Promise<void> {
+  await Promise.all([waits.clear(vm), effects.clear(vm), output.clearLog(vm), dropFork(bus, vm)]);
 }

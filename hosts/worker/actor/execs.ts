@@ -1,5 +1,4 @@
-import { DEFAULT_EXEC_TIMEOUT, type Encoding, type ExecVm } from '../../../schemas/commands.js';
-import { durationMsOrNull } from '../../../schemas/duration.js';
+import type { Encoding, ExecVm, OnProcess } from '../../../schemas/commands.js';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { LiveRequest } from '../../../schemas/live-exec.js';
@@ -18,12 +17,13 @@ import {
   pendingDone,
   pendingFailed,
 } from '../../../src/lifecycle/request-changes.js';
-import type { ExecOutcome, ExecSpec } from '../../channel/protocol.js';
+import type { ExecOutcome } from '../../channel/protocol.js';
 import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
 import type { Compute } from './compute.js';
+import { type ExecPlan, planAction, planExec } from './exec-plan.js';
 import { Job } from './job.js';
 import type { Ledger } from './ledger.js';
 
@@ -54,24 +54,14 @@ export class Execs {
     return this.#watches.size > 0;
   }
 
-  async start(body: ExecVm, cause: Cause): Promise<void> {
+  async start(body: ExecVm | OnProcess, cause: Cause): Promise<void> {
     const { guest } = this.#compute;
     // Its machine has just been lost. The command comes up again after the recovery.
     if (!guest) return;
-    const {
-      command,
-      cwd,
-      env = {},
-      stdin = '',
-      encoding = 'utf8',
-      live = false,
-      timeout = DEFAULT_EXEC_TIMEOUT,
-    } = body;
-    const timeoutMs = durationMsOrNull(timeout);
-    const exec: PendingExec = { kind: 'exec', cause, encoding, live, timeoutMs, finished: false };
-    await this.#ledger.commit(execStarted(this.#ledger.vm, exec));
-    const input = Buffer.from(stdin, encoding).toString('base64');
-    this.#watch(guest, exec, { command, cwd, env, live, stdin: input, timeoutMs });
+    const { spec, about, ...waiting } = 'action' in body ? planAction(body) : planExec(body);
+    const exec: PendingExec = { kind: 'exec', cause, ...waiting, finished: false };
+    await this.#ledger.commit(execStarted(this.#ledger.vm, exec, about));
+    this.#watch(guest, exec, spec);
   }
 
   /** Publishes the results of those that ended, and finds the others again after a sleep or an adoption. */
@@ -96,7 +86,7 @@ export class Execs {
     for (const id of this.#watches.keys()) this.#unwatch(id);
   }
 
-  #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecSpec): void {
+  #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecPlan['spec']): void {
     const key = positionKey(cause.position);
     const ended = guest.link.request('exec', { key, spec });
     // A live exec also waits for its reader, for as long as that takes.
@@ -118,9 +108,12 @@ export class Execs {
 
   async #finish(guest: Guest, exec: PendingExec, outcome: ExecOutcome | string): Promise<void> {
     const ledger = this.#ledger;
+    const fail = (error: TorporError): Promise<void> =>
+      ledger.commit(pendingFailed(ledger.vm, error.toJSON(), ({ cause }) => cause.id === exec.cause.id));
     if (typeof outcome === 'string') {
-      const error = new TorporError('interrupted', `The command did not run: ${outcome}.`).toJSON();
-      await ledger.commit(pendingFailed(ledger.vm, error, ({ cause }) => cause.id === exec.cause.id));
+      await fail(new TorporError('interrupted', `The command did not run: ${outcome}.`));
+    } else if (outcome.refusal) {
+      await fail(new TorporError(outcome.refusal.code, outcome.refusal.message));
     } else {
       if (!exec.finished) await ledger.commit(execFinished(ledger.vm, exec, outcome));
       const result = fittedResult(viewOf(ledger.record), outcome, exec.encoding);

@@ -1,5 +1,5 @@
 import type { TakeSnapshot } from '../../../schemas/commands.js';
-import { durationMs } from '../../../schemas/duration.js';
+import { endMs, toTime } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { isSamePosition, positionKey } from '../../../schemas/position.js';
 import type { Cause, SnapshotRecord } from '../../../schemas/records.js';
@@ -12,9 +12,6 @@ import { sha256 } from '../../snapshots/manifest.js';
 import { leaveExpiry } from '../expiry.js';
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
-
-/** A thousand years. A later date could not be written. */
-const LONGEST_MS = 365_000 * 86_400_000;
 
 /** A name is given only to a snapshot that is in the store, so any host can fork it as soon as it is known. */
 export async function takeSnapshot(
@@ -41,7 +38,6 @@ export async function takeSnapshot(
     await storing.storeNow();
     await step('snapshot:stored', ledger.name);
     const { uid, template, options, agent, local, family } = ledger.vm;
-    const lifeMs = durationMs(body.ttl ?? 'never');
     const facts = {
       name,
       digest: local.digest,
@@ -49,7 +45,7 @@ export async function takeSnapshot(
       uid,
       createdAt: new Date().toISOString(),
       template,
-      expiresAt: lifeMs > LONGEST_MS ? undefined : new Date(Date.now() + lifeMs).toISOString(),
+      expiresAt: toTime(endMs(Date.now(), body.ttl)),
     };
     snapshot = {
       format: 1,

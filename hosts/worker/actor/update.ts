@@ -1,4 +1,5 @@
 import type { UpdateVm } from '../../../schemas/commands.js';
+import { endMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records.js';
 import { combine } from '../../../src/lifecycle/change.js';
@@ -15,7 +16,7 @@ import { planUpgrade } from './upgrade.js';
 export async function updateVm(
   services: Services,
   { ledger, compute, placement, activity }: Parts,
-  { vm: name, template, ...given }: UpdateVm,
+  { vm: name, template, deleteAfter, ...given }: UpdateVm,
   cause: Cause,
 ): Promise<void> {
   const { networks, secrets, snapshots } = services;
@@ -25,7 +26,8 @@ export async function updateVm(
   const changed = changedOptions(before, options);
   let next = template === undefined ? vm.nextTemplate : (await findTemplate(services, template)).template;
   if (next?.name === vm.template.name && next.version === vm.template.version) next = undefined;
-  if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest)
+  const deleteAtMs = deleteAfter === undefined ? vm.deleteAtMs : endMs(Date.now(), deleteAfter);
+  if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest && deleteAtMs === vm.deleteAtMs)
     return ledger.commit(succeeded(cause));
   if (options.memoryMib < before.memoryMib) {
     throw new TorporError(
@@ -55,7 +57,9 @@ export async function updateVm(
     // A machine that has just been lost gets its options at the recovery.
     if (compute.guest) throw error;
   }
-  await ledger.write(combine(updated(vm, options, next, cause), succeeded(cause)));
+  await ledger.write(
+    combine(updated(vm, { options, nextTemplate: next, deleteAtMs }, cause), succeeded(cause)),
+  );
   if (compute.guest) placement.occupy(options);
   if (changed.includes('ttl')) activity.activeAtMs = performance.now();
   compute.thaw();

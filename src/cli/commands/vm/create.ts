@@ -6,6 +6,7 @@ import { type OptionFlags, optionsOf, withOptionFlags } from '../../vm-options.j
 interface Flags extends RequestFlags, OptionFlags {
   template?: string;
   snapshot?: string;
+  filesOnly?: boolean;
 }
 
 const command = withRequestFlags(new Command('create'))
@@ -14,7 +15,8 @@ const command = withRequestFlags(new Command('create'))
   .argument('<name>')
   .argument('[command...]', "starts the agent; without it, the snapshot's agent goes on")
   .option('--template <name>', 'the template (default: default)')
-  .option('--snapshot <name>', 'fork this snapshot, and inherit its options');
+  .option('--snapshot <name>', 'fork this snapshot, and inherit its options')
+  .option('--files-only', "keep the snapshot's files, and run none of its processes");
 
 export const create = withOptionFlags(command, { showDefaults: true })
   .addHelpText(

@@ -40,6 +40,7 @@ function describe(vm: Vm): Record<string, string | number | null | undefined> {
     labels: formatPairs(vm.labels),
     hostLabels: formatPairs(vm.hostLabels ?? {}),
     ttl: vm.ttl,
+    deleteAt: vm.deleteAt,
     ...{ keepalive, checkpoint, timeout, maxAttempts, memoryMib },
     network: [vm.network].flat().join(',') || 'none',
   };

@@ -1,0 +1,4 @@
+name: shop
+base:
+  debian: [postgresql]
+memoryMib: 512

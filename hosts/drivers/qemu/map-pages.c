@@ -1,0 +1,52 @@
+/*
+ * Preloaded into QEMU, which can map only one file as a guest's memory. When it maps the template's, this
+ * maps the snapshot's pages over it, privately too. So they are not copied, and all forks share them. See
+ * memory.ts.
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void *map(void *address, size_t size, int protection, int flags, int fd, off64_t offset) {
+  return (void *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
+}
+
+static int is_memory(int fd, size_t size) {
+  struct stat mapped, memory;
+  return fstat(fd, &mapped) == 0 && stat("memory.base", &memory) == 0 && mapped.st_dev == memory.st_dev &&
+         mapped.st_ino == memory.st_ino && (size_t)memory.st_size == size;
+}
+
+static void map_saved(char *memory, size_t size, int protection, int flags) {
+  FILE *extents = fopen("memory.extents", "re");
+  int saved = open("memory.saved", O_RDONLY | O_CLOEXEC);
+  if (!extents || saved < 0)
+    abort();
+  for (uint64_t extent[2]; fread(extent, sizeof extent, 1, extents) == 1;)
+    if (extent[0] + extent[1] > size || map(memory + extent[0], extent[1], protection, flags | MAP_FIXED,
+                                            saved, (off64_t)extent[0]) == MAP_FAILED) {
+      perror("map the snapshot's pages");
+      abort();
+    }
+  fclose(extents);
+  close(saved);
+  /* Tells the driver that it need not copy them. */
+  if (rename("memory.extents", "memory.mapped") < 0)
+    abort();
+}
+
+void *mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset) {
+  void *memory = map(address, size, protection, flags, fd, offset);
+  if (memory != MAP_FAILED && fd >= 0 && flags & MAP_PRIVATE && protection & PROT_WRITE &&
+      is_memory(fd, size))
+    map_saved(memory, size, protection, flags);
+  return memory;
+}
+
+void *mmap(void *, size_t, int, int, int, off_t) __attribute__((alias("mmap64")));

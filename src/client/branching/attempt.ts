@@ -1,0 +1,27 @@
+import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { type Context, within } from '../workbench/context.js';
+import { LEFTOVER_TTL } from './fork.js';
+
+export async function attempt<T>(context: Context, step: () => T | Promise<T>): Promise<T> {
+  const { client, name } = context;
+  const { name: snapshot } = await client.snapshot(
+    name,
+    within(context, { ttl: LEFTOVER_TTL, signal: undefined }),
+  );
+  // If this fails the snapshot expires, and the step's own outcome matters more.
+  const forget = (): Promise<unknown> => client.deleteSnapshot(snapshot).catch(() => undefined);
+  let value: T;
+  try {
+    value = await step();
+  } catch (cause) {
+    await client.restore(name, { snapshot }).catch((error: unknown) => {
+      const remedy = `Roll back with "torpor vm restore ${name} --snapshot ${snapshot}".`;
+      const message = `The step failed (${messageOf(cause)}), and so did the rollback: ${messageOf(error)} ${remedy}`;
+      throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause });
+    });
+    await forget();
+    throw cause;
+  }
+  await forget();
+  return value;
+}

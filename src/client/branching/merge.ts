@@ -1,0 +1,123 @@
+import { randomBytes } from 'node:crypto';
+import { writeFile } from 'node:fs/promises';
+import { type Entry, packFiles } from '../pack.js';
+import { CommandExitError } from '../workbench/command.js';
+import { Commands } from '../workbench/commands.js';
+import type { Context } from '../workbench/context.js';
+import { readable } from '../workbench/listing.js';
+import { BUSYBOX, FILES, runTool, toolError } from '../workbench/tools.js';
+import type { Resolver } from './conflict.js';
+import { type Change, compare, describe } from './diff.js';
+import { parentOf } from './fork.js';
+import { type FolderOptions, Side, spoolFile, type Version, type Versions, withSpool } from './side.js';
+import { type Result, threeWay } from './three-way.js';
+
+const STAGE = `${BUSYBOX} mkdir -p -m 700 -- "$0" && exec ${BUSYBOX} tar -x -C "$0"`;
+/** The old files stay if they could not all be put back, which is errno 131. */
+const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s = 131 ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
+const TAR_TYPES = { file: 'file', dir: 'directory', symlink: 'symlink', other: 'file' } as const;
+
+export interface MergeOptions extends FolderOptions {
+  /** Is asked about each conflict, before anything is applied. */
+  resolve?: Resolver | undefined;
+  /** Gives what would change, and changes nothing. */
+  dryRun?: boolean | undefined;
+}
+
+/** A letter of hosts/guest/init/apply.c. */
+interface Step {
+  action: 'p' | 's' | 't' | 'r' | 'm';
+  path: string;
+  before?: Version | undefined;
+  after?: Version | undefined;
+}
+
+export async function merge(
+  context: Context,
+  folder: string,
+  { resolve, dryRun, ...options }: MergeOptions,
+): Promise<Change[]> {
+  const target = { ...context, name: (await parentOf(context)).vm, watch: undefined };
+  return withSpool(async (spool) => {
+    const { base, branch, paths } = await compare(context, { folder, spool }, options);
+    if (paths.length === 0) return [];
+    const parent = await new Side(target, folder, options).list();
+    await parent.fetch(paths, spool);
+    const result = await threeWay(
+      { base: base.versions, parent: parent.versions, branch: branch.versions, paths },
+      spool,
+      resolve,
+    );
+    await branch.fetch(
+      [...result].filter(([, version]) => version && !version.content).map(([path]) => path),
+      spool,
+    );
+    const changes = await describe(
+      [...result.keys()].sort().map((path) => [path, parent.versions.get(path), result.get(path)]),
+    );
+    if (!dryRun && result.size > 0)
+      await apply(target, { folder, spool }, stepsFor(result, parent.versions), options);
+    return changes;
+  });
+}
+
+/** Removals go from the inside out, and then additions from the outside in. */
+function stepsFor(result: Result, parent: Versions): Step[] {
+  const [removals, additions]: [Step[], Step[]] = [[], []];
+  for (const path of [...result.keys()].sort()) {
+    const [before, after] = [parent.get(path), result.get(path)];
+    if (before && after && (before.type === 'dir') === (after.type === 'dir')) {
+      additions.push({ action: after.type === 'dir' ? 'm' : 's', path, before, after });
+      continue;
+    }
+    if (before) removals.push({ action: before.type === 'dir' ? 'r' : 't', path, before });
+    if (after) additions.push({ action: 'p', path, after });
+  }
+  return [...removals.reverse(), ...additions];
+}
+
+/** The last step is a background process, which nothing cuts off: not this client's death, nor a recovery from a snapshot of its middle. */
+async function apply(
+  target: Context,
+  { folder, spool }: { folder: string; spool: string },
+  steps: Step[],
+  options: FolderOptions,
+): Promise<void> {
+  const id = `merge-${randomBytes(6).toString('hex')}`;
+  const stage = `/tmp/.torpor-${id}`;
+  const lines = steps.map(
+    ({ action, path, before, after }) => `${action} ${before?.changedNs ?? 0} ${after?.mode ?? 0} ${path}\0`,
+  );
+  const [plan, planFile] = [Buffer.from(lines.join(''), 'latin1'), spoolFile(spool)];
+  await writeFile(planFile, plan);
+  const entries: Entry[] = [{ header: { name: 'plan', size: plan.length }, from: planFile }];
+  for (const [index, { after }] of steps.entries()) {
+    if (!after) continue;
+    const { type, mode, uid, gid, size, content } = after;
+    const header = { name: String(index), type: TAR_TYPES[type], mode, uid, gid, size: content ? size : 0 };
+    entries.push({
+      header: { ...header, ...(type === 'symlink' && { linkname: readable(after.target) }) },
+      from: content?.file,
+    });
+  }
+  await runTool(target, [BUSYBOX, 'sh', '-c', STAGE, stage], options, { stdin: packFiles(entries) }).catch(
+    async (error: unknown) => {
+      await runTool({ ...target, signal: undefined }, [BUSYBOX, 'rm', '-rf', stage], { wait: '30s' }).catch(
+        () => undefined,
+      );
+      throw error;
+    },
+  );
+  const applying = await new Commands(target).run([BUSYBOX, 'sh', '-c', APPLY, stage, folder], {
+    background: id,
+    traceparent: options.traceparent,
+  });
+  await applying.wait().catch((error: unknown) => {
+    if (!(error instanceof CommandExitError)) throw error;
+    const outcome =
+      error.exitCode === 131
+        ? `the merge could not be undone, and the old files are in ${stage}`
+        : 'nothing was merged';
+    throw toolError(target, `${outcome}: ${error.stderr}`);
+  });
+}

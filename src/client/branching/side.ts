@@ -1,0 +1,149 @@
+// One VM's version of a folder: its list, and on this machine's disk the bytes of the files that matter.
+import { createHash, type Hash, randomBytes } from 'node:crypto';
+import { type FileHandle, mkdtemp, open, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { MIB } from '../../../schemas/limits.js';
+import type { Context } from '../workbench/context.js';
+import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
+import { FILES, type ToolOptions, toolOutput } from '../workbench/tools.js';
+
+const FETCHED_BYTES = 4096 * MIB;
+const SIZE_DIGITS = 16;
+export const TEXT_BYTES = MIB;
+
+export interface Version extends Item {
+  /** Of a file that has been fetched. */
+  content?: { file: string; digest: string };
+}
+
+export type Versions = Map<string, Version>;
+
+export interface FolderOptions extends Omit<ToolOptions, 'user'> {
+  /** Patterns such as `node_modules`, `*.log` or `build/cache`. `.git` is always left out. */
+  exclude?: string[] | undefined;
+}
+
+export class Side {
+  readonly versions: Versions = new Map();
+  exists = true;
+  readonly #context: Context;
+  readonly #folder: string;
+  readonly #options: FolderOptions;
+
+  constructor(context: Context, folder: string, options: FolderOptions) {
+    this.#context = context;
+    this.#folder = folder;
+    this.#options = options;
+  }
+
+  /** Sockets and devices are no part of it. */
+  async list(): Promise<this> {
+    const exclude = [
+      '.git',
+      ...(this.#options.exclude ?? []).map((pattern) => pattern.replace(/^\.\/|\/+$/g, '')),
+    ];
+    try {
+      for (const item of await listItems(
+        this.#context,
+        { path: this.#folder, depth: ANY_DEPTH, exclude },
+        this.#options,
+      ))
+        if (item.type !== 'other') this.versions.set(item.path, item);
+    } catch (error) {
+      if (!hasCode(error, 'not_found') || !String(error).includes('No such file')) throw error;
+      this.exists = false;
+    }
+    return this;
+  }
+
+  async fetch(paths: Iterable<string>, spool: string): Promise<void> {
+    const wanted = [...paths]
+      .map((path) => this.versions.get(path))
+      .filter((each): each is Version => each?.type === 'file' && !each.content);
+    if (wanted.length === 0) return;
+    if (wanted.reduce((bytes, { size }) => bytes + size, 0) > FETCHED_BYTES)
+      throw new TorporError(
+        'too_large',
+        `The changed files are over ${FETCHED_BYTES / MIB} MiB. Leave some out with "exclude".`,
+      );
+    const names = [Buffer.from(wanted.map(({ path }) => `${path}\0`).join(''), 'latin1')];
+    const output = toolOutput(this.#context, [FILES, 'pack', this.#folder], this.#options, names);
+    const changing = new TorporError(
+      'conflict',
+      `A file of ${this.#context.name} is being written. Let its work end, or leave the file out with "exclude".`,
+    );
+    let held: Buffer = Buffer.alloc(0);
+    const take = async (mostBytes: number): Promise<Buffer> => {
+      while (held.length === 0) {
+        const next = await output.next();
+        if (next.done) throw changing;
+        held = next.value;
+      }
+      const piece = held.subarray(0, mostBytes);
+      held = held.subarray(mostBytes);
+      return piece;
+    };
+    const copy = async (bytes: number, into: FileHandle, hash: Hash): Promise<void> => {
+      for (let left = bytes, piece; left > 0; left -= piece.length) {
+        hash.update((piece = await take(left)));
+        await into.writeFile(piece);
+      }
+    };
+    try {
+      for (const version of wanted) {
+        let digits = '';
+        while (digits.length < SIZE_DIGITS)
+          digits += (await take(SIZE_DIGITS - digits.length)).toString('latin1');
+        if (Number.parseInt(digits, 16) !== version.size) throw changing;
+        const [file, hash] = [spoolFile(spool), createHash('sha256')];
+        const handle = await open(file, 'wx');
+        await copy(version.size, handle, hash).finally(() => handle.close());
+        version.content = { file, digest: hash.digest('hex') };
+      }
+      await output.next();
+    } finally {
+      await output.return(undefined);
+    }
+  }
+}
+
+export function spoolFile(spool: string): string {
+  return join(spool, randomBytes(12).toString('hex'));
+}
+
+export async function withSpool<T>(use: (spool: string) => Promise<T>): Promise<T> {
+  const spool = await mkdtemp(join(tmpdir(), 'torpor-merge-'));
+  try {
+    return await use(spool);
+  } finally {
+    await rm(spool, { recursive: true, force: true });
+  }
+}
+
+/** A fork's disk is its snapshot's, so a file that has the same time of change has not been touched. */
+export function isUntouched(base: Version | undefined, later: Version | undefined): boolean {
+  if (base?.type !== 'file' || later?.type !== 'file') return isSame(base, later);
+  return (['changedNs', 'modifiedNs', 'size', 'mode'] as const).every((fact) => base[fact] === later[fact]);
+}
+
+/** Files must have been fetched. */
+export function isSame(one: Version | undefined, other: Version | undefined): boolean {
+  if (!one || !other) return one === other;
+  if (one.type !== other.type || one.mode !== other.mode || one.target !== other.target) return false;
+  return one.type !== 'file' || (one.content !== undefined && one.content.digest === other.content?.digest);
+}
+
+export function touchedPaths(base: Versions, later: Versions): string[] {
+  return [...new Set([...base.keys(), ...later.keys()])]
+    .filter((path) => !isUntouched(base.get(path), later.get(path)))
+    .sort();
+}
+
+/** Undefined if it is not a file, or is binary or large. */
+export async function textOf(version: Version | undefined): Promise<Buffer | undefined> {
+  if (!version?.content || version.size > TEXT_BYTES) return undefined;
+  const bytes = await readFile(version.content.file);
+  return bytes.includes(0) ? undefined : bytes;
+}

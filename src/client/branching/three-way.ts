@@ -1,0 +1,144 @@
+// Works out what the parent's folder should become. It changes nothing.
+import { createHash } from 'node:crypto';
+import { writeFile } from 'node:fs/promises';
+import { z } from 'zod';
+import { parse } from '../../../schemas/parse.js';
+import { folderOf, readable } from '../workbench/listing.js';
+import { type Conflict, MergeConflictError, type Resolver } from './conflict.js';
+import { mergeText } from './merge-text.js';
+import { isSame, isUntouched, spoolFile, textOf, touchedPaths, type Version, type Versions } from './side.js';
+
+const Resolution = z
+  .union(
+    [z.enum(['parent', 'branch']), z.object({ content: z.union([z.string(), z.instanceof(Uint8Array)]) })],
+    'give "parent", "branch" or { content }',
+  )
+  .nullish();
+
+export interface Sides {
+  base: Versions;
+  parent: Versions;
+  branch: Versions;
+  /** That the branch changed, sorted. Each side's files among them have been fetched. */
+  paths: string[];
+}
+
+/** Each path that must change in the parent. Undefined is a removal. */
+export type Result = Map<string, Version | undefined>;
+
+export async function threeWay(sides: Sides, spool: string, resolve: Resolver | undefined): Promise<Result> {
+  const { base, parent, branch, paths } = sides;
+  const result: Result = new Map();
+  const conflicts: Conflict[] = [];
+  const isParentsOwn = (path: string): boolean =>
+    !isUntouched(base.get(path), parent.get(path)) && !isSame(base.get(path), parent.get(path));
+  const [byParent, byBranch] = [
+    withFolders(touchedPaths(base, parent).filter(isParentsOwn)),
+    withFolders(paths),
+  ];
+  const changed = new Set(paths);
+  const settled = new Set<string>();
+
+  for (const path of [...byBranch].sort()) {
+    if (settled.has(folderOf(path))) {
+      settled.add(path);
+      continue;
+    }
+    const [old, ours, theirs] = [base.get(path), parent.get(path), branch.get(path)];
+    const isClash = ours && theirs && (ours.type === 'dir') !== (theirs.type === 'dir') && byParent.has(path);
+    if (!isClash) {
+      if (!changed.has(path) || isSame(ours, theirs)) continue;
+      if (!isParentsOwn(path)) result.set(path, theirs);
+      // A folder's own mode is not worth a conflict, and what is in it is merged path by path.
+      if (!isParentsOwn(path) || (ours ?? theirs)?.type === 'dir') continue;
+    }
+    const { merged, marked } = await mergeFiles(old, ours, theirs, spool);
+    if (merged) {
+      result.set(path, merged);
+      continue;
+    }
+    const kind = !ours || !theirs ? 'deleted' : ours.type === theirs.type ? 'content' : 'type';
+    const conflict: Conflict = { path: readable(path), kind, ...(marked && { marked: marked.toString() }) };
+    for (const [side, version] of [
+      ['base', old],
+      ['parent', ours],
+      ['branch', theirs],
+    ] as const) {
+      const text = await textOf(version);
+      if (text) conflict[side] = text.toString();
+    }
+    const answer = parse(Resolution, await resolve?.(conflict), `resolution of ${conflict.path}`);
+    settled.add(path);
+    if (!answer) conflicts.push(conflict);
+    if (!answer || answer === 'parent') continue;
+    for (const inner of under(parent, path)) result.set(inner, undefined);
+    if (answer === 'branch') {
+      result.set(path, theirs);
+      for (const inner of under(branch, path)) result.set(inner, branch.get(inner));
+    } else {
+      const like = [ours, theirs].find((version) => version?.type === 'file') ?? ours ?? theirs;
+      if (like)
+        result.set(
+          path,
+          await asFile(like, Buffer.from(answer.content), like.type === 'file' ? like.mode : 0o644, spool),
+        );
+    }
+  }
+  if (conflicts.length > 0) throw new MergeConflictError(conflicts);
+  keepFolders(result, sides);
+  for (const [path, version] of result) if (isSame(parent.get(path), version)) result.delete(path);
+  return result;
+}
+
+async function mergeFiles(
+  old: Version | undefined,
+  ours: Version | undefined,
+  theirs: Version | undefined,
+  spool: string,
+): Promise<{ merged?: Version; marked?: Buffer }> {
+  if (ours?.type !== 'file' || theirs?.type !== 'file') return {};
+  const mode = ours.mode === old?.mode ? theirs.mode : ours.mode;
+  const [was, is, wanted] = [old?.content?.digest, ours.content?.digest, theirs.content?.digest];
+  if (is === was || is === wanted) return { merged: { ...theirs, mode } };
+  if (wanted === was) return { merged: { ...ours, mode } };
+  const texts = await Promise.all([
+    old?.type === 'file' ? textOf(old) : Buffer.alloc(0),
+    textOf(ours),
+    textOf(theirs),
+  ]);
+  const text = texts[0] && texts[1] && texts[2] && mergeText(texts[0], texts[1], texts[2]);
+  if (!text) return {};
+  return text.isClean ? { merged: await asFile(ours, text.merged, mode, spool) } : { marked: text.merged };
+}
+
+async function asFile(like: Version, bytes: Buffer, mode: number, spool: string): Promise<Version> {
+  const content = { file: spoolFile(spool), digest: createHash('sha256').update(bytes).digest('hex') };
+  await writeFile(content.file, bytes);
+  return { ...like, type: 'file', mode, size: bytes.length, target: '', content };
+}
+
+/** A folder that one side deleted stays if the other has put something in it. */
+function keepFolders(result: Result, { parent, branch }: Sides): void {
+  const finalOf = (path: string): Version | undefined => (result.has(path) ? result : parent).get(path);
+  for (const path of [...parent.keys(), ...result.keys()].filter(finalOf)) {
+    for (let folder = folderOf(path); folder !== '' && !finalOf(folder); folder = folderOf(folder))
+      result.set(
+        folder,
+        [parent.get(folder), branch.get(folder)].find((version) => version?.type === 'dir'),
+      );
+    if (path.includes('/') && finalOf(folderOf(path))?.type !== 'dir')
+      throw new MergeConflictError([{ path: readable(folderOf(path)), kind: 'type' }]);
+  }
+}
+
+function withFolders(paths: string[]): Set<string> {
+  const all = new Set<string>();
+  for (let path of paths) for (; path !== '' && !all.has(path); path = folderOf(path)) all.add(path);
+  return all;
+}
+
+function under(versions: Versions, path: string): string[] {
+  return versions.get(path)?.type === 'dir'
+    ? [...versions.keys()].filter((inner) => inner.startsWith(`${path}/`))
+    : [];
+}

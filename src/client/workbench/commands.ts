@@ -1,0 +1,156 @@
+import { randomBytes } from 'node:crypto';
+import type { ExecVm, OnProcess } from '../../../schemas/commands.js';
+import { TorporError } from '../../../schemas/errors.js';
+import type { Process, Signal } from '../../../schemas/processes.js';
+import { type Ended, runExec } from '../exec.js';
+import { stepId } from '../ids.js';
+import type { Input } from '../live-exec.js';
+import { type RequestOptions, split } from '../requests.js';
+import { Command, type CommandResult, type Listeners } from './command.js';
+import { type Context, within } from './context.js';
+import { SHELL } from './tools.js';
+
+export interface RunOptions
+  extends Pick<ExecVm, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>, Listeners, RequestOptions {
+  stdin?: string | Uint8Array | AsyncIterable<Uint8Array | string> | undefined;
+  /** E2B's names for `env` and `timeout`. Zero is never. */
+  envs?: Record<string, string> | undefined;
+  timeoutMs?: number | undefined;
+}
+
+export interface BackgroundOptions extends RunOptions {
+  /** A string is the process's id. */
+  background: true | string;
+  /** Without it, the input stays open for `connect`. */
+  stdin?: string | Uint8Array | undefined;
+}
+
+export interface ConnectToOptions extends Listeners, RequestOptions {
+  /** The `offset` of an earlier connection. The default is the oldest output that is kept. */
+  from?: number | undefined;
+  /** Its end ends the process's input. */
+  stdin?: AsyncIterable<Uint8Array | string> | undefined;
+}
+
+/** A process in the background. Its id lasts through sleep, and in forks. */
+export interface BackgroundCommand extends Pick<Process, 'id' | 'pid'> {
+  /** Keeps the VM awake until the process ends. */
+  wait(): Promise<CommandResult>;
+  /** Stops the listeners, so that the VM can sleep. */
+  disconnect(): Promise<void>;
+  kill(): Promise<Process>;
+}
+
+/** A string is run by the guest's shell, and an array as it is. */
+export type CommandLine = string | string[];
+
+export class Commands {
+  readonly #context: Context;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  /** Rejects with a `CommandExitError` unless it exits with 0. */
+  run(command: CommandLine, options: BackgroundOptions): Promise<BackgroundCommand>;
+  run(
+    command: CommandLine,
+    options?: RunOptions & { background?: false | undefined },
+  ): Promise<CommandResult>;
+  async run(
+    command: CommandLine,
+    given: BackgroundOptions | (RunOptions & { background?: false | undefined }) = {},
+  ): Promise<CommandResult | BackgroundCommand> {
+    if (given.background) return this.#inBackground(command, given);
+    const options = { ...given };
+    delete options.background;
+    return this.start(command, options).wait();
+  }
+
+  /** Like `run`, for a command that is to get signals. It is killed if this client goes away. */
+  start(command: CommandLine, { stdin, ...options }: RunOptions = {}): Command {
+    const { body, listeners, asked } = this.#read(command, options);
+    const input: Input = typeof stdin === 'string' || stdin instanceof Uint8Array ? [stdin] : (stdin ?? []);
+    const watcher = this.#context.watch?.([command].flat().join(' '));
+    return new Command(this.#context, body, { ...listeners, stdin: input, watcher }, asked);
+  }
+
+  /** The background processes, also those that have ended lately. */
+  async list(options: RequestOptions = {}): Promise<Process[]> {
+    return (await this.#act({ action: 'list' }, options)).processes ?? [];
+  }
+
+  /** Attaches to a background process. Its result is `truncated` if output after `from` was no longer kept. */
+  connect(id: string, { from, stdin, onStdout, onStderr, onData, ...asked }: ConnectToOptions = {}): Command {
+    const body: OnProcess = { vm: this.#context.name, action: 'attach', process: id, from };
+    return new Command(this.#context, body, { stdin, onStdout, onStderr, onData }, asked);
+  }
+
+  /** To its process group. */
+  async signal(id: string, signal: Signal, options: RequestOptions = {}): Promise<Process> {
+    return processOf(await this.#act({ action: 'signal', process: id, signal }, options));
+  }
+
+  /** Sends SIGTERM, and after `grace` kills it and all that it started. */
+  async stop(
+    id: string,
+    { grace, ...asked }: { grace?: string | undefined } & RequestOptions = {},
+  ): Promise<Process> {
+    return processOf(await this.#act({ action: 'stop', process: id, grace }, asked));
+  }
+
+  kill(id: string, options: RequestOptions = {}): Promise<Process> {
+    return this.stop(id, { ...options, grace: '0s' });
+  }
+
+  async #inBackground(
+    command: CommandLine,
+    { background, stdin, ...options }: BackgroundOptions,
+  ): Promise<BackgroundCommand> {
+    const { body, listeners, asked } = this.#read(command, options);
+    const madeUp = asked.id === undefined ? randomBytes(4).toString('hex') : stepId(asked.id, 'process');
+    const input =
+      stdin === undefined
+        ? {}
+        : ({ stdin: Buffer.from(stdin).toString('base64'), encoding: 'base64' } as const);
+    const start = { ...body, ...input, background: background === true ? madeUp : background };
+    const { id, pid } = processOf(await runExec(this.#context.bus, start, within(this.#context, asked)));
+    const connect = (from: number | undefined): Command => this.connect(id, { ...listeners, from });
+    let connection = Object.values(listeners).some(Boolean) ? connect(0) : undefined;
+    let offset: number | undefined = 0;
+    return {
+      ...{ id, pid },
+      wait: () => (connection ??= connect(offset)).wait(),
+      async disconnect() {
+        await connection?.disconnect();
+        [offset, connection] = [connection?.offset ?? offset, undefined];
+      },
+      kill: () => this.kill(id),
+    };
+  }
+
+  #read(
+    command: CommandLine,
+    { onStdout, onStderr, onData, envs, timeoutMs, ...options }: Omit<RunOptions, 'stdin'>,
+  ): { body: ExecVm; listeners: Listeners; asked: RequestOptions } {
+    const [fields, asked] = split(options);
+    const body = {
+      vm: this.#context.name,
+      command: typeof command === 'string' ? [SHELL, '-c', command] : command,
+      ...(timeoutMs !== undefined && { timeout: timeoutMs === 0 ? 'never' : `${Math.ceil(timeoutMs)}ms` }),
+      ...fields,
+      env: { ...envs, ...fields.env },
+    };
+    return { body, listeners: { onStdout, onStderr, onData }, asked };
+  }
+
+  #act(body: Omit<OnProcess, 'vm'>, asked: RequestOptions): Promise<Ended> {
+    return runExec(this.#context.bus, { vm: this.#context.name, ...body }, within(this.#context, asked));
+  }
+}
+
+function processOf({ processes = [] }: Ended): Process {
+  const [process] = processes;
+  if (!process) throw new TorporError('machine_failed', 'The guest did not say which process it meant.');
+  return process;
+}

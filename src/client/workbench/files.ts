@@ -1,0 +1,159 @@
+import { posix } from 'node:path';
+import { Readable } from 'node:stream';
+import pLimit from 'p-limit';
+import { z } from 'zod';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { MIB } from '../../../schemas/limits.js';
+import { parse } from '../../../schemas/parse.js';
+import type { Context } from './context.js';
+import type { Copied, CopyOptions } from './copy.js';
+import { ANY_DEPTH, type Item, listItems, readable } from './listing.js';
+import { BUSYBOX, FILES, runTool, type ToolOptions, toolOutput } from './tools.js';
+
+const WHOLE_BYTES = 128 * MIB;
+/** A VM runs 32 commands at once, and other clients need some. */
+const AT_ONCE = 8;
+
+export interface FileInfo {
+  name: string;
+  path: string;
+  type: Item['type'];
+  size: number;
+  mode: number;
+  modifiedTime: Date;
+  symlinkTarget?: string;
+}
+
+export type FileData = string | Uint8Array | ArrayBuffer | Blob | AsyncIterable<Uint8Array | string>;
+
+/** A relative path starts from the VM's `cwd`. */
+export class Files {
+  readonly #context: Context;
+  readonly #inTurn = pLimit(AT_ONCE);
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  read(path: string, options?: ToolOptions & { format?: 'text' }): Promise<string>;
+  read(path: string, options: ToolOptions & { format: 'bytes' }): Promise<Uint8Array>;
+  /** Of any size. It keeps the VM awake until it is read or cancelled. */
+  read(path: string, options: ToolOptions & { format: 'stream' }): Promise<ReadableStream<Uint8Array>>;
+  async read(
+    path: string,
+    { format = 'text', ...options }: ToolOptions & { format?: string } = {},
+  ): Promise<string | Uint8Array | ReadableStream<Uint8Array>> {
+    const output = toolOutput(this.#context, [FILES, 'read', path], options);
+    if (parse(z.enum(['text', 'bytes', 'stream']), format, 'format') === 'stream') return started(output);
+    const bytes = await this.#inTurn(() => whole(output, path));
+    return format === 'text' ? bytes.toString() : bytes;
+  }
+
+  /** Makes missing folders. The file is replaced only once all the data has come, and keeps its owner and mode. */
+  async write(path: string, data: FileData, options: ToolOptions = {}): Promise<void> {
+    const command = [FILES, 'write', path];
+    const given =
+      data instanceof ArrayBuffer ? new Uint8Array(data) : data instanceof Blob ? data.stream() : data;
+    if (typeof given === 'string' || given instanceof Uint8Array)
+      return this.#inTurn(() => runTool(this.#context, command, options, { stdin: [given] }));
+    return runTool(this.#context, command, options, { stdin: given as AsyncIterable<Uint8Array | string> });
+  }
+
+  /** By path. Links are not followed. */
+  async list(
+    path: string,
+    { depth = 1, ...options }: ToolOptions & { depth?: number | undefined } = {},
+  ): Promise<FileInfo[]> {
+    const asked = { path, depth: parse(z.int().min(1).max(ANY_DEPTH), depth, 'depth') };
+    const items = await this.#inTurn(() => listItems(this.#context, asked, options));
+    return items
+      .sort((a, b) => (a.path < b.path ? -1 : 1))
+      .map((item) => infoOf(item, posix.join(path, readable(item.path))));
+  }
+
+  async getInfo(path: string, options: ToolOptions = {}): Promise<FileInfo> {
+    const [item] = await this.#inTurn(() => listItems(this.#context, { path, depth: 0 }, options));
+    if (!item) throw new TorporError('machine_failed', `The guest said nothing of ${path}.`);
+    return infoOf(item, path);
+  }
+
+  async exists(path: string, options: ToolOptions = {}): Promise<boolean> {
+    try {
+      await this.getInfo(path, options);
+      return true;
+    } catch (error) {
+      // Not if it is the VM that is missing.
+      if (
+        hasCode(error, 'not_found', 'invalid_request') &&
+        /directory\. Check the path\.$/.test(String(error))
+      )
+        return false;
+      throw error;
+    }
+  }
+
+  makeDir(path: string, options: ToolOptions = {}): Promise<void> {
+    return this.#busybox(['mkdir', '-p', '--', path], options);
+  }
+
+  rename(from: string, to: string, options: ToolOptions = {}): Promise<void> {
+    return this.#busybox(['mv', '-fT', '--', from, to], options);
+  }
+
+  /** A file, or a folder with all in it. One that is not there is no error. */
+  async remove(path: string, options: ToolOptions = {}): Promise<void> {
+    if (path === '' || posix.normalize(path) === '/')
+      throw new TorporError('invalid_request', 'Name a file or a folder to remove, other than "/".');
+    await this.#busybox(['rm', '-rf', '--', path], options);
+  }
+
+  /** Copies a file or a folder of this machine into the VM, as `cp -r` would. */
+  async upload(from: string, to: string, options: CopyOptions = {}): Promise<Copied> {
+    // Only a copy needs tar.
+    return (await import('./copy.js')).upload(this.#context, from, to, options);
+  }
+
+  /** The other way. Whatever the guest sends, nothing is written outside `to`. */
+  async download(from: string, to: string, options: CopyOptions = {}): Promise<Copied> {
+    return (await import('./copy.js')).download(this.#context, from, to, options);
+  }
+
+  #busybox(words: string[], options: ToolOptions): Promise<void> {
+    return this.#inTurn(() => runTool(this.#context, [BUSYBOX, ...words], options));
+  }
+}
+
+async function whole(output: AsyncIterable<Buffer>, path: string): Promise<Buffer> {
+  const pieces: Buffer[] = [];
+  let bytes = 0;
+  for await (const piece of output) {
+    if ((bytes += piece.length) > WHOLE_BYTES)
+      throw new TorporError(
+        'too_large',
+        `${path} is over ${WHOLE_BYTES / MIB} MiB. Read it with format: "stream".`,
+      );
+    pieces.push(piece);
+  }
+  return Buffer.concat(pieces);
+}
+
+/** A file that cannot be opened is an error of the call, not of its stream. */
+async function started(output: AsyncGenerator<Buffer>): Promise<ReadableStream<Uint8Array>> {
+  const first = await output.next();
+  const stream = Readable.from(output, { objectMode: false });
+  if (!first.done) stream.unshift(first.value);
+  return Readable.toWeb(stream, { strategy: { highWaterMark: 1 } }) as ReadableStream<Uint8Array>;
+}
+
+function infoOf({ type, size, mode, modifiedNs, target }: Item, path: string): FileInfo {
+  const modifiedTime = new Date(Number(modifiedNs) / 1e6);
+  return {
+    name: posix.basename(path),
+    path,
+    type,
+    size,
+    mode,
+    modifiedTime,
+    ...(target && { symlinkTarget: readable(target) }),
+  };
+}

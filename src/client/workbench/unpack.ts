@@ -1,0 +1,118 @@
+// Unpacks a tar file from a guest, which may be hostile. No link is ever followed, so nothing lands outside the
+// folder. Owners, devices and set-id bits are dropped.
+import { randomBytes } from 'node:crypto';
+import { createReadStream, createWriteStream } from 'node:fs';
+import { lstat, mkdir, rename, rm, stat, symlink, utimes } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { extract, type Header } from 'tar-stream';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { quote } from '../../../schemas/parse.js';
+
+type Facts = { mode: number; mtime?: Date };
+
+export async function unpack(
+  archive: AsyncIterable<Buffer>,
+  folder: string,
+): Promise<{ files: number; bytes: number }> {
+  await assertFolder(folder, '.');
+  const entries = extract();
+  const copied = { files: 0, bytes: 0 };
+  const written = new Set<string>();
+  const place = async (header: Header, data: AsyncIterable<Buffer>): Promise<void> => {
+    const steps = stepsOf(header.name);
+    const path = join(folder, ...steps);
+    const folders = header.type === 'directory' ? steps : steps.slice(0, -1);
+    for (let depth = 1; depth <= folders.length; depth++)
+      await makeFolder(join(folder, ...steps.slice(0, depth)), header, depth === steps.length);
+    if (!['file', 'symlink', 'link'].includes(header.type)) return;
+    if (steps.length === 0) throw refusal(header.name, 'has no name');
+    copied.files++;
+    if (header.type === 'symlink') {
+      written.delete(path);
+      return replace(path, (partial) => symlink(header.linkname ?? '', partial));
+    }
+    const original = header.type === 'link' ? join(folder, ...stepsOf(header.linkname ?? '')) : undefined;
+    if (original !== undefined && !(written.has(original) && (await lstat(original)).isFile()))
+      throw refusal(header.name, 'is a hard link to a file that it did not bring');
+    copied.bytes += await placeFile(path, original === undefined ? data : createReadStream(original), header);
+    written.add(path);
+  };
+  const fed = pipeline(Readable.from(archive, { objectMode: false }), entries);
+  fed.catch(() => undefined);
+  try {
+    for await (const entry of entries) {
+      await place(entry.header, entry as AsyncIterable<Buffer>);
+      entry.resume();
+    }
+  } catch (error) {
+    // The reason why the archive stopped says more than its sudden end.
+    const cause = await fed.then(
+      () => undefined,
+      (reason: unknown) => reason,
+    );
+    throw cause instanceof TorporError ? cause : error;
+  }
+  await fed;
+  return copied;
+}
+
+/** The file appears whole or not at all. Gives its size. */
+export async function placeFile(
+  path: string,
+  data: AsyncIterable<Buffer>,
+  { mode, mtime }: Facts,
+): Promise<number> {
+  const existing = await lstat(path).catch(() => undefined);
+  // Such as /dev/null, which must not be replaced.
+  if (existing?.isCharacterDevice() || existing?.isFIFO()) {
+    const device = createWriteStream(path);
+    await pipeline(data, device);
+    return device.bytesWritten;
+  }
+  await replace(path, async (partial) => {
+    await pipeline(data, createWriteStream(partial, { flags: 'wx', mode: (mode & 0o777) | 0o400 }));
+    if (mtime && !Number.isNaN(mtime.getTime())) await utimes(partial, mtime, mtime);
+  });
+  return (await stat(path)).size;
+}
+
+async function replace(path: string, make: (partial: string) => Promise<void>): Promise<void> {
+  const partial = join(dirname(path), `.torpor-${randomBytes(6).toString('hex')}`);
+  try {
+    await make(partial);
+    await rename(partial, path);
+  } finally {
+    await rm(partial, { force: true });
+  }
+}
+
+async function makeFolder(path: string, { name, mode }: Header, isItsOwn: boolean): Promise<void> {
+  try {
+    await mkdir(path, isItsOwn ? (mode & 0o777) | 0o700 : 0o777);
+  } catch (error) {
+    if (!hasCode(error, 'EEXIST')) throw error;
+    await assertFolder(path, name);
+  }
+}
+
+async function assertFolder(path: string, name: string): Promise<void> {
+  if (!(await lstat(path)).isDirectory())
+    throw refusal(name, `leads through ${path}, which is a link or a file`);
+}
+
+function stepsOf(name: string): string[] {
+  const steps = name.split('/').filter((step) => step !== '' && step !== '.');
+  // To Windows a backslash ends a folder's name, and a colon a drive's.
+  if (name.startsWith('/') || steps.includes('..') || (process.platform === 'win32' && /[\\:]/.test(name)))
+    throw refusal(name, 'leads out of the folder');
+  return steps;
+}
+
+function refusal(name: string, why: string): TorporError {
+  return new TorporError(
+    'forbidden',
+    `The copy was stopped: ${quote(name)} from the guest ${why}. Nothing outside the target was written.`,
+  );
+}
