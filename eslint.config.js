@@ -8,7 +8,9 @@ const LAYOUT = {
   'src/lifecycle': [],
   'src/bus': [],
   'src/client': ['bus'],
-  'src/cli': ['client', 'bus', 'worker', 'local', 'trial', 'upkeep'],
+  'src/gateway': ['client'],
+  'src/audit': ['client'],
+  'src/cli': ['client', 'gateway', 'audit', 'bus', 'worker', 'local', 'trial', 'upkeep'],
   'hosts/local': ['bus', 'worker', 'journal', 'drivers', 'image', 'extents', 'programs'],
   'hosts/trial': ['lifecycle', 'channel', 'guest'],
   'hosts/secrets': [],
@@ -47,9 +49,9 @@ const layoutRules = Object.entries(LAYOUT).map(([folder, allowed]) => {
       message: `${folder} may not import this folder.`,
     },
     ...(folder === 'src/bus' ? [] : [{ regex: '^(@nats-io/|nats$)', message: 'Only src/bus knows NATS.' }]),
-    ...(folder === 'hosts/journal'
+    ...(['hosts/journal', 'src/audit'].includes(folder)
       ? []
-      : [{ regex: '^better-sqlite3$', message: 'Only hosts/journal runs SQL.' }]),
+      : [{ regex: '^better-sqlite3$', message: 'Only hosts/journal and src/audit run SQL.' }]),
     ...(folder === 'src/lifecycle'
       ? [{ regex: '^(?!croner$)[^.]', message: 'The lifecycle does no I/O.' }]
       : []),

@@ -8,6 +8,7 @@ const RETRYABLE = {
   too_large: false,
   not_found: false,
   conflict: false,
+  unauthenticated: false,
   forbidden: false,
   deleted: false,
   cancelled: false,

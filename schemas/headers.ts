@@ -8,6 +8,8 @@ export const HEADER = {
   replay: 'Torpor-Replay',
   /** On a dead letter that is sent again: the id that it had first. */
   originalId: 'Torpor-Original-Id',
+  /** `<key> <count>`: the message's bytes are in that many parts, which were stored first. */
+  parts: 'Torpor-Parts',
   timer: 'Torpor-Timer',
   /** On a chunk: its place in the attempt, from 0. */
   index: 'Torpor-Index',

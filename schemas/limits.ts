@@ -8,6 +8,9 @@ export const LIMITS = {
   optionsBytes: 128 * KIB,
   /** With its headers. This is nats-server's default `max_payload`. */
   messageBytes: MIB,
+  /** Of a message that is sent in parts. It fits a webhook of 25 MiB in base64. */
+  largeMessageBytes: 36 * MIB,
+  partBytes: 512 * KIB,
   /** Half of what Node's HTTP client accepts, so that an ordinary agent can read any message. */
   messageHeaderBytes: 8 * KIB,
   /** Leaves room for our headers. */

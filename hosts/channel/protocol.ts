@@ -125,6 +125,11 @@ export const CALLS = {
     }),
   },
   describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
+  /** A part of the body of the next `deliver` with this key. It needs none if a snapshot caught that attempt. */
+  stage: {
+    params: z.object({ key: z.string(), attempt: z.number(), index: z.int(), data: z.string() }),
+    result: z.object({ isInProgress: z.boolean().optional() }),
+  },
   /** Answered when the agent has finished the attempt. */
   deliver: {
     params: z.object({

@@ -158,6 +158,10 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
     return Boolean(this.nc.info?.cluster);
   }
 
+  get isConnected(): boolean {
+    return this.#connected && !this.closed.aborted;
+  }
+
   /** Aborted once the connection is closed for good. */
   get closed(): AbortSignal {
     return this.#closing.signal;
@@ -167,11 +171,12 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
    * Makes a JetStream call, and makes it again after an outage. A call that timed out may have landed,
    * so `work` must be safe to repeat. A host also waits out a stream that is full.
    */
-  async call<T>(work: () => Promise<T>): Promise<T> {
+  async call<T>(work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
     const deadline =
       performance.now() + (this.isCluster && !this.#givingUp ? CLUSTER_PATIENCE_MS : PATIENCE_MS);
     for (let attempt = 0; ; attempt++) {
       this.closed.throwIfAborted();
+      signal?.throwIfAborted();
       try {
         if (!this.#connected) await this.#untilReconnected();
         if (!this.#mayCall()) throw new errors.ConnectionError("the host's lease has ended");

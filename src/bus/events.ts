@@ -16,6 +16,12 @@ export async function publishEvent(bus: Bus, event: CloudEvent): Promise<void> {
   );
 }
 
+export interface StoredEvent {
+  event: CloudEvent;
+  /** Its place in the stream of all events. */
+  seq: number;
+}
+
 export interface EventFilter {
   name?: string | undefined;
   /** `<noun>.<verb>`, where either may be `*`. */
@@ -28,7 +34,7 @@ export interface EventFilter {
 export async function* readEvents(
   bus: Bus,
   { name, kind, follow, signal }: EventFilter,
-): AsyncGenerator<CloudEvent> {
+): AsyncGenerator<StoredEvent> {
   const filter = subjects.events(kind, name);
   if (!(await nextMessage(bus, STREAM.events, filter, 0)) && !follow) return;
   const options = { filter_subjects: filter, deliver_policy: DeliverPolicy.All, inactive_threshold: 30_000 };
@@ -42,7 +48,7 @@ export async function* readEvents(
     if (signal?.aborted) return;
     for await (const delivery of deliveries) {
       const event = decodeEvent(delivery.string());
-      if (event) yield event;
+      if (event) yield { event, seq: delivery.seq };
       if (!follow && delivery.info.pending === 0) return;
     }
   } finally {
@@ -52,7 +58,7 @@ export async function* readEvents(
 }
 
 /** Whatever else was published on these subjects is not one of our events. */
-function decodeEvent(text: string): CloudEvent | undefined {
+export function decodeEvent(text: string): CloudEvent | undefined {
   try {
     return CloudEvent.parse(JSON.parse(text));
   } catch {

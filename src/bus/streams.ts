@@ -32,6 +32,7 @@ export const STREAM = {
   hosts: 'TORPOR_HOSTS',
   fleet: 'TORPOR_FLEET',
   forks: 'TORPOR_FORKS',
+  parts: 'TORPOR_PARTS',
 } as const;
 
 export const BUCKET = {
@@ -128,6 +129,7 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
   [STREAM.hosts, { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 }],
   [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
   [STREAM.forks, { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 }],
+  [STREAM.parts, { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
   ...Object.values(BUCKET).map(bucket),
 ];
 
@@ -186,7 +188,7 @@ async function addStream(bus: Bus, config: NewStream): Promise<void> {
 
 function explainRefusal({ name, num_replicas }: NewStream, cause: Error, isFull: boolean): TorporError {
   if (isFull) {
-    const remedy = 'Its streams reserve 6 GiB: free some space, or raise max_file_store.';
+    const remedy = 'Its streams reserve 7 GiB: free some space, or raise max_file_store.';
     return new TorporError('disk_full', `The bus has no room for the stream ${name}. ${remedy}`, { cause });
   }
   return new TorporError(

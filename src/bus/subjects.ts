@@ -10,6 +10,7 @@ function token(name: string): string {
 
 export const PREFIX = {
   inbox: 'vm.inbox.',
+  part: 'vm.part.',
   control: 'torpor.control.',
   owner: 'torpor.owner.',
   host: 'torpor.host.',
@@ -20,7 +21,11 @@ export const subjects = {
   inbox: (vm: string): string => PREFIX.inbox + token(vm),
   reply: (vm: string, id: string): string => `vm.reply.${token(vm)}.${token(id)}`,
   chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
+  part: (vm: string, key: string, index: number): string =>
+    `${PREFIX.part}${token(vm)}.${token(key)}.${index}`,
   outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
+  replies: (vm: string | undefined): string => `vm.reply.${vm === undefined ? '*' : token(vm)}.*`,
+  outboxes: (vm: string | undefined): string => `vm.outbox.${vm === undefined ? '*' : token(vm)}`,
   alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
   /** No VM can have this name. */
   expiry: 'torpor.alarm._snapshot',

@@ -18,19 +18,22 @@ export async function submit(
   subject: string,
   data: Uint8Array,
   headers: HeaderList,
+  signal?: AbortSignal,
 ): Promise<void> {
   // The same id on each try, so that a lost receipt does not store it twice.
   const options = { msgID: randomUUID(), headers: toValidHeaders(headers) };
   try {
-    await bus.call(() =>
-      bus.js.publish(subject, data, options).catch((error: unknown) => {
-        // In here, as a host's call would otherwise wait for room.
-        if (!isJetStreamError(error, 'storeFailed')) throw error;
-        throw new TorporError(
-          'queue_full',
-          `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`,
-        );
-      }),
+    await bus.call(
+      () =>
+        bus.js.publish(subject, data, options).catch((error: unknown) => {
+          // In here, as a host's call would otherwise wait for room.
+          if (!isJetStreamError(error, 'storeFailed')) throw error;
+          throw new TorporError(
+            'queue_full',
+            `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`,
+          );
+        }),
+      signal,
     );
   } catch (error) {
     if (

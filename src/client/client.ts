@@ -9,7 +9,6 @@ import {
 } from '../../schemas/commands.js';
 import { Effect, type EffectScope } from '../../schemas/effects.js';
 import type { CloudEvent } from '../../schemas/events.js';
-import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import type { Host } from '../../schemas/hosts.js';
 import { LetterKey, Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
@@ -22,26 +21,38 @@ import { findBusUrl } from '../bus/address.js';
 import { Bus } from '../bus/bus.js';
 import type { Credentials } from '../bus/credentials.js';
 import { readDeadLetter } from '../bus/dead-letters.js';
-import { readEvents } from '../bus/events.js';
-import { encodeJson } from '../bus/messages.js';
-import { subjects } from '../bus/subjects.js';
+import type { StoredEvent } from '../bus/events.js';
 import type { BuildOptions } from './build.js';
-import { type Chunk, withChunks } from './chunks.js';
+import { type EventOptions, storedEvents } from './events.js';
 import { runExec, runLive } from './exec.js';
 import { VmHandle } from './handle.js';
 import { type DrainOptions, orderHost } from './hosts.js';
 import { toRequestId } from './ids.js';
 import { type Ends, type ExecStreams, writeTo } from './live-exec.js';
+import {
+  type Body,
+  messageTo,
+  post,
+  type PostOptions,
+  send,
+  type SendOptions,
+  wholeBody,
+} from './messages.js';
 import { type Reply, toReply } from './reply.js';
-import { ask, type RequestOptions, runCommand, split } from './requests.js';
+import { ask, commandTo, type RequestOptions, runCommand, split } from './requests.js';
 import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
+import {
+  type Delivery,
+  type Item,
+  type Source,
+  subscribe,
+  type SubscribeOptions,
+  type Subscription,
+  unsubscribe,
+} from './subscriptions.js';
 
 const WithVm = z.object({ vm: Vm });
 const WithSnapshot = z.object({ snapshot: Snapshot });
-const EventType = z
-  .string()
-  .transform((type) => type.replace(/^torpor\./, ''))
-  .pipe(z.string().regex(/^([a-z]+|\*)\.([a-z]+|\*)$/, 'use a type such as "vm.restored" or "exec.*"'));
 
 export interface ConnectOptions extends Credentials {
   /** The default is `NATS_URL`, or else the bus of `torpor up`. */
@@ -52,28 +63,8 @@ export type CreateOptions = Omit<CreateVm, 'vm'> & RequestOptions;
 
 export type UpdateOptions = Omit<UpdateVm, 'vm'> & RequestOptions;
 
-export interface SendOptions extends RequestOptions {
-  /** Creates the VM from this template if it does not exist. */
-  template?: string | undefined;
-  /** Creates the VM from this snapshot if it does not exist. */
-  snapshot?: string | undefined;
-  /** The agent gets these. */
-  headers?: Record<string, string> | undefined;
-  /** Gets each part that the agent streams, in order, before the reply. */
-  onChunk?: ((chunk: Chunk) => unknown) | undefined;
-}
-
 export type ExecOptions = Omit<ExecVm, 'vm' | 'command' | 'live'> & RequestOptions;
 export type LiveExecOptions = Omit<ExecOptions, 'stdin' | 'encoding' | 'background'> & ExecStreams;
-
-export interface EventOptions {
-  vm?: string | undefined;
-  /** Such as `vm.restored` or `exec.*`. */
-  type?: string | undefined;
-  /** Go on after the stored events, until the signal is aborted or the loop is left. */
-  follow?: boolean | undefined;
-  signal?: AbortSignal | undefined;
-}
 
 export async function connect({ url, ...credentials }: ConnectOptions = {}): Promise<Torpor> {
   // The variables are for another bus than that of `torpor up`.
@@ -106,32 +97,18 @@ export class Torpor {
   }
 
   /** Wakes the VM if need be, and waits for its agent's answer. Anything but text or bytes is sent as JSON. */
-  async send(vm: string, message: string | Uint8Array | object, options: SendOptions = {}): Promise<Reply> {
-    const headers: HeaderList = Object.entries(options.headers ?? {});
-    if (options.template !== undefined) headers.push([HEADER.template, options.template]);
-    if (options.snapshot !== undefined) headers.push([HEADER.snapshot, options.snapshot]);
-    const isJson = typeof message !== 'string' && !(message instanceof Uint8Array);
-    if (isJson && !headers.some(([name]) => /^content-type$/i.test(name)))
-      headers.push([HEADER.contentType, 'application/json']);
-    const data =
-      typeof message === 'string'
-        ? Buffer.from(message)
-        : message instanceof Uint8Array
-          ? message
-          : encodeJson(message);
-    // To the server these are orders, such as to drop the message as a duplicate.
-    const safe = headers.filter(([name]) => !/^nats-/i.test(name));
-    const name = parse(Name, vm, 'VM name');
-    const id = toRequestId(options.id);
-    const asked = ask(
-      this.#bus,
-      { kind: 'reply', name, sent: { subject: subjects.inbox(name), data, headers: safe } },
-      { ...options, id },
-    );
-    return toReply(
-      id,
-      await (options.onChunk ? withChunks(this.#bus, name, id, options.onChunk, asked) : asked),
-    );
+  send(vm: string, message: Body, options: SendOptions = {}): Promise<Reply> {
+    return send(this.#bus, vm, message, options);
+  }
+
+  /** Like `send`, but gives the message's id as soon as the bus has it. `wait` is for that, and is `30s` by default. */
+  async post(vm: string, message: Body, options: PostOptions = {}): Promise<string> {
+    return post(messageTo(this.#bus, parse(Name, vm, 'VM name'), message, options), options);
+  }
+
+  /** Is to `signal` what `post` is to `send`. */
+  async postSignal(vm: string, key: string, data?: unknown, options: RequestOptions = {}): Promise<string> {
+    return post(commandTo(this.#bus, 'vm.signal', { vm, key, data }), options);
   }
 
   /** Runs a command, at most once. An exit code other than 0 is a result, not an error. */
@@ -373,7 +350,7 @@ export class Torpor {
       vm,
       parse(LetterKey, letter, 'letter'),
     );
-    return { id, headers, error, attempts, data };
+    return { id, headers, error, attempts, data: await wholeBody(this.#bus, vm, { headers, data }) };
   }
 
   /** The agent's stdout and stderr, oldest first. */
@@ -382,13 +359,40 @@ export class Torpor {
   }
 
   /** The stored events, oldest first. One can come twice, under the same id. */
-  async *events({ vm, type, follow = false, signal }: EventOptions = {}): AsyncGenerator<CloudEvent> {
-    const name = vm === undefined ? undefined : parse(Name, vm, 'VM name');
-    const kind = type === undefined ? undefined : parse(EventType, type, 'event type');
-    yield* readEvents(this.#bus, { name, kind, follow, signal });
+  async *events(options: EventOptions = {}): AsyncGenerator<CloudEvent> {
+    for await (const { event } of storedEvents(this.#bus, options)) yield event;
+  }
+
+  /** The same, each with its place in the stream, for a reader that keeps its own position. */
+  storedEvents(options: EventOptions = {}): AsyncGenerator<StoredEvent> {
+    return storedEvents(this.#bus, options);
+  }
+
+  /**
+   * Calls `handle` at least once for each event, reply or outbox message, and again later if it throws.
+   * The bus keeps the position under `name`, so the next subscriber of that name goes on where this one stopped.
+   */
+  subscribe<S extends Source = 'events'>(
+    name: string,
+    handle: (item: Item<S>, delivery: Delivery) => unknown,
+    options: SubscribeOptions<S> = {},
+  ): Promise<Subscription> {
+    return subscribe(this.#bus, name, handle, options);
+  }
+
+  /** Forgets that position. False if there was none. */
+  async unsubscribe(name: string, source: Source = 'events'): Promise<boolean> {
+    return unsubscribe(this.#bus, name, source);
+  }
+
+  /** False during an outage, which calls wait out for 10 s or more. */
+  get isConnected(): boolean {
+    return this.#bus.isConnected;
   }
 
   close(): Promise<void> {
     return this.#bus.close();
   }
 }
+
+export type { SendOptions }; // TEMP

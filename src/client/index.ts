@@ -21,14 +21,15 @@ export { connect } from './client.js';
 export type {
   ConnectOptions,
   CreateOptions,
-  EventOptions,
   ExecOptions,
   LiveExecOptions,
-  SendOptions,
   Torpor,
   UpdateOptions,
 } from './client.js';
+export type { EventOptions } from './events.js';
 export type { DrainOptions } from './hosts.js';
+export type { PostOptions, SendOptions } from './messages.js';
+export type { Delivery, Said, SubscribeOptions, Subscription } from './subscriptions.js';
 export type { Reply } from './reply.js';
 export type { RequestOptions } from './requests.js';
 export type { Process, Signal } from '../../schemas/processes.js';

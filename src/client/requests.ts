@@ -34,7 +34,19 @@ interface Request {
   kind: 'result' | 'reply';
   name: string;
   /** Without it, the outcome of an earlier request is awaited. */
-  sent?: { subject: string; data: Uint8Array; headers: HeaderList };
+  submit?: Submit;
+}
+
+/** Stores a request, with these headers among its own. */
+export type Submit = (headers: HeaderList, signal?: AbortSignal) => Promise<void>;
+
+export function ownHeaders(id: string, { traceparent }: RequestOptions): HeaderList {
+  return traceparent === undefined
+    ? [[HEADER.id, id]]
+    : [
+        [HEADER.id, id],
+        [HEADER.traceparent, traceparent],
+      ];
 }
 
 export async function ask(
@@ -42,17 +54,15 @@ export async function ask(
   request: Request,
   options: RequestOptions,
 ): Promise<Heard & { id: string }> {
-  const { kind, name, sent } = request;
-  const { signal, traceparent, wait = DEFAULT_WAIT } = options;
+  const { kind, name } = request;
+  const { signal, wait = DEFAULT_WAIT } = options;
   const id = toRequestId(options.id);
-  const headers: HeaderList = [[HEADER.id, id], ...(sent?.headers ?? [])];
-  if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
   const stream = kind === 'result' ? STREAM.results : STREAM.replies;
   const timeoutMs = durationMs(parse(PositiveDuration, wait, 'wait'));
   const heard = await awaitOutcome(
     bus,
     { stream, subject: subjects[kind](name, id), timeoutMs, signal },
-    async () => sent && submit(bus, sent.subject, sent.data, headers),
+    async () => request.submit?.(ownHeaders(id, options)),
   );
   if (heard) return { ...heard, id };
 
@@ -76,14 +86,22 @@ export async function runCommand<Subject extends CommandSubject, T>(
   command: { subject: Subject; body: CommandBody<Subject>; result: z.ZodType<T> },
   options: RequestOptions,
 ): Promise<T> {
-  const { subject, result } = command;
-  const body = parse<CommandBody<CommandSubject>>(COMMANDS[subject], command.body, subject);
-  const { data } = await ask(
-    bus,
-    { kind: 'result', name: namedBy(subject, body), sent: { subject, data: encodeJson(body), headers: [] } },
-    options,
-  );
-  return unwrap(data, result, `result of ${subject}`);
+  const { subject, body, result } = command;
+  const request = {
+    kind: 'result',
+    name: namedBy(subject, body),
+    submit: commandTo(bus, subject, body),
+  } as const;
+  return unwrap((await ask(bus, request, options)).data, result, `result of ${subject}`);
+}
+
+export function commandTo<Subject extends CommandSubject>(
+  bus: Bus,
+  subject: Subject,
+  body: CommandBody<Subject>,
+): Submit {
+  const data = encodeJson(parse<CommandBody<CommandSubject>>(COMMANDS[subject], body, subject));
+  return (headers, signal) => submit(bus, subject, data, headers, signal);
 }
 
 /** What is not ours goes into the command, so that a misspelt option is refused by name. */

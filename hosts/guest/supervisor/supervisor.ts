@@ -107,6 +107,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
     describe: () => ({
       cpuFlags: /^flags\s*: (.*)/m.exec(readFileSync('/proc/cpuinfo', 'latin1'))?.[1]?.split(' ') ?? [],
     }),
+    stage: (part) => ({ isInProgress: !core.turns.stage(part) }),
     deliver: (message) => core.deliver(message),
     exec({ key, spec }) {
       if (spec && !execs.has(key)) execs.set(key, start(spec));

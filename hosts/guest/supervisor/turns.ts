@@ -9,9 +9,11 @@ const STOP_GRACE_MS = 10_000;
 export type Message = Params<'deliver'>;
 export type CancelReason = 'command' | 'timeout' | 'fork' | 'rollback';
 
+export type Offer = Message & { parts: Buffer[] };
+
 /** An open `GET /next`. */
 export interface Waiter {
-  give(message: Message): void;
+  give(offer: Offer): void;
   drop(): void;
 }
 
@@ -23,7 +25,7 @@ export interface Active extends Pick<Message, 'key' | 'id' | 'attempt' | 'standi
 
 interface Turn extends Active {
   /** Until the agent takes it. */
-  offer: Message | undefined;
+  offer: Offer | undefined;
   outcome: TurnOutcome | undefined;
   /** Its outcome, while the agent has time to stop. */
   overdue: TurnOutcome | undefined;
@@ -54,6 +56,7 @@ export class Turns {
   readonly #surroundings: Surroundings;
   readonly #waiters = new Set<Waiter>();
   #turn: Turn | undefined;
+  #staged: { key: string; parts: Buffer[] } | undefined;
   #cancelledId: string | undefined;
   #stopGrace = nothing;
   #taken = 0;
@@ -84,10 +87,20 @@ export class Turns {
     return id === this.#cancelledId;
   }
 
+  /** False if the part is not needed. */
+  stage({ key, attempt, index, data }: Params<'stage'>): boolean {
+    if (this.#sameAttempt(key, attempt)) return false;
+    if (this.#staged?.key !== key) this.#staged = { key, parts: [] };
+    this.#staged.parts[index] = Buffer.from(data, 'base64');
+    return true;
+  }
+
   deliver(message: Message): Promise<TurnOutcome> {
     const { key, id, attempt, standing, timeoutMs } = message;
-    const current = this.#turn;
-    if (current?.key === key && !(current.outcome?.kind === 'failure' && attempt > current.attempt)) {
+    const current = this.#sameAttempt(key, attempt);
+    const parts = this.#staged?.key === key ? this.#staged.parts : [Buffer.from(message.body, 'base64')];
+    this.#staged = undefined;
+    if (current) {
       current.isCaught = false;
       current.standing = standing;
       return current.settled;
@@ -97,7 +110,7 @@ export class Turns {
     const settled = new Promise<TurnOutcome>((resolve) => (settle = resolve));
     const turn: Turn = {
       ...{ key, id, attempt, standing, settled, settle, counts: new Map() },
-      ...{ offer: message, outcome: undefined, overdue: undefined, isCaught: false },
+      ...{ offer: { ...message, parts }, outcome: undefined, overdue: undefined, isCaught: false },
       ...{ timeoutMs: timeoutMs ?? Infinity, spentMs: 0, stopClock: nothing, stopOtherTimer: nothing },
     };
     this.#turn = turn;
@@ -174,6 +187,13 @@ export class Turns {
     this.#taken++;
     this.#waiters.delete(waiter);
     waiter.give(message);
+  }
+
+  #sameAttempt(key: string, attempt: number): Turn | undefined {
+    const turn = this.#turn;
+    return turn?.key === key && !(turn.outcome?.kind === 'failure' && attempt > turn.attempt)
+      ? turn
+      : undefined;
   }
 
   #startClock(turn: Turn): void {

@@ -6,7 +6,7 @@ import type { Generation } from '../../../schemas/views.js';
 const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 /** Ours, the server's, and those that would change how the agent's HTTP client reads the message. */
 const RESERVED =
-  /^(nats-.*|torpor-(id|attempt|replay|generation.*)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
+  /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
 
 /** The sender's headers as HTTP can carry them. Values go as their UTF-8 bytes. */
 export function headersForAgent(headers: HeaderList): HeaderList {

@@ -23,6 +23,7 @@ import { Answers } from './answers.js';
 import { createVm } from './create.js';
 import type { Parts } from './parts.js';
 import { ReplaySuspects } from './replay-suspects.js';
+import { Staging } from './staging.js';
 import { type Attempt, beginTurn, type Turn } from './turn.js';
 
 type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute' | 'placement'>;
@@ -33,6 +34,7 @@ export class Inbox {
   readonly #parts: Needs;
   readonly #answers: Answers;
   readonly #suspects = new ReplaySuspects();
+  readonly #staging: Staging;
   #turn: Turn | undefined;
   #capturedTurn: Turn | undefined;
   #cursor: Position = START;
@@ -42,6 +44,7 @@ export class Inbox {
     this.#services = services;
     this.#parts = parts;
     this.#answers = new Answers(services, parts.ledger, parts.lanes.inbox);
+    this.#staging = new Staging(services.bus, parts.ledger.name);
   }
 
   get turn(): Turn | undefined {
@@ -131,7 +134,9 @@ export class Inbox {
       if (await this.#giveUpIfSpent(next)) return;
 
       if (compute.guest) {
-        this.#turn = beginTurn(compute.guest, ledger.vm, next, alarm);
+        const { guest } = compute;
+        if (!(await this.#staging.sendPart(guest, next)))
+          this.#turn = beginTurn(guest, ledger.vm, next, alarm);
         activity.worked();
       } else {
         // The turn begins on a later round: a wake can rewind the inbox, and a command can come meanwhile.

@@ -24,10 +24,12 @@ const WaitQuery = z.strictObject({ key: Key, timeout: Duration.default('never') 
 export const MESSAGE_ROUTES: Routes = {
   'GET /next'({ core, response }) {
     const withdraw = core.turns.wait({
-      give({ id, attempt, headers, body }) {
-        const bytes = Buffer.from(body, 'base64');
-        const own = [HEADER.id, id, HEADER.attempt, String(attempt), 'Content-Length', String(bytes.length)];
-        response.writeHead(200, [...own, ...headers.flat()]).end(bytes);
+      give({ id, attempt, headers, parts }) {
+        const bytes = parts.reduce((sum, part) => sum + part.length, 0);
+        const own = [HEADER.id, id, HEADER.attempt, String(attempt), 'Content-Length', String(bytes)];
+        response.writeHead(200, [...own, ...headers.flat()]);
+        for (const part of parts.slice(0, -1)) response.write(part);
+        response.end(parts.at(-1));
       },
       drop: () => response.destroy(),
     });

@@ -22,14 +22,12 @@ export const attach = withUrl(new Command('attach'))
       exitAs(() =>
         withClient(flags, (client) => {
           const signal = interruption();
-          const attached = client
-            .vm(vm)
-            .commands.connect(id, {
-              from,
-              signal,
-              stdin: stdin ? process.stdin : undefined,
-              onData: toOwnOutput,
-            });
+          const attached = client.vm(vm).commands.connect(id, {
+            from,
+            signal,
+            stdin: stdin ? process.stdin : undefined,
+            onData: toOwnOutput,
+          });
           return attached.wait().finally(() => {
             if (signal.aborted)
               note(`${id} goes on. To continue from here, add --from ${attached.offset ?? 0}`);

@@ -1,0 +1,126 @@
+// The gateway's configuration file.
+import { z } from 'zod';
+import { PositiveDuration } from './duration.js';
+import { Name, TemplateReference } from './names.js';
+
+/** People write one where a list is allowed. */
+const oneOrMore = <T extends z.ZodType>(item: T): z.ZodType<z.output<T>[]> =>
+  z.preprocess((value) => (Array.isArray(value) ? (value as unknown[]) : [value]), z.array(item).min(1));
+
+/** It never stands in the file itself. */
+const Secret = z
+  .strictObject(
+    { env: z.string().min(1).optional(), file: z.string().min(1).optional() },
+    {
+      error: (issue) =>
+        issue.code === 'invalid_type' ? 'write it as { env: NAME } or { file: PATH }' : undefined,
+    },
+  )
+  .refine(({ env, file }) => (env === undefined) !== (file === undefined), 'give either "env" or "file"');
+export type Secret = z.infer<typeof Secret>;
+
+/** `*` stands for any characters. */
+const VmPatterns = oneOrMore(z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'));
+
+/** `read` is status, logs and events. `send` is messages and signals. `exec` is the workbench. `manage` changes VMs and snapshots. `admin` is all. */
+export const Scope = z.enum(['read', 'send', 'exec', 'manage', 'admin']);
+export type Scope = z.infer<typeof Scope>;
+
+const Token = z.strictObject({ secret: Secret, scopes: oneOrMore(Scope), vms: VmPatterns.optional() });
+
+const Path = z.string().regex(/^[^.]+(\.[^.]+)*$/, 'use a path in the payload, such as "sender.id"');
+const Conditions = z.record(
+  Path,
+  oneOrMore(z.union([z.string(), z.number(), z.boolean()], 'give text, a number, true or false')),
+);
+
+const Target = z.preprocess(
+  (value) => (typeof value === 'string' ? { name: value } : value),
+  z
+    .strictObject({
+      name: Name,
+      by: oneOrMore(Path).optional(),
+      pool: z.int().min(1).max(100_000).optional(),
+    })
+    .refine(({ name, by, pool }) => (by ?? pool) === undefined || name.length <= 20, {
+      path: ['name'],
+      error: 'with "by" or "pool" it is a prefix, of at most 20 characters',
+    }),
+);
+export type Target = z.infer<typeof Target>;
+
+const Route = z
+  .strictObject({
+    types: oneOrMore(z.string().min(1)).optional(),
+    where: Conditions.optional(),
+    unless: Conditions.optional(),
+    vm: Target.optional(),
+    ignore: z.literal(true).optional(),
+    template: TemplateReference.optional(),
+    snapshot: Name.optional(),
+    signal: z
+      .strictObject({ key: z.string().min(1), data: z.record(z.string(), Path).optional() })
+      .optional(),
+  })
+  .refine(
+    ({ vm, ignore }) => (vm === undefined) !== (ignore === undefined),
+    'give either "vm" or "ignore: true"',
+  )
+  .refine(
+    ({ template, snapshot, signal }) => [template, snapshot, signal].filter(Boolean).length < 2,
+    'give only one of "template", "snapshot" and "signal"',
+  )
+  .refine(
+    ({ vm, template, snapshot, signal }) =>
+      !vm?.by || vm.pool !== undefined || (template ?? snapshot ?? signal) !== undefined,
+    {
+      path: ['vm'],
+      error: 'a VM for each id is created on first contact, so give the route a "template" or a "snapshot"',
+    },
+  );
+export type Route = z.infer<typeof Route>;
+
+export const Provider = z.enum(['github', 'slack', 'stripe', 'standard', 'cloudevents']);
+export type Provider = z.infer<typeof Provider>;
+
+const Webhook = z.strictObject({
+  provider: Provider,
+  secret: oneOrMore(Secret),
+  routes: z.array(Route).min(1),
+});
+
+const Outbound = z
+  .strictObject({
+    url: z
+      .url({ protocol: /^https?$/, error: 'use an http or https URL' })
+      .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'must not hold a password'),
+    secret: oneOrMore(Secret),
+    events: oneOrMore(
+      z
+        .string()
+        .regex(
+          /^(torpor\.)?(\*|([a-z]+|\*)\.([a-z]+|\*))$/,
+          'use a type such as "vm.failed", "exec.*" or "*"',
+        ),
+    ).optional(),
+    replies: z.boolean().optional(),
+    outbox: z.boolean().optional(),
+    vms: VmPatterns.optional(),
+    retryFor: PositiveDuration.default('3d'),
+  })
+  .refine(
+    ({ events, replies, outbox }) => Boolean(events ?? (replies || outbox)),
+    'choose "events", "replies" or "outbox"',
+  );
+
+export const Listen = z.coerce
+  .string()
+  .regex(/^((\[[\da-f:.]+\]|[\w.-]+):)?\d{1,5}$/i, 'use a port, or an address such as 127.0.0.1:8787');
+
+export const GatewayFile = z.strictObject({
+  listen: Listen.optional(),
+  tokens: z.record(Name, Token).default({}),
+  webhooks: z.record(Name, Webhook).default({}),
+  outbound: z.record(Name.max(40), Outbound).default({}),
+});
+export type GatewayFile = z.infer<typeof GatewayFile>;

@@ -1,0 +1,4 @@
+import type { FastifyInstance } from 'fastify';
+import type { Needs } from '../gateway.js';
+
+export function serveConsole(_app: FastifyInstance, _needs: Needs): void | Promise<void> {}

@@ -1,0 +1,67 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { type ErrorCode, messageOf, TorporError } from '../../schemas/errors.js';
+
+const STATUSES: Partial<Record<ErrorCode, number>> & Record<string, number | undefined> = {
+  invalid_request: 400,
+  unsupported: 400,
+  unauthenticated: 401,
+  forbidden: 403,
+  not_found: 404,
+  conflict: 409,
+  cancelled: 409,
+  interrupted: 409,
+  deleted: 410,
+  too_large: 413,
+  build_failed: 422,
+  command_failed: 422,
+  queue_full: 429,
+  no_agent: 502,
+  agent_failed: 502,
+  agent_crashed: 502,
+  timeout: 504,
+};
+
+/** For what only HTTP tells apart. */
+export class HttpError extends TorporError {
+  readonly statusCode: number;
+
+  constructor(statusCode: number, code: ErrorCode, message: string) {
+    super(code, message);
+    this.statusCode = statusCode;
+  }
+}
+
+export function statusOf(error: TorporError): number {
+  return error instanceof HttpError
+    ? error.statusCode
+    : (STATUSES[error.code] ?? (error.retryable ? 503 : 500));
+}
+
+/** Every failure is `{ ok: false, error }`, as on the bus. */
+export function sendError(thrown: unknown, request: FastifyRequest, reply: FastifyReply): void {
+  const error = thrown instanceof TorporError ? thrown : fromFramework(thrown);
+  const status = statusOf(error);
+  if (error.code === 'internal' && !request.raw.socket.destroyed)
+    request.log.error({ err: thrown }, 'A request failed.');
+  if (status === 401) reply.header('WWW-Authenticate', 'Bearer');
+  if (status === 429 || status === 503) reply.header('Retry-After', '5');
+  if (!request.raw.complete) endSoon(request, reply);
+  void reply.code(status).type('application/json').send({ ok: false, error: error.toJSON() });
+}
+
+const LINGER_MS = 2000;
+
+/** A sender that is cut off in mid-body may never read the answer, so it gets a moment to finish. */
+function endSoon({ raw }: FastifyRequest, reply: FastifyReply): void {
+  reply.raw.once('finish', () => {
+    raw.resume();
+    setTimeout(() => raw.complete || raw.socket.destroy(), LINGER_MS).unref();
+  });
+}
+
+function fromFramework(thrown: unknown): TorporError {
+  const status = thrown instanceof Error && 'statusCode' in thrown ? Number(thrown.statusCode) : 500;
+  if (status >= 400 && status < 500)
+    return new HttpError(status, status === 413 ? 'too_large' : 'invalid_request', `${messageOf(thrown)}.`);
+  return new TorporError('internal', "The request failed. The gateway's log says why.");
+}

@@ -1,0 +1,81 @@
+// HTTP in front of the client. It keeps nothing, so any number can run side by side.
+import { setMaxListeners } from 'node:events';
+import Fastify, { type FastifyBaseLogger } from 'fastify';
+import { messageOf, TorporError } from '../../schemas/errors.js';
+import { Listen } from '../../schemas/gateway.js';
+import { parse } from '../../schemas/parse.js';
+import type { Torpor } from '../client/index.js';
+import { serveApi } from './api/api.js';
+import type { Config } from './config.js';
+import { serveConsole } from './console/console.js';
+import { sendError } from './errors.js';
+import { deliverOutbound } from './outbound.js';
+import { serveWebhooks } from './webhooks/webhooks.js';
+
+export const DEFAULT_PORT = 8787;
+const HEADERS_MS = 5000;
+/** For requests in progress when it is stopped. */
+const GRACE_MS = 3000;
+const MOST_CONNECTIONS = 10_000;
+
+/** What each part of the gateway is given. */
+export interface Needs {
+  client: Torpor;
+  config: Config;
+  /** Streams and other long work end with it. */
+  closing: AbortSignal;
+}
+
+export interface Gateway {
+  url: string;
+  close(): Promise<void>;
+}
+
+export async function startGateway(client: Torpor, config: Config, log: FastifyBaseLogger): Promise<Gateway> {
+  const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
+  const closing = new AbortController();
+  setMaxListeners(0, closing.signal);
+  const needs: Needs = { client, config, closing: closing.signal };
+  // A request's URL may hold a token, so none is logged.
+  const app = Fastify({
+    loggerInstance: log,
+    disableRequestLogging: true,
+    http: { connectionsCheckingInterval: 1000 },
+    frameworkErrors: sendError,
+  });
+  Object.assign(app.server, { headersTimeout: HEADERS_MS, maxConnections: MOST_CONNECTIONS });
+  app.setErrorHandler(sendError);
+  app.setNotFoundHandler(() => {
+    throw new TorporError(
+      'not_found',
+      'There is no such path. /openapi.json lists them, and a webhook is a POST to /hooks/NAME.',
+    );
+  });
+  app.addHook('onRequest', (_request, reply, done) => {
+    reply.header('X-Content-Type-Options', 'nosniff');
+    done();
+  });
+  app.get('/healthz', (_request, reply) =>
+    reply.code(client.isConnected ? 200 : 503).send({ ok: client.isConnected }),
+  );
+  for (const serve of [serveWebhooks, serveApi, serveConsole])
+    await app.register((scope) => Promise.resolve(serve(scope, needs)));
+
+  const [, host = '127.0.0.1', port] = /^(?:\[?(.*?)\]?:)?(\d+)$/.exec(listen) ?? [];
+  const url = await app.listen({ host, port: Number(port) }).catch((error: unknown) => {
+    throw new TorporError(
+      'conflict',
+      `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`,
+    );
+  });
+  const delivering = deliverOutbound(needs, log);
+  return {
+    url,
+    async close() {
+      closing.abort();
+      const timer = setTimeout(() => app.server.closeAllConnections(), GRACE_MS);
+      await Promise.all([app.close(), delivering]);
+      clearTimeout(timer);
+    },
+  };
+}
