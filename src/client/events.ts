@@ -1,13 +1,24 @@
 import { z } from 'zod';
+import { Duration, durationMs } from '../../schemas/duration.js';
+import { TorporError } from '../../schemas/errors.js';
 import { Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
 import type { Bus } from '../bus/bus.js';
-import { readEvents, type StoredEvent } from '../bus/events.js';
+import { readEvents, type StoredEvent, type StreamSpan } from '../bus/events.js';
 
 export const EventType = z
   .string()
   .transform((type) => type.replace(/^torpor\./, ''))
   .pipe(z.string().regex(/^([a-z]+|\*)\.([a-z]+|\*)$/, 'use a type such as "vm.restored" or "exec.*"'));
+
+/** A time without an offset is refused, as the reader and the writer may be in different zones. */
+const Moment = z.union([
+  z.date().transform((date) => date.getTime()),
+  z.iso.datetime({ offset: true }).transform(Date.parse),
+  z.iso.datetime({ offset: true, precision: -1 }).transform(Date.parse),
+  z.iso.date().transform(Date.parse),
+  Duration.transform((text) => Date.now() - durationMs(text)).pipe(z.number()),
+]);
 
 export interface EventOptions {
   vm?: string | undefined;
@@ -15,19 +26,39 @@ export interface EventOptions {
   type?: string | undefined;
   /** Only those after this `seq` of `storedEvents`. */
   after?: number | undefined;
-  /** Each is a time, or a duration such as `2h` for that long ago. */
+  /** Each is a time, or a duration such as `2h` for that long ago. Both ends are included. */
   since?: Date | string | undefined;
   until?: Date | string | undefined;
   /** Go on after the stored events, until the signal is aborted or the loop is left. */
   follow?: boolean | undefined;
   signal?: AbortSignal | undefined;
+  /** Hears what the bus has, before the first event and again after each outage. What it throws ends the reading. */
+  onStream?: ((span: StreamSpan) => void) | undefined;
+  /** Hears the `seq` of each message that is passed over because it is not an event. */
+  onOther?: ((seq: number) => void) | undefined;
 }
 
 export async function* storedEvents(
   bus: Bus,
-  { vm, type, follow = false, signal }: EventOptions,
+  { vm, type, after, since, until, follow = false, signal, onStream, onOther }: EventOptions,
 ): AsyncGenerator<StoredEvent> {
-  const name = vm === undefined ? undefined : parse(Name, vm, 'VM name');
-  const kind = type === undefined ? undefined : parse(EventType, type, 'event type');
-  yield* readEvents(bus, { name, kind, follow, signal });
+  const [sinceMs, untilMs] = [toMs(since, 'since'), toMs(until, 'until')];
+  if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
+    throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
+  yield* readEvents(bus, {
+    name: parse(Name.optional(), vm, 'VM name'),
+    kind: parse(EventType.optional(), type, 'event type'),
+    after: parse(z.int().min(0).optional(), after, '"after"'),
+    ...{ sinceMs, untilMs, follow, signal, onStream, onOther },
+  });
+}
+
+function toMs(moment: Date | string | undefined, what: string): number | undefined {
+  if (moment === undefined) return undefined;
+  const parsed = Moment.safeParse(moment);
+  if (parsed.success) return parsed.data;
+  throw new TorporError(
+    'invalid_request',
+    `Invalid "${what}": use a time such as "2026-03-01T12:00:00Z", a date, or a duration such as "2h".`,
+  );
 }

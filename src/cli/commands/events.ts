@@ -7,6 +7,8 @@ import { withClient } from '../session.js';
 
 interface Flags extends BusFlags {
   type?: string;
+  since?: string;
+  until?: string;
   follow?: boolean;
 }
 
@@ -17,6 +19,8 @@ export const events = withBusFlags(new Command('events'))
   .description('print the stored events, oldest first; with --json, one CloudEvent a line')
   .argument('[vm]', "only this VM's")
   .option('--type <type>', 'only this type, such as vm.restored or "exec.*"')
+  .option('--since <time>', 'from this time on, such as 2026-03-01T12:00:00Z, or 2h for that long ago')
+  .option('--until <time>', 'up to this time')
   .option('-f, --follow', 'go on printing new ones')
   .action((vm: string | undefined, flags: Flags) =>
     withClient(flags, async (client) => {
@@ -35,6 +39,8 @@ export const events = withBusFlags(new Command('events'))
       for await (const event of client.events({
         vm,
         type: flags.type,
+        since: flags.since,
+        until: flags.until,
         follow: flags.follow,
         signal: interruption(),
       })) {
