@@ -115,7 +115,9 @@ export class LiveExec implements Control {
       if (!output) return;
       // A slow reader, such as a pager, must not look like a client that died.
       const heartbeat = setInterval(() => {
-        this.#ask({ op: 'read', index }).catch(() => undefined);
+        // A write to a stream that was destroyed meanwhile never returns.
+        if (this.#closing.signal.aborted) clearInterval(heartbeat);
+        else this.#ask({ op: 'read', index }).catch(() => undefined);
       }, HEARTBEAT_MS).unref();
       try {
         await onOutput(output.stream, Buffer.from(output.data, 'base64'), output.offset);

@@ -12,7 +12,7 @@ const judgeMs = range(200).map((index) => {
   const line = `2026-01-01T10:00:00Z not ok ${index} - took 12.5ms at Object.<anonymous> (/app/test.js:10:5)\n`;
   turns.push({ index, input: 'npm test', output: line.repeat(1000).slice(0, 65_536) });
   const startMs = performance.now();
-  judge(turns.slice(-64));
+  void judge(turns.slice(-64));
   return performance.now() - startMs;
 });
 console.log(

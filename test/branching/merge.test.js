@@ -78,6 +78,9 @@ test('a conflict, or a change during the merge, leaves the parent as it was; a r
     message: /nothing was merged: late/,
   });
   assert.equal(await world.sh('main', `rm late; ${SHOW}`), before);
+  const reshape = async () => (await world.sh('main', 'mv clean /tmp; mkdir -p clean/work'), 'branch');
+  await assert.rejects(side.merge('/data', { resolve: reshape }), { message: /nothing was merged: clean/ });
+  assert.equal(await world.sh('main', `rmdir clean/work clean && mv /tmp/clean .; ${SHOW}`), before);
 
   const merged = await torporIn(world.folder, [
     'vm',
@@ -91,6 +94,10 @@ test('a conflict, or a change during the merge, leaves the parent as it was; a r
   ]);
   assert.equal(merged.stdout, 'added\tadded\nmodified\tclash\nmodified\tclean\nadded\tlate', merged.stderr);
   assert.equal(await world.sh('main', SHOW), await world.sh('side', SHOW));
+
+  await world.sh('side', 'rm -r /data');
+  await assert.rejects(side.merge('/etc/apt'), { message: /cannot enter \/data/ });
+  await assert.rejects(side.files.exists('/etc'), { message: /cannot enter \/data/ });
 
   await world.client.deleteSnapshot(snapshot);
   await assert.rejects(side.diff('/data'), { code: 'not_found', message: /is deleted/ });

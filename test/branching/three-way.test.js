@@ -102,3 +102,8 @@ for (const [what, base, parent, branch, expected, resolution] of [
     assert.deepEqual(await merged(t, [base, parent, branch], () => resolution), expected);
   });
 }
+
+test('markers are not offered for a text whose bytes a string would lose', async (t) => {
+  const sides = ['1', '2', '3'].map((line) => ({ a: `\xe9\n${line}\n` }));
+  assert.deepEqual(await merged(t, sides, ({ marked }) => marked && { content: marked }), ['content a']);
+});

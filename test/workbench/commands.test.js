@@ -156,3 +156,13 @@ while True:
   await world.asleep('box');
   await Promise.all([open.close(), closed.close()]);
 });
+
+test('a connection that is dropped does not pass for the end of its process', async () => {
+  const { commands } = await box();
+  await commands.run('echo up; sleep 600', { background: 'job' });
+  // With one id they are one attachment, so the guest ends it as it would after a silence.
+  const [dropped, leaving] = [1, 2].map(() => commands.connect('job', { id: 'shared' }));
+  await until('one is attached', () => dropped.offset ?? leaving.offset);
+  await leaving.disconnect();
+  await assert.rejects(dropped.wait(), { code: 'interrupted' });
+});

@@ -85,6 +85,9 @@ test('the command line copies a folder there and back, and works with files, pro
   });
   await torpor(['vm', 'cp', 'box:/data/app', back]);
   await execa('diff', ['--recursive', '--no-dereference', source, back]);
+  await torpor(['vm', 'cp', join(deep, 'empty'), 'box:/tmp']);
+  await torpor(['vm', 'cp', join(source, 'run'), 'box:/dev/null']);
+  assert.equal(await world.sh('box', 'test -d /tmp/empty && stat -c %a /dev/null'), '666');
   await torpor(['file', 'write', 'box', 'note'], { input: 'text' });
   await torpor(['vm', 'cp', 'box:note', back]);
   assert.equal(await readFile(join(back, 'note'), 'utf8'), 'text');

@@ -26,7 +26,7 @@ test('a 500 MiB file goes in and out of a 256 MiB VM in bounded memory', async (
     let mostMib = 0;
     const watching = setInterval(
       () =>
-        peakMib(copying.pid).then(
+        void peakMib(copying.pid).then(
           (mib) => (mostMib = mib),
           () => {},
         ),

@@ -77,3 +77,11 @@ test('a list of files that leads out of its folder is refused', () => {
   ])
     assert.throws(() => parseListing(text, 2), { code: 'machine_failed' });
 });
+
+test('hard links count towards the most bytes', async (t) => {
+  const archive = pack();
+  archive.entry(file('a'), 'four');
+  for (const name of ['b', 'c']) archive.entry(link(name, 'a', 'link'));
+  archive.finalize();
+  await assert.rejects(unpack(archive, await folderFor(t), 10), { code: 'too_large' });
+});

@@ -44,9 +44,9 @@ static void read_step(struct step *step, size_t index, char *text) {
   snprintf(step->staged, sizeof step->staged, "%zu", index);
   if (step->action == PUT)
     return;
-  if (lstat(step->path, &step->before) < 0 ||
-      (!S_ISDIR(step->before.st_mode) &&
-       step->before.st_ctim.tv_sec * 1000000000LL + step->before.st_ctim.tv_nsec != changed_ns))
+  int is_folder = step->action == REMOVE_FOLDER || step->action == SET_MODE;
+  if (lstat(step->path, &step->before) < 0 || is_folder != S_ISDIR(step->before.st_mode) ||
+      (!is_folder && step->before.st_ctim.tv_sec * 1000000000LL + step->before.st_ctim.tv_nsec != changed_ns))
     errno = ESTALE, refuse(step->path);
 }
 

@@ -38,7 +38,8 @@ export async function expire(services: Services, parts: Parts): Promise<void> {
   if (services.stopping.aborted || (await peekCommand(services, parts))) return;
   const { vm } = ledger;
   if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(services, parts, 'deadline');
-  if (await inbox.storedBy(Infinity)) return;
+  // The clock may have been set back since the deadline seemed to have come.
+  if (Date.now() < expiresAtMs(parts) || (await inbox.storedBy(Infinity))) return;
   // No command would finish this after a crash, so a VM must not be left without its journal.
   await ledger.commit(deleted(vm, 'ttl'));
   await clear(services, parts, vm);

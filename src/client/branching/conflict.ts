@@ -12,7 +12,7 @@ export interface Conflict {
   base?: string;
   parent?: string;
   branch?: string;
-  /** The merged text, with Git's markers around what clashes. */
+  /** The merged text, with Git's markers around what clashes, if it is UTF-8. */
   marked?: string;
 }
 

@@ -109,7 +109,9 @@ export class Judging {
       this.#turns.shift();
     for (const judge of hearing.judges) {
       const reason = await judge([...this.#turns], hearing.branch);
-      if (reason) return hearing.stop(reason);
+      if (!reason) continue;
+      hearing.stop(reason);
+      return;
     }
     this.#listen();
   }

@@ -13,8 +13,9 @@ import { type FolderOptions, Side, spoolFile, type Version, type Versions, withS
 import { type Result, threeWay } from './three-way.js';
 
 const STAGE = `${BUSYBOX} mkdir -p -m 700 -- "$0" && exec ${BUSYBOX} tar -x -C "$0"`;
-/** The old files stay if they could not all be put back, which is errno 131. */
-const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s = 131 ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
+/** Above this it was killed, or could not put the old files back, which is errno 131. They then stay. */
+const MOST_UNDONE = 128;
+const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s -gt ${MOST_UNDONE} ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
 const TAR_TYPES = { file: 'file', dir: 'directory', symlink: 'symlink', other: 'file' } as const;
 
 export interface MergeOptions extends FolderOptions {
@@ -115,9 +116,9 @@ async function apply(
   await applying.wait().catch((error: unknown) => {
     if (!(error instanceof CommandExitError)) throw error;
     const outcome =
-      error.exitCode === 131
-        ? `the merge could not be undone, and the old files are in ${stage}`
+      error.exitCode > MOST_UNDONE
+        ? `the merge broke off and was not undone, and the files that it replaced are in ${stage}`
         : 'nothing was merged';
-    throw toolError(target, `${outcome}: ${error.stderr}`);
+    throw toolError(target, `${outcome}: ${error.stderr || `it ended with code ${error.exitCode}`}`);
   });
 }

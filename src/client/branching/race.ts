@@ -96,7 +96,7 @@ export async function race<T>(
   const stopTimer = after(durationMs(timeout), () => {
     for (const runner of runners) runner.stop(`the race's time of ${timeout} ran out`);
   });
-  let isSnapshotKept = false;
+  let isSnapshotKept = false as boolean;
   try {
     const snapshotTtl = `${Math.ceil((durationMs(timeout) + durationMs(expiry) + durationMs(RESCUE)) / 60_000)}m`;
     const { children } = await fork(context, {

@@ -3,7 +3,7 @@ import { createHash, type Hash, randomBytes } from 'node:crypto';
 import { type FileHandle, mkdtemp, open, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Context } from '../workbench/context.js';
 import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
@@ -52,7 +52,9 @@ export class Side {
       ))
         if (item.type !== 'other') this.versions.set(item.path, item);
     } catch (error) {
-      if (!hasCode(error, 'not_found') || !String(error).includes('No such file')) throw error;
+      // If anything else that is missing were taken for the folder, a merge would delete all in it.
+      const missing = `In ${this.#context.name}: ${this.#folder}: No such file`;
+      if (!hasCode(error, 'not_found') || !messageOf(error).startsWith(missing)) throw error;
       this.exists = false;
     }
     return this;

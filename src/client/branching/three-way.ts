@@ -1,4 +1,5 @@
 // Works out what the parent's folder should become. It changes nothing.
+import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { z } from 'zod';
@@ -58,7 +59,9 @@ export async function threeWay(sides: Sides, spool: string, resolve: Resolver | 
       continue;
     }
     const kind = !ours || !theirs ? 'deleted' : ours.type === theirs.type ? 'content' : 'type';
-    const conflict: Conflict = { path: readable(path), kind, ...(marked && { marked: marked.toString() }) };
+    const conflict: Conflict = { path: readable(path), kind };
+    // A resolver may write it back, and as a string another encoding would lose its bytes.
+    if (marked && isUtf8(marked)) conflict.marked = marked.toString();
     for (const [side, version] of [
       ['base', old],
       ['parent', ours],

@@ -72,16 +72,30 @@ export class Command implements Control {
       if (this.#leaving.signal.aborted) return;
       if (offset !== undefined) this.offset = offset + data.length;
       await onData?.(data, stream);
-      const text = texts[stream].add(data, onData ? 0 : KEPT_CHARACTERS);
+      const text = texts[stream].add(data, onData && !watcher ? 0 : KEPT_CHARACTERS);
       if (text === '') return;
       await (stream === 'stdout' ? onStdout : onStderr)?.(text);
       await watcher?.output(text);
     };
-    const finish = async ({ exitCode, signal, timedOut, truncated }: Ended): Promise<CommandResult> => {
+    const finish = async ({
+      exitCode,
+      signal,
+      timedOut,
+      truncated,
+      processes,
+    }: Ended): Promise<CommandResult> => {
+      if (processes?.some(({ exit }) => exit === null))
+        throw new TorporError(
+          'interrupted',
+          'The VM dropped this connection, as it does after 30 s of silence. The process goes on: connect again.',
+        );
       const [stdout, stderr] = [texts.stdout.end(), texts.stderr.end()];
       await watcher?.end(`${stdout}${stderr}${exitCode === 0 ? '' : `\nexit code ${exitCode}`}`);
       const isCut = texts.stdout.isCut || texts.stderr.isCut;
-      const result = { exitCode, signal, timedOut, stdout, stderr, truncated: truncated || isCut };
+      const kept = onData
+        ? { stdout: '', stderr: '', truncated }
+        : { stdout, stderr, truncated: truncated || isCut };
+      const result = { exitCode, signal, timedOut, ...kept };
       if (exitCode !== 0) throw new CommandExitError(result);
       return result;
     };

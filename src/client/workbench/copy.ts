@@ -9,12 +9,13 @@ import { type Entry, packFiles, walk } from '../pack.js';
 import type { Context } from './context.js';
 import { ANY_DEPTH, listItems } from './listing.js';
 import { BUSYBOX, FILES, runTool, type ToolOptions, toolOutput } from './tools.js';
-import { placeFile, unpack } from './unpack.js';
+import { placeFile, tooLarge, unpack } from './unpack.js';
 
 const DEFAULT_MOST_BYTES = 64 * 1024 * MIB;
 const TAR_BLOCK_BYTES = 512;
 const UNPACK = `${BUSYBOX} mkdir -p -- "$0" && exec ${BUSYBOX} tar -x -o -C "$0"`;
-const WRITE = `${FILES} write "$0" && exec ${BUSYBOX} chmod "$1" -- "$0"`;
+/** A device, such as /dev/null, keeps its mode. */
+const WRITE = `${FILES} write "$0" && if [ -f "$0" ]; then exec ${BUSYBOX} chmod "$1" -- "$0"; fi`;
 const DESCRIBE = `[ ! -e "$0" ] || exec ${BUSYBOX} stat -L -c '%f %s' -- "$0"`;
 
 export interface Copied {
@@ -78,7 +79,7 @@ export async function download(
   const isInto =
     !isContents(from) && (to.endsWith('/') || (await stat(to).catch(() => undefined))?.isDirectory());
   const path = isInto ? join(to, posix.basename(from)) : to;
-  const limited = { maxBytes: DEFAULT_MOST_BYTES, ...options };
+  const limited = { ...options, maxBytes: options.maxBytes ?? DEFAULT_MOST_BYTES };
   try {
     await mkdir(source.isFolder ? path : dirname(path), { recursive: true });
     if (!source.isFolder) {
@@ -92,7 +93,11 @@ export async function download(
     const archive = toolOutput(context, [BUSYBOX, 'tar', '-c', '-C', from, '.'], options);
     return {
       path,
-      ...(await unpack(counted(archive, totalBytes, limited), isInto ? path : await realpath(path))),
+      ...(await unpack(
+        counted(archive, totalBytes, limited),
+        isInto ? path : await realpath(path),
+        limited.maxBytes,
+      )),
     };
   } catch (error) {
     return localFault(error);
@@ -126,13 +131,13 @@ async function* counted(
 ): AsyncGenerator<Buffer> {
   let [bytes, held] = [0, Buffer.alloc(0)];
   for await (const data of source) {
-    if ((bytes += data.length) > maxBytes)
-      throw new TorporError('too_large', `The copy is over ${maxBytes} bytes. Copy less, or raise maxBytes.`);
+    if ((bytes += data.length) > maxBytes) throw tooLarge(maxBytes);
     held = Buffer.concat([held, data]);
-    if (held.length < LIMITS.livePieceBytes) continue;
-    yield held.subarray(0, LIMITS.livePieceBytes);
-    held = held.subarray(LIMITS.livePieceBytes);
-    onProgress?.({ bytes: Math.min(bytes, totalBytes), totalBytes });
+    while (held.length >= LIMITS.livePieceBytes) {
+      yield held.subarray(0, LIMITS.livePieceBytes);
+      held = held.subarray(LIMITS.livePieceBytes);
+      onProgress?.({ bytes: Math.min(bytes, totalBytes), totalBytes });
+    }
   }
   yield held;
   onProgress?.({ bytes: totalBytes, totalBytes });

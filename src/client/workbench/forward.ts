@@ -67,6 +67,7 @@ export async function forward(
   ).catch((error: unknown) => {
     throw new TorporError('conflict', `Cannot listen here (${messageOf(error)}). Choose another local port.`);
   });
+  server.on('error', (error) => onError?.(toTorporError(error)));
   const ends = [context.bus.closed, ...(context.signal ? [context.signal] : [])];
   const stop = (): void => {
     for (const signal of ends) signal.removeEventListener('abort', stop);
@@ -75,6 +76,9 @@ export async function forward(
   };
   setMaxListeners(0, ...ends);
   for (const signal of ends) signal.addEventListener('abort', stop);
+  const ended = ends.find(({ aborted }) => aborted);
+  if (ended) stop();
+  ended?.throwIfAborted();
   const { address, port: bound } = server.address() as AddressInfo;
   return {
     address,

@@ -23,10 +23,10 @@ export function createPty(
   { cols, rows, command = [SHELL], ...options }: PtyOptions,
 ): Terminal {
   const stdin = new PassThrough();
-  const lasting = options.timeoutMs === undefined && { timeout: 'never' };
+  const lasting = options.timeoutMs === undefined && { timeout: options.timeout ?? 'never' };
   const started = commands.start(command, {
-    ...lasting,
     ...options,
+    ...lasting,
     stdin,
     terminal: { columns: cols, rows },
   });

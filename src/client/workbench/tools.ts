@@ -18,6 +18,11 @@ export const SHELL = 'torpor-sh';
 const SAID_CHARACTERS = 1000;
 
 const FAULTS: [RegExp, ErrorCode, remedy: string][] = [
+  [
+    /^torpor: cannot enter /,
+    'command_failed',
+    `That is the VM's cwd. Mend it with "torpor vm exec --cwd /", or give the VM another.`,
+  ],
   [/No such file or directory$/, 'not_found', 'Check the path.'],
   [
     /(Permission denied|Operation not permitted|Read-only file system)$/,

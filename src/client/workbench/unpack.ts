@@ -15,6 +15,7 @@ type Facts = { mode: number; mtime?: Date };
 export async function unpack(
   archive: AsyncIterable<Buffer>,
   folder: string,
+  maxBytes = Infinity,
 ): Promise<{ files: number; bytes: number }> {
   await assertFolder(folder, '.');
   const entries = extract();
@@ -29,13 +30,18 @@ export async function unpack(
     if (!['file', 'symlink', 'link'].includes(header.type)) return;
     if (steps.length === 0) throw refusal(header.name, 'has no name');
     copied.files++;
+    // The library's type leaves out that an empty one is null.
+    const linkname = (header.linkname as string | null) ?? '';
     if (header.type === 'symlink') {
       written.delete(path);
-      return replace(path, (partial) => symlink(header.linkname ?? '', partial));
+      return replace(path, (partial) => symlink(linkname, partial));
     }
-    const original = header.type === 'link' ? join(folder, ...stepsOf(header.linkname ?? '')) : undefined;
+    const original = header.type === 'link' ? join(folder, ...stepsOf(linkname)) : undefined;
     if (original !== undefined && !(written.has(original) && (await lstat(original)).isFile()))
       throw refusal(header.name, 'is a hard link to a file that it did not bring');
+    // A hard link becomes a copy, so a small archive can fill a disk.
+    if (original !== undefined && copied.bytes + (await lstat(original)).size > maxBytes)
+      throw tooLarge(maxBytes);
     copied.bytes += await placeFile(path, original === undefined ? data : createReadStream(original), header);
     written.add(path);
   };
@@ -76,6 +82,10 @@ export async function placeFile(
     if (mtime && !Number.isNaN(mtime.getTime())) await utimes(partial, mtime, mtime);
   });
   return (await stat(path)).size;
+}
+
+export function tooLarge(maxBytes: number): TorporError {
+  return new TorporError('too_large', `The copy is over ${maxBytes} bytes. Copy less, or raise maxBytes.`);
 }
 
 async function replace(path: string, make: (partial: string) => Promise<void>): Promise<void> {
