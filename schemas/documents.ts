@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { COMMANDS } from './commands.js';
 import { CloudEvent, EVENT_DATA } from './events.js';
+import { GatewayFile } from './gateway.js';
 import { HostOrder } from './hosts.js';
 import { LiveRequest, LiveResponse } from './live-exec.js';
 import { DeadLetter } from './records.js';
@@ -18,6 +19,7 @@ export function jsonSchemas(): Map<string, unknown> {
     ['live.exec.response', LiveResponse],
     ['live.host.request', HostOrder],
     ['template', TemplateFile],
+    ['gateway', GatewayFile],
     ['live.template.build.request', BuildOpen],
     ['live.build.request', BuildRequest],
     ['live.build.response', BuildResponse],

@@ -57,12 +57,12 @@ export function parseStored<T>(
 }
 
 function describeIssue(issue: z.core.$ZodIssue): string {
+  const place = issue.path.length > 0 ? `${quote(issue.path.map(String).join('.'))}: ` : '';
   if (issue.code === 'unrecognized_keys') {
     const keys = issue.keys.slice(0, MOST_ISSUES).map(quote);
-    return `unknown field ${keys.join(', ')} (remove it or check its spelling)`;
+    return `${place}unknown field ${keys.join(', ')} (remove it or check its spelling)`;
   }
   const reason = (issue.code === 'invalid_key' ? issue.issues[0]?.message : undefined) ?? issue.message;
-  const place = issue.path.length > 0 ? `${quote(issue.path.map(String).join('.'))}: ` : '';
   return (
     place + reason.replace(/^Invalid input: /, '').replace(/, received undefined$/, ', but it is missing')
   );

@@ -1,4 +1,4 @@
-import { LineCounter, parseDocument } from 'yaml';
+import { isNode, LineCounter, parseDocument } from 'yaml';
 import type { z } from 'zod';
 import { TorporError } from './errors.js';
 import { parse } from './parse.js';
@@ -28,7 +28,19 @@ export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: stri
       `${file} has an alias that cannot be resolved. Quote any value that starts with "*".`,
     );
   }
-  return parse(schema, value, file);
+  const [issue] = schema.safeParse(value).error?.issues ?? [];
+  const path = [
+    ...(issue?.path ?? []),
+    ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : []),
+  ];
+  // What is missing has no place of its own, so it gets that of what should hold it.
+  const nodes = path.map((_, index) => document.getIn(path.slice(0, index + 1), true));
+  const offset = nodes.findLast(isNode)?.range?.[0];
+  return parse(
+    schema,
+    value,
+    offset === undefined ? file : `${file}, line ${lineCounter.linePos(offset).line}`,
+  );
 }
 
 /** Windows' shells write UTF-16, with a byte order mark. */

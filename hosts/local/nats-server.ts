@@ -22,6 +22,7 @@ export interface NatsServerOptions {
 export interface NatsServer {
   /** With its credentials. */
   url: string;
+  pid: number | undefined;
   /** Settles with its last words, whatever ended it. */
   exited: Promise<string>;
   stop(): Promise<void>;
@@ -66,7 +67,8 @@ export async function startNatsServer({
   const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS);
   const outcome = await Promise.race([ready, exited]);
   clearTimeout(timer);
-  if (outcome === true) return { url: `nats://torpor:${password}@${listening}`, exited, stop };
+  if (outcome === true)
+    return { url: `nats://torpor:${password}@${listening}`, pid: child.pid, exited, stop };
   if (outcome.includes('address already in use')) {
     throw new TorporError(
       'conflict',

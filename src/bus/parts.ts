@@ -93,9 +93,10 @@ export async function readPart(bus: Bus, vm: string, { key }: Parts, index: numb
 }
 
 /** Removes the parts that no message in an inbox and no dead letter names. */
-export async function sweepParts(bus: Bus, nowMs = Date.now()): Promise<void> {
+export async function sweepParts(bus: Bus, signal: AbortSignal, nowMs = Date.now()): Promise<void> {
   const named = new Map<string, Set<string>>();
   for (const subject of await subjectsUnder(bus, STREAM.parts, PREFIX.part)) {
+    signal.throwIfAborted();
     const [vm = '', key = ''] = subject.split('.');
     const keys = named.get(vm) ?? (isName(vm) ? await keysNamedBy(bus, vm) : new Set<string>());
     named.set(vm, keys);

@@ -1,5 +1,6 @@
 // Options that several commands share, and parsers for their values.
 import { type Command, InvalidArgumentError } from 'commander';
+import { Traceparent } from '../../schemas/names.js';
 import { DEFAULT_WAIT } from '../client/requests.js';
 
 export interface BusFlags {
@@ -10,6 +11,7 @@ export interface BusFlags {
 export interface RequestFlags extends BusFlags {
   id?: string;
   wait?: string;
+  traceparent?: string;
 }
 
 export function withUrl(command: Command): Command {
@@ -23,7 +25,15 @@ export function withBusFlags(command: Command): Command {
 export function withRequestFlags(command: Command): Command {
   return withBusFlags(command)
     .option('--id <id>', 'name the request, so that a repeat gets the first outcome and does no work')
-    .option('--wait <duration>', `how long to wait for the outcome (default: ${DEFAULT_WAIT})`);
+    .option('--wait <duration>', `how long to wait for the outcome (default: ${DEFAULT_WAIT})`)
+    .option('--traceparent <context>', 'a W3C trace context, for the guest and the events', readTraceparent);
+}
+
+function readTraceparent(text: string): string {
+  const given = Traceparent.safeParse(text.trim().toLowerCase()).data;
+  if (given === undefined)
+    throw new InvalidArgumentError('Write it as 00-<32 hex digits>-<16 hex digits>-01.');
+  return given;
 }
 
 export function integer(least: number, most: number): (text: string) => number {

@@ -23,11 +23,11 @@ export function withExecFlags(command: Command, defaultTimeout: string): Command
 export function runPassingOn(
   vm: VmHandle,
   argv: string[],
-  { cwd, env, user, timeout, tty, id, wait, json }: ExecFlags,
+  { cwd, env, user, timeout, tty, id, wait, traceparent, json }: ExecFlags,
 ): Promise<CommandResult> {
   const killing = new AbortController();
   const command = vm.commands.start(argv, {
-    ...{ cwd, env, user, timeout, id, wait, stdin: process.stdin, signal: killing.signal },
+    ...{ cwd, env, user, timeout, id, wait, traceparent, stdin: process.stdin, signal: killing.signal },
     terminal: tty ? ownSize() : undefined,
     onData: json ? undefined : toOwnOutput,
   });

@@ -10,6 +10,7 @@ import { ls as listEffects } from './commands/effect/ls.js';
 import { settle } from './commands/effect/settle.js';
 import { events } from './commands/events.js';
 import { fileCommands } from './commands/file.js';
+import { gateway } from './commands/gateway.js';
 import { drain } from './commands/host/drain.js';
 import { ls as listHosts } from './commands/host/ls.js';
 import { resume } from './commands/host/resume.js';
@@ -74,7 +75,7 @@ function group(name: string, description: string, commands: Command[]): Command 
 const words = process.argv.slice(2);
 const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
-  ...[demo, up, send, trial],
+  ...[demo, up, send, trial, gateway],
   group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
     create,
     ls,

@@ -20,7 +20,10 @@ export function withRequest<T>(
   make: (client: Torpor, options: RequestOptions) => Promise<T>,
 ): Promise<T> {
   return withClient(flags, (client) =>
-    new Progress().during(doing, make(client, { id: flags.id, wait: flags.wait })),
+    new Progress().during(
+      doing,
+      make(client, { id: flags.id, wait: flags.wait, traceparent: flags.traceparent }),
+    ),
   );
 }
 

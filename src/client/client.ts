@@ -394,5 +394,3 @@ export class Torpor {
     return this.#bus.close();
   }
 }
-
-export type { SendOptions }; // TEMP

@@ -5,7 +5,7 @@ import { fork, type Forked, type ForkOptions, promote, type PromoteOptions } fro
 import type { MergeOptions } from './branching/merge.js';
 import { race, type RaceOptions, type RaceResult } from './branching/race.js';
 import { type Tree, tree } from './branching/tree.js';
-import type { SendOptions } from './client.js';
+import type { SendOptions } from './messages.js';
 import type { Reply } from './reply.js';
 import { Commands } from './workbench/commands.js';
 import { type Context, within } from './workbench/context.js';

@@ -13,6 +13,7 @@ export interface Reply {
   generation: Generation;
   /** Counted from 1. */
   attempt: number;
+  traceparent: string | undefined;
   text(): string;
   json(): unknown;
 }
@@ -32,6 +33,7 @@ export function toReply(id: string, { headers, data }: Heard): Reply {
       counter: Number(header(HEADER.generationCounter)),
     }),
     attempt: Number(header(HEADER.attempt)),
+    traceparent: header(HEADER.traceparent),
     text,
     json: (): unknown => JSON.parse(text()),
   };

@@ -1,6 +1,7 @@
 // Reads the gateway's file, and the secrets that it names.
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
+import { z } from 'zod';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { GatewayFile, type Secret } from '../../schemas/gateway.js';
 import { parseYaml } from '../../schemas/yaml.js';
@@ -38,7 +39,13 @@ export async function readConfig(
   const unreadable = (reason: string): TorporError =>
     new TorporError('invalid_request', `The gateway's file cannot be read (${reason}). Check the path.`);
   const given =
-    file === undefined ? GatewayFile.parse({}) : parseYaml(GatewayFile, await read(file, unreadable), file);
+    file === undefined
+      ? GatewayFile.parse({})
+      : parseYaml(
+          z.preprocess((value) => value ?? {}, GatewayFile),
+          await read(file, unreadable),
+          file,
+        );
 
   const checked = (secret: string, place: string, kind: string): string => {
     if (secret === '') throw fault(place, 'the secret is empty or not set');

@@ -68,13 +68,13 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
       `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`,
     );
   });
-  const delivering = deliverOutbound(needs, log);
+  const { stopped } = await deliverOutbound(needs, log);
   return {
     url,
     async close() {
       closing.abort();
       const timer = setTimeout(() => app.server.closeAllConnections(), GRACE_MS);
-      await Promise.all([app.close(), delivering]);
+      await Promise.all([app.close(), stopped]);
       clearTimeout(timer);
     },
   };

@@ -32,7 +32,7 @@ test('each recipe in the docs runs as it is written', async () => {
   const recipes = [...page.slice(page.indexOf('## Recipes')).matchAll(/```js\n(.*?)```/gs)].map(
     ([, code]) => code,
   );
-  const expected = [/^fixed on try 2$/, /^7$/, /^plan 2 won$/, /^build 1 survived$/];
+  const expected = [/^fixed on try 2$/, /^7\n$/, /^plan 2 won$/, /^build 1 survived$/];
   assert.equal(recipes.length, expected.length);
   for (const [index, recipe] of recipes.entries()) {
     await world.client.create('dev', { command: AGENT });

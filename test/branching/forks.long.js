@@ -17,5 +17,5 @@ test('forks of forks go 50 deep, and the last has what each level did', async ()
   const { count, notes } = await world.ask('level-50', 'notes');
   assert.deepEqual([count, notes], [51, range(50).map(String)]);
   const depthOf = ({ forks }) => Math.max(0, ...forks.map((fork) => 1 + depthOf(fork)));
-  assert.deepEqual((await world.client.vm('level-50').tree()).map(depthOf), [50]);
+  assert.deepEqual((await world.client.vm('level-50').tree()).map(depthOf), [51], 'the first is a fork too');
 });

@@ -66,8 +66,16 @@ test('other commands find the bus, whose password only its user can read', async
     /^piped is message 2 for/,
   );
   assert.match(await output('url'), /^nats:\/\/torpor:[0-9a-f]{48}@127\.0\.0\.1:\d+$/);
-  for (const file of ['bus.json', 'bus/nats.conf'])
+  for (const file of ['bus.json', 'bus/nats.conf', 'gateway.json'])
     assert.equal((await stat(join(home, file))).mode & 0o077, 0);
+});
+
+test('its gateway is on loopback, and answers only to its token', async () => {
+  const [url, token] = [await output('url --gateway'), await output('url --token')];
+  assert.match(url, /^http:\/\/127\.0\.0\.1:\d+$/);
+  const statusWith = async (given) =>
+    (await fetch(`${url}/v1/vms/alice`, { headers: { Authorization: `Bearer ${given}` } })).status;
+  assert.deepEqual([await statusWith('wrong'), await statusWith(token)], [401, 200]);
 });
 
 test('a second one on the same folder is refused', async () => {

@@ -3,11 +3,14 @@ import { after, before, test } from 'node:test';
 import { connect } from 'torpor';
 import { Bus } from '#dist/src/bus/bus.js';
 import { ensureConsumers } from '#dist/src/bus/consumers.js';
+import { publishEvent } from '#dist/src/bus/events.js';
 import { inspectBus } from '#dist/src/bus/inspect.js';
 import { deleteMessage, lastMessage, publishAfter } from '#dist/src/bus/messages.js';
 import { asDenial } from '#dist/src/bus/refusals.js';
-import { ensureStreams, STREAM_NAMES } from '#dist/src/bus/streams.js';
+import { ensureStreams, STREAM, STREAM_NAMES } from '#dist/src/bus/streams.js';
+import { notice } from '#dist/src/lifecycle/change.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
+import { until } from '../support/until.js';
 import { startDeployedBus } from './bus.js';
 
 const USERS = ['host', 'operator', 'publisher', 'publisher-alice', 'auditor'];
@@ -65,7 +68,13 @@ test('each stream is read only by those who need it', async () => {
 });
 
 test('each stored subject is written only by those who need it', async () => {
-  const hostsOwn = ['torpor.host.h', 'torpor.alarm.a', 'torpor.control.a', 'torpor.effect.vm.u.k'];
+  const hostsOwn = [
+    'torpor.fork.a.b.c',
+    'torpor.host.h',
+    'torpor.alarm.a',
+    'torpor.control.a',
+    'torpor.effect.vm.u.k',
+  ];
   const outcomes = ['vm.reply.a.1', 'vm.chunk.a.1', 'vm.outbox.a', 'result.a.1', 'dead.letter.a.1'];
   const writers = [
     [['host'], [...hostsOwn, ...outcomes, '$KV.torpor_timers.a', '$KV.torpor_vms.a', 'event.vm.created.a']],
@@ -73,6 +82,8 @@ test('each stored subject is written only by those who need it', async () => {
     [['host', 'operator'], ['torpor.fleet.gc']],
     [['host', 'operator', 'publisher'], ['vm.inbox.bob']],
     [['host', 'operator', 'publisher', 'publisher-alice'], ['vm.inbox.alice']],
+    [['operator', 'publisher'], ['vm.part.bob.k.0']],
+    [['operator', 'publisher', 'publisher-alice'], ['vm.part.alice.k.0']],
   ];
   for (const [users, subjects] of writers) {
     for (const subject of subjects)
@@ -122,6 +133,27 @@ test('the SDK says at once what a role may not do', async () => {
   await assert.rejects(clients['publisher-alice'].send('bob', 'x'), FORBIDDEN);
   for (const client of [publisher, auditor]) await assert.rejects(client.get('a'), FORBIDDEN);
   await assert.rejects(auditor.reply('alice', 'x'), FORBIDDEN);
+});
+
+test('an auditor and an operator can subscribe, each to what it may read', async () => {
+  const cause = { id: 'c', position: { seq: 1, timeUs: 1 } };
+  await publishEvent(buses.host, notice({ kind: 'host.lost', data: { host: 'h' } }, 'h', cause));
+  await buses.host.js.publish('vm.outbox.b', 'said');
+  for (const [user, source, vm] of [
+    ['auditor', 'events', 'h'],
+    ['operator', 'outbox', 'b'],
+  ]) {
+    const heard = [];
+    const subscription = await clients[user].subscribe(user, (item) => heard.push(item), { source, vm });
+    await until(`${user} has heard`, () => heard.length > 0);
+    await subscription.close();
+    assert.equal((await buses.host.jsm.consumers.info(STREAM[source], `user-${user}`)).num_ack_pending, 0);
+    assert.equal(await clients[user].unsubscribe(user, source), true);
+  }
+  await assert.rejects(
+    clients.auditor.subscribe('a', () => {}, { source: 'replies' }),
+    FORBIDDEN,
+  );
 });
 
 test('a host with the wrong user or inbox stops, and does not wait for the bus', async (t) => {

@@ -115,7 +115,7 @@ test('any bytes go both ways, up to the limits', async () => {
   assert.ok(payload.equals(reply.data));
   assert.equal(reply.contentType, 'application/x-raw');
   await assert.rejects(world.client.send('bytes', `bytes ${LIMITS.replyBytes + 1}`), { code: 'too_large' });
-  await assert.rejects(world.client.send('bytes', Buffer.alloc(LIMITS.messageBytes + 1)), {
+  await assert.rejects(world.client.send('bytes', Buffer.alloc(LIMITS.largeMessageBytes + 1)), {
     code: 'too_large',
   });
   assert.equal((await world.ask('bytes')).count, 1);

@@ -15,7 +15,8 @@
 static const char *const VARIABLES[][2] = {
     {"Torpor-Id: ", "TORPOR_ID"},           {"Torpor-Original-Id: ", "TORPOR_ORIGINAL_ID"},
     {"Torpor-Attempt: ", "TORPOR_ATTEMPT"}, {"Torpor-Replay: ", "TORPOR_REPLAY"},
-    {"Torpor-Timer: ", "TORPOR_TIMER"},     {"Content-Type: ", "TORPOR_CONTENT_TYPE"}};
+    {"Torpor-Timer: ", "TORPOR_TIMER"},     {"Content-Type: ", "TORPOR_CONTENT_TYPE"},
+    {"traceparent: ", "TRACEPARENT"},       {"Torpor-Webhook-Type: ", "TORPOR_WEBHOOK_TYPE"}};
 #define VARIABLE_COUNT (sizeof VARIABLES / sizeof *VARIABLES)
 
 /* In HTTP/1.0 a response ends with its connection. `body` is a file, or -1. */

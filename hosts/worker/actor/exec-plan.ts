@@ -7,7 +7,7 @@ import {
 } from '../../../schemas/commands.js';
 import { durationMsOrNull } from '../../../schemas/duration.js';
 import type { EventData } from '../../../schemas/events.js';
-import type { PendingExec } from '../../../schemas/records.js';
+import type { Cause, PendingExec } from '../../../schemas/records.js';
 import type { ExecSpec, ProcessSpec } from '../../channel/protocol.js';
 
 export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeoutMs'> {
@@ -15,8 +15,9 @@ export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeo
   about: Pick<EventData<'exec.started'>, 'action' | 'process'>;
 }
 
-export function planExec(body: ExecVm): ExecPlan {
-  const { command, cwd, env = {}, user, terminal, background, encoding = 'utf8', live = false } = body;
+export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
+  const { command, cwd, user, terminal, background, encoding = 'utf8', live = false } = body;
+  const env = { ...(traceparent && { TRACEPARENT: traceparent }), ...body.env };
   const timeoutMs = durationMsOrNull(body.timeout ?? (background ? 'never' : DEFAULT_EXEC_TIMEOUT));
   const stdin = Buffer.from(body.stdin ?? '', encoding).toString('base64');
   const spec = { command, cwd, env, user, terminal, background, live, stdin, timeoutMs };

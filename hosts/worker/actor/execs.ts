@@ -58,7 +58,7 @@ export class Execs {
     const { guest } = this.#compute;
     // Its machine has just been lost. The command comes up again after the recovery.
     if (!guest) return;
-    const { spec, about, ...waiting } = 'action' in body ? planAction(body) : planExec(body);
+    const { spec, about, ...waiting } = 'action' in body ? planAction(body) : planExec(body, cause);
     const exec: PendingExec = { kind: 'exec', cause, ...waiting, finished: false };
     await this.#ledger.commit(execStarted(this.#ledger.vm, exec, about));
     this.#watch(guest, exec, spec);

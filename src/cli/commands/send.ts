@@ -35,7 +35,9 @@ export const send = withRequestFlags(new Command('send'))
       });
     // A line that counts the seconds would be drawn over the chunks.
     const { id, generation, attempt, contentType, data } = await (flags.stream
-      ? withClient(flags, (client) => send(client, { id: flags.id, wait: flags.wait })).finally(streamed.end)
+      ? withClient(flags, (client) =>
+          send(client, { id: flags.id, wait: flags.wait, traceparent: flags.traceparent }),
+        ).finally(streamed.end)
       : withRequest(flags, `Waiting for ${vm} to answer`, send));
     if (flags.json)
       printJson(
@@ -78,10 +80,10 @@ async function readInput(): Promise<Buffer> {
   for await (const piece of process.stdin as AsyncIterable<Buffer>) {
     pieces.push(piece);
     bytes += piece.length;
-    if (bytes > LIMITS.messageBytes) {
+    if (bytes > LIMITS.largeMessageBytes) {
       throw new TorporError(
         'too_large',
-        `The message is over the limit of ${LIMITS.messageBytes} bytes. Send a reference instead.`,
+        `The message is over the limit of ${LIMITS.largeMessageBytes} bytes. Send a reference instead.`,
       );
     }
   }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
+import { hasCode } from '../../../schemas/errors.js';
 import { type Entry, packFiles } from '../pack.js';
 import { CommandExitError } from '../workbench/command.js';
 import { Commands } from '../workbench/commands.js';
@@ -101,18 +102,22 @@ async function apply(
       from: content?.file,
     });
   }
+  const unstage = async (error: unknown): Promise<never> => {
+    await runTool({ ...target, signal: undefined }, [BUSYBOX, 'rm', '-rf', stage], { wait: '30s' }).catch(
+      () => undefined,
+    );
+    throw error;
+  };
   await runTool(target, [BUSYBOX, 'sh', '-c', STAGE, stage], options, { stdin: packFiles(entries) }).catch(
-    async (error: unknown) => {
-      await runTool({ ...target, signal: undefined }, [BUSYBOX, 'rm', '-rf', stage], { wait: '30s' }).catch(
-        () => undefined,
-      );
-      throw error;
-    },
+    unstage,
   );
-  const applying = await new Commands(target).run([BUSYBOX, 'sh', '-c', APPLY, stage, folder], {
-    background: id,
-    traceparent: options.traceparent,
-  });
+  const applying = await new Commands(target)
+    .run([BUSYBOX, 'sh', '-c', APPLY, stage, folder], { background: id, traceparent: options.traceparent })
+    .catch((error: unknown) => {
+      // After any other error it may have started all the same.
+      if (hasCode(error, 'queue_full')) return unstage(error);
+      throw error;
+    });
   await applying.wait().catch((error: unknown) => {
     if (!(error instanceof CommandExitError)) throw error;
     const outcome =

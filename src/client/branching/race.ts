@@ -126,9 +126,8 @@ export async function race<T>(
     // Of equals, the first to finish.
     const [best] = passed.sort((a, b) => (b.outcome.score ?? 0) - (a.outcome.score ?? 0));
     if (best) best.outcome.verdict = 'won';
-    await Promise.all(passed.map((runner) => runner.conclude()));
-    ended.throwIfAborted();
     try {
+      await Promise.all(passed.map((runner) => runner.conclude()));
       if (best)
         await (keep
           ? keep(best.branch)

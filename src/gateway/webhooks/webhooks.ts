@@ -1,4 +1,130 @@
-import type { FastifyInstance } from 'fastify';
+// POST /hooks/NAME. A 2xx means that the bus has the event, or that no route wants it.
+import { createHash, randomBytes } from 'node:crypto';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
+import { TorporError, toTorporError } from '../../../schemas/errors.js';
+import type { Provider as ProviderName } from '../../../schemas/gateway.js';
+import { MIB } from '../../../schemas/limits.js';
+import { Traceparent } from '../../../schemas/names.js';
+import type { Torpor } from '../../client/index.js';
+import type { Webhook } from '../config.js';
+import { HttpError } from '../errors.js';
 import type { Needs } from '../gateway.js';
+import { Bodies } from './body.js';
+import { cloudevents } from './cloudevents.js';
+import type { Arrival, Incoming, Provider } from './provider.js';
+import { destinationOf } from './routes.js';
+import { github, slack, standard, stripe } from './signed.js';
 
-export function serveWebhooks(_app: FastifyInstance, _needs: Needs): void | Promise<void> {}
+const PROVIDERS: Record<ProviderName, Provider> = { github, slack, stripe, standard, cloudevents };
+/** For the bus to confirm. Slack allows 3 s in all, and GitHub, whose bodies are the large ones, 10. */
+const [STORE_WAIT, LARGE_STORE_WAIT] = ['2s', '8s'];
+const HEADER_CHARACTERS = 256;
+
+interface Receipt {
+  vm: string;
+  id: string;
+}
+
+export function serveWebhooks(app: FastifyInstance, { client, config }: Needs): void {
+  const bodies = new Bodies();
+  // A signature is over the raw bytes.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _stream, done) => done(null));
+
+  for (const hook of config.webhooks) {
+    const provider = PROVIDERS[hook.provider];
+    app.post(`/hooks/${hook.name}`, async (request, reply) => {
+      const incoming = incomingOf(request);
+      const isSigned = provider.authenticate(incoming, hook.secrets);
+      return bodies.with(request.raw, async (body) => {
+        if (!isSigned(body))
+          throw new TorporError(
+            'unauthenticated',
+            'The signature is wrong. Check that the sender has the same secret, and that no proxy changes the body.',
+          );
+        const reading = provider.read(incoming, body);
+        if ('answer' in reading) return reply.type('text/plain').send(reading.answer);
+        const traceparent = Traceparent.safeParse(incoming.header('traceparent')).data;
+        const stored: Receipt[] = [];
+        // In turn, so that a batch keeps its order.
+        for (const arrival of reading) {
+          const receipt = await store(client, hook, arrival, traceparent).catch((error: unknown) => {
+            // Whoever runs the gateway does not see what the sender is told.
+            if (client.isConnected) request.log.warn({ hook: hook.name }, toTorporError(error).message);
+            throw error;
+          });
+          if (receipt) stored.push(receipt);
+        }
+        return provider.isSlack
+          ? reply.send()
+          : reply.code(stored.length > 0 ? 202 : 200).send({ ok: true, stored });
+      });
+    });
+    // The callback that the handshake offers is never fetched.
+    if (hook.provider === 'cloudevents')
+      app.options(`/hooks/${hook.name}`, ({ headers }, reply) => {
+        const origin = headers['webhook-request-origin'];
+        if (origin) reply.header('WebHook-Allowed-Origin', origin).header('WebHook-Allowed-Rate', '*');
+        return reply.header('Allow', 'POST').send();
+      });
+  }
+}
+
+async function store(
+  client: Torpor,
+  hook: Webhook,
+  arrival: Arrival,
+  given: string | undefined,
+): Promise<Receipt | undefined> {
+  const destination = destinationOf(hook.routes, arrival);
+  if (!destination) return undefined;
+  if (!client.isConnected)
+    throw new TorporError('bus_unavailable', 'The bus is away, and the event was not stored. Send it again.');
+  const { vm, route, signal } = destination;
+  const { bytes } = arrival.payload;
+  const options = {
+    id: `hook-${createHash('sha256').update(`${hook.name} ${arrival.id}`).digest('hex').slice(0, 32)}`,
+    wait: bytes.length > MIB ? LARGE_STORE_WAIT : STORE_WAIT,
+    traceparent: given ?? Traceparent.safeParse(arrival.traceparent).data ?? newTraceparent(),
+  };
+  const headers = {
+    'Content-Type': 'application/json',
+    'Torpor-Webhook': hook.name,
+    'Torpor-Webhook-Type': asHeader(arrival.type),
+    'Torpor-Webhook-Id': asHeader(arrival.id),
+  };
+  try {
+    if (signal) await client.postSignal(vm, signal.key, signal.data, options);
+    else
+      await client.post(vm, bytes, {
+        ...options,
+        headers,
+        template: route.template,
+        snapshot: route.snapshot,
+      });
+  } catch (thrown) {
+    const error = toTorporError(thrown, 'bus_unavailable');
+    // Every sender takes this one for a reason to try again.
+    throw error.retryable
+      ? new HttpError(503, error.code === 'queue_full' ? 'queue_full' : 'bus_unavailable', error.message)
+      : error;
+  }
+  return { vm, id: options.id };
+}
+
+function incomingOf({ headers, url }: FastifyRequest): Incoming {
+  return {
+    header: (name) => headers[name.toLowerCase()]?.toString(),
+    headerNames: Object.keys(headers),
+    query: new URLSearchParams(url.includes('?') ? url.slice(url.indexOf('?')) : ''),
+  };
+}
+
+function asHeader(text: string): string {
+  return text.slice(0, HEADER_CHARACTERS).replace(/\p{Cc}/gu, ' ');
+}
+
+function newTraceparent(): string {
+  const hex = randomBytes(24).toString('hex');
+  return `00-${hex.slice(0, 32)}-${hex.slice(32)}-00`;
+}

@@ -8,6 +8,8 @@ const VARIABLES = {
   TORPOR_ATTEMPT: 'torpor-attempt',
   TORPOR_TIMER: 'torpor-timer',
   TORPOR_CONTENT_TYPE: 'content-type',
+  TORPOR_WEBHOOK_TYPE: 'torpor-webhook-type',
+  TRACEPARENT: 'traceparent',
 };
 
 await serve(async ({ data, headers, signal }) => {

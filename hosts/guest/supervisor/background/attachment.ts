@@ -53,7 +53,7 @@ export class Attachment implements Run, Reader {
     if (this.#isFeeding || !this.running) return;
     this.#isFeeding = true;
     for (let piece; !this.#isHeld && (piece = this.#target.pieceAt(this.offset));) {
-      this.offset += piece.data.length;
+      this.offset = piece.offset + piece.data.length;
       this.live.add(piece.stream, piece.data, piece.offset);
     }
     this.#isFeeding = false;

@@ -68,7 +68,9 @@ export class BackgroundProcess {
     const neededFrom = Math.min(...[...this.readers].map(({ offset }) => offset));
     for (let first; (first = this.#pieces[0]); this.#pieces.shift()) {
       const isOver = this.#outputBytes - first.offset > mostBytes || this.#pieces.length > MOST_PIECES;
-      if (isOver && first.offset + first.data.length <= neededFrom) continue;
+      // What it left behind after its end cannot be made to wait.
+      const isFlood = this.#outputBytes - first.offset > 4 * LIMITS.processOutputBytes;
+      if (isFlood || (isOver && first.offset + first.data.length <= neededFrom)) continue;
       this.process.holdOutput(isOver);
       return;
     }

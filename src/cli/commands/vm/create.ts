@@ -23,8 +23,8 @@ export const create = withOptionFlags(command, { showDefaults: true })
     'after',
     '\nExample:\n  torpor vm create alice --keepalive 30s -- python3 -c "$(cat examples/counter.py)"',
   )
-  .action(async (name: string, argv: string[], { url, json, id, wait, ...given }: Flags) => {
-    const vm = await withRequest({ url, id, wait }, `Creating ${name}`, (client, asked) =>
+  .action(async (name: string, argv: string[], { url, json, id, wait, traceparent, ...given }: Flags) => {
+    const vm = await withRequest({ url, id, wait, traceparent }, `Creating ${name}`, (client, asked) =>
       client.create(name, { ...optionsOf(given, argv), ...asked }),
     );
     printState(vm, { json });

@@ -15,12 +15,15 @@ export const fork = withOptionFlags(command, { showDefaults: false }).action(
   async (
     name: string,
     names: string[],
-    { url, json, id, wait, ...given }: RequestFlags & OptionFlags & { count?: number },
+    { url, json, id, wait, traceparent, ...given }: RequestFlags & OptionFlags & { count?: number },
   ) => {
-    const { snapshot, children } = await withRequest({ url, id, wait }, `Forking ${name}`, (client, asked) =>
-      client
-        .vm(name)
-        .fork({ ...optionsOf(given, []), ...asked, names: names.length > 0 ? names : undefined }),
+    const { snapshot, children } = await withRequest(
+      { url, id, wait, traceparent },
+      `Forking ${name}`,
+      (client, asked) =>
+        client
+          .vm(name)
+          .fork({ ...optionsOf(given, []), ...asked, names: names.length > 0 ? names : undefined }),
     );
     const results = children.map((child) => ({
       name: child.name,

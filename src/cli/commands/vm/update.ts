@@ -24,12 +24,12 @@ export const update = withOptionFlags(command, { showDefaults: false })
     async (
       name: string,
       argv: string[],
-      { url, json, id, wait, ...given }: RequestFlags & OptionFlags & { template?: string },
+      { url, json, id, wait, traceparent, ...given }: RequestFlags & OptionFlags & { template?: string },
     ) => {
       const options = optionsOf(given, argv);
       if (Object.keys(options).length === 0)
         throw new TorporError('invalid_request', 'Give an option to change, such as --memory-mib 512.');
-      const vm = await withRequest({ url, id, wait }, `Updating ${name}`, (client, asked) =>
+      const vm = await withRequest({ url, id, wait, traceparent }, `Updating ${name}`, (client, asked) =>
         client.update(name, { ...options, ...asked }),
       );
       if (json) printJson(vm);

@@ -1,0 +1,10 @@
+webhooks:
+  slack:
+    provider: slack
+    secret: { env: SLACK_SIGNING_SECRET }
+    routes:
+      - types: [app_mention, message]
+        # Or it would answer itself.
+        unless: { event.bot_id: '*', event.subtype: '*' }
+        vm: { name: slack, by: [team_id, event.user] }
+        template: slackbot

@@ -1,0 +1,3 @@
+slack-token:
+  command: [printenv, SLACK_BOT_TOKEN]
+  templates: [slackbot]

@@ -1,0 +1,8 @@
+# torpor template build examples/slack
+name: slackbot
+files:
+  bot.py: /app/
+cwd: /app
+command: [python3, bot.py]
+secrets: [slack-token]
+keepalive: 30s

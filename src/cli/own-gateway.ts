@@ -1,0 +1,68 @@
+// The gateway of `torpor up`. Its token is made once, and kept with its address in a file that only its user reads.
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { z } from 'zod';
+import { hasCode } from '../../schemas/errors.js';
+import { parseStored } from '../../schemas/parse.js';
+import { Bus } from '../bus/bus.js';
+import { Torpor } from '../client/client.js';
+import type { Config } from '../gateway/config.js';
+import type { Gateway } from '../gateway/gateway.js';
+
+const [ACCESS_FILE, CONFIG_FILE] = ['gateway.json', 'gateway.yaml'];
+const Access = z.object({ format: z.literal(1), url: z.string(), token: z.string() });
+type Access = z.infer<typeof Access>;
+
+export interface Plan {
+  config: Config;
+  token: string;
+}
+
+export async function readAccess(folder: string): Promise<Access | undefined> {
+  const file = join(folder, ACCESS_FILE);
+  try {
+    return parseStored(Access, await readFile(file), `file ${file}`);
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
+
+export async function writeAccess(folder: string, url: string, token: string): Promise<void> {
+  const file = join(folder, ACCESS_FILE);
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await writeFile(`${file}.new`, `${JSON.stringify({ format: 1, url, token })}\n`, {
+    mode: 0o600,
+    flush: true,
+  });
+  await rename(`${file}.new`, file);
+}
+
+/** Apart from the start, so that a mistake in the file shows before anything runs. */
+export async function planGateway(dataDir: string, given: string | undefined): Promise<Plan> {
+  const { readConfig, TOKEN_VARIABLE } = await import('../gateway/config.js');
+  const token =
+    process.env[TOKEN_VARIABLE]?.trim() ||
+    ((await readAccess(dataDir))?.token ?? randomBytes(24).toString('hex'));
+  const file = given ?? [join(dataDir, CONFIG_FILE)].find((path) => existsSync(path));
+  return { config: await readConfig(file, { ...process.env, [TOKEN_VARIABLE]: token }), token };
+}
+
+/** With no address given, it takes a free port if the usual one is taken. */
+export async function startOwnGateway(busUrl: string, config: Config, log: Logger): Promise<Gateway> {
+  const { startGateway } = await import('../gateway/gateway.js');
+  const client = new Torpor(await Bus.connect({ url: busUrl, name: 'torpor gateway', environment: {} }));
+  try {
+    const gateway = await startGateway(client, config, log).catch((error: unknown) => {
+      if (config.listen !== undefined || !hasCode(error, 'conflict')) throw error;
+      return startGateway(client, { ...config, listen: '0' }, log);
+    });
+    return { url: gateway.url, close: () => gateway.close().finally(() => client.close()) };
+  } catch (error) {
+    await client.close();
+    throw error;
+  }
+}
