@@ -3,6 +3,7 @@ webhooks:
     provider: slack
     secret: { env: SLACK_SIGNING_SECRET }
     routes:
+      # In Slack, subscribe to app_mention and message.im.
       - types: [app_mention, message]
         # Or it would answer itself.
         unless: { event.bot_id: '*', event.subtype: '*' }
