@@ -47,6 +47,7 @@ export interface EventFilter {
   /** `<noun>.<verb>`, where either may be `*`. */
   kind?: string | undefined;
   after?: number | undefined;
+  last?: number | undefined;
   sinceMs?: number | undefined;
   untilMs?: number | undefined;
   follow: boolean;
@@ -57,14 +58,15 @@ export interface EventFilter {
 
 /** Yields the stored events, oldest first, and with `follow` each later one. */
 export async function* readEvents(bus: Bus, filter: EventFilter): AsyncGenerator<StoredEvent> {
-  const { name, kind, after = 0, sinceMs, untilMs, follow, signal, onStream, onOther } = filter;
+  const { name, kind, after = 0, last, sinceMs, untilMs, follow, signal, onStream, onOther } = filter;
   const subject = subjects.events(kind, name);
   const [firstSeq, endSeq] = await Promise.all([
     sinceMs === undefined ? 0 : seqAt(bus, sinceMs - SLACK_MS),
     untilMs === undefined || untilMs + SLACK_MS > Date.now() ? Infinity : seqAt(bus, untilMs + SLACK_MS),
   ]);
+  const startSeq = Math.max(firstSeq, after + 1);
   const messages = readStream(bus, subject, {
-    firstSeq: Math.max(firstSeq, after + 1),
+    firstSeq: last === undefined ? startSeq : await seqOfLast(bus, subject, startSeq, last),
     endSeq,
     followUntilMs: follow ? (untilMs ?? Infinity) : 0,
     signal,
@@ -89,6 +91,21 @@ async function seqAt(bus: Bus, timeMs: number): Promise<number> {
     const found = await nextMessage(bus, STREAM.events, '>', middle);
     if (found && found.position.timeUs < timeMs * 1000) low = found.position.seq + 1;
     else high = middle;
+  }
+  return low;
+}
+
+/** The place from which `count` messages are left. A new consumer tells how many it has before it, unread. */
+async function seqOfLast(bus: Bus, subject: string, startSeq: number, count: number): Promise<number> {
+  const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events));
+  let [low, high] = [startSeq, state.last_seq];
+  for (let seq = low; low < high; seq = Math.floor((low + high) / 2)) {
+    const consumer = await open(bus, subject, seq);
+    const left = (await consumer.info(true)).num_pending;
+    drop(consumer);
+    if (left === count) return seq;
+    if (left > count) low = seq + 1;
+    else high = seq;
   }
   return low;
 }
@@ -137,8 +154,7 @@ async function* readStream(
         throw error;
       await setTimeout(RETRY_MS);
     } finally {
-      // Not awaited, as the bus may be away. It then drops the consumer by itself.
-      consumer?.delete().catch(() => false);
+      if (consumer) drop(consumer);
     }
   }
 }
@@ -171,6 +187,11 @@ async function open(bus: Bus, subject: string, seq: number): Promise<Consumer> {
     }),
   );
   return bus.js.consumers.getConsumerFromInfo(info);
+}
+
+/** Not awaited, as the bus may be away. It then drops the consumer by itself. */
+function drop(consumer: Consumer): void {
+  consumer.delete().catch(() => false);
 }
 
 /** Ends when a delivery may have been missed, or none comes and there is no more time to wait. */

@@ -26,6 +26,8 @@ export interface EventOptions {
   type?: string | undefined;
   /** Only those after this `seq` of `storedEvents`. */
   after?: number | undefined;
+  /** Of those that are stored, only the newest so many. */
+  last?: number | undefined;
   /** Each is a time, or a duration such as `2h` for that long ago. Both ends are included. */
   since?: Date | string | undefined;
   until?: Date | string | undefined;
@@ -38,19 +40,36 @@ export interface EventOptions {
   onOther?: ((seq: number) => void) | undefined;
 }
 
-export async function* storedEvents(
-  bus: Bus,
-  { vm, type, after, since, until, follow = false, signal, onStream, onOther }: EventOptions,
-): AsyncGenerator<StoredEvent> {
+export async function* storedEvents(bus: Bus, options: EventOptions): AsyncGenerator<StoredEvent> {
+  const { after, last, until, follow = false, signal, onStream, onOther } = options;
+  if (last !== undefined && until !== undefined)
+    throw new TorporError('invalid_request', '"last" counts back from now. Remove it, or "until".');
+  yield* readEvents(bus, {
+    ...parseSelection(options),
+    after: parse(z.int().min(0).optional(), after, '"after"'),
+    last: parse(z.int().min(1).optional(), last, '"last"'),
+    ...{ follow, signal, onStream, onOther },
+  });
+}
+
+export interface Selection {
+  name: string | undefined;
+  /** `<noun>.<verb>`, where either may be `*`. */
+  kind: string | undefined;
+  sinceMs: number | undefined;
+  untilMs: number | undefined;
+}
+
+export function parseSelection({ vm, type, since, until }: EventOptions): Selection {
   const [sinceMs, untilMs] = [toMs(since, 'since'), toMs(until, 'until')];
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
     throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
-  yield* readEvents(bus, {
+  return {
     name: parse(Name.optional(), vm, 'VM name'),
     kind: parse(EventType.optional(), type, 'event type'),
-    after: parse(z.int().min(0).optional(), after, '"after"'),
-    ...{ sinceMs, untilMs, follow, signal, onStream, onOther },
-  });
+    sinceMs,
+    untilMs,
+  };
 }
 
 function toMs(moment: Date | string | undefined, what: string): number | undefined {

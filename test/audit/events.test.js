@@ -20,6 +20,8 @@ test('events are read after a place, and the reading ends when nothing matches',
   await rig.bus.js.publish('event.not.ours.odd', 'something else');
   assert.deepEqual(await read({}), range(1200));
   assert.deepEqual(await read({ after: 1196, vm: 'odd' }), [1197, 1199]);
+  assert.deepEqual(await read({ last: 3, vm: 'even' }), [1196, 1198, 1200]);
+  assert.deepEqual(await read({ last: 9, vm: 'even', after: 1198 }), [1200]);
   for (const options of [{ after: 1200 }, { after: 9999 }, { after: 1, vm: 'none' }, { type: 'exec.*' }])
     assert.deepEqual(await read(options), []);
 });

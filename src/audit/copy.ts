@@ -1,0 +1,124 @@
+// Every write to the copy.
+import { isDeepStrictEqual } from 'node:util';
+import type Database from 'better-sqlite3';
+import { z } from 'zod';
+import { TorporError } from '../../schemas/errors.js';
+import type { CloudEvent } from '../../schemas/events.js';
+import { quote } from '../../schemas/parse.js';
+import { openToWrite } from './format.js';
+
+/** The last place on the bus that is copied, and the event that was there, by which that bus is recognised. */
+const Position = z.object({ seq: z.int(), id: z.string().nullable() });
+export type Position = z.infer<typeof Position>;
+
+export const IncidentKind = z.enum(['conflict', 'reset', 'trimmed']);
+
+export interface Incident {
+  kind: z.infer<typeof IncidentKind>;
+  message: string;
+}
+
+export interface Batch {
+  events: { event: CloudEvent; seq: number }[];
+  incidents: Incident[];
+  position: Position;
+}
+
+const orNull = <T>(schema: z.ZodType<T>): z.ZodType<T | null> => schema.nullable().catch(null);
+
+/** A later release may give a field another shape. The event is kept all the same. */
+const Columns = z.object({
+  uid: orNull(z.string()),
+  host: orNull(z.string()),
+  reason: orNull(z.string()),
+  generation: orNull(z.object({ token: z.string(), counter: z.int() })),
+  timings: orNull(z.object({ totalMs: z.number() })),
+});
+
+export class Copy {
+  readonly #file: string;
+  readonly #database: Database.Database;
+  readonly #statements: Record<'add' | 'find' | 'report' | 'position' | 'move', Database.Statement>;
+  #position: Position;
+
+  constructor(file: string) {
+    const database = openToWrite(file);
+    this.#file = file;
+    this.#database = database;
+    this.#statements = {
+      add: database.prepare(
+        `INSERT INTO events (seq, id, time, type, name, uid, sequence, host, reason, generation, token, total_ms, cause, traceparent, event)
+         VALUES (@seq, @id, @time, @type, @name, @uid, @sequence, @host, @reason, @generation, @token, @totalMs, @cause, @traceparent, @event)
+         ON CONFLICT (id) DO NOTHING`,
+      ),
+      find: database.prepare('SELECT event FROM events WHERE id = ?').pluck(),
+      report: database.prepare(
+        'INSERT INTO incidents (time, kind, name, message, event) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING',
+      ),
+      position: database.prepare('SELECT seq, id FROM position'),
+      move: database.prepare('UPDATE position SET seq = @seq, id = @id'),
+    };
+    this.#position = Position.parse(this.#statements.position.get());
+  }
+
+  get position(): Position {
+    return this.#position;
+  }
+
+  /** All or nothing. Gives how many of the events were new, and the incidents with any that it found itself. */
+  commit({ events, incidents, position }: Batch): { added: number; incidents: Incident[] } {
+    const outcome = { added: 0, incidents: [...incidents] };
+    this.#database
+      .transaction(() => {
+        if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.#position))
+          throw new TorporError('conflict', `Another sync is writing to ${this.#file}. Run one at a time.`);
+        for (const incident of incidents) this.#report(incident);
+        for (const { event, seq } of events) {
+          if (this.#statements.add.run(toRow(event, seq)).changes > 0) outcome.added++;
+          else outcome.incidents.push(...this.#compare(event));
+        }
+        this.#statements.move.run(position);
+      })
+      .immediate();
+    this.#position = position;
+    return outcome;
+  }
+
+  close(): void {
+    this.#database.close();
+  }
+
+  #compare(repeat: CloudEvent): Incident[] {
+    const first: unknown = JSON.parse(z.string().parse(this.#statements.find.get(repeat.id)));
+    if (isDeepStrictEqual(first, repeat)) return [];
+    const incident: Incident = {
+      kind: 'conflict',
+      message: `The event ${quote(repeat.id)} came again with other content. The first is kept, and the other is in the table incidents.`,
+    };
+    return this.#report(incident, repeat) ? [incident] : [];
+  }
+
+  /** False if that very event has been reported before. */
+  #report({ kind, message }: Incident, event?: CloudEvent): boolean {
+    const [name, text] = event ? [event.subject, JSON.stringify(event)] : [null, null];
+    return this.#statements.report.run(new Date().toISOString(), kind, name, message, text).changes > 0;
+  }
+}
+
+function toRow(event: CloudEvent, seq: number): Record<string, string | number | null> {
+  const { uid, host, reason, generation, timings } = Columns.parse(event.data);
+  return {
+    ...{ seq, id: event.id, name: event.subject, host, reason },
+    // In one form, so that times compare as text.
+    time: new Date(event.time).toISOString(),
+    type: event.type.replace(/^torpor\./, ''),
+    uid: /^\/torpor\/vms\/(.+)/.exec(event.source)?.[1] ?? uid,
+    sequence: event.sequence === undefined ? null : Math.min(Number(event.sequence), Number.MAX_SAFE_INTEGER),
+    generation: generation?.counter ?? null,
+    token: generation?.token ?? null,
+    totalMs: timings?.totalMs ?? null,
+    cause: event.causationid ?? null,
+    traceparent: event.traceparent ?? null,
+    event: JSON.stringify(event),
+  };
+}

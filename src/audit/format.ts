@@ -1,0 +1,107 @@
+// The copy's stored format. People write queries against it, so its columns are a contract too.
+import { existsSync, mkdirSync } from 'node:fs';
+import { dirname } from 'node:path';
+import Database from 'better-sqlite3';
+import { z } from 'zod';
+import { messageOf, TorporError, toTorporError } from '../../schemas/errors.js';
+
+/** "TrpA", which tells a copy from any other SQLite file. */
+const APPLICATION_ID = 0x54727041;
+const BUSY_MS = 10_000;
+
+/** `user_version` counts how many of these have run. Add to the list; never change an entry. */
+const MIGRATIONS = [
+  `CREATE TABLE events (
+     n INTEGER PRIMARY KEY, seq INTEGER NOT NULL, id TEXT NOT NULL UNIQUE,
+     time TEXT NOT NULL, type TEXT NOT NULL, name TEXT NOT NULL, uid TEXT, sequence INTEGER,
+     host TEXT, reason TEXT, generation INTEGER, token TEXT, total_ms REAL, cause TEXT, traceparent TEXT,
+     event TEXT NOT NULL, data TEXT GENERATED ALWAYS AS (event -> '$.data') VIRTUAL
+   ) STRICT;
+   CREATE INDEX events_by_vm ON events (uid, sequence);
+   CREATE INDEX events_by_name ON events (name, time);
+   CREATE INDEX events_by_type ON events (type, time);
+   CREATE INDEX events_by_time ON events (time);
+   CREATE INDEX restores_by_token ON events (token) WHERE type = 'vm.restored';
+
+   CREATE TABLE incidents (
+     n INTEGER PRIMARY KEY, time TEXT NOT NULL, kind TEXT NOT NULL, name TEXT, message TEXT NOT NULL, event TEXT UNIQUE
+   ) STRICT;
+
+   CREATE TABLE position (seq INTEGER NOT NULL, id TEXT) STRICT;
+   INSERT INTO position VALUES (0, NULL);
+
+   CREATE VIEW generations AS
+   SELECT began.name, began.uid, began.generation, began.token, began.reason, began.host,
+     began.total_ms AS wake_ms, began.time AS started, ended.time AS ended, ended.type AS ended_by,
+     CAST(round((julianday(ended.time) - julianday(began.time)) * 86400000) AS INTEGER) AS awake_ms
+   FROM events AS began LEFT JOIN events AS ended ON ended.n = (
+     SELECT n FROM events AS later INDEXED BY events_by_vm
+     WHERE later.uid = began.uid AND later.sequence > began.sequence
+       AND later.type IN ('vm.restored', 'vm.evicted', 'vm.failed', 'vm.deleted')
+     ORDER BY later.sequence LIMIT 1
+   )
+   WHERE began.type = 'vm.restored';`,
+];
+
+export function openToWrite(file: string): Database.Database {
+  return open(file, false, (database) => {
+    // Before anything is written, so that a file that is refused stays as it was.
+    formatOf(database, file);
+    database.pragma('journal_mode = WAL');
+    // The bus may drop an event soon after it is copied, so a commit must outlast a power cut.
+    database.pragma('synchronous = FULL');
+    database
+      .transaction(() => {
+        for (const migration of MIGRATIONS.slice(formatOf(database, file))) database.exec(migration);
+        database.pragma(`application_id = ${APPLICATION_ID}`);
+        database.pragma(`user_version = ${MIGRATIONS.length}`);
+      })
+      .immediate();
+  });
+}
+
+export function openToRead(file: string): Database.Database {
+  const missing = new TorporError('not_found', `There is no copy in ${file}. Run "torpor audit sync" first.`);
+  if (!existsSync(file)) throw missing;
+  return open(file, true, (database) => {
+    if (formatOf(database, file) < MIGRATIONS.length) throw missing;
+    database.pragma('query_only = ON');
+  });
+}
+
+function open(
+  file: string,
+  readonly: boolean,
+  prepare: (database: Database.Database) => void,
+): Database.Database {
+  let database: Database.Database | undefined;
+  try {
+    if (!readonly) mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+    database = new Database(file, { readonly, timeout: BUSY_MS });
+    prepare(database);
+    return database;
+  } catch (cause) {
+    database?.close();
+    const error = toTorporError(cause);
+    if (error.code !== 'internal') throw error;
+    const message = `${file} cannot be opened as a copy of the events (${messageOf(cause)}). Check the path, or give another with --db.`;
+    throw new TorporError('invalid_request', message, { cause });
+  }
+}
+
+/** 0 for an empty file. */
+function formatOf(database: Database.Database, file: string): number {
+  const number = (query: string): number => z.int().parse(database.prepare(query).pluck().get());
+  if (number('SELECT count(*) FROM sqlite_schema') === 0) return 0;
+  if (number('PRAGMA application_id') !== APPLICATION_ID)
+    throw new TorporError(
+      'invalid_request',
+      `${file} is another program's database. Give another path with --db.`,
+    );
+  const format = number('PRAGMA user_version');
+  if (format <= MIGRATIONS.length) return format;
+  throw new TorporError(
+    'incompatible',
+    `The copy ${file} has format ${format}; this release reads ${MIGRATIONS.length}. Upgrade Torpor.`,
+  );
+}

@@ -1,0 +1,81 @@
+// SQLite does the sorting, so that only one VM's state is in memory at a time.
+import type Database from 'better-sqlite3';
+import { z } from 'zod';
+import { IncidentKind } from './copy.js';
+import { openToRead } from './format.js';
+import { type Fault, History, Step } from './history.js';
+
+export interface Finding {
+  kind: Fault[0] | 'reuse' | z.infer<typeof IncidentKind>;
+  time: string;
+  name: string | null;
+  uid: string | null;
+  message: string;
+}
+
+const Checked = z.object({ events: z.int(), vms: z.int(), until: z.string().nullable() });
+export type Checked = z.infer<typeof Checked>;
+
+const Reuse = Step.extend({ firstName: z.string(), firstGeneration: z.int().nullable() });
+const Incident = z.object({
+  kind: IncidentKind,
+  time: z.string(),
+  name: z.string().nullable(),
+  message: z.string(),
+});
+
+/** The whole copy is checked. With `sinceMs`, what showed before then is not reported again. */
+export function* verify(file: string, sinceMs = -Infinity): Generator<Finding, Checked> {
+  const database = openToRead(file);
+  try {
+    // One view of the copy, while a sync writes on.
+    database.exec('BEGIN');
+    for (const check of [inHistories, inTokens, inIncidents])
+      for (const finding of check(database)) if (Date.parse(finding.time) >= sinceMs) yield finding;
+    const totals = database.prepare(
+      `SELECT (SELECT count(*) FROM events) AS events, (SELECT max(time) FROM events) AS until,
+         (SELECT count(DISTINCT uid) FROM events WHERE sequence IS NOT NULL) AS vms`,
+    );
+    return Checked.parse(totals.get());
+  } finally {
+    database.close();
+  }
+}
+
+function* inHistories(database: Database.Database): Generator<Finding> {
+  const steps = database.prepare(
+    `SELECT uid, name, sequence, type, time, reason, generation, token FROM events
+     WHERE sequence IS NOT NULL ORDER BY uid, sequence, n`,
+  );
+  let current: { uid: string | null; history: History } | undefined;
+  for (const row of steps.iterate()) {
+    const step = Step.parse(row);
+    const { uid, name, time } = step;
+    if (current?.uid !== uid) current = { uid, history: new History() };
+    for (const [kind, message] of current.history.check(step)) yield { kind, time, name, uid, message };
+  }
+}
+
+function* inTokens(database: Database.Database): Generator<Finding> {
+  const reuses = database.prepare(
+    `SELECT again.uid, again.name, ifnull(again.sequence, 0) AS sequence, again.type, again.time, again.reason,
+       again.generation, again.token, first.name AS firstName, first.generation AS firstGeneration
+     FROM (
+       SELECT token, min(n) AS n FROM events INDEXED BY restores_by_token
+       WHERE type = 'vm.restored' GROUP BY token HAVING count(*) > 1
+     ) AS reused
+     CROSS JOIN events AS first ON first.n = reused.n
+     CROSS JOIN events AS again INDEXED BY restores_by_token
+       ON again.type = 'vm.restored' AND again.token = reused.token AND again.n > reused.n`,
+  );
+  for (const row of reuses.iterate()) {
+    const { time, name, uid, generation, token, firstName, firstGeneration } = Reuse.parse(row);
+    const message = `Generation ${String(generation)} has the token ${String(token)}, as generation ${String(firstGeneration)} of ${firstName} had.`;
+    yield { kind: 'reuse', time, name, uid, message };
+  }
+}
+
+function* inIncidents(database: Database.Database): Generator<Finding> {
+  for (const row of database.prepare('SELECT kind, time, name, message FROM incidents ORDER BY n').iterate())
+    yield { ...Incident.parse(row), uid: null };
+}
