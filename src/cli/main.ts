@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
+import { audit } from './commands/audit.js';
 import { bench } from './commands/bench.js';
 import { demo } from './commands/demo.js';
 import { doctor } from './commands/doctor.js';
@@ -108,7 +109,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     deleteLetter,
   ]),
   group('effect', "list and settle an agent's effects", [listEffects, settle]),
-  ...[events, url],
+  ...[events, audit, url],
   group('host', 'run, list, drain and resume hosts', [runHost, listHosts, drain, resume]).addHelpText(
     'after',
     '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
