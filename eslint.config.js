@@ -73,6 +73,10 @@ export default typescript.config(
       '@typescript-eslint/switch-exhaustiveness-check': 'error',
     },
   },
+  {
+    files: ['src/gateway/console/page/*.ts'],
+    languageOptions: { parserOptions: { project: 'src/gateway/console/page/tsconfig.json' } },
+  },
   ...layoutRules,
   {
     // Tests and scripts have no annotations, so the rules that trip on loosely inferred types do not apply.

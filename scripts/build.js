@@ -1,4 +1,4 @@
-// Compiles the source into dist/, and adds the files that a guest image is made from.
+// Compiles the source into dist/, and adds the files that a guest image and the console are made from.
 import { execFileSync } from 'node:child_process';
 import { chmodSync, cpSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
@@ -30,6 +30,14 @@ writeFileSync(
 cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
 // Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
 await bundle('hosts/guest/supervisor/main.ts', 'dist/hosts/guest/supervisor.cjs', { minifyWhitespace: true });
+const page = 'src/gateway/console/page';
+await bundle(`${page}/main.ts`, `dist/${page}/main.js`, {
+  platform: 'browser',
+  format: 'esm',
+  target: 'es2023',
+  minify: true,
+});
+for (const file of ['index.html', 'style.css', 'icon.svg']) cpSync(`${page}/${file}`, `dist/${page}/${file}`);
 for (const path of ['hosts/guest/init', 'hosts/image/collect.sh', 'hosts/drivers/qemu/map-pages.c'])
   cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

@@ -10,6 +10,7 @@ const GCC = ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '
 const CHECKS = [
   ['eslint', '--max-warnings=0', '.'],
   ['tsc', '--noEmit'],
+  ['tsc', '--project', 'src/gateway/console/page'],
   ['prettier', '--check', '--log-level=warn', '.'],
   [...GCC, ...INIT.filter((file) => file.endsWith('.c'))],
   [...GCC, '-shared', '-fPIC', MAPPER],

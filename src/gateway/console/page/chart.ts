@@ -1,0 +1,65 @@
+// The timeline: a band of states, and above it a stem for each restore, as high as that took long.
+import type { Span, VmDetail } from '../views.js';
+import { type Child, dot, element, quiet, styled } from './dom.js';
+import { formatDuration, formatTime } from './format.js';
+
+const TICKS = 5;
+/** Shares of the width, below which text would run into its neighbour. */
+const [ROOM_FOR_TIME, ROOM_FOR_COUNTER] = [0.06, 0.025];
+
+export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
+  const [first, last] = [spans[0], spans.at(-1)];
+  if (!first || !last) return [quiet('It has not run in this range.')];
+  const lengthMs = Math.max((last.toMs ?? nowMs) - first.fromMs, 1);
+  const at = (ms: number): number => (ms - first.fromMs) / lengthMs;
+  const band = spans.map((span) => {
+    const width = Math.max(at(span.toMs ?? nowMs) - at(span.fromMs), 0);
+    const counter = width > ROOM_FOR_COUNTER && span.restore && String(span.restore.counter);
+    const piece = element('span', { 'data-state': span.state, title: describe(span, nowMs) }, counter);
+    return styled(piece, { left: percent(at(span.fromMs)), width: percent(width) });
+  });
+  const wakes = spans.flatMap(({ fromMs, restore }) =>
+    typeof restore?.wakeMs === 'number' ? [{ left: at(fromMs), wakeMs: restore.wakeMs }] : [],
+  );
+  const slowestMs = Math.max(1, ...wakes.map(({ wakeMs }) => wakeMs));
+  const stems = wakes.map(({ left, wakeMs }, index) => {
+    const hasRoom = (wakes[index + 1]?.left ?? Infinity) - left > ROOM_FOR_TIME;
+    const isAtEnd = 1 - left < ROOM_FOR_TIME;
+    const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * ROOM_FOR_TIME : hasRoom;
+    const label = fits && element('small', { class: isAtEnd && 'before' }, formatDuration(wakeMs));
+    const stem = element('span', { title: formatDuration(wakeMs) }, label);
+    return styled(stem, { left: percent(left), height: percent(wakeMs / slowestMs) });
+  });
+  const ticks = Array.from({ length: TICKS }, (_, index) =>
+    index === TICKS - 1 && last.toMs === null
+      ? 'now'
+      : formatTime(first.fromMs + (lengthMs * index) / (TICKS - 1)),
+  );
+  const key = (state: string, text: string): HTMLElement => element('small', {}, dot(state), text);
+  return [
+    element(
+      'div',
+      { role: 'img', 'aria-label': 'When it was awake and asleep. The table of generations has the same.' },
+      element('div', { class: 'stems' }, ...stems),
+      element('div', { class: 'band' }, ...band),
+      element('div', { class: 'ticks' }, ...ticks.map((tick) => element('small', {}, tick))),
+    ),
+    element(
+      'div',
+      { class: 'legend' },
+      ...[key('awake', 'awake, with its generation'), key('asleep', 'asleep')],
+      spans.some(({ state }) => state === 'failed') && key('failed', 'failed'),
+      key('wake', 'time to restore'),
+      isCut && element('small', {}, 'Only its latest changes are shown.'),
+    ),
+  ];
+}
+
+function percent(share: number): string {
+  return `${(100 * share).toFixed(3)}%`;
+}
+
+function describe({ state, fromMs, toMs, restore }: Span, nowMs: number): string {
+  const what = restore ? `Generation ${restore.counter} (${restore.reason}), awake` : state;
+  return `${what} from ${formatTime(fromMs)} for ${formatDuration((toMs ?? nowMs) - fromMs)}`;
+}

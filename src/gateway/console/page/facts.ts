@@ -1,0 +1,98 @@
+// The chosen VM in words, figures and tables.
+import { type Family, shareAsleep, type VmDetail } from '../views.js';
+import { type Child, chips, dot, element, linkTo, quiet, styled } from './dom.js';
+import { formatDuration, formatTime } from './format.js';
+
+const MOST_ROWS = 100;
+const DEEPEST_INDENT = 12;
+const NONE = '–';
+
+export function summary(vm: VmDetail, nowMs: number): Child[] {
+  const { name, state, template, createdAt, host, parent, verdict, spans } = vm;
+  const share = shareAsleep(spans, nowMs);
+  const wakes = spans.flatMap(({ restore }) => (restore?.reason === 'wake' ? [restore.wakeMs] : []));
+  const medianMs = wakes.filter((ms) => ms !== null).sort((one, other) => one - other)[wakes.length >> 1];
+  const figure = (label: string, value: string): HTMLElement =>
+    element('div', { class: 'card' }, element('dt', {}, label), element('dd', {}, value));
+  const where = host === null ? '' : ` · on ${host}`;
+  return [
+    element(
+      'div',
+      { class: 'title' },
+      element('h2', {}, name),
+      element('span', { class: 'state' }, dot(state), state),
+      chips(vm.labels),
+    ),
+    element(
+      'p',
+      { class: 'quiet' },
+      `${template} · created ${formatTime(Date.parse(createdAt))}${where}`,
+      ...(parent === null ? [] : [' · forked from ', linkTo(parent, false, parent)]),
+    ),
+    verdict &&
+      element(
+        'p',
+        { class: 'verdict' },
+        `Verdict: ${verdict.verdict}`,
+        verdict.score !== undefined && `, score ${verdict.score}`,
+        verdict.reason && `. ${verdict.reason}`,
+      ),
+    vm.error && element('p', { class: 'error' }, vm.error),
+    element(
+      'dl',
+      {},
+      figure('Time asleep', share === undefined ? NONE : `${(100 * share).toFixed(1)}%`),
+      figure('Wakes', String(wakes.length)),
+      figure('Median wake', medianMs === undefined ? NONE : formatDuration(medianMs)),
+      figure('Generation', String(vm.generation ?? NONE)),
+    ),
+  ];
+}
+
+export function generations({ spans }: VmDetail, nowMs: number): Child[] {
+  const all = spans.flatMap(({ restore, ...span }) => (restore ? [{ ...span, ...restore }] : []));
+  if (all.length === 0) return [quiet('None began in this range.')];
+  const rows = all
+    .slice(-MOST_ROWS)
+    .reverse()
+    .map(({ counter, token, reason, host, wakeMs, fromMs, toMs, endedBy }) => {
+      const took = [
+        wakeMs === null ? NONE : formatDuration(wakeMs),
+        formatDuration((toMs ?? nowMs) - fromMs),
+      ];
+      const cells = [String(counter), reason, formatTime(fromMs), ...took, endedBy ?? NONE];
+      return element(
+        'tr',
+        { title: `On ${host}` },
+        ...cells.map((cell) => element('td', {}, cell)),
+        element('td', {}, element('code', { title: token }, token.slice(0, 8))),
+      );
+    });
+  const headings = ['#', 'Reason', 'Began', 'Restored in', 'Awake for', 'Ended by', 'Token'];
+  const head = element('tr', {}, ...headings.map((heading) => element('th', { scope: 'col' }, heading)));
+  return [
+    element('table', {}, element('thead', {}, head), element('tbody', {}, ...rows)),
+    all.length > MOST_ROWS && quiet(`The latest ${MOST_ROWS} of ${all.length}.`),
+  ];
+}
+
+export function family({ nodes, more }: Family): Child[] {
+  const rows = nodes.map(({ name, state, depth, isChosen }) => {
+    const cells = [
+      dot(state),
+      element('span', { class: 'name', title: name }, name),
+      element('small', {}, state),
+    ];
+    // The name of one that is deleted may be another VM's by now.
+    const row =
+      state === 'deleted' ? element('div', { class: 'row' }, ...cells) : linkTo(name, isChosen, ...cells);
+    const item = element('li', { 'aria-level': String(depth + 1), class: depth > 0 && 'fork' }, row);
+    return styled(item, { '--depth': String(Math.min(depth, DEEPEST_INDENT)) });
+  });
+  return [
+    element('ul', { class: 'rows tree' }, ...rows),
+    more === null && quiet('The rest of this family is still being read.'),
+    more !== null && more > 0 && quiet(`And ${more} more.`),
+    more === 0 && nodes.length === 1 && quiet('It has no forks.'),
+  ];
+}

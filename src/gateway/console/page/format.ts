@@ -1,0 +1,22 @@
+const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
+
+export function formatDuration(ms: number): string {
+  const whole = Math.floor;
+  if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;
+  if (ms < MINUTE) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < HOUR) return `${whole(ms / MINUTE)} min ${whole((ms % MINUTE) / 1000)} s`;
+  if (ms < DAY) return `${whole(ms / HOUR)} h ${whole((ms % HOUR) / MINUTE)} min`;
+  return `${whole(ms / DAY)} d ${whole((ms % DAY) / HOUR)} h`;
+}
+
+const CLOCK = { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' } as const;
+const TODAY = new Intl.DateTimeFormat(undefined, { ...CLOCK, second: '2-digit' });
+const EARLIER = new Intl.DateTimeFormat(undefined, { ...CLOCK, month: 'short', day: 'numeric' });
+
+export function formatTime(ms: number): string {
+  return (new Date(ms).toDateString() === new Date().toDateString() ? TODAY : EARLIER).format(ms);
+}
+
+export function formatMib(mib: number): string {
+  return mib < 1024 ? `${mib} MiB` : `${(mib / 1024).toFixed(1)} GiB`;
+}

@@ -1,0 +1,102 @@
+import { z } from 'zod';
+import { durationMs } from '../../../schemas/duration.js';
+import { EVENT_DATA } from '../../../schemas/events.js';
+import type { CloudEvent, Torpor, Vm } from '../../client/index.js';
+import type { Grant } from '../auth.js';
+import { matchesAny } from '../patterns.js';
+import type { Range, Span, VmDetail } from './views.js';
+
+const MOST_EVENTS = 1000;
+
+const Restored = EVENT_DATA['vm.restored']
+  .pick({ generation: true, host: true, timings: true })
+  .extend({ reason: z.string() });
+const Judged = EVENT_DATA['branch.judged'].pick({ verdict: true, score: true, reason: true });
+const STATE_AFTER: Record<string, Span['state'] | 'deleted' | undefined> = {
+  'torpor.vm.restored': 'awake',
+  'torpor.vm.evicted': 'asleep',
+  'torpor.vm.failed': 'failed',
+  'torpor.vm.deleted': 'deleted',
+};
+
+export async function describeVm(
+  client: Torpor,
+  grant: Grant,
+  name: string,
+  range: Range,
+): Promise<VmDetail> {
+  const { uid, createdAt } = await client.get(name);
+  const fromMs = Math.max(Date.parse(createdAt), range === 'all' ? 0 : Date.now() - durationMs(range));
+  let seq = Infinity;
+  const read = async (type: string, sinceMs: number, last: number): Promise<CloudEvent[]> => {
+    const events = new Map<string, CloudEvent>();
+    const onStream = ({ lastSeq }: { lastSeq: number }): void => void (seq = Math.min(seq, lastSeq));
+    // More may be published while these are read.
+    for await (const event of client.events({ vm: name, type, since: new Date(sinceMs), last, onStream }))
+      if (events.set(event.id, event).size >= 2 * last) break;
+    return [...events.values()];
+  };
+  const [changes, verdicts] = await Promise.all([
+    read('vm.*', fromMs, MOST_EVENTS),
+    read('branch.judged', Date.parse(createdAt), 1),
+  ]);
+  // A record changes before its event is published, so read after them it is never the older.
+  const vm = await client.get(name);
+  const own = changes.filter(({ data }) => data.uid === uid);
+  const isCut = changes.length >= MOST_EVENTS;
+  return {
+    ...{ name, state: vm.state, host: vm.host, createdAt: vm.createdAt, labels: vm.labels },
+    template: `${vm.template.name}@${vm.template.version}`,
+    generation: vm.generation?.counter ?? null,
+    parent: vm.parent && matchesAny(grant.vms, vm.parent.vm) ? vm.parent.vm : null,
+    error: (vm.error ?? vm.unplaced)?.message ?? null,
+    verdict: Judged.safeParse(verdicts.findLast(({ data }) => data.uid === uid)?.data).data ?? null,
+    spans: toSpans(own, vm.state, isCut || fromMs === Date.parse(createdAt) ? undefined : fromMs),
+    isCut,
+    nowMs: Date.now(),
+    seq: Number.isFinite(seq) ? seq : 0,
+  };
+}
+
+/** With `fromMs`, the events are all that there are since then, and the spans begin there. */
+export function toSpans(events: CloudEvent[], now: Vm['state'], fromMs: number | undefined): Span[] {
+  const changes = events.filter(({ type }) => STATE_AFTER[type]);
+  const [first] = changes;
+  const before = first ? stateBefore(first) : now === 'starting' ? 'asleep' : STATE_OF[now];
+  const isWhole = first && events[0]?.type === 'torpor.vm.created';
+  const spans: Span[] =
+    fromMs === undefined || !before || isWhole ? [] : [{ state: before, fromMs, toMs: null }];
+  for (const { type, time, data } of changes) {
+    const [state, last] = [STATE_AFTER[type], spans.at(-1)];
+    // The clocks of hosts differ.
+    const atMs = Math.max(Date.parse(time), last?.fromMs ?? 0);
+    const reason = typeof data.reason === 'string' ? data.reason : undefined;
+    if (last)
+      Object.assign(last, { toMs: atMs, endedBy: state === 'asleep' || state === 'awake' ? reason : state });
+    if (!state || state === 'deleted') break;
+    spans.push({ state, fromMs: atMs, toMs: null, restore: state === 'awake' ? restoreOf(data) : undefined });
+  }
+  return spans;
+}
+
+const STATE_OF = {
+  running: 'awake',
+  hibernating: 'awake',
+  hibernated: 'asleep',
+  failed: 'failed',
+  deleted: undefined,
+} as const;
+
+/** Undefined where the event does not tell. */
+function stateBefore({ type, data }: CloudEvent): Span['state'] | undefined {
+  if (type === 'torpor.vm.evicted') return 'awake';
+  if (type !== 'torpor.vm.restored') return undefined;
+  return data.reason === 'wake' ? 'asleep' : data.reason === 'recover' ? 'failed' : undefined;
+}
+
+function restoreOf(data: unknown): Span['restore'] {
+  const restored = Restored.safeParse(data).data;
+  if (!restored) return undefined;
+  const { generation, reason, host, timings } = restored;
+  return { ...generation, reason, host, wakeMs: timings.totalMs ?? null };
+}

@@ -1,0 +1,83 @@
+// What the console's data routes answer. The page is built from this too, which is why it is the small zod.
+import * as z from 'zod/mini';
+
+const [text, number] = [z.string(), z.number()];
+
+export const RANGES = ['1h', '24h', '7d', 'all'] as const;
+export type Range = (typeof RANGES)[number];
+
+export const VmPage = z.object({
+  vms: z.array(z.object({ name: text, state: text, generation: z.nullable(number) })),
+  next: z.nullable(text),
+  /** The search gave up before the end of the names. */
+  isCut: z.boolean(),
+});
+export type VmPage = z.infer<typeof VmPage>;
+
+export const HostList = z.object({
+  /** Null for a token that is limited to some VMs. */
+  hosts: z.nullable(
+    z.array(
+      z.object({
+        ...{ id: text, hostname: text, state: text, driver: text },
+        ...{ vms: number, memoryMib: number, freeMib: number },
+        labels: z.record(text, text),
+      }),
+    ),
+  ),
+  more: number,
+});
+export type HostList = z.infer<typeof HostList>;
+
+export const Span = z.object({
+  state: z.enum(['awake', 'asleep', 'failed']),
+  fromMs: number,
+  /** Null while it lasts. */
+  toMs: z.nullable(number),
+  /** Of one that is awake, unless it began before the timeline does. */
+  restore: z.optional(
+    z.object({ counter: number, token: text, reason: text, host: text, wakeMs: z.nullable(number) }),
+  ),
+  endedBy: z.optional(text),
+});
+export type Span = z.infer<typeof Span>;
+
+export const VmDetail = z.object({
+  ...{ name: text, state: text, template: text, createdAt: text },
+  host: z.nullable(text),
+  generation: z.nullable(number),
+  parent: z.nullable(text),
+  error: z.nullable(text),
+  labels: z.record(text, text),
+  verdict: z.nullable(z.object({ verdict: text, score: z.optional(number), reason: z.optional(text) })),
+  spans: z.array(Span),
+  /** The range has more events than are read, so the spans begin later. */
+  isCut: z.boolean(),
+  nowMs: number,
+  /** Every change up to this place on the bus is in it. */
+  seq: number,
+});
+export type VmDetail = z.infer<typeof VmDetail>;
+
+export const Change = z.object({ hasChanged: z.boolean() });
+
+export const Family = z.object({
+  /** Each parent is followed by its descendants. */
+  nodes: z.array(z.object({ name: text, state: text, depth: number, isChosen: z.boolean() })),
+  /** How many are left out. Null while that is not known. */
+  more: z.nullable(number),
+});
+export type Family = z.infer<typeof Family>;
+
+export const Failure = z.object({ error: z.object({ code: text, message: text }) });
+
+/** From 0 to 1. Time in which it was failed counts as neither asleep nor awake. */
+export function shareAsleep(spans: Span[], nowMs: number): number | undefined {
+  const total = (wanted: Span['state']): number =>
+    spans.reduce(
+      (sum, { state, fromMs, toMs }) => sum + (state === wanted ? Math.max((toMs ?? nowMs) - fromMs, 0) : 0),
+      0,
+    );
+  const [asleep, awake] = [total('asleep'), total('awake')];
+  return asleep + awake > 0 ? asleep / (asleep + awake) : undefined;
+}
