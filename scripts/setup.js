@@ -14,6 +14,7 @@ const TEST_PROGRAMS = {
   'clang-format': 'clang-format',
   pyflakes3: 'pyflakes3',
   'qemu-img': 'qemu-utils',
+  chromium: 'chromium',
   openssl: 'openssl',
   skopeo: 'skopeo',
   umoci: 'umoci',

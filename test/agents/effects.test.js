@@ -5,6 +5,7 @@ import { SERVICE, useInternet } from '../network/internet.js';
 import { CONTRACT } from '../support/contract.js';
 import { isolate } from '../support/isolated.js';
 import { Payments } from '../support/payments.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 
 await isolate(import.meta.url);
@@ -80,7 +81,7 @@ test('a snapshot that caught a charge does not make it again, in a fork or after
   assert.equal(payments.charges.length, 1);
 });
 
-test("a fork does not take up an effect of its parent's own that the snapshot caught", async () => {
+test("a fork does not take up an effect of its parent's own that the snapshot caught", SLOW, async () => {
   await world.fork('parent');
   await beginPaying('parent', { lifelong: true });
   await world.client.snapshot('parent', { name: 'paying' });

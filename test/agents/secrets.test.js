@@ -6,6 +6,7 @@ import { execa } from 'execa';
 import { SERVICE, useInternet } from '../network/internet.js';
 import { CONTRACT } from '../support/contract.js';
 import { isolate } from '../support/isolated.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 
 await isolate(import.meta.url);
@@ -30,34 +31,38 @@ async function assertNoLeak() {
 }
 
 for (const language of Object.keys(CONTRACT)) {
-  test(`a ${language} agent with an open connection and an expiring credential works at once after a sleep`, async () => {
-    await configure({ token: { command: ISSUE, ttl: '6s', templates: ['default'] } });
-    const [calls, sockets] = [[], new Set()];
-    internet.service = ({ headers, socket }, response) => {
-      calls.push(headers.authorization);
-      sockets.add(socket);
-      response.end(JSON.stringify({ isValid: expiryOf(headers.authorization) > Date.now() }));
-    };
-    const call = () => world.ask(language, { order: 'call', address: SERVICE, secret: 'token' });
-    await world.fork(language, {
-      ...(language === 'node' && { command: CONTRACT.node }),
-      secrets: ['token'],
-      maxAttempts: 1,
-    });
-    await until('a connection is used twice', () => call().then(() => sockets.size < calls.length));
-    const before = sockets.size;
-    await world.sleep(language);
-    await until('the token has expired', () => Date.now() > expiryOf(calls.at(-1)));
+  test(
+    `a ${language} agent with an open connection and an expiring credential works at once after a sleep`,
+    language === 'node' ? SLOW : {},
+    async () => {
+      await configure({ token: { command: ISSUE, ttl: '6s', templates: ['default'] } });
+      const [calls, sockets] = [[], new Set()];
+      internet.service = ({ headers, socket }, response) => {
+        calls.push(headers.authorization);
+        sockets.add(socket);
+        response.end(JSON.stringify({ isValid: expiryOf(headers.authorization) > Date.now() }));
+      };
+      const call = () => world.ask(language, { order: 'call', address: SERVICE, secret: 'token' });
+      await world.fork(language, {
+        ...(language === 'node' && { command: CONTRACT.node }),
+        secrets: ['token'],
+        maxAttempts: 1,
+      });
+      await until('a connection is used twice', () => call().then(() => sockets.size < calls.length));
+      const before = sockets.size;
+      await world.sleep(language);
+      await until('the token has expired', () => Date.now() > expiryOf(calls.at(-1)));
 
-    assert.deepEqual([(await call()).result, sockets.size], [{ isValid: true }, before + 1]);
-    const expiry = expiryOf(calls.at(-1));
-    const renewed = await until('it is renewed while awake', async () => {
-      const token = await read(language, 'token');
-      return expiryOf(token) > expiry && token;
-    });
-    assert.ok(expiryOf(renewed) - 6000 < expiry, 'before it expired');
-    await assertNoLeak();
-  });
+      assert.deepEqual([(await call()).result, sockets.size], [{ isValid: true }, before + 1]);
+      const expiry = expiryOf(calls.at(-1));
+      const renewed = await until('it is renewed while awake', async () => {
+        const token = await read(language, 'token');
+        return expiryOf(token) > expiry && token;
+      });
+      assert.ok(expiryOf(renewed) - 6000 < expiry, 'before it expired');
+      await assertNoLeak();
+    },
+  );
 }
 
 test('a secret that changed during sleep is new to the first handler, and a missing one makes messages wait', async () => {

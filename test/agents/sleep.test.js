@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CONTRACT } from '../support/contract.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
@@ -10,22 +11,26 @@ const world = useWorld({ agent: CONTRACT.python });
 /** Without what the snapshot "agent" had heard. */
 const heard = ({ notices }) => notices.slice(1).map(({ type, reason }) => `${type} ${reason}`);
 
-test('an agent that asks to sleep hears of that and of its wake, with the token and the time asleep', async () => {
-  await world.fork('dozer');
-  await world.ask('dozer', { order: 'sleep' });
-  await world.asleep('dozer');
-  const answer = await world.ask('dozer', { order: 'state' });
-  assert.deepEqual(heard(answer), ['resume fork', 'suspend agent', 'resume wake']);
+test(
+  'an agent that asks to sleep hears of that and of its wake, with the token and the time asleep',
+  SLOW,
+  async () => {
+    await world.fork('dozer');
+    await world.ask('dozer', { order: 'sleep' });
+    await world.asleep('dozer');
+    const answer = await world.ask('dozer', { order: 'state' });
+    assert.deepEqual(heard(answer), ['resume fork', 'suspend agent', 'resume wake']);
 
-  const [, , evicted, woken] = await world.events('dozer');
-  const { token, counter, asleepMs } = answer.notices.at(-1);
-  assert.deepEqual([evicted.data.reason, { token, counter }], ['agent', woken.data.generation]);
-  assert.ok(
-    asleepMs > 0 &&
-      asleepMs < Date.parse(woken.time) - Date.parse((await world.client.get('dozer')).createdAt),
-  );
-  assert.equal((await world.client.get('dozer')).state, 'running', 'it asked only once');
-});
+    const [, , evicted, woken] = await world.events('dozer');
+    const { token, counter, asleepMs } = answer.notices.at(-1);
+    assert.deepEqual([evicted.data.reason, { token, counter }], ['agent', woken.data.generation]);
+    assert.ok(
+      asleepMs > 0 &&
+        asleepMs < Date.parse(woken.time) - Date.parse((await world.client.get('dozer')).createdAt),
+    );
+    assert.equal((await world.client.get('dozer')).state, 'running', 'it asked only once');
+  },
+);
 
 test('notices reach an agent in mid-turn, and a cancel ends that message or a queued one', async () => {
   await world.fork('busy');
@@ -65,7 +70,7 @@ test('a turn sleeps while it waits, and goes on from the same line', async () =>
   assert.doesNotMatch(JSON.stringify(await world.events('asker')), /zoë|early/);
 });
 
-test("a wait's time-out wakes its VM, and a cancel ends a wait without waking it", async () => {
+test("a wait's time-out wakes its VM, and a cancel ends a wait without waking it", SLOW, async () => {
   await world.fork('patient', { keepalive: '100ms' });
   await world.post('vm.inbox.patient', { order: 'wait', key: 'never' }, 'dropped');
   await world.outbox('patient', 1);
@@ -120,7 +125,7 @@ test('numbered lines go through 6 sleeps with no gap and no repeat, and are read
   );
 });
 
-test('keepalive: auto takes its window from what it has measured', async () => {
+test('keepalive: auto takes its window from what it has measured', SLOW, async () => {
   await world.fork('auto', { keepalive: 'auto' });
   // Each gap is a few milliseconds, so staying awake for longer than the least window gains nothing.
   for (let count = 0; count < 12; count++) {

@@ -1,13 +1,14 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CONTRACT } from '../support/contract.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
 const world = useWorld({ agent: CONTRACT.python });
 const setTimer = (vm, key, when) => world.ask(vm, { order: 'setTimer', key, when });
 
-test('a timer wakes its sleeping VM once, after a restart of the host and the bus', async () => {
+test('a timer wakes its sleeping VM once, after a restart of the host and the bus', SLOW, async () => {
   await world.fork('sleeper');
   await setTimer('sleeper', 'far', { in: '30d' });
   await setTimer('sleeper', 'near', { in: '8s' });

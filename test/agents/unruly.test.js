@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { LIMITS } from '#dist/schemas/limits.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
@@ -36,7 +37,7 @@ const GARBAGE = {
   'answers to nothing': `b'{"id":"x","result":{}}\\n' * 1000`,
 };
 for (const [what, bytes] of Object.entries(GARBAGE)) {
-  test(`a guest that sends ${what} on its channel is ended and recovered`, async () => {
+  test(`a guest that sends ${what} on its channel is ended and recovered`, SLOW, async () => {
     const vm = what.replaceAll(' ', '-');
     await Promise.all([world.fork(vm), world.fork('bystander')]);
     await world.ask(vm, 'count', { id: 'before' });
@@ -57,7 +58,7 @@ test('a guest that stops reading its channel holds up only itself, and can be de
   assert.equal((await world.outcome('result.stalled.stall')).error.code, 'deleted');
 });
 
-test('an agent that floods its log, its outbox and its calls is held to their limits', async () => {
+test('an agent that floods its log, its outbox and its calls is held to their limits', SLOW, async () => {
   const flood = `
 import sys, threading, torpor_agent as torpor
 refusals = set()

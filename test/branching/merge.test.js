@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { MergeConflictError } from 'torpor';
 import { torporIn } from '../support/cli.js';
+import { SLOW } from '../support/slow.js';
 import { useWorld } from '../support/world.js';
 
 const world = useWorld({ agent: null });
@@ -15,47 +16,51 @@ async function forked(prepare) {
   return { side: children[0].vm, snapshot };
 }
 
-test('a diff has what the branch changed, and a merge adds that to a parent that has moved on', async () => {
-  const { side } =
-    await forked(`seq 9 > both; echo a > gone; echo a > touched; echo a > run; mkdir -p old/in .git; echo a > old/in/x
+test(
+  'a diff has what the branch changed, and a merge adds that to a parent that has moved on',
+  SLOW,
+  async () => {
+    const { side } =
+      await forked(`seq 9 > both; echo a > gone; echo a > touched; echo a > run; mkdir -p old/in .git; echo a > old/in/x
     echo a > shape; (until [ -e /tmp/stop ] || [ "$(cat /run/torpor/name)" != main -a "$(cat /run/torpor/name)" != side ]; do sleep 0.2; done; echo ran >> touched) > /dev/null 2>&1 &`);
-  await world.sh(
-    'side',
-    `sed -i s/^1/one/ both; rm -r gone old shape; touch touched .git/index skip.log; chmod 755 run
+    await world.sh(
+      'side',
+      `sed -i s/^1/one/ both; rm -r gone old shape; touch touched .git/index skip.log; chmod 755 run
     mkdir shape; echo é > "shape/a b"; chown 7 "shape/a b"; ln -s /etc link; printf '\\0' > binary`,
-  );
-  await world.sh('main', 'sed -i s/^9/nine/ both; echo mine > old/mine');
+    );
+    await world.sh('main', 'sed -i s/^9/nine/ both; echo mine > old/mine');
 
-  const changes = await side.diff('/data', { exclude: ['*.log'] });
-  assert.deepEqual(
-    changes.map(({ change, path }) => `${change} ${path}`),
-    [
-      ...[
-        'added binary',
-        'modified both',
-        'deleted gone',
-        'added link',
-        'deleted old',
-        'deleted old/in',
-        'deleted old/in/x',
+    const changes = await side.diff('/data', { exclude: ['*.log'] });
+    assert.deepEqual(
+      changes.map(({ change, path }) => `${change} ${path}`),
+      [
+        ...[
+          'added binary',
+          'modified both',
+          'deleted gone',
+          'added link',
+          'deleted old',
+          'deleted old/in',
+          'deleted old/in/x',
+        ],
+        ...['modified run', 'modified shape', 'added shape/a b'],
       ],
-      ...['modified run', 'modified shape', 'added shape/a b'],
-    ],
-  );
-  assert.deepEqual(
-    [changes[0].patch, changes[1].patch],
-    [undefined, '--- a/both\n+++ b/both\n@@ -1,4 +1,4 @@\n-1\n+one\n 2\n 3\n 4\n'],
-  );
+    );
+    assert.deepEqual(
+      [changes[0].patch, changes[1].patch],
+      [undefined, '--- a/both\n+++ b/both\n@@ -1,4 +1,4 @@\n-1\n+one\n 2\n 3\n 4\n'],
+    );
 
-  await side.merge('/data', { exclude: ['*.log'] });
-  await world.sh('side', 'sed -i s/^9/nine/ both; mkdir old; echo mine > old/mine; rm .git/index skip.log');
-  assert.equal(await world.sh('main', SHOW), await world.sh('side', SHOW));
-  assert.equal(await world.sh('main', 'ls -A /tmp'), '');
-  assert.deepEqual(
-    (await world.client.list()).map(({ name }) => name),
-    ['main', 'side'],
-  );
-});
+    await side.merge('/data', { exclude: ['*.log'] });
+    await world.sh('side', 'sed -i s/^9/nine/ both; mkdir old; echo mine > old/mine; rm .git/index skip.log');
+    assert.equal(await world.sh('main', SHOW), await world.sh('side', SHOW));
+    assert.equal(await world.sh('main', 'ls -A /tmp'), '');
+    assert.deepEqual(
+      (await world.client.list()).map(({ name }) => name),
+      ['main', 'side'],
+    );
+  },
+);
 
 test('a conflict, or a change during the merge, leaves the parent as it was; a resolver settles it', async () => {
   const { side, snapshot } = await forked('echo base > clash; echo base > clean');

@@ -4,6 +4,7 @@ import { test } from 'node:test';
 import { execa } from 'execa';
 import { loopJudge } from 'torpor';
 import { torporIn } from '../support/cli.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 import { AGENT, useWorld } from '../support/world.js';
 
@@ -107,28 +108,35 @@ test('a race stops the branch that loops, promotes the best, and tells each verd
   assert.ok(told.every(({ data }) => data.race === id && data.parent.vm === 'main'));
 });
 
-test('a race leaves no branch and an untouched parent when none passes or the caller throws', async () => {
-  const main = await parent();
-  const { generation } = await world.client.get('main');
-  const silent = await main.race({
-    count: 1,
-    run: () => new Promise(() => {}),
-    score: 'true',
-    judge: loopJudge({ silence: '100ms' }),
-  });
-  assert.deepEqual([silent.winner, silent.branches[0].reason], [undefined, 'stalled: no output for 0.1 s']);
-  const judge = () => Promise.reject(new Error('my bug'));
-  await assert.rejects(main.race({ count: 1, run: (branch) => branch.send('count'), score: 'true', judge }), {
-    message: 'my bug',
-  });
-  await assert.rejects(main.race({ count: 0, run: () => {}, score: 'true' }), { code: 'invalid_request' });
-  assert.deepEqual(
-    [await names(), await snapshots(), (await world.client.get('main')).generation],
-    [['main'], [], generation],
-  );
-});
+test(
+  'a race leaves no branch and an untouched parent when none passes or the caller throws',
+  SLOW,
+  async () => {
+    const main = await parent();
+    const { generation } = await world.client.get('main');
+    const silent = await main.race({
+      count: 1,
+      run: () => new Promise(() => {}),
+      score: 'true',
+      judge: loopJudge({ silence: '100ms' }),
+    });
+    assert.deepEqual([silent.winner, silent.branches[0].reason], [undefined, 'stalled: no output for 0.1 s']);
+    const judge = () => Promise.reject(new Error('my bug'));
+    await assert.rejects(
+      main.race({ count: 1, run: (branch) => branch.send('count'), score: 'true', judge }),
+      {
+        message: 'my bug',
+      },
+    );
+    await assert.rejects(main.race({ count: 0, run: () => {}, score: 'true' }), { code: 'invalid_request' });
+    assert.deepEqual(
+      [await names(), await snapshots(), (await world.client.get('main')).generation],
+      [['main'], [], generation],
+    );
+  },
+);
 
-test('branches live for as long as their caller does, and then expire even in mid-work', async () => {
+test('branches live for as long as their caller does, and then expire even in mid-work', SLOW, async () => {
   await parent();
   const script = `
     import { connect } from 'torpor';

@@ -7,8 +7,9 @@ import { startNatsServer } from '#dist/hosts/local/nats-server.js';
 import { connect } from 'torpor';
 import { torporIn } from '../support/cli.js';
 import { folderFor, machinesIn } from '../support/folders.js';
+import { SLOW } from '../support/slow.js';
 
-test('the demo tells its whole story, and leaves nothing behind', async (t) => {
+test('the demo tells its whole story, and leaves nothing behind', SLOW, async (t) => {
   const folder = await folderFor(t);
   const { exitCode, stdout, stderr } = await torporIn(folder, ['demo'], { env: { TMPDIR: folder } });
   assert.equal(exitCode, 0, stderr);
@@ -18,7 +19,7 @@ test('the demo tells its whole story, and leaves nothing behind', async (t) => {
   assert.deepEqual([await readdir(folder), await machinesIn(folder)], [[], []]);
 });
 
-test('torpor host waits for its bus, joins it, logs JSON and stops on SIGTERM', async (t) => {
+test('torpor host waits for its bus, joins it, logs JSON and stops on SIGTERM', SLOW, async (t) => {
   const folder = await folderFor(t);
   const settings = { folder: join(folder, 'bus'), password: 'password' };
   let server = await startNatsServer({ ...settings, port: undefined });

@@ -9,12 +9,13 @@ import { verify } from '#dist/hosts/snapshots/local.js';
 import { machineMemoryMib } from '#dist/hosts/worker/boot.js';
 import { Guest } from '#dist/hosts/worker/guest.js';
 import { machinesIn } from '../support/folders.js';
+import { SLOW } from '../support/slow.js';
 import { useRig } from './rig.js';
 
 const MIB = 1024 * 1024;
 const rig = useRig();
 
-test('a capture has only what changed, and captures of captures have it all', async () => {
+test('a capture has only what changed, and captures of captures have it all', SLOW, async () => {
   let guest = await rig.restore();
   const sums = [];
   for (const round of [1, 2, 3]) {

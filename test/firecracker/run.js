@@ -27,7 +27,12 @@ const { firecracker, jailer } = await findPrograms().catch((error) => {
   process.exit(1);
 });
 const paths = process.argv.slice(2);
-const env = { FIRECRACKER_BIN: firecracker.path, JAILER_BIN: jailer.path, TORPOR_TEST_DRIVER: 'firecracker' };
+const env = {
+  FIRECRACKER_BIN: firecracker.path,
+  JAILER_BIN: jailer.path,
+  TORPOR_TEST_DRIVER: 'firecracker',
+  TORPOR_TEST_ALL: '1',
+};
 const command = (files) => [process.execPath, 'scripts/test.js', ...files];
 const cwd = fileURLToPath(new URL('../..', import.meta.url));
 const [obstacle, cancelSignal] = [await kvmObstacle(), interruption()];

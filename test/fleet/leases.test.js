@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
+import { SLOW } from '../support/slow.js';
 import { TestHost } from '../support/test-host.js';
 import { PATIENCE, range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
@@ -14,7 +15,7 @@ async function isPaused(token) {
   return /^State:\s+T/m.test(await readFile(`/proc/${pid}/status`, 'utf8'));
 }
 
-test('a bus outage longer than the lease pauses the VMs, and rolls none back', async () => {
+test('a bus outage longer than the lease pauses the VMs, and rolls none back', SLOW, async () => {
   await world.addHost(makeHost);
   const vms = await Promise.all(['one', 'two'].map((vm) => world.fork(vm)));
   for (const { name } of vms) await world.sh(name, 'echo kept > /tmp/by-exec');
@@ -49,7 +50,7 @@ test("a stuck worker's VM stops before another host replays it, and the worker j
   );
 });
 
-test("a dead worker's VM stops too, and is recovered with no message to ask for it", async () => {
+test("a dead worker's VM stops too, and is recovered with no message to ask for it", SLOW, async () => {
   const { generation } = await world.fork('orphan');
   const host = await world.hostOf('orphan');
   await host.stop('SIGKILL');

@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { vmTable } from '#dist/src/bus/table.js';
 import { torporIn } from '../support/cli.js';
 import { folderFor } from '../support/folders.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { modelHost, startFleet, VM_MIB } from './model-fleet.js';
 
@@ -66,18 +67,22 @@ test("a host whose data folder is a copy of another's does not start, and that o
   assert.deepEqual((await world.client.send('still', 'count')).generation, generation);
 });
 
-test('a VM that is taken over comes back unasked, even if room must be made for it first', async (t) => {
-  const world = await startFleet(t);
-  await world.client.create('always', { keepalive: 'never' });
-  await world.addHost(modelHost({ memoryMib: VM_MIB, label: { spare: 'yes' } }));
-  await world.client.create('idle', { hostLabels: { spare: 'yes' } });
-  await world.host.stop('SIGKILL');
-  await until(
-    'it is recovered',
-    async () => (await world.history('always')).at(-1) === 'vm.restored recover',
-  );
-  assert.equal((await world.history('idle')).at(-1), 'vm.evicted pressure');
-});
+test(
+  'a VM that is taken over comes back unasked, even if room must be made for it first',
+  SLOW,
+  async (t) => {
+    const world = await startFleet(t);
+    await world.client.create('always', { keepalive: 'never' });
+    await world.addHost(modelHost({ memoryMib: VM_MIB, label: { spare: 'yes' } }));
+    await world.client.create('idle', { hostLabels: { spare: 'yes' } });
+    await world.host.stop('SIGKILL');
+    await until(
+      'it is recovered',
+      async () => (await world.history('always')).at(-1) === 'vm.restored recover',
+    );
+    assert.equal((await world.history('idle')).at(-1), 'vm.evicted pressure');
+  },
+);
 
 test('pages list each VM once, also those that are created between them', async (t) => {
   const world = await startFleet(t);

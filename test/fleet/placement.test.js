@@ -3,6 +3,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { torporIn } from '../support/cli.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { modelHost, startFleet, VM_MIB } from './model-fleet.js';
 
@@ -45,7 +46,7 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
   );
 });
 
-test('a full host passes VMs on, and each wakes where it slept', async (t) => {
+test('a full host passes VMs on, and each wakes where it slept', SLOW, async (t) => {
   const world = await startFleet(t, ...range(3).map(() => ({ memoryMib: 2 * VM_MIB })));
   const vms = range(6).map((number) => `vm-${number}`);
   await Promise.all(vms.map((vm) => world.client.create(vm, { keepalive: 'never' })));
@@ -74,7 +75,7 @@ test('50 messages and 5 restores at once, on two hosts, give one generation and 
   assert.equal((await world.client.get('wanted')).generation.counter, 2);
 });
 
-test('a VM goes only to a host with its labels, and waits until there is one', async (t) => {
+test('a VM goes only to a host with its labels, and waits until there is one', SLOW, async (t) => {
   const world = await startFleet(t, { label: { zone: 'a' } });
   await assert.rejects(world.client.create('picky', { hostLabels: { zone: 'b' } }), {
     code: 'no_host',

@@ -6,6 +6,7 @@ import { test } from 'node:test';
 import { execa } from 'execa';
 import { processesIn } from '../support/folders.js';
 import { isolate } from '../support/isolated.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 import { BUS_PORT, HOST, OPEN_PORT, PRIVATE, PUBLIC, useInternet } from './internet.js';
 
@@ -74,37 +75,41 @@ for source in ["192.0.0.3", "192.0.0.2"]:
   assert.deepEqual(internet.datagrams, ['192.0.0.2']);
 });
 
-test('an allow-list opens what it names, "none" nothing, and an update applies at once with no restore', async () => {
-  await world.fork('listed', { network: 'none' });
-  const targets = [...EVERYTHING, 'model.test'];
-  assert.deepEqual(await reached('listed', targets), []);
-  const cases = [
-    [['10.7.0.0/16'], ['10.7.0.5']],
-    [
-      ['198.51.100.0/25', 'dns'],
-      [PUBLIC[0], 'model.test'],
-    ],
-    [
-      ['public', '10.0.0.0/8', '192.168.7.5'],
-      [...PUBLIC, '10.7.0.5', '10.8.0.5', '192.168.7.5', 'model.test'],
-    ],
-    // A wide range opens nothing that is closed, and not even its own address opens the bus.
-    [['0.0.0.0/0'], PUBLIC],
-    [[HOST], [HOST]],
-    [[], []],
-    ['public', [...PUBLIC, 'model.test']],
-    ['none', []],
-  ];
-  for (const [network, expected] of cases) {
-    const vm = await world.client.update('listed', { network });
-    assert.deepEqual([vm.network, vm.generation.counter], [network, 1]);
-    assert.deepEqual(await reached('listed', targets), expected, JSON.stringify(network));
-  }
+test(
+  'an allow-list opens what it names, "none" nothing, and an update applies at once with no restore',
+  SLOW,
+  async () => {
+    await world.fork('listed', { network: 'none' });
+    const targets = [...EVERYTHING, 'model.test'];
+    assert.deepEqual(await reached('listed', targets), []);
+    const cases = [
+      [['10.7.0.0/16'], ['10.7.0.5']],
+      [
+        ['198.51.100.0/25', 'dns'],
+        [PUBLIC[0], 'model.test'],
+      ],
+      [
+        ['public', '10.0.0.0/8', '192.168.7.5'],
+        [...PUBLIC, '10.7.0.5', '10.8.0.5', '192.168.7.5', 'model.test'],
+      ],
+      // A wide range opens nothing that is closed, and not even its own address opens the bus.
+      [['0.0.0.0/0'], PUBLIC],
+      [[HOST], [HOST]],
+      [[], []],
+      ['public', [...PUBLIC, 'model.test']],
+      ['none', []],
+    ];
+    for (const [network, expected] of cases) {
+      const vm = await world.client.update('listed', { network });
+      assert.deepEqual([vm.network, vm.generation.counter], [network, 1]);
+      assert.deepEqual(await reached('listed', targets), expected, JSON.stringify(network));
+    }
 
-  await world.sleep('listed');
-  assert.equal((await world.client.update('listed', { network: ['10.8.0.5'] })).state, 'hibernated');
-  assert.deepEqual(await reached('listed'), ['10.8.0.5']);
-});
+    await world.sleep('listed');
+    assert.equal((await world.client.update('listed', { network: ['10.8.0.5'] })).state, 'hibernated');
+    assert.deepEqual(await reached('listed'), ['10.8.0.5']);
+  },
+);
 
 test('link-local addresses are refused by a rule that comes before any that accepts them', async () => {
   await world.fork('ruled', { network: ['public', '128.0.0.0/1'] });
@@ -146,28 +151,32 @@ test('an address that the host gains is closed to running guests, and a network 
   await until('it carries traffic', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);
 });
 
-test("a connection outlives the worker's restart and a snapshot, and a restore ends it at once", async () => {
-  await world.fork('talker');
-  // It echoes each line that it is given through one connection, and notes when that breaks.
-  const talk = `mkfifo /tmp/say; exec 3<> /dev/tcp/${PUBLIC[0]}/${OPEN_PORT} 4<> /tmp/say
+test(
+  "a connection outlives the worker's restart and a snapshot, and a restore ends it at once",
+  SLOW,
+  async () => {
+    await world.fork('talker');
+    // It echoes each line that it is given through one connection, and notes when that breaks.
+    const talk = `mkfifo /tmp/say; exec 3<> /dev/tcp/${PUBLIC[0]}/${OPEN_PORT} 4<> /tmp/say
     (cat <&4 >&3 &); (cat <&3 > /tmp/heard; touch /tmp/broke) & `;
-  await world.client.exec('talker', ['bash', '-c', talk]);
-  const say = (word) =>
-    world.sh(
-      'talker',
-      `echo ${word} > /tmp/say; until grep -q ${word} /tmp/heard; do test ! -e /tmp/broke; sleep 0.1; done`,
-    );
-  await say('one');
-  await world.host.stop('SIGKILL');
-  await world.host.start();
-  await say('two');
-  await world.client.snapshot('talker');
-  await say('three');
-  await world.client.update('talker', { network: [PUBLIC[0]] });
-  await say('four');
-  assert.equal((await processesIn(world.folder)).length, 2);
+    await world.client.exec('talker', ['bash', '-c', talk]);
+    const say = (word) =>
+      world.sh(
+        'talker',
+        `echo ${word} > /tmp/say; until grep -q ${word} /tmp/heard; do test ! -e /tmp/broke; sleep 0.1; done`,
+      );
+    await say('one');
+    await world.host.stop('SIGKILL');
+    await world.host.start();
+    await say('two');
+    await world.client.snapshot('talker');
+    await say('three');
+    await world.client.update('talker', { network: [PUBLIC[0]] });
+    await say('four');
+    assert.equal((await processesIn(world.folder)).length, 2);
 
-  await world.sleep('talker');
-  await until('no process is left', async () => (await processesIn(world.folder)).length === 0);
-  await world.sh('talker', 'until [ -e /tmp/broke ]; do sleep 0.1; done');
-});
+    await world.sleep('talker');
+    await until('no process is left', async () => (await processesIn(world.folder)).length === 0);
+    await world.sh('talker', 'until [ -e /tmp/broke ]; do sleep 0.1; done');
+  },
+);

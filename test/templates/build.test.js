@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { torporIn } from '../support/cli.js';
+import { SLOW } from '../support/slow.js';
 import { useWorld } from '../support/world.js';
 import { botFiles, makeBareImage, writeFiles } from './images.js';
 
@@ -28,7 +29,7 @@ test('an image without glibc is a base, with files, a setup script and an agent'
   assert.deepEqual([keepalive, memoryMib, template.version], ['1h', 128, 1]);
 });
 
-test('a build that fails says why, and leaves the last version in place', async () => {
+test('a build that fails says why, and leaves the last version in place', SLOW, async () => {
   await assert.rejects(
     world.client.buildTemplate(await write('broken', { setup: 'echo no luck >&2\nexit 7' })),
     {
@@ -39,7 +40,7 @@ test('a build that fails says why, and leaves the last version in place', async 
   assert.deepEqual(await versions(), [1]);
 });
 
-test('an upgrade comes at the next wake, and keeps /data, even across a crash', async () => {
+test('an upgrade comes at the next wake, and keeps /data, even across a crash', SLOW, async () => {
   await world.client.buildTemplate(await write('second'));
   await world.client.create('grower', { template: 'bot@1', labels: { own: 'label' } });
   await say('grower', 'one');
@@ -64,7 +65,7 @@ test('an upgrade comes at the next wake, and keeps /data, even across a crash', 
   assert.equal(await say('grower', 'four'), 'second one two three four');
 });
 
-test('an upgrade that fails leaves the old snapshot standing, and says why', async () => {
+test('an upgrade that fails leaves the old snapshot standing, and says why', SLOW, async () => {
   await world.client.create('stayer', { template: 'bot@1' });
   await say('stayer', '!echo > /data/poison; echo kept > /tmp/other');
   await world.sleep('stayer');
@@ -77,7 +78,7 @@ test('an upgrade that fails leaves the old snapshot standing, and says why', asy
   await assert.rejects(world.client.update('stayer', { template: 'bot@9' }), { code: 'not_found' });
 });
 
-test('another host uses the template, and a VM outlives the version that it stands on', async () => {
+test('another host uses the template, and a VM outlives the version that it stands on', SLOW, async () => {
   await world.host.stop();
   await world.addHost();
   await world.client.create('far', { template: 'bot' });

@@ -6,6 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { execa } from 'execa';
 import { torporIn } from '../support/cli.js';
+import { SLOW } from '../support/slow.js';
 import { useWorld } from '../support/world.js';
 
 const world = useWorld({ agent: null });
@@ -58,46 +59,50 @@ test('files are written, read, listed and removed, whatever their names, and eac
   assert.deepEqual([await files.exists('/data/new'), await files.exists('/data/link')], [false, true]);
 });
 
-test('the command line copies a folder there and back, and works with files, processes and a shell', async () => {
-  await box();
-  const torpor = async (words, options) => {
-    const { stdout, stderr, exitCode } = await torporIn(world.folder, words, {
-      env: { NATS_URL: world.url },
-      stdin: options?.input ? 'pipe' : 'ignore',
-      ...options,
+test(
+  'the command line copies a folder there and back, and works with files, processes and a shell',
+  SLOW,
+  async () => {
+    await box();
+    const torpor = async (words, options) => {
+      const { stdout, stderr, exitCode } = await torporIn(world.folder, words, {
+        env: { NATS_URL: world.url },
+        stdin: options?.input ? 'pipe' : 'ignore',
+        ...options,
+      });
+      assert.equal(exitCode, options?.exits ?? 0, stderr);
+      return stdout;
+    };
+    const [source, back] = [join(world.folder, 'app'), join(world.folder, 'back')];
+    const deep = join(source, 'long-name-'.repeat(12), 'é: x');
+    await mkdir(join(deep, 'empty'), { recursive: true });
+    await writeFile(join(deep, 'data'), randomBytes(200_000));
+    await writeFile(join(source, 'run'), '#!/bin/sh\necho ran; read line; echo $line; exit 4\n', {
+      mode: 0o755,
     });
-    assert.equal(exitCode, options?.exits ?? 0, stderr);
-    return stdout;
-  };
-  const [source, back] = [join(world.folder, 'app'), join(world.folder, 'back')];
-  const deep = join(source, 'long-name-'.repeat(12), 'é: x');
-  await mkdir(join(deep, 'empty'), { recursive: true });
-  await writeFile(join(deep, 'data'), randomBytes(200_000));
-  await writeFile(join(source, 'run'), '#!/bin/sh\necho ran; read line; echo $line; exit 4\n', {
-    mode: 0o755,
-  });
-  await symlink('/etc/passwd', join(source, 'link'));
+    await symlink('/etc/passwd', join(source, 'link'));
 
-  assert.deepEqual(JSON.parse(await torpor(['vm', 'cp', source, 'box:/data', '--json'])), {
-    path: '/data/app',
-    files: 3,
-    bytes: 200_050,
-  });
-  await torpor(['vm', 'cp', 'box:/data/app', back]);
-  await execa('diff', ['--recursive', '--no-dereference', source, back]);
-  await torpor(['vm', 'cp', join(deep, 'empty'), 'box:/tmp']);
-  await torpor(['vm', 'cp', join(source, 'run'), 'box:/dev/null']);
-  assert.equal(await world.sh('box', 'test -d /tmp/empty && stat -c %a /dev/null'), '666');
-  await torpor(['file', 'write', 'box', 'note'], { input: 'text' });
-  await torpor(['vm', 'cp', 'box:note', back]);
-  assert.equal(await readFile(join(back, 'note'), 'utf8'), 'text');
-  await torpor(['vm', 'cp', 'box:/nowhere', back], { exits: 3 });
+    assert.deepEqual(JSON.parse(await torpor(['vm', 'cp', source, 'box:/data', '--json'])), {
+      path: '/data/app',
+      files: 3,
+      bytes: 200_050,
+    });
+    await torpor(['vm', 'cp', 'box:/data/app', back]);
+    await execa('diff', ['--recursive', '--no-dereference', source, back]);
+    await torpor(['vm', 'cp', join(deep, 'empty'), 'box:/tmp']);
+    await torpor(['vm', 'cp', join(source, 'run'), 'box:/dev/null']);
+    assert.equal(await world.sh('box', 'test -d /tmp/empty && stat -c %a /dev/null'), '666');
+    await torpor(['file', 'write', 'box', 'note'], { input: 'text' });
+    await torpor(['vm', 'cp', 'box:note', back]);
+    assert.equal(await readFile(join(back, 'note'), 'utf8'), 'text');
+    await torpor(['vm', 'cp', 'box:/nowhere', back], { exits: 3 });
 
-  assert.equal(await torpor(['process', 'start', 'box', '--name', 'job', '--', '/data/app/run']), 'job');
-  assert.equal(
-    await torpor(['process', 'attach', 'box', 'job', '-i'], { input: 'typed\n', exits: 4 }),
-    'ran\ntyped',
-  );
-  assert.match(await torpor(['process', 'ls', 'box']), /^job\t\d+\texit 4\t/);
-  assert.equal(await torpor(['vm', 'shell', 'box'], { input: 'cat note; exit 9\n', exits: 9 }), 'text');
-});
+    assert.equal(await torpor(['process', 'start', 'box', '--name', 'job', '--', '/data/app/run']), 'job');
+    assert.equal(
+      await torpor(['process', 'attach', 'box', 'job', '-i'], { input: 'typed\n', exits: 4 }),
+      'ran\ntyped',
+    );
+    assert.match(await torpor(['process', 'ls', 'box']), /^job\t\d+\texit 4\t/);
+    assert.equal(await torpor(['vm', 'shell', 'box'], { input: 'cat note; exit 9\n', exits: 9 }), 'text');
+  },
+);

@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
 import { LIMITS } from '#dist/schemas/limits.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
@@ -11,20 +12,24 @@ const world = useWorld();
 const letterOf = (vm) =>
   until('its dead letter is told', async () => (await world.events(vm, 'message.deadlettered')).at(-1)?.data);
 
-test('a message that always crashes the agent is dead-lettered after maxAttempts, and the next is answered', async () => {
-  await world.fork('poisoned', { maxAttempts: 2 });
-  await world.post('vm.inbox.poisoned', 'crash', 'poison');
-  await world.post('vm.inbox.poisoned', 'count', 'next');
+test(
+  'a message that always crashes the agent is dead-lettered after maxAttempts, and the next is answered',
+  SLOW,
+  async () => {
+    await world.fork('poisoned', { maxAttempts: 2 });
+    await world.post('vm.inbox.poisoned', 'crash', 'poison');
+    await world.post('vm.inbox.poisoned', 'count', 'next');
 
-  const error = await world.outcome('vm.reply.poisoned.poison');
-  assert.equal(error.code, 'agent_crashed');
-  assert.match(error.message, /exited with code 1.*the agent was told to crash/s);
-  assert.deepEqual((await world.outcome('vm.reply.poisoned.next')).seen, ['next']);
-  const { id, code, attempts } = await letterOf('poisoned');
-  assert.deepEqual({ id, code, attempts }, { id: 'poison', code: 'agent_crashed', attempts: 2 });
-  assert.doesNotMatch(JSON.stringify(await world.events('poisoned')), /told to crash/);
-  assert.equal((await world.client.send('poisoned', 'crash-once')).attempt, 2);
-});
+    const error = await world.outcome('vm.reply.poisoned.poison');
+    assert.equal(error.code, 'agent_crashed');
+    assert.match(error.message, /exited with code 1.*the agent was told to crash/s);
+    assert.deepEqual((await world.outcome('vm.reply.poisoned.next')).seen, ['next']);
+    const { id, code, attempts } = await letterOf('poisoned');
+    assert.deepEqual({ id, code, attempts }, { id: 'poison', code: 'agent_crashed', attempts: 2 });
+    assert.doesNotMatch(JSON.stringify(await world.events('poisoned')), /told to crash/);
+    assert.equal((await world.client.send('poisoned', 'crash-once')).attempt, 2);
+  },
+);
 
 test('a message that always kills the machine is dead-lettered, and earlier messages are not forgotten', async () => {
   await world.fork('fatal', { maxAttempts: 2 });
@@ -34,16 +39,20 @@ test('a message that always kills the machine is dead-lettered, and earlier mess
   assert.equal((await world.events('fatal', 'vm.failed')).length, 2);
 });
 
-test('a message that kills the machine after its reply is left out of the replay in the end', async () => {
-  await world.fork('afterwards', { maxAttempts: 1 });
-  await world.ask('afterwards', 'then-panic', { id: 'bomb' });
-  const { data } = await until(
-    'it is skipped',
-    async () => (await world.events('afterwards', 'message.skipped'))[0],
-  );
-  assert.equal(data.id, 'bomb');
-  assert.deepEqual((await world.ask('afterwards', 'count', { id: 'next' })).seen, ['next']);
-});
+test(
+  'a message that kills the machine after its reply is left out of the replay in the end',
+  SLOW,
+  async () => {
+    await world.fork('afterwards', { maxAttempts: 1 });
+    await world.ask('afterwards', 'then-panic', { id: 'bomb' });
+    const { data } = await until(
+      'it is skipped',
+      async () => (await world.events('afterwards', 'message.skipped'))[0],
+    );
+    assert.equal(data.id, 'bomb');
+    assert.deepEqual((await world.ask('afterwards', 'count', { id: 'next' })).seen, ['next']);
+  },
+);
 
 test('a command that follows a first message finds the VM that the message creates', async () => {
   await world.post('vm.inbox.newborn', 'count', 'first', [['Torpor-Snapshot', 'agent']]);
@@ -80,7 +89,7 @@ for (const [when, orders, message] of [
   ['in', ['await never'], /did not answer/],
   ['after', ['then-hang', 'count'], /did not ask for/],
 ]) {
-  test(`an agent that hangs ${when} a turn is restarted after the timeout`, async () => {
+  test(`an agent that hangs ${when} a turn is restarted after the timeout`, SLOW, async () => {
     await world.fork('stuck', { timeout: '5s', maxAttempts: 1 });
     const pid = await world.sh('stuck', 'pgrep python3');
     for (const order of orders.slice(0, -1)) await world.ask('stuck', order);
@@ -92,7 +101,7 @@ for (const [when, orders, message] of [
   });
 }
 
-test('a command that cannot start, and a VM with no agent, each say so', async () => {
+test('a command that cannot start, and a VM with no agent, each say so', SLOW, async () => {
   const noAgent = assert.rejects(world.client.send('empty', 'hello', { template: 'default' }), {
     code: 'no_agent',
   });

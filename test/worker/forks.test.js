@@ -1,11 +1,12 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { SLOW } from '../support/slow.js';
 import { range } from '../support/until.js';
 import { AGENT, useWorld } from '../support/world.js';
 
 const world = useWorld();
 
-test('clones have their own tokens, random numbers and disks, and the right time', async () => {
+test('clones have their own tokens, random numbers and disks, and the right time', SLOW, async () => {
   const names = range(4).map((index) => `clone-${index}`);
   await world.fork('parent');
   const shared = await world.sh(

@@ -3,6 +3,7 @@ import { readdir, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa, execaSync } from 'execa';
+import { SLOW } from '../support/slow.js';
 import { TestHost } from '../support/test-host.js';
 import { until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
@@ -56,21 +57,25 @@ async function whileFull(work) {
 
 const DISK_FULL = { code: 'disk_full', retryable: true, message: /Free some space/ };
 
-test('on a full disk an evict, a snapshot and a create fail, the agent runs on, and all work once there is room', async () => {
-  await world.fork('crowded');
-  await world.ask('crowded');
-  await whileFull(async () => {
-    await assert.rejects(world.client.evict('crowded'), DISK_FULL);
-    await assert.rejects(world.client.snapshot('crowded'), DISK_FULL);
-    await assert.rejects(world.fork('latecomer'), DISK_FULL);
-    assert.equal((await world.ask('crowded')).count, 2);
-    const { state, error } = await world.client.get('crowded');
-    assert.deepEqual([state, error.code], ['running', 'disk_full']);
-  });
-  assert.equal((await world.sleep('crowded')).error, null);
-  assert.equal((await world.fork('latecomer')).state, 'running');
-  assert.equal((await world.ask('crowded')).count, 3);
-});
+test(
+  'on a full disk an evict, a snapshot and a create fail, the agent runs on, and all work once there is room',
+  SLOW,
+  async () => {
+    await world.fork('crowded');
+    await world.ask('crowded');
+    await whileFull(async () => {
+      await assert.rejects(world.client.evict('crowded'), DISK_FULL);
+      await assert.rejects(world.client.snapshot('crowded'), DISK_FULL);
+      await assert.rejects(world.fork('latecomer'), DISK_FULL);
+      assert.equal((await world.ask('crowded')).count, 2);
+      const { state, error } = await world.client.get('crowded');
+      assert.deepEqual([state, error.code], ['running', 'disk_full']);
+    });
+    assert.equal((await world.sleep('crowded')).error, null);
+    assert.equal((await world.fork('latecomer')).state, 'running');
+    assert.equal((await world.ask('crowded')).count, 3);
+  },
+);
 
 test('a message for a VM that cannot wake on a full disk waits, and its sender is told why', async () => {
   await world.fork('waiting');
@@ -86,7 +91,7 @@ test('a message for a VM that cannot wake on a full disk waits, and its sender i
   assert.deepEqual((await world.outcome('vm.reply.waiting.m2')).seen, ['m1', 'm2']);
 });
 
-test("a guest's write that finds the host's disk full waits for room, and loses nothing", async () => {
+test("a guest's write that finds the host's disk full waits for room, and loses nothing", SLOW, async () => {
   await world.fork('writer');
   let written = Promise.resolve('');
   await whileFull(async () => {

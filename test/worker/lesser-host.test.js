@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { sha256 } from '#dist/hosts/snapshots/manifest.js';
 import { snapshotTable } from '#dist/src/bus/table.js';
+import { SLOW } from '../support/slow.js';
 import { DRIVER } from '../support/template.js';
 import { TestHost } from '../support/test-host.js';
 import { useWorld } from '../support/world.js';
@@ -21,19 +22,23 @@ async function asIfFrom(name, change) {
   await snapshots.put(name, { ...value, name, digest: sha256(bytes) }, 0);
 }
 
-test('a snapshot of a richer CPU or a later VMM is refused by name, and the running VM is unharmed', async () => {
-  await asIfFrom('richer', { cpuFeatures: ['aes', 'future-1', 'future-2'] });
-  await asIfFrom('later', { version: '100.1.0' });
-  await world.fork('modest');
-  const lacks = { code: 'incompatible', message: /CPU lacks future-1, future-2\..*--boot/ };
-  await assert.rejects(world.client.create('hopeful', { snapshot: 'richer' }), lacks);
-  await assert.rejects(world.client.restore('modest', { snapshot: 'richer' }), lacks);
-  await assert.rejects(world.client.restore('modest', { snapshot: 'later' }), {
-    code: 'incompatible',
-    message: /100\.1/,
-  });
-  assert.equal((await world.ask('modest')).count, 1);
-});
+test(
+  'a snapshot of a richer CPU or a later VMM is refused by name, and the running VM is unharmed',
+  SLOW,
+  async () => {
+    await asIfFrom('richer', { cpuFeatures: ['aes', 'future-1', 'future-2'] });
+    await asIfFrom('later', { version: '100.1.0' });
+    await world.fork('modest');
+    const lacks = { code: 'incompatible', message: /CPU lacks future-1, future-2\..*--boot/ };
+    await assert.rejects(world.client.create('hopeful', { snapshot: 'richer' }), lacks);
+    await assert.rejects(world.client.restore('modest', { snapshot: 'richer' }), lacks);
+    await assert.rejects(world.client.restore('modest', { snapshot: 'later' }), {
+      code: 'incompatible',
+      message: /100\.1/,
+    });
+    assert.equal((await world.ask('modest')).count, 1);
+  },
+);
 
 test('a host does not start over a running VM of a driver that it lacks, and so loses nothing', async () => {
   const { generation } = await world.fork('foreign');
@@ -47,7 +52,7 @@ test('a host does not start over a running VM of a driver that it lacks, and so 
   assert.equal((await world.ask('foreign')).token, generation.token);
 });
 
-test('a host that cannot enforce a policy refuses it, and runs VMs that have none', async () => {
+test('a host that cannot enforce a policy refuses it, and runs VMs that have none', SLOW, async () => {
   await world.fork('online');
   await world.ask('online');
   await world.sleep('online');

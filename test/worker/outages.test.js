@@ -2,33 +2,38 @@ import assert from 'node:assert/strict';
 import { cp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
 const world = useWorld();
 
-test('a host that stops hibernates its VMs, and what is sent meanwhile is answered in order', async () => {
-  await world.fork('patient');
-  await world.ask('patient', 'count', { id: 'm0' });
-  assert.equal(await world.host.stop(), 0);
-  assert.deepEqual(await world.machines(), []);
-  assert.equal((await world.client.get('patient')).state, 'hibernated', 'status needs no host');
+test(
+  'a host that stops hibernates its VMs, and what is sent meanwhile is answered in order',
+  SLOW,
+  async () => {
+    await world.fork('patient');
+    await world.ask('patient', 'count', { id: 'm0' });
+    assert.equal(await world.host.stop(), 0);
+    assert.deepEqual(await world.machines(), []);
+    assert.equal((await world.client.get('patient')).state, 'hibernated', 'status needs no host');
 
-  const ids = range(5).map((index) => `m${index}`);
-  for (const id of ids) await world.post('vm.inbox.patient', 'count', id);
-  await world.post('vm.create', { vm: 'newcomer', snapshot: 'agent' }, 'create');
-  await world.post('vm.inbox.newcomer', 'count', 'first');
-  await world.host.start();
+    const ids = range(5).map((index) => `m${index}`);
+    for (const id of ids) await world.post('vm.inbox.patient', 'count', id);
+    await world.post('vm.create', { vm: 'newcomer', snapshot: 'agent' }, 'create');
+    await world.post('vm.inbox.newcomer', 'count', 'first');
+    await world.host.start();
 
-  assert.deepEqual((await world.outcome('vm.reply.patient.m5')).seen, ['m0', ...ids]);
-  assert.deepEqual((await world.outcome('vm.reply.newcomer.first')).seen, ['first']);
-  assert.deepEqual(await world.history('patient'), [
-    'vm.created',
-    'vm.restored fork',
-    'vm.evicted shutdown',
-    'vm.restored wake',
-  ]);
-});
+    assert.deepEqual((await world.outcome('vm.reply.patient.m5')).seen, ['m0', ...ids]);
+    assert.deepEqual((await world.outcome('vm.reply.newcomer.first')).seen, ['first']);
+    assert.deepEqual(await world.history('patient'), [
+      'vm.created',
+      'vm.restored fork',
+      'vm.evicted shutdown',
+      'vm.restored wake',
+    ]);
+  },
+);
 
 test('a worker that is killed adopts its VM, with the turn and the exec that were in progress', async () => {
   await world.fork('orphan');
@@ -110,7 +115,7 @@ test('a bus that loses the tail of the inbox and reuses its sequences is resynch
   assert.match(world.host.log, /lost the last messages of TORPOR_INBOX/);
 });
 
-test('after a loss, a snapshot waits for the replay and a rollback replays nothing', async () => {
+test('after a loss, a snapshot waits for the replay and a rollback replays nothing', SLOW, async () => {
   // Each has answered, and the worker dies before the record says so.
   for (const vm of ['saved', 'undone']) {
     await world.fork(vm);
@@ -131,13 +136,17 @@ test('after a loss, a snapshot waits for the replay and a rollback replays nothi
   assert.deepEqual((await world.ask('undone', 'count', { id: 'm2' })).seen, ['m2']);
 });
 
-test('a host that is stopped while the bus is away gives up, and leaves its VM running for the next start', async () => {
-  await world.fork('stranded');
-  await world.sh('stranded', 'echo kept > /tmp/by-exec');
-  await world.server.stop();
-  await world.host.stop();
-  await world.startBus();
-  await world.host.start();
-  assert.equal(await world.sh('stranded', 'cat /tmp/by-exec'), 'kept');
-  assert.equal((await world.client.get('stranded')).generation.counter, 1);
-});
+test(
+  'a host that is stopped while the bus is away gives up, and leaves its VM running for the next start',
+  SLOW,
+  async () => {
+    await world.fork('stranded');
+    await world.sh('stranded', 'echo kept > /tmp/by-exec');
+    await world.server.stop();
+    await world.host.stop();
+    await world.startBus();
+    await world.host.start();
+    assert.equal(await world.sh('stranded', 'cat /tmp/by-exec'), 'kept');
+    assert.equal((await world.client.get('stranded')).generation.counter, 1);
+  },
+);

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readFile, rename, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
@@ -68,19 +69,23 @@ test('a damaged snapshot cannot be forked or rolled back to, and the running VM 
   assert.equal((await world.ask('careful')).count, 2);
 });
 
-test('a damaged copy on the host is fetched again, and a failed VM can be rolled back or deleted', async () => {
-  await world.fork('healed');
-  await world.ask('healed');
-  await truncate(cached((await world.sleep('healed')).snapshots.local, 'memory'), 4096);
-  assert.equal((await world.ask('healed')).count, 2);
+test(
+  'a damaged copy on the host is fetched again, and a failed VM can be rolled back or deleted',
+  SLOW,
+  async () => {
+    await world.fork('healed');
+    await world.ask('healed');
+    await truncate(cached((await world.sleep('healed')).snapshots.local, 'memory'), 4096);
+    assert.equal((await world.ask('healed')).count, 2);
 
-  await damageStored((await world.sleep('healed')).snapshots.stored);
-  await assert.rejects(world.client.restore('healed'), { code: 'snapshot_damaged' });
-  assert.equal((await world.client.restore('healed', { snapshot: 'agent' })).state, 'running');
-  await damageStored((await world.sleep('healed')).snapshots.stored);
-  await assert.rejects(world.client.restore('healed'), { code: 'snapshot_damaged' });
-  assert.equal((await world.client.delete('healed')).state, 'deleted');
-});
+    await damageStored((await world.sleep('healed')).snapshots.stored);
+    await assert.rejects(world.client.restore('healed'), { code: 'snapshot_damaged' });
+    assert.equal((await world.client.restore('healed', { snapshot: 'agent' })).state, 'running');
+    await damageStored((await world.sleep('healed')).snapshots.stored);
+    await assert.rejects(world.client.restore('healed'), { code: 'snapshot_damaged' });
+    assert.equal((await world.client.delete('healed')).state, 'deleted');
+  },
+);
 
 test('while the store is away the local copy serves, and the upload is tried again', async () => {
   const { snapshots } = await world.fork('offline');
