@@ -34,7 +34,7 @@ try {
   const { url } = await gatewayFor({ after: (end) => endings.push(end) }, world);
   const browser = await launchBrowser();
   endings.push(() => browser.close());
-  const page = await browser.newPage({ viewport: { width: 1280, height: 790 } });
+  const page = await browser.newPage({ viewport: { width: 1280, height: 738 } });
   await page.goto(`${url}/#token=${ADMIN_TOKEN}&vm=alice`);
   for (const selector of ['.band', '.tree', '.meter', '#vms a'])
     await page.locator(selector).first().waitFor();

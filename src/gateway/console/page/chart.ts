@@ -5,7 +5,7 @@ import { formatDuration, formatTime } from './format.js';
 
 const TICKS = 5;
 /** Shares of the width, below which text would run into its neighbour. */
-const [ROOM_FOR_TIME, ROOM_FOR_COUNTER] = [0.06, 0.025];
+const [ROOM_FOR_TIME, ROOM_FOR_DIGIT] = [0.07, 0.013];
 
 export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
   const [first, last] = [spans[0], spans.at(-1)];
@@ -14,7 +14,8 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
   const at = (ms: number): number => (ms - first.fromMs) / lengthMs;
   const band = spans.map((span) => {
     const width = Math.max(at(span.toMs ?? nowMs) - at(span.fromMs), 0);
-    const counter = width > ROOM_FOR_COUNTER && span.restore && String(span.restore.counter);
+    const digits = String(span.restore?.counter ?? '');
+    const counter = width > ROOM_FOR_DIGIT * digits.length && digits;
     const piece = element('span', { 'data-state': span.state, title: describe(span, nowMs) }, counter);
     return styled(piece, { left: percent(at(span.fromMs)), width: percent(width) });
   });
