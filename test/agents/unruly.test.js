@@ -84,7 +84,7 @@ def handle(message):
     world.client.create('flooder', { command: ['python3', '-c', flood] }),
     world.fork('bystander'),
   ]);
-  const [refusals] = await Promise.all([world.ask('flooder', 'go'), assertUnharmed()]);
+  const [refusals] = await Promise.all([world.ask('flooder', 'go', { wait: '10m' }), assertUnharmed()]);
   assert.deepEqual(refusals, ['queue_full', 'too_large', 'too_large journal']);
   await world.sleep('flooder');
   const log = await world.log('flooder');

@@ -17,7 +17,7 @@ import {
 } from '#dist/schemas/agent-records.js';
 import { HostRecord } from '#dist/schemas/hosts.js';
 import { parseStored } from '#dist/schemas/parse.js';
-import { DeadLetter, SnapshotRecord, TemplateRecord, VmRecord } from '#dist/schemas/records.js';
+import { DeadLetter, ForkRecord, SnapshotRecord, TemplateRecord, VmRecord } from '#dist/schemas/records.js';
 import { folderFor } from '../support/folders.js';
 
 const FIXTURES = join(import.meta.dirname, '../fixtures/format-1');
@@ -31,7 +31,7 @@ const RECORDS = {
   'dead-letter': DeadLetter,
   'parked-vm': VmRecord,
   ...{ effect: EffectRecord, timers: TimersRecord, alarm: AlarmRecord, expiry: ExpiryRecord },
-  ...{ wait: WaitRecord, log: LogRecord, host: HostRecord },
+  ...{ wait: WaitRecord, log: LogRecord, host: HostRecord, fork: ForkRecord },
 };
 for (const [name, schema] of Object.entries(RECORDS)) {
   test(`the ${name} record of format 1 opens with every field`, async () => {
