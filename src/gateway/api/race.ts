@@ -1,0 +1,50 @@
+// A race whose branches and score are commands, as functions cannot cross HTTP.
+import { API_LIMITS, type Branch, type Race, type Raced } from '../../../schemas/api.js';
+import { loopJudge, type Outcome, type RunOptions } from '../../client/index.js';
+import type { Call } from './route.js';
+
+const endOf = (text: string): string => text.slice(-API_LIMITS.branchOutputCharacters);
+
+export async function race(
+  { client, reach, params, body, signal, traceparent }: Call<'{vm}', unknown, Race>,
+  onVerdict?: (branch: Branch) => void,
+): Promise<Raced> {
+  const { run, score, scoreBy, count = run.length, first, stopLoops, merge, timeout, options } = body;
+  reach.assertForks(params.vm);
+  reach.assertOptions(options);
+  const outputs: string[] = [];
+  const optionsFor = (index: number, onStdout?: (text: string) => void): RunOptions => {
+    const keep = (text: string): void => void (outputs[index] = endOf((outputs[index] ?? '') + text));
+    return {
+      ...{ env: { TORPOR_BRANCH: String(index + 1) }, timeout: 'never', traceparent },
+      // With this, the client does not keep all the output too.
+      onData: () => undefined,
+      onStderr: keep,
+      onStdout(text) {
+        keep(text);
+        onStdout?.(text);
+      },
+    };
+  };
+  const viewOf = ({ name, index, verdict, score: points, reason }: Outcome<unknown>): Branch => ({
+    ...{ name, index, verdict, score: points, reason },
+    output: outputs[index] ?? '',
+  });
+
+  const { id, winner, branches } = await client.vm(params.vm).race({
+    ...{ count, first, timeout, options, signal, traceparent, turns: 'lines' },
+    judge: stopLoops ? loopJudge({ repeats: 5 }) : [],
+    keep: merge === undefined ? undefined : (best) => best.merge(merge, { traceparent }),
+    onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),
+    run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),
+    async score({ commands, index }) {
+      let said = '';
+      await commands.run(
+        score,
+        optionsFor(index, (text) => (said = endOf(said + text))),
+      );
+      return scoreBy === 'output' ? Number(said.trim().split('\n').at(-1) || undefined) : true;
+    },
+  });
+  return { id, winner: winner?.name ?? null, branches: branches.map(viewOf) };
+}

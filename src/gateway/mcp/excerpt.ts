@@ -1,0 +1,25 @@
+const HALF_BYTES = 8 * 1024;
+
+/** The start and the end of an output of any length, in bounded memory. */
+export class Excerpt {
+  #head = Buffer.alloc(0);
+  #tail = Buffer.alloc(0);
+  #bytes = 0;
+
+  add(data: Uint8Array): this {
+    const room = HALF_BYTES - this.#head.length;
+    this.#bytes += data.length;
+    this.#head = Buffer.concat([this.#head, data.subarray(0, room)]);
+    this.#tail = Buffer.concat([this.#tail, data.subarray(room).subarray(-HALF_BYTES)]).subarray(-HALF_BYTES);
+    return this;
+  }
+
+  get isCut(): boolean {
+    return this.#bytes > 2 * HALF_BYTES;
+  }
+
+  text(): string {
+    const gap = this.isCut ? `\n[${this.#bytes - 2 * HALF_BYTES} bytes are left out here]\n` : '';
+    return Buffer.concat([this.#head, Buffer.from(gap), this.#tail]).toString();
+  }
+}

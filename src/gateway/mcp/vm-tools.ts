@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { Wait } from '../../../schemas/api.js';
+import { CreateVm } from '../../../schemas/commands.js';
+import { Name } from '../../../schemas/names.js';
+import { PageRequest } from '../../../schemas/status.js';
+import { Excerpt } from './excerpt.js';
+import { briefOf, MOST_ITEMS, tool } from './tool.js';
+
+/** A model does not choose a VM's secrets, or open its network. Templates do. */
+const { template, snapshot, command, env, cwd, memoryMib, ttl } = CreateVm.shape;
+
+export const VM_TOOLS = [
+  tool({
+    name: 'create_vm',
+    effect: 'adds',
+    description: 'Start a Linux VM. The default template has node, python3, git and curl.',
+    input: { vm: Name.describe('Its name.'), template, snapshot, command, env, cwd, memoryMib, ttl },
+    async run({ vm, ...options }, { client, reach, signal }) {
+      await reach.assertSnapshot(options.snapshot);
+      return briefOf(await client.create(vm, { ...options, signal }));
+    },
+  }),
+  tool({
+    name: 'list_vms',
+    effect: 'reads',
+    description: 'List the VMs. One that is hibernated wakes by itself when it is used.',
+    input: { after: PageRequest.shape.after },
+    async run({ after }, { reach, signal }) {
+      const { vms, next } = await reach.listPage({ after, limit: MOST_ITEMS }, signal);
+      return { vms: vms.map(briefOf), next };
+    },
+  }),
+  tool({
+    name: 'send',
+    effect: 'destroys',
+    description: 'Send a message to the agent that runs in a VM, and wait for its answer.',
+    input: {
+      vm: Name,
+      message: z.string(),
+      id: z.string().min(1).max(255).optional().describe('A repeat with the same id gets the first answer.'),
+      wait: Wait.optional(),
+    },
+    async run({ vm, message, ...options }, { client, signal }) {
+      const { id, data } = await client.send(vm, message, { ...options, signal });
+      const answer = new Excerpt().add(data);
+      return { id, reply: answer.text(), truncated: answer.isCut };
+    },
+  }),
+  tool({
+    name: 'delete_vm',
+    effect: 'destroys',
+    description: 'Delete a VM with its files. Its snapshots stay.',
+    input: { vm: Name },
+    run: async ({ vm }, { client, signal }) => briefOf(await client.delete(vm, { signal })),
+  }),
+];

@@ -1,0 +1,88 @@
+import { isUtf8 } from 'node:buffer';
+import { z } from 'zod';
+import { CommandLine, GuestPath } from '../../../schemas/api.js';
+import { Encoding, ExecVm } from '../../../schemas/commands.js';
+import { Name } from '../../../schemas/names.js';
+import { parse } from '../../../schemas/parse.js';
+import { endOf, unfinishedBytes } from '../api/output.js';
+import { Excerpt } from './excerpt.js';
+import { MOST_ITEMS, tool } from './tool.js';
+
+const READ_BYTES = 32 * 1024;
+const { cwd, env, timeout, stdin, user } = ExecVm.shape;
+
+export const WORK_TOOLS = [
+  tool({
+    name: 'exec',
+    effect: 'destroys',
+    description:
+      'Run a command in a VM, as root by default. Of a long output you get the start and the end, so write that to a file. ' +
+      'To leave a server running, end the command with "> log 2>&1 &".',
+    input: { vm: Name, command: CommandLine, cwd, env, timeout, stdin, user },
+    async run({ vm, command, ...options }, { client, signal }) {
+      const kept = { stdout: new Excerpt(), stderr: new Excerpt() };
+      const { exitCode, timedOut } = await endOf(
+        client
+          .vm(vm)
+          .commands.start(command, { ...options, signal, onData: (data, stream) => kept[stream].add(data) }),
+      );
+      const truncated = kept.stdout.isCut || kept.stderr.isCut;
+      return { exitCode, timedOut, stdout: kept.stdout.text(), stderr: kept.stderr.text(), truncated };
+    },
+  }),
+  tool({
+    name: 'read_file',
+    effect: 'reads',
+    description: `Read up to ${READ_BYTES} bytes of a file. If there is more, pass "next" as "offset". What is not text comes in base64.`,
+    input: { vm: Name, path: GuestPath, offset: z.int().min(0).optional().describe('In bytes.') },
+    async run({ vm, path, offset = 0 }, { client, signal }) {
+      const read = await windowOf(await client.vm(vm).files.read(path, { signal, format: 'stream' }), offset);
+      const [hasMore, bytes] = [read.length > READ_BYTES, read.subarray(0, READ_BYTES)];
+      const text = bytes.subarray(0, bytes.length - (hasMore ? unfinishedBytes(bytes) : 0));
+      const [given, encoding] = isUtf8(text) ? ([text, 'utf8'] as const) : ([bytes, 'base64'] as const);
+      return { content: given.toString(encoding), encoding, next: hasMore ? offset + given.length : null };
+    },
+  }),
+  tool({
+    name: 'write_file',
+    effect: 'destroys',
+    description: 'Create or replace a file, and make missing folders.',
+    input: { vm: Name, path: GuestPath, content: z.string(), encoding: Encoding.optional() },
+    async run({ vm, path, content, encoding }, { client, signal }) {
+      const data = Buffer.from(
+        encoding === 'base64' ? parse(z.base64(), content, 'content') : content,
+        encoding,
+      );
+      await client.vm(vm).files.write(path, data, { signal });
+      return { path, bytes: data.length };
+    },
+  }),
+  tool({
+    name: 'list_files',
+    effect: 'reads',
+    description: `List a folder: its first ${MOST_ITEMS} entries, and how many there are.`,
+    input: {
+      vm: Name,
+      path: GuestPath,
+      depth: z.int().min(1).max(10).optional().describe('The default is 1.'),
+    },
+    async run({ vm, path, depth }, { client, signal }) {
+      const found = await client.vm(vm).files.list(path, { depth, signal });
+      const files = found
+        .slice(0, MOST_ITEMS)
+        .map((file) => ({ path: file.path, type: file.type, size: file.size }));
+      return { files, total: found.length };
+    },
+  }),
+];
+
+/** Reads a little past what is shown, to learn whether there is more. */
+async function windowOf(file: AsyncIterable<Uint8Array>, offset: number): Promise<Buffer> {
+  let [kept, toSkip] = [Buffer.alloc(0), offset];
+  for await (const piece of file) {
+    kept = Buffer.concat([kept, piece.subarray(toSkip)]);
+    toSkip = Math.max(0, toSkip - piece.length);
+    if (kept.length > READ_BYTES) break;
+  }
+  return kept;
+}
