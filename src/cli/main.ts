@@ -20,6 +20,7 @@ import { ls as listLetters } from './commands/letter/ls.js';
 import { resend } from './commands/letter/resend.js';
 import { rm as deleteLetter } from './commands/letter/rm.js';
 import { show as showLetter } from './commands/letter/show.js';
+import { mcp } from './commands/mcp.js';
 import { attach } from './commands/process/attach.js';
 import { ls as listProcesses } from './commands/process/ls.js';
 import { signal as signalProcess } from './commands/process/signal.js';
@@ -109,7 +110,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     deleteLetter,
   ]),
   group('effect', "list and settle an agent's effects", [listEffects, settle]),
-  ...[events, audit, url],
+  ...[events, audit, url, mcp],
   group('host', 'run, list, drain and resume hosts', [runHost, listHosts, drain, resume]).addHelpText(
     'after',
     '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
