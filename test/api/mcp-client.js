@@ -14,13 +14,13 @@ export async function mcpFor(t, env, ...flags) {
     client.callTool({ name, arguments: input }, undefined, { timeout: 120_000, ...options });
   return {
     client,
-    async use(name, input = {}, options = {}) {
+    use: async (name, input = {}, options = {}) => {
       const { isError, content, structuredContent } = await call(name, input, options);
       assert.ok(!isError, content[0].text);
       assert.deepEqual(JSON.parse(content[0].text), structuredContent);
       return structuredContent;
     },
-    async refused(name, input, pattern) {
+    refused: async (name, input, pattern) => {
       const { isError, content } = await call(name, input);
       assert.equal(isError, true, name);
       assert.match(content[0].text, pattern);

@@ -211,7 +211,8 @@ describe('requests', () => {
   });
 
   test('events are replayed, resumed and followed, and a stream hears that the gateway stops', async (t) => {
-    const { admin, close } = await apiFor(t, world);
+    const gateway = await apiFor(t, world);
+    const { admin } = gateway;
     await create('seen');
     await until('it has two events', async () => (await world.events('seen')).length === 2);
     const all = await admin.events('GET /v1/events?vm=seen&since=1h');
@@ -229,7 +230,7 @@ describe('requests', () => {
     const following = admin.stream('GET /v1/events?vm=seen&follow=true', undefined, after(all[1]));
     const [next] = await Promise.all([following.next(), world.client.signal('seen', 'go')]);
     assert.equal(next.value.data.type, 'torpor.vm.signalled');
-    const [{ value }] = await Promise.all([following.next(), close()]);
+    const [{ value }] = await Promise.all([following.next(), gateway.close()]);
     assert.deepEqual([value.event, value.data.error.retryable], ['error', true]);
   });
 

@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
+import { execa } from 'execa';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
@@ -13,7 +15,7 @@ def handle(message):
     print("heard", flush=True)
     message.chunk("one\\n")
     message.chunk("two")
-    torpor_agent.schedule("ring", "", every="1h")
+    message.set_timer("ring", "", every="1h")
     return "done"
 torpor_agent.serve(handle)`;
 
@@ -87,4 +89,14 @@ test('a message of the largest size is kept whole', async (t) => {
   const [{ letter }] = (await admin.json('GET /v1/letters?vm=absent')).letters;
   const kept = await admin.fetch(`GET /v1/vms/absent/letters/${letter}/body`);
   assert.ok(large.equals(Buffer.from(await kept.arrayBuffer())));
+});
+
+test("the manual's curl commands work", async (t) => {
+  const { url, admin } = await apiFor(t, world);
+  const cwd = new URL('../../', import.meta.url);
+  const [, commands] = /```sh\n(.*?)```/s.exec(await readFile(new URL('docs/api.md', cwd), 'utf8'));
+  const torpor = `torpor() { [ $2 = --token ] && echo ${admin.token} || echo ${url}; }`;
+  const { stdout } = await execa('sh', ['-ec', `${torpor}\n${commands}`], { cwd });
+  assert.doesNotMatch(stdout, /"ok":false/);
+  assert.match(stdout, /Linux.*\/data\/README\.md.*"reason":"rollback".*event: end/s);
 });
