@@ -1,5 +1,7 @@
 // A VM as a tool of the Vercel AI SDK. It sleeps between tasks, and keeps its files and processes.
 //   AI_GATEWAY_API_KEY=… node examples/ai-sdk.mjs PROVIDER/MODEL 'Count the primes below a million.'
+import console from 'node:console';
+import process from 'node:process';
 import { fileURLToPath } from 'node:url';
 import { generateText, stepCountIs, tool } from 'ai';
 import { connect } from 'torpor';
