@@ -20,6 +20,7 @@ const CHECKS = [
     '.ci/run',
     'hosts/image/collect.sh',
     'examples/echo.sh',
+    'examples/nats-cli.sh',
     'examples/race/shop/test.sh',
     'test/firecracker/init.sh',
     'deploy/nats/make-secrets.sh',

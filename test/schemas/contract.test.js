@@ -12,7 +12,7 @@ import { VmRecord } from '#dist/schemas/records.js';
 test('schemas/json is what the contract generates (if not, run "npm run schemas")', async () => {
   const folder = new URL('../../schemas/json/', import.meta.url);
   const generated = jsonSchemas();
-  assert.deepEqual((await readdir(folder)).sort(), [...generated.keys()].sort());
+  assert.deepEqual((await readdir(folder)).sort(), ['asyncapi.json', ...generated.keys()].sort());
   for (const [name, schema] of generated)
     assert.deepEqual(JSON.parse(await readFile(new URL(name, folder), 'utf8')), schema);
 });
