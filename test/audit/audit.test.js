@@ -174,10 +174,16 @@ test('a query can only read, and text stays text', async () => {
     assert.throws(() => rows(sql), { code: 'invalid_request' }, sql);
   assert.deepEqual(rows('SELECT name FROM events WHERE reason = ?', reason), [['alice']]);
   assert.deepEqual(rows("SELECT 9007199254740993, x'ff', 1e999"), [['9007199254740993', 'ff', 'Infinity']]);
+  const endless = audit(
+    'sql',
+    'WITH RECURSIVE again(x) AS (SELECT 1 UNION ALL SELECT x FROM again) SELECT x FROM again',
+  );
+  endless.stdout.once('data', () => endless.stdout.destroy());
   const [selected, exported] = await Promise.all([
     audit('sql', 'SELECT reason, sequence FROM events WHERE name = ? LIMIT 1', 'alice'),
     audit('export', 'alice', '--type', 'branch.*', '--since', '1h'),
   ]);
+  assert.equal((await endless).exitCode, 0, 'a reader that has had enough ends the query');
   assert.match(selected.stdout, /^'\); DROP TABLE events; -- *\t1$/);
   assert.doesNotMatch(exported.stdout, /\p{Cc}/u);
   assert.deepEqual(JSON.parse(exported.stdout), judged);

@@ -121,9 +121,9 @@ async function printLines<T>(items: Iterable<T>, toLine: (item: T) => string): P
     }
   }
   await pipeline(Readable.from(lines()), process.stdout, { end: false }).catch((error: unknown) => {
-    if (!hasCode(error, 'EPIPE')) throw error;
+    failure ??= { error };
   });
-  if (failure) throw failure.error;
+  if (failure && !hasCode(failure.error, 'EPIPE')) throw failure.error;
 }
 
 function printAligned(rows: Iterable<Row>): void {
