@@ -7,7 +7,12 @@ import { fromDelivery, type Message } from './messages.js';
 
 /** After a reader dies, what it had goes to the next one this much later. */
 const ACK_WAIT_MS = 10_000;
-const [PULL_MS, RETRY_MS] = [1000, 1000];
+/**
+ * Out of step with the retries, which are whole seconds. If one is due just as a pull expires, 2.9.10 holds it back
+ * for `ACK_WAIT_MS`, and delivers its latest message twice.
+ */
+const PULL_MS = 1300;
+const RETRY_MS = 1000;
 /** Of an unordered subscription: how many can wait for a retry before later ones are held back. */
 const MOST_UNFINISHED = 10_000;
 

@@ -1,6 +1,6 @@
 // HTTP in front of the client. It keeps nothing, so any number can run side by side.
 import { setMaxListeners } from 'node:events';
-import Fastify, { type FastifyBaseLogger } from 'fastify';
+import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { Listen } from '../../schemas/gateway.js';
 import { parse } from '../../schemas/parse.js';
@@ -39,7 +39,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   // A request's URL may hold a token, so none is logged.
   const app = Fastify({
     loggerInstance: log,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     http: { connectionsCheckingInterval: 1000 },
     frameworkErrors: sendError,
   });
@@ -59,7 +59,10 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
     reply.code(client.isConnected ? 200 : 503).send({ ok: client.isConnected }),
   );
   for (const serve of [serveWebhooks, serveApi, serveConsole])
-    await app.register((scope) => Promise.resolve(serve(scope, needs)));
+    await app.register((scope, _options, done) => {
+      serve(scope, needs);
+      done();
+    });
 
   const [, host = '127.0.0.1', port] = /^(?:\[?(.*?)\]?:)?(\d+)$/.exec(listen) ?? [];
   const url = await app.listen({ host, port: Number(port) }).catch((error: unknown) => {

@@ -16,7 +16,8 @@ const bodyOf = (number) => JSON.stringify({ number, text: 'x'.repeat(1000) });
 
 /** On a fixed schedule, whatever the answers do. A time counts from when its request was due. */
 async function load(name, send) {
-  const [startMs, sent] = [performance.now(), []];
+  const startMs = performance.now();
+  const sent = [];
   for (let number = 0; number < RATE * SECONDS; number++) {
     const dueMs = startMs + (number * 1000) / RATE;
     while (dueMs > performance.now()) await setTimeout(1);

@@ -69,6 +69,11 @@ test('handshakes are answered and reach no VM, and forms arrive as JSON', async 
     text: '<b>',
   });
   assert.equal((await send('slack', senders.slack({ ssl_check: '1' }, { isForm: true }))).status, 200);
+  const unsigned = async (body) =>
+    (await send('slack', { headers: { 'Content-Type': 'application/x-www-form-urlencoded' }, body })).status;
+  for (const body of ['ssl_check=1&token=t', 'ssl_check=1&payload={"type":"a"}', '{"a":"&ssl_check=1&"}'])
+    assert.equal(await unsigned(body), 200, body);
+  assert.equal(await unsigned('command=/ask'), 401);
   const { headers } = await fetch(`${gateway.url}/hooks/cloudevents`, {
     method: 'OPTIONS',
     headers: { 'WebHook-Request-Origin': 'events.example' },

@@ -69,6 +69,18 @@ test('ids that look alike get different VMs, whatever they hold', () => {
     assert.equal(routed(routes, '', payload), undefined);
 });
 
+test('a long id and the items of a batch are found behind any number of escapes', () => {
+  for (const text of ['', '\\', '\\"}', '\u2028', '\n'.repeat(9e6), '\\'.repeat(9e6)]) {
+    const item = `{"text":${JSON.stringify(text)},"id":9007199254740993}`;
+    assert.deepEqual(
+      Payload.parse(Buffer.from(`[${item},{}]`))
+        .items()
+        .map((payload) => payload.text('id')),
+      ['9007199254740993', undefined],
+    );
+  }
+});
+
 test("a signal's key comes from the payload, and a pattern takes any text", () => {
   const routes = routesOf(
     { where: { ref: ['refs/*/v*', 5] }, vm: 'shop', signal: { key: 'paid/{order.id}' } },

@@ -89,7 +89,8 @@ export class Turns {
 
   /** False if the part is not needed. */
   stage({ key, attempt, index, data }: Params<'stage'>): boolean {
-    if (this.#sameAttempt(key, attempt)) return false;
+    // An earlier attempt that a snapshot caught can still fail before the delivery, which then needs the parts.
+    if (this.#turn?.key === key && attempt <= this.#turn.attempt) return false;
     if (this.#staged?.key !== key) this.#staged = { key, parts: [] };
     this.#staged.parts[index] = Buffer.from(data, 'base64');
     return true;

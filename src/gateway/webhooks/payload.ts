@@ -1,7 +1,9 @@
 import { decodeJson } from '../../../schemas/parse.js';
 
-/** A string, or a number. */
-const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+/** The usual pattern, with a group for each escape, overflows the stack on millions of them. */
+const STRING = /".*?(?<!\\)(?:\\\\)*"/.source;
+const STRING_OR_NUMBER = new RegExp(`${STRING}|-?\\d[\\d.eE+-]*`, 'gs');
+const STRING_OR_BRACE = new RegExp(`${STRING}|[{}]`, 'gs');
 
 /** An event's JSON. The agent gets the sender's own bytes. */
 export class Payload {
@@ -34,7 +36,9 @@ export class Payload {
     if (this.#isExact || !Number.isInteger(found) || Number.isSafeInteger(found)) return found;
     this.#isExact = true;
     this.#value = JSON.parse(
-      this.bytes.toString().replace(TOKEN, (token) => (/^-?\d{16,}$/.test(token) ? `"${token}"` : token)),
+      this.bytes
+        .toString()
+        .replace(STRING_OR_NUMBER, (token) => (/^-?\d{16,}$/.test(token) ? `"${token}"` : token)),
     );
     return this.at(path);
   }
@@ -51,9 +55,7 @@ export class Payload {
   items(): Payload[] {
     const items: Payload[] = [];
     let [depth, start] = [0, 0];
-    for (const { 0: token, index } of this.bytes
-      .toString('latin1')
-      .matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[{}]/g)) {
+    for (const { 0: token, index } of this.bytes.toString('latin1').matchAll(STRING_OR_BRACE)) {
       if (token === '{' && depth++ === 0) start = index;
       if (token === '}' && --depth === 0) items.push(Payload.parse(this.bytes.subarray(start, index + 1)));
     }

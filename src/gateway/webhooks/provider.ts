@@ -64,14 +64,14 @@ export function mediaTypeOf(request: Incoming): string {
   return (request.header('content-type') ?? '').replace(/;.*/, '').trim().toLowerCase();
 }
 
+export function isForm(request: Incoming): boolean {
+  return mediaTypeOf(request) === 'application/x-www-form-urlencoded';
+}
+
 /** JSON, or a form: either its field `payload`, which is JSON, or its fields. */
 export function readPayload(request: Incoming, body: Buffer): Payload {
   // `curl --data` calls anything a form.
-  if (
-    mediaTypeOf(request) !== 'application/x-www-form-urlencoded' ||
-    /^\uFEFF?\s*[{[]/.test(body.toString('utf8', 0, 64))
-  )
-    return Payload.parse(body);
+  if (!isForm(request) || /^\uFEFF?\s*[{[]/.test(body.toString('utf8', 0, 64))) return Payload.parse(body);
   const form = new URLSearchParams(body.toString());
   const json = form.get('payload');
   return json === null ? Payload.of(Object.fromEntries(form)) : Payload.parse(Buffer.from(json));

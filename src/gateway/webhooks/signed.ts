@@ -1,6 +1,6 @@
 // The senders that sign each body with HMAC-SHA256.
 import { hmac, standardSignature } from '../signing.js';
-import { anyMatch, digestOf, fresh, type Provider, readPayload, required } from './provider.js';
+import { anyMatch, digestOf, fresh, isForm, type Provider, readPayload, required } from './provider.js';
 
 export const github: Provider = {
   authenticate(request, secrets) {
@@ -39,9 +39,16 @@ export const stripe: Provider = {
   },
 };
 
+const SSL_CHECK_BYTES = 1024;
+
+const isSslCheck = (body: Buffer): boolean =>
+  body.length <= SSL_CHECK_BYTES && new URLSearchParams(body.toString()).get('ssl_check') === '1';
+
 export const slack: Provider = {
   isSlack: true,
   authenticate(request, secrets) {
+    // Slack does not sign its check of the certificate.
+    if (!request.header('X-Slack-Signature') && isForm(request)) return isSslCheck;
     const given = required(request, 'X-Slack-Signature');
     const seconds = fresh(required(request, 'X-Slack-Request-Timestamp'));
     return (body) =>
@@ -51,9 +58,10 @@ export const slack: Provider = {
       );
   },
   read(request, body) {
+    // First, as nothing else in an unsigned body may be read.
+    if (isForm(request) && isSslCheck(body)) return { answer: '' };
     const payload = readPayload(request, body);
     if (payload.text('type') === 'url_verification') return { answer: payload.text('challenge') ?? '' };
-    if (payload.text('ssl_check') !== undefined) return { answer: '' };
     // A slash command's type is its name, such as "/ask".
     const type = payload.text('event.type') ?? payload.text('command') ?? payload.text('type') ?? '';
     return [{ id: payload.text('event_id') || payload.text('trigger_id') || digestOf(body), type, payload }];
