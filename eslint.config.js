@@ -80,7 +80,7 @@ export default typescript.config(
   ...layoutRules,
   {
     // Tests and scripts have no annotations, so the rules that trip on loosely inferred types do not apply.
-    files: ['**/*.js', '**/*.cjs'],
+    files: ['**/*.js', '**/*.cjs', '**/*.mjs'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { globals: globals.node, parserOptions: { project: 'test/tsconfig.json' } },
     rules: {

@@ -307,10 +307,14 @@ export class Torpor {
   }
 
   /** Oldest first: those of this VM, or all that share its first ancestor. */
-  listForks(vm: string, { scope }: { scope?: 'children' | 'family' | undefined } = {}): Promise<Fork[]> {
+  listForks(
+    vm: string,
+    { scope, limit }: { scope?: 'children' | 'family' | undefined; limit?: number | undefined } = {},
+  ): Promise<Fork[]> {
     return allPages(
       (after?: number) => askStatus(this.#bus, 'status.fork.list', { vm, scope, after }),
       ({ forks }) => forks,
+      limit,
     );
   }
 

@@ -4,7 +4,8 @@ import { TorporError } from '../../schemas/errors.js';
 import { Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
 import type { Bus } from '../bus/bus.js';
-import { readEvents, type StoredEvent, type StreamSpan } from '../bus/events.js';
+import type { StreamSpan } from '../bus/event-reader.js';
+import { readEvents, type StoredEvent } from '../bus/events.js';
 
 export const EventType = z
   .string()

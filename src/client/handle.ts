@@ -67,9 +67,9 @@ export class VmHandle {
     return promote(this.#context, options);
   }
 
-  /** The whole family, from its first ancestor. It wakes nothing. */
-  tree(): Promise<Tree[]> {
-    return tree(this.#context);
+  /** The whole family, from its first ancestor, or with `limit` only its oldest forks. It wakes nothing. */
+  tree({ limit }: { limit?: number | undefined } = {}): Promise<Tree[]> {
+    return tree(this.#context, limit);
   }
 
   /** If `step` throws, the VM is rolled back to before it, and the error is thrown on. */

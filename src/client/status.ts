@@ -36,13 +36,14 @@ export async function askStatus<S extends StatusSubject>(
 export async function allPages<Page extends { next: unknown }, T>(
   read: (after: NonNullable<Page['next']> | undefined) => Promise<Page>,
   itemsOf: (page: Page) => T[],
+  limit = Infinity,
 ): Promise<T[]> {
   const items: T[] = [];
   for (let after: NonNullable<Page['next']> | undefined; ;) {
     const page = await read(after);
     items.push(...itemsOf(page));
     after = page.next ?? undefined;
-    if (after === undefined) return items;
+    if (after === undefined || items.length >= limit) return items.slice(0, limit);
   }
 }
 

@@ -41,6 +41,8 @@ test('a sleeping VM forks with a result for each child, the tree shows them, and
   const { snapshot } = await children[2].vm.fork({ names: ['b1'] });
   assert.deepEqual((await world.client.vm('b1').tree()).map(shape), [['main', ['a'], ['b', ['b1']]]]);
 
+  assert.equal((await main.tree({ limit: 1 }))[0].forks.length, 1);
+
   await assert.rejects(world.client.vm('taken').promote(), {
     code: 'invalid_request',
     message: /not a fork/,

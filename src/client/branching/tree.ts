@@ -9,8 +9,11 @@ export interface Tree extends Pick<Fork, 'name' | 'uid' | 'state'> {
 }
 
 /** A family has several roots if a VM was forked from the snapshot of one that was gone by then. */
-export async function tree({ client, name }: Context): Promise<Tree[]> {
-  const [own, family] = await Promise.all([client.get(name), client.listForks(name, { scope: 'family' })]);
+export async function tree({ client, name }: Context, limit: number | undefined): Promise<Tree[]> {
+  const [own, family] = await Promise.all([
+    client.get(name),
+    client.listForks(name, { scope: 'family', limit }),
+  ]);
   const nodes = new Map<string, Tree>(
     family.map(({ parent, ...fork }) => [fork.uid, { ...fork, snapshot: parent.snapshot, forks: [] }]),
   );

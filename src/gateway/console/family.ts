@@ -1,4 +1,4 @@
-// The client reads a family only whole, which takes long if thousands were forked from one snapshot. So each
+// A family takes long to read if thousands were forked from one snapshot. So each
 // reading is shared, kept for many times as long as it took, and not waited for beyond a moment.
 import { setTimeout as delay } from 'node:timers/promises';
 import { hasCode } from '../../../schemas/errors.js';
@@ -8,6 +8,7 @@ import { matchesAny } from '../patterns.js';
 import type { Family } from './views.js';
 
 const MOST_NODES = 200;
+const MOST_READ = 10_000;
 const MOST_ANCESTORS = 20;
 const MOST_KEPT = 8;
 const WAIT_MS = 2000;
@@ -59,7 +60,7 @@ export class Families {
     const known = this.#readings.get(rootUid);
     if (known || this.#readings.size >= MOST_KEPT) return known;
     const startMs = performance.now();
-    const reading = this.#client.vm(name).tree();
+    const reading = this.#client.vm(name).tree({ limit: MOST_READ });
     const forget = (): void => void this.#readings.delete(rootUid);
     this.#readings.set(rootUid, reading);
     reading.then(() => {
