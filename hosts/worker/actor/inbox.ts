@@ -180,6 +180,13 @@ export class Inbox {
     const turn = this.#turn;
     this.#turn = undefined;
     if (wasParked) return {};
+    const { ledger, compute } = this.#parts;
+    const staged = turn ? undefined : this.#staging.latestFor(compute.current);
+    if (staged && !wasAnswered(ledger.record, staged)) {
+      const message =
+        "The VM's machine stopped while it was given the parts of the message. It may need more memory.";
+      return attemptFailed(ledger.record, staged, new TorporError('agent_crashed', message).toJSON());
+    }
     if (!turn || turn.isReplay) {
       if (turn) this.#suspects.blame(turn);
       else if (this.#parts.ledger.vm.unsavedExecs === 0)

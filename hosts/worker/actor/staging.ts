@@ -1,4 +1,4 @@
-import { positionKey } from '../../../schemas/position.js';
+import { type Position, positionKey } from '../../../schemas/position.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { partsOf, readPart } from '../../../src/bus/parts.js';
 import type { Guest } from '../guest.js';
@@ -8,11 +8,16 @@ import type { Attempt } from './turn.js';
 export class Staging {
   readonly #bus: Bus;
   readonly #vm: string;
-  #latest: { guest: Guest; name: string; sent: number } | undefined;
+  #latest: { guest: Guest; name: string; position: Position; sent: number } | undefined;
 
   constructor(bus: Bus, vm: string) {
     this.#bus = bus;
     this.#vm = vm;
+  }
+
+  /** The message whose parts this guest got last. */
+  latestFor(guest: Guest | undefined): Position | undefined {
+    return this.#latest?.guest === guest ? this.#latest?.position : undefined;
   }
 
   /** Sends one part. False if there was none left to send. */
@@ -21,7 +26,8 @@ export class Staging {
     if (!parts) return false;
     const key = positionKey(message.position);
     const name = `${key} ${attempt}`;
-    if (this.#latest?.guest !== guest || this.#latest.name !== name) this.#latest = { guest, name, sent: 0 };
+    if (this.#latest?.guest !== guest || this.#latest.name !== name)
+      this.#latest = { guest, name, position: message.position, sent: 0 };
     const index = this.#latest.sent;
     if (index === parts.count) return false;
     const data = Buffer.from(await readPart(this.#bus, this.#vm, parts, index)).toString('base64');
