@@ -8,7 +8,7 @@ import { PATIENCE, range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
 const makeHost = (options) => new TestHost({ ...options, lease: `${4 * PATIENCE}s`, drainGrace: '100ms' });
-const world = useWorld({ makeHost });
+const world = useWorld({ makeHost, hosts: 2 });
 
 async function isPaused(token) {
   const { pid } = (await world.machines()).find((machine) => machine.token === token);
@@ -16,7 +16,6 @@ async function isPaused(token) {
 }
 
 test('a bus outage longer than the lease pauses the VMs, and rolls none back', SLOW, async () => {
-  await world.addHost(makeHost);
   const vms = await Promise.all(['one', 'two'].map((vm) => world.fork(vm)));
   for (const { name } of vms) await world.sh(name, 'echo kept > /tmp/by-exec');
   await world.server.stop();

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
+import { SLOW } from '../support/slow.js';
 import { PLANTS } from './plants.js';
 
 const SEEDS = 1000;
@@ -36,7 +37,7 @@ test('a failing seed replays alone, byte for byte', async () => {
 });
 
 for (const [plant, [checker]] of Object.entries(PLANTS)) {
-  test(`the planted bug "${plant}" is found`, async () => {
+  test(`the planted bug "${plant}" is found`, plant === 'no epoch check' ? {} : SLOW, async () => {
     const { failure } = await simulate(`--plant=${plant}`, `--count=${SEEDS}`);
     assert.equal(failure?.checker, checker, failure?.message);
   });

@@ -24,13 +24,14 @@ export const AGENT = [
  * A real bus and a real host for the tests of one file. After each test its events are checked and its VMs deleted.
  * The snapshot "agent" has the command `agent` running, with nothing counted yet.
  */
-export function useWorld({ agent = AGENT, makeHost = undefined, prepare = undefined } = {}) {
+export function useWorld({ agent = AGENT, makeHost = undefined, prepare = undefined, hosts = 1 } = {}) {
   const world = new World();
   before(async () => {
     // Node 20 would run a second hook beside this one.
     await prepare?.();
     await world.start(makeHost);
     if (agent) await world.prepareAgent(agent);
+    while (world.hosts.length < hosts) await world.addHost(makeHost);
   });
   afterEach(() => world.checkAndClear());
   after(() => world.stop());

@@ -43,8 +43,8 @@ test('files go where they are told, and a missing one is named', async (t) => {
   const folder = await writeFiles(await folderFor(t), { 'a.py': '', 'lib/deep/b ë.py': '' });
   const entries = await listFiles({ 'a.py': '/app/', lib: '/opt/lib' }, folder);
   assert.deepEqual(
-    entries.map(({ to }) => to),
-    ['/app/a.py', '/opt/lib/deep', '/opt/lib/deep/b ë.py'],
+    entries.map(({ header }) => header.name),
+    ['app/a.py', 'opt/lib/deep', 'opt/lib/deep/b ë.py'],
   );
   await assert.rejects(listFiles({ 'absent.py': '/app/' }, folder), {
     message: /absent\.py.*Check the path/,
