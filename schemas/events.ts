@@ -11,7 +11,7 @@ export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'reco
 export type RestoreReason = z.infer<typeof RestoreReason>;
 
 /** Milliseconds by phase. */
-const Timings = z.record(z.string(), z.number());
+export const Timings = z.record(z.string(), z.number());
 export type Timings = z.infer<typeof Timings>;
 
 const uid = z.string();

@@ -64,6 +64,14 @@ export interface Driver {
   adopt(folder: string): Promise<Machine | undefined>;
 }
 
+/** Both are awaited. */
+export interface Pause {
+  /** Follows the work that can be done while the machine runs. */
+  beforePause: () => Promise<unknown>;
+  /** The machine may be resumed from here on, while the files are finished. */
+  afterPause?: (() => Promise<void>) | undefined;
+}
+
 export interface Machine {
   /** What a capture of it will need. */
   readonly platform: Platform;
@@ -79,11 +87,8 @@ export interface Machine {
   grow(memoryMib: number): Promise<void>;
   /** A machine starts with no network. This is cheap to repeat, and mends a network that has stopped. */
   setNetwork(firewall: Firewall): Promise<void>;
-  /**
-   * Writes the machine's state into `folder` and leaves it paused, also on failure.
-   * `beforePause` is awaited after the work that can be done while the machine runs.
-   */
-  capture(folder: string, beforePause: () => Promise<void>): Promise<Capture>;
+  /** Writes the machine's state into `folder`. It does not resume the machine, not even on failure. */
+  capture(folder: string, pause: Pause): Promise<Capture>;
   /** Returns once its processes and its folder are gone. */
   kill(): Promise<void>;
 }

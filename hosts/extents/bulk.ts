@@ -3,7 +3,7 @@
 import { stat } from 'node:fs/promises';
 import { Tinypool } from 'tinypool';
 import { MIB } from '../../schemas/limits.js';
-import { byWindow, type Extent, totalBytes, union } from './extents.js';
+import { batches, byWindow, type Extent, totalBytes, union } from './extents.js';
 import { createSparse } from './files.js';
 import type { Move, Outcome, Tasks } from './thread.js';
 
@@ -41,7 +41,7 @@ export async function runTask<Task extends keyof Tasks>(
 /** Returns the ranges of `to` that it wrote. */
 export async function copy(from: string, to: string, moves: Move[], unlessIn?: string): Promise<Extent[]> {
   const written: Extent[][] = [];
-  for (const batch of batches(moves, (move) => move[2])) {
+  for (const batch of batches(moves, (move) => move[2], BATCH_BYTES)) {
     written.push(await runTask('copy', { from, to, moves: batch, unlessIn }));
   }
   return union(written.flat());
@@ -49,7 +49,7 @@ export async function copy(from: string, to: string, moves: Move[], unlessIn?: s
 
 /** Copies `extents` to the same places in `to`. With reflinks it takes almost no time or space. */
 export async function share(from: string, to: string, extents: Extent[]): Promise<void> {
-  for (const moves of batches(shifted(extents), (move) => move[2]))
+  for (const moves of batches(shifted(extents), (move) => move[2], BATCH_BYTES))
     await runTask('share', { from, to, moves });
 }
 
@@ -67,7 +67,7 @@ export function dataOf(file: string): Promise<Extent[]> {
 /** The pages within `extents` in which `file` differs from `base`. */
 export async function differing(file: string, base: string, extents: Extent[]): Promise<Extent[]> {
   const found: Extent[][] = [];
-  for (const batch of batches(byWindow(extents, MOVE_BYTES).flat(), ([, length]) => length))
+  for (const batch of batches(byWindow(extents, MOVE_BYTES).flat(), ([, length]) => length, BATCH_BYTES))
     found.push(await runTask('differing', { file, base, extents: batch }));
   return union(found.flat());
 }
@@ -81,21 +81,7 @@ export function shifted(extents: Extent[], fromShift = 0, toShift = 0): Move[] {
 
 export async function hash(file: string, groups: Extent[][]): Promise<string[]> {
   const hashes: string[] = [];
-  for (const batch of batches(groups, totalBytes))
+  for (const batch of batches(groups, totalBytes, BATCH_BYTES))
     hashes.push(...(await runTask('hash', { file, groups: batch })));
   return hashes;
-}
-
-function* batches<T>(items: T[], bytesOf: (item: T) => number): Generator<T[]> {
-  let batch: T[] = [];
-  let bytes = 0;
-  for (const item of items) {
-    batch.push(item);
-    bytes += bytesOf(item);
-    if (bytes >= BATCH_BYTES) {
-      yield batch;
-      [batch, bytes] = [[], 0];
-    }
-  }
-  if (batch.length > 0) yield batch;
 }

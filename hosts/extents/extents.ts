@@ -62,3 +62,18 @@ export function byWindow(extents: Extent[], windowBytes: number): Extent[][] {
   }
   return [...windows.values()];
 }
+
+/** In order. Each ends with the item that brings it to `batchBytes`. */
+export function* batches<T>(items: T[], bytesOf: (item: T) => number, batchBytes: number): Generator<T[]> {
+  let batch: T[] = [];
+  let bytes = 0;
+  for (const item of items) {
+    batch.push(item);
+    bytes += bytesOf(item);
+    if (bytes >= batchBytes) {
+      yield batch;
+      [batch, bytes] = [[], 0];
+    }
+  }
+  if (batch.length > 0) yield batch;
+}

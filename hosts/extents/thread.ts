@@ -8,6 +8,9 @@ import { copyFileRange, lseek, SEEK_DATA, SEEK_HOLE } from './syscalls.js';
 /** A range to copy: where it is in the source, where it goes, and its length. */
 export type Move = [from: number, to: number, length: number];
 
+const PAGEMAP_PAGES = 8192;
+const UNTOUCHED = Buffer.alloc(PAGEMAP_PAGES * 8);
+
 export const tasks = {
   /** Returns what it wrote. Pages that equal those of `unlessIn` at the same place are left out. */
   copy({
@@ -23,26 +26,14 @@ export const tasks = {
   }): Extent[] {
     return withFiles((open) => {
       const source = open(from);
-      const target = open(to, constants.O_WRONLY | constants.O_CREAT);
-      const base = unlessIn === undefined ? undefined : open(unlessIn);
-      const longest = moves.reduce((most, [, , length]) => Math.max(most, length), 0);
-      const [buffer, baseBuffer] = [
-        Buffer.allocUnsafe(longest),
-        Buffer.allocUnsafe(base === undefined ? 0 : longest),
-      ];
-      const written: Extent[] = [];
-      for (const [sourceOffset, offset, length] of moves) {
-        const data = readFully(source, buffer.subarray(0, length), sourceOffset);
-        const runs: Extent[] =
-          base === undefined
-            ? [[0, length]]
-            : differences(data, readFully(base, baseBuffer.subarray(0, length), offset));
-        for (const [start, bytes] of runs) {
-          writeFully(target, data.subarray(start, start + bytes), offset + start);
-          append(written, offset + start, bytes);
-        }
-      }
-      return written;
+      const target = new Target(
+        open(to, constants.O_WRONLY | constants.O_CREAT),
+        unlessIn === undefined ? undefined : open(unlessIn),
+      );
+      const buffer = Buffer.allocUnsafe(moves.reduce((most, [, , length]) => Math.max(most, length), 0));
+      for (const [sourceOffset, offset, length] of moves)
+        target.write(readFully(source, buffer.subarray(0, length), sourceOffset), offset);
+      return target.written;
     });
   },
 
@@ -126,26 +117,48 @@ export const tasks = {
     });
   },
 
-  scatter({ file, extents, data }: { file: string; extents: Extent[]; data: Uint8Array }): null {
+  /** The reverse of `gather`. Like `copy`, it leaves out the pages of `unlessIn` and returns what it wrote. */
+  scatter({
+    file,
+    extents,
+    data,
+    unlessIn,
+  }: {
+    file: string;
+    extents: Extent[];
+    data: Uint8Array;
+    unlessIn?: string;
+  }): Extent[] {
     return withFiles((open) => {
-      const fd = open(file, constants.O_WRONLY);
+      const target = new Target(
+        open(file, constants.O_WRONLY),
+        unlessIn === undefined ? undefined : open(unlessIn),
+      );
+      const all = Buffer.from(data.buffer, data.byteOffset, data.length);
       let at = 0;
-      for (const [offset, length] of extents) writeFully(fd, data.subarray(at, (at += length)), offset);
-      return null;
+      for (const [offset, length] of extents) target.write(all.subarray(at, (at += length)), offset);
+      return target.written;
     });
   },
 
   /** The pages of a private file mapping that the process has written to, as offsets into the mapping. */
   privatePages({ pid, address, bytes }: { pid: number; address: number; bytes: number }): Extent[] {
     const [present, swapped, fileBacked] = [0x80, 0x40, 0x20];
-    const entries = Buffer.allocUnsafeSlow((bytes / PAGE_BYTES) * 8);
-    withFiles((open) => readFully(open(`/proc/${pid}/pagemap`), entries, (address / PAGE_BYTES) * 8));
+    const buffer = Buffer.allocUnsafeSlow(PAGEMAP_PAGES * 8);
     const pages: Extent[] = [];
-    for (let page = 0; page * 8 < entries.length; page++) {
-      const flags = entries[page * 8 + 7] ?? 0;
-      if (flags & swapped || (flags & present && !(flags & fileBacked)))
-        append(pages, page * PAGE_BYTES, PAGE_BYTES);
-    }
+    withFiles((open) => {
+      const fd = open(`/proc/${pid}/pagemap`);
+      for (let first = 0; first < bytes / PAGE_BYTES; first += PAGEMAP_PAGES) {
+        const count = Math.min(PAGEMAP_PAGES, bytes / PAGE_BYTES - first);
+        const entries = readFully(fd, buffer.subarray(0, count * 8), (address / PAGE_BYTES + first) * 8);
+        if (entries.equals(UNTOUCHED)) continue;
+        for (let page = 0; page < count; page++) {
+          const flags = entries[page * 8 + 7] ?? 0;
+          if (flags & swapped || (flags & present && !(flags & fileBacked)))
+            append(pages, (first + page) * PAGE_BYTES, PAGE_BYTES);
+        }
+      }
+    });
     return pages;
   },
 };
@@ -160,6 +173,31 @@ export default function run({ task, input }: { task: keyof Tasks; input: never }
   } catch (error) {
     if (!(error instanceof Error)) throw error;
     return { message: error.message, code: 'code' in error ? error.code : undefined };
+  }
+}
+
+/** A file that gets only the pages in which it is to differ from `base`, if there is one. */
+class Target {
+  readonly written: Extent[] = [];
+  readonly #fd: number;
+  readonly #base: number | undefined;
+  #buffer = Buffer.alloc(0);
+
+  constructor(fd: number, base: number | undefined) {
+    this.#fd = fd;
+    this.#base = base;
+  }
+
+  write(data: Buffer, offset: number): void {
+    let runs: Extent[] = [[0, data.length]];
+    if (this.#base !== undefined) {
+      if (this.#buffer.length < data.length) this.#buffer = Buffer.allocUnsafe(data.length);
+      runs = differences(data, readFully(this.#base, this.#buffer.subarray(0, data.length), offset));
+    }
+    for (const [start, bytes] of runs) {
+      writeFully(this.#fd, data.subarray(start, start + bytes), offset + start);
+      append(this.written, offset + start, bytes);
+    }
   }
 }
 

@@ -1,7 +1,12 @@
 // Looks at a host from outside, for the demo and the benchmark.
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { TorporError } from '../../schemas/errors.js';
+import type { Torpor } from '../../src/client/client.js';
 import { VmmProcess } from '../drivers/vmm-process.js';
+
+const SLEEP_TIMEOUT_MS = 120_000;
 
 /** The id of the process that runs this generation, if any on this machine does. */
 export async function processOf(token: string): Promise<number | undefined> {
@@ -13,4 +18,16 @@ export async function folderBytes(folder: string): Promise<number> {
     (await readdir(folder, { recursive: true })).map((path) => stat(join(folder, path))),
   );
   return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
+}
+
+/** Waits until the VM is hibernated and its snapshot is in the store. */
+export async function untilAsleep(client: Torpor, name: string, signal: AbortSignal): Promise<void> {
+  for (const deadline = performance.now() + SLEEP_TIMEOUT_MS; ;) {
+    await setTimeout(20, undefined, { signal });
+    const { state, host, error } = await client.get(name);
+    if (state === 'hibernated' && host === null) return;
+    if (error) throw new TorporError(error);
+    if (performance.now() > deadline)
+      throw new TorporError('timeout', `${name} is still ${state}, and should be asleep.`);
+  }
 }

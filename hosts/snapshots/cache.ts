@@ -6,11 +6,17 @@ import { isUntouched, type LocalSnapshot, readLocal, verify } from './local.js';
 import type { Store } from './store.js';
 import { download } from './transfer.js';
 
+/** An idle agent's has about 100 KiB in memory, and takes some milliseconds to read. */
+const RECENT_MANIFESTS = 64;
+
 /** The snapshots on this host's disk, each in a folder named by its digest. */
 export class SnapshotCache {
   readonly #root: string;
   /** Work on one digest takes turns, so that a removal cannot pull files from under a fetch. */
   readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #recent = new Map<string, LocalSnapshot>();
+  /** Forks that start together share one. */
+  readonly #checks = new Map<string, Promise<boolean>>();
 
   private constructor(root: string) {
     this.#root = root;
@@ -32,7 +38,7 @@ export class SnapshotCache {
       await remove(folder);
       await rename(partial, folder);
       await sync(this.#root);
-      return { ...snapshot, folder };
+      return this.#remember({ ...snapshot, folder });
     } catch (error) {
       await remove(partial);
       throw error;
@@ -72,11 +78,48 @@ export class SnapshotCache {
     });
   }
 
+  /** Like `peek`, but it may answer from memory, and so says nothing of the files. */
+  async recall(digest: string): Promise<LocalSnapshot> {
+    return this.#remember(this.#recent.get(digest) ?? (await this.peek(digest)));
+  }
+
+  /** The local copy at once, if there is one, and whether its bytes then turn out to be right. */
+  glance(digest: string): Promise<{ snapshot: LocalSnapshot; isSound: Promise<boolean> } | undefined> {
+    return this.#inTurn(digest, async () => {
+      const snapshot = (await this.has(digest))
+        ? await this.recall(digest).catch(() => undefined)
+        : undefined;
+      return snapshot && { snapshot, isSound: this.#checks.get(digest) ?? this.#check(digest) };
+    });
+  }
+
   /** `wanted` is asked when the removal's turn has come. */
   removeUnless(digest: string, wanted: () => boolean): Promise<void> {
     return this.#inTurn(digest, async () => {
-      if (!wanted()) await remove(join(this.#root, digest));
+      if (wanted()) return;
+      this.#recent.delete(digest);
+      await remove(join(this.#root, digest));
     });
+  }
+
+  #check(digest: string): Promise<boolean> {
+    const check = this.peek(digest)
+      .then(verify)
+      .then(
+        () => true,
+        () => false,
+      )
+      .finally(() => this.#checks.delete(digest));
+    this.#checks.set(digest, check);
+    return check;
+  }
+
+  #remember(snapshot: LocalSnapshot): LocalSnapshot {
+    this.#recent.delete(snapshot.digest);
+    this.#recent.set(snapshot.digest, snapshot);
+    const [oldest] = this.#recent.keys();
+    if (oldest !== undefined && this.#recent.size > RECENT_MANIFESTS) this.#recent.delete(oldest);
+    return snapshot;
   }
 
   async #inTurn<T>(digest: string, work: () => Promise<T>): Promise<T> {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
 import { MIB } from '../../schemas/limits.js';
 import { hash } from '../extents/bulk.js';
-import { byWindow, type Extent, type Layer } from '../extents/extents.js';
+import { batches, byWindow, type Extent, type Layer, totalBytes } from '../extents/extents.js';
 import { sync } from '../extents/files.js';
 import {
   DamageError,
@@ -19,6 +19,7 @@ import {
 
 /** Chunks are cut at fixed places, so that a stretch that did not change gives the same chunk again. */
 const CHUNK_WINDOW_BYTES = 2 * MIB;
+const SPARSE_BYTES = CHUNK_WINDOW_BYTES / 4;
 export const MANIFEST_FILE = 'manifest.json';
 
 export interface LocalSnapshot {
@@ -44,7 +45,7 @@ export async function seal(
 ): Promise<LocalSnapshot> {
   const parts = await Promise.all(
     Object.entries(contents).map(
-      async ([name, extents]) => [name, await describePart(join(folder, name), extents)] as const,
+      async ([name, extents]) => [name, await describePart(folder, name, extents)] as const,
     ),
   );
   const createdAt = new Date().toISOString();
@@ -99,15 +100,24 @@ export async function verify({ digest, folder, manifest }: LocalSnapshot, only?:
   }
 }
 
-async function describePart(file: string, extents: Extent[] | 'whole' | Part): Promise<Part> {
+async function describePart(folder: string, name: string, extents: Extent[] | 'whole' | Part): Promise<Part> {
   if (typeof extents === 'object' && 'chunks' in extents) return extents;
+  const file = join(folder, name);
   const { size } = await stat(file);
-  const groups = byWindow(extents === 'whole' ? [[0, size]] : extents, CHUNK_WINDOW_BYTES);
+  const windows = byWindow(extents === 'whole' ? [[0, size]] : extents, CHUNK_WINDOW_BYTES);
+  const groups = name === 'memory' ? joinSparse(windows) : windows;
   const [digests] = await Promise.all([hash(file, groups), sync(file)]);
   return {
     bytes: size,
     chunks: groups.map((group, index) => ({ digest: digests[index] ?? '', extents: group })),
   };
+}
+
+/** Scattered pages change at every wake, so chunks of their own would never be reused, and each costs a write. */
+function joinSparse(windows: Extent[][]): Extent[][] {
+  const isSparse = (window: Extent[]): boolean => totalBytes(window) < SPARSE_BYTES;
+  const joined = batches(windows.filter(isSparse), totalBytes, CHUNK_WINDOW_BYTES - SPARSE_BYTES);
+  return [...windows.filter((window) => !isSparse(window)), ...[...joined].map((batch) => batch.flat())];
 }
 
 async function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T>): Promise<T> {

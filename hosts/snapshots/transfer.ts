@@ -22,7 +22,7 @@ import {
 import { chunkKey, getAnywhere, manifestKey, type Store, TRUST_MS } from './store.js';
 import { startClock } from './time.js';
 
-/** An idle agent is mostly this small, and is stored for long, so it is worth the slower setting. */
+/** An idle agent is mostly this small, and is stored for long, so it is worth the slower setting unless someone waits. */
 const SMALL_SNAPSHOT_BYTES = 64 * MIB;
 const [THOROUGH_QUALITY, FAST_QUALITY] = [5, 1];
 const MOST_PASSES = 4;
@@ -32,9 +32,13 @@ type ChunkWork = (name: PartName, chunk: Chunk) => Promise<void>;
 /** Each direction has its own, so that uploads that are stuck hold up no wake. */
 const slots = { up: new WeakMap<Store, LimitFunction>(), down: new WeakMap<Store, LimitFunction>() };
 
-export async function upload({ digest, folder, manifest }: LocalSnapshot, store: Store): Promise<void> {
+export async function upload(
+  { digest, folder, manifest }: LocalSnapshot,
+  store: Store,
+  { isAwaited = false } = {},
+): Promise<void> {
   const size = totalBytes(chunksOf(manifest).flatMap((chunk) => chunk.extents));
-  const quality = size <= SMALL_SNAPSHOT_BYTES ? THOROUGH_QUALITY : FAST_QUALITY;
+  const quality = size <= SMALL_SNAPSHOT_BYTES && !isAwaited ? THOROUGH_QUALITY : FAST_QUALITY;
   const bytes = await readFile(join(folder, MANIFEST_FILE));
   await commit(store, { digest, manifest, bytes }, async (name, chunk) => {
     if (await isStored(store, chunk)) return;

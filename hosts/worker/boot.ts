@@ -55,9 +55,7 @@ export function bootAndCapture(
   return withBootedGuest(boot, async (guest) => {
     await prepare(guest);
     const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);
-    const { memory, disk } = await guest.machine.capture(folder, async () => {
-      await guest.link.freeze();
-    });
+    const { memory, disk } = await guest.machine.capture(folder, { beforePause: () => guest.link.freeze() });
     return {
       description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },
       contents: { devices: 'whole', memory: memory.extents, disk: disk.extents },

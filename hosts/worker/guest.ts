@@ -1,8 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { after } from '../../schemas/duration.js';
 import { GuestLink } from '../channel/guest-link.js';
-import type { Params } from '../channel/protocol.js';
+import type { Params, TurnOutcome } from '../channel/protocol.js';
 import type { Machine } from '../drivers/driver.js';
+import { timed } from './spans.js';
 
 const ENTROPY_BYTES = 32;
 /** Long, because giving up on a guest loses all since its last snapshot. */
@@ -41,20 +42,24 @@ export class Guest {
   }
 
   /** The kernel and the supervisor run from here on. The agent does not, until a thaw. */
-  async resume(): Promise<void> {
-    await this.machine.resume();
-    this.link.attach(await this.machine.connect());
+  resume(): Promise<void> {
+    return timed('resume', async () => {
+      await this.machine.resume();
+      this.link.attach(await this.machine.connect());
+    });
   }
 
   announce(params: Omit<Params<'announce'>, 'entropy' | 'timeMs'>, timeoutMs?: number): Promise<void> {
-    return this.link.announce(
-      { ...params, entropy: randomBytes(ENTROPY_BYTES).toString('hex'), timeMs: Date.now() },
-      timeoutMs,
-    );
+    const entropy = randomBytes(ENTROPY_BYTES).toString('hex');
+    return timed('announce', () => this.link.announce({ ...params, entropy, timeMs: Date.now() }, timeoutMs));
+  }
+
+  deliver(message: Params<'deliver'>): Promise<TurnOutcome> {
+    return timed('deliver', () => this.link.request('deliver', message));
   }
 
   thaw(params: Omit<Params<'thaw'>, 'timeMs'>): Promise<void> {
-    return this.watch(this.link.thaw({ ...params, timeMs: Date.now() }), 0);
+    return timed('thaw', () => this.watch(this.link.thaw({ ...params, timeMs: Date.now() }), 0));
   }
 
   /** For a machine that is no VM's yet. Its agent hears nothing. */

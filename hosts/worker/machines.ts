@@ -10,10 +10,12 @@ import { RESCUE_REMEDY } from '../drivers/compatibility.js';
 import type { Driver, Machine } from '../drivers/driver.js';
 import { discardMachine, runningDriverOf } from '../drivers/machine-folder.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
+import type { Layer } from '../extents/extents.js';
 import type { Journal } from '../journal/journal.js';
 import { layerOf, type LocalSnapshot } from '../snapshots/local.js';
 import { Guest } from './guest.js';
 import type { Restorable } from './snapshots.js';
+import { timed } from './spans.js';
 
 const NEARLY_FULL_BYTES = MIB;
 const CAPTURE_ROOM_BYTES = 16 * MIB;
@@ -25,6 +27,17 @@ export function requirementsOf({
   manifest,
 }: Pick<LocalSnapshot, 'digest' | 'manifest'>): Requirements {
   return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
+}
+
+/** The machine is paused. */
+export function load(driver: Driver, folder: string, { snapshot, template }: Restorable): Promise<Machine> {
+  const part = (name: string): string => join(template.folder, name);
+  const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
+  const layer = (name: 'memory' | 'disk'): Layer =>
+    snapshot === template ? { ...layerOf(snapshot, name), extents: [] } : layerOf(snapshot, name);
+  const capture = { devices: join(snapshot.folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
+  const { shape, platform } = snapshot.manifest;
+  return timed('load', () => driver.restore(folder, { shape, platform }, base, capture));
 }
 
 /** This host's VMM processes. Each is known by the token of the generation that it runs. */
@@ -106,25 +119,13 @@ export class Machines {
   }
 
   /** The guest is paused. */
-  async restore(vm: string, token: string, { snapshot, template }: Restorable): Promise<Guest> {
+  async restore(vm: string, token: string, restorable: Restorable): Promise<Guest> {
+    const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
-    const part = (name: string): string => join(template.folder, name);
-    const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
-    const layer = (name: 'memory' | 'disk'): ReturnType<typeof layerOf> =>
-      snapshot === template ? { ...layerOf(snapshot, name), extents: [] } : layerOf(snapshot, name);
-    const capture = {
-      devices: join(snapshot.folder, 'devices'),
-      memory: layer('memory'),
-      disk: layer('disk'),
-    };
     this.#journal.addMachine(token, vm);
     try {
-      const { shape, platform } = snapshot.manifest;
-      const driver = this.#driverOf(platform);
-      return this.#wrap(
-        token,
-        await driver.restore(this.folderOf(token), { shape, platform }, base, capture),
-      );
+      const driver = this.#driverOf(snapshot.manifest.platform);
+      return this.#wrap(token, await load(driver, this.folderOf(token), restorable));
     } catch (error) {
       this.#forget(token);
       throw error;

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { hasCode } from '../../schemas/errors.js';
 import { isName } from '../../schemas/names.js';
-import type { Machine } from '../drivers/driver.js';
+import type { Machine, Pause } from '../drivers/driver.js';
 import type { Layer } from '../extents/extents.js';
 import type { Journal } from '../journal/journal.js';
 import { SnapshotCache } from '../snapshots/cache.js';
@@ -13,11 +13,14 @@ import { copyStored, download, fetchManifest, upload } from '../snapshots/transf
 /** Holds the host's default template. No VM can have this name. */
 export const TEMPLATE_HOLDER = '_template';
 
-/** All that a restore needs, checked. For a template the two are the same. */
+/** All that a restore needs. For a template the two are the same. */
 export interface Restorable {
   snapshot: LocalSnapshot;
   template: LocalSnapshot;
 }
+
+/** No code of the agent's may run from it until `isSound` has come true. */
+export type Unchecked = Restorable & { isSound: Promise<boolean> };
 
 interface Needs {
   store: Store;
@@ -25,11 +28,6 @@ interface Needs {
   log: Logger;
   /** For the copies of VMs that this host does not own. */
   limitBytes: number;
-}
-
-interface Pause {
-  beforePause: () => Promise<unknown>;
-  afterPause?: () => Promise<void>;
 }
 
 /** This host's snapshots. A copy stays on its disk for as long as some VM holds it. */
@@ -60,7 +58,7 @@ export class Snapshots {
   /** Downloads nothing else. */
   async manifest(digest: string): Promise<Manifest> {
     const template = await this.#templates.get(digest)?.catch(() => undefined);
-    return (template ?? (await this.#cache.peek(digest).catch(() => fetchManifest(digest, this.#store))))
+    return (template ?? (await this.#cache.recall(digest).catch(() => fetchManifest(digest, this.#store))))
       .manifest;
   }
 
@@ -77,6 +75,15 @@ export class Snapshots {
     if (digest === templateDigest) return { snapshot: template, template };
     this.#journal.hold(vm, digest);
     return { snapshot: await this.#cache.get(digest, isStored ? this.#store : undefined), template };
+  }
+
+  /** Like `fetch`, but only from the cache, and it does not wait for the check. */
+  async glance(vm: string, digest: string, templateDigest: string): Promise<Unchecked | undefined> {
+    if (digest === templateDigest) return undefined;
+    const template = await this.template(vm, templateDigest);
+    this.#journal.hold(vm, digest);
+    const found = await this.#cache.glance(digest);
+    return found && { ...found, template };
   }
 
   /** Only the disk is checked, so damage to the memory does not matter. A download goes into `scratch`. */
@@ -126,18 +133,10 @@ export class Snapshots {
   }
 
   /** Of a machine that was restored on `template`. Gives the digest. */
-  async capture(
-    vm: string,
-    template: LocalSnapshot,
-    machine: Machine,
-    { beforePause, afterPause }: Pause,
-  ): Promise<string> {
+  async capture(vm: string, template: LocalSnapshot, machine: Machine, pause: Pause): Promise<string> {
     const { shape, guest } = template.manifest;
     const { digest } = await this.add(vm, async (folder) => {
-      const { memory, disk } = await machine.capture(folder, async () => {
-        await beforePause();
-      });
-      await afterPause?.();
+      const { memory, disk } = await machine.capture(folder, pause);
       const description = { base: template.digest, platform: machine.platform, shape, guest };
       return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
     });
@@ -183,8 +182,8 @@ export class Snapshots {
       this.keepOnly(oldest, []);
   }
 
-  async upload(digest: string): Promise<void> {
-    await upload(await this.#cache.peek(digest), this.#store);
+  async upload(digest: string, options?: { isAwaited: boolean }): Promise<void> {
+    await upload(await this.#cache.peek(digest), this.#store, options);
   }
 
   /** Lets go of the VM's other snapshots. Whatever fails here is only space, which the next start frees. */

@@ -52,7 +52,7 @@ export async function warmUp(guest: Guest, image: keyof typeof ECHO_AGENTS): Pro
     await guest.thaw({ ...settings, agent });
     const id = `warm-up-${turn}`;
     const message = { key: id, id, attempt: 1, body: btoa(id), timeoutMs: STEP_TIMEOUT_MS };
-    const outcome = await guest.link.request('deliver', {
+    const outcome = await guest.deliver({
       ...message,
       headers: [['Content-Type', 'text/plain']],
     });

@@ -1,6 +1,12 @@
 // The consumers that all hosts share. No VM has one of its own.
 import { setTimeout } from 'node:timers/promises';
-import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
+import {
+  AckPolicy,
+  type ConsumerConfig,
+  DeliverPolicy,
+  type JsMsg,
+  type StreamState,
+} from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../schemas/errors.js';
 import { type Bus, isJetStreamError, type JETSTREAM_ERROR } from './bus.js';
@@ -122,11 +128,14 @@ async function handleOne(delivery: JsMsg, handling: Handling): Promise<void> {
   }
 }
 
+/** If no command waits for intake: a text that stays the same until another is sent. */
+export async function intakeMark(bus: Bus): Promise<string | undefined> {
+  return markOf(await readCommands(bus));
+}
+
 /** Returns once every command that the bus has now is in its VM's control lane, or `signal` is aborted. */
-export async function intakeCaughtUp(bus: Bus, signal: AbortSignal): Promise<void> {
-  const read = (): Promise<{ state: { messages: number; first_seq: number; last_seq: number } }> =>
-    bus.call(() => bus.jsm.streams.info(STREAM.commands));
-  let { state } = await read();
+export async function intakeCaughtUp(bus: Bus, signal: AbortSignal): Promise<{ mark: string | undefined }> {
+  let state = await readCommands(bus);
   const target = state.last_seq;
   for (
     let delayMs = 1;
@@ -134,6 +143,15 @@ export async function intakeCaughtUp(bus: Bus, signal: AbortSignal): Promise<voi
     delayMs = Math.min(delayMs * 2, 50)
   ) {
     await setTimeout(delayMs);
-    ({ state } = await read());
+    state = await readCommands(bus);
   }
+  return { mark: markOf(state) };
+}
+
+async function readCommands(bus: Bus): Promise<StreamState> {
+  return (await bus.call(() => bus.jsm.streams.info(STREAM.commands))).state;
+}
+
+function markOf({ messages, last_seq, last_ts }: StreamState): string | undefined {
+  return messages === 0 ? `${last_seq} ${last_ts}` : undefined;
 }

@@ -2,16 +2,12 @@
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { setTimeout } from 'node:timers/promises';
 import type { Stack } from '../../hosts/local/stack.js';
-import { TorporError } from '../../schemas/errors.js';
 import { Bus } from '../bus/bus.js';
 import { Torpor } from '../client/client.js';
 import { interruption } from './interrupt.js';
 import { Progress } from './progress.js';
 import { plainLogger, requireMachine } from './serving.js';
-
-const SLEEP_TIMEOUT_MS = 120_000;
 
 export interface Scratch {
   client: Torpor;
@@ -72,16 +68,4 @@ export async function exampleAgent(language: 'node' | 'python'): Promise<string[
   const [program, flag, file] =
     language === 'node' ? ['node', '-e', 'counter.cjs'] : ['python3', '-c', 'counter.py'];
   return [program, flag, await readFile(new URL(`../../../examples/${file}`, import.meta.url), 'utf8')];
-}
-
-/** Waits until the VM is hibernated and its snapshot is in the store. */
-export async function untilAsleep(client: Torpor, name: string, signal: AbortSignal): Promise<void> {
-  for (const deadline = performance.now() + SLEEP_TIMEOUT_MS; ;) {
-    await setTimeout(100, undefined, { signal });
-    const { state, host, error } = await client.get(name);
-    if (state === 'hibernated' && host === null) return;
-    if (error) throw new TorporError(error);
-    if (performance.now() > deadline)
-      throw new TorporError('timeout', `${name} is still ${state}, and should be asleep.`);
-  }
 }

@@ -70,6 +70,24 @@ open("/tmp/agreed", "w").close()`;
   }
 });
 
+test('what a machine writes while its capture is finished is not in it', async () => {
+  const guest = await rig.restore();
+  const overwrite = (text) =>
+    `for f in /dev/shm/f /root/f; do yes ${text} | head -c 1M | dd of=$f conv=notrunc,fsync; done`;
+  await rig.sh(guest, overwrite('old'));
+  const captured = await rig.capture(guest, undefined, async () =>
+    rig.sh(await rig.run(guest), overwrite('new')),
+  );
+  const read = 'echo 3 > /proc/sys/vm/drop_caches; cat /dev/shm/f /root/f | md5sum';
+  for (const [each, text] of [
+    [guest, 'new'],
+    [await rig.restore(captured), 'old'],
+  ]) {
+    assert.equal(await rig.sh(each, read), await rig.sh(each, `yes ${text} | head -c 2M | md5sum`));
+    await each.kill();
+  }
+});
+
 test('a machine outlives the process that started it, and can be adopted and captured', async () => {
   const folder = rig.newFolder();
   const script = `

@@ -70,7 +70,7 @@ async function setUp(t, { cpu = undefined, hasExactHoles = true } = {}) {
     capture: async (machine) => {
       const into = at(newToken());
       await mkdir(into);
-      return machine.capture(into, async () => {});
+      return machine.capture(into, { async beforePause() {} });
     },
   };
 }
@@ -242,7 +242,7 @@ test('a capture that could fill the disk is refused before the guest is frozen',
   const memoryMib = 128 * Math.ceil((bavail * bsize) / MIB / 128) + 1024;
   const machine = await driver.boot(newFolder(), { ...SHAPE, memoryMib }, files);
   await machine.grow(memoryMib);
-  const capture = machine.capture(folder, () => assert.fail('it was frozen'));
+  const capture = machine.capture(folder, { beforePause: () => assert.fail('it was frozen') });
   await assert.rejects(capture, { code: 'disk_full', message: /may need \d+ MiB/ });
   await machine.kill();
 });

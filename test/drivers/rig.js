@@ -58,12 +58,12 @@ class Rig {
   }
 
   /** `meddle` is called with the capture's folder just before the pause. */
-  async capture(guest, meddle = undefined) {
+  async capture(guest, meddle = undefined, afterPause = undefined) {
     const folder = this.newFolder();
     await mkdir(folder);
-    return guest.machine.capture(folder, async () => {
-      await guest.link.freeze();
-      await meddle?.(folder);
+    return guest.machine.capture(folder, {
+      beforePause: () => guest.link.freeze().then(() => meddle?.(folder)),
+      afterPause,
     });
   }
 }

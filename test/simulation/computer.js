@@ -170,6 +170,14 @@ export class Computer {
       template: done,
       isCached: (digest) => Promise.resolve(this.#cache.has(digest)),
       isStored: async (digest) => (await fromStore(digest)) !== undefined,
+      glance: (_vm, digest) =>
+        Promise.resolve(
+          this.#cache.has(digest) && {
+            snapshot: { state: this.#cache.get(digest), manifest },
+            template: { manifest },
+            isSound: this.#takeTime(100).then(() => true),
+          },
+        ),
       fetch: async (_vm, digest, _template, isStored) => {
         const state = this.#cache.get(digest) ?? (isStored ? await fromStore(digest) : undefined);
         if (!state) throw new DamageError(digest, 'it is missing');

@@ -50,7 +50,7 @@ export const PLANTS = {
   ],
   'thaw without an announcement': [
     'everyRestoreAnnounced',
-    'actor/compute.js',
+    'actor/start.js',
     'await loaded.announce(',
     'void (',
   ],

@@ -22,10 +22,10 @@ const DESCRIPTION = {
   shape: { vcpus: 1, memoryMib: 8, diskMib: 1 },
   guest: { protocol: 1, kernel: 'a'.repeat(64), maxMemoryMib: 8 },
 };
-/** The second crosses from one chunk into the next, and the third is a page of zeros. */
+/** The second crosses from one chunk into the next, and the third is a page of zeros in a chunk of its own. */
 const EXTENTS = [
   [4096, 4096],
-  [2 * MIB - 4096, 8192],
+  [MIB, 2 * MIB],
   [6 * MIB, 4096],
 ];
 
@@ -36,11 +36,11 @@ async function setUp(t) {
   const memory = Buffer.alloc(8 * MIB);
   for (const [offset, length] of EXTENTS.slice(0, 2)) randomBytes(length).copy(memory, offset);
   const cache = await SnapshotCache.open(join(folder, 'cache'), new Set());
-  const capture = (base = DESCRIPTION.base) =>
+  const capture = (base = DESCRIPTION.base, extents = EXTENTS) =>
     cache.add(async (partial) => {
       for (const [name, data] of Object.entries({ memory, devices: 'state', disk: '' }))
         await writeFile(join(partial, name), data);
-      return seal(partial, { ...DESCRIPTION, base }, { devices: 'whole', memory: EXTENTS, disk: [] });
+      return seal(partial, { ...DESCRIPTION, base }, { devices: 'whole', memory: extents, disk: [] });
     });
   const elsewhere = await SnapshotCache.open(join(folder, 'elsewhere'), new Set());
   return { folder, root, store, memory, cache, elsewhere, capture, snapshot: await capture() };
@@ -64,6 +64,27 @@ test('a second snapshot stores only the chunk that changed, and mends a shared o
   const added = (await folderBytes(join(root, 'chunks'))) - before;
   assert.ok(added > 0 && added < 100, `${added} bytes were added`);
   assert.equal((await elsewhere.get(snapshot.digest, store)).digest, snapshot.digest);
+});
+
+test('scattered pages share a chunk, also across a full one, and come back in their places', async (t) => {
+  const { store, memory, elsewhere, capture } = await setUp(t);
+  const extents = [
+    [0, 4096],
+    [2 * MIB, MIB],
+    [5 * MIB, 4096],
+    [7 * MIB, 8192],
+  ];
+  memory.fill(0);
+  for (const [offset, length] of extents) randomBytes(length).copy(memory, offset);
+  const snapshot = await capture(undefined, extents);
+  assert.deepEqual(
+    snapshot.manifest.parts.memory.chunks.map((chunk) => chunk.extents),
+    [[extents[1]], [extents[0], extents[2], extents[3]]],
+  );
+  await upload(snapshot, store);
+  const layer = layerOf(await elsewhere.get(snapshot.digest, store), 'memory');
+  assert.deepEqual(layer.extents, extents);
+  assert.ok(memory.equals(await readFile(layer.file)));
 });
 
 test('an upload that fails halfway commits no manifest', async (t) => {
@@ -105,9 +126,12 @@ for (const [what, [inflict, message]] of Object.entries(DAMAGE)) {
 
 test('one changed byte on the host is found, and is neither restored nor uploaded', async (t) => {
   const { store, cache, snapshot } = await setUp(t);
+  const isSound = async () => (await cache.glance(snapshot.digest)).isSound;
+  assert.equal(await isSound(), true);
   const file = await open(join(snapshot.folder, 'memory'), 'r+');
   await file.write('x', 6 * MIB + 5);
   await file.close();
+  assert.equal(await isSound(), false);
   const expected = { code: 'snapshot_damaged', message: /memory file on the host fails its checksum/ };
   await assert.rejects(cache.get(snapshot.digest, undefined), expected);
   await assert.rejects(upload(snapshot, store), expected);

@@ -35,8 +35,12 @@ async function restore(_folder, { platform }, _base, { devices }) {
   return {
     ...{ platform, exited, onStall() {}, resume: done, grow: done, setNetwork: done },
     connect: () => Promise.resolve(socket),
-    capture: (folder, beforePause) =>
-      beforePause().then(() => write(folder, { ...guest.state, token: guest.token })),
+    async capture(folder, { beforePause, afterPause }) {
+      await beforePause();
+      const captured = await write(folder, { ...guest.state, token: guest.token });
+      await afterPause?.();
+      return captured;
+    },
     kill: () => Promise.resolve(end('it was killed')),
   };
 }

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { readFile, rename, rm, truncate, writeFile } from 'node:fs/promises';
+import { open, readFile, rename, rm, stat, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { SLOW } from '../support/slow.js';
@@ -86,6 +86,27 @@ test(
     assert.equal((await world.client.delete('healed')).state, 'deleted');
   },
 );
+
+test('rot on the host that the guest would survive is found before the agent runs', async () => {
+  await world.fork('rotting');
+  await world.ask('rotting');
+  const { local } = (await world.sleep('rotting')).snapshots;
+  const path = cached(local, 'memory');
+  const manifest = JSON.parse(await readFile(cached(local, 'manifest.json'), 'utf8'));
+  const [offset, length] = manifest.parts.memory.chunks.at(-1).extents.at(-1);
+  const { atime, mtime, ino } = await stat(path);
+  const file = await open(path, 'r+');
+  const { buffer } = await file.read(Buffer.alloc(1), 0, 1, offset + length - 1);
+  await file.write(Buffer.of(buffer[0] ^ 1), 0, 1, offset + length - 1);
+  await file.utimes(atime, mtime);
+
+  const { count } = await world.ask('rotting');
+  assert.notEqual((await stat(path)).ino, ino, 'it runs on a new copy');
+  await file.close();
+  assert.equal(count, 2);
+  assert.deepEqual((await world.history('rotting')).slice(-2), ['vm.evicted command', 'vm.restored wake']);
+  await world.assertNoOrphans();
+});
 
 test('while the store is away the local copy serves, and the upload is tried again', async () => {
   const { snapshots } = await world.fork('offline');

@@ -8,7 +8,7 @@ import { cloneFile, dataOf, differing, share } from '../../extents/bulk.js';
 import { type Extent, subtract, totalBytes, union } from '../../extents/extents.js';
 import { createSparse, remove } from '../../extents/files.js';
 import { isAccessible } from '../../programs/search.js';
-import type { Capture } from '../driver.js';
+import type { Capture, Pause } from '../driver.js';
 import { writeLayout } from '../machine-folder.js';
 import type { Api } from './api.js';
 import { FILE, memoryOf } from './configuration.js';
@@ -39,7 +39,7 @@ export class Capturer {
     this.#canDiff = hasExactHoles;
   }
 
-  async capture(folder: string, use: MemoryUse, beforePause: () => Promise<void>): Promise<Capture> {
+  async capture(folder: string, use: MemoryUse, { beforePause, afterPause }: Pause): Promise<Capture> {
     const jail = this.#jail;
     const { shape, saved } = this.#layout;
     const { bootMib, poolMib } = memoryOf(shape);
@@ -63,6 +63,9 @@ export class Capturer {
         mem_file_path: FILE.memoryOut,
       });
 
+      const blocks = await this.#takeChanges(FILE.disk, FILE.baseDisk, disk);
+      await afterPause?.();
+
       const written = isDiff ? await dataOf(jail.outside(FILE.memoryOut)) : undefined;
       const changed = await this.#takeChanges(FILE.memoryOut, FILE.baseMemory, memory, written);
       const pages = written ? union(subtract(saved.extents, written), changed) : changed;
@@ -71,7 +74,6 @@ export class Capturer {
       if ((await stat(jail.outside(FILE.devicesOut))).size > MOST_DEVICES_BYTES)
         throw new TorporError('machine_failed', "Firecracker's state file is too large to be one.");
       await cloneFile(jail.outside(FILE.devicesOut), devices);
-      const blocks = await this.#takeChanges(FILE.disk, FILE.baseDisk, disk);
       return { devices, memory: { file: memory, extents: pages }, disk: { file: disk, extents: blocks } };
     } finally {
       await jail.takeAway(FILE.memoryOut);

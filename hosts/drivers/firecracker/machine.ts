@@ -6,7 +6,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/machine.js';
 import { remove } from '../../extents/files.js';
-import type { Capture, Machine } from '../driver.js';
+import type { Capture, Machine, Pause } from '../driver.js';
 import type { Firewall } from '../network/ruleset.js';
 import type { Uplink } from '../network/uplink.js';
 import type { VmmProcess } from '../vmm-process.js';
@@ -103,7 +103,7 @@ export class FirecrackerMachine implements Machine {
     return this.#parts.uplink.set(firewall);
   }
 
-  async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+  async capture(folder: string, pause: Pause): Promise<Capture> {
     const { bootMib } = memoryOf(this.#parts.layout.shape);
     const status = await readFile(`/proc/${this.#parts.vmm.process.pid}/status`, 'latin1').catch(() => '');
     const bytesOf = (field: string): number =>
@@ -112,7 +112,7 @@ export class FirecrackerMachine implements Machine {
       allBytes: (bootMib + (await this.#readPool()).plugged_size_mib) * MIB,
       writtenBytes: bytesOf('RssAnon') + bytesOf('VmSwap'),
     };
-    return this.#capturer.capture(folder, use, beforePause);
+    return this.#capturer.capture(folder, use, pause);
   }
 
   async kill(): Promise<void> {

@@ -7,7 +7,7 @@ import { Platform, Shape } from '../../../schemas/machine.js';
 import { copy, dataOf, shifted, ZEROS } from '../../extents/bulk.js';
 import { Extent, union } from '../../extents/extents.js';
 import { createSparse, remove } from '../../extents/files.js';
-import type { Capture, Machine } from '../driver.js';
+import type { Capture, Machine, Pause } from '../driver.js';
 import type { Firewall } from '../network/ruleset.js';
 import type { Uplink } from '../network/uplink.js';
 import type { VmmProcess } from '../vmm-process.js';
@@ -102,7 +102,7 @@ export class QemuMachine implements Machine {
     return this.#uplink.set(firewall);
   }
 
-  async capture(folder: string, beforePause: () => Promise<void>): Promise<Capture> {
+  async capture(folder: string, { beforePause, afterPause }: Pause): Promise<Capture> {
     const { shape, booted, savedDisk } = this.#layout;
     const own = (name: string): string => join(this.#vmm.folder, name);
     const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
@@ -113,23 +113,35 @@ export class QemuMachine implements Machine {
     const under = booted
       ? await copy(own(FILE.disk), disk, shifted(await dataOf(own(FILE.disk))), ZEROS)
       : await copy(own(FILE.savedDisk), disk, shifted(savedDisk));
-    const finishPages = booted
-      ? () => copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS)
+    const takePages = booted
+      ? async () => {
+          const all = await copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS);
+          return () => Promise.resolve(all);
+        }
       : await savePages(this.#vmm, this.#qmp, memoryBytes, memory);
+    const takeBlocks = async (): Promise<Extent[]> => {
+      const { data, zeros } = await readOverlay(own(FILE.overlay));
+      return union(under, await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros));
+    };
 
     await beforePause();
     this.#meantToRun = false;
     // This also finishes the disk's requests and writes out the overlay's tables.
     await this.#qmp.execute('stop');
-    // Despite its name it needs no Xen: it is a migration without the memory.
-    await this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false });
-    const pages = await finishPages();
-    const { data, zeros } = await readOverlay(own(FILE.overlay));
-    const written = [await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros)];
+    const taking = [
+      // Despite its name it needs no Xen: it is a migration without the memory, and changes none.
+      this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false }),
+      takePages(),
+      takeBlocks(),
+    ] as const;
+    // After a failure, nothing may still be at work on the machine or in the folder.
+    await Promise.allSettled(taking);
+    const [, finishPages, blocks] = await Promise.all(taking);
+    await afterPause?.();
     return {
       devices,
-      memory: { file: memory, extents: pages },
-      disk: { file: disk, extents: union(under, ...written) },
+      memory: { file: memory, extents: await finishPages() },
+      disk: { file: disk, extents: blocks },
     };
   }
 

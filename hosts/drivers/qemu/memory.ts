@@ -5,8 +5,9 @@ import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { copy, runTask, share, shifted } from '../../extents/bulk.js';
-import { byWindow, type Extent, type Layer, subtract, union } from '../../extents/extents.js';
+import { byWindow, type Extent, type Layer, subtract, totalBytes, union } from '../../extents/extents.js';
 import { remove } from '../../extents/files.js';
+import { readProcess } from '../../extents/process-memory.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './arguments.js';
 import type { Qmp } from './qmp.js';
@@ -17,6 +18,10 @@ const LOW_MEMORY_BYTES = 3072 * MIB;
 const GAP_BYTES = 1024 * MIB;
 const MAPPING = new RegExp(`^(\\w+)-\\w+ \\S+ (\\w+) .*/(${FILE.memory}|${FILE.savedMemory})$`, 'm');
 const DUMP_WINDOW_BYTES = 8 * MIB;
+/** Up to this much is only copied to memory during the pause, and compared and written after it. */
+const MOST_HELD_BYTES = 32 * MIB;
+/** For what the guest writes as it freezes. */
+const SPARE_BYTES = 2 * MIB;
 
 /** Copies in those that were not mapped. */
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
@@ -26,20 +31,34 @@ export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
 }
 
 /**
- * Puts into `file` each page that differs from the template. It does at once what it can while the machine runs,
- * and gives the function that does the rest while it is paused.
+ * Puts into `file` each page that differs from the template, in three stages, each of which gives the next:
+ * while the machine runs, while it is paused, and once it may run again.
  */
 export async function savePages(
   vmm: VmmProcess,
   qmp: Qmp,
   bytes: number,
   file: string,
-): Promise<() => Promise<Extent[]>> {
+): Promise<() => Promise<() => Promise<Extent[]>>> {
+  const { pid, isChild } = vmm.process;
   const [address, mapped] = await Promise.all([mappingAddress(vmm), mappedExtents(vmm.folder)]);
-  await share(join(vmm.folder, FILE.savedMemory), file, mapped);
+  const findWritten = (): Promise<Extent[]> => runTask('privatePages', { pid, address, bytes });
+  const [writtenSoFar] = await Promise.all([
+    findWritten(),
+    share(join(vmm.folder, FILE.savedMemory), file, mapped),
+  ]);
+  const roomBytes = totalBytes(writtenSoFar) + SPARE_BYTES;
+  // Filled, so that the pause does not wait for its pages.
+  const room = Buffer.alloc(isChild && roomBytes <= MOST_HELD_BYTES ? roomBytes : 0, 1);
   return async () => {
-    const written = await runTask('privatePages', { pid: vmm.process.pid, address, bytes });
-    return union(subtract(mapped, written), await saveWritten(vmm, qmp, { address, written }, file));
+    const written = await findWritten();
+    const withMapped = (saved: Extent[]): Extent[] => union(subtract(mapped, written), saved);
+    if (totalBytes(written) <= room.length && (await readProcess(pid, address, written, room))) {
+      const unlessIn = join(vmm.folder, FILE.memory);
+      return () => runTask('scatter', { file, extents: written, data: room, unlessIn }).then(withMapped);
+    }
+    const saved = await saveWritten(vmm, qmp, { address, written }, file);
+    return () => Promise.resolve(withMapped(saved));
   };
 }
 

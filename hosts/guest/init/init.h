@@ -38,7 +38,7 @@ void prepare_root(void);
 /* network.c */
 void start_network(void);
 int set_route(int is_open);
-int drop_connections(void);
+int scan_connections(int drops);
 
 /* channel.c */
 int start_channel(void);

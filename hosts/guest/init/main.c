@@ -36,9 +36,17 @@ static void start_supervisor(int channel, int service) {
   must(chroot(SYSTEM), "chroot");
   must(chdir("/"), "chdir");
   /* Every page that the supervisor touches is stored with each sleeping VM. These flags keep its
-   * young heap small, and keep compilers and collectors from running when nothing asked for it. */
-  char *argv[] = {"supervisor",          "--max-semi-space-size=1", "--single-threaded",      "--no-opt",
-                  "--no-memory-reducer", "--no-flush-bytecode",     "/torpor/supervisor.cjs", NULL};
+   * young heap small, and keep compilers and collectors from running when nothing asked for it.
+   * Compiled code is also slower at a wake than the interpreter, if an emulator must translate it. */
+  char *argv[] = {"supervisor",
+                  "--max-semi-space-size=1",
+                  "--single-threaded",
+                  "--no-opt",
+                  "--no-sparkplug",
+                  "--no-memory-reducer",
+                  "--no-flush-bytecode",
+                  "/torpor/supervisor.cjs",
+                  NULL};
   char *envp[] = {"UV_USE_IO_URING=0", NULL};
   execve("/usr/bin/node", argv, envp);
   fail("start the supervisor");

@@ -67,14 +67,15 @@ static int leaves_guest(const struct inet_diag_msg *found) {
          ntohl(found->id.idiag_dst[word]) >> 24 != IN_LOOPBACKNET;
 }
 
-static int drop_family(__u8 family) {
+/* Returns how many there were. */
+static int scan_family(__u8 family, int drops) {
   struct inet_diag_req_v2 request = {.sdiag_family = family,
                                      .sdiag_protocol = IPPROTO_TCP,
                                      .idiag_states = 1 << TCP_SYN_SENT | 1 << TCP_ESTABLISHED |
                                                      1 << TCP_FIN_WAIT1 | 1 << TCP_FIN_WAIT2};
   if (ask_kernel(dumper, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, request) < 0)
     return -1;
-  for (;;) {
+  for (int count = 0;;) {
     static _Alignas(struct nlmsghdr) char answer[8192];
     ssize_t size = recv(dumper, answer, sizeof answer, 0);
     if (size < 0)
@@ -82,16 +83,20 @@ static int drop_family(__u8 family) {
     for (struct nlmsghdr *each = (struct nlmsghdr *)answer; (char *)each < answer + size;
          each = (struct nlmsghdr *)((char *)each + NLMSG_ALIGN(each->nlmsg_len))) {
       if (each->nlmsg_type != SOCK_DIAG_BY_FAMILY)
-        return 0;
+        return count;
       const struct inet_diag_msg *found = NLMSG_DATA(each);
       request.id = found->id;
+      count += leaves_guest(found);
       /* It is answered only if the socket has gone meanwhile, which is as good. */
-      if (leaves_guest(found))
+      if (drops && leaves_guest(found))
         (void)ask_kernel(destroyer, SOCK_DESTROY, 0, request);
     }
   }
 }
 
-/* No connection to the outside survives a restore. Told so now, a pool opens a new one instead of failing a
- * request on a dead one, and a reader stops waiting. */
-int drop_connections(void) { return drop_family(AF_INET) < 0 ? -1 : drop_family(AF_INET6); }
+/* Counts those to the outside, and drops them if told to. None survives a restore. Told so at once, a pool
+ * opens a new one instead of failing a request on a dead one, and a reader stops waiting. */
+int scan_connections(int drops) {
+  int old = scan_family(AF_INET, drops), new = scan_family(AF_INET6, drops);
+  return old < 0 || new < 0 ? -1 : old + new;
+}

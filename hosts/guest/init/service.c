@@ -55,7 +55,7 @@ _Noreturn void serve(int service) {
     else if (request[0] == 's')
       result = sync_disk();
     else if (request[0] == 'd')
-      result = drop_connections();
+      result = scan_connections(atoi(argument));
     else if (request[0] == 'n')
       result = set_route(atoi(argument));
     dprintf(service, "%d", result < 0 ? -errno : result);

@@ -12,16 +12,14 @@ export function setUpCgroups(): void {
   mkdirSync(WORK);
 }
 
-export async function freezeWork(): Promise<void> {
+/** False if a task is still in a long system call. It then freezes before it returns to its own code. */
+export async function freezeWork(): Promise<boolean> {
   writeFileSync(`${WORK}/cgroup.freeze`, '1');
-  // A task that is still in a long system call after this wait freezes before it returns to its own code.
-  const deadline = performance.now() + FREEZE_WAIT_MS;
-  while (
-    !readFileSync(`${WORK}/cgroup.events`, 'latin1').includes('frozen 1') &&
-    performance.now() < deadline
-  ) {
+  for (const deadline = performance.now() + FREEZE_WAIT_MS; performance.now() < deadline;) {
+    if (readFileSync(`${WORK}/cgroup.events`, 'latin1').includes('frozen 1')) return true;
     await setTimeout(1);
   }
+  return false;
 }
 
 export function thawWork(): void {

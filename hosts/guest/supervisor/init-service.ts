@@ -26,8 +26,13 @@ export function syncDisk(): void {
   ask('s');
 }
 
+/** To the outside. */
+export function hasConnections(): boolean {
+  return ask('d0') > 0;
+}
+
 export function dropConnections(): void {
-  ask('d');
+  ask('d1');
 }
 
 export function setRoute(isOpen: boolean): void {

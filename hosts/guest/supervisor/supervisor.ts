@@ -4,7 +4,14 @@ import { ProcessTable } from './background/table.js';
 import { freezeWork, killWork, limitWork, thawWork } from './cgroups.js';
 import { Core } from './core.js';
 import { Exec, type Run } from './exec.js';
-import { dropConnections, reseedKernel, setClock, setRoute, syncDisk } from './init-service.js';
+import {
+  dropConnections,
+  hasConnections,
+  reseedKernel,
+  setClock,
+  setRoute,
+  syncDisk,
+} from './init-service.js';
 import { appendToLogFile } from './log-file.js';
 import { UserProcess } from './process.js';
 import { RunFolder } from './run-folder.js';
@@ -30,6 +37,8 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
   });
   let defaults: Pick<Params<'thaw'>, 'env' | 'cwd'> = { env: {} };
   let name = '';
+  /** It is looked at before a snapshot, to spare most wakes the search. */
+  let mayBeConnected = true;
 
   const forget = (key: string): void => {
     execs.get(key)?.cancel();
@@ -47,8 +56,9 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
 
   const handlers: Handlers = {
     async freeze() {
-      await freezeWork();
+      const isFrozen = await freezeWork();
       syncDisk();
+      mayBeConnected = !isFrozen || hasConnections();
       return { ...core.report(), isResuming: core.notices.isResuming };
     },
     async suspend({ reason }) {
@@ -59,7 +69,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       const asleepMs = Math.max(0, Math.round(params.timeMs - Date.now()));
       setClock(params.timeMs);
       reseedKernel(params.entropy);
-      dropConnections();
+      if (mayBeConnected) dropConnections();
       folder.write('generation', params.generation.token);
       if (params.vm !== name) folder.write('name', params.vm);
       name = params.vm;
@@ -77,6 +87,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       // The clock stands still during a pause. It is not turned back, as the host's time is old when it arrives.
       if (params.timeMs > Date.now()) setClock(params.timeMs);
       defaults = params;
+      mayBeConnected = true;
       if (params.keepFrozen) return {};
       limitWork(params.memoryMib);
       // An agent that is replaced is killed while still frozen, so it runs no code in its successor's VM.

@@ -117,7 +117,8 @@ export class Actor {
 
   /** Takes up what the last owner left. */
   async #begin(): Promise<void> {
-    const { compute, inbox } = this.#parts;
+    const { compute, inbox, timers } = this.#parts;
+    await Promise.all([timers.load(), inbox.noteIntake()]);
     await compute.adopt();
     await inbox.countStandingReply();
     await compute.loseUnstored();

@@ -39,21 +39,25 @@ export class Answers {
     this.#lane = lane;
   }
 
+  /** The reply that stands under the message's id. */
+  find(cause: Cause): ReturnType<Outcome['standing']> {
+    return new Outcome(this.#services.bus, 'reply', this.#ledger.name, cause).standing();
+  }
+
   async hasOwnReply(message: Message): Promise<boolean> {
-    const standing = await new Outcome(
-      this.#services.bus,
-      'reply',
-      this.#ledger.name,
-      causeOf(message),
-    ).standing();
+    const standing = await this.find(causeOf(message));
     return standing?.isOwn === true && headerValue(standing.headers, HEADER.error) === undefined;
   }
 
   /** Passes over a repeat. For a message whose own answer stands, gives that. */
-  async passIfSettled(message: Message, cause: Cause): Promise<'passed' | Standing | undefined> {
+  async passIfSettled(
+    message: Message,
+    cause: Cause,
+    found = this.find(cause),
+  ): Promise<'passed' | Standing | undefined> {
     const ledger = this.#ledger;
     const outcome = new Outcome(this.#services.bus, 'reply', ledger.name, cause);
-    const standing = await outcome.standing();
+    const standing = await found;
     const isReplay = wasAnswered(ledger.record, message.position);
     // A reply can expire before the snapshot that makes its replay needless.
     if (!standing) return isReplay ? { attempts: 1 } : undefined;

@@ -1,6 +1,5 @@
 import { TorporError } from '../../../schemas/errors.js';
-import type { RestoreReason } from '../../../schemas/events.js';
-import { type Position, positionKey } from '../../../schemas/position.js';
+import type { Position } from '../../../schemas/position.js';
 import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Change, combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
@@ -11,23 +10,20 @@ import {
   lost,
   type Origin,
   rebased,
-  type Restore,
   restored,
   stored,
   upgradeFailed,
 } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
-import { machineMemoryMib } from '../boot.js';
-import { GuestSecrets } from '../guest-secrets.js';
-import { type Guest, newToken } from '../guest.js';
+import type { GuestSecrets } from '../guest-secrets.js';
+import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
-import { takeSlot } from '../slots.js';
-import { Stopwatch } from '../stopwatch.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
 import type { Ledger } from './ledger.js';
 import type { Parts } from './parts.js';
 import type { Placement } from './placement.js';
+import { secretsOf, type Started, startGuest } from './start.js';
 import { dueUpgrade, prepareUpgrade } from './upgrade.js';
 
 /** A VM goes on from `origin`, and with the messages after `inbox`. */
@@ -84,7 +80,7 @@ export class Compute {
     if (this.#guest || !vm?.generation || !isAwake(vm)) return;
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
-    this.#use(guest, this.#secretsOf(vm));
+    this.#use(guest, secretsOf(this.#services, this.#ledger.name, vm));
     this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network);
     this.#activity.worked();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
@@ -121,12 +117,20 @@ export class Compute {
     if (this.status === 'lost') await this.recordLoss();
     const ledger = this.#ledger;
     await this.#placement.secure(ledger.vm.options, ledger.vm.local.digest);
-    if (ledger.vm.state !== 'starting') await ledger.commit({ vm: { state: 'starting' } });
-    if (await this.#upgrade(cause)) return;
+    const recorded =
+      ledger.vm.state === 'starting' ? undefined : ledger.commit({ vm: { state: 'starting' } });
+    // It is awaited on every path below.
+    recorded?.catch(() => undefined);
+    if (dueUpgrade(ledger.record)) {
+      await recorded;
+      if (await this.#upgrade(cause)) return;
+    }
     let started: Started;
     try {
-      started = await this.#start(ledger.vm, ledger.vm.nextReason, cause);
+      const { name, vm } = ledger;
+      started = await startGuest(this.#services, { name, vm, reason: vm.nextReason, cause, recorded });
     } catch (thrown) {
+      await recorded;
       ledger.rethrowIfFatal(thrown);
       const error = await this.#services.machines.explain(thrown);
       const { vm } = ledger;
@@ -157,7 +161,7 @@ export class Compute {
     { origin, inbox, reason, isRecovery, cause }: Replacement,
     alsoCommit: Change,
   ): Promise<void> {
-    const { vm } = this.#ledger;
+    const { name, vm } = this.#ledger;
     const interrupted = new TorporError(
       'interrupted',
       `The VM was ${reason === 'boot' ? 'rebooted' : 'rolled back'} while the command ran.`,
@@ -169,9 +173,11 @@ export class Compute {
       ...(reason === 'upgrade' && { options: origin.options, nextTemplate: undefined }),
       nextReason: isRecovery ? 'recover' : 'wake',
     };
-    const started = await this.#start(next, reason, cause).catch(async (error: unknown) => {
-      throw await this.#services.machines.explain(error);
-    });
+    const started = await startGuest(this.#services, { name, vm: next, reason, cause }).catch(
+      async (error: unknown) => {
+        throw await this.#services.machines.explain(error);
+      },
+    );
     await this.#switchTo(
       started,
       combine({ record: { vm: next, inbox } }, ended, restored(next, started.restore), alsoCommit),
@@ -238,14 +244,6 @@ export class Compute {
     }
   }
 
-  #secretsOf({ template, options }: VmData): GuestSecrets {
-    return new GuestSecrets(
-      this.#services,
-      { vm: this.#ledger.name, template: template.name },
-      options.secrets,
-    );
-  }
-
   #lose(error: TorporError, pointer: SnapshotPointer): Change {
     const { vm } = this.#ledger;
     const interrupted = new TorporError(
@@ -254,64 +252,6 @@ export class Compute {
     );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
     return combine(lost(vm, this.#services.hostId, error.toJSON(), pointer), ended);
-  }
-
-  /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
-  async #start(vm: VmData, reason: RestoreReason, cause: Cause | undefined): Promise<Started> {
-    const { hostId, machines, networks, restores, snapshots, step } = this.#services;
-    const { name } = this.#ledger;
-    const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
-    await step('restore:starting', name);
-    const watch = new Stopwatch();
-    const restorable = await snapshots.fetch(
-      name,
-      vm.local.digest,
-      vm.template.digest,
-      vm.local.digest === vm.stored.digest,
-    );
-    watch.lap('fetch');
-    const secrets = this.#secretsOf(vm);
-    await secrets.fetch();
-    if (vm.options.secrets?.length) watch.lap('secrets');
-    const freeSlot = await takeSlot(restores);
-    watch.lap('queue');
-    let guest: Guest | undefined;
-    try {
-      guest = await machines.restore(name, generation.token, restorable);
-      watch.lap('load');
-      await step('restore:loaded', name);
-      const keepExecs = vm.pending
-        .filter(({ kind }) => kind === 'exec')
-        .map((exec) => positionKey(exec.cause.position));
-      // After a rollback the template may be another, and a smaller one.
-      const memoryMib = Math.min(
-        machineMemoryMib(vm.options.memoryMib),
-        restorable.snapshot.manifest.shape.memoryMib,
-      );
-      const wakeUp = async (loaded: Guest): Promise<void> => {
-        await loaded.resume();
-        await loaded.announce({
-          vm: name,
-          generation,
-          reason,
-          secrets: secrets.values,
-          cancelTurn: vm.local.foreign,
-          keepExecs,
-          filesOnly: vm.local.foreign && vm.filesOnly,
-        });
-        await loaded.machine.grow(memoryMib);
-      };
-      await Promise.all([wakeUp(guest), networks.apply(name, guest.machine, vm.options.network)]);
-      watch.lap('announce');
-      await step('restore:announced', name);
-      return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
-    } catch (error) {
-      await guest?.kill();
-      snapshots.distrust(vm.template.digest);
-      throw error;
-    } finally {
-      freeSlot();
-    }
   }
 
   async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {
@@ -343,10 +283,4 @@ export class Compute {
     secrets.keepFresh(guest);
     void guest.ended.then(this.#alarm.ring);
   }
-}
-
-interface Started {
-  guest: Guest;
-  secrets: GuestSecrets;
-  restore: Restore;
 }

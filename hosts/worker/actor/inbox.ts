@@ -4,7 +4,7 @@ import { HEADER, headerValue } from '../../../schemas/headers.js';
 import { parse } from '../../../schemas/parse.js';
 import { isAfter, isSamePosition, type Position, START } from '../../../schemas/position.js';
 import type { Cause } from '../../../schemas/records.js';
-import { intakeCaughtUp } from '../../../src/bus/consumers.js';
+import { intakeCaughtUp, intakeMark } from '../../../src/bus/consumers.js';
 import { causeOf, type Message } from '../../../src/bus/messages.js';
 import { unknownVm } from '../../../src/bus/status.js';
 import { lostTail, STREAM } from '../../../src/bus/streams.js';
@@ -39,6 +39,8 @@ export class Inbox {
   #capturedTurn: Turn | undefined;
   #cursor: Position = START;
   #caughtUpFor: Position = START;
+  /** Of the commands that were in their lanes before the control lane was last told to look. */
+  #intakeMark: string | undefined;
 
   constructor(services: Services, parts: Needs) {
     this.#services = services;
@@ -100,6 +102,11 @@ export class Inbox {
       await ledger.commit(messageDone(ledger.record, message.position));
   }
 
+  /** Spares the first message a second look at the control lane, if no command is sent meanwhile. */
+  async noteIntake(): Promise<void> {
+    this.#lookForCommands(await intakeMark(this.#services.bus));
+  }
+
   async isReplaying(): Promise<boolean> {
     const message = await this.peek();
     return message !== undefined && wasAnswered(this.#parts.ledger.record, message.position);
@@ -107,7 +114,9 @@ export class Inbox {
 
   /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
   async work(message: Message): Promise<void> {
-    const { ledger, lanes, compute, activity, alarm } = this.#parts;
+    const { ledger, compute, activity, alarm } = this.#parts;
+    const { hasInvalidId, ...cause } = causeOf(message);
+    const found = this.#answers.find(cause);
     if (!isSamePosition(message.position, this.#caughtUpFor)) {
       if (
         message.position.seq <= ledger.record.answered.seq &&
@@ -116,13 +125,17 @@ export class Inbox {
         this.#services.log.error({ vm: ledger.name }, lostTail(STREAM.inbox));
       }
       // A command that was sent before this message may still be on its way to the control lane.
-      await intakeCaughtUp(this.#services.bus, this.#services.stopping);
+      const [{ mark }] = await Promise.all([
+        intakeCaughtUp(this.#services.bus, this.#services.stopping),
+        found,
+      ]);
       this.#caughtUpFor = message.position;
-      lanes.control.nudge();
-      return;
+      if (mark === undefined || mark !== this.#intakeMark) {
+        this.#lookForCommands(mark);
+        return;
+      }
     }
-    const { hasInvalidId, ...cause } = causeOf(message);
-    const standing = await this.#answers.passIfSettled(message, cause);
+    const standing = await this.#answers.passIfSettled(message, cause, found);
     if (standing === 'passed') return;
     try {
       if (hasInvalidId) throw invalidId();
@@ -211,6 +224,11 @@ export class Inbox {
       if (standing === undefined) await this.#answers.deadLetter(message, cause, error);
       else if (standing !== 'passed') await ledger.commit(messageDone(ledger.record, message.position));
     }
+  }
+
+  #lookForCommands(mark: string | undefined): void {
+    this.#intakeMark = mark;
+    this.#parts.lanes.control.nudge();
   }
 
   async #createFor({ headers }: Message, cause: Cause): Promise<void> {

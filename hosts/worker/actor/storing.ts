@@ -42,7 +42,7 @@ export class Storing {
     // After a rollback, a fall back to the stored snapshot or a delete, it is no part of the VM's past.
     if (this.#upload && !this.#unstored) this.#upload.isObsolete = true;
     if (this.#upload?.job.outcome) await this.#finishUpload();
-    if (performance.now() >= this.backoff.readyAtMs) this.#startUpload();
+    if (performance.now() >= this.backoff.readyAtMs) this.#startUpload({ isAwaited: false });
 
     this.unstoredSinceMs = this.#unstored && (this.unstoredSinceMs ?? performance.now());
 
@@ -73,7 +73,7 @@ export class Storing {
   async storeNow(): Promise<void> {
     while (this.#unstored) {
       const isFresh = !this.#upload;
-      this.#startUpload();
+      this.#startUpload({ isAwaited: true });
       const error = await this.#finishUpload();
       if (error && isFresh) throw error;
     }
@@ -84,11 +84,13 @@ export class Storing {
     return vm && vm.local.digest !== vm.stored.digest ? vm.local : undefined;
   }
 
-  #startUpload(): void {
+  #startUpload(options: { isAwaited: boolean }): void {
     const pointer = this.#unstored;
     if (this.#upload || !pointer) return;
     const { snapshots, step } = this.#services;
-    const uploaded = snapshots.upload(pointer.digest).then(() => step('upload:done', this.#ledger.name));
+    const uploaded = snapshots
+      .upload(pointer.digest, options)
+      .then(() => step('upload:done', this.#ledger.name));
     this.#upload = { pointer, job: new Job(uploaded, this.#alarm), isObsolete: false };
   }
 

@@ -51,9 +51,16 @@ export class Timers {
     if (others.length < this.#timers.length) await this.#save(others);
   }
 
+  /** Comes before all else. */
+  async load(): Promise<void> {
+    this.#stored = (await timerTable(this.#services.bus).get(this.#ledger.name)) ?? {
+      value: undefined,
+      revision: 0,
+    };
+  }
+
   async advance(): Promise<void> {
-    const { bus, log, stopping } = this.#services;
-    this.#stored ??= (await timerTable(bus).get(this.#ledger.name)) ?? { value: undefined, revision: 0 };
+    const { log, stopping } = this.#services;
     if (stopping.aborted || Date.now() < this.dueMs) return;
     const due = this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now());
     try {

@@ -33,7 +33,7 @@ export function beginTurn(guest: Guest, vm: VmData, attempt: Attempt, alarm: Ala
   const { timeout } = vm.options;
   const headers = [...attempt.headers, ...generationHeaders(vm.generation)];
   if (isReplay) headers.push([HEADER.replay, 'true']);
-  const outcome = guest.link.request('deliver', {
+  const outcome = guest.deliver({
     key,
     standing: standing && Buffer.from(standing).toString('base64'),
     id: cause.id,

@@ -4,7 +4,7 @@ import type { CloudEvent } from '../../../schemas/events.js';
 import type { Reply } from '../../client/index.js';
 import { eventCells } from '../event-text.js';
 import { formatMs, print, printJson, printTable } from '../output.js';
-import { exampleAgent, type Scratch, untilAsleep, withScratchStack } from '../scratch.js';
+import { exampleAgent, type Scratch, withScratchStack } from '../scratch.js';
 
 const FORKS = ['fork-1', 'fork-2', 'fork-3'];
 
@@ -34,7 +34,7 @@ interface Story {
 }
 
 async function tell({ client, stack, signal }: Scratch, say: (line: string) => void): Promise<Story> {
-  const { processOf } = await import('../../../hosts/local/inspect.js');
+  const { processOf, untilAsleep } = await import('../../../hosts/local/inspect.js');
   const story: Story = { replies: [], events: [] };
   const timed = async <T>(work: Promise<T>): Promise<[T, number]> => {
     const startMs = performance.now();

@@ -1,0 +1,50 @@
+/** Each name ends in its unit. */
+export const MEASURES = {
+  wakeMs: 'Publish to reply, hibernated VM',
+  wakeLoadMs: '  start the VMM and load',
+  wakeHandshakeMs: '  resume and handshake',
+  wakeDeliverMs: '  thaw, deliver and answer',
+  wakeOwnMs: '  our own share',
+  floorMs: 'The floor',
+  floorLoadMs: '  start the VMM and load',
+  floorHandshakeMs: '  resume and handshake',
+  floorDeliverMs: '  thaw, deliver and answer',
+  coldBootMs: 'Cold boot to the same reply',
+  uncachedWakeMs: 'Wake with an empty cache',
+  tenWakesMs: 'Ten wakes at once',
+  tenFloorsMs: 'Ten floors at once',
+  firstWakeMs: "A new agent's first wake",
+  agedWakeMs: 'Wake after many cycles',
+  dirtyWakeMs: 'Wake with 500 MiB dirtied',
+  awakeOwnMs: "Message to an awake VM, less the guest's time",
+  awakeGuestMs: "  the guest's time",
+  bareTripMs: 'Bare JetStream round trip',
+  smallPauseMs: 'Pause with 10 MiB dirty, 256 MiB guest',
+  smallFullMs: '  for a full capture',
+  largePauseMs: 'Pause with 10 MiB dirty, 2 GiB guest',
+  largeFullMs: '  for a full capture',
+  snapshotMs: 'Snapshot ready to fork, 10 MiB dirty',
+  snapshotFreezeMs: '  freeze and sync the guest',
+  snapshotPauseMs: '  pause',
+  snapshotSealMs: '  resume, write, hash and sync',
+  snapshotStoreMs: '  compress, store and name',
+  storedMib: 'Stored for one more idle agent',
+  forkMib: 'Host memory for one more fork',
+  cloneMib: 'Host memory for one more bare clone',
+} as const;
+
+export type Measure = keyof typeof MEASURES;
+
+export class Samples {
+  readonly values: Partial<Record<Measure, number[]>> = {};
+
+  add(measure: Measure, value: number): void {
+    (this.values[measure] ??= []).push(value);
+  }
+
+  /** By nearest rank, so of fewer than 100 the 99th is the largest. NaN if there are none. */
+  percentile(measure: Measure, percent: number): number {
+    const sorted = (this.values[measure] ?? []).toSorted((a, b) => a - b);
+    return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN;
+  }
+}

@@ -1,0 +1,36 @@
+// Reads many ranges of another process's memory in few calls, with one copy.
+import { promisify } from 'node:util';
+import koffi from 'koffi';
+import { batches, byWindow, type Extent, PAGE_BYTES, totalBytes } from './extents.js';
+
+/** Calls run side by side. One takes at most 1,024 ranges, and a range is at least a page. */
+const CALL_BYTES = 512 * PAGE_BYTES;
+
+const Range = koffi.struct({ start: 'void *', bytes: 'size_t' });
+const readRanges = promisify(
+  koffi
+    .load('libc.so.6')
+    .func('process_vm_readv', 'int64_t', ['int', koffi.pointer(Range), 'ulong', 'void *', 'ulong', 'ulong'])
+    .async,
+) as (...args: unknown[]) => Promise<number | bigint>;
+
+/** Puts the extents, counted from `address`, end to end in `into`. False if the system did not give them all. */
+export async function readProcess(
+  pid: number,
+  address: number,
+  extents: Extent[],
+  into: Buffer,
+): Promise<boolean> {
+  const calls: Promise<boolean>[] = [];
+  let at = 0;
+  for (const some of batches(byWindow(extents, CALL_BYTES).flat(), ([, length]) => length, CALL_BYTES)) {
+    const bytes = totalBytes(some);
+    const remote = BigUint64Array.from(
+      some.flatMap(([offset, length]) => [address + offset, length]),
+      BigInt,
+    );
+    const local = { start: into.subarray(at, (at += bytes)), bytes };
+    calls.push(readRanges(pid, local, 1, remote, some.length, 0).then((read) => Number(read) === bytes));
+  }
+  return (await Promise.all(calls)).every(Boolean);
+}

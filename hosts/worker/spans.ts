@@ -1,0 +1,30 @@
+// Tells the benchmark when a machine or its guest was at work. The rest of a wake is the worker's and the bus's.
+import { channel, subscribe, unsubscribe } from 'node:diagnostics_channel';
+
+const SPANS = channel('torpor:spans');
+
+export interface Span {
+  phase: 'load' | 'resume' | 'announce' | 'thaw' | 'deliver';
+  startMs: number;
+  endMs: number;
+}
+
+export async function timed<T>(phase: Span['phase'], work: () => Promise<T>): Promise<T> {
+  const startMs = performance.now();
+  const value = await work();
+  SPANS.publish({ phase, startMs, endMs: performance.now() } satisfies Span);
+  return value;
+}
+
+/** Those that end in this process while `work` runs. */
+export async function spansDuring(work: () => Promise<unknown>): Promise<Span[]> {
+  const spans: Span[] = [];
+  const take = (span: unknown): void => void spans.push(span as Span);
+  subscribe(SPANS.name, take);
+  try {
+    await work();
+    return spans;
+  } finally {
+    unsubscribe(SPANS.name, take);
+  }
+}
