@@ -15,7 +15,7 @@ const LAYOUT = {
   'hosts/local': ['client', 'bus', 'worker', 'journal', 'drivers', 'image', 'extents', 'programs'],
   'hosts/trial': ['lifecycle', 'channel', 'guest'],
   'hosts/secrets': [],
-  'hosts/upkeep': ['bus', 'snapshots', 'extents'],
+  'hosts/upkeep': ['bus', 'snapshots'],
   'hosts/worker': [
     'lifecycle',
     'bus',

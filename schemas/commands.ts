@@ -165,8 +165,8 @@ const DeleteTemplate = z.strictObject({
   template: TemplateReference.describe('A name alone is every version.'),
 });
 
-export const DeleteVm = z.strictObject({ vm: Name });
-export const DeleteSnapshot = z.strictObject({ snapshot: Name });
+const DeleteVm = z.strictObject({ vm: Name });
+const DeleteSnapshot = z.strictObject({ snapshot: Name });
 
 /** Each command's subject and body. */
 export const COMMANDS = {

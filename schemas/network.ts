@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { LIMITS } from './limits.js';
 
 /** IPv4 addresses from `first` to `last`, as numbers. */
-export interface Range {
+interface Range {
   first: number;
   last: number;
 }

@@ -33,7 +33,7 @@ const Base = z
       [debian, image, archive].filter((kind) => kind !== undefined).length === 1,
     'give one of "debian", "image" and "archive"',
   );
-export type Base = z.infer<typeof Base>;
+type Base = z.infer<typeof Base>;
 
 /** Without `command`, the agent is ready when it asks for its first message. */
 export const Readiness = z.strictObject({

@@ -5,7 +5,7 @@ import { QemuDriver } from './qemu/driver.js';
 
 export type DriverName = 'auto' | 'firecracker' | 'qemu';
 
-export interface Choice {
+interface Choice {
   /** The first runs new templates. Any other only keeps its earlier snapshots running. */
   drivers: [Driver, ...Driver[]];
   reason: string;

@@ -11,7 +11,7 @@ export interface Capture {
 }
 
 /** In the order that the guest has them. A driver writes to none of these files. */
-export interface Disks {
+interface Disks {
   /** Read-only, with the supervisor. */
   system: string;
   /** Read-only, with the image. */

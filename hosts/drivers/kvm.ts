@@ -6,7 +6,7 @@ import { isAccessible } from '../programs/search.js';
 
 const KVM_CREATE_VM = 0xae01;
 
-export interface HostCpu {
+interface HostCpu {
   vendor: string;
   flags: string[];
   addressBits: number;

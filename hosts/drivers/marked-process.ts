@@ -8,7 +8,7 @@ import { SEARCH_PATH } from '../programs/search.js';
 
 const KILL_TIMEOUT_MS = 30_000;
 
-export interface Launch {
+interface Launch {
   /** One of its words must be the mark. */
   command: string[];
   mark: string;

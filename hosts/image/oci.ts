@@ -14,7 +14,7 @@ const Config = z.object({
   config: z.object({ Env: z.array(z.string()).nullish(), WorkingDir: z.string().nullish() }).nullish(),
 });
 
-export type OciSource = { image: string; insecure: boolean } | { archive: string };
+type OciSource = { image: string; insecure: boolean } | { archive: string };
 
 /** What the image asks for, besides its files. */
 export interface ImageSettings {

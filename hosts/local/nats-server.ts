@@ -12,7 +12,7 @@ export function natsServerProgram(): string {
   return process.env.NATS_SERVER_BIN || 'nats-server';
 }
 
-export interface NatsServerOptions {
+interface NatsServerOptions {
   folder: string;
   /** Undefined takes a free one. */
   port: number | undefined;

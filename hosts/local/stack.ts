@@ -8,7 +8,7 @@ import type { HostOptions } from '../worker/host-options.js';
 import { type Host, startHost } from '../worker/host.js';
 import { type NatsServer, startNatsServer } from './nats-server.js';
 
-export interface StackOptions extends Omit<HostOptions, 'url'> {
+interface StackOptions extends Omit<HostOptions, 'url'> {
   port?: number | undefined;
 }
 

@@ -7,7 +7,7 @@ import { readKeys } from './keys.js';
 import { parseS3 } from './location.js';
 import type { Store } from './store.js';
 
-export interface StoreOptions {
+interface StoreOptions {
   /** A folder, or `s3://BUCKET[/PREFIX]`. */
   location: string;
   keyFile?: string | undefined;

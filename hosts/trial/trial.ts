@@ -14,7 +14,7 @@ import { RunFolder } from '../guest/supervisor/run-folder.js';
 import { Desk, type Happening } from './desk.js';
 import { launchHere, provideLibraries } from './launch.js';
 
-export interface TrialOptions extends Pick<Options, 'env' | 'timeout' | 'maxAttempts'> {
+interface TrialOptions extends Pick<Options, 'env' | 'timeout' | 'maxAttempts'> {
   command: string[];
   secrets: Record<string, string>;
   tell: (happening: Happening) => void;

@@ -8,7 +8,7 @@ import { assertHasKey, IDENTITY_KEY, readIdentity, writeIdentity } from '../snap
 import { manifestKey, type Store } from '../snapshots/store.js';
 import { bindingRecord } from './records.js';
 
-export interface Binding {
+interface Binding {
   /** To be used from now on, in place of the store that was given. */
   store: Store;
   /** Set if the store could not be reached. `store` then binds at its first use, and fails until it can. */

@@ -11,7 +11,7 @@ import { sweep } from './sweep.js';
 export const RUN_LIMIT_MS = 24 * 3_600_000;
 const CLOCK_KEY = 'upkeep/clock';
 
-export interface CollectOptions {
+interface CollectOptions {
   /** Writes nothing, and reports what a run would do. */
   dryRun?: boolean | undefined;
   /** For tests. Uploaders count on the default. */

@@ -11,7 +11,7 @@ import { scheduleRecord } from './records.js';
 
 const LOOK_MS = 60_000;
 
-export interface PeriodicOptions extends Order {
+interface PeriodicOptions extends Order {
   bus: Bus;
   /** For the whole fleet. With Infinity, this host starts no collection. */
   everyMs: number;

@@ -5,7 +5,7 @@ import { atOnce } from '../snapshots/at-once.js';
 import { ASIDE, asideKey, contentOf, type Store, type StoredObject } from '../snapshots/store.js';
 import type { Marks } from './mark.js';
 
-export interface SweepRules {
+interface SweepRules {
   /** On the store's clock: a grace before the marking began. */
   oldUntilMs: number;
   inheritedUntilMs: number;

@@ -8,11 +8,11 @@ import { checkBinding } from './bind.js';
 import { DigestSet } from './digest-set.js';
 import { type Holder, holders } from './roots.js';
 
-export interface Hurt extends Pick<Holder, 'kind' | 'name'> {
+interface Hurt extends Pick<Holder, 'kind' | 'name'> {
   faults: string[];
 }
 
-export interface Verification {
+interface Verification {
   manifests: number;
   chunks: number;
   hurt: Hurt[];

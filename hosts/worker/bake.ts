@@ -25,7 +25,7 @@ export interface Baking {
   signal: AbortSignal;
 }
 
-export interface Baked {
+interface Baked {
   digest: string;
   store: Store;
   folder: string;

@@ -56,7 +56,7 @@ export interface HostOptions {
   onStep?: OnStep;
 }
 
-export interface Settings {
+interface Settings {
   labels: Record<string, string>;
   leaseMs: number;
   graceMs: number;

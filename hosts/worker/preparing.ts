@@ -17,7 +17,7 @@ const REPORT_PAUSE_MS = 20;
 const MOST_CRASHES = 3;
 const TAIL_CHARACTERS = 1000;
 
-export interface Program {
+interface Program {
   /** What it is, for the error. */
   what: string;
   command: string[];

@@ -7,9 +7,7 @@ import { decodeJson, parse, quote } from '../../schemas/parse.js';
 import type { Message } from '../../src/bus/messages.js';
 
 /** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
-export type Reading = { name: string } & (
-  { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
-);
+type Reading = { name: string } & ({ forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError });
 
 export function readCommand({ subject, data }: Message, hasInvalidId: boolean): Reading {
   let name = UNREADABLE_NAME;

@@ -20,7 +20,7 @@ export interface Restorable {
 }
 
 /** No code of the agent's may run from it until `isSound` has come true. */
-export type Unchecked = Restorable & { isSound: Promise<boolean> };
+type Unchecked = Restorable & { isSound: Promise<boolean> };
 
 interface Needs {
   store: Store;

@@ -5,13 +5,13 @@ import { type Batch, Copy, type Incident, type Position } from './copy.js';
 const BATCH_EVENTS = 2000;
 const COMMIT_MS = 250;
 
-export interface SyncOptions {
+interface SyncOptions {
   follow?: boolean | undefined;
   signal: AbortSignal;
   onIncident: (incident: Incident) => void;
 }
 
-export interface Synced {
+interface Synced {
   added: number;
   /** The last place on the bus that is copied. */
   seq: number;

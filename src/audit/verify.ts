@@ -5,7 +5,7 @@ import { IncidentKind } from './copy.js';
 import { openToRead } from './format.js';
 import { type Fault, History, Step } from './history.js';
 
-export interface Finding {
+interface Finding {
   kind: Fault[0] | 'reuse' | z.infer<typeof IncidentKind>;
   time: string;
   name: string | null;
@@ -14,7 +14,7 @@ export interface Finding {
 }
 
 const Checked = z.object({ events: z.int(), vms: z.int(), until: z.string().nullable() });
-export type Checked = z.infer<typeof Checked>;
+type Checked = z.infer<typeof Checked>;
 
 const Reuse = Step.extend({ firstName: z.string(), firstGeneration: z.int().nullable() });
 const Incident = z.object({

@@ -6,7 +6,7 @@ import { hasCode, TorporError } from '../../schemas/errors.js';
 import { parseStored } from '../../schemas/parse.js';
 
 /** Written by `torpor up`, so that other commands find its bus. */
-export const BusFile = z.object({ format: z.literal(1), url: z.string() });
+const BusFile = z.object({ format: z.literal(1), url: z.string() });
 
 export function torporHome(): string {
   const { TORPOR_HOME, XDG_DATA_HOME } = process.env;

@@ -73,7 +73,7 @@ export interface BusOptions {
 }
 
 /** The clients that a `Bus` works through. */
-export interface Connection {
+interface Connection {
   nc: NatsConnection;
   js: JetStreamClient;
   jsm: JetStreamManager;

@@ -66,7 +66,7 @@ function unless(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) =>
   };
 }
 
-export interface Handling {
+interface Handling {
   /** The message is acknowledged on true. Otherwise it comes again: soon, or after that many milliseconds. */
   handle(message: Message): Promise<boolean | number>;
   onError(message: string): void;

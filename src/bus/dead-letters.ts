@@ -9,7 +9,7 @@ import { Outcome } from './outcomes.js';
 import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
 
-export interface Refusal {
+interface Refusal {
   vm: string;
   uid: string | null;
   cause: Cause;

@@ -25,7 +25,7 @@ export interface StoredEvent {
   seq: number;
 }
 
-export interface EventFilter {
+interface EventFilter {
   name?: string | undefined;
   /** `<noun>.<verb>`, where either may be `*`. */
   kind?: string | undefined;

@@ -17,7 +17,7 @@ const MOST_PARTS = LIMITS.largeMessageBytes / LIMITS.partBytes;
 const UNNAMED_MS = 300_000;
 const SENDING_MS = 120_000;
 
-export interface Parts {
+interface Parts {
   key: string;
   count: number;
 }

@@ -135,7 +135,7 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);
 
-export interface StreamOptions {
+interface StreamOptions {
   /** The default is 3 on a cluster, and else 1. */
   replicas?: number | undefined;
 }

@@ -50,7 +50,7 @@ export async function submit(
   }
 }
 
-export interface Expectation {
+interface Expectation {
   stream: string;
   subject: string;
   timeoutMs: number;

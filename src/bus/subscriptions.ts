@@ -16,7 +16,7 @@ const RETRY_MS = 1000;
 /** Of an unordered subscription: how many can wait for a retry before later ones are held back. */
 const MOST_UNFINISHED = 10_000;
 
-export interface Durable {
+interface Durable {
   stream: string;
   name: string;
   filter: string;
@@ -27,7 +27,7 @@ export interface Durable {
 }
 
 /** Gives how long until the message is to come again, or nothing if it is done with. */
-export type Handle = (message: Message, attempt: number) => Promise<number | undefined>;
+type Handle = (message: Message, attempt: number) => Promise<number | undefined>;
 
 export async function openDurable(
   bus: Bus,

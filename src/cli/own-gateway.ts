@@ -16,7 +16,7 @@ const [ACCESS_FILE, CONFIG_FILE] = ['gateway.json', 'gateway.yaml'];
 const Access = z.object({ format: z.literal(1), url: z.string(), token: z.string() });
 type Access = z.infer<typeof Access>;
 
-export interface Plan {
+interface Plan {
   config: Config;
   token: string;
 }

@@ -12,7 +12,7 @@ import { sendError } from './errors.js';
 import { deliverOutbound } from './outbound.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
-export const DEFAULT_PORT = 8787;
+const DEFAULT_PORT = 8787;
 const HEADERS_MS = 5000;
 /** For requests in progress when it is stopped. */
 const GRACE_MS = 3000;

@@ -32,7 +32,7 @@ for (const [name, source] of Object.entries(SOURCES)) {
     const script = "console.log(Object.keys(await import('torpor')).join())";
     assert.equal(
       (await execa(process.execPath, ['--input-type=module', '-e', script], { cwd })).stdout,
-      'TorporError,connect',
+      'CommandExitError,MergeConflictError,TorporError,connect,loopJudge,modelJudge',
     );
   });
 }

@@ -19,7 +19,7 @@ const MOST_DEVICES_BYTES = 16 * MIB;
 /** For the other VMs' writes. */
 const RESERVE_BYTES = 64 * MIB;
 
-export interface MemoryUse {
+interface MemoryUse {
   allBytes: number;
   /** Since the machine was started. */
   writtenBytes: number;

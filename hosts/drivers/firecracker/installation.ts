@@ -13,7 +13,7 @@ const KNOWN_BAD: Record<string, string | undefined> = {
 export const HOW_TO_INSTALL =
   'Take firecracker-v1.17.0-x86_64.tgz from https://github.com/firecracker-microvm/firecracker/releases, and put its two programs on the path as "firecracker" and "jailer", or name them in FIRECRACKER_BIN and JAILER_BIN.';
 
-export interface Program {
+interface Program {
   path: string;
   version: string;
 }

@@ -22,7 +22,7 @@ const [BOOT_TIMEOUT_MS, DIAL_TIMEOUT_MS, GROW_TIMEOUT_MS] = [600_000, 60_000, 12
 
 const Pool = z.object({ plugged_size_mib: z.int(), requested_size_mib: z.int() });
 
-export interface Parts {
+interface Parts {
   vmm: VmmProcess;
   uplink: Uplink;
   layout: Layout;

@@ -25,7 +25,7 @@ const Expansion = z.object({
   return: z.object({ model: z.object({ props: z.record(z.string(), z.unknown()) }) }),
 });
 
-export interface QemuFacts {
+interface QemuFacts {
   version: string;
   /** For `-cpu`. It gives the same CPU on every host that has `features`. */
   cpu: string;

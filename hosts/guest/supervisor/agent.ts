@@ -21,7 +21,7 @@ export interface AgentNeeds {
   onStop: () => void;
 }
 
-export type AgentSettings = Pick<Params<'thaw'>, 'agent' | 'env' | 'cwd'>;
+type AgentSettings = Pick<Params<'thaw'>, 'agent' | 'env' | 'cwd'>;
 
 /** Keeps the user's agent running. */
 export class Agent {

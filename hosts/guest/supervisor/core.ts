@@ -17,7 +17,7 @@ const LOG_DELAY_MS = 200;
 /** How long an agent has to notice that a stale effect cannot reach the network. */
 const FENCE_MS = 60_000;
 
-export interface Platform extends Pick<AgentNeeds, 'launch'> {
+interface Platform extends Pick<AgentNeeds, 'launch'> {
   /** Whether something other than the agent runs that might ask for a message. */
   hasOtherWork(): boolean;
   setNetwork(isOpen: boolean): void;

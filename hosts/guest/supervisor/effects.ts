@@ -9,7 +9,7 @@ import type { Active } from './turns.js';
 
 const Found = z.object({ state: z.string() });
 
-export interface EffectName {
+interface EffectName {
   key: string;
   scope: EffectScope;
 }

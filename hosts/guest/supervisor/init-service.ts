@@ -39,7 +39,7 @@ export function setRoute(isOpen: boolean): void {
   ask(isOpen ? 'n1' : 'n0');
 }
 
-export interface Pipe {
+interface Pipe {
   ours: Socket;
   theirs: number;
 }

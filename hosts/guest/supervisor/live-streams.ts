@@ -8,7 +8,7 @@ const POLL_MS = 2000;
 const ABANDONED_MS = 30_000;
 
 /** What a live exec's client works with: a command of its own, or its attachment to one in the background. */
-export type Subject = Pick<UserProcess, 'stdin' | 'holdOutput' | 'kill' | 'signal' | 'resize'>;
+type Subject = Pick<UserProcess, 'stdin' | 'holdOutput' | 'kill' | 'signal' | 'resize'>;
 
 /** The input and output of a live exec, in numbered pieces. A piece is kept until a later one is asked for. */
 export class LiveStreams {

@@ -11,14 +11,14 @@ export interface Resume {
   asleepMs: number;
 }
 
-export type Notice =
+type Notice =
   | Resume
   | { type: 'suspend'; reason: string }
   | { type: 'cancel'; id: string; reason: CancelReason }
   | { type: 'secrets'; names: string[] };
 
 /** An open `GET /lifecycle`. */
-export interface Listener {
+interface Listener {
   acknowledges: boolean;
   send(notice: Notice & { ack?: string }): void;
 }

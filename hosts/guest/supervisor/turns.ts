@@ -9,10 +9,10 @@ const STOP_GRACE_MS = 10_000;
 export type Message = Params<'deliver'>;
 export type CancelReason = 'command' | 'timeout' | 'fork' | 'rollback';
 
-export type Offer = Message & { parts: Buffer[] };
+type Offer = Message & { parts: Buffer[] };
 
 /** An open `GET /next`. */
-export interface Waiter {
+interface Waiter {
   give(offer: Offer): void;
   drop(): void;
 }
@@ -38,7 +38,7 @@ interface Turn extends Active {
   settle(outcome: TurnOutcome): void;
 }
 
-export interface Surroundings {
+interface Surroundings {
   /** Whether anything runs that might still ask for a message. */
   mayBeTaken(): boolean;
   /** False while the agent is still taking in a restore. */

@@ -27,7 +27,7 @@ import { secretsOf, type Started, startGuest } from './start.js';
 import { dueUpgrade, prepareUpgrade } from './upgrade.js';
 
 /** A VM goes on from `origin`, and with the messages after `inbox`. */
-export interface Replacement {
+interface Replacement {
   origin: Origin;
   inbox: Position;
   reason: 'rollback' | 'boot' | 'upgrade';

@@ -11,7 +11,7 @@ import { takeSlot } from '../slots.js';
 import type { Restorable } from '../snapshots.js';
 import { Stopwatch } from '../stopwatch.js';
 
-export interface Order {
+interface Order {
   name: string;
   vm: VmData;
   reason: RestoreReason;

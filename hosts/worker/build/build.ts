@@ -44,7 +44,7 @@ case "$1" in '#!'*) exec /run/setup;; esac
 exec ${BUSYBOX} sh -e /run/setup`;
 const TIDY = `${BUSYBOX} rm -f /run/setup; ${BUSYBOX} sync; echo 3 > /proc/sys/vm/drop_caches`;
 
-export interface Build {
+interface Build {
   file: TemplateFile;
   /** Has `files` and `archive`, if they were sent. */
   scratch: string;

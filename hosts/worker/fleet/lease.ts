@@ -9,7 +9,7 @@ import { Alarm } from '../actor/alarm.js';
 /** In one lease. */
 export const RENEWALS = 5;
 
-export interface LeaseNeeds {
+interface LeaseNeeds {
   /** A connection that carries no VM's traffic. */
   bus: Bus;
   watchdog: Pick<Watchdog, 'beginRenewal'>;

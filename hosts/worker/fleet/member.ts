@@ -16,7 +16,7 @@ import { type Endings, Term, whenAborted } from './term.js';
 
 const ORDERED_GRACE = '5m';
 
-export interface Membership {
+interface Membership {
   /** The lease's own connection. */
   bus: Bus;
   /** Makes the host move its VMs and stop. */

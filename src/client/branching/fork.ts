@@ -108,6 +108,6 @@ export async function promote(context: Context, given: PromoteOptions): Promise<
   return promoted;
 }
 
-export function unlessGone(error: unknown): undefined {
+function unlessGone(error: unknown): undefined {
   if (!hasCode(error, 'not_found')) throw error;
 }

@@ -11,7 +11,7 @@ import { FILES, type ToolOptions, toolOutput } from '../workbench/tools.js';
 
 const FETCHED_BYTES = 4096 * MIB;
 const SIZE_DIGITS = 16;
-export const TEXT_BYTES = MIB;
+const TEXT_BYTES = MIB;
 
 export interface Version extends Item {
   /** Of a file that has been fetched. */

@@ -26,7 +26,7 @@ export const Parameters = z.object({
 
 export const IdempotencyKey = z.string().min(1).max(255);
 
-export interface Exchange {
+interface Exchange {
   request: FastifyRequest;
   reply: FastifyReply;
   budgets: { bytes: Budget; streams: Budget };

@@ -23,7 +23,7 @@ const INSTRUCTIONS =
   'Each VM is a Linux machine that keeps its files, memory and processes between calls, and sleeps when idle. ' +
   'Take a snapshot before a risky step, and roll back if it goes wrong. To try several things, fork, and promote the best.';
 
-export interface McpOptions {
+interface McpOptions {
   url: string | undefined;
   /** Patterns of names. Without them, every VM. */
   vms: string[] | undefined;

@@ -7,7 +7,7 @@ import type { Reach } from '../api/reach.js';
 /** In one answer, which has to fit in a model's context. */
 export const MOST_ITEMS = 200;
 
-export interface Session {
+interface Session {
   client: Torpor;
   reach: Reach;
   /** Aborted when the call is cancelled. */

@@ -8,7 +8,7 @@ import type { Arrival } from './provider.js';
 const [READABLE_CHARACTERS, HASH_CHARACTERS] = [16, 24];
 const PLACEHOLDER = /\{([^{}]+)\}/g;
 
-export interface Destination {
+interface Destination {
   vm: string;
   route: Route;
   signal: { key: string; data: Record<string, unknown> } | undefined;

@@ -10,7 +10,7 @@ const MOST_PIECES = 4096;
 /** Of one that has ended and has no reader. */
 const ENDED_OUTPUT_BYTES = 64 * 1024;
 
-export interface Piece {
+interface Piece {
   stream: Stream;
   data: Buffer;
   offset: number;

@@ -20,7 +20,7 @@ export interface Session {
   report(loop: string, error: unknown): void;
 }
 
-export type Get = <T>(schema: ZodMiniType<T>, path: string, query?: Record<string, string>) => Promise<T>;
+type Get = <T>(schema: ZodMiniType<T>, path: string, query?: Record<string, string>) => Promise<T>;
 
 /** Runs `step` again and again while the tab is visible, at most once in `everyMs`. */
 export class Loop {
