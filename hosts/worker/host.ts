@@ -135,7 +135,7 @@ async function assemble(
     log,
     limitBytes: cacheBytes,
   });
-  atClose(() => snapshots.settled());
+  atClose(() => snapshots.close());
   const basics = { log, machines, networks, snapshots };
   const defaultVersion = await machinery.ensureDefaultTemplate(
     { ...basics, bus, stopping: signal },

@@ -42,6 +42,7 @@ export class Snapshots {
   readonly #limitBytes: number;
   #resting: Promise<void> = Promise.resolve();
   readonly #toRest = new Set<string>();
+  #isClosed = false;
 
   private constructor(cache: SnapshotCache, { store, journal, log, limitBytes }: Needs) {
     this.#limitBytes = limitBytes;
@@ -167,11 +168,13 @@ export class Snapshots {
   restAllBut(owned: string[]): Promise<void> {
     for (const vm of owned) this.rouse(vm);
     for (const vm of this.#journal.activeHolders()) if (isName(vm) && !owned.includes(vm)) this.rest(vm);
-    return this.settled();
+    return this.#resting;
   }
 
-  settled(): Promise<void> {
-    return this.#resting;
+  /** The journal is not asked again. What still waits to be removed is left for the next start. */
+  async close(): Promise<void> {
+    await this.#resting;
+    this.#isClosed = true;
   }
 
   async #trim(vm: string): Promise<void> {
@@ -195,7 +198,7 @@ export class Snapshots {
       for (const digest of this.#journal.heldBy(vm).filter((held) => !digests.includes(held))) {
         this.#journal.release(vm, digest);
         if (!this.#journal.isHeld(digest)) this.distrust(digest);
-        this.#cache.removeUnless(digest, () => this.#journal.isHeld(digest)).catch(warn);
+        this.#cache.removeUnless(digest, () => this.#isClosed || this.#journal.isHeld(digest)).catch(warn);
       }
     } catch (error) {
       warn(error);
