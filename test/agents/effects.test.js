@@ -68,18 +68,22 @@ test('a charge that never reached the service is made after a loss, and a replay
   assert.equal(payments.charges.length, 1);
 });
 
-test('a snapshot that caught a charge does not make it again, in a fork or after a rollback', async () => {
-  await world.fork('caught');
-  const { answered, response } = await beginPaying('caught', { scope: 'family' });
-  await world.client.snapshot('caught', { name: 'mid-charge' });
-  response.end('{"number":1}');
-  await answered;
-  await world.client.create('twin', { snapshot: 'mid-charge' });
-  await world.client.restore('caught', { snapshot: 'mid-charge' });
-  for (const vm of ['caught', 'twin'])
-    assert.deepEqual((await pay(vm, { scope: 'family' })).result, { number: 1 });
-  assert.equal(payments.charges.length, 1);
-});
+test(
+  'a snapshot that caught a charge does not make it again, in a fork or after a rollback',
+  SLOW,
+  async () => {
+    await world.fork('caught');
+    const { answered, response } = await beginPaying('caught', { scope: 'family' });
+    await world.client.snapshot('caught', { name: 'mid-charge' });
+    response.end('{"number":1}');
+    await answered;
+    await world.client.create('twin', { snapshot: 'mid-charge' });
+    await world.client.restore('caught', { snapshot: 'mid-charge' });
+    for (const vm of ['caught', 'twin'])
+      assert.deepEqual((await pay(vm, { scope: 'family' })).result, { number: 1 });
+    assert.equal(payments.charges.length, 1);
+  },
+);
 
 test("a fork does not take up an effect of its parent's own that the snapshot caught", SLOW, async () => {
   await world.fork('parent');

@@ -33,7 +33,7 @@ async function assertNoLeak() {
 for (const language of Object.keys(CONTRACT)) {
   test(
     `a ${language} agent with an open connection and an expiring credential works at once after a sleep`,
-    language === 'node' ? SLOW : {},
+    SLOW,
     async () => {
       await configure({ token: { command: ISSUE, ttl: '6s', templates: ['default'] } });
       const [calls, sockets] = [[], new Set()];

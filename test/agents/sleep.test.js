@@ -84,7 +84,7 @@ test("a wait's time-out wakes its VM, and a cancel ends a wait without waking it
   assert.deepEqual(heard(answer).slice(-2), ['suspend idle', 'resume wake']);
 });
 
-test('a hold keeps a VM awake until it is released or expires', async () => {
+test('a hold keeps a VM awake until it is released or expires', SLOW, async () => {
   await world.fork('holder');
   await world.ask('holder', { order: 'hold', until: '/tmp/done' });
   await world.client.update('holder', { keepalive: '100ms' });
@@ -107,23 +107,27 @@ test('a hold keeps a VM awake until it is released or expires', async () => {
   );
 });
 
-test('numbered lines go through 6 sleeps with no gap and no repeat, and are read without a wake', async () => {
-  await world.fork('talker');
-  await world.ask('talker', { order: 'countAloud' });
-  let log = '';
-  for (const cycle of range(6)) {
-    await world.client.restore('talker');
-    await until('there is more', async () => (await world.log('talker')).length > log.length);
-    await world.sleep('talker');
-    log = await world.log('talker');
-    assert.equal((await world.asleep('talker')).generation.counter, cycle);
-  }
-  const lines = log.split('\n').slice(0, -1);
-  assert.deepEqual(
-    lines,
-    range(lines.length).map((number) => `line ${number}`),
-  );
-});
+test(
+  'numbered lines go through 6 sleeps with no gap and no repeat, and are read without a wake',
+  SLOW,
+  async () => {
+    await world.fork('talker');
+    await world.ask('talker', { order: 'countAloud' });
+    let log = '';
+    for (const cycle of range(6)) {
+      await world.client.restore('talker');
+      await until('there is more', async () => (await world.log('talker')).length > log.length);
+      await world.sleep('talker');
+      log = await world.log('talker');
+      assert.equal((await world.asleep('talker')).generation.counter, cycle);
+    }
+    const lines = log.split('\n').slice(0, -1);
+    assert.deepEqual(
+      lines,
+      range(lines.length).map((number) => `line ${number}`),
+    );
+  },
+);
 
 test('keepalive: auto takes its window from what it has measured', SLOW, async () => {
   await world.fork('auto', { keepalive: 'auto' });

@@ -13,7 +13,7 @@ import { Rig } from './rig.js';
 await isolate(import.meta.url);
 
 const isFull = process.env.CHAOS === 'full';
-const VMS = isFull ? ['ann', 'bob', 'cy', 'dee'] : ['ann', 'bob', 'cy'];
+const VMS = isFull ? ['ann', 'bob', 'cy', 'dee'] : ['ann', 'bob'];
 const PAUSE_MS = 300;
 const pick = (items) => items[Math.floor(Math.random() * items.length)];
 

@@ -8,6 +8,7 @@ import { after, before, test } from 'node:test';
 import { checkEvents } from '../support/check-events.js';
 import { torporIn, torporOnTerminal } from '../support/cli.js';
 import { machinesIn, makeFolder, removeFolder } from '../support/folders.js';
+import { SLOW } from '../support/slow.js';
 import { until } from '../support/until.js';
 
 let home, up;
@@ -113,7 +114,7 @@ test('vm exec passes on stdin, stdout, stderr and the exit code', async () => {
   assert.equal((await torpor('vm exec nobody -- true')).exitCode, 125);
 });
 
-test('vm update takes the flags of vm create, and refuses what it cannot do', async () => {
+test('vm update takes the flags of vm create, and refuses what it cannot do', SLOW, async () => {
   const updated = JSON.parse(
     await output('vm update alice --memory-mib 300 --network DNS,10.1.0.0/16 --network 10.2.0.1 --json'),
   );
@@ -132,7 +133,7 @@ test('vm update takes the flags of vm create, and refuses what it cannot do', as
   }
 });
 
-test('snapshots are taken, listed, forked, restored and removed', async () => {
+test('snapshots are taken, listed, forked, restored and removed', SLOW, async () => {
   assert.equal(await output('snapshot take alice at-2'), 'at-2');
   assert.match(await output('snapshot ls'), /^at-2\talice\t/);
   assert.match(await output('send bob hi --snapshot at-2'), /is message 3/);

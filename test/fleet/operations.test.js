@@ -101,26 +101,33 @@ test('pages list each VM once, also those that are created between them', async 
   );
 });
 
-test('hosts share an encrypted store, collect it in turn and report it, and the commands check it', async (t) => {
-  const storeKey = join(await folderFor(t), 'store.key');
-  await writeFile(storeKey, `${'ab'.repeat(32)}\n`);
-  const settings = { storeKey, gcEvery: '500ms', listen: '0' };
-  const world = await startFleet(t, settings, settings);
-  await assert.rejects(world.addHost(modelHost()), /--store-key/);
-  await assert.rejects(
-    world.addHost(modelHost({ store: join(world.folder, 'other') })),
-    /is not the one of this bus/,
-  );
-  await world.client.create('sleeper');
-  const { snapshots } = await world.sleep('sleeper');
-  await until('it is counted', async () => (await metric(world.host, 'fleet_vms{state="hibernated"}')) === 1);
-  assert.ok((await metric(world.hosts[1], 'stored_bytes')) > 0);
+test(
+  'hosts share an encrypted store, collect it in turn and report it, and the commands check it',
+  SLOW,
+  async (t) => {
+    const storeKey = join(await folderFor(t), 'store.key');
+    await writeFile(storeKey, `${'ab'.repeat(32)}\n`);
+    const settings = { storeKey, gcEvery: '500ms', listen: '0' };
+    const world = await startFleet(t, settings, settings);
+    await assert.rejects(world.addHost(modelHost()), /--store-key/);
+    await assert.rejects(
+      world.addHost(modelHost({ store: join(world.folder, 'other') })),
+      /is not the one of this bus/,
+    );
+    await world.client.create('sleeper');
+    const { snapshots } = await world.sleep('sleeper');
+    await until(
+      'it is counted',
+      async () => (await metric(world.host, 'fleet_vms{state="hibernated"}')) === 1,
+    );
+    assert.ok((await metric(world.hosts[1], 'stored_bytes')) > 0);
 
-  await Promise.all(world.hosts.map((host) => host.stop()));
-  const torpor = (...args) =>
-    torporIn(world.folder, ['store', ...args, '--url', world.url, '--store-key', storeKey]);
-  for (const args of [['verify'], ['gc', '--dry-run']]) assert.equal((await torpor(...args)).exitCode, 0);
-  await writeFile(join(world.store, `manifests/${snapshots.stored}.json`), 'rot');
-  const { exitCode, stdout } = await torpor('verify');
-  assert.deepEqual([exitCode, stdout.includes('sleeper')], [1, true]);
-});
+    await Promise.all(world.hosts.map((host) => host.stop()));
+    const torpor = (...args) =>
+      torporIn(world.folder, ['store', ...args, '--url', world.url, '--store-key', storeKey]);
+    for (const args of [['verify'], ['gc', '--dry-run']]) assert.equal((await torpor(...args)).exitCode, 0);
+    await writeFile(join(world.store, `manifests/${snapshots.stored}.json`), 'rot');
+    const { exitCode, stdout } = await torpor('verify');
+    assert.deepEqual([exitCode, stdout.includes('sleeper')], [1, true]);
+  },
+);

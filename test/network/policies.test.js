@@ -135,21 +135,25 @@ test('link-local addresses are refused by a rule that comes before any that acce
   assert.match(stdout, /hook forward priority filter; policy drop;\s+iifname "guest" goto outbound/);
 });
 
-test('an address that the host gains is closed to running guests, and a network that dies is started again', async (t) => {
-  await world.fork('watched');
-  assert.deepEqual(await reached('watched', PUBLIC), PUBLIC);
-  await execa('ip', ['address', 'add', PUBLIC[1], 'dev', 'lo']);
-  t.after(() => execa('ip', ['address', 'delete', `${PUBLIC[1]}/32`, 'dev', 'lo']));
-  await until('it is closed', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);
+test(
+  'an address that the host gains is closed to running guests, and a network that dies is started again',
+  SLOW,
+  async (t) => {
+    await world.fork('watched');
+    assert.deepEqual(await reached('watched', PUBLIC), PUBLIC);
+    await execa('ip', ['address', 'add', PUBLIC[1], 'dev', 'lo']);
+    t.after(() => execa('ip', ['address', 'delete', `${PUBLIC[1]}/32`, 'dev', 'lo']));
+    await until('it is closed', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);
 
-  const uplink = async () => (await processesIn(world.folder)).find(({ isUplink }) => isUplink)?.pid;
-  const before = await uplink();
-  assert.match(await readFile(`/proc/${before}/status`, 'utf8'), /^CapEff:\s+0+400$.*^Seccomp:\s+2$/ms);
-  if (process.getuid() === 0) assert.deepEqual(await readdir(`/proc/${before}/root/etc`), ['resolv.conf']);
-  process.kill(before, 'SIGKILL');
-  await until('another runs', async () => ![undefined, before].includes(await uplink()));
-  await until('it carries traffic', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);
-});
+    const uplink = async () => (await processesIn(world.folder)).find(({ isUplink }) => isUplink)?.pid;
+    const before = await uplink();
+    assert.match(await readFile(`/proc/${before}/status`, 'utf8'), /^CapEff:\s+0+400$.*^Seccomp:\s+2$/ms);
+    if (process.getuid() === 0) assert.deepEqual(await readdir(`/proc/${before}/root/etc`), ['resolv.conf']);
+    process.kill(before, 'SIGKILL');
+    await until('another runs', async () => ![undefined, before].includes(await uplink()));
+    await until('it carries traffic', async () => (await reached('watched', PUBLIC)).join() === PUBLIC[0]);
+  },
+);
 
 test(
   "a connection outlives the worker's restart and a snapshot, and a restore ends it at once",

@@ -28,16 +28,16 @@ test(`the six promises hold for ${SEEDS} seeds`, async (t) => {
   t.diagnostic(`${messages} messages and ${faults} faults`);
 });
 
-test('a failing seed replays alone, byte for byte', async () => {
+test('a planted bug is found, and its seed replays alone, byte for byte', async () => {
   const plant = '--plant=no epoch check';
   const found = await simulate(plant, `--count=${SEEDS}`);
   const { history, failure } = await simulate(plant, `--seed=${found.seed}`);
-  assert.ok(failure);
+  assert.equal(failure?.checker, PLANTS['no epoch check'][0]);
   assert.deepEqual([history, failure], [found.history, found.failure]);
 });
 
 for (const [plant, [checker]] of Object.entries(PLANTS)) {
-  test(`the planted bug "${plant}" is found`, plant === 'no epoch check' ? {} : SLOW, async () => {
+  test(`the planted bug "${plant}" is found`, SLOW, async () => {
     const { failure } = await simulate(`--plant=${plant}`, `--count=${SEEDS}`);
     assert.equal(failure?.checker, checker, failure?.message);
   });

@@ -14,6 +14,7 @@ import { verifyStore } from '#dist/hosts/upkeep/verify.js';
 import { assertDownloads, capture } from '../snapshots/captures.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
 import { startS3 } from '../support/s3.js';
+import { SLOW } from '../support/slow.js';
 import { range } from '../support/until.js';
 import { emptyBus, fleet } from './fleet.js';
 
@@ -85,7 +86,7 @@ test('a call to a server that hangs is given up', async (t) => {
   await assert.rejects(new S3Store(parseS3(s3.location), 100).get('key'), AWAY);
 });
 
-test('a host starts while the store is away, and binds it when it is back', async (t) => {
+test('a host starts while the store is away, and binds it when it is back', SLOW, async (t) => {
   const { bus } = await emptyBus(t);
   const [location, snapshot] = [`${s3.location}/outage`, await capture(folder, 'before')];
   await upload(snapshot, await openStore({ location }));

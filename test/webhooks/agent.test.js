@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { test } from 'node:test';
 import { sweepParts } from '#dist/src/bus/parts.js';
+import { SLOW } from '../support/slow.js';
 import { useWorld } from '../support/world.js';
 import { assertArrivesWhole, HOOKED, hookedGateway } from './agent.js';
 import { deliver, senders } from './senders.js';
@@ -32,28 +33,32 @@ test('a webhook creates its VM, a retry does no work, and the trace reaches gues
   );
 });
 
-test('a body too large for the bus arrives whole, and its parts stay for just as long as they are needed', async (t) => {
-  const vm = await assertArrivesWhole(t, world, 1_200_000);
-  const failing = Buffer.concat([Buffer.from('fail'), randomBytes(1_100_000)]);
-  await world.client.update(vm, { maxAttempts: 2 });
-  await assert.rejects(world.client.send(vm, failing), { code: 'agent_failed' });
-  const partsAfterSweep = async (nowMs = Date.now() + 3_600_000) => {
-    await sweepParts(world.bus, new AbortController().signal, nowMs);
-    return (await world.bus.jsm.streams.info('TORPOR_PARTS')).state.messages;
-  };
-  assert.equal(
-    await partsAfterSweep(),
-    6,
-    'a replay would need the first, and the dead letter has the second',
-  );
-  await world.sleep(vm);
-  assert.deepEqual([await partsAfterSweep(Date.now()), await partsAfterSweep()], [6, 3]);
-  const [{ letter }] = await world.client.listLetters(vm);
-  assert.ok(failing.equals((await world.client.readLetter(vm, letter)).data));
+test(
+  'a body too large for the bus arrives whole, and its parts stay for just as long as they are needed',
+  SLOW,
+  async (t) => {
+    const vm = await assertArrivesWhole(t, world, 1_200_000);
+    const failing = Buffer.concat([Buffer.from('fail'), randomBytes(1_100_000)]);
+    await world.client.update(vm, { maxAttempts: 2 });
+    await assert.rejects(world.client.send(vm, failing), { code: 'agent_failed' });
+    const partsAfterSweep = async (nowMs = Date.now() + 3_600_000) => {
+      await sweepParts(world.bus, new AbortController().signal, nowMs);
+      return (await world.bus.jsm.streams.info('TORPOR_PARTS')).state.messages;
+    };
+    assert.equal(
+      await partsAfterSweep(),
+      6,
+      'a replay would need the first, and the dead letter has the second',
+    );
+    await world.sleep(vm);
+    assert.deepEqual([await partsAfterSweep(Date.now()), await partsAfterSweep()], [6, 3]);
+    const [{ letter }] = await world.client.listLetters(vm);
+    assert.ok(failing.equals((await world.client.readLetter(vm, letter)).data));
 
-  await world.post(`vm.inbox.${vm}`, '', 'lost', [['torpor-parts', 'unknown 2']]);
-  await assert.rejects(world.client.reply(vm, 'lost'), {
-    code: 'not_found',
-    message: /Part 0 of the message is missing/,
-  });
-});
+    await world.post(`vm.inbox.${vm}`, '', 'lost', [['torpor-parts', 'unknown 2']]);
+    await assert.rejects(world.client.reply(vm, 'lost'), {
+      code: 'not_found',
+      message: /Part 0 of the message is missing/,
+    });
+  },
+);

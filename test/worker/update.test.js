@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { SLOW } from '../support/slow.js';
 import { AGENT, useWorld } from '../support/world.js';
 
 const world = useWorld();
@@ -17,7 +18,7 @@ async function fits(vm, mib) {
   return exitCode === 0;
 }
 
-test('memory grows in mid-turn with no restore, and a sleeping VM grows at its next wake', async () => {
+test('memory grows in mid-turn with no restore, and a sleeping VM grows at its next wake', SLOW, async () => {
   await world.fork('growing', { memoryMib: 48 });
   const first = await world.ask('growing');
   assert.equal(await fits('growing', 80), false);
