@@ -23,6 +23,10 @@ const bundle = (entry, outfile, more = {}) =>
 const libraries = 'dist/hosts/guest/libraries';
 // Node 20 cannot require a module, and can import a script. Node 18 is for images with their own.
 await bundle('hosts/guest/sdk/node/index.ts', `${libraries}/node/agent.cjs`, { target: 'node18' });
+await bundle('hosts/guest/sdk/node/npm-root.ts', `${libraries}/node/npm-root.cjs`, {
+  target: 'node12',
+  supported: { 'node-colon-prefix-require': false },
+});
 writeFileSync(
   `${libraries}/node/package.json`,
   JSON.stringify({ name: 'torpor', exports: { './agent': './agent.cjs' } }),

@@ -5,6 +5,7 @@ import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { LIMITS } from '#dist/schemas/limits.js';
+import { SLOW } from '../support/slow.js';
 import { range, until } from '../support/until.js';
 import { useWorld } from '../support/world.js';
 
@@ -115,3 +116,14 @@ test('a live exec need not read its input, and is killed when its caller gives u
   const { signal, truncated } = await world.outcome('result.box.given-up');
   assert.deepEqual([signal, truncated], ['SIGKILL', true]);
 });
+
+test(
+  "npm takes a new folder for its project, and the agents' library can still be imported there",
+  SLOW,
+  async () => {
+    await box();
+    const script = `mkdir /tmp/new; cd /tmp/new; npm prefix
+    node --input-type=module -e 'import { serve } from "torpor/agent"; console.log(typeof serve)'`;
+    assert.equal(await world.sh('box', script), '/tmp/new\nfunction');
+  },
+);

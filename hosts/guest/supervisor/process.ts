@@ -153,5 +153,10 @@ function sizeOf({ columns, rows }: TerminalSize): string {
 function withLibraries(env: Record<string, string>): Record<string, string> {
   const extended = (name: string, folder: string): string =>
     [env[name], `${PROVIDED}/${folder}`].filter(Boolean).join(':');
-  return { ...env, PATH: extended('PATH', 'bin'), PYTHONPATH: extended('PYTHONPATH', 'python') };
+  return {
+    ...env,
+    PATH: extended('PATH', 'bin'),
+    PYTHONPATH: extended('PYTHONPATH', 'python'),
+    NODE_OPTIONS: `${env.NODE_OPTIONS ?? ''} --require=${PROVIDED}/node/npm-root.cjs`.trim(),
+  };
 }
