@@ -1,5 +1,4 @@
 // What one more agent costs.
-import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
@@ -7,7 +6,7 @@ import { MIB } from '../../schemas/limits.js';
 import { MarkedProcess } from '../drivers/marked-process.js';
 import { uplinkMarkOf } from '../drivers/network/uplink.js';
 import { markOf } from '../drivers/vmm-process.js';
-import { folderBytes } from '../local/inspect.js';
+import { folderBytes, pssBytes } from '../local/inspect.js';
 import { Bare } from './floor.js';
 import type { Rig, Sleeper } from './rig.js';
 
@@ -60,9 +59,7 @@ async function mibForOneMore(add: () => Promise<string[]>): Promise<number> {
 async function bytesInUse(folders: string[]): Promise<number> {
   setFlagsFromString('--expose-gc');
   runInNewContext('gc()');
-  let bytes = process.memoryUsage().heapUsed;
+  const { heapUsed } = process.memoryUsage();
   const marks = folders.flatMap((folder) => [markOf(folder), uplinkMarkOf(folder)]);
-  for (const { pid } of await MarkedProcess.findAll(...marks))
-    bytes += 1024 * Number(/^Pss:\s*(\d+)/m.exec(await readFile(`/proc/${pid}/smaps_rollup`, 'latin1'))?.[1]);
-  return bytes;
+  return heapUsed + (await pssBytes(await MarkedProcess.findAll(...marks)));
 }

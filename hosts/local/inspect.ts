@@ -1,5 +1,5 @@
 // Looks at a host from outside, for the demo and the benchmark.
-import { readdir, stat } from 'node:fs/promises';
+import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../schemas/errors.js';
@@ -18,6 +18,14 @@ export async function folderBytes(folder: string): Promise<number> {
     (await readdir(folder, { recursive: true })).map((path) => stat(join(folder, path))),
   );
   return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
+}
+
+/** The memory of these processes. A page that several map counts for each in part. */
+export async function pssBytes(processes: { pid: number }[]): Promise<number> {
+  let kib = 0;
+  for (const { pid } of processes)
+    kib += Number(/^Pss:\s*(\d+)/m.exec(await readFile(`/proc/${pid}/smaps_rollup`, 'latin1'))?.[1]);
+  return kib * 1024;
 }
 
 /** Waits until the VM is hibernated and its snapshot is in the store. */

@@ -1,17 +1,15 @@
 // What a fork costs its host.
-import { readFile } from 'node:fs/promises';
 import { execa } from 'execa';
+import { pssBytes } from '#dist/hosts/local/inspect.js';
 import { processesIn } from '../support/folders.js';
 
 /** In MiB: the PSS of every machine's processes, and all that the host and the store have on disk. */
 export async function usageOf(world) {
-  let pssKib = 0;
-  for (const { pid } of await processesIn(world.folder))
-    pssKib += Number(/^Pss:\s*(\d+)/m.exec(await readFile(`/proc/${pid}/smaps_rollup`, 'latin1'))[1]);
+  const pssMib = (await pssBytes(await processesIn(world.folder))) / 2 ** 20;
   const { stdout } = await execa('du', ['--summarize', '--total', '-k', world.host.dataDir, world.store], {
     reject: false,
   });
-  return { pssMib: pssKib / 1024, diskMib: Number(/(\d+)\ttotal/.exec(stdout)[1]) / 1024 };
+  return { pssMib, diskMib: Number(/(\d+)\ttotal/.exec(stdout)[1]) / 1024 };
 }
 
 export const [HELD_MIB, WRITTEN_MIB] = [128, 64];
