@@ -34,7 +34,7 @@ export async function describeVm(
     // More may be published while these are read.
     for await (const event of client.events({ vm: name, type, since: new Date(sinceMs), last, onStream }))
       if (events.set(event.id, event).size >= 2 * last) break;
-    return [...events.values()];
+    return [...events.values()].slice(-last);
   };
   const [changes, verdicts] = await Promise.all([
     read('vm.*', fromMs, MOST_EVENTS),
