@@ -10,6 +10,10 @@ const deleteAfter = PositiveDuration.optional().describe(
   'Delete the VM this long from now, whatever it is doing, unless an update sets this again. Forks do not inherit it.',
 );
 
+const caller = Name.optional().describe(
+  'A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set.',
+);
+
 export const CreateVm = z
   .strictObject({
     vm: Name,
@@ -20,6 +24,7 @@ export const CreateVm = z
       .optional()
       .describe('End the agent and every other process that the snapshot has, before any runs.'),
     deleteAfter,
+    caller,
     ...Options.partial().shape,
   })
   .refine(
@@ -55,6 +60,7 @@ export const UpdateVm = z.strictObject({
   vm: Name,
   template: TemplateReference.optional().describe('Applies at the next wake, and keeps /data.'),
   deleteAfter,
+  caller,
   ...Options.partial().shape,
 });
 export type UpdateVm = z.infer<typeof UpdateVm>;

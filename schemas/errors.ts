@@ -18,6 +18,7 @@ const RETRYABLE = {
   agent_failed: false,
   agent_crashed: false,
   interrupted: false,
+  outcome_gone: false,
   snapshot_damaged: false,
   incompatible: false,
   not_installed: false,

@@ -37,7 +37,10 @@ export function parseJson<T>(schema: z.ZodType<T>, bytes: Uint8Array, what: stri
   return parse(schema, decodeJson(bytes, what, code), what, code);
 }
 
-/** Reads something that Torpor stored. One from a later release is refused by name, never guessed at. */
+/**
+ * Reads something that Torpor stored. A later `format` is refused by name, never guessed at. Fields that the schema
+ * does not know are kept at every depth, so that writing the value back loses nothing. Its schema may only check.
+ */
 export function parseStored<T>(
   schema: z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } },
   bytes: Uint8Array,
@@ -53,7 +56,8 @@ export function parseStored<T>(
       `The ${what} has format ${found}; this release reads ${known}. Upgrade Torpor.`,
     );
   }
-  return parse(schema, value, what, code);
+  parse(schema, value, what, code);
+  return value as T;
 }
 
 function describeIssue(issue: z.core.$ZodIssue): string {

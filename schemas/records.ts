@@ -8,6 +8,7 @@ import { CloudEvent, RestoreReason } from './events.js';
 import { Digest, Key, Name, Traceparent } from './names.js';
 import { Options } from './options.js';
 import { Position } from './position.js';
+import { heldSecretsOf, Provenance } from './provenance.js';
 import { Readiness } from './template.js';
 import { Earlier, Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
 
@@ -107,6 +108,7 @@ const VmData = z.object({
   deleteAtMs: z.number().optional(),
   /** The processes of the snapshot that it was created from must not run. */
   filesOnly: z.boolean().optional(),
+  ...Provenance.shape,
 });
 export type VmData = z.infer<typeof VmData>;
 
@@ -141,11 +143,12 @@ export const VmRecord = z.object({
 });
 export type VmRecord = z.infer<typeof VmRecord>;
 
-export const SnapshotRecord = Snapshot.extend({
+export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
   format: z.literal(1),
   options: Options,
   agent,
   family: z.string().optional(),
+  ...Provenance.shape,
   takenBy: Position,
   deletedBy: Position.nullable(),
 });
@@ -214,8 +217,13 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     unplaced: vm.unplaced ?? null,
     ...options,
     envNames: Object.keys(env),
+    heldSecrets: heldSecretsOf(vm),
     waitingFor: vm.parked?.keys ?? [],
     nextTemplate: vm.nextTemplate ?? null,
     upgradeError: vm.upgradeError ?? null,
   };
+}
+
+export function snapshotViewOf(record: SnapshotRecord): Snapshot {
+  return Snapshot.parse({ ...record, heldSecrets: heldSecretsOf(record) });
 }

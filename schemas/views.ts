@@ -3,6 +3,11 @@ import { ErrorBody } from './errors.js';
 import { Digest, Key, LetterKey, Name } from './names.js';
 import { Options } from './options.js';
 
+const heldSecrets = z
+  .array(Name)
+  .default([])
+  .describe('The secrets that its memory may hold: those that it has, and any that it had before.');
+
 export const VmState = z.enum(['starting', 'running', 'hibernating', 'hibernated', 'failed', 'deleted']);
 export type VmState = z.infer<typeof VmState>;
 
@@ -41,6 +46,7 @@ export const Vm = z.object({
   unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),
+  heldSecrets,
   waitingFor: z.array(Key).describe('The signals that it went to sleep waiting for.'),
   nextTemplate: TemplateVersion.nullable().describe('What it is upgraded to at its next wake.'),
   upgradeError: ErrorBody.nullable().describe('Why its latest upgrade failed.'),
@@ -55,6 +61,7 @@ export const Snapshot = z.object({
   createdAt: z.iso.datetime(),
   template: TemplateVersion,
   expiresAt: z.iso.datetime().optional(),
+  heldSecrets,
 });
 export type Snapshot = z.infer<typeof Snapshot>;
 

@@ -4,9 +4,9 @@ import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { DEFAULT_TEMPLATE } from '../../schemas/names.js';
 import { isSamePosition } from '../../schemas/position.js';
-import type { Cause } from '../../schemas/records.js';
+import { type Cause, snapshotViewOf } from '../../schemas/records.js';
 import type { Result } from '../../schemas/results.js';
-import { Snapshot } from '../../schemas/views.js';
+import type { Snapshot } from '../../schemas/views.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { deleteDeadLetter, readDeadLetter } from '../../src/bus/dead-letters.js';
 import { publishEvent } from '../../src/bus/events.js';
@@ -86,7 +86,7 @@ async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promis
 }
 
 /** Only the name goes. VMs that stand on the snapshot know it by its digest. */
-async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Promise<Snapshot> {
+export async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Promise<Snapshot> {
   const snapshots = snapshotTable(bus);
   for (;;) {
     const record = await snapshots.get(name);
@@ -95,7 +95,7 @@ async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Promise<Sna
     if (deletedBy) {
       const data = { snapshot: name, digest: record.value.digest };
       await publishEvent(bus, notice({ kind: 'snapshot.deleted', data }, name, cause));
-      return Snapshot.parse(record.value);
+      return snapshotViewOf(record.value);
     }
     await snapshots.put(name, { ...record.value, deletedBy: cause.position }, record.revision);
   }

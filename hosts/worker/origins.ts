@@ -4,7 +4,7 @@ import { DEFAULT_TEMPLATE } from '../../schemas/names.js';
 import type { Cause, TemplateEntry } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { snapshotTable, templateTable } from '../../src/bus/table.js';
-import { type Origin, originOf } from '../../src/lifecycle/vm-changes.js';
+import { type Origin, originOf } from '../../src/lifecycle/option-changes.js';
 import type { Services } from './services.js';
 
 export interface TemplateOrigin extends Origin {

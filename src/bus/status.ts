@@ -6,7 +6,7 @@ import { Host } from '../../schemas/hosts.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { parseStored } from '../../schemas/parse.js';
 import { positionOf } from '../../schemas/position.js';
-import { DeadLetter, viewOf, type VmData } from '../../schemas/records.js';
+import { DeadLetter, snapshotViewOf, viewOf, type VmData } from '../../schemas/records.js';
 import {
   type PageRequest,
   STATUS,
@@ -15,7 +15,7 @@ import {
   type StatusSubject,
 } from '../../schemas/status.js';
 import { Timer } from '../../schemas/timers.js';
-import { Letter, Snapshot, Template, type Vm } from '../../schemas/views.js';
+import { Letter, Template, type Vm } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
 import { effectTable } from './effects.js';
 import { eachFork } from './forks.js';
@@ -54,7 +54,7 @@ const ANSWERS: Answers = {
   },
   async 'status.snapshot.list'(bus, request) {
     const { items, next } = await page(snapshotTable(bus), request, (record) =>
-      record.deletedBy ? undefined : Snapshot.parse(record),
+      record.deletedBy ? undefined : snapshotViewOf(record),
     );
     return { ok: true, snapshots: items, next };
   },

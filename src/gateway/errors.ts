@@ -11,6 +11,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> & Record<string, number | und
   cancelled: 409,
   interrupted: 409,
   deleted: 410,
+  outcome_gone: 410,
   too_large: 413,
   build_failed: 422,
   command_failed: 422,

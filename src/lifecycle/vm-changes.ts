@@ -1,119 +1,12 @@
-// The state machine: each way in which a VM's record can change, and the events that say so.
-import { toTime } from '../../schemas/duration.js';
+// The state machine: each way in which a VM starts, stops or fails, and the events that say so.
 import type { ErrorBody } from '../../schemas/errors.js';
-import { EVENT_DATA, type EventData, type RestoreReason, type Timings } from '../../schemas/events.js';
-import { Options } from '../../schemas/options.js';
+import type { EventData, RestoreReason, Timings } from '../../schemas/events.js';
 import { isSamePosition, type Position } from '../../schemas/position.js';
-import type { Cause, SnapshotPointer, SnapshotRecord, VmData } from '../../schemas/records.js';
-import type { Earlier, Generation, TemplateVersion } from '../../schemas/views.js';
+import type { Cause, SnapshotPointer, VmData } from '../../schemas/records.js';
+import type { Generation } from '../../schemas/views.js';
 import type { Change } from './change.js';
 import { afterMeasuring } from './keepalive.js';
-
-const KEPT_SNAPSHOTS = 3;
-
-/** A template or a named snapshot, as a starting point. */
-export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'> {
-  digest: string;
-  name: string | undefined;
-}
-
-export function originOf(snapshot: SnapshotRecord): Origin {
-  const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
-  return { name, digest, template, options, agent, family, parent: { vm, uid, snapshot: name, digest } };
-}
-
-/** Variables are added to those inherited. Every other option is replaced. */
-export function mergeOptions(inherited: Options, given: Partial<Options>): Options {
-  return { ...inherited, ...given, env: { ...inherited.env, ...given.env } };
-}
-
-export function created(
-  origin: Origin,
-  given: Partial<Options>,
-  facts: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
-    inbox: Position;
-    cause: Cause;
-  },
-): Change {
-  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause } = facts;
-  const { template, parent } = origin;
-  const options = mergeOptions(filesOnly ? { ...origin.options, command: undefined } : origin.options, given);
-  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  // A template's agent is already running, and would never see these.
-  const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
-  const vm: VmData = {
-    family: origin.family,
-    ...{ uid, createdAt, requestDigest, template, parent, options, filesOnly, deleteAtMs },
-    state: 'starting',
-    agent: isRestarted === undefined && !filesOnly ? origin.agent : uid,
-    generation: null,
-    sequence: 0,
-    nextReason: parent ? 'fork' : 'create',
-    local: pointer,
-    stored: pointer,
-    pending: [],
-    unsavedExecs: 0,
-    unstoredExecs: 0,
-    error: null,
-  };
-  const data = { uid, template, parent, labels: options.labels };
-  return { record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] };
-}
-
-export function changedOptions(before: Options, after: Options): (keyof Options)[] {
-  return Options.keyof().options.filter(
-    (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
-  );
-}
-
-/** Another command replaces the agent. New variables reach it when it is next started. */
-export function updated(
-  vm: VmData,
-  { options, nextTemplate, deleteAtMs }: Pick<VmData, 'options' | 'nextTemplate' | 'deleteAtMs'>,
-  cause: Cause,
-): Change {
-  const changed: string[] = changedOptions(vm.options, options);
-  const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
-  if (isRetargeted) changed.push('template');
-  if (deleteAtMs !== vm.deleteAtMs) changed.push('deleteAfter');
-  const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
-  const data = EVENT_DATA['vm.updated'].parse({
-    uid: vm.uid,
-    changed,
-    options,
-    nextTemplate: nextTemplate ?? null,
-    ...(deleteAtMs !== undefined && { deleteAt: toTime(deleteAtMs) }),
-  });
-  // A new `ttl` counts from now, so that it never deletes a VM on the spot.
-  const idleSinceMs =
-    changed.includes('ttl') && vm.state === 'hibernated' ? cause.position.timeUs / 1000 : vm.idleSinceMs;
-  const upgradeError = isRetargeted ? undefined : vm.upgradeError;
-  return {
-    vm: {
-      options,
-      agent,
-      nextTemplate,
-      deleteAtMs,
-      upgradeError,
-      idleSinceMs,
-      earlier: vm.earlier && kept(vm.earlier, options),
-    },
-    events: [{ kind: 'vm.updated', data, cause }],
-  };
-}
-
-/** The VM stays as it was, and is not tried again unasked. */
-export function upgradeFailed(
-  { uid }: VmData,
-  host: string,
-  template: TemplateVersion,
-  error: ErrorBody,
-): Change {
-  return {
-    vm: { nextTemplate: undefined, upgradeError: error },
-    events: [{ kind: 'upgrade.failed', data: { uid, host, template, error } }],
-  };
-}
+import { keptSnapshots } from './kept-snapshots.js';
 
 export interface Restore {
   host: string;
@@ -160,24 +53,6 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
       ),
     },
     events: [{ kind: 'vm.restored', data, cause }],
-  };
-}
-
-/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. */
-export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
-  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
-  return {
-    ...vm,
-    template: origin.template,
-    options,
-    agent: origin.agent,
-    filesOnly: undefined,
-    local: pointer,
-    stored: pointer,
-    unstoredExecs: 0,
-    // They would come back under the command of another template.
-    earlier: origin.template.digest === vm.template.digest ? vm.earlier : undefined,
   };
 }
 
@@ -238,14 +113,10 @@ export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change
   return {
     vm: {
       stored: pointer,
-      earlier: kept([...replaced, ...(vm.earlier ?? [])], vm.options),
+      earlier: keptSnapshots([...replaced, ...(vm.earlier ?? [])], vm.options),
       unstoredExecs: pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs,
     },
   };
-}
-
-function kept(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
-  return earlier.slice(0, keepSnapshots - 1);
 }
 
 /** A reason that stays is told once. */

@@ -13,7 +13,8 @@ import {
   failedAttempts,
   messageDone,
 } from '#dist/src/lifecycle/request-changes.js';
-import { afterCapture, created, lost, restored, stored } from '#dist/src/lifecycle/vm-changes.js';
+import { created } from '#dist/src/lifecycle/option-changes.js';
+import { afterCapture, lost, restored, stored } from '#dist/src/lifecycle/vm-changes.js';
 
 const at = (seq) => ({ seq, timeUs: seq * 1000 });
 const cause = (seq) => ({ id: `c${seq}`, position: at(seq) });

@@ -5,15 +5,8 @@ import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Change, combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
 import type { Facts } from '../../../src/lifecycle/next-step.js';
 import { pendingFailed } from '../../../src/lifecycle/request-changes.js';
-import {
-  failed,
-  lost,
-  type Origin,
-  rebased,
-  restored,
-  stored,
-  upgradeFailed,
-} from '../../../src/lifecycle/vm-changes.js';
+import { type Origin, rebased, upgradeFailed } from '../../../src/lifecycle/option-changes.js';
+import { failed, lost, restored, stored } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
 import type { GuestSecrets } from '../guest-secrets.js';
 import type { Guest } from '../guest.js';

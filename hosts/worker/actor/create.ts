@@ -6,7 +6,7 @@ import { DEFAULT_TEMPLATE } from '../../../schemas/names.js';
 import type { Cause } from '../../../schemas/records.js';
 import { indexFork } from '../../../src/bus/forks.js';
 import { liveVm } from '../../../src/lifecycle/change.js';
-import { created, mergeOptions } from '../../../src/lifecycle/vm-changes.js';
+import { created, mergeOptions } from '../../../src/lifecycle/option-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
 import { findSnapshot, findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
@@ -23,9 +23,17 @@ export async function createVm(
   { needsHost }: { needsHost: boolean },
 ): Promise<void> {
   const { bus, secrets, snapshots } = services;
-  const { vm: name, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, ...given } = request;
+  const {
+    vm: name,
+    template = DEFAULT_TEMPLATE,
+    snapshot,
+    filesOnly,
+    deleteAfter,
+    caller,
+    ...given
+  } = request;
   const requestDigest = sha256(
-    Buffer.from(JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys)),
+    Buffer.from(JSON.stringify({ template, snapshot, filesOnly, deleteAfter, caller, given }, sortKeys)),
   );
   const existing = liveVm(ledger.record);
   if (existing?.requestDigest === requestDigest) return;

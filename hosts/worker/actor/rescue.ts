@@ -4,7 +4,7 @@ import { link, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cause, VmData } from '../../../schemas/records.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
-import type { Origin } from '../../../src/lifecycle/vm-changes.js';
+import type { Origin } from '../../../src/lifecycle/option-changes.js';
 import { cloneFile, share } from '../../extents/bulk.js';
 import { remove } from '../../extents/files.js';
 import { seal } from '../../snapshots/local.js';

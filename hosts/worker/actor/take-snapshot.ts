@@ -2,8 +2,8 @@ import type { TakeSnapshot } from '../../../schemas/commands.js';
 import { endMs, toTime } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { isSamePosition, positionKey } from '../../../schemas/position.js';
-import type { Cause, SnapshotRecord } from '../../../schemas/records.js';
-import { Snapshot } from '../../../schemas/views.js';
+import { Provenance } from '../../../schemas/provenance.js';
+import { type Cause, type SnapshotRecord, snapshotViewOf } from '../../../schemas/records.js';
 import { snapshotTable } from '../../../src/bus/table.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
@@ -53,6 +53,7 @@ export async function takeSnapshot(
       options,
       agent,
       family,
+      ...Provenance.parse(ledger.vm),
       takenBy: cause.position,
       deletedBy: null,
     } satisfies SnapshotRecord;
@@ -65,7 +66,7 @@ export async function takeSnapshot(
   await ledger.commit(
     combine(
       snapshotTaken(ledger.vm, captured, name),
-      succeeded(cause, { snapshot: Snapshot.parse(snapshot) }),
+      succeeded(cause, { snapshot: snapshotViewOf(snapshot) }),
     ),
   );
 }

@@ -4,7 +4,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
-import { changedOptions, mergeOptions, updated } from '../../../src/lifecycle/vm-changes.js';
+import { changedOptions, mergeOptions, updated } from '../../../src/lifecycle/option-changes.js';
 import { machineMemoryMib } from '../boot.js';
 import { findTemplate } from '../origins.js';
 import type { Services } from '../services.js';

@@ -6,7 +6,7 @@ import { isAfter } from '../../../schemas/position.js';
 import type { VmData, VmRecord } from '../../../schemas/records.js';
 import type { TemplateVersion } from '../../../schemas/views.js';
 import { upgradedOptions } from '../../../src/lifecycle/upgrade-options.js';
-import type { Origin } from '../../../src/lifecycle/vm-changes.js';
+import type { Origin } from '../../../src/lifecycle/option-changes.js';
 import { machineMemoryMib } from '../boot.js';
 import { GuestSecrets } from '../guest-secrets.js';
 import { type Guest, newToken } from '../guest.js';

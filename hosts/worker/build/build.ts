@@ -14,7 +14,7 @@ import type { BuildNews, TemplateFile } from '../../../schemas/template.js';
 import { type Template, TemplateVersion } from '../../../schemas/views.js';
 import { publishEvent } from '../../../src/bus/events.js';
 import { addVersion } from '../../../src/bus/templates.js';
-import { mergeOptions } from '../../../src/lifecycle/vm-changes.js';
+import { mergeOptions } from '../../../src/lifecycle/option-changes.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import type { Driver } from '../../drivers/driver.js';
 import { digestOf } from '../../image/cache.js';
