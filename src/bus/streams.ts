@@ -33,6 +33,7 @@ export const STREAM = {
   fleet: 'TORPOR_FLEET',
   forks: 'TORPOR_FORKS',
   parts: 'TORPOR_PARTS',
+  gateway: 'TORPOR_GATEWAY',
 } as const;
 
 export const BUCKET = {
@@ -130,6 +131,10 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
   [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
   [STREAM.forks, { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 }],
   [STREAM.parts, { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
+  [
+    STREAM.gateway,
+    { subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
+  ],
   ...Object.values(BUCKET).map(bucket),
 ];
 

@@ -53,6 +53,11 @@ export const subjects = {
   nudge: (host: string): string => `torpor.nudge.${token(host)}`,
   offer: (host: string): string => `torpor.offer.${token(host)}`,
   liveHost: (host: string): string => `live.host.${token(host)}`,
+  liveOutbound: (target: string): string => `live.outbound.${token(target)}`,
+  /** In these two, a part that is left out stands for any. */
+  outboundLetters: (vm?: string, letter?: string, bytes?: number): string =>
+    ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
+  webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,
   deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
   deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
 };

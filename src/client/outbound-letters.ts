@@ -1,0 +1,86 @@
+import { isUtf8 } from 'node:buffer';
+import { z } from 'zod';
+import { hasCode, TorporError } from '../../schemas/errors.js';
+import { CloudEvent } from '../../schemas/events.js';
+import {
+  GATEWAY_LIMITS,
+  OutboundLetter,
+  OutboundLetterKey,
+  type OutboundRecord,
+} from '../../schemas/gateway-records.js';
+import { parse, parseJson } from '../../schemas/parse.js';
+import type { Bus } from '../bus/bus.js';
+import { deleteMessage } from '../bus/messages.js';
+import { eachOutboundLetter, readOutboundLetter, type StoredLetter } from '../bus/outbound-letters.js';
+import { request } from '../bus/rpc.js';
+import { STREAM } from '../bus/streams.js';
+import { subjects } from '../bus/subjects.js';
+
+/** The target's time to answer, and some more for the bus. */
+const RESEND_MS = GATEWAY_LIMITS.answerMs + 15_000;
+
+/** The outbound deliveries that gateways gave up on. They stay until they are resent or deleted. */
+export class OutboundLetters {
+  readonly #bus: Bus;
+
+  /** Use `torpor.outboundLetters`. */
+  constructor(bus: Bus) {
+    this.#bus = bus;
+  }
+
+  /** Lists the letters of one VM, or of all, oldest first. */
+  async list(vm?: string): Promise<OutboundLetter[]> {
+    const letters: OutboundLetter[] = [];
+    for await (const { record } of eachOutboundLetter(this.#bus, vm))
+      letters.push(OutboundLetter.parse(record));
+    return letters;
+  }
+
+  /** Gives a letter with the CloudEvent that its target was to get. */
+  async read(vm: string, letter: string): Promise<OutboundLetter & { event: CloudEvent }> {
+    const { record, body } = await this.#find(vm, letter);
+    return { ...OutboundLetter.parse(record), event: eventOf(record, body) };
+  }
+
+  /** Has a running gateway try the delivery once more. The letter is deleted only if the target takes it. */
+  async resend(vm: string, letter: string): Promise<void> {
+    const { target } = (await this.#find(vm, letter)).record;
+    try {
+      await request(this.#bus, subjects.liveOutbound(target), { vm, letter }, z.object({}), RESEND_MS);
+    } catch (cause) {
+      if (!hasCode(cause, 'no_host')) throw cause;
+      const message = `No running gateway has the outbound target ${target}. Start one whose file names it.`;
+      throw new TorporError('no_host', message, { cause });
+    }
+  }
+
+  async delete(vm: string, letter: string): Promise<void> {
+    await deleteMessage(this.#bus, STREAM.gateway, (await this.#find(vm, letter)).seq);
+  }
+
+  #find(vm: string, letter: string): Promise<StoredLetter> {
+    return readOutboundLetter(this.#bus, vm, parse(OutboundLetterKey, letter, 'letter'));
+  }
+}
+
+/** What a delivery is made from. A letter keeps this, as the event of a large reply would not fit on the bus. */
+export type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
+
+export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Array): CloudEvent {
+  if (!said) return parseJson(CloudEvent, body, 'event');
+  const [bytes, { traceparent, ...about }] = [Buffer.from(body), said];
+  return {
+    specversion: '1.0',
+    id,
+    source: '/torpor/bus',
+    type,
+    subject: vm,
+    time: sentAt,
+    datacontenttype: 'application/json',
+    ...(traceparent !== undefined && { traceparent }),
+    data: {
+      ...about,
+      ...(isUtf8(bytes) ? { text: bytes.toString() } : { base64: bytes.toString('base64') }),
+    },
+  };
+}
