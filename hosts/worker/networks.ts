@@ -3,6 +3,7 @@ import { hasCode, TorporError } from '../../schemas/errors.js';
 import { entriesOf, type Network } from '../../schemas/network.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { Endpoints } from '../../src/bus/endpoints.js';
+import { withoutGuarded } from '../../src/lifecycle/network-policy.js';
 import type { Machine } from '../drivers/driver.js';
 import { readOwnAddresses } from '../drivers/network/own-addresses.js';
 import { networkObstacle } from '../drivers/network/probe.js';
@@ -12,6 +13,12 @@ const REFRESH_MS = 2000;
 
 type Surroundings = Omit<Firewall, 'entries'>;
 
+interface Policy {
+  network: Network;
+  /** What the operator or the template set. Only this can open an address of the host or the bus. */
+  granted: Network;
+}
+
 /** Keeps each machine's network true to its policy, also as the addresses of the host and of the bus change. */
 export class Networks {
   /** Why only `none` can be enforced here, if that is so. */
@@ -19,7 +26,7 @@ export class Networks {
   readonly #endpoints: Endpoints;
   readonly #log: Logger;
   readonly #closed: AbortSignal;
-  readonly #policies = new Map<Machine, { vm: string; network: Network; isFailing: boolean }>();
+  readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
   private constructor(obstacle: string | undefined, bus: Bus, log: Logger) {
     this.obstacle = obstacle;
@@ -40,14 +47,18 @@ export class Networks {
     throw new TorporError('unsupported', message);
   }
 
+  /** The addresses of this host and of the bus. */
+  async guarded(): Promise<string[]> {
+    return guardedIn(await this.#look());
+  }
+
   /** Returns once the policy holds. If it fails, the one before stays. */
-  async apply(vm: string, machine: Machine, network: Network): Promise<void> {
+  async apply(vm: string, machine: Machine, network: Network, granted = network): Promise<void> {
     this.assertEnforceable(network);
     const before = this.#policies.get(machine);
-    this.keep(vm, machine, network);
+    this.keep(vm, machine, network, granted);
     try {
-      const surroundings = await this.#look();
-      await machine.setNetwork({ entries: entriesOf(network), ...surroundings });
+      await machine.setNetwork(firewallOf({ network, granted }, await this.#look()));
     } catch (error) {
       if (before && this.#policies.has(machine)) this.#policies.set(machine, before);
       throw error;
@@ -55,9 +66,9 @@ export class Networks {
   }
 
   /** For an adopted machine, which has the policy already. */
-  keep(vm: string, machine: Machine, network: Network): void {
+  keep(vm: string, machine: Machine, network: Network, granted = network): void {
     if (!this.#policies.has(machine)) void machine.exited.then(() => this.#policies.delete(machine));
-    this.#policies.set(machine, { vm, network, isFailing: false });
+    this.#policies.set(machine, { vm, network, granted, isFailing: false });
   }
 
   async #look(): Promise<Surroundings> {
@@ -84,7 +95,7 @@ export class Networks {
     for (const [machine, policy] of this.#policies) {
       if (this.#closed.aborted) return;
       try {
-        await machine.setNetwork({ entries: entriesOf(policy.network), ...surroundings });
+        await machine.setNetwork(firewallOf(policy, surroundings));
         policy.isFailing = false;
       } catch (error) {
         if (!policy.isFailing && this.#policies.has(machine) && !hasCode(error, 'ENOENT'))
@@ -96,4 +107,13 @@ export class Networks {
       }
     }
   }
+}
+
+/** An address that a token named on one host may be the own address of the VM's next host. */
+function firewallOf({ network, granted }: Policy, surroundings: Surroundings): Firewall {
+  return { entries: withoutGuarded(network, granted, guardedIn(surroundings)), ...surroundings };
+}
+
+function guardedIn({ own, bus }: Surroundings): string[] {
+  return [...own, ...bus.flatMap(({ address }) => address ?? [])];
 }

@@ -15,17 +15,17 @@ export interface TemplateOrigin extends Origin {
 export async function findTemplate(
   { bus, defaultVersion }: Services,
   reference: string,
-  { evenDeleted = false } = {},
 ): Promise<TemplateOrigin> {
   const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =
     reference.split('@');
   const all = (await templateTable(bus).get(name))?.value.versions ?? [];
-  const versions = all.filter(({ deletedBy }) => evenDeleted || !deletedBy);
+  const versions = all.filter(({ deletedBy }) => !deletedBy);
   const found =
     wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);
   if (!found) throw unknownTemplate(reference);
   const { version, digest, options, agent = null, ready } = found;
-  return { name, digest, template: { name, version, digest }, options, agent, ready, parent: null };
+  const template = { name, version, digest };
+  return { name, digest, template, options, agent, ready, parent: null, holdsNoSecrets: true };
 }
 
 export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {

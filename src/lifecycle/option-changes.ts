@@ -4,25 +4,78 @@ import type { ErrorBody } from '../../schemas/errors.js';
 import { EVENT_DATA } from '../../schemas/events.js';
 import { Options } from '../../schemas/options.js';
 import type { Position } from '../../schemas/position.js';
+import { type Configured, heldSecretsOf, type Provenance, provenanceOf } from '../../schemas/provenance.js';
 import type { Cause, SnapshotRecord, VmData } from '../../schemas/records.js';
 import type { TemplateVersion } from '../../schemas/views.js';
 import type { Change } from './change.js';
+import { assertGainsNoSecret, formerSecretsAmong, secretsInMemory } from './held-secrets.js';
+import { formerFoldersAfter } from './kept-folders.js';
 import { keptSnapshots } from './kept-snapshots.js';
+import { narrowingAfter } from './network-policy.js';
+import { sourcesOf, withGiven, withSourcesFrom } from './upgrade-options.js';
 
 /** A template or a named snapshot, as a starting point. */
-export interface Origin extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'> {
+export interface Origin
+  extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'>, Provenance {
   digest: string;
   name: string | undefined;
+  /** The uid of the VM that the snapshot was taken from. */
+  takenFrom?: string;
+  /** True of a template and of a fresh boot, whatever their options say. */
+  holdsNoSecrets?: boolean;
+  /** An upgrade made it for this VM, so all its options replace the VM's. */
+  isUpgrade?: boolean;
 }
 
 export function originOf(snapshot: SnapshotRecord): Origin {
   const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
-  return { name, digest, template, options, agent, family, parent: { vm, uid, snapshot: name, digest } };
+  const parent = { vm, uid, snapshot: name, digest };
+  return {
+    name,
+    digest,
+    template,
+    options,
+    agent,
+    family,
+    parent,
+    takenFrom: uid,
+    ...provenanceOf(snapshot),
+  };
 }
 
 /** Variables are added to those inherited. Every other option is replaced. */
 export function mergeOptions(inherited: Options, given: Partial<Options>): Options {
   return { ...inherited, ...given, env: { ...inherited.env, ...given.env } };
+}
+
+/** The options and their provenance after an update. `caller` is a token that is not an admin. */
+export function reconfigured(
+  before: Configured,
+  given: Partial<Options>,
+  caller: string | undefined,
+): Configured {
+  const options = mergeOptions(before.options, given);
+  return {
+    options,
+    // A token's policy is recorded in `narrowing`, so that it never takes the place of a template's.
+    optionSources: withGiven(
+      sourcesOf(before),
+      caller === undefined ? given : { ...given, network: undefined },
+    ),
+    narrowing: given.network === undefined ? before.narrowing : narrowingAfter(before, caller),
+    formerSecrets: formerSecretsAmong(heldSecretsOf(before), options),
+    formerFolders: formerFoldersAfter(before, options),
+  };
+}
+
+/** What a new VM has from its origin, before its own options apply. */
+function inheritedFrom(origin: Origin, filesOnly = false): Configured {
+  const { given, inherited } = origin.parent ? sourcesOf(origin) : { given: [], inherited: [] };
+  return {
+    ...provenanceOf(origin),
+    options: filesOnly ? { ...origin.options, command: undefined } : origin.options,
+    optionSources: { given: [], inherited: [...given, ...inherited] },
+  };
 }
 
 export function created(
@@ -31,17 +84,20 @@ export function created(
   facts: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
     inbox: Position;
     cause: Cause;
+    caller?: string | undefined;
   },
 ): Change {
-  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause } = facts;
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = facts;
   const { template, parent } = origin;
-  const options = mergeOptions(filesOnly ? { ...origin.options, command: undefined } : origin.options, given);
+  const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
   // A template's agent is already running, and would never see these.
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
     ...{ uid, createdAt, requestDigest, template, parent, options, filesOnly, deleteAtMs },
+    ...provenance,
+    formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',
     agent: isRestarted === undefined && !filesOnly ? origin.agent : uid,
     generation: null,
@@ -67,7 +123,12 @@ export function changedOptions(before: Options, after: Options): (keyof Options)
 /** Another command replaces the agent. New variables reach it when it is next started. */
 export function updated(
   vm: VmData,
-  { options, nextTemplate, deleteAtMs }: Pick<VmData, 'options' | 'nextTemplate' | 'deleteAtMs'>,
+  {
+    options,
+    nextTemplate,
+    deleteAtMs,
+    ...provenance
+  }: Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>,
   cause: Cause,
 ): Change {
   const changed: string[] = changedOptions(vm.options, options);
@@ -88,6 +149,7 @@ export function updated(
   const upgradeError = isRetargeted ? undefined : vm.upgradeError;
   return {
     vm: {
+      ...provenance,
       options,
       agent,
       nextTemplate,
@@ -113,14 +175,14 @@ export function upgradeFailed(
   };
 }
 
-/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. */
+/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. Refuses one that would leak a secret. */
 export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
+  assertGainsNoSecret(vm, origin);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
   return {
     ...vm,
+    ...(origin.isUpgrade ? { ...provenanceOf(origin), options: origin.options } : withAgentOf(vm, origin)),
     template: origin.template,
-    options,
     agent: origin.agent,
     filesOnly: undefined,
     local: pointer,
@@ -128,5 +190,16 @@ export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
     unstoredExecs: 0,
     // They would come back under the command of another template.
     earlier: origin.template.digest === vm.template.digest ? vm.earlier : undefined,
+  };
+}
+
+/** The VM keeps its options, except those that the snapshot's agent was started with. */
+function withAgentOf(vm: VmData, origin: Origin): Configured {
+  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
+  return {
+    options,
+    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf(origin), changedOptions(vm.options, options)),
+    formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
+    formerFolders: formerFoldersAfter(origin, options),
   };
 }

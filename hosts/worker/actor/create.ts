@@ -6,12 +6,15 @@ import { DEFAULT_TEMPLATE } from '../../../schemas/names.js';
 import type { Cause } from '../../../schemas/records.js';
 import { indexFork } from '../../../src/bus/forks.js';
 import { liveVm } from '../../../src/lifecycle/change.js';
+import { mustLeaveMemory } from '../../../src/lifecycle/held-secrets.js';
+import { assertMaySet } from '../../../src/lifecycle/network-policy.js';
 import { created, mergeOptions } from '../../../src/lifecycle/option-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
 import { findSnapshot, findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
 import { assertOptionsFit } from './check-options.js';
 import type { Parts } from './parts.js';
+import { bootedFrom } from './rescue.js';
 import { UnplacedError } from './unplaced.js';
 
 /** Puts a new VM in the record, unless the same request already has. Whatever can be refused is refused first. */
@@ -22,7 +25,7 @@ export async function createVm(
   cause: Cause,
   { needsHost }: { needsHost: boolean },
 ): Promise<void> {
-  const { bus, secrets, snapshots } = services;
+  const { bus, networks, secrets, snapshots } = services;
   const {
     vm: name,
     template = DEFAULT_TEMPLATE,
@@ -33,7 +36,7 @@ export async function createVm(
     ...given
   } = request;
   const requestDigest = sha256(
-    Buffer.from(JSON.stringify({ template, snapshot, filesOnly, deleteAfter, caller, given }, sortKeys)),
+    Buffer.from(JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys)),
   );
   const existing = liveVm(ledger.record);
   if (existing?.requestDigest === requestDigest) return;
@@ -44,19 +47,23 @@ export async function createVm(
     );
   }
 
-  const origin =
+  const source =
     snapshot === undefined
       ? await findTemplate(services, template)
       : await findSnapshot(bus, snapshot, cause);
-  const options = mergeOptions(origin.options, given);
-  assertOptionsFit(options, (await snapshots.manifest(origin.digest)).guest.maxMemoryMib);
+  const options = mergeOptions(source.options, given);
+  if (caller !== undefined && given.network)
+    assertMaySet(source, caller, given.network, await networks.guarded());
+  const isBooted = mustLeaveMemory(source, given, filesOnly);
+  assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
   // Another host would start it from a default template of its own.
   const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
-  const isPlaced = await placement.secure(options, isHostsOwn ? undefined : origin.digest).then(
+  const isPlaced = await placement.secure(options, isHostsOwn || isBooted ? undefined : source.digest).then(
     () => true,
     (error: unknown) => {
-      // One that has to wait is recorded, so that it can say why.
+      // One that has to wait is recorded, so that it can say why. A boot needs its room before the record.
       if (
+        !isBooted &&
         error instanceof UnplacedError &&
         error.plan.do === 'wait' &&
         !(needsHost && error.plan.until === 'never')
@@ -65,7 +72,8 @@ export async function createVm(
       throw error;
     },
   );
-  await secrets.assertAllowed(options.secrets, origin.template.name);
+  await secrets.assertAllowed(options.secrets, source.template.name);
+  const origin = isBooted ? await bootedFrom(services, name, source) : source;
   if (isPlaced) await snapshots.fetch(name, origin.digest, origin.template.digest, true);
 
   const facts = { uid: randomBytes(10).toString('hex'), createdAt: new Date().toISOString(), requestDigest };
@@ -73,7 +81,7 @@ export async function createVm(
   if (parent && family) await indexFork(bus, family, { name, uid: facts.uid, parent });
   const deleteAtMs = endMs(Date.now(), deleteAfter);
   await ledger.write(
-    created(origin, given, { ...facts, filesOnly, deleteAtMs, inbox: ledger.record.inbox, cause }),
+    created(origin, given, { ...facts, filesOnly, deleteAtMs, inbox: ledger.record.inbox, cause, caller }),
   );
   await services.step('create:recorded', name);
   await ledger.publish();

@@ -2,7 +2,7 @@
 // machine is stored as a template of this VM's own, and restored like any other.
 import { link, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Cause, VmData } from '../../../schemas/records.js';
+import type { Cause } from '../../../schemas/records.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import type { Origin } from '../../../src/lifecycle/option-changes.js';
 import { cloneFile, share } from '../../extents/bulk.js';
@@ -29,11 +29,8 @@ export async function rescue(
   if (!named && compute.status === 'up') await capturing.evict('command', { force: true });
 
   const { vm, record } = ledger;
-  const from = named ?? { ...vm, digest: vm.local.digest };
-  const digest = await bootFromDisk(services, ledger.name, from).catch(async (error: unknown) => {
-    throw await services.machines.explain(error);
-  });
-  const origin = { ...from, name: undefined, digest, template: { ...from.template, digest } };
+  const from = named ?? { ...vm, name: undefined, digest: vm.local.digest };
+  const origin = await bootedFrom(services, ledger.name, from);
   // After a loss the disk lacks the messages since its snapshot, so they are replayed, as in any recovery.
   const isRecovery = !named && vm.nextReason === 'recover';
   const inbox = named ? record.answered : isRecovery ? vm.local.inbox : record.inbox;
@@ -43,11 +40,19 @@ export async function rescue(
   );
 }
 
+/** A stored snapshot that has the files of `from`, and nothing of its memory. */
+export async function bootedFrom(services: Services, name: string, from: Origin): Promise<Origin> {
+  const digest = await bootFromDisk(services, name, from).catch(async (error: unknown) => {
+    throw await services.machines.explain(error);
+  });
+  return { ...from, name: undefined, digest, template: { ...from.template, digest }, holdsNoSecrets: true };
+}
+
 /** Returns the digest of the new template, which is in the store. */
 async function bootFromDisk(
   { machines, snapshots, stopping }: Services,
   name: string,
-  from: { digest: string; template: VmData['template'] },
+  from: Origin,
 ): Promise<string> {
   const template = await snapshots.template(name, from.template.digest);
   const { shape, guest, parts } = template.manifest;

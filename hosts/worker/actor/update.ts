@@ -4,7 +4,8 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
-import { changedOptions, mergeOptions, updated } from '../../../src/lifecycle/option-changes.js';
+import { assertMaySet, assertMayUpgrade, grantedNetwork } from '../../../src/lifecycle/network-policy.js';
+import { changedOptions, reconfigured, updated } from '../../../src/lifecycle/option-changes.js';
 import { machineMemoryMib } from '../boot.js';
 import { findTemplate } from '../origins.js';
 import type { Services } from '../services.js';
@@ -16,19 +17,23 @@ import { planUpgrade } from './upgrade.js';
 export async function updateVm(
   services: Services,
   { ledger, compute, placement, activity }: Parts,
-  { vm: name, template, deleteAfter, ...given }: UpdateVm,
+  { vm: name, template, deleteAfter, caller, ...given }: UpdateVm,
   cause: Cause,
 ): Promise<void> {
   const { networks, secrets, snapshots } = services;
   const { vm } = ledger;
   const before = vm.options;
-  const options = mergeOptions(before, given);
+  if (caller !== undefined && given.network)
+    assertMaySet(vm, caller, given.network, await networks.guarded());
+  const configured = reconfigured(vm, given, caller);
+  const { options } = configured;
   const changed = changedOptions(before, options);
   let next = template === undefined ? vm.nextTemplate : (await findTemplate(services, template)).template;
   if (next?.name === vm.template.name && next.version === vm.template.version) next = undefined;
   const deleteAtMs = deleteAfter === undefined ? vm.deleteAtMs : endMs(Date.now(), deleteAfter);
+  // Setting an option to the value that it has still records who set it.
   if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest && deleteAtMs === vm.deleteAtMs)
-    return ledger.commit(succeeded(cause));
+    return ledger.commit(combine({ vm: configured }, succeeded(cause)));
   if (options.memoryMib < before.memoryMib) {
     throw new TorporError(
       'invalid_request',
@@ -46,19 +51,23 @@ export async function updateVm(
       'Secrets change at once, and the template at the next wake. List them in the file of the new template, or update them after the upgrade.',
     );
   if (changed.includes('secrets')) await secrets.assertAllowed(options.secrets, vm.template.name);
-  if (next && template !== undefined) await planUpgrade(services, name, { ...vm, options }, next);
+  if (next && template !== undefined) {
+    const { origin } = await planUpgrade(services, name, configured, next);
+    if (caller !== undefined) assertMayUpgrade(vm, caller, origin.options.network, await networks.guarded());
+  }
 
   const { guest } = compute;
   try {
     if (changed.includes('memoryMib')) await guest?.machine.grow(machineMemoryMib(options.memoryMib));
     if (changed.includes('secrets') && guest) await compute.secrets?.fetch(options.secrets ?? []);
-    if (changed.includes('network') && guest) await networks.apply(name, guest.machine, options.network);
+    if (changed.includes('network') && guest)
+      await networks.apply(name, guest.machine, options.network, grantedNetwork(configured));
   } catch (error) {
     // A machine that has just been lost gets its options at the recovery.
     if (compute.guest) throw error;
   }
   await ledger.write(
-    combine(updated(vm, { options, nextTemplate: next, deleteAtMs }, cause), succeeded(cause)),
+    combine(updated(vm, { ...configured, nextTemplate: next, deleteAtMs }, cause), succeeded(cause)),
   );
   if (compute.guest) placement.occupy(options);
   if (changed.includes('ttl')) activity.activeAtMs = performance.now();

@@ -2,10 +2,13 @@
 // new one. Until the VM is restored from the new one's snapshot, a failure or a crash changes nothing.
 import { PassThrough } from 'node:stream';
 import { promisify } from 'node:util';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { isAfter } from '../../../schemas/position.js';
+import type { Configured } from '../../../schemas/provenance.js';
 import type { VmData, VmRecord } from '../../../schemas/records.js';
 import type { TemplateVersion } from '../../../schemas/views.js';
-import { upgradedOptions } from '../../../src/lifecycle/upgrade-options.js';
+import { grantedNetwork } from '../../../src/lifecycle/network-policy.js';
+import { upgraded } from '../../../src/lifecycle/upgrade-options.js';
 import type { Origin } from '../../../src/lifecycle/option-changes.js';
 import { machineMemoryMib } from '../boot.js';
 import { GuestSecrets } from '../guest-secrets.js';
@@ -31,20 +34,26 @@ export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion |
 export async function planUpgrade(
   services: Services,
   name: string,
-  vm: VmData,
+  vm: Configured,
   target: TemplateVersion,
 ): Promise<{ origin: TemplateOrigin; restorable: Restorable }> {
   const { machines, networks, secrets, snapshots } = services;
-  const find = (version: TemplateVersion): Promise<TemplateOrigin> =>
-    findTemplate(services, `${version.name}@${version.version}`, { evenDeleted: true });
-  const [from, to] = [await find(vm.template), await find(target)];
-  const options = upgradedOptions(vm.options, from.options, to.options);
+  const reference = `${target.name}@${target.version}`;
+  const to = await findTemplate(services, reference).catch((error: unknown) => {
+    if (!hasCode(error, 'not_found')) throw error;
+    throw new TorporError(
+      'not_found',
+      `The template ${reference} was deleted before ${name} could be upgraded to it. Update the VM with another template.`,
+    );
+  });
+  const configured = upgraded(vm, to.options);
+  const { options } = configured;
   await secrets.assertAllowed(options.secrets, target.name);
   networks.assertEnforceable(options.network);
   const restorable = await snapshots.fetch(name, to.digest, to.digest, true);
   machines.assertCompatible(requirementsOf(restorable.snapshot));
   assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
-  return { origin: { ...to, options }, restorable };
+  return { origin: { ...to, ...configured, isUpgrade: true }, restorable };
 }
 
 /** Gives a stored snapshot of the new template, with the VM's /data and an agent that has started on it. */
@@ -87,7 +96,7 @@ export async function prepareUpgrade(
     await old.kill();
 
     const agent = command && { id: `${vm.uid}-${newToken()}`, command };
-    await networks.apply(name, next.machine, network);
+    await networks.apply(name, next.machine, network, grantedNetwork(origin));
     attend(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
     if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
