@@ -12,6 +12,7 @@ import { messageOf, TorporError } from '../../schemas/errors.js';
 import { parseAddress } from './address.js';
 import { accessOptions, type Credentials } from './credentials.js';
 import { dial } from './dial.js';
+import { NotStoredError, type Streams, withTrueReceipts } from './receipts.js';
 import { asDenial, remedyForRefusal } from './refusals.js';
 
 const CALL_TIMEOUT_MS = 5000;
@@ -85,7 +86,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
   readonly nc: NatsConnection;
   /** As they were named to us, each `host:port`. */
   readonly servers: string[];
-  readonly js: JetStreamClient;
+  readonly js: Streams;
   readonly jsm: JetStreamManager;
   readonly #onTrouble: BusOptions['onTrouble'];
   readonly #mayCall: () => boolean;
@@ -100,7 +101,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
     super();
     this.nc = nc;
     this.servers = servers;
-    this.js = js;
+    this.js = withTrueReceipts(js);
     this.#mayCall = mayCall;
     this.jsm = jsm;
     this.#onTrouble = onTrouble;
@@ -189,8 +190,8 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
         if (performance.now() > deadline && (!this.#onTrouble || this.#givingUp)) {
           if (this.#givingUp) await this.close();
           const message =
-            this.isCluster && isUnanswered(error)
-              ? 'No stream answers. Check that most servers of the bus are running, and that a host has set it up.'
+            this.isCluster && (isUnanswered(error) || error instanceof NotStoredError)
+              ? 'No stream answers. Check that most servers of the bus are running, and that a host has set it up. After an upgrade, run "torpor migrate".'
               : `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
@@ -224,6 +225,7 @@ export class Bus extends EventEmitter<{ reconnect: [] }> {
 
   #mayPass(error: unknown): boolean {
     if (error instanceof errors.TimeoutError || error instanceof errors.ConnectionError) return true;
+    if (error instanceof NotStoredError) return true;
     if (
       isJetStreamError(
         error,
@@ -271,7 +273,9 @@ function isNotSetUp(error: unknown): boolean {
 
 function explain(error: unknown): unknown {
   if (!isNotSetUp(error)) return error;
-  return new TorporError('no_host', 'No host has set up this bus yet. Run "torpor up" or "torpor host".', {
-    cause: error,
-  });
+  return new TorporError(
+    'no_host',
+    'No host has set up this bus yet. Run "torpor up" or "torpor host", or after an upgrade "torpor migrate".',
+    { cause: error },
+  );
 }
