@@ -16,7 +16,7 @@ export async function run(program: string, args: string[], options: Options = {}
       throw new TorporError('not_installed', `${program} is missing. Run "torpor doctor --fix".`);
     const said = error.message.split('\n').slice(1).slice(-12).join('\n').trim() || error.shortMessage;
     if (said.includes('No space left on device')) throw diskFull(`${program} found no space`);
-    throw new TorporError('internal', `${program} failed while making a guest's image:\n${said}`, {
+    throw new TorporError('internal', `${program} failed:\n${said}`, {
       cause: error,
     });
   }

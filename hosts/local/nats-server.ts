@@ -4,13 +4,11 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { execa } from 'execa';
 import { TorporError } from '../../schemas/errors.js';
-import { findProgram } from '../programs/search.js';
+import { untilNoServerIn } from './earlier-server.js';
+import { provideNatsServer } from './nats-program.js';
 
 const START_TIMEOUT_MS = 120_000;
-
-export function natsServerProgram(): string {
-  return process.env.NATS_SERVER_BIN || 'nats-server';
-}
+const ARGUMENTS = ['--config', 'nats.conf'];
 
 interface NatsServerOptions {
   folder: string;
@@ -28,26 +26,31 @@ export interface NatsServer {
   stop(): Promise<void>;
 }
 
+export class PortInUseError extends TorporError {
+  constructor(port: number | undefined) {
+    super('conflict', `Port ${String(port)} is in use. Stop what has it, or choose another with --port.`);
+  }
+}
+
 /** A private bus: on loopback, behind a password, with its data in `folder`. */
 export async function startNatsServer({
   folder,
   port,
   password = randomBytes(24).toString('hex'),
 }: NatsServerOptions): Promise<NatsServer> {
-  const program = await findProgram(natsServerProgram());
-  if (program === undefined)
-    throw new TorporError('not_installed', `${natsServerProgram()} is missing. Run "torpor doctor --fix".`);
+  const program = await provideNatsServer();
   await mkdir(folder, { recursive: true, mode: 0o700 });
+  await untilNoServerIn(folder, ARGUMENTS);
   // In a file, because any user can read a command line.
   const config = [
     `listen: "127.0.0.1:${port ?? -1}"`,
     `authorization { user: "torpor", password: ${JSON.stringify(password)} }`,
-    `jetstream { store_dir: "."${(await canSyncAlways(program)) ? ', sync_interval: always' : ''} }`,
+    'jetstream { store_dir: ".", sync_interval: always }',
   ];
   await writeFile(join(folder, 'nats.conf'), `${config.join('\n')}\n`, { mode: 0o600 });
 
   // In a session of its own, so that it outlives Ctrl-C until the VMs are asleep. It never outlives this process.
-  const child = execa('setpriv', ['--pdeathsig', 'TERM', program, '--config', 'nats.conf'], {
+  const child = execa('setpriv', ['--pdeathsig', 'TERM', program, ...ARGUMENTS], {
     ...{ cwd: folder, detached: true, reject: false, buffer: false },
     ...{ stdin: 'ignore', stdout: 'ignore' },
   });
@@ -69,17 +72,6 @@ export async function startNatsServer({
   clearTimeout(timer);
   if (outcome === true)
     return { url: `nats://torpor:${password}@${listening}`, pid: child.pid, exited, stop };
-  if (outcome.includes('address already in use')) {
-    throw new TorporError(
-      'conflict',
-      `Port ${String(port)} is in use. Stop what has it, or choose another with --port.`,
-    );
-  }
+  if (outcome.includes('address already in use')) throw new PortInUseError(port);
   throw new TorporError('bus_unavailable', `nats-server did not start: ${outcome}`);
-}
-
-/** Before 2.10 the server syncs once a minute, and refuses the setting. */
-async function canSyncAlways(program: string): Promise<boolean> {
-  const version = /v(\d+\.\d+)/.exec((await execa(program, ['--version'])).stdout)?.[1] ?? '0';
-  return version.localeCompare('2.10', 'en', { numeric: true }) >= 0;
 }

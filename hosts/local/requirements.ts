@@ -3,11 +3,13 @@ import { access, readFile, statfs } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { execa } from 'execa';
 import { messageOf, TorporError } from '../../schemas/errors.js';
+import { OLDEST_SERVER } from '../../src/bus/inspect.js';
 import { QEMU } from '../drivers/qemu/cpu.js';
 import { cacheFolder } from '../image/cache.js';
+import { KEYRING } from '../image/debian-package.js';
 import { hasDebian } from '../image/image.js';
 import { findProgram } from '../programs/search.js';
-import { natsServerProgram } from './nats-server.js';
+import { findNatsServer } from './nats-program.js';
 
 const FREE_GIB_WANTED = 8;
 
@@ -40,7 +42,7 @@ export async function examine(): Promise<Finding[]> {
   }
   return Promise.all([
     ...PROGRAMS.map(([name, aptPackage, purpose]) => program(name, aptPackage, purpose)),
-    program(natsServerProgram(), 'nats-server', 'is the bus of "torpor up"'),
+    natsServer(),
     compiler(),
     keyring(),
     rootless(),
@@ -90,19 +92,24 @@ export async function installPackages(packages: string[], say: (text: string) =>
       'not_installed',
       `The packages could not be installed. Run this yourself:\n  ${shown}\n${stderr}`.trim(),
     );
-  if (packages.includes('nats-server')) {
-    say(
-      'Debian may have started nats-server as a service. Torpor runs its own, so you can stop that one: systemctl disable --now nats-server',
-    );
-  }
 }
 
 async function program(name: string, aptPackage: string, purpose: string): Promise<Finding> {
   const path = await findProgram(name);
   if (path !== undefined) return { name, status: 'ok', detail: path };
-  if (name.includes('/'))
-    return { name, status: 'missing', detail: 'NATS_SERVER_BIN names no program. Correct it or unset it.' };
   return { name, status: 'missing', detail: `It ${purpose}.`, packages: [aptPackage] };
+}
+
+async function natsServer(): Promise<Finding> {
+  const name = 'nats-server';
+  try {
+    const found = await findNatsServer();
+    if (found) return { name, status: 'ok', detail: `${found.version}, ${found.path}` };
+    const detail = `This machine has none of ${OLDEST_SERVER} or later, so "torpor up" unpacks Debian's into the cache.`;
+    return { name, status: 'note', detail };
+  } catch (error) {
+    return { name, status: 'missing', detail: messageOf(error) };
+  }
 }
 
 async function compiler(): Promise<Finding> {
@@ -117,9 +124,9 @@ async function compiler(): Promise<Finding> {
 }
 
 async function keyring(): Promise<Finding> {
-  const [name, file] = ["Debian's keys", '/usr/share/keyrings/debian-archive-keyring.gpg'];
-  return access(file).then(
-    (): Finding => ({ name, status: 'ok', detail: file }),
+  const name = "Debian's keys";
+  return access(KEYRING).then(
+    (): Finding => ({ name, status: 'ok', detail: KEYRING }),
     (): Finding => ({
       name,
       status: 'missing',

@@ -1,12 +1,12 @@
 import { mkdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { hasCode } from '../../schemas/errors.js';
 import { busFileIn, readBusFile } from '../../src/bus/address.js';
 import { writeDurably } from '../extents/files.js';
 import { lockFile } from '../journal/lock.js';
 import type { HostOptions } from '../worker/host-options.js';
 import { type Host, startHost } from '../worker/host.js';
-import { type NatsServer, startNatsServer } from './nats-server.js';
+import { provideNatsServer } from './nats-program.js';
+import { type NatsServer, PortInUseError, startNatsServer } from './nats-server.js';
 
 interface StackOptions extends Omit<HostOptions, 'url'> {
   port?: number | undefined;
@@ -39,6 +39,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
     }
   };
   try {
+    await provideNatsServer(options.progress, options.signal);
     server = await startBus(dataDir, port);
     const { url } = server;
     keepRunning().catch((error: unknown) => {
@@ -48,6 +49,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
       ...options,
       url,
       environment: {},
+      migrates: true,
       dataDir: join(dataDir, 'host'),
       configDir: dataDir,
       store: options.store ?? join(dataDir, 'store'),
@@ -73,7 +75,7 @@ async function startBus(dataDir: string, port: number | undefined): Promise<Nats
     ...settings,
     port: port ?? (earlier && Number(earlier.port)),
   }).catch((error: unknown) => {
-    if (port !== undefined || !hasCode(error, 'conflict')) throw error;
+    if (port !== undefined || !(error instanceof PortInUseError)) throw error;
     return startNatsServer({ ...settings, port: undefined });
   });
   await writeBusFile(folder, server.url).catch(async (error: unknown) => {

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { torporHome } from '../../src/bus/address.js';
 import { Bus } from '../../src/bus/bus.js';
+import { requireVersion } from '../../src/bus/version.js';
 import { openStore } from '../snapshots/open-store.js';
 import type { Store } from '../snapshots/store.js';
 import { bindingRecord } from './records.js';
@@ -19,6 +20,8 @@ export async function withBusAndStore<T>(
 ): Promise<T> {
   const bus = await Bus.connect({ url, name: 'torpor upkeep' });
   try {
+    // Records of another version could name snapshots in ways that this release would not see.
+    await requireVersion(bus);
     location ??= (await bindingRecord(bus).get())?.value.location ?? join(torporHome(), 'store');
     return await use(bus, await openStore({ location, keyFile, mustExist: true }));
   } finally {

@@ -55,7 +55,12 @@ export async function ensureDefaultTemplate(
     const digest = await importBaked(services, baking);
     if (digest === own?.digest) return use(own);
     const version = { version: (versions.at(-1)?.version ?? 0) + 1, digest, recipe, options };
-    const value = { format: 1 as const, name: DEFAULT_TEMPLATE, versions: [...versions, version] };
+    const value = {
+      ...record?.value,
+      format: 1 as const,
+      name: DEFAULT_TEMPLATE,
+      versions: [...versions, version],
+    };
     // If another host was quicker, the next round may take its version.
     if ((await templates.put(DEFAULT_TEMPLATE, value, record?.revision ?? 0)) !== undefined)
       return use(version);

@@ -44,6 +44,8 @@ export interface HostOptions {
   gcEvery?: string | undefined;
   /** Of the streams that it creates. */
   replicas?: number | undefined;
+  /** The bus is this host's own, so it migrates one that is behind instead of waiting. */
+  migrates?: boolean;
   /** Where it serves its health and metrics. */
   listen?: string | undefined;
   /** Its data is not meant to last, so the bus's durability is no news. */

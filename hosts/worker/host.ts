@@ -4,7 +4,8 @@ import { join, resolve } from 'node:path';
 import pLimit from 'p-limit';
 import { Bus, type BusOptions } from '../../src/bus/bus.js';
 import { inspectBus } from '../../src/bus/inspect.js';
-import { ensureStreams } from '../../src/bus/streams.js';
+import { migrate } from '../../src/bus/migrations/migrate.js';
+import { ensureStreams } from '../../src/bus/set-up.js';
 import { Room } from '../../src/lifecycle/room.js';
 import { chooseDrivers } from '../drivers/choose.js';
 import { Watchdog } from '../drivers/watchdog/watchdog.js';
@@ -115,8 +116,11 @@ async function assemble(
   atClose(() => bus.close());
   const interrupt = (): void => void bus.close();
   signal.addEventListener('abort', interrupt);
-  const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas: options.replicas });
+  const { replicas } = options;
+  const setUpStreams = (on: Bus): Promise<void> =>
+    ensureStreams(on, { replicas, signal, onWait: (message) => log.warn(message) });
   for (const warning of options.isScratch ? [] : await inspectBus(bus)) log.warn(warning);
+  if (options.migrates) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
   await setUpStreams(bus);
   await assertNoTwin(bus, hostId);
   const { store, away } = await bindStore(bus, opened);

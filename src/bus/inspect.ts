@@ -1,6 +1,7 @@
 // Whether the bus can keep the promises that rest on it.
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
+import { LIMITS } from '../../schemas/limits.js';
 import { decodeJson } from '../../schemas/parse.js';
 import type { Bus } from './bus.js';
 import { CLUSTER_REPLICAS, STREAM_NAMES } from './streams.js';
@@ -24,39 +25,51 @@ interface Server {
   syncsAlways?: boolean;
 }
 
+/** Older servers cannot sync each write, or can lose a stream or accept two writes of one record. */
+export const OLDEST_SERVER = '2.10.27';
+
+export function isSupportedServer(version: string): boolean {
+  return version.localeCompare(OLDEST_SERVER, 'en', { numeric: true }) >= 0;
+}
+
+/** Throws `unsupported` if the server that we are connected to is too old or takes too small a message. */
+export function requireServer(bus: Bus): void {
+  const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
+  requireVersion({ name, version }, bus.isCluster);
+  if (maxPayload < LIMITS.messageBytes) {
+    throw new TorporError(
+      'unsupported',
+      `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`,
+    );
+  }
+}
+
 /**
- * Gives a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` for a
- * cluster on which two hosts could own one VM. Streams that do not exist yet are passed over.
+ * Gives a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
+ * server is too old. Streams that do not exist yet are passed over.
  */
 export async function inspectBus(bus: Bus): Promise<string[]> {
-  const warnings = (await findServers(bus)).flatMap((server) => judgeServer(server, bus.isCluster));
+  const servers = await findServers(bus);
+  for (const server of servers) requireVersion(server, bus.isCluster);
+  const warnings = servers
+    .filter(({ syncsAlways }) => syncsAlways === false)
+    .map(
+      (server) =>
+        `${titleOf(server, bus.isCluster)} acknowledges messages before it syncs them, so a power cut can lose them. Set "sync_interval: always" in its jetstream block.`,
+    );
   return bus.isCluster ? [...warnings, ...(await judgeReplicas(bus))] : warnings;
 }
 
-export function judgeServer({ name, version, syncsAlways }: Server, isCluster: boolean): string[] {
-  const isBefore = (other: string): boolean => version.localeCompare(other, 'en', { numeric: true }) < 0;
-  const server = `nats-server ${version}${isCluster ? ` (${name})` : ''}`;
-  if (isCluster && isBefore('2.9.21')) {
-    throw new TorporError(
-      'unsupported',
-      `A cluster of ${server} can accept two writes of one record, so two hosts could own a VM. Upgrade it to 2.10.23 or later.`,
-    );
-  }
-  const warnings: string[] = [];
-  if (isBefore('2.10')) {
-    warnings.push(
-      `${server} syncs once a minute, so a power cut can lose acknowledged messages. Upgrade it to 2.10.23 or later, and set "sync_interval: always".`,
-    );
-  } else if (syncsAlways === false) {
-    warnings.push(
-      `${server} acknowledges messages before it syncs them, so a power cut can lose them. Set "sync_interval: always" in its jetstream block.`,
-    );
-  }
-  if (isCluster && isBefore('2.10.23'))
-    warnings.push(
-      `A cluster of ${server} can lose a stream when servers crash. Upgrade it to 2.10.23 or later.`,
-    );
-  return warnings;
+function requireVersion(server: Server, isCluster: boolean): void {
+  if (isSupportedServer(server.version)) return;
+  throw new TorporError(
+    'unsupported',
+    `The bus runs ${titleOf(server, isCluster)}, which can lose acknowledged messages. Upgrade it to ${OLDEST_SERVER} or later, and set "sync_interval: always". The new server reads the same data folder.`,
+  );
+}
+
+function titleOf({ name, version }: Server, isCluster: boolean): string {
+  return `nats-server ${version}${isCluster ? ` (${name})` : ''}`;
 }
 
 /** Those that tell their settings, and in any case the one that we are connected to. */

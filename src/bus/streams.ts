@@ -1,18 +1,10 @@
-import { setTimeout } from 'node:timers/promises';
-import { DiscardPolicy, RetentionPolicy, StorageType, type StreamConfig } from '@nats-io/jetstream';
+import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
-import { z } from 'zod';
-import { TorporError } from '../../schemas/errors.js';
 import { LIMITS, MIB } from '../../schemas/limits.js';
-import { parse } from '../../schemas/parse.js';
-import { type Bus, isJetStreamError } from './bus.js';
+import type { Bus } from './bus.js';
 import { PREFIX } from './subjects.js';
 
 export const CLUSTER_REPLICAS = 3;
-const Replicas = z.int().min(1).max(5).optional();
-/** A cluster has a leader as soon as most of its servers are up, and the others may be a moment behind. */
-const PEERS_WAIT_MS = 30_000;
-const RETRY_MS = 500;
 
 export const STREAM = {
   commands: 'TORPOR_COMMANDS',
@@ -68,7 +60,7 @@ const bucket = (name: string): [string, Partial<StreamConfig>] => [
   },
 ];
 
-const CONFIGS: [string, Partial<StreamConfig>][] = [
+export const CONFIGS: [string, Partial<StreamConfig>][] = [
   // One token, so that a command that this release does not serve gets an error instead of silence.
   [
     STREAM.commands,
@@ -139,69 +131,6 @@ const CONFIGS: [string, Partial<StreamConfig>][] = [
 ];
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);
-
-interface StreamOptions {
-  /** The default is 3 on a cluster, and else 1. */
-  replicas?: number | undefined;
-}
-
-/** Creates what is missing. What exists is left as it is, so an operator's limits stand. */
-export async function ensureStreams(bus: Bus, options: StreamOptions = {}): Promise<void> {
-  const replicas = parse(Replicas, options.replicas, 'replicas') ?? (bus.isCluster ? CLUSTER_REPLICAS : 1);
-  const maxPayload = bus.nc.info?.max_payload ?? 0;
-  if (maxPayload < LIMITS.messageBytes) {
-    throw new TorporError(
-      'unsupported',
-      `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`,
-    );
-  }
-  const existing = new Set<string>();
-  await bus.call(async () => {
-    for await (const name of bus.jsm.streams.names()) existing.add(name);
-  });
-  const common = {
-    storage: StorageType.File,
-    retention: RetentionPolicy.Limits,
-    discard: DiscardPolicy.New,
-    num_replicas: replicas,
-  };
-  for (const [name, config] of CONFIGS.filter(([name]) => !existing.has(name)))
-    await addStream(bus, { name, ...common, ...config });
-}
-
-type NewStream = Partial<StreamConfig> & Pick<StreamConfig, 'name' | 'num_replicas'>;
-
-async function addStream(bus: Bus, config: NewStream): Promise<void> {
-  for (const deadline = performance.now() + PEERS_WAIT_MS; ;) {
-    const refusal = await bus.call(async () => {
-      try {
-        await bus.jsm.streams.add(config);
-      } catch (error) {
-        if (isJetStreamError(error, 'noStorage', 'noResources', 'noPeers', 'notClustered')) return error;
-        // Another host, with other settings, was first.
-        if (!isJetStreamError(error, 'streamNameInUse')) throw error;
-      }
-      return undefined;
-    });
-    if (!refusal) return;
-    const isFull = refusal.message.includes('insufficient storage');
-    const mayPass = bus.isCluster && !isFull && isJetStreamError(refusal, 'noPeers', 'noResources');
-    if (!mayPass || performance.now() > deadline) throw explainRefusal(config, refusal, isFull);
-    await setTimeout(RETRY_MS);
-  }
-}
-
-function explainRefusal({ name, num_replicas }: NewStream, cause: Error, isFull: boolean): TorporError {
-  if (isFull) {
-    const remedy = 'Its streams reserve 7 GiB: free some space, or raise max_file_store.';
-    return new TorporError('disk_full', `The bus has no room for the stream ${name}. ${remedy}`, { cause });
-  }
-  return new TorporError(
-    'unsupported',
-    `The bus cannot keep ${num_replicas} replicas of ${name} (${cause.message}). Start that many servers in a cluster, or lower --replicas.`,
-    { cause },
-  );
-}
 
 /** The subjects that hold a message, less `prefix`. */
 export async function subjectsUnder(bus: Bus, stream: string, prefix: string): Promise<string[]> {

@@ -16,7 +16,7 @@ export async function addVersion(
     const added = { version: (earlier.at(-1)?.version ?? 0) + 1, ...entry };
     const written = await templates.put(
       name,
-      { format: 1, name, versions: [...earlier, added] },
+      { ...record?.value, format: 1, name, versions: [...earlier, added] },
       record?.revision ?? 0,
     );
     if (written !== undefined) return Template.parse({ name, ...added });

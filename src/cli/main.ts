@@ -21,6 +21,7 @@ import { resend } from './commands/letter/resend.js';
 import { rm as deleteLetter } from './commands/letter/rm.js';
 import { show as showLetter } from './commands/letter/show.js';
 import { mcp } from './commands/mcp.js';
+import { migrate } from './commands/migrate.js';
 import { attach } from './commands/process/attach.js';
 import { ls as listProcesses } from './commands/process/ls.js';
 import { signal as signalProcess } from './commands/process/signal.js';
@@ -116,7 +117,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
     '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
   ),
   group('store', 'check the snapshot store, and free what nothing needs', [verify, gc]),
-  ...[doctor, bench],
+  ...[migrate, doctor, bench],
 ])
   .version(version)
   .enablePositionalOptions()

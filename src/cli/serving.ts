@@ -96,10 +96,10 @@ export async function requireMachine({ fix }: { fix: boolean }): Promise<void> {
   }
   if (missing.length === 0) return;
   const names = missing.map(({ name }) => name).join(', ');
-  throw new TorporError(
-    'not_installed',
-    `This machine lacks: ${names}. Run "torpor doctor${fix ? '' : ' --fix'}".`,
+  const remedies = missing.map(({ packages, detail }) =>
+    packages ? `Run "torpor doctor${fix ? '' : ' --fix'}".` : detail,
   );
+  throw new TorporError('not_installed', `This machine lacks: ${names}. ${[...new Set(remedies)].join(' ')}`);
 }
 
 /** Waits for the host to stop, and fails if some VM could not be put to sleep. */

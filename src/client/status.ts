@@ -7,6 +7,7 @@ import type { LogPiece } from '../../schemas/views.js';
 import type { Bus } from '../bus/bus.js';
 import { request } from '../bus/rpc.js';
 import { answerStatus } from '../bus/status.js';
+import { requireVersion } from '../bus/version.js';
 
 const FOLLOW_MS = 500;
 /** The request may have gone to a host that is stuck. */
@@ -28,8 +29,9 @@ export async function askStatus<S extends StatusSubject>(
       HOST_WAIT_MS,
     );
   } catch (error) {
-    if (hasCode(error, 'no_host', 'timeout')) return answerStatus(bus, subject, body);
-    throw error;
+    if (!hasCode(error, 'no_host', 'timeout')) throw error;
+    await requireVersion(bus);
+    return answerStatus(bus, subject, body);
   }
 }
 

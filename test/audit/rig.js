@@ -4,7 +4,7 @@ import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/local/nats-server.js';
 import { toCloudEvent } from '#dist/schemas/events.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
 
 /** A real bus with no host, for events that a test writes itself. */

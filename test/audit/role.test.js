@@ -4,10 +4,11 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
 import { connect } from 'torpor';
+import { provideNatsServer } from '#dist/hosts/local/nats-program.js';
 import { sync } from '#dist/src/audit/sync.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { publishEvent } from '#dist/src/bus/events.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
 import { until } from '../support/until.js';
 import { eventOf } from './rig.js';
@@ -19,7 +20,7 @@ test('the auditor of deploy/nats/roles.conf may do all that a sync needs, and a 
   await writeFile(join(folder, 'passwords.conf'), passwords.join(''));
   await writeFile(join(folder, 'roles.conf'), roles);
   const flags = ['-c', 'roles.conf', '-a', '127.0.0.1', '-p', '-1', '-js', '-sd', folder];
-  const server = execa(process.env.NATS_SERVER_BIN || 'nats-server', flags, { cwd: folder, reject: false });
+  const server = execa(await provideNatsServer(), flags, { cwd: folder, reject: false });
   const [opened, log] = [[], []];
   t.after(async () => {
     await Promise.all(opened.map((each) => each.close()));

@@ -11,7 +11,7 @@ import { appendCommand } from '#dist/src/bus/control.js';
 import { Lane } from '#dist/src/bus/lane.js';
 import { causeOf, deleteMessage, lastMessage } from '#dist/src/bus/messages.js';
 import { Outcome } from '#dist/src/bus/outcomes.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { subjects } from '#dist/src/bus/subjects.js';
 import { submit } from '#dist/src/bus/submit.js';
 import { templateTable } from '#dist/src/bus/table.js';

@@ -8,7 +8,7 @@ import { execa } from 'execa';
 import { connect } from 'torpor';
 import { Bus } from '#dist/src/bus/bus.js';
 import { accessOptions } from '#dist/src/bus/credentials.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { DEPLOYED } from '../deploy/bus.js';
 import { torporIn } from '../support/cli.js';
 import { makeFolder, removeFolder } from '../support/folders.js';

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Bus } from '#dist/src/bus/bus.js';
-import { inspectBus, judgeServer } from '#dist/src/bus/inspect.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { inspectBus, isSupportedServer } from '#dist/src/bus/inspect.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { currentServer } from '../support/cluster.js';
 import { serverFor } from './secured.js';
 
@@ -21,14 +21,11 @@ async function busOn(t, settings, options = {}) {
   return bus;
 }
 
-test('a version is judged by what it can lose', () => {
-  const judge = (version, isCluster) => judgeServer({ name: 'n', version }, isCluster).join('\n');
-  for (const version of ['2.9.3', '2.9.20'])
-    assert.throws(() => judge(version, true), { code: 'unsupported' });
-  assert.match(judge('2.9.10', false), /^[^\n]*syncs once a minute[^\n]*$/);
-  assert.match(judge('2.9.21', true), /syncs once a minute.*\n.*can lose a stream/);
-  assert.match(judge('2.10.22', true), /^A cluster .* can lose a stream/);
-  assert.equal(judge('2.10.0', false) + judge('2.10.23', true) + judge('2.12.0-RC.1', true), '');
+test('2.10.27 is the oldest supported version', () => {
+  for (const version of ['2.9.10', '2.9.29', '2.10.3', '2.10.26', '0'])
+    assert.ok(!isSupportedServer(version));
+  for (const version of ['2.10.27', '2.10.100', '2.12.0-RC.1', '3.0.0'])
+    assert.ok(isSupportedServer(version));
 });
 
 test('a lazy sync is reported where the bus tells of it', async (t) => {

@@ -2,12 +2,13 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { natsServerProgram } from '#dist/hosts/local/nats-server.js';
+import { provideNatsServer } from '#dist/hosts/local/nats-program.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
 import { until } from '../support/until.js';
 
 /** One server with JetStream and these further settings, for the length of a test. Gives its address. */
-export async function serverFor(t, settings, { program = natsServerProgram(), jetstream = '' } = {}) {
+export async function serverFor(t, settings, { program = undefined, jetstream = '' } = {}) {
+  program ??= await provideNatsServer();
   const folder = await makeFolder();
   const config = `listen: "127.0.0.1:-1"\njetstream { store_dir: "."\n${jetstream} }\n${settings}\n`;
   await writeFile(join(folder, 'nats.conf'), config);

@@ -5,7 +5,7 @@ import { DamageError } from '#dist/hosts/snapshots/manifest.js';
 import { Member } from '#dist/hosts/worker/fleet/member.js';
 import { Guest } from '#dist/hosts/worker/guest.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { Room } from '#dist/src/lifecycle/room.js';
 import { ModelGuest } from '../support/model-guest.js';
 import { Process } from './scheduler.js';

@@ -1,7 +1,7 @@
 // One run: three computers, a few VMs with their messages, and a few kinds of fault, all from one seed.
 import { createHash } from 'node:crypto';
 import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { FRESH } from '../support/model-guest.js';
 import { range } from '../support/until.js';
 import { CHECKERS } from './checkers.js';

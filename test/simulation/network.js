@@ -1,6 +1,7 @@
 // What lies between a host and the bus: the NATS clients, and a network that delays, drops, repeats and holds back.
 import { errors } from '@nats-io/transport-node';
 import { Bus } from '#dist/src/bus/bus.js';
+import { OLDEST_SERVER } from '#dist/src/bus/inspect.js';
 import { JetStream } from './jetstream.js';
 
 export class Network {
@@ -118,7 +119,7 @@ class Connection {
   clients() {
     const on = (name, work) => this.call(({ streams }) => work(streams.get(name)));
     const nc = {
-      info: { max_payload: 2 ** 20 },
+      info: { max_payload: 2 ** 20, version: OLDEST_SERVER },
       status: () => this.#status,
       isClosed: () => this.isClosed,
       subscribe: (subject, { callback }) => this.#subscribe(subject, callback),

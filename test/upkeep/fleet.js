@@ -6,7 +6,7 @@ import { upload } from '#dist/hosts/snapshots/transfer.js';
 import { bindStore } from '#dist/hosts/upkeep/bind.js';
 import { collect } from '#dist/hosts/upkeep/collect.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { ensureStreams } from '#dist/src/bus/streams.js';
+import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { snapshotTable, templateTable, vmTable } from '#dist/src/bus/table.js';
 import { capture } from '../snapshots/captures.js';
 import { makeFolder, removeFolder } from '../support/folders.js';

@@ -24,6 +24,8 @@ export class Lease {
   readonly #lost = new AbortController();
   readonly #alarm = new Alarm();
   #state: Host['state'];
+  /** The record as it was at the join. Renewals keep the fields that this release does not know. */
+  #found: HostRecord | undefined;
   #revision = 0;
   #beat = 0;
   #sentAtMs = -Infinity;
@@ -38,8 +40,10 @@ export class Lease {
 
   static async join(needs: LeaseNeeds, state: Host['state']): Promise<Lease> {
     const lease = new Lease(needs, state);
-    do lease.#revision = (await hostTable(needs.bus).get(needs.describe().id))?.revision ?? 0;
-    while (!(await lease.#write()));
+    do {
+      const found = await hostTable(needs.bus).get(needs.describe().id);
+      [lease.#found, lease.#revision] = [found?.value, found?.revision ?? 0];
+    } while (!(await lease.#write()));
     lease.#renewing = lease.#keepRenewing();
     return lease;
   }
@@ -110,7 +114,7 @@ export class Lease {
     const { bus, watchdog, leaseMs, describe } = this.#needs;
     const [sentAtMs, extend] = [performance.now(), watchdog.beginRenewal(leaseMs)];
     const record: HostRecord = {
-      ...{ format: 1, ...describe(), state: this.#state, leaseMs },
+      ...{ ...this.#found, format: 1, ...describe(), state: this.#state, leaseMs },
       ...{ updatedAt: new Date().toISOString(), worker: this.#worker, beat: ++this.#beat },
     };
     const revision = await hostTable(bus).put(record.id, record, this.#revision);

@@ -9,6 +9,7 @@ import type { Bus } from '../../../src/bus/bus.js';
 import { publishEvent } from '../../../src/bus/events.js';
 import { serve } from '../../../src/bus/rpc.js';
 import { subjects } from '../../../src/bus/subjects.js';
+import { findMismatch } from '../../../src/bus/version.js';
 import { Alarm } from '../actor/alarm.js';
 import type { Equipment } from '../services.js';
 import { Lease } from './lease.js';
@@ -67,14 +68,11 @@ export class Member {
   }
 
   async #run(): Promise<Endings> {
-    const { leaseMs, log, watchdog } = this.#equipment;
+    const { log } = this.#equipment;
     const { bus, signal } = this.#membership;
     for (;;) {
       const isDrained = this.#orderedGraceMs !== undefined;
-      const lease = await Lease.join(
-        { bus, watchdog, leaseMs, describe: this.#describe },
-        isDrained ? 'drained' : 'serving',
-      );
+      const lease = await this.#join(isDrained ? 'drained' : 'serving');
       const endings = await (isDrained ? this.#rest(lease) : this.#serve(lease)).catch(
         async (error: unknown) => {
           await Promise.all([bus.close(), lease.end()]);
@@ -86,6 +84,18 @@ export class Member {
         log.error('The lease ran out, and other hosts take over. The machines here are ended.');
       if (signal.aborted) return this.#leave(lease, endings);
       await lease.end();
+    }
+  }
+
+  /** The bus may have been migrated while this host had no lease. No migration begins while it has one. */
+  async #join(state: Host['state']): Promise<Lease> {
+    const { ensureStreams, leaseMs, watchdog } = this.#equipment;
+    const { bus } = this.#membership;
+    for (;;) {
+      const lease = await Lease.join({ bus, watchdog, leaseMs, describe: this.#describe }, state);
+      if (!(await findMismatch(bus))) return lease;
+      await lease.end();
+      await ensureStreams(bus);
     }
   }
 

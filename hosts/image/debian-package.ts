@@ -1,0 +1,61 @@
+// Unpacks one Debian package without installing it. This needs no root.
+import { mkdir, readdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { run } from './programs.js';
+
+export const KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
+const TIMEOUT_MS = 600_000;
+
+interface Unpacking {
+  suite: string;
+  /** An empty folder, in which the package's files are left. */
+  scratch: string;
+  signal?: AbortSignal | undefined;
+}
+
+/**
+ * Returns the folder that has the package's files. apt checks the package against the archive's signature. It runs
+ * with a root folder of its own, so it neither reads nor changes this machine's sources, lists and hooks.
+ */
+export async function unpackPackage(name: string, { suite, scratch, signal }: Unpacking): Promise<string> {
+  const root = join(scratch, 'apt');
+  for (const folder of ['etc/apt/apt.conf.d', 'etc/apt/preferences.d', 'var/lib/apt/lists/partial', 'got'])
+    await mkdir(join(root, folder), { recursive: true });
+  const sources = [
+    `http://deb.debian.org/debian ${suite}`,
+    `http://security.debian.org/debian-security ${suite}-security`,
+  ];
+  const settings = {
+    Dir: root,
+    'Dir::State::status': '/dev/null',
+    'Dir::Cache::pkgcache': '',
+    'Dir::Cache::srcpkgcache': '',
+    'APT::Architecture': 'amd64',
+    'APT::Architectures': 'amd64',
+    // The user to which apt drops from root cannot enter the scratch folder.
+    'APT::Sandbox::User': 'root',
+    'Acquire::Languages': 'none',
+    'Acquire::Retries': '3',
+  };
+  await writeFile(
+    join(root, 'etc/apt/sources.list'),
+    sources.map((source) => `deb [signed-by=${KEYRING}] ${source} main\n`),
+  );
+  await writeFile(
+    join(root, 'apt.conf'),
+    Object.entries(settings).map(([key, value]) => `${key} "${value}";\n`),
+  );
+
+  const cwd = join(root, 'got');
+  const options = {
+    cwd,
+    env: { APT_CONFIG: join(root, 'apt.conf') },
+    cancelSignal: signal,
+    timeout: TIMEOUT_MS,
+  };
+  await run('apt-get', ['-qq', 'update', '--error-on=any'], options);
+  await run('apt-get', ['-qq', 'download', name], options);
+  const tree = join(scratch, 'package');
+  await run('dpkg-deb', ['--extract', ...(await readdir(cwd)), tree], options);
+  return tree;
+}

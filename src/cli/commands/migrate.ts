@@ -1,0 +1,41 @@
+import { Command } from 'commander';
+import { findBusUrl } from '../../bus/address.js';
+import { Bus } from '../../bus/bus.js';
+import { migrate as migrateBus, type MigrationReport } from '../../bus/migrations/migrate.js';
+import { type BusFlags, integer, withBusFlags } from '../arguments.js';
+import { interruption } from '../interrupt.js';
+import { note, print, printJson } from '../output.js';
+
+interface Flags extends BusFlags {
+  dryRun?: boolean;
+  replicas?: number;
+}
+
+export const migrate = withBusFlags(new Command('migrate'))
+  .description("bring a fleet's bus to the version of this release; stop its hosts first")
+  .option('--dry-run', 'say what would be done, and change nothing')
+  .option(
+    '--replicas <n>',
+    'of the streams that it creates (default: as many as the others have)',
+    integer(1, 5),
+  )
+  .action(async ({ url: given, json, dryRun = false, replicas }: Flags) => {
+    const url = await findBusUrl(given);
+    const report = await migrateBus((options) => Bus.connect({ url, name: 'torpor migrate', ...options }), {
+      replicas,
+      dryRun,
+      progress: note,
+      signal: interruption(),
+    });
+    if (json) printJson({ ...report, dryRun });
+    else print(describe(report, dryRun));
+  });
+
+function describe({ from, to, migrations }: MigrationReport, dryRun: boolean): string {
+  if (from === null) return `${dryRun ? 'Would set' : 'Set'} up the empty bus at version ${to}.`;
+  if (from === to) return `The bus is at version ${to}, and needs no migration.`;
+  return [
+    `${dryRun ? 'Would migrate' : 'Migrated'} the bus from version ${from} to ${to}:`,
+    ...migrations.map(({ version, summary }) => `  ${version}. ${summary}`),
+  ].join('\n');
+}
