@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { Effect, EffectScope } from './effects.js';
 import { Host } from './hosts.js';
 import { LIMITS } from './limits.js';
-import { Name } from './names.js';
+import { Name, TemplateReference } from './names.js';
 import { Timer } from './timers.js';
 import { Fork, Letter, LogPiece, Snapshot, Template, Vm } from './views.js';
 
@@ -26,8 +26,10 @@ export const STATUS = {
     response: z.object({ ok, snapshots: z.array(Snapshot), next }),
   },
   'status.template.list': {
-    request: PageRequest,
-    response: z.object({ ok, templates: z.array(Template), next }),
+    request: PageRequest.extend({
+      after: TemplateReference.optional().describe('The "next" of the page before.'),
+    }),
+    response: z.object({ ok, templates: z.array(Template), next: TemplateReference.nullable() }),
   },
   'status.host.list': { request: PageRequest, response: z.object({ ok, hosts: z.array(Host), next }) },
   'status.vm.logs': {

@@ -2,37 +2,55 @@
 import { errors } from '@nats-io/transport-node';
 import type { z } from 'zod';
 import { TorporError, toTorporError } from '../../schemas/errors.js';
+import { LIMITS } from '../../schemas/limits.js';
 import { decodeJson, parse, parseJson } from '../../schemas/parse.js';
 import { Failure } from '../../schemas/results.js';
 import { type Bus, isNoResponders } from './bus.js';
 import { encodeJson } from './messages.js';
 import { asDenial } from './refusals.js';
+import { CONFIGS } from './streams.js';
 
 const TIMEOUT_MS = 10_000;
 
-/** Hosts that serve the same subject share its requests. Returns the function that stops serving. */
+/** Matches every subject that Torpor's streams store, and those of the server's own API. */
+const RESERVED_SUBJECT = new RegExp(
+  `^(${['$JS.>', ...CONFIGS.flatMap(([, { subjects = [] }]) => subjects)]
+    .map((subject) => subject.replace(/[.$]/g, '\\$&').replaceAll('*', '[^.]*').replace('>', '.*'))
+    .join('|')})$`,
+);
+
+/**
+ * Hosts that serve the same subject share its requests. Whatever a request or its handler does, the caller gets an
+ * answer or an error, and nothing is thrown into the process. Returns the function that stops serving.
+ */
 export function serve<T>(
   bus: Bus,
   subject: string,
   schema: z.ZodType<T>,
   handle: (request: T) => Promise<object>,
 ): () => void {
-  const answer = async (data: Uint8Array): Promise<object> => {
+  const answer = async (data: Uint8Array): Promise<Uint8Array> => {
     try {
-      return await handle(
-        parseJson(schema, data.length > 0 ? data : encodeJson({}), `request to ${subject}`),
+      const asked = parseJson(schema, data.length > 0 ? data : encodeJson({}), `request to ${subject}`);
+      const response = encodeJson(await handle(asked));
+      if (response.length <= LIMITS.messageBytes) return response;
+      throw new TorporError(
+        'too_large',
+        `The answer on ${subject} has ${response.length} bytes, and a message holds ${LIMITS.messageBytes}. Ask for less at a time.`,
       );
     } catch (error) {
-      return { ok: false, error: toTorporError(error).toJSON() };
+      return encodeJson({ ok: false, error: toTorporError(error).toJSON() });
     }
   };
   const subscription = bus.nc.subscribe(subject, {
     queue: 'hosts',
     callback: (error, message) => {
-      if (error) return;
-      void answer(message.data).then(
-        (response) => bus.nc.isClosed() || message.respond(encodeJson(response)),
-      );
+      // An answer on a stored subject would overwrite a record with the rights of a host.
+      if (error || RESERVED_SUBJECT.test(message.reply ?? '')) return;
+      // Only a connection that has closed refuses the answer, and the caller then times out.
+      answer(message.data)
+        .then((response) => message.respond(response))
+        .catch(() => undefined);
     },
   });
   return () => {

@@ -1,4 +1,5 @@
 // The answers to status requests. They come from the bus alone, so they wake nothing and need no owner.
+import pLimit from 'p-limit';
 import { LogRecord } from '../../schemas/agent-records.js';
 import { Effect } from '../../schemas/effects.js';
 import { TorporError } from '../../schemas/errors.js';
@@ -19,16 +20,15 @@ import { Letter, Template, type Vm } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
 import { effectTable } from './effects.js';
 import { eachFork } from './forks.js';
-import { eachMessage, encodeJson } from './messages.js';
+import { eachMessage } from './messages.js';
+import { Page, pageByName, pageBySequence } from './pages.js';
 import { serve } from './rpc.js';
 import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
-import { hostTable, snapshotTable, type Table, templateTable, timerTable, vmTable } from './table.js';
+import { hostTable, snapshotTable, templateTable, timerTable, vmTable } from './table.js';
 
-/** With one more item of the largest size, a page still fits in a message. */
-const PAGE_BYTES = LIMITS.messageBytes - 2 * LIMITS.optionsBytes;
-/** More would outlive the young heap, and make a worker that is listed grow. */
-const READS_AT_ONCE = 25;
+/** For each subject, so that a flood of requests cannot use up a worker's memory. */
+const [ANSWERS_AT_ONCE, MOST_WAITING] = [8, 10_000];
 
 export function unknownVm(name: string): TorporError {
   return new TorporError('not_found', `There is no VM named ${name}. Create it first, or check the name.`);
@@ -47,37 +47,35 @@ type Answers = { [S in StatusSubject]: (bus: Bus, request: StatusRequest<S>) => 
 const ANSWERS: Answers = {
   'status.vm.get': (bus, { vm }) => getVm(bus, vm),
   async 'status.vm.list'(bus, request) {
-    const { items, next } = await page(vmTable(bus), request, (record) =>
+    const { items, next } = await pageByName(vmTable(bus), request, (record) =>
       record.vm?.state === 'deleted' ? undefined : viewOf(record),
     );
     return { ok: true, vms: items, next };
   },
   async 'status.snapshot.list'(bus, request) {
-    const { items, next } = await page(snapshotTable(bus), request, (record) =>
+    const { items, next } = await pageByName(snapshotTable(bus), request, (record) =>
       record.deletedBy ? undefined : snapshotViewOf(record),
     );
     return { ok: true, snapshots: items, next };
   },
   async 'status.template.list'(bus, request) {
-    const { items, next } = await page(templateTable(bus), request, ({ name, versions }) =>
-      versions.filter(({ deletedBy }) => !deletedBy).map((version) => Template.parse({ name, ...version })),
-    );
-    return { ok: true, templates: items.flat(), next };
+    const { items, next } = await pageOfTemplates(bus, request);
+    return { ok: true, templates: items, next };
   },
   async 'status.host.list'(bus, request) {
-    const { items, next } = await page(hostTable(bus), request, (record) => Host.parse(record));
+    const { items, next } = await pageByName(hostTable(bus), request, (record) => Host.parse(record));
     return { ok: true, hosts: items, next };
   },
   async 'status.vm.logs'(bus, { vm, after = 0 }) {
     const stored = eachMessage(bus, STREAM.logs, subjects.log((await dataOf(bus, vm)).uid), after + 1);
-    const { items, next } = await pageOf(stored, ({ data, position: { seq, timeUs } }) => [
+    const { items, next } = await pageBySequence(stored, ({ data, position: { seq, timeUs } }) => [
       seq,
       { seq, time: toTime(timeUs), text: parseStored(LogRecord, data, 'log').text },
     ]);
     return { ok: true, pieces: items, next };
   },
   async 'status.fork.list'(bus, { vm, scope = 'children', after = 0 }) {
-    const { items, next } = await pageOf(
+    const { items, next } = await pageBySequence(
       eachFork(bus, await dataOf(bus, vm), scope, after),
       (entry) => entry,
     );
@@ -90,12 +88,15 @@ const ANSWERS: Answers = {
   },
   async 'status.effect.list'(bus, { vm, scope = 'vm', after }) {
     const stored = effectTable(bus, await dataOf(bus, vm), scope).entries(after);
-    const { items, next } = await pageOf(stored, ({ value, revision }) => [revision, Effect.parse(value)]);
+    const { items, next } = await pageBySequence(stored, ({ value, revision }) => [
+      revision,
+      Effect.parse(value),
+    ]);
     return { ok: true, effects: items, next };
   },
   async 'status.letter.list'(bus, { vm, after = 0 }) {
     const stored = eachMessage(bus, STREAM.dead, subjects.deadLetters(vm), after + 1);
-    const { items, next } = await pageOf(stored, ({ subject, data, position }) => {
+    const { items, next } = await pageBySequence(stored, ({ subject, data, position }) => {
       const letter = subject.slice(subject.lastIndexOf('.') + 1);
       const sentAt = toTime(positionOf(letter).timeUs);
       return [
@@ -116,10 +117,13 @@ export function answerStatus<S extends StatusSubject>(
 }
 
 export function serveStatus(bus: Bus): void {
-  for (const subject of Object.keys(STATUS) as StatusSubject[])
-    serve<StatusRequest<StatusSubject>>(bus, subject, STATUS[subject].request, (request) =>
-      answerStatus(bus, subject, request),
-    );
+  for (const subject of Object.keys(STATUS) as StatusSubject[]) {
+    const inTurn = pLimit(ANSWERS_AT_ONCE);
+    serve<StatusRequest<StatusSubject>>(bus, subject, STATUS[subject].request, (request) => {
+      if (inTurn.pendingCount < MOST_WAITING) return inTurn(() => answerStatus(bus, subject, request));
+      throw new TorporError('queue_full', `${MOST_WAITING} requests wait on ${subject}. Try again later.`);
+    });
+  }
 }
 
 async function dataOf(bus: Bus, name: string): Promise<VmData> {
@@ -132,40 +136,24 @@ function toTime(timeUs: number): string {
   return new Date(timeUs / 1000).toISOString();
 }
 
-/** Of things that are read in the order of their sequences. */
-async function pageOf<T, View>(
-  stored: AsyncIterable<T>,
-  view: (item: T) => [seq: number, View],
-): Promise<{ items: View[]; next: number | null }> {
-  const items: View[] = [];
-  let bytes = 0;
-  for await (const each of stored) {
-    const [seq, item] = view(each);
-    bytes += encodeJson(item).length;
-    if (items.push(item) >= LIMITS.pageItems || bytes > PAGE_BYTES) return { items, next: seq };
-  }
-  return { items, next: null };
-}
-
-/** The limit counts tombstones too, so a page can be short, or empty, and still have a next. */
-async function page<T, View>(
-  table: Table<T>,
+/** A version that does not fit goes on the next page, whose `after` is then as in `bot@8`. */
+async function pageOfTemplates(
+  bus: Bus,
   { after = '', limit = LIMITS.pageItems }: PageRequest,
-  view: (record: T) => View | undefined,
-): Promise<{ items: View[]; next: string | null }> {
-  const names = await table.namesAfter(after, limit + 1);
-  const items: View[] = [];
-  let [count, bytes] = [0, 0];
-  while (count < Math.min(names.length, limit) && bytes <= PAGE_BYTES) {
-    const batch = names.slice(count, Math.min(count + READS_AT_ONCE, limit));
-    for (const record of await Promise.all(batch.map((name) => table.get(name)))) {
-      if (bytes > PAGE_BYTES) break;
-      count++;
-      const item = record && view(record.value);
-      if (item === undefined) continue;
-      items.push(item);
-      bytes += encodeJson(item).length;
+): Promise<{ items: Template[]; next: string | null }> {
+  const [afterName = '', afterVersion] = after.split('@');
+  const table = templateTable(bus);
+  const names = await table.namesAfter(afterName, limit + 1);
+  if (afterVersion !== undefined) names.unshift(afterName);
+  const filling = new Page<Template>();
+  let next = after;
+  for (const name of names.slice(0, limit)) {
+    for (const entry of (await table.get(name))?.value.versions ?? []) {
+      if (entry.deletedBy || (name === afterName && entry.version <= Number(afterVersion))) continue;
+      if (!filling.add(Template.parse({ name, ...entry }))) return { items: filling.items, next };
+      next = `${name}@${entry.version}`;
     }
+    next = name;
   }
-  return { items, next: count < names.length ? (names[count - 1] ?? null) : null };
+  return { items: filling.items, next: names.length > limit ? next : null };
 }

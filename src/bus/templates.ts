@@ -1,7 +1,16 @@
-import type { TemplateEntry } from '../../schemas/records.js';
+import { TorporError } from '../../schemas/errors.js';
+import { LIMITS } from '../../schemas/limits.js';
+import { DEFAULT_OPTIONS } from '../../schemas/options.js';
+import type { TemplateEntry, TemplateRecord } from '../../schemas/records.js';
 import { Template } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
+import { encodeJson } from './messages.js';
 import { templateTable } from './table.js';
+
+/** The rest of a message is room to mark every version as deleted. */
+const RECORD_BYTES = (LIMITS.messageBytes * 3) / 4;
+/** A collection of the store must still see a version for an hour after its deletion. */
+const DELETED_KEPT_MS = 86_400_000;
 
 /** Gives the entry the next number. Builds of one name that end together each get their own. */
 export async function addVersion(
@@ -14,11 +23,23 @@ export async function addVersion(
     const record = await templates.get(name);
     const earlier = record?.value.versions ?? [];
     const added = { version: (earlier.at(-1)?.version ?? 0) + 1, ...entry };
-    const written = await templates.put(
-      name,
-      { ...record?.value, format: 1, name, versions: [...earlier, added] },
-      record?.revision ?? 0,
-    );
-    if (written !== undefined) return Template.parse({ name, ...added });
+    const value = fitted({ ...record?.value, format: 1, name, versions: [...earlier, added] });
+    if ((await templates.put(name, value, record?.revision ?? 0)) !== undefined)
+      return Template.parse({ name, ...added });
   }
+}
+
+/** Makes room at the cost of deleted versions, and throws `too_large` if that is not enough. */
+function fitted(record: TemplateRecord): TemplateRecord {
+  if (encodeJson(record).length <= RECORD_BYTES) return record;
+  const versions = record.versions
+    .filter(({ deletedBy }) => !deletedBy || deletedBy.timeUs / 1000 > Date.now() - DELETED_KEPT_MS)
+    .map((entry) => (entry.deletedBy ? { ...entry, options: DEFAULT_OPTIONS, ready: undefined } : entry));
+  const shrunk = { ...record, versions };
+  const bytes = encodeJson(shrunk).length;
+  if (bytes <= RECORD_BYTES) return shrunk;
+  throw new TorporError(
+    'too_large',
+    `With this one, the versions of ${record.name} would have ${bytes} bytes of options, and the limit is ${RECORD_BYTES}. Delete old versions with "torpor template rm ${record.name}@N", or move large scripts into "files".`,
+  );
 }

@@ -13,7 +13,7 @@ const FOLLOW_MS = 500;
 /** The request may have gone to a host that is stuck. */
 const HOST_WAIT_MS = 2000;
 
-/** With no host to ask, the bus is read directly. */
+/** With no host to ask, or for an answer that no message can hold, the bus is read directly. */
 export async function askStatus<S extends StatusSubject>(
   bus: Bus,
   subject: S,
@@ -29,7 +29,7 @@ export async function askStatus<S extends StatusSubject>(
       HOST_WAIT_MS,
     );
   } catch (error) {
-    if (!hasCode(error, 'no_host', 'timeout')) throw error;
+    if (!hasCode(error, 'no_host', 'timeout', 'too_large')) throw error;
     await requireVersion(bus);
     return answerStatus(bus, subject, body);
   }
