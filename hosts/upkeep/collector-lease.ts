@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../schemas/errors.js';
 import type { UpkeepTurn } from '../../schemas/store.js';
 import type { Bus } from '../../src/bus/bus.js';
+import type { Revised } from '../../src/bus/table.js';
 import { startClock } from '../snapshots/time.js';
 import { collectorRecord, type FleetRecord } from './records.js';
 
@@ -13,19 +14,22 @@ const LEASE_MS = 600_000;
 export class CollectorLease {
   readonly #record: FleetRecord<UpkeepTurn>;
   readonly #holder = randomUUID();
+  /** Its fields that this release does not know are kept. */
+  readonly #found: UpkeepTurn | undefined;
   #revision: number;
   #sinceRenewalMs = startClock();
   #renewal: Promise<void> | undefined;
 
-  private constructor(record: FleetRecord<UpkeepTurn>, revision: number) {
+  private constructor(record: FleetRecord<UpkeepTurn>, standing: Revised<UpkeepTurn> | undefined) {
     this.#record = record;
-    this.#revision = revision;
+    this.#found = standing?.value;
+    this.#revision = standing?.revision ?? 0;
   }
 
   static async take(bus: Bus): Promise<CollectorLease> {
     const record = collectorRecord(bus);
     const standing = await record.get();
-    const lease = new CollectorLease(record, standing?.revision ?? 0);
+    const lease = new CollectorLease(record, standing);
     if ((standing?.value.untilMs ?? 0) > Date.now() || !(await lease.#write(Date.now() + LEASE_MS))) {
       const remedy = `Try again when it has ended, or ${LEASE_MS / 60_000} minutes after it was killed.`;
       throw new TorporError('conflict', `Another collection is running. ${remedy}`);
@@ -51,7 +55,10 @@ export class CollectorLease {
   }
 
   async #write(untilMs: number): Promise<boolean> {
-    const revision = await this.#record.put({ format: 1, holder: this.#holder, untilMs }, this.#revision);
+    const revision = await this.#record.put(
+      { ...this.#found, format: 1, holder: this.#holder, untilMs },
+      this.#revision,
+    );
     this.#revision = revision ?? this.#revision;
     return revision !== undefined;
   }

@@ -49,7 +49,12 @@ async function takeTurn(bus: Bus, everyMs: number): Promise<boolean> {
   const record = scheduleRecord(bus);
   const standing = await record.get();
   if (standing && standing.value.untilMs > Date.now()) return false;
-  const turn = { format: 1, holder: randomUUID(), untilMs: Date.now() + everyMs } as const;
+  const turn = {
+    ...standing?.value,
+    format: 1,
+    holder: randomUUID(),
+    untilMs: Date.now() + everyMs,
+  } as const;
   return (await record.put(turn, standing?.revision ?? 0)) !== undefined;
 }
 
