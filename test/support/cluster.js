@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdir, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, writeFile } from 'node:fs/promises';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { execa } from 'execa';
@@ -115,6 +115,21 @@ class Node {
       this.#assertRunning();
       return this.log.includes('Server is ready');
     });
+  }
+
+  /** With SIGSTOP, so that its connections stay open. */
+  async pause() {
+    this.#child.kill('SIGSTOP');
+    const threads = `/proc/${this.#child.pid}/task`;
+    await until(`every thread of ${this.name} has stopped`, async () => {
+      const ids = await readdir(threads);
+      const states = await Promise.all(ids.map((id) => readFile(join(threads, id, 'stat'), 'utf8')));
+      return states.every((state) => state.includes(') T '));
+    });
+  }
+
+  resume() {
+    this.#child.kill('SIGCONT');
   }
 
   async kill() {
