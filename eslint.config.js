@@ -6,7 +6,7 @@ import typescript from 'typescript-eslint';
 const LAYOUT = {
   schemas: [],
   'src/lifecycle': [],
-  'src/bus': [],
+  'src/bus': ['lifecycle'],
   'src/client': ['bus'],
   'src/gateway': ['client'],
   'src/audit': ['client'],

@@ -57,3 +57,11 @@ export type WaitRecord = z.infer<typeof WaitRecord>;
 /** `end` counts the characters that the guest has had in this run. */
 export const LogRecord = z.object({ format, run: z.int(), end: z.int(), text: z.string() });
 export type LogRecord = z.infer<typeof LogRecord>;
+
+/** That an id has been used. `receipt` is the position of the request that had it. */
+export const UsedId = z.object({ format, receipt: z.string() });
+export type UsedId = z.infer<typeof UsedId>;
+
+/** Marks a VM whose inbox is over its budget. The sequences are the last of each stream at that moment. */
+export const FullInbox = z.object({ format, inboxSeq: z.int(), partsSeq: z.int() });
+export type FullInbox = z.infer<typeof FullInbox>;

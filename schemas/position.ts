@@ -29,3 +29,14 @@ export function positionOf(key: string): Position {
 export function positionKey({ seq, timeUs }: Position): string {
   return `${seq}-${timeUs}`;
 }
+
+/** Where a request stands among its VM's commands and messages, as a sequence of the inbox's stream. */
+export function orderOf({
+  position,
+  afterSeq,
+}: {
+  position: Position;
+  afterSeq?: number | undefined;
+}): number {
+  return afterSeq === undefined ? position.seq : afterSeq + 0.5;
+}

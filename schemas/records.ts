@@ -1,23 +1,40 @@
 // What Torpor keeps on the bus. These are stored formats: a change needs a new `format` and a migration.
 import { z } from 'zod';
-import { Encoding, VmCommand } from './commands.js';
+import { Encoding, type VmCommand } from './commands.js';
 import { toTime } from './duration.js';
 import { Effect } from './effects.js';
 import { ErrorBody } from './errors.js';
 import { CloudEvent, RestoreReason } from './events.js';
 import { Digest, Key, Name, Traceparent } from './names.js';
-import { Options } from './options.js';
+import { DEFAULT_OPTIONS, Options } from './options.js';
 import { Position } from './position.js';
 import { heldSecretsOf, Provenance } from './provenance.js';
 import { Readiness } from './template.js';
 import { Earlier, Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
 
 /** The command or message behind a change. */
-export const Cause = z.object({ id: Name, position: Position, traceparent: Traceparent.optional() });
+export const Cause = z.object({
+  id: Name,
+  position: Position,
+  traceparent: Traceparent.optional(),
+  /** For a command whose position is not in the inbox's stream: the last sequence there that came before it. */
+  afterSeq: z.int().min(0).optional(),
+});
 export type Cause = z.infer<typeof Cause>;
 
-export const ControlEntry = z.object({ format: z.literal(1), cause: Cause, command: VmCommand });
-export type ControlEntry = z.infer<typeof ControlEntry>;
+/** Its command is checked when it is read, as the host that queued it may know commands that the reader does not. */
+export const StoredControlEntry = z.object({
+  format: z.literal(1),
+  cause: Cause,
+  command: z.object({ subject: z.string(), body: z.unknown().optional() }),
+});
+export type StoredControlEntry = z.infer<typeof StoredControlEntry>;
+
+export interface ControlEntry {
+  format: 1;
+  cause: Cause;
+  command: VmCommand;
+}
 
 const SnapshotPointer = z.object({
   digest: Digest,
@@ -151,6 +168,8 @@ export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
   ...Provenance.shape,
   takenBy: Position,
   deletedBy: Position.nullable(),
+  /** It is deleted, and its options have been removed. */
+  isEmptied: z.boolean().optional(),
 });
 export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
 
@@ -226,4 +245,9 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
 
 export function snapshotViewOf(record: SnapshotRecord): Snapshot {
   return Snapshot.parse({ ...record, heldSecrets: heldSecretsOf(record) });
+}
+
+/** What stays of a deleted version. */
+export function emptiedVersion(entry: TemplateEntry): TemplateEntry {
+  return { ...entry, options: DEFAULT_OPTIONS, ready: undefined };
 }

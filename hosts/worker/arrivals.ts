@@ -4,35 +4,37 @@ import { isName, UNREADABLE_NAME } from '../../schemas/names.js';
 import { parseStored, quote } from '../../schemas/parse.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { ensureConsumers } from '../../src/bus/consumers.js';
-import { keepDeadLetter, replyWithError } from '../../src/bus/dead-letters.js';
-import { publishEvent } from '../../src/bus/events.js';
-import { causeOf, deleteMessage, getMessage, type Message } from '../../src/bus/messages.js';
+import { deleteMessage, getMessage, type Message } from '../../src/bus/messages.js';
 import { ownedBy } from '../../src/bus/owners.js';
 import { lostTail, STREAM, subjectsUnder } from '../../src/bus/streams.js';
 import { PREFIX, subjects } from '../../src/bus/subjects.js';
 import { vmTable } from '../../src/bus/table.js';
-import { notice } from '../../src/lifecycle/change.js';
 import type { Dispatcher } from './dispatcher.js';
-import { expireSnapshot } from './expiry.js';
+import { refuseMessage } from './refuse-message.js';
 import type { Services } from './services.js';
+import { expireSnapshot } from './snapshot-deletion.js';
 
 const SWEEP_AT_ONCE = 32;
 /** An alarm is looked at this often, and dropped if it has become void. */
 const ALARM_REVIEW_MS = 6 * 3_600_000;
 
-/** Gets some host to drain the lane that a message arrived in. True once the arrival may be acknowledged. */
+/** Takes a command, or gets some host to drain the lane of a message. True once the arrival may be acknowledged. */
 export async function onArrival(
-  bus: Bus,
+  { bus, intake }: Services,
   dispatcher: Dispatcher,
   lane: 'inbox' | 'control',
-  arrival: Message,
+  { subject, position: { seq } }: Message,
 ): Promise<boolean> {
-  const name = arrival.subject.slice(PREFIX[lane].length);
+  if (!subject.startsWith(PREFIX[lane])) return intake.takeAt(seq).then(() => true);
+  const name = subject.slice(PREFIX[lane].length);
   if (isName(name)) return dispatcher.attend(name);
   // The arrival has only the headers.
-  const message = await getMessage(bus, STREAM[lane], { seq: arrival.position.seq });
-  if (message && lane === 'inbox') await refuseMisaddressed(bus, name, message);
-  if (message) await deleteMessage(bus, STREAM[lane], message.position.seq);
+  const message = await getMessage(bus, STREAM[lane], { seq });
+  if (!message) return true;
+  const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
+  if (lane === 'inbox')
+    await refuseMessage(bus, UNREADABLE_NAME, message, new TorporError('invalid_request', text));
+  else await deleteMessage(bus, STREAM[lane], seq);
   return true;
 }
 
@@ -59,10 +61,11 @@ export async function onAlarm(
 }
 
 /** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */
-export async function sweep({ bus, hostId, log }: Services, dispatcher: Dispatcher): Promise<void> {
+export async function sweep({ bus, hostId, intake, log }: Services, dispatcher: Dispatcher): Promise<void> {
   for (const stream of await ensureConsumers(bus)) {
     log.error({ stream }, lostTail(stream));
   }
+  await intake.takeAll();
   const lists = [
     await ownedBy(bus, hostId),
     await subjectsUnder(bus, STREAM.control, PREFIX.control),
@@ -76,20 +79,4 @@ export async function sweep({ bus, hostId, log }: Services, dispatcher: Dispatch
       });
     await Promise.all(names.splice(0, SWEEP_AT_ONCE).map(attend));
   }
-}
-
-async function refuseMisaddressed(bus: Bus, name: string, message: Message): Promise<void> {
-  const cause = causeOf(message);
-  const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
-  const refusal = {
-    vm: UNREADABLE_NAME,
-    uid: null,
-    cause,
-    error: new TorporError('invalid_request', text).toJSON(),
-    attempts: 0,
-  };
-  const letter = await keepDeadLetter(bus, message, refusal);
-  const data = { uid: null, id: cause.id, code: refusal.error.code, attempts: 0, letter };
-  await publishEvent(bus, notice({ kind: 'message.deadlettered', data }, UNREADABLE_NAME, cause));
-  await replyWithError(bus, refusal);
 }

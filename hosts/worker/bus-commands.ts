@@ -4,17 +4,17 @@ import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { DEFAULT_TEMPLATE } from '../../schemas/names.js';
 import { isSamePosition } from '../../schemas/position.js';
-import { type Cause, snapshotViewOf } from '../../schemas/records.js';
+import { type Cause, emptiedVersion } from '../../schemas/records.js';
 import type { Result } from '../../schemas/results.js';
-import type { Snapshot } from '../../schemas/views.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { deleteDeadLetter, readDeadLetter } from '../../src/bus/dead-letters.js';
 import { publishEvent } from '../../src/bus/events.js';
 import { subjects } from '../../src/bus/subjects.js';
 import { submit } from '../../src/bus/submit.js';
-import { snapshotTable, templateTable } from '../../src/bus/table.js';
+import { templateTable } from '../../src/bus/table.js';
 import { notice } from '../../src/lifecycle/change.js';
-import { unknownSnapshot, unknownTemplate } from './origins.js';
+import { unknownTemplate } from './origins.js';
+import { deleteSnapshot } from './snapshot-deletion.js';
 
 type Succeed = (result: Omit<Extract<Result, { ok: true }>, 'ok'>) => Promise<void>;
 
@@ -76,27 +76,11 @@ async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promis
     );
     if (!record || chosen.length === 0) throw unknownTemplate(reference);
     const versions = record.value.versions.map((entry) =>
-      chosen.includes(entry) ? { ...entry, deletedBy: cause.position } : entry,
+      chosen.includes(entry) ? { ...emptiedVersion(entry), deletedBy: cause.position } : entry,
     );
     if ((await templates.put(name, { ...record.value, versions }, record.revision)) === undefined) continue;
     const data = { template: name, versions: chosen.map(({ version }) => version) };
     await publishEvent(bus, notice({ kind: 'template.deleted', data }, name, cause));
     return data.versions;
-  }
-}
-
-/** Only the name goes. VMs that stand on the snapshot know it by its digest. */
-export async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Promise<Snapshot> {
-  const snapshots = snapshotTable(bus);
-  for (;;) {
-    const record = await snapshots.get(name);
-    const deletedBy = record?.value.deletedBy;
-    if (!record || (deletedBy && !isSamePosition(deletedBy, cause.position))) throw unknownSnapshot(name);
-    if (deletedBy) {
-      const data = { snapshot: name, digest: record.value.digest };
-      await publishEvent(bus, notice({ kind: 'snapshot.deleted', data }, name, cause));
-      return snapshotViewOf(record.value);
-    }
-    await snapshots.put(name, { ...record.value, deletedBy: cause.position }, record.revision);
   }
 }

@@ -28,7 +28,6 @@ import { Machines } from './machines.js';
 import { Networks } from './networks.js';
 import type { Equipment } from './services.js';
 import { Snapshots } from './snapshots.js';
-import { sweepPeriodically } from './sweep-parts.js';
 
 const SECRETS_FILE = 'secrets.yaml';
 const TMPFS = 0x01021994;
@@ -166,8 +165,7 @@ async function assemble(
         signal: services.stopping,
       });
       const buildEnded = await serveBuilds(services, join(dataDir, 'builds'));
-      const sweeping = sweepPeriodically(services);
-      return () => Promise.all([collecting, sweeping]).then(buildEnded);
+      return () => collecting.then(buildEnded);
     },
   };
   await watchdog.start(await machines.tokens());

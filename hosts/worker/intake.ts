@@ -1,37 +1,111 @@
-// The one door for commands. Each is checked and put in its VM's control lane, or refused with a result.
+// Commands are stored among the messages, so that one sequence orders both. Each is checked here and moved to its VM's
+// control lane, or refused with a result. Any host may take any command, and two may take the same one.
+import pLimit, { type LimitFunction } from 'p-limit';
 import { type TorporError, toTorporError } from '../../schemas/errors.js';
+import type { Cause } from '../../schemas/records.js';
+import type { Bus } from '../../src/bus/bus.js';
 import { appendCommand } from '../../src/bus/control.js';
 import { publishEvent } from '../../src/bus/events.js';
-import { causeOf, type Message } from '../../src/bus/messages.js';
+import { causeOf, deleteMessage, eachMessage, getMessage, type Message } from '../../src/bus/messages.js';
 import { Outcome } from '../../src/bus/outcomes.js';
+import { lastSeqOf, STREAM } from '../../src/bus/streams.js';
+import { PREFIX, subjects } from '../../src/bus/subjects.js';
 import { rejection } from '../../src/lifecycle/change.js';
 import { runBusCommand } from './bus-commands.js';
-import { readCommand } from './read-command.js';
-import type { Services } from './services.js';
+import { readCommand, type Reading } from './read-command.js';
+import type { OnStep } from './steps.js';
 
-export async function takeCommand({ bus, step }: Services, message: Message): Promise<void> {
-  const { hasInvalidId, ...cause } = causeOf(message);
-  const reading = readCommand(message, hasInvalidId);
-  const outcome = new Outcome(bus, 'result', reading.name, cause);
-  const reject = async (error: TorporError): Promise<void> => {
-    if (await outcome.repeatIfSettled()) return;
-    await publishEvent(bus, rejection(message.subject.slice(0, 80), reading.name, cause, error.toJSON()));
-    await outcome.settleJson({ ok: false, error: error.toJSON() });
-  };
-  if ('error' in reading) return reject(reading.error);
+export class Intake {
+  readonly #bus: Bus;
+  readonly #step: OnStep;
+  /** The commands that this host is taking, by sequence. */
+  readonly #taking = new Map<number, Promise<void>>();
+  /** The commands for one name take turns, or they would contend for the end of its lane. */
+  readonly #turns = new Map<string, LimitFunction>();
 
-  try {
-    if ('forVm' in reading) {
-      await appendCommand(bus, { format: 1, cause, command: reading.forVm });
-      await step('intake:appended', reading.name);
-    } else if (!(await outcome.repeatIfSettled())) {
-      await runBusCommand(bus, reading.forBus, cause, (result) =>
-        outcome.settleJson({ ok: true, ...result }),
-      );
+  constructor(bus: Bus, step: OnStep) {
+    this.#bus = bus;
+    this.#step = step;
+  }
+
+  /** Takes the command at this place in the inbox's stream, if it is still there. */
+  async takeAt(seq: number): Promise<void> {
+    const message = await getMessage(this.#bus, STREAM.inbox, { seq });
+    if (message) await this.#take(message, readCommand(message));
+  }
+
+  /**
+   * Returns once each command for the VM that was stored before `seq` is in its lane. It takes them itself, so it
+   * waits for no other host, and for no other VM's commands.
+   */
+  async takeEarlier(vm: string, seq: number): Promise<void> {
+    for await (const message of eachMessage(this.#bus, STREAM.inbox, subjects.commands)) {
+      if (message.position.seq >= seq) return;
+      const reading = readCommand(message);
+      // A snapshot's or a template's delete may be what a later command of this VM's counts on.
+      const isShared = 'forBus' in reading && !('vm' in reading.forBus.body);
+      if (reading.name === vm || isShared) await this.#take(message, reading);
     }
-  } catch (error) {
-    if (bus.closed.aborted) throw error;
-    // Anything else would fail again, and hold up every command behind it.
-    await reject(toTorporError(error));
+  }
+
+  /** For the commands whose arrival the bus may have lost. */
+  async takeAll(): Promise<void> {
+    const endSeq = await lastSeqOf(this.#bus, STREAM.inbox);
+    for await (const message of eachMessage(this.#bus, STREAM.inbox, subjects.commands)) {
+      if (message.position.seq > endSeq) return;
+      await this.#take(message, readCommand(message));
+    }
+  }
+
+  /** A delete that the inbox's stream had no room for. It comes after all that is stored there now. */
+  async takeUrgent(stored: Message): Promise<void> {
+    const message = { ...stored, subject: stored.subject.replace(PREFIX.urgent, '') };
+    const afterSeq = await lastSeqOf(this.#bus, STREAM.inbox);
+    await this.#route(message, readCommand(message), { afterSeq });
+  }
+
+  #take(message: Message, reading: Reading): Promise<void> {
+    const [{ seq }, { name }] = [message.position, reading];
+    let taken = this.#taking.get(seq);
+    if (taken) return taken;
+    const inTurn = this.#turns.get(name) ?? pLimit(1);
+    this.#turns.set(name, inTurn);
+    taken = inTurn(async () => {
+      await this.#route(message, reading);
+      await deleteMessage(this.#bus, STREAM.inbox, seq);
+    }).finally(() => {
+      this.#taking.delete(seq);
+      if (inTurn.activeCount + inTurn.pendingCount === 0) this.#turns.delete(name);
+    });
+    this.#taking.set(seq, taken);
+    return taken;
+  }
+
+  async #route(message: Message, reading: Reading, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
+    const bus = this.#bus;
+    const { id, position, traceparent } = causeOf(message);
+    const cause = { id, position, traceparent, ...order };
+    const outcome = new Outcome(bus, 'result', reading.name, cause);
+    const reject = async (error: TorporError): Promise<void> => {
+      if (await outcome.repeatIfSettled()) return;
+      await publishEvent(bus, rejection(message.subject.slice(0, 80), reading.name, cause, error.toJSON()));
+      await outcome.settleJson({ ok: false, error: error.toJSON() });
+    };
+    if ('error' in reading) return reject(reading.error);
+
+    try {
+      if ('forVm' in reading) {
+        await appendCommand(bus, { format: 1, cause, command: reading.forVm });
+        await this.#step('intake:appended', reading.name);
+      } else if (!(await outcome.repeatIfSettled())) {
+        await runBusCommand(bus, reading.forBus, cause, (result) =>
+          outcome.settleJson({ ok: true, ...result }),
+        );
+      }
+    } catch (error) {
+      if (bus.closed.aborted) throw error;
+      // Anything else would fail again, and hold up the commands behind it.
+      await reject(toTorporError(error));
+    }
   }
 }

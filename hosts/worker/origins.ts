@@ -31,7 +31,11 @@ export async function findTemplate(
 export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {
   const snapshot = (await snapshotTable(bus).get(name))?.value;
   // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
-  if (!snapshot || (snapshot.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs))
+  if (
+    !snapshot ||
+    snapshot.isEmptied ||
+    (snapshot.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs)
+  )
     throw unknownSnapshot(name);
   return originOf(snapshot);
 }

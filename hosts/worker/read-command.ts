@@ -4,18 +4,21 @@ import { HEADER } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { UNREADABLE_NAME } from '../../schemas/names.js';
 import { decodeJson, parse, quote } from '../../schemas/parse.js';
-import type { Message } from '../../src/bus/messages.js';
+import { causeOf, type Message } from '../../src/bus/messages.js';
 
 /** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
-type Reading = { name: string } & ({ forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError });
+export type Reading = { name: string } & (
+  { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
+);
 
-export function readCommand({ subject, data }: Message, hasInvalidId: boolean): Reading {
+export function readCommand(message: Message): Reading {
+  const { subject, data } = message;
   let name = UNREADABLE_NAME;
   try {
     const body = decodeJson(data, `body of ${quote(subject)}`);
     name = namedBy(subject, body);
 
-    if (hasInvalidId) throw invalidId();
+    if (causeOf(message).hasInvalidId) throw invalidId();
     if (data.length > LIMITS.commandBytes) {
       const remedy = 'Pass large input in a message or a live exec.';
       throw new TorporError(
@@ -23,19 +26,22 @@ export function readCommand({ subject, data }: Message, hasInvalidId: boolean): 
         `The command has ${data.length} bytes, and the limit is ${LIMITS.commandBytes}. ${remedy}`,
       );
     }
-    if (!Object.hasOwn(COMMANDS, subject)) {
-      throw new TorporError(
-        'unsupported',
-        `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
-      );
-    }
-
-    parse<unknown>(COMMANDS[subject as CommandSubject], body, subject);
     const forBus = BusCommand.safeParse({ subject, body }).data;
-    return forBus ? { name, forBus } : { name, forVm: VmCommand.parse({ subject, body }) };
+    return forBus ? { name, forBus } : { name, forVm: readVmCommand(subject, body) };
   } catch (error) {
     return { name, error: toTorporError(error) };
   }
+}
+
+export function readVmCommand(subject: string, body: unknown): VmCommand {
+  if (!Object.hasOwn(COMMANDS, subject)) {
+    throw new TorporError(
+      'unsupported',
+      `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
+    );
+  }
+  parse<unknown>(COMMANDS[subject as CommandSubject], body, subject);
+  return parse(VmCommand, { subject, body }, subject);
 }
 
 export function invalidId(): TorporError {

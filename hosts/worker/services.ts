@@ -6,6 +6,7 @@ import type { Room } from '../../src/lifecycle/room.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
 import type { SecretSources } from '../secrets/sources.js';
 import type { Peers } from './fleet/peers.js';
+import type { Intake } from './intake.js';
 import type { Machines } from './machines.js';
 import type { Networks } from './networks.js';
 import type { Snapshots } from './snapshots.js';
@@ -40,6 +41,7 @@ export interface Services extends Equipment {
   /** Its calls wait while the lease has run out, and it is closed when the lease is lost. */
   readonly bus: Bus;
   readonly peers: Peers;
+  readonly intake: Intake;
   /** Aborted when the host begins to move its VMs away. */
   readonly stopping: AbortSignal;
   /** Until when work in progress may go on then. */

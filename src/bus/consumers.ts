@@ -1,12 +1,6 @@
 // The consumers that all hosts share. No VM has one of its own.
 import { setTimeout } from 'node:timers/promises';
-import {
-  AckPolicy,
-  type ConsumerConfig,
-  DeliverPolicy,
-  type JsMsg,
-  type StreamState,
-} from '@nats-io/jetstream';
+import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../schemas/errors.js';
 import { type Bus, isJetStreamError, type JETSTREAM_ERROR } from './bus.js';
@@ -22,10 +16,10 @@ const PULL = { idle_heartbeat: 1000, expires: 3000 };
 const arrivals = { name: 'arrivals', atOnce: 64, config: { headers_only: true, max_ack_pending: -1 } };
 
 const CONSUMERS = {
-  // Commands keep their order across a retry only with one in flight.
-  intake: { stream: STREAM.commands, name: 'intake', atOnce: 1, config: { max_ack_pending: 1 } },
+  urgent: { stream: STREAM.commands, name: 'intake', atOnce: 1, config: { max_ack_pending: 1 } },
   controlArrivals: { stream: STREAM.control, ...arrivals },
   inboxArrivals: { stream: STREAM.inbox, ...arrivals },
+  partArrivals: { stream: STREAM.parts, ...arrivals },
   // The server keeps each alarm back until it is due, so it is the index by time.
   alarms: { stream: STREAM.alarms, name: 'alarms', atOnce: 64, config: { max_ack_pending: -1 } },
 } satisfies Record<string, { stream: string; name: string; atOnce: number; config: Partial<ConsumerConfig> }>;
@@ -126,32 +120,4 @@ async function handleOne(delivery: JsMsg, handling: Handling): Promise<void> {
     if (!handling.signal.aborted)
       handling.onError(`A message on ${delivery.subject} will come again: ${messageOf(error)}`);
   }
-}
-
-/** If no command waits for intake: a text that stays the same until another is sent. */
-export async function intakeMark(bus: Bus): Promise<string | undefined> {
-  return markOf(await readCommands(bus));
-}
-
-/** Returns once every command that the bus has now is in its VM's control lane, or `signal` is aborted. */
-export async function intakeCaughtUp(bus: Bus, signal: AbortSignal): Promise<{ mark: string | undefined }> {
-  let state = await readCommands(bus);
-  const target = state.last_seq;
-  for (
-    let delayMs = 1;
-    state.messages > 0 && state.first_seq <= target && !signal.aborted;
-    delayMs = Math.min(delayMs * 2, 50)
-  ) {
-    await setTimeout(delayMs);
-    state = await readCommands(bus);
-  }
-  return { mark: markOf(state) };
-}
-
-async function readCommands(bus: Bus): Promise<StreamState> {
-  return (await bus.call(() => bus.jsm.streams.info(STREAM.commands))).state;
-}
-
-function markOf({ messages, last_seq, last_ts }: StreamState): string | undefined {
-  return messages === 0 ? `${last_seq} ${last_ts}` : undefined;
 }

@@ -1,21 +1,25 @@
-import { isAfter, type Position } from '../../schemas/position.js';
+import { isAfter, type Position, positionKey } from '../../schemas/position.js';
 import type { Bus } from './bus.js';
+import { heldKeys, isHeld } from './dead-letters.js';
 import { deleteMessage, eachMessage, type Message, nextMessage } from './messages.js';
+import { deleteParts } from './parts.js';
+import { STREAM } from './streams.js';
+import { subjects } from './subjects.js';
 
-/** One VM's subject in a stream, read in order without a consumer. */
+/** One VM's messages, read in order without a consumer. */
 export class Lane {
   readonly #bus: Bus;
-  readonly #stream: string;
+  readonly #vm: string;
   readonly #subject: string;
   #head: Message | undefined;
   #fromSeq = 0;
   #mayHaveMore = true;
   #rewinds = 0;
 
-  constructor(bus: Bus, stream: string, subject: string) {
+  constructor(bus: Bus, vm: string) {
     this.#bus = bus;
-    this.#stream = stream;
-    this.#subject = subject;
+    this.#vm = vm;
+    this.#subject = subjects.inbox(vm);
   }
 
   /** Something may have arrived. */
@@ -44,24 +48,31 @@ export class Lane {
       if (!this.#mayHaveMore) return undefined;
       this.#mayHaveMore = false;
       const rewinds = this.#rewinds;
-      const next = await nextMessage(this.#bus, this.#stream, this.#subject, this.#fromSeq);
+      const next = await nextMessage(this.#bus, STREAM.inbox, this.#subject, this.#fromSeq);
       if (rewinds === this.#rewinds) this.#head = next;
     }
   }
 
-  remove(message: Message): Promise<void> {
-    return deleteMessage(this.#bus, this.#stream, message.position.seq);
+  /** A message whose dead letter is held stays, here and in `trim`. */
+  async remove({ position }: Message): Promise<void> {
+    if (!(await isHeld(this.#bus, this.#vm, position)))
+      await deleteMessage(this.#bus, STREAM.inbox, position.seq);
   }
 
-  /** Deletes every message up to the cursor. */
+  /** Deletes every message up to the cursor, with its parts. */
   async trim(cursor: Position): Promise<void> {
-    for await (const message of this.all()) {
-      if (isAfter(message.position, cursor)) return;
-      await this.remove(message);
+    const bus = this.#bus;
+    let held: Set<string> | undefined;
+    for await (const { position, headers } of this.all()) {
+      if (isAfter(position, cursor)) return;
+      held ??= await heldKeys(bus, this.#vm);
+      if (held.has(positionKey(position))) continue;
+      await deleteMessage(bus, STREAM.inbox, position.seq);
+      await deleteParts(bus, this.#vm, headers);
     }
   }
 
   all(): AsyncGenerator<Message> {
-    return eachMessage(this.#bus, this.#stream, this.#subject);
+    return eachMessage(this.#bus, STREAM.inbox, this.#subject);
   }
 }

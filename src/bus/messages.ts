@@ -51,7 +51,6 @@ export async function getMessage(
   return stored ? fromStored(stored) : undefined;
 }
 
-/** Never purge a subject instead: on 2.9.10 that makes consumers skip other subjects' messages. */
 export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<void> {
   return bus.call(async () => {
     try {
@@ -70,7 +69,7 @@ export function append(
   subject: string,
   data: Uint8Array,
   headers: HeaderList,
-  msgID: string,
+  msgID?: string,
 ): Promise<number> {
   return bus.call(async () => {
     const published = bus.js.publish(subject, data, { headers: toHeaders(headers), msgID });

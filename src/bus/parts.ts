@@ -1,13 +1,16 @@
 // A message that is too large for the bus. Its bytes are stored first, in parts, and its header names them.
 import { randomBytes } from 'node:crypto';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { SMALL_MESSAGE_BYTES } from '../../schemas/budgets.js';
 import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { isName } from '../../schemas/names.js';
 import { parseStored } from '../../schemas/parse.js';
 import { DeadLetter } from '../../schemas/records.js';
+import { assertInboxHasRoom } from './backlog.js';
 import type { Bus } from './bus.js';
-import { deleteMessage, eachMessage, lastMessage } from './messages.js';
+import { deleteMessage, eachMessage, lastMessage, type Message } from './messages.js';
 import { STREAM, subjectsUnder } from './streams.js';
 import { PREFIX, subjects } from './subjects.js';
 import { submit } from './submit.js';
@@ -22,14 +25,32 @@ interface Parts {
   count: number;
 }
 
+/** A client sends so many large messages at once. More could all pass the check for room before any is counted. */
+const LARGE_AT_ONCE = 8;
+const largeTurns = new WeakMap<Bus, LimitFunction>();
+
 /** Returns once the bus has stored all of it. */
-export async function submitMessage(
+export function submitMessage(
   bus: Bus,
   vm: string,
   data: Uint8Array,
   headers: HeaderList,
   signal?: AbortSignal,
 ): Promise<void> {
+  if (data.length <= SMALL_MESSAGE_BYTES) return submit(bus, subjects.inbox(vm), data, headers, signal);
+  const inTurn = largeTurns.get(bus) ?? pLimit(LARGE_AT_ONCE);
+  largeTurns.set(bus, inTurn);
+  return inTurn(() => submitLarge(bus, vm, data, headers, signal));
+}
+
+async function submitLarge(
+  bus: Bus,
+  vm: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  await assertInboxHasRoom(bus, vm);
   if (data.length <= LIMITS.messageBytes - 2 * LIMITS.messageHeaderBytes)
     return submit(bus, subjects.inbox(vm), data, headers, signal);
   if (data.length > LIMITS.largeMessageBytes)
@@ -92,6 +113,23 @@ export async function readPart(bus: Bus, vm: string, { key }: Parts, index: numb
   return part.data;
 }
 
+/** At most this, for a message in parts. */
+export function sizeOf({ headers, data }: Message): number {
+  return data.length + (partsOf(headers)?.count ?? 0) * LIMITS.partBytes;
+}
+
+/** Of a message that has been answered and has left the inbox. */
+export async function deleteParts(bus: Bus, vm: string, headers: HeaderList): Promise<void> {
+  const key = keyOf(headers);
+  if (!isName(key)) return;
+  for await (const { position } of eachMessage(bus, STREAM.parts, subjects.parts(vm, key)))
+    await deleteMessage(bus, STREAM.parts, position.seq);
+}
+
+function keyOf(headers: HeaderList): string {
+  return headerValue(headers, HEADER.parts)?.trim().split(' ')[0] ?? '';
+}
+
 /** Removes the parts that no message in an inbox and no dead letter names. */
 export async function sweepParts(bus: Bus, signal: AbortSignal, nowMs = Date.now()): Promise<void> {
   const named = new Map<string, Set<string>>();
@@ -109,8 +147,7 @@ export async function sweepParts(bus: Bus, signal: AbortSignal, nowMs = Date.now
 /** A message is written to its new place before it leaves the old, so one that moves meanwhile is seen in one of them. */
 async function keysNamedBy(bus: Bus, vm: string): Promise<Set<string>> {
   const keys = new Set<string>();
-  const note = (headers: HeaderList): unknown =>
-    keys.add(headerValue(headers, HEADER.parts)?.trim().split(' ')[0] ?? '');
+  const note = (headers: HeaderList): unknown => keys.add(keyOf(headers));
   let seq = 0;
   const readInbox = async (): Promise<void> => {
     for await (const { headers, position } of eachMessage(bus, STREAM.inbox, subjects.inbox(vm), seq)) {

@@ -7,7 +7,7 @@ import { Host } from '../../schemas/hosts.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { parseStored } from '../../schemas/parse.js';
 import { positionOf } from '../../schemas/position.js';
-import { DeadLetter, snapshotViewOf, viewOf, type VmData } from '../../schemas/records.js';
+import { snapshotViewOf, viewOf, type VmData } from '../../schemas/records.js';
 import {
   type PageRequest,
   STATUS,
@@ -18,6 +18,7 @@ import {
 import { Timer } from '../../schemas/timers.js';
 import { Letter, Template, type Vm } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
+import { eachDeadLetter } from './dead-letters.js';
 import { effectTable } from './effects.js';
 import { eachFork } from './forks.js';
 import { eachMessage } from './messages.js';
@@ -95,15 +96,10 @@ const ANSWERS: Answers = {
     return { ok: true, effects: items, next };
   },
   async 'status.letter.list'(bus, { vm, after = 0 }) {
-    const stored = eachMessage(bus, STREAM.dead, subjects.deadLetters(vm), after + 1);
-    const { items, next } = await pageBySequence(stored, ({ subject, data, position }) => {
-      const letter = subject.slice(subject.lastIndexOf('.') + 1);
-      const sentAt = toTime(positionOf(letter).timeUs);
-      return [
-        position.seq,
-        Letter.parse({ ...parseStored(DeadLetter, data, 'dead letter'), letter, sentAt }),
-      ];
-    });
+    const { items, next } = await pageBySequence(eachDeadLetter(bus, vm, after), ({ seq, key, letter }) => [
+      seq,
+      Letter.parse({ ...letter, letter: key, sentAt: toTime(positionOf(key).timeUs) }),
+    ]);
     return { ok: true, letters: items, next };
   },
 };

@@ -26,6 +26,9 @@ export const STREAM = {
   forks: 'TORPOR_FORKS',
   parts: 'TORPOR_PARTS',
   gateway: 'TORPOR_GATEWAY',
+  ids: 'TORPOR_IDS',
+  held: 'TORPOR_HELD',
+  full: 'TORPOR_FULL',
 } as const;
 
 export const BUCKET = {
@@ -61,23 +64,17 @@ const bucket = (name: string): [string, Partial<StreamConfig>] => [
 ];
 
 export const CONFIGS: [string, Partial<StreamConfig>][] = [
-  // One token, so that a command that this release does not serve gets an error instead of silence.
   [
     STREAM.commands,
-    {
-      subjects: ['vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
-      retention: RetentionPolicy.Workqueue,
-      max_bytes: 128 * MIB,
-    },
+    { subjects: [`${PREFIX.urgent}*.delete`], retention: RetentionPolicy.Workqueue, max_bytes: 128 * MIB },
   ],
-  [
-    STREAM.control,
-    { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB, ...lane(LIMITS.queuedCommands) },
-  ],
+  [STREAM.control, { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB }],
   [
     STREAM.inbox,
     {
-      subjects: [`${PREFIX.inbox}>`],
+      // Commands are here so that one sequence orders them with the messages. A wildcard stands for each verb, so that
+      // a command that this release does not serve gets an error instead of silence.
+      subjects: [`${PREFIX.inbox}>`, 'vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
       max_bytes: 1024 * MIB,
       max_msg_size: LIMITS.messageBytes,
       ...lane(LIMITS.inboxMessages),
@@ -100,15 +97,8 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
       max_age: nanos(3_600_000),
     },
   ],
-  [
-    STREAM.outbox,
-    {
-      subjects: ['vm.outbox.*'],
-      max_bytes: 512 * MIB,
-      ...outcomes,
-      max_msgs_per_subject: LIMITS.outboxMessages,
-    },
-  ],
+  // Hosts remove its messages, as only they can ask whether each durable subscriber has had one.
+  [STREAM.outbox, { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB }],
   [
     STREAM.logs,
     { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...outcomes, max_msgs_per_subject: LIMITS.logPieces },
@@ -127,6 +117,10 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
     STREAM.gateway,
     { subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
   ],
+  // With no limit in bytes, so that no VM can make the bus forget another's ids.
+  [STREAM.ids, { subjects: ['torpor.id.*.*.*'], ...outcomes }],
+  [STREAM.held, { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 }],
+  [STREAM.full, { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 }],
   ...Object.values(BUCKET).map(bucket),
 ];
 
@@ -136,6 +130,21 @@ export const STREAM_NAMES = CONFIGS.map(([name]) => name);
 export async function subjectsUnder(bus: Bus, stream: string, prefix: string): Promise<string[]> {
   const { state } = await bus.call(() => bus.jsm.streams.info(stream, { subjects_filter: `${prefix}>` }));
   return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
+}
+
+export async function lastSeqOf(bus: Bus, stream: string): Promise<number> {
+  return (await bus.call(() => bus.jsm.streams.info(stream))).state.last_seq;
+}
+
+export async function isHalfFull(bus: Bus, stream: string): Promise<boolean> {
+  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
+  return config.max_bytes > 0 && state.bytes > config.max_bytes / 2;
+}
+
+/** A text that changes whenever the stream gains or loses a message, or gets other limits. */
+export async function fingerprintOf(bus: Bus, stream: string): Promise<string> {
+  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
+  return [state.last_seq, state.messages, config.max_bytes, config.max_msgs].join();
 }
 
 export function lostTail(stream: string): string {

@@ -11,18 +11,26 @@ function token(name: string): string {
 export const PREFIX = {
   inbox: 'vm.inbox.',
   part: 'vm.part.',
+  urgent: 'urgent.',
   control: 'torpor.control.',
+  held: 'torpor.held.',
+  full: 'torpor.full.',
   owner: 'torpor.owner.',
   host: 'torpor.host.',
   fleet: 'torpor.fleet.',
 } as const;
 
 export const subjects = {
+  /** In the inbox's stream, only a command's subject has two tokens. */
+  commands: '*.*',
   inbox: (vm: string): string => PREFIX.inbox + token(vm),
   reply: (vm: string, id: string): string => `vm.reply.${token(vm)}.${token(id)}`,
   chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
   part: (vm: string, key: string, index: number): string =>
     `${PREFIX.part}${token(vm)}.${token(key)}.${index}`,
+  parts: (vm: string, key?: string): string =>
+    `${PREFIX.part}${token(vm)}.${key === undefined ? '*' : token(key)}.*`,
+  chunks: (vm: string): string => `vm.chunk.${token(vm)}.*`,
   outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
   replies: (vm: string | undefined): string => `vm.reply.${vm === undefined ? '*' : token(vm)}.*`,
   outboxes: (vm: string | undefined): string => `vm.outbox.${vm === undefined ? '*' : token(vm)}`,
@@ -42,6 +50,9 @@ export const subjects = {
   liveBuild: (id: string): string => `live.build.${token(id)}`,
   deadLetters: (vm: string | undefined): string => `dead.letter.${vm === undefined ? '*' : token(vm)}.*`,
   result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,
+  results: (name: string): string => `result.${token(name)}.*`,
+  usedId: (kind: 'result' | 'reply', name: string, id: string): string =>
+    `torpor.id.${kind}.${token(name)}.${token(id)}`,
   /** `type` is a CloudEvent's. */
   event: (type: string, name: string): string => `${type.replace(/^torpor\./, 'event.')}.${token(name)}`,
   events: (kind: string | undefined, name: string | undefined): string =>
@@ -59,5 +70,8 @@ export const subjects = {
     ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
   webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,
   deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
+  heldLetter: (vm: string, position: Position): string =>
+    `${PREFIX.held}${token(vm)}.${positionKey(position)}`,
+  heldLetters: (vm: string | undefined): string => `${PREFIX.held}${vm === undefined ? '*' : token(vm)}.*`,
   deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
 };

@@ -2,12 +2,13 @@
 import { randomUUID } from 'node:crypto';
 import { errors } from '@nats-io/transport-node';
 import { after } from '../../schemas/duration.js';
-import { messageOf, TorporError } from '../../schemas/errors.js';
+import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
 import type { HeaderList } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { type Bus, isJetStreamError } from './bus.js';
 import { fromHeaders, lastMessage, type Message, toHeaders } from './messages.js';
 import { asDenial } from './refusals.js';
+import { PREFIX } from './subjects.js';
 
 /** An outcome that was published during an outage is heard by nobody, so the stream is asked too. */
 const POLL_MS = 1000;
@@ -48,6 +49,20 @@ export async function submit(
     }
     throw error;
   }
+}
+
+/** A delete frees room, so it must not need any: if the bus is full, it goes to a stream that takes only deletes. */
+export async function submitCommand(
+  bus: Bus,
+  subject: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  signal?: AbortSignal,
+): Promise<void> {
+  await submit(bus, subject, data, headers, signal).catch((error: unknown) => {
+    if (!hasCode(error, 'queue_full') || !subject.endsWith('.delete')) throw error;
+    return submit(bus, PREFIX.urgent + subject, data, headers, signal);
+  });
 }
 
 interface Expectation {

@@ -74,9 +74,15 @@ export class Table<T> {
       yield { value: parseStored(this.#schema, data, 'record'), revision: position.seq };
   }
 
-  /** Does nothing if the record has changed since. A KV bucket refuses it. */
+  /** Does nothing if the record has changed since. */
   remove(revision: number): Promise<void> {
     return deleteMessage(this.#bus, this.#stream, revision);
+  }
+
+  /** The same for a KV bucket, which refuses to delete a single message. */
+  async purge(name: string, revision: number): Promise<void> {
+    const request = { filter: this.#subject(name), seq: revision + 1 };
+    await this.#bus.call(() => this.#bus.jsm.streams.purge(this.#stream, request));
   }
 
   async names(): Promise<string[]> {

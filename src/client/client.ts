@@ -38,6 +38,7 @@ import {
   type SendOptions,
   wholeBody,
 } from './messages.js';
+import { OutboundLetters } from './outbound-letters.js';
 import { type Reply, toReply } from './reply.js';
 import { ask, commandTo, type RequestOptions, runCommand, split } from './requests.js';
 import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
@@ -76,11 +77,18 @@ export async function connect({ url, ...credentials }: ConnectOptions = {}): Pro
 
 /** Every method rejects with a `TorporError` when Torpor refuses or fails a request. */
 export class Torpor {
+  readonly outboundLetters: OutboundLetters;
   readonly #bus: Bus;
 
   /** Use `connect`. */
   constructor(bus: Bus) {
     this.#bus = bus;
+    this.outboundLetters = new OutboundLetters(bus);
+  }
+
+  /** For the gateway's own records. The package exports this class only as a type, so users cannot call it. */
+  static busOf(client: Torpor): Bus {
+    return client.#bus;
   }
 
   /** The workbench and the branches of a VM. This asks nothing of the bus. */

@@ -3,6 +3,7 @@ export type { ErrorCode } from '../../schemas/errors.js';
 export type { CloudEvent } from '../../schemas/events.js';
 export type { ExecOutput } from '../../schemas/results.js';
 export type { Effect } from '../../schemas/effects.js';
+export type { OutboundLetter } from '../../schemas/gateway-records.js';
 export type { Host } from '../../schemas/hosts.js';
 export type { Timer } from '../../schemas/timers.js';
 export type {

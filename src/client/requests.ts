@@ -11,7 +11,7 @@ import { unwrap } from '../bus/rpc.js';
 import { getVm } from '../bus/status.js';
 import { STREAM } from '../bus/streams.js';
 import { subjects } from '../bus/subjects.js';
-import { awaitOutcome, type Heard, submit } from '../bus/submit.js';
+import { awaitOutcome, type Heard, submitCommand } from '../bus/submit.js';
 import { toRequestId } from './ids.js';
 
 export const DEFAULT_WAIT = '5m';
@@ -101,7 +101,7 @@ export function commandTo<Subject extends CommandSubject>(
   body: CommandBody<Subject>,
 ): Submit {
   const data = encodeJson(parse<CommandBody<CommandSubject>>(COMMANDS[subject], body, subject));
-  return (headers, signal) => submit(bus, subject, data, headers, signal);
+  return (headers, signal) => submitCommand(bus, subject, data, headers, signal);
 }
 
 /** What is not ours goes into the command, so that a misspelt option is refused by name. */

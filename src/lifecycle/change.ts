@@ -1,6 +1,6 @@
 import type { ErrorBody } from '../../schemas/errors.js';
 import { type CloudEvent, type EventDraft, toCloudEvent } from '../../schemas/events.js';
-import { advance, positionKey, START } from '../../schemas/position.js';
+import { positionKey, START } from '../../schemas/position.js';
 import type { Cause, OwedResult, VmData, VmRecord } from '../../schemas/records.js';
 
 /** One step from a record to the next, with what the step owes the bus. It is committed whole or not at all. */
@@ -27,7 +27,6 @@ export function combine(...changes: Change[]): Change {
 /** The outbox is replaced, so the one before must have been published. */
 export function applyChange(before: VmRecord, change: Change, time: Date): VmRecord {
   const record = { ...before, ...change.record };
-  if (change.record?.control) record.control = advance(before.control, change.record.control);
   const vm = record.vm && { ...record.vm, ...change.vm };
   const events = (change.events ?? []).map((draft) => {
     if (!vm) throw new Error(`The event ${draft.kind} needs a VM.`);

@@ -2,6 +2,7 @@ import type { VmCommand } from '../../schemas/commands.js';
 import { durationMs } from '../../schemas/duration.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { DEFAULT_OPTIONS } from '../../schemas/options.js';
+import { orderOf } from '../../schemas/position.js';
 import type { VmData, VmRecord } from '../../schemas/records.js';
 import { liveVm } from './change.js';
 import { keepaliveMs } from './keepalive.js';
@@ -18,8 +19,8 @@ export interface Facts {
   command: VmCommand['subject'] | undefined;
   /** The first message that is not done with was answered before the VM was lost. */
   replaying: boolean;
-  /** When the bus stored the first message that is not done with. A sleeping VM has none while that is parked. */
-  messageTimeUs: number | undefined;
+  /** The sequence of the first message that is not done with. A sleeping VM has none while that is parked. */
+  messageSeq: number | undefined;
   /** `lost`: the record says that it runs, and it does not. */
   machine: 'none' | 'up' | 'lost';
   /** `parked`: it waits for a signal. `answered`: its reply is kept back until a snapshot has it. */
@@ -77,7 +78,7 @@ export function nextStep(record: VmRecord, facts: Facts): Step {
   if (facts.overdue) return { do: facts.command === undefined ? 'expire' : 'command' };
   if (vm && facts.machine === 'up') return whileRunning(vm, facts, commandAtMs);
 
-  const hasMessage = facts.messageTimeUs !== undefined;
+  const hasMessage = facts.messageSeq !== undefined;
   if (vm && (hasMessage || wantsToRun(vm))) {
     if (facts.nowMs < facts.restoreAtMs) return wait(facts.restoreAtMs);
     return { do: hasMessage ? 'message' : 'wake' };
@@ -105,7 +106,7 @@ export function idleSinceMs(vm: VmData, facts: Facts): number | undefined {
   const isIdle =
     facts.machine === 'up' &&
     isQuiescent(vm, facts) &&
-    (facts.turn === 'parked' || facts.messageTimeUs === undefined);
+    (facts.turn === 'parked' || facts.messageSeq === undefined);
   return isIdle && facts.captureAtMs <= facts.nowMs && vm.options.keepalive !== 'never'
     ? facts.activeAtMs
     : undefined;
@@ -119,15 +120,15 @@ function isQuiescent(vm: VmData, facts: Facts): boolean {
 function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
   const { nowMs, turn, sleepAsked } = facts;
   // No message can get past one that is parked.
-  const messageTimeUs = turn === 'parked' ? undefined : facts.messageTimeUs;
+  const messageSeq = turn === 'parked' ? undefined : facts.messageSeq;
   const quiescent = isQuiescent(vm, facts);
   // An evict waits for the messages that were sent before it, and goes ahead of later ones.
   const evict = vm.pending.find((pending) => pending.kind === 'evict');
-  if (evict && quiescent && (messageTimeUs ?? Infinity) > evict.cause.position.timeUs)
+  if (evict && quiescent && (messageSeq ?? Infinity) > orderOf(evict.cause))
     return { do: 'evict', reason: 'command' };
 
   const checkpointAtMs = Math.max(checkpointDueMs(vm, facts), facts.captureAtMs);
-  const idle = quiescent && messageTimeUs === undefined;
+  const idle = quiescent && messageSeq === undefined;
   const idleAtMs = idle
     ? Math.max(
         facts.activeAtMs +
@@ -139,7 +140,7 @@ function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
   if (nowMs >= idleAtMs) return { do: 'evict', reason: sleepAsked ? 'agent' : 'idle' };
   if (idle && facts.squeezed) return { do: 'evict', reason: 'pressure' };
   if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
-  if (messageTimeUs !== undefined && turn === 'none') return { do: 'message' };
+  if (messageSeq !== undefined && turn === 'none') return { do: 'message' };
   return wait(idleAtMs, checkpointAtMs, commandAtMs);
 }
 
@@ -163,6 +164,6 @@ function whileDraining(vm: VmData | undefined, facts: Facts, byMs: number): Step
   if (facts.storing !== 'done')
     return facts.storing === 'failing' && facts.mayLeave ? { do: 'leave' } : wait(Infinity);
   const hasWork =
-    facts.command !== undefined || facts.messageTimeUs !== undefined || (vm !== undefined && wantsToRun(vm));
+    facts.command !== undefined || facts.messageSeq !== undefined || (vm !== undefined && wantsToRun(vm));
   return { do: hasWork ? 'handOver' : 'release' };
 }

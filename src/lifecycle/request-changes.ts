@@ -5,7 +5,7 @@ import type { ErrorBody } from '../../schemas/errors.js';
 import { advance, isAfter, isSamePosition, type Position } from '../../schemas/position.js';
 import type {
   Cause,
-  ControlEntry,
+  StoredControlEntry,
   OwedResult,
   Pending,
   PendingExec,
@@ -24,7 +24,11 @@ export function succeeded(cause: Cause, more: Omit<OwedResult, 'cause' | 'error'
   return { ...passed(cause), results: [{ cause, ...more }] };
 }
 
-export function rejected(name: string, { cause, command }: ControlEntry, error: ErrorBody): Change {
+export function rejected(
+  name: string,
+  { cause, command }: Pick<StoredControlEntry, 'cause' | 'command'>,
+  error: ErrorBody,
+): Change {
   return {
     ...passed(cause),
     notices: [rejection(command.subject, name, cause, error)],

@@ -7,7 +7,6 @@ import { startNatsServer } from '#dist/hosts/local/nats-server.js';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { parseAddress } from '#dist/src/bus/address.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { appendCommand } from '#dist/src/bus/control.js';
 import { Lane } from '#dist/src/bus/lane.js';
 import { causeOf, deleteMessage, lastMessage } from '#dist/src/bus/messages.js';
 import { Outcome } from '#dist/src/bus/outcomes.js';
@@ -90,14 +89,14 @@ test('a record changes only by compare-and-set, and a write that landed unseen c
 test('a lane gives its own messages in order, and trimming leaves the rest', async () => {
   for (const index of range(3))
     for (const vm of ['one', '*', 'two']) await bus.js.publish(`vm.inbox.${vm}`, `${vm} ${index}`);
-  const lane = new Lane(bus, 'TORPOR_INBOX', 'vm.inbox.one');
+  const lane = new Lane(bus, 'one');
   const second = await lane.peek((message) => text(message) !== 'one 1');
   assert.equal(text(second), 'one 2');
   await lane.trim(second.position);
   await deleteMessage(bus, 'TORPOR_INBOX', second.position.seq);
   lane.rewind();
   assert.equal(text(await lane.peek(() => true)), 'one 3');
-  assert.equal(text(await new Lane(bus, 'TORPOR_INBOX', 'vm.inbox.two').peek(() => true)), 'two 1');
+  assert.equal(text(await new Lane(bus, 'two').peek(() => true)), 'two 1');
 
   assert.equal(await lane.peek(() => false), undefined);
   await bus.js.publish('vm.inbox.one', 'one 4');
@@ -137,10 +136,7 @@ test("a full lane refuses more at once, drops nothing, and leaves other VMs' alo
     for (const index of range(count)) bus.nc.publish(subject, String(index));
     await until(
       'all are stored',
-      async () =>
-        text(
-          await lastMessage(bus, subject.startsWith('vm.') ? 'TORPOR_INBOX' : 'TORPOR_CONTROL', subject),
-        ) === String(count),
+      async () => text(await lastMessage(bus, 'TORPOR_INBOX', subject)) === String(count),
     );
   };
   await fill('vm.inbox.flooded', LIMITS.inboxMessages);
@@ -148,15 +144,6 @@ test("a full lane refuses more at once, drops nothing, and leaves other VMs' alo
     code: 'queue_full',
     retryable: true,
   });
-  assert.equal(text(await new Lane(bus, 'TORPOR_INBOX', 'vm.inbox.flooded').peek(() => true)), '1');
+  assert.equal(text(await new Lane(bus, 'flooded').peek(() => true)), '1');
   await submit(bus, 'vm.inbox.calm', Buffer.from('x'), []);
-
-  await fill('torpor.control.flooded', LIMITS.queuedCommands);
-  const entry = (vm, seq) => ({
-    format: 1,
-    cause: { id: 'a', position: { seq, timeUs: 1 } },
-    command: { subject: 'vm.delete', body: { vm } },
-  });
-  await assert.rejects(appendCommand(bus, entry('flooded', 1)), { code: 'queue_full' });
-  await appendCommand(bus, entry('calm', 2));
 });

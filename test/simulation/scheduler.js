@@ -121,7 +121,16 @@ export function replaceTimeAndChance() {
     },
   });
   Object.assign(timers, {
-    setTimeout: (delayMs, value) => new Promise((resolve) => setTimeout(resolve, delayMs, value)),
+    setTimeout: (delayMs, value, { signal } = {}) =>
+      new Promise((resolve, reject) => {
+        const abort = () => reject(new Error('The wait was aborted.'));
+        if (signal?.aborted) return abort();
+        signal?.addEventListener('abort', abort);
+        setTimeout(() => {
+          signal?.removeEventListener('abort', abort);
+          resolve(value);
+        }, delayMs);
+      }),
     setImmediate: () => Scheduler.active.sleep(0),
   });
   AbortSignal.timeout = (delayMs) => {

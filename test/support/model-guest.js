@@ -1,5 +1,6 @@
 // A supervisor and its agent whose whole state is JSON, for the simulation and the test of scale. The agent remembers
 // each message. For "pay" it first performs an effect, for "timer" it sets one, and with "hang" it never ends.
+// "say N" publishes N bytes on the outbox, "pad N" adds N spaces to its answer, and "fail…" fails for good.
 import { EventEmitter } from 'node:events';
 
 export const FRESH = { seen: [], turn: null, refs: 0, request: null };
@@ -43,7 +44,8 @@ export class ModelGuest {
     if (method === 'thaw') this.#isFrozen = false;
     if (method === 'cancel' && state.turn?.key === params.key) state.turn = state.request = null;
     if (method === 'answer')
-      for (const { ref, result } of params.answers) if (ref === state.request?.ref) this.#take(result);
+      for (const { ref, result, error } of params.answers)
+        if (ref === state.request?.ref) this.#take(result, error);
     if (method === 'deliver') {
       if (state.turn?.key === params.key) state.turn.isCaught = false;
       else [state.turn, state.request] = [{ key: params.key, id: params.id, next: atob(params.body) }, null];
@@ -71,10 +73,11 @@ export class ModelGuest {
     if (reason !== 'wake' && state.turn?.next === 'perform') state.turn.next = 'pay';
   }
 
-  #take(result) {
+  #take(result, error) {
     const { turn, request } = this.state;
     this.state.request = null;
     turn.found = result;
+    if (error) turn.outcome = { kind: 'failure', code: 'agent_failed', message: error.message, retry: false };
     turn.next = request.operation.op === 'effectBegin' && result.state !== 'done' ? 'perform' : 'count';
   }
 
@@ -120,7 +123,14 @@ export class ModelGuest {
         outside.charges.push(idempotencyKey);
       return ask({ op: 'effectDone', ...effect }, null);
     }
+    const [word, count] = turn.next.split(' ');
+    if (word === 'say') return ask({ op: 'outbox', index: 0, body: btoa(turn.id.padEnd(count)) });
+    if (word === 'fail')
+      return (turn.outcome = { kind: 'failure', code: 'agent_failed', message: 'as asked', retry: false });
     state.seen.push(turn.id);
-    turn.outcome = { kind: 'reply', body: btoa(JSON.stringify(state.seen)) };
+    turn.outcome = {
+      kind: 'reply',
+      body: btoa(JSON.stringify(state.seen) + ' '.repeat(word === 'pad' ? count : 0)),
+    };
   }
 }

@@ -1,11 +1,6 @@
 import { isWithin, NEVER_OPEN, rangeOf } from '../../../schemas/network.js';
+import { PRIVATE_RANGES } from '../../../schemas/private-ranges.js';
 import { GUEST, UPLINK } from './addresses.js';
-
-/** Open only to an entry that lies within one of them. The last is the machine agent of Azure. */
-const PRIVATE = [
-  ...['10.0.0.0/8', '100.64.0.0/10', '169.254.0.0/16', '172.16.0.0/12', '192.168.0.0/16', '198.18.0.0/15'],
-  '168.63.129.16',
-];
 
 /** A VM's allow-list, and what it must be kept from on this host. */
 export interface Firewall {
@@ -38,8 +33,8 @@ function rulesOf({ entries, own, bus }: Firewall): Rule[] {
     ),
     ...ranges.filter(isOneAddress).map(open),
     ...[...own, ...bus.flatMap(({ address }) => address ?? [])].map(closed),
-    ...ranges.filter((range) => PRIVATE.some((block) => isWithin(range, block))).map(open),
-    ...PRIVATE.map(closed),
+    ...ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block))).map(open),
+    ...PRIVATE_RANGES.map(closed),
     ...ranges.map(open),
     { isOpen: isPublic },
   ];

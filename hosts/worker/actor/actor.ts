@@ -9,7 +9,6 @@ import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { RENEWALS } from '../fleet/lease.js';
 import type { Services } from '../services.js';
 import { runCommand } from './commands.js';
-import { peekCommand } from './control-lane.js';
 import { expire, expiresAtMs } from './delete.js';
 import { FencedError, type Ledger } from './ledger.js';
 import { makeParts, type Parts } from './parts.js';
@@ -118,7 +117,7 @@ export class Actor {
   /** Takes up what the last owner left. */
   async #begin(): Promise<void> {
     const { compute, inbox, timers } = this.#parts;
-    await Promise.all([timers.load(), inbox.noteIntake()]);
+    await timers.load();
     await compute.adopt();
     await inbox.countStandingReply();
     await compute.loseUnstored();
@@ -138,9 +137,9 @@ export class Actor {
     await calls.advance();
     if ((inbox.turn !== undefined && !calls.parked) || execs.inProgress || calls.status.held)
       activity.stillWorking();
-    const [command, head] = await Promise.all([peekCommand(this.#services, this.#parts), inbox.peek()]);
+    const [command, head] = await Promise.all([this.#parts.lanes.control.peek(), inbox.peek()]);
     const vm = liveVm(ledger.record);
-    const parkedMs = vm && head ? parkedUntilMs(vm, head.position) : 0;
+    const parkedMs = head ? Math.max(vm ? parkedUntilMs(vm, head.position) : 0, inbox.heldUpUntilMs) : 0;
     const isParked = parkedMs > Date.now();
     const message = isParked ? undefined : head;
     const deleteAtMs = vm?.deleteAtMs ?? Infinity;
@@ -185,7 +184,7 @@ export class Actor {
       nowMs,
       command: command?.command.subject,
       replaying: message !== undefined && wasAnswered(ledger.record, message.position),
-      messageTimeUs: message?.position.timeUs,
+      messageSeq: message?.position.seq,
       machine: compute.status,
       turn: inbox.turn ? busyTurn : 'none',
       held: calls.status.held || nowMs < capturing.reprievedUntilMs,
@@ -271,8 +270,15 @@ export class Actor {
     this.#ending = true;
     await this.#services.step('release:decided', ledger.name);
     await timers.leaveAlarm(atMs);
-    await ledger.release(owner, { vm: { unplaced: undefined } });
+    if (owner === null && (await this.#isUnused())) await ledger.remove();
+    else await ledger.release(owner, { vm: { unplaced: undefined } });
     return owner === null ? 'released' : 'moved';
+  }
+
+  /** The name never had a VM, and no message is left that its record's cursor would have to pass over. */
+  async #isUnused(): Promise<boolean> {
+    const { ledger, lanes } = this.#parts;
+    return ledger.record.vm === null && (await lanes.inbox.all().next()).done === true;
   }
 
   async #standDown(error: FencedError): Promise<Ending> {

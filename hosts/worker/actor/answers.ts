@@ -1,11 +1,11 @@
 import type { ErrorBody } from '../../../schemas/errors.js';
 import { HEADER, headerValue } from '../../../schemas/headers.js';
-import { LIMITS } from '../../../schemas/limits.js';
 import type { Cause } from '../../../schemas/records.js';
 import { keepDeadLetter, replyWithError } from '../../../src/bus/dead-letters.js';
 import type { Lane } from '../../../src/bus/lane.js';
 import { causeOf, type Message } from '../../../src/bus/messages.js';
-import { Outcome } from '../../../src/bus/outcomes.js';
+import { Outcome, shareOfOutcomes } from '../../../src/bus/outcomes.js';
+import type { Share } from '../../../src/bus/share.js';
 import { subjects } from '../../../src/bus/subjects.js';
 import { type Change, liveVm } from '../../../src/lifecycle/change.js';
 import { afterMessage } from '../../../src/lifecycle/keepalive.js';
@@ -32,11 +32,18 @@ export class Answers {
   readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #lane: Lane;
+  readonly #replies: Share;
 
   constructor(services: Services, ledger: Ledger, lane: Lane) {
     this.#services = services;
     this.#ledger = ledger;
     this.#lane = lane;
+    this.#replies = shareOfOutcomes(services.bus, 'reply', ledger.name);
+  }
+
+  /** False if the VM's replies have used up their budget, and a durable subscriber has yet to read the oldest. */
+  hasRoomForReply(): Promise<boolean> {
+    return this.#replies.makeRoom(0);
   }
 
   /** The reply that stands under the message's id. */
@@ -91,13 +98,7 @@ export class Answers {
       headers.push([HEADER.attempt, String(attempt)]);
       if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
       const body = Buffer.from(outcome.body, 'base64');
-      // Nobody waits for it, and large ones would push other VMs' replies out of their stream.
-      const isDropped =
-        headerValue(message.headers, HEADER.timer) !== undefined && body.length > LIMITS.timerBytes;
-      await new Outcome(bus, 'reply', ledger.name, cause).settle(
-        isDropped ? new Uint8Array() : body,
-        headers,
-      );
+      await new Outcome(bus, 'reply', ledger.name, cause).settle(body, headers, this.#replies);
       await step('message:replied', ledger.name);
     }
     const { vm, record } = ledger;
@@ -111,7 +112,8 @@ export class Answers {
     const attempts = madeAttempts ?? failedAttempts(record, message.position);
     const refusal = { vm: name, uid: vm?.uid ?? null, cause, error, attempts };
     const letter = await keepDeadLetter(this.#services.bus, message, refusal);
-    await replyWithError(this.#services.bus, refusal, attempts > 0 ? generationHeaders(vm?.generation) : []);
+    const headers = attempts > 0 ? generationHeaders(vm?.generation) : [];
+    await replyWithError(this.#services.bus, refusal, headers, this.#replies);
     await this.drop(message, deadLettered(record, cause, { code: error.code, attempts, letter }));
   }
 

@@ -1,7 +1,7 @@
 import type { CancelMessage } from '../../../schemas/commands.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { HEADER, headerValue } from '../../../schemas/headers.js';
-import { isSamePosition } from '../../../schemas/position.js';
+import { isSamePosition, orderOf } from '../../../schemas/position.js';
 import type { Cause } from '../../../schemas/records.js';
 import { replyWithError } from '../../../src/bus/dead-letters.js';
 import { causeOf, type Message } from '../../../src/bus/messages.js';
@@ -37,7 +37,7 @@ export async function cancelMessage(
   });
   await services.step('cancel:replied', ledger.name);
   inbox.abandon(position);
-  const head = await inbox.storedBy(position.timeUs);
+  const head = await inbox.storedBy(position.seq);
   const moved = head && isSamePosition(head.position, position) ? messageDone(ledger.record, position) : {};
   await ledger.commit(combine(moved, messageCancelled(ledger.vm, causeOf(message), cause)));
   await lanes.inbox.remove(message);
@@ -51,7 +51,7 @@ async function findUnanswered(
   cause: Cause,
 ): Promise<Message | undefined> {
   for await (const message of lanes.inbox.all()) {
-    if (message.position.timeUs > cause.position.timeUs) break;
+    if (message.position.seq > orderOf(cause)) break;
     const own = causeOf(message);
     if (wasAnswered(ledger.record, message.position) || own.id !== (id ?? own.id)) continue;
     const standing = await new Outcome(bus, 'reply', ledger.name, own).standing();

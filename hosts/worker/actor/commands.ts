@@ -3,7 +3,7 @@
 import type { EvictVm, RestoreVm } from '../../../schemas/commands.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { isAfter } from '../../../schemas/position.js';
+import { isSamePosition, orderOf } from '../../../schemas/position.js';
 import type { Cause, ControlEntry } from '../../../schemas/records.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
@@ -13,7 +13,6 @@ import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
 import { cancelMessage } from './cancel.js';
-import { isDeleteQueued } from './control-lane.js';
 import { createVm } from './create.js';
 import { deleteVm } from './delete.js';
 import type { Parts } from './parts.js';
@@ -36,10 +35,10 @@ export async function runCommand(services: Services, parts: Parts, entry: Contro
   } catch (thrown) {
     const error =
       (wantsPlace && thrown instanceof UnplacedError
-        ? parts.placement.refusalFor(thrown, await isDeleteQueued(parts).catch(() => false))
+        ? parts.placement.refusalFor(thrown, await parts.lanes.control.hasDelete().catch(() => false))
         : undefined) ?? thrown;
     ledger.rethrowIfFatal(error);
-    if (!isAfter(cause.position, ledger.record.control)) throw error;
+    if (isSamePosition(cause.position, ledger.record.control)) throw error;
     if (hasCode(toTorporError(error), 'internal'))
       services.log.error({ err: error, vm: ledger.name }, 'A command failed.');
     await ledger.commit(rejected(ledger.name, entry, toTorporError(error).toJSON()));
@@ -54,9 +53,9 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
   }
   if (!liveVm(ledger.record)) {
     // An earlier message may create the VM. The command comes up again after it.
-    const earlier = await inbox.storedBy(cause.position.timeUs);
+    const earlier = await inbox.storedBy(orderOf(cause));
     if (!earlier) throw unknownVm(ledger.name);
-    return inbox.work(earlier);
+    return inbox.offer(earlier);
   }
   switch (command.subject) {
     case 'snapshot.take':
@@ -85,7 +84,7 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
     case 'effect.settle':
       return parts.effects.settle(command.body, cause);
     case 'vm.delete':
-      return deleteVm(services, parts, cause);
+      return deleteVm(services, parts, cause, orderOf(cause));
   }
 }
 
@@ -150,7 +149,7 @@ async function evict(parts: Parts, { force }: EvictVm, cause: Cause): Promise<vo
   const { ledger, compute, capturing, inbox } = parts;
   const isUp = compute.status === 'up';
   if (force && isUp) return capturing.evict('command', { force, askedBy: cause });
-  const head = await inbox.storedBy(cause.position.timeUs);
+  const head = await inbox.storedBy(orderOf(cause));
   const earlier = head !== undefined && parkedUntilMs(ledger.vm, head.position) <= Date.now();
   const willWake =
     ledger.vm.state !== 'failed' &&

@@ -1,23 +1,26 @@
 import { durationMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause, VmData } from '../../../schemas/records.js';
-import { intakeCaughtUp } from '../../../src/bus/consumers.js';
 import { dropFork } from '../../../src/bus/forks.js';
 import { combine, liveVm } from '../../../src/lifecycle/change.js';
 import { pendingFailed, succeeded } from '../../../src/lifecycle/request-changes.js';
 import { deleted } from '../../../src/lifecycle/vm-changes.js';
 import type { Services } from '../services.js';
-import { peekCommand } from './control-lane.js';
 import type { Parts } from './parts.js';
 
-export async function deleteVm(services: Services, parts: Parts, by: Cause | 'deadline'): Promise<void> {
+export async function deleteVm(
+  services: Services,
+  parts: Parts,
+  by: Cause | 'deadline',
+  upToSeq: number,
+): Promise<void> {
   const { ledger, compute, inbox, timers } = parts;
   // An answer that is already here still counts.
   await inbox.advance({ isLast: true });
   await compute.kill();
   await services.step('delete:killed', ledger.name);
   const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
-  await inbox.refuseUpTo(by === 'deadline' ? Date.now() * 1000 : by.position.timeUs, error);
+  await inbox.refuseUpTo(upToSeq, error);
   await Promise.all([timers.delete(), clear(services, parts, ledger.vm)]);
   const answered = by === 'deadline' ? {} : succeeded(by);
   await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, by), answered));
@@ -33,11 +36,10 @@ export function expiresAtMs({ ledger, timers }: Parts): number {
 /** Does nothing if a command has come after all, which may put the deadline off. A message saves only an idle VM. */
 export async function expire(services: Services, parts: Parts): Promise<void> {
   const { ledger, lanes, inbox } = parts;
-  await intakeCaughtUp(services.bus, services.stopping);
-  lanes.control.nudge();
-  if (services.stopping.aborted || (await peekCommand(services, parts))) return;
+  const upToSeq = await lanes.control.quietUpTo();
+  if (upToSeq === undefined || services.stopping.aborted) return;
   const { vm } = ledger;
-  if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(services, parts, 'deadline');
+  if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(services, parts, 'deadline', upToSeq);
   // The clock may have been set back since the deadline seemed to have come.
   if (Date.now() < expiresAtMs(parts) || (await inbox.storedBy(Infinity))) return;
   // No command would finish this after a crash, so a VM must not be left without its journal.

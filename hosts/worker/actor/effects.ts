@@ -104,6 +104,7 @@ export class Effects {
           'conflict',
           `${before.vm} is performing ${quote(key)} now. Cancel its message first, or wait.`,
         );
+      await this.#charge(key, largeBytes(result));
       return { state: done ? 'done' : 'new', claim: null, result };
     });
     const events = [
@@ -145,13 +146,14 @@ export class Effects {
       if (!update) return before?.value;
       if (!before) await this.#makeRoom(table, `${scope}/${vm.uid}`);
       const record: EffectRecord = {
+        ...before?.value,
+        result: undefined,
         format: 1,
         key,
         scope,
         idempotencyKey,
         vm: name,
         updatedAt: new Date().toISOString(),
-        isOfMessage: before?.value.isOfMessage,
         ...update,
       };
       if ((await table.put(idempotencyKey, record, before?.revision ?? 0)) !== undefined) return record;

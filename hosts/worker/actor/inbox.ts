@@ -4,11 +4,12 @@ import { HEADER, headerValue } from '../../../schemas/headers.js';
 import { parse } from '../../../schemas/parse.js';
 import { isAfter, isSamePosition, type Position, START } from '../../../schemas/position.js';
 import type { Cause } from '../../../schemas/records.js';
-import { intakeCaughtUp, intakeMark } from '../../../src/bus/consumers.js';
 import { causeOf, type Message } from '../../../src/bus/messages.js';
+import { sizeOf } from '../../../src/bus/parts.js';
 import { unknownVm } from '../../../src/bus/status.js';
 import { lostTail, STREAM } from '../../../src/bus/streams.js';
 import { type Change, isAwake, liveVm } from '../../../src/lifecycle/change.js';
+import { repliesBlocked } from '../../../src/lifecycle/replies-blocked.js';
 import {
   attemptFailed,
   failedAttempts,
@@ -28,6 +29,10 @@ import { type Attempt, beginTurn, type Turn } from './turn.js';
 
 type Needs = Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'lanes' | 'compute' | 'placement'>;
 
+const HELD_UP_MS = 5000;
+/** A checkpoint is due after so many messages, and a large one counts as several, so that the inbox stays in its budget. */
+const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
+
 /** Takes a VM's messages one at a time, each to a reply or a dead letter. */
 export class Inbox {
   readonly #services: Services;
@@ -38,9 +43,7 @@ export class Inbox {
   #turn: Turn | undefined;
   #capturedTurn: Turn | undefined;
   #cursor: Position = START;
-  #caughtUpFor: Position = START;
-  /** Of the commands that were in their lanes before the control lane was last told to look. */
-  #intakeMark: string | undefined;
+  #heldUpUntilMs = 0;
 
   constructor(services: Services, parts: Needs) {
     this.#services = services;
@@ -51,6 +54,11 @@ export class Inbox {
 
   get turn(): Turn | undefined {
     return this.#turn;
+  }
+
+  /** On the wall clock: no message begins before this, as there is no room for its reply. */
+  get heldUpUntilMs(): number {
+    return this.#turn ? 0 : this.#heldUpUntilMs;
   }
 
   /** With `checkpoint: reply`, an answer waits for a snapshot that has it, and then for that to be stored. */
@@ -86,11 +94,11 @@ export class Inbox {
     return lanes.inbox.peek(({ position }) => isAfter(position, cursor));
   }
 
-  /** The first message that is not done with, if the bus stored it by this time. Its arrival may not be here yet. */
-  async storedBy(timeUs: number): Promise<Message | undefined> {
+  /** The first message that is not done with, if its sequence is at most this. Its arrival may not be here yet. */
+  async storedBy(seq: number): Promise<Message | undefined> {
     this.#parts.lanes.inbox.nudge();
     const message = await this.peek();
-    return message && message.position.timeUs <= timeUs ? message : undefined;
+    return message && message.position.seq <= seq ? message : undefined;
   }
 
   /** A worker can die between a reply and its record. That reply counts before any rollback or snapshot. */
@@ -102,11 +110,6 @@ export class Inbox {
       await ledger.commit(messageDone(ledger.record, message.position));
   }
 
-  /** Spares the first message a second look at the control lane, if no command is sent meanwhile. */
-  async noteIntake(): Promise<void> {
-    this.#lookForCommands(await intakeMark(this.#services.bus));
-  }
-
   async isReplaying(): Promise<boolean> {
     const message = await this.peek();
     return message !== undefined && wasAnswered(this.#parts.ledger.record, message.position);
@@ -114,27 +117,27 @@ export class Inbox {
 
   /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
   async work(message: Message): Promise<void> {
+    const { ledger, lanes } = this.#parts;
+    const isAnswered = wasAnswered(ledger.record, message.position);
+    if (message.position.seq <= ledger.record.answered.seq && !isAnswered)
+      this.#services.log.error({ vm: ledger.name }, lostTail(STREAM.inbox));
+    const [found, hasCommand, hasRoom] = await Promise.all([
+      this.#answers.find(causeOf(message)),
+      lanes.control.hasCommandBy(message.position.seq),
+      this.#answers.hasRoomForReply(),
+    ]);
+    if (hasCommand) return;
+    const isHeldUp = !hasRoom && !found && !isAnswered;
+    if (isHeldUp) this.#heldUpUntilMs = Date.now() + HELD_UP_MS;
+    const change = repliesBlocked(liveVm(ledger.record), isHeldUp);
+    if (change) await ledger.commit(change);
+    if (!isHeldUp) await this.offer(message, Promise.resolve(found));
+  }
+
+  /** Like `work`, for a message that is known to come before every queued command. */
+  async offer(message: Message, found = this.#answers.find(causeOf(message))): Promise<void> {
     const { ledger, compute, activity, alarm } = this.#parts;
     const { hasInvalidId, ...cause } = causeOf(message);
-    const found = this.#answers.find(cause);
-    if (!isSamePosition(message.position, this.#caughtUpFor)) {
-      if (
-        message.position.seq <= ledger.record.answered.seq &&
-        !wasAnswered(ledger.record, message.position)
-      ) {
-        this.#services.log.error({ vm: ledger.name }, lostTail(STREAM.inbox));
-      }
-      // A command that was sent before this message may still be on its way to the control lane.
-      const [{ mark }] = await Promise.all([
-        intakeCaughtUp(this.#services.bus, this.#services.stopping),
-        found,
-      ]);
-      this.#caughtUpFor = message.position;
-      if (mark === undefined || mark !== this.#intakeMark) {
-        this.#lookForCommands(mark);
-        return;
-      }
-    }
     const standing = await this.#answers.passIfSettled(message, cause, found);
     if (standing === 'passed') return;
     try {
@@ -180,7 +183,7 @@ export class Inbox {
       if (!isLast && (this.awaitsCapture || (this.#capturedTurn === turn && local.digest !== stored.digest)))
         return;
       await this.#answers.settle(turn, outcome.value);
-      this.#parts.activity.worked(1);
+      this.#parts.activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
       this.#suspects.finished(turn);
       this.#turn = undefined;
     } else if (turn && outcome?.ok === false) {
@@ -214,21 +217,16 @@ export class Inbox {
     return attemptFailed(this.#parts.ledger.record, position, error.toJSON());
   }
 
-  /** Dead-letters each unanswered message that the bus stored by this time. */
-  async refuseUpTo(timeUs: number, error: ErrorBody): Promise<void> {
+  /** Dead-letters each unanswered message whose sequence is at most this. */
+  async refuseUpTo(seq: number, error: ErrorBody): Promise<void> {
     const { ledger } = this.#parts;
     this.#turn = undefined;
-    for (let message = await this.storedBy(timeUs); message; message = await this.storedBy(timeUs)) {
+    for (let message = await this.storedBy(seq); message; message = await this.storedBy(seq)) {
       const cause = causeOf(message);
       const standing = await this.#answers.passIfSettled(message, cause);
       if (standing === undefined) await this.#answers.deadLetter(message, cause, error);
       else if (standing !== 'passed') await ledger.commit(messageDone(ledger.record, message.position));
     }
-  }
-
-  #lookForCommands(mark: string | undefined): void {
-    this.#intakeMark = mark;
-    this.#parts.lanes.control.nudge();
   }
 
   async #createFor({ headers }: Message, cause: Cause): Promise<void> {

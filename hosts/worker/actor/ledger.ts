@@ -108,6 +108,13 @@ export class Ledger {
     await this.#removeFromIndex();
   }
 
+  /** Lets go of a name that never had a VM, and leaves no record of it. */
+  async remove(): Promise<void> {
+    await this.publish();
+    await vmTable(this.#services.bus).purge(this.name, this.#current.revision);
+    await this.#removeFromIndex();
+  }
+
   /** Throws what no handler may turn into a result: it is for the actor's loop. */
   rethrowIfFatal(error: unknown): void {
     if (error instanceof FencedError || error instanceof UnplacedError || this.#services.bus.closed.aborted)

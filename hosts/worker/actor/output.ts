@@ -4,7 +4,9 @@ import { HEADER, type HeaderList, headerValue } from '../../../schemas/headers.j
 import { LIMITS } from '../../../schemas/limits.js';
 import { parseStored } from '../../../schemas/parse.js';
 import type { VmData } from '../../../schemas/records.js';
-import { append, deleteMessage, eachMessage, encodeJson, lastMessage } from '../../../src/bus/messages.js';
+import { deleteMessage, eachMessage, encodeJson, lastMessage } from '../../../src/bus/messages.js';
+import { Outbox } from '../../../src/bus/outbox.js';
+import { Share } from '../../../src/bus/share.js';
 import { STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
 import { runOf } from '../../../src/lifecycle/vm-changes.js';
@@ -19,11 +21,15 @@ export class Output {
   readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #streamed = new WeakMap<Turn, { chunks: number; bytes: number }>();
-  #logged: { uid: string; run: number; end: number } | undefined;
+  readonly #chunks: Share;
+  readonly #outbox: Outbox;
+  #logged: { uid: string; run: number; end: number; share: Share } | undefined;
 
   constructor(services: Services, ledger: Ledger) {
     this.#services = services;
     this.#ledger = ledger;
+    this.#chunks = new Share(services.bus, 'chunks', subjects.chunks(ledger.name));
+    this.#outbox = new Outbox(services.bus, ledger.name);
   }
 
   async chunk({ index, attempt, body }: OperationOf<'chunk'>, turn: Turn): Promise<void> {
@@ -42,7 +48,7 @@ export class Output {
       ...generationHeaders(vm.generation),
     ];
     const id = [vm.uid, runOf(vm), turn.key, attempt, index].join('-');
-    await append(this.#services.bus, subjects.chunk(name, turn.cause.id), data, headers, id);
+    await this.#chunks.appendOverOldest(subjects.chunk(name, turn.cause.id), data, headers, id);
   }
 
   /** `origin` is the same for the same call of every attempt, and with the index makes the message's id. */
@@ -61,7 +67,7 @@ export class Output {
     const headers: HeaderList = [[HEADER.id, prefix + String(index)], ...generationHeaders(vm.generation)];
     if (contentType !== undefined) headers.push([HEADER.contentType, contentType]);
     if (turn?.cause.traceparent !== undefined) headers.push([HEADER.traceparent, turn.cause.traceparent]);
-    await append(bus, subjects.outbox(name), Buffer.from(body, 'base64'), headers, prefix + String(index));
+    await this.#outbox.publish(Buffer.from(body, 'base64'), headers, prefix + String(index));
   }
 
   /** A guest that woke offers again what was published after its snapshot, and that is left out. */
@@ -72,7 +78,8 @@ export class Output {
     if (this.#logged?.uid !== uid || this.#logged.run !== run) {
       const last = await lastMessage(bus, STREAM.logs, subjects.log(uid));
       const record = last && parseStored(LogRecord, last.data, 'log');
-      this.#logged = { uid, run, end: record?.run === run ? record.end : 0 };
+      const share = new Share(bus, 'logs', subjects.log(uid));
+      this.#logged = { uid, run, end: record?.run === run ? record.end : 0, share };
     }
     const logged = this.#logged;
     const start = end - text.length;
@@ -82,7 +89,12 @@ export class Output {
       let piece = text.slice(at - start, at - start + LIMITS.logPieceCharacters);
       if (piece.length > 1 && /[\ud800-\udbff]$/.test(piece)) piece = piece.slice(0, -1);
       const record: LogRecord = { format: 1, run, end: at + piece.length, text: gap + piece };
-      await append(bus, subjects.log(uid), encodeJson(record), [], `${uid}-${run}-${record.end}`);
+      await logged.share.appendOverOldest(
+        subjects.log(uid),
+        encodeJson(record),
+        [],
+        `${uid}-${run}-${record.end}`,
+      );
       logged.end = record.end;
     }
   }

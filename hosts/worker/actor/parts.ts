@@ -1,12 +1,11 @@
 import { Lane } from '../../../src/bus/lane.js';
-import { STREAM } from '../../../src/bus/streams.js';
-import { subjects } from '../../../src/bus/subjects.js';
 import type { Services } from '../services.js';
 import { Activity } from './activity.js';
 import { AgentCalls } from './agent-calls.js';
 import { Alarm } from './alarm.js';
 import { Capturing } from './capturing.js';
 import { Compute } from './compute.js';
+import { ControlLane } from './control-lane.js';
 import { Effects } from './effects.js';
 import { Execs } from './execs.js';
 import { Inbox } from './inbox.js';
@@ -22,7 +21,7 @@ export interface Parts {
   readonly ledger: Ledger;
   readonly alarm: Alarm;
   readonly activity: Activity;
-  readonly lanes: { readonly control: Lane; readonly inbox: Lane };
+  readonly lanes: { readonly control: ControlLane; readonly inbox: Lane };
   readonly placement: Placement;
   readonly compute: Compute;
   readonly capturing: Capturing;
@@ -39,8 +38,8 @@ export interface Parts {
 export function makeParts(services: Services, ledger: Ledger): Parts {
   const [alarm, activity] = [new Alarm(), new Activity()];
   const lanes = {
-    control: new Lane(services.bus, STREAM.control, subjects.control(ledger.name)),
-    inbox: new Lane(services.bus, STREAM.inbox, subjects.inbox(ledger.name)),
+    control: new ControlLane(services, ledger),
+    inbox: new Lane(services.bus, ledger.name),
   };
   const placement = new Placement(services, ledger, alarm);
   const compute = new Compute(services, { ledger, alarm, activity, placement });

@@ -9,7 +9,7 @@ import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import { snapshotTaken } from '../../../src/lifecycle/vm-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
-import { leaveExpiry } from '../expiry.js';
+import { leaveExpiry } from '../snapshot-deletion.js';
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
 

@@ -120,7 +120,7 @@ export class Timers {
 
   async #save(timers: TimerEntry[]): Promise<void> {
     const { name, vm } = this.#ledger;
-    const value: TimersRecord = { format: 1, uid: vm.uid, timers };
+    const value: TimersRecord = { ...this.#stored?.value, format: 1, uid: vm.uid, timers };
     const revision = await timerTable(this.#services.bus).put(name, value, this.#stored?.revision ?? 0);
     if (revision === undefined) throw new FencedError(`The timers of ${name} changed under its owner.`);
     this.#stored = { value, revision };

@@ -8,9 +8,11 @@ import { vmTable } from '../../../src/bus/table.js';
 import { isAwake } from '../../../src/lifecycle/change.js';
 import type { Ending } from '../actor/actor.js';
 import { onAlarm, onArrival, sweep } from '../arrivals.js';
+import { Backlogs } from '../backlogs.js';
 import { Dispatcher } from '../dispatcher.js';
-import { takeCommand } from '../intake.js';
+import { Intake } from '../intake.js';
 import type { Equipment, Services } from '../services.js';
+import { tidyPeriodically } from '../tidy.js';
 import type { Lease } from './lease.js';
 import { serveOffers } from './offers.js';
 import { Peers } from './peers.js';
@@ -67,9 +69,10 @@ export class Term {
     whenAborted(lease.lost, giveUp);
     whenAborted(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
+    const intake = new Intake(bus, this.#equipment.step);
     try {
       return await this.#serve(
-        { ...this.#equipment, bus, peers, stopping, exiting, drainByMs: () => this.#drainByMs },
+        { ...this.#equipment, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
         onStarted,
       );
     } catch (error) {
@@ -83,7 +86,7 @@ export class Term {
   }
 
   async #serve(services: Services, onStarted: () => void): Promise<Endings> {
-    const { bus, hostId, log, machines, peers, snapshots, stopping } = services;
+    const { bus, hostId, intake, log, machines, peers, snapshots, stopping } = services;
     const isCurrent = async (name: string, token: string): Promise<boolean> => {
       const record = (await vmTable(bus).get(name))?.value;
       return record?.owner === hostId && isAwake(record.vm) && record.vm?.generation?.token === token;
@@ -95,6 +98,7 @@ export class Term {
     await peers.look();
 
     const dispatcher = new Dispatcher(services);
+    const backlogs = new Backlogs(services);
     const besideEnded = await services.serveBeside(services);
     const endings = new Promise<Endings>((settle) => {
       // Asked for at the abort itself, while every actor is still there to be listed.
@@ -122,9 +126,17 @@ export class Term {
           });
       });
       const serving = Promise.all([
-        run('intake', (message) => takeCommand(services, message).then(() => true)),
-        run('controlArrivals', (arrival) => onArrival(bus, dispatcher, 'control', arrival)),
-        run('inboxArrivals', (arrival) => onArrival(bus, dispatcher, 'inbox', arrival)),
+        run('urgent', (message) => intake.takeUrgent(message).then(() => true)),
+        run('controlArrivals', (arrival) => onArrival(services, dispatcher, 'control', arrival)),
+        run('inboxArrivals', (arrival) => {
+          backlogs.note(arrival);
+          return onArrival(services, dispatcher, 'inbox', arrival);
+        }),
+        run('partArrivals', (arrival) => {
+          backlogs.note(arrival);
+          return Promise.resolve(true);
+        }),
+        tidyPeriodically(services, dispatcher, backlogs),
         run('alarms', (alarm) => onAlarm(bus, dispatcher, alarm)),
         watchPeers(services, dispatcher),
       ]);

@@ -1,0 +1,69 @@
+// What is deleted, or never was, leaves nothing that should not be there.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { eachMessage } from '#dist/src/bus/messages.js';
+import { addVersion } from '#dist/src/bus/templates.js';
+import { templateTable, vmTable } from '#dist/src/bus/table.js';
+import { range, until } from '../support/until.js';
+import { startFleet } from './model-fleet.js';
+
+async function recordsWith({ bus }, text) {
+  const subjects = [];
+  for (const bucket of ['vms', 'snapshots', 'templates', 'timers'])
+    for await (const { subject, data } of eachMessage(bus, `KV_torpor_${bucket}`, '>'))
+      if (Buffer.from(data).includes(text)) subjects.push(subject);
+  return subjects;
+}
+
+test('a name that never had a VM keeps no record, and can still be used', async (t) => {
+  const world = await startFleet(t, {}, {});
+  await world.client.create('real');
+  await Promise.all(
+    range(40).flatMap((number) => [
+      assert.rejects(world.ask(`ghost-${number % 20}`), { code: 'not_found' }),
+      assert.rejects(world.client.evict(`typo-${number}`), { code: 'not_found' }),
+    ]),
+  );
+  await until('only one record is left', async () => (await vmTable(world.bus).names()).join() === 'real');
+  assert.equal((await world.client.listLetters()).length, 40);
+  assert.deepEqual(await world.ask('ghost-1', 'count', { id: 'own', template: 'default' }), ['own']);
+});
+
+test('no record keeps the options of a deleted VM, snapshot or template', async (t) => {
+  const world = await startFleet(t);
+  const { client } = world;
+  const options = {
+    env: { PRIVATE_NAME: 'PRIVATE' },
+    command: ['run', 'PRIVATE'],
+    labels: { of: 'PRIVATE' },
+  };
+  const [base] = (await templateTable(world.bus).get('default')).value.versions;
+  await addVersion(world.bus, 'bot', {
+    digest: base.digest,
+    recipe: base.recipe,
+    options: { ...base.options, ...options },
+  });
+  await client.create('a', options);
+  await client.snapshot('a', { name: 'kept' });
+  await client.snapshot('a', { name: 'brief', ttl: '1s' });
+  await until('one has expired', async () => (await client.listSnapshots()).length === 1);
+  assert.ok((await recordsWith(world, 'PRIVATE')).length >= 3);
+
+  await client.delete('a');
+  await client.deleteSnapshot('kept');
+  await client.deleteTemplate('bot');
+  assert.deepEqual(await recordsWith(world, 'PRIVATE'), []);
+});
+
+test('a fork that was asked for before its snapshot was deleted still gets its options', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('a', { labels: { from: 'a' } });
+  await world.client.snapshot('a', { name: 'once' });
+  const { reached, release } = await world.host.holdAt('claim:recorded', 'b');
+  await world.post('vm.create', { vm: 'b', snapshot: 'once' }, 'fork');
+  await reached;
+  await world.client.deleteSnapshot('once');
+  release();
+  assert.deepEqual((await world.outcome('result.b.fork')).vm.labels, { from: 'a' });
+  await assert.rejects(world.client.create('c', { snapshot: 'once' }), { code: 'not_found' });
+});
