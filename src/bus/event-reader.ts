@@ -39,25 +39,29 @@ export async function* readStream(
   { firstSeq, endSeq, followUntilMs, signal, onStream }: Reading,
 ): AsyncGenerator<JsMsg> {
   const isStopped = (): boolean => bus.closed.aborted || signal?.aborted === true;
-  let [readSeq, failures, hasBegun] = [0, 0, false];
+  let [readSeq, stopSeq, failures, hasBegun] = [0, endSeq, 0, false];
   while (!isStopped()) {
     const isFollowing = Date.now() < followUntilMs;
     const seq = Math.max(firstSeq, readSeq + 1);
     let consumer: Consumer | undefined;
     try {
       const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events), signal);
+      if (!isFollowing) stopSeq = Math.min(stopSeq, state.last_seq + 1);
       onStream?.({ firstSeq: state.first_seq, lastSeq: state.last_seq });
       if (state.last_seq < readSeq) throw wasReset();
       const first = isFollowing ? seq : (await nextMessage(bus, STREAM.events, subject, seq))?.position.seq;
-      if (first === undefined || first >= endSeq) return;
+      if (first === undefined || first >= stopSeq) return;
       consumer = await open(bus, subject, first);
       hasBegun = true;
       for await (const message of pull(bus, consumer, followUntilMs, signal)) {
-        if (message.seq >= endSeq) return;
+        if (message.seq >= stopSeq) return;
         // A consumer that is to start beyond the end of its stream starts at the end.
         if (message.seq >= seq) yield message;
         [readSeq, failures] = [message.seq, 0];
-        if (message.info.pending === 0 && Date.now() >= followUntilMs) return;
+        if (readSeq + 1 >= stopSeq) return;
+        // The server's count of what is left can be too low, so the stream itself is asked.
+        const seemsDone = message.info.pending === 0 && Date.now() >= followUntilMs;
+        if (seemsDone && !(await nextMessage(bus, STREAM.events, subject, readSeq + 1))) return;
       }
     } catch (error) {
       if (isStopped()) return;
@@ -85,7 +89,15 @@ function wasReset(): TorporError {
   );
 }
 
-export async function open(bus: Bus, subject: string, seq: number): Promise<Consumer> {
+/** About how many messages there are from that place on. A new consumer tells this without reading them. */
+export async function countFrom(bus: Bus, subject: string, seq: number): Promise<number> {
+  const consumer = await open(bus, subject, seq);
+  const { num_pending: count } = await consumer.info(true);
+  drop(consumer);
+  return count;
+}
+
+async function open(bus: Bus, subject: string, seq: number): Promise<Consumer> {
   const info = await bus.call(() =>
     bus.jsm.consumers.add(STREAM.events, {
       name: `reader-${randomUUID()}`,
@@ -102,7 +114,7 @@ export async function open(bus: Bus, subject: string, seq: number): Promise<Cons
 }
 
 /** Not awaited, as the bus may be away. It then drops the consumer by itself. */
-export function drop(consumer: Consumer): void {
+function drop(consumer: Consumer): void {
   consumer.delete().catch(() => false);
 }
 

@@ -1,12 +1,12 @@
 import { CloudEvent } from '../../schemas/events.js';
 import { HEADER } from '../../schemas/headers.js';
 import type { Bus } from './bus.js';
-import { drop, open, readStream, type StreamSpan } from './event-reader.js';
+import { countFrom, readStream, type StreamSpan } from './event-reader.js';
 import { encodeJson, nextMessage, toHeaders } from './messages.js';
 import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
 
-/** How far the time at which the bus stored an event may be from the time that its host gave it. */
+/** How far a host's clock may be ahead of the bus's. An event can be stored any time after it happened. */
 const SLACK_MS = 60_000;
 
 export async function publishEvent(bus: Bus, event: CloudEvent): Promise<void> {
@@ -41,21 +41,26 @@ interface EventFilter {
 
 /** Yields the stored events, oldest first, and with `follow` each later one. */
 export async function* readEvents(bus: Bus, filter: EventFilter): AsyncGenerator<StoredEvent> {
-  const { name, kind, after = 0, last, sinceMs, untilMs, follow, signal, onStream, onOther } = filter;
-  const subject = subjects.events(kind, name);
-  const [firstSeq, endSeq] = await Promise.all([
-    sinceMs === undefined ? 0 : seqAt(bus, sinceMs - SLACK_MS),
-    untilMs === undefined || untilMs + SLACK_MS > Date.now() ? Infinity : seqAt(bus, untilMs + SLACK_MS),
-  ]);
-  const startSeq = Math.max(firstSeq, after + 1);
-  const messages = readStream(bus, subject, {
-    firstSeq: last === undefined ? startSeq : await seqOfLast(bus, subject, startSeq, last),
-    endSeq,
-    followUntilMs: follow ? (untilMs ?? Infinity) : 0,
-    signal,
-    onStream,
-  });
-  for await (const message of messages) {
+  const { after = 0, last, sinceMs, follow } = filter;
+  const firstSeq = Math.max(sinceMs === undefined ? 0 : await seqAt(bus, sinceMs - SLACK_MS), after + 1);
+  if (last === undefined) return yield* readBetween(bus, filter, firstSeq, Infinity);
+  // The end is fixed first, so that what is stored from now on neither counts nor is added.
+  const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events));
+  filter.onStream?.({ firstSeq: state.first_seq, lastSeq: state.last_seq });
+  const endSeq = state.last_seq + 1;
+  const startSeq = await seqOfLast(bus, filter, { firstSeq, endSeq }, last);
+  yield* readBetween(bus, filter, startSeq, follow ? Infinity : endSeq);
+}
+
+async function* readBetween(
+  bus: Bus,
+  { name, kind, sinceMs, untilMs, follow, signal, onStream, onOther }: EventFilter,
+  firstSeq: number,
+  endSeq: number,
+): AsyncGenerator<StoredEvent> {
+  const followUntilMs = follow ? (untilMs ?? Infinity) : 0;
+  const reading = { firstSeq, endSeq, followUntilMs, signal, onStream };
+  for await (const message of readStream(bus, subjects.events(kind, name), reading)) {
     const event = decodeEvent(message.string());
     const timeMs = Date.parse(event?.time ?? '');
     if (!event) onOther?.(message.seq);
@@ -64,7 +69,7 @@ export async function* readEvents(bus: Bus, filter: EventFilter): AsyncGenerator
   }
 }
 
-/** The first place that was written at or after that time. A consumer can start at a time, but not end at one. */
+/** The first place that was written at or after that time. */
 async function seqAt(bus: Bus, timeMs: number): Promise<number> {
   const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events));
   if (Date.parse(state.first_ts) >= timeMs) return state.first_seq;
@@ -78,17 +83,39 @@ async function seqAt(bus: Bus, timeMs: number): Promise<number> {
   return low;
 }
 
-/** The place from which `count` messages are left. A new consumer tells how many it has before it, unread. */
-async function seqOfLast(bus: Bus, subject: string, startSeq: number, count: number): Promise<number> {
-  const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events));
-  let [low, high] = [startSeq, state.last_seq];
-  for (let seq = low; low < high; seq = Math.floor((low + high) / 2)) {
-    const consumer = await open(bus, subject, seq);
-    const left = (await consumer.info(true)).num_pending;
-    drop(consumer);
-    if (left === count) return seq;
-    if (left > count) low = seq + 1;
-    else high = seq;
+interface Range {
+  firstSeq: number;
+  /** The first place that is not in it. */
+  endSeq: number;
+}
+
+/**
+ * The place of the oldest of the last `count` events in a range. They are read and counted here, going further back
+ * until there are enough. The server's own count includes later writes and messages that the filter passes over.
+ */
+async function seqOfLast(bus: Bus, filter: EventFilter, range: Range, count: number): Promise<number> {
+  const subject = subjects.events(filter.kind, filter.name);
+  const quiet = { ...filter, follow: false, onStream: undefined, onOther: undefined };
+  let [{ endSeq }, missing] = [range, count];
+  for (let messages = count; endSeq > range.firstSeq && !filter.signal?.aborted; messages *= 2) {
+    const startSeq = await seqWithAbout(bus, subject, { ...range, endSeq }, messages);
+    const seqs: number[] = [];
+    for await (const { seq } of readBetween(bus, quiet, startSeq, endSeq)) seqs.push(seq);
+    const found = seqs.at(-missing);
+    if (found !== undefined) return found;
+    [endSeq, missing] = [startSeq, missing - seqs.length];
+  }
+  return range.firstSeq;
+}
+
+/** A place in the range from which the stream has that many messages, or up to half as many more. */
+async function seqWithAbout(bus: Bus, subject: string, range: Range, messages: number): Promise<number> {
+  let [low, high] = [range.firstSeq, range.endSeq - 1];
+  for (let seq = low; low < high; seq = Math.ceil((low + high) / 2)) {
+    const left = await countFrom(bus, subject, seq);
+    if (left < messages) high = seq - 1;
+    else if (left > messages * 1.5) low = seq;
+    else return seq;
   }
   return low;
 }

@@ -59,3 +59,33 @@ test('a follower goes on after a restart of the bus, and ends with its signal or
   assert.deepEqual(await following, [2, 3]);
   assert.deepEqual(await read({ follow: true, until: new Date(Date.now() + 200) }), [1, 2, 3]);
 });
+
+test('"last" gives exactly that many, whatever else is stored among them or meanwhile', async () => {
+  const changes = (count) =>
+    range(count).map((number) => eventOf('alice', number, number % 2 ? 'vm.restored' : 'vm.evicted'));
+  await rig.publish(eventOf('alice', 0, 'vm.created'), eventOf('bob', 1), ...changes(1400));
+  await rig.bus.js.publish('event.vm.other.alice', 'something else');
+  await rig.publish(eventOf('alice', 0, 'vm.signalled', {}, new Date(0)));
+  const newest = { vm: 'alice', type: 'vm.*', since: '1h', last: 1000 };
+  assert.deepEqual(await read(newest), range(1402).slice(-1000));
+
+  const seqs = [];
+  for await (const { seq } of rig.client.storedEvents(newest))
+    if (seqs.push(seq) === 1) await rig.publish(...changes(3));
+  assert.deepEqual(seqs, range(1402).slice(-1000));
+
+  const followed = [];
+  for await (const { seq } of rig.client.storedEvents({ ...newest, last: 2, follow: true })) {
+    if (followed.push(seq) === 1) await rig.publish(...changes(1));
+    if (followed.length === 3) break;
+  }
+  assert.deepEqual(followed, [1406, 1407, 1408]);
+});
+
+test('an event that reached the bus hours late is found by its own time', async () => {
+  const ago = (hours) => new Date(Date.now() - hours * 3_600_000);
+  await rig.publish(eventOf('bob', 1), eventOf('alice', 1, 'vm.signalled', {}, ago(3)), eventOf('bob', 2));
+  assert.deepEqual(await read({ since: '4h', until: '2h' }), [2]);
+  assert.deepEqual(await read({ since: '4h' }), [1, 2, 3]);
+  assert.deepEqual(await read({ since: '2h' }), [1, 3]);
+});

@@ -29,12 +29,11 @@ export async function describeVm(
   const fromMs = Math.max(Date.parse(createdAt), range === 'all' ? 0 : Date.now() - durationMs(range));
   let seq = Infinity;
   const read = async (type: string, sinceMs: number, last: number): Promise<CloudEvent[]> => {
-    const events = new Map<string, CloudEvent>();
+    const events: CloudEvent[] = [];
     const onStream = ({ lastSeq }: { lastSeq: number }): void => void (seq = Math.min(seq, lastSeq));
-    // More may be published while these are read.
     for await (const event of client.events({ vm: name, type, since: new Date(sinceMs), last, onStream }))
-      if (events.set(event.id, event).size >= 2 * last) break;
-    return [...events.values()].slice(-last);
+      events.push(event);
+    return events;
   };
   const [changes, verdicts] = await Promise.all([
     read('vm.*', fromMs, MOST_EVENTS),
@@ -42,7 +41,8 @@ export async function describeVm(
   ]);
   // A record changes before its event is published, so read after them it is never the older.
   const vm = await client.get(name);
-  const own = changes.filter(({ data }) => data.uid === uid);
+  const distinct = [...new Map(changes.map((event) => [event.id, event])).values()];
+  const own = distinct.filter(({ data }) => data.uid === uid);
   const isCut = changes.length >= MOST_EVENTS;
   return {
     ...{ name, state: vm.state, host: vm.host, createdAt: vm.createdAt, labels: vm.labels },
