@@ -7,11 +7,8 @@ import { fromDelivery, type Message } from './messages.js';
 
 /** After a reader dies, what it had goes to the next one this much later. */
 const ACK_WAIT_MS = 10_000;
-/**
- * Out of step with the retries, which are whole seconds. If one is due just as a pull expires, 2.9.10 holds it back
- * for `ACK_WAIT_MS`, and delivers its latest message twice.
- */
-const PULL_MS = 1300;
+/** The shortest pull that the client allows. Closing a subscription waits for its pulls to end. */
+const EXPIRES_MS = 1000;
 const RETRY_MS = 1000;
 /** Of an unordered subscription: how many can wait for a retry before later ones are held back. */
 const MOST_UNFINISHED = 10_000;
@@ -56,7 +53,7 @@ export async function openDurable(
   return bus.js.consumers.getConsumerFromInfo(info);
 }
 
-/** Returns once `signal` is aborted and what was begun is finished. It waits out outages. */
+/** Returns once `signal` is aborted or the consumer is deleted, and what was begun is finished. It waits out outages. */
 export async function readDurable(
   bus: Bus,
   consumer: Consumer,
@@ -64,7 +61,13 @@ export async function readDurable(
   handle: Handle,
   signal: AbortSignal,
 ): Promise<void> {
-  const isOver = (): boolean => signal.aborted || bus.closed.aborted;
+  let [own, isDeleted] = [consumer, false];
+  const isOver = (): boolean => isDeleted || signal.aborted || bus.closed.aborted;
+  const reopen = async (): Promise<void> => {
+    const found = await findAgain(bus, own, durable);
+    if (found) own = found;
+    else isDeleted = true;
+  };
   const work = async (delivery: JsMsg): Promise<void> => {
     const heartbeat = setInterval(() => bus.isConnected && delivery.working(), ACK_WAIT_MS / 3);
     const retryMs = isOver()
@@ -77,19 +80,33 @@ export async function readDurable(
     else delivery.nak(retryMs);
   };
   const pull = async (): Promise<void> => {
-    for (let own = consumer; !isOver();) {
+    while (!isOver()) {
       try {
-        const delivery = await own.next({ expires: PULL_MS });
+        const delivery = await own.next({ expires: EXPIRES_MS });
         if (delivery) await work(delivery);
       } catch {
         // Whatever was not acknowledged comes again.
-        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-        if (!isOver()) own = await openDurable(bus, durable).catch(() => own);
+        if (!isOver() && bus.isConnected) await reopen().catch(() => undefined);
+        if (!isOver()) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
       }
     }
   };
   await Promise.all(Array.from({ length: durable.atOnce }, pull));
   if (bus.isConnected) await bus.nc.flush().catch(() => undefined);
+}
+
+/** Undefined if it was unsubscribed. One that was lost with its whole stream is made again. */
+async function findAgain(bus: Bus, consumer: Consumer, durable: Durable): Promise<Consumer | undefined> {
+  const { stream, name } = durable;
+  const known = await consumer.info(true);
+  try {
+    const { config } = await bus.call(() => bus.jsm.consumers.info(stream, name));
+    return config.filter_subject === known.config.filter_subject ? consumer : undefined;
+  } catch (error) {
+    if (!isJetStreamError(error, 'consumerNotFound')) throw error;
+    const { created } = await bus.call(() => bus.jsm.streams.info(stream));
+    return Date.parse(created) > Date.parse(known.created) ? openDurable(bus, durable) : undefined;
+  }
 }
 
 /** False if there was none. */

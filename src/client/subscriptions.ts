@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
 import type { CloudEvent } from '../../schemas/events.js';
+import { Source } from '../../schemas/gateway-records.js';
 import { HEADER, headerValue } from '../../schemas/headers.js';
 import { Name } from '../../schemas/names.js';
 import { parse } from '../../schemas/parse.js';
@@ -14,8 +15,7 @@ import { deleteDurable, openDurable, readDurable } from '../bus/subscriptions.js
 import { EventType } from './events.js';
 
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [1000, 3_600_000];
-const SOURCES = ['events', 'replies', 'outbox'] as const;
-export type Source = (typeof SOURCES)[number];
+export type { Source };
 
 /** A reply, or a message from an agent's outbox. */
 export interface Said {
@@ -42,7 +42,7 @@ export interface Delivery {
 export type Item<S extends Source> = S extends 'events' ? CloudEvent : Said;
 
 const Settings = z.strictObject({
-  source: z.enum(SOURCES).default('events'),
+  source: Source.default('events'),
   vm: Name.optional(),
   /** Of events, such as `vm.restored` or `exec.*`. */
   type: EventType.optional(),
@@ -61,6 +61,8 @@ export interface SubscribeOptions<S extends Source> extends z.input<typeof Setti
 export interface Subscription {
   /** Waits for the handler. The position stays on the bus. */
   close(): Promise<void>;
+  /** Settles once it is closed or unsubscribed, or its client is closed, and the handler has returned. */
+  ended: Promise<void>;
 }
 
 export async function subscribe<S extends Source>(
@@ -100,6 +102,7 @@ export async function subscribe<S extends Source>(
   };
   const reading = readDurable(bus, await openDurable(bus, durable), durable, take, closing.signal);
   return {
+    ended: reading,
     close() {
       closing.abort();
       return reading;
@@ -108,7 +111,7 @@ export async function subscribe<S extends Source>(
 }
 
 export function unsubscribe(bus: Bus, name: string, source: Source): Promise<boolean> {
-  return deleteDurable(bus, STREAM[parse(z.enum(SOURCES), source, 'source')], consumerName(name));
+  return deleteDurable(bus, STREAM[parse(Source, source, 'source')], consumerName(name));
 }
 
 function consumerName(name: string): string {
