@@ -1,6 +1,6 @@
 // What the REST API takes and gives, where the bus has no schema for it.
 import { z } from 'zod';
-import { CreateVm, Encoding, ExecVm, Verdict } from './commands.js';
+import { CreateVm, Encoding, ExecVm, UpdateVm, Verdict } from './commands.js';
 import { durationMs, PositiveDuration } from './duration.js';
 import { LIMITS, MIB } from './limits.js';
 import { Name } from './names.js';
@@ -78,8 +78,13 @@ export const FileInfo = z.object({
   symlinkTarget: z.string().optional(),
 });
 
+/** The gateway sets `caller` from the token, so no request may hold it. */
+export const NewVm = z.strictObject(CreateVm.shape).omit({ caller: true });
+export const VmChanges = UpdateVm.omit({ vm: true, caller: true });
+export type VmChanges = z.infer<typeof VmChanges>;
+
 const ForkCount = z.int().min(1).max(LIMITS.forks);
-const BranchOptions = z.strictObject(CreateVm.shape).omit({ vm: true, template: true, snapshot: true });
+const BranchOptions = NewVm.omit({ vm: true, template: true, snapshot: true });
 
 export const ForkVm = BranchOptions.extend({
   count: ForkCount.optional().describe('The default is 1, or the number of "names".'),

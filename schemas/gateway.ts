@@ -20,13 +20,22 @@ const Secret = z
 export type Secret = z.infer<typeof Secret>;
 
 /** `*` stands for any characters. */
-const VmPatterns = oneOrMore(z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'));
+export const NamePatterns = oneOrMore(
+  z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'),
+);
 
 /** `read` is status, logs and events. `send` is messages and signals. `exec` is the workbench. `manage` changes VMs and snapshots. `admin` is all. */
 export const Scope = z.enum(['read', 'send', 'exec', 'manage', 'admin']);
 export type Scope = z.infer<typeof Scope>;
 
-const Token = z.strictObject({ secret: Secret, scopes: oneOrMore(Scope), vms: VmPatterns.optional() });
+const Token = z.strictObject({
+  secret: Secret,
+  scopes: oneOrMore(Scope),
+  vms: NamePatterns.optional(),
+  secrets: NamePatterns.optional().describe(
+    "The hosts' secrets that it may use and read. The default is none.",
+  ),
+});
 
 const Path = z.string().regex(/^[^.]+(\.[^.]+)*$/, 'use a path in the payload, such as "sender.id"');
 const Conditions = z.record(
@@ -105,7 +114,7 @@ const Outbound = z
     ).optional(),
     replies: z.boolean().optional(),
     outbox: z.boolean().optional(),
-    vms: VmPatterns.optional(),
+    vms: NamePatterns.optional(),
     retryFor: PositiveDuration.default('3d'),
   })
   .refine(

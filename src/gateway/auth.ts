@@ -11,6 +11,8 @@ export interface Grant {
   scopes: Scope[];
   /** Patterns of names. Without them, every VM. */
   vms?: string[] | undefined;
+  /** Patterns of the names of secrets. Without them none, or every one for an admin of all VMs. */
+  secrets?: string[] | undefined;
 }
 
 function bearerOf({ headers }: FastifyRequest): string | undefined {

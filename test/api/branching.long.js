@@ -72,7 +72,7 @@ test('a large file passes both ways, a broken upload changes nothing, and a hang
 });
 
 test('over MCP, real files are rolled back and promoted, and a cancelled call kills its command', async (t) => {
-  const { use } = await mcpFor(t, { NATS_URL: world.url });
+  const { use } = await mcpFor(t, { NATS_URL: world.url, TORPOR_HOME: world.folder });
   const [vm, path] = ['box', '/data/notes'];
   await use('create_vm', { vm });
   await use('write_file', { vm, path, content: '/wD+', encoding: 'base64' });

@@ -24,7 +24,7 @@ export const gateway = withUrl(new Command('gateway'))
     const config = await (await import('../../gateway/config.js')).readConfig(file);
     if (check) {
       const found = {
-        tokens: config.tokens.map(({ name, scopes, vms }) => ({ name, scopes, vms })),
+        tokens: config.tokens.map(({ name, scopes, vms, secrets }) => ({ name, scopes, vms, secrets })),
         webhooks: config.webhooks.map(({ name, provider, routes }) => ({ name, provider, routes })),
         outbound: config.outbound.map(({ name }) => name),
       };

@@ -7,11 +7,12 @@ import type { Scope } from '../../../schemas/gateway.js';
 import { LetterKey, Name, TemplateReference, Traceparent, UNREADABLE_NAME } from '../../../schemas/names.js';
 import { parse } from '../../../schemas/parse.js';
 import type { Torpor } from '../../client/index.js';
-import { assertReaches, authorize } from '../auth.js';
+import { authorize, type Grant } from '../auth.js';
 import type { Needs } from '../gateway.js';
 import type { Budget } from './budget.js';
 import { Reach } from './reach.js';
 import type { Route } from './route.js';
+import { SecretAccess } from './secret-access.js';
 
 /** All that a path can hold. */
 export const Parameters = z.object({
@@ -35,6 +36,9 @@ interface Exchange {
 export interface Admitted extends Exchange {
   client: Torpor;
   reach: Reach;
+  secrets: SecretAccess;
+  /** The token's name, unless it is an admin. It goes into each create and update, and the host limits those. */
+  caller: string | undefined;
   params: Partial<z.infer<typeof Parameters>>;
   key: string | undefined;
   traceparent: string | undefined;
@@ -49,12 +53,7 @@ export function admit(route: Route, exchange: Exchange, { client, config, closin
   const need = (scope: Scope): void => void authorize(config.tokens, request, scope);
   const grant = authorize(config.tokens, request, route.scopes[0]);
   route.scopes.slice(1).forEach(need);
-  const reach = new Reach(client, {
-    vms: grant.vms,
-    who: `The token ${grant.name}`,
-    remedy: 'Change its "vms" in the gateway\'s file, or use another token.',
-    assert: (vm) => assertReaches(grant, vm),
-  });
+  const { reach, ...rights } = rightsOf(client, grant);
   if (route.isFleetWide) reach.assertUnlimited('what all VMs share');
   const params = parse(Parameters.partial(), request.params, 'path');
   if (params.vm !== undefined) reach.assert(params.vm);
@@ -68,7 +67,25 @@ export function admit(route: Route, exchange: Exchange, { client, config, closin
   // W3C Trace Context has a malformed one ignored.
   const traceparent = Traceparent.safeParse(request.headers.traceparent).data;
   reply.header('Cache-Control', 'no-store');
-  return { ...exchange, client, reach, params, key, traceparent, need, signal: endOf(reply, closing) };
+  const signal = endOf(reply, closing);
+  return { ...exchange, ...rights, client, reach, params, key, traceparent, need, signal };
+}
+
+function rightsOf(
+  client: Torpor,
+  { name, scopes, vms, secrets }: Grant,
+): Pick<Admitted, 'reach' | 'secrets' | 'caller'> {
+  const [who, isAdmin] = [`The token ${name}`, scopes.includes('admin')];
+  const remedy = (field: string): string =>
+    `Change its "${field}" in the gateway's file, or use another token.`;
+  const reach = new Reach(client, { vms, who, remedy: remedy('vms') });
+  // An admin of some VMs would otherwise read the secrets of all the others.
+  const patterns = secrets ?? (isAdmin && !vms ? ['*'] : []);
+  return {
+    reach,
+    secrets: new SecretAccess(client, reach, { patterns, who, remedy: remedy('secrets') }),
+    caller: isAdmin ? undefined : name,
+  };
 }
 
 function endOf({ raw }: FastifyReply, closing: AbortSignal): AbortSignal {

@@ -6,12 +6,12 @@ import type { Call } from './route.js';
 const endOf = (text: string): string => text.slice(-API_LIMITS.branchOutputCharacters);
 
 export async function race(
-  { client, reach, params, body, signal, traceparent }: Call<'{vm}', unknown, Race>,
+  { client, reach, secrets, caller, params, body, signal, traceparent }: Call<'{vm}', unknown, Race>,
   onVerdict?: (branch: Branch) => void,
 ): Promise<Raced> {
   const { run, score, scoreBy, count = run.length, first, stopLoops, merge, timeout, options } = body;
   reach.assertForks(params.vm);
-  reach.assertOptions(options);
+  secrets.assertNamed(options?.secrets);
   const outputs: string[] = [];
   const optionsFor = (index: number, onStdout?: (text: string) => void): RunOptions => {
     const keep = (text: string): void => void (outputs[index] = endOf((outputs[index] ?? '') + text));
@@ -32,7 +32,7 @@ export async function race(
   });
 
   const { id, winner, branches } = await client.vm(params.vm).race({
-    ...{ count, first, timeout, options, signal, traceparent, turns: 'lines' },
+    ...{ count, first, timeout, options: { ...options, caller }, signal, traceparent, turns: 'lines' },
     judge: stopLoops ? loopJudge({ repeats: 5 }) : [],
     keep: merge === undefined ? undefined : (best) => best.merge(merge, { traceparent }),
     onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),

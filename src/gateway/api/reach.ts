@@ -1,7 +1,9 @@
 // Keeps a caller that is limited to some VMs from the others, wherever a request touches more than the VM it names.
-import { TorporError } from '../../../schemas/errors.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import { quote } from '../../../schemas/parse.js';
 import type { PageRequest } from '../../../schemas/status.js';
+import { Parent } from '../../../schemas/views.js';
 import { forkNames } from '../../client/branching/fork.js';
 import type { CloudEvent, Snapshot, Torpor, Tree, Vm } from '../../client/index.js';
 import { matches, matchesAny } from '../patterns.js';
@@ -12,21 +14,22 @@ const NOT_OF_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete)/;
 export interface Limit {
   /** Patterns of names. Without them, every VM. */
   vms: string[] | undefined;
+  /** Narrows `vms` to the VMs with certain uids. A name can pass to another VM, and a uid cannot. */
+  hasUid?: ((uid: string) => boolean) | undefined;
   /** For refusals: who is limited, and how to change that. */
   who: string;
   remedy: string;
-  assert: (vm: string) => void;
 }
 
 export class Reach {
-  readonly assert: (vm: string) => void;
   readonly #client: Torpor;
   readonly #limit: Limit;
+  #snapshots: Promise<Snapshot[]> | undefined;
 
+  /** Make one for each request, as it remembers what it has read. */
   constructor(client: Torpor, limit: Limit) {
     this.#client = client;
     this.#limit = limit;
-    this.assert = limit.assert;
   }
 
   get isLimited(): boolean {
@@ -37,21 +40,29 @@ export class Reach {
     return matchesAny(this.#limit.vms, vm);
   }
 
-  assertUnlimited(what: string): void {
-    if (this.#limit.vms) throw this.#refusal(what);
+  /** Checks only the name, which is all that a new VM has. */
+  assert(vm: string): void {
+    if (!this.has(vm)) throw this.#refusal(quote(vm));
   }
 
-  /** A host's secrets are those of all its VMs. */
-  assertOptions({ secrets = [] }: { secrets?: string[] | undefined } = {}): void {
-    if (secrets.length > 0) this.assertUnlimited("a host's secrets, other than those that a template names");
+  /** Checks the name, and the VM that has it now. */
+  async assertVm(vm: string): Promise<void> {
+    this.assert(vm);
+    if (!this.#limit.hasUid) return;
+    const found = await this.findVm(vm);
+    if (!found || !this.#hasVm(vm, found.uid)) throw this.#refusal(quote(vm));
+  }
+
+  assertUnlimited(what: string): void {
+    if (this.#limit.vms) throw this.#refusal(what);
   }
 
   /** Another's is refused as one that does not exist is. `vm` may also name its own automatic snapshots. */
   async assertSnapshot(snapshot: string | undefined, vm?: string): Promise<void> {
     if (!this.#limit.vms || snapshot === undefined) return;
-    const found = await this.#find(snapshot);
+    const found = await this.findSnapshot(snapshot);
     const earlier = found || vm === undefined ? [] : (await this.#client.get(vm)).earlier;
-    if (found ? this.has(found.vm) : earlier.some(({ name }) => name === snapshot)) return;
+    if (found ? this.#hasVm(found.vm, found.uid) : earlier.some(({ name }) => name === snapshot)) return;
     throw new TorporError(
       'not_found',
       `None of your VMs has a snapshot named ${snapshot}. List them, and check the name.`,
@@ -60,8 +71,8 @@ export class Reach {
 
   /** The host's own refusal would say whose it is. */
   async assertSnapshotName(snapshot: string | undefined): Promise<void> {
-    const found = this.#limit.vms && snapshot !== undefined ? await this.#find(snapshot) : undefined;
-    if (found && !this.has(found.vm))
+    const found = this.#limit.vms && snapshot !== undefined ? await this.findSnapshot(snapshot) : undefined;
+    if (found && !this.#hasVm(found.vm, found.uid))
       throw new TorporError('conflict', `The name ${found.name} is taken. Choose another.`);
   }
 
@@ -82,12 +93,12 @@ export class Reach {
   async assertParent(vm: string, { withSiblings = false } = {}): Promise<void> {
     const parent = this.#limit.vms && (await this.#client.get(vm)).parent;
     if (!parent) return;
-    this.assert(parent.vm);
+    if (!this.#hasVm(parent.vm, parent.uid)) throw this.#refusal(`the parent of ${vm}`);
     const forks = withSiblings ? await this.#client.listForks(parent.vm) : [];
     const siblings = forks.filter(
       (fork) => fork.state !== 'deleted' && fork.parent.snapshot === parent.snapshot,
     );
-    if (!siblings.every(({ name }) => this.has(name)))
+    if (!siblings.every(({ name, uid }) => this.#hasVm(name, uid)))
       throw this.#refusal('every fork that this would delete, which "keep" would spare');
   }
 
@@ -98,6 +109,13 @@ export class Reach {
     );
   }
 
+  /** Sets the `parent` of a VM, a fork or an event's data to null if the caller does not reach it. */
+  hideParent<T>(view: T): T {
+    const parent =
+      view instanceof Object && 'parent' in view ? Parent.safeParse(view.parent).data : undefined;
+    return parent && !this.#hasVm(parent.vm, parent.uid) ? { ...view, parent: null } : view;
+  }
+
   /** The forks of a VM that is left out take its place. */
   prune(trees: Tree[]): Tree[] {
     return trees.flatMap((tree) =>
@@ -106,7 +124,7 @@ export class Reach {
   }
 
   async listSnapshots(): Promise<Snapshot[]> {
-    return (await this.#client.listSnapshots()).filter(({ vm }) => this.has(vm));
+    return (await this.#allSnapshots()).filter(({ vm, uid }) => this.#hasVm(vm, uid));
   }
 
   /** The bus's own `next` is a VM's name, so this reads on until it can give one of the caller's. */
@@ -124,14 +142,33 @@ export class Reach {
       // The names between two prefixes are skipped, not read.
       const before = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
       const read = await this.#client.listPage({ after: (before > at ? before : at) || undefined });
-      vms.push(...read.vms.filter(({ name }) => this.has(name)));
+      vms.push(
+        ...read.vms.filter(({ name, uid }) => this.#hasVm(name, uid)).map((vm) => this.hideParent(vm)),
+      );
       after = read.next;
     }
     return { vms: vms.slice(0, limit), next: vms.length > limit ? (vms[limit - 1]?.name ?? null) : null };
   }
 
-  async #find(snapshot: string): Promise<Snapshot | undefined> {
-    return (await this.#client.listSnapshots()).find(({ name }) => name === snapshot);
+  /** Finds any snapshot, also one that the caller does not reach. */
+  async findSnapshot(snapshot: string): Promise<Snapshot | undefined> {
+    return (await this.#allSnapshots()).find(({ name }) => name === snapshot);
+  }
+
+  /** Finds any VM, also one that is deleted or that the caller does not reach. */
+  findVm(vm: string): Promise<Vm | undefined> {
+    return this.#client.get(vm).catch((error: unknown) => {
+      if (!hasCode(error, 'not_found')) throw error;
+      return undefined;
+    });
+  }
+
+  #allSnapshots(): Promise<Snapshot[]> {
+    return (this.#snapshots ??= this.#client.listSnapshots());
+  }
+
+  #hasVm(name: string, uid: string): boolean {
+    return this.has(name) && (this.#limit.hasUid?.(uid) ?? true);
   }
 
   #refusal(what: string): TorporError {

@@ -91,6 +91,10 @@ export function route<
     if (id !== undefined) reply.header(HEADER.id, id);
     const bytes = row.body && (await readWhole(admitted, API_LIMITS.jsonBytes));
     const body = row.body && parse(row.body, bytes?.length ? decodeJson(bytes, 'body') : {}, 'body');
+    // Whoever runs a command in a VM, or touches its files, can read its secrets. This comes after the body, so that
+    // a slow sender cannot choose how old the check is.
+    const { vm } = admitted.params;
+    if (vm !== undefined && row.scopes.includes('exec')) await admitted.secrets.assertVm(vm);
     const asked = { id, wait, signal, traceparent };
     // Each part has just been checked by the schema that its type comes from.
     const call = { ...admitted, query, body, asked } as Call<Path, z.output<z.ZodObject<Query>>, Body>;
@@ -100,7 +104,7 @@ export function route<
         stream(call, send),
       );
     const given = await handle?.(call);
-    if (!row.givesBytes) void reply.code(code).send(row.gives && given);
+    if (!row.givesBytes) void reply.code(code).send(row.gives && admitted.reach.hideParent(given));
   }
   return { ...row, query: queried, code, run };
 }

@@ -26,6 +26,7 @@ export const BRANCH_TOOLS = [
   tool({
     name: 'list_snapshots',
     effect: 'reads',
+    checks: 'name',
     description: `List the newest ${MOST_ITEMS} snapshots, of one VM or of all.`,
     input: { vm: Name.optional() },
     async run(input, { reach }) {
@@ -39,9 +40,10 @@ export const BRANCH_TOOLS = [
     effect: 'destroys',
     description: 'Have a VM continue from a snapshot. All that it did since is discarded.',
     input: { vm: Name, snapshot: Name },
-    async run({ vm, snapshot }, { client, reach, signal }) {
+    async run({ vm, snapshot }, { client, reach, secrets, signal }) {
       await reach.assertSnapshot(snapshot, vm);
-      return briefOf(await client.restore(vm, { snapshot, signal }));
+      await secrets.assertRollback(vm, snapshot);
+      return briefOf(reach.hideParent(await client.restore(vm, { snapshot, signal })));
     },
   }),
   tool({
@@ -59,9 +61,14 @@ export const BRANCH_TOOLS = [
     effect: 'adds',
     description: 'Start copies of a VM, with its files, memory and running processes.',
     input: { vm: Name, count: ForkVm.shape.count, names: ForkVm.shape.names },
-    async run({ vm, ...options }, { client, reach, signal }) {
+    async run({ vm, ...options }, { client, reach, caller, own }) {
       reach.assertForks(vm, options.names);
-      const { snapshot, children } = await client.vm(vm).fork({ ...options, signal });
+      // A cancelled call goes on, or the forks that it has asked for would be out of reach.
+      const { snapshot, children } = await client.vm(vm).fork({ ...options, caller });
+      for (const { name } of children.filter(({ ok }) => ok)) {
+        const child = await client.get(name);
+        if (child.parent?.snapshot === snapshot) await own?.add(child);
+      }
       const [first] = children;
       if (first?.ok === false && children.every(({ ok }) => !ok)) throw first.error;
       const forks = children.map((child) => ({
@@ -77,9 +84,10 @@ export const BRANCH_TOOLS = [
     description:
       "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted.",
     input: { vm: Name.describe('The fork.'), keep: z.boolean().optional().describe('Delete no fork.') },
-    async run({ vm, keep }, { client, reach, signal }) {
+    async run({ vm, keep }, { client, reach, secrets, signal }) {
       await reach.assertParent(vm, { withSiblings: !keep });
-      return briefOf(await client.vm(vm).promote({ keep, signal }));
+      await secrets.assertForkAndParent(vm);
+      return briefOf(reach.hideParent(await client.vm(vm).promote({ keep, signal })));
     },
   }),
 ];

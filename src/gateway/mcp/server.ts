@@ -2,22 +2,21 @@
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
-import { z } from 'zod';
 import { API_VERSION } from '../../../schemas/api.js';
-import { TorporError, toTorporError } from '../../../schemas/errors.js';
-import { parse, quote } from '../../../schemas/parse.js';
+import { toTorporError } from '../../../schemas/errors.js';
+import { NamePatterns } from '../../../schemas/gateway.js';
+import { parse } from '../../../schemas/parse.js';
 import { connect, type Torpor } from '../../client/index.js';
-import { type Limit, Reach } from '../api/reach.js';
-import { matchesAny } from '../patterns.js';
+import { Reach } from '../api/reach.js';
+import { SecretAccess } from '../api/secret-access.js';
 import { BRANCH_TOOLS } from './branch-tools.js';
+import { OwnVms } from './own-vms.js';
+import type { Session } from './tool.js';
 import { VM_TOOLS } from './vm-tools.js';
 import { WORK_TOOLS } from './work-tools.js';
 
 /** A client gives up on a call that is silent for a minute or so. */
 const PROGRESS_MS = 5000;
-const Patterns = z
-  .array(z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'))
-  .optional();
 
 const INSTRUCTIONS =
   'Each VM is a Linux machine that keeps its files, memory and processes between calls, and sleeps when idle. ' +
@@ -25,14 +24,20 @@ const INSTRUCTIONS =
 
 interface McpOptions {
   url: string | undefined;
-  /** Patterns of names. Without them, every VM. */
+  /** Patterns of names. Without them, only the VMs that it made. */
   vms: string[] | undefined;
+  /** Patterns of the names of secrets. Without them, none. */
+  secrets: string[] | undefined;
+  /** Where it notes which VMs it made. */
+  folder: string;
   signal: AbortSignal;
 }
 
 /** Returns when the input ends or the signal is aborted. */
-export async function serveMcp({ url, vms, signal }: McpOptions): Promise<void> {
-  const limit = limitTo(parse(Patterns, vms, '--vms'));
+export async function serveMcp(options: McpOptions): Promise<void> {
+  const { url, vms, secrets, folder, signal } = options;
+  parse(NamePatterns.optional(), vms, '--vms');
+  parse(NamePatterns.optional(), secrets, '--secret');
   // The bus is first needed at a call, where the model or its user sees why it cannot be reached.
   let connecting: Promise<Torpor> | undefined;
   const connected = (): Promise<Torpor> =>
@@ -55,8 +60,9 @@ export async function serveMcp({ url, vms, signal }: McpOptions): Promise<void> 
         const params = { progressToken, progress: ++progress };
         extra.sendNotification({ method: 'notifications/progress', params }).catch(() => undefined);
       }, PROGRESS_MS);
+      const own = new OwnVms(folder, server.server.getClientVersion()?.name ?? '');
       const call = connected().then((client) =>
-        run(input, { client, reach: new Reach(client, limit), signal: extra.signal }),
+        run(input, { ...rightsOf(client, options, own), client, signal: extra.signal }),
       );
       calls.add(call);
       try {
@@ -84,13 +90,26 @@ export async function serveMcp({ url, vms, signal }: McpOptions): Promise<void> 
   await (await connecting?.catch(() => undefined))?.close();
 }
 
-function limitTo(vms: string[] | undefined): Limit {
-  const remedy = `Use names that match ${vms?.join(' or ') ?? '*'}, or ask the user to change --vms.`;
+function rightsOf(
+  client: Torpor,
+  { vms, secrets = [] }: McpOptions,
+  own: OwnVms,
+): Omit<Session, 'client' | 'signal'> {
+  const who = 'This server';
+  const reach = new Reach(
+    client,
+    vms
+      ? { vms, who, remedy: `Use names that match ${vms.join(' or ')}, or ask the user to change --vms.` }
+      : {
+          ...{ vms: ['*'], hasUid: (uid: string) => own.has(uid), who },
+          remedy: 'It reaches only the VMs that it made. Create one, or ask the user to add --vms.',
+        },
+  );
+  const remedy = 'Ask the user to add --secret with that name.';
   return {
-    ...{ vms, remedy, who: 'This server' },
-    assert(vm) {
-      if (!matchesAny(vms, vm))
-        throw new TorporError('forbidden', `This server is not for ${quote(vm)}. ${remedy}`);
-    },
+    reach,
+    secrets: new SecretAccess(client, reach, { patterns: secrets, who, remedy }),
+    caller: own.owner,
+    own: vms ? undefined : own,
   };
 }

@@ -3,13 +3,20 @@ import { z } from 'zod';
 import { parse } from '../../../schemas/parse.js';
 import type { Torpor, Vm } from '../../client/index.js';
 import type { Reach } from '../api/reach.js';
+import type { SecretAccess } from '../api/secret-access.js';
+import type { OwnVms } from './own-vms.js';
 
 /** In one answer, which has to fit in a model's context. */
 export const MOST_ITEMS = 200;
 
-interface Session {
+export interface Session {
   client: Torpor;
   reach: Reach;
+  secrets: SecretAccess;
+  /** Names this server in each create, as a token's name does. */
+  caller: string;
+  /** The VMs that it made. Undefined if `--vms` says what it reaches. */
+  own: OwnVms | undefined;
   /** Aborted when the call is cancelled. */
   signal: AbortSignal;
 }
@@ -27,6 +34,8 @@ interface Definition<Shape extends z.ZodRawShape> {
   description: string;
   /** Clients ask their user before a tool that destroys. */
   effect: 'reads' | 'adds' | 'destroys';
+  /** What is checked of the input `vm`: only its name, also the VM that has it, or by default also that VM's secrets. */
+  checks?: 'name' | 'vm' | 'secrets';
   input: Shape;
   run: (
     input: z.output<z.ZodObject<Shape, z.core.$strict>>,
@@ -35,15 +44,25 @@ interface Definition<Shape extends z.ZodRawShape> {
 }
 
 /** The input `vm` is always checked against the server's limit. */
-export function tool<Shape extends z.ZodRawShape>({ effect, input, run, ...named }: Definition<Shape>): Tool {
+export function tool<Shape extends z.ZodRawShape>({
+  effect,
+  checks = 'secrets',
+  input,
+  run,
+  ...named
+}: Definition<Shape>): Tool {
   const inputSchema = z.strictObject(input);
   return {
     ...named,
     inputSchema,
     annotations: { readOnlyHint: effect === 'reads', destructiveHint: effect === 'destroys' },
-    run(given, session) {
+    async run(given, session) {
       const checked = parse(inputSchema, given, 'input');
-      if ('vm' in checked && typeof checked.vm === 'string') session.reach.assert(checked.vm);
+      if ('vm' in checked && typeof checked.vm === 'string') {
+        session.reach.assert(checked.vm);
+        if (checks !== 'name') await session.reach.assertVm(checked.vm);
+        if (checks === 'secrets') await session.secrets.assertVm(checked.vm);
+      }
       return run(checked, session);
     },
   };

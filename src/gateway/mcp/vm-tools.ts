@@ -13,11 +13,21 @@ export const VM_TOOLS = [
   tool({
     name: 'create_vm',
     effect: 'adds',
+    checks: 'name',
     description: 'Start a Linux VM. The default template has node, python3, git and curl.',
     input: { vm: Name.describe('Its name.'), template, snapshot, command, env, cwd, memoryMib, ttl },
-    async run({ vm, ...options }, { client, reach, signal }) {
+    async run({ vm, ...options }, { client, reach, secrets, caller, own, signal }) {
       await reach.assertSnapshot(options.snapshot);
-      return briefOf(await client.create(vm, { ...options, signal }));
+      const template = await secrets.checkCreate(vm, options);
+      const created = await client.create(vm, {
+        ...options,
+        template,
+        caller,
+        id: own?.newCreateId(),
+        signal,
+      });
+      await own?.addCreated(client, created);
+      return briefOf(created);
     },
   }),
   tool({
@@ -33,6 +43,7 @@ export const VM_TOOLS = [
   tool({
     name: 'send',
     effect: 'destroys',
+    checks: 'vm',
     description: 'Send a message to the agent that runs in a VM, and wait for its answer.',
     input: {
       vm: Name,
@@ -49,8 +60,10 @@ export const VM_TOOLS = [
   tool({
     name: 'delete_vm',
     effect: 'destroys',
+    checks: 'vm',
     description: 'Delete a VM with its files. Its snapshots stay.',
     input: { vm: Name },
-    run: async ({ vm }, { client, signal }) => briefOf(await client.delete(vm, { signal })),
+    run: async ({ vm }, { client, reach, signal }) =>
+      briefOf(reach.hideParent(await client.delete(vm, { signal }))),
   }),
 ];

@@ -30,10 +30,11 @@ export const BRANCHING = [
     summary: "Start copies of a VM. One child's failure does not stop the others.",
     body: ForkVm,
     gives: Forked,
-    async handle({ client, reach, params, body, asked }) {
+    async handle({ client, reach, secrets, caller, params, body, asked }) {
       reach.assertForks(params.vm, body.names);
-      reach.assertOptions(body);
-      const { snapshot, children } = await client.vm(params.vm).fork({ ...body, ...asked });
+      secrets.assertNamed(body.secrets);
+      await secrets.assertVm(params.vm);
+      const { snapshot, children } = await client.vm(params.vm).fork({ ...body, ...asked, caller });
       return {
         snapshot,
         children: children.map((child) =>
@@ -49,9 +50,11 @@ export const BRANCHING = [
     scopes: ['read'],
     summary: "List a VM's forks, oldest first.",
     query: { scope: STATUS['status.fork.list'].request.shape.scope },
-    gives: z.object({ forks: z.array(Fork) }),
+    gives: z.object({ forks: z.array(Fork.extend({ parent: Vm.shape.parent })) }),
     handle: async ({ client, reach, params, query }) => ({
-      forks: (await client.listForks(params.vm, query)).filter(({ name }) => reach.has(name)),
+      forks: (await client.listForks(params.vm, query))
+        .filter(({ name }) => reach.has(name))
+        .map((fork) => reach.hideParent(fork)),
     }),
   }),
   route({
@@ -73,8 +76,9 @@ export const BRANCHING = [
       'Have the parent continue from this fork, and delete the forks of the same snapshot. Gives the parent.',
     body: z.strictObject({ keep: z.boolean().optional().describe('Delete no fork.') }),
     gives: Vm,
-    async handle({ client, reach, params, body, asked }) {
+    async handle({ client, reach, secrets, params, body, asked }) {
       await reach.assertParent(params.vm, { withSiblings: !body.keep });
+      await secrets.assertForkAndParent(params.vm);
       return client.vm(params.vm).promote({ ...body, ...asked });
     },
   }),
@@ -137,8 +141,9 @@ export const BRANCHING = [
     summary: 'List what a fork has changed in a folder.',
     body: Diff,
     gives: Changes,
-    async handle({ client, reach, params, body: { folder, exclude }, asked }) {
+    async handle({ client, reach, secrets, params, body: { folder, exclude }, asked }) {
       await reach.assertParent(params.vm);
+      await secrets.assertForkAndParent(params.vm);
       return { changes: await client.vm(params.vm).diff(folder, { exclude, ...asked }) };
     },
   }),
@@ -151,8 +156,16 @@ export const BRANCHING = [
     summary: 'Apply that to its parent, whole or not at all. A 409 lists the "conflicts".',
     body: Merge,
     gives: Changes,
-    async handle({ client, reach, params, body: { folder, resolve = {}, prefer, ...options }, asked }) {
+    async handle({
+      client,
+      reach,
+      secrets,
+      params,
+      body: { folder, resolve = {}, prefer, ...options },
+      asked,
+    }) {
       await reach.assertParent(params.vm);
+      await secrets.assertForkAndParent(params.vm);
       const resolutions = new Map(Object.entries(resolve));
       const changes = await client
         .vm(params.vm)

@@ -117,7 +117,9 @@ async function messageOf(call: Call<'{vm}', z.infer<typeof Origin>>): Promise<[B
   if ((template ?? snapshot) !== undefined) call.need('manage');
   await call.reach.assertSnapshot(snapshot);
   const headers = agentHeaders(call.request.headers);
-  return [await readWhole(call, LIMITS.largeMessageBytes), { ...call.asked, template, snapshot, headers }];
+  const message = await readWhole(call, LIMITS.largeMessageBytes);
+  const origin = await call.secrets.checkMessage(call.params.vm, { template, snapshot });
+  return [message, { ...call.asked, ...origin, headers }];
 }
 
 function agentHeaders(given: NodeJS.Dict<string | string[]>): Record<string, string> {

@@ -44,7 +44,7 @@ export const RECORDS = [
       if (query.vm !== undefined) reach.assert(query.vm);
       const after = lastEventId(call) ?? query.after;
       for await (const { event, seq } of client.storedEvents({ ...query, after, signal }))
-        if (reach.sees(event)) await send('message', event, seq);
+        if (reach.sees(event)) await send('message', { ...event, data: reach.hideParent(event.data) }, seq);
       await send('end', {});
     },
   }),
@@ -149,11 +149,15 @@ export const RECORDS = [
     summary: 'Put a dead letter back in the inbox, under a new id.',
     gives: z.object({ id: Name }),
     status: 202,
-    async handle({ client, reach, params, asked }) {
-      // Its header would create the VM from that snapshot, whoever's that is by now.
-      if (reach.isLimited) {
+    async handle({ client, reach, secrets, params, asked }) {
+      // Its headers would create the VM from that template or snapshot, whatever that is by now.
+      if (reach.isLimited || secrets.isLimited) {
         const { headers } = await client.readLetter(params.vm, params.letter);
-        await reach.assertSnapshot(headerValue(headers, HEADER.snapshot));
+        const [template, snapshot] = [HEADER.template, HEADER.snapshot].map((name) =>
+          headerValue(headers, name),
+        );
+        await reach.assertSnapshot(snapshot);
+        await secrets.checkMessage(params.vm, { template, snapshot });
       }
       return { id: await client.resendLetter(params.vm, params.letter, asked) };
     },

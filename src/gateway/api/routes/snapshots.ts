@@ -28,7 +28,8 @@ export const SNAPSHOTS = [
     body: z.strictObject({ name: TakeSnapshot.shape.snapshot, ttl: TakeSnapshot.shape.ttl }),
     gives: Snapshot,
     status: 201,
-    async handle({ client, reach, params, body, asked }) {
+    async handle({ client, reach, secrets, params, body, asked }) {
+      await secrets.assertVm(params.vm);
       await reach.assertSnapshotName(body.name);
       return client.snapshot(params.vm, { ...body, ...asked });
     },

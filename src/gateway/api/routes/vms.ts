@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { Count } from '../../../../schemas/api.js';
-import { CreateVm, EvictVm, RestoreVm, UpdateVm } from '../../../../schemas/commands.js';
+import { Count, NewVm, VmChanges } from '../../../../schemas/api.js';
+import { EvictVm, RestoreVm } from '../../../../schemas/commands.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { Name } from '../../../../schemas/names.js';
 import { PageRequest } from '../../../../schemas/status.js';
@@ -25,14 +25,14 @@ export const VMS = [
     scopes: ['manage'],
     kind: 'stored',
     summary: 'Start a VM from a template or a snapshot.',
-    body: CreateVm,
+    body: NewVm,
     gives: Vm,
     status: 201,
-    async handle({ client, reach, body: { vm, ...options }, asked }) {
+    async handle({ client, reach, secrets, caller, body: { vm, ...options }, asked }) {
       reach.assert(vm);
-      reach.assertOptions(options);
       await reach.assertSnapshot(options.snapshot);
-      return client.create(vm, { ...options, ...asked });
+      const template = await secrets.checkCreate(vm, options);
+      return client.create(vm, { ...options, ...asked, template, caller });
     },
   }),
   route({
@@ -51,11 +51,11 @@ export const VMS = [
     scopes: ['manage'],
     kind: 'stored',
     summary: "Change a VM's options, without waking it.",
-    body: UpdateVm.omit({ vm: true }),
+    body: VmChanges,
     gives: Vm,
-    handle({ client, reach, params, body, asked }) {
-      reach.assertOptions(body);
-      return client.update(params.vm, { ...body, ...asked });
+    async handle({ client, secrets, caller, params, body, asked }) {
+      const template = await secrets.checkUpdate(params.vm, body);
+      return client.update(params.vm, { ...body, ...asked, template, caller });
     },
   }),
   route({
@@ -86,10 +86,11 @@ export const VMS = [
     scopes: ['manage'],
     kind: 'stored',
     summary: 'Wake a VM, or with "snapshot" roll it back.',
-    body: RestoreVm.omit({ vm: true }),
+    body: RestoreVm.pick({ snapshot: true, boot: true }),
     gives: Vm,
-    async handle({ client, reach, params, body, asked }) {
+    async handle({ client, reach, secrets, params, body, asked }) {
       await reach.assertSnapshot(body.snapshot, params.vm);
+      if (body.snapshot !== undefined) await secrets.assertRollback(params.vm, body.snapshot);
       return client.restore(params.vm, { ...body, ...asked });
     },
   }),
