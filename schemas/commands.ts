@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Duration, PositiveDuration } from './duration.js';
+import { Duration, durationMs, PositiveDuration } from './duration.js';
 import { EffectResult, EffectScope, jsonUpTo } from './effects.js';
 import { LIMITS } from './limits.js';
 import { Key, LetterKey, Name, TemplateReference, UNREADABLE_NAME } from './names.js';
@@ -37,6 +37,14 @@ export const TakeSnapshot = z.strictObject({
   vm: Name,
   snapshot: Name.optional().describe('Without it, a name is made up.'),
   ttl: PositiveDuration.optional().describe('How long until it is deleted. The default is "never".'),
+  forks: z
+    .array(Name)
+    .min(1)
+    .max(LIMITS.forks)
+    .optional()
+    .describe(
+      "The VMs that will be created from it, each with the snapshot's name as the id of its request. The snapshot is deleted with its last fork.",
+    ),
 });
 export type TakeSnapshot = z.infer<typeof TakeSnapshot>;
 
@@ -47,8 +55,29 @@ export const RestoreVm = z.strictObject({
     .boolean()
     .optional()
     .describe('Start from the disk alone, as a rescue. Memory and processes are lost.'),
+  lock: Name.optional().describe('Refuse the command unless this holder still has the lock of "vm.lock".'),
 });
 export type RestoreVm = z.infer<typeof RestoreVm>;
+
+export const PromoteVm = z.strictObject({
+  vm: Name.describe('The parent, which continues from the fork.'),
+  fork: Name,
+  force: z.boolean().optional().describe('Promote even if the parent has changed since the fork.'),
+  keep: z.boolean().optional().describe('Delete no fork.'),
+});
+export type PromoteVm = z.infer<typeof PromoteVm>;
+
+export const DEFAULT_LOCK_EXPIRY = '30s';
+
+export const LockVm = z.strictObject({
+  vm: Name,
+  holder: Name.describe('A name that the caller makes up.'),
+  action: z.enum(['take', 'renew', 'release']),
+  expiry: PositiveDuration.refine((text) => durationMs(text) <= durationMs('1h'), 'must be at most 1h')
+    .optional()
+    .describe(`How long the holder keeps its place without a renewal. The default is "${DEFAULT_LOCK_EXPIRY}".`),
+});
+export type LockVm = z.infer<typeof LockVm>;
 
 export const EvictVm = z.strictObject({
   vm: Name,
@@ -58,7 +87,7 @@ export type EvictVm = z.infer<typeof EvictVm>;
 
 export const UpdateVm = z.strictObject({
   vm: Name,
-  template: TemplateReference.optional().describe('Applies at the next wake, and keeps /data.'),
+  template: TemplateReference.optional().describe('Applies at the next wake, and keeps the VM\'s files.'),
   deleteAfter,
   caller,
   ...Options.partial().shape,
@@ -179,6 +208,8 @@ export const COMMANDS = {
   'vm.create': CreateVm,
   'snapshot.take': TakeSnapshot,
   'vm.restore': RestoreVm,
+  'vm.promote': PromoteVm,
+  'vm.lock': LockVm,
   'vm.evict': EvictVm,
   'vm.update': UpdateVm,
   'vm.exec': ExecVm,
@@ -202,6 +233,8 @@ export const VmCommand = z.discriminatedUnion('subject', [
   z.object({ subject: z.literal('vm.create'), body: CreateVm }),
   z.object({ subject: z.literal('snapshot.take'), body: TakeSnapshot }),
   z.object({ subject: z.literal('vm.restore'), body: RestoreVm }),
+  z.object({ subject: z.literal('vm.promote'), body: PromoteVm }),
+  z.object({ subject: z.literal('vm.lock'), body: LockVm }),
   z.object({ subject: z.literal('vm.evict'), body: EvictVm }),
   z.object({ subject: z.literal('vm.update'), body: UpdateVm }),
   z.object({ subject: z.literal('vm.exec'), body: ExecVm }),

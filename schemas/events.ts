@@ -37,6 +37,9 @@ export const EVENT_DATA = {
     timings: Timings,
     lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
     memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
+    replaced: Name.optional().describe('The kept snapshot that has the state from before.'),
+    replacedError: ErrorBody.optional().describe("Why that is only the VM's last snapshot."),
+    promoted: z.object({ vm: Name, uid }).optional().describe('The fork that it continues from.'),
   }),
   'vm.evicted': z.object({
     ...captured,
@@ -57,7 +60,11 @@ export const EVENT_DATA = {
   'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
   'vm.unplaced': z.object({ uid, error: ErrorBody }),
   'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline']).optional() }),
-  'snapshot.taken': z.object({ ...captured, snapshot: Name.nullable().describe('Null for a checkpoint.') }),
+  'snapshot.taken': z.object({
+    ...captured,
+    snapshot: Name.nullable().describe('Null for a checkpoint.'),
+    reason: z.literal('quiet').optional().describe('For the checkpoint of a VM that has gone quiet.'),
+  }),
   'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
   'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
   'exec.started': z.object({

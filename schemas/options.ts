@@ -30,7 +30,7 @@ export const Options = z.object({
   labels: Labels.describe('Your own notes on the VM.'),
   keepalive: durationOr('auto').describe('How long the VM stays awake once it is quiescent, or "auto".'),
   checkpoint: aboveZero(durationOr('reply')).describe(
-    'How often a VM that stays awake and works is snapshotted, or "reply" for before each answer.',
+    'How often a VM that keeps working is snapshotted, or "reply" for before each answer. Unless it is "never", a VM that goes quiet is snapshotted too.',
   ),
   timeout: PositiveDuration.describe(
     'How long one attempt at a message may take, not counting sleep or waits.',

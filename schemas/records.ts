@@ -9,8 +9,9 @@ import { Digest, Key, Name, Traceparent } from './names.js';
 import { DEFAULT_OPTIONS, Options } from './options.js';
 import { Position } from './position.js';
 import { heldSecretsOf, Provenance } from './provenance.js';
+import { Replaced } from './results.js';
 import { Readiness } from './template.js';
-import { Earlier, Generation, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
+import { Earlier, Generation, Kept, Loss, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
 
 /** The command or message behind a change. */
 export const Cause = z.object({
@@ -43,6 +44,9 @@ const SnapshotPointer = z.object({
   inbox: Position,
   /** From a template, fork or rollback: whatever it caught in progress is not this VM's to finish. */
   foreign: z.boolean(),
+  takenAt: z.iso.datetime().optional(),
+  /** Taken because the VM went quiet. Most of these never become one of its `earlier` snapshots. */
+  isQuiet: z.boolean().optional(),
 });
 export type SnapshotPointer = z.infer<typeof SnapshotPointer>;
 
@@ -56,6 +60,8 @@ const Pending = z.discriminatedUnion('kind', [
     live: z.boolean(),
     timeoutMs: z.number().nullable(),
     finished: z.boolean(),
+    /** It changes nothing in the VM. */
+    onlyReads: z.boolean().optional(),
   }),
 ]);
 export type Pending = z.infer<typeof Pending>;
@@ -79,6 +85,28 @@ export const NO_RHYTHM: Rhythm = { gapsMs: [], quietSinceMs: null, captureMs: 0,
 /** A sleeping VM has nothing to do for this message until one of these signals comes, or that time. */
 const Parked = z.object({ position: Position, keys: z.array(Key), untilMs: z.number().nullable() });
 export type Parked = z.infer<typeof Parked>;
+
+/** One option, or one variable of `env`, that a replacement changed. A value that is missing was not set. */
+const OptionChange = z.object({
+  option: z.string(),
+  variable: z.string().optional(),
+  from: z.unknown().optional(),
+  to: z.unknown().optional(),
+});
+export type OptionChange = z.infer<typeof OptionChange>;
+
+/** What the VM was when it had these `earlier` or `kept` snapshots. */
+const Past = z.object({
+  snapshots: z.array(Name),
+  template: TemplateVersion,
+  agent,
+  ...Options.pick({ command: true, cwd: true, memoryMib: true }).shape,
+  /** From the other options that it had then to those that it has had since its latest replacement. */
+  changes: z.array(OptionChange),
+  filesOnly: z.boolean().optional(),
+  ...Provenance.shape,
+});
+export type Past = z.infer<typeof Past>;
 
 const VmData = z.object({
   uid: z.string(),
@@ -112,6 +140,17 @@ const VmData = z.object({
   upgradeError: ErrorBody.optional(),
   rhythm: Rhythm.optional(),
   earlier: z.array(Earlier).optional(),
+  kept: z.array(Kept).optional(),
+  pasts: z.array(Past).optional(),
+  /** The named snapshots, by the start of their digests, since which it has done no work. It had this agent then. */
+  unchangedSince: z.object({ digests: z.array(z.string()), agent }).optional(),
+  /** The `vm.promote` that has replaced its state, and has yet to delete the forks and give its result. */
+  promotedBy: Position.optional(),
+  /** The first has the lock of `vm.lock`, and the others wait. Times are on the bus's clock. */
+  lockHolders: z.array(z.object({ holder: Name, untilMs: z.number() })).optional(),
+  losses: z.array(Loss).optional(),
+  /** It is deleted, and what it had elsewhere on the bus has yet to be freed. */
+  isClearOwed: z.boolean().optional(),
   unplaced: ErrorBody.optional(),
   /** The host that last ran it, and so is likely to have its snapshot. */
   lastHost: z.string().optional(),
@@ -134,6 +173,8 @@ export const OwedResult = z.object({
   cause: Cause,
   snapshot: Snapshot.optional(),
   memoryLost: z.boolean().optional(),
+  ...Replaced.shape,
+  ahead: z.int().optional(),
   message: Name.nullable().optional(),
   effect: Effect.omit({ result: true }).optional(),
   error: ErrorBody.optional(),
@@ -166,6 +207,8 @@ export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
   agent,
   family: z.string().optional(),
   ...Provenance.shape,
+  /** The VMs that it was taken for. With these, it is deleted with its last fork. */
+  forks: z.array(Name).optional(),
   takenBy: Position,
   deletedBy: Position.nullable(),
   /** It is deleted, and its options have been removed. */
@@ -233,6 +276,8 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     error,
     deleteAt: toTime(vm.deleteAtMs),
     earlier: vm.earlier ?? [],
+    kept: vm.kept ?? [],
+    losses: vm.losses ?? [],
     unplaced: vm.unplaced ?? null,
     ...options,
     envNames: Object.keys(env),

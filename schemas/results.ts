@@ -14,6 +14,12 @@ export const ExecOutput = ExecExit.extend({
 });
 export type ExecOutput = z.infer<typeof ExecOutput>;
 
+export const Replaced = z.object({
+  replaced: Name.optional().describe('The kept snapshot that has the state from before.'),
+  replacedError: ErrorBody.optional().describe("Why that is only the VM's last snapshot."),
+});
+export type Replaced = z.infer<typeof Replaced>;
+
 export const Failure = z.object({ ok: z.literal(false), error: ErrorBody });
 export type Failure = z.infer<typeof Failure>;
 
@@ -23,6 +29,8 @@ export const Result = z.discriminatedUnion('ok', [
     vm: Vm.optional(),
     snapshot: Snapshot.optional(),
     memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
+    ...Replaced.shape,
+    ahead: z.int().optional().describe('For "vm.lock": how many holders come first. At 0 the caller has the lock.'),
     message: Name.nullable().optional().describe('The id of the message that was cancelled or sent again.'),
     effect: Effect.omit({ result: true }).optional(),
     versions: z.array(z.int()).optional().describe('Of the template, which were deleted.'),

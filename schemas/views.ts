@@ -27,6 +27,23 @@ export type Fork = z.infer<typeof Fork>;
 export const Earlier = z.object({ name: Name, digest: Digest, replacedAt: z.iso.datetime() });
 export type Earlier = z.infer<typeof Earlier>;
 
+/** A state that the VM had until something replaced it. `vm.restore` of that VM takes its name. */
+export const Kept = Earlier.extend({
+  reason: z.enum(['promotion', 'rollback', 'boot', 'upgrade']),
+  template: TemplateVersion,
+  error: ErrorBody.optional().describe("Why it is only the VM's last snapshot, and lacks what came after."),
+});
+export type Kept = z.infer<typeof Kept>;
+
+/** A time when the VM's machine was lost, and it went back to a snapshot. */
+export const Loss = z.object({
+  at: z.iso.datetime(),
+  since: z.iso.datetime().optional().describe('When that snapshot was taken.'),
+  execs: z.int().describe('How many commands and writes of files were undone. Messages are replayed.'),
+  reason: z.string(),
+});
+export type Loss = z.infer<typeof Loss>;
+
 /** A VM's record as users see it. */
 export const Vm = z.object({
   name: Name,
@@ -43,6 +60,8 @@ export const Vm = z.object({
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
   deleteAt: z.iso.datetime().optional().describe('When it is deleted, whatever it is doing.'),
   earlier: z.array(Earlier).describe('Newest first.'),
+  kept: z.array(Kept).default([]).describe('What promotions, rollbacks, boots and upgrades replaced, newest first.'),
+  losses: z.array(Loss).default([]).describe('Its latest losses of a machine, newest first.'),
   unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),

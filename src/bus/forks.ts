@@ -14,17 +14,27 @@ export async function indexFork(bus: Bus, family: string, fork: Omit<ForkRecord,
   await append(bus, subjects.forks(family, fork.parent.uid, fork.uid), encodeJson(record), [], fork.uid);
 }
 
-/** For a VM that is being deleted. Deleted ancestors go with their last descendant. */
+/** For a VM whose record says that it is deleted. Deleted ancestors go with their last descendant. */
 export async function dropFork(bus: Bus, vm: VmData): Promise<void> {
   const { family } = vm;
-  for (let { uid } = vm; family !== undefined;) {
-    const entry = await nextMessage(bus, STREAM.forks, subjects.forks(family, undefined, uid), 0);
-    if (!entry || (await hasChildren(bus, family, uid))) return;
-    const fork = await readFork(bus, entry);
-    if (uid !== vm.uid && fork.state !== 'deleted') return;
-    await deleteMessage(bus, STREAM.forks, entry.position.seq);
-    ({ uid } = fork.parent);
+  if (family === undefined) return;
+  // After a crash its own entry may be gone, and its parent's not yet.
+  for (const first of [vm.uid, vm.parent?.uid]) {
+    for (let uid = first; uid !== undefined; ) {
+      const entry = await nextMessage(bus, STREAM.forks, subjects.forks(family, undefined, uid), 0);
+      if (!entry || (await hasChildren(bus, family, uid))) break;
+      const fork = await readFork(bus, entry);
+      if (fork.state !== 'deleted') break;
+      await deleteMessage(bus, STREAM.forks, entry.position.seq);
+      ({ uid } = fork.parent);
+    }
   }
+}
+
+/** The entries of a family, or only of the forks of `parent`, whatever has become of their VMs. */
+export async function* indexedForks(bus: Bus, family: string, parent?: string): AsyncGenerator<Fork> {
+  for await (const entry of eachMessage(bus, STREAM.forks, subjects.forks(family, parent)))
+    yield await readFork(bus, entry);
 }
 
 /** Oldest first. */

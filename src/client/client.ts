@@ -4,6 +4,7 @@ import {
   type ExecVm,
   type RestoreVm,
   type SettleEffect,
+  type TakeSnapshot,
   type UpdateVm,
   type Verdict,
 } from '../../schemas/commands.js';
@@ -41,6 +42,7 @@ import {
 import { OutboundLetters } from './outbound-letters.js';
 import { type Reply, toReply } from './reply.js';
 import { ask, commandTo, type RequestOptions, runCommand, split } from './requests.js';
+import { Restored } from './restored.js';
 import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
 import {
   type Delivery,
@@ -114,7 +116,7 @@ export class Torpor {
     return post(messageTo(this.#bus, parse(Name, vm, 'VM name'), message, options), options);
   }
 
-  /** Is to `signal` what `post` is to `send`. */
+  /** Queues a signal and returns its id without waiting. */
   async postSignal(vm: string, key: string, data?: unknown, options: RequestOptions = {}): Promise<string> {
     return post(commandTo(this.#bus, 'vm.signal', { vm, key, data }), options);
   }
@@ -145,7 +147,7 @@ export class Torpor {
   /** Captures the VM, which runs on or stays asleep. Without a name, one is made up. */
   async snapshot(
     vm: string,
-    options: { name?: string | undefined; ttl?: string | undefined } & RequestOptions = {},
+    options: { name?: string | undefined } & Pick<TakeSnapshot, 'ttl' | 'forks'> & RequestOptions = {},
   ): Promise<Snapshot> {
     const [{ name, ...fields }, asked] = split(options);
     const body = { vm, snapshot: name, ...fields };
@@ -154,11 +156,9 @@ export class Torpor {
   }
 
   /** Wakes the VM, or with `snapshot` makes it continue from that. With `boot` it keeps only its disk, as a rescue. */
-  async restore(vm: string, options: Omit<RestoreVm, 'vm'> & RequestOptions = {}): Promise<Vm> {
+  async restore(vm: string, options: Omit<RestoreVm, 'vm'> & RequestOptions = {}): Promise<Restored> {
     const [fields, asked] = split(options);
-    return (
-      await runCommand(this.#bus, { subject: 'vm.restore', body: { vm, ...fields }, result: WithVm }, asked)
-    ).vm;
+    return runCommand(this.#bus, { subject: 'vm.restore', body: { vm, ...fields }, result: Restored }, asked);
   }
 
   /** Changes options without waking or rebooting the VM. `memoryMib` can only grow. */

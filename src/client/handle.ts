@@ -1,5 +1,4 @@
-import type { Vm } from '../../schemas/views.js';
-import { attempt } from './branching/attempt.js';
+import { attempt, type AttemptOptions } from './branching/attempt.js';
 import type { Change, DiffOptions } from './branching/diff.js';
 import { fork, type Forked, type ForkOptions, promote, type PromoteOptions } from './branching/fork.js';
 import type { MergeOptions } from './branching/merge.js';
@@ -7,6 +6,7 @@ import { race, type RaceOptions, type RaceResult } from './branching/race.js';
 import { type Tree, tree } from './branching/tree.js';
 import type { SendOptions } from './messages.js';
 import type { Reply } from './reply.js';
+import type { Restored } from './restored.js';
 import { Commands } from './workbench/commands.js';
 import { type Context, within } from './workbench/context.js';
 import { Files } from './workbench/files.js';
@@ -62,8 +62,11 @@ export class VmHandle {
     return fork(this.#context, options);
   }
 
-  /** Its parent continues from this fork. It and the other forks of the same snapshot are deleted. */
-  promote(options: PromoteOptions = {}): Promise<Vm> {
+  /**
+   * Its parent continues from this fork. It and the other forks of the same snapshot are deleted.
+   * Without `force`, it is a `conflict` if the parent has changed since the fork.
+   */
+  promote(options: PromoteOptions = {}): Promise<Restored> {
     return promote(this.#context, options);
   }
 
@@ -72,9 +75,9 @@ export class VmHandle {
     return tree(this.#context, limit);
   }
 
-  /** If `step` throws, the VM is rolled back to before it, and the error is thrown on. */
-  attempt<T>(step: (vm: this) => T | Promise<T>): Promise<T> {
-    return attempt(this.#context, () => step(this));
+  /** If `step` throws, the VM is rolled back to before it, and the error is thrown on. Attempts on one VM take turns. */
+  attempt<T>(step: (vm: this) => T | Promise<T>, options: AttemptOptions = {}): Promise<T> {
+    return attempt(this.#context, () => step(this), options);
   }
 
   /** Runs attempts on forks, scores them, promotes the best and deletes them all. */

@@ -9,8 +9,10 @@ export type { Timer } from '../../schemas/timers.js';
 export type {
   Fork,
   Generation,
+  Kept,
   Letter,
   LogPiece,
+  Loss,
   Snapshot,
   Template,
   Vm,
@@ -33,6 +35,8 @@ export type { PostOptions, SendOptions } from './messages.js';
 export type { Delivery, Said, SubscribeOptions, Subscription } from './subscriptions.js';
 export type { Reply } from './reply.js';
 export type { RequestOptions } from './requests.js';
+export type { Restored } from './restored.js';
+export type { AttemptOptions } from './branching/attempt.js';
 export type { Process, Signal } from '../../schemas/processes.js';
 export type { Branch, Outcome, Score } from './branching/branch.js';
 export { MergeConflictError } from './branching/conflict.js';

@@ -1,8 +1,36 @@
-import type { Options } from '../../schemas/options.js';
-import type { Earlier } from '../../schemas/views.js';
+// Which of a VM's own snapshots stay, and for how long.
+import { durationMs } from '../../schemas/duration.js';
+import { DEFAULT_OPTIONS, type Options } from '../../schemas/options.js';
+import type { SnapshotPointer, VmData } from '../../schemas/records.js';
+import type { Earlier, Kept } from '../../schemas/views.js';
 
 const KEPT_SNAPSHOTS = 3;
+/** For each reason, so that a loop of rollbacks does not push out the state from before an upgrade. */
+const KEPT_REPLACED = 5;
 
 export function keptSnapshots(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
   return earlier.slice(0, keepSnapshots - 1);
+}
+
+export function checkpointMs({ checkpoint }: Options): number {
+  return durationMs(checkpoint === 'reply' ? DEFAULT_OPTIONS.checkpoint : checkpoint);
+}
+
+/**
+ * The `earlier` snapshots once `next` is the stored one. Quiet checkpoints can come seconds apart, so one joins
+ * them only in a run of such checkpoints, and no more often than the option `checkpoint` says.
+ */
+export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Earlier[] {
+  const { stored, earlier = [], options } = vm;
+  const ageMs = time.getTime() - Date.parse(earlier[0]?.replacedAt ?? vm.createdAt);
+  if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
+  const { digest } = stored;
+  const joining = { name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() };
+  return keptSnapshots([joining, ...earlier], options);
+}
+
+export function keptWith(newest: Kept, older: Kept[]): Kept[] {
+  const all = [newest, ...older.filter(({ name }) => name !== newest.name)];
+  const surplus = all.filter(({ reason }) => reason === newest.reason).slice(KEPT_REPLACED);
+  return all.filter((each) => !surplus.includes(each));
 }

@@ -1,14 +1,17 @@
 import type { VmCommand } from '../../schemas/commands.js';
 import { durationMs } from '../../schemas/duration.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { DEFAULT_OPTIONS } from '../../schemas/options.js';
 import { orderOf } from '../../schemas/position.js';
 import type { VmData, VmRecord } from '../../schemas/records.js';
 import { liveVm } from './change.js';
 import { keepaliveMs } from './keepalive.js';
+import { checkpointMs } from './kept-snapshots.js';
 
 /** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
+
+/** A change is to be in the store within 10 s. The guest's report, the capture and the upload take the rest. */
+const QUIET_MS = 3000;
 
 /** A command that waits for a replay holds up those behind it, so it is refused when one message takes this long. */
 const REPLAY_WAIT_MS = 30_000;
@@ -32,6 +35,10 @@ export interface Facts {
   activeAtMs: number;
   /** The work that the local snapshot lacks. */
   unsaved: { sinceMs: number; messages: number } | undefined;
+  /** When the VM last changed, unless the local snapshot has that. */
+  changedAtMs: number | undefined;
+  /** No quiet checkpoint is taken before this, so that a VM whose captures are slow still runs most of the time. */
+  restedAtMs: number;
   /** Before these, a failed restore or capture is not tried again unasked. Zero if none failed. */
   restoreAtMs: number;
   captureAtMs: number;
@@ -57,6 +64,7 @@ export type Step =
         | 'message'
         | 'wake'
         | 'checkpoint'
+        | 'quietCheckpoint'
         | 'expire'
         | 'release'
         | 'handOver'
@@ -141,14 +149,23 @@ function whileRunning(vm: VmData, facts: Facts, commandAtMs: number): Step {
   if (idle && facts.squeezed) return { do: 'evict', reason: 'pressure' };
   if (nowMs >= checkpointAtMs) return { do: 'checkpoint' };
   if (messageSeq !== undefined && turn === 'none') return { do: 'message' };
-  return wait(idleAtMs, checkpointAtMs, commandAtMs);
+  const quietAtMs = quietCheckpointDueMs(vm, facts);
+  if (nowMs >= quietAtMs) return { do: 'quietCheckpoint' };
+  return wait(idleAtMs, checkpointAtMs, quietAtMs, commandAtMs);
 }
 
-function checkpointDueMs({ options: { checkpoint } }: VmData, { turn, unsaved }: Facts): number {
+/** An open terminal or a hold does not put it off, as either can last for hours in which nothing changes. */
+function quietCheckpointDueMs({ options }: VmData, facts: Facts): number {
+  const { changedAtMs, turn, restedAtMs, captureAtMs } = facts;
+  if (changedAtMs === undefined || turn === 'working' || options.checkpoint === 'never') return Infinity;
+  return Math.max(changedAtMs + QUIET_MS, restedAtMs, captureAtMs);
+}
+
+function checkpointDueMs({ options }: VmData, { turn, unsaved }: Facts): number {
   if (turn === 'answered') return 0;
   if (!unsaved) return Infinity;
   if (unsaved.messages >= CHECKPOINT_MESSAGES) return 0;
-  return unsaved.sinceMs + durationMs(checkpoint === 'reply' ? DEFAULT_OPTIONS.checkpoint : checkpoint);
+  return unsaved.sinceMs + checkpointMs(options);
 }
 
 /** Nothing new starts. A VM that still has work is left for any host to take up. */

@@ -48,7 +48,10 @@ export function execStarted(
   const { cause } = exec;
   return {
     ...passed(cause),
-    vm: { pending: [...vm.pending, exec], unsavedExecs: vm.unsavedExecs + 1 },
+    vm: {
+      pending: [...vm.pending, exec],
+      ...(!exec.onlyReads && { unsavedExecs: vm.unsavedExecs + 1, unchangedSince: undefined }),
+    },
     events: [
       {
         kind: 'exec.started',

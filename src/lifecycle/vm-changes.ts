@@ -1,14 +1,18 @@
 // The state machine: each way in which a VM starts, stops or fails, and the events that say so.
 import type { ErrorBody } from '../../schemas/errors.js';
 import type { EventData, RestoreReason, Timings } from '../../schemas/events.js';
+import { DEFAULT_OPTIONS } from '../../schemas/options.js';
 import { isSamePosition, type Position } from '../../schemas/position.js';
-import type { Cause, SnapshotPointer, VmData } from '../../schemas/records.js';
+import { Provenance } from '../../schemas/provenance.js';
+import type { Cause, PendingExec, SnapshotPointer, VmData } from '../../schemas/records.js';
 import type { Generation } from '../../schemas/views.js';
 import type { Change } from './change.js';
 import { afterMeasuring } from './keepalive.js';
-import { keptSnapshots } from './kept-snapshots.js';
+import { earlierAfter } from './kept-snapshots.js';
 
-export interface Restore {
+const KEPT_LOSSES = 5;
+
+export interface Restore extends Pick<EventData<'vm.restored'>, 'replaced' | 'replacedError' | 'promoted'> {
   host: string;
   generation: Generation;
   reason: RestoreReason;
@@ -36,7 +40,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
       generation: restore.generation,
       nextReason: 'wake',
       error: null,
-      unsavedExecs: runningExecs(vm),
+      unsavedExecs: changingExecs(vm).length,
       run: restore.reason === 'wake' ? vm.run : restore.generation.counter,
       ...{
         parked: undefined,
@@ -89,7 +93,7 @@ export function evicted(
 
 /** Whatever the VM did before this instant is now in its local snapshot. */
 export function afterCapture(vm: VmData, { pointer }: Pick<Captured, 'pointer'>): Partial<VmData> {
-  const unsavedExecs = runningExecs(vm);
+  const unsavedExecs = changingExecs(vm).length;
   return {
     local: pointer,
     error: null,
@@ -100,20 +104,17 @@ export function afterCapture(vm: VmData, { pointer }: Pick<Captured, 'pointer'>)
 
 /** A checkpoint has no name. */
 export function snapshotTaken(vm: VmData, capture: Captured, name: string | null): Change {
-  const data = { ...capturedData(vm, capture), snapshot: name };
+  const isQuiet = name === null && capture.pointer.isQuiet;
+  const data = { ...capturedData(vm, capture), snapshot: name, ...(isQuiet && { reason: 'quiet' as const }) };
   return { events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] };
 }
 
 /** It counts even if a later capture is waiting, or a VM that is captured often would never trim its inbox. */
 export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
-  const { digest, foreign } = vm.stored;
-  const replaced = foreign
-    ? []
-    : [{ name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() }];
   return {
     vm: {
       stored: pointer,
-      earlier: keptSnapshots([...replaced, ...(vm.earlier ?? [])], vm.options),
+      earlier: earlierAfter(vm, pointer, time),
       unstoredExecs: pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs,
     },
   };
@@ -146,8 +147,12 @@ export function failed(vm: VmData, host: string, error: ErrorBody, cause?: Cause
 }
 
 /** All since `pointer` is gone. Only a recovery rewinds the inbox. */
-export function lost(vm: VmData, host: string, error: ErrorBody, pointer: SnapshotPointer): Change {
+export function lost(vm: VmData, host: string, error: ErrorBody, pointer: SnapshotPointer, time: Date): Change {
   const toStored = pointer.digest === vm.stored.digest;
+  const execs = vm.unsavedExecs + (toStored ? vm.unstoredExecs : 0);
+  const loss = { at: time.toISOString(), since: pointer.takenAt, execs, reason: error.message };
+  // A recovery that has to go further back is still the same loss.
+  const before = (vm.losses ?? []).slice(vm.nextReason === 'recover' ? 1 : 0);
   return {
     record: { inbox: pointer.inbox },
     vm: {
@@ -156,14 +161,15 @@ export function lost(vm: VmData, host: string, error: ErrorBody, pointer: Snapsh
       local: pointer,
       nextReason: 'recover',
       parked: undefined,
-      unsavedExecs: vm.unsavedExecs + (toStored ? vm.unstoredExecs : 0),
+      losses: [loss, ...before].slice(0, KEPT_LOSSES),
+      unsavedExecs: execs,
       unstoredExecs: toStored ? 0 : vm.unstoredExecs,
     },
     events: [{ kind: 'vm.failed', data: { uid: vm.uid, host, generation: vm.generation, error } }],
   };
 }
 
-/** The tombstone keeps no `env`. */
+/** The tombstone keeps none of the options, as they may be secret. */
 export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
   return {
     record: { attempts: null },
@@ -172,7 +178,11 @@ export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
       error: null,
       parked: undefined,
       ...{ nextTemplate: undefined, earlier: undefined, unplaced: undefined, deleteAtMs: undefined },
-      options: { ...vm.options, env: {} },
+      ...{ kept: undefined, pasts: undefined, unchangedSince: undefined, lockHolders: undefined },
+      ...Object.fromEntries(Object.keys(Provenance.shape).map((field) => [field, undefined])),
+      upgradeError: undefined,
+      options: DEFAULT_OPTIONS,
+      isClearOwed: true,
     },
     events: [
       typeof by === 'string'
@@ -191,8 +201,9 @@ export function parkedUntilMs({ parked }: VmData, message: Position): number {
   return parked && isSamePosition(parked.position, message) ? (parked.untilMs ?? Infinity) : 0;
 }
 
-function runningExecs(vm: VmData): number {
-  return vm.pending.filter((pending) => pending.kind === 'exec').length;
+/** Those in progress that may change the VM. */
+export function changingExecs(vm: VmData): PendingExec[] {
+  return vm.pending.filter((pending) => pending.kind === 'exec').filter(({ onlyReads }) => !onlyReads);
 }
 
 function capturedData(

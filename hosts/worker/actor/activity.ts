@@ -4,16 +4,27 @@ import type { Facts } from '../../../src/lifecycle/next-step.js';
 export class Activity {
   activeAtMs = performance.now();
   unsaved: Facts['unsaved'];
+  changedAtMs: Facts['changedAtMs'];
+  #openWork: string[] = [];
+  #diskWrites = 0;
 
   restored(): void {
     this.activeAtMs = performance.now();
-    this.unsaved = undefined;
+    this.#openWork = [];
+    this.#diskWrites = 0;
+    this.captured();
   }
 
+  /** Keeps the VM awake. Reading does that too, so it counts as a change only with a message. */
   worked(messages = 0): void {
     this.activeAtMs = performance.now();
+    if (messages > 0) this.changed(messages);
+  }
+
+  changed(messages = 0): void {
+    this.changedAtMs = performance.now();
     this.unsaved = {
-      sinceMs: this.unsaved?.sinceMs ?? this.activeAtMs,
+      sinceMs: this.unsaved?.sinceMs ?? this.changedAtMs,
       messages: (this.unsaved?.messages ?? 0) + messages,
     };
   }
@@ -23,7 +34,16 @@ export class Activity {
     this.unsaved ??= { sinceMs: performance.now(), messages: 0 };
   }
 
+  /** The VM has changed if some work has ended since the last look, or if its guest has seen the disk written. */
+  look(openWork: string[], diskWrites = 0): void {
+    const hasWritten = diskWrites !== 0 && diskWrites !== this.#diskWrites;
+    if (hasWritten || this.#openWork.some((work) => !openWork.includes(work))) this.changed();
+    else if (openWork.length > 0) this.stillWorking();
+    this.#openWork = openWork;
+    this.#diskWrites = diskWrites;
+  }
+
   captured(): void {
-    this.unsaved = undefined;
+    this.unsaved = this.changedAtMs = undefined;
   }
 }

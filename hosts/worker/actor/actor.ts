@@ -9,8 +9,9 @@ import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { RENEWALS } from '../fleet/lease.js';
 import type { Services } from '../services.js';
 import { runCommand } from './commands.js';
-import { expire, expiresAtMs } from './delete.js';
+import { expire, expiresAtMs, finishDelete } from './delete.js';
 import { FencedError, type Ledger } from './ledger.js';
+import { noteWork } from './open-work.js';
 import { makeParts, type Parts } from './parts.js';
 import { UnplacedError } from './unplaced.js';
 
@@ -125,18 +126,19 @@ export class Actor {
 
   /** Takes in what has happened, and does the one thing that is next. */
   async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, activity, inbox, execs, storing, timers, waits, calls, compute, placement } =
+    const { ledger, alarm, inbox, execs, storing, timers, waits, calls, compute, placement } =
       this.#parts;
     alarm.reset();
+    await finishDelete(this.#services, this.#parts);
     await ledger.publish();
+    await noteWork(this.#parts);
     await storing.advance();
     await inbox.advance();
     await execs.advance();
     await timers.advance();
     await waits.advance();
     await calls.advance();
-    if ((inbox.turn !== undefined && !calls.parked) || execs.inProgress || calls.status.held)
-      activity.stillWorking();
+    await noteWork(this.#parts);
     const [command, head] = await Promise.all([this.#parts.lanes.control.peek(), inbox.peek()]);
     const vm = liveVm(ledger.record);
     const parkedMs = head ? Math.max(vm ? parkedUntilMs(vm, head.position) : 0, inbox.heldUpUntilMs) : 0;
@@ -191,6 +193,8 @@ export class Actor {
       sleepAsked: calls.status.sleepAsked,
       activeAtMs: activity.activeAtMs,
       unsaved: activity.unsaved,
+      changedAtMs: activity.changedAtMs,
+      restedAtMs: capturing.restedAtMs,
       restoreAtMs: Math.max(compute.backoff.readyAtMs, this.#losses.readyAtMs),
       captureAtMs: capturing.backoff.readyAtMs,
       storing: storing.status,
@@ -220,7 +224,8 @@ export class Actor {
         await compute.wake().catch(recorded);
         break;
       case 'checkpoint':
-        await capturing.checkpoint().catch(recorded);
+      case 'quietCheckpoint':
+        await capturing.checkpoint({ isQuiet: step.do === 'quietCheckpoint' }).catch(recorded);
         break;
       case 'evict':
         await capturing.evict(step.reason, { force: step.reason === 'shutdown' }).catch(recorded);

@@ -24,6 +24,9 @@ import type { Parts } from './parts.js';
 /** An agent that turned out to be at work counts as held for this long, by when its report has come. */
 const REPRIEVE_MS = 1000;
 
+/** After a quiet checkpoint, the next waits this many times as long as it took. */
+const REST_FACTOR = 3;
+
 type Needs = Pick<Parts, 'ledger' | 'compute' | 'activity' | 'inbox' | 'calls' | 'output'>;
 type Frozen = Returned<'freeze'>;
 
@@ -45,6 +48,7 @@ export class Capturing {
 
   readonly #parts: Needs;
   reprievedUntilMs = 0;
+  restedAtMs = 0;
 
   constructor(services: Services, parts: Needs) {
     this.#services = services;
@@ -108,17 +112,21 @@ export class Capturing {
     await ledger.publish();
   }
 
-  async checkpoint(): Promise<void> {
+  async checkpoint({ isQuiet }: { isQuiet: boolean }): Promise<void> {
     const { inbox } = this.#parts;
     const answered = inbox.awaitsCapture ? inbox.turn : undefined;
     const captured = await this.#capture('run on');
+    if (isQuiet) {
+      captured.pointer.isQuiet = true;
+      this.restedAtMs = performance.now() + REST_FACTOR * (captured.timings.totalMs ?? 0);
+    }
     const { vm } = this.#ledger;
     await this.#ledger.commit(combine({ vm: afterCapture(vm, captured) }, snapshotTaken(vm, captured, null)));
     if (answered) inbox.captured(answered);
   }
 
-  /** For a named snapshot, whose event follows once it is stored. */
-  async refreshLocal(cause: Cause): Promise<Captured> {
+  /** For a named snapshot or a replacement, whose event follows once it is stored. */
+  async refreshLocal(cause: Cause | undefined): Promise<Captured> {
     const captured = await this.#capture('run on', cause);
     await this.#ledger.commit({ vm: afterCapture(this.#ledger.vm, captured) });
     return captured;
@@ -128,7 +136,7 @@ export class Capturing {
     const { hostId, machines, snapshots, step } = this.#services;
     const { name, vm, record } = this.#ledger;
     const { guest } = this.#compute;
-    const watch = new Stopwatch();
+    const [watch, takenAt] = [new Stopwatch(), new Date().toISOString()];
     let stopped = false;
     let isWarned = false;
     const runOn = async (): Promise<void> => {
@@ -168,7 +176,7 @@ export class Capturing {
       // Only this actor moves the cursor, so it is where it was at the freeze.
       return {
         host: hostId,
-        pointer: { digest, inbox: record.inbox, foreign: false },
+        pointer: { digest, inbox: record.inbox, foreign: false, takenAt },
         timings: watch.timings,
         cause,
       };

@@ -8,6 +8,9 @@ import type { Cause, ControlEntry } from '../../../schemas/records.js';
 import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
 import { type Change, combine, liveVm } from '../../../src/lifecycle/change.js';
+import { assertHolds, locked } from '../../../src/lifecycle/lock.js';
+import { ownOrigin } from '../../../src/lifecycle/pasts.js';
+import { grownFor } from '../../../src/lifecycle/replacement.js';
 import { evictQueued, judged, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
 import { parkedUntilMs, unplaced } from '../../../src/lifecycle/vm-changes.js';
 import { findSnapshot } from '../origins.js';
@@ -16,6 +19,7 @@ import { cancelMessage } from './cancel.js';
 import { createVm } from './create.js';
 import { deleteVm } from './delete.js';
 import type { Parts } from './parts.js';
+import { promote } from './promote.js';
 import { rescue } from './rescue.js';
 import { takeSnapshot } from './take-snapshot.js';
 import { UnplacedError } from './unplaced.js';
@@ -64,6 +68,10 @@ async function apply(services: Services, parts: Parts, { command, cause }: Contr
       return;
     case 'vm.restore':
       return restore(services, parts, command.body, cause);
+    case 'vm.promote':
+      return promote(services, parts, command.body, cause);
+    case 'vm.lock':
+      return ledger.commit(locked(ledger.vm, command.body, cause));
     case 'vm.evict':
       return evict(parts, command.body, cause);
     case 'vm.update':
@@ -123,16 +131,19 @@ async function isCurrent(
 async function restore(
   services: Services,
   parts: Parts,
-  { snapshot, boot }: RestoreVm,
+  { snapshot, boot, lock }: RestoreVm,
   cause: Cause,
 ): Promise<void> {
   const { ledger, compute, activity } = parts;
-  const earlier = ledger.vm.earlier?.find(({ name }) => name === snapshot);
-  const named =
-    snapshot === undefined || earlier ? undefined : await findSnapshot(services.bus, snapshot, cause);
-  const origin = earlier ? { ...ledger.vm, ...earlier } : named;
-  if (!compute.guest && (boot || origin))
-    await parts.placement.secure(ledger.vm.options, boot ? undefined : origin?.digest);
+  if (lock !== undefined) assertHolds(ledger.name, ledger.vm, lock);
+  const origin =
+    snapshot === undefined
+      ? undefined
+      : (ownOrigin(ledger.vm, snapshot) ?? (await findSnapshot(services.bus, snapshot, cause)));
+  if (boot || origin) {
+    const options = grownFor(ledger.vm.options, origin ?? ledger.vm);
+    await parts.placement.secureInstead(options, boot ? undefined : origin?.digest, compute.status === 'up');
+  }
   if (boot) return rescue(services, parts, origin, cause);
   if (origin)
     return compute.replace(

@@ -1,11 +1,15 @@
 import { TorporError } from '../../../schemas/errors.js';
+import type { EventData } from '../../../schemas/events.js';
 import type { Position } from '../../../schemas/position.js';
-import type { Cause, SnapshotPointer, VmData } from '../../../schemas/records.js';
+import type { Cause, SnapshotPointer } from '../../../schemas/records.js';
+import type { Kept } from '../../../schemas/views.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Change, combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
 import type { Facts } from '../../../src/lifecycle/next-step.js';
 import { pendingFailed } from '../../../src/lifecycle/request-changes.js';
-import { type Origin, rebased, upgradeFailed } from '../../../src/lifecycle/option-changes.js';
+import { upgradeFailed } from '../../../src/lifecycle/option-changes.js';
+import type { OwnOrigin } from '../../../src/lifecycle/pasts.js';
+import { replacedBy } from '../../../src/lifecycle/replacement.js';
 import { failed, lost, restored, stored } from '../../../src/lifecycle/vm-changes.js';
 import { DamageError } from '../../snapshots/manifest.js';
 import type { GuestSecrets } from '../guest-secrets.js';
@@ -13,6 +17,7 @@ import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
 import type { Activity } from './activity.js';
 import type { Alarm } from './alarm.js';
+import type { Keeping } from './keep-state.js';
 import type { Ledger } from './ledger.js';
 import type { Parts } from './parts.js';
 import type { Placement } from './placement.js';
@@ -21,30 +26,35 @@ import { dueUpgrade, prepareUpgrade } from './upgrade.js';
 
 /** A VM goes on from `origin`, and with the messages after `inbox`. */
 interface Replacement {
-  origin: Origin;
+  origin: OwnOrigin;
   inbox: Position;
   reason: 'rollback' | 'boot' | 'upgrade';
   /** It stands in for a recovery, and reports the execs that were lost. */
   isRecovery: boolean;
   cause: Cause | undefined;
+  /** For a promotion, which the guest and the event know as a rollback. */
+  promotion?: { fork: EventData<'vm.restored'>['promoted']; isForced: boolean };
 }
 
 /** Gives a VM a machine, and takes it away. */
 export class Compute {
   readonly backoff = new Backoff();
-  /** Of the guest. */
+  /** The secrets given to the running guest. */
   secrets: GuestSecrets | undefined;
   readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #alarm: Alarm;
   readonly #activity: Activity;
   readonly #placement: Placement;
+  readonly #keepState: (keeping: Keeping) => Promise<Kept>;
   #guest: Guest | undefined;
 
   constructor(
     services: Services,
     { ledger, alarm, activity, placement }: Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'placement'>,
+    keepState: (keeping: Keeping) => Promise<Kept>,
   ) {
+    this.#keepState = keepState;
     this.#placement = placement;
     this.#services = services;
     this.#ledger = ledger;
@@ -76,6 +86,7 @@ export class Compute {
     this.#use(guest, secretsOf(this.#services, this.#ledger.name, vm));
     this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network);
     this.#activity.worked();
+    this.#activity.changed();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
     this.thaw();
   }
@@ -149,31 +160,41 @@ export class Compute {
     await this.#switchTo(started, restored(ledger.vm, started.restore));
   }
 
-  /** The new machine is ready before the old one goes, so a failure leaves the VM as it was. */
+  /**
+   * The new machine is ready before the old one goes, so a failure leaves the VM as it was.
+   * The old state is kept as a snapshot, which the event and the results of `alsoCommit` name.
+   */
   async replace(
-    { origin, inbox, reason, isRecovery, cause }: Replacement,
+    { origin, inbox, reason, isRecovery, cause, promotion }: Replacement,
     alsoCommit: Change,
   ): Promise<void> {
+    const kept = await this.#keepState({
+      reason: promotion ? 'promotion' : reason,
+      // A rollback or a boot is the way out for a VM that cannot be captured.
+      mustBeWhole: reason === 'upgrade' || promotion?.isForced === false,
+      cause,
+    });
     const { name, vm } = this.#ledger;
     const interrupted = new TorporError(
       'interrupted',
-      `The VM was ${reason === 'boot' ? 'rebooted' : 'rolled back'} while the command ran.`,
+      `The VM was ${reason === 'boot' ? 'rebooted' : promotion ? 'replaced by its fork' : 'rolled back'} while the command ran.`,
     );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
-    const next: VmData = {
-      ...rebased(vm, origin, inbox),
-      ...ended.vm,
-      ...(reason === 'upgrade' && { options: origin.options, nextTemplate: undefined }),
-      nextReason: isRecovery ? 'recover' : 'wake',
-    };
+    const next = { ...replacedBy(vm, origin, { inbox, kept, isRecovery }), ...ended.vm };
     const started = await startGuest(this.#services, { name, vm: next, reason, cause }).catch(
       async (error: unknown) => {
         throw await this.#services.machines.explain(error);
       },
     );
+    const told = { replaced: kept.name, replacedError: kept.error };
     await this.#switchTo(
       started,
-      combine({ record: { vm: next, inbox } }, ended, restored(next, started.restore), alsoCommit),
+      combine(
+        { record: { vm: next, inbox } },
+        ended,
+        restored(next, { ...started.restore, ...told, promoted: promotion?.fork }),
+        { ...alsoCommit, results: alsoCommit.results?.map((result) => ({ ...result, ...told })) },
+      ),
     );
   }
 
@@ -244,7 +265,7 @@ export class Compute {
       `The command's outcome is unknown, and its changes are lost. ${error.message}`,
     );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
-    return combine(lost(vm, this.#services.hostId, error.toJSON(), pointer), ended);
+    return combine(lost(vm, this.#services.hostId, error.toJSON(), pointer, new Date()), ended);
   }
 
   async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {

@@ -1,13 +1,16 @@
 import { durationMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Cause, VmData } from '../../../schemas/records.js';
+import type { Cause } from '../../../schemas/records.js';
 import { dropFork } from '../../../src/bus/forks.js';
 import { combine, liveVm } from '../../../src/lifecycle/change.js';
 import { pendingFailed, succeeded } from '../../../src/lifecycle/request-changes.js';
 import { deleted } from '../../../src/lifecycle/vm-changes.js';
+import { freeFamilyIfGone } from '../family.js';
+import { deleteIfUnforked } from '../fork-snapshot.js';
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
 
+/** The actor's next turn has `finishDelete` do the rest, and only then is anyone told. */
 export async function deleteVm(
   services: Services,
   parts: Parts,
@@ -21,9 +24,9 @@ export async function deleteVm(
   await services.step('delete:killed', ledger.name);
   const error = new TorporError('deleted', `The VM ${ledger.name} was deleted first.`).toJSON();
   await inbox.refuseUpTo(upToSeq, error);
-  await Promise.all([timers.delete(), clear(services, parts, ledger.vm)]);
+  await timers.delete();
   const answered = by === 'deadline' ? {} : succeeded(by);
-  await ledger.commit(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, by), answered));
+  await ledger.write(combine(pendingFailed(ledger.vm, error), deleted(ledger.vm, by), answered));
 }
 
 /** On the wall clock. A VM that has set a timer means to go on. */
@@ -42,11 +45,21 @@ export async function expire(services: Services, parts: Parts): Promise<void> {
   if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(services, parts, 'deadline', upToSeq);
   // The clock may have been set back since the deadline seemed to have come.
   if (Date.now() < expiresAtMs(parts) || (await inbox.storedBy(Infinity))) return;
-  // No command would finish this after a crash, so a VM must not be left without its journal.
-  await ledger.commit(deleted(vm, 'ttl'));
-  await clear(services, parts, vm);
+  await ledger.write(deleted(vm, 'ttl'));
 }
 
-async function clear({ bus }: Services, { waits, effects, output }: Parts, vm: VmData): Promise<void> {
+/**
+ * Frees what a deleted VM had elsewhere on the bus. The record says that it is deleted first, so of several relatives
+ * that go at the same moment, the last to look finds all the others gone.
+ */
+export async function finishDelete({ bus, step }: Services, { ledger, waits, effects, output }: Parts): Promise<void> {
+  const { name, vm } = ledger.record;
+  if (!vm?.isClearOwed) return;
+  await step('delete:recorded', name);
   await Promise.all([waits.clear(vm), effects.clear(vm), output.clearLog(vm), dropFork(bus, vm)]);
+  await deleteIfUnforked(bus, vm);
+  // A parent that the family began with spares the search for that VM.
+  const known = vm.parent && vm.parent.uid === vm.family ? vm.parent : { vm: name, uid: vm.uid };
+  await freeFamilyIfGone(bus, { ...known, family: vm.family });
+  await ledger.commit({ vm: { isClearOwed: undefined } });
 }

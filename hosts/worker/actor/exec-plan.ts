@@ -8,9 +8,10 @@ import {
 import { durationMsOrNull } from '../../../schemas/duration.js';
 import type { EventData } from '../../../schemas/events.js';
 import type { Cause, PendingExec } from '../../../schemas/records.js';
+import { onlyReads } from '../../../schemas/tools.js';
 import type { ExecSpec, ProcessSpec } from '../../channel/protocol.js';
 
-export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeoutMs'> {
+export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeoutMs' | 'onlyReads'> {
   spec: ExecSpec | ProcessSpec;
   about: Pick<EventData<'exec.started'>, 'action' | 'process'>;
 }
@@ -23,7 +24,7 @@ export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
   const spec = { command, cwd, env, user, terminal, background, live, stdin, timeoutMs };
   if (background)
     return { spec, encoding, live, timeoutMs: 0, about: { action: 'start', process: background } };
-  return { spec, encoding, live, timeoutMs, about: {} };
+  return { spec, encoding, live, timeoutMs, onlyReads: onlyReads(command), about: {} };
 }
 
 export function planAction({
@@ -39,6 +40,8 @@ export function planAction({
     encoding: 'utf8',
     live: action === 'attach',
     timeoutMs: graceMs,
+    // An attach can write to the process.
+    onlyReads: action === 'list',
     about: { action, ...(process && { process }) },
   };
 }

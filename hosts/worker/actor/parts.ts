@@ -9,6 +9,7 @@ import { ControlLane } from './control-lane.js';
 import { Effects } from './effects.js';
 import { Execs } from './execs.js';
 import { Inbox } from './inbox.js';
+import { keepState } from './keep-state.js';
 import type { Ledger } from './ledger.js';
 import { Output } from './output.js';
 import { Placement } from './placement.js';
@@ -42,7 +43,7 @@ export function makeParts(services: Services, ledger: Ledger): Parts {
     inbox: new Lane(services.bus, ledger.name),
   };
   const placement = new Placement(services, ledger, alarm);
-  const compute = new Compute(services, { ledger, alarm, activity, placement });
+  const compute = new Compute(services, { ledger, alarm, activity, placement }, (keeping) => keepState(parts, keeping));
   const basics = { ledger, alarm, activity, lanes, placement, compute };
   const kept = {
     inbox: new Inbox(services, basics),
@@ -52,10 +53,11 @@ export function makeParts(services: Services, ledger: Ledger): Parts {
     output: new Output(services, ledger),
   };
   const calls = new AgentCalls({ ...basics, ...kept });
-  return {
+  const parts: Parts = {
     ...{ ...basics, ...kept, calls },
     capturing: new Capturing(services, { ...basics, ...kept, calls }),
     storing: new Storing(services, ledger, lanes.inbox, alarm),
     execs: new Execs(services, ledger, compute, activity, alarm),
   };
+  return parts;
 }

@@ -75,6 +75,13 @@ export class Placement {
     this.#services.room.occupy(this.#ledger.name, machineMemoryMib(memoryMib), this.#alarm.ring);
   }
 
+  /** For a VM that is about to have these options on another snapshot, whether it runs or not. */
+  async secureInstead(options: Options, digest: string | undefined, isRunning: boolean): Promise<void> {
+    const before = this.#ledger.vm.options;
+    if (!isRunning) await this.secure(options, digest);
+    else if (options.memoryMib > before.memoryMib) this.assertMayGrow(before, options);
+  }
+
   /** For a running VM. Idle ones are evicted if it needs their memory. */
   assertMayGrow(before: Options, after: Options): void {
     const { freeMib, idleMib } = this.#services.room.spare;

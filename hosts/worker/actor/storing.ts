@@ -84,12 +84,13 @@ export class Storing {
     return vm && vm.local.digest !== vm.stored.digest ? vm.local : undefined;
   }
 
-  #startUpload(options: { isAwaited: boolean }): void {
+  #startUpload({ isAwaited }: { isAwaited: boolean }): void {
     const pointer = this.#unstored;
     if (this.#upload || !pointer) return;
     const { snapshots, step } = this.#services;
+    // A quiet checkpoint is due in the store within seconds, and is soon replaced, so it is not worth packing well.
     const uploaded = snapshots
-      .upload(pointer.digest, options)
+      .upload(pointer.digest, { isAwaited: isAwaited || pointer.isQuiet === true })
       .then(() => step('upload:done', this.#ledger.name));
     this.#upload = { pointer, job: new Job(uploaded, this.#alarm), isObsolete: false };
   }

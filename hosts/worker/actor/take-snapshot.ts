@@ -7,10 +7,12 @@ import { type Cause, type SnapshotRecord, snapshotViewOf } from '../../../schema
 import { snapshotTable } from '../../../src/bus/table.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
+import { unchangedFrom } from '../../../src/lifecycle/unchanged.js';
 import { snapshotTaken } from '../../../src/lifecycle/vm-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
 import { leaveExpiry } from '../snapshot-deletion.js';
 import type { Services } from '../services.js';
+import { hasOpenWork } from './open-work.js';
 import type { Parts } from './parts.js';
 
 /** A name is given only to a snapshot that is in the store, so any host can fork it as soon as it is known. */
@@ -54,6 +56,7 @@ export async function takeSnapshot(
       agent,
       family,
       ...Provenance.parse(ledger.vm),
+      forks: body.forks,
       takenBy: cause.position,
       deletedBy: null,
     } satisfies SnapshotRecord;
@@ -66,6 +69,7 @@ export async function takeSnapshot(
   await ledger.commit(
     combine(
       snapshotTaken(ledger.vm, captured, name),
+      hasOpenWork(parts) ? {} : unchangedFrom(ledger.vm, snapshot.digest),
       succeeded(cause, { snapshot: snapshotViewOf(snapshot) }),
     ),
   );

@@ -4,23 +4,19 @@ import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js'
 import { LIMITS } from '../../../schemas/limits.js';
 import { Name } from '../../../schemas/names.js';
 import { parse } from '../../../schemas/parse.js';
-import type { Fork, Vm } from '../../../schemas/views.js';
+import type { Fork } from '../../../schemas/views.js';
 import type { CreateOptions } from '../client.js';
 import type { VmHandle } from '../handle.js';
 import { stepId, toRequestId } from '../ids.js';
-import { type RequestOptions, split } from '../requests.js';
+import { type RequestOptions, runCommand, split } from '../requests.js';
+import { Restored } from '../restored.js';
 import { type Context, within } from '../workbench/context.js';
-
-/** A snapshot that `fork` named. Any other is the user's to delete. */
-const FORK_SNAPSHOT = /^fork-[0-9a-f]{20}$/;
-/** Of a snapshot that is only a step, in case its maker dies. */
-export const LEFTOVER_TTL = '7d';
 
 export interface ForkOptions extends Omit<CreateOptions, 'template' | 'snapshot'> {
   /** The default is 1, or the number of `names`. */
   count?: number | undefined;
   names?: string[] | undefined;
-  /** Of the snapshot that they start from, which `diff` and `merge` need. By default it stays until a promotion. */
+  /** Of the snapshot that they start from, which `diff` and `merge` need. It goes with its last fork in any case. */
   snapshotTtl?: string | undefined;
 }
 
@@ -34,6 +30,8 @@ export interface Forked {
 export interface PromoteOptions extends RequestOptions {
   /** Deletes no fork. */
   keep?: boolean | undefined;
+  /** Promotes even if the parent has changed since the fork. The parent's state is kept as a snapshot. */
+  force?: boolean | undefined;
 }
 
 /** The same for the same id, so that a repeat finds what it made. */
@@ -56,19 +54,29 @@ export async function fork(context: Context, given: ForkOptions): Promise<Forked
     throw new TorporError('invalid_request', 'Give each fork a name of its own, or give only "count".');
   parse(CreateVm, { ...options, vm: parent, snapshot }, 'options of a fork');
 
-  await client.snapshot(parent, { ...asked, id: stepId(id, 'snapshot'), name: snapshot, ttl: snapshotTtl });
+  await client.snapshot(parent, { ...asked, id: stepId(id, 'snapshot'), name: snapshot, ttl: snapshotTtl, forks: names });
   const children = await Promise.all(
     names.map((name) =>
-      client.create(name, { ...options, ...asked, id: stepId(id, 'create'), snapshot }).then(
+      // Under this id, hosts can tell whether the snapshot still has a fork to come.
+      client.create(name, { ...options, ...asked, id: snapshot, snapshot }).then(
         (): Child => ({ name, ok: true, vm: client.vm(name) }),
         (error: unknown): Child => ({ name, ok: false, error: toTorporError(error) }),
       ),
     ),
   );
   asked.signal?.throwIfAborted();
-  if (children.every((child) => !child.ok && !child.error.retryable))
-    await client.deleteSnapshot(snapshot).catch(unlessGone);
+  if (await isNoneLeft(context, children)) await client.deleteSnapshot(snapshot).catch(unlessGone);
   return { snapshot, children };
+}
+
+/** A host deletes the snapshot with its last fork, but not while the create of another has no result. */
+async function isNoneLeft({ client }: Context, children: Child[]): Promise<boolean> {
+  for (const child of children) {
+    // A create that failed for now may have left a VM, or still be queued.
+    if (!child.ok && child.error.retryable) return false;
+    if (child.ok && (await client.get(child.name).catch(unlessGone))?.state !== 'deleted') return false;
+  }
+  return true;
 }
 
 /** Refuses a VM that is no fork, and one whose parent is gone. */
@@ -84,28 +92,10 @@ export async function parentOf({ client, name }: Context): Promise<Fork['parent'
   );
 }
 
-/** Nothing is deleted until the parent stands on the winner's snapshot, which is in the store. */
-export async function promote(context: Context, given: PromoteOptions): Promise<Vm> {
-  const { client, name } = context;
-  const { keep, ...asked } = within(context, given);
-  const id = toRequestId(asked.id);
-  const step = (what: string): RequestOptions => ({ ...asked, id: stepId(id, what) });
-  const parent = await parentOf(context);
-  const { name: snapshot } = await client.snapshot(name, { ...step('snapshot'), ttl: LEFTOVER_TTL });
-  const promoted = await client.restore(parent.vm, { ...step('restore'), snapshot });
-  await client.deleteSnapshot(snapshot, step('forget')).catch(unlessGone);
-  if (keep) return promoted;
-
-  const forks = (await client.listForks(parent.vm)).filter(
-    (each) =>
-      each.state !== 'deleted' &&
-      each.parent.snapshot === parent.snapshot &&
-      each.parent.digest === parent.digest,
-  );
-  await Promise.all(forks.map((each) => client.delete(each.name, step('delete')).catch(unlessGone)));
-  if (FORK_SNAPSHOT.test(parent.snapshot))
-    await client.deleteSnapshot(parent.snapshot, step('end')).catch(unlessGone);
-  return promoted;
+export async function promote(context: Context, given: PromoteOptions): Promise<Restored> {
+  const [fields, asked] = split(within(context, given));
+  const body = { ...fields, vm: (await parentOf(context)).vm, fork: context.name };
+  return runCommand(context.bus, { subject: 'vm.promote', body, result: Restored }, asked);
 }
 
 function unlessGone(error: unknown): undefined {

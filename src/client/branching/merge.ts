@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { hasCode } from '../../../schemas/errors.js';
+import { BUSYBOX, FILES } from '../../../schemas/tools.js';
 import { type Entry, packFiles } from '../pack.js';
 import { CommandExitError } from '../workbench/command.js';
 import { Commands } from '../workbench/commands.js';
 import type { Context } from '../workbench/context.js';
 import { readable } from '../workbench/listing.js';
-import { BUSYBOX, FILES, runTool, toolError } from '../workbench/tools.js';
+import { runTool, toolError } from '../workbench/tools.js';
 import type { Resolver } from './conflict.js';
 import { type Change, compare, describe } from './diff.js';
 import { parentOf } from './fork.js';

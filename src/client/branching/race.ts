@@ -23,6 +23,8 @@ const Settings = z.strictObject({
   count: z.int(),
   /** Ends the race as soon as one branch passes. */
   first: z.boolean().default(false),
+  /** Promotes the winner even if the parent has changed during the race. */
+  force: z.boolean().default(false),
   turns: z.enum(['calls', 'lines']).default('calls'),
   /** Branches that have no score by then are stopped. */
   timeout: Finite.default('1h'),
@@ -48,6 +50,8 @@ export interface RaceResult<T> {
   /** Without one, the parent is as it was. */
   winner: Outcome<T> | undefined;
   branches: Outcome<T>[];
+  /** After a promotion: the snapshot that has the parent's state from before it. */
+  replaced?: string | undefined;
 }
 
 export async function race<T>(
@@ -56,7 +60,7 @@ export async function race<T>(
   makeHandle: (context: Context) => VmHandle,
 ): Promise<RaceResult<T>> {
   const { client } = context;
-  const { count, first, turns, timeout, expiry, traceparent } = parse(Settings, given, 'options of a race');
+  const { count, first, force, turns, timeout, expiry, traceparent } = parse(Settings, given, 'options of a race');
   if (typeof run !== 'function' || !['string', 'function', 'object'].includes(typeof score))
     throw new TorporError(
       'invalid_request',
@@ -126,12 +130,12 @@ export async function race<T>(
     // Of equals, the first to finish.
     const [best] = passed.sort((a, b) => (b.outcome.score ?? 0) - (a.outcome.score ?? 0));
     if (best) best.outcome.verdict = 'won';
+    let replaced: string | undefined;
     try {
       await Promise.all(passed.map((runner) => runner.conclude()));
-      if (best)
-        await (keep
-          ? keep(best.branch)
-          : promote({ ...context, name: best.outcome.name }, { keep: true, traceparent }));
+      if (best && keep) await keep(best.branch);
+      else if (best)
+        ({ replaced } = await promote({ ...context, name: best.outcome.name }, { keep: true, force, traceparent }));
     } catch (error) {
       const name = best?.outcome.name ?? '';
       standing.delete(name);
@@ -140,7 +144,7 @@ export async function race<T>(
       const message = `${name} won, and is kept for ${RESCUE}, as taking its result failed: ${messageOf(error)}`;
       throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause: error });
     }
-    return { id, winner: best?.outcome, branches: runners.map(({ outcome }) => outcome) };
+    return { id, winner: best?.outcome, branches: runners.map(({ outcome }) => outcome), replaced };
   } finally {
     stopTimer();
     failed.abort(new TorporError('cancelled', 'The race is over.'));

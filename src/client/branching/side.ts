@@ -5,9 +5,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
+import { FILES } from '../../../schemas/tools.js';
 import type { Context } from '../workbench/context.js';
 import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
-import { FILES, type ToolOptions, toolOutput } from '../workbench/tools.js';
+import { type ToolOptions, toolOutput } from '../workbench/tools.js';
 
 const FETCHED_BYTES = 4096 * MIB;
 const SIZE_DIGITS = 16;

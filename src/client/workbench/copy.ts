@@ -5,10 +5,11 @@ import { mkdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, posix, resolve } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
+import { archiveCommand, BUSYBOX, describeCommand, FILES } from '../../../schemas/tools.js';
 import { type Entry, packFiles, walk } from '../pack.js';
 import type { Context } from './context.js';
 import { ANY_DEPTH, listItems } from './listing.js';
-import { BUSYBOX, FILES, runTool, type ToolOptions, toolOutput } from './tools.js';
+import { runTool, type ToolOptions, toolOutput } from './tools.js';
 import { placeFile, tooLarge, unpack } from './unpack.js';
 
 const DEFAULT_MOST_BYTES = 64 * 1024 * MIB;
@@ -16,7 +17,6 @@ const TAR_BLOCK_BYTES = 512;
 const UNPACK = `${BUSYBOX} mkdir -p -- "$0" && exec ${BUSYBOX} tar -x -o -C "$0"`;
 /** A device, such as /dev/null, keeps its mode. */
 const WRITE = `${FILES} write "$0" && if [ -f "$0" ]; then exec ${BUSYBOX} chmod "$1" -- "$0"; fi`;
-const DESCRIBE = `[ ! -e "$0" ] || exec ${BUSYBOX} stat -L -c '%f %s' -- "$0"`;
 
 export interface Copied {
   /** Where the copy is. */
@@ -90,7 +90,7 @@ export async function download(
     }
     const items = await listItems(context, { path: from, depth: ANY_DEPTH }, options);
     const totalBytes = archiveBytes(items.map(({ type, size }) => (type === 'file' ? size : 0)));
-    const archive = toolOutput(context, [BUSYBOX, 'tar', '-c', '-C', from, '.'], options);
+    const archive = toolOutput(context, archiveCommand(from), options);
     return {
       path,
       ...(await unpack(
@@ -115,7 +115,7 @@ async function describe(
   options: ToolOptions,
 ): Promise<{ isFolder: boolean; mode: number; size: number } | undefined> {
   let said = '';
-  await runTool(context, [BUSYBOX, 'sh', '-c', DESCRIBE, path], options, {
+  await runTool(context, describeCommand(path), options, {
     onStdout: (data) => (said = (said + data.toString()).slice(0, 100)),
   });
   const [, hex, size] = /^([0-9a-f]{1,4}) (\d{1,15})/.exec(said) ?? [];

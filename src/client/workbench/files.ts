@@ -5,10 +5,11 @@ import { z } from 'zod';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { parse } from '../../../schemas/parse.js';
+import { BUSYBOX, FILES } from '../../../schemas/tools.js';
 import type { Context } from './context.js';
 import type { Copied, CopyOptions } from './copy.js';
 import { ANY_DEPTH, type Item, listItems, readable } from './listing.js';
-import { BUSYBOX, FILES, runTool, type ToolOptions, toolOutput } from './tools.js';
+import { runTool, type ToolOptions, toolOutput } from './tools.js';
 
 const WHOLE_BYTES = 128 * MIB;
 /** A VM runs 32 commands at once, and other clients need some. */

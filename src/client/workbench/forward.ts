@@ -4,9 +4,10 @@ import pLimit from 'p-limit';
 import { z } from 'zod';
 import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parse.js';
+import { CONNECT } from '../../../schemas/tools.js';
 import { writeTo } from '../live-exec.js';
 import type { Context } from './context.js';
-import { CONNECT, runTool } from './tools.js';
+import { runTool } from './tools.js';
 
 /** Each is one of the 32 commands that a VM runs at once. Others wait, and beyond the second limit are refused. */
 const [OPEN_CONNECTIONS, WAITING_CONNECTIONS] = [24, 256];

@@ -2,8 +2,9 @@
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
+import { FILES } from '../../../schemas/tools.js';
 import type { Context } from './context.js';
-import { FILES, type ToolOptions, toolOutput } from './tools.js';
+import { type ToolOptions, toolOutput } from './tools.js';
 
 export const ANY_DEPTH = 1000;
 const LISTING_BYTES = 64 * MIB;

@@ -1,4 +1,4 @@
-// The programs that every guest has, whatever its image. See hosts/guest/init/.
+// Runs the programs of schemas/tools.ts.
 import { PassThrough } from 'node:stream';
 import { type ErrorCode, TorporError } from '../../../schemas/errors.js';
 import { runLive } from '../exec.js';
@@ -6,12 +6,6 @@ import { type Input, writeTo } from '../live-exec.js';
 import type { RequestOptions } from '../requests.js';
 import { type Context, within } from './context.js';
 
-const FOLDER = '/run/system/torpor/bin';
-export const [BUSYBOX, FILES, CONNECT] = [
-  `${FOLDER}/busybox`,
-  `${FOLDER}/torpor-files`,
-  `${FOLDER}/torpor-connect`,
-];
 /** By its name alone, as people read it in the list of processes. */
 export const SHELL = 'torpor-sh';
 

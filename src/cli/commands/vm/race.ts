@@ -12,6 +12,7 @@ interface Flags extends BusFlags {
   score: string;
   count?: number;
   first?: boolean;
+  force?: boolean;
   stopLoops?: boolean;
   timeout?: string;
   merge?: string;
@@ -34,18 +35,19 @@ export const race = withBusFlags(new Command('race'))
     integer(1, LIMITS.forks),
   )
   .option('--first', 'stop the others as soon as one passes')
+  .option('--force', 'promote the winner even if the VM has changed during the race')
   .option('--stop-loops', 'stop a fork whose lines of output go round in a loop, or that is silent for 5m')
   .option('--merge <folder>', "merge this folder of the winner's, in place of promoting it")
   .option('--timeout <duration>', 'for the whole race (default: 1h)')
   .action(
-    async (name: string, { run, score, count = run.length, first, timeout, merge, ...flags }: Flags) => {
+    async (name: string, { run, score, count = run.length, first, force, timeout, merge, ...flags }: Flags) => {
       const onVerdict = ({ index, verdict, reason }: Outcome<unknown>): void =>
         flags.json
           ? undefined
           : print(printable(`${index + 1}\t${verdict}\t${reason ?? ''}`, { keepLines: true }).trim());
-      const { id, winner, branches } = await withClient(flags, (client) =>
+      const { id, winner, branches, replaced } = await withClient(flags, (client) =>
         client.vm(name).race({
-          ...{ count, score, first, timeout, onVerdict, turns: 'lines' },
+          ...{ count, score, first, force, timeout, onVerdict, turns: 'lines' },
           signal: interruption('Deleting the forks.'),
           judge: flags.stopLoops ? loopJudge({ repeats: 5 }) : [],
           keep: merge === undefined ? undefined : (best) => best.merge(merge),
@@ -65,6 +67,7 @@ export const race = withBusFlags(new Command('race'))
         printJson({
           id,
           winner: winner?.name ?? null,
+          replaced,
           branches: branches.map((branch) => ({ ...branch, error: undefined })),
         });
         if (!winner) process.exitCode = 1;

@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { quote } from '../../../../schemas/parse.js';
-import type { Vm } from '../../../client/index.js';
+import type { Loss, Vm } from '../../../client/index.js';
 import { type BusFlags, withBusFlags } from '../../arguments.js';
 import { formatPairs, printJson, printTable } from '../../output.js';
 import { withClient } from '../../session.js';
@@ -19,6 +19,11 @@ export const show = withBusFlags(new Command('show'))
       );
   });
 
+function describeLoss({ at, since, execs }: Loss): string {
+  const undone = execs === 1 ? '1 command or file write' : `${execs} commands or file writes`;
+  return `at ${at} it went back to its snapshot${since === undefined ? '' : ` of ${since}`}, which undid ${undone}`;
+}
+
 function describe(vm: Vm): Record<string, string | number | null | undefined> {
   const { name, state, uid, host, generation, template, parent, snapshots, error } = vm;
   const { createdAt, keepalive, checkpoint, timeout, maxAttempts, memoryMib } = vm;
@@ -33,6 +38,8 @@ function describe(vm: Vm): Record<string, string | number | null | undefined> {
     parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
     snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,
     earlier: vm.earlier.map((each) => each.name).join(','),
+    kept: vm.kept.map((each) => `${each.name} (${each.reason})`).join(', '),
+    lost: vm.losses.map(describeLoss).join('; '),
     command: vm.command?.map((word) => (/^[\w./=-]+$/.test(word) ? word : quote(word))).join(' '),
     cwd: vm.cwd,
     env: vm.envNames.join(','),

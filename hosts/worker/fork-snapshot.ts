@@ -1,0 +1,34 @@
+// A snapshot that was taken for some forks goes with the last of them.
+import { hasCode } from '../../schemas/errors.js';
+import type { SnapshotRecord, VmData } from '../../schemas/records.js';
+import type { Bus } from '../../src/bus/bus.js';
+import { indexedForks } from '../../src/bus/forks.js';
+import { lastMessage } from '../../src/bus/messages.js';
+import { STREAM } from '../../src/bus/streams.js';
+import { subjects } from '../../src/bus/subjects.js';
+import { snapshotTable } from '../../src/bus/table.js';
+import { deleteSnapshot } from './bus-commands.js';
+
+/** A fork whose create has no result after this long is no longer waited for. */
+const CREATE_WAIT_MS = 3_600_000;
+
+/** For a VM whose record says that it is deleted. */
+export async function deleteIfUnforked(bus: Bus, { parent, family }: VmData): Promise<void> {
+  if (!parent || family === undefined) return;
+  const snapshot = (await snapshotTable(bus).get(parent.snapshot))?.value;
+  if (!snapshot?.forks || snapshot.deletedBy || snapshot.digest !== parent.digest) return;
+  // In this order, as a fork is in the index before its create has a result.
+  if (await awaitsCreate(bus, snapshot)) return;
+  for await (const fork of indexedForks(bus, family, parent.uid))
+    if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
+  const position = { seq: snapshot.takenBy.seq, timeUs: Date.now() * 1000 };
+  await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
+    if (!hasCode(error, 'not_found')) throw error;
+  });
+}
+
+async function awaitsCreate(bus: Bus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
+  if (Date.now() - Date.parse(createdAt) > CREATE_WAIT_MS) return false;
+  const results = await Promise.all(forks.map((vm) => lastMessage(bus, STREAM.results, subjects.result(vm, name))));
+  return results.includes(undefined);
+}

@@ -1,0 +1,24 @@
+// The programs that every guest has, whatever its image. See hosts/guest/init/.
+const FOLDER = '/run/system/torpor/bin';
+export const [BUSYBOX, FILES, CONNECT] = [
+  `${FOLDER}/busybox`,
+  `${FOLDER}/torpor-files`,
+  `${FOLDER}/torpor-connect`,
+];
+
+const DESCRIBE = `[ ! -e "$0" ] || exec ${BUSYBOX} stat -L -c '%f %s' -- "$0"`;
+
+/** Prints the mode and the size of what a path leads to, or nothing if that is missing. */
+export const describeCommand = (path: string): string[] => [BUSYBOX, 'sh', '-c', DESCRIBE, path];
+
+/** Prints a folder as a tar file. */
+export const archiveCommand = (folder: string): string[] => [BUSYBOX, 'tar', '-c', '-C', folder, '.'];
+
+/** True of the commands behind `files.read`, `files.list`, `files.download` and `diff`, which change nothing. */
+export function onlyReads(command: string[]): boolean {
+  const [program, action = '', , , path = ''] = command;
+  if (program === FILES) return ['read', 'list', 'pack'].includes(action);
+  return [describeCommand(path), archiveCommand(path)].some(
+    (words) => words.length === command.length && words.every((word, index) => word === command[index]),
+  );
+}

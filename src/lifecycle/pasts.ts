@@ -1,0 +1,89 @@
+// What a VM was at each of its own snapshots, so that it can go back across a replacement. The record is written
+// with every message, so a past holds only the options that differ, and snapshots with the same past share it.
+import { isDeepStrictEqual } from 'node:util';
+import { LIMITS } from '../../schemas/limits.js';
+import { Options } from '../../schemas/options.js';
+import { Provenance } from '../../schemas/provenance.js';
+import type { OptionChange, Past, VmData } from '../../schemas/records.js';
+import type { Kept } from '../../schemas/views.js';
+import { keptWith } from './kept-snapshots.js';
+import type { Origin } from './option-changes.js';
+
+/** The oldest go, with their snapshots, when all together take more of the record. The newest always stays. */
+const PASTS_BYTES = 2 * LIMITS.optionsBytes;
+
+type Values = Record<string, unknown>;
+
+export interface OwnOrigin extends Origin, Pick<VmData, 'filesOnly'> {
+  /** It is one of the VM's own snapshots, so the VM takes all its options. */
+  isOwn?: true;
+}
+
+/** One of the VM's `earlier` or `kept` snapshots, with the template, agent and options that go with it. */
+export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
+  const digest = [...(vm.kept ?? []), ...(vm.earlier ?? [])].find((each) => each.name === name)?.digest;
+  if (digest === undefined) return undefined;
+  const past = vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm);
+  const { template, agent, filesOnly, command, cwd } = past;
+  const before = undone(vm.options, past.changes);
+  const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
+  const { parent, family } = vm;
+  return { name, digest, template, agent, options, filesOnly, parent, family, isOwn: true, ...Provenance.parse(past) };
+}
+
+/** What the VM remembers once its stored snapshot is kept as `newest`, and its options are `next`. */
+export function remembered(vm: VmData, newest: Kept, next: Options): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
+  const [kept, earlier] = [keptWith(newest, vm.kept ?? []), vm.earlier ?? []];
+  const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
+  const namesByPast = new Map<string, Past>();
+  let bytes = 0;
+  for (const { name } of [...kept, ...earlier]) {
+    const known =
+      name === newest.name
+        ? { ...presentOf(vm), filesOnly }
+        : (vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm));
+    const past: Past = { ...known, snapshots: [], changes: changes(undone(vm.options, known.changes), next) };
+    const key = JSON.stringify(past);
+    if (!namesByPast.has(key)) {
+      if (bytes > 0 && bytes + Buffer.byteLength(key) > PASTS_BYTES) continue;
+      bytes += Buffer.byteLength(key);
+      namesByPast.set(key, past);
+    }
+    namesByPast.get(key)?.snapshots.push(name);
+  }
+  const pasts = [...namesByPast.values()];
+  const hasPast = ({ name }: { name: string }): boolean =>
+    pasts.some(({ snapshots }) => snapshots.includes(name));
+  return { kept: kept.filter(hasPast), earlier: earlier.filter(hasPast), pasts };
+}
+
+function presentOf(vm: VmData): Past {
+  const { template, agent } = vm;
+  const { command, cwd, memoryMib } = vm.options;
+  return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...Provenance.parse(vm) };
+}
+
+function changes(from: Options, to: Options): OptionChange[] {
+  const differing = (before: Values, after: Values): [string, Pick<OptionChange, 'from' | 'to'>][] =>
+    Object.keys({ ...before, ...after })
+      .filter((key) => !isDeepStrictEqual(before[key], after[key]))
+      .map((key) => [key, { from: before[key], to: after[key] }]);
+  return [
+    ...differing(from, to)
+      .filter(([option]) => !['env', 'command', 'cwd'].includes(option))
+      .map(([option, values]) => ({ option, ...values })),
+    ...differing(from.env, to.env).map(([variable, values]) => ({ option: 'env', variable, ...values })),
+  ];
+}
+
+/** An option that was updated since keeps its value, so that going back never reopens a network that was closed. */
+function undone(options: Options, changed: OptionChange[]): Options {
+  const [own, env] = [new Map<string, unknown>(Object.entries(options)), new Map<string, unknown>(Object.entries(options.env))];
+  for (const { option, variable, from, to } of changed) {
+    const [values, key] = variable === undefined ? [own, option] : [env, variable];
+    if (!isDeepStrictEqual(values.get(key), to)) continue;
+    if (from === undefined) values.delete(key);
+    else values.set(key, from);
+  }
+  return Options.loose().parse({ ...Object.fromEntries(own), env: Object.fromEntries(env) });
+}

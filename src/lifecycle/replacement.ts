@@ -1,0 +1,31 @@
+// The record of a VM whose state is replaced by a promotion, a rollback, a boot or an upgrade.
+import type { Options } from '../../schemas/options.js';
+import type { Position } from '../../schemas/position.js';
+import type { VmData } from '../../schemas/records.js';
+import type { Kept } from '../../schemas/views.js';
+import { type Origin, rebased } from './option-changes.js';
+import { type OwnOrigin, remembered } from './pasts.js';
+
+export function replacedBy(
+  vm: VmData,
+  origin: OwnOrigin,
+  { inbox, kept, isRecovery }: { inbox: Position; kept: Kept; isRecovery: boolean },
+): VmData {
+  const isUpgrade = kept.reason === 'upgrade';
+  const next = rebased(vm, origin, inbox);
+  const options = isUpgrade || origin.isOwn ? origin.options : grownFor(next.options, origin);
+  return {
+    ...next,
+    ...remembered(vm, kept, options),
+    ...(isUpgrade && { nextTemplate: undefined }),
+    ...(origin.isOwn && { filesOnly: origin.filesOnly }),
+    options,
+    unchangedSince: undefined,
+    nextReason: isRecovery ? 'recover' : 'wake',
+  };
+}
+
+/** With less memory than the snapshot had, its processes would be killed. */
+export function grownFor(options: Options, origin: Pick<Origin, 'options'>): Options {
+  return { ...options, memoryMib: Math.max(options.memoryMib, origin.options.memoryMib) };
+}
