@@ -75,7 +75,9 @@ export const LockVm = z.strictObject({
   action: z.enum(['take', 'renew', 'release']),
   expiry: PositiveDuration.refine((text) => durationMs(text) <= durationMs('1h'), 'must be at most 1h')
     .optional()
-    .describe(`How long the holder keeps its place without a renewal. The default is "${DEFAULT_LOCK_EXPIRY}".`),
+    .describe(
+      `How long the holder keeps its place without a renewal. The default is "${DEFAULT_LOCK_EXPIRY}".`,
+    ),
 });
 export type LockVm = z.infer<typeof LockVm>;
 
@@ -87,7 +89,7 @@ export type EvictVm = z.infer<typeof EvictVm>;
 
 export const UpdateVm = z.strictObject({
   vm: Name,
-  template: TemplateReference.optional().describe('Applies at the next wake, and keeps the VM\'s files.'),
+  template: TemplateReference.optional().describe("Applies at the next wake, and keeps the VM's files."),
   deleteAfter,
   caller,
   ...Options.partial().shape,

@@ -11,7 +11,17 @@ import { Position } from './position.js';
 import { heldSecretsOf, Provenance } from './provenance.js';
 import { Replaced } from './results.js';
 import { Readiness } from './template.js';
-import { Earlier, Generation, Kept, Loss, Parent, Snapshot, TemplateVersion, type Vm, VmState } from './views.js';
+import {
+  Earlier,
+  Generation,
+  Kept,
+  Loss,
+  Parent,
+  Snapshot,
+  TemplateVersion,
+  type Vm,
+  VmState,
+} from './views.js';
 
 /** The command or message behind a change. */
 export const Cause = z.object({

@@ -30,7 +30,10 @@ export const Result = z.discriminatedUnion('ok', [
     snapshot: Snapshot.optional(),
     memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
     ...Replaced.shape,
-    ahead: z.int().optional().describe('For "vm.lock": how many holders come first. At 0 the caller has the lock.'),
+    ahead: z
+      .int()
+      .optional()
+      .describe('For "vm.lock": how many holders come first. At 0 the caller has the lock.'),
     message: Name.nullable().optional().describe('The id of the message that was cancelled or sent again.'),
     effect: Effect.omit({ result: true }).optional(),
     versions: z.array(z.int()).optional().describe('Of the template, which were deleted.'),

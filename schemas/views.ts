@@ -60,7 +60,10 @@ export const Vm = z.object({
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
   deleteAt: z.iso.datetime().optional().describe('When it is deleted, whatever it is doing.'),
   earlier: z.array(Earlier).describe('Newest first.'),
-  kept: z.array(Kept).default([]).describe('What promotions, rollbacks, boots and upgrades replaced, newest first.'),
+  kept: z
+    .array(Kept)
+    .default([])
+    .describe('What promotions, rollbacks, boots and upgrades replaced, newest first.'),
   losses: z.array(Loss).default([]).describe('Its latest losses of a machine, newest first.'),
   unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
   ...Options.omit({ env: true }).shape,

@@ -34,7 +34,16 @@ export async function* holders(bus: Bus, deletedAfterMs = Infinity): AsyncGenera
       read.vms = revision;
       const { name, vm } = value;
       if (!vm) continue;
-      const { state, local, stored, template, nextTemplate = template, earlier = [], kept = [], pasts = [] } = vm;
+      const {
+        state,
+        local,
+        stored,
+        template,
+        nextTemplate = template,
+        earlier = [],
+        kept = [],
+        pasts = [],
+      } = vm;
       const needs = [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest);
       // A rollback also keeps a state that is damaged, and that must not stop collection for good.
       const wants = [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest);

@@ -89,7 +89,8 @@ class Family {
     for await (const { data } of eachMessage(this.#bus, STREAM.control, `${PREFIX.control}*`)) {
       // An entry that cannot be read is for its own VM's owner to refuse.
       const command = readCommand(data);
-      if (command?.subject === 'vm.create' && this.#deletedSnapshots.has(command.body.snapshot ?? '')) return true;
+      if (command?.subject === 'vm.create' && this.#deletedSnapshots.has(command.body.snapshot ?? ''))
+        return true;
     }
     return false;
   }

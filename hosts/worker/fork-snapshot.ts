@@ -29,6 +29,8 @@ export async function deleteIfUnforked(bus: Bus, { parent, family }: VmData): Pr
 
 async function awaitsCreate(bus: Bus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
   if (Date.now() - Date.parse(createdAt) > CREATE_WAIT_MS) return false;
-  const results = await Promise.all(forks.map((vm) => lastMessage(bus, STREAM.results, subjects.result(vm, name))));
+  const results = await Promise.all(
+    forks.map((vm) => lastMessage(bus, STREAM.results, subjects.result(vm, name))),
+  );
   return results.includes(undefined);
 }

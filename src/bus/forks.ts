@@ -20,7 +20,7 @@ export async function dropFork(bus: Bus, vm: VmData): Promise<void> {
   if (family === undefined) return;
   // After a crash its own entry may be gone, and its parent's not yet.
   for (const first of [vm.uid, vm.parent?.uid]) {
-    for (let uid = first; uid !== undefined; ) {
+    for (let uid = first; uid !== undefined;) {
       const entry = await nextMessage(bus, STREAM.forks, subjects.forks(family, undefined, uid), 0);
       if (!entry || (await hasChildren(bus, family, uid))) break;
       const fork = await readFork(bus, entry);

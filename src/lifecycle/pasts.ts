@@ -3,11 +3,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { LIMITS } from '../../schemas/limits.js';
 import { Options } from '../../schemas/options.js';
-import { Provenance } from '../../schemas/provenance.js';
+import { heldSecretsOf, provenanceOf } from '../../schemas/provenance.js';
 import type { OptionChange, Past, VmData } from '../../schemas/records.js';
 import type { Kept } from '../../schemas/views.js';
 import { keptWith } from './kept-snapshots.js';
 import type { Origin } from './option-changes.js';
+import { sourcesOf, withSourcesFrom } from './upgrade-options.js';
 
 /** The oldest go, with their snapshots, when all together take more of the record. The newest always stays. */
 const PASTS_BYTES = 2 * LIMITS.optionsBytes;
@@ -27,12 +28,24 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
   const { template, agent, filesOnly, command, cwd } = past;
   const before = undone(vm.options, past.changes);
   const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
-  const { parent, family } = vm;
-  return { name, digest, template, agent, options, filesOnly, parent, family, isOwn: true, ...Provenance.parse(past) };
+  const returning = differences(vm.options, options).map(({ option, variable }) =>
+    variable === undefined ? option : `${option}.${variable}`,
+  );
+  return {
+    ...{ name, digest, template, agent, options, filesOnly, parent: vm.parent, family: vm.family },
+    ...provenanceOf(past),
+    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf({ ...past, options }), returning),
+    narrowing: returning.includes('network') ? past.narrowing : vm.narrowing,
+    isOwn: true,
+  };
 }
 
 /** What the VM remembers once its stored snapshot is kept as `newest`, and its options are `next`. */
-export function remembered(vm: VmData, newest: Kept, next: Options): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
+export function remembered(
+  vm: VmData,
+  newest: Kept,
+  next: Options,
+): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
   const [kept, earlier] = [keptWith(newest, vm.kept ?? []), vm.earlier ?? []];
   const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
   const namesByPast = new Map<string, Past>();
@@ -60,17 +73,24 @@ export function remembered(vm: VmData, newest: Kept, next: Options): Pick<VmData
 function presentOf(vm: VmData): Past {
   const { template, agent } = vm;
   const { command, cwd, memoryMib } = vm.options;
-  return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...Provenance.parse(vm) };
+  // All that it holds, as `secrets` may be another list by the time that it goes back.
+  const provenance = { ...provenanceOf(vm), formerSecrets: heldSecretsOf(vm) };
+  return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...provenance };
 }
 
+/** A past has its own `command` and `cwd`, which go with its agent whatever was updated since. */
 function changes(from: Options, to: Options): OptionChange[] {
+  return differences(from, to).filter(({ option }) => option !== 'command' && option !== 'cwd');
+}
+
+function differences(from: Options, to: Options): OptionChange[] {
   const differing = (before: Values, after: Values): [string, Pick<OptionChange, 'from' | 'to'>][] =>
     Object.keys({ ...before, ...after })
       .filter((key) => !isDeepStrictEqual(before[key], after[key]))
       .map((key) => [key, { from: before[key], to: after[key] }]);
   return [
     ...differing(from, to)
-      .filter(([option]) => !['env', 'command', 'cwd'].includes(option))
+      .filter(([option]) => option !== 'env')
       .map(([option, values]) => ({ option, ...values })),
     ...differing(from.env, to.env).map(([variable, values]) => ({ option: 'env', variable, ...values })),
   ];
@@ -78,7 +98,10 @@ function changes(from: Options, to: Options): OptionChange[] {
 
 /** An option that was updated since keeps its value, so that going back never reopens a network that was closed. */
 function undone(options: Options, changed: OptionChange[]): Options {
-  const [own, env] = [new Map<string, unknown>(Object.entries(options)), new Map<string, unknown>(Object.entries(options.env))];
+  const [own, env] = [
+    new Map<string, unknown>(Object.entries(options)),
+    new Map<string, unknown>(Object.entries(options.env)),
+  ];
   for (const { option, variable, from, to } of changed) {
     const [values, key] = variable === undefined ? [own, option] : [env, variable];
     if (!isDeepStrictEqual(values.get(key), to)) continue;

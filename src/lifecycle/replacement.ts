@@ -3,6 +3,7 @@ import type { Options } from '../../schemas/options.js';
 import type { Position } from '../../schemas/position.js';
 import type { VmData } from '../../schemas/records.js';
 import type { Kept } from '../../schemas/views.js';
+import { formerSecretsAmong, secretsInMemory } from './held-secrets.js';
 import { type Origin, rebased } from './option-changes.js';
 import { type OwnOrigin, remembered } from './pasts.js';
 
@@ -11,18 +12,22 @@ export function replacedBy(
   origin: OwnOrigin,
   { inbox, kept, isRecovery }: { inbox: Position; kept: Kept; isRecovery: boolean },
 ): VmData {
-  const isUpgrade = kept.reason === 'upgrade';
-  const next = rebased(vm, origin, inbox);
-  const options = isUpgrade || origin.isOwn ? origin.options : grownFor(next.options, origin);
+  const next = { ...rebased(vm, origin, inbox), ...(origin.isOwn && configurationOf(origin)) };
+  const options = grownFor(next.options, origin);
   return {
     ...next,
     ...remembered(vm, kept, options),
-    ...(isUpgrade && { nextTemplate: undefined }),
-    ...(origin.isOwn && { filesOnly: origin.filesOnly }),
+    ...(origin.isUpgrade && { nextTemplate: undefined }),
     options,
     unchangedSince: undefined,
     nextReason: isRecovery ? 'recover' : 'wake',
   };
+}
+
+function configurationOf(origin: OwnOrigin): Partial<VmData> {
+  const { options, optionSources, narrowing, filesOnly } = origin;
+  const formerSecrets = formerSecretsAmong(secretsInMemory(origin), options);
+  return { options, optionSources, narrowing, filesOnly, formerSecrets };
 }
 
 /** With less memory than the snapshot had, its processes would be killed. */

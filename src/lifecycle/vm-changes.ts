@@ -3,7 +3,7 @@ import type { ErrorBody } from '../../schemas/errors.js';
 import type { EventData, RestoreReason, Timings } from '../../schemas/events.js';
 import { DEFAULT_OPTIONS } from '../../schemas/options.js';
 import { isSamePosition, type Position } from '../../schemas/position.js';
-import { Provenance } from '../../schemas/provenance.js';
+import { provenanceOf } from '../../schemas/provenance.js';
 import type { Cause, PendingExec, SnapshotPointer, VmData } from '../../schemas/records.js';
 import type { Generation } from '../../schemas/views.js';
 import type { Change } from './change.js';
@@ -147,7 +147,13 @@ export function failed(vm: VmData, host: string, error: ErrorBody, cause?: Cause
 }
 
 /** All since `pointer` is gone. Only a recovery rewinds the inbox. */
-export function lost(vm: VmData, host: string, error: ErrorBody, pointer: SnapshotPointer, time: Date): Change {
+export function lost(
+  vm: VmData,
+  host: string,
+  error: ErrorBody,
+  pointer: SnapshotPointer,
+  time: Date,
+): Change {
   const toStored = pointer.digest === vm.stored.digest;
   const execs = vm.unsavedExecs + (toStored ? vm.unstoredExecs : 0);
   const loss = { at: time.toISOString(), since: pointer.takenAt, execs, reason: error.message };
@@ -179,7 +185,7 @@ export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
       parked: undefined,
       ...{ nextTemplate: undefined, earlier: undefined, unplaced: undefined, deleteAtMs: undefined },
       ...{ kept: undefined, pasts: undefined, unchangedSince: undefined, lockHolders: undefined },
-      ...Object.fromEntries(Object.keys(Provenance.shape).map((field) => [field, undefined])),
+      ...provenanceOf({}),
       upgradeError: undefined,
       options: DEFAULT_OPTIONS,
       isClearOwed: true,

@@ -159,7 +159,9 @@ export class World {
 
   /** The VM's events in short, such as "vm.restored wake". Quiet checkpoints depend on timing, and are left out. */
   async history(vm) {
-    const events = (await this.events(vm)).filter(({ sequence, data }) => sequence !== undefined && data.reason !== 'quiet');
+    const events = (await this.events(vm)).filter(
+      ({ sequence, data }) => sequence !== undefined && data.reason !== 'quiet',
+    );
     return events.map(({ type, data }) =>
       [type.replace('torpor.', ''), data.reason].filter(Boolean).join(' '),
     );

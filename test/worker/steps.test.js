@@ -6,6 +6,8 @@ import { STEPS } from '#dist/hosts/worker/steps.js';
 const CRASH_TESTS = [
   'worker/crashes.long.js',
   'agents/crashes.long.js',
+  'branching/promote.test.js',
+  'branching/leftovers.test.js',
   'templates/build.test.js',
   'templates/bases.long.js',
 ];

@@ -126,8 +126,7 @@ export class Actor {
 
   /** Takes in what has happened, and does the one thing that is next. */
   async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, inbox, execs, storing, timers, waits, calls, compute, placement } =
-      this.#parts;
+    const { ledger, alarm, inbox, execs, storing, timers, waits, calls, compute, placement } = this.#parts;
     alarm.reset();
     await finishDelete(this.#services, this.#parts);
     await ledger.publish();

@@ -5,6 +5,7 @@ import type { Cause, SnapshotPointer } from '../../../schemas/records.js';
 import type { Kept } from '../../../schemas/views.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { type Change, combine, isAwake, liveVm } from '../../../src/lifecycle/change.js';
+import { grantedNetwork } from '../../../src/lifecycle/network-policy.js';
 import type { Facts } from '../../../src/lifecycle/next-step.js';
 import { pendingFailed } from '../../../src/lifecycle/request-changes.js';
 import { upgradeFailed } from '../../../src/lifecycle/option-changes.js';
@@ -84,7 +85,7 @@ export class Compute {
     const guest = await this.#services.machines.adopt(vm.generation.token);
     if (!guest) return;
     this.#use(guest, secretsOf(this.#services, this.#ledger.name, vm));
-    this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network);
+    this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network, grantedNetwork(vm));
     this.#activity.worked();
     this.#activity.changed();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });

@@ -52,7 +52,10 @@ export async function expire(services: Services, parts: Parts): Promise<void> {
  * Frees what a deleted VM had elsewhere on the bus. The record says that it is deleted first, so of several relatives
  * that go at the same moment, the last to look finds all the others gone.
  */
-export async function finishDelete({ bus, step }: Services, { ledger, waits, effects, output }: Parts): Promise<void> {
+export async function finishDelete(
+  { bus, step }: Services,
+  { ledger, waits, effects, output }: Parts,
+): Promise<void> {
   const { name, vm } = ledger.record;
   if (!vm?.isClearOwed) return;
   await step('delete:recorded', name);

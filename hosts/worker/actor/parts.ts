@@ -43,7 +43,9 @@ export function makeParts(services: Services, ledger: Ledger): Parts {
     inbox: new Lane(services.bus, ledger.name),
   };
   const placement = new Placement(services, ledger, alarm);
-  const compute = new Compute(services, { ledger, alarm, activity, placement }, (keeping) => keepState(parts, keeping));
+  const compute = new Compute(services, { ledger, alarm, activity, placement }, (keeping) =>
+    keepState(parts, keeping),
+  );
   const basics = { ledger, alarm, activity, lanes, placement, compute };
   const kept = {
     inbox: new Inbox(services, basics),

@@ -29,7 +29,12 @@ const SNAPSHOT_TTL = '7d';
 
 const Nothing = z.object({});
 
-export async function promote(services: Services, parts: Parts, body: PromoteVm, cause: Cause): Promise<void> {
+export async function promote(
+  services: Services,
+  parts: Parts,
+  body: PromoteVm,
+  cause: Cause,
+): Promise<void> {
   const { bus, log, stopping } = services;
   const { ledger } = parts;
   // It names the fork's snapshot, and is the id of each command that is sent to a fork.
@@ -90,7 +95,11 @@ async function replaceByFork(
 }
 
 /** Refuses a fork that cannot be promoted. */
-async function findFork({ bus }: Services, parts: Parts, { vm: parent, fork: name, force }: PromoteVm): Promise<VmData> {
+async function findFork(
+  { bus }: Services,
+  parts: Parts,
+  { vm: parent, fork: name, force }: PromoteVm,
+): Promise<VmData> {
   const { vm } = parts.ledger;
   const fork = (await vmTable(bus).get(name))?.value.vm;
   if (!fork) throw unknownVm(name);
@@ -115,7 +124,12 @@ async function findFork({ bus }: Services, parts: Parts, { vm: parent, fork: nam
 }
 
 /** The promoted fork, and the others of its snapshot. One whose own promotion is queued stays, to be merged or forced. */
-async function deleteForks(services: Services, parts: Parts, winner: string, { cause, name }: Promotion): Promise<void> {
+async function deleteForks(
+  services: Services,
+  parts: Parts,
+  winner: string,
+  { cause, name }: Promotion,
+): Promise<void> {
   const { bus } = services;
   const { parent } = (await vmTable(bus).get(winner))?.value.vm ?? {};
   const siblings: string[] = [];
@@ -141,7 +155,8 @@ async function queuedPromotions({ lanes }: Parts, after: Cause): Promise<Set<str
   const forks = new Set<string>();
   for await (const { data } of lanes.control.all()) {
     const { command, cause } = parseStored(ControlEntry, data, 'control entry');
-    if (command.subject === 'vm.promote' && isAfter(cause.position, after.position)) forks.add(command.body.fork);
+    if (command.subject === 'vm.promote' && isAfter(cause.position, after.position))
+      forks.add(command.body.fork);
   }
   return forks;
 }

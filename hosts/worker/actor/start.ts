@@ -2,6 +2,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { RestoreReason } from '../../../schemas/events.js';
 import { positionKey } from '../../../schemas/position.js';
 import type { Cause, VmData } from '../../../schemas/records.js';
+import { grantedNetwork } from '../../../src/lifecycle/network-policy.js';
 import type { Restore } from '../../../src/lifecycle/vm-changes.js';
 import { machineMemoryMib } from '../boot.js';
 import { GuestSecrets } from '../guest-secrets.js';
@@ -94,7 +95,11 @@ async function startFrom(
       if ((await isSound) === false)
         throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
     };
-    await Promise.all([wakeUp(guest), networks.apply(name, guest.machine, vm.options.network), check()]);
+    await Promise.all([
+      wakeUp(guest),
+      networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
+      check(),
+    ]);
     watch.lap('announce');
     await step('restore:announced', name);
     return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };

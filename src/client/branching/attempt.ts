@@ -7,7 +7,11 @@ const LEFTOVER_TTL = '7d';
 
 export type AttemptOptions = LockOptions;
 
-export function attempt<T>(context: Context, step: () => T | Promise<T>, options: AttemptOptions): Promise<T> {
+export function attempt<T>(
+  context: Context,
+  step: () => T | Promise<T>,
+  options: AttemptOptions,
+): Promise<T> {
   return withLock(context, options, (lock) => tryStep(context, step, lock));
 }
 

@@ -61,7 +61,6 @@ export async function compare(
     snapshot: parent.snapshot,
     filesOnly: true,
     network: 'none' as const,
-    secrets: [],
     deleteAfter: BASE_LIFE,
   };
   try {

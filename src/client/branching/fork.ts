@@ -54,7 +54,13 @@ export async function fork(context: Context, given: ForkOptions): Promise<Forked
     throw new TorporError('invalid_request', 'Give each fork a name of its own, or give only "count".');
   parse(CreateVm, { ...options, vm: parent, snapshot }, 'options of a fork');
 
-  await client.snapshot(parent, { ...asked, id: stepId(id, 'snapshot'), name: snapshot, ttl: snapshotTtl, forks: names });
+  await client.snapshot(parent, {
+    ...asked,
+    id: stepId(id, 'snapshot'),
+    name: snapshot,
+    ttl: snapshotTtl,
+    forks: names,
+  });
   const children = await Promise.all(
     names.map((name) =>
       // Under this id, hosts can tell whether the snapshot still has a fork to come.

@@ -56,7 +56,10 @@ export async function withLock<T>(
   const take = (): Promise<number> => ask('take', { signal: context.signal });
   let ahead = await take();
   // The place stays while the VM's owner is slow to answer. If a renewal is too late, the rollback says so.
-  const renewing = setInterval(() => void ask('renew', { wait: expiry }).catch(() => undefined), durationMs(expiry) / RENEWALS);
+  const renewing = setInterval(
+    () => void ask('renew', { wait: expiry }).catch(() => undefined),
+    durationMs(expiry) / RENEWALS,
+  );
   try {
     for (let pauseMs = FIRST_PAUSE_MS; ahead > 0; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
       if (performance.now() >= byMs)
@@ -76,7 +79,11 @@ export async function withLock<T>(
 }
 
 /** Ends only after the attempts that `step` has begun, even those that it did not wait for. */
-export async function sharingLock<T>({ client, name }: Context, holder: string, step: () => T | Promise<T>): Promise<T> {
+export async function sharingLock<T>(
+  { client, name }: Context,
+  holder: string,
+  step: () => T | Promise<T>,
+): Promise<T> {
   const scope = { client, name, holder, inTurn: pLimit(1), isOpen: true };
   try {
     return await scopes.run([scope, ...(scopes.getStore() ?? [])], step);

@@ -60,7 +60,11 @@ export async function race<T>(
   makeHandle: (context: Context) => VmHandle,
 ): Promise<RaceResult<T>> {
   const { client } = context;
-  const { count, first, force, turns, timeout, expiry, traceparent } = parse(Settings, given, 'options of a race');
+  const { count, first, force, turns, timeout, expiry, traceparent } = parse(
+    Settings,
+    given,
+    'options of a race',
+  );
   if (typeof run !== 'function' || !['string', 'function', 'object'].includes(typeof score))
     throw new TorporError(
       'invalid_request',
@@ -135,7 +139,10 @@ export async function race<T>(
       await Promise.all(passed.map((runner) => runner.conclude()));
       if (best && keep) await keep(best.branch);
       else if (best)
-        ({ replaced } = await promote({ ...context, name: best.outcome.name }, { keep: true, force, traceparent }));
+        ({ replaced } = await promote(
+          { ...context, name: best.outcome.name },
+          { keep: true, force, traceparent },
+        ));
     } catch (error) {
       const name = best?.outcome.name ?? '';
       standing.delete(name);

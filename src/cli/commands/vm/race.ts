@@ -40,7 +40,10 @@ export const race = withBusFlags(new Command('race'))
   .option('--merge <folder>', "merge this folder of the winner's, in place of promoting it")
   .option('--timeout <duration>', 'for the whole race (default: 1h)')
   .action(
-    async (name: string, { run, score, count = run.length, first, force, timeout, merge, ...flags }: Flags) => {
+    async (
+      name: string,
+      { run, score, count = run.length, first, force, timeout, merge, ...flags }: Flags,
+    ) => {
       const onVerdict = ({ index, verdict, reason }: Outcome<unknown>): void =>
         flags.json
           ? undefined

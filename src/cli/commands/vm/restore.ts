@@ -7,7 +7,10 @@ import { noteReplaced } from './replaced.js';
 export const restore = withRequestFlags(new Command('restore'))
   .description('wake a VM, roll it back to a snapshot, or boot it from its disk')
   .argument('<name>')
-  .option('--snapshot <name>', 'continue from this snapshot, and keep the state that the VM has now as another')
+  .option(
+    '--snapshot <name>',
+    'continue from this snapshot, and keep the state that the VM has now as another',
+  )
   .option(
     '--boot',
     'start from the disk alone, as a rescue: files are kept, and memory and processes are lost',
