@@ -1,13 +1,8 @@
 // A family's effects stay for as long as a VM of it lives, or can still be made from one of its snapshots.
-import { hasCode } from '../../schemas/errors.js';
-import { parseStored } from '../../schemas/parse.js';
-import { ControlEntry, type SnapshotRecord } from '../../schemas/records.js';
+import type { SnapshotRecord } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { effectTable } from '../../src/bus/effects.js';
 import { indexedForks } from '../../src/bus/forks.js';
-import { eachMessage } from '../../src/bus/messages.js';
-import { STREAM } from '../../src/bus/streams.js';
-import { PREFIX } from '../../src/bus/subjects.js';
 import { snapshotTable, vmTable } from '../../src/bus/table.js';
 import { liveVm } from '../../src/lifecycle/change.js';
 
@@ -19,18 +14,13 @@ type Member = Pick<SnapshotRecord, 'vm' | 'uid' | 'family'>;
  * The records of all snapshots are read only for a family with effects in which no living VM is found.
  */
 export async function freeFamilyIfGone(bus: Bus, member: Member): Promise<void> {
+  if (!(await hasFamilyEffects(bus, member)) || !(await new Family(bus, member).isGone())) return;
   const effects = effectTable(bus, member, 'family');
-  if ((await effects.entries().next()).done || !(await new Family(bus, member).isGone())) return;
   for await (const { revision } of effects.entries()) await effects.remove(revision);
 }
 
-function readCommand(data: Uint8Array): ControlEntry['command'] | undefined {
-  try {
-    return parseStored(ControlEntry, data, 'control entry').command;
-  } catch (error) {
-    if (!hasCode(error, 'internal', 'incompatible')) throw error;
-    return undefined;
-  }
+export async function hasFamilyEffects(bus: Bus, member: Member): Promise<boolean> {
+  return !(await effectTable(bus, member, 'family').entries().next()).done;
 }
 
 class Family {
@@ -38,7 +28,6 @@ class Family {
   readonly #uid: string;
   /** The name of the VM that it began with, which is in no index. */
   #founder: string | undefined;
-  readonly #deletedSnapshots = new Set<string>();
   #snapshotsRead = 0;
 
   constructor(bus: Bus, { vm, uid, family = uid }: Member) {
@@ -47,10 +36,10 @@ class Family {
     if (uid === family) this.#founder = vm;
   }
 
-  /** A snapshot can become a create, a create a VM, and a VM a snapshot. They are looked for in that order. */
+  /** Both kinds are looked for twice, as a snapshot can give way to a VM meanwhile, and a VM to a snapshot. */
   async isGone(): Promise<boolean> {
     if ((await this.#hasFork()) || (this.#founder !== undefined && (await this.#hasFounder()))) return false;
-    if ((await this.#hasSnapshot()) || (await this.#hasQueuedCreate())) return false;
+    if (await this.#hasSnapshot()) return false;
     return !((await this.#hasFork()) || (await this.#hasFounder()) || (await this.#hasSnapshot()));
   }
 
@@ -72,25 +61,13 @@ class Family {
     return false;
   }
 
-  /** A second call reads only what has changed. */
+  /** Until a deleted snapshot is emptied, a queued request may still start from it. A second call reads only changes. */
   async #hasSnapshot(): Promise<boolean> {
     for await (const { value, revision } of snapshotTable(this.#bus).entries(this.#snapshotsRead)) {
       this.#snapshotsRead = revision;
       if ((value.family ?? value.uid) !== this.#uid) continue;
-      if (!value.deletedBy) return true;
-      this.#deletedSnapshots.add(value.name);
+      if (!value.isEmptied) return true;
       if (value.uid === this.#uid) this.#founder = value.vm;
-    }
-    return false;
-  }
-
-  /** A create that was sent before a snapshot's delete still finds the snapshot. */
-  async #hasQueuedCreate(): Promise<boolean> {
-    for await (const { data } of eachMessage(this.#bus, STREAM.control, `${PREFIX.control}*`)) {
-      // An entry that cannot be read is for its own VM's owner to refuse.
-      const command = readCommand(data);
-      if (command?.subject === 'vm.create' && this.#deletedSnapshots.has(command.body.snapshot ?? ''))
-        return true;
     }
     return false;
   }

@@ -7,7 +7,7 @@ import { lastMessage } from '../../src/bus/messages.js';
 import { STREAM } from '../../src/bus/streams.js';
 import { subjects } from '../../src/bus/subjects.js';
 import { snapshotTable } from '../../src/bus/table.js';
-import { deleteSnapshot } from './bus-commands.js';
+import { deleteSnapshot } from './snapshot-deletion.js';
 
 /** A fork whose create has no result after this long is no longer waited for. */
 const CREATE_WAIT_MS = 3_600_000;

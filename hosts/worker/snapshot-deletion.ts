@@ -8,6 +8,7 @@ import { publishEvent } from '../../src/bus/events.js';
 import { emptySnapshot, emptyWhenUnused, leaveSnapshotAlarm } from '../../src/bus/snapshots.js';
 import { type Revised, snapshotTable } from '../../src/bus/table.js';
 import { notice } from '../../src/lifecycle/change.js';
+import { freeFamilyIfGone, hasFamilyEffects } from './family.js';
 import { unknownSnapshot } from './origins.js';
 
 export async function leaveExpiry(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
@@ -38,7 +39,7 @@ export async function expireSnapshot(
     if (!record || !isSamePosition(record.value.takenBy, takenBy)) return;
     const { deletedBy } = record.value;
     if (deletedBy && isSamePosition(deletedBy, position)) return finish(bus, record, { id: 'ttl', position });
-    if (deletedBy) return emptySnapshot(bus, record);
+    if (deletedBy) return emptySnapshot(bus, record).then(() => freeFamilyIfGone(bus, record.value));
     await snapshots.put(name, { ...record.value, deletedBy: position }, record.revision);
   }
 }
@@ -50,4 +51,7 @@ async function finish(bus: Bus, record: Revised<SnapshotRecord>, cause: Cause): 
     notice({ kind: 'snapshot.deleted', data: { snapshot: name, digest } }, name, cause),
   );
   await emptyWhenUnused(bus, record);
+  // The search for the rest of its family can be long, so it is left to an alarm, which no command waits for.
+  if ((await hasFamilyEffects(bus, record.value)) && (await snapshotTable(bus).get(name))?.value.isEmptied)
+    await leaveSnapshotAlarm(bus, record.value, Date.now());
 }

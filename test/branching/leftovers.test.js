@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import { freeFamilyIfGone } from '#dist/hosts/worker/family.js';
 import { effectTable } from '#dist/src/bus/effects.js';
 import { snapshotTable, vmTable } from '#dist/src/bus/table.js';
-import { range } from '../support/until.js';
+import { range, until } from '../support/until.js';
 import { startFamily } from './model-family.js';
 
 const indexed = async ({ bus }) => (await bus.jsm.streams.info('TORPOR_FORKS')).state.messages;
@@ -79,8 +79,7 @@ test("a family's effects stay until its last VM and its last snapshot are gone",
   await client.delete('main');
   assert.equal(await effects(), 1, 'the snapshot can still be forked');
   await client.deleteSnapshot('last');
-  await free();
-  assert.equal(await effects(), 0);
+  await until('they are freed', async () => (await effects()) === 0);
 });
 
 test("a deleted VM's record has none of its options, nor those of its kept snapshots", async (t) => {

@@ -84,8 +84,6 @@ test('of two siblings promoted at once, the second is a conflict and keeps its w
   const first = vm('a').promote();
   await reached;
   await world.post('vm.promote', { vm: 'main', fork: 'b' }, 'second');
-  // Commands reach their lanes in order.
-  await world.client.judge('c', { verdict: 'lost' });
   release();
   await first;
   assert.equal((await world.outcome('result.main.second')).error.code, 'conflict');

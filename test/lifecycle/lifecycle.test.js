@@ -67,7 +67,7 @@ const running = evolve(
 const hibernated = evolve(running, () => ({ vm: { state: 'hibernated' } }));
 
 const QUIET = {
-  ...{ nowMs: 1000, activeAtMs: 0, restoreAtMs: 0, captureAtMs: 0, drainByMs: undefined },
+  ...{ nowMs: 1000, activeAtMs: 0, restoreAtMs: 0, captureAtMs: 0, restedAtMs: 0, drainByMs: undefined },
   ...{
     command: undefined,
     replaying: false,
@@ -123,6 +123,22 @@ const STEPS = [
     running,
     { command: 'vm.delete', replaying: true, messageSeq: 1 },
     { do: 'command' },
+  ],
+  ['a change is saved once the VM is quiet', running, { changedAtMs: 500 }, wait(3500)],
+  ['also with a terminal open', withExec, { changedAtMs: 0, nowMs: 3000 }, { do: 'quietCheckpoint' }],
+  ['but after a waiting message', running, { changedAtMs: 0, nowMs: 3000, messageSeq: 1 }, { do: 'message' }],
+  [
+    'and not in mid-turn',
+    running,
+    { changedAtMs: 0, nowMs: 3000, turn: 'working', messageSeq: 1 },
+    wait(Infinity),
+  ],
+  ['nor soon after a slow capture', running, { changedAtMs: 0, nowMs: 3000, restedAtMs: 9000 }, wait(9000)],
+  [
+    'nor with checkpoint: never',
+    evolve(running, ({ vm }) => ({ vm: { options: { ...vm.options, checkpoint: 'never' } } })),
+    { changedAtMs: 0, nowMs: 3000 },
+    wait(10_000),
   ],
   ['a loss goes before a command', running, { command: 'vm.exec', machine: 'lost' }, { do: 'recover' }],
   ['an evict waits for an earlier message', withEvict, { messageSeq: 4000 }, { do: 'message' }],
@@ -219,7 +235,11 @@ test('a recovery rewinds to the snapshot that it starts from, and counts the exe
     ['local', at(3), 1],
     ['stored', START, 2],
   ]) {
-    const recovered = evolve(busy, ({ vm }) => lost(vm, 'h', error, vm[from]), restore('recover'));
+    const recovered = evolve(
+      busy,
+      ({ vm }) => lost(vm, 'h', error, vm[from], new Date(0)),
+      restore('recover'),
+    );
     assert.deepEqual([recovered.inbox, recovered.outbox.events[0].data.lostExecs], [inbox, lostExecs]);
   }
   assert.deepEqual(evolve(busy, restore('wake')).inbox, at(7));

@@ -8,7 +8,7 @@ import { encodeJson } from '../../../src/bus/messages.js';
 import { unwrap } from '../../../src/bus/rpc.js';
 import { STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
-import { awaitOutcome, submit } from '../../../src/bus/submit.js';
+import { awaitOutcome, submitCommand } from '../../../src/bus/submit.js';
 import type { Services } from '../services.js';
 
 type Subject = 'snapshot.take' | 'vm.delete';
@@ -30,7 +30,7 @@ export async function askOwner<Asked extends Subject, T>(
   const heard = await awaitOutcome(
     bus,
     { stream: STREAM.results, subject: subjects.result(body.vm, id), timeoutMs, signal: stopping },
-    () => submit(bus, subject, encodeJson(body), headers),
+    () => submitCommand(bus, subject, encodeJson(body), headers),
   );
   if (heard) return unwrap(heard.data, result, `result of ${subject}`);
   throw new TorporError(

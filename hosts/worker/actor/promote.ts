@@ -1,21 +1,24 @@
 // A parent continues from one of its forks. One write of the parent's record replaces its state. The command stays in
 // the lane until the forks are deleted too, and `promotedBy` tells a run after a crash that only this is left.
 import { z } from 'zod';
-import type { PromoteVm } from '../../../schemas/commands.js';
+import { PromoteVm } from '../../../schemas/commands.js';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { parseStored } from '../../../schemas/parse.js';
-import { isAfter, isSamePosition, positionKey, START } from '../../../schemas/position.js';
-import { type Cause, ControlEntry, type VmData } from '../../../schemas/records.js';
+import { isSamePosition, positionKey, START } from '../../../schemas/position.js';
+import { type Cause, StoredControlEntry, type VmData } from '../../../schemas/records.js';
 import { eachFork } from '../../../src/bus/forks.js';
+import { eachMessage } from '../../../src/bus/messages.js';
 import { unknownVm } from '../../../src/bus/status.js';
+import { lastSeqOf, STREAM } from '../../../src/bus/streams.js';
+import { subjects } from '../../../src/bus/subjects.js';
 import { vmTable } from '../../../src/bus/table.js';
 import { grownFor } from '../../../src/lifecycle/replacement.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import { isUnchangedSince } from '../../../src/lifecycle/unchanged.js';
 import { sha256 } from '../../snapshots/manifest.js';
-import { deleteSnapshot } from '../bus-commands.js';
 import { findSnapshot } from '../origins.js';
 import type { Services } from '../services.js';
+import { deleteSnapshot } from '../snapshot-deletion.js';
 import { askOwner } from './ask-owner.js';
 import { hasOpenWork } from './open-work.js';
 import type { Parts } from './parts.js';
@@ -137,7 +140,7 @@ async function deleteForks(
     const isSibling = fork.parent.snapshot === parent?.snapshot && fork.parent.digest === parent.digest;
     if (isSibling && fork.state !== 'deleted') siblings.push(fork.name);
   }
-  const rivals = await queuedPromotions(parts, cause);
+  const rivals = await queuedPromotions(services, parts);
   const deletes = siblings
     .filter((vm) => vm === winner || !rivals.has(vm))
     .map((vm) =>
@@ -151,12 +154,14 @@ async function deleteForks(
   await Promise.all(deletes);
 }
 
-async function queuedPromotions({ lanes }: Parts, after: Cause): Promise<Set<string>> {
+/** The forks that a `vm.promote` names, of all the commands that the bus has for this VM now. */
+async function queuedPromotions({ bus, intake }: Services, { ledger }: Parts): Promise<Set<string>> {
+  await intake.takeEarlier(ledger.name, (await lastSeqOf(bus, STREAM.inbox)) + 1);
   const forks = new Set<string>();
-  for await (const { data } of lanes.control.all()) {
-    const { command, cause } = parseStored(ControlEntry, data, 'control entry');
-    if (command.subject === 'vm.promote' && isAfter(cause.position, after.position))
-      forks.add(command.body.fork);
+  for await (const { data } of eachMessage(bus, STREAM.control, subjects.control(ledger.name))) {
+    const { subject, body } = parseStored(StoredControlEntry, data, 'control entry').command;
+    const fork = subject === 'vm.promote' ? PromoteVm.safeParse(body).data?.fork : undefined;
+    if (fork !== undefined) forks.add(fork);
   }
   return forks;
 }
