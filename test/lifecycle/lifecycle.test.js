@@ -141,8 +141,8 @@ const STEPS = [
     wait(10_000),
   ],
   ['a loss goes before a command', running, { command: 'vm.exec', machine: 'lost' }, { do: 'recover' }],
-  ['an evict waits for an earlier message', withEvict, { messageSeq: 4000 }, { do: 'message' }],
-  ['and goes before a later one', withEvict, { messageSeq: 6000 }, { do: 'evict', reason: 'command' }],
+  ['an evict waits for an earlier message', withEvict, { messageSeq: 4 }, { do: 'message' }],
+  ['and goes before a later one', withEvict, { messageSeq: 6 }, { do: 'evict', reason: 'command' }],
   [
     'many messages bring a checkpoint forward',
     running,
