@@ -1,7 +1,6 @@
 // What gateways keep on the bus. `OutboundRecord` and `WebhookRecord` are stored formats.
 import { z } from 'zod';
 import { MIB } from './limits.js';
-import { Traceparent } from './names.js';
 
 /** `docs/gateway.md` lists them. */
 export const GATEWAY_LIMITS = {
@@ -44,7 +43,7 @@ export const OutboundRecord = OutboundLetter.extend({
       id: z.string(),
       contentType: z.string().optional(),
       error: z.string().optional(),
-      traceparent: Traceparent.optional(),
+      traceparent: z.string().optional(),
     })
     .optional(),
 });

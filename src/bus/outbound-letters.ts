@@ -1,5 +1,4 @@
 // Outbound deliveries that were given up on. Each is one message, so a crash cannot leave half of one.
-import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../schemas/errors.js';
 import { GATEWAY_LIMITS, OutboundRecord } from '../../schemas/gateway-records.js';
 import { MIB } from '../../schemas/limits.js';
@@ -38,7 +37,7 @@ export async function keepOutboundLetter(bus: Bus, record: OutboundRecord, body:
   if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes * letterShare)
     throw new TorporError('queue_full', `${STREAM.gateway} has no room for more dead letters. ${remedy}`);
   const data = Buffer.concat([encodeJson(record), Buffer.of(NEW_LINE), body]);
-  await append(bus, subject, data, [], randomUUID());
+  await append(bus, subject, data, []);
 }
 
 /** Oldest first. */

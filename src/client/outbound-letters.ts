@@ -64,7 +64,7 @@ export class OutboundLetters {
 }
 
 /** What a delivery is made from. A letter keeps this, as the event of a large reply would not fit on the bus. */
-export type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
+type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
 
 export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Array): CloudEvent {
   if (!said) return parseJson(CloudEvent, body, 'event');

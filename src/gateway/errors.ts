@@ -19,6 +19,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> & Record<string, number | und
   no_agent: 502,
   agent_failed: 502,
   agent_crashed: 502,
+  target_failed: 502,
   timeout: 504,
 };
 

@@ -1,15 +1,16 @@
-// HTTP in front of the client. It keeps nothing, so any number can run side by side.
+// HTTP in front of the client. It keeps nothing outside the bus, so any number can run side by side.
 import { setMaxListeners } from 'node:events';
 import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { Listen } from '../../schemas/gateway.js';
 import { parse } from '../../schemas/parse.js';
+import { GatewayRecords } from '../client/gateway-records.js';
 import type { Torpor } from '../client/index.js';
 import { serveApi } from './api/api.js';
 import type { Config } from './config.js';
 import { serveConsole } from './console/console.js';
 import { sendError } from './errors.js';
-import { deliverOutbound } from './outbound.js';
+import { deliverOutbound } from './outbound/outbound.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
@@ -21,6 +22,7 @@ const MOST_CONNECTIONS = 10_000;
 /** What each part of the gateway is given. */
 export interface Needs {
   client: Torpor;
+  records: GatewayRecords;
   config: Config;
   /** Streams and other long work end with it. */
   closing: AbortSignal;
@@ -35,7 +37,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const needs: Needs = { client, config, closing: closing.signal };
+  const needs: Needs = { client, records: new GatewayRecords(client), config, closing: closing.signal };
   // A request's URL may hold a token, so none is logged.
   const app = Fastify({
     loggerInstance: log,

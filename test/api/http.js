@@ -21,8 +21,11 @@ export async function apiFor(t, world, tokens = {}) {
     Object.fromEntries(names.map((name) => [name, secretOf(name)])),
   );
   const as = (name) => new Caller(gateway.url, name && secretOf(name));
-  return { ...gateway, as, admin: new Caller(gateway.url, ADMIN_TOKEN) };
+  return { ...gateway, as, admin: callerOf(gateway) };
 }
+
+/** The admin of a gateway that `gatewayFor` started. */
+export const callerOf = ({ url }) => new Caller(url, ADMIN_TOKEN);
 
 class Caller {
   constructor(url, token) {

@@ -16,7 +16,10 @@ const LIMITED = { ann: { scopes: 'admin', vms: ['ann-*', 'zed'] } };
 const keyed = (key) => ({ headers: { 'idempotency-key': key } });
 const namesOf = (items) => items.map(({ name }) => name);
 const lineOf = ({ method, path }) =>
-  `${method} ${path.replace('{letter}', '1-1').replace(/\{\w+\}/g, 'bob')}`;
+  `${method} ${path
+    .replace('{letter}', '1-1')
+    .replace('{delivery}', '0'.repeat(20))
+    .replace(/\{\w+\}/g, 'bob')}`;
 const create = (...names) => Promise.all(names.map((name) => world.client.create(name)));
 
 describe('tokens', () => {
@@ -49,7 +52,7 @@ describe('tokens', () => {
     const ann = (await apiFor(t, world, LIMITED)).as('ann');
     await create('ann-1', 'bob', 'zed');
     await world.client.snapshot('bob', { name: 'ann-decoy' });
-    for (const route of ROUTES.filter(({ path }) => /\{vm\}|hosts|\{template\}/.test(path)))
+    for (const route of ROUTES.filter(({ path }) => /\{vm\}|hosts|outbound|\{template\}/.test(path)))
       await ann.refused(403, lineOf(route));
     for (const path of ['events', 'letters', 'snapshots']) await ann.refused(403, `GET /v1/${path}?vm=bob`);
     for (const [status, line, body] of [

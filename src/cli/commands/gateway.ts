@@ -4,6 +4,7 @@ import { type BusFlags, withUrl } from '../arguments.js';
 import { interruption } from '../interrupt.js';
 import { print, printJson } from '../output.js';
 import { withClient } from '../session.js';
+import { gatewayLetter } from './gateway-letter.js';
 
 interface Flags extends BusFlags {
   config?: string;
@@ -19,6 +20,8 @@ export const gateway = withUrl(new Command('gateway'))
   .option('--listen <address>', 'a port, or an address with a port (default: 127.0.0.1:8787)')
   .option('--check', 'only check the file and its secrets')
   .option('--json', 'print one line of JSON when it is ready')
+  .enablePositionalOptions()
+  .addCommand(gatewayLetter)
   .addHelpText('after', '\nTORPOR_GATEWAY_TOKEN is a token that may do everything. It needs that, or a file.')
   .action(async ({ config: file, listen, check, ...flags }: Flags) => {
     const config = await (await import('../../gateway/config.js')).readConfig(file);

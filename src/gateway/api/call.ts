@@ -3,6 +3,7 @@ import { setMaxListeners } from 'node:events';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
+import { OutboundLetterKey } from '../../../schemas/gateway-records.js';
 import type { Scope } from '../../../schemas/gateway.js';
 import { LetterKey, Name, TemplateReference, Traceparent, UNREADABLE_NAME } from '../../../schemas/names.js';
 import { parse } from '../../../schemas/parse.js';
@@ -22,6 +23,7 @@ export const Parameters = z.object({
   host: Name,
   process: Name,
   letter: LetterKey,
+  delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
   message: z.string().min(1).describe('Its id, or the Idempotency-Key that it was sent with.'),
 });
 

@@ -1,0 +1,69 @@
+// Turns a delivery that keeps failing into a dead letter, and sends one again on request.
+import { createHash } from 'node:crypto';
+import { durationMs } from '../../../schemas/duration.js';
+import { TorporError } from '../../../schemas/errors.js';
+import type { OutboundRecord, ResendRequest, Source } from '../../../schemas/gateway-records.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import type { CloudEvent, Delivery, Said } from '../../client/index.js';
+import type { Outbound } from '../config.js';
+import type { Needs } from '../gateway.js';
+import { reasonOf, send } from './send.js';
+
+const REASON_CHARACTERS = 200;
+/** A reply must become a letter before the bus lets it expire. */
+const LONGEST_REPLY_RETRY_MS = durationMs(`${LIMITS.outcomeDays - 1}d`);
+
+/** What a delivery is made from, and what its letter would keep. */
+export interface Parcel {
+  record: Omit<OutboundRecord, 'reason'>;
+  body: Uint8Array;
+}
+
+export function parcelOf(
+  target: string,
+  source: Source,
+  item: CloudEvent | Said,
+  delivery: Delivery,
+): Parcel {
+  const { key, time, attempt } = delivery;
+  const letter = createHash('sha256').update(`${target} ${source} ${key}`).digest('hex').slice(0, 20);
+  const common = { format: 1, letter, target, sentAt: time.toISOString(), attempts: attempt } as const;
+  if ('specversion' in item) {
+    const { subject, id, type } = item;
+    return { record: { ...common, vm: subject, id, type }, body: Buffer.from(JSON.stringify(item)) };
+  }
+  const { vm, id, data, contentType, error, traceparent } = item;
+  const named =
+    source === 'outbox'
+      ? { id: `outbox-${id}`, type: 'torpor.outbox.sent' }
+      : { id: `reply-${key}`, type: 'torpor.message.answered' };
+  return { record: { ...common, ...named, vm, said: { id, contentType, error, traceparent } }, body: data };
+}
+
+/** Each delivery gets a second attempt, even if it waited longer than `retryFor` for its first. */
+export function isSpent({ retryFor }: Outbound, source: Source, { attempt, time }: Delivery): boolean {
+  const limitMs = Math.min(durationMs(retryFor), source === 'replies' ? LONGEST_REPLY_RETRY_MS : Infinity);
+  return attempt > 1 && Date.now() - time.getTime() >= limitMs;
+}
+
+export function letterOf({ record }: Parcel, error: unknown): OutboundRecord {
+  return { ...record, reason: reasonOf(error).slice(0, REASON_CHARACTERS) };
+}
+
+export async function resend(
+  { client, closing }: Needs,
+  target: Outbound,
+  { vm, letter }: ResendRequest,
+): Promise<void> {
+  const { event, target: name } = await client.outboundLetters.read(vm, letter);
+  if (name !== target.name)
+    throw new TorporError(
+      'invalid_request',
+      `The letter ${letter} is for the target ${name}. Resend it there.`,
+    );
+  await send(target, event, closing).catch((error: unknown) => {
+    const message = `The target ${name} did not take the delivery (${reasonOf(error)}). The letter is kept: mend the target, and resend it.`;
+    throw new TorporError({ code: 'target_failed', message, retryable: true });
+  });
+  await client.outboundLetters.delete(vm, letter);
+}
