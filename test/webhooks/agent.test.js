@@ -12,10 +12,11 @@ const world = useWorld({ agent: HOOKED });
 test('a webhook creates its VM, a retry does no work, and the trace reaches guest, reply and events', async (t) => {
   const gateway = await hookedGateway(t, world);
   const traceparent = `00-${'a'.repeat(32)}-${'b'.repeat(16)}-01`;
-  const post = async (id) =>
-    JSON.parse((await deliver(gateway, 'github', senders.github({ user: 1 }, { id }), { traceparent })).text)
-      .stored[0];
-  const [first, retry, next] = [await post('one'), await post('one'), await post('two')];
+  const post = async (id, text) =>
+    JSON.parse(
+      (await deliver(gateway, 'github', senders.github({ user: 1, text }, { id }), { traceparent })).text,
+    ).stored[0];
+  const [first, retry, next] = [await post('one', 'a'), await post('replayed', 'a'), await post('two', 'b')];
   assert.deepEqual(retry, first);
   const reply = await world.client.reply(next.vm, next.id);
   assert.deepEqual(

@@ -16,8 +16,10 @@ export interface Incoming {
 
 /** One event from outside. */
 export interface Arrival {
-  /** The same in each retry. */
+  /** The same in each retry. It comes only from what the sender signed. */
   id: string;
+  /** The id that the agent is told, if the sender gives one that it does not sign. */
+  shownId?: string | undefined;
   type: string;
   payload: Payload;
   traceparent?: string | undefined;
@@ -30,6 +32,11 @@ export interface Provider {
   /** Refuses what the headers alone rule out. Gives the check of the body, which nothing may parse before. */
   authenticate(request: Incoming, secrets: string[]): (body: Buffer) => boolean;
   read(request: Incoming, body: Buffer): Reading;
+  /**
+   * The header that names the event, if the sender signs neither that nor a time. A captured body could come again at
+   * any time and under any name, so the gateway records each body with the name that it first had.
+   */
+  unsignedEventHeader?: string;
   /** Slack shows the body of an answer to the user, and wants it soon. */
   isSlack?: boolean;
 }

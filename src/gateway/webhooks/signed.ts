@@ -2,7 +2,10 @@
 import { hmac, standardSignature } from '../signing.js';
 import { anyMatch, digestOf, fresh, isForm, type Provider, readPayload, required } from './provider.js';
 
+const GITHUB_EVENT = 'X-GitHub-Event';
+
 export const github: Provider = {
+  unsignedEventHeader: GITHUB_EVENT,
   authenticate(request, secrets) {
     const given = required(request, 'X-Hub-Signature-256').toLowerCase();
     return (body) =>
@@ -12,10 +15,10 @@ export const github: Provider = {
       );
   },
   read(request, body) {
-    const [event, payload] = [request.header('X-GitHub-Event') ?? '', readPayload(request, body)];
+    const [event, payload] = [request.header(GITHUB_EVENT) ?? '', readPayload(request, body)];
     if (event === 'ping') return { answer: 'pong' };
     const type = [event, payload.text('action')].filter(Boolean).join('.');
-    return [{ id: request.header('X-GitHub-Delivery') || digestOf(body), type, payload }];
+    return [{ id: digestOf(body), shownId: request.header('X-GitHub-Delivery') || undefined, type, payload }];
   },
 };
 

@@ -1,9 +1,10 @@
 // POST /hooks/NAME. A 2xx means that the bus has the event, or that no route wants it.
 import { createHash, randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
+import { durationMs } from '../../../schemas/duration.js';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { Provider as ProviderName } from '../../../schemas/gateway.js';
-import { MIB } from '../../../schemas/limits.js';
+import { LIMITS, MIB } from '../../../schemas/limits.js';
 import { Traceparent } from '../../../schemas/names.js';
 import type { Torpor } from '../../client/index.js';
 import type { Webhook } from '../config.js';
@@ -11,7 +12,7 @@ import { HttpError } from '../errors.js';
 import type { Needs } from '../gateway.js';
 import { Bodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
-import type { Arrival, Incoming, Provider } from './provider.js';
+import { type Arrival, digestOf, type Incoming, type Provider, type Reading } from './provider.js';
 import { destinationOf } from './routes.js';
 import { github, slack, standard, stripe } from './signed.js';
 
@@ -19,13 +20,17 @@ const PROVIDERS: Record<ProviderName, Provider> = { github, slack, stripe, stand
 /** For the bus to confirm. Slack allows 3 s in all, and GitHub, whose bodies are the large ones, 10. */
 const [STORE_WAIT, LARGE_STORE_WAIT] = ['2s', '8s'];
 const HEADER_CHARACTERS = 256;
+const EVENT_CHARACTERS = 64;
+/** For this long a VM knows a repeat by its id. */
+const REPEAT_MS = durationMs(`${LIMITS.outcomeDays}d`);
 
 interface Receipt {
   vm: string;
   id: string;
 }
 
-export function serveWebhooks(app: FastifyInstance, { client, config }: Needs): void {
+export function serveWebhooks(app: FastifyInstance, needs: Needs): void {
+  const { client, config } = needs;
   const bodies = new Bodies();
   // A signature is over the raw bytes.
   app.removeAllContentTypeParsers();
@@ -42,17 +47,18 @@ export function serveWebhooks(app: FastifyInstance, { client, config }: Needs): 
             'unauthenticated',
             'The signature is wrong. Check that the sender has the same secret, and that no proxy changes the body.',
           );
-        const reading = provider.read(incoming, body);
+        const report = (error: unknown): never => {
+          // Whoever runs the gateway does not see what the sender is told.
+          if (client.isConnected) request.log.warn({ hook: hook.name }, toTorporError(error).message);
+          throw error;
+        };
+        const reading = await readOnce(needs, hook, incoming, body).catch(report);
         if ('answer' in reading) return reply.type('text/plain').send(reading.answer);
         const traceparent = Traceparent.safeParse(incoming.header('traceparent')).data;
         const stored: Receipt[] = [];
         // In turn, so that a batch keeps its order.
         for (const arrival of reading) {
-          const receipt = await store(client, hook, arrival, traceparent).catch((error: unknown) => {
-            // Whoever runs the gateway does not see what the sender is told.
-            if (client.isConnected) request.log.warn({ hook: hook.name }, toTorporError(error).message);
-            throw error;
-          });
+          const receipt = await store(client, hook, arrival, traceparent).catch(report);
           if (receipt) stored.push(receipt);
         }
         return provider.isSlack
@@ -70,6 +76,30 @@ export function serveWebhooks(app: FastifyInstance, { client, config }: Needs): 
   }
 }
 
+/**
+ * A repeat is read under its first event name, so it takes the same route, and its VM knows it. It is still stored,
+ * as the first may not have been. Once the VM would no longer know it, it is dropped.
+ */
+async function readOnce(
+  { client, records }: Needs,
+  hook: Webhook,
+  incoming: Incoming,
+  body: Buffer,
+): Promise<Reading> {
+  const provider = PROVIDERS[hook.provider];
+  const [header, reading] = [provider.unsignedEventHeader, provider.read(incoming, body)];
+  if (header === undefined) return reading;
+  assertConnected(client);
+  const event = (incoming.header(header) ?? '').slice(0, EVENT_CHARACTERS);
+  const first = await records.firstSeen(keyOf(hook, digestOf(body)), event, STORE_WAIT).catch(refuse);
+  if (Date.now() - first.timeMs >= REPEAT_MS) return [];
+  if (first.event === incoming.header(header)) return reading;
+  return provider.read(
+    { ...incoming, header: (name) => (name === header ? first.event : incoming.header(name)) },
+    body,
+  );
+}
+
 async function store(
   client: Torpor,
   hook: Webhook,
@@ -78,12 +108,11 @@ async function store(
 ): Promise<Receipt | undefined> {
   const destination = destinationOf(hook.routes, arrival);
   if (!destination) return undefined;
-  if (!client.isConnected)
-    throw new TorporError('bus_unavailable', 'The bus is away, and the event was not stored. Send it again.');
+  assertConnected(client);
   const { vm, route, signal } = destination;
   const { bytes } = arrival.payload;
   const options = {
-    id: `hook-${createHash('sha256').update(`${hook.name} ${arrival.id}`).digest('hex').slice(0, 32)}`,
+    id: `hook-${keyOf(hook, arrival.id)}`,
     wait: bytes.length > MIB ? LARGE_STORE_WAIT : STORE_WAIT,
     traceparent: given ?? Traceparent.safeParse(arrival.traceparent).data ?? newTraceparent(),
   };
@@ -91,7 +120,7 @@ async function store(
     'Content-Type': 'application/json',
     'Torpor-Webhook': hook.name,
     'Torpor-Webhook-Type': asHeader(arrival.type),
-    'Torpor-Webhook-Id': asHeader(arrival.id),
+    'Torpor-Webhook-Id': asHeader(arrival.shownId ?? arrival.id),
   };
   try {
     if (signal) await client.postSignal(vm, signal.key, signal.data, options);
@@ -103,13 +132,26 @@ async function store(
         snapshot: route.snapshot,
       });
   } catch (thrown) {
-    const error = toTorporError(thrown, 'bus_unavailable');
-    // Every sender takes this one for a reason to try again.
-    throw error.retryable
-      ? new HttpError(503, error.code === 'queue_full' ? 'queue_full' : 'bus_unavailable', error.message)
-      : error;
+    refuse(thrown);
   }
   return { vm, id: options.id };
+}
+
+function keyOf(hook: Webhook, id: string): string {
+  return createHash('sha256').update(`${hook.name} ${id}`).digest('hex').slice(0, 32);
+}
+
+function assertConnected(client: Torpor): void {
+  if (!client.isConnected)
+    throw new TorporError('bus_unavailable', 'The bus is away, and the event was not stored. Send it again.');
+}
+
+function refuse(thrown: unknown): never {
+  const error = toTorporError(thrown, 'bus_unavailable');
+  // Every sender takes this one for a reason to try again.
+  throw error.retryable
+    ? new HttpError(503, error.code === 'queue_full' ? 'queue_full' : 'bus_unavailable', error.message)
+    : error;
 }
 
 function incomingOf({ headers, url }: FastifyRequest): Incoming {
