@@ -15,7 +15,8 @@ export type StoreIdentity = z.infer<typeof StoreIdentity>;
 
 /** On the bus: which store its records speak of. */
 export const StoreBinding = z.object({
-  format: z.literal(1),
+  /** Format 2 has the fields of format 1. It keeps hosts that do not check the bus's version off the bus. */
+  format: z.literal(2),
   id: z.uuid(),
   /** As the latest host to start named it. */
   location: z.string(),

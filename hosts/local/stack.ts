@@ -1,12 +1,13 @@
 import { mkdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { busFileIn, readBusFile } from '../../src/bus/address.js';
+import { busFileIn } from '../../src/bus/address.js';
 import { writeDurably } from '../extents/files.js';
 import { lockFile } from '../journal/lock.js';
 import type { HostOptions } from '../worker/host-options.js';
 import { type Host, startHost } from '../worker/host.js';
 import { provideNatsServer } from './nats-program.js';
 import { type NatsServer, PortInUseError, startNatsServer } from './nats-server.js';
+import { readServerFile, writeServerFile } from './server-file.js';
 
 interface StackOptions extends Omit<HostOptions, 'url'> {
   port?: number | undefined;
@@ -49,7 +50,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
       ...options,
       url,
       environment: {},
-      migrates: true,
+      ownsBus: true,
       dataDir: join(dataDir, 'host'),
       configDir: dataDir,
       store: options.store ?? join(dataDir, 'store'),
@@ -69,7 +70,7 @@ export async function writeBusFile(folder: string, url: string): Promise<void> {
 /** The address stays the same from run to run where it can, so that clients reconnect. */
 async function startBus(dataDir: string, port: number | undefined): Promise<NatsServer> {
   const folder = join(dataDir, 'bus');
-  const earlier = await readBusFile(folder).then((url) => (url === undefined ? undefined : new URL(url)));
+  const earlier = await readServerFile(folder);
   const settings = { folder, password: earlier?.password };
   const server = await startNatsServer({
     ...settings,
@@ -78,7 +79,7 @@ async function startBus(dataDir: string, port: number | undefined): Promise<Nats
     if (port !== undefined || !(error instanceof PortInUseError)) throw error;
     return startNatsServer({ ...settings, port: undefined });
   });
-  await writeBusFile(folder, server.url).catch(async (error: unknown) => {
+  await writeServerFile(folder, server.url).catch(async (error: unknown) => {
     await server.stop();
     throw error;
   });

@@ -59,7 +59,7 @@ async function propose(bus: Bus, store: Store): Promise<void> {
   const inheritedUntilMs = await inheritance(bus, store);
   await writeIdentity(store, { format: 1, id, keyCheck: store.keyIds[0], inheritedUntilMs }, proposalKey(id));
   const record = bindingRecord(bus);
-  await record.put({ format: 1, id, location: store.location }, 0);
+  await record.put({ format: 2, id, location: store.location }, 0);
   if ((await record.get())?.value.id !== id) await store.delete(proposalKey(id));
 }
 

@@ -44,12 +44,10 @@ export interface HostOptions {
   gcEvery?: string | undefined;
   /** Of the streams that it creates. */
   replicas?: number | undefined;
-  /** The bus is this host's own, so it migrates one that is behind instead of waiting. */
-  migrates?: boolean;
+  /** The bus is a private one, which syncs each write. The host migrates it instead of waiting. */
+  ownsBus?: boolean;
   /** Where it serves its health and metrics. */
   listen?: string | undefined;
-  /** Its data is not meant to last, so the bus's durability is no news. */
-  isScratch?: boolean;
   log: Logger;
   /** Told of slow work at the start. */
   progress: (text: string) => void;

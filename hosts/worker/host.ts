@@ -118,8 +118,8 @@ async function assemble(
   const { replicas } = options;
   const setUpStreams = (on: Bus): Promise<void> =>
     ensureStreams(on, { replicas, signal, onWait: (message) => log.warn(message) });
-  for (const warning of options.isScratch ? [] : await inspectBus(bus)) log.warn(warning);
-  if (options.migrates) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
+  for (const warning of options.ownsBus ? [] : await inspectBus(bus)) log.warn(warning);
+  if (options.ownsBus) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
   await setUpStreams(bus);
   await assertNoTwin(bus, hostId);
   const { store, away } = await bindStore(bus, opened);

@@ -36,7 +36,6 @@ export async function withScratchStack<T>(use: (scratch: Scratch) => Promise<T>)
     signal.throwIfAborted();
     stack = await startStack({
       dataDir: folder,
-      isScratch: true,
       log: await plainLogger(),
       progress: progress.step,
       signal: stop.signal,

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { Bus, BusOptions } from '../bus.js';
-import { createStreams } from '../create-streams.js';
+import { createStreams, existingStreams } from '../create-streams.js';
 import { requireServer } from '../inspect.js';
 import { ensureStreams } from '../set-up.js';
 import { STREAM } from '../streams.js';
@@ -11,6 +11,7 @@ import { budgetsAndOrder } from './0002-budgets-and-order.js';
 import { requireNoLiveHost } from './live-hosts.js';
 import { MigrationLock } from './lock.js';
 import type { Migration } from './migration.js';
+import { shutOutVersion1 } from './version-1-hosts.js';
 
 const MIGRATIONS: Migration[] = [budgetsAndOrder];
 
@@ -73,7 +74,10 @@ async function tryMigrations(
   { replicas, ownHost, dryRun, progress, signal }: MigrateOptions,
 ): Promise<boolean> {
   // The first host of version 1 may have died before it had created these.
-  if (!dryRun) await createStreams(bus, [STREAM.hosts, STREAM.fleet], replicas);
+  const existing = await existingStreams(bus);
+  const missing = [STREAM.hosts, STREAM.fleet].filter((name) => !existing.has(name));
+  if (dryRun && missing.length > 0) return true;
+  await createStreams(bus, missing, replicas);
   const requireSilence = await requireNoLiveHost(bus, { ownHost, progress, signal });
   if (dryRun) return true;
   const lock = await MigrationLock.take(bus, id, stored);
@@ -89,6 +93,7 @@ async function tryMigrations(
       return lock.isHeld;
     };
     return await withBus(connect({ signal, mayCall }), signal, async (fenced) => {
+      if (stored.value.version === 1) await shutOutVersion1(fenced);
       for (const migration of due) {
         progress(`Migrating the bus to version ${migration.version}`);
         await migration.run(fenced, { replicas });
