@@ -51,13 +51,20 @@ export function requireServer(bus: Bus): void {
 export async function inspectBus(bus: Bus): Promise<string[]> {
   const servers = await findServers(bus);
   for (const server of servers) requireVersion(server, bus.isCluster);
-  const warnings = servers
-    .filter(({ syncsAlways }) => syncsAlways === false)
-    .map(
-      (server) =>
-        `${titleOf(server, bus.isCluster)} acknowledges messages before it syncs them, so a power cut can lose them. Set "sync_interval: always" in its jetstream block.`,
-    );
+  const warnings = servers.flatMap((server) => judgeSync(server, bus.isCluster));
   return bus.isCluster ? [...warnings, ...(await judgeReplicas(bus))] : warnings;
+}
+
+/** A server's default is to sync every two minutes, so a setting that cannot be seen gets a warning too. */
+function judgeSync(server: Server, isCluster: boolean): string[] {
+  const [title, remedy] = [titleOf(server, isCluster), 'Set "sync_interval: always" in its jetstream block'];
+  if (server.syncsAlways === undefined) {
+    return [
+      `${title} does not show whether it syncs each message. By default it does not, and a power cut can lose acknowledged ones. ${remedy}, and lend hosts ${SETTINGS_SUBJECT} as deploy/nats/roles.conf does.`,
+    ];
+  }
+  if (server.syncsAlways) return [];
+  return [`${title} acknowledges messages before it syncs them, so a power cut can lose them. ${remedy}.`];
 }
 
 function requireVersion(server: Server, isCluster: boolean): void {

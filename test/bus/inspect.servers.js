@@ -28,13 +28,15 @@ test('2.10.27 is the oldest supported version', () => {
     assert.ok(isSupportedServer(version));
 });
 
-test('a lazy sync is reported where the bus tells of it', async (t) => {
+test('a lazy sync is reported, and so is a setting that the bus does not show', async (t) => {
   const program = currentServer();
   const lazy = await inspectBus(await busOn(t, LENDING, { program }));
-  assert.match(lazy.join('\n'), /^[^\n]*Set "sync_interval: always"[^\n]*$/);
+  assert.match(lazy.join('\n'), /^[^\n]*before it syncs them.*Set "sync_interval: always"[^\n]*$/);
+  const syncing = { program, jetstream: 'sync_interval: always' };
+  assert.deepEqual(await inspectBus(await busOn(t, LENDING, syncing)), []);
   const denying = 'authorization { users: [{ user: a, password: a, permissions: { publish: "x" } }] }';
   for (const settings of ['', denying])
-    assert.deepEqual(await inspectBus(await busOn(t, settings, { program })), []);
+    assert.match(String(await inspectBus(await busOn(t, settings, { program }))), /does not show whether/);
 });
 
 test('one server keeps one replica, and says so if more are asked for', async (t) => {
