@@ -1,6 +1,5 @@
 import { TorporError } from '../../schemas/errors.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { DEFAULT_OPTIONS } from '../../schemas/options.js';
 import type { TemplateEntry, TemplateRecord } from '../../schemas/records.js';
 import { Template } from '../../schemas/views.js';
 import type { Bus } from './bus.js';
@@ -29,12 +28,12 @@ export async function addVersion(
   }
 }
 
-/** Makes room at the cost of deleted versions, and throws `too_large` if that is not enough. */
+/** Makes room by forgetting versions that were deleted long ago, and throws `too_large` if that is not enough. */
 function fitted(record: TemplateRecord): TemplateRecord {
   if (encodeJson(record).length <= RECORD_BYTES) return record;
-  const versions = record.versions
-    .filter(({ deletedBy }) => !deletedBy || deletedBy.timeUs / 1000 > Date.now() - DELETED_KEPT_MS)
-    .map((entry) => (entry.deletedBy ? { ...entry, options: DEFAULT_OPTIONS, ready: undefined } : entry));
+  const versions = record.versions.filter(
+    ({ deletedBy }) => !deletedBy || deletedBy.timeUs / 1000 > Date.now() - DELETED_KEPT_MS,
+  );
   const shrunk = { ...record, versions };
   const bytes = encodeJson(shrunk).length;
   if (bytes <= RECORD_BYTES) return shrunk;
