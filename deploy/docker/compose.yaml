@@ -69,6 +69,13 @@ services:
     profiles: [cli]
     env_file: secrets/operator.env
     healthcheck: { disable: true }
+  # After an upgrade, with the hosts stopped: docker compose run --rm --build migrate
+  migrate:
+    <<: *client
+    profiles: [cli]
+    command: [migrate]
+    env_file: secrets/migrator.env
+    healthcheck: { disable: true }
 
 configs:
   nats.conf: { file: ../nats/nats.conf }

@@ -1,20 +1,25 @@
 import assert from 'node:assert/strict';
 import { after, before, test } from 'node:test';
 import { connect } from 'torpor';
+import { START } from '#dist/schemas/position.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { ensureConsumers } from '#dist/src/bus/consumers.js';
 import { publishEvent } from '#dist/src/bus/events.js';
 import { inspectBus } from '#dist/src/bus/inspect.js';
 import { deleteMessage, lastMessage, publishAfter } from '#dist/src/bus/messages.js';
+import { migrate } from '#dist/src/bus/migrations/migrate.js';
 import { asDenial } from '#dist/src/bus/refusals.js';
 import { ensureStreams } from '#dist/src/bus/set-up.js';
 import { STREAM, STREAM_NAMES } from '#dist/src/bus/streams.js';
+import { submit } from '#dist/src/bus/submit.js';
+import { vmTable } from '#dist/src/bus/table.js';
 import { notice } from '#dist/src/lifecycle/change.js';
+import { setUpVersion1 } from '../bus/version-1.js';
 import { makeFolder, removeFolder } from '../support/folders.js';
 import { until } from '../support/until.js';
 import { startDeployedBus } from './bus.js';
 
-const USERS = ['host', 'operator', 'publisher', 'publisher-alice', 'auditor'];
+const USERS = ['host', 'migrator', 'operator', 'publisher', 'publisher-alice', 'auditor'];
 const FORBIDDEN = { code: 'forbidden', message: /does not let this user .* Connect as a user that may/ };
 
 let folder, cluster;
@@ -26,6 +31,13 @@ before(async () => {
     buses[user] = await Bus.connect({ url: cluster.url, name: user, credentials: cluster.as(user) });
     clients[user] = await connect({ url: cluster.url, ...cluster.as(user) });
   }
+  // The bus that the tests use is one that the migrator has brought up from the release's.
+  await setUpVersion1(buses.host, { replicas: 3 });
+  const unused = { format: 1, name: 'ghost', owner: null, epoch: 1, attempts: null, vm: null };
+  const cursors = { control: START, inbox: START, answered: START, outbox: { events: [], results: [] } };
+  await vmTable(buses.host).put('ghost', { ...unused, ...cursors }, 0);
+  await submit(buses.operator, 'vm.evict', Buffer.from('{"vm":"queued"}'), []);
+  await migrateAs('migrator');
   await ensureStreams(buses.host);
   await ensureConsumers(buses.host);
 });
@@ -34,6 +46,12 @@ after(async () => {
   await cluster?.stop();
   await removeFolder(folder);
 });
+
+function migrateAs(user) {
+  const open = (options) =>
+    Bus.connect({ url: cluster.url, name: user, credentials: cluster.as(user), ...options });
+  return migrate(open, { progress() {} });
+}
 
 /** Fails unless just these users may do it. */
 async function assertOnly(users, what, attempt) {
@@ -46,6 +64,13 @@ async function assertOnly(users, what, attempt) {
   }
   assert.deepEqual(allowed, users, what);
 }
+
+test('the migrator has changed streams and records, and given new streams three replicas', async () => {
+  assert.equal(await vmTable(buses.host).get('ghost'), undefined);
+  assert.ok(await lastMessage(buses.host, STREAM.control, 'torpor.control.queued'));
+  for (const name of STREAM_NAMES)
+    assert.equal((await buses.host.jsm.streams.info(name)).config.num_replicas, 3);
+});
 
 test('a host finds no fault, and hears the sync setting of every server', async () => {
   assert.deepEqual(await inspectBus(buses.host), []);
@@ -60,9 +85,14 @@ test('a host finds no fault, and hears the sync setting of every server', async 
 });
 
 test('each stream is read only by those who need it', async () => {
-  const more = { TORPOR_REPLIES: ['publisher'], TORPOR_CHUNKS: ['publisher'], TORPOR_EVENTS: ['auditor'] };
+  const more = {
+    TORPOR_REPLIES: ['publisher'],
+    TORPOR_CHUNKS: ['publisher'],
+    TORPOR_EVENTS: ['auditor'],
+    TORPOR_FULL: ['publisher', 'publisher-alice'],
+  };
   for (const stream of STREAM_NAMES) {
-    await assertOnly(['host', 'operator', ...(more[stream] ?? [])], stream, (bus) =>
+    await assertOnly(['host', 'migrator', 'operator', ...(more[stream] ?? [])], stream, (bus) =>
       lastMessage(bus, stream, 'none'),
     );
   }
@@ -75,12 +105,37 @@ test('each stored subject is written only by those who need it', async () => {
     'torpor.alarm.a',
     'torpor.control.a',
     'torpor.effect.vm.u.k',
+    'torpor.id.reply.a.1',
+    'torpor.held.a.1-1',
+    'torpor.full.a',
+    'torpor.fleet.version',
+    '$KV.torpor_timers.a',
+    '$KV.torpor_vms.a',
   ];
   const outcomes = ['vm.reply.a.1', 'vm.chunk.a.1', 'vm.outbox.a', 'result.a.1', 'dead.letter.a.1'];
   const writers = [
-    [['host'], [...hostsOwn, ...outcomes, '$KV.torpor_timers.a', '$KV.torpor_vms.a', 'event.vm.created.a']],
-    [['operator'], ['vm.exec', 'snapshot.take', 'template.delete', 'effect.settle', 'letter.resend']],
-    [['host', 'operator'], ['torpor.fleet.gc']],
+    [['host', 'migrator'], hostsOwn],
+    [['host'], [...outcomes, 'event.vm.created.a']],
+    [
+      ['operator'],
+      [
+        'vm.exec',
+        'template.delete',
+        'effect.settle',
+        'letter.resend',
+        'urgent.snapshot.delete',
+        'dead.outbound.a.b.c',
+      ],
+    ],
+    [
+      ['host', 'operator'],
+      ['snapshot.take', 'vm.delete', 'urgent.vm.delete'],
+    ],
+    [['migrator', 'operator'], ['torpor.hook.a']],
+    [
+      ['host', 'migrator', 'operator'],
+      ['torpor.fleet.store-collector', 'torpor.fleet.store-report'],
+    ],
     [['host', 'operator', 'publisher'], ['vm.inbox.bob']],
     [['host', 'operator', 'publisher', 'publisher-alice'], ['vm.inbox.alice']],
     [['operator', 'publisher'], ['vm.part.bob.k.0']],
@@ -103,7 +158,8 @@ test('each subject is heard only by those who need it', async () => {
     'torpor.offer.h': ['host'],
     'live.host.h': ['host'],
     'status.host.list': ['host'],
-    'result.a.1': ['operator'],
+    'result.a.1': ['host', 'operator'],
+    'live.outbound.a': ['operator'],
     'vm.reply.bob.1': ['operator', 'publisher'],
     'vm.chunk.alice.1': ['operator', 'publisher', 'publisher-alice'],
     'event.*.*.*': ['operator', 'auditor'],
@@ -119,10 +175,13 @@ test('each subject is heard only by those who need it', async () => {
   }
 });
 
-test('no role changes or removes a stream, and only a host removes its messages', async () => {
-  for (const verb of ['UPDATE', 'PURGE', 'DELETE'])
-    await assertOnly([], verb, ({ nc }) => nc.request(`$JS.API.STREAM.${verb}.TORPOR_EVENTS`));
-  await assertOnly(['host'], 'a message', (bus) => deleteMessage(bus, 'TORPOR_INBOX', 1));
+test('only the migrator changes a stream, and no role removes one', async () => {
+  const verbs = { UPDATE: ['migrator'], PURGE: ['migrator'], DELETE: [] };
+  for (const [verb, users] of Object.entries(verbs))
+    await assertOnly(users, verb, ({ nc }) =>
+      nc.request(`$JS.API.STREAM.${verb}.TORPOR_LOGS`, '', { timeout: 10_000 }),
+    );
+  await assertOnly(['host', 'migrator'], 'a message', (bus) => deleteMessage(bus, 'TORPOR_INBOX', 1));
 });
 
 test('the SDK says at once what a role may not do', async () => {
