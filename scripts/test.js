@@ -5,6 +5,7 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { execa } from 'execa';
+import { provideNatsServer } from '../dist/hosts/local/nats-program.js';
 import { interruption } from '../dist/src/cli/interrupt.js';
 import { prepareTemplate } from '../test/support/template.js';
 import { provideServers } from './servers.js';
@@ -43,6 +44,7 @@ async function earlyChecksPass() {
   return true;
 }
 
+await provideNatsServer((text) => console.error(`${text}...`), signal);
 // Making the guest keeps only one core busy, and so does the simulation.
 const [isLinted, isSound] = await Promise.all([
   earlyChecksPass(),

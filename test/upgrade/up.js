@@ -1,0 +1,26 @@
+import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { execa } from 'execa';
+
+/** Runs "torpor up" from `main` on the data folder `home`. `ready` gives false if it ends first. */
+export function startUp(main, home, { env = {}, nodeOptions = [] } = {}) {
+  const command = [process.execPath, ...nodeOptions, main, 'up', '--json', '--gateway', '127.0.0.1:0'];
+  const child = execa('setpriv', ['--pdeathsig', 'KILL', ...command], {
+    env: { TORPOR_HOME: home, NATS_URL: '', ...env },
+    reject: false,
+  });
+  const ended = child.then((result) => result);
+  return {
+    ended,
+    ready: Promise.race([once(child.stdout, 'data').then(() => true), ended.then(() => false)]),
+    async url() {
+      if (!(await this.ready)) throw new Error(`"torpor up" ended:\n${(await ended).stderr}`);
+      return JSON.parse(await readFile(join(home, 'bus.json'), 'utf8')).url;
+    },
+    stop(signal) {
+      child.kill(signal);
+      return ended;
+    },
+  };
+}
