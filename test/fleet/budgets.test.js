@@ -250,6 +250,20 @@ test("one VM's dead letters stop at its budget, and those that it deletes make r
   assert.equal((await world.client.listLetters('a')).length, 60);
 });
 
+test('a dead letter of the very largest size can be sent again', async (t) => {
+  const world = await startFleet(t);
+  await world.bus.js.publish('vm.inbox.a', Buffer.alloc(LIMITS.messageBytes, 'x'));
+  const newest = (other) =>
+    until('it is a dead letter', async () =>
+      (await world.client.listLetters('a')).find(({ letter }) => letter !== other),
+    );
+  const { letter } = await newest();
+  const id = await world.client.resendLetter('a', letter);
+  const again = await newest(letter);
+  const { data } = await world.client.readLetter('a', again.letter);
+  assert.deepEqual([again.id, data.length], [id, LIMITS.messageBytes]);
+});
+
 test("a VM's log keeps its newest pieces within its budget, also across owners", async (t) => {
   const world = await startFleet(t);
   for (const number of range(3)) {

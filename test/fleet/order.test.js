@@ -15,10 +15,7 @@ test("a command that a stuck host holds delays neither another VM's commands nor
 
   assert.deepEqual(await world.ask('free', 'count', { id: 'one' }), ['one']);
   assert.equal((await world.client.evict('free')).state, 'hibernated');
-  assert.deepEqual(
-    await subjectsUnder(world.bus, 'TORPOR_INBOX', 'vm.').then((all) => all.includes('evict')),
-    true,
-  );
+  assert.ok((await subjectsUnder(world.bus, 'TORPOR_INBOX', 'vm.')).includes('evict'), 'it is still held');
   release();
 });
 
