@@ -1,13 +1,13 @@
 // What the REST API takes and gives, where the bus has no schema for it.
 import { z } from 'zod';
-import { CreateVm, Encoding, ExecVm, UpdateVm, Verdict } from './commands.js';
+import { CreateVm, Encoding, ExecVm, PromoteVm, UpdateVm, Verdict } from './commands.js';
 import { durationMs, PositiveDuration } from './duration.js';
 import { LIMITS, MIB } from './limits.js';
 import { Name } from './names.js';
 import { Argument, Argv } from './options.js';
 import { ExecExit } from './processes.js';
-import { Failure } from './results.js';
-import { Generation, VmState } from './views.js';
+import { Failure, Replaced } from './results.js';
+import { Generation, Vm, VmState } from './views.js';
 
 /** `docs/api.md` lists them. */
 export const API_LIMITS = {
@@ -89,13 +89,16 @@ const BranchOptions = NewVm.omit({ vm: true, template: true, snapshot: true });
 export const ForkVm = BranchOptions.extend({
   count: ForkCount.optional().describe('The default is 1, or the number of "names".'),
   names: z.array(Name).min(1).max(LIMITS.forks).optional(),
-  snapshotTtl: PositiveDuration.optional().describe('By default the snapshot stays until a promotion.'),
+  snapshotTtl: PositiveDuration.optional().describe('By default the snapshot is deleted with its last fork.'),
 });
 
 export const Forked = z.object({
   snapshot: Name,
   children: z.array(z.union([z.object({ name: Name, ok: z.literal(true) }), Failure.extend({ name: Name })])),
 });
+
+export const Promotion = PromoteVm.pick({ force: true, keep: true });
+export const RestoredVm = Vm.extend(Replaced.shape);
 
 export const Tree = z.object({
   name: Name,
@@ -121,6 +124,7 @@ export const Race = z.strictObject({
   count: ForkCount.optional().describe('The default is one branch for each of "run".'),
   first: z.boolean().optional().describe('Stop the others as soon as one passes.'),
   stopLoops: z.boolean().optional().describe('Stop a branch whose lines loop, or that is silent for 5m.'),
+  force: z.boolean().optional().describe('Promote the winner even if the VM has changed during the race.'),
   merge: GuestPath.optional().describe("Merge this folder of the winner's, in place of promoting it."),
   timeout: PositiveDuration.optional().describe('The default is "1h".'),
   options: BranchOptions.omit({ deleteAfter: true }).optional(),
@@ -137,6 +141,7 @@ export const Raced = z.object({
   id: Name,
   winner: Name.nullable().describe('Without one, the VM is as it was.'),
   branches: z.array(Branch),
+  replaced: Replaced.shape.replaced,
 });
 export type Raced = z.infer<typeof Raced>;
 

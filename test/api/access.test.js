@@ -1,11 +1,12 @@
 // What a token that is not an admin may do with secrets and networks.
 import assert from 'node:assert/strict';
-import { describe, test } from 'node:test';
+import { beforeEach, describe, test } from 'node:test';
+import { Commands } from '#dist/src/client/workbench/commands.js';
 import { ROUTES } from '#dist/src/gateway/api/table.js';
 import { modelHost } from '../fleet/model-fleet.js';
 import { useWorld } from '../support/world.js';
 import { apiFor } from './http.js';
-import { addTemplate } from './secret-templates.js';
+import { addTemplate, giveSecrets } from './secret-templates.js';
 
 const world = useWorld({ agent: null, makeHost: modelHost({ lease: '30s' }) });
 const scopes = ['read', 'send', 'exec', 'manage'];
@@ -50,6 +51,8 @@ function waysInto(vm) {
 }
 
 describe('secrets', () => {
+  beforeEach(() => giveSecrets(world));
+
   test("a token cannot start a VM that would have a template's secret, unless it was given that secret", async (t) => {
     const api = await apiFor(t, world, TOKENS);
     await addTemplate(world, 'bot', { secrets: ['key'] });
@@ -124,6 +127,25 @@ describe('secrets', () => {
     await addTemplate(world, 'late', { secrets: ['key'] });
     const [{ letter }] = await world.client.listLetters('a-lost');
     await assertKept(ann, [[`POST /v1/vms/a-lost/letters/${letter}/resend`]]);
+  });
+
+  test('a token cannot bring back a secret by going back to a state that was replaced', async (t) => {
+    const ann = (await apiFor(t, world, TOKENS)).as('ann');
+    await world.client.create('a-back');
+    await world.client.snapshot('a-back', { name: 'clean' });
+    await world.client.update('a-back', { secrets: ['key'] });
+    await world.client.update('a-back', { secrets: [] });
+    const { replaced, heldSecrets } = await world.client.restore('a-back', { snapshot: 'clean' });
+    assert.deepEqual(heldSecrets, []);
+    await assertKept(ann, [['POST /v1/vms/a-back/restore', { snapshot: replaced }]]);
+  });
+
+  test("a race's winner is not promoted into a VM that was given a secret meanwhile", async (t) => {
+    const ann = (await apiFor(t, world, TOKENS)).as('ann');
+    await world.client.create('a-raced');
+    t.mock.method(Commands.prototype, 'run', () => world.client.update('a-raced', { secrets: ['key'] }));
+    await assertKept(ann, [['POST /v1/vms/a-raced/race', { ...RACE, force: true }]]);
+    assert.deepEqual((await world.client.get('a-raced')).kept, []);
   });
 
   test('a version of a template that is built after the check is not the one that is used', async (t) => {

@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import { startFleet } from '../fleet/model-fleet.js';
 import { folderFor } from '../support/folders.js';
 import { mcpFor } from './mcp-client.js';
-import { addTemplate } from './secret-templates.js';
+import { addTemplate, giveSecrets } from './secret-templates.js';
 
 test('an MCP client creates, rolls back, forks, promotes and deletes its own VMs, and no others', async (t) => {
   const world = await startFleet(t, { lease: '30s' });
@@ -25,8 +25,12 @@ test('an MCP client creates, rolls back, forks, promotes and deletes its own VMs
   await use('delete_snapshot', { snapshot: 'before' });
   const { forks } = await use('fork', { vm, count: 2 });
   await ask(forks[1].name, 'three');
-  await use('promote', { vm: forks[1].name });
+  await ask(vm, 'meanwhile');
+  await refused('promote', { vm: forks[1].name }, /^conflict: /);
+  const { replaced } = await use('promote', { vm: forks[1].name, force: true });
   assert.deepEqual(await ask(vm, 'four'), ['one', 'three', 'four']);
+  assert.ok((await use('rollback', { vm, snapshot: replaced })).replaced);
+  assert.deepEqual(await ask(vm, 'five'), ['one', 'meanwhile', 'five']);
 
   await refused('delete_vm', { vm: 'other' }, /^forbidden: /);
   await refused('fork', { vm, names: ['yours'] }, /^forbidden: /);
@@ -95,6 +99,7 @@ test('it reaches no secret but those of --secret', async (t) => {
     [[], ['--vms', '*'], ['--secret', 'key']].map((flags) => mcpFor(t, env, ...flags)),
   );
   const kept = /^forbidden: This server was not given the secret key.*--secret/;
+  await giveSecrets(world);
   await addTemplate(world, 'bot', { secrets: ['key'] });
   await plain.refused('create_vm', { vm: 'bot', template: 'bot' }, kept);
   await trusted.use('create_vm', { vm: 'bot', template: 'bot' });

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { Scope } from '#dist/schemas/gateway.js';
+import { Commands } from '#dist/src/client/workbench/commands.js';
 import { ROUTES } from '#dist/src/gateway/api/table.js';
 import { modelHost } from '../fleet/model-fleet.js';
 import { range, until } from '../support/until.js';
@@ -158,6 +159,56 @@ describe('requests', () => {
     await admin.json('DELETE /v1/vms/life');
     assert.equal((await admin.json('GET /v1/vms/life')).state, 'deleted');
     assert.deepEqual((await admin.json('GET /v1/vms')).vms, []);
+  });
+
+  test('a promotion needs force if the parent has changed, and a limited token can go back to what it replaced', async (t) => {
+    const ann = (await apiFor(t, world, LIMITED)).as('ann');
+    const ask = (id) => ann.json('POST /v1/vms/ann-main/messages', 'hello', keyed(id));
+    await create('ann-main');
+    await ann.json('POST /v1/vms/ann-main/forks', { names: ['ann-fork'] });
+    await ask('work');
+    await ann.refused(409, 'POST /v1/vms/ann-fork/promote');
+    const promote = () => ann.json('POST /v1/vms/ann-fork/promote', { force: true }, keyed('once'));
+    const { replaced } = await promote();
+    assert.equal((await promote()).replaced, replaced);
+    assert.deepEqual(await ask('promoted'), ['promoted']);
+    assert.ok((await ann.json('POST /v1/vms/ann-main/restore', { snapshot: replaced })).replaced);
+    assert.deepEqual(await ask('back'), ['work', 'back']);
+  });
+
+  test('overlapping attempts take turns, and only the one that fails is rolled back', async (t) => {
+    const { admin } = await apiFor(t, world);
+    await create('tried');
+    // The model guest runs no commands, so a message stands in for each.
+    t.mock.method(world.client, 'exec', async (vm, [id]) => {
+      await world.ask(vm, 'count', { id });
+      const exit = {
+        exitCode: id === 'bad' ? 1 : 0,
+        signal: null,
+        timedOut: false,
+        oomKilled: false,
+        durationMs: 1,
+      };
+      return { ...exit, stdout: '', stderr: '', truncated: false, encoding: 'utf8' };
+    });
+    const attempts = await Promise.all(
+      ['bad', 'good'].map((id) => admin.json('POST /v1/vms/tried/attempt', { command: [id] })),
+    );
+    assert.deepEqual(
+      attempts.map(({ rolledBack }) => rolledBack),
+      [true, false],
+    );
+    assert.deepEqual(await world.ask('tried', 'count', { id: 'last' }), ['good', 'last']);
+  });
+
+  test('a race whose VM changes meanwhile is a conflict, unless it has force', async (t) => {
+    const { admin } = await apiFor(t, world);
+    await create('raced');
+    t.mock.method(Commands.prototype, 'run', () => world.ask('raced'));
+    const race = { run: ['true'], score: 'true' };
+    await admin.refused(409, 'POST /v1/vms/raced/race', race);
+    const { replaced } = await admin.json('POST /v1/vms/raced/race', { ...race, force: true });
+    assert.equal(replaced, (await world.client.get('raced')).kept[0].name);
   });
 
   test('a posted message is answered later, or cancelled, and what an agent left is listed', async (t) => {

@@ -9,7 +9,7 @@ export async function race(
   { client, reach, secrets, caller, params, body, signal, traceparent }: Call<'{vm}', unknown, Race>,
   onVerdict?: (branch: Branch) => void,
 ): Promise<Raced> {
-  const { run, score, scoreBy, count = run.length, first, stopLoops, merge, timeout, options } = body;
+  const { run, score, scoreBy, count = run.length, first, force, stopLoops, merge, timeout, options } = body;
   reach.assertForks(params.vm);
   secrets.assertNamed(options?.secrets);
   const outputs: string[] = [];
@@ -31,10 +31,16 @@ export async function race(
     output: outputs[index] ?? '',
   });
 
+  let replaced: string | undefined;
   const { id, winner, branches } = await client.vm(params.vm).race({
     ...{ count, first, timeout, options: { ...options, caller }, signal, traceparent, turns: 'lines' },
     judge: stopLoops ? loopJudge({ repeats: 5 }) : [],
-    keep: merge === undefined ? undefined : (best) => best.merge(merge, { traceparent }),
+    async keep(best) {
+      // The VM may have been given a secret since the race began.
+      await secrets.assertVm(params.vm);
+      if (merge !== undefined) await best.merge(merge, { traceparent });
+      else ({ replaced } = await best.promote({ keep: true, force, traceparent }));
+    },
     onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),
     run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),
     async score({ commands, index }) {
@@ -46,5 +52,5 @@ export async function race(
       return scoreBy === 'output' ? Number(said.trim().split('\n').at(-1) || undefined) : true;
     },
   });
-  return { id, winner: winner?.name ?? null, branches: branches.map(viewOf) };
+  return { id, winner: winner?.name ?? null, branches: branches.map(viewOf), replaced };
 }

@@ -21,6 +21,10 @@ export interface Limit {
   remedy: string;
 }
 
+export function isOwnSnapshot({ earlier, kept }: Vm, snapshot: string): boolean {
+  return [...earlier, ...kept].some(({ name }) => name === snapshot);
+}
+
 export class Reach {
   readonly #client: Torpor;
   readonly #limit: Limit;
@@ -57,12 +61,12 @@ export class Reach {
     if (this.#limit.vms) throw this.#refusal(what);
   }
 
-  /** Another's is refused as one that does not exist is. `vm` may also name its own automatic snapshots. */
+  /** Another's is refused as one that does not exist is. `vm` may also name its own `earlier` and `kept` snapshots. */
   async assertSnapshot(snapshot: string | undefined, vm?: string): Promise<void> {
     if (!this.#limit.vms || snapshot === undefined) return;
     const found = await this.findSnapshot(snapshot);
-    const earlier = found || vm === undefined ? [] : (await this.#client.get(vm)).earlier;
-    if (found ? this.#hasVm(found.vm, found.uid) : earlier.some(({ name }) => name === snapshot)) return;
+    if (found && this.#hasVm(found.vm, found.uid)) return;
+    if (!found && vm !== undefined && isOwnSnapshot(await this.#client.get(vm), snapshot)) return;
     throw new TorporError(
       'not_found',
       `None of your VMs has a snapshot named ${snapshot}. List them, and check the name.`,

@@ -4,8 +4,9 @@ import type { VmChanges } from '../../../schemas/api.js';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/names.js';
 import type { Torpor, Vm } from '../../client/index.js';
+import { pastSecrets } from '../../client/past-secrets.js';
 import { matchesAny } from '../patterns.js';
-import type { Reach } from './reach.js';
+import { isOwnSnapshot, type Reach } from './reach.js';
 
 /** The changes that touch neither what a VM runs nor where it can send. Any other needs the VM's secrets. */
 const HARMLESS = new Set<string>([
@@ -54,7 +55,8 @@ export class SecretAccess {
   /** A promotion, a diff and a merge move state between a fork and its parent. */
   async assertForkAndParent(name: string): Promise<void> {
     if (!this.isLimited) return;
-    const fork = await this.#liveVm(name);
+    // A repeat of a promotion finds its fork deleted, and must still get the first outcome.
+    const fork = await this.#client.get(name);
     await this.#assertHeld(fork);
     if (!fork.parent) return;
     const { vm, uid, snapshot } = fork.parent;
@@ -68,8 +70,9 @@ export class SecretAccess {
     if (!this.isLimited) return;
     const vm = await this.#liveVm(name);
     await this.#assertHeld(vm);
-    const isAutomatic = vm.earlier.some((earlier) => earlier.name === snapshot);
-    if (!isAutomatic || (await this.#reach.findSnapshot(snapshot))) await this.#assertSnapshot(snapshot);
+    this.#assert(await pastSecrets(this.#client, name, snapshot), `the snapshot ${snapshot} holds`);
+    if (!isOwnSnapshot(vm, snapshot) || (await this.#reach.findSnapshot(snapshot)))
+      await this.#assertSnapshot(snapshot);
   }
 
   /** Gives the `template` to send, which names the version that was checked. */

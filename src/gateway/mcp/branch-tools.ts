@@ -1,8 +1,8 @@
-import { z } from 'zod';
-import { ForkVm } from '../../../schemas/api.js';
+import { ForkVm, Promotion } from '../../../schemas/api.js';
 import { TakeSnapshot } from '../../../schemas/commands.js';
 import { Name } from '../../../schemas/names.js';
 import type { Snapshot } from '../../client/index.js';
+import type { Restored } from '../../client/restored.js';
 import { briefOf, MOST_ITEMS, tool } from './tool.js';
 
 const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): Record<string, unknown> => ({
@@ -10,6 +10,12 @@ const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): Record<string, un
   vm,
   createdAt,
   expiresAt,
+});
+
+const restoredOf = (vm: Restored): Record<string, unknown> => ({
+  ...briefOf(vm),
+  replaced: vm.replaced,
+  replacedError: vm.replacedError?.message,
 });
 
 export const BRANCH_TOOLS = [
@@ -38,12 +44,13 @@ export const BRANCH_TOOLS = [
   tool({
     name: 'rollback',
     effect: 'destroys',
-    description: 'Have a VM continue from a snapshot. All that it did since is discarded.',
+    description:
+      'Have a VM continue from a snapshot. To undo this, roll back to the snapshot that "replaced" names.',
     input: { vm: Name, snapshot: Name },
     async run({ vm, snapshot }, { client, reach, secrets, signal }) {
       await reach.assertSnapshot(snapshot, vm);
       await secrets.assertRollback(vm, snapshot);
-      return briefOf(reach.hideParent(await client.restore(vm, { snapshot, signal })));
+      return restoredOf(reach.hideParent(await client.restore(vm, { snapshot, signal })));
     },
   }),
   tool({
@@ -82,12 +89,13 @@ export const BRANCH_TOOLS = [
     name: 'promote',
     effect: 'destroys',
     description:
-      "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted.",
-    input: { vm: Name.describe('The fork.'), keep: z.boolean().optional().describe('Delete no fork.') },
-    async run({ vm, keep }, { client, reach, secrets, signal }) {
+      "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted. " +
+      'It is a conflict if the parent has changed since the fork. To undo it, roll the parent back to "replaced".',
+    input: { vm: Name.describe('The fork.'), ...Promotion.shape },
+    async run({ vm, keep, force }, { client, reach, secrets, signal }) {
       await reach.assertParent(vm, { withSiblings: !keep });
       await secrets.assertForkAndParent(vm);
-      return briefOf(reach.hideParent(await client.vm(vm).promote({ keep, signal })));
+      return restoredOf(reach.hideParent(await client.vm(vm).promote({ keep, force, signal })));
     },
   }),
 ];

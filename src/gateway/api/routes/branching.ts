@@ -6,8 +6,10 @@ import {
   Forked,
   ForkVm,
   Merge,
+  Promotion,
   Race,
   Raced,
+  RestoredVm,
   RunCommand,
   Tree,
 } from '../../../../schemas/api.js';
@@ -73,9 +75,9 @@ export const BRANCHING = [
     scopes: ['manage'],
     kind: 'stored',
     summary:
-      'Have the parent continue from this fork, and delete the forks of the same snapshot. Gives the parent.',
-    body: z.strictObject({ keep: z.boolean().optional().describe('Delete no fork.') }),
-    gives: Vm,
+      'Have the parent continue from this fork, and delete the forks of the same snapshot. Gives the parent, or 409 if that has changed since the fork.',
+    body: Promotion,
+    gives: RestoredVm,
     async handle({ client, reach, secrets, params, body, asked }) {
       await reach.assertParent(params.vm, { withSiblings: !body.keep });
       await secrets.assertForkAndParent(params.vm);
@@ -88,13 +90,16 @@ export const BRANCHING = [
     path: '/v1/vms/{vm}/attempt',
     scopes: ['exec', 'manage'],
     kind: 'once',
-    summary: 'Run a command, and roll the VM back if it fails or its client hangs up.',
+    summary:
+      'Run a command, and roll the VM back if it fails or its client hangs up. Attempts on one VM take turns.',
     body: RunCommand,
     gives: ExecOutput.extend({ rolledBack: z.boolean() }),
     async handle(call) {
       let failed: ExecOutput | undefined;
       try {
         return await call.client.vm(call.params.vm).attempt(async () => {
+          // It may have waited minutes for its turn.
+          await call.secrets.assertVm(call.params.vm);
           const output = await exec(call);
           if (output.exitCode !== 0) throw new CommandExitError((failed = output));
           return { ...output, rolledBack: false };

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Count, NewVm, VmChanges } from '../../../../schemas/api.js';
+import { Count, NewVm, RestoredVm, VmChanges } from '../../../../schemas/api.js';
 import { EvictVm, RestoreVm } from '../../../../schemas/commands.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { Name } from '../../../../schemas/names.js';
@@ -87,7 +87,7 @@ export const VMS = [
     kind: 'stored',
     summary: 'Wake a VM, or with "snapshot" roll it back.',
     body: RestoreVm.pick({ snapshot: true, boot: true }),
-    gives: Vm,
+    gives: RestoredVm,
     async handle({ client, reach, secrets, params, body, asked }) {
       await reach.assertSnapshot(body.snapshot, params.vm);
       if (body.snapshot !== undefined) await secrets.assertRollback(params.vm, body.snapshot);
