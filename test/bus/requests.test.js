@@ -15,16 +15,19 @@ import { World } from '../support/world.js';
 const DIGEST = 'a'.repeat(64);
 const DEEP = '['.repeat(100_000) + ']'.repeat(100_000);
 
-const world = new World();
-before(() => world.start(modelHost({ lease: '15s' })));
+let world, bus;
+before(async () => {
+  world = new World();
+  await world.start(modelHost({ lease: '15s' }));
+  ({ bus } = world);
+});
 after(() => world.stop());
 
-const ask = async (subject, body) =>
-  (
-    await world.bus.nc.request(subject, typeof body === 'string' ? body : JSON.stringify(body), {
-      timeout: 30_000,
-    })
-  ).json();
+async function ask(subject, body) {
+  const data = Buffer.from(typeof body === 'string' ? body : JSON.stringify(body));
+  const answer = await bus.nc.request(subject, data, { timeout: 30_000 });
+  return JSON.parse(answer.string());
+}
 
 const entryOf = (kib) => ({
   digest: DIGEST,
@@ -51,7 +54,7 @@ async function assertServing() {
 
 test('templates are listed in pages that are cut by bytes, also within one template', async () => {
   for (const name of ['big-1', 'big-2'])
-    for (let count = 0; count < 30; count++) await addVersion(world.bus, name, entryOf(20));
+    for (let count = 0; count < 30; count++) await addVersion(bus, name, entryOf(20));
   const expected = ['big-1', 'big-2'].flatMap((name) => range(30).map((version) => `${name}@${version}`));
   const titles = (templates) => templates.map(({ name, version }) => `${name}@${version}`);
 
@@ -64,20 +67,20 @@ test('templates are listed in pages that are cut by bytes, also within one templ
 });
 
 test("a version that a template's record has no room for is refused, until an old one is deleted", async () => {
-  for (let count = 0; count < 7; count++) await addVersion(world.bus, 'full', entryOf(100));
-  await assert.rejects(addVersion(world.bus, 'full', entryOf(100)), {
+  for (let count = 0; count < 7; count++) await addVersion(bus, 'full', entryOf(100));
+  await assert.rejects(addVersion(bus, 'full', entryOf(100)), {
     code: 'too_large',
     message: /torpor template rm full@N/,
   });
   await world.client.deleteTemplate('full@7');
-  assert.equal((await addVersion(world.bus, 'full', entryOf(100))).version, 8);
+  assert.equal((await addVersion(bus, 'full', entryOf(100))).version, 8);
   assert.deepEqual(await world.client.deleteTemplate('full'), [1, 2, 3, 4, 5, 6, 8]);
 });
 
 test('a new version keeps the fields of the record that this release does not know', async () => {
-  const table = templateTable(world.bus);
+  const table = templateTable(bus);
   await table.put('later', { format: 1, name: 'later', versions: [], owner: 'a' }, 0);
-  await addVersion(world.bus, 'later', entryOf(0));
+  await addVersion(bus, 'later', entryOf(0));
   assert.equal((await table.get('later')).value.owner, 'a');
 });
 
@@ -96,14 +99,12 @@ test('VMs with the largest options are listed in pages that fit', async () => {
 test('an answer that is too large, or cannot be written as JSON, becomes an error', async (t) => {
   const answers = { large: { text: 'x'.repeat(LIMITS.messageBytes) }, deep: JSON.parse(DEEP) };
   t.after(
-    serve(world.bus, 'test.answer', z.object({ kind: z.string() }), ({ kind }) =>
-      Promise.resolve(answers[kind]),
-    ),
+    serve(bus, 'test.answer', z.object({ kind: z.string() }), ({ kind }) => Promise.resolve(answers[kind])),
   );
-  await assert.rejects(request(world.bus, 'test.answer', { kind: 'large' }, z.unknown()), {
+  await assert.rejects(request(bus, 'test.answer', { kind: 'large' }, z.unknown()), {
     code: 'too_large',
   });
-  await assert.rejects(request(world.bus, 'test.answer', { kind: 'deep' }, z.unknown()), {
+  await assert.rejects(request(bus, 'test.answer', { kind: 'deep' }, z.unknown()), {
     code: 'internal',
   });
 });
@@ -143,11 +144,11 @@ test('a command that is nested deeply gets a result', async () => {
 test('a host does not answer on a subject that stores a record', async () => {
   await assertServing();
   for (const reply of ['$KV.torpor_vms.witness', `torpor.host.${world.host.id}`])
-    world.bus.nc.publish('status.vm.get', '{}', { reply });
+    bus.nc.publish('status.vm.get', '{}', { reply });
   await ask('status.vm.get', {});
-  await world.bus.nc.flush();
+  await bus.nc.flush();
   await assertServing();
-  assert.equal((await vmTable(world.bus).get('witness')).value.name, 'witness');
+  assert.equal((await vmTable(bus).get('witness')).value.name, 'witness');
 });
 
 test('a burst of lists is answered in turn', async () => {

@@ -102,7 +102,12 @@ test('a migration that is cut off after any one write stores the same as one tha
       const subjects = {};
       for (const stream of STREAM_NAMES.filter((name) => name !== STREAM.fleet)) {
         subjects[stream] = [];
-        for await (const { subject } of eachMessage(bus, stream, '>')) subjects[stream].push(subject);
+        let last = Buffer.alloc(0);
+        for await (const { subject, data } of eachMessage(bus, stream, '>')) {
+          // A crash can leave a queued command twice in a row, and its owner applies it once.
+          if (stream !== STREAM.control || !last.equals(data)) subjects[stream].push(subject);
+          last = Buffer.from(data);
+        }
       }
       return { subjects, isCutOff };
     } finally {
