@@ -145,6 +145,20 @@ test('a limit that Torpor changes follows, unless an operator raised it further,
   }
 });
 
+test('a control stream that one VM had filled does not stop the migration', async (t) => {
+  const { bus, migrate } = await releasedBus(t);
+  await bus.jsm.streams.update(STREAM.control, { max_bytes: MIB });
+  const body = { vm: 'stalled', command: ['cat'], stdin: 'x'.repeat(500 * 1024) };
+  for (const seq of range(2)) {
+    const cause = { id: `exec-${seq}`, position: { seq, timeUs: seq } };
+    const entry = { format: 1, cause, command: { subject: 'vm.exec', body } };
+    await bus.js.publish('torpor.control.stalled', JSON.stringify(entry));
+    await bus.js.publish('vm.exec', JSON.stringify(body));
+  }
+  await migrate();
+  assert.equal((await bus.jsm.streams.info(STREAM.control)).state.messages, 4);
+});
+
 test('of migrations that start at once, one runs and all succeed', async (t) => {
   const { bus, migrate } = await releasedBus(t);
   const reports = await Promise.all(range(4).map(() => migrate()));

@@ -43,6 +43,13 @@ export async function reshapeStreams(
   await createStreams(bus, missing, replicas ?? config.num_replicas);
 }
 
+/** Raises a stream's limit in bytes if it lacks that much room. The limit then stays, as an operator's does. */
+export function makeRoom(bus: Bus, name: string, bytes: number): Promise<void> {
+  return update(bus, name, ({ config, state }) =>
+    state.bytes + bytes > sizeOf(config.max_bytes) ? { max_bytes: state.bytes + bytes } : {},
+  );
+}
+
 function changesOf({ config, state }: StreamInfo, earlier: Definition, wanted: Definition): Definition {
   const [before, after] = [
     { ...UNSET, ...earlier },
