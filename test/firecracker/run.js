@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
 import { findFirecracker, findJailer, HOW_TO_INSTALL } from '#dist/hosts/drivers/firecracker/installation.js';
 import { kvmObstacle } from '#dist/hosts/drivers/kvm.js';
+import { provideNatsServer } from '#dist/hosts/local/nats-program.js';
 import { interruption } from '#dist/src/cli/interrupt.js';
 import { runInKvmHost, XFS } from './kvm-host.js';
 
@@ -30,6 +31,8 @@ const paths = process.argv.slice(2);
 const env = {
   FIRECRACKER_BIN: firecracker.path,
   JAILER_BIN: jailer.path,
+  // The emulated host has no network to fetch one with.
+  NATS_SERVER_BIN: await provideNatsServer(),
   TORPOR_TEST_DRIVER: 'firecracker',
   TORPOR_TEST_ALL: '1',
 };
