@@ -23,8 +23,9 @@ const bundle = (entry, outfile, more = {}) =>
 const libraries = 'dist/hosts/guest/libraries';
 // Node 20 cannot require a module, and can import a script. Node 18 is for images with their own.
 await bundle('hosts/guest/sdk/node/index.ts', `${libraries}/node/agent.cjs`, { target: 'node18' });
-await bundle('hosts/guest/sdk/node/npm-root.ts', `${libraries}/node/npm-root.cjs`, {
+await bundle('hosts/guest/startup/node/preload.ts', `${libraries}/startup/preload.cjs`, {
   target: 'node12',
+  minifyWhitespace: true,
   supported: { 'node-colon-prefix-require': false },
 });
 writeFileSync(
@@ -32,6 +33,8 @@ writeFileSync(
   JSON.stringify({ name: 'torpor', exports: { './agent': './agent.cjs' } }),
 );
 cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
+for (const name of ['python', 'sudo.env'])
+  cpSync(`hosts/guest/startup/${name}`, `${libraries}/startup/${name}`, { recursive: true });
 // Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
 await bundle('hosts/guest/supervisor/main.ts', 'dist/hosts/guest/supervisor.cjs', { minifyWhitespace: true });
 const page = 'src/gateway/console/page';
@@ -42,6 +45,11 @@ await bundle(`${page}/main.ts`, `dist/${page}/main.js`, {
   minify: true,
 });
 for (const file of ['index.html', 'style.css', 'icon.svg']) cpSync(`${page}/${file}`, `dist/${page}/${file}`);
-for (const path of ['hosts/guest/init', 'hosts/image/collect.sh', 'hosts/drivers/qemu/map-pages.c'])
+for (const path of [
+  'hosts/guest/init',
+  'hosts/guest/random',
+  'hosts/image/collect.sh',
+  'hosts/drivers/qemu/map-pages.c',
+])
   cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

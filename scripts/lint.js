@@ -4,7 +4,8 @@ import { availableParallelism } from 'node:os';
 import { execa } from 'execa';
 import pLimit from 'p-limit';
 
-const INIT = readdirSync('hosts/guest/init').map((name) => `hosts/guest/init/${name}`);
+const filesIn = (folder) => readdirSync(folder).map((name) => `${folder}/${name}`);
+const [INIT, RANDOM] = [filesIn('hosts/guest/init'), filesIn('hosts/guest/random')];
 const MAPPER = 'hosts/drivers/qemu/map-pages.c';
 const GCC = ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-o', '/dev/null'];
 const CHECKS = [
@@ -14,7 +15,8 @@ const CHECKS = [
   ['prettier', '--check', '--log-level=warn', '.'],
   [...GCC, ...INIT.filter((file) => file.endsWith('.c'))],
   [...GCC, '-shared', '-fPIC', MAPPER],
-  ['clang-format', '--dry-run', '--Werror', ...INIT, MAPPER],
+  [...GCC, '-shared', '-fPIC', ...RANDOM.filter((file) => file.endsWith('.c'))],
+  ['clang-format', '--dry-run', '--Werror', ...INIT, ...RANDOM, MAPPER],
   [
     'shellcheck',
     '.ci/run',

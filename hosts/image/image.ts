@@ -9,8 +9,14 @@ import { makeExt4 } from './ext4.js';
 import { run } from './programs.js';
 
 const INIT_SOURCES = fileURLToPath(new URL('../guest/init', import.meta.url));
+const RANDOM_SOURCES = fileURLToPath(new URL('../guest/random', import.meta.url));
+/** It needs nothing of a C library, and is never unloaded, as OpenSSL keeps pointers into it. */
+const RANDOM_FLAGS = [
+  ...['-shared', '-fPIC', '-Os', '-s', '-fvisibility=hidden', '-Wl,-z,nodelete,-z,noexecstack,-z,defs'],
+  ...['-nostdlib', '-ffreestanding', '-fno-stack-protector'],
+];
 const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
-/** The agents' libraries, as the guest has them. */
+/** The agents' libraries and the runtimes' startup code, as the guest has them. */
 const LIBRARIES = fileURLToPath(new URL('../guest/libraries', import.meta.url));
 const SYSTEM_DISK_MIB = 192;
 /** Room for what a VM writes. */
@@ -27,10 +33,12 @@ export interface Image {
 
 /** Changes whenever the image would. */
 export async function imageRecipe(): Promise<string> {
+  const sources = [...(await filesIn(INIT_SOURCES)), ...(await filesIn(RANDOM_SOURCES))];
   return digestOf(
     await debianRecipe(),
     DISK_MIB,
-    await Promise.all((await initSources()).map((file) => readFile(file, 'utf8'))),
+    RANDOM_FLAGS,
+    await Promise.all(sources.map((file) => readFile(file, 'utf8'))),
     await readFile(SUPERVISOR, 'utf8'),
     await readLibraries(),
   );
@@ -115,6 +123,12 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await copyFile(init, join(system, 'torpor/init'));
   await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
+  await run('gcc', [
+    ...RANDOM_FLAGS,
+    '-o',
+    join(system, 'torpor/random.so'),
+    ...(await filesIn(RANDOM_SOURCES, '.c')),
+  ]);
   for (const role of ['each', 'sh', 'files', 'connect'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
   await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
@@ -127,13 +141,14 @@ async function readLibraries(): Promise<string[]> {
 }
 
 async function ensureInit(): Promise<string> {
-  const sources = (await initSources()).filter((file) => file.endsWith('.c'));
+  const sources = await filesIn(INIT_SOURCES, '.c');
   const folder = await cached('init', await imageRecipe(), async (built) => {
     await run('gcc', ['-static', '-Os', '-s', '-o', join(built, 'init'), ...sources]);
   });
   return join(folder, 'init');
 }
 
-async function initSources(): Promise<string[]> {
-  return (await readdir(INIT_SOURCES)).sort().map((name) => join(INIT_SOURCES, name));
+async function filesIn(folder: string, ending = ''): Promise<string[]> {
+  const names = (await readdir(folder)).filter((name) => name.endsWith(ending));
+  return names.sort().map((name) => join(folder, name));
 }

@@ -19,7 +19,7 @@ echo $$ > /sys/fs/cgroup/cgroup.procs
 programs="$(command -v node python3 git curl bash)"
 cat $programs $(ldd $programs | grep -o '/[^ :]*' | sort -u | grep -v libicudata) > /dev/null
 cat /usr/share/nodejs/cjs-module-lexer/*.js /usr/share/nodejs/undici/undici-fetch.js /usr/share/nodejs/acorn*/dist/*.js > /dev/null
-cat /node_modules/torpor/* > /dev/null
+cat /node_modules/torpor/* /run/system/torpor/random.so /run/system/torpor/startup/preload.cjs > /dev/null
 python3 -c 'import asyncio, http.client, json, random, subprocess, urllib.request'
 `;
 

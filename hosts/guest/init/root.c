@@ -1,6 +1,7 @@
 /* What every guest has, whatever its image. It is done here, where an image's links cannot lead to the host.
  */
 #include "init.h"
+#include <glob.h>
 #include <sys/stat.h>
 
 /* Kept on the disk, so that a later boot leaves the user's own settings alone. */
@@ -18,6 +19,36 @@ static void replace_file(const char *path, const char *text) {
   close(fd);
 }
 
+/* Python searches a zip file beside its standard library, whatever its variables and flags, and a folder
+ * serves as well. So the startup code also runs after `env -i`, with `-I`, and under a PYTHONPATH that lacks
+ * it. */
+static void link_python_startup(void) {
+  glob_t found;
+  if (glob("/usr/{,local/}lib{,64}/python3.*/os.py", GLOB_BRACE, NULL, &found) != 0)
+    return;
+  for (size_t i = 0; i < found.gl_pathc; i++) {
+    char zip[256], *path = found.gl_pathv[i];
+    *strrchr(path, '/') = 0;
+    char *minor = strrchr(path, '.');
+    *minor++ = 0;
+    snprintf(zip, sizeof zip, "%s%s.zip", path, minor);
+    if (symlink(SYSTEM "/torpor/startup/python", zip) < 0 && errno != EEXIST)
+      perror(zip);
+  }
+  globfree(&found);
+}
+
+/* sudo clears the variables of supervisor/environment.ts. It sets these whoever calls it, so they grant
+ * nothing. */
+static void prepare_sudo(void) {
+  /* Ubuntu's may be sudo-rs, which would complain of the setting at each call. */
+  if (access("/etc/lsb-release", F_OK) == 0)
+    return;
+  make_folder("/etc/sudoers.d", 0755);
+  replace_file("/etc/sudoers.d/torpor", "Defaults env_file=" SYSTEM "/torpor/startup/sudo.env\n");
+  chmod("/etc/sudoers.d/torpor", 0440);
+}
+
 void prepare_root(void) {
   make_folder("/root", 0700);
   make_folder("/tmp", 01777);
@@ -33,5 +64,7 @@ void prepare_root(void) {
   make_folder("/node_modules", 0755);
   if (symlink(SYSTEM "/torpor/node", "/node_modules/torpor") < 0 && errno != EEXIST)
     fail("/node_modules/torpor");
+  link_python_startup();
+  prepare_sudo();
   replace_file(PREPARED, "");
 }

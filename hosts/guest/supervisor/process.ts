@@ -6,6 +6,7 @@ import { setImmediate } from 'node:timers/promises';
 import { hasCode, messageOf } from '../../../schemas/errors.js';
 import type { Signal, TerminalSize } from '../../../schemas/processes.js';
 import { Cgroup } from './cgroups.js';
+import { withProvided } from './environment.js';
 import { makePipe } from './init-service.js';
 
 const BASE_ENV = {
@@ -15,8 +16,6 @@ const BASE_ENV = {
   PYTHONUNBUFFERED: '1',
 };
 const ROOT_ENV = { HOME: '/root', USER: 'root' };
-/** The system disk, as the user's programs see it. */
-const PROVIDED = '/run/system/torpor';
 const CANNOT_RUN = 126;
 /** A pipe holds at most 1 MiB, and one turn of the event loop reads at least 64 KiB of it. */
 const MOST_DRAIN_TURNS = 16;
@@ -70,7 +69,7 @@ export class UserProcess {
         '/torpor/init',
         ['enter', this.#cgroup.procsFile, cwd, user ?? '', terminal ? sizeOf(terminal) : '', ...command],
         {
-          env: withLibraries({
+          env: withProvided({
             ...BASE_ENV,
             ...(user === undefined && ROOT_ENV),
             ...(terminal && { TERM: 'xterm-256color' }),
@@ -148,15 +147,4 @@ export class UserProcess {
 
 function sizeOf({ columns, rows }: TerminalSize): string {
   return `${columns} ${rows}`;
-}
-
-function withLibraries(env: Record<string, string>): Record<string, string> {
-  const extended = (name: string, folder: string): string =>
-    [env[name], `${PROVIDED}/${folder}`].filter(Boolean).join(':');
-  return {
-    ...env,
-    PATH: extended('PATH', 'bin'),
-    PYTHONPATH: extended('PYTHONPATH', 'python'),
-    NODE_OPTIONS: `${env.NODE_OPTIONS ?? ''} --require=${PROVIDED}/node/npm-root.cjs`.trim(),
-  };
 }

@@ -14,6 +14,7 @@ import {
 } from './init-service.js';
 import { appendToLogFile } from './log-file.js';
 import { UserProcess } from './process.js';
+import { RestoreCount } from './restore-count.js';
 import { RunFolder } from './run-folder.js';
 
 export const RUN_FOLDER = '/run/torpor';
@@ -25,6 +26,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
   const execs = new Map<string, Run>();
   const processes = new ProcessTable();
   const folder = new RunFolder(RUN_FOLDER);
+  const restores = new RestoreCount(`${RUN_FOLDER}/restores`);
   const core = new Core({
     launch(launch) {
       const started = new UserProcess(launch);
@@ -69,6 +71,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
       const asleepMs = Math.max(0, Math.round(params.timeMs - Date.now()));
       setClock(params.timeMs);
       reseedKernel(params.entropy);
+      restores.raise();
       if (mayBeConnected) dropConnections();
       folder.write('generation', params.generation.token);
       if (params.vm !== name) folder.write('name', params.vm);

@@ -1,8 +1,11 @@
 // The library for agents: `torpor/agent`. Every guest has it.
+import { existsSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { Journal } from './journal.js';
-import { replaceGenerators } from './random.js';
 
-replaceGenerators();
+// A guest's Node has loaded this already, unless the command that started it replaced NODE_OPTIONS.
+const PRELOAD = '/run/system/torpor/startup/preload.cjs';
+if (existsSync(PRELOAD)) createRequire(PRELOAD)(PRELOAD);
 
 /** These need no message. An effect's name then holds for the VM's whole life. */
 export const { effect, setTimer, deleteTimer, publish } = new Journal();

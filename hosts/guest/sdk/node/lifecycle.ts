@@ -3,7 +3,6 @@ import https from 'node:https';
 import { createInterface } from 'node:readline';
 import * as z from 'zod/mini';
 import { call, open, pathOf } from './api.js';
-import { reseed } from './random.js';
 
 const Resume = z.object({ token: z.string(), counter: z.number(), reason: z.string(), asleepMs: z.number() });
 const Notice = z.looseObject({ type: z.string(), ack: z.optional(z.string()) });
@@ -49,7 +48,6 @@ export async function listen(): Promise<void> {
 
 /** The supervisor has cut every connection to the outside, and `fetch` notices that by itself. */
 function refresh(): void {
-  reseed();
   for (const { freeSockets } of [http.globalAgent, https.globalAgent])
     for (const socket of Object.values(freeSockets).flat()) socket?.destroy();
 }

@@ -15,10 +15,8 @@ import itertools
 import json
 import os
 import queue
-import random
 import signal
 import socket
-import sys
 import threading
 import traceback
 import types
@@ -278,11 +276,6 @@ http.client.HTTPConnection.connect = _connect_and_note
 
 
 def _refresh() -> None:
-    random.seed()
-    if "ssl" in sys.modules:
-        sys.modules["ssl"].RAND_add(os.urandom(32), 32.0)
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
     # Once closed, an idle connection opens again at its next request. One in use fails by itself.
     for connection in list(_connections):
         if connection.sock and connection._HTTPConnection__state == "Idle":

@@ -1,0 +1,62 @@
+// Node draws ahead for `randomUUID` and `randomInt`, and clones would hand out the same values. Its caches cannot be
+// emptied, so after a restore they are passed over. The original is still called, to check the arguments.
+import crypto from 'node:crypto';
+import { restores } from './restores.js';
+
+type Callback = (error: unknown, value?: number) => void;
+type Draw = (...args: unknown[]) => unknown;
+
+const INTEGER_BYTES = 6;
+const INTEGERS = 2 ** (8 * INTEGER_BYTES);
+const { randomFillSync, randomUUID } = crypto;
+
+export function bypassCryptoCaches(): void {
+  const uuid = (): string => randomUUID({ disableEntropyCache: true });
+  afterRestore(crypto, 'randomUUID', (original, args) => {
+    original(...args);
+    return uuid();
+  });
+  afterRestore(crypto, 'randomInt', (original, args) => {
+    const [first = 0, second] = args.filter((argument) => typeof argument === 'number');
+    const draw = (): number =>
+      second === undefined ? integerBelow(first) : first + integerBelow(second - first);
+    const answer = (callback: Callback): Callback => {
+      return (error) => {
+        if (error) callback(error);
+        else callback(error, draw());
+      };
+    };
+    const result = original(
+      ...args.map((given) => (typeof given === 'function' ? answer(given as Callback) : given)),
+    );
+    return result === undefined ? undefined : draw();
+  });
+  // Node 14 and older have none.
+  if ('webcrypto' in crypto)
+    afterRestore(Object.getPrototypeOf(crypto.webcrypto) as object, 'randomUUID', uuid);
+}
+
+function afterRestore(
+  owner: object,
+  name: string,
+  instead: (original: Draw, args: unknown[]) => unknown,
+): void {
+  const original = Reflect.get(owner, name) as Draw | undefined;
+  if (original === undefined) return;
+  const replacement = function (this: unknown, ...args: unknown[]): unknown {
+    return restores() === 0 ? original.apply(this, args) : instead(original, args);
+  };
+  Object.defineProperties(replacement, {
+    name: { value: original.name },
+    length: { value: original.length },
+  });
+  Reflect.set(owner, name, replacement);
+}
+
+/** Draws again where a remainder would favour the low numbers. */
+function integerBelow(end: number): number {
+  for (;;) {
+    const drawn = randomFillSync(Buffer.alloc(INTEGER_BYTES)).readUIntBE(0, INTEGER_BYTES);
+    if (drawn < INTEGERS - (INTEGERS % end)) return drawn % end;
+  }
+}

@@ -1,0 +1,73 @@
+// V8's generator cannot be reseeded. xoshiro128** takes its place, and is seeded again after each restore.
+import { randomFillSync } from 'node:crypto';
+import vm from 'node:vm';
+import { restores } from './restores.js';
+
+const SEED_FLAG = /^--?(random[-_]seed(?!=0$)|predictable$)/;
+/** Each context has a `Math` of its own. One that the program has put in its place stays. */
+const INSTALL = `(draw) => {
+  if (/\\[native code]/.test(Math.random)) Math.random = { random: () => draw() }.random;
+}`;
+
+const fill = randomFillSync;
+const state = new Int32Array(4);
+let seededAt = -1;
+
+export function replaceMathRandom(): void {
+  if (process.execArgv.some((flag) => SEED_FLAG.test(flag))) return;
+  if (String(Math.random).includes('[native code]')) Math.random = random;
+  replaceInNewContexts();
+}
+
+const random = (): number => {
+  const now = restores();
+  if (now !== seededAt) {
+    fill(state);
+    seededAt = now;
+  }
+  return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
+};
+
+function next(): number {
+  const a = state[0] ?? 0;
+  const b = state[1] ?? 0;
+  const c = (state[2] ?? 0) ^ a;
+  const d = (state[3] ?? 0) ^ b;
+  state[0] = a ^ d;
+  state[1] = b ^ c;
+  state[2] = c ^ (b << 9);
+  state[3] = rotate(d, 11);
+  return Math.imul(rotate(Math.imul(b, 5), 7), 9);
+}
+
+function rotate(word: number, bits: number): number {
+  return (word << bits) | (word >>> (32 - bits));
+}
+
+function replaceInNewContexts(): void {
+  const { prototype } = vm.Script;
+  const runInContext = Reflect.get(prototype, 'runInContext');
+  const done = new WeakSet<object>();
+  let script: vm.Script | undefined;
+  const install = (context: unknown): unknown => {
+    if (typeof context !== 'object' || context === null || done.has(context)) return context;
+    try {
+      script ??= new vm.Script(INSTALL);
+      (runInContext.call(script, context) as (draw: () => number) => void)(random);
+      done.add(context);
+    } catch {
+      // It is no context, which Node reports next, or the program has taken its `Math` away.
+    }
+    return context;
+  };
+  vm.createContext = new Proxy(vm.createContext, {
+    apply: (create, self, args) => install(Reflect.apply(create, self, args)),
+  });
+  // The `runInNewContext` functions make their context privately, and then call this.
+  prototype.runInContext = new Proxy(runInContext, {
+    apply(run, self, args): unknown {
+      install(args[0]);
+      return Reflect.apply(run, self, args);
+    },
+  });
+}

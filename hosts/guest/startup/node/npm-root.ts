@@ -1,0 +1,21 @@
+// npm takes the nearest folder with a node_modules for its project, and "/" has one, for `torpor/agent`.
+// Unless it is hidden, an install in a new folder fails, or lands in "/".
+import fs from 'node:fs';
+
+const HIDDEN = '/node_modules';
+/** No folder is in a device. */
+const ABSENT = '/dev/null/node_modules';
+
+export function hideRootFromNpm(): void {
+  if (!/\/np[mx](-cli\.js)?$/.test(process.argv[1] ?? '')) return;
+  // npm 7 and 8 use the first.
+  fs.stat = hiding(fs.stat);
+  fs.promises.stat = hiding(fs.promises.stat);
+}
+
+function hiding<Stat extends object>(stat: Stat): Stat {
+  return new Proxy(stat, {
+    apply: (target, self, [path, ...rest]: unknown[]): unknown =>
+      Reflect.apply(target as () => unknown, self, [path === HIDDEN ? ABSENT : path, ...rest]),
+  });
+}
