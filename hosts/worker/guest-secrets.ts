@@ -1,11 +1,13 @@
 import { after } from '../../schemas/duration.js';
 import { hasCode, TorporError, toTorporError } from '../../schemas/errors.js';
 import { Backoff } from '../../src/lifecycle/backoff.js';
+import type { Redactor } from '../channel/redactor.js';
 import type { Asker, Secret } from '../secrets/sources.js';
 import type { Guest } from './guest.js';
+import { SecretHistory } from './secret-history.js';
 import type { Services } from './services.js';
 
-type Needs = Pick<Services, 'secrets' | 'log'>;
+type Needs = Pick<Services, 'bus' | 'secrets' | 'log'>;
 
 /** The secrets of one machine. They are in the worker's memory and the guest's, and nowhere else. */
 export class GuestSecrets {
@@ -15,6 +17,8 @@ export class GuestSecrets {
   /** Null: it was taken away. Undefined: only the guest has it, from an earlier worker. */
   #secrets: Map<string, Secret | null | undefined>;
   #guest: Guest | undefined;
+  #history: SecretHistory | undefined;
+  #renewal: Promise<void> | undefined;
   #stopTimer: (() => void) | undefined;
 
   constructor(needs: Needs, asker: Asker, names: string[] = []) {
@@ -46,8 +50,21 @@ export class GuestSecrets {
   /** Renews each before it expires, until the guest ends. */
   keepFresh(guest: Guest): void {
     this.#guest = guest;
+    this.#history = new SecretHistory(this.#needs, guest);
+    this.#record();
     void guest.ended.then(() => this.#stopTimer?.());
     this.#schedule();
+  }
+
+  /** Knows each value that the guest has had. Undefined before `keepFresh`. */
+  async redactor(): Promise<Redactor | undefined> {
+    if ([...this.#secrets.values()].includes(undefined)) await this.#renewal;
+    return this.#history?.redactor();
+  }
+
+  #record(): void {
+    const values = Object.values(this.values);
+    if (values.length > 0) void this.#history?.add(values);
   }
 
   #schedule(): void {
@@ -56,7 +73,7 @@ export class GuestSecrets {
     const dueMs = [...this.#secrets.values()].map((secret) =>
       Math.min(Math.max(secret?.renewAtMs ?? 0, this.#backoff.readyAtMs), secret?.expiresAtMs ?? Infinity),
     );
-    this.#stopTimer = after(Math.min(...dueMs) - Date.now(), () => void this.#renew(), {
+    this.#stopTimer = after(Math.min(...dueMs) - Date.now(), () => void (this.#renewal = this.#renew()), {
       keepsProcess: false,
     });
   }
@@ -89,6 +106,7 @@ export class GuestSecrets {
   }
 
   #send(): void {
+    this.#record();
     const guest = this.#guest;
     const keep = [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
     // A guest that cannot take them has ended, and its next machine fetches its own.

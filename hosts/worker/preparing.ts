@@ -8,8 +8,9 @@ import type { Readiness } from '../../schemas/template.js';
 import { QUIET } from '../channel/requests.js';
 import { type Guest, newToken } from './guest.js';
 
-/** It is on the system disk, so it is there whatever the image. */
+/** These are on the system disk, so they are there whatever the image. */
 export const BUSYBOX = '/run/system/torpor/bin/busybox';
+export const TORPOR_FILES = '/run/system/torpor/bin/torpor-files';
 
 const READY_TIMEOUT = '5m';
 const READY_POLL_MS = 250;

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { Redactor } from '#dist/hosts/guest/supervisor/redactor.js';
+import { Redactor } from '#dist/hosts/channel/redactor.js';
 import { SecretSources } from '#dist/hosts/secrets/sources.js';
 import { folderFor } from '../support/folders.js';
 

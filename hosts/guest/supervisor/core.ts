@@ -8,7 +8,7 @@ import { Agent, type AgentNeeds } from './agent.js';
 import { Effects } from './effects.js';
 import { Holds } from './holds.js';
 import { Notices, type Resume } from './notices.js';
-import { Redactor } from './redactor.js';
+import { Redactor } from '../../channel/redactor.js';
 import { Requests } from './requests.js';
 import { type Message, Turns } from './turns.js';
 

@@ -3,6 +3,7 @@ import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { LiveRequest } from '../../../schemas/live-exec.js';
 import { positionKey } from '../../../schemas/position.js';
+import { heldSecretsOf } from '../../../schemas/provenance.js';
 import { type Cause, type PendingExec, viewOf } from '../../../schemas/records.js';
 import type { Result } from '../../../schemas/results.js';
 import type { Vm } from '../../../schemas/views.js';
@@ -18,6 +19,7 @@ import {
   pendingFailed,
 } from '../../../src/lifecycle/request-changes.js';
 import type { ExecOutcome } from '../../channel/protocol.js';
+import type { Redactor } from '../../channel/redactor.js';
 import type { Guest } from '../guest.js';
 import type { Services } from '../services.js';
 import type { Activity } from './activity.js';
@@ -26,6 +28,7 @@ import type { Compute } from './compute.js';
 import { type ExecPlan, planAction, planExec } from './exec-plan.js';
 import { Job } from './job.js';
 import type { Ledger } from './ledger.js';
+import { redactOutcome, redactText } from './redact-outcome.js';
 
 interface Watch {
   guest: Guest;
@@ -48,10 +51,6 @@ export class Execs {
     this.#compute = compute;
     this.#activity = activity;
     this.#alarm = alarm;
-  }
-
-  get inProgress(): boolean {
-    return this.#watches.size > 0;
   }
 
   async start(body: ExecVm | OnProcess, cause: Cause): Promise<void> {
@@ -90,7 +89,8 @@ export class Execs {
     const key = positionKey(cause.position);
     const ended = guest.link.request('exec', { key, spec });
     // A live exec also waits for its reader, for as long as that takes.
-    const job = new Job(live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs), this.#alarm);
+    const watched = live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs);
+    const job = new Job(this.#redacted(watched), this.#alarm);
     const subject = subjects.liveExec(this.#ledger.name, cause.id);
     const stopServing = live
       ? serve(this.#services.bus, subject, LiveRequest, (request) =>
@@ -99,6 +99,20 @@ export class Execs {
       : undefined;
     this.#watches.set(cause.id, { guest, job, stopServing });
     this.#activity.worked();
+  }
+
+  async #redacted(ended: Promise<ExecOutcome | null>): Promise<ExecOutcome | null> {
+    const { secrets } = this.#compute;
+    const findRedactor = async (): Promise<Redactor | undefined> => {
+      const vm = liveVm(this.#ledger.record);
+      return vm && heldSecretsOf(vm).length > 0 ? secrets?.redactor() : undefined;
+    };
+    const outcome = await ended.catch(async (error: unknown) => {
+      const redactor = await findRedactor();
+      throw redactor ? new Error(redactText(messageOf(error), redactor)) : error;
+    });
+    const redactor = await findRedactor();
+    return outcome && redactor ? redactOutcome(outcome, redactor) : outcome;
   }
 
   #unwatch(id: string): void {

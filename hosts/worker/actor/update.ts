@@ -1,6 +1,7 @@
 import type { UpdateVm } from '../../../schemas/commands.js';
 import { endMs } from '../../../schemas/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
+import type { Configured } from '../../../schemas/provenance.js';
 import type { Cause } from '../../../schemas/records.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
@@ -57,11 +58,19 @@ export async function updateVm(
   }
 
   const { guest } = compute;
+  const applyNetwork = async (to: Configured): Promise<void> => {
+    if (changed.includes('network') && guest)
+      await networks.apply(name, guest.machine, to.options.network, grantedNetwork(to));
+  };
   try {
     if (changed.includes('memoryMib')) await guest?.machine.grow(machineMemoryMib(options.memoryMib));
-    if (changed.includes('secrets') && guest) await compute.secrets?.fetch(options.secrets ?? []);
-    if (changed.includes('network') && guest)
-      await networks.apply(name, guest.machine, options.network, grantedNetwork(configured));
+    await applyNetwork(configured);
+    // Secrets come last, because a refused update can put the network back, but cannot take a secret out of memory.
+    if (changed.includes('secrets') && guest)
+      await compute.secrets?.fetch(options.secrets ?? []).catch(async (error: unknown) => {
+        await applyNetwork(vm);
+        throw error;
+      });
   } catch (error) {
     // A machine that has just been lost gets its options at the recovery.
     if (compute.guest) throw error;
