@@ -4,6 +4,8 @@ import { LIMITS } from '../../schemas/limits.js';
 import { entriesOf, isWithin, type Network, NEVER_OPEN, rangeOf } from '../../schemas/network.js';
 import { PRIVATE_RANGES } from '../../schemas/private-ranges.js';
 import type { Configured, Provenance } from '../../schemas/provenance.js';
+import type { VmData } from '../../schemas/records.js';
+import type { Origin } from './option-changes.js';
 
 /** Who set `network` last. `caller` is a token that is not an admin, or undefined for the operator. */
 export function narrowingAfter(before: Configured, caller: string | undefined): Provenance['narrowing'] {
@@ -42,6 +44,23 @@ export function assertMayUpgrade(
   throw new TorporError(
     'forbidden',
     `The token ${caller} may not use that template, because it would widen the network policy from ${JSON.stringify(widest)} to ${JSON.stringify(network)}. Also set "network" to keep the present policy, or ask an admin to upgrade the VM.`,
+  );
+}
+
+/**
+ * For a rollback or a promotion. Another VM's snapshot goes on under this VM's policy, and one of the VM's own
+ * earlier snapshots brings its policy back with it.
+ */
+export function assertMayRestore(vm: VmData, origin: Origin, caller: string): void {
+  if (origin.takenFrom === vm.uid) return;
+  const [allowed, network] =
+    origin.takenFrom === undefined
+      ? [widestFor(vm, caller), origin.options.network]
+      : [widestFor(origin, caller), widestFor(vm, caller)];
+  if (isNoWider(network, allowed)) return;
+  throw new TorporError(
+    'forbidden',
+    `The token ${caller} may not continue from that snapshot, because it would widen a network policy from ${JSON.stringify(allowed)} to ${JSON.stringify(network)}. Ask an admin to do it.`,
   );
 }
 

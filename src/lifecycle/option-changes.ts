@@ -188,8 +188,6 @@ export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
     local: pointer,
     stored: pointer,
     unstoredExecs: 0,
-    // They would come back under the command of another template.
-    earlier: origin.template.digest === vm.template.digest ? vm.earlier : undefined,
   };
 }
 

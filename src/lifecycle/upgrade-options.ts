@@ -1,5 +1,4 @@
 // Tracks who set each option, and works out from that which options a VM has after an upgrade.
-import { isDeepStrictEqual } from 'node:util';
 import { DEFAULT_OPTIONS, Options } from '../../schemas/options.js';
 import type { Configured, OptionSources, Provenance } from '../../schemas/provenance.js';
 import { formerFoldersAfter } from './kept-folders.js';
@@ -70,7 +69,7 @@ function without(names: string[], others: string[]): string[] {
 function differences(options: Options, base: Options): string[] {
   const others = settingsOf(base);
   return [...settingsOf(options)]
-    .filter(([name, value]) => !isDeepStrictEqual(value, others.get(name)))
+    .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(others.get(name)))
     .map(([name]) => name);
 }
 

@@ -5,7 +5,12 @@ import { test } from 'node:test';
 import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
 import { templateTable } from '#dist/src/bus/table.js';
 import { addVersion } from '#dist/src/bus/templates.js';
-import { assertMaySet, narrowerOf, withoutGuarded } from '#dist/src/lifecycle/network-policy.js';
+import {
+  assertMayRestore,
+  assertMaySet,
+  narrowerOf,
+  withoutGuarded,
+} from '#dist/src/lifecycle/network-policy.js';
 import { startFleet } from '../fleet/model-fleet.js';
 
 const FORBIDDEN = { code: 'forbidden' };
@@ -50,10 +55,25 @@ test("a token cannot open the host's own address by naming it, on this host or a
   assert.deepEqual(withoutGuarded(named, ['dns', '10.0.0.0/8'], guarded), ['dns', '10.1.2.4']);
 });
 
+test('a token cannot move a state to a wider network by a rollback or a promotion', () => {
+  const under = (network, facts) => ({ uid: 'vm', options: { ...DEFAULT_OPTIONS, network }, ...facts });
+  const narrowing = { by: 'a', from: 'public', granted: 'public' };
+  for (const [vm, origin] of [
+    [under('public'), under('none', { takenFrom: 'other' })],
+    [under('none', { narrowing }), under('none', { takenFrom: 'other' })],
+    [under('none'), under('public')],
+  ])
+    assert.throws(() => assertMayRestore(vm, origin, 'a'), FORBIDDEN);
+  assertMayRestore(under('public'), under('none', { takenFrom: 'other', narrowing }), 'a');
+  assertMayRestore(under('none'), under('public', { takenFrom: 'other' }), 'a');
+  assertMayRestore(under('public'), under('none', { takenFrom: 'vm' }), 'a');
+});
+
 test('a token widens only what it narrowed itself', async (t) => {
   const world = await startFleet(t);
   const { client } = world;
-  const [{ digest, recipe }] = (await templateTable(world.bus).get('default')).value.versions;
+  const record = await templateTable(world.bus).get('default');
+  const { digest, recipe } = record.value.versions[0];
   for (const [name, network] of Object.entries({ open: 'public', closed: 'none' }))
     await addVersion(world.bus, name, { digest, recipe, options: { ...DEFAULT_OPTIONS, network } });
   const set = async (vm, network, caller) => (await client.update(vm, { network, caller })).network;

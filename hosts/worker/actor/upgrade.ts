@@ -1,12 +1,13 @@
-// An upgrade is tried on two machines that the record never names: the old one, whose agent stays frozen, and the
-// new one. Until the VM is restored from the new one's snapshot, a failure or a crash changes nothing.
-import { PassThrough } from 'node:stream';
-import { promisify } from 'node:util';
+// An upgrade is tried on machines that the record never names: the old template and the old VM, whose agents stay
+// frozen, and the new template.
+// Until the VM is restored from the new one's snapshot, a failure or a crash changes nothing.
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { isAfter } from '../../../schemas/position.js';
 import type { Configured } from '../../../schemas/provenance.js';
 import type { VmData, VmRecord } from '../../../schemas/records.js';
 import type { TemplateVersion } from '../../../schemas/views.js';
+import { templateTable } from '../../../src/bus/table.js';
+import { keptFolders } from '../../../src/lifecycle/kept-folders.js';
 import { grantedNetwork } from '../../../src/lifecycle/network-policy.js';
 import { upgraded } from '../../../src/lifecycle/upgrade-options.js';
 import type { Origin } from '../../../src/lifecycle/option-changes.js';
@@ -15,14 +16,12 @@ import { GuestSecrets } from '../guest-secrets.js';
 import { type Guest, newToken } from '../guest.js';
 import { requirementsOf } from '../machines.js';
 import { findTemplate, type TemplateOrigin } from '../origins.js';
-import { attend, awaitReady, BUSYBOX, runIn } from '../preparing.js';
+import { attend, awaitReady } from '../preparing.js';
+import { SecretHistory } from '../secret-history.js';
 import type { Services } from '../services.js';
 import type { Restorable } from '../snapshots.js';
 import { assertOptionsFit } from './check-options.js';
-
-const COPY_TIMEOUT_MS = 3_600_000;
-const PACK = `${BUSYBOX} mkdir -p /data; exec ${BUSYBOX} tar -c -C /data .`;
-const UNPACK = `${BUSYBOX} rm -rf /data; ${BUSYBOX} mkdir /data; exec ${BUSYBOX} tar -x --numeric-owner -C /data`;
+import { copyFiles, foldersToCopy, listFolders, type Listings, makeFolder } from './upgrade-files.js';
 
 /** Work that the old machine has begun, or must replay, is finished first. The upgrade comes at a later wake. */
 export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion | undefined {
@@ -56,7 +55,7 @@ export async function planUpgrade(
   return { origin: { ...to, ...configured, isUpgrade: true }, restorable };
 }
 
-/** Gives a stored snapshot of the new template, with the VM's /data and an agent that has started on it. */
+/** Gives a stored snapshot of the new template, with the VM's files and an agent that has started on them. */
 export async function prepareUpgrade(
   services: Services,
   name: string,
@@ -76,12 +75,12 @@ export async function prepareUpgrade(
   );
 
   const guests: Guest[] = [];
-  const start = async (from: Restorable): Promise<Guest> => {
+  const start = async (from: Restorable, values: Record<string, string> = {}): Promise<Guest> => {
     const guest = await machines.restore(name, newToken(), from);
     guests.push(guest);
     stopping.throwIfAborted();
     await guest.resume();
-    await guest.announcePreparation(secrets.values);
+    await guest.announcePreparation(values);
     await guest.thaw({ agent: null, env: {}, memoryMib, keepFrozen: true });
     return guest;
   };
@@ -90,10 +89,22 @@ export async function prepareUpgrade(
   };
   stopping.addEventListener('abort', giveUp);
   try {
-    const [old, next] = [await start(current), await start(restorable)];
+    // Without the old template, every file counts as the VM's own.
+    const folders = foldersToCopy(keptFolders(origin));
+    let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
+    const built = await builtTemplate(services, name, vm.template);
+    if (built) {
+      const pristine = await start(built);
+      unchanged = await listFolders(pristine, folders);
+      await pristine.kill();
+    }
+
+    const [old, next] = [await start(current), await start(restorable, secrets.values)];
     await next.machine.grow(machineMemoryMib(memoryMib));
-    await copyData(old, next);
+    await copyFiles(old, next, unchanged);
     await old.kill();
+    if (cwd !== undefined) await makeFolder(next, cwd);
+    if (names?.length) await new SecretHistory(services, next).add(Object.values(secrets.values));
 
     const agent = command && { id: `${vm.uid}-${newToken()}`, command };
     await networks.apply(name, next.machine, network, grantedNetwork(origin));
@@ -111,23 +122,22 @@ export async function prepareUpgrade(
   }
 }
 
-/** Through the guests' own kernels, so that the host never reads a file system that a guest wrote. */
-async function copyData(from: Guest, to: Guest): Promise<void> {
-  const archive = new PassThrough();
-  const write = promisify((data: Buffer, done: (error?: Error | null) => void) => archive.write(data, done));
-  const tool = (what: string, script: string): Parameters<typeof runIn>[1] => ({
-    ...{ what, cwd: '/', isTool: true, timeoutMs: COPY_TIMEOUT_MS },
-    command: [BUSYBOX, 'sh', '-ec', script],
-  });
+/** The template as it was built. A VM that was booted stands on a copy that has its own files too. */
+async function builtTemplate(
+  { bus, machines, snapshots }: Services,
+  name: string,
+  { name: template, version }: TemplateVersion,
+): Promise<Restorable | undefined> {
+  const versions = (await templateTable(bus).get(template))?.value.versions;
+  const digest = versions?.find((entry) => entry.version === version)?.digest;
+  if (digest === undefined) return undefined;
   try {
-    await Promise.all([
-      runIn(from, {
-        ...tool('Reading /data', PACK),
-        onOutput: (data, stream) => stream === 'stdout' && write(data),
-      }).then(() => archive.end()),
-      runIn(to, { ...tool('Writing /data', UNPACK), input: archive }),
-    ]);
-  } finally {
-    archive.destroy();
+    const restorable = await snapshots.fetch(name, digest, digest, true);
+    machines.assertCompatible(requirementsOf(restorable.snapshot));
+    return restorable;
+  } catch (error) {
+    // It has been collected, or the VM was booted because this host cannot run it.
+    if (hasCode(error, 'snapshot_damaged', 'incompatible')) return undefined;
+    throw error;
   }
 }

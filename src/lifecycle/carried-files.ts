@@ -1,0 +1,72 @@
+// Decides which files of one folder an upgrade copies.
+
+export interface FileFacts {
+  kind: 'folder' | 'link' | 'socket' | 'other';
+  /** As `uid:gid`. */
+  owner: string;
+  /** Differs once anything about the file has changed. */
+  version: string;
+}
+
+/** From each path to its file, with a folder before its contents. The folder itself is `.`, and its files `./name`. */
+export type Listing = Map<string, FileFacts>;
+
+interface Listings {
+  vm: Listing;
+  oldTemplate: Listing;
+  newTemplate: Listing;
+}
+
+export interface CarriedFiles {
+  /** To be made first, without their contents. A folder comes before those in it. */
+  folders: string[];
+  /** To be copied with all that is in them. */
+  trees: string[];
+  /** Each symbolic link that is copied, with its owner. */
+  links: Map<string, string>;
+}
+
+/** What the VM made or changed, with the folders that lead to it, unless the new template has the path. */
+export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): CarriedFiles {
+  // Nothing is written below a file or a link of the new template.
+  const reachable = new Set<string>();
+  for (const path of vm.keys()) {
+    const parent = parentOf(path);
+    const isOpen = (newTemplate.get(parent)?.kind ?? 'folder') === 'folder';
+    if (path === '.' || (reachable.has(parent) && isOpen)) reachable.add(path);
+  }
+
+  const needed = new Set<string>();
+  const partial = new Set<string>();
+  const carried: [string, FileFacts][] = [];
+  for (const [path, file] of [...vm].reverse()) {
+    const isFree = reachable.has(path) && !newTemplate.has(path);
+    const isCarried = isFree && (needed.has(path) || isOwn(file, oldTemplate.get(path)));
+    if (isCarried) {
+      carried.push([path, file]);
+      needed.add(parentOf(path));
+    }
+    if (!isCarried || partial.has(path)) partial.add(parentOf(path));
+  }
+  carried.reverse();
+
+  const paths = carried.map(([path]) => path);
+  const whole = new Set(paths.filter((path) => !partial.has(path)));
+  return {
+    folders: paths.filter((path) => partial.has(path)),
+    trees: [...whole].filter((path) => !whole.has(parentOf(path))),
+    links: new Map(
+      carried.filter(([, { kind }]) => kind === 'link').map(([path, { owner }]) => [path, owner]),
+    ),
+  };
+}
+
+/** A folder's times change with its contents, so only a new folder counts. A socket is nothing without its process. */
+function isOwn(file: FileFacts, before: FileFacts | undefined): boolean {
+  if (file.kind === 'socket') return false;
+  return file.kind === 'folder' ? before?.kind !== 'folder' : before?.version !== file.version;
+}
+
+function parentOf(path: string): string {
+  return path.slice(0, Math.max(0, path.lastIndexOf('/')));
+}
