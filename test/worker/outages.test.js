@@ -69,7 +69,7 @@ test('messages before, across and after a restart of nats-server are answered in
 });
 
 test('a machine that is lost is recovered by replay, and its execs are reported as lost', async () => {
-  await world.fork('fragile', { maxAttempts: 1 });
+  await world.fork('fragile', { maxAttempts: 1, checkpoint: 'never' });
   await world.ask('fragile', 'append one', { id: 'm1' });
   await world.sleep('fragile');
   const standing = await world.ask('fragile', 'append two', { id: 'm2' });
@@ -89,6 +89,8 @@ test('a machine that is lost is recovered by replay, and its execs are reported 
   assert.equal(await world.sh('fragile', 'ls /root'), 'notes');
   const { data } = (await world.events('fragile', 'vm.restored')).at(-1);
   assert.deepEqual([data.reason, data.lostExecs], ['recover', 2]);
+  const { error, losses } = await world.client.get('fragile');
+  assert.deepEqual([error, losses.map(({ execs }) => execs)], [null, [2]]);
 });
 
 test('a bus that loses the tail of the inbox and reuses its sequences is resynchronised', async () => {
