@@ -15,9 +15,9 @@ export function locked(vm: VmData, body: LockVm, cause: Cause): Change {
   // A holder that is late keeps its place until another one asks.
   const queue = (vm.lockHolders ?? []).filter((each) => each.holder === holder || each.untilMs > nowMs);
   const place = queue.findIndex((each) => each.holder === holder);
+  if (place === -1 && action !== 'take') throw lockLost(body.vm);
   if (action === 'release')
     return { ...succeeded(cause), vm: { lockHolders: queue.filter((_, index) => index !== place) } };
-  if (place === -1 && action === 'renew') throw lockLost(body.vm);
   if (place === -1 && queue.length >= MOST_HOLDERS)
     throw new TorporError(
       'queue_full',
@@ -35,6 +35,6 @@ export function assertHolds(name: string, { lockHolders }: VmData, holder: strin
 function lockLost(name: string): TorporError {
   return new TorporError(
     'conflict',
-    `This attempt's turn on ${name} was not renewed in time, and another attempt has had one since. Give it a longer "expiry".`,
+    `This attempt's turn on ${name} was not renewed in time, and another attempt has had one since, which may have undone part of it. Give it a longer "expiry".`,
   );
 }

@@ -13,7 +13,7 @@ const queued = (world, count) =>
     return (await vmTable(world.bus).get('main')).value.vm.lockHolders?.length === count;
   });
 
-/** A process whose attempt has sent "c1", and fails when its input ends. */
+/** A process whose attempt has sent "c1", and ends with its input: as a failure if that has any text. */
 async function startCaller(t, world) {
   const script = `
     import { text } from 'node:stream/consumers';
@@ -22,7 +22,7 @@ async function startCaller(t, world) {
     const step = async (vm) => {
       await vm.send('count', { id: 'c1' });
       console.log('begun');
-      throw new Error(await text(process.stdin));
+      if (await text(process.stdin)) throw new Error('my step');
     };
     await torpor.vm('main').attempt(step, { expiry: '2s' }).catch((error) => console.log(error.code));
     await torpor.close();`;
@@ -76,13 +76,18 @@ test('a turn lasts while its client lives, the wait for it ends, and it expires 
   assert.deepEqual(await main.attempt(() => say('main', 'm1')), ['m0', 'c1', 'm1']);
 });
 
-test('a client that was frozen past its turn cannot roll back the next attempt', async (t) => {
-  const { world, main, say } = await startFamily(t);
-  const { caller } = await startCaller(t, world);
-  caller.kill('SIGSTOP');
-  await main.attempt(() => say('main', 'm1'));
-  caller.kill('SIGCONT');
-  caller.stdin.end();
-  assert.equal((await caller).stdout, 'begun\nconflict');
-  assert.deepEqual(await say('main', 'm2'), ['m0', 'c1', 'm1', 'm2']);
-});
+for (const [input, behaviour] of [
+  ['fail', 'cannot roll back the next attempt'],
+  ['', 'is not told that it succeeded'],
+]) {
+  test(`a client that was frozen past its turn ${behaviour}`, async (t) => {
+    const { world, main, say } = await startFamily(t);
+    const { caller } = await startCaller(t, world);
+    caller.kill('SIGSTOP');
+    await main.attempt(() => say('main', 'm1'));
+    caller.kill('SIGCONT');
+    caller.stdin.end(input);
+    assert.equal((await caller).stdout, 'begun\nconflict');
+    assert.deepEqual(await say('main', 'm2'), ['m0', 'c1', 'm1', 'm2']);
+  });
+}

@@ -54,7 +54,7 @@ test('a sleeping VM forks with a result for each child, the tree shows them, and
   assert.deepEqual((await main.tree()).map(shape), [['main', ['(b)', ['b1']]]]);
   await assert.rejects(world.client.vm('b1').promote(), { code: 'not_found', message: /has been deleted/ });
   await world.client.delete('b1');
-  await world.client.deleteSnapshot(snapshot);
+  assert.deepEqual(await snapshots(), []);
   assert.deepEqual((await main.tree()).map(shape), [['main']]);
 });
 

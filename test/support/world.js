@@ -22,7 +22,8 @@ export const AGENT = [
 
 /**
  * A real bus and a real host for the tests of one file. After each test its events are checked and its VMs deleted.
- * The snapshot "agent" has the command `agent` running, with nothing counted yet.
+ * The snapshot "agent" has the command `agent` running, with nothing counted yet. Its forks take no checkpoint unless
+ * they are given one, so what a lost machine loses does not depend on timing.
  */
 export function useWorld({ agent = AGENT, makeHost = undefined, prepare = undefined, hosts = 1 } = {}) {
   const world = new World();
@@ -72,7 +73,7 @@ export class World {
   }
 
   async prepareAgent(command = AGENT, name = 'agent') {
-    await this.client.create('seed', { command });
+    await this.client.create('seed', { command, checkpoint: 'never' });
     await this.client.send('seed', 'raw ready');
     await this.client.snapshot('seed', { name });
     await this.client.delete('seed');

@@ -89,7 +89,7 @@ test('a VM that stays awake is checkpointed, and its inbox is trimmed behind tha
 for (const label of STEPS.filter((step) => /^(capture|evict|upload|release):/.test(step))) {
   test(`messages sent at ${label} of an eviction are answered in order`, async () => {
     const vm = label.replace(':', '-');
-    await world.fork(vm, { checkpoint: 'never' });
+    await world.fork(vm);
     const hold = await world.host.holdAt(label, vm);
     await world.post('vm.evict', { vm }, 'evict');
     await hold.reached;

@@ -69,7 +69,7 @@ test('messages before, across and after a restart of nats-server are answered in
 });
 
 test('a machine that is lost is recovered by replay, and its execs are reported as lost', async () => {
-  await world.fork('fragile', { maxAttempts: 1, checkpoint: 'never' });
+  await world.fork('fragile', { maxAttempts: 1 });
   await world.ask('fragile', 'append one', { id: 'm1' });
   await world.sleep('fragile');
   const standing = await world.ask('fragile', 'append two', { id: 'm2' });

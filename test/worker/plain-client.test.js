@@ -85,7 +85,7 @@ describe('a plain NATS client', () => {
     assert.equal((await command('vm.delete', { vm: 'alice' })).vm.state, 'deleted');
 
     const events = checkEvents(heard.map((message) => message.json()));
-    const ofAlice = events.filter(({ subject }) => subject === 'alice');
+    const ofAlice = events.filter(({ subject, data }) => subject === 'alice' && data.reason !== 'quiet');
     assert.deepEqual(
       ofAlice.map(({ type }) => type.replace('torpor.', '')),
       [

@@ -42,7 +42,7 @@ test('a boot keeps unsynced files and the waiting message, loses memory and says
 });
 
 test('a VM whose memory is damaged is booted from its disk, and what it answered since is replayed', async () => {
-  await world.fork('damaged', { checkpoint: 'never' });
+  await world.fork('damaged');
   await world.ask('damaged', 'append stored', { id: 'm1' });
   const { snapshots } = await world.sleep('damaged');
   await world.ask('damaged', 'append replayed', { id: 'm2' });

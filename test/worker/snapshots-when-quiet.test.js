@@ -44,5 +44,5 @@ test('what is lost all the same stays in the status, and reads are not counted',
   assert.equal(await files.exists('/data/note'), false);
   await world.sleep('careless');
   const { stdout } = await torporIn(world.folder, ['vm', 'show', 'careless', '--url', world.url]);
-  assert.match(stdout, /^lost +at \S+ it went back to its snapshot, which undid 1 command or file write$/m);
+  assert.match(stdout, /^lost\s+at \S+ it went back to its snapshot, which undid 1 command or file write$/m);
 });

@@ -6,7 +6,7 @@ import pLimit, { type LimitFunction } from 'p-limit';
 import { z } from 'zod';
 import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands.js';
 import { durationMs, PositiveDuration } from '../../../schemas/duration.js';
-import { TorporError } from '../../../schemas/errors.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parse.js';
 import { type RequestOptions, runCommand } from '../requests.js';
 import type { Context } from '../workbench/context.js';
@@ -54,13 +54,15 @@ export async function withLock<T>(
   };
   const byMs = performance.now() + durationMs(wait);
   const take = (): Promise<number> => ask('take', { signal: context.signal });
-  let ahead = await take();
-  // The place stays while the VM's owner is slow to answer. If a renewal is too late, the rollback says so.
+  // The place stays while the VM's owner is slow to answer. If a renewal is too late, the rollback or the release says so.
   const renewing = setInterval(
     () => void ask('renew', { wait: expiry }).catch(() => undefined),
     durationMs(expiry) / RENEWALS,
   );
+  let value: T;
+  let releaseError: unknown;
   try {
+    let ahead = await take();
     for (let pauseMs = FIRST_PAUSE_MS; ahead > 0; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
       if (performance.now() >= byMs)
         throw new TorporError(
@@ -70,12 +72,14 @@ export async function withLock<T>(
       await setTimeout(pauseMs);
       ahead = await take();
     }
-    return await work(holder);
+    value = await work(holder);
   } finally {
     clearInterval(renewing);
     // If this fails the lock expires.
-    await ask('release', { wait: RELEASE_WAIT }).catch(() => undefined);
+    await ask('release', { wait: RELEASE_WAIT }).catch((error: unknown) => (releaseError = error));
   }
+  if (hasCode(releaseError, 'conflict')) throw releaseError;
+  return value;
 }
 
 /** Ends only after the attempts that `step` has begun, even those that it did not wait for. */
