@@ -56,6 +56,7 @@ export const RestoreVm = z.strictObject({
     .optional()
     .describe('Start from the disk alone, as a rescue. Memory and processes are lost.'),
   lock: Name.optional().describe('Refuse the command unless this holder still has the lock of "vm.lock".'),
+  caller,
 });
 export type RestoreVm = z.infer<typeof RestoreVm>;
 
@@ -64,6 +65,7 @@ export const PromoteVm = z.strictObject({
   fork: Name,
   force: z.boolean().optional().describe('Promote even if the parent has changed since the fork.'),
   keep: z.boolean().optional().describe('Delete no fork.'),
+  caller,
 });
 export type PromoteVm = z.infer<typeof PromoteVm>;
 

@@ -272,11 +272,6 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
   const { uid, state, generation, createdAt, template, parent, error } = vm;
   const { env, ...options } = vm.options;
   const snapshots = { local: vm.local.digest, stored: vm.stored.digest };
-  const withHeldSecrets = <T extends Earlier>(own: T): T & { heldSecrets: string[] } => ({
-    ...own,
-    heldSecrets:
-      vm.pasts?.find((past) => past.snapshots.includes(own.name))?.formerSecrets ?? heldSecretsOf(vm),
-  });
   const host = state === 'deleted' ? null : owner;
   return {
     name,
@@ -290,8 +285,8 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     snapshots,
     error,
     deleteAt: toTime(vm.deleteAtMs),
-    earlier: (vm.earlier ?? []).map(withHeldSecrets),
-    kept: (vm.kept ?? []).map(withHeldSecrets),
+    earlier: vm.earlier ?? [],
+    kept: vm.kept ?? [],
     losses: vm.losses ?? [],
     unplaced: vm.unplaced ?? null,
     ...options,

@@ -59,9 +59,9 @@ export const Vm = z.object({
     .describe("Its latest snapshot on the host's disk, and its latest in the store."),
   error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
   deleteAt: z.iso.datetime().optional().describe('When it is deleted, whatever it is doing.'),
-  earlier: z.array(Earlier.extend({ heldSecrets })).describe('Newest first.'),
+  earlier: z.array(Earlier).describe('Newest first.'),
   kept: z
-    .array(Kept.extend({ heldSecrets }))
+    .array(Kept)
     .default([])
     .describe('What promotions, rollbacks, boots and upgrades replaced, newest first.'),
   losses: z.array(Loss).default([]).describe('Its latest losses of a machine, newest first.'),

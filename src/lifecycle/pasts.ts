@@ -1,6 +1,5 @@
 // What a VM was at each of its own snapshots, so that it can go back across a replacement. The record is written
 // with every message, so a past holds only the options that differ, and snapshots with the same past share it.
-import { isDeepStrictEqual } from 'node:util';
 import { LIMITS } from '../../schemas/limits.js';
 import { Options } from '../../schemas/options.js';
 import { heldSecretsOf, provenanceOf } from '../../schemas/provenance.js';
@@ -86,7 +85,7 @@ function changes(from: Options, to: Options): OptionChange[] {
 function differences(from: Options, to: Options): OptionChange[] {
   const differing = (before: Values, after: Values): [string, Pick<OptionChange, 'from' | 'to'>][] =>
     Object.keys({ ...before, ...after })
-      .filter((key) => !isDeepStrictEqual(before[key], after[key]))
+      .filter((key) => !isSame(before[key], after[key]))
       .map((key) => [key, { from: before[key], to: after[key] }]);
   return [
     ...differing(from, to)
@@ -104,9 +103,13 @@ function undone(options: Options, changed: OptionChange[]): Options {
   ];
   for (const { option, variable, from, to } of changed) {
     const [values, key] = variable === undefined ? [own, option] : [env, variable];
-    if (!isDeepStrictEqual(values.get(key), to)) continue;
+    if (!isSame(values.get(key), to)) continue;
     if (from === undefined) values.delete(key);
     else values.set(key, from);
   }
   return Options.loose().parse({ ...Object.fromEntries(own), env: Object.fromEntries(env) });
+}
+
+function isSame(one: unknown, other: unknown): boolean {
+  return JSON.stringify(one) === JSON.stringify(other);
 }

@@ -39,7 +39,7 @@ test("two clients' attempts take turns, so one's failure never undoes the other'
   const { world, main, say, snapshots } = await startFamily(t);
   const other = await connect({ url: world.url });
   t.after(() => other.close());
-  let second;
+  let second = Promise.resolve([]);
   const first = main.attempt(async () => {
     await say('main', 'dropped');
     second = other.vm('main').attempt(() => say('main', 'kept'));

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
 import { START } from '#dist/schemas/position.js';
-import { VmRecord, viewOf } from '#dist/schemas/records.js';
+import { VmRecord } from '#dist/schemas/records.js';
 import { applyChange, claim } from '#dist/src/lifecycle/change.js';
 import { earlierAfter } from '#dist/src/lifecycle/kept-snapshots.js';
 import { created } from '#dist/src/lifecycle/option-changes.js';
@@ -65,10 +65,6 @@ test('going back across two upgrades undoes what they changed, but no update tha
   );
   record.vm.options.network = 'none';
   record = upgrade(record, version(3, { env: { NEW: '3' }, network: 'none', memoryMib: 512 }));
-  assert.deepEqual(
-    viewOf(record).kept.map(({ heldSecrets }) => heldSecrets),
-    [[], ['old']],
-  );
   const { template, agent, options } = goBack(record, 'was-1').vm;
   assert.deepEqual(
     [template, agent, options],

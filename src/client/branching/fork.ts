@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { CreateVm } from '../../../schemas/commands.js';
+import { CreateVm, type PromoteVm } from '../../../schemas/commands.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { Name } from '../../../schemas/names.js';
@@ -27,7 +27,7 @@ export interface Forked {
   children: Child[];
 }
 
-export interface PromoteOptions extends RequestOptions {
+export interface PromoteOptions extends RequestOptions, Pick<PromoteVm, 'caller'> {
   /** Deletes no fork. */
   keep?: boolean | undefined;
   /** Promotes even if the parent has changed since the fork. The parent's state is kept as a snapshot. */
