@@ -43,7 +43,10 @@ interface EventFilter {
 export async function* readEvents(bus: Bus, filter: EventFilter): AsyncGenerator<StoredEvent> {
   const { after = 0, last, sinceMs, follow } = filter;
   const firstSeq = Math.max(sinceMs === undefined ? 0 : await seqAt(bus, sinceMs - SLACK_MS), after + 1);
-  if (last === undefined) return yield* readBetween(bus, filter, firstSeq, Infinity);
+  if (last === undefined) {
+    yield* readBetween(bus, filter, firstSeq, Infinity);
+    return;
+  }
   // The end is fixed first, so that what is stored from now on neither counts nor is added.
   const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events));
   filter.onStream?.({ firstSeq: state.first_seq, lastSeq: state.last_seq });

@@ -15,7 +15,7 @@ test('a real history of wakes, forks, a rollback, a recovery and deletes has no 
   await world.ask('alice');
   await client.vm('alice').fork({ names: ['left', 'right'] });
   await client.restore('alice', { snapshot: 'asleep' });
-  await client.vm('left').promote();
+  await client.vm('left').promote({ force: true });
   await world.host.stop('SIGKILL');
   await world.host.start();
   await world.ask('alice');
