@@ -9,13 +9,18 @@ export function startUp(main, home, { env = {}, nodeOptions = [] } = {}) {
   const child = execa('setpriv', ['--pdeathsig', 'KILL', ...command], {
     env: { TORPOR_HOME: home, NATS_URL: '', ...env },
     reject: false,
+    all: true,
   });
   const ended = child.then((result) => result);
+  // A failure is printed as JSON too.
+  const printed = once(child.stdout, 'data').then(
+    ([line]) => String(line).startsWith('{"host"') || ended.then(() => false),
+  );
   return {
     ended,
-    ready: Promise.race([once(child.stdout, 'data').then(() => true), ended.then(() => false)]),
+    ready: Promise.race([printed, ended.then(() => false)]),
     async url() {
-      if (!(await this.ready)) throw new Error(`"torpor up" ended:\n${(await ended).stderr}`);
+      if (!(await this.ready)) throw new Error(`"torpor up" ended:\n${(await ended).all}`);
       return JSON.parse(await readFile(join(home, 'bus.json'), 'utf8')).url;
     },
     stop(signal) {

@@ -76,8 +76,8 @@ test('nothing is lost if it and its server are killed again and again during the
       t.diagnostic(`It was killed ${kills} times.`);
       return assertNothingLost(await up.url(), stored);
     }
-    const { signal, stderr } = await up.ended;
-    assert.equal(signal, 'SIGKILL', stderr);
+    const { signal, all } = await up.ended;
+    assert.equal(signal, 'SIGKILL', all);
   }
 });
 
