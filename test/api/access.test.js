@@ -202,12 +202,30 @@ describe('networks', () => {
     assert.equal((await ann.json('PATCH /v1/vms/a-closed', { network: 'public' })).network, 'public');
   });
 
+  test('the host is told which token asks for a rollback or a promotion', async (t) => {
+    const ann = (await apiFor(t, world, TOKENS)).as('ann');
+    await world.client.create('a-main');
+    const callers = [];
+    for (const subject of ['vm.restore', 'vm.promote']) {
+      const heard = world.bus.nc.subscribe(subject, {
+        callback: (_error, message) => void callers.push(message.json().caller),
+      });
+      t.after(() => heard.unsubscribe());
+    }
+    await world.bus.nc.flush();
+    await ann.json('POST /v1/vms/a-main/forks', { names: ['a-fork'] });
+    const { replaced } = await ann.json('POST /v1/vms/a-fork/promote');
+    await ann.json('POST /v1/vms/a-main/restore', { snapshot: replaced });
+    await world.bus.nc.flush();
+    assert.deepEqual(callers, ['ann', 'ann']);
+  });
+
   test('no request can say who its caller is', async (t) => {
     const ann = (await apiFor(t, world, TOKENS)).as('ann');
     for (const [line, body] of [
       ['POST /v1/vms', { vm: 'a-1', caller: 'bob' }],
       ['PATCH /v1/vms/a-1', { caller: 'bob' }],
-      ['POST /v1/vms/a-1/forks', { caller: 'bob' }],
+      ...['forks', 'restore', 'promote'].map((verb) => [`POST /v1/vms/a-1/${verb}`, { caller: 'bob' }]),
       ['POST /v1/vms/a-1/race', { ...RACE, options: { caller: 'bob' } }],
     ])
       assert.match((await ann.refused(400, line, body)).message, /unknown field "caller"/);

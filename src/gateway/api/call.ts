@@ -39,7 +39,7 @@ export interface Admitted extends Exchange {
   client: Torpor;
   reach: Reach;
   secrets: SecretAccess;
-  /** The token's name, unless it is an admin. It goes into each create and update, and the host limits those. */
+  /** The token's name, unless it is an admin. The host limits the commands that carry it. */
   caller: string | undefined;
   params: Partial<z.infer<typeof Parameters>>;
   key: string | undefined;

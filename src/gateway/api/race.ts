@@ -39,7 +39,7 @@ export async function race(
       // The VM may have been given a secret since the race began.
       await secrets.assertVm(params.vm);
       if (merge !== undefined) await best.merge(merge, { traceparent });
-      else ({ replaced } = await best.promote({ keep: true, force, traceparent }));
+      else ({ replaced } = await best.promote({ keep: true, force, caller, traceparent }));
     },
     onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),
     run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),

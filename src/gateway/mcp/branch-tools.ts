@@ -47,10 +47,10 @@ export const BRANCH_TOOLS = [
     description:
       'Have a VM continue from a snapshot. To undo this, roll back to the snapshot that "replaced" names.',
     input: { vm: Name, snapshot: Name },
-    async run({ vm, snapshot }, { client, reach, secrets, signal }) {
+    async run({ vm, snapshot }, { client, reach, secrets, caller, signal }) {
       await reach.assertSnapshot(snapshot, vm);
       await secrets.assertRollback(vm, snapshot);
-      return restoredOf(reach.hideParent(await client.restore(vm, { snapshot, signal })));
+      return restoredOf(reach.hideParent(await client.restore(vm, { snapshot, caller, signal })));
     },
   }),
   tool({
@@ -92,10 +92,10 @@ export const BRANCH_TOOLS = [
       "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted. " +
       'It is a conflict if the parent has changed since the fork. To undo it, roll the parent back to "replaced".',
     input: { vm: Name.describe('The fork.'), ...Promotion.shape },
-    async run({ vm, keep, force }, { client, reach, secrets, signal }) {
+    async run({ vm, keep, force }, { client, reach, secrets, caller, signal }) {
       await reach.assertParent(vm, { withSiblings: !keep });
       await secrets.assertForkAndParent(vm);
-      return restoredOf(reach.hideParent(await client.vm(vm).promote({ keep, force, signal })));
+      return restoredOf(reach.hideParent(await client.vm(vm).promote({ keep, force, caller, signal })));
     },
   }),
 ];

@@ -13,7 +13,7 @@ export interface Session {
   client: Torpor;
   reach: Reach;
   secrets: SecretAccess;
-  /** Names this server in each create, as a token's name does. */
+  /** Names this server to the host, as a token's name does. */
   caller: string;
   /** The VMs that it made. Undefined if `--vms` says what it reaches. */
   own: OwnVms | undefined;

@@ -78,10 +78,10 @@ export const BRANCHING = [
       'Have the parent continue from this fork, and delete the forks of the same snapshot. Gives the parent, or 409 if that has changed since the fork.',
     body: Promotion,
     gives: RestoredVm,
-    async handle({ client, reach, secrets, params, body, asked }) {
+    async handle({ client, reach, secrets, caller, params, body, asked }) {
       await reach.assertParent(params.vm, { withSiblings: !body.keep });
       await secrets.assertForkAndParent(params.vm);
-      return client.vm(params.vm).promote({ ...body, ...asked });
+      return client.vm(params.vm).promote({ ...body, ...asked, caller });
     },
   }),
   route({

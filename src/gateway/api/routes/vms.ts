@@ -88,10 +88,10 @@ export const VMS = [
     summary: 'Wake a VM, or with "snapshot" roll it back.',
     body: RestoreVm.pick({ snapshot: true, boot: true }),
     gives: RestoredVm,
-    async handle({ client, reach, secrets, params, body, asked }) {
+    async handle({ client, reach, secrets, caller, params, body, asked }) {
       await reach.assertSnapshot(body.snapshot, params.vm);
       if (body.snapshot !== undefined) await secrets.assertRollback(params.vm, body.snapshot);
-      return client.restore(params.vm, { ...body, ...asked });
+      return client.restore(params.vm, { ...body, ...asked, caller });
     },
   }),
 ];
