@@ -193,6 +193,16 @@ test('a VM that cannot be captured is still rolled back, and keeps its last snap
   assert.deepEqual(await say('main', 'm4'), ['m0', 'm1', 'm4']);
 });
 
+test('a token cannot bring the state of a VM with no network into one that has a network', async (t) => {
+  const { world, client, main, vm } = await startFamily(t);
+  await main.fork({ names: ['closed'] });
+  await client.snapshot('closed', { name: 'private' });
+  await world.sleep('main');
+  await client.update('main', { network: 'public' });
+  await assert.rejects(vm('closed').promote({ caller: 'ann' }), { code: 'forbidden' });
+  await assert.rejects(client.restore('main', { snapshot: 'private', caller: 'ann' }), { code: 'forbidden' });
+});
+
 test('the last five replaced states of a kind stay, however many snapshots follow', async (t) => {
   const { world, client, main, vm, say } = await startFamily(t);
   await client.snapshot('main', { name: 'start' });

@@ -9,6 +9,7 @@ import { Outcome } from '../../../src/bus/outcomes.js';
 import { unknownVm } from '../../../src/bus/status.js';
 import { type Change, combine, liveVm } from '../../../src/lifecycle/change.js';
 import { assertHolds, locked } from '../../../src/lifecycle/lock.js';
+import { assertMayRestore } from '../../../src/lifecycle/network-policy.js';
 import { ownOrigin } from '../../../src/lifecycle/pasts.js';
 import { grownFor } from '../../../src/lifecycle/replacement.js';
 import { evictQueued, judged, passed, rejected, succeeded } from '../../../src/lifecycle/request-changes.js';
@@ -131,7 +132,7 @@ async function isCurrent(
 async function restore(
   services: Services,
   parts: Parts,
-  { snapshot, boot, lock }: RestoreVm,
+  { snapshot, boot, lock, caller }: RestoreVm,
   cause: Cause,
 ): Promise<void> {
   const { ledger, compute, activity } = parts;
@@ -140,6 +141,7 @@ async function restore(
     snapshot === undefined
       ? undefined
       : (ownOrigin(ledger.vm, snapshot) ?? (await findSnapshot(services.bus, snapshot, cause)));
+  if (origin && caller !== undefined) assertMayRestore(ledger.vm, origin, caller);
   if (boot || origin) {
     const options = grownFor(ledger.vm.options, origin ?? ledger.vm);
     await parts.placement.secureInstead(options, boot ? undefined : origin?.digest, compute.status === 'up');

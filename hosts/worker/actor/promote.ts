@@ -12,6 +12,7 @@ import { unknownVm } from '../../../src/bus/status.js';
 import { lastSeqOf, STREAM } from '../../../src/bus/streams.js';
 import { subjects } from '../../../src/bus/subjects.js';
 import { vmTable } from '../../../src/bus/table.js';
+import { assertMayRestore } from '../../../src/lifecycle/network-policy.js';
 import { grownFor } from '../../../src/lifecycle/replacement.js';
 import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import { isUnchangedSince } from '../../../src/lifecycle/unchanged.js';
@@ -89,6 +90,7 @@ async function replaceByFork(
   const origin = await findSnapshot(services.bus, name, cause);
   // The name may have passed to another VM meanwhile.
   if (origin.parent?.uid !== fork.uid) throw unknownVm(body.fork);
+  if (body.caller !== undefined) assertMayRestore(ledger.vm, origin, body.caller);
   await placement.secureInstead(grownFor(ledger.vm.options, origin), origin.digest, compute.status === 'up');
   const promotion = { fork: { vm: body.fork, uid: fork.uid }, isForced: body.force === true };
   await compute.replace(
