@@ -22,7 +22,7 @@ test('a drain waits for the store, moves every VM, and lasts until the host is r
   const world = await startFleet(t, { listen: '0' });
   const { host } = world;
   const torpor = (...args) => torporIn(world.folder, ['host', ...args, '--url', world.url]);
-  await world.client.create('steady', { keepalive: 'never' });
+  await world.client.create('steady', { keepalive: 'never', checkpoint: 'never' });
   await world.ask('steady');
   const other = await world.addHost(modelHost({ label: { zone: 'b' } }));
   assert.deepEqual(
