@@ -35,7 +35,6 @@ export const LIMITS = {
   chunks: 100_000,
   chunkTotalBytes: 16 * MIB,
   outboxBytes: 128 * KIB,
-  outboxMessages: 1000,
   /** An agent's calls that wait for the host at one time. */
   openRequests: 64,
   holds: 64,

@@ -1,8 +1,6 @@
 // Version 1 kept commands in streams of their own, and ordered them with messages by the time at which each was stored.
 // This step works that order out once, and records it in each queued command.
-import { MESSAGE_OVERHEAD_BYTES } from '../../../schemas/budgets.js';
 import { VmCommand } from '../../../schemas/commands.js';
-import { LIMITS } from '../../../schemas/limits.js';
 import { decodeJson, parseStored } from '../../../schemas/parse.js';
 import { isAfter, START } from '../../../schemas/position.js';
 import { StoredControlEntry } from '../../../schemas/records.js';
@@ -14,7 +12,6 @@ import { vmTable } from '../table.js';
 
 /** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
 export async function orderQueuedCommands(bus: Bus): Promise<void> {
-  await makeRoom(bus);
   for await (const stored of eachMessage(bus, STREAM.control, `${PREFIX.control}*`)) {
     const entry = orNothing(() => parseStored(StoredControlEntry, stored.data, 'control entry'));
     if (!entry || entry.cause.afterSeq !== undefined) continue;
@@ -31,18 +28,6 @@ export async function orderQueuedCommands(bus: Bus): Promise<void> {
     await requeue(bus, command.body.vm, { format: 1, cause, command });
     await deleteMessage(bus, STREAM.commands, stored.position.seq);
   }
-}
-
-/** No host can drain a stream during a migration, so one that would be too small for these writes is enlarged. */
-async function makeRoom(bus: Bus): Promise<void> {
-  await bus.call(async () => {
-    const { config, state } = await bus.jsm.streams.info(STREAM.control);
-    const waiting = (await bus.jsm.streams.info(STREAM.commands)).state;
-    const growthBytes = (state.messages + waiting.messages) * MESSAGE_OVERHEAD_BYTES + LIMITS.messageBytes;
-    const neededBytes = state.bytes + waiting.bytes + growthBytes;
-    if (config.max_bytes > 0 && config.max_bytes < neededBytes)
-      await bus.jsm.streams.update(STREAM.control, { max_bytes: neededBytes });
-  });
 }
 
 async function requeue(bus: Bus, vm: string, entry: StoredControlEntry): Promise<void> {
