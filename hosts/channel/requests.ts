@@ -54,6 +54,8 @@ export const GuestStatus = z.object({
   caughtTurn: TurnKey.nullable(),
   /** Counts the requests that ended without an answer. */
   withdrawn: Count,
+  /** Counts the times since the last restore that the disk was found written. It is absent while that is none. */
+  diskWrites: Count.optional(),
 });
 export type GuestStatus = z.infer<typeof GuestStatus>;
 

@@ -69,7 +69,7 @@ test('messages before, across and after a restart of nats-server are answered in
 });
 
 test('a machine that is lost is recovered by replay, and its execs are reported as lost', async () => {
-  await world.fork('fragile', { maxAttempts: 1 });
+  await world.fork('fragile', { maxAttempts: 1, checkpoint: 'never' });
   await world.ask('fragile', 'append one', { id: 'm1' });
   await world.sleep('fragile');
   const standing = await world.ask('fragile', 'append two', { id: 'm2' });
@@ -91,6 +91,37 @@ test('a machine that is lost is recovered by replay, and its execs are reported 
   assert.deepEqual([data.reason, data.lostExecs], ['recover', 2]);
   const { error, losses } = await world.client.get('fragile');
   assert.deepEqual([error, losses.map(({ execs }) => execs)], [null, [2]]);
+});
+
+test('what a command or a background process wrote outlives the host, once the VM has gone quiet', async () => {
+  const { client } = world;
+  const { files, commands } = client.vm('writer');
+  const checkpoints = async () => (await world.events('writer', 'snapshot.taken')).length;
+  const storedAfter = (count) =>
+    until('a checkpoint is stored', async () => {
+      const isTaken = (await checkpoints()) > count;
+      const { local, stored } = (await client.get('writer')).snapshots;
+      return isTaken && local === stored;
+    });
+  await world.fork('writer');
+  await files.write('/root/by-command', 'one');
+  await storedAfter(0);
+  // To read the pipe is no change, but lets the process go on. So the host learns of its write only from the guest.
+  await commands.run('mkfifo /run/go; echo > /run/go; echo two > /root/by-process', { background: true });
+  await until('the process waits', () => files.exists('/run/go'));
+  await client.deleteSnapshot((await client.snapshot('writer')).name);
+  const before = await checkpoints();
+  await files.read('/run/go');
+  await storedAfter(before);
+
+  await world.host.stop('SIGKILL');
+  for (const { pid } of await world.machines()) process.kill(pid, 'SIGKILL');
+  await world.host.start();
+  assert.equal(await world.sh('writer', 'cat /root/by-command /root/by-process'), 'onetwo');
+  assert.deepEqual(
+    (await client.get('writer')).losses.map(({ execs }) => execs),
+    [0],
+  );
 });
 
 test('a bus that loses the tail of the inbox and reuses its sequences is resynchronised', async () => {

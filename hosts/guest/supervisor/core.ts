@@ -41,6 +41,7 @@ export class Core {
   #owed: Resume | undefined;
   #liftFence: (() => void) | undefined;
   #polls = 0;
+  #diskWrites = 0;
 
   constructor(platform: Platform) {
     this.#platform = platform;
@@ -83,6 +84,7 @@ export class Core {
     asleepMs: number,
   ): void {
     this.#sleepAsked = false;
+    this.#diskWrites = 0;
     this.#latest = this.#owed =
       reason === null ? undefined : { type: 'resume', ...generation, reason, asleepMs };
     this.notices.forgetUnheard();
@@ -119,6 +121,11 @@ export class Core {
 
   askToSleep(): void {
     this.#sleepAsked = true;
+    this.#changed();
+  }
+
+  noteDiskWrite(): void {
+    this.#diskWrites++;
     this.#changed();
   }
 
@@ -165,6 +172,7 @@ export class Core {
       sleepAsked: this.#sleepAsked,
       caughtTurn: this.turns.caughtKey,
       withdrawn: this.requests.withdrawn,
+      diskWrites: this.#diskWrites || undefined,
     };
   }
 

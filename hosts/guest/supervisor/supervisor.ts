@@ -3,6 +3,7 @@ import type { ExecSpec, Method, ProcessSpec, Params, Returned } from '../../chan
 import { ProcessTable } from './background/table.js';
 import { freezeWork, killWork, limitWork, thawWork } from './cgroups.js';
 import { Core } from './core.js';
+import { DiskWatch } from './disk-watch.js';
 import { Exec, type Run } from './exec.js';
 import {
   dropConnections,
@@ -37,6 +38,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
     setNetwork: setRoute,
     onLog: appendToLogFile,
   });
+  const disk = new DiskWatch(() => core.noteDiskWrite());
   let defaults: Pick<Params<'thaw'>, 'env' | 'cwd'> = { env: {} };
   let name = '';
   /** It is looked at before a snapshot, to spare most wakes the search. */
@@ -60,6 +62,7 @@ export function makeSupervisor(): { core: Core; handlers: Handlers } {
     async freeze() {
       const isFrozen = await freezeWork();
       syncDisk();
+      disk.synced();
       mayBeConnected = !isFrozen || hasConnections();
       return { ...core.report(), isResuming: core.notices.isResuming };
     },

@@ -13,7 +13,7 @@ export async function noteWork(parts: Parts): Promise<void> {
   const { ledger, activity, calls } = parts;
   const vm = liveVm(ledger.record);
   if (!vm) return;
-  activity.look(runningWork(parts), diskWritesOf(calls.status));
+  activity.look(runningWork(parts), calls.status.diskWrites);
   if (vm.unchangedSince && hasOpenWork(parts)) await ledger.commit({ vm: { unchangedSince: undefined } });
 }
 
@@ -24,8 +24,4 @@ function runningWork({ ledger, inbox, calls }: Parts): string[] {
     ...(inbox.turn && !calls.parked ? [`message ${inbox.turn.key}`] : []),
     ...(calls.status.held ? ['hold'] : []),
   ];
-}
-
-function diskWritesOf(status: object): number | undefined {
-  return 'diskWrites' in status ? Number(status.diskWrites) : undefined;
 }
