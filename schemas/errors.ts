@@ -29,6 +29,7 @@ const RETRYABLE = {
   store_unavailable: true,
   secret_unavailable: true,
   machine_failed: true,
+  target_failed: true,
   bus_unavailable: true,
   no_host: true,
   no_room: true,

@@ -18,7 +18,6 @@ export class GuestSecrets {
   #secrets: Map<string, Secret | null | undefined>;
   #guest: Guest | undefined;
   #history: SecretHistory | undefined;
-  #hasRunExec = false;
   #renewal: Promise<void> | undefined;
   #stopTimer: (() => void) | undefined;
 
@@ -63,18 +62,9 @@ export class GuestSecrets {
     return this.#history?.redactor();
   }
 
-  /** An exec can copy a secret into a file or a command line, from where a later exec can print it. */
-  noteExec(): void {
-    if (this.#hasRunExec) return;
-    this.#hasRunExec = true;
-    this.#record();
-  }
-
-  /** A value that does not expire is rarely replaced, so a wake that runs no exec is spared the work. */
   #record(): void {
     const values = Object.values(this.values);
-    const expires = [...this.#secrets.values()].some((secret) => secret && secret.expiresAtMs < Infinity);
-    if (values.length > 0 && (expires || this.#hasRunExec)) void this.#history?.add(values);
+    if (values.length > 0) void this.#history?.add(values);
   }
 
   #schedule(): void {

@@ -40,6 +40,8 @@ export class ModelGuest {
       this.#waiting.clear();
       return answer({ ...this.#report(Infinity), isResuming: false });
     }
+    // It runs no programs. Null says that the command never started.
+    if (method === 'exec') return answer(null);
     if (method === 'announce') this.#announce(params);
     if (method === 'thaw') this.#isFrozen = false;
     if (method === 'cancel' && state.turn?.key === params.key) state.turn = state.request = null;

@@ -103,7 +103,6 @@ export class Execs {
 
   async #redacted(ended: Promise<ExecOutcome | null>): Promise<ExecOutcome | null> {
     const { secrets } = this.#compute;
-    secrets?.noteExec();
     const findRedactor = async (): Promise<Redactor | undefined> => {
       const vm = liveVm(this.#ledger.record);
       return vm && heldSecretsOf(vm).length > 0 ? secrets?.redactor() : undefined;

@@ -63,7 +63,7 @@ export async function resend(
     );
   await send(target, event, closing).catch((error: unknown) => {
     const message = `The target ${name} did not take the delivery (${reasonOf(error)}). The letter is kept: mend the target, and resend it.`;
-    throw new TorporError({ code: 'target_failed', message, retryable: true });
+    throw new TorporError('target_failed', message);
   });
   await client.outboundLetters.delete(vm, letter);
 }

@@ -12,7 +12,7 @@ const command = withRequestFlags(new Command('update'))
   .argument('[command...]', 'replaces the agent')
   .option(
     '--template <name>',
-    'upgrade it at its next wake, keeping only /data, the inbox, timers and effects',
+    'upgrade it at its next wake, keeping /data, its own files in its home and working folder, the inbox, timers and effects',
   );
 
 export const update = withOptionFlags(command, { showDefaults: false })
