@@ -76,7 +76,8 @@ export class Rig {
 
   /** It has answered one message. */
   async newAgent(name: string, options: CreateOptions = { command: this.setting.command }): Promise<void> {
-    await this.setting.client.create(name, { ...options, signal: this.setting.signal });
+    // A checkpoint of its own would disturb the measure, or be taken for the snapshot that is measured.
+    await this.setting.client.create(name, { checkpoint: 'never', ...options, signal: this.setting.signal });
     await this.send(name);
   }
 

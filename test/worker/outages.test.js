@@ -103,7 +103,7 @@ test('what a command or a background process wrote outlives the host, once the V
       const { local, stored } = (await client.get('writer')).snapshots;
       return isTaken && local === stored;
     });
-  await world.fork('writer');
+  await world.fork('writer', { checkpoint: '5m' });
   await files.write('/root/by-command', 'one');
   await storedAfter(0);
   // To read the pipe is no change, but lets the process go on. So the host learns of its write only from the guest.

@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 
 const LOOK_EVERY_MS = 1000;
 
@@ -16,6 +16,8 @@ export class DiskWatch {
 
   /** Call after a snapshot's sync. What was written up to then is in that snapshot, and must not cause another. */
   synced(): void {
+    // Each CPU reports its counts late, unless it is asked.
+    writeFileSync('/proc/sys/vm/stat_refresh', '1');
     this.#dirtied = readDirtied();
   }
 }
