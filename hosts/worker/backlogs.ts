@@ -74,7 +74,8 @@ export class Backlogs {
         lastSeqOf(bus, STREAM.inbox),
         lastSeqOf(bus, STREAM.parts),
       ]);
-      return void (await marks.put(vm, { format: 1, inboxSeq, partsSeq }, 0));
+      await marks.put(vm, { format: 1, inboxSeq, partsSeq }, 0);
+      return;
     }
 
     const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
