@@ -38,7 +38,14 @@ export const AlarmRecord = z.object({ format, vm: Name, epoch: z.int(), atMs: z.
 export type AlarmRecord = z.infer<typeof AlarmRecord>;
 
 /** Has some host delete a snapshot, unless its name has been given to another since. */
-export const ExpiryRecord = z.object({ format, snapshot: Name, takenBy: Position, atMs: z.number() });
+export const ExpiryRecord = z.object({
+  format,
+  snapshot: Name,
+  takenBy: Position,
+  atMs: z.number(),
+  /** It is deleted only if it has no fork by then. */
+  ifUnforked: z.boolean().optional(),
+});
 export type ExpiryRecord = z.infer<typeof ExpiryRecord>;
 
 export const SignalRecord = z.object({ format, key: Key, data: z.unknown().optional(), sentBy: Position });

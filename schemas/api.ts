@@ -141,7 +141,7 @@ export const Raced = z.object({
   id: Name,
   winner: Name.nullable().describe('Without one, the VM is as it was.'),
   branches: z.array(Branch),
-  replaced: Replaced.shape.replaced,
+  ...Replaced.shape,
 });
 export type Raced = z.infer<typeof Raced>;
 

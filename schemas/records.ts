@@ -57,6 +57,8 @@ const SnapshotPointer = z.object({
   takenAt: z.iso.datetime().optional(),
   /** Taken because the VM went quiet. Most of these never become one of its `earlier` snapshots. */
   isQuiet: z.boolean().optional(),
+  /** It was taken to keep the state that a promotion, a rollback or a boot is about to replace. */
+  isToBeReplaced: z.boolean().optional(),
 });
 export type SnapshotPointer = z.infer<typeof SnapshotPointer>;
 

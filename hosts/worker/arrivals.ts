@@ -10,6 +10,7 @@ import { lostTail, STREAM, subjectsUnder } from '../../src/bus/streams.js';
 import { PREFIX, subjects } from '../../src/bus/subjects.js';
 import { vmTable } from '../../src/bus/table.js';
 import type { Dispatcher } from './dispatcher.js';
+import { deleteIfUnforked } from './fork-snapshot.js';
 import { refuseMessage } from './refuse-message.js';
 import type { Services } from './services.js';
 import { expireSnapshot } from './snapshot-deletion.js';
@@ -57,7 +58,9 @@ export async function onAlarm(
     return true;
   const leftMs = Math.ceil(alarm.atMs - Date.now());
   if (leftMs > 0) return Math.min(leftMs, ALARM_REVIEW_MS);
-  return 'vm' in alarm ? dispatcher.attend(alarm.vm) : expireSnapshot(bus, alarm).then(() => true);
+  if ('vm' in alarm) return dispatcher.attend(alarm.vm);
+  await (alarm.ifUnforked ? deleteIfUnforked(bus, alarm.snapshot) : expireSnapshot(bus, alarm));
+  return true;
 }
 
 /** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */

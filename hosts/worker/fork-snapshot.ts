@@ -1,9 +1,10 @@
 // A snapshot that was taken for some forks goes with the last of them.
 import { hasCode } from '../../schemas/errors.js';
-import type { SnapshotRecord, VmData } from '../../schemas/records.js';
+import type { SnapshotRecord } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { indexedForks } from '../../src/bus/forks.js';
 import { lastMessage } from '../../src/bus/messages.js';
+import { leaveSnapshotAlarm } from '../../src/bus/snapshots.js';
 import { STREAM } from '../../src/bus/streams.js';
 import { subjects } from '../../src/bus/subjects.js';
 import { snapshotTable } from '../../src/bus/table.js';
@@ -12,14 +13,19 @@ import { deleteSnapshot } from './snapshot-deletion.js';
 /** A fork whose create has no result after this long is no longer waited for. */
 const CREATE_WAIT_MS = 3_600_000;
 
-/** For a VM whose record says that it is deleted. */
-export async function deleteIfUnforked(bus: Bus, { parent, family }: VmData): Promise<void> {
-  if (!parent || family === undefined) return;
-  const snapshot = (await snapshotTable(bus).get(parent.snapshot))?.value;
-  if (!snapshot?.forks || snapshot.deletedBy || snapshot.digest !== parent.digest) return;
+/** For forks that never come, as when their client dies after the snapshot. */
+export async function leaveForkAlarm(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
+  const atMs = Date.parse(snapshot.createdAt) + CREATE_WAIT_MS;
+  if (snapshot.forks) await leaveSnapshotAlarm(bus, snapshot, atMs, { ifUnforked: true });
+}
+
+/** Call once a fork's record says that it is deleted. A snapshot that was not taken for forks stays. */
+export async function deleteIfUnforked(bus: Bus, name: string): Promise<void> {
+  const snapshot = (await snapshotTable(bus).get(name))?.value;
+  if (!snapshot?.forks || snapshot.deletedBy) return;
   // In this order, as a fork is in the index before its create has a result.
   if (await awaitsCreate(bus, snapshot)) return;
-  for await (const fork of indexedForks(bus, family, parent.uid))
+  for await (const fork of indexedForks(bus, snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
   const position = { seq: snapshot.takenBy.seq, timeUs: Date.now() * 1000 };
   await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
@@ -28,7 +34,7 @@ export async function deleteIfUnforked(bus: Bus, { parent, family }: VmData): Pr
 }
 
 async function awaitsCreate(bus: Bus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
-  if (Date.now() - Date.parse(createdAt) > CREATE_WAIT_MS) return false;
+  if (Date.now() - Date.parse(createdAt) >= CREATE_WAIT_MS) return false;
   const results = await Promise.all(
     forks.map((vm) => lastMessage(bus, STREAM.results, subjects.result(vm, name))),
   );

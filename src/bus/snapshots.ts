@@ -36,9 +36,16 @@ export async function leaveSnapshotAlarm(
   bus: Bus,
   { name, takenBy }: SnapshotRecord,
   atMs: number,
+  condition: Pick<ExpiryRecord, 'ifUnforked'> = {},
 ): Promise<void> {
-  const expiry: ExpiryRecord = { format: 1, snapshot: name, takenBy, atMs };
-  await append(bus, subjects.expiry, encodeJson(expiry), [], `expiry-${positionKey(takenBy)}-${atMs}`);
+  const expiry: ExpiryRecord = { format: 1, snapshot: name, takenBy, atMs, ...condition };
+  await append(
+    bus,
+    subjects.expiry,
+    encodeJson(expiry),
+    [],
+    `expiry-${positionKey(takenBy)}-${atMs}-${condition.ifUnforked ?? ''}`,
+  );
 }
 
 /** Whether a queued request may start from the snapshot. A command moves from the first stream to the second. */

@@ -26,6 +26,9 @@ export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Ear
   if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
   const { digest } = stored;
   const joining = { name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() };
+  // The rollback may be to the oldest, and may have to be tried again. Until it is done, one more is kept.
+  if (next.isToBeReplaced)
+    return keptSnapshots(earlier, options).length < earlier.length ? earlier : [joining, ...earlier];
   return keptSnapshots([joining, ...earlier], options);
 }
 

@@ -5,7 +5,7 @@ import { Options } from '../../schemas/options.js';
 import { heldSecretsOf, provenanceOf } from '../../schemas/provenance.js';
 import type { OptionChange, Past, VmData } from '../../schemas/records.js';
 import type { Kept } from '../../schemas/views.js';
-import { keptWith } from './kept-snapshots.js';
+import { keptSnapshots, keptWith } from './kept-snapshots.js';
 import type { Origin } from './option-changes.js';
 import { sourcesOf, withSourcesFrom } from './upgrade-options.js';
 
@@ -45,7 +45,7 @@ export function remembered(
   newest: Kept,
   next: Options,
 ): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
-  const [kept, earlier] = [keptWith(newest, vm.kept ?? []), vm.earlier ?? []];
+  const [kept, earlier] = [keptWith(newest, vm.kept ?? []), keptSnapshots(vm.earlier ?? [], next)];
   const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
   const namesByPast = new Map<string, Past>();
   let bytes = 0;

@@ -1,9 +1,9 @@
 // What is deleted, or never was, leaves nothing that should not be there.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { eachMessage } from '#dist/src/bus/messages.js';
+import { eachMessage, lastMessage } from '#dist/src/bus/messages.js';
 import { addVersion } from '#dist/src/bus/templates.js';
-import { templateTable, vmTable } from '#dist/src/bus/table.js';
+import { snapshotTable, templateTable, vmTable } from '#dist/src/bus/table.js';
 import { range, until } from '../support/until.js';
 import { startFleet } from './model-fleet.js';
 
@@ -66,4 +66,21 @@ test('a fork that was asked for before its snapshot was deleted still gets its o
   release();
   assert.deepEqual((await world.outcome('result.b.fork')).vm.labels, { from: 'a' });
   await assert.rejects(world.client.create('c', { snapshot: 'once' }), { code: 'not_found' });
+});
+
+test('a snapshot whose forks never come is deleted an hour later', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('a');
+  await world.client.snapshot('a', { name: 'orphan', forks: ['never'] });
+  const [alarm] = await until('its alarm is set', async () => {
+    const found = await lastMessage(world.bus, 'TORPOR_ALARMS', 'torpor.alarm._snapshot');
+    return found && [JSON.parse(Buffer.from(found.data).toString())];
+  });
+  const { value, revision } = await snapshotTable(world.bus).get('orphan');
+  assert.equal(alarm.atMs - Date.parse(value.createdAt), 3_600_000);
+
+  // As it will be by then.
+  await snapshotTable(world.bus).put('orphan', { ...value, createdAt: new Date(0).toISOString() }, revision);
+  await world.bus.js.publish('torpor.alarm._snapshot', JSON.stringify({ ...alarm, atMs: 0 }));
+  await until('it is deleted', async () => (await world.client.listSnapshots()).length === 0);
 });

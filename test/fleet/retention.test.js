@@ -56,3 +56,20 @@ test('a new ttl counts from when it is set, also for a VM that has long been idl
   const [updated] = await world.events('quiet', 'vm.updated');
   assert.ok(Date.parse(deleted.time) - Date.parse(updated.time) >= 1000);
 });
+
+test('a rollback that fails leaves the snapshot that it was to go back to', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('a', { checkpoint: 'never' });
+  for (const id of ['m1', 'm2', 'm3']) {
+    await world.ask('a', 'count', { id });
+    await world.sleep('a');
+  }
+  await world.ask('a', 'count', { id: 'm4' });
+  const snapshot = (await world.client.get('a')).earlier.at(-1).name;
+  for (let left = 2; left > 0; left--) {
+    await world.host.failAt('restore:loaded', 'a');
+    await assert.rejects(world.client.restore('a', { snapshot }), { message: /planted/ });
+  }
+  assert.equal((await world.client.restore('a', { snapshot })).earlier.length, 2);
+  assert.deepEqual(await world.ask('a', 'count', { id: 'm5' }), ['m1', 'm5']);
+});

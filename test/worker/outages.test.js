@@ -104,8 +104,12 @@ test('what a command or a background process wrote outlives the host, once the V
       return isTaken && local === stored;
     });
   await world.fork('writer', { checkpoint: '5m' });
-  await files.write('/root/by-command', 'one');
+  await commands.run('while :; do date >> /root/log; sleep 0.2; done', { background: 'logger' });
   await storedAfter(0);
+  const beforeWrite = await checkpoints();
+  await files.write('/root/by-command', 'one');
+  await storedAfter(beforeWrite);
+  await commands.kill('logger');
   // To read the pipe is no change, but lets the process go on. So the host learns of its write only from the guest.
   await commands.run('mkfifo /run/go; echo > /run/go; echo two > /root/by-process', { background: true });
   await until('the process waits', () => files.exists('/run/go'));

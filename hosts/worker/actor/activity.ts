@@ -7,6 +7,8 @@ export class Activity {
   changedAtMs: Facts['changedAtMs'];
   #openWork: string[] = [];
   #diskWrites = 0;
+  /** Some of the unsaved changes are a client's or a message's, and not only writes by a background process. */
+  #hasEndedWork = false;
 
   restored(): void {
     this.activeAtMs = performance.now();
@@ -22,6 +24,11 @@ export class Activity {
   }
 
   changed(messages = 0): void {
+    this.#hasEndedWork = true;
+    this.#noteChange(messages);
+  }
+
+  #noteChange(messages: number): void {
     this.changedAtMs = performance.now();
     this.unsaved = {
       sinceMs: this.unsaved?.sinceMs ?? this.changedAtMs,
@@ -37,7 +44,9 @@ export class Activity {
   /** The VM has changed if some work has ended since the last look, or if its guest has seen the disk written. */
   look(openWork: string[], diskWrites = 0): void {
     const hasWritten = diskWrites !== 0 && diskWrites !== this.#diskWrites;
-    if (hasWritten || this.#openWork.some((work) => !openWork.includes(work))) this.changed();
+    if (this.#openWork.some((work) => !openWork.includes(work))) this.changed();
+    // A process that never stops writing, as to its log, must not put off the checkpoint of work that has ended.
+    else if (hasWritten && !this.#hasEndedWork) this.#noteChange(0);
     else if (openWork.length > 0) this.stillWorking();
     this.#openWork = openWork;
     this.#diskWrites = diskWrites;
@@ -45,5 +54,6 @@ export class Activity {
 
   captured(): void {
     this.unsaved = this.changedAtMs = undefined;
+    this.#hasEndedWork = false;
   }
 }

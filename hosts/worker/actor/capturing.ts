@@ -1,6 +1,6 @@
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { EventData } from '../../../schemas/events.js';
-import type { Cause } from '../../../schemas/records.js';
+import type { Cause, SnapshotPointer } from '../../../schemas/records.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import { combine } from '../../../src/lifecycle/change.js';
 import { pendingFailed, succeeded } from '../../../src/lifecycle/request-changes.js';
@@ -126,8 +126,12 @@ export class Capturing {
   }
 
   /** For a named snapshot or a replacement, whose event follows once it is stored. */
-  async refreshLocal(cause: Cause | undefined): Promise<Captured> {
+  async refreshLocal(
+    cause: Cause | undefined,
+    marks: Pick<SnapshotPointer, 'isToBeReplaced'> = {},
+  ): Promise<Captured> {
     const captured = await this.#capture('run on', cause);
+    Object.assign(captured.pointer, marks);
     await this.#ledger.commit({ vm: afterCapture(this.#ledger.vm, captured) });
     return captured;
   }

@@ -60,7 +60,7 @@ export async function finishDelete(
   if (!vm?.isClearOwed) return;
   await step('delete:recorded', name);
   await Promise.all([waits.clear(vm), effects.clear(vm), output.clearLog(vm), dropFork(bus, vm)]);
-  await deleteIfUnforked(bus, vm);
+  if (vm.parent) await deleteIfUnforked(bus, vm.parent.snapshot);
   // A parent that the family began with spares the search for that VM.
   const known = vm.parent && vm.parent.uid === vm.family ? vm.parent : { vm: name, uid: vm.uid };
   await freeFamilyIfGone(bus, { ...known, family: vm.family });

@@ -21,7 +21,7 @@ export async function keepState(parts: Parts, { reason, mustBeWhole, cause }: Ke
     if (mustBeWhole) throw error;
     failure ??= toTorporError(error).toJSON();
   };
-  if (compute.status !== 'none') await capturing.refreshLocal(cause).catch(failed);
+  if (compute.status !== 'none') await capturing.refreshLocal(cause, { isToBeReplaced: true }).catch(failed);
   await storing.storeNow().catch(failed);
   const { stored, template } = ledger.vm;
   const { digest } = stored;

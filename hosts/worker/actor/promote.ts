@@ -83,6 +83,8 @@ async function replaceByFork(
 ): Promise<void> {
   const { ledger, compute, placement } = parts;
   const fork = await findFork(services, parts, body);
+  // A wait for room comes first, or the fork's snapshot would lack what it did during that wait.
+  await placement.secureInstead(grownFor(ledger.vm.options, fork), undefined, compute.status === 'up');
   await askOwner(services, {
     ...{ subject: 'snapshot.take', body: { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL } },
     ...{ id: name, traceparent: cause.traceparent, result: Nothing, timeoutMs: SNAPSHOT_WAIT_MS },

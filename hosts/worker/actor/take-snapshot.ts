@@ -10,6 +10,7 @@ import { succeeded } from '../../../src/lifecycle/request-changes.js';
 import { unchangedFrom } from '../../../src/lifecycle/unchanged.js';
 import { snapshotTaken } from '../../../src/lifecycle/vm-changes.js';
 import { sha256 } from '../../snapshots/manifest.js';
+import { leaveForkAlarm } from '../fork-snapshot.js';
 import { leaveExpiry } from '../snapshot-deletion.js';
 import type { Services } from '../services.js';
 import { hasOpenWork } from './open-work.js';
@@ -64,7 +65,7 @@ export async function takeSnapshot(
     await step('snapshot:named', ledger.name);
   }
 
-  await leaveExpiry(bus, snapshot);
+  await Promise.all([leaveExpiry(bus, snapshot), leaveForkAlarm(bus, snapshot)]);
   const captured = { host: hostId, pointer: { ...ledger.vm.local, digest: snapshot.digest }, timings, cause };
   await ledger.commit(
     combine(

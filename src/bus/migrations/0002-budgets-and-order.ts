@@ -1,6 +1,7 @@
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Bus } from '../bus.js';
 import { STREAM } from '../streams.js';
+import { recordFormerSecrets } from './0002-former-secrets.js';
 import { orderQueuedCommands } from './0002-queued-commands.js';
 import { recordOptionSources, removeOptionsOfDeleted, removeUnusedNames } from './0002-records.js';
 import type { Migration } from './migration.js';
@@ -15,6 +16,7 @@ const DATA_STEPS: ((bus: Bus) => Promise<void>)[] = [
   makeRoomForCommands,
   orderQueuedCommands,
   recordOptionSources,
+  recordFormerSecrets,
   removeOptionsOfDeleted,
   removeUnusedNames,
 ];

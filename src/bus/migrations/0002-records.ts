@@ -24,9 +24,7 @@ export async function recordOptionSources(bus: Bus): Promise<void> {
     const snapshot = found?.uid === vm.parent?.uid ? found : undefined;
     const inherited = vm.parent ? (snapshot?.options ?? vm.options) : undefined;
     const sources = provenanceFromTemplate(vm.options, await optionsOf(vm.template), inherited);
-    // A fork could drop a secret that its memory still holds.
-    const formerSecrets = snapshot?.options.secrets?.filter((name) => !vm.options.secrets?.includes(name));
-    await vms.put(value.name, { ...value, vm: { ...vm, ...sources, formerSecrets } }, revision);
+    await vms.put(value.name, { ...value, vm: { ...vm, ...sources } }, revision);
   }
   for await (const { value, revision } of snapshots.entries()) {
     if (value.deletedBy || value.optionSources) continue;

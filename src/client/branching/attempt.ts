@@ -17,6 +17,8 @@ export function attempt<T>(
 
 async function tryStep<T>(context: Context, step: () => T | Promise<T>, lock: string): Promise<T> {
   const { client, name } = context;
+  // The step would bring on an upgrade that is due, and a rollback would then undo that too.
+  if ((await client.get(name)).nextTemplate) await client.restore(name, within(context, {}));
   const { name: snapshot } = await client.snapshot(
     name,
     within(context, { ttl: LEFTOVER_TTL, signal: undefined }),

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { z } from 'zod';
 import { after, durationMs, PositiveDuration } from '../../../schemas/duration.js';
-import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { type ErrorBody, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parse.js';
 import type { VmHandle } from '../handle.js';
 import { type Context, within } from '../workbench/context.js';
@@ -52,6 +52,8 @@ export interface RaceResult<T> {
   branches: Outcome<T>[];
   /** After a promotion: the snapshot that has the parent's state from before it. */
   replaced?: string | undefined;
+  /** Why that is only the parent's last snapshot, if it is. */
+  replacedError?: ErrorBody | undefined;
 }
 
 export async function race<T>(
@@ -134,12 +136,12 @@ export async function race<T>(
     // Of equals, the first to finish.
     const [best] = passed.sort((a, b) => (b.outcome.score ?? 0) - (a.outcome.score ?? 0));
     if (best) best.outcome.verdict = 'won';
-    let replaced: string | undefined;
+    let replaced: string | undefined, replacedError: ErrorBody | undefined;
     try {
       await Promise.all(passed.map((runner) => runner.conclude()));
       if (best && keep) await keep(best.branch);
       else if (best)
-        ({ replaced } = await promote(
+        ({ replaced, replacedError } = await promote(
           { ...context, name: best.outcome.name },
           { keep: true, force, traceparent },
         ));
@@ -151,7 +153,13 @@ export async function race<T>(
       const message = `${name} won, and is kept for ${RESCUE}, as taking its result failed: ${messageOf(error)}`;
       throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause: error });
     }
-    return { id, winner: best?.outcome, branches: runners.map(({ outcome }) => outcome), replaced };
+    return {
+      id,
+      winner: best?.outcome,
+      branches: runners.map(({ outcome }) => outcome),
+      replaced,
+      replacedError,
+    };
   } finally {
     stopTimer();
     failed.abort(new TorporError('cancelled', 'The race is over.'));

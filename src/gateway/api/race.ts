@@ -31,7 +31,7 @@ export async function race(
     output: outputs[index] ?? '',
   });
 
-  let replaced: string | undefined;
+  let [replaced, replacedError]: [Raced['replaced'], Raced['replacedError']] = [undefined, undefined];
   const { id, winner, branches } = await client.vm(params.vm).race({
     ...{ count, first, timeout, options: { ...options, caller }, signal, traceparent, turns: 'lines' },
     judge: stopLoops ? loopJudge({ repeats: 5 }) : [],
@@ -39,7 +39,7 @@ export async function race(
       // The VM may have been given a secret since the race began.
       await secrets.assertVm(params.vm);
       if (merge !== undefined) await best.merge(merge, { traceparent });
-      else ({ replaced } = await best.promote({ keep: true, force, caller, traceparent }));
+      else ({ replaced, replacedError } = await best.promote({ keep: true, force, caller, traceparent }));
     },
     onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),
     run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),
@@ -52,5 +52,5 @@ export async function race(
       return scoreBy === 'output' ? Number(said.trim().split('\n').at(-1) || undefined) : true;
     },
   });
-  return { id, winner: winner?.name ?? null, branches: branches.map(viewOf), replaced };
+  return { id, winner: winner?.name ?? null, branches: branches.map(viewOf), replaced, replacedError };
 }

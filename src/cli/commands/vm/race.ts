@@ -48,7 +48,7 @@ export const race = withBusFlags(new Command('race'))
         flags.json
           ? undefined
           : print(printable(`${index + 1}\t${verdict}\t${reason ?? ''}`, { keepLines: true }).trim());
-      const { id, winner, branches, replaced } = await withClient(flags, (client) =>
+      const { id, winner, branches, replaced, replacedError } = await withClient(flags, (client) =>
         client.vm(name).race({
           ...{ count, score, first, force, timeout, onVerdict, turns: 'lines' },
           signal: interruption('Deleting the forks.'),
@@ -71,6 +71,7 @@ export const race = withBusFlags(new Command('race'))
           id,
           winner: winner?.name ?? null,
           replaced,
+          replacedError,
           branches: branches.map((branch) => ({ ...branch, error: undefined })),
         });
         if (!winner) process.exitCode = 1;

@@ -157,7 +157,8 @@ export const RECORDS = [
           headerValue(headers, name),
         );
         await reach.assertSnapshot(snapshot);
-        await secrets.checkMessage(params.vm, { template, snapshot });
+        if ((template ?? snapshot) !== undefined)
+          await secrets.checkCreate(params.vm, { template, snapshot });
       }
       return { id: await client.resendLetter(params.vm, params.letter, asked) };
     },

@@ -91,6 +91,8 @@ export const VMS = [
     async handle({ client, reach, secrets, caller, params, body, asked }) {
       await reach.assertSnapshot(body.snapshot, params.vm);
       if (body.snapshot !== undefined) await secrets.assertRollback(params.vm, body.snapshot);
+      // A boot forgets the secrets that the VM had before, though its disk may have a copy.
+      else if (body.boot) await secrets.assertVm(params.vm);
       return client.restore(params.vm, { ...body, ...asked, caller });
     },
   }),
