@@ -66,7 +66,12 @@ export const LogRecord = z.object({ format, run: z.int(), end: z.int(), text: z.
 export type LogRecord = z.infer<typeof LogRecord>;
 
 /** That an id has been used. `receipt` is the position of the request that had it. */
-export const UsedId = z.object({ format, receipt: z.string() });
+export const UsedId = z.object({
+  format,
+  receipt: z.string(),
+  /** The message was cancelled, and must not run even if its reply is removed before its turn. */
+  isCancelled: z.boolean().optional(),
+});
 export type UsedId = z.infer<typeof UsedId>;
 
 /** Marks a VM whose inbox is over its budget. The sequences are the last of each stream at that moment. */

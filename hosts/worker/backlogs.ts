@@ -79,7 +79,10 @@ export class Backlogs {
     }
 
     const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
-    const later = new Set(messages.filter(({ position }) => isAfter(position, answered)).slice(LEAST_AHEAD));
+    // Nor is the newest refused, for the reason that `deleteUnlessNewest` gives.
+    const later = new Set(
+      messages.filter(({ position }) => isAfter(position, answered)).slice(LEAST_AHEAD, -1),
+    );
     for (const excess of await this.#excess('inbox', large, mark.value.inboxSeq)) {
       const message =
         later.has(excess) && (await getMessage(bus, STREAM.inbox, { seq: excess.position.seq }));

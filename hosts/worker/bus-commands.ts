@@ -9,7 +9,7 @@ import type { Result } from '../../schemas/results.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { deleteDeadLetter, readDeadLetter } from '../../src/bus/dead-letters.js';
 import { publishEvent } from '../../src/bus/events.js';
-import { submitMessage } from '../../src/bus/parts.js';
+import { submitOverBudget } from '../../src/bus/parts.js';
 import { templateTable } from '../../src/bus/table.js';
 import { notice } from '../../src/lifecycle/change.js';
 import { unknownTemplate } from './origins.js';
@@ -53,7 +53,7 @@ async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause):
     ...headers.filter(([name]) => !/^(nats-.*|torpor-(original-)?id)$/i.test(name)),
   ];
   // With these headers, a message of the largest size goes in parts.
-  await submitMessage(bus, vm, data, sent);
+  await submitOverBudget(bus, vm, data, sent);
   await publishEvent(bus, notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
   return id;
 }

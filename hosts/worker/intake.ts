@@ -6,7 +6,13 @@ import type { Cause } from '../../schemas/records.js';
 import type { Bus } from '../../src/bus/bus.js';
 import { appendCommand } from '../../src/bus/control.js';
 import { publishEvent } from '../../src/bus/events.js';
-import { causeOf, deleteMessage, eachMessage, getMessage, type Message } from '../../src/bus/messages.js';
+import {
+  causeOf,
+  deleteUnlessNewest,
+  eachMessage,
+  getMessage,
+  type Message,
+} from '../../src/bus/messages.js';
 import { Outcome } from '../../src/bus/outcomes.js';
 import { lastSeqOf, STREAM } from '../../src/bus/streams.js';
 import { PREFIX, subjects } from '../../src/bus/subjects.js';
@@ -15,23 +21,42 @@ import { runBusCommand } from './bus-commands.js';
 import { readCommand, type Reading } from './read-command.js';
 import type { OnStep } from './steps.js';
 
+/** With more than this waiting for one name, its arrivals would keep those of other VMs from being handled. */
+const MOST_WAITING = 8;
+
+/** A command that this host is taking. */
+interface Taking {
+  /** It is in its lane or has its result. */
+  routed: Promise<unknown>;
+  /** It has left the inbox's stream too. */
+  removed: Promise<void>;
+}
+
 export class Intake {
   readonly #bus: Bus;
   readonly #step: OnStep;
-  /** The commands that this host is taking, by sequence. */
-  readonly #taking = new Map<number, Promise<void>>();
+  readonly #taking = new Map<number, Taking>();
   /** The commands for one name take turns, or they would contend for the end of its lane. */
   readonly #turns = new Map<string, LimitFunction>();
+  /** For each name that is flooded with commands, the sequence of its latest arrival. */
+  readonly #floods = new Map<string, number>();
 
   constructor(bus: Bus, step: OnStep) {
     this.#bus = bus;
     this.#step = step;
   }
 
-  /** Takes the command at this place in the inbox's stream, if it is still there. */
+  /** Takes the command at this place in the inbox's stream, if it is still there. One of a flood is taken later. */
   async takeAt(seq: number): Promise<void> {
     const message = await getMessage(this.#bus, STREAM.inbox, { seq });
-    if (message) await this.#take(message, readCommand(message));
+    if (!message) return;
+    const reading = readCommand(message);
+    const { name } = reading;
+    if (this.#floods.has(name) || (this.#turns.get(name)?.pendingCount ?? 0) >= MOST_WAITING)
+      return this.#noteFlood(name, seq);
+    // No owner puts these in order.
+    if ('forBus' in reading) await this.takeEarlier(name, seq);
+    await this.#take(message, reading).routed;
   }
 
   /**
@@ -44,16 +69,16 @@ export class Intake {
       const reading = readCommand(message);
       // A snapshot's or a template's delete may be what a later command of this VM's counts on.
       const isShared = 'forBus' in reading && !('vm' in reading.forBus.body);
-      if (reading.name === vm || isShared) await this.#take(message, reading);
+      if (reading.name === vm || isShared) await this.#take(message, reading).routed;
     }
   }
 
-  /** For the commands whose arrival the bus may have lost. */
+  /** For the commands whose arrival the bus has lost, or that a host which is gone had put off. */
   async takeAll(): Promise<void> {
     const endSeq = await lastSeqOf(this.#bus, STREAM.inbox);
     for await (const message of eachMessage(this.#bus, STREAM.inbox, subjects.commands)) {
       if (message.position.seq > endSeq) return;
-      await this.#take(message, readCommand(message));
+      await this.#take(message, readCommand(message)).routed;
     }
   }
 
@@ -64,21 +89,43 @@ export class Intake {
     await this.#route(message, readCommand(message), { afterSeq });
   }
 
-  #take(message: Message, reading: Reading): Promise<void> {
+  #noteFlood(name: string, seq: number): void {
+    const latest = this.#floods.get(name);
+    this.#floods.set(name, Math.max(latest ?? 0, seq));
+    if (latest !== undefined) return;
+    const drain = async (): Promise<void> => {
+      try {
+        for (let taken = 0; taken !== this.#floods.get(name); await this.takeEarlier(name, taken + 1))
+          taken = this.#floods.get(name) ?? 0;
+      } finally {
+        this.#floods.delete(name);
+      }
+    };
+    // What this leaves is found by `takeAll`.
+    drain().catch(() => undefined);
+  }
+
+  #take(message: Message, reading: Reading): Taking {
     const [{ seq }, { name }] = [message.position, reading];
-    let taken = this.#taking.get(seq);
-    if (taken) return taken;
+    const known = this.#taking.get(seq);
+    if (known) return known;
     const inTurn = this.#turns.get(name) ?? pLimit(1);
     this.#turns.set(name, inTurn);
-    taken = inTurn(async () => {
-      await this.#route(message, reading);
-      await deleteMessage(this.#bus, STREAM.inbox, seq);
-    }).finally(() => {
-      this.#taking.delete(seq);
-      if (inTurn.activeCount + inTurn.pendingCount === 0) this.#turns.delete(name);
-    });
-    this.#taking.set(seq, taken);
-    return taken;
+    const remove = (): Promise<Message | undefined> => deleteUnlessNewest(this.#bus, STREAM.inbox, message);
+    const routed = inTurn(() => this.#route(message, reading)).then(remove);
+    const removed = routed
+      .then(async (first) => {
+        for (let older = first; older; older = await remove())
+          await this.#take(older, readCommand(older)).removed;
+      })
+      .finally(() => {
+        this.#taking.delete(seq);
+        if (inTurn.activeCount + inTurn.pendingCount === 0) this.#turns.delete(name);
+      });
+    // What this leaves is found by `takeAll`.
+    removed.catch(() => undefined);
+    this.#taking.set(seq, { routed, removed });
+    return { routed, removed };
   }
 
   async #route(message: Message, reading: Reading, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {

@@ -15,7 +15,7 @@ import type { Services } from './services.js';
 
 /** Runs until the host stops serving. */
 export async function tidyPeriodically(
-  { bus, log, stopping }: Services,
+  { bus, intake, log, stopping }: Services,
   dispatcher: Dispatcher,
   backlogs: Backlogs,
 ): Promise<void> {
@@ -27,6 +27,7 @@ export async function tidyPeriodically(
     }
   };
   await Promise.all([
+    every(5000, 'The waiting commands could not be checked.', () => intake.takeAll()),
     every(5000, 'The full inboxes could not be checked.', () => backlogs.reviewMarked()),
     every(5000, 'The held dead letters could not be moved.', heldLetterMover(bus, dispatcher)),
     every(60_000, 'The parts of large messages could not be freed.', () => sweepParts(bus, stopping)),

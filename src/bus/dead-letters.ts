@@ -4,12 +4,13 @@
 import { type ErrorBody, hasCode, TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import { parseStored } from '../../schemas/parse.js';
-import { isSamePosition, type Position, positionOf } from '../../schemas/position.js';
+import { isSamePosition, type Position, positionKey, positionOf } from '../../schemas/position.js';
 import { type Cause, DeadLetter } from '../../schemas/records.js';
 import type { Bus } from './bus.js';
 import {
   append,
   deleteMessage,
+  deleteUnlessNewest,
   eachMessage,
   encodeJson,
   getMessage,
@@ -49,7 +50,10 @@ export async function keepDeadLetter(
   const letter: DeadLetter = { format: 1, vm, uid, id: cause.id, subject, headers, error, attempts, body };
   const isBehindOthers = await nextMessage(bus, STREAM.held, subjects.heldLetters(vm), 0);
   if (isBehindOthers || !(await file(bus, shareOf(bus, vm), letter, message))) {
-    if (uid === null && (error.code === 'queue_full' || (await isHalfFull(bus, STREAM.inbox)))) return null;
+    if (uid === null && (error.code === 'queue_full' || (await isHalfFull(bus, STREAM.inbox)))) {
+      await deleteDeadLetter(bus, vm, positionKey(position));
+      return null;
+    }
     await append(bus, subjects.heldLetter(vm, position), encodeJson(letter), []);
   }
   return subjects.deadLetter(vm, position);
@@ -67,7 +71,7 @@ export async function fileHeldLetters(
     if (!mayMove(position)) return;
     const message = await heldMessage(bus, position);
     if (message && !(await file(bus, share, readLetter(held), message))) return;
-    if (message) await deleteMessage(bus, STREAM.inbox, position.seq);
+    if (message) await deleteUnlessNewest(bus, STREAM.inbox, message);
     await deleteMessage(bus, STREAM.held, held.position.seq);
   }
 }
@@ -105,7 +109,7 @@ export async function readDeadLetter(
 
 export async function deleteDeadLetter(bus: Bus, vm: string, key: string): Promise<void> {
   for await (const { letter, body, streams } of lookUp(bus, vm, key)) {
-    if (body) await deleteMessage(bus, streams.body, body.position.seq);
+    if (body) await deleteUnlessNewest(bus, streams.body, body);
     if (letter) await deleteMessage(bus, streams.letter, letter.position.seq);
   }
 }
@@ -128,7 +132,7 @@ function shareOf(bus: Bus, vm: string): Share {
   return new Share(bus, 'dead', subjects.deadLetters(vm));
 }
 
-/** False if the VM's budget or the stream has no room. */
+/** False if the VM's budget or the stream has no room. The bytes may be stored even so, as another host may need them. */
 async function file(
   bus: Bus,
   share: Share,
@@ -139,16 +143,14 @@ async function file(
   const bytes = Math.max(data.length + written.length, LEAST_BYTES);
   if (!(await share.hasRoom(bytes))) await share.recount();
   if (!(await share.hasRoom(bytes))) return false;
-  let bodySeq: number | undefined;
   try {
-    bodySeq = await append(bus, letter.body, data, []);
+    await append(bus, letter.body, data, []);
     await share.charge(bytes, (tally) =>
       append(bus, subjects.deadLetter(letter.vm, position), written, tally),
     );
     return true;
   } catch (error) {
     if (!hasCode(error, 'queue_full')) throw error;
-    if (bodySeq !== undefined) await deleteMessage(bus, STREAM.dead, bodySeq);
     return false;
   }
 }

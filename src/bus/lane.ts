@@ -1,7 +1,15 @@
+import { HEADER, headerValue } from '../../schemas/headers.js';
 import { isAfter, type Position, positionKey } from '../../schemas/position.js';
 import type { Bus } from './bus.js';
 import { heldKeys, isHeld } from './dead-letters.js';
-import { deleteMessage, eachMessage, type Message, nextMessage } from './messages.js';
+import {
+  deleteMessage,
+  deleteUnlessNewest,
+  eachMessage,
+  lastMessage,
+  type Message,
+  nextMessage,
+} from './messages.js';
 import { deleteParts } from './parts.js';
 import { STREAM } from './streams.js';
 import { subjects } from './subjects.js';
@@ -53,13 +61,13 @@ export class Lane {
     }
   }
 
-  /** A message whose dead letter is held stays, here and in `trim`. */
-  async remove({ position }: Message): Promise<void> {
-    if (!(await isHeld(this.#bus, this.#vm, position)))
-      await deleteMessage(this.#bus, STREAM.inbox, position.seq);
+  /** It may be left for `trim`. A message whose dead letter is held stays in any case. */
+  async remove(message: Message): Promise<void> {
+    if (!(await isHeld(this.#bus, this.#vm, message.position)))
+      await deleteUnlessNewest(this.#bus, STREAM.inbox, message);
   }
 
-  /** Deletes every message up to the cursor, with its parts. */
+  /** Deletes every message up to the cursor, with its parts, except held ones, which are found by sequence. */
   async trim(cursor: Position): Promise<void> {
     const bus = this.#bus;
     let held: Set<string> | undefined;
@@ -68,7 +76,9 @@ export class Lane {
       held ??= await heldKeys(bus, this.#vm);
       if (held.has(positionKey(position))) continue;
       await deleteMessage(bus, STREAM.inbox, position.seq);
-      await deleteParts(bus, this.#vm, headers);
+      const isInParts = headerValue(headers, HEADER.parts) !== undefined;
+      if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(this.#vm, position))))
+        await deleteParts(bus, this.#vm, headers);
     }
   }
 

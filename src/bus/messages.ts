@@ -51,6 +51,24 @@ export async function getMessage(
   return stored ? fromStored(stored) : undefined;
 }
 
+/**
+ * Deletes a message, unless it is the newest of several on its subject. It then gives the oldest of those, and the
+ * caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that this is its
+ * newest, and a read by subject then misses an older one. So a queue must never lose its newest message early.
+ */
+export async function deleteUnlessNewest(
+  bus: Bus,
+  stream: string,
+  { subject, position: { seq } }: Message,
+): Promise<Message | undefined> {
+  const oldest = await nextMessage(bus, stream, subject, 0);
+  if (oldest && oldest.position.seq < seq && !(await nextMessage(bus, stream, subject, seq + 1)))
+    return oldest;
+  await deleteMessage(bus, stream, seq);
+  return undefined;
+}
+
+/** For a subject that has one message, or whose oldest goes first. Otherwise see `deleteUnlessNewest`. */
 export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<void> {
   return bus.call(async () => {
     try {

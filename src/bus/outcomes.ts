@@ -51,7 +51,11 @@ export class Outcome {
   async standing(): Promise<(Content & { isOwn: boolean }) | undefined> {
     const [stored, used] = await Promise.all([this.#stored(), this.#usedId()]);
     if (stored?.receipt !== undefined) return { ...stored, isOwn: stored.receipt === this.#receipt };
-    if (used?.receipt === undefined || used.receipt === this.#receipt) return undefined;
+    if (used?.receipt === undefined) return undefined;
+    if (used.receipt === this.#receipt)
+      return used.isCancelled
+        ? { data: new Uint8Array(), headers: [[HEADER.error, 'cancelled']], isOwn: true }
+        : undefined;
     return { ...this.#gone(used.receipt), isOwn: false };
   }
 
@@ -65,6 +69,7 @@ export class Outcome {
     if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
     if (used?.receipt === undefined) {
       const record: UsedId = { format: 1, receipt: this.#receipt };
+      if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
       await publishAfter(this.#bus, this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
     }
     await share.makeRoom(data.length);
@@ -98,11 +103,13 @@ export class Outcome {
     return { data: message.data, headers: message.headers, seq: message.position.seq, receipt };
   }
 
-  async #usedId(): Promise<{ seq: number; receipt: string | undefined } | undefined> {
+  async #usedId(): Promise<
+    ({ seq: number; receipt: string | undefined } & Pick<UsedId, 'isCancelled'>) | undefined
+  > {
     const message = await lastMessage(this.#bus, STREAM.ids, this.#idSubject);
     if (!message) return undefined;
-    const { receipt } = parseStored(UsedId, message.data, 'record of an id');
-    return { seq: message.position.seq, receipt: this.#unlessStale(receipt) };
+    const { receipt, isCancelled } = parseStored(UsedId, message.data, 'record of an id');
+    return { seq: message.position.seq, receipt: this.#unlessStale(receipt), isCancelled };
   }
 
   /** An id made from a sequence that the bus has reused does not name the request that had it first. */

@@ -6,10 +6,9 @@ import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { isName } from '../../schemas/names.js';
-import { parseStored } from '../../schemas/parse.js';
-import { DeadLetter } from '../../schemas/records.js';
 import { assertInboxHasRoom } from './backlog.js';
 import type { Bus } from './bus.js';
+import { eachDeadLetter } from './dead-letters.js';
 import { deleteMessage, eachMessage, lastMessage, type Message } from './messages.js';
 import { STREAM, subjectsUnder } from './streams.js';
 import { PREFIX, subjects } from './subjects.js';
@@ -40,17 +39,20 @@ export function submitMessage(
   if (data.length <= SMALL_MESSAGE_BYTES) return submit(bus, subjects.inbox(vm), data, headers, signal);
   const inTurn = largeTurns.get(bus) ?? pLimit(LARGE_AT_ONCE);
   largeTurns.set(bus, inTurn);
-  return inTurn(() => submitLarge(bus, vm, data, headers, signal));
+  return inTurn(async () => {
+    await assertInboxHasRoom(bus, vm);
+    await submitOverBudget(bus, vm, data, headers, signal);
+  });
 }
 
-async function submitLarge(
+/** For a dead letter that is sent again, whose bytes may be what has used up the budget. */
+export async function submitOverBudget(
   bus: Bus,
   vm: string,
   data: Uint8Array,
   headers: HeaderList,
-  signal: AbortSignal | undefined,
+  signal?: AbortSignal,
 ): Promise<void> {
-  await assertInboxHasRoom(bus, vm);
   if (data.length <= LIMITS.messageBytes - 2 * LIMITS.messageHeaderBytes)
     return submit(bus, subjects.inbox(vm), data, headers, signal);
   if (data.length > LIMITS.largeMessageBytes)
@@ -156,8 +158,9 @@ async function keysNamedBy(bus: Bus, vm: string): Promise<Set<string>> {
     }
   };
   await readInbox();
-  for await (const { data } of eachMessage(bus, STREAM.dead, subjects.deadLetters(vm)))
-    note(parseStored(DeadLetter, data, 'dead letter').headers);
+  for await (const { letter } of eachDeadLetter(bus, vm)) note(letter.headers);
+  // Again, for a letter that has moved from the held ones to the others meanwhile.
+  for await (const { letter } of eachDeadLetter(bus, vm)) note(letter.headers);
   await readInbox();
   return keys;
 }

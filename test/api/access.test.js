@@ -89,6 +89,8 @@ describe('secrets', () => {
     await world.client.update('a-next', { template: 'agent' });
     for (const vm of ['a-has', 'a-had', 'a-next']) await assertKept(ann, waysInto(vm));
 
+    await assertKept(ann, [['POST /v1/vms/a-had/restore', { boot: true }]]);
+
     for (const query of ['', '?template=agent'])
       await ann.json(`POST /v1/vms/a-has/messages${query}`, 'hello');
     await ann.json('POST /v1/vms/a-has/signals', { key: 'go' });

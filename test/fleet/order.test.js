@@ -1,10 +1,12 @@
 // The order of one VM's commands and messages rests on no clock, and on no other VM.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { SignalRecord } from '#dist/schemas/agent-records.js';
+import { List } from '#dist/src/bus/list.js';
 import { append, encodeJson } from '#dist/src/bus/messages.js';
 import { subjectsUnder } from '#dist/src/bus/streams.js';
 import { range, until } from '../support/until.js';
-import { startFleet } from './model-fleet.js';
+import { modelHost, startFleet } from './model-fleet.js';
 
 test("a command that a stuck host holds delays neither another VM's commands nor its messages", async (t) => {
   const world = await startFleet(t);
@@ -100,4 +102,79 @@ test('a command that this release does not know gets a result, and unknown field
   await world.sleep('a');
   const [{ later, vm }, timers] = [await edit('vms'), await edit('timers')];
   assert.deepEqual([later, vm.later, vm.options.later, timers.later], [1, 2, 3, 4]);
+});
+
+/** Has the server begin a new block of the stream's file, behind one that other messages keep alive. */
+async function rollBlock({ bus }, subject) {
+  for (let left = 10; left > 0; left--) await bus.js.publish(subject, Buffer.alloc(1000 * 1024));
+}
+
+test('a message is not lost when a later one is cancelled, wherever the server has stored each', async (t) => {
+  const world = await startFleet(t);
+  for (const vm of ['a', 'busy']) await world.client.create(vm, { checkpoint: 'never' });
+  await world.post('vm.inbox.busy', 'hang', 'blocker');
+  await rollBlock(world, 'vm.inbox.busy');
+  await world.ask('a', 'count', { id: 'first' });
+  await rollBlock(world, 'vm.inbox.busy');
+  await world.post('vm.inbox.a', 'hang', 'second');
+  assert.equal(await world.client.cancel('a'), 'second');
+
+  await world.host.stop('SIGKILL');
+  await world.host.start();
+  assert.deepEqual(await world.ask('a', 'count', { id: 'third' }), ['first', 'third']);
+  assert.equal(await world.client.cancel('a', { message: 'second' }), null);
+});
+
+test('nor is a signal when a later one is taken', async (t) => {
+  const world = await startFleet(t);
+  const list = () => new List(world.bus, 'TORPOR_SIGNALS', 'torpor.signal.u', SignalRecord);
+  const signals = list();
+  for (const key of ['first', 'second']) {
+    await rollBlock(world, 'torpor.signal.other');
+    await signals.add({ format: 1, key, sentBy: { seq: 1, timeUs: 1 } }, key);
+  }
+  await signals.removeWhere(({ key }) => key === 'second');
+  assert.deepEqual(
+    (await list().all()).map(({ key }) => key),
+    ['first'],
+  );
+  await list().removeWhere(() => true);
+  assert.deepEqual(await subjectsUnder(world.bus, 'TORPOR_SIGNALS', 'torpor.signal.'), ['other']);
+});
+
+test('a snapshot that is asked for during a replay comes after it', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('a', { checkpoint: 'never' });
+  await world.ask('a', 'count', { id: 'first' });
+  await world.host.stop('SIGKILL');
+  await world.post('snapshot.take', { vm: 'a', snapshot: 'whole' }, 'take');
+  await world.host.start();
+  assert.equal((await world.outcome('result.a.take')).ok, true);
+  assert.deepEqual(await world.ask('b', 'count', { id: 'own', snapshot: 'whole' }), ['first', 'own']);
+});
+
+test('a create that a stopping host had claimed is taken up by another', async (t) => {
+  const world = await startFleet(t);
+  const { reached, release } = await world.host.holdAt('claim:recorded', 'a');
+  await world.post('vm.create', { vm: 'a' }, 'create');
+  await reached;
+  await world.addHost(modelHost());
+  const drained = world.client.drainHost(world.host.id);
+  await world.hostIs(world.host, 'draining');
+  release();
+  await drained;
+  assert.equal((await world.outcome('result.a.create')).vm.state, 'running');
+});
+
+test("one VM's flood of commands holds up no other VM's arrivals, and each command is answered", async (t) => {
+  const world = await startFleet(t);
+  for (const vm of ['flooded', 'calm']) await world.client.create(vm);
+  const { reached, release } = await world.host.holdAt('intake:appended', 'flooded');
+  for (const number of range(200))
+    await world.post('vm.update', { vm: 'flooded', labels: { number: `${number}` } }, `u${number}`);
+  await reached;
+  assert.deepEqual(await world.ask('calm', 'count', { id: 'one' }), ['one']);
+  release();
+  assert.deepEqual((await world.outcome('result.flooded.u200')).vm.labels, { number: '200' });
+  assert.equal((await world.events('flooded', 'vm.updated')).length, 200);
 });

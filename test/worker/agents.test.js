@@ -65,7 +65,8 @@ test('full streams of dead letters and replies block nothing', async () => {
   for (const stream of ['TORPOR_DEAD', 'TORPOR_REPLIES'])
     await world.bus.jsm.streams.update(stream, { max_bytes: 20_000 });
   await assert.rejects(world.client.send('nobody', Buffer.alloc(30_000)), { code: 'not_found' });
-  assert.equal((await letterOf('nobody')).letter, null);
+  const held = (await letterOf('nobody')).letter.split('.').at(-1);
+  assert.equal((await world.client.readLetter('nobody', held)).data.length, 30_000);
   await world.fork('talker');
   for (const round of range(3))
     assert.equal((await world.client.send('talker', 'bytes 9000', { id: `r${round}` })).data.length, 9000);

@@ -152,7 +152,7 @@ test('a bus that loses the tail of the inbox and reuses its sequences is resynch
   assert.match(world.host.log, /lost the last messages of TORPOR_INBOX/);
 });
 
-test('after a loss, a snapshot waits for the replay and a rollback replays nothing', SLOW, async () => {
+test('after a loss, a snapshot waits for the replay and a rollback replays nothing', async () => {
   // Each has answered, and the worker dies before the record says so.
   for (const vm of ['saved', 'undone']) {
     await world.fork(vm);

@@ -274,7 +274,7 @@ export class Actor {
     this.#ending = true;
     await this.#services.step('release:decided', ledger.name);
     await timers.leaveAlarm(atMs);
-    if (owner === null && (await this.#isUnused())) await ledger.remove();
+    if (owner === null && atMs === Infinity && (await this.#isUnused())) await ledger.remove();
     else await ledger.release(owner, { vm: { unplaced: undefined } });
     return owner === null ? 'released' : 'moved';
   }

@@ -1,7 +1,7 @@
 import type { CancelMessage } from '../../../schemas/commands.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { HEADER, headerValue } from '../../../schemas/headers.js';
-import { isSamePosition, orderOf } from '../../../schemas/position.js';
+import { isSamePosition, orderOf, positionKey } from '../../../schemas/position.js';
 import type { Cause } from '../../../schemas/records.js';
 import { replyWithError } from '../../../src/bus/dead-letters.js';
 import { causeOf, type Message } from '../../../src/bus/messages.js';
@@ -17,6 +17,9 @@ import {
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
 
+/** On the reply. A cancelled message can stay in the inbox for a while, and a later cancel must pass over it. */
+const CANCELLED_BY = 'Torpor-Cancelled-By';
+
 /** The sender gets the error `cancelled`, and no dead letter is kept. A sleeping VM is not woken for it. */
 export async function cancelMessage(
   services: Services,
@@ -30,11 +33,12 @@ export async function cancelMessage(
 
   const { position } = message;
   const isInProgress = inbox.turn !== undefined && isSamePosition(inbox.turn.message.position, position);
-  await replyWithError(services.bus, {
+  const refusal = {
     ...{ vm: ledger.name, uid: ledger.vm.uid, cause: causeOf(message) },
     error: new TorporError('cancelled', 'The message was cancelled.').toJSON(),
     attempts: failedAttempts(ledger.record, position) + Number(isInProgress),
-  });
+  };
+  await replyWithError(services.bus, refusal, [[CANCELLED_BY, positionKey(cause.position)]]);
   await services.step('cancel:replied', ledger.name);
   inbox.abandon(position);
   const head = await inbox.storedBy(position.seq);
@@ -55,8 +59,9 @@ async function findUnanswered(
     const own = causeOf(message);
     if (wasAnswered(ledger.record, message.position) || own.id !== (id ?? own.id)) continue;
     const standing = await new Outcome(bus, 'reply', ledger.name, own).standing();
-    if (!standing || (standing.isOwn && headerValue(standing.headers, HEADER.error) === 'cancelled'))
-      return message;
+    const isCancelled = standing?.isOwn && headerValue(standing.headers, HEADER.error) === 'cancelled';
+    const by = headerValue(standing?.headers ?? [], CANCELLED_BY) ?? positionKey(cause.position);
+    if (!standing || (isCancelled && by === positionKey(cause.position))) return message;
   }
   return undefined;
 }

@@ -21,6 +21,8 @@ export class ControlLane {
   readonly #services: Services;
   readonly #ledger: Ledger;
   #queued: Queued[] = [];
+  /** The lane's newest entry, if it is done with and older ones are not. See `deleteUnlessNewest` for why it stays. */
+  #doneSeq: number | undefined;
   #fromSeq = 0;
   #mayHaveMore = true;
   #isStale = false;
@@ -84,7 +86,10 @@ export class ControlLane {
 
   async #read(): Promise<void> {
     const { bus } = this.#services;
-    if (this.#isStale) [this.#queued, this.#fromSeq, this.#completeTo, this.#isStale] = [[], 0, 0, false];
+    if (this.#isStale) {
+      [this.#queued, this.#doneSeq] = [[], undefined];
+      [this.#fromSeq, this.#completeTo, this.#isStale] = [0, 0, false];
+    }
     if (!this.#mayHaveMore) return;
     this.#mayHaveMore = false;
     const lane = subjects.control(this.#ledger.name);
@@ -132,7 +137,11 @@ export class ControlLane {
   }
 
   async #remove(queued: Queued): Promise<void> {
-    await deleteMessage(this.#services.bus, STREAM.control, queued.seq);
-    this.#queued = this.#queued.filter((other) => other !== queued);
+    const others = this.#queued.filter((other) => other !== queued);
+    const done = [queued.seq, ...(this.#doneSeq === undefined ? [] : [this.#doneSeq])].sort((a, b) => a - b);
+    const newest = Math.max(...done);
+    const kept = others.length > 0 && others.every(({ seq }) => seq < newest) ? newest : undefined;
+    for (const seq of done) if (seq !== kept) await deleteMessage(this.#services.bus, STREAM.control, seq);
+    [this.#queued, this.#doneSeq] = [others, kept];
   }
 }

@@ -126,7 +126,8 @@ export class Inbox {
       lanes.control.hasCommandBy(message.position.seq),
       this.#answers.hasRoomForReply(),
     ]);
-    if (hasCommand) return;
+    // A command that is still queued during a replay is waiting for that.
+    if (hasCommand && !isAnswered) return;
     const isHeldUp = !hasRoom && !found && !isAnswered;
     if (isHeldUp) this.#heldUpUntilMs = Date.now() + HELD_UP_MS;
     const change = repliesBlocked(liveVm(ledger.record), isHeldUp);

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { AlarmRecord, TimerEntry, TimersRecord } from '../../../schemas/agent-records.js';
 import { hasCode } from '../../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../../schemas/headers.js';
@@ -106,7 +107,14 @@ export class Timers {
         [HEADER.timer, key],
       ];
       if (contentType !== undefined) headers.push([HEADER.contentType, contentType]);
-      lastSeq = await append(bus, subjects.inbox(name), Buffer.from(timer.body, 'base64'), headers, id);
+      // Not `id`: a cluster would take a later try for a duplicate of one that a full inbox had refused.
+      lastSeq = await append(
+        bus,
+        subjects.inbox(name),
+        Buffer.from(timer.body, 'base64'),
+        headers,
+        randomUUID(),
+      );
       this.#inbox.nudge();
       await step('timer:fired', name);
     }

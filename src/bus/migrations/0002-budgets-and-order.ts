@@ -4,6 +4,7 @@ import { STREAM } from '../streams.js';
 import { recordFormerSecrets } from './0002-former-secrets.js';
 import { orderQueuedCommands } from './0002-queued-commands.js';
 import { recordOptionSources, removeOptionsOfDeleted, removeUnusedNames } from './0002-records.js';
+import { recordUsedIds } from './0002-used-ids.js';
 import type { Migration } from './migration.js';
 import { makeRoom, reshapeStreams } from './reshape-streams.js';
 import { STREAMS_OF_VERSION_1 } from './streams-of-version-1.js';
@@ -19,6 +20,7 @@ const DATA_STEPS: ((bus: Bus) => Promise<void>)[] = [
   recordFormerSecrets,
   removeOptionsOfDeleted,
   removeUnusedNames,
+  recordUsedIds,
 ];
 
 export const budgetsAndOrder: Migration = {
