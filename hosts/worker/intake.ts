@@ -52,8 +52,10 @@ export class Intake {
     if (!message) return;
     const reading = readCommand(message);
     const { name } = reading;
-    if (this.#floods.has(name) || (this.#turns.get(name)?.pendingCount ?? 0) >= MOST_WAITING)
-      return this.#noteFlood(name, seq);
+    if (this.#floods.has(name) || (this.#turns.get(name)?.pendingCount ?? 0) >= MOST_WAITING) {
+      this.#noteFlood(name, seq);
+      return;
+    }
     // No owner puts these in order.
     if ('forBus' in reading) await this.takeEarlier(name, seq);
     await this.#take(message, reading).routed;
@@ -95,8 +97,10 @@ export class Intake {
     if (latest !== undefined) return;
     const drain = async (): Promise<void> => {
       try {
-        for (let taken = 0; taken !== this.#floods.get(name); await this.takeEarlier(name, taken + 1))
+        for (let taken = 0; taken !== this.#floods.get(name);) {
           taken = this.#floods.get(name) ?? 0;
+          await this.takeEarlier(name, taken + 1);
+        }
       } finally {
         this.#floods.delete(name);
       }

@@ -4,7 +4,6 @@ import { test } from 'node:test';
 import { execa } from 'execa';
 import { connect } from 'torpor';
 import { vmTable } from '#dist/src/bus/table.js';
-import { addTemplate } from '../api/secret-templates.js';
 import { until } from '../support/until.js';
 import { startFamily } from './model-family.js';
 
@@ -67,18 +66,6 @@ test("a rollback keeps another client's work as a snapshot", async (t) => {
   await assert.rejects(main.attempt(() => say('main', 'theirs').then(fail)));
   await client.restore('main', { snapshot: (await client.get('main')).kept[0].name });
   assert.deepEqual(await say('main', 'm1'), ['m0', 'theirs', 'm1']);
-});
-
-test('a failed attempt does not undo an upgrade that was due', async (t) => {
-  const { world, client, main, say } = await startFamily(t);
-  await addTemplate(world, 'next');
-  await client.update('main', { template: 'next' });
-  await assert.rejects(
-    main.attempt(() => say('main', 'dropped').then(fail)),
-    { message: 'my step' },
-  );
-  const { template, nextTemplate } = await client.get('main');
-  assert.deepEqual([template.name, nextTemplate], ['next', undefined]);
 });
 
 test('a turn lasts while its client lives, the wait for it ends, and it expires with the client', async (t) => {

@@ -114,7 +114,11 @@ test('a VM outlives its old template, and is told if the next one is deleted bef
   await client.create('later', { template: 'default' });
   await world.sleep('later');
   await client.update('later', { template: 'bot@2' });
-  await upgrade('late', 'bot@2');
+  // An attempt is what wakes it, and its rollback does not undo the upgrade.
+  await world.sleep('late');
+  await client.update('late', { template: 'bot@2' });
+  const step = () => sh('late', 'echo dropped > note; false');
+  await assert.rejects(client.vm('late').attempt(step), { code: 'ERR_ASSERTION' });
   assert.equal(await sh('late', 'test ! -e /app/old; cat /app/note note'), 'mine\nlinked');
 
   await client.deleteTemplate('bot@2');

@@ -14,13 +14,17 @@ test('a secret that a VM dropped before the upgrade still counts as held', async
   await addTemplate(world, 'bot', { secrets: ['key'] });
   await client.create('plain');
   await client.create('had', { template: 'bot' });
-  await client.vm('had').fork({ names: ['child'], secrets: ['other'] });
+  await client.snapshot('had', { name: 'before' });
+  await client.create('child', { snapshot: 'before', secrets: ['key', 'other'] });
+  await client.update('child', { secrets: ['other'] });
   await client.update('had', { secrets: [] });
   await client.snapshot('had', { name: 'after' });
   await world.host.stop('SIGKILL');
   for (const table of [vmTable(bus), snapshotTable(bus)])
     for await (const { value, revision } of table.entries()) {
-      delete (value.vm?.options ? value.vm : value).formerSecrets;
+      const holder = value.vm.options ? value.vm : value;
+      if (!holder.formerSecrets) continue;
+      delete holder.formerSecrets;
       await table.put(value.name, value, revision);
     }
 

@@ -17,7 +17,7 @@ export async function recordUsedIds(bus: Bus): Promise<void> {
     for await (const { subject, headers } of eachMessage(bus, stream, '>')) {
       const [name, id] = subject.split('.').slice(-2);
       const receipt = headerValue(headers, HEADER.receipt);
-      if (receipt === undefined || !isName(id) || !(isName(name) || name === UNREADABLE_NAME)) continue;
+      if (receipt === undefined || !isName(id) || !(name === UNREADABLE_NAME || isName(name))) continue;
       const record: UsedId = { format: 1, receipt };
       await publishAfter(bus, subjects.usedId(kind, name, id), encodeJson(record), [], 0);
     }
