@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { SignalRecord } from '#dist/schemas/agent-records.js';
 import { List } from '#dist/src/bus/list.js';
-import { append, encodeJson } from '#dist/src/bus/messages.js';
+import { append, causeOf, encodeJson, nextMessage } from '#dist/src/bus/messages.js';
 import { subjectsUnder } from '#dist/src/bus/streams.js';
 import { range, until } from '../support/until.js';
 import { modelHost, startFleet } from './model-fleet.js';
@@ -118,6 +118,9 @@ test('a message is not lost when a later one is cancelled, wherever the server h
   await rollBlock(world, 'vm.inbox.busy');
   await world.post('vm.inbox.a', 'hang', 'second');
   assert.equal(await world.client.cancel('a'), 'second');
+  await world.client.update('a', { labels: { after: 'the cancel has ended' } });
+  const oldest = await nextMessage(world.bus, 'TORPOR_INBOX', 'vm.inbox.a', 0);
+  assert.equal(oldest && causeOf(oldest).id, 'first');
 
   await world.host.stop('SIGKILL');
   await world.host.start();
