@@ -1,11 +1,12 @@
 import { HEADER, headerValue } from '../../schemas/headers.js';
-import { isAfter, type Position, positionKey } from '../../schemas/position.js';
+import { isAfter, isSamePosition, type Position, positionKey } from '../../schemas/position.js';
 import type { Bus } from './bus.js';
 import { heldKeys, isHeld } from './dead-letters.js';
 import {
   deleteMessage,
   deleteUnlessNewest,
   eachMessage,
+  getMessage,
   lastMessage,
   type Message,
   nextMessage,
@@ -19,6 +20,8 @@ export class Lane {
   readonly #bus: Bus;
   readonly #vm: string;
   readonly #subject: string;
+  /** Messages that are to be removed, and are waiting for older ones to go first. */
+  readonly #unwanted = new Set<Message>();
   #head: Message | undefined;
   #fromSeq = 0;
   #mayHaveMore = true;
@@ -63,8 +66,9 @@ export class Lane {
 
   /** It may be left for `trim`. A message whose dead letter is held stays in any case. */
   async remove(message: Message): Promise<void> {
-    if (!(await isHeld(this.#bus, this.#vm, message.position)))
-      await deleteUnlessNewest(this.#bus, STREAM.inbox, message);
+    if (await isHeld(this.#bus, this.#vm, message.position)) return;
+    this.#unwanted.add(message);
+    await this.#removeUnwanted();
   }
 
   /** Deletes every message up to the cursor, with its parts, except held ones, which are found by sequence. */
@@ -72,7 +76,7 @@ export class Lane {
     const bus = this.#bus;
     let held: Set<string> | undefined;
     for await (const { position, headers } of this.all()) {
-      if (isAfter(position, cursor)) return;
+      if (isAfter(position, cursor)) break;
       held ??= await heldKeys(bus, this.#vm);
       if (held.has(positionKey(position))) continue;
       await deleteMessage(bus, STREAM.inbox, position.seq);
@@ -80,9 +84,20 @@ export class Lane {
       if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(this.#vm, position))))
         await deleteParts(bus, this.#vm, headers);
     }
+    await this.#removeUnwanted();
   }
 
   all(): AsyncGenerator<Message> {
     return eachMessage(this.#bus, STREAM.inbox, this.#subject);
+  }
+
+  async #removeUnwanted(): Promise<void> {
+    for (const message of this.#unwanted) {
+      // A bus that has lost its tail gives the sequence to another message.
+      const found = await getMessage(this.#bus, STREAM.inbox, { seq: message.position.seq });
+      const isThere = found !== undefined && isSamePosition(found.position, message.position);
+      if (!isThere || !(await deleteUnlessNewest(this.#bus, STREAM.inbox, message)))
+        this.#unwanted.delete(message);
+    }
   }
 }
