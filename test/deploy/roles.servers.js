@@ -136,10 +136,15 @@ test('each stored subject is written only by those who need it', async () => {
       ['host', 'migrator', 'operator'],
       ['torpor.fleet.store-collector', 'torpor.fleet.store-report'],
     ],
-    [['host', 'operator', 'publisher'], ['vm.inbox.bob']],
-    [['host', 'operator', 'publisher', 'publisher-alice'], ['vm.inbox.alice']],
-    [['operator', 'publisher'], ['vm.part.bob.k.0']],
-    [['operator', 'publisher', 'publisher-alice'], ['vm.part.alice.k.0']],
+    // A host sends a dead letter again, in parts if it is large.
+    [
+      ['host', 'operator', 'publisher'],
+      ['vm.inbox.bob', 'vm.part.bob.k.0'],
+    ],
+    [
+      ['host', 'operator', 'publisher', 'publisher-alice'],
+      ['vm.inbox.alice', 'vm.part.alice.k.0'],
+    ],
   ];
   for (const [users, subjects] of writers) {
     for (const subject of subjects)
