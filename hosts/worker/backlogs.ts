@@ -79,7 +79,7 @@ export class Backlogs {
     }
 
     const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
-    // Nor is the newest refused, for the reason that `deleteUnlessNewest` gives.
+    // The newest message is never refused, because it must not be deleted first: see `deleteUnlessNewest`.
     const later = new Set(
       messages.filter(({ position }) => isAfter(position, answered)).slice(LEAST_AHEAD, -1),
     );

@@ -56,7 +56,7 @@ export class Intake {
       this.#noteFlood(name, seq);
       return;
     }
-    // No owner puts these in order.
+    // No VM's owner runs this command, so the earlier ones must be taken here to keep the order.
     if ('forBus' in reading) await this.takeEarlier(name, seq);
     await this.#take(message, reading).routed;
   }
@@ -105,7 +105,7 @@ export class Intake {
         this.#floods.delete(name);
       }
     };
-    // What this leaves is found by `takeAll`.
+    // If this fails, the periodic `takeAll` finds the commands that are left.
     drain().catch(() => undefined);
   }
 
@@ -126,7 +126,7 @@ export class Intake {
         this.#taking.delete(seq);
         if (inTurn.activeCount + inTurn.pendingCount === 0) this.#turns.delete(name);
       });
-    // What this leaves is found by `takeAll`.
+    // If this fails, the periodic `takeAll` finds the commands that are left.
     removed.catch(() => undefined);
     this.#taking.set(seq, { routed, removed });
     return { routed, removed };

@@ -4,7 +4,7 @@
 import { type ErrorBody, hasCode, TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList } from '../../schemas/headers.js';
 import { parseStored } from '../../schemas/parse.js';
-import { isSamePosition, type Position, positionKey, positionOf } from '../../schemas/position.js';
+import { type Position, positionKey, positionOf } from '../../schemas/position.js';
 import { type Cause, DeadLetter } from '../../schemas/records.js';
 import type { Bus } from './bus.js';
 import {
@@ -13,9 +13,9 @@ import {
   deleteUnlessNewest,
   eachMessage,
   encodeJson,
-  getMessage,
   lastMessage,
   type Message,
+  messageAt,
   nextMessage,
 } from './messages.js';
 import { Outcome } from './outcomes.js';
@@ -69,7 +69,7 @@ export async function fileHeldLetters(
   for await (const held of eachMessage(bus, STREAM.held, subjects.heldLetters(vm))) {
     const position = positionOf(keyOf(held));
     if (!mayMove(position)) return;
-    const message = await heldMessage(bus, position);
+    const message = await messageAt(bus, STREAM.inbox, position);
     if (message && !(await file(bus, share, readLetter(held), message))) return;
     if (message) await deleteUnlessNewest(bus, STREAM.inbox, message);
     await deleteMessage(bus, STREAM.held, held.position.seq);
@@ -167,18 +167,13 @@ async function* lookUp(bus: Bus, vm: string, key: string): AsyncGenerator<Found>
   const held = await lastMessage(bus, STREAM.held, subjects.heldLetter(vm, position));
   if (held) {
     const streams = { letter: STREAM.held, body: STREAM.inbox };
-    yield { letter: held, body: await heldMessage(bus, position), streams };
+    yield { letter: held, body: await messageAt(bus, STREAM.inbox, position), streams };
   }
   const [letter, body] = await Promise.all([
     lastMessage(bus, STREAM.dead, subjects.deadLetter(vm, position)),
     lastMessage(bus, STREAM.dead, subjects.deadBody(vm, position)),
   ]);
   yield { letter, body, streams: { letter: STREAM.dead, body: STREAM.dead } };
-}
-
-async function heldMessage(bus: Bus, position: Position): Promise<Message | undefined> {
-  const message = await getMessage(bus, STREAM.inbox, { seq: position.seq });
-  return message && isSamePosition(message.position, position) ? message : undefined;
 }
 
 function readLetter({ data }: Message): DeadLetter {

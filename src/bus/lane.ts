@@ -1,14 +1,14 @@
 import { HEADER, headerValue } from '../../schemas/headers.js';
-import { isAfter, isSamePosition, type Position, positionKey } from '../../schemas/position.js';
+import { isAfter, type Position, positionKey } from '../../schemas/position.js';
 import type { Bus } from './bus.js';
 import { heldKeys, isHeld } from './dead-letters.js';
 import {
   deleteMessage,
   deleteUnlessNewest,
   eachMessage,
-  getMessage,
   lastMessage,
   type Message,
+  messageAt,
   nextMessage,
 } from './messages.js';
 import { deleteParts } from './parts.js';
@@ -64,7 +64,7 @@ export class Lane {
     }
   }
 
-  /** It may be left for `trim`. A message whose dead letter is held stays in any case. */
+  /** The newest message waits until `trim` has deleted the older ones. A message whose dead letter is held stays. */
   async remove(message: Message): Promise<void> {
     if (await isHeld(this.#bus, this.#vm, message.position)) return;
     this.#unwanted.add(message);
@@ -93,9 +93,7 @@ export class Lane {
 
   async #removeUnwanted(): Promise<void> {
     for (const message of this.#unwanted) {
-      // A bus that has lost its tail gives the sequence to another message.
-      const found = await getMessage(this.#bus, STREAM.inbox, { seq: message.position.seq });
-      const isThere = found !== undefined && isSamePosition(found.position, message.position);
+      const isThere = (await messageAt(this.#bus, STREAM.inbox, message.position)) !== undefined;
       if (!isThere || !(await deleteUnlessNewest(this.#bus, STREAM.inbox, message)))
         this.#unwanted.delete(message);
     }

@@ -4,7 +4,7 @@ import { headers as makeHeaders, type MsgHdrs } from '@nats-io/transport-node';
 import { TorporError } from '../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/headers.js';
 import { isName, Traceparent } from '../../schemas/names.js';
-import type { Position } from '../../schemas/position.js';
+import { isSamePosition, type Position } from '../../schemas/position.js';
 import type { Cause } from '../../schemas/records.js';
 import { type Bus, isJetStreamError } from './bus.js';
 
@@ -49,6 +49,12 @@ export async function getMessage(
 ): Promise<Message | undefined> {
   const stored = await bus.call(() => bus.jsm.streams.getMessage(stream, request));
   return stored ? fromStored(stored) : undefined;
+}
+
+/** Compares the time as well, because a bus that has lost its tail gives the sequence to another message. */
+export async function messageAt(bus: Bus, stream: string, position: Position): Promise<Message | undefined> {
+  const message = await getMessage(bus, stream, { seq: position.seq });
+  return message && isSamePosition(message.position, position) ? message : undefined;
 }
 
 /**

@@ -17,7 +17,7 @@ import {
 import type { Services } from '../services.js';
 import type { Parts } from './parts.js';
 
-/** On the reply. A cancelled message can stay in the inbox for a while, and a later cancel must pass over it. */
+/** This reply header names the cancel, so that a later cancel skips the message while it is still in the inbox. */
 const CANCELLED_BY = 'Torpor-Cancelled-By';
 
 /** The sender gets the error `cancelled`, and no dead letter is kept. A sleeping VM is not woken for it. */
