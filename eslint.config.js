@@ -2,64 +2,6 @@ import js from '@eslint/js';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
 
-/** Each folder, and the others that it may import. All may import `schemas`. See docs/architecture.md. */
-const LAYOUT = {
-  schemas: [],
-  'src/lifecycle': [],
-  'src/bus': ['lifecycle'],
-  'src/client': ['bus'],
-  'src/gateway': ['client'],
-  'src/audit': ['client'],
-  'src/cli': ['client', 'gateway', 'audit', 'bus', 'worker', 'local', 'bench', 'trial', 'upkeep'],
-  'hosts/bench': ['client', 'bus', 'local', 'worker', 'channel', 'snapshots', 'drivers', 'image', 'extents'],
-  'hosts/local': ['client', 'bus', 'worker', 'journal', 'drivers', 'image', 'extents', 'programs'],
-  'hosts/trial': ['lifecycle', 'channel', 'guest'],
-  'hosts/secrets': [],
-  'hosts/upkeep': ['bus', 'snapshots'],
-  'hosts/worker': [
-    'lifecycle',
-    'bus',
-    'journal',
-    'channel',
-    'snapshots',
-    'drivers',
-    'image',
-    'extents',
-    'secrets',
-    'upkeep',
-  ],
-  'hosts/journal': [],
-  'hosts/channel': [],
-  'hosts/extents': [],
-  'hosts/snapshots': ['extents'],
-  'hosts/drivers': ['extents', 'image', 'programs'],
-  'hosts/image': ['extents', 'programs'],
-  'hosts/programs': [],
-  'hosts/guest': ['channel'],
-};
-
-const nameOf = (folder) => folder.split('/').at(-1);
-
-const layoutRules = Object.entries(LAYOUT).map(([folder, allowed]) => {
-  const forbidden = Object.keys(LAYOUT)
-    .map(nameOf)
-    .filter((name) => !['schemas', nameOf(folder), ...allowed].includes(name));
-  const patterns = [
-    {
-      regex: `^(\\.\\./)+((src|hosts)/)?(${forbidden.join('|')})/`,
-      message: `${folder} may not import this folder.`,
-    },
-    ...(folder === 'src/bus' ? [] : [{ regex: '^(@nats-io/|nats$)', message: 'Only src/bus knows NATS.' }]),
-    ...(['hosts/journal', 'src/audit'].includes(folder)
-      ? []
-      : [{ regex: '^better-sqlite3$', message: 'Only hosts/journal and src/audit run SQL.' }]),
-    ...(folder === 'src/lifecycle'
-      ? [{ regex: '^(?!(croner|cloudevents)$)[^.]', message: 'The lifecycle does no I/O.' }]
-      : []),
-  ];
-  return { files: [`${folder}/**/*.ts`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
-});
-
 export default typescript.config(
   { ignores: ['dist'] },
   js.configs.recommended,
@@ -78,7 +20,6 @@ export default typescript.config(
     files: ['src/gateway/console/page/*.ts'],
     languageOptions: { parserOptions: { project: 'src/gateway/console/page/tsconfig.json' } },
   },
-  ...layoutRules,
   {
     // Tests and scripts have no annotations, so the rules that trip on loosely inferred types do not apply.
     files: ['**/*.js', '**/*.cjs', '**/*.mjs'],

@@ -5,9 +5,9 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { findNatsServer, provideNatsServer } from '#dist/hosts/local/nats-program.js';
+import { findNatsServer, provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { userNamespaceRefusal } from '#dist/hosts/programs/user-namespace.js';
-import { OLDEST_SERVER } from '#dist/src/bus/inspect.js';
+import { OLDEST_SERVER } from '#dist/src/bus/connection/inspect.js';
 import { interruption } from '#dist/src/cli/interrupt.js';
 import { prepareTemplate } from '../test/support/template.js';
 import { NEWEST_SERVER, provideNatsRelease, provideServers } from './servers.js';
@@ -16,13 +16,29 @@ import { runJobs } from './test-jobs.js';
 const [QUICK, LONG] = ['.test.js', '.long.js'];
 /** These start first, so that no core is left idle while one of them ends the run alone. */
 const LONGEST = [
-  ...['upgrade/upgrade', 'branching/example', 'templates/bases', 'install/install', 'workbench/large'],
-  ...['templates/langgraph', 'bench/bench', 'worker/crashes', 'agents/clones', 'branching/forks'],
-  ...['chaos/chaos', 'simulation/simulation', 'worker/cpu-baselines', 'worker/rescue'],
+  'system/upgrade/upgrade',
+  'src/client/branching/example',
+  'hosts/worker/templates/bases',
+  'system/install/install',
+  'src/client/workbench/large',
+  'hosts/worker/templates/langgraph',
+  'hosts/tools/bench/bench',
+  'hosts/worker/crashes',
+  'hosts/guest/clones',
+  'src/client/branching/forks',
+  'system/chaos/chaos',
+  'simulation/simulation',
+  'hosts/worker/vm/machine/cpu-baselines',
+  'hosts/worker/vm/machine/rescue',
 ].map((name) => `test/${name}${LONG}`);
 const ON_THE_BUS = [
-  ...['test/bus', 'test/disk/bus.test.js', 'test/worker/plain-client.test.js', 'test/agents/timers.long.js'],
-  ...['order.long.js', 'retention.test.js', 'late-writes.test.js'].map((name) => `test/fleet/${name}`),
+  'test/src/bus',
+  'test/system/disk/bus.test.js',
+  'test/hosts/worker/plain-client.test.js',
+  'test/hosts/worker/vm/agent-calls/timers.long.js',
+  'test/hosts/worker/intake/order.long.js',
+  'test/hosts/worker/cleanup/retention.test.js',
+  'test/hosts/worker/vm/late-writes.test.js',
 ];
 
 const signal = interruption();

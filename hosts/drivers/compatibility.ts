@@ -1,5 +1,5 @@
 // The parts of a refusal that both drivers share. Each says what is missing, or nothing.
-import type { Platform } from '../../schemas/machine.js';
+import type { Platform } from '../../schemas/guest/machine.js';
 
 export const RESCUE_REMEDY =
   'Use a host like the one that it slept on, or give up its memory and start it from its disk: "torpor vm restore NAME --boot".';

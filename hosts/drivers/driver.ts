@@ -1,7 +1,7 @@
 import type { Duplex } from 'node:stream';
-import type { Platform, Shape } from '../../schemas/machine.js';
-import type { Layer } from '../extents/extents.js';
-import type { Firewall } from './network/ruleset.js';
+import type { Platform, Shape } from '../../schemas/guest/machine.js';
+import type { Layer } from '../snapshots/extents/extents.js';
+import type { Firewall } from '../network/firewall/ruleset.js';
 
 /** A machine at one instant. Memory and disk hold only what differs from the base that it was restored on. */
 export interface Capture {

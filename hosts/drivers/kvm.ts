@@ -1,7 +1,7 @@
 import { closeSync, constants, openSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { messageOf } from '../../schemas/errors.js';
-import { ioctl } from '../extents/syscalls.js';
+import { ioctl } from '../snapshots/extents/syscalls.js';
 import { isAccessible } from '../programs/search.js';
 
 const KVM_CREATE_VM = 0xae01;

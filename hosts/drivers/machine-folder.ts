@@ -2,11 +2,11 @@ import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
-import { parseStored } from '../../schemas/parse.js';
-import { remove } from '../extents/files.js';
+import { parseStored } from '../../schemas/parsing/parse.js';
+import { remove } from '../snapshots/extents/files.js';
 import { releaseCgroup } from './firecracker/cgroup.js';
 import { MarkedProcess } from './marked-process.js';
-import { uplinkMarkOf } from './network/uplink.js';
+import { uplinkMarkOf } from '../network/uplink.js';
 import { markOf, VmmProcess } from './vmm-process.js';
 
 /** Makes the folder for `start`, and leaves nothing behind if that fails. */

@@ -4,7 +4,7 @@ import { mkdir, mkdtemp, readdir, rename, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
-import { remove } from '../extents/files.js';
+import { remove } from '../snapshots/extents/files.js';
 import { run } from './programs.js';
 
 const STALE_MS = 7 * 86_400_000;

@@ -2,8 +2,8 @@
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
-import { Env } from '../../schemas/options.js';
-import { parse } from '../../schemas/parse.js';
+import { Env } from '../../schemas/values/options.js';
+import { parse } from '../../schemas/parsing/parse.js';
 import { findProgram } from '../programs/search.js';
 import { isRoot, ownersObstacle, unshareProgram } from '../programs/user-namespace.js';
 import { makeRootExt4 } from './ext4.js';

@@ -1,15 +1,15 @@
 import type { LimitFunction } from 'p-limit';
 import type { Logger } from 'pino';
-import type { RestoreReason, Timings } from '../../schemas/events.js';
+import type { RestoreReason, Timings } from '../../schemas/events/events.js';
 import type { Bus, BusOptions } from '../../src/bus/bus.js';
-import type { Room } from '../../src/lifecycle/room.js';
+import type { Room } from '../../src/lifecycle/admission/memory.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
-import type { SecretSources } from '../secrets/sources.js';
+import type { SecretSources } from './secrets/sources.js';
 import type { Peers } from './fleet/peers.js';
-import type { Intake } from './intake.js';
-import type { Machines } from './machines.js';
-import type { Networks } from './networks.js';
-import type { Snapshots } from './snapshots.js';
+import type { Intake } from './intake/intake.js';
+import type { Machines } from './machines/machines.js';
+import type { Networks } from './machines/networks.js';
+import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
 
 /** What a host has for as long as its worker runs. */

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { interrupted, step } from './steps.js';
 
 export async function prepareBus() {
-  const { provideNatsServer } = await import('#dist/hosts/local/nats-program.js');
+  const { provideNatsServer } = await import('#dist/hosts/tools/local/nats-program.js');
   await step('The bus', (report) => provideNatsServer(report, interrupted));
 }
 
@@ -15,11 +15,11 @@ export async function prepareDebian() {
 
 export async function prepareTemplate() {
   const { chooseDrivers } = await import('#dist/hosts/drivers/choose.js');
-  const { stopBulkThreads } = await import('#dist/hosts/extents/bulk.js');
+  const { stopBulkThreads } = await import('#dist/hosts/snapshots/extents/bulk.js');
   const { cacheFolder } = await import('#dist/hosts/image/cache.js');
-  const { bakeTemplate } = await import('#dist/hosts/worker/bake.js');
-  const { DEFAULT_MAX_MEMORY_MIB: maxMemoryMib } = await import('#dist/hosts/worker/boot.js');
-  const { newToken } = await import('#dist/hosts/worker/guest.js');
+  const { bakeTemplate } = await import('#dist/hosts/worker/templates/bake.js');
+  const { DEFAULT_MAX_MEMORY_MIB: maxMemoryMib } = await import('#dist/hosts/worker/templates/boot.js');
+  const { newToken } = await import('#dist/hosts/worker/machines/guest.js');
   await mkdir(cacheFolder(), { recursive: true });
   // The cache removes a folder of this name that a crash has left.
   const folder = await mkdtemp(join(cacheFolder(), 'partial-'));

@@ -3,8 +3,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type Database from 'better-sqlite3';
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
-import type { CloudEvent } from '../../schemas/events.js';
-import { quote } from '../../schemas/parse.js';
+import type { CloudEvent } from '../../schemas/events/events.js';
+import { quote } from '../../schemas/parsing/parse.js';
 import { openToWrite } from './format.js';
 
 /** The last place on the bus that is copied, and the event that was there, by which that bus is recognised. */

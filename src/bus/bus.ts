@@ -9,12 +9,12 @@ import {
 } from '@nats-io/jetstream';
 import { errors, type NatsConnection } from '@nats-io/transport-node';
 import { messageOf, TorporError } from '../../schemas/errors.js';
-import { parseAddress } from './address.js';
-import { accessOptions, type Credentials } from './credentials.js';
-import { dial } from './dial.js';
-import { isDiskFull, isSilentForFullDisk } from './full-disk.js';
-import { NotStoredError, type Streams, withTrueReceipts } from './receipts.js';
-import { asDenial, remedyForRefusal } from './refusals.js';
+import { parseAddress } from './connection/address.js';
+import { accessOptions, type Credentials } from './connection/credentials.js';
+import { dial } from './connection/dial.js';
+import { isDiskFull, isSilentForFullDisk } from './connection/full-disk.js';
+import { NotStoredError, type Streams, withTrueReceipts } from './connection/receipts.js';
+import { asDenial, remedyForRefusal } from './connection/refusals.js';
 
 const CALL_TIMEOUT_MS = 5000;
 const RETRY_MS = 250;

@@ -1,32 +1,32 @@
 // The answers to status requests. They come from the bus alone, so they wake nothing and need no owner.
 import pLimit from 'p-limit';
-import { LogRecord } from '../../schemas/agent-records.js';
-import { Effect } from '../../schemas/effects.js';
+import { LogRecord } from '../../schemas/records/agent.js';
+import { Effect } from '../../schemas/values/effects.js';
 import { TorporError } from '../../schemas/errors.js';
-import { Host } from '../../schemas/hosts.js';
+import { Host } from '../../schemas/records/hosts.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { parseStored } from '../../schemas/parse.js';
-import { positionOf } from '../../schemas/position.js';
-import { snapshotViewOf, viewOf, type VmData } from '../../schemas/records.js';
+import { parseStored } from '../../schemas/parsing/parse.js';
+import { positionOf } from '../../schemas/records/position.js';
+import { snapshotViewOf, viewOf, type VmData } from '../../schemas/records/vm.js';
 import {
   type PageRequest,
   STATUS,
   type StatusRequest,
   type StatusResponse,
   type StatusSubject,
-} from '../../schemas/status.js';
-import { Timer } from '../../schemas/timers.js';
-import { Letter, Template, type Vm } from '../../schemas/views.js';
+} from '../../schemas/requests/status.js';
+import { Timer } from '../../schemas/values/timers.js';
+import { Letter, Template, type Vm } from '../../schemas/values/views.js';
 import type { Bus } from './bus.js';
-import { eachDeadLetter } from './dead-letters.js';
-import { effectTable } from './effects.js';
-import { eachFork } from './forks.js';
-import { eachMessage } from './messages.js';
-import { Page, pageByName, pageBySequence } from './pages.js';
-import { serve } from './rpc.js';
-import { STREAM } from './streams.js';
-import { subjects } from './subjects.js';
-import { hostTable, snapshotTable, templateTable, timerTable, vmTable } from './table.js';
+import { eachDeadLetter } from './repositories/dead-letters.js';
+import { effectTable } from './repositories/effects.js';
+import { eachFork } from './repositories/forks.js';
+import { eachMessage } from './storage/messages.js';
+import { Page, pageByName, pageBySequence } from './storage/pages.js';
+import { serve } from './connection/rpc.js';
+import { STREAM } from './streams/definitions.js';
+import { subjects } from './streams/subjects.js';
+import { hostTable, snapshotTable, templateTable, timerTable, vmTable } from './storage/table.js';
 
 /** For each subject, so that a flood of requests cannot use up a worker's memory. */
 const [ANSWERS_AT_ONCE, MOST_WAITING] = [8, 10_000];

@@ -1,14 +1,14 @@
 // The sender's side of a stored request.
 import { randomUUID } from 'node:crypto';
 import { errors } from '@nats-io/transport-node';
-import { after } from '../../schemas/duration.js';
+import { after } from '../../schemas/values/duration.js';
 import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
-import type { HeaderList } from '../../schemas/headers.js';
+import type { HeaderList } from '../../schemas/values/headers.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { type Bus, isJetStreamError, isStreamFull } from './bus.js';
-import { fromHeaders, lastMessage, type Message, toHeaders } from './messages.js';
-import { asDenial } from './refusals.js';
-import { PREFIX } from './subjects.js';
+import { fromHeaders, lastMessage, type Message, toHeaders } from './storage/messages.js';
+import { asDenial } from './connection/refusals.js';
+import { PREFIX } from './streams/subjects.js';
 
 /** An outcome that was published during an outage is heard by nobody, so the stream is asked too. */
 const POLL_MS = 1000;

@@ -1,7 +1,7 @@
 // Options that several commands share, and parsers for their values.
 import { type Command, InvalidArgumentError } from 'commander';
-import { Traceparent } from '../../schemas/names.js';
-import { DEFAULT_WAIT } from '../client/requests.js';
+import { Traceparent } from '../../schemas/values/names.js';
+import { DEFAULT_WAIT } from '../client/calls/requests.js';
 
 export interface BusFlags {
   url?: string;

@@ -1,4 +1,4 @@
-import type { CloudEvent } from '../../schemas/events.js';
+import type { CloudEvent } from '../../schemas/events/events.js';
 import { z } from 'zod';
 import { formatMs } from './output.js';
 

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
-import { parseStored } from '../../schemas/parse.js';
+import { parseStored } from '../../schemas/parsing/parse.js';
 import { Bus } from '../bus/bus.js';
 import { Torpor } from '../client/client.js';
 import type { Config } from '../gateway/config.js';

@@ -1,6 +1,6 @@
 // Joins this process's streams and signals to a command in a VM.
-import type { Control, OutputStream } from '../client/live-exec.js';
-import { writeTo } from '../client/live-exec.js';
+import type { Control, OutputStream } from '../client/calls/live-exec.js';
+import { writeTo } from '../client/calls/live-exec.js';
 import { CommandExitError, type CommandResult } from '../client/index.js';
 import { INTERRUPTED, reportFailure } from './failure.js';
 import { note } from './output.js';

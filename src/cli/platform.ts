@@ -1,6 +1,6 @@
 // The client runs wherever Node does. A command that needs more says so before it loads or writes anything.
 import type { Command } from 'commander';
-import { loadingObstacle, type NativeModule } from '../../hosts/local/native-modules.js';
+import { loadingObstacle, type NativeModule } from '../../hosts/tools/local/native-modules.js';
 import { TorporError } from '../../schemas/errors.js';
 
 const SYSTEMS: Partial<Record<NodeJS.Platform, string>> = {

@@ -2,7 +2,7 @@
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import type { Stack } from '../../hosts/local/stack.js';
+import type { Stack } from '../../hosts/tools/local/stack.js';
 import { Bus } from '../bus/bus.js';
 import { Torpor } from '../client/client.js';
 import { interruption } from './interrupt.js';
@@ -20,7 +20,7 @@ export interface Scratch {
 /** A bus and a host of their own, in a folder that is removed afterwards with every VM in it. */
 export async function withScratchStack<T>(use: (scratch: Scratch) => Promise<T>): Promise<T> {
   await requireMachine({ fix: true });
-  const { startStack } = await import('../../hosts/local/stack.js');
+  const { startStack } = await import('../../hosts/tools/local/stack.js');
   const signal = interruption('Cleaning up.', { mustFinish: true });
   // /tmp is often in memory, and the template is large.
   const folder = await mkdtemp(join(process.env.TMPDIR ? tmpdir() : '/var/tmp', 'torpor-'));

@@ -3,8 +3,8 @@
 import { type Command, Option } from 'commander';
 import type { Logger } from 'pino';
 import { z } from 'zod';
-import type { HostOptions } from '../../hosts/worker/host-options.js';
-import type { Host } from '../../hosts/worker/host.js';
+import type { HostOptions } from '../../hosts/worker/startup/host-options.js';
+import type { Host } from '../../hosts/worker/startup/host.js';
 import { TorporError } from '../../schemas/errors.js';
 import { collectPair, integer } from './arguments.js';
 import { note } from './output.js';
@@ -87,7 +87,7 @@ export async function plainLogger(): Promise<Logger> {
 
 /** With `fix`, installs what is missing. */
 export async function requireMachine({ fix }: { fix: boolean }): Promise<void> {
-  const { examine, installPackages } = await import('../../hosts/local/requirements.js');
+  const { examine, installPackages } = await import('../../hosts/tools/local/requirements.js');
   let missing = (await examine()).filter(({ status }) => status === 'missing');
   const packages = missing.flatMap((finding) => finding.packages ?? []);
   if (fix && packages.length > 0) {

@@ -1,6 +1,6 @@
-import type { Vm } from '../../schemas/views.js';
-import { namedBusUrl, torporHome } from '../bus/address.js';
-import { isStarting, untilStarted } from '../bus/starting.js';
+import type { Vm } from '../../schemas/values/views.js';
+import { namedBusUrl, torporHome } from '../bus/connection/address.js';
+import { isStarting, untilStarted } from '../bus/connection/starting.js';
 import { connect, type RequestOptions, type Torpor } from '../client/index.js';
 import type { BusFlags, RequestFlags } from './arguments.js';
 import { note, print, printJson } from './output.js';

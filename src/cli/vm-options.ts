@@ -1,8 +1,8 @@
 // The flags for a VM's options, which `vm create` and `vm update` share.
 import type { Command } from 'commander';
 import { LIMITS } from '../../schemas/limits.js';
-import type { Network } from '../../schemas/network.js';
-import { DEFAULT_OPTIONS, type Options, toArgv } from '../../schemas/options.js';
+import type { Network } from '../../schemas/values/network.js';
+import { DEFAULT_OPTIONS, type Options, toArgv } from '../../schemas/values/options.js';
 import { collectPair, collectVariable, commandOf, integer, type Pairs } from './arguments.js';
 
 export interface OptionFlags extends Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels'>> {

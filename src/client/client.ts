@@ -7,30 +7,37 @@ import {
   type TakeSnapshot,
   type UpdateVm,
   type Verdict,
-} from '../../schemas/commands.js';
-import { Effect, type EffectScope } from '../../schemas/effects.js';
-import type { CloudEvent } from '../../schemas/events.js';
-import type { Host } from '../../schemas/hosts.js';
-import { LetterKey, Name } from '../../schemas/names.js';
-import { parse } from '../../schemas/parse.js';
-import type { DeadLetter } from '../../schemas/records.js';
-import type { ExecOutput } from '../../schemas/results.js';
-import type { PageRequest } from '../../schemas/status.js';
-import type { Timer } from '../../schemas/timers.js';
-import { type Fork, type Letter, type LogPiece, Snapshot, type Template, Vm } from '../../schemas/views.js';
-import { findBusUrl, namedBusUrl } from '../bus/address.js';
+} from '../../schemas/commands/table.js';
+import { Effect, type EffectScope } from '../../schemas/values/effects.js';
+import type { CloudEvent } from '../../schemas/events/events.js';
+import type { Host } from '../../schemas/records/hosts.js';
+import { LetterKey, Name } from '../../schemas/values/names.js';
+import { parse } from '../../schemas/parsing/parse.js';
+import type { DeadLetter } from '../../schemas/records/vm.js';
+import type { ExecOutput } from '../../schemas/commands/results.js';
+import type { PageRequest } from '../../schemas/requests/status.js';
+import type { Timer } from '../../schemas/values/timers.js';
+import {
+  type Fork,
+  type Letter,
+  type LogPiece,
+  Snapshot,
+  type Template,
+  Vm,
+} from '../../schemas/values/views.js';
+import { findBusUrl, namedBusUrl } from '../bus/connection/address.js';
 import { Bus } from '../bus/bus.js';
-import type { Credentials } from '../bus/credentials.js';
-import { readDeadLetter } from '../bus/dead-letters.js';
-import type { StoredEvent } from '../bus/events.js';
-import type { BuildOptions } from './build.js';
+import type { Credentials } from '../bus/connection/credentials.js';
+import { readDeadLetter } from '../bus/repositories/dead-letters.js';
+import type { StoredEvent } from '../bus/repositories/events.js';
+import type { BuildOptions } from './templates/build.js';
 import { type EventOptions, storedEvents } from './events.js';
-import { runExec, runLive } from './exec.js';
+import { runExec, runLive } from './calls/exec.js';
 import { VmHandle } from './handle.js';
-import { type DrainOptions, orderHost } from './hosts.js';
-import { toRequestId } from './ids.js';
-import { assertKnown, REQUEST } from './known-options.js';
-import { type Ends, type ExecStreams, writeTo } from './live-exec.js';
+import { type DrainOptions, orderHost } from './calls/hosts.js';
+import { toRequestId } from './calls/ids.js';
+import { assertKnown, REQUEST } from './calls/known-options.js';
+import { type Ends, type ExecStreams, writeTo } from './calls/live-exec.js';
 import {
   type Body,
   messageTo,
@@ -39,13 +46,13 @@ import {
   send,
   type SendOptions,
   wholeBody,
-} from './messages.js';
+} from './calls/messages.js';
 import { OutboundLetters } from './outbound-letters.js';
-import { type Reply, toReply } from './reply.js';
-import { ask, commandTo, type RequestOptions, runCommand, split } from './requests.js';
-import { Restored } from './restored.js';
-import { Signalled } from './signalled.js';
-import { allPages, askStatus, type LogOptions, readLogs } from './status.js';
+import { type Reply, toReply } from './calls/reply.js';
+import { ask, commandTo, type RequestOptions, runCommand, split } from './calls/requests.js';
+import { Restored } from './calls/restored.js';
+import { Signalled } from './calls/signalled.js';
+import { allPages, askStatus, type LogOptions, readLogs } from './calls/status.js';
 import {
   type Delivery,
   type Item,
@@ -279,7 +286,7 @@ export class Torpor {
   async buildTemplate(path: string, options: BuildOptions = {}): Promise<Template> {
     assertKnown('buildTemplate', options, ['onProgress', 'signal']);
     // Only a build needs YAML and tar.
-    return (await import('./build.js')).buildTemplate(this.#bus, path, options);
+    return (await import('./templates/build.js')).buildTemplate(this.#bus, path, options);
   }
 
   /** One version, such as `bot@8`, or all. VMs that stand on them go on. Gives the versions. */

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { Duration, durationMs } from '../../schemas/duration.js';
+import { Duration, durationMs } from '../../schemas/values/duration.js';
 import { TorporError } from '../../schemas/errors.js';
-import { Name } from '../../schemas/names.js';
-import { parse } from '../../schemas/parse.js';
+import { Name } from '../../schemas/values/names.js';
+import { parse } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
-import type { StreamSpan } from '../bus/event-reader.js';
-import { readEvents, type StoredEvent } from '../bus/events.js';
-import { assertKnown } from './known-options.js';
+import type { StreamSpan } from '../bus/storage/event-reader.js';
+import { readEvents, type StoredEvent } from '../bus/repositories/events.js';
+import { assertKnown } from './calls/known-options.js';
 
 export const EventType = z
   .string()

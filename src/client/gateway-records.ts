@@ -1,11 +1,11 @@
 // What only a gateway does with the records that gateways keep. It is no part of the SDK.
-import { type OutboundRecord, ResendRequest } from '../../schemas/gateway-records.js';
-import { keepOutboundLetter } from '../bus/outbound-letters.js';
-import { serve } from '../bus/rpc.js';
-import { subjects } from '../bus/subjects.js';
-import { type FirstSeen, recordBody } from '../bus/webhook-bodies.js';
+import { type OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
+import { keepOutboundLetter } from '../bus/repositories/outbound-letters.js';
+import { serve } from '../bus/connection/rpc.js';
+import { subjects } from '../bus/streams/subjects.js';
+import { type FirstSeen, recordBody } from '../bus/repositories/webhook-bodies.js';
 import { Torpor } from './client.js';
-import { post } from './messages.js';
+import { post } from './calls/messages.js';
 
 export class GatewayRecords {
   readonly #client: Torpor;

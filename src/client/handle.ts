@@ -4,10 +4,10 @@ import { fork, type Forked, type ForkOptions, promote, type PromoteOptions } fro
 import type { MergeOptions } from './branching/merge.js';
 import { race, type RaceOptions, type RaceResult } from './branching/race.js';
 import { type Tree, tree } from './branching/tree.js';
-import { assertKnown, REQUEST } from './known-options.js';
-import type { SendOptions } from './messages.js';
-import type { Reply } from './reply.js';
-import type { Restored } from './restored.js';
+import { assertKnown, REQUEST } from './calls/known-options.js';
+import type { SendOptions } from './calls/messages.js';
+import type { Reply } from './calls/reply.js';
+import type { Restored } from './calls/restored.js';
 import { Commands } from './workbench/commands.js';
 import { type Context, within } from './workbench/context.js';
 import { Files } from './workbench/files.js';

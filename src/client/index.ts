@@ -1,11 +1,11 @@
 export { TorporError } from '../../schemas/errors.js';
 export type { ErrorCode } from '../../schemas/errors.js';
-export type { CloudEvent } from '../../schemas/events.js';
-export type { ExecOutput } from '../../schemas/results.js';
-export type { Effect } from '../../schemas/effects.js';
-export type { OutboundLetter } from '../../schemas/gateway-records.js';
-export type { Host } from '../../schemas/hosts.js';
-export type { Timer } from '../../schemas/timers.js';
+export type { CloudEvent } from '../../schemas/events/events.js';
+export type { ExecOutput } from '../../schemas/commands/results.js';
+export type { Effect } from '../../schemas/values/effects.js';
+export type { OutboundLetter } from '../../schemas/records/gateway.js';
+export type { Host } from '../../schemas/records/hosts.js';
+export type { Timer } from '../../schemas/values/timers.js';
 export type {
   Fork,
   Generation,
@@ -17,9 +17,9 @@ export type {
   Template,
   Vm,
   VmState,
-} from '../../schemas/views.js';
-export type { BuildOptions } from './build.js';
-export type { Chunk } from './chunks.js';
+} from '../../schemas/values/views.js';
+export type { BuildOptions } from './templates/build.js';
+export type { Chunk } from './calls/chunks.js';
 export { connect } from './client.js';
 export type {
   ConnectOptions,
@@ -30,15 +30,15 @@ export type {
   UpdateOptions,
 } from './client.js';
 export type { EventOptions } from './events.js';
-export type { DrainOptions } from './hosts.js';
-export type { PostOptions, SendOptions } from './messages.js';
+export type { DrainOptions } from './calls/hosts.js';
+export type { PostOptions, SendOptions } from './calls/messages.js';
 export type { Delivery, Said, SubscribeOptions, Subscription } from './subscriptions.js';
-export type { Reply } from './reply.js';
-export type { RequestOptions } from './requests.js';
-export type { Restored } from './restored.js';
-export type { Signalled } from './signalled.js';
+export type { Reply } from './calls/reply.js';
+export type { RequestOptions } from './calls/requests.js';
+export type { Restored } from './calls/restored.js';
+export type { Signalled } from './calls/signalled.js';
 export type { AttemptOptions } from './branching/attempt.js';
-export type { Process, Signal } from '../../schemas/processes.js';
+export type { Process, Signal } from '../../schemas/guest/processes.js';
 export type { Branch, Outcome, Score } from './branching/branch.js';
 export { MergeConflictError } from './branching/conflict.js';
 export type { Conflict, Resolution } from './branching/conflict.js';

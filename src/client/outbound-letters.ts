@@ -1,21 +1,25 @@
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { hasCode, TorporError } from '../../schemas/errors.js';
-import { CloudEvent } from '../../schemas/events.js';
+import { CloudEvent } from '../../schemas/events/events.js';
 import {
   GATEWAY_LIMITS,
   OutboundLetter,
   OutboundLetterKey,
   type OutboundRecord,
-} from '../../schemas/gateway-records.js';
-import { parse, parseJson } from '../../schemas/parse.js';
+} from '../../schemas/records/gateway.js';
+import { parse, parseJson } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
-import { deleteMessage } from '../bus/messages.js';
-import { eachOutboundLetter, readOutboundLetter, type StoredLetter } from '../bus/outbound-letters.js';
-import { request } from '../bus/rpc.js';
-import { STREAM } from '../bus/streams.js';
-import { subjects } from '../bus/subjects.js';
-import { assertKnown } from './known-options.js';
+import { deleteMessage } from '../bus/storage/messages.js';
+import {
+  eachOutboundLetter,
+  readOutboundLetter,
+  type StoredLetter,
+} from '../bus/repositories/outbound-letters.js';
+import { request } from '../bus/connection/rpc.js';
+import { STREAM } from '../bus/streams/definitions.js';
+import { subjects } from '../bus/streams/subjects.js';
+import { assertKnown } from './calls/known-options.js';
 
 /** The target's time to answer, and some more for the bus. */
 const RESEND_MS = GATEWAY_LIMITS.answerMs + 15_000;

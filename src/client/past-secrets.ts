@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { vmTable } from '../bus/table.js';
+import { vmTable } from '../bus/storage/table.js';
 import { Torpor } from './client.js';
 
 const Names = z.array(z.string()).catch([]);

@@ -1,17 +1,17 @@
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
-import type { CloudEvent } from '../../schemas/events.js';
-import { Source } from '../../schemas/gateway-records.js';
-import { HEADER, headerValue } from '../../schemas/headers.js';
-import { Name } from '../../schemas/names.js';
-import { parse } from '../../schemas/parse.js';
-import { positionKey } from '../../schemas/position.js';
+import type { CloudEvent } from '../../schemas/events/events.js';
+import { Source } from '../../schemas/records/gateway.js';
+import { HEADER, headerValue } from '../../schemas/values/headers.js';
+import { Name } from '../../schemas/values/names.js';
+import { parse } from '../../schemas/parsing/parse.js';
+import { positionKey } from '../../schemas/records/position.js';
 import type { Bus } from '../bus/bus.js';
-import { decodeEvent } from '../bus/events.js';
-import type { Message } from '../bus/messages.js';
-import { STREAM } from '../bus/streams.js';
-import { subjects } from '../bus/subjects.js';
-import { deleteDurable, openDurable, readDurable } from '../bus/subscriptions.js';
+import { decodeEvent } from '../bus/repositories/events.js';
+import type { Message } from '../bus/storage/messages.js';
+import { STREAM } from '../bus/streams/definitions.js';
+import { subjects } from '../bus/streams/subjects.js';
+import { deleteDurable, openDurable, readDurable } from '../bus/repositories/subscriptions.js';
 import { EventType } from './events.js';
 
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [1000, 3_600_000];

@@ -1,8 +1,8 @@
 import type { FastifyRequest } from 'fastify';
 import { TorporError } from '../../schemas/errors.js';
-import type { Scope } from '../../schemas/gateway.js';
-import { quote } from '../../schemas/parse.js';
-import { matchesAny } from './patterns.js';
+import type { Scope } from '../../schemas/config/gateway.js';
+import { quote } from '../../schemas/parsing/parse.js';
+import { matchesAny } from '../access/patterns.js';
 import { isSameSecret } from './signing.js';
 
 /** What a token may do. */

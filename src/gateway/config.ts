@@ -1,10 +1,10 @@
 // Reads the gateway's file, and the secrets that it names.
 import { dirname, resolve } from 'node:path';
 import { messageOf, TorporError } from '../../schemas/errors.js';
-import { GatewayFile, type Secret } from '../../schemas/gateway.js';
-import { readSettingsFile } from '../../schemas/settings-file.js';
-import { decodeText } from '../../schemas/text.js';
-import { parseYaml } from '../../schemas/yaml.js';
+import { GatewayFile, type Secret } from '../../schemas/config/gateway.js';
+import { readSettingsFile } from '../../schemas/config/settings-file.js';
+import { decodeText } from '../../schemas/parsing/text.js';
+import { parseYaml } from '../../schemas/config/yaml.js';
 import type { Grant } from './auth.js';
 import { standardKey } from './signing.js';
 

@@ -2,11 +2,11 @@
 import { setMaxListeners } from 'node:events';
 import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
-import { Listen } from '../../schemas/gateway.js';
-import { parse } from '../../schemas/parse.js';
+import { Listen } from '../../schemas/config/gateway.js';
+import { parse } from '../../schemas/parsing/parse.js';
 import { GatewayRecords } from '../client/gateway-records.js';
 import type { Torpor } from '../client/index.js';
-import { serveApi } from './api/api.js';
+import { serveApi } from './rest/serve.js';
 import type { Config } from './config.js';
 import { serveConsole } from './console/console.js';
 import { sendError } from './errors.js';

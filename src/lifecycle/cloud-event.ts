@@ -1,6 +1,6 @@
-// This is kept out of schemas/events.ts, so that neither a guest nor a client loads the `cloudevents` SDK.
+// This is kept out of schemas/events/events.ts, so that neither a guest nor a client loads the `cloudevents` SDK.
 import { CloudEvent as SdkEvent } from 'cloudevents';
-import type { CloudEvent, EventDraft } from '../../schemas/events.js';
+import type { CloudEvent, EventDraft } from '../../schemas/events/events.js';
 
 interface Envelope {
   id: string;

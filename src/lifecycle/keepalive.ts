@@ -1,6 +1,6 @@
 // `keepalive: auto`. Staying awake costs the time; going to sleep costs a capture and a wake.
-import { durationMs } from '../../schemas/duration.js';
-import { NO_RHYTHM, type Rhythm, type VmData } from '../../schemas/records.js';
+import { durationMs } from '../../schemas/values/duration.js';
+import { NO_RHYTHM, type Rhythm, type VmData } from '../../schemas/records/vm.js';
 
 /** A capture and a wake keep a core busy and a sender waiting, so one second of them is worth this many idle ones. */
 const CYCLE_WEIGHT = 100;

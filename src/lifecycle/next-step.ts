@@ -1,11 +1,11 @@
-import type { VmCommand } from '../../schemas/commands.js';
-import { durationMs } from '../../schemas/duration.js';
+import type { VmCommand } from '../../schemas/commands/table.js';
+import { durationMs } from '../../schemas/values/duration.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { orderOf } from '../../schemas/position.js';
-import type { VmData, VmRecord } from '../../schemas/records.js';
-import { liveVm } from './change.js';
+import { orderOf } from '../../schemas/records/position.js';
+import type { VmData, VmRecord } from '../../schemas/records/vm.js';
+import { liveVm } from './transitions/change.js';
 import { keepaliveMs } from './keepalive.js';
-import { checkpointMs } from './kept-snapshots.js';
+import { checkpointMs } from './history/kept-snapshots.js';
 
 /** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;

@@ -1,8 +1,8 @@
 import { BUDGETS } from '../../schemas/budgets.js';
 import { TorporError } from '../../schemas/errors.js';
 import { MIB } from '../../schemas/limits.js';
-import type { VmData } from '../../schemas/records.js';
-import type { Change } from './change.js';
+import type { VmData } from '../../schemas/records/vm.js';
+import type { Change } from './transitions/change.js';
 
 const ERROR = new TorporError(
   'queue_full',

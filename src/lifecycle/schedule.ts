@@ -1,10 +1,10 @@
 // When timers fire.
 import { Cron } from 'croner';
-import type { TimerEntry } from '../../schemas/agent-records.js';
-import { durationMs } from '../../schemas/duration.js';
+import type { TimerEntry } from '../../schemas/records/agent.js';
+import { durationMs } from '../../schemas/values/duration.js';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { LIMITS } from '../../schemas/limits.js';
-import type { Schedule } from '../../schemas/timers.js';
+import type { Schedule } from '../../schemas/values/timers.js';
 
 const LAST_MS = Date.UTC(9999, 0);
 

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { excessOf } from '#dist/schemas/json-bounds.js';
+import { excessOf } from '#dist/schemas/parsing/json-bounds.js';
 import { LIMITS } from '#dist/schemas/limits.js';
-import { parseYaml } from '#dist/schemas/yaml.js';
+import { parseYaml } from '#dist/schemas/config/yaml.js';
 import { outcomeOf, property, textOf } from '../support/property.js';
 
 const text = textOf([...'[]{},"\\é a'], 5);

@@ -1,13 +1,13 @@
 import assert from 'node:assert/strict';
 import { readdir, readFile } from 'node:fs/promises';
 import { test } from 'node:test';
-import { CreateVm, ExecVm } from '#dist/schemas/commands.js';
-import { jsonSchemas } from '#dist/schemas/documents.js';
-import { after, Duration, durationMs, PositiveDuration } from '#dist/schemas/duration.js';
+import { CreateVm, ExecVm } from '#dist/schemas/commands/table.js';
+import { jsonSchemas } from '#dist/schemas/documents/json-schemas.js';
+import { after, Duration, durationMs, PositiveDuration } from '#dist/schemas/values/duration.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
-import { isName } from '#dist/schemas/names.js';
-import { parse, parseJson, parseStored } from '#dist/schemas/parse.js';
-import { VmRecord } from '#dist/schemas/records.js';
+import { isName } from '#dist/schemas/values/names.js';
+import { parse, parseJson, parseStored } from '#dist/schemas/parsing/parse.js';
+import { VmRecord } from '#dist/schemas/records/vm.js';
 
 test('schemas/json is what the contract generates (if not, run "npm run schemas")', async () => {
   const folder = new URL('../../schemas/json/', import.meta.url);

@@ -2,8 +2,8 @@ import assert from 'node:assert/strict';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { Duration, durationMs, endMs, PositiveDuration, toTime } from '#dist/schemas/duration.js';
-import { parse } from '#dist/schemas/parse.js';
+import { Duration, durationMs, endMs, PositiveDuration, toTime } from '#dist/schemas/values/duration.js';
+import { parse } from '#dist/schemas/parsing/parse.js';
 import { outcomeOf, property, textOf } from '../support/property.js';
 
 const UNITS = [

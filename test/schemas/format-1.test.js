@@ -3,10 +3,10 @@ import assert from 'node:assert/strict';
 import { cp, readdir, readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
-import { stopBulkThreads } from '#dist/hosts/extents/bulk.js';
-import { Journal } from '#dist/hosts/journal/journal.js';
-import { SnapshotCache } from '#dist/hosts/snapshots/cache.js';
-import { DirectoryStore } from '#dist/hosts/snapshots/directory-store.js';
+import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { Journal } from '#dist/hosts/worker/database/host-database.js';
+import { SnapshotCache } from '#dist/hosts/snapshots/cache/cache.js';
+import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
 import {
   AlarmRecord,
   EffectRecord,
@@ -14,10 +14,16 @@ import {
   LogRecord,
   TimersRecord,
   WaitRecord,
-} from '#dist/schemas/agent-records.js';
-import { HostRecord } from '#dist/schemas/hosts.js';
-import { parseStored } from '#dist/schemas/parse.js';
-import { DeadLetter, ForkRecord, SnapshotRecord, TemplateRecord, VmRecord } from '#dist/schemas/records.js';
+} from '#dist/schemas/records/agent.js';
+import { HostRecord } from '#dist/schemas/records/hosts.js';
+import { parseStored } from '#dist/schemas/parsing/parse.js';
+import {
+  DeadLetter,
+  ForkRecord,
+  SnapshotRecord,
+  TemplateRecord,
+  VmRecord,
+} from '#dist/schemas/records/vm.js';
 import { folderFor } from '../support/folders.js';
 
 const FIXTURES = join(import.meta.dirname, '../fixtures/format-1');

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { namedBy, SendSignal } from '#dist/schemas/commands.js';
-import { isName, TemplateReference } from '#dist/schemas/names.js';
-import { subjects } from '#dist/src/bus/subjects.js';
-import { toRequestId } from '#dist/src/client/ids.js';
+import { namedBy, SendSignal } from '#dist/schemas/commands/table.js';
+import { isName, TemplateReference } from '#dist/schemas/values/names.js';
+import { subjects } from '#dist/src/bus/streams/subjects.js';
+import { toRequestId } from '#dist/src/client/calls/ids.js';
 import { outcomeOf, property, textOf } from '../support/property.js';
 
 const FIRST = 'abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789';

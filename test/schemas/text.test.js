@@ -4,10 +4,10 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { nkeys } from '@nats-io/transport-node';
-import { SecretSources } from '#dist/hosts/secrets/sources.js';
-import { readKeys } from '#dist/hosts/snapshots/keys.js';
-import { accessOptions } from '#dist/src/bus/credentials.js';
-import { readTemplateFile } from '#dist/src/client/template-files.js';
+import { SecretSources } from '#dist/hosts/worker/secrets/sources.js';
+import { readKeys } from '#dist/hosts/snapshots/stores/keys.js';
+import { accessOptions } from '#dist/src/bus/connection/credentials.js';
+import { readTemplateFile } from '#dist/src/client/templates/template-files.js';
 import { readConfig } from '#dist/src/gateway/config.js';
 import { folderFor } from '../support/folders.js';
 

@@ -1,12 +1,12 @@
 // One simulated computer: its disk, its machines and its watchdog, and the real worker code on top of them.
 import { createHash } from 'node:crypto';
 import pLimit from 'p-limit';
-import { DamageError } from '#dist/hosts/snapshots/manifest.js';
+import { DamageError } from '#dist/hosts/snapshots/format/manifest.js';
 import { Member } from '#dist/hosts/worker/fleet/member.js';
-import { Guest } from '#dist/hosts/worker/guest.js';
+import { Guest } from '#dist/hosts/worker/machines/guest.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
-import { ensureStreams } from '#dist/src/bus/set-up.js';
-import { Room } from '#dist/src/lifecycle/room.js';
+import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
+import { Room } from '#dist/src/lifecycle/admission/memory.js';
 import { MODEL_PLATFORM as platform } from '../support/model-guest.js';
 import { Machine } from './machine.js';
 import { Process } from './scheduler.js';

@@ -1,7 +1,7 @@
 // One run: three computers, a few VMs with their users, and a few kinds of fault, all from one seed.
 import { createHash } from 'node:crypto';
-import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
-import { ensureStreams } from '#dist/src/bus/set-up.js';
+import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
+import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { FRESH } from '../support/model-guest.js';
 import { range } from '../support/until.js';
 import * as CHECKERS from './checkers/index.js';

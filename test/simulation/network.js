@@ -1,7 +1,7 @@
 // What lies between a host and the bus: the NATS clients, and a network that delays, drops, repeats and holds back.
 import { errors } from '@nats-io/transport-node';
 import { Bus } from '#dist/src/bus/bus.js';
-import { OLDEST_SERVER } from '#dist/src/bus/inspect.js';
+import { OLDEST_SERVER } from '#dist/src/bus/connection/inspect.js';
 import { JetStream } from './jetstream.js';
 
 export class Network {

@@ -4,16 +4,19 @@ const plant = (checker, ...edits) => ({ checker, edits });
 /** Few seeds have the faults that expose such a bug, so its search uses only those. */
 const under = (faults, planted) => ({ ...planted, faults });
 const edit = (file, expression, instead, after = '') => ({ file, expression, instead, after });
-const actor = (file, ...rest) => edit(`hosts/worker/actor/${file}.ts`, ...rest);
+const actor = (file, ...rest) => edit(`hosts/worker/vm/${file}.ts`, ...rest);
 
 export const PLANTS = {
   'no epoch check': under(
     ['holdBack', 'holdBackAtStep'],
-    plant('oneOwner', actor('ledger', 'this.#current.revision', 'undefined', 'put(this.name, value,')),
+    plant('oneOwner', actor('owned-record', 'this.#current.revision', 'undefined', 'put(this.name, value,')),
   ),
   'no watchdog': under(
     ['partition', 'crash'],
-    plant('oneOwner', actor('compute', 'this.#services.watchdog.guard(restore.generation.token)', 'null')),
+    plant(
+      'oneOwner',
+      actor('machine/compute', 'this.#services.watchdog.guard(restore.generation.token)', 'null'),
+    ),
   ),
   'takeover before the lease has ended': under(
     ['partition', 'crash'],
@@ -25,38 +28,38 @@ export const PLANTS = {
   ),
   "a dead owner's events dropped": under(
     ['crashAtStep'],
-    plant('completeRecord', actor('ledger', 'true', 'false', '>; #owesOutbox =')),
+    plant('completeRecord', actor('owned-record', 'true', 'false', '>; #owesOutbox =')),
   ),
   'inbox trimmed behind the local snapshot': plant(
     'wholeSnapshots',
-    actor('storing', 'vm?.stored.inbox', 'vm?.local.inbox'),
+    actor('machine/storing', 'vm?.stored.inbox', 'vm?.local.inbox'),
   ),
   'no replay': plant(
     'noLostMessage',
-    edit('src/lifecycle/vm-changes.ts', '{ inbox: pointer.inbox }', '{}'),
-    edit('src/lifecycle/vm-changes.ts', '{ inbox: local.inbox }', '{}'),
+    edit('src/lifecycle/transitions/vm.ts', '{ inbox: pointer.inbox }', '{}'),
+    edit('src/lifecycle/transitions/vm.ts', '{ inbox: local.inbox }', '{}'),
   ),
   'thaw without an announcement': plant(
     'everyRestoreAnnounced',
-    actor('start', 'loaded', '{ announce() {} }', 'resume(); await'),
+    actor('machine/start', 'loaded', '{ announce() {} }', 'resume(); await'),
   ),
   'a working agent counted as idle': plant(
     'noInterruptedWork',
     actor('actor', "'working'", "'parked'"),
-    actor('capturing', 'isBusy && !force', 'false'),
+    actor('machine/capturing', 'isBusy && !force', 'false'),
   ),
   'an exec started again after a recovery': under(
     ['killMachine'],
     plant(
       'execsRunOnce',
       actor(
-        'compute',
+        'machine/compute',
         "pending.kind === 'exec'",
         'false',
         '${error.message}`, ); const ended = pendingFailed(vm, interrupted.toJSON(), (pending) =>',
       ),
       actor(
-        'execs',
+        'commands/execs',
         'this.#watch(guest, exec)',
         "this.#watch(guest, exec, { command: ['note', exec.cause.id] })",
       ),
@@ -64,44 +67,54 @@ export const PLANTS = {
   ),
   'lost execs not reported': plant(
     'execsRunOnce',
-    edit('src/lifecycle/request-changes.ts', 'vm.unsavedExecs + 1', '0'),
+    edit('src/lifecycle/transitions/requests.ts', 'vm.unsavedExecs + 1', '0'),
   ),
   'a fork of an old snapshot': plant(
     'forksStandAlone',
-    actor('take-snapshot', "compute.status !== 'none'", 'false'),
+    actor('commands/take-snapshot', "compute.status !== 'none'", 'false'),
   ),
   "a promotion over the parent's work": plant(
     'promotionsLoseNothing',
-    actor('promote', '!isUnchangedSince(vm, fork.parent.digest)', 'false'),
+    actor('commands/promote', '!isUnchangedSince(vm, fork.parent.digest)', 'false'),
   ),
   'a rollback that keeps nothing': plant(
     'rollbacksAreExact',
-    actor('keep-state', "compute.status !== 'none'", 'false'),
+    actor('machine/keep-state', "compute.status !== 'none'", 'false'),
   ),
-  'a signal that is never used up': plant('signalsEndOneWait', actor('waits', 'taken.size > 0', 'false')),
+  'a signal that is never used up': plant(
+    'signalsEndOneWait',
+    actor('agent-calls/waits', 'taken.size > 0', 'false'),
+  ),
   'a time-out that overtakes a queued signal': plant(
     'signalsEndOneWait',
-    actor('waits', 'await this.#control.hasSignal(key)', 'false'),
+    actor('agent-calls/waits', 'await this.#control.hasSignal(key)', 'false'),
   ),
   'a signal that wakes no VM': plant(
     'signalsEndOneWait',
-    edit('src/lifecycle/request-changes.ts', 'parked?.keys.includes(key)', 'false'),
+    edit('src/lifecycle/transitions/requests.ts', 'parked?.keys.includes(key)', 'false'),
   ),
   'no alarm for a VM that is let go': plant(
     'timersFireOnce',
-    actor('timers', 'this.dueMs', 'Infinity', 'Math.min('),
+    actor('agent-calls/timers', 'this.dueMs', 'Infinity', 'Math.min('),
   ),
   'a recurring timer that floods the inbox': plant(
     'timersFireOnce',
-    actor('timers', 'wasAnswered(record, last.position)', 'true'),
+    actor('agent-calls/timers', 'wasAnswered(record, last.position)', 'true'),
   ),
   'a delete that leaves the backlog': plant(
     'deletesAreFinal',
-    actor('delete', 'inbox.refuseUpTo(upToSeq, error)', 'null'),
+    actor('commands/delete', 'inbox.refuseUpTo(upToSeq, error)', 'null'),
   ),
   'a repeated command run again': plant(
     'idsWorkOnce',
-    actor('commands', "new Outcome(services.bus, 'result', ledger.name, cause).repeatIfSettled()", 'false'),
+    actor(
+      'commands/commands',
+      "new Outcome(services.bus, 'result', ledger.name, cause).repeatIfSettled()",
+      'false',
+    ),
   ),
-  'a repeated message delivered again': plant('idsWorkOnce', actor('answers', '!standing.isOwn', 'false')),
+  'a repeated message delivered again': plant(
+    'idsWorkOnce',
+    actor('messages/answers', '!standing.isOwn', 'false'),
+  ),
 };

@@ -1,7 +1,7 @@
 // What users ask of the fleet, through the real SDK. They do not wait for each other, and often repeat a request.
 import { TorporError } from '#dist/schemas/errors.js';
 import { Torpor } from '#dist/src/client/client.js';
-import { WaitError } from '#dist/src/client/requests.js';
+import { WaitError } from '#dist/src/client/calls/requests.js';
 import { range } from '../support/until.js';
 
 const MOST_VMS = 6;

@@ -2,11 +2,11 @@
 import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
-import { seal } from '#dist/hosts/snapshots/local.js';
-import { shapeFor } from '#dist/hosts/worker/boot.js';
-import { DEFAULT_OPTIONS } from '#dist/schemas/options.js';
-import { templateTable } from '#dist/src/bus/table.js';
-import { addVersion } from '#dist/src/bus/templates.js';
+import { seal } from '#dist/hosts/snapshots/cache/local.js';
+import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
+import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
+import { templateTable } from '#dist/src/bus/storage/table.js';
+import { addVersion } from '#dist/src/bus/repositories/templates.js';
 import { FRESH, MODEL_PLATFORM, ModelGuest } from './model-guest.js';
 
 const done = () => Promise.resolve();

@@ -2,7 +2,7 @@ import { type IncomingMessage, request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
-import { parseJson } from '../../../schemas/parse.js';
+import { parseJson } from '../../../schemas/parsing/parse.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './configuration.js';
 

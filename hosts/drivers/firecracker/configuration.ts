@@ -1,7 +1,7 @@
 // What Firecracker is told before a boot or a load.
-import type { Shape } from '../../../schemas/machine.js';
+import type { Shape } from '../../../schemas/guest/machine.js';
 import { KERNEL_LINE } from '../kernel-line.js';
-import { GUEST } from '../network/addresses.js';
+import { GUEST } from '../../network/addresses.js';
 import type { Baseline } from './cpu.js';
 
 /** A snapshot holds the names of its drives and its vsock, so they are the same in every machine. */

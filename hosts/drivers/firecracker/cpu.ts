@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { assertBounded } from '../../../schemas/json-bounds.js';
-import { parseJson, quote } from '../../../schemas/parse.js';
-import { readSettingsFile } from '../../../schemas/settings-file.js';
+import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
+import { parseJson, quote } from '../../../schemas/parsing/parse.js';
+import { readSettingsFile } from '../../../schemas/config/settings-file.js';
 import { NESTING } from '../compatibility.js';
 import type { HostCpu } from '../kvm.js';
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { Platform, Shape } from '../../../schemas/machine.js';
-import { Extent } from '../../extents/extents.js';
+import { Platform, Shape } from '../../../schemas/guest/machine.js';
+import { Extent } from '../../snapshots/extents/extents.js';
 import { JailLayout } from './jail.js';
 
 /** Kept in the machine's folder, for the worker that adopts it. */

@@ -1,11 +1,11 @@
 import { release } from 'node:os';
 import { execa } from 'execa';
-import type { Platform } from '../../../schemas/machine.js';
+import type { Platform } from '../../../schemas/guest/machine.js';
 import { isRoot } from '../../programs/user-namespace.js';
-import { hasExactHoles } from '../../extents/file-system.js';
+import { hasExactHoles } from '../../snapshots/extents/file-system.js';
 import type { DriverOptions } from '../driver.js';
 import { kvmObstacle, readHostCpu } from '../kvm.js';
-import { namespaceObstacle } from '../network/probe.js';
+import { namespaceObstacle } from '../../network/probe.js';
 import { prepareCgroups } from './cgroup.js';
 import { DEVICES } from './configuration.js';
 import { type Baseline, featuresAmong, readBaseline } from './cpu.js';

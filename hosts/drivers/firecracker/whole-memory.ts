@@ -1,9 +1,9 @@
 // Firecracker maps one file as a guest's memory, so a snapshot's pages must be merged with its template's.
 // The result lies beside the snapshot, and all its forks map the same one.
 import { readFile, rename, stat } from 'node:fs/promises';
-import { cloneFile, share } from '../../extents/bulk.js';
-import type { Layer } from '../../extents/extents.js';
-import { remove } from '../../extents/files.js';
+import { cloneFile, share } from '../../snapshots/extents/bulk.js';
+import type { Layer } from '../../snapshots/extents/extents.js';
+import { remove } from '../../snapshots/extents/files.js';
 import { isAccessible } from '../../programs/search.js';
 
 const merging = new Map<string, Promise<string>>();

@@ -1,6 +1,6 @@
 import type { BootFiles } from '../driver.js';
 import { KERNEL_LINE } from '../kernel-line.js';
-import { GUEST } from '../network/addresses.js';
+import { GUEST } from '../../network/addresses.js';
 import { markOf } from '../vmm-process.js';
 import { QUEUE_OVERRIDE } from './cpu.js';
 import type { Layout } from './machine.js';

@@ -1,7 +1,7 @@
 import { execa } from 'execa';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
-import { quote } from '../../../schemas/parse.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 import { SEARCH_PATH } from '../../programs/search.js';
 import { NESTING } from '../compatibility.js';
 

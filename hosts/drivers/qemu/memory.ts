@@ -4,10 +4,17 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { copy, runTask, share, shifted } from '../../extents/bulk.js';
-import { byWindow, type Extent, type Layer, subtract, totalBytes, union } from '../../extents/extents.js';
-import { remove } from '../../extents/files.js';
-import { readProcess } from '../../extents/process-memory.js';
+import { copy, runTask, share, shifted } from '../../snapshots/extents/bulk.js';
+import {
+  byWindow,
+  type Extent,
+  type Layer,
+  subtract,
+  totalBytes,
+  union,
+} from '../../snapshots/extents/extents.js';
+import { remove } from '../../snapshots/extents/files.js';
+import { readProcess } from '../../snapshots/extents/process-memory.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './arguments.js';
 import type { Qmp } from './qmp.js';

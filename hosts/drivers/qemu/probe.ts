@@ -1,7 +1,7 @@
 import { hasCode } from '../../../schemas/errors.js';
-import type { Platform } from '../../../schemas/machine.js';
+import type { Platform } from '../../../schemas/guest/machine.js';
 import { readHostCpu } from '../kvm.js';
-import { namespaceObstacle } from '../network/probe.js';
+import { namespaceObstacle } from '../../network/probe.js';
 import { type Abilities, DEVICES } from './arguments.js';
 import { askQemu } from './cpu.js';
 

@@ -1,8 +1,8 @@
 // Just enough of qcow2 to keep `qemu-img` off the paths of wake and capture, where each run of it costs
 // more than all of this does. The tests check these files with `qemu-img`.
 import { open, writeFile } from 'node:fs/promises';
-import type { Extent } from '../../extents/extents.js';
-import type { Move } from '../../extents/thread.js';
+import type { Extent } from '../../snapshots/extents/extents.js';
+import type { Move } from '../../snapshots/extents/thread.js';
 
 const CLUSTER_BITS = 16;
 const CLUSTER_BYTES = 2 ** CLUSTER_BITS;

@@ -3,7 +3,7 @@ import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { hasCode } from '../../../schemas/errors.js';
-import { type Extent, type Layer, union } from '../../extents/extents.js';
+import { type Extent, type Layer, union } from '../../snapshots/extents/extents.js';
 import { cached, digestOf } from '../../image/cache.js';
 import { run } from '../../image/programs.js';
 import { FILE } from './arguments.js';

@@ -1,4 +1,4 @@
-/* Every guest has the same address, behind a gateway of its own. See hosts/drivers/network/addresses.ts. */
+/* Every guest has the same address, behind a gateway of its own. See hosts/network/addresses.ts. */
 #include "init.h"
 #include <arpa/inet.h>
 #include <net/if.h>

@@ -56,7 +56,7 @@ void prepare_root(void) {
   if (access(PREPARED, F_OK) == 0)
     return;
   make_folder("/etc", 0755);
-  /* The gateway's forwarder. See hosts/drivers/network/addresses.ts. */
+  /* The gateway's forwarder. See hosts/network/addresses.ts. */
   replace_file("/etc/resolv.conf", "nameserver 192.0.0.131\n");
   replace_file("/etc/hosts", "127.0.0.1 localhost torpor\n::1 localhost\n");
   replace_file("/etc/hostname", "torpor\n");

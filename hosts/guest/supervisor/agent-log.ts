@@ -1,7 +1,7 @@
 import { StringDecoder } from 'node:string_decoder';
-import { LOG_BUFFER_CHARACTERS, type Report } from '../../channel/requests.js';
+import { LOG_BUFFER_CHARACTERS, type Report } from '../channel/requests.js';
 import type { Stream } from './process.js';
-import type { Redactor } from '../../channel/redactor.js';
+import type { Redactor } from '../channel/redactor.js';
 
 const TAIL_CHARACTERS = 1000;
 

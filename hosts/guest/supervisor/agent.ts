@@ -1,4 +1,4 @@
-import type { Params } from '../../channel/protocol.js';
+import type { Params } from '../../../schemas/guest/protocol.js';
 import type { AgentLog } from './agent-log.js';
 import type { Exit, Launch } from './process.js';
 import type { Turns } from './turns.js';

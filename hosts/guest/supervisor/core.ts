@@ -1,14 +1,14 @@
 // The agent's side of the contract. It needs nothing of Linux, so `torpor try` runs it on a laptop too.
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Params, TurnOutcome } from '../../channel/protocol.js';
-import type { Answer, GuestStatus, Report } from '../../channel/requests.js';
+import type { Params, TurnOutcome } from '../../../schemas/guest/protocol.js';
+import type { Answer, GuestStatus, Report } from '../channel/requests.js';
 import { AgentLog } from './agent-log.js';
 import { Agent, type AgentNeeds } from './agent.js';
 import { Effects } from './effects.js';
 import { Holds } from './holds.js';
 import { Notices, type Resume } from './notices.js';
-import { Redactor } from '../../channel/redactor.js';
+import { Redactor } from '../channel/redactor.js';
 import { Requests } from './requests.js';
 import { type Message, Turns } from './turns.js';
 

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { after } from '../../../schemas/duration.js';
-import type { EffectScope } from '../../../schemas/effects.js';
+import { after } from '../../../schemas/values/duration.js';
+import type { EffectScope } from '../../../schemas/values/effects.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { quote } from '../../../schemas/parse.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 import type { Requests } from './requests.js';
 import type { Active } from './turns.js';
 

@@ -1,6 +1,6 @@
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import type { ExecOutcome, ExecSpec } from '../../channel/protocol.js';
+import type { ExecOutcome, ExecSpec } from '../../../schemas/guest/protocol.js';
 import { LiveStreams } from './live-streams.js';
 import { type Stream, UserProcess } from './process.js';
 

@@ -1,4 +1,4 @@
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 

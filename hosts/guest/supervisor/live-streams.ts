@@ -1,5 +1,5 @@
 import { LIMITS } from '../../../schemas/limits.js';
-import type { LiveRequest, LiveResponse } from '../../../schemas/live-exec.js';
+import type { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
 import type { Stream, UserProcess } from './process.js';
 
 /** A request is answered within this time, even if only with `again`. */

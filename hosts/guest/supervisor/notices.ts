@@ -1,4 +1,4 @@
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import type { CancelReason } from './turns.js';
 
 const ACK_WAIT_MS = 10_000;

@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setImmediate } from 'node:timers/promises';
 import { hasCode, messageOf } from '../../../schemas/errors.js';
-import type { Signal, TerminalSize } from '../../../schemas/processes.js';
+import type { Signal, TerminalSize } from '../../../schemas/guest/processes.js';
 import { Cgroup } from './cgroups.js';
 import { withProvided } from './environment.js';
 import { makePipe } from './init-service.js';

@@ -1,8 +1,8 @@
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { encodeFrame, FrameReader } from '../../channel/framing.js';
-import { CallFrame, CALLS, type Method } from '../../channel/protocol.js';
+import { encodeFrame, FrameReader } from '../channel/framing.js';
+import { CallFrame, CALLS, type Method } from '../../../schemas/guest/protocol.js';
 import type { Handlers } from './supervisor.js';
 
 /** Starts the worker's calls in the order that they came, and answers each when it is done. */

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import type { ExecSpec, Method, ProcessSpec, Params, Returned } from '../../channel/protocol.js';
+import type { ExecSpec, Method, ProcessSpec, Params, Returned } from '../../../schemas/guest/protocol.js';
 import { ProcessTable } from './background/table.js';
 import { freezeWork, killWork, limitWork, thawWork } from './cgroups.js';
 import { Core } from './core.js';

@@ -1,5 +1,5 @@
-import { after } from '../../../schemas/duration.js';
-import type { Params, TurnOutcome } from '../../channel/protocol.js';
+import { after } from '../../../schemas/values/duration.js';
+import type { Params, TurnOutcome } from '../../../schemas/guest/protocol.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 const NO_AGENT_WAIT_MS = 10_000;

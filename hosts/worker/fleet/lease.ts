@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Host, HostRecord } from '../../../schemas/hosts.js';
+import type { Host, HostRecord } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { hostTable } from '../../../src/bus/table.js';
+import { hostTable } from '../../../src/bus/storage/table.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
-import { Alarm } from '../actor/alarm.js';
+import { Alarm } from '../vm/alarm.js';
 
 /** In one lease. */
 export const RENEWALS = 5;

@@ -1,17 +1,17 @@
 // A host's life in its fleet: it serves, is drained and resumed, or loses its lease and joins again.
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
-import { durationMs } from '../../../schemas/duration.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import { hasCode } from '../../../schemas/errors.js';
-import type { EventDraft } from '../../../schemas/events.js';
-import { type Host, HostOrder } from '../../../schemas/hosts.js';
+import type { EventDraft } from '../../../schemas/events/events.js';
+import { type Host, HostOrder } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { publishEvent } from '../../../src/bus/events.js';
-import { serve } from '../../../src/bus/rpc.js';
-import { subjects } from '../../../src/bus/subjects.js';
-import { findMismatch } from '../../../src/bus/version.js';
+import { publishEvent } from '../../../src/bus/repositories/events.js';
+import { serve } from '../../../src/bus/connection/rpc.js';
+import { subjects } from '../../../src/bus/streams/subjects.js';
+import { findMismatch } from '../../../src/bus/streams/version.js';
 import { toCloudEvent } from '../../../src/lifecycle/cloud-event.js';
-import { Alarm } from '../actor/alarm.js';
+import { Alarm } from '../vm/alarm.js';
 import type { Equipment } from '../services.js';
 import { Lease } from './lease.js';
 import { type Endings, Term, whenAborted } from './term.js';

@@ -1,10 +1,10 @@
 // Whether this host can run a VM, for its own actors and for other hosts that ask.
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import { type ErrorBody, TorporError, toTorporError } from '../../../schemas/errors.js';
-import { type Host, type Needs, Offer, type OfferAnswer } from '../../../schemas/hosts.js';
-import { quote } from '../../../schemas/parse.js';
-import { serve } from '../../../src/bus/rpc.js';
-import { subjects } from '../../../src/bus/subjects.js';
+import { type Host, type Needs, Offer, type OfferAnswer } from '../../../schemas/records/hosts.js';
+import { quote } from '../../../schemas/parsing/parse.js';
+import { serve } from '../../../src/bus/connection/rpc.js';
+import { subjects } from '../../../src/bus/streams/subjects.js';
 import type { Services } from '../services.js';
 
 /** How long room is kept for a VM that is on its way. */

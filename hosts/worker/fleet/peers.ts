@@ -1,7 +1,7 @@
-import { type HostRecord, isGone } from '../../../schemas/hosts.js';
+import { type HostRecord, isGone } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { publishEvent } from '../../../src/bus/events.js';
-import { hostTable, type Revised } from '../../../src/bus/table.js';
+import { publishEvent } from '../../../src/bus/repositories/events.js';
+import { hostTable, type Revised } from '../../../src/bus/storage/table.js';
 import { toCloudEvent } from '../../../src/lifecycle/cloud-event.js';
 import type { Lease } from './lease.js';
 

@@ -1,9 +1,9 @@
 // Watches the other hosts, and takes up the VMs of those that are gone.
-import { isGone } from '../../../schemas/hosts.js';
-import { dropIfStale, ownedBy } from '../../../src/bus/owners.js';
-import { hostTable } from '../../../src/bus/table.js';
-import { Alarm } from '../actor/alarm.js';
-import type { Dispatcher } from '../dispatcher.js';
+import { isGone } from '../../../schemas/records/hosts.js';
+import { dropIfStale, ownedBy } from '../../../src/bus/repositories/owners.js';
+import { hostTable } from '../../../src/bus/storage/table.js';
+import { Alarm } from '../vm/alarm.js';
+import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
 import { RENEWALS } from './lease.js';
 import type { Peer } from './peers.js';

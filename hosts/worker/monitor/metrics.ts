@@ -1,11 +1,11 @@
 import { collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
-import type { RestoreReason, Timings } from '../../../schemas/events.js';
+import type { RestoreReason, Timings } from '../../../schemas/events/events.js';
 import { MIB } from '../../../schemas/limits.js';
-import { VmState } from '../../../schemas/views.js';
+import { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { readDepths } from '../../../src/bus/depths.js';
-import type { Room } from '../../../src/lifecycle/room.js';
-import { readReport } from '../../upkeep/records.js';
+import { readDepths } from '../../../src/bus/streams/depths.js';
+import type { Room } from '../../../src/lifecycle/admission/memory.js';
+import { readReport } from '../../snapshots/collection/records.js';
 import type { Member } from '../fleet/member.js';
 
 /** What there is to measure, once the host has joined. */

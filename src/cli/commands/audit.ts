@@ -5,7 +5,7 @@ import { pipeline } from 'node:stream/promises';
 import { Command } from 'commander';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Row } from '../../audit/query.js';
-import { torporHome } from '../../bus/address.js';
+import { torporHome } from '../../bus/connection/address.js';
 import { parseSelection } from '../../client/events.js';
 import { type BusFlags, withBusFlags } from '../arguments.js';
 import { interruption } from '../interrupt.js';

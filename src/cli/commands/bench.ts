@@ -1,7 +1,7 @@
 import { cpus } from 'node:os';
 import { Command, Option } from 'commander';
-import { type Part, PARTS } from '../../../hosts/bench/parts.js';
-import { type Report, report } from '../../../hosts/bench/report.js';
+import { type Part, PARTS } from '../../../hosts/tools/bench/parts.js';
+import { type Report, report } from '../../../hosts/tools/bench/report.js';
 import { integer } from '../arguments.js';
 import { print, printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
@@ -32,7 +32,7 @@ export const bench = new Command('bench')
   .option('--json', 'print JSON, with every sample')
   .action(async ({ only, runs, cycles, agent, json }: Flags) => {
     const { samples, driver, accelerator } = await withScratchStack(async ({ stack, ...scratch }) => {
-      const { runBench } = await import('../../../hosts/bench/bench.js');
+      const { runBench } = await import('../../../hosts/tools/bench/bench.js');
       const setting = { ...scratch, url: stack.url, command: await exampleAgent(agent), runs, cycles };
       const progress = new Progress();
       return {

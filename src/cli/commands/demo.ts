@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { TorporError } from '../../../schemas/errors.js';
-import type { CloudEvent } from '../../../schemas/events.js';
+import type { CloudEvent } from '../../../schemas/events/events.js';
 import type { Reply } from '../../client/index.js';
 import { eventCells } from '../event-text.js';
 import { formatMs, print, printJson, printTable } from '../output.js';
@@ -34,7 +34,7 @@ interface Story {
 }
 
 async function tell({ client, stack, signal }: Scratch, say: (line: string) => void): Promise<Story> {
-  const { processOf, untilAsleep } = await import('../../../hosts/local/inspect.js');
+  const { processOf, untilAsleep } = await import('../../../hosts/tools/local/inspect.js');
   const story: Story = { replies: [], events: [] };
   const timed = async <T>(work: Promise<T>): Promise<[T, number]> => {
     const startMs = performance.now();

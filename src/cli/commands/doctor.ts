@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { torporHome } from '../../bus/address.js';
+import { torporHome } from '../../bus/connection/address.js';
 import { confirm } from '../confirm.js';
 import { note, print, printJson, printTable } from '../output.js';
 
@@ -20,7 +20,7 @@ export const doctor = new Command('doctor')
   .option('--data-dir <folder>', 'the data folder whose file system is checked (default: TORPOR_HOME)')
   .option('--json', 'print JSON')
   .action(async ({ fix, allowUserNamespaces, json, dataDir = torporHome() }: Flags) => {
-    const { examineAll, installPackages } = await import('../../../hosts/local/requirements.js');
+    const { examineAll, installPackages } = await import('../../../hosts/tools/local/requirements.js');
     let findings = await examineAll(dataDir);
     const needed = (): string[] => findings.flatMap((finding) => finding.packages ?? []);
     if (fix && needed().length > 0) {
@@ -49,7 +49,7 @@ export const doctor = new Command('doctor')
 /** Returns whether the machine was changed. */
 async function offerProfile(isAllowed = process.env.TORPOR_ALLOW_USER_NAMESPACES === '1'): Promise<boolean> {
   if (process.platform !== 'linux') return false;
-  const { allowUserNamespaces } = await import('../../../hosts/local/apparmor.js');
+  const { allowUserNamespaces } = await import('../../../hosts/tools/local/apparmor.js');
   return allowUserNamespaces(note, async () => {
     if (isAllowed || (await confirm('Run these commands?'))) return true;
     note(

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { Command } from 'commander';
-import { findBusUrl, torporHome } from '../../bus/address.js';
+import { findBusUrl, torporHome } from '../../bus/connection/address.js';
 import { collect, withUrl } from '../arguments.js';
 import { interruption } from '../interrupt.js';
 

@@ -1,7 +1,7 @@
 import { Command } from 'commander';
-import { findBusUrl } from '../../bus/address.js';
+import { findBusUrl } from '../../bus/connection/address.js';
 import { Bus } from '../../bus/bus.js';
-import { migrate as migrateBus, type MigrationReport } from '../../bus/migrations/migrate.js';
+import { migrate as migrateBus, type MigrationReport } from '../../bus/streams/migrations/migrate.js';
 import { type BusFlags, integer, withBusFlags } from '../arguments.js';
 import { interruption } from '../interrupt.js';
 import { note, print, printJson } from '../output.js';

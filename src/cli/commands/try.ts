@@ -1,13 +1,13 @@
 import { Command } from 'commander';
 import { createInterface } from 'node:readline';
-import type { Happening } from '../../../hosts/trial/desk.js';
-import type { Trial } from '../../../hosts/trial/trial.js';
-import { PositiveDuration } from '../../../schemas/duration.js';
+import type { Happening } from '../../../hosts/tools/try/in-memory-host.js';
+import type { Trial } from '../../../hosts/tools/try/trial.js';
+import { PositiveDuration } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import { Name } from '../../../schemas/names.js';
-import { DEFAULT_OPTIONS, toArgv } from '../../../schemas/options.js';
-import { parse, quote } from '../../../schemas/parse.js';
-import { decodeText } from '../../../schemas/text.js';
+import { Name } from '../../../schemas/values/names.js';
+import { DEFAULT_OPTIONS, toArgv } from '../../../schemas/values/options.js';
+import { parse, quote } from '../../../schemas/parsing/parse.js';
+import { decodeText } from '../../../schemas/parsing/text.js';
 import { collectVariable, commandOf, integer, jsonOrText, type Pairs } from '../arguments.js';
 import { INTERRUPTED } from '../failure.js';
 import { interruption } from '../interrupt.js';
@@ -56,7 +56,7 @@ export const trial = new Command('try')
       });
     });
     const started = await (
-      await import('../../../hosts/trial/trial.js')
+      await import('../../../hosts/tools/try/trial.js')
     ).Trial.start({ command, env, secrets, timeout, maxAttempts, tell });
     try {
       if (process.stdin.isTTY) note(ORDERS);

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { Command } from 'commander';
 import { messageOf } from '../../../schemas/errors.js';
-import { torporHome } from '../../bus/address.js';
-import { markStarting } from '../../bus/starting.js';
+import { torporHome } from '../../bus/connection/address.js';
+import { markStarting } from '../../bus/connection/starting.js';
 import { integer } from '../arguments.js';
 import { interruption } from '../interrupt.js';
 import { note, print, printJson } from '../output.js';
@@ -49,7 +49,7 @@ export const up = withHostFlags(new Command('up'))
     const markStarted = await markStarting(torporHome());
     const { config, token } = await planGateway(dataDir, gatewayConfig);
     await requireMachine({ fix: false });
-    const { startStack, writeBusFile } = await import('../../../hosts/local/stack.js');
+    const { startStack, writeBusFile } = await import('../../../hosts/tools/local/stack.js');
     const failed = new AbortController();
     const signal = AbortSignal.any([interruption(STOPPING), failed.signal]);
     const log = await plainLogger();

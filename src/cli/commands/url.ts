@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { Command, Option } from 'commander';
 import { TorporError } from '../../../schemas/errors.js';
-import { findBusUrl, namedBusUrl, torporHome } from '../../bus/address.js';
+import { findBusUrl, namedBusUrl, torporHome } from '../../bus/connection/address.js';
 import { print, printJson } from '../output.js';
 import { readAccess } from '../own-gateway.js';
 import { untilUpIsReady } from '../session.js';

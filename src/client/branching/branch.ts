@@ -1,6 +1,6 @@
 // One branch of a race, from its start to its verdict.
 import { setMaxListeners } from 'node:events';
-import { type Verdict, VERDICT_CHARACTERS } from '../../../schemas/commands.js';
+import { type Verdict, VERDICT_CHARACTERS } from '../../../schemas/commands/table.js';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import type { VmHandle } from '../handle.js';
 import { CommandExitError } from '../workbench/command.js';

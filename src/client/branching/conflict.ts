@@ -1,5 +1,5 @@
 import { TorporError } from '../../../schemas/errors.js';
-import { quote } from '../../../schemas/parse.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 
 const NAMED = 5;
 

@@ -1,15 +1,15 @@
 import { z } from 'zod';
-import { CreateVm, type PromoteVm } from '../../../schemas/commands.js';
+import { CreateVm, type PromoteVm } from '../../../schemas/commands/table.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { Name } from '../../../schemas/names.js';
-import { parse } from '../../../schemas/parse.js';
-import type { Fork } from '../../../schemas/views.js';
+import { Name } from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import type { Fork } from '../../../schemas/values/views.js';
 import type { CreateOptions } from '../client.js';
 import type { VmHandle } from '../handle.js';
-import { stepId, toRequestId } from '../ids.js';
-import { type RequestOptions, runCommand, split } from '../requests.js';
-import { Restored } from '../restored.js';
+import { stepId, toRequestId } from '../calls/ids.js';
+import { type RequestOptions, runCommand, split } from '../calls/requests.js';
+import { Restored } from '../calls/restored.js';
 import { type Context, within } from '../workbench/context.js';
 
 export interface ForkOptions extends Omit<CreateOptions, 'template' | 'snapshot'> {

@@ -1,6 +1,6 @@
 // Shows a branch's turns to its judges, one at a time.
-import { after, durationMs, PositiveDuration } from '../../../schemas/duration.js';
-import { parse } from '../../../schemas/parse.js';
+import { after, durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import type { CallWatcher } from '../workbench/context.js';
 
 const KEPT_TURNS = 64;

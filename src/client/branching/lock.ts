@@ -4,11 +4,11 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { z } from 'zod';
-import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands.js';
-import { durationMs, PositiveDuration } from '../../../schemas/duration.js';
+import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/table.js';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
-import { parse } from '../../../schemas/parse.js';
-import { type RequestOptions, runCommand } from '../requests.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { type RequestOptions, runCommand } from '../calls/requests.js';
 import type { Context } from '../workbench/context.js';
 
 const RENEWALS = 4;

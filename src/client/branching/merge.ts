@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { hasCode } from '../../../schemas/errors.js';
-import { BUSYBOX, FILES } from '../../../schemas/tools.js';
-import { type Entry, packFiles } from '../pack.js';
+import { BUSYBOX, FILES } from '../../../schemas/guest/tools.js';
+import { type Entry, packFiles } from '../templates/pack.js';
 import { CommandExitError } from '../workbench/command.js';
 import { Commands } from '../workbench/commands.js';
 import type { Context } from '../workbench/context.js';

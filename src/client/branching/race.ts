@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { z } from 'zod';
-import { after, durationMs, PositiveDuration } from '../../../schemas/duration.js';
+import { after, durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { type ErrorBody, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
-import { parse } from '../../../schemas/parse.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import type { VmHandle } from '../handle.js';
 import { type Context, within } from '../workbench/context.js';
 import { type Branch, type Contest, type Outcome, Runner } from './branch.js';

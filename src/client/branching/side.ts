@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { FILES } from '../../../schemas/tools.js';
+import { FILES } from '../../../schemas/guest/tools.js';
 import type { Context } from '../workbench/context.js';
 import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
 import { type ToolOptions, toolOutput } from '../workbench/tools.js';

@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { parse } from '../../../schemas/parse.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import { folderOf, readable } from '../workbench/listing.js';
 import { type Conflict, MergeConflictError, type Resolver } from './conflict.js';
 import { mergeText } from './merge-text.js';

@@ -1,4 +1,4 @@
-import type { Fork } from '../../../schemas/views.js';
+import type { Fork } from '../../../schemas/values/views.js';
 import type { Context } from '../workbench/context.js';
 
 export interface Tree extends Pick<Fork, 'name' | 'uid' | 'state'> {

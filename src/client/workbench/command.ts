@@ -1,11 +1,11 @@
 import { StringDecoder } from 'node:string_decoder';
-import type { GivenExec, OnProcess } from '../../../schemas/commands.js';
+import type { GivenExec, OnProcess } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { ExecExit, Signal, TerminalSize } from '../../../schemas/processes.js';
-import { type Ended, runLive } from '../exec.js';
-import type { Control, Input, OutputStream } from '../live-exec.js';
-import type { RequestOptions } from '../requests.js';
+import type { ExecExit, Signal, TerminalSize } from '../../../schemas/guest/processes.js';
+import { type Ended, runLive } from '../calls/exec.js';
+import type { Control, Input, OutputStream } from '../calls/live-exec.js';
+import type { RequestOptions } from '../calls/requests.js';
 import { type CallWatcher, type Context, within } from './context.js';
 
 const KEPT_CHARACTERS = 8 * MIB;

@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
-import type { GivenExec, OnProcess } from '../../../schemas/commands.js';
+import type { GivenExec, OnProcess } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Process, Signal } from '../../../schemas/processes.js';
-import { type Ended, runExec } from '../exec.js';
-import { stepId } from '../ids.js';
-import { assertKnown, REQUEST } from '../known-options.js';
-import type { Input } from '../live-exec.js';
-import { type RequestOptions, split } from '../requests.js';
+import type { Process, Signal } from '../../../schemas/guest/processes.js';
+import { type Ended, runExec } from '../calls/exec.js';
+import { stepId } from '../calls/ids.js';
+import { assertKnown, REQUEST } from '../calls/known-options.js';
+import type { Input } from '../calls/live-exec.js';
+import { type RequestOptions, split } from '../calls/requests.js';
 import { Command, type CommandResult, type Listeners } from './command.js';
 import { type Context, within } from './context.js';
 

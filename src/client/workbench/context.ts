@@ -1,6 +1,6 @@
 import type { Bus } from '../../bus/bus.js';
 import type { Torpor } from '../client.js';
-import type { RequestOptions } from '../requests.js';
+import type { RequestOptions } from '../calls/requests.js';
 
 /** Sees one message or command of a branch. Each call is awaited. */
 export interface CallWatcher {

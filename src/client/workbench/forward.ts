@@ -3,9 +3,9 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
-import { parse } from '../../../schemas/parse.js';
-import { CONNECT } from '../../../schemas/tools.js';
-import { writeTo } from '../live-exec.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { CONNECT } from '../../../schemas/guest/tools.js';
+import { writeTo } from '../calls/live-exec.js';
 import type { Context } from './context.js';
 import { runTool } from './tools.js';
 

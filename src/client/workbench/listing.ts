@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { FILES } from '../../../schemas/tools.js';
+import { FILES } from '../../../schemas/guest/tools.js';
 import type { Context } from './context.js';
 import { type ToolOptions, toolOutput } from './tools.js';
 

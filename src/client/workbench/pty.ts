@@ -1,5 +1,5 @@
 import { PassThrough } from 'node:stream';
-import { SHELL } from '../../../schemas/tools.js';
+import { SHELL } from '../../../schemas/guest/tools.js';
 import type { CommandResult } from './command.js';
 import type { CommandLine, Commands, RunOptions } from './commands.js';
 

@@ -1,9 +1,9 @@
-// Runs the programs of schemas/tools.ts.
+// Runs the programs of schemas/guest/tools.ts.
 import { PassThrough } from 'node:stream';
 import { type ErrorCode, TorporError } from '../../../schemas/errors.js';
-import { runLive } from '../exec.js';
-import { type Input, writeTo } from '../live-exec.js';
-import type { RequestOptions } from '../requests.js';
+import { runLive } from '../calls/exec.js';
+import { type Input, writeTo } from '../calls/live-exec.js';
+import type { RequestOptions } from '../calls/requests.js';
 import { type Context, within } from './context.js';
 
 const SAID_CHARACTERS = 1000;

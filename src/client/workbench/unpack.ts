@@ -8,7 +8,7 @@ import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { extract, type Header } from 'tar-stream';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
-import { quote } from '../../../schemas/parse.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 import { isLocalName, modeFromGuest } from '../local-files.js';
 
 type Facts = { mode: number; mtime?: Date };

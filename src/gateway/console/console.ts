@@ -2,8 +2,8 @@
 import { readFile } from 'node:fs/promises';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { Name } from '../../../schemas/names.js';
-import { parse } from '../../../schemas/parse.js';
+import { Name } from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import { assertReaches, authorize, type Grant } from '../auth.js';
 import type { Needs } from '../gateway.js';
 import { Changes } from './changes.js';

@@ -4,7 +4,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Torpor, Tree, Vm } from '../../client/index.js';
 import type { Grant } from '../auth.js';
-import { matchesAny } from '../patterns.js';
+import { matchesAny } from '../../access/patterns.js';
 import type { Family } from './views.js';
 
 const MOST_NODES = 200;

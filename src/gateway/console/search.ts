@@ -1,7 +1,7 @@
 // Names are listed in order, so a prefix is a place to jump to.
 import type { Torpor } from '../../client/index.js';
 import type { Grant } from '../auth.js';
-import { matchesAny } from '../patterns.js';
+import { matchesAny } from '../../access/patterns.js';
 import type { VmPage } from './views.js';
 
 const PAGE_VMS = 25;

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { durationMs } from '../../../schemas/duration.js';
-import { EVENT_DATA } from '../../../schemas/events.js';
+import { durationMs } from '../../../schemas/values/duration.js';
+import { EVENT_DATA } from '../../../schemas/events/events.js';
 import type { CloudEvent, Torpor, Vm } from '../../client/index.js';
 import type { Grant } from '../auth.js';
-import { matchesAny } from '../patterns.js';
+import { matchesAny } from '../../access/patterns.js';
 import type { Range, Span, VmDetail } from './views.js';
 
 const MOST_EVENTS = 1000;

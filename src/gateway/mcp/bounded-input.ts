@@ -1,7 +1,7 @@
 // The MCP library ends the session at a line that is too long, and checks a call of any width at any cost.
 import { Transform } from 'node:stream';
 import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
-import { excessOf } from '../../../schemas/json-bounds.js';
+import { excessOf } from '../../../schemas/parsing/json-bounds.js';
 import { MIB } from '../../../schemas/limits.js';
 
 /** The longest line, including its line break. This is the MCP library's own limit. */

@@ -1,8 +1,8 @@
-import { ForkVm, Promotion } from '../../../schemas/api.js';
-import { TakeSnapshot } from '../../../schemas/commands.js';
-import { Name } from '../../../schemas/names.js';
+import { ForkVm, Promotion } from '../../../schemas/requests/rest.js';
+import { TakeSnapshot } from '../../../schemas/commands/table.js';
+import { Name } from '../../../schemas/values/names.js';
 import type { Snapshot } from '../../client/index.js';
-import type { Restored } from '../../client/restored.js';
+import type { Restored } from '../../client/calls/restored.js';
 import { briefOf, MOST_ITEMS, tool } from './tool.js';
 
 const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): Record<string, unknown> => ({

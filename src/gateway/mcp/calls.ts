@@ -1,9 +1,9 @@
 // An MCP client cancels a request that takes a minute. So a call that is not done in time answers with a handle,
 // and its work goes on here until the model asks for the result.
 import { randomBytes } from 'node:crypto';
-import { after } from '../../../schemas/duration.js';
+import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import { quote } from '../../../schemas/parse.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 import type { Result } from './tool.js';
 
 const MOST_RUNNING = 64;

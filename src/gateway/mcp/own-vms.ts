@@ -5,8 +5,8 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
-import { Name } from '../../../schemas/names.js';
-import { parse } from '../../../schemas/parse.js';
+import { Name } from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import type { Torpor, Vm } from '../../client/index.js';
 
 export class OwnVms {

@@ -1,9 +1,9 @@
 import type { ToolAnnotations } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
-import { parse } from '../../../schemas/parse.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import type { Torpor, Vm } from '../../client/index.js';
-import type { Reach } from '../api/reach.js';
-import type { SecretAccess } from '../api/secret-access.js';
+import type { Reach } from '../../access/reach.js';
+import type { SecretAccess } from '../../access/secret-access.js';
 import type { OwnVms } from './own-vms.js';
 
 /** In one answer, which has to fit in a model's context. */

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { Wait } from '../../../schemas/api.js';
-import { CreateVm, SendSignal } from '../../../schemas/commands.js';
-import { Name } from '../../../schemas/names.js';
-import { PageRequest } from '../../../schemas/status.js';
+import { Wait } from '../../../schemas/requests/rest.js';
+import { CreateVm, SendSignal } from '../../../schemas/commands/table.js';
+import { Name } from '../../../schemas/values/names.js';
+import { PageRequest } from '../../../schemas/requests/status.js';
 import { Excerpt } from './excerpt.js';
 import { briefOf, MOST_ITEMS, tool } from './tool.js';
 

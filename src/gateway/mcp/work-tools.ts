@@ -1,11 +1,11 @@
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
-import { GuestPath } from '../../../schemas/api.js';
-import { Encoding, ExecVm } from '../../../schemas/commands.js';
-import { Name } from '../../../schemas/names.js';
-import { CommandLine } from '../../../schemas/options.js';
-import { parse } from '../../../schemas/parse.js';
-import { endOf, unfinishedBytes } from '../api/output.js';
+import { GuestPath } from '../../../schemas/requests/rest.js';
+import { Encoding, ExecVm } from '../../../schemas/commands/table.js';
+import { Name } from '../../../schemas/values/names.js';
+import { CommandLine } from '../../../schemas/values/options.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { endOf, unfinishedBytes } from '../rest/output.js';
 import { Excerpt } from './excerpt.js';
 import { MOST_ITEMS, type Result, tool } from './tool.js';
 

@@ -1,8 +1,8 @@
 // Turns a delivery that keeps failing into a dead letter, and sends one again on request.
 import { createHash } from 'node:crypto';
-import { durationMs } from '../../../schemas/duration.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { OutboundRecord, ResendRequest, Source } from '../../../schemas/gateway-records.js';
+import type { OutboundRecord, ResendRequest, Source } from '../../../schemas/records/gateway.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { CloudEvent, Delivery, Said } from '../../client/index.js';
 import type { Outbound } from '../config.js';

@@ -2,12 +2,12 @@
 import { setTimeout } from 'node:timers/promises';
 import type { FastifyBaseLogger } from 'fastify';
 import { messageOf } from '../../../schemas/errors.js';
-import { Source } from '../../../schemas/gateway-records.js';
+import { Source } from '../../../schemas/records/gateway.js';
 import type { CloudEvent, Delivery, Said, Subscription } from '../../client/index.js';
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
 import type { Needs } from '../gateway.js';
-import { matches, matchesAny } from '../patterns.js';
+import { matches, matchesAny } from '../../access/patterns.js';
 import { isSpent, letterOf, parcelOf, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
 

@@ -1,7 +1,7 @@
 // One attempt at a delivery, as a structured CloudEvent that is signed as Standard Webhooks.
 import { CloudEvent as SdkEvent, HTTP } from 'cloudevents';
 import { messageOf } from '../../../schemas/errors.js';
-import { GATEWAY_LIMITS } from '../../../schemas/gateway-records.js';
+import { GATEWAY_LIMITS } from '../../../schemas/records/gateway.js';
 import type { CloudEvent } from '../../client/index.js';
 import type { Outbound } from '../config.js';
 import { standardSignature } from '../signing.js';

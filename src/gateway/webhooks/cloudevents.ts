@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { CloudEvent, HTTP, ValidationError } from 'cloudevents';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { parse, quote } from '../../../schemas/parse.js';
+import { parse, quote } from '../../../schemas/parsing/parse.js';
 import { Payload } from './payload.js';
 import {
   anyMatch,

@@ -1,6 +1,6 @@
-import { assertBounded } from '../../../schemas/json-bounds.js';
+import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { decodeJson } from '../../../schemas/parse.js';
+import { decodeJson } from '../../../schemas/parsing/parse.js';
 
 /** The usual pattern, with a group for each escape, overflows the stack on millions of them. */
 const STRING = /".*?(?<!\\)(?:\\\\)*"/.source;

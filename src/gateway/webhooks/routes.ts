@@ -1,7 +1,7 @@
 // Which VM an event is for. It does no I/O.
 import { createHash } from 'node:crypto';
-import type { Route, Target } from '../../../schemas/gateway.js';
-import { matches } from '../patterns.js';
+import type { Route, Target } from '../../../schemas/config/gateway.js';
+import { matches } from '../../access/patterns.js';
 import type { Payload } from './payload.js';
 import type { Arrival } from './provider.js';
 

@@ -1,11 +1,11 @@
 // POST /hooks/NAME. A 2xx means that the bus has the event, or that no route wants it.
 import { createHash, randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
-import { durationMs } from '../../../schemas/duration.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Provider as ProviderName } from '../../../schemas/gateway.js';
+import type { Provider as ProviderName } from '../../../schemas/config/gateway.js';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
-import { Traceparent } from '../../../schemas/names.js';
+import { Traceparent } from '../../../schemas/values/names.js';
 import type { Torpor } from '../../client/index.js';
 import type { Webhook } from '../config.js';
 import { HttpError } from '../errors.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { durationMs } from '#dist/schemas/duration.js';
+import { durationMs } from '#dist/schemas/values/duration.js';
 import { MOST_SKEW_MS } from '../computer.js';
 
 /**

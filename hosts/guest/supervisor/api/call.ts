@@ -2,9 +2,9 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { z } from 'zod';
 import { TorporError } from '../../../../schemas/errors.js';
-import { Key } from '../../../../schemas/names.js';
-import { parse } from '../../../../schemas/parse.js';
-import { ContentType } from '../../../channel/requests.js';
+import { Key } from '../../../../schemas/values/names.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
+import { ContentType } from '../../channel/requests.js';
 import { cancelled, type Core } from '../core.js';
 import type { Active } from '../turns.js';
 

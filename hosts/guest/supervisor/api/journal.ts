@@ -1,10 +1,10 @@
 // What the host keeps for the agent on the bus: effects, timers and the outbox.
 import { z } from 'zod';
-import { EffectResult, EffectScope } from '../../../../schemas/effects.js';
-import { assertBounded } from '../../../../schemas/json-bounds.js';
+import { EffectResult, EffectScope } from '../../../../schemas/values/effects.js';
+import { assertBounded } from '../../../../schemas/parsing/json-bounds.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { parseJson, quote } from '../../../../schemas/parse.js';
-import { Schedule } from '../../../../schemas/timers.js';
+import { parseJson, quote } from '../../../../schemas/parsing/parse.js';
+import { Schedule } from '../../../../schemas/values/timers.js';
 import {
   contentTypeOf,
   departure,

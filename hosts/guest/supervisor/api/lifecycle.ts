@@ -1,6 +1,6 @@
 // Hearing of sleep, and having a say in it.
 import { z } from 'zod';
-import { durationMs, PositiveDuration } from '../../../../schemas/duration.js';
+import { durationMs, PositiveDuration } from '../../../../schemas/values/duration.js';
 import { HANDLED, keyOf, queryOf, type Routes } from './call.js';
 
 /** A listener that has this much unread has stopped reading. */

@@ -1,11 +1,11 @@
 // Taking a message, and what can be done with it.
 import { z } from 'zod';
-import { Duration, durationMs } from '../../../../schemas/duration.js';
+import { Duration, durationMs } from '../../../../schemas/values/duration.js';
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
-import { HEADER } from '../../../../schemas/headers.js';
+import { HEADER } from '../../../../schemas/values/headers.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { Key } from '../../../../schemas/names.js';
-import type { TurnOutcome } from '../../../channel/protocol.js';
+import { Key } from '../../../../schemas/values/names.js';
+import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
 import {
   type Call,
   contentTypeOf,

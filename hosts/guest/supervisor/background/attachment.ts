@@ -1,4 +1,4 @@
-import type { ExecOutcome } from '../../../channel/protocol.js';
+import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
 import type { Run } from '../exec.js';
 import { LiveStreams } from '../live-streams.js';
 import type { BackgroundProcess, Reader } from './process.js';

@@ -1,7 +1,7 @@
-import { after } from '../../../../schemas/duration.js';
+import { after } from '../../../../schemas/values/duration.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { ExecExit, Process } from '../../../../schemas/processes.js';
-import type { ExecSpec } from '../../../channel/protocol.js';
+import type { ExecExit, Process } from '../../../../schemas/guest/processes.js';
+import type { ExecSpec } from '../../../../schemas/guest/protocol.js';
 import { type Stream, UserProcess } from '../process.js';
 
 /** Writes are joined up to this size, so that many small ones cost little more than their bytes. */

@@ -1,5 +1,5 @@
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { ExecOutcome, ExecSpec, ProcessSpec } from '../../../channel/protocol.js';
+import type { ExecOutcome, ExecSpec, ProcessSpec } from '../../../../schemas/guest/protocol.js';
 import type { Run } from '../exec.js';
 import { Attachment, NO_OUTPUT } from './attachment.js';
 import { BackgroundProcess } from './process.js';

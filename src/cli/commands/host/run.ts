@@ -1,5 +1,5 @@
 import { Command, Option } from 'commander';
-import { findBusUrl } from '../../../bus/address.js';
+import { findBusUrl } from '../../../bus/connection/address.js';
 import { integer, withUrl } from '../../arguments.js';
 import { interruption } from '../../interrupt.js';
 import { type HostFlags, untilStopped, withHostFlags } from '../../serving.js';
@@ -20,7 +20,7 @@ export const run = withHostFlags(withUrl(new Command('run')))
   .action(async ({ url, logLevel, ...flags }: Flags) => {
     const [{ pino }, { startHost }] = await Promise.all([
       import('pino'),
-      import('../../../../hosts/worker/host.js'),
+      import('../../../../hosts/worker/startup/host.js'),
     ]);
     const log = pino({ level: logLevel }, process.stderr);
     const signal = interruption();

@@ -1,6 +1,6 @@
 import { Command } from 'commander';
-import { parse } from '../../../../schemas/parse.js';
-import { Signal } from '../../../../schemas/processes.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
+import { Signal } from '../../../../schemas/guest/processes.js';
 import { type RequestFlags, withRequestFlags } from '../../arguments.js';
 import { withRequest } from '../../session.js';
 import { printProcesses } from './ls.js';

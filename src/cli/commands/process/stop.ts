@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { DEFAULT_STOP_GRACE } from '../../../../schemas/commands.js';
+import { DEFAULT_STOP_GRACE } from '../../../../schemas/commands/table.js';
 import { type RequestFlags, withRequestFlags } from '../../arguments.js';
 import { withRequest } from '../../session.js';
 import { printProcesses } from './ls.js';

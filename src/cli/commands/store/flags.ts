@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { Whereabouts } from '../../../../hosts/upkeep/session.js';
-import { findBusUrl } from '../../../bus/address.js';
+import type { Whereabouts } from '../../../../hosts/snapshots/collection/session.js';
+import { findBusUrl } from '../../../bus/connection/address.js';
 import { type BusFlags, withBusFlags } from '../../arguments.js';
 
 export interface StoreFlags extends BusFlags {

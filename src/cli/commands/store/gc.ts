@@ -12,8 +12,8 @@ export const gc = withStoreFlags(new Command('gc'))
   .option('--dry-run', 'say what would be done, and change nothing')
   .action(async ({ dryRun = false, ...flags }: StoreFlags & { dryRun?: boolean }) => {
     const [{ collect }, { withBusAndStore }] = await Promise.all([
-      import('../../../../hosts/upkeep/collect.js'),
-      import('../../../../hosts/upkeep/session.js'),
+      import('../../../../hosts/snapshots/collection/collect.js'),
+      import('../../../../hosts/snapshots/collection/session.js'),
     ]);
     const signal = interruption();
     const report = await withBusAndStore(await whereabouts(flags), (bus, store) =>

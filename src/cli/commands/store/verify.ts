@@ -9,8 +9,8 @@ export const verify = withStoreFlags(new Command('verify'))
   )
   .action(async (flags: StoreFlags) => {
     const [{ verifyStore }, { withBusAndStore }] = await Promise.all([
-      import('../../../../hosts/upkeep/verify.js'),
-      import('../../../../hosts/upkeep/session.js'),
+      import('../../../../hosts/snapshots/collection/verify.js'),
+      import('../../../../hosts/snapshots/collection/session.js'),
     ]);
     const { manifests, chunks, hurt } = await withBusAndStore(await whereabouts(flags), (bus, store) =>
       new Progress().during(`Verifying ${store.location}`, verifyStore(bus, store)),

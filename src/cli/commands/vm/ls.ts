@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { PageRequest } from '../../../../schemas/status.js';
+import type { PageRequest } from '../../../../schemas/requests/status.js';
 import { type BusFlags, integer, withBusFlags } from '../../arguments.js';
 import { formatPairs, note, printJson, printTable } from '../../output.js';
 import { withClient } from '../../session.js';

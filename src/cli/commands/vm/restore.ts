@@ -2,7 +2,7 @@ import { Command } from 'commander';
 import { type RequestFlags, withRequestFlags } from '../../arguments.js';
 import { note } from '../../output.js';
 import { printState, withRequest } from '../../session.js';
-import { noteReplaced } from './replaced.js';
+import { noteReplaced } from './branching/replaced.js';
 
 export const restore = withRequestFlags(new Command('restore'))
   .description('wake a VM, roll it back to a snapshot, or boot it from its disk')

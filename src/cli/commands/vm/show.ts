@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { quote } from '../../../../schemas/parse.js';
+import { quote } from '../../../../schemas/parsing/parse.js';
 import type { Loss, Vm } from '../../../client/index.js';
 import { type BusFlags, withBusFlags } from '../../arguments.js';
 import { formatPairs, printJson, printTable } from '../../output.js';

@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { quote } from '../../../../schemas/parse.js';
+import { quote } from '../../../../schemas/parsing/parse.js';
 import { jsonOrText, type RequestFlags, withRequestFlags } from '../../arguments.js';
 import { print, printable, printJson } from '../../output.js';
 import { withRequest } from '../../session.js';

@@ -1,0 +1,148 @@
+import { randomBytes } from 'node:crypto';
+import type { Duplex } from 'node:stream';
+import { after } from '../../../schemas/values/duration.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from './framing.js';
+import {
+  AnswerFrame,
+  CALLS,
+  type Method,
+  type Params,
+  type Returned,
+} from '../../../schemas/guest/protocol.js';
+
+/** A cut stream leaves a few frames that answer nothing. More than this is a guest gone wrong. */
+const MOST_STRAY_FRAMES = 200;
+const MOST_STRAY_BYTES = 4 * MAX_FRAME_BYTES;
+const CONTROL_TIMEOUT_MS = 60_000;
+
+export const CHANNEL_CLOSED = 'its channel closed';
+
+interface Call {
+  frame: string;
+  control: boolean;
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+}
+
+/** The worker's end of the channel to one machine. Nothing that the guest sends is trusted. */
+export class GuestLink {
+  /** Keeps answers meant for an earlier worker, or for the parent of a fork, from matching our calls. */
+  readonly #prefix = randomBytes(6).toString('hex');
+  readonly #calls = new Map<string, Call>();
+  readonly #onBroken: (reason: string) => void;
+  #count = 0;
+  #strays = 0;
+  /** Since the latest answer. */
+  #strayBytes = 0;
+  #socket: Duplex | undefined;
+  #frozen = true;
+  #closed: TorporError | undefined;
+
+  constructor(onBroken: (reason: string) => void) {
+    this.#onBroken = onBroken;
+  }
+
+  /** Uses this connection from now on. */
+  attach(socket: Duplex): void {
+    this.#strays = this.#strayBytes = 0;
+    if (socket === this.#socket) return;
+    const previous = this.#socket;
+    this.#socket = socket;
+    previous?.destroy();
+    const reader = new FrameReader();
+    socket.on('data', (data: Buffer) => {
+      this.#strayBytes += data.length;
+      for (const frame of reader.push(data)) if (!this.#closed) this.#receive(frame);
+      if (this.#strayBytes > MOST_STRAY_BYTES) this.#break('it sent garbage on its channel');
+    });
+    socket.on('error', () => socket.destroy());
+    socket.on('close', () => {
+      // A capture may close the connection, and a new one is attached before the thaw.
+      if (socket === this.#socket && !this.#frozen) this.#break(CHANNEL_CLOSED);
+    });
+    socket.write('\n');
+  }
+
+  freeze(): Promise<Returned<'freeze'>> {
+    this.#frozen = true;
+    return this.#call('freeze', {}, CONTROL_TIMEOUT_MS);
+  }
+
+  async suspend(reason: string): Promise<void> {
+    await this.#call('suspend', { reason }, CONTROL_TIMEOUT_MS);
+  }
+
+  async announce(params: Params<'announce'>, timeoutMs = CONTROL_TIMEOUT_MS): Promise<void> {
+    await this.#call('announce', params, timeoutMs);
+  }
+
+  /** Sends the thaw. If that ends a freeze, every call that is still unanswered is sent again behind it. */
+  async thaw(params: Params<'thaw'>): Promise<void> {
+    const thawed = this.#call('thaw', params, Infinity);
+    const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.control) : [];
+    this.#frozen = false;
+    for (const { frame } of unanswered) this.#socket?.write(frame);
+    await thawed;
+  }
+
+  /** Waits for as long as the guest works on it, across captures, until the link is closed. */
+  request<M extends Exclude<Method, 'freeze' | 'suspend' | 'announce' | 'thaw'>>(
+    method: M,
+    params: Params<M>,
+  ): Promise<Returned<M>> {
+    return this.#call(method, params);
+  }
+
+  close(reason: string): void {
+    this.#closed ??= new TorporError('machine_failed', `The VM stopped: ${reason}.`);
+    for (const call of this.#calls.values()) call.reject(this.#closed);
+    this.#socket?.destroy();
+  }
+
+  async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<Returned<M>> {
+    if (this.#closed) throw this.#closed;
+    const id = `${this.#prefix}-${++this.#count}`;
+    const control = timeoutMs !== undefined;
+    const answer = new Promise<unknown>((resolve, reject) => {
+      const frame = encodeFrame({ id, method, params });
+      this.#calls.set(id, { frame, control, resolve, reject });
+      if (control || !this.#frozen) this.#socket?.write(frame);
+    });
+    const cancel = control
+      ? after(timeoutMs, () => {
+          const message = `The guest did not answer "${method}" within ${timeoutMs / 1000} s. It may be overloaded or hung.`;
+          this.#calls.get(id)?.reject(new TorporError('timeout', message));
+        })
+      : undefined;
+    try {
+      const parsed = CALLS[method].result.safeParse(await answer);
+      if (parsed.success) return parsed.data as Returned<M>;
+      throw this.#break(`it gave an invalid answer to "${method}"`);
+    } finally {
+      cancel?.();
+      this.#calls.delete(id);
+    }
+  }
+
+  #receive(frame: unknown): void {
+    const answer = AnswerFrame.safeParse(frame).data;
+    const call = answer && this.#calls.get(answer.id);
+    if (!call) {
+      if (++this.#strays > MOST_STRAY_FRAMES) this.#break('it sent garbage on its channel');
+      return;
+    }
+    this.#strayBytes = 0;
+    this.#calls.delete(answer.id);
+    if (answer.error === undefined) call.resolve(answer.result);
+    else call.reject(new TorporError('machine_failed', `The guest's supervisor failed: ${answer.error}`));
+  }
+
+  #break(reason: string): TorporError {
+    if (!this.#closed) {
+      this.close(reason);
+      this.#onBroken(reason);
+    }
+    return new TorporError('machine_failed', `The VM stopped: ${reason}.`);
+  }
+}

@@ -1,0 +1,73 @@
+// What an agent asks of its host. The worker fetches these with `poll`, so a guest never sends anything unasked.
+import { z } from 'zod';
+import { EffectScope } from '../../../schemas/values/effects.js';
+import { ErrorBody } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { Key } from '../../../schemas/values/names.js';
+import { Schedule } from '../../../schemas/values/timers.js';
+
+/** Of the agent's output that the host has not fetched. Beyond this, the oldest is dropped. */
+export const LOG_BUFFER_CHARACTERS = 256 * 1024;
+
+export const base64 = (bytes: number): z.ZodString => z.string().max(Math.ceil(bytes / 3) * 4);
+export const ContentType = z.string().regex(/^[ -~]{1,256}$/);
+
+const Count = z.int().min(0);
+const effect = { key: Key, scope: EffectScope };
+const contentType = ContentType.optional();
+
+/** `index` counts the calls of a kind in one attempt, so that the same call of a later attempt is known for a repeat. */
+export const Operation = z.discriminatedUnion('op', [
+  z.object({ op: z.literal('chunk'), index: Count, attempt: Count, body: base64(LIMITS.chunkBytes) }),
+  z.object({ op: z.literal('outbox'), index: Count, body: base64(LIMITS.outboxBytes), contentType }),
+  z.object({ op: z.literal('wait'), index: Count, key: Key, untilMs: z.number().nullable() }),
+  z.object({ op: z.literal('effectBegin'), ...effect }),
+  // The host checks the result when it serves the call, so that a bad one fails that call and not the whole report.
+  z.object({ op: z.literal('effectDone'), ...effect, result: z.unknown().optional() }),
+  z.object({ op: z.literal('effectRelease'), ...effect, undone: z.boolean() }),
+  z.object({
+    op: z.literal('timerSet'),
+    index: Count,
+    key: Key,
+    schedule: Schedule,
+    body: base64(LIMITS.timerBytes),
+    contentType,
+  }),
+  z.object({ op: z.literal('timerDelete'), key: Key }),
+  z.object({ op: z.literal('timerList') }),
+]);
+export type Operation = z.infer<typeof Operation>;
+export type OperationOf<Op extends Operation['op']> = Extract<Operation, { op: Op }>;
+
+const TurnKey = z.string().max(64);
+
+/** `turn` is the message that it is part of. */
+export const AgentRequest = z.object({ ref: Count, turn: TurnKey.nullable(), operation: Operation });
+export type AgentRequest = z.infer<typeof AgentRequest>;
+
+export const Answer = z.object({ ref: Count, result: z.unknown().optional(), error: ErrorBody.optional() });
+export type Answer = z.infer<typeof Answer>;
+
+export const GuestStatus = z.object({
+  held: z.boolean(),
+  sleepAsked: z.boolean(),
+  /** A turn that a snapshot caught, and that the worker has not delivered again. */
+  caughtTurn: TurnKey.nullable(),
+  /** Counts the requests that ended without an answer. */
+  withdrawn: Count,
+  /** Counts the times since the last restore that the disk was found written. It is absent while that is none. */
+  diskWrites: Count.optional(),
+});
+export type GuestStatus = z.infer<typeof GuestStatus>;
+
+export const QUIET: GuestStatus = { held: false, sleepAsked: false, caughtTurn: null, withdrawn: 0 };
+
+export const Report = z.object({
+  status: GuestStatus,
+  /** Every request that has no answer yet. */
+  open: z.array(Count).max(2 * LIMITS.openRequests),
+  requests: z.array(AgentRequest).max(2 * LIMITS.openRequests),
+  /** `text` is the last of all that came between `from` and `end`. */
+  log: z.object({ from: Count, end: Count, text: z.string().max(LOG_BUFFER_CHARACTERS) }),
+});
+export type Report = z.infer<typeof Report>;

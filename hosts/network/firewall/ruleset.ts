@@ -1,0 +1,98 @@
+import { isWithin, NEVER_OPEN, rangeOf } from '../../../schemas/values/network.js';
+import { PRIVATE_RANGES } from '../../../schemas/values/private-ranges.js';
+import { GUEST, UPLINK } from '../addresses.js';
+
+/** A VM's allow-list, and what it must be kept from on this host. */
+export interface Firewall {
+  entries: string[];
+  /** The host's own addresses and ranges. */
+  own: string[];
+  /** A server whose address is not known has its port closed everywhere. */
+  bus: { address: string | undefined; port: number }[];
+}
+
+interface Rule {
+  range?: string | undefined;
+  service?: [protocol: string, port: number];
+  isOpen: boolean;
+}
+
+/** The first that matches decides. */
+function rulesOf({ entries, own, bus }: Firewall): Rule[] {
+  const ranges = entries.filter((entry) => entry !== 'public' && entry !== 'dns');
+  const isPublic = entries.includes('public');
+  const open = (range: string): Rule => ({ range, isOpen: true });
+  const closed = (range: string): Rule => ({ range, isOpen: false });
+  const resolver = ['udp', 'tcp'].map((protocol): Rule => ({ ...open(UPLINK.dns), service: [protocol, 53] }));
+  return [
+    ...(isPublic || entries.includes('dns') ? resolver : []),
+    ...NEVER_OPEN.map(closed),
+    // A bus on this host may listen on all of its addresses.
+    ...bus.flatMap(({ address, port }) =>
+      [address, ...own].map((range): Rule => ({ range, service: ['tcp', port], isOpen: false })),
+    ),
+    ...ranges.filter(isOneAddress).map(open),
+    ...[...own, ...bus.flatMap(({ address }) => address ?? [])].map(closed),
+    ...ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block))).map(open),
+    ...PRIVATE_RANGES.map(closed),
+    ...ranges.map(open),
+    { isOpen: isPublic },
+  ];
+}
+
+/** `end` is that of the packet which is not the guest: its destination or its source. */
+function chainOf(rules: Rule[], end: 'd' | 's', refusal: string): string {
+  const lines = rules.map(({ range, service, isOpen }) =>
+    [
+      range && `ip ${end}addr ${range}`,
+      service && `${service[0]} ${end}port ${service[1]}`,
+      isOpen ? 'accept' : refusal,
+    ]
+      .filter(Boolean)
+      .join(' '),
+  );
+  return [...new Set(lines)].join('\n    ');
+}
+
+/** For nft, in the VM's namespace. It replaces the rules before it in one step. */
+export function rulesetOf(firewall: Firewall): string {
+  const rules = rulesOf(firewall);
+  return `flush ruleset
+table ip torpor {
+  chain refuse {
+    meta l4proto tcp reject with tcp reset
+    reject with icmp type admin-prohibited
+  }
+  chain outbound {
+    ip saddr != ${GUEST.address} drop
+    ${chainOf(rules, 'd', 'goto refuse')}
+  }
+  chain inbound {
+    ${chainOf(rules, 's', 'drop')}
+  }
+  chain forward {
+    type filter hook forward priority 0; policy drop;
+    iifname "${GUEST.tap}" goto outbound
+    ct state related accept
+    ct state established goto inbound
+  }
+  chain input {
+    type filter hook input priority 0; policy drop;
+    iifname "${GUEST.tap}" goto refuse
+  }
+  chain output {
+    type filter hook output priority 0; policy drop;
+    oifname "${GUEST.tap}" accept
+  }
+  chain postrouting {
+    type nat hook postrouting priority 100;
+    oifname "${UPLINK.tap}" masquerade
+  }
+}
+`;
+}
+
+function isOneAddress(range: string): boolean {
+  const { first, last } = rangeOf(range);
+  return first === last;
+}

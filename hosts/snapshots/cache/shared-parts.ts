@@ -1,0 +1,90 @@
+// Templates that were built on one image have the same root disk, system disk, kernel and initramfs, which are three
+// quarters of a template. No machine writes to those, so the templates in a cache share one file for each, by hard links.
+import { link, lstat, readdir, readFile, realpath, rename, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { Digest } from '../../../schemas/values/names.js';
+import { copy, dataOf, shifted, ZEROS } from '../extents/bulk.js';
+import { createSparse, remove, sync } from '../extents/files.js';
+import { isUntouched, type LocalSnapshot, MANIFEST_FILE, readLocal, writeManifest } from './local.js';
+import type { Manifest, PartName } from '../format/manifest.js';
+
+export const IMAGE_PARTS = ['kernel', 'initramfs', 'system', 'root'] as const;
+
+/** The templates in a cache whose files are as they were written. */
+export async function templatesIn(root: string): Promise<LocalSnapshot[]> {
+  const found: LocalSnapshot[] = [];
+  for (const digest of (await readdir(root)).filter((name) => Digest.safeParse(name).success)) {
+    const folder = join(root, digest);
+    try {
+      // Quicker than to read the manifest of each VM's snapshot.
+      await stat(join(folder, 'root'));
+      const template = await readLocal(folder, digest);
+      if (await isUntouched(template)) found.push(template);
+    } catch {
+      // It is no template, or is damaged, or has just been removed.
+    }
+  }
+  return found;
+}
+
+/** Links into `folder` each part of the image that one of `templates` has too, and gives their names. */
+export async function linkSharedParts(
+  manifest: Manifest,
+  folder: string,
+  templates: LocalSnapshot[],
+): Promise<PartName[]> {
+  const linked: PartName[] = [];
+  for (const name of IMAGE_PARTS) {
+    const part = manifest.parts[name];
+    const twin = part && templates.find((other) => isDeepStrictEqual(other.manifest.parts[name], part));
+    if (!twin) continue;
+    const [source, file] = [join(twin.folder, name), join(folder, name)];
+    try {
+      // A rename between two links to one file would leave both.
+      if ((await inodeOf(source)) !== (await inodeOf(file))) {
+        await link(source, `${file}.shared`);
+        await rename(`${file}.shared`, file);
+      }
+      linked.push(name);
+    } catch {
+      // The twin has just been removed, or the file system has no links. The template gets a file of its own.
+    }
+  }
+  return linked;
+}
+
+/** A template that was just made has symbolic links to its image. This gives it a shared file or a copy for each. */
+export async function takeInImage(
+  { manifest, folder }: LocalSnapshot,
+  templates: LocalSnapshot[],
+): Promise<void> {
+  await linkSharedParts(manifest, folder, templates);
+  for (const file of IMAGE_PARTS.map((name) => join(folder, name))) {
+    if (!(await lstat(file)).isSymbolicLink()) continue;
+    const source = await realpath(file);
+    await remove(file);
+    await createSparse(file, (await stat(source)).size);
+    await copy(source, file, shifted(await dataOf(source)), ZEROS);
+    await sync(file);
+  }
+  // The manifest must be the last file to be written.
+  await writeManifest(folder, await readFile(join(folder, MANIFEST_FILE)));
+}
+
+/** The parts of `template` that are the very files of an older template, which is the one that they count for. */
+export async function borrowedParts(template: LocalSnapshot, templates: LocalSnapshot[]): Promise<string[]> {
+  const older = templates.filter(({ manifest }) => manifest.createdAt < template.manifest.createdAt);
+  const borrowed: string[] = [];
+  for (const name of IMAGE_PARTS) {
+    const [own, ...others] = await Promise.all(
+      [template, ...older].map(({ folder }) => inodeOf(join(folder, name))),
+    );
+    if (others.includes(own)) borrowed.push(name);
+  }
+  return borrowed;
+}
+
+async function inodeOf(file: string): Promise<bigint | undefined> {
+  return (await lstat(file, { bigint: true }).catch(() => undefined))?.ino;
+}

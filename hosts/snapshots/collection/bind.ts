@@ -1,0 +1,119 @@
+// Ties a store to one bus. Only that bus's records can say what in the store is unused.
+import { randomUUID } from 'node:crypto';
+import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import type { StoreBinding, StoreIdentity } from '../../../schemas/records/store.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { templateTable } from '../../../src/bus/storage/table.js';
+import { assertHasKey, IDENTITY_KEY, readIdentity, writeIdentity } from '../stores/identity.js';
+import { manifestKey, type Store } from '../stores/store.js';
+import { bindingRecord } from './records.js';
+
+interface Binding {
+  /** To be used from now on, in place of the store that was given. */
+  store: Store;
+  /** Set if the store could not be reached. `store` then binds at its first use, and fails until it can. */
+  away: TorporError | undefined;
+}
+
+/** Fails with `conflict` if the store is not this bus's, and with `forbidden` if its key is missing. */
+export async function bindStore(bus: Bus, store: Store): Promise<Binding> {
+  try {
+    await bind(bus, store);
+    return { store, away: undefined };
+  } catch (error) {
+    if (!hasCode(error, 'store_unavailable')) throw error;
+    return { store: bindingFirst(bus, store), away: toTorporError(error) };
+  }
+}
+
+/** Changes nothing. Undefined if no host has bound either the bus or the store. */
+export async function checkBinding(bus: Bus, store: Store): Promise<StoreIdentity | undefined> {
+  const identity = await readIdentity(store);
+  const binding = (await bindingRecord(bus).get())?.value;
+  if (identity?.id !== binding?.id) throw mismatch(store, binding);
+  if (identity) assertHasKey(store, identity);
+  return identity;
+}
+
+async function bind(bus: Bus, store: Store): Promise<void> {
+  const record = bindingRecord(bus);
+  // The store is read first because it is written last.
+  const standing = await readIdentity(store);
+  if (!standing && !(await record.get())) await propose(bus, store);
+  const binding = await record.get();
+  const identity = standing ?? (binding && (await readIdentity(store, proposalKey(binding.value.id))));
+  if (!binding || identity?.id !== binding.value.id) throw mismatch(store, binding?.value);
+  assertHasKey(store, identity);
+  const [keyCheck] = store.keyIds;
+  if (!standing || keyCheck !== identity.keyCheck) await writeIdentity(store, { ...identity, keyCheck });
+  if (binding.value.location !== store.location)
+    await record.put({ ...binding.value, location: store.location }, binding.revision);
+}
+
+/**
+ * A store has no compare-and-set, so each host leaves a proposal in its store and the bus picks one. A host that
+ * then finds the winner's has the winner's store.
+ */
+async function propose(bus: Bus, store: Store): Promise<void> {
+  const id = randomUUID();
+  const inheritedUntilMs = await inheritance(bus, store);
+  await writeIdentity(store, { format: 1, id, keyCheck: store.keyIds[0], inheritedUntilMs }, proposalKey(id));
+  const record = bindingRecord(bus);
+  await record.put({ format: 2, id, location: store.location }, 0);
+  if ((await record.get())?.value.id !== id) await store.delete(proposalKey(id));
+}
+
+/** A store with snapshots and no identity may be another bus's, unless this bus has a template in it. */
+async function inheritance(bus: Bus, store: Store): Promise<number | undefined> {
+  for await (const { value } of templateTable(bus).entries())
+    for (const { digest } of value.versions) if (await store.has(manifestKey(digest))) return undefined;
+  let latestMs: number | undefined;
+  for (const folder of ['manifests', 'chunks'])
+    for await (const { writtenMs } of store.list(folder)) latestMs = Math.max(latestMs ?? 0, writtenMs);
+  return latestMs;
+}
+
+function proposalKey(id: string): string {
+  return `upkeep/${id}.json`;
+}
+
+function mismatch({ location }: Store, binding: StoreBinding | undefined): TorporError {
+  if (!binding) {
+    return new TorporError(
+      'conflict',
+      `The snapshot store ${location} belongs to another bus. Use the bus that it belongs to, or give this one an empty folder or prefix with --store.`,
+    );
+  }
+  const identity = JSON.stringify({ format: 1, id: binding.id });
+  return new TorporError(
+    'conflict',
+    `The snapshot store ${location} is not the one of this bus, which a host last found at ${binding.location}. Give --store that one. If it is lost for good, write ${identity} to ${IDENTITY_KEY} in an empty store.`,
+  );
+}
+
+/** Nothing is read from or written to a store that may yet turn out to be the wrong one. */
+function bindingFirst(bus: Bus, store: Store): Store {
+  let attempt: Promise<Store> | undefined;
+  const bound = (): Promise<Store> =>
+    (attempt ??= bind(bus, store).then(
+      () => store,
+      (error: unknown) => {
+        attempt = undefined;
+        // Retryable, so that no VM is given up because of how this host was started.
+        throw new TorporError('store_unavailable', messageOf(error), { cause: error });
+      },
+    ));
+  return {
+    location: store.location,
+    keyIds: store.keyIds,
+    transfersAtOnce: store.transfersAtOnce,
+    get: async (key) => (await bound()).get(key),
+    has: async (key) => (await bound()).has(key),
+    put: async (key, data) => (await bound()).put(key, data),
+    copy: async (from, to) => (await bound()).copy(from, to),
+    delete: async (key) => (await bound()).delete(key),
+    async *list(folder) {
+      yield* (await bound()).list(folder);
+    },
+  };
+}

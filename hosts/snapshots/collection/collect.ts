@@ -1,0 +1,77 @@
+import { TorporError } from '../../../schemas/errors.js';
+import type { StoreReport } from '../../../schemas/records/store.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { GRACE_MS, type Store } from '../stores/store.js';
+import { checkBinding } from './bind.js';
+import { CollectorLease } from './collector-lease.js';
+import { mark } from './mark.js';
+import { reportRecord } from './records.js';
+import { sweep } from './sweep.js';
+
+export const RUN_LIMIT_MS = 24 * 3_600_000;
+const CLOCK_KEY = 'upkeep/clock';
+
+interface CollectOptions {
+  /** Writes nothing, and reports what a run would do. */
+  dryRun?: boolean | undefined;
+  /** For tests. Uploaders count on the default. */
+  graceMs?: number;
+  signal?: AbortSignal;
+}
+
+/** One collection. It leaves its report on the bus. */
+export async function collect(
+  bus: Bus,
+  store: Store,
+  { dryRun = false, graceMs = GRACE_MS, signal }: CollectOptions = {},
+): Promise<StoreReport> {
+  const startMs = performance.now();
+  const identity = await checkBinding(bus, store);
+  if (!identity) {
+    const remedy = 'Start a host on both first.';
+    throw new TorporError(
+      'conflict',
+      `The snapshot store ${store.location} is not bound to this bus. ${remedy}`,
+    );
+  }
+  const lease = dryRun ? undefined : await CollectorLease.take(bus);
+  const proceed = async (): Promise<void> => {
+    signal?.throwIfAborted();
+    if (performance.now() - startMs > RUN_LIMIT_MS)
+      throw new TorporError(
+        'timeout',
+        'The collection did not end in a day. Run it nearer to the bus and the store.',
+      );
+    await lease?.assertHeld();
+  };
+  try {
+    const oldUntilMs = (dryRun ? Date.now() : await storeTimeMs(store)) - graceMs;
+    const marks = await mark(bus, store, graceMs, proceed);
+    const { inheritedUntilMs = -Infinity } = identity;
+    const tally = await sweep(store, marks, { oldUntilMs, inheritedUntilMs, dryRun, proceed });
+    const report: StoreReport = {
+      format: 1,
+      time: new Date().toISOString(),
+      durationMs: Math.round(performance.now() - startMs),
+      ...tally,
+      vms: marks.vms,
+      obstacle: marks.obstacle,
+    };
+    const record = reportRecord(bus);
+    if (!dryRun) await record.put(report, (await record.get())?.revision ?? 0);
+    return report;
+  } finally {
+    // It ends by itself if the bus is away, and that must not hide what went wrong.
+    await lease?.release().catch(() => undefined);
+  }
+}
+
+/** Ages are judged by the clock that stamped the objects, so this machine's may be wrong. */
+async function storeTimeMs(store: Store): Promise<number> {
+  await store.put(CLOCK_KEY, Buffer.from('\n'));
+  for await (const { key, writtenMs } of store.list('upkeep')) if (key === CLOCK_KEY) return writtenMs;
+  throw new TorporError(
+    'store_unavailable',
+    `The snapshot store ${store.location} does not list what was just written to it. Use a strongly consistent one.`,
+  );
+}

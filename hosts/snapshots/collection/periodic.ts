@@ -1,0 +1,81 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout } from 'node:timers/promises';
+import { execaNode } from 'execa';
+import type { Logger } from 'pino';
+import { TorporError } from '../../../schemas/errors.js';
+import type { StoreReport } from '../../../schemas/records/store.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { RUN_LIMIT_MS } from './collect.js';
+import { type Order, Outcome, STOP_LIMIT_MS } from './collector-protocol.js';
+import { scheduleRecord } from './records.js';
+
+const LOOK_MS = 60_000;
+
+interface PeriodicOptions extends Order {
+  bus: Bus;
+  /** For the whole fleet. With Infinity, this host starts no collection. */
+  everyMs: number;
+  log: Logger;
+  signal: AbortSignal;
+}
+
+/** Returns after the signal, once its collector has ended. It logs its failures and never throws. */
+export async function collectPeriodically(options: PeriodicOptions): Promise<void> {
+  const { bus, url, location, keyFile, everyMs, log, signal } = options;
+  if (everyMs === Infinity) return;
+  let reconnects = 0;
+  const onReconnect = (): void => {
+    reconnects++;
+  };
+  bus.on('reconnect', onReconnect);
+  for (;;) {
+    const before = reconnects;
+    try {
+      await setTimeout(Math.min(everyMs, LOOK_MS), undefined, { signal });
+      // After an outage, hosts first get time to record the uploads that ended during it.
+      if (reconnects !== before || !(await takeTurn(bus, everyMs)) || reconnects !== before) continue;
+      const report = await runCollector({ url, location, keyFile }, signal);
+      if (report.obstacle === null) log.info({ report }, 'The store was collected.');
+      else log.warn({ report }, `Nothing in the store can be freed. ${report.obstacle}`);
+    } catch (error) {
+      if (signal.aborted || bus.closed.aborted) break;
+      log.warn({ err: error }, 'The store could not be collected. It will be tried again.');
+    }
+  }
+  bus.off('reconnect', onReconnect);
+}
+
+async function takeTurn(bus: Bus, everyMs: number): Promise<boolean> {
+  const record = scheduleRecord(bus);
+  const standing = await record.get();
+  if (standing && standing.value.untilMs > Date.now()) return false;
+  const turn = {
+    ...standing?.value,
+    format: 1,
+    holder: randomUUID(),
+    untilMs: Date.now() + everyMs,
+  } as const;
+  return (await record.put(turn, standing?.revision ?? 0)) !== undefined;
+}
+
+/** In a process of its own, because what it remembers grows with the fleet. */
+async function runCollector(order: Order, signal: AbortSignal): Promise<StoreReport> {
+  signal.throwIfAborted();
+  const { ipcOutput, shortMessage } = await execaNode(new URL('./collector-main.js', import.meta.url), {
+    nodeOptions: [],
+    ipcInput: order,
+    stdin: 'ignore',
+    stdout: 'ignore',
+    reject: false,
+    cancelSignal: signal,
+    timeout: RUN_LIMIT_MS,
+    forceKillAfterDelay: STOP_LIMIT_MS,
+  });
+  const outcome = Outcome.safeParse(ipcOutput[0]).data;
+  if (!outcome) {
+    const message = `The collector ended with no report (${shortMessage ?? 'no error'}). Run "torpor store gc" to see why.`;
+    throw new TorporError('internal', message);
+  }
+  if ('error' in outcome) throw new TorporError(outcome.error);
+  return outcome.report;
+}

@@ -1,0 +1,41 @@
+// Packing and unpacking, which is the part of a transfer that needs the CPU.
+import { subtle } from 'node:crypto';
+import { promisify } from 'node:util';
+import { brotliCompress, brotliDecompress, constants } from 'node:zlib';
+import pLimit from 'p-limit';
+import { MIB } from '../../../schemas/limits.js';
+import { runTask } from '../extents/bulk.js';
+import { totalBytes } from '../extents/extents.js';
+import type { Chunk } from './manifest.js';
+
+/** Half of Node's own thread pool. A slot is never held while a store is waited for. */
+const cpu = pLimit(2);
+
+/** Undefined if the file no longer has the chunk's bytes. */
+export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8Array | undefined> {
+  return cpu(async () => {
+    const data = await runTask('gather', { file, extents: chunk.extents });
+    if (!(await matches(data, chunk))) return undefined;
+    const params = {
+      [constants.BROTLI_PARAM_QUALITY]: quality,
+      [constants.BROTLI_PARAM_SIZE_HINT]: data.length,
+    };
+    return promisify(brotliCompress)(data, { params, chunkSize: MIB });
+  });
+}
+
+/** False if `packed` is not the chunk. With `file`, a good one is written to its places there. */
+export function unpack(packed: Uint8Array, chunk: Chunk, file?: string): Promise<boolean> {
+  return cpu(async () => {
+    const maxOutputLength = totalBytes(chunk.extents);
+    const options = { maxOutputLength, chunkSize: maxOutputLength + 64 };
+    const data = await promisify(brotliDecompress)(packed, options).catch(() => undefined);
+    if (!data || !(await matches(data, chunk))) return false;
+    if (file !== undefined) await runTask('scatter', { file, extents: chunk.extents, data });
+    return true;
+  });
+}
+
+async function matches(data: Uint8Array, chunk: Chunk): Promise<boolean> {
+  return Buffer.from(await subtle.digest('SHA-256', data)).toString('hex') === chunk.digest;
+}

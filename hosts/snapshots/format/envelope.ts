@@ -1,0 +1,71 @@
+// The stored form of an encrypted object. `docs/snapshots.md` describes it; a change needs a new format.
+import { createHash, hkdfSync, randomBytes, subtle, type webcrypto } from 'node:crypto';
+import { TorporError } from '../../../schemas/errors.js';
+import { KEY_ID_BYTES, type StoreKey } from '../stores/keys.js';
+
+const MAGIC = Buffer.from('TORPENC');
+const FORMAT = 1;
+const [SALT_BYTES, CHECK_BYTES] = [24, 4];
+const KEY_ID_AT = MAGIC.length + 1;
+const SALT_AT = KEY_ID_AT + KEY_ID_BYTES;
+const CHECK_AT = SALT_AT + SALT_BYTES;
+const HEADER_BYTES = CHECK_AT + CHECK_BYTES;
+
+export async function encrypt(key: StoreKey, name: string, data: Uint8Array): Promise<Uint8Array> {
+  const fields = Buffer.concat([
+    MAGIC,
+    Buffer.of(FORMAT),
+    Buffer.from(key.id, 'hex'),
+    randomBytes(SALT_BYTES),
+  ]);
+  const header = Buffer.concat([fields, checkOf(fields)]);
+  const sealed = await subtle.encrypt(...(await cipherFor(key, header, name)), data);
+  return Buffer.concat([header, new Uint8Array(sealed)]);
+}
+
+/**
+ * Undefined unless `stored` begins with a whole header. The header's own check is what tells a damaged id from
+ * the id of a key that we lack.
+ */
+export function keyIdOf(stored: Uint8Array, name: string): string | undefined {
+  const header = Buffer.from(stored.subarray(0, HEADER_BYTES));
+  if (!header.subarray(0, MAGIC.length).equals(MAGIC)) return undefined;
+  if (!checkOf(header.subarray(0, CHECK_AT)).equals(header.subarray(CHECK_AT))) return undefined;
+  const format = header.readUInt8(MAGIC.length);
+  if (format !== FORMAT) {
+    const message = `${name} is encrypted in format ${format}; this release reads ${FORMAT}. Upgrade Torpor.`;
+    throw new TorporError('incompatible', message);
+  }
+  return header.toString('hex', KEY_ID_AT, SALT_AT);
+}
+
+/** Undefined if it was changed, or was stored under another name. */
+export async function decrypt(
+  key: StoreKey,
+  name: string,
+  stored: Uint8Array,
+): Promise<Uint8Array | undefined> {
+  const cipher = await cipherFor(key, stored.subarray(0, HEADER_BYTES), name);
+  return subtle.decrypt(...cipher, stored.subarray(HEADER_BYTES)).then(
+    (data) => new Uint8Array(data),
+    () => undefined,
+  );
+}
+
+/** Each object has a key of its own, as random nonces under one key are safe for only 2^32 objects. */
+async function cipherFor(
+  { secret }: StoreKey,
+  header: Uint8Array,
+  name: string,
+): Promise<[webcrypto.AesGcmParams, webcrypto.CryptoKey]> {
+  const derived = hkdfSync('sha256', secret, header.subarray(SALT_AT, CHECK_AT), 'torpor object', 32 + 12);
+  const additionalData = Buffer.concat([header, Buffer.from(name)]);
+  return [
+    { name: 'AES-GCM', iv: derived.slice(32), additionalData },
+    await subtle.importKey('raw', derived.slice(0, 32), 'AES-GCM', false, ['encrypt', 'decrypt']),
+  ];
+}
+
+function checkOf(fields: Uint8Array): Buffer {
+  return createHash('sha256').update(fields).digest().subarray(0, CHECK_BYTES);
+}

@@ -1,0 +1,122 @@
+import { existsSync } from 'node:fs';
+import { access, link, mkdir, readdir, readFile, stat, unlink, utimes } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { sync, writeDurably } from '../extents/files.js';
+import type { Store, StoredObject } from './store.js';
+import { withinTime } from './time.js';
+
+/** For a network file system that hangs. A busy disk can take many seconds over one sync. */
+const CALL_LIMIT_MS = 120_000;
+
+export class DirectoryStore implements Store {
+  readonly location: string;
+  readonly keyIds = [];
+  /** Each call takes one of Node's four threads, and the file calls of a wake need some. */
+  readonly transfersAtOnce = 2;
+
+  private constructor(root: string) {
+    this.location = root;
+  }
+
+  /** With `mustExist`, a store that is not mounted is an error, and no new one is begun on the disk beneath. */
+  static async open(root: string, { mustExist = false } = {}): Promise<DirectoryStore> {
+    if (mustExist && !existsSync(join(root, 'manifests'))) {
+      const remedy =
+        'Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.';
+      throw new TorporError(
+        'store_unavailable',
+        `The snapshot store ${root}, which this host has used, is gone. ${remedy}`,
+      );
+    }
+    const store = new DirectoryStore(root);
+    await store.#guard(async () => {
+      for (const name of ['chunks', 'manifests'])
+        await mkdir(join(root, name), { recursive: true, mode: 0o700 });
+      await sync(root);
+    });
+    return store;
+  }
+
+  get(key: string): Promise<Uint8Array | undefined> {
+    return this.#ifPresent(key, (file) => readFile(file));
+  }
+
+  async has(key: string): Promise<boolean> {
+    return (await this.#ifPresent(key, (file) => stat(file))) !== undefined;
+  }
+
+  put(key: string, data: Uint8Array): Promise<void> {
+    return this.#guard(async () => writeDurably(await this.#makePlace(key), data));
+  }
+
+  async copy(from: string, to: string): Promise<boolean> {
+    const copied = await this.#ifPresent(from, async (source) => {
+      const target = await this.#makePlace(to);
+      try {
+        // A link needs no room, so a disk that is nearly full can still be collected.
+        await utimes(source, new Date(), new Date());
+        await link(source, target);
+        await sync(target);
+        await sync(dirname(target));
+      } catch {
+        // The target is there already, or the file system has no links.
+        await writeDurably(target, await readFile(source));
+      }
+      return true;
+    });
+    return copied ?? false;
+  }
+
+  delete(key: string): Promise<void> {
+    return this.#ifPresent(key, (file) => unlink(file));
+  }
+
+  async *list(folder: string): AsyncGenerator<StoredObject> {
+    for (const name of (await this.#ifPresent(folder, (path) => readdir(path))) ?? []) {
+      const key = `${folder}/${name}`;
+      const found = await this.#ifPresent(key, (file) => stat(file));
+      if (found?.isDirectory()) yield* this.list(key);
+      else if (found) yield { key, bytes: found.size, writtenMs: found.mtimeMs };
+    }
+  }
+
+  async #makePlace(key: string): Promise<string> {
+    // A store that was unmounted must fail, not start again on the disk beneath.
+    await access(join(this.location, 'manifests'));
+    let folder = this.location;
+    for (const name of key.split('/').slice(0, -1)) {
+      const parent = folder;
+      folder = join(parent, name);
+      await mkdir(folder, { mode: 0o700 }).then(
+        () => sync(parent),
+        (error: unknown) => {
+          if (!hasCode(error, 'EEXIST')) throw error;
+        },
+      );
+    }
+    return join(this.location, key);
+  }
+
+  #ifPresent<T>(key: string, use: (file: string) => Promise<T>): Promise<T | undefined> {
+    return this.#guard(() =>
+      use(join(this.location, key)).catch(async (error: unknown) => {
+        if (!hasCode(error, 'ENOENT')) throw error;
+        // A store that is away has not lost anything.
+        await access(join(this.location, 'manifests'));
+        return undefined;
+      }),
+    );
+  }
+
+  async #guard<T>(work: () => Promise<T>): Promise<T> {
+    try {
+      return await withinTime(CALL_LIMIT_MS, work);
+    } catch (error) {
+      const typed = toTorporError(error);
+      if (typed.code === 'disk_full') throw typed;
+      const message = `The snapshot store cannot be used (${messageOf(error)}). Check that it is mounted and writable.`;
+      throw new TorporError('store_unavailable', message, { cause: error });
+    }
+  }
+}

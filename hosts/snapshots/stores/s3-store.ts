@@ -1,0 +1,188 @@
+import { createHash } from 'node:crypto';
+import {
+  CopyObjectCommand,
+  DeleteObjectCommand,
+  GetObjectCommand,
+  HeadObjectCommand,
+  ListObjectsV2Command,
+  PutObjectCommand,
+  S3Client,
+  S3ServiceException,
+} from '@aws-sdk/client-s3';
+import { z } from 'zod';
+import { messageOf, TorporError } from '../../../schemas/errors.js';
+import type { Store, StoredObject } from './store.js';
+import { withinTime } from './time.js';
+
+/** For a whole call, with its credentials, retries and body. No object is much over 2 MiB. */
+const CALL_LIMIT_MS = 30_000;
+const CONNECT_LIMIT_MS = 5000;
+const ATTEMPTS = 3;
+
+const Page = z.object({
+  Contents: z.array(z.object({ Key: z.string(), Size: z.number(), LastModified: z.date() })).default([]),
+  NextContinuationToken: z.string().optional(),
+});
+
+export interface S3Place {
+  location: string;
+  bucket: string;
+  /** Empty, or ending in a slash. */
+  prefix: string;
+}
+
+export class S3Store implements Store {
+  readonly location: string;
+  readonly keyIds = [];
+  readonly transfersAtOnce = 8;
+  readonly #bucket: string;
+  readonly #prefix: string;
+  readonly #limitMs: number;
+  readonly #client: S3Client;
+
+  constructor({ location, bucket, prefix }: S3Place, limitMs = CALL_LIMIT_MS) {
+    this.location = location;
+    this.#bucket = bucket;
+    this.#prefix = prefix;
+    this.#limitMs = limitMs;
+    // The client is pinned to a release that runs on Node 20, and its notice of later ones would break a JSON log.
+    process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+    const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
+    const endpoint = AWS_ENDPOINT_URL_S3 || AWS_ENDPOINT_URL || undefined;
+    this.#client = new S3Client({
+      endpoint,
+      forcePathStyle: endpoint !== undefined,
+      // Most other servers have no regions, but a request cannot be signed without one.
+      region: AWS_REGION || AWS_DEFAULT_REGION || (endpoint && 'us-east-1'),
+      followRegionRedirects: true,
+      maxAttempts: ATTEMPTS,
+      requestHandler: { connectionTimeout: CONNECT_LIMIT_MS },
+      // Many servers refuse the newer checksums. The signature covers what is sent, and digests what is read.
+      requestChecksumCalculation: 'WHEN_REQUIRED',
+      responseChecksumValidation: 'WHEN_REQUIRED',
+    });
+  }
+
+  async get(key: string): Promise<Uint8Array | undefined> {
+    try {
+      return await this.#read(key);
+    } catch (error) {
+      // Amazon refuses to read a missing key, unless the policy allows listing the whole bucket.
+      if (!(error instanceof TorporError && hasStatus(error.cause, 403))) throw error;
+      // Another host may have written the same chunk since.
+      return (await this.#isListed(key)) ? this.#read(key) : undefined;
+    }
+  }
+
+  async has(key: string): Promise<boolean> {
+    const found = await this.#call((abortSignal) =>
+      this.#client.send(new HeadObjectCommand(this.#object(key)), { abortSignal }).catch((error: unknown) => {
+        if (!hasStatus(error, 403, 404)) throw error;
+      }),
+    );
+    // The answer to a HEAD has no body to say whether the key, the bucket or a permission is missing.
+    return found !== undefined || this.#isListed(key);
+  }
+
+  async put(key: string, data: Uint8Array): Promise<void> {
+    // Object Lock demands a checksum, and this is the one that every server knows.
+    const ContentMD5 = this.#isDirectoryBucket ? undefined : createHash('md5').update(data).digest('base64');
+    const command = new PutObjectCommand({ ...this.#object(key), Body: data, ContentMD5 });
+    await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
+  }
+
+  async copy(from: string, to: string): Promise<boolean> {
+    const command = new CopyObjectCommand({
+      ...this.#object(to),
+      CopySource: `${this.#bucket}/${this.#prefix}${from}`.split('/').map(encodeURIComponent).join('/'),
+      MetadataDirective: 'REPLACE',
+    });
+    try {
+      await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
+      return true;
+    } catch (error) {
+      // Servers word a missing source in different ways.
+      if (await this.has(from)) throw error;
+      return false;
+    }
+  }
+
+  async delete(key: string): Promise<void> {
+    const command = new DeleteObjectCommand(this.#object(key));
+    await this.#call((abortSignal) => this.#client.send(command, { abortSignal }).catch(ignore('NoSuchKey')));
+  }
+
+  list(folder: string): AsyncGenerator<StoredObject> {
+    return this.#listFrom(`${folder}/`);
+  }
+
+  #read(key: string): Promise<Uint8Array | undefined> {
+    return this.#call(async (abortSignal) => {
+      const found = await this.#client
+        .send(new GetObjectCommand(this.#object(key)), { abortSignal })
+        .catch(ignore('NoSuchKey'));
+      if (!found) return undefined;
+      const data = await found.Body?.transformToByteArray();
+      if (!data || data.length !== (found.ContentLength ?? data.length))
+        throw new Error('its answer was cut short');
+      return data;
+    });
+  }
+
+  /** Unlike HeadBucket, this is allowed by a policy for one prefix. */
+  async #isListed(key: string): Promise<boolean> {
+    const start = this.#isDirectoryBucket ? key.slice(0, key.lastIndexOf('/') + 1) : key;
+    for await (const found of this.#listFrom(start)) if (found.key === key) return true;
+    return false;
+  }
+
+  /** S3 Express takes no MD5, and lists only whole folders. */
+  get #isDirectoryBucket(): boolean {
+    return this.#bucket.endsWith('--x-s3');
+  }
+
+  async *#listFrom(start: string): AsyncGenerator<StoredObject> {
+    let token: string | undefined;
+    do {
+      const command = new ListObjectsV2Command({
+        Bucket: this.#bucket,
+        Prefix: this.#prefix + start,
+        ContinuationToken: token,
+      });
+      const page = await this.#call(async (abortSignal) =>
+        Page.parse(await this.#client.send(command, { abortSignal })),
+      );
+      for (const { Key, Size, LastModified } of page.Contents.filter(({ Key }) => !Key.endsWith('/')))
+        yield { key: Key.slice(this.#prefix.length), bytes: Size, writtenMs: LastModified.getTime() };
+      token = page.NextContinuationToken;
+    } while (token);
+  }
+
+  #object(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.#bucket, Key: this.#prefix + key };
+  }
+
+  async #call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    try {
+      return await withinTime(this.#limitMs, work);
+    } catch (error) {
+      const name = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
+      const remedy = hasStatus(error, 403)
+        ? `Check the credentials in AWS_*. They need s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket for ${this.#bucket}/${this.#prefix}*.`
+        : 'Check that the server is up, that the bucket exists, and the endpoint, region and credentials in AWS_*.';
+      const message = `The snapshot store ${this.location} cannot be used (${name}${messageOf(error)}). ${remedy}`;
+      throw new TorporError('store_unavailable', message, { cause: error });
+    }
+  }
+}
+
+function hasStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof S3ServiceException && statuses.includes(error.$metadata.httpStatusCode ?? 0);
+}
+
+function ignore(name: string): (error: unknown) => undefined {
+  return (error) => {
+    if (error instanceof Error && error.name === name) return undefined;
+    throw error;
+  };
+}

@@ -1,0 +1,52 @@
+import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
+import { type Measure, MEASURES, type Samples } from './samples.js';
+
+type Target = { name: string; value: number; unit: string } & ({ most: number } | { least: number });
+
+export interface Report {
+  measures: { id: Measure; name: string; unit: 'ms' | 'MiB'; count: number; p50: number; p99: number }[];
+  targets: (Target & { isMet: boolean })[];
+}
+
+/** What was not measured is left out. */
+export function report(samples: Samples): Report {
+  const measures = (Object.keys(MEASURES) as Measure[]).map((id) => ({
+    id,
+    name: MEASURES[id],
+    unit: id.endsWith('Ms') ? ('ms' as const) : ('MiB' as const),
+    count: samples.values[id]?.length ?? 0,
+    p50: samples.percentile(id, 50),
+    p99: samples.percentile(id, 99),
+  }));
+  const targets = targetsOf((id) => samples.percentile(id, 50)).map((target) => ({
+    ...target,
+    isMet: 'most' in target ? target.value <= target.most : target.value >= target.least,
+  }));
+  return {
+    measures: measures.filter(({ count }) => count > 0),
+    targets: targets.filter(({ value }) => !Number.isNaN(value)),
+  };
+}
+
+function targetsOf(p50: (id: Measure) => number): Target[] {
+  const ratio = (of: Measure, to: Measure): { value: number; unit: string } => ({
+    value: p50(of) / p50(to),
+    unit: 'x',
+  });
+  return [
+    { name: 'Wake / floor', ...ratio('wakeMs', 'floorMs'), most: 1.15 },
+    { name: 'Cold boot / wake', ...ratio('coldBootMs', 'wakeMs'), least: 20 },
+    { name: 'Our own share of a wake', value: p50('wakeOwnMs'), unit: 'ms', most: 10 },
+    { name: 'Empty cache / wake', ...ratio('uncachedWakeMs', 'wakeMs'), most: 2 },
+    { name: 'Ten wakes / ten floors', ...ratio('tenWakesMs', 'tenFloorsMs'), most: 1.2 },
+    { name: 'After many cycles / first wake', ...ratio('agedWakeMs', 'firstWakeMs'), most: 1.2 },
+    { name: '500 MiB dirtied / first wake', ...ratio('dirtyWakeMs', 'firstWakeMs'), most: 2 },
+    { name: 'Awake VM / bare round trip', ...ratio('awakeOwnMs', 'bareTripMs'), most: 2 },
+    { name: 'Full capture / pause, 256 MiB', ...ratio('smallFullMs', 'smallPauseMs'), least: 30 },
+    { name: 'Full capture / pause, 2 GiB', ...ratio('largeFullMs', 'largePauseMs'), least: 30 },
+    { name: 'Pause of 2 GiB / of 256 MiB', ...ratio('largePauseMs', 'smallPauseMs'), most: 2 },
+    { name: 'Snapshot ready to fork', value: p50('snapshotMs'), unit: 'ms', most: 50 },
+    { name: 'Stored / RAM', value: (100 * p50('storedMib')) / DEFAULT_OPTIONS.memoryMib, unit: '%', most: 1 },
+    { name: 'Fork less bare clone', value: p50('forkMib') - p50('cloneMib'), unit: 'MiB', most: 5 },
+  ];
+}

@@ -1,0 +1,56 @@
+import { mkdir } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { busFileIn } from '../../../src/bus/connection/address.js';
+import { writeDurably } from '../../snapshots/extents/files.js';
+import { lockFile } from '../../worker/database/lock.js';
+import type { HostOptions } from '../../worker/startup/host-options.js';
+import { type Host, startHost } from '../../worker/startup/host.js';
+import { type KeptServer, keepServer } from './kept-server.js';
+import { provideNatsServer } from './nats-program.js';
+
+interface StackOptions extends Omit<HostOptions, 'url'> {
+  port?: number | undefined;
+}
+
+export interface Stack extends Host {
+  url: string;
+}
+
+/** A private bus and one host, with all their data in one folder. */
+export async function startStack({ port, ...options }: StackOptions): Promise<Stack> {
+  const dataDir = resolve(options.dataDir);
+  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  // Taken first: two servers on one folder would damage it.
+  const unlock = lockFile(
+    join(dataDir, 'up.lock'),
+    `Torpor is already running in ${dataDir}. Use that one, or stop it first.`,
+  );
+  let server: KeptServer | undefined;
+  const close = async (): Promise<void> => {
+    await server?.stop();
+    unlock();
+  };
+  try {
+    await provideNatsServer(options.progress, options.signal);
+    server = await keepServer(join(dataDir, 'bus'), port, options.log);
+    const { url } = server;
+    const host = await startHost({
+      ...options,
+      url,
+      environment: {},
+      ownsBus: true,
+      dataDir: join(dataDir, 'host'),
+      configDir: dataDir,
+      store: options.store ?? join(dataDir, 'store'),
+    });
+    return { ...host, url, stopped: host.stopped.finally(close) };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+export async function writeBusFile(folder: string, url: string): Promise<void> {
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await writeDurably(busFileIn(folder), `${JSON.stringify({ format: 1, url })}\n`);
+}

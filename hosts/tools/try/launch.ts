@@ -1,0 +1,67 @@
+import { spawn } from 'node:child_process';
+import { chmodSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { hasCode } from '../../../schemas/errors.js';
+import type { Running } from '../../guest/supervisor/agent.js';
+import type { Exit, Launch } from '../../guest/supervisor/process.js';
+
+const inGuest = (path: string): string => fileURLToPath(new URL(`../../guest/${path}`, import.meta.url));
+/** Its last output may still be in the pipes, which a child that it left can hold open. */
+const DRAIN_MS = 100;
+
+/** The variables that give a program on this machine the libraries and `torpor-each`, as a guest has them. */
+export function provideLibraries(folder: string): Record<string, string> {
+  for (const name of ['bin', 'node_modules']) mkdirSync(join(folder, name));
+  symlinkSync(inGuest('libraries/node'), join(folder, 'node_modules/torpor'));
+  writeFileSync(join(folder, 'bin/torpor-each'), '#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_EACH" "$@"\n');
+  chmodSync(join(folder, 'bin/torpor-each'), 0o755);
+  const extended = (name: string, path: string): string =>
+    [process.env[name], path].filter(Boolean).join(delimiter);
+  return {
+    ...{ TORPOR_RUN: folder, TORPOR_NODE: process.execPath, TORPOR_EACH: inGuest('sdk/node/each.js') },
+    ...{
+      PYTHONUNBUFFERED: '1',
+      PYTHONDONTWRITEBYTECODE: '1',
+      PYTHONPATH: extended('PYTHONPATH', inGuest('libraries/python')),
+    },
+    PATH: extended('PATH', join(folder, 'bin')),
+    NODE_PATH: extended('NODE_PATH', join(folder, 'node_modules')),
+    // An import, unlike a require, does not look in NODE_PATH.
+    NODE_OPTIONS: `${process.env.NODE_OPTIONS ?? ''} --import=${new URL('register.js', import.meta.url).href}`,
+  };
+}
+
+/** In a process group of its own, which stands in for a guest's cgroup. */
+export function launchHere({ command: [program = '', ...args], env, onOutput }: Launch): Running {
+  const child = spawn(program, args, {
+    env: { ...process.env, ...env },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    detached: true,
+  });
+  for (const stream of ['stdout', 'stderr'] as const)
+    child[stream].on('data', (data: Buffer) => {
+      onOutput(stream, data);
+    });
+  const exited = new Promise<Exit>((resolve) => {
+    child.once('error', (error) => {
+      onOutput('stderr', Buffer.from(`torpor: cannot run ${program}: ${error.message}\n`));
+      resolve({ exitCode: 127, signal: null });
+    });
+    child.once('exit', (code, signal) => {
+      resolve(
+        setTimeout(DRAIN_MS, { exitCode: signal ? 128 + constants.signals[signal] : (code ?? 0), signal }),
+      );
+    });
+  });
+  const kill = (): void => {
+    try {
+      if (child.pid !== undefined) process.kill(-child.pid, 'SIGKILL');
+    } catch (error) {
+      if (!hasCode(error, 'ESRCH', 'EPERM')) throw error;
+    }
+  };
+  return { exited, kill };
+}

@@ -1,0 +1,108 @@
+import { BUDGETS, SMALL_MESSAGE_BYTES } from '../../../schemas/budgets.js';
+import { MIB } from '../../../schemas/limits.js';
+import { isName } from '../../../schemas/values/names.js';
+import { isAfter, type Position, START } from '../../../schemas/records/position.js';
+import {
+  announcedBytes,
+  fullInboxTable,
+  inboxFull,
+  measureBacklog,
+} from '../../../src/bus/repositories/backlog.js';
+import { deleteMessage, getMessage, type Message } from '../../../src/bus/storage/messages.js';
+import { isHalfFull, lastSeqOf, STREAM } from '../../../src/bus/streams/definitions.js';
+import { vmTable } from '../../../src/bus/storage/table.js';
+import { refuseMessage } from './refuse-message.js';
+import type { Services } from '../services.js';
+
+/** A VM's backlog is measured once for about this much that it is sent. */
+const SAMPLE_BYTES = 2 * MIB;
+/** A message with fewer unanswered ones before it may be about to begin, and is never refused. */
+const LEAST_AHEAD = 8;
+
+type Sizes = { position: Position; bytes: number }[];
+
+/**
+ * Holds each VM to its budget in the streams of messages and of their parts. A VM that is over it is marked, and
+ * Torpor's clients then send it no large message. Those of other clients are refused here, with an error as their
+ * reply, once as much again has come since the mark and the stream is half full.
+ */
+export class Backlogs {
+  readonly #services: Pick<Services, 'bus' | 'log'>;
+  /** The VMs that are being measured, and whether more has come for each since that began. */
+  readonly #measuring = new Map<string, boolean>();
+
+  constructor(services: Pick<Services, 'bus' | 'log'>) {
+    this.#services = services;
+  }
+
+  /** For the arrival of a message or a part. To sample by chance needs no count for each VM. */
+  note(arrival: Message): void {
+    const [vm, bytes] = [arrival.subject.split('.')[2], announcedBytes(arrival)];
+    if (bytes > SMALL_MESSAGE_BYTES && isName(vm) && Math.random() < bytes / SAMPLE_BYTES)
+      void this.#review(vm);
+  }
+
+  /** Takes the mark off each VM that is within its budget again. */
+  async reviewMarked(): Promise<void> {
+    for (const vm of await fullInboxTable(this.#services.bus).names()) await this.#review(vm);
+  }
+
+  async #review(vm: string): Promise<void> {
+    const { bus, log } = this.#services;
+    if (this.#measuring.has(vm)) return void this.#measuring.set(vm, true);
+    try {
+      do {
+        this.#measuring.set(vm, false);
+        await this.#enforce(vm);
+      } while (this.#measuring.get(vm));
+    } catch (error) {
+      if (!bus.closed.aborted)
+        log.warn({ err: error, vm }, "The size of the VM's inbox could not be checked.");
+    } finally {
+      this.#measuring.delete(vm);
+    }
+  }
+
+  async #enforce(vm: string): Promise<void> {
+    const { bus } = this.#services;
+    const marks = fullInboxTable(bus);
+    const [mark, messages, parts] = await Promise.all([
+      marks.get(vm),
+      measureBacklog(bus, 'inbox', vm),
+      measureBacklog(bus, 'parts', vm),
+    ]);
+    const large = messages.filter(({ bytes }) => bytes > SMALL_MESSAGE_BYTES);
+    if ([...large, ...parts].reduce((sum, { bytes }) => sum + bytes, 0) < BUDGETS.inbox)
+      return mark && marks.remove(mark.revision);
+    if (!mark) {
+      const [inboxSeq, partsSeq] = await Promise.all([
+        lastSeqOf(bus, STREAM.inbox),
+        lastSeqOf(bus, STREAM.parts),
+      ]);
+      await marks.put(vm, { format: 1, inboxSeq, partsSeq }, 0);
+      return;
+    }
+
+    const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
+    // The newest message is never refused, because it must not be deleted first: see `deleteUnlessNewest`.
+    const later = new Set(
+      messages.filter(({ position }) => isAfter(position, answered)).slice(LEAST_AHEAD, -1),
+    );
+    for (const excess of await this.#excess('inbox', large, mark.value.inboxSeq)) {
+      const message =
+        later.has(excess) && (await getMessage(bus, STREAM.inbox, { seq: excess.position.seq }));
+      if (message) await refuseMessage(bus, vm, message, inboxFull(vm));
+    }
+    // The message that names such a part gets an error that says so.
+    for (const { position } of await this.#excess('parts', parts, mark.value.partsSeq))
+      await deleteMessage(bus, STREAM.parts, position.seq);
+  }
+
+  async #excess(stream: 'inbox' | 'parts', sizes: Sizes, markSeq: number): Promise<Sizes> {
+    let sinceMark = 0;
+    const excess = sizes.filter(
+      ({ position, bytes }) => position.seq > markSeq && (sinceMark += bytes) > BUDGETS.inbox,
+    );
+    return excess.length > 0 && (await isHalfFull(this.#services.bus, STREAM[stream])) ? excess : [];
+  }
+}

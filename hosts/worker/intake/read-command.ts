@@ -1,0 +1,61 @@
+import {
+  BusCommand,
+  COMMANDS,
+  type CommandSubject,
+  namedBy,
+  VmCommand,
+} from '../../../schemas/commands/table.js';
+import { TorporError, toTorporError } from '../../../schemas/errors.js';
+import { HEADER } from '../../../schemas/values/headers.js';
+import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { UNREADABLE_NAME } from '../../../schemas/values/names.js';
+import { decodeJson, parse, quote } from '../../../schemas/parsing/parse.js';
+import { causeOf, type Message } from '../../../src/bus/storage/messages.js';
+
+/** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
+export type Reading = { name: string } & (
+  { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
+);
+
+export function readCommand(message: Message): Reading {
+  const { subject, data } = message;
+  let name = UNREADABLE_NAME;
+  try {
+    const body = decodeJson(data, `body of ${quote(subject)}`);
+    name = namedBy(subject, body);
+
+    if (causeOf(message).hasInvalidId) throw invalidId();
+    if (data.length > LIMITS.commandBytes) {
+      const remedy = 'Pass large input in a message or a live exec.';
+      throw new TorporError(
+        'too_large',
+        `The command has ${data.length} bytes, and the limit is ${LIMITS.commandBytes}. ${remedy}`,
+      );
+    }
+    assertBounded(data, 'command');
+    const forBus = BusCommand.safeParse({ subject, body }).data;
+    return forBus ? { name, forBus } : { name, forVm: readVmCommand(subject, body) };
+  } catch (error) {
+    return { name, error: toTorporError(error) };
+  }
+}
+
+export function readVmCommand(subject: string, body: unknown): VmCommand {
+  if (!Object.hasOwn(COMMANDS, subject)) {
+    throw new TorporError(
+      'unsupported',
+      `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
+    );
+  }
+  parse<unknown>(COMMANDS[subject as CommandSubject], body, subject);
+  return parse(VmCommand, { subject, body }, subject);
+}
+
+export function invalidId(): TorporError {
+  const rule = 'Use 1 to 63 letters, digits, "_" or "-", and hash an id that does not fit.';
+  return new TorporError(
+    'invalid_request',
+    `The header ${HEADER.id} is not valid, or the headers cannot be read. ${rule}`,
+  );
+}

@@ -1,0 +1,214 @@
+import { access, mkdir, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { diskFull, hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
+import type { Needs } from '../../../schemas/records/hosts.js';
+import { MIB } from '../../../schemas/limits.js';
+import type { Platform } from '../../../schemas/guest/machine.js';
+import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
+import { RESCUE_REMEDY } from '../../drivers/compatibility.js';
+import type { Driver, Machine } from '../../drivers/driver.js';
+import { discardMachine, runningDriverOf } from '../../drivers/machine-folder.js';
+import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
+import type { Layer } from '../../snapshots/extents/extents.js';
+import { freeBytesIn } from '../../snapshots/extents/files.js';
+import type { Journal } from '../database/host-database.js';
+import { layerOf, type LocalSnapshot } from '../../snapshots/cache/local.js';
+import { Guest } from './guest.js';
+import type { Restorable } from '../snapshots/snapshots.js';
+import { timed } from '../monitor/spans.js';
+
+const NEARLY_FULL_BYTES = MIB;
+const CAPTURE_ROOM_BYTES = 16 * MIB;
+const FOLDER_CHECK_MS = 1000;
+
+type Requirements = NonNullable<Needs['snapshot']>;
+
+export function requirementsOf({
+  digest,
+  manifest,
+}: Pick<LocalSnapshot, 'digest' | 'manifest'>): Requirements {
+  return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
+}
+
+/** The machine is paused. */
+export function load(driver: Driver, folder: string, { snapshot, template }: Restorable): Promise<Machine> {
+  const part = (name: string): string => join(template.folder, name);
+  const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
+  const layer = (name: 'memory' | 'disk'): Layer =>
+    snapshot === template ? { ...layerOf(snapshot, name), extents: [] } : layerOf(snapshot, name);
+  const capture = { devices: join(snapshot.folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
+  const { shape, platform } = snapshot.manifest;
+  return timed('load', () => driver.restore(folder, { shape, platform }, base, capture));
+}
+
+/** This host's VMM processes. Each is known by the token of the generation that it runs. */
+export class Machines {
+  /** The one that boots. */
+  readonly driver: Driver;
+  readonly #drivers: Driver[];
+  readonly #root: string;
+  readonly #journal: Journal;
+  readonly #watchdog: Watchdog;
+  readonly #log: Logger;
+
+  constructor(
+    root: string,
+    drivers: [Driver, ...Driver[]],
+    { journal, watchdog, log }: { journal: Journal; watchdog: Watchdog; log: Logger },
+  ) {
+    this.#watchdog = watchdog;
+    [this.driver] = drivers;
+    this.#drivers = drivers;
+    this.#root = root;
+    this.#journal = journal;
+    this.#log = log;
+  }
+
+  folderOf(token: string): string {
+    return join(this.#root, token);
+  }
+
+  async tokens(): Promise<string[]> {
+    const folders = await readdir(await this.#madeRoot());
+    return [...new Set([...this.#journal.machines().map(({ token }) => token), ...folders])];
+  }
+
+  /** Ends each machine that an earlier worker left, unless `isCurrent` says that its VM's record still names it. */
+  async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>, tokens?: string[]): Promise<void> {
+    const known = new Map(this.#journal.machines().map(({ token, vm }) => [token, vm]));
+    for (const token of tokens ?? (await this.tokens())) {
+      const vm = known.get(token);
+      if (vm === undefined || !(await isCurrent(vm, token))) await this.#discard(token);
+      else await this.#assertAdoptable(vm, token);
+    }
+  }
+
+  /** To go on would end the machine, and lose all since its last snapshot. */
+  async #assertAdoptable(vm: string, token: string): Promise<void> {
+    const driver = await runningDriverOf(this.folderOf(token));
+    if (driver === undefined || this.#drivers.some(({ platform }) => platform.driver === driver)) return;
+    throw new TorporError(
+      'conflict',
+      `${vm} is running on ${driver}, and this host would use ${this.driver.platform.driver}. Start it with --driver ${driver}, and stop it to hibernate its VMs.`,
+    );
+  }
+
+  assertSpeaks({ digest, protocol }: Requirements): void {
+    if (protocol <= PROTOCOL_VERSION) return;
+    throw new TorporError(
+      'incompatible',
+      `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`,
+    );
+  }
+
+  assertCompatible(snapshot: Requirements): void {
+    this.assertSpeaks(snapshot);
+    const { platform } = snapshot;
+    const refusal = this.#driverOf(platform).refusal(platform);
+    if (refusal === undefined) return;
+    throw new TorporError(
+      'incompatible',
+      `Snapshot ${snapshot.digest} cannot run here: ${refusal}. ${RESCUE_REMEDY}`,
+    );
+  }
+
+  /** A capture syncs the guest's disk, and a guest that finds no room for that stops answering. */
+  async assertRoom(): Promise<void> {
+    if ((await this.#freeBytes()) < CAPTURE_ROOM_BYTES)
+      throw diskFull(`a snapshot needs ${CAPTURE_ROOM_BYTES / MIB} MiB or more`);
+  }
+
+  /** The guest is paused. */
+  async restore(vm: string, token: string, restorable: Restorable): Promise<Guest> {
+    const { snapshot } = restorable;
+    this.assertCompatible(requirementsOf(snapshot));
+    this.#journal.addMachine(token, vm);
+    try {
+      const driver = this.#driverOf(snapshot.manifest.platform);
+      return this.#wrap(token, await load(driver, this.folderOf(token), restorable));
+    } catch (error) {
+      this.#forget(token);
+      throw error;
+    }
+  }
+
+  /** The guest is running, with its agent frozen or not. Undefined if the machine is gone. Call it only after a claim. */
+  async adopt(token: string): Promise<Guest | undefined> {
+    // It may run for another host on this computer.
+    if (!(await this.tokens()).includes(token)) return undefined;
+    this.#watchdog.guard(token);
+    try {
+      let machine: Machine | undefined;
+      for (const driver of this.#drivers) machine ??= await driver.adopt(this.folderOf(token));
+      const guest = machine && this.#wrap(token, machine);
+      await guest?.resume();
+      if (guest) return guest;
+    } catch (error) {
+      this.#log.warn({ err: error, token }, 'A machine could not be adopted, and its VM will be recovered.');
+    }
+    await this.#discard(token);
+    return undefined;
+  }
+
+  /** A VMM that cannot write says only that some I/O failed, so the disk is looked at. */
+  async explain(error: unknown): Promise<TorporError> {
+    const typed = toTorporError(error, 'machine_failed');
+    if (typed.code !== 'machine_failed' && typed.code !== 'timeout') return typed;
+    const freeBytes = await this.#freeBytes().catch(() => Infinity);
+    return freeBytes < NEARLY_FULL_BYTES ? diskFull(error) : typed;
+  }
+
+  async #freeBytes(): Promise<number> {
+    return freeBytesIn(await this.#madeRoot());
+  }
+
+  /** The host goes on if its data folder is removed. */
+  async #madeRoot(): Promise<string> {
+    await mkdir(this.#root, { recursive: true, mode: 0o700 });
+    return this.#root;
+  }
+
+  #driverOf({ driver }: Platform): Driver {
+    return this.#drivers.find(({ platform }) => platform.driver === driver) ?? this.driver;
+  }
+
+  #wrap(token: string, machine: Machine): Guest {
+    machine.onStall(() => {
+      this.#log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
+    });
+    const guest = new Guest(
+      machine,
+      () => this.#forget(token),
+      () => this.#watchdog.pausedMs,
+    );
+    // Its disk is in that folder, so it could never be captured again, and all that it did from now on would be lost.
+    const timer = setInterval(() => {
+      access(this.folderOf(token)).catch((error: unknown) => {
+        if (hasCode(error, 'ENOENT'))
+          guest.giveUp('its folder on the host was removed', { isHostsFault: true });
+      });
+    }, FOLDER_CHECK_MS).unref();
+    void guest.ended.then(() => {
+      clearInterval(timer);
+    });
+    return guest;
+  }
+
+  async #discard(token: string): Promise<void> {
+    await discardMachine(this.folderOf(token));
+    this.#forget(token);
+  }
+
+  #forget(token: string): void {
+    this.#watchdog.drop(token);
+    try {
+      this.#journal.removeMachine(token);
+    } catch (error) {
+      this.#log.warn(
+        { err: error, token },
+        'A machine that has ended stays in the journal until the next start.',
+      );
+    }
+  }
+}

@@ -1,0 +1,110 @@
+// A guest can print a secret that it was given before a sleep, a fork or a restart of its worker. So the values that it
+// has had are kept in a file in its own memory, which goes wherever they go. The file is encrypted with a key that
+// only hosts have, so it gives the guest no way back to a secret that was taken away.
+import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
+import { z } from 'zod';
+import { Redactor } from '../../guest/channel/redactor.js';
+import { bindingRecord } from '../../snapshots/collection/records.js';
+import type { Guest } from '../machines/guest.js';
+import { TORPOR_FILES } from '../templates/preparing.js';
+import type { Services } from '../services.js';
+
+const FILE = '/run/torpor/.redactions';
+/** The oldest values go first. It must fit in an exec's stored output. */
+const MOST_BYTES = 192 * 1024;
+const ENOENT = 2;
+const CIPHER = 'aes-256-gcm';
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
+
+const Values = z.array(z.string());
+
+/** The values of all secrets that one machine's memory has had. */
+export class SecretHistory {
+  readonly #services: Pick<Services, 'bus' | 'log'>;
+  readonly #guest: Guest;
+  /** Oldest first. */
+  #values: string[] = [];
+  #current: string[] = [];
+  /** Set once the guest's file has been read. */
+  #file: { key: Buffer; values: string[] } | undefined;
+  #syncing: Promise<void> = Promise.resolve();
+
+  constructor(services: Pick<Services, 'bus' | 'log'>, guest: Guest) {
+    this.#services = services;
+    this.#guest = guest;
+  }
+
+  /** Records the values that the guest has now. It never rejects. */
+  add(current: string[]): Promise<void> {
+    this.#current = current;
+    this.#values = newest([...this.#values, ...current]);
+    return this.#sync();
+  }
+
+  /** It works on bytes, as latin1 text, so that output which is not UTF-8 passes unharmed. */
+  async redactor(): Promise<Redactor> {
+    await this.#sync();
+    const redactor = new Redactor();
+    redactor.learn([...this.#values, ...this.#current].map((value) => Buffer.from(value).toString('latin1')));
+    return redactor;
+  }
+
+  #sync(): Promise<void> {
+    return (this.#syncing = this.#syncing
+      .then(() => this.#readAndWrite())
+      .catch((error: unknown) => {
+        if (this.#guest.endReason === undefined)
+          this.#services.log.warn({ err: error }, "A guest's earlier secrets could not be read or recorded.");
+      }));
+  }
+
+  async #readAndWrite(): Promise<void> {
+    if (!this.#file) {
+      const binding = await bindingRecord(this.#services.bus).get();
+      if (!binding) throw new Error('The bus has no store yet.');
+      const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
+      this.#file = { key, values: decrypt(key, await this.#runTool('read')) };
+      this.#values = newest([...this.#file.values, ...this.#values]);
+    }
+    const [file, values] = [this.#file, this.#values];
+    if (values.every((value) => file.values.includes(value))) return;
+    await this.#runTool('write', encrypt(file.key, values));
+    file.values = values;
+  }
+
+  async #runTool(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {
+    const outcome = await this.#guest.runTool([TORPOR_FILES, action, FILE], input);
+    if (outcome?.exitCode !== 0 && outcome?.exitCode !== ENOENT)
+      throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);
+    return Buffer.from(outcome.stdout, 'base64');
+  }
+}
+
+/** Each value once, at its latest place, and as many of the latest as fit. */
+function newest(values: string[]): string[] {
+  let bytes = 0;
+  return [...new Set(values.toReversed())]
+    .filter((value) => (bytes += Buffer.byteLength(JSON.stringify(value)) + 1) <= MOST_BYTES)
+    .reverse();
+}
+
+function encrypt(key: Buffer, values: string[]): Buffer {
+  const nonce = randomBytes(NONCE_BYTES);
+  const cipher = createCipheriv(CIPHER, key, nonce);
+  return Buffer.concat([nonce, cipher.update(JSON.stringify(values)), cipher.final(), cipher.getAuthTag()]);
+}
+
+/** A file that is missing, or that the guest has changed, has no values. */
+function decrypt(key: Buffer, file: Buffer): string[] {
+  try {
+    const decipher = createDecipheriv(CIPHER, key, file.subarray(0, NONCE_BYTES), {
+      authTagLength: TAG_BYTES,
+    });
+    decipher.setAuthTag(file.subarray(-TAG_BYTES));
+    const text = Buffer.concat([decipher.update(file.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
+    return Values.parse(JSON.parse(text.toString()));
+  } catch {
+    return [];
+  }
+}

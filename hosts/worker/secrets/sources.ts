@@ -1,0 +1,164 @@
+// Where a host finds secrets, and who may have each. No error here holds a value, or a command's output.
+import { createReadStream } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { execa } from 'execa';
+import { z } from 'zod';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
+import { isEmpty, listOrOne, withEmptyFields } from '../../../schemas/config/file-fields.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { Name } from '../../../schemas/values/names.js';
+import { CommandLine, toArgv } from '../../../schemas/values/options.js';
+import { parseJson } from '../../../schemas/parsing/parse.js';
+import { readSettingsFile } from '../../../schemas/config/settings-file.js';
+import { decodeText } from '../../../schemas/parsing/text.js';
+import { parseYaml } from '../../../schemas/config/yaml.js';
+
+const FETCH_TIMEOUT_MS = 10_000;
+/** A secret is fetched again when this much of its life has passed. */
+const RENEW_AT = 2 / 3;
+const LEAST_RENEW_MS = 500;
+
+const Source = z
+  .strictObject({
+    file: z.string().min(1).optional(),
+    command: CommandLine.optional(),
+    format: z.enum(['text', 'json']).default('text'),
+    ttl: PositiveDuration.optional(),
+    templates: listOrOne(
+      z.array(z.union([Name, z.literal('*')], 'list the templates that may have it, or ["*"]')),
+    ),
+  })
+  .refine(
+    ({ file, command }) => (file === undefined) !== (command === undefined),
+    'give "file" or "command"',
+  );
+type Source = z.infer<typeof Source>;
+
+const Sources = z.preprocess(
+  (value) => (isEmpty(value) ? {} : value),
+  z.record(Name, withEmptyFields(Source)),
+);
+const Dated = z.object({ value: z.string(), expiresAt: z.iso.datetime({ offset: true }).optional() });
+
+/** One that never expires is still read again this often, so that a change reaches a VM that stays awake. */
+const REREAD_MS = 60_000;
+
+export interface Asker {
+  vm: string;
+  template: string;
+}
+
+/** Times are on the wall clock. */
+export interface Secret {
+  value: string;
+  renewAtMs: number;
+  expiresAtMs: number;
+}
+
+/** The operator's file is read at each use, so a change to it needs no restart. */
+export class SecretSources {
+  readonly #file: string;
+
+  private constructor(file: string) {
+    this.#file = resolve(file);
+  }
+
+  /** A file that was asked for by name must be there. */
+  static async open(file: string, { mustExist }: { mustExist: boolean }): Promise<SecretSources> {
+    const sources = new SecretSources(file);
+    await sources.#read(mustExist);
+    return sources;
+  }
+
+  async assertAllowed(names: string[] = [], template: string): Promise<void> {
+    for (const name of names) await this.#sourceFor(name, template);
+  }
+
+  async fetch(name: string, asker: Asker): Promise<Secret> {
+    const source = await this.#sourceFor(name, asker.template);
+    const askedMs = Date.now();
+    try {
+      const bytes = await this.#output(name, source, asker);
+      const { value, expiresAt } =
+        source.format === 'json'
+          ? parseJson(Dated, bytes, 'JSON')
+          : { value: asText(bytes), expiresAt: undefined };
+      if (value === '') throw new Error('it is empty');
+      const expiresAtMs = Math.min(
+        expiresAt === undefined ? Infinity : Date.parse(expiresAt),
+        askedMs + durationMs(source.ttl ?? 'never'),
+      );
+      if (expiresAtMs <= Date.now()) throw new Error('it has expired already');
+      const lifeMs = expiresAtMs === Infinity ? REREAD_MS : RENEW_AT * (expiresAtMs - askedMs);
+      return { value, expiresAtMs, renewAtMs: askedMs + Math.max(lifeMs, LEAST_RENEW_MS) };
+    } catch (error) {
+      throw new TorporError(
+        'secret_unavailable',
+        `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}. Check its entry in ${this.#file} on the host.`,
+      );
+    }
+  }
+
+  async #sourceFor(name: string, template: string): Promise<Source> {
+    const sources = await this.#read(false).catch((error: unknown) => {
+      throw new TorporError('secret_unavailable', messageOf(error));
+    });
+    const source = sources.get(name);
+    if (source?.templates.some((allowed) => allowed === '*' || allowed === template)) return source;
+    const fault = source
+      ? `The template ${template} may not have the secret ${name}`
+      : `The host has no secret named ${name}`;
+    throw new TorporError(
+      'forbidden',
+      `${fault}. Allow it in ${this.#file} on the host, or take it out of "secrets".`,
+    );
+  }
+
+  async #read(mustExist: boolean): Promise<Map<string, Source>> {
+    const bytes = await readSettingsFile(this.#file, (error) => {
+      if (!mustExist && hasCode(error, 'ENOENT')) return Buffer.alloc(0);
+      throw new TorporError(
+        'invalid_request',
+        `The list of secrets cannot be read (${messageOf(error)}). Check --secrets.`,
+      );
+    });
+    return new Map(Object.entries(parseYaml(Sources, bytes, this.#file)));
+  }
+
+  async #output(name: string, { file = '', command }: Source, { vm, template }: Asker): Promise<Uint8Array> {
+    const cwd = dirname(this.#file);
+    const tooLarge = new Error(`it is over the limit of ${LIMITS.secretBytes} bytes`);
+    if (!command) {
+      const signal = AbortSignal.timeout(FETCH_TIMEOUT_MS);
+      const bytes = await buffer(createReadStream(resolve(cwd, file), { end: LIMITS.secretBytes, signal }));
+      if (bytes.length > LIMITS.secretBytes) throw tooLarge;
+      return bytes;
+    }
+    const [program = '', ...args] = toArgv(command, '/bin/sh');
+    const running = execa(program, args, {
+      ...{ cwd, env: { TORPOR_SECRET: name, TORPOR_VM: vm, TORPOR_TEMPLATE: template } },
+      ...{ stdin: 'ignore', stderr: 'ignore', encoding: 'buffer', stripFinalNewline: false },
+      ...{ maxBuffer: LIMITS.secretBytes, timeout: FETCH_TIMEOUT_MS, killSignal: 'SIGKILL', reject: false },
+    } as const);
+    // A child of the command may hold its output open for ever.
+    const cutOff = setTimeout(() => running.stdout.destroy(), FETCH_TIMEOUT_MS + 100);
+    const result = await running.finally(() => {
+      clearTimeout(cutOff);
+    });
+    if (result.isMaxBuffer) throw tooLarge;
+    if (result.timedOut || result.durationMs > FETCH_TIMEOUT_MS)
+      throw new Error(`its command took over ${FETCH_TIMEOUT_MS / 1000} s`);
+    if (result.failed)
+      throw new Error(
+        `its command failed (${result.code ?? result.signal ?? `exit code ${result.exitCode ?? ''}`})`,
+      );
+    return result.stdout;
+  }
+}
+
+/** Without the byte order mark and the last line break that an editor or `echo` adds. */
+function asText(bytes: Uint8Array): string {
+  return decodeText(bytes, 'its value').replace(/\r?\n$/, '');
+}

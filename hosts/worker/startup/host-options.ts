@@ -1,0 +1,80 @@
+import { availableParallelism, totalmem } from 'node:os';
+import type { Logger } from 'pino';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import { MIB } from '../../../schemas/limits.js';
+import { Labels } from '../../../schemas/values/options.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import type { DriverName } from '../../drivers/choose.js';
+import type { OnStep } from '../steps.js';
+
+/** The rest is for the worker, the VMMs and the page cache. */
+const MEMORY_SHARE = 0.8;
+const CACHE_MIB = 20_480;
+
+const Lease = PositiveDuration.refine(
+  (text) => durationMs(text) >= 2000 && durationMs(text) <= 3_600_000,
+  'must be from 2s to 1h',
+);
+
+export interface HostOptions {
+  url: string;
+  /** Has the bus's credentials. */
+  environment?: NodeJS.ProcessEnv;
+  dataDir: string;
+  /** A folder or `s3://BUCKET`. The default is `store` in the data folder. */
+  store?: string | undefined;
+  /** The file with the keys that encrypt it. */
+  storeKey?: string | undefined;
+  /** The most memory that a VM of the default template may have. */
+  maxMemoryMib?: number | undefined;
+  /** The operator's list of secrets. */
+  secrets?: string | undefined;
+  /** Where that list may be, if none is named. The default is the data folder. */
+  configDir?: string;
+  driver?: DriverName | undefined;
+  /** The CPU baseline that the default template is baked to. */
+  cpu?: string | undefined;
+  label?: Record<string, string> | undefined;
+  /** For all its VMs together. */
+  memoryMib?: number | undefined;
+  cacheMib?: number | undefined;
+  maxRestores?: number | undefined;
+  lease?: string | undefined;
+  drainGrace?: string | undefined;
+  gcEvery?: string | undefined;
+  /** Of the streams that it creates. */
+  replicas?: number | undefined;
+  /** The bus is a private one, which syncs each write. The host migrates it instead of waiting. */
+  ownsBus?: boolean;
+  /** Where it serves its health and metrics. */
+  listen?: string | undefined;
+  log: Logger;
+  /** Told of slow work at the start. */
+  progress: (text: string) => void;
+  /** Aborting it interrupts the start, or makes the host hibernate its VMs and stop. */
+  signal: AbortSignal;
+  onStep?: OnStep;
+}
+
+interface Settings {
+  labels: Record<string, string>;
+  leaseMs: number;
+  graceMs: number;
+  gcEveryMs: number;
+  memoryMib: number;
+  cacheBytes: number;
+  maxRestores: number;
+}
+
+export function settingsOf(options: HostOptions): Settings {
+  const allBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return {
+    labels: parse(Labels, options.label ?? {}, '--label'),
+    leaseMs: durationMs(parse(Lease, options.lease ?? '15s', '--lease')),
+    graceMs: durationMs(parse(PositiveDuration, options.drainGrace ?? '10s', '--drain-grace')),
+    gcEveryMs: durationMs(parse(PositiveDuration, options.gcEvery ?? '1h', '--gc-every')),
+    memoryMib: options.memoryMib ?? Math.floor((MEMORY_SHARE * allBytes) / MIB),
+    cacheBytes: (options.cacheMib ?? CACHE_MIB) * MIB,
+    maxRestores: options.maxRestores ?? 2 * availableParallelism(),
+  };
+}

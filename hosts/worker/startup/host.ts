@@ -1,0 +1,177 @@
+// Puts a host together from this machine's disk, drivers and connections.
+import { mkdir, statfs } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import pLimit from 'p-limit';
+import { Bus, type BusOptions } from '../../../src/bus/bus.js';
+import { inspectBus } from '../../../src/bus/connection/inspect.js';
+import { migrate } from '../../../src/bus/streams/migrations/migrate.js';
+import { ensureStreams } from '../../../src/bus/streams/set-up.js';
+import { Room } from '../../../src/lifecycle/admission/memory.js';
+import { chooseDrivers } from '../../drivers/choose.js';
+import { Watchdog } from '../../drivers/watchdog/watchdog.js';
+import { stopBulkThreads } from '../../snapshots/extents/bulk.js';
+import { Journal } from '../database/host-database.js';
+import { SecretSources } from '../secrets/sources.js';
+import { normalizeLocation } from '../../snapshots/stores/location.js';
+import { openStore } from '../../snapshots/stores/open-store.js';
+import { bindStore } from '../../snapshots/collection/bind.js';
+import { collectPeriodically } from '../../snapshots/collection/periodic.js';
+import { DEFAULT_MAX_MEMORY_MIB } from '../templates/boot.js';
+import { serveBuilds } from '../templates/builds.js';
+import { ensureDefaultTemplate } from '../templates/default-template.js';
+import { assertNoTwin } from '../intake/dispatcher.js';
+import { RENEWALS } from '../fleet/lease.js';
+import { Member } from '../fleet/member.js';
+import type { Endings } from '../fleet/term.js';
+import { type HostOptions, settingsOf } from './host-options.js';
+import { Machines } from '../machines/machines.js';
+import { Networks } from '../machines/networks.js';
+import type { Equipment } from '../services.js';
+import { Snapshots } from '../snapshots/snapshots.js';
+
+const SECRETS_FILE = 'secrets.yaml';
+const TMPFS = 0x01021994;
+const LONGEST_RENEWAL_MS = 5000;
+
+export interface Host {
+  id: string;
+  driver: string;
+  /** Why that driver was chosen. */
+  reason: string;
+  accelerator: string;
+  /** Of its health and metrics. */
+  port: number | undefined;
+  /** Settles after the signal, with how each VM was left. */
+  stopped: Promise<Endings>;
+}
+
+/** What runs machines, and what they first start from. */
+const REAL_MACHINES = { chooseDrivers, ensureDefaultTemplate };
+
+/** Returns once the host serves, and has published `host.joined`. */
+export async function startHost(options: HostOptions, machinery = REAL_MACHINES): Promise<Host> {
+  const closers: (() => unknown)[] = [stopBulkThreads];
+  const close = async (): Promise<void> => {
+    for (const closer of closers.splice(0).reverse()) await closer();
+  };
+  try {
+    const host = await assemble(options, machinery, (closer) => closers.push(closer));
+    return { ...host, stopped: host.stopped.finally(close) };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+async function assemble(
+  options: HostOptions,
+  machinery: typeof REAL_MACHINES,
+  atClose: (closer: () => unknown) => void,
+): Promise<Host> {
+  const { url, log, signal, progress, maxMemoryMib = DEFAULT_MAX_MEMORY_MIB } = options;
+  const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores } = settingsOf(options);
+  const monitor =
+    options.listen === undefined
+      ? undefined
+      : await (await import('../monitor/monitor.js')).Monitor.listen(options.listen);
+  atClose(() => monitor?.close());
+
+  const dataDir = resolve(options.dataDir);
+  const folder = join(dataDir, 'machines');
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  if ((await statfs(dataDir)).type === TMPFS)
+    log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
+  const secrets = await SecretSources.open(
+    options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE),
+    { mustExist: options.secrets !== undefined },
+  );
+  const journal = new Journal(join(dataDir, 'journal.sqlite'));
+  atClose(() => {
+    journal.close();
+  });
+  const { hostId } = journal;
+  const { drivers, reason } = await machinery.chooseDrivers(options.driver ?? 'auto', {
+    folder,
+    cpu: options.cpu,
+  });
+  const keyFile = options.storeKey === undefined ? undefined : resolve(options.storeKey);
+  const location = normalizeLocation(options.store ?? join(dataDir, 'store'));
+  const opened = await openStore({ location, keyFile, mustExist: journal.hasUsedStore(location) });
+  journal.addStore(location);
+
+  const connect = (more: Partial<BusOptions>): Promise<Bus> =>
+    Bus.connect({
+      url,
+      environment: options.environment,
+      name: `torpor ${hostId}`,
+      onTrouble: (message) => log.warn(message),
+      ...more,
+    });
+  const bus = await connect({
+    name: `torpor ${hostId} lease`,
+    signal,
+    timeoutMs: Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS),
+  });
+  atClose(() => bus.close());
+  const interrupt = (): void => void bus.close();
+  signal.addEventListener('abort', interrupt);
+  const { replicas } = options;
+  const setUpStreams = (on: Bus): Promise<void> =>
+    ensureStreams(on, { replicas, signal, onWait: (message) => log.warn(message) });
+  for (const warning of options.ownsBus ? [] : await inspectBus(bus)) log.warn(warning);
+  if (options.ownsBus) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
+  await setUpStreams(bus);
+  await assertNoTwin(bus, hostId);
+  const { store, away } = await bindStore(bus, opened);
+  if (away) log.warn(away.message);
+
+  const watchdog = new Watchdog(hostId);
+  atClose(() => {
+    watchdog.close();
+  });
+  const machines = new Machines(folder, drivers, { journal, watchdog, log });
+  const networks = await Networks.open(bus, log);
+  if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);
+  const snapshots = await Snapshots.open(join(dataDir, 'cache'), {
+    store,
+    journal,
+    log,
+    limitBytes: cacheBytes,
+  });
+  atClose(() => snapshots.close());
+  const basics = { log, machines, networks, snapshots };
+  const defaultVersion = await machinery.ensureDefaultTemplate(
+    { ...basics, bus, stopping: signal },
+    { maxMemoryMib, progress },
+  );
+  signal.throwIfAborted();
+  signal.removeEventListener('abort', interrupt);
+
+  const equipment: Equipment = {
+    ...{ ...basics, hostId, labels, leaseMs, secrets, watchdog, defaultVersion, connect },
+    room: new Room(memoryMib),
+    restores: pLimit(maxRestores),
+    step: options.onStep ?? (() => undefined),
+    onRestore: (...facts) => monitor?.metrics.onRestore(...facts),
+    ensureStreams: setUpStreams,
+    async serveBeside(services) {
+      const collecting = collectPeriodically({
+        bus: services.bus,
+        url,
+        location,
+        keyFile,
+        everyMs: gcEveryMs,
+        log,
+        signal: services.stopping,
+      });
+      const buildEnded = await serveBuilds(services, join(dataDir, 'builds'));
+      return () => collecting.then(buildEnded);
+    },
+  };
+  await watchdog.start(await machines.tokens());
+  const member = new Member(equipment, { bus, signal, graceMs, reason });
+  if (monitor) monitor.subject = { bus, room: equipment.room, member };
+  await member.joined;
+  const { driver, accelerator } = machines.driver.platform;
+  return { id: hostId, driver, reason, accelerator, port: monitor?.port, stopped: member.stopped };
+}

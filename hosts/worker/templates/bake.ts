@@ -1,0 +1,94 @@
+import { mkdir, readFile, stat, symlink, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Digest } from '../../../schemas/values/names.js';
+import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
+import type { Driver } from '../../drivers/driver.js';
+import { dataOf, differing, hash, ZEROS } from '../../snapshots/extents/bulk.js';
+import { cached, digestOf } from '../../image/cache.js';
+import { ensureImage, imageRecipe } from '../../image/image.js';
+import { DirectoryStore } from '../../snapshots/stores/directory-store.js';
+import { type LocalSnapshot, seal } from '../../snapshots/cache/local.js';
+import { IMAGE_PARTS } from '../../snapshots/cache/shared-parts.js';
+import type { Store } from '../../snapshots/stores/store.js';
+import { upload } from '../../snapshots/stores/transfer.js';
+import { type Boot, bootAndCapture, shapeFor } from './boot.js';
+import type { Guest } from '../machines/guest.js';
+import { attend } from './preparing.js';
+import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
+
+export interface Baking {
+  driver: Driver;
+  maxMemoryMib: number;
+  /** For the machine. A host gives one that it sweeps, so that a crash leaves no process behind. */
+  machineFolder: string;
+  progress: (text: string) => void;
+  signal: AbortSignal;
+}
+
+interface Baked {
+  digest: string;
+  store: Store;
+  folder: string;
+}
+
+export async function templateRecipe({
+  driver,
+  maxMemoryMib,
+}: Pick<Baking, 'driver' | 'maxMemoryMib'>): Promise<string> {
+  return digestOf(await imageRecipe(), driver.platform, shapeFor(maxMemoryMib), WARM_UP_RECIPE);
+}
+
+/** The default template, in a small store in the user's cache. Each machine boots it only once. */
+export async function bakeTemplate(baking: Baking): Promise<Baked> {
+  const folder = await cached('template', await templateRecipe(baking), (built, scratch) =>
+    bake(baking, built, scratch),
+  );
+  const digest = Digest.parse(await readFile(join(folder, 'digest'), 'utf8'));
+  return { digest, store: await DirectoryStore.open(folder), folder };
+}
+
+async function bake(
+  { driver, maxMemoryMib, machineFolder, progress, signal }: Baking,
+  built: string,
+  scratch: string,
+): Promise<void> {
+  const image = await ensureImage(progress, signal);
+  const shape = shapeFor(maxMemoryMib);
+  const folder = join(scratch, 'snapshot');
+  await mkdir(folder);
+
+  progress('Booting the default template (once)');
+  const boot = { driver, folder: machineFolder, shape, image, signal };
+  const snapshot = await makeTemplate(boot, maxMemoryMib, folder, async (guest) => {
+    progress('Warming it up');
+    attend(guest);
+    await warmUp(guest, 'debian');
+    progress('Capturing it');
+  });
+  progress('Compressing it');
+  await upload(snapshot, await DirectoryStore.open(built));
+  await writeFile(join(built, 'digest'), snapshot.digest);
+}
+
+/** Boots the image, lets `prepare` work on it, and leaves a template in `folder`. The image's parts are symbolic links there. */
+export async function makeTemplate(
+  boot: Boot,
+  maxMemoryMib: number,
+  folder: string,
+  prepare: (guest: Guest) => Promise<void>,
+): Promise<LocalSnapshot> {
+  const { image } = boot;
+  const { description, contents } = await bootAndCapture(boot, folder, prepare);
+
+  // With these a host needs nothing but the store, to restore the template or to boot one of its disks.
+  for (const name of IMAGE_PARTS) await symlink(image[name], join(folder, name));
+  for (const name of ['system', 'root'] as const)
+    contents[name] = await differing(image[name], ZEROS, await dataOf(image[name]));
+
+  const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
+  return seal(
+    folder,
+    { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } },
+    { ...contents, kernel: 'whole', initramfs: 'whole' },
+  );
+}

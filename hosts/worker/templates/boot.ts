@@ -1,0 +1,70 @@
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import type { Shape } from '../../../schemas/guest/machine.js';
+import type { BootFiles, Driver } from '../../drivers/driver.js';
+import { DISK_MIB, measureTscKhz } from '../../image/image.js';
+import type { Contents, Description } from '../../snapshots/cache/local.js';
+import { Guest } from '../machines/guest.js';
+
+const BOOT_TIMEOUT_MS = 600_000;
+
+export const DEFAULT_MAX_MEMORY_MIB = 1024;
+
+/** Adds what the kernel and the supervisor need. The kernel keeps 64 bytes for each page. */
+export function machineMemoryMib(agentMib: number): number {
+  return agentMib + 112 + Math.ceil(agentMib / 64);
+}
+
+export function shapeFor(maxMemoryMib: number, vcpus = 1, diskMib = DISK_MIB): Shape {
+  return { vcpus, memoryMib: machineMemoryMib(maxMemoryMib), diskMib };
+}
+
+export interface Boot {
+  driver: Driver;
+  folder: string;
+  shape: Shape;
+  image: Omit<BootFiles, 'measureTscKhz'>;
+  signal: AbortSignal;
+}
+
+/** Boots the image, calls `use` once its supervisor answers, and kills it afterwards. It has no network. */
+export async function withBootedGuest<T>(
+  { driver, folder, shape, image, signal }: Boot,
+  use: (guest: Guest) => Promise<T>,
+): Promise<T> {
+  const guest = new Guest(await driver.boot(folder, shape, { ...image, measureTscKhz }));
+  // A driver that waits for the guest's channel stops only when its machine does. A failure shows again below.
+  const abort = (): void => void guest.kill().catch(() => undefined);
+  signal.addEventListener('abort', abort);
+  try {
+    signal.throwIfAborted();
+    await guest.resume();
+    await guest.announcePreparation({}, BOOT_TIMEOUT_MS);
+    await guest.thaw({ agent: null, env: {}, memoryMib: shape.memoryMib });
+    return await use(guest);
+  } catch (error) {
+    const hasEnded = guest.endReason !== undefined && !signal.aborted && hasCode(error, 'machine_failed');
+    const reason = hasEnded ? await guest.explainEnd() : undefined;
+    if (reason === undefined) throw error;
+    throw new TorporError('machine_failed', `The VM stopped: ${reason}.`, { cause: error });
+  } finally {
+    signal.removeEventListener('abort', abort);
+    await guest.kill();
+  }
+}
+
+/** Boots, lets `prepare` work on the guest, and captures it whole into `folder`. */
+export function bootAndCapture(
+  boot: Boot,
+  folder: string,
+  prepare: (guest: Guest) => Promise<void> = () => Promise.resolve(),
+): Promise<{ description: Omit<Description, 'guest'>; contents: Contents }> {
+  return withBootedGuest(boot, async (guest) => {
+    await prepare(guest);
+    const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);
+    const { memory, disk } = await guest.machine.capture(folder, { beforePause: () => guest.link.freeze() });
+    return {
+      description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },
+      contents: { devices: 'whole', memory: memory.extents, disk: disk.extents },
+    };
+  });
+}

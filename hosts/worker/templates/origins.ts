@@ -1,0 +1,55 @@
+// Finds what a VM can start from.
+import { TorporError } from '../../../schemas/errors.js';
+import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
+import type { Cause, TemplateEntry } from '../../../schemas/records/vm.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import { snapshotTable, templateTable } from '../../../src/bus/storage/table.js';
+import { type Origin, originOf } from '../../../src/lifecycle/transitions/options.js';
+import type { Services } from '../services.js';
+
+export interface TemplateOrigin extends Origin {
+  ready: TemplateEntry['ready'];
+}
+
+/** With no version, the default template is this host's own, as another host's may not run here. */
+export async function findTemplate(
+  { bus, defaultVersion }: Services,
+  reference: string,
+): Promise<TemplateOrigin> {
+  const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =
+    reference.split('@');
+  const all = (await templateTable(bus).get(name))?.value.versions ?? [];
+  const versions = all.filter(({ deletedBy }) => !deletedBy);
+  const found =
+    wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);
+  if (!found) throw unknownTemplate(reference);
+  const { version, digest, options, agent = null, ready } = found;
+  const template = { name, version, digest };
+  return { name, digest, template, options, agent, ready, parent: null, holdsNoSecrets: true };
+}
+
+export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {
+  const snapshot = (await snapshotTable(bus).get(name))?.value;
+  // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
+  if (
+    !snapshot ||
+    snapshot.isEmptied ||
+    (snapshot.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs)
+  )
+    throw unknownSnapshot(name);
+  return originOf(snapshot);
+}
+
+export function unknownSnapshot(name: string): TorporError {
+  return new TorporError(
+    'not_found',
+    `There is no snapshot named ${name}. List them with "torpor snapshot ls".`,
+  );
+}
+
+export function unknownTemplate(reference: string): TorporError {
+  return new TorporError(
+    'not_found',
+    `There is no template ${reference}. List them with "torpor template ls".`,
+  );
+}

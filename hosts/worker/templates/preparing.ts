@@ -1,0 +1,135 @@
+// Work on a machine that is no VM's yet: a template that is being built, or the next machine of an upgrade.
+import { setTimeout } from 'node:timers/promises';
+import { durationMs } from '../../../schemas/values/duration.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import type { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
+import type { Readiness } from '../../../schemas/config/template.js';
+import { QUIET } from '../../guest/channel/requests.js';
+import { type Guest, newToken } from '../machines/guest.js';
+
+/** These are on the system disk, so they are there whatever the image. */
+export const BUSYBOX = '/run/system/torpor/bin/busybox';
+export const TORPOR_FILES = '/run/system/torpor/bin/torpor-files';
+
+const READY_TIMEOUT = '5m';
+const READY_POLL_MS = 250;
+const REPORT_PAUSE_MS = 20;
+const MOST_CRASHES = 3;
+const TAIL_CHARACTERS = 1000;
+
+interface Program {
+  /** What it is, for the error. */
+  what: string;
+  command: string[];
+  timeoutMs: number;
+  cwd?: string | undefined;
+  isTool?: boolean;
+  /** Its output may hold a secret, and stays out of the error. */
+  isPrivate?: boolean;
+  input?: AsyncIterable<Buffer>;
+  /** Is awaited, so it holds the program back. */
+  onOutput?: (data: Buffer, stream: 'stdout' | 'stderr') => unknown;
+}
+
+/** Fails with the end of its output unless it exits with 0. */
+export async function runIn(
+  guest: Guest,
+  { what, input, onOutput, timeoutMs, isPrivate, ...program }: Program,
+): Promise<void> {
+  const key = newToken();
+  const ask = async (request: LiveRequest): Promise<LiveResponse> => {
+    for (;;) {
+      const response = await guest.watch(guest.link.request('execLive', { key, request }), 0);
+      if (!response.again) return response;
+      await setTimeout(REPORT_PAUSE_MS);
+    }
+  };
+  let tail = '';
+  const read = async (): Promise<void> => {
+    for (let index = 0, output; (output = (await ask({ op: 'read', index })).output); index++) {
+      const data = Buffer.from(output.data, 'base64');
+      // The stdout of a tool is data.
+      if (!isPrivate && (!program.isTool || output.stream === 'stderr'))
+        tail = (tail + data.toString()).slice(-TAIL_CHARACTERS);
+      await onOutput?.(data, output.stream);
+    }
+  };
+  const write = async (): Promise<void> => {
+    let index = 0;
+    for await (const data of input ?? []) {
+      for (let at = 0; at < data.length; at += LIMITS.livePieceBytes) {
+        const piece = data.toString('base64', at, at + LIMITS.livePieceBytes);
+        await ask({ op: 'write', index: index++, data: piece });
+      }
+    }
+    await ask({ op: 'write', index, data: '', end: true });
+  };
+  const spec = {
+    ...program,
+    env: {},
+    stdin: '',
+    live: true,
+    timeoutMs: timeoutMs === Infinity ? null : timeoutMs,
+  };
+  const ended = guest.watch(guest.link.request('exec', { key, spec }), timeoutMs).then((outcome) => {
+    if (outcome?.exitCode === 0) return;
+    const how = outcome?.timedOut
+      ? `did not end within ${timeoutMs / 1000} s`
+      : `ended with code ${outcome?.exitCode ?? ''}`;
+    const hint =
+      outcome?.signal === 'SIGKILL' && !outcome.timedOut ? ' If it ran out of memory, raise memoryMib.' : '';
+    throw new TorporError(
+      'build_failed',
+      `${what} ${how}.${hint}${tail.trim() && ` Its last output:\n${tail.trim()}`}`,
+    );
+  });
+  await Promise.all([ended, read(), write()]);
+  await guest.watch(guest.link.request('execForget', { key }), 0);
+}
+
+/** Passes on the agent's output, and refuses what it asks of the bus, until the guest ends. */
+export function attend(guest: Guest, onLog: (text: string) => void = () => undefined): void {
+  const message =
+    'Effects, timers and the outbox are not there while an agent is being prepared. Use them in a resume hook.';
+  const error = new TorporError('unsupported', message).toJSON();
+  const serve = async (): Promise<never> => {
+    for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+      await setTimeout(REPORT_PAUSE_MS);
+      const { status, requests, log } = await guest.link.request('poll', asked);
+      onLog(log.text);
+      await guest.link.request('answer', { answers: requests.map(({ ref }) => ({ ref, error })) });
+      asked = { afterRef: requests.at(-1)?.ref ?? asked.afterRef, logFrom: log.end, seen: status };
+    }
+  };
+  // Whoever prepares the guest learns of its end from their own calls.
+  serve().catch(() => undefined);
+}
+
+/** For a guest whose agent has just been started. */
+export async function awaitReady(
+  guest: Guest,
+  { command, timeout = READY_TIMEOUT }: Readiness = {},
+  isPrivate = false,
+): Promise<void> {
+  const deadlineMs = performance.now() + durationMs(timeout);
+  for (let why = ''; ;) {
+    await setTimeout(READY_POLL_MS);
+    const { isWaiting, crashes, crash } = await guest.watch(guest.link.request('agentState', {}), 0);
+    if (crashes >= MOST_CRASHES)
+      throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
+    const timeoutMs = Math.ceil(deadlineMs - performance.now());
+    if (timeoutMs <= 0)
+      throw new TorporError('build_failed', `The agent was not ready within ${timeout}. ${why}`);
+    if (!command && isWaiting) return;
+    why = 'It never asked for a message. If it is not meant to, give "ready" a command.';
+    if (!command) continue;
+    try {
+      await runIn(guest, { what: 'The readiness check', command, timeoutMs, isPrivate });
+      return;
+    } catch (error) {
+      if (!(error instanceof TorporError) || error.code !== 'build_failed') throw error;
+      why = error.message;
+    }
+  }
+}

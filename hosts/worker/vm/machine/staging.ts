@@ -1,0 +1,38 @@
+import { type Position, positionKey } from '../../../../schemas/records/position.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import { partsOf, readPart } from '../../../../src/bus/repositories/parts.js';
+import type { Guest } from '../../machines/guest.js';
+import type { Attempt } from '../messages/turn.js';
+
+/** Hands a large message to the guest ahead of its turn, a part at a time, so that commands can come between. */
+export class Staging {
+  readonly #bus: Bus;
+  readonly #vm: string;
+  #latest: { guest: Guest; name: string; position: Position; sent: number } | undefined;
+
+  constructor(bus: Bus, vm: string) {
+    this.#bus = bus;
+    this.#vm = vm;
+  }
+
+  /** The message whose parts this guest got last. */
+  latestFor(guest: Guest | undefined): Position | undefined {
+    return this.#latest?.guest === guest ? this.#latest?.position : undefined;
+  }
+
+  /** Sends one part. False if there was none left to send. */
+  async sendPart(guest: Guest, { message, attempt }: Attempt): Promise<boolean> {
+    const parts = partsOf(message.headers);
+    if (!parts) return false;
+    const key = positionKey(message.position);
+    const name = `${key} ${attempt}`;
+    if (this.#latest?.guest !== guest || this.#latest.name !== name)
+      this.#latest = { guest, name, position: message.position, sent: 0 };
+    const index = this.#latest.sent;
+    if (index === parts.count) return false;
+    const data = Buffer.from(await readPart(this.#bus, this.#vm, parts, index)).toString('base64');
+    const { isInProgress } = await guest.watch(guest.link.request('stage', { key, attempt, index, data }), 0);
+    this.#latest.sent = isInProgress ? parts.count : index + 1;
+    return true;
+  }
+}

@@ -1,0 +1,113 @@
+import { TorporError } from '../../../../schemas/errors.js';
+import type { RestoreReason } from '../../../../schemas/events/events.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import type { Cause, VmData } from '../../../../schemas/records/vm.js';
+import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import type { Restore } from '../../../../src/lifecycle/transitions/vm.js';
+import { machineMemoryMib } from '../../templates/boot.js';
+import { GuestSecrets } from '../../secrets/guest-secrets.js';
+import { type Guest, newToken } from '../../machines/guest.js';
+import type { Services } from '../../services.js';
+import { takeSlot } from '../../machines/slots.js';
+import type { Restorable } from '../../snapshots/snapshots.js';
+import { Stopwatch } from '../../monitor/stopwatch.js';
+
+interface Order {
+  name: string;
+  vm: VmData;
+  reason: RestoreReason;
+  cause: Cause | undefined;
+  /** A write to the record, which goes on while the machine is loaded. The guest does not run before it. */
+  recorded?: Promise<void> | undefined;
+}
+
+export interface Started {
+  guest: Guest;
+  secrets: GuestSecrets;
+  restore: Restore;
+}
+
+export function secretsOf(services: Services, name: string, { template, options }: VmData): GuestSecrets {
+  return new GuestSecrets(services, { vm: name, template: template.name }, options.secrets);
+}
+
+/** Restores and announces a new generation. Its agent stays frozen until the record names it. */
+export async function startGuest(services: Services, order: Order): Promise<Started> {
+  const { snapshots, step } = services;
+  const { name, vm } = order;
+  const { local, stored, template } = vm;
+  await step('restore:starting', name);
+  const watch = new Stopwatch();
+  const cached = await snapshots.glance(name, local.digest, template.digest);
+  if (cached) {
+    try {
+      return await startFrom(services, order, cached, watch);
+    } catch (error) {
+      if (await cached.isSound) throw error;
+    }
+  }
+  const checked = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
+  return startFrom(services, order, checked, watch);
+}
+
+async function startFrom(
+  services: Services,
+  { name, vm, reason, cause, recorded }: Order,
+  { isSound, ...restorable }: Restorable & { isSound?: Promise<boolean> },
+  watch: Stopwatch,
+): Promise<Started> {
+  const { hostId, machines, networks, restores, snapshots, step } = services;
+  const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
+  watch.lap('fetch');
+  const secrets = secretsOf(services, name, vm);
+  await secrets.fetch();
+  if (vm.options.secrets?.length) watch.lap('secrets');
+  const freeSlot = await takeSlot(restores);
+  watch.lap('queue');
+  let guest: Guest | undefined;
+  try {
+    guest = await machines.restore(name, generation.token, restorable);
+    await recorded;
+    watch.lap('load');
+    await step('restore:loaded', name);
+    const keepExecs = vm.pending
+      .filter(({ kind }) => kind === 'exec')
+      .map((exec) => positionKey(exec.cause.position));
+    // After a rollback the template may be another, and a smaller one.
+    const memoryMib = Math.min(
+      machineMemoryMib(vm.options.memoryMib),
+      restorable.snapshot.manifest.shape.memoryMib,
+    );
+    const wakeUp = async (loaded: Guest): Promise<void> => {
+      await loaded.resume();
+      await loaded.announce({
+        vm: name,
+        generation,
+        reason,
+        secrets: secrets.values,
+        cancelTurn: vm.local.foreign,
+        keepExecs,
+        filesOnly: vm.local.foreign && vm.filesOnly,
+      });
+      await loaded.machine.grow(memoryMib);
+    };
+    const check = async (): Promise<void> => {
+      if ((await isSound) === false)
+        throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
+    };
+    await Promise.all([
+      wakeUp(guest),
+      networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
+      check(),
+    ]);
+    watch.lap('announce');
+    await step('restore:announced', name);
+    return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
+  } catch (error) {
+    await guest?.kill();
+    snapshots.distrust(vm.template.digest);
+    throw error;
+  } finally {
+    freeSlot();
+  }
+}

@@ -1,0 +1,162 @@
+// Copies a VM's files to the machine of its next template. The guests' own kernels read and write them, so the host
+// never reads a file system that a guest wrote. A name is bytes, which are held here as latin1 text.
+import { posix } from 'node:path';
+import { PassThrough, Readable } from 'node:stream';
+import { promisify } from 'node:util';
+import { TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import {
+  carriedFiles,
+  type FileFacts,
+  type Listing,
+} from '../../../../src/lifecycle/upgrade/carried-files.js';
+import type { Guest } from '../../machines/guest.js';
+import { BUSYBOX, runIn, TORPOR_FILES } from '../../templates/preparing.js';
+
+const COPY_TIMEOUT_MS = 3_600_000;
+/** For all the folders of one machine. That is about 400,000 files. */
+const LISTING_BYTES = 64 * MIB;
+/** What one run of tar takes as arguments. Hard links stay linked within one run. */
+const BATCH = { paths: 10_000, bytes: MIB };
+/** /data is copied whole, and the others are not on the disk. */
+const LEFT_OUT = ['data', 'dev', 'proc', 'run', 'sys'];
+const FILE_TYPE = 0o170000;
+const KINDS: Record<number, FileFacts['kind']> = { 0o040000: 'folder', 0o120000: 'link', 0o140000: 'socket' };
+const FACTS = /^(\d+) \S+ \S+ \S+ (\d+) (\d+)$/;
+
+const PACK_DATA = `${BUSYBOX} mkdir -p /data; exec ${BUSYBOX} tar -c -C /data .`;
+const UNPACK_DATA = `${BUSYBOX} rm -rf /data; ${BUSYBOX} mkdir /data; exec ${BUSYBOX} tar -x --numeric-owner -C /data`;
+// In each of these, $1 is the folder.
+const LIST = `[ -d "$1" ] || exit 0; cd -P "$1"; shift; ${TORPOR_FILES} list 0 .; exec ${TORPOR_FILES} list 4096 . "$@"`;
+const WITH_PATHS = `cd -P "$1"; shift; exec ${BUSYBOX} xargs -0 -x -n ${BATCH.paths} -s ${1.5 * BATCH.bytes} ${BUSYBOX} "$@"`;
+/** The folder may be a link that has been copied, and whose target has not. */
+const MAKE = `${BUSYBOX} mkdir -p "$([ -L "$1" ] && ${BUSYBOX} readlink -f "$1" || ${BUSYBOX} printf %s "$1")"`;
+const UNPACK = `${MAKE}; exec ${BUSYBOX} tar -x --numeric-owner -C "$1"`;
+
+type Program = Parameters<typeof runIn>[1];
+export type Listings = Map<string, Listing>;
+
+/** Those of `folders` that are on the disk and outside /data, with each before any that is in it. */
+export function foldersToCopy(folders: string[]): string[] {
+  return [...new Set(folders.map((folder) => posix.resolve(folder)))]
+    .filter((folder) => !LEFT_OUT.includes(folder.split('/')[1] ?? ''))
+    .sort((a, b) => a.length - b.length);
+}
+
+export async function listFolders(guest: Guest, folders: string[]): Promise<Listings> {
+  const listings: Listings = new Map();
+  let bytes = 0;
+  for (const folder of folders) {
+    const pieces: Buffer[] = [];
+    const patterns = folder === '/' ? LEFT_OUT.map((name) => `${name}/*`) : [];
+    await runIn(guest, {
+      ...tool(`Listing ${folder}`, LIST, folder, ...patterns),
+      onOutput(data, stream) {
+        if (stream === 'stdout') pieces.push(data);
+        if ((bytes += data.length) > LISTING_BYTES) throw tooManyFiles(folder);
+      },
+    });
+    listings.set(folder, parseListing(Buffer.concat(pieces).toString('latin1')));
+  }
+  return listings;
+}
+
+/** Copies /data, and from each folder of `oldTemplate` the files that differ from it. */
+export async function copyFiles(from: Guest, to: Guest, oldTemplate: Listings): Promise<void> {
+  await pipe(from, tool('Reading /data', PACK_DATA), to, tool('Writing /data', UNPACK_DATA));
+  const none: Listing = new Map();
+  for (const [folder, vm] of await listFolders(from, [...oldTemplate.keys()])) {
+    // It is listed only now, so that what came with an earlier folder is not copied twice.
+    const newTemplate = (await listFolders(to, [folder])).get(folder) ?? none;
+    const { folders, trees, links } = carriedFiles({
+      vm,
+      newTemplate,
+      oldTemplate: oldTemplate.get(folder) ?? none,
+    });
+    const copy = async (paths: string[], ...flags: string[]): Promise<void> => {
+      for (const input of batches(paths)) {
+        const pack = tool(`Reading ${folder}`, WITH_PATHS, folder, 'tar', '-c', ...flags);
+        await pipe(from, { ...pack, input }, to, tool(`Writing ${folder}`, UNPACK, folder));
+      }
+    };
+    await copy(folders, '--no-recursion');
+    await copy(trees);
+    await restoreOwners(to, folder, links);
+  }
+}
+
+export function makeFolder(guest: Guest, folder: string): Promise<void> {
+  return runIn(guest, tool(`Making ${folder}`, MAKE, folder));
+}
+
+/** BusyBox's tar leaves every symbolic link to root. */
+async function restoreOwners(guest: Guest, folder: string, links: Map<string, string>): Promise<void> {
+  const byOwner = new Map<string, string[]>();
+  for (const [path, owner] of links) {
+    const paths = byOwner.get(owner) ?? [];
+    if (owner !== '0:0') byOwner.set(owner, paths);
+    paths.push(path);
+  }
+  for (const [owner, paths] of byOwner) {
+    const chown = tool(`Setting owners in ${folder}`, WITH_PATHS, folder, 'chown', '-h', owner);
+    for (const input of batches(paths)) await runIn(guest, { ...chown, input });
+  }
+}
+
+function* batches(paths: string[]): Generator<Readable> {
+  let [text, count] = ['', 0];
+  for (const [index, path] of paths.entries()) {
+    text += `${path}\0`;
+    if (++count < BATCH.paths && text.length < BATCH.bytes && index < paths.length - 1) continue;
+    yield Readable.from([Buffer.from(text, 'latin1')]);
+    [text, count] = ['', 0];
+  }
+}
+
+/** Each file has three fields: its facts, its name and the target of its link. The first file is the folder. */
+function parseListing(text: string): Listing {
+  const fields = text.split('\0');
+  const listing: Listing = new Map();
+  for (let at = 0; at + 3 < fields.length; at += 3) {
+    const [version, mode, uid, gid] = FACTS.exec(fields[at] ?? '') ?? [];
+    if (version === undefined)
+      throw new TorporError(
+        'build_failed',
+        'The guest gave a list of files that cannot be read. Try the upgrade again.',
+      );
+    const kind = KINDS[Number(mode) & FILE_TYPE] ?? 'other';
+    listing.set(at === 0 ? '.' : `./${fields[at + 1] ?? ''}`, {
+      kind,
+      owner: `${uid ?? 0}:${gid ?? 0}`,
+      version,
+    });
+  }
+  return listing;
+}
+
+async function pipe(from: Guest, writer: Program, to: Guest, reader: Program): Promise<void> {
+  const archive = new PassThrough();
+  const write = promisify((data: Buffer, done: (error?: Error | null) => void) => archive.write(data, done));
+  try {
+    await Promise.all([
+      runIn(from, { ...writer, onOutput: (data, stream) => stream === 'stdout' && write(data) }).then(() =>
+        archive.end(),
+      ),
+      runIn(to, { ...reader, input: archive }),
+    ]);
+  } finally {
+    archive.destroy();
+  }
+}
+
+function tool(what: string, script: string, ...args: string[]): Program {
+  const command = [BUSYBOX, 'sh', '-ec', script, 'sh', ...args];
+  return { what, command, cwd: '/', isTool: true, timeoutMs: COPY_TIMEOUT_MS };
+}
+
+function tooManyFiles(folder: string): TorporError {
+  return new TorporError(
+    'too_large',
+    `${folder} has too many files for an upgrade: their list is over ${LISTING_BYTES / MIB} MiB. Delete some, or move them to /data, which has no such limit.`,
+  );
+}

@@ -1,0 +1,143 @@
+// An upgrade is tried on machines that the record never names: the old template and the old VM, whose agents stay
+// frozen, and the new template.
+// Until the VM is restored from the new one's snapshot, a failure or a crash changes nothing.
+import { hasCode, TorporError } from '../../../../schemas/errors.js';
+import { isAfter } from '../../../../schemas/records/position.js';
+import type { Configured } from '../../../../schemas/records/provenance.js';
+import type { VmData, VmRecord } from '../../../../schemas/records/vm.js';
+import type { TemplateVersion } from '../../../../schemas/values/views.js';
+import { templateTable } from '../../../../src/bus/storage/table.js';
+import { keptFolders } from '../../../../src/lifecycle/upgrade/kept-folders.js';
+import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { upgraded } from '../../../../src/lifecycle/upgrade/options.js';
+import type { Origin } from '../../../../src/lifecycle/transitions/options.js';
+import { machineMemoryMib } from '../../templates/boot.js';
+import { GuestSecrets } from '../../secrets/guest-secrets.js';
+import { type Guest, newToken } from '../../machines/guest.js';
+import { requirementsOf } from '../../machines/machines.js';
+import { findTemplate, type TemplateOrigin } from '../../templates/origins.js';
+import { attend, awaitReady } from '../../templates/preparing.js';
+import { SecretHistory } from '../../secrets/secret-history.js';
+import type { Services } from '../../services.js';
+import type { Restorable } from '../../snapshots/snapshots.js';
+import { assertOptionsFit } from '../commands/check-options.js';
+import { copyFiles, foldersToCopy, listFolders, type Listings, makeFolder } from './upgrade-files.js';
+
+/** Work that the old machine has begun, or must replay, is finished first. The upgrade comes at a later wake. */
+export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion | undefined {
+  if (vm?.nextReason !== 'wake' || vm.caught || isAfter(answered, inbox)) return undefined;
+  return vm.pending.some(({ kind }) => kind === 'exec') ? undefined : vm.nextTemplate;
+}
+
+/** Refuses a template that could not hold the VM. Gives it with the options that the VM would have there. */
+export async function planUpgrade(
+  services: Services,
+  name: string,
+  vm: Configured,
+  target: TemplateVersion,
+): Promise<{ origin: TemplateOrigin; restorable: Restorable }> {
+  const { machines, networks, secrets, snapshots } = services;
+  const reference = `${target.name}@${target.version}`;
+  const to = await findTemplate(services, reference).catch((error: unknown) => {
+    if (!hasCode(error, 'not_found')) throw error;
+    throw new TorporError(
+      'not_found',
+      `The template ${reference} was deleted before ${name} could be upgraded to it. Update the VM with another template.`,
+    );
+  });
+  const configured = upgraded(vm, to.options);
+  const { options } = configured;
+  await secrets.assertAllowed(options.secrets, target.name);
+  networks.assertEnforceable(options.network);
+  const restorable = await snapshots.fetch(name, to.digest, to.digest, true);
+  machines.assertCompatible(requirementsOf(restorable.snapshot));
+  assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
+  return { origin: { ...to, ...configured, isUpgrade: true }, restorable };
+}
+
+/** Gives a stored snapshot of the new template, with the VM's files and an agent that has started on them. */
+export async function prepareUpgrade(
+  services: Services,
+  name: string,
+  vm: VmData,
+  target: TemplateVersion,
+): Promise<Origin> {
+  const { machines, networks, snapshots, stopping } = services;
+  const { origin, restorable } = await planUpgrade(services, name, vm, target);
+  const { command, env, cwd, memoryMib, network, secrets: names } = origin.options;
+  const secrets = new GuestSecrets(services, { vm: name, template: target.name }, names);
+  await secrets.fetch();
+  const current = await snapshots.fetch(
+    name,
+    vm.local.digest,
+    vm.template.digest,
+    vm.local.digest === vm.stored.digest,
+  );
+
+  const guests: Guest[] = [];
+  const start = async (from: Restorable, values: Record<string, string> = {}): Promise<Guest> => {
+    const guest = await machines.restore(name, newToken(), from);
+    guests.push(guest);
+    stopping.throwIfAborted();
+    await guest.resume();
+    await guest.announcePreparation(values);
+    await guest.thaw({ agent: null, env: {}, memoryMib, keepFrozen: true });
+    return guest;
+  };
+  const giveUp = (): void => {
+    for (const guest of guests) guest.giveUp('its host is stopping');
+  };
+  stopping.addEventListener('abort', giveUp);
+  try {
+    // Without the old template, every file counts as the VM's own.
+    const folders = foldersToCopy(keptFolders(origin));
+    let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
+    const built = await builtTemplate(services, name, vm.template);
+    if (built) {
+      const pristine = await start(built);
+      unchanged = await listFolders(pristine, folders);
+      await pristine.kill();
+    }
+
+    const [old, next] = [await start(current), await start(restorable, secrets.values)];
+    await next.machine.grow(machineMemoryMib(memoryMib));
+    await copyFiles(old, next, unchanged);
+    await old.kill();
+    if (cwd !== undefined) await makeFolder(next, cwd);
+    if (names?.length) await new SecretHistory(services, next).add(Object.values(secrets.values));
+
+    const agent = command && { id: `${vm.uid}-${newToken()}`, command };
+    await networks.apply(name, next.machine, network, grantedNetwork(origin));
+    attend(next);
+    await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
+    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
+    const digest = await snapshots.capture(name, restorable.template, next.machine, {
+      beforePause: () => next.link.freeze(),
+    });
+    await snapshots.upload(digest);
+    return { ...origin, name: undefined, digest, agent: agent?.id ?? null };
+  } finally {
+    stopping.removeEventListener('abort', giveUp);
+    for (const guest of guests) await guest.kill();
+  }
+}
+
+/** The template as it was built. A VM that was booted stands on a copy that has its own files too. */
+async function builtTemplate(
+  { bus, machines, snapshots }: Services,
+  name: string,
+  { name: template, version }: TemplateVersion,
+): Promise<Restorable | undefined> {
+  const versions = (await templateTable(bus).get(template))?.value.versions;
+  const digest = versions?.find((entry) => entry.version === version)?.digest;
+  if (digest === undefined) return undefined;
+  try {
+    const restorable = await snapshots.fetch(name, digest, digest, true);
+    machines.assertCompatible(requirementsOf(restorable.snapshot));
+    return restorable;
+  } catch (error) {
+    // It has been collected, or the VM was booted because this host cannot run it.
+    if (hasCode(error, 'snapshot_damaged', 'incompatible')) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,38 @@
+import { TorporError } from '../../../../schemas/errors.js';
+import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import type { Generation } from '../../../../schemas/values/views.js';
+
+const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
+/** Ours, the server's, and those that would change how the agent's HTTP client reads the message. */
+const RESERVED =
+  /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
+
+/** The sender's headers as HTTP can carry them. Values go as their UTF-8 bytes. */
+export function headersForAgent(headers: HeaderList): HeaderList {
+  const passed = headers
+    .filter(([name]) => HTTP_TOKEN.test(name) && !RESERVED.test(name))
+    .map(([name, value]): [string, string] => [
+      name,
+      Buffer.from(value)
+        .toString('latin1')
+        .replace(/[^\t -~\x80-\xff]/g, ' '),
+    ]);
+  const bytes = passed.reduce((sum, [name, value]) => sum + name.length + value.length + 4, 0);
+  if (bytes > LIMITS.messageHeaderBytes) {
+    throw new TorporError(
+      'too_large',
+      `The headers have ${bytes} bytes, and the limit is ${LIMITS.messageHeaderBytes}. Move data to the body.`,
+    );
+  }
+  return passed;
+}
+
+export function generationHeaders(generation: Generation | null | undefined): HeaderList {
+  return generation
+    ? [
+        [HEADER.generation, generation.token],
+        [HEADER.generationCounter, String(generation.counter)],
+      ]
+    : [];
+}

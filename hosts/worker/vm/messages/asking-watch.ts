@@ -1,0 +1,113 @@
+// Fails a message that the agent will never ask for. The host decides, as a snapshot keeps its guest's programs.
+import { after } from '../../../../schemas/values/duration.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
+import { BUSYBOX } from '../../../../schemas/guest/tools.js';
+import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
+import type { Params, TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Guest } from '../../machines/guest.js';
+import type { Services } from '../../services.js';
+import type { Ledger } from '../owned-record.js';
+
+const LOOK_MS = 5000;
+
+/** The guest's files that show its activity. The uptime is first as it has no label, and the socket lists last as they can be long. */
+const COUNTERS = [
+  ...['/proc/uptime', '/sys/fs/cgroup/work/cpu.stat', '/proc/vmstat', '/proc/net/dev'],
+  ...['/proc/net/tcp6', '/proc/net/tcp'],
+];
+
+/** Runs on the supervisor's own Node, as an image may have no HTTP client. The call changes nothing. */
+const PRINT_STATUS_OF_REPLY = `
+const asked = { socketPath: '/run/torpor/api.sock', path: '/reply/' + process.argv[1] };
+require('http').get(asked, ({ statusCode }) => process.stdout.write(String(statusCode), () => process.exit()));`;
+const NOT_IN_PROGRESS = '409';
+
+type Message = Pick<Params<'deliver'>, 'key' | 'id'>;
+
+export class AskingWatch {
+  readonly #log: Services['log'];
+  readonly #ledger: Ledger;
+  /** It outlasts a message, so that those queued behind it need not each wait as long. */
+  #seen: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
+
+  constructor({ log }: Services, ledger: Ledger) {
+    this.#log = log;
+    this.#ledger = ledger;
+  }
+
+  /** Gives the guest's own outcome, or else `no_agent`. */
+  outcomeOf(guest: Guest, message: Message, delivered: Promise<TurnOutcome>): Promise<TurnOutcome> {
+    return new Promise((resolve, reject) => {
+      let isOver = false;
+      const look = async (): Promise<void> => {
+        const found = await this.#look(guest, message);
+        if (isOver || found === 'asks') return;
+        if (found === 'may ask') {
+          cancelLook = lookIn(LOOK_MS);
+          return;
+        }
+        resolve({ kind: 'failure', code: 'no_agent', message: found.why, retry: false });
+        await guest.link.request('cancel', { key: message.key });
+      };
+      // If a look fails, the message still has its `timeout`.
+      const failed = (error: unknown): void => {
+        if (guest.endReason === undefined)
+          this.#log.warn(
+            { err: error, vm: this.#ledger.name },
+            'Could not see whether the agent asks for messages.',
+          );
+      };
+      const lookIn = (ms: number): (() => void) => after(ms, () => void look().catch(failed));
+      const isSuspect = this.#seen?.guest === guest && whyNeverAsks(this.#seen.quiet) !== undefined;
+      let cancelLook = lookIn(isSuspect ? LOOK_MS / 5 : LOOK_MS);
+      void delivered.then(resolve, reject).finally(() => {
+        isOver = true;
+        cancelLook();
+      });
+    });
+  }
+
+  async #look(guest: Guest, { id }: Message): Promise<'asks' | 'may ask' | { why: string }> {
+    const { vm } = this.#ledger;
+    const hasAsked = async (): Promise<boolean | undefined> =>
+      (await guest.link.request('agentState', {})).hasAsked;
+    if ((await hasAsked()) ?? mayHaveAsked(vm)) return 'asks';
+
+    const before =
+      this.#seen?.guest === guest && this.#seen.agent === vm.agent ? this.#seen.quiet : undefined;
+    const quiet = quietAfter(before, usageIn(await outputOf(guest, [BUSYBOX, 'cat', ...COUNTERS])));
+    this.#seen = { guest, agent: vm.agent, quiet };
+    const why = whyNeverAsks(quiet);
+    if (why === undefined) return 'may ask';
+    return ((await hasAsked()) ?? (await mayBeInProgress(guest, id))) ? 'asks' : { why };
+  }
+}
+
+/** Stands in for `hasAsked`, which older guests do not report. A fork's agent may still be working on a message of its parent's. */
+function mayHaveAsked({ rhythm, parent, agent, uid }: VmData): boolean {
+  const hasReplied = typeof rhythm?.quietSinceMs === 'number';
+  return hasReplied || (parent !== null && !agent?.startsWith(uid));
+}
+
+async function mayBeInProgress(guest: Guest, id: string): Promise<boolean> {
+  const node = [BUSYBOX, 'env', '-i', BUSYBOX, 'chroot', '/run/system', '/usr/bin/node'];
+  return (await outputOf(guest, [...node, '-e', PRINT_STATUS_OF_REPLY, id])) !== NOT_IN_PROGRESS;
+}
+
+async function outputOf(guest: Guest, command: string[]): Promise<string> {
+  return Buffer.from((await guest.runTool(command))?.stdout ?? '', 'base64').toString('latin1');
+}
+
+function usageIn(counters: string): Usage {
+  const numberAt = (pattern: RegExp): number => {
+    const found = pattern.exec(counters)?.[1];
+    if (found === undefined) throw new RangeError(`The guest's counters lack ${pattern.source}.`);
+    return Number(found);
+  };
+  return {
+    uptimeMs: numberAt(/^(\d+\.\d+) /) * 1000,
+    cpuMs: numberAt(/^usage_usec (\d+)$/m) / 1000,
+    readBytes: numberAt(/^pgpgin (\d+)$/m) * 1024 + numberAt(/^ *eth0: *(\d+)/m),
+    isListening: /^ *\d+: [\dA-F:]+ [\dA-F:]+ 0A /m.test(counters),
+  };
+}

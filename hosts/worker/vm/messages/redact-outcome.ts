@@ -1,0 +1,44 @@
+// Takes secrets out of the parts of an exec's outcome that are stored on the bus.
+import { LIMITS } from '../../../../schemas/limits.js';
+import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Redactor } from '../../../guest/channel/redactor.js';
+
+/** `redactor` works on bytes, as latin1 text. */
+export function redactOutcome(outcome: ExecOutcome, redactor: Redactor): ExecOutcome {
+  const { stdout, stderr, processes, refusal, truncated } = outcome;
+  const output = (base64: string): string => {
+    const bytes = Buffer.from(base64, 'base64');
+    return redactBytes(bytes, redactor, truncated && bytes.length >= LIMITS.execOutputBytes).toString(
+      'base64',
+    );
+  };
+  return {
+    ...outcome,
+    stdout: output(stdout),
+    stderr: output(stderr),
+    processes: processes?.map((process) => ({
+      ...process,
+      command: redactText(process.command, redactor, LIMITS.processCommandCharacters),
+    })),
+    refusal: refusal && { ...refusal, message: redactText(refusal.message, redactor) },
+  };
+}
+
+/** The guest cuts the text at `mostCharacters`, and the result is no longer. */
+export function redactText(
+  text: string,
+  redactor: Redactor,
+  mostCharacters: number = LIMITS.errorCharacters,
+): string {
+  // A cut can leave half of a surrogate pair, which no secret starts with.
+  const bytes = Buffer.from(text.replace(/\p{Surrogate}$/u, ''));
+  return redactBytes(bytes, redactor, text.length >= mostCharacters)
+    .toString()
+    .slice(0, mostCharacters);
+}
+
+/** Bytes that were cut short may end with the start of a secret, which is dropped. */
+function redactBytes(bytes: Buffer, redactor: Redactor, isCut: boolean): Buffer {
+  const text = bytes.toString('latin1');
+  return Buffer.from(isCut ? redactor.split(text)[0] : redactor.redact(text), 'latin1');
+}

@@ -1,0 +1,57 @@
+import { durationMs, durationMsOrNull } from '../../../../schemas/values/duration.js';
+import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import type { Cause, VmData } from '../../../../schemas/records/vm.js';
+import type { Message } from '../../../../src/bus/storage/messages.js';
+import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Guest } from '../../machines/guest.js';
+import { generationHeaders } from './agent-headers.js';
+import type { Alarm } from '../alarm.js';
+import type { AskingWatch } from './asking-watch.js';
+import { Job } from '../job.js';
+
+export interface Attempt {
+  message: Message;
+  cause: Cause;
+  headers: HeaderList;
+  attempt: number;
+  /** Its reply stands already. The agent sees it again only to get back the state that it had. */
+  isReplay: boolean;
+  /** That reply, unless it has expired. */
+  standing?: Uint8Array | undefined;
+}
+
+/** One attempt at a message, in the hands of one guest. */
+export interface Turn extends Attempt {
+  key: string;
+  guest: Guest;
+  job: Job<TurnOutcome>;
+  /** Whether the host has held the guest up since it began. */
+  wasHeldUp: () => boolean;
+}
+
+export function beginTurn(
+  guest: Guest,
+  vm: VmData,
+  attempt: Attempt,
+  alarm: Alarm,
+  asking: AskingWatch,
+): Turn {
+  const { message, cause, isReplay, standing } = attempt;
+  const key = positionKey(message.position);
+  const { timeout } = vm.options;
+  const headers = [...attempt.headers, ...generationHeaders(vm.generation)];
+  if (isReplay) headers.push([HEADER.replay, 'true']);
+  const delivered = guest.deliver({
+    key,
+    standing: standing && Buffer.from(standing).toString('base64'),
+    id: cause.id,
+    attempt: attempt.attempt,
+    headers,
+    body: Buffer.from(message.data).toString('base64'),
+    timeoutMs: durationMsOrNull(timeout),
+  });
+  const outcome = asking.outcomeOf(guest, { key, id: cause.id }, delivered);
+  const job = new Job(guest.watch(outcome, durationMs(timeout)), alarm);
+  return { ...attempt, key, guest, job, wasHeldUp: guest.watchForHoldUps() };
+}

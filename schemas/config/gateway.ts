@@ -1,0 +1,137 @@
+// The gateway's configuration file.
+import { z } from 'zod';
+import { asNumber } from './as-written.js';
+import { PositiveDuration } from '../values/duration.js';
+import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
+import { Name, TemplateReference } from '../values/names.js';
+
+const oneOrMore = <T extends z.ZodType>(item: T): z.ZodType<z.output<T>[]> => listOrOne(z.array(item).min(1));
+
+/** It never stands in the file itself. */
+const Secret = z
+  .strictObject(
+    { env: z.string().min(1).optional(), file: z.string().min(1).optional() },
+    {
+      error: (issue) =>
+        issue.code === 'invalid_type' ? 'write it as { env: NAME } or { file: PATH }' : undefined,
+    },
+  )
+  .refine(({ env, file }) => (env === undefined) !== (file === undefined), 'give either "env" or "file"');
+export type Secret = z.infer<typeof Secret>;
+
+/** `*` stands for any characters. */
+export const NamePatterns = oneOrMore(
+  z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'),
+);
+
+/** `read` is status, logs and events. `send` is messages and signals. `exec` is the workbench. `manage` changes VMs and snapshots. `admin` is all. */
+export const Scope = z.enum(['read', 'send', 'exec', 'manage', 'admin']);
+export type Scope = z.infer<typeof Scope>;
+
+const Token = z.strictObject({
+  secret: Secret,
+  scopes: oneOrMore(Scope),
+  vms: NamePatterns.optional(),
+  secrets: NamePatterns.optional().describe(
+    "The hosts' secrets that it may use and read. The default is none.",
+  ),
+});
+
+const Path = z.string().regex(/^[^.]+(\.[^.]+)*$/, 'use a path in the payload, such as "sender.id"');
+const Conditions = z.record(
+  Path,
+  oneOrMore(z.union([z.string(), z.number(), z.boolean()], 'give text, a number, true or false')),
+);
+
+const FullTarget = z
+  .strictObject({
+    name: Name,
+    by: oneOrMore(Path).optional(),
+    pool: asNumber(z.int().min(1).max(100_000)).optional(),
+  })
+  .refine(({ name, by, pool }) => (by ?? pool) === undefined || name.length <= 20, {
+    path: ['name'],
+    error: 'with "by" or "pool" it is a prefix, of at most 20 characters',
+  });
+const Target = withShortForm(withEmptyFields(FullTarget, ['by']), Name, (value) =>
+  typeof value === 'string' ? { name: value } : value,
+);
+export type Target = z.infer<typeof Target>;
+
+const Route = z
+  .strictObject({
+    types: oneOrMore(z.string().min(1)).optional(),
+    where: Conditions.optional(),
+    unless: Conditions.optional(),
+    vm: Target.optional(),
+    ignore: YesOrNo.optional(),
+    template: TemplateReference.optional(),
+    snapshot: Name.optional(),
+    signal: withEmptyFields(
+      z.strictObject({ key: z.string().min(1), data: z.record(z.string(), Path).optional() }),
+    ).optional(),
+  })
+  .refine(({ vm, ignore }) => (vm === undefined) === (ignore === true), 'give either "vm" or "ignore: true"')
+  .refine(
+    ({ template, snapshot, signal }) => [template, snapshot, signal].filter(Boolean).length < 2,
+    'give only one of "template", "snapshot" and "signal"',
+  )
+  .refine(
+    ({ vm, template, snapshot, signal }) =>
+      !vm?.by || vm.pool !== undefined || (template ?? snapshot ?? signal) !== undefined,
+    {
+      path: ['vm'],
+      error: 'a VM for each id is created on first contact, so give the route a "template" or a "snapshot"',
+    },
+  );
+export type Route = z.infer<typeof Route>;
+
+export const Provider = z.enum(['github', 'slack', 'stripe', 'standard', 'cloudevents']);
+export type Provider = z.infer<typeof Provider>;
+
+const Webhook = z.strictObject({
+  provider: Provider,
+  secret: oneOrMore(Secret),
+  routes: z.array(withEmptyFields(Route, ['types', 'where', 'unless'])).min(1),
+});
+
+const Outbound = z
+  .strictObject({
+    url: z
+      .url({ protocol: /^https?$/, error: 'use an http or https URL' })
+      .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'must not hold a password'),
+    secret: oneOrMore(Secret),
+    events: oneOrMore(
+      z
+        .string()
+        .regex(
+          /^(torpor\.)?(\*|([a-z]+|\*)\.([a-z]+|\*))$/,
+          'use a type such as "vm.failed", "exec.*" or "*"',
+        ),
+    ).optional(),
+    replies: YesOrNo.optional(),
+    outbox: YesOrNo.optional(),
+    vms: NamePatterns.optional(),
+    contentType: z
+      .enum(['application/cloudevents+json', 'application/json'])
+      .default('application/cloudevents+json'),
+    retryFor: PositiveDuration.default('3d'),
+  })
+  .refine(
+    ({ events, replies, outbox }) => Boolean(events ?? (replies || outbox)),
+    'choose "events", "replies" or "outbox"',
+  );
+
+export const Listen = z.coerce
+  .string()
+  .regex(/^((\[[\da-f:.]+\]|[\w.-]+):)?\d{1,5}$/i, 'use a port, or an address such as 127.0.0.1:8787');
+
+export const GatewayFile = withEmptyFields(
+  z.strictObject({
+    listen: Listen.optional(),
+    tokens: z.record(Name, withEmptyFields(Token, ['vms'])).default({}),
+    webhooks: z.record(Name, withEmptyFields(Webhook)).default({}),
+    outbound: z.record(Name.max(40), withEmptyFields(Outbound, ['vms'])).default({}),
+  }),
+);
+export type GatewayFile = z.infer<typeof GatewayFile>;

@@ -1,0 +1,25 @@
+import { createReadStream } from 'node:fs';
+import { buffer } from 'node:stream/consumers';
+import { TorporError } from '../errors.js';
+import { LIMITS } from '../limits.js';
+
+/**
+ * Reads no further than the limit, so that a wrong path, even that of an endless device, is refused at once.
+ * If the file cannot be read, `onUnreadable` throws the caller's own error, or returns the bytes to use instead.
+ */
+export async function readSettingsFile(
+  path: string,
+  onUnreadable: (error: unknown) => Buffer,
+): Promise<Buffer> {
+  let bytes: Buffer;
+  try {
+    bytes = await buffer(createReadStream(path, { end: LIMITS.settingsBytes }));
+  } catch (error) {
+    return onUnreadable(error);
+  }
+  if (bytes.length <= LIMITS.settingsBytes) return bytes;
+  throw new TorporError(
+    'too_large',
+    `${path} is over the limit of ${LIMITS.settingsBytes / 1024} KiB for a file of settings. Check the path, and keep large content in files of its own.`,
+  );
+}

@@ -1,0 +1,66 @@
+import { isNode, LineCounter } from 'yaml';
+import type { z } from 'zod';
+import { TorporError } from '../errors.js';
+import { parse } from '../parsing/parse.js';
+import { decodeText } from '../parsing/text.js';
+import { parseBounded } from './yaml-bounds.js';
+
+const PASTED: [RegExp, string][] = [
+  [/^```/, 'a Markdown code fence. Remove the lines that start with ```'],
+  [/^[ -]*(\w[\w.-]*:)?(?! )\p{Zs}/u, 'a no-break or wide space where YAML needs a plain one. Type it again'],
+];
+
+/** Reads a file that a person wrote, in YAML or JSON. An error names the place, and quotes none of the text. */
+export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: string): T {
+  const lineCounter = new LineCounter();
+  const text = decodeText(bytes, file).replace(/\r\n?/g, '\n');
+  const document = parseBounded(file, text, {
+    lineCounter,
+    prettyErrors: false,
+    // Every value is the text that was typed, so that 1.10 and 007 stay as they are. The schema reads numbers.
+    schema: 'failsafe',
+    merge: true,
+  });
+  const [fault] = document.errors;
+  if (fault) {
+    refusePasted(text, file);
+    const { line, col } = lineCounter.linePos(fault.pos[0]);
+    const kind = fault.code.toLowerCase().replaceAll('_', ' ');
+    throw new TorporError(
+      'invalid_request',
+      `${file} is not valid YAML at line ${line}, column ${col} (${kind}). Check the indents and quotes there.`,
+    );
+  }
+  let value: unknown;
+  try {
+    value = document.toJS({ maxAliasCount: -1 });
+  } catch {
+    throw new TorporError(
+      'invalid_request',
+      `${file} has an alias that cannot be resolved. Quote any value that starts with "*".`,
+    );
+  }
+  const [issue] = schema.safeParse(value).error?.issues ?? [];
+  if (issue) refusePasted(text, file);
+  const path = [
+    ...(issue?.path ?? []),
+    ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : []),
+  ];
+  // What is missing has no place of its own, so it gets that of what should hold it.
+  const nodes = path.map((_, index) => document.getIn(path.slice(0, index + 1), true));
+  const offset = nodes.findLast(isNode)?.range?.[0];
+  return parse(
+    schema,
+    value,
+    offset === undefined ? file : `${file}, line ${lineCounter.linePos(offset).line}`,
+  );
+}
+
+/** For a file that has failed. Text from a web page or a chat can have faults that YAML's own error does not show. */
+function refusePasted(text: string, file: string): void {
+  const lines = text.split('\n');
+  for (const [pattern, fault] of PASTED) {
+    const index = lines.findIndex((line) => pattern.test(line));
+    if (index >= 0) throw new TorporError('invalid_request', `Line ${index + 1} of ${file} has ${fault}.`);
+  }
+}

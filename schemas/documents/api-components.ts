@@ -1,0 +1,51 @@
+import { z } from 'zod';
+import { Effect } from '../values/effects.js';
+import { ErrorBody } from '../errors.js';
+import { CloudEvent } from '../events/events.js';
+import { Host } from '../records/hosts.js';
+import { Process } from '../guest/processes.js';
+import { ExecOutput, Failure } from '../commands/results.js';
+import { Timer } from '../values/timers.js';
+import {
+  Fork,
+  Generation,
+  Letter,
+  LogPiece,
+  Snapshot,
+  Template,
+  TemplateVersion,
+  Vm,
+} from '../values/views.js';
+
+const SHARED = {
+  ...{ Vm, Snapshot, Template, TemplateVersion, Generation, Fork, Letter, LogPiece, Timer },
+  ...{ Effect, Host, Process, ExecOutput, CloudEvent, ErrorBody, Failure },
+};
+
+const placeOf = (name: string): string => `#/components/schemas/${name}`;
+
+/** The named schemas of an OpenAPI or AsyncAPI document. Each is written once, and referred to. */
+export class Components {
+  readonly #registry = z.registry<{ id: string }>();
+
+  constructor(more: Record<string, z.ZodType> = {}) {
+    for (const [name, schema] of Object.entries({ ...SHARED, ...more })) this.refer(name, schema);
+  }
+
+  /** A schema keeps the first name that it was given. */
+  refer(name: string, schema: z.ZodType): { $ref: string } {
+    const known = this.#registry.has(schema) ? this.#registry.get(schema)?.id : undefined;
+    if (known === undefined) this.#registry.add(schema, { id: name });
+    return { $ref: placeOf(known ?? name) };
+  }
+
+  /** As input, an object that is not strict allows more fields, which later releases may add. */
+  write(target: 'draft-7' | 'draft-2020-12'): Record<string, unknown> {
+    const { schemas } = z.toJSONSchema(this.#registry, { io: 'input', target, uri: placeOf });
+    for (const schema of Object.values(schemas)) {
+      delete schema.$id;
+      delete schema.$schema;
+    }
+    return schemas;
+  }
+}

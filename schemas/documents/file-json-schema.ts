@@ -1,0 +1,43 @@
+// A file's schema for editors, whose YAML parser makes a number of `007` and null of an empty field.
+import { z } from 'zod';
+import { otherForms } from '../config/file-fields.js';
+
+type JsonSchema = z.core.JSONSchema.BaseSchema;
+
+export function fileJsonSchema(schema: z.ZodType): JsonSchema {
+  return z.toJSONSchema(schema, { io: 'input', override: widen });
+}
+
+function widen({
+  zodSchema,
+  jsonSchema: json,
+}: {
+  zodSchema: z.core.$ZodType;
+  jsonSchema: JsonSchema;
+}): void {
+  const { short, limits } = otherForms.get(zodSchema) ?? {};
+  if (json.type === 'string' && !json.enum) Object.assign(json, { type: ['string', 'number', 'boolean'] });
+  // In a map such as `env`, an empty value is empty text.
+  if (zodSchema instanceof z.ZodRecord && z.safeParse(zodSchema.valueType, '').success)
+    json.additionalProperties = orNull(json.additionalProperties);
+  if (limits) {
+    const mayBeEmpty = (name: string): boolean => !limits.includes(name) && !json.required?.includes(name);
+    json.properties = Object.fromEntries(
+      Object.entries(json.properties ?? {}).map(([name, field]) => [
+        name,
+        mayBeEmpty(name) ? orNull(field) : field,
+      ]),
+    );
+  }
+  if (short) {
+    const anyOf = [{ ...json }, fileJsonSchema(short)];
+    delete anyOf[1]?.$schema;
+    for (const key of Object.keys(json)) Reflect.deleteProperty(json, key);
+    json.anyOf = anyOf;
+  }
+}
+
+function orNull(json: JsonSchema | boolean | undefined): JsonSchema {
+  const { description, ...rest } = json instanceof Object ? json : { description: undefined };
+  return { ...(description && { description }), anyOf: [rest, { type: 'null' }] };
+}

@@ -1,0 +1,133 @@
+import { z } from 'zod';
+import { ProcessAction, Verdict } from '../commands/table.js';
+import { EffectScope } from '../values/effects.js';
+import { ErrorBody } from '../errors.js';
+import { Digest, Key, LetterKey, Name, Traceparent } from '../values/names.js';
+import { Options } from '../values/options.js';
+import { ExecExit } from '../guest/processes.js';
+import { Generation, Parent, TemplateVersion } from '../values/views.js';
+
+export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'upgrade', 'boot']);
+export type RestoreReason = z.infer<typeof RestoreReason>;
+
+/** Milliseconds by phase. */
+export const Timings = z.record(z.string(), z.number());
+export type Timings = z.infer<typeof Timings>;
+
+const uid = z.string();
+const host = z.string();
+const captured = { uid, host, generation: Generation.nullable(), digest: Digest, timings: Timings };
+
+/** Each event's `data`, by its type less `torpor.`. */
+export const EVENT_DATA = {
+  'vm.created': z.object({
+    uid,
+    template: TemplateVersion,
+    parent: Parent.nullable(),
+    labels: z.record(z.string(), z.string()),
+  }),
+  'vm.restored': z.object({
+    uid,
+    host,
+    generation: Generation,
+    reason: RestoreReason,
+    snapshot: z.string().describe("The snapshot's name if it has one, else its digest."),
+    digest: Digest,
+    template: TemplateVersion,
+    timings: Timings,
+    lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
+    memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
+    replaced: Name.optional().describe('The kept snapshot that has the state from before.'),
+    replacedError: ErrorBody.optional().describe("Why that is only the VM's last snapshot."),
+    promoted: z.object({ vm: Name, uid }).optional().describe('The fork that it continues from.'),
+  }),
+  'vm.evicted': z.object({
+    ...captured,
+    reason: z.enum(['command', 'idle', 'agent', 'pressure', 'shutdown']),
+  }),
+  'vm.updated': z.object({
+    uid,
+    changed: z.array(z.string()).describe('The names of the options that changed.'),
+    options: Options.omit({ command: true, env: true }).describe(
+      'As they are now, less those that may hold secrets.',
+    ),
+    nextTemplate: TemplateVersion.nullable(),
+    deleteAt: z.iso.datetime().optional(),
+  }),
+  'vm.signalled': z.object({ uid, key: Key }),
+  'upgrade.failed': z.object({ uid, host, template: TemplateVersion, error: ErrorBody }),
+  'effect.settled': z.object({ uid, key: Key, scope: EffectScope, done: z.boolean() }),
+  'vm.failed': z.object({ uid, host, generation: Generation.nullable(), error: ErrorBody }),
+  'vm.unplaced': z.object({ uid, error: ErrorBody }),
+  'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline']).optional() }),
+  'snapshot.taken': z.object({
+    ...captured,
+    snapshot: Name.nullable().describe('Null for a checkpoint.'),
+    reason: z.literal('quiet').optional().describe('For the checkpoint of a VM that has gone quiet.'),
+  }),
+  'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
+  'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
+  'exec.started': z.object({
+    uid,
+    id: Name,
+    generation: Generation.nullable(),
+    action: z
+      .enum(['start', ...ProcessAction.options])
+      .optional()
+      .describe('If it is about background processes.'),
+    process: Name.optional(),
+  }),
+  'branch.judged': z.object({ uid, parent: Parent.nullable(), ...Verdict.shape }),
+  'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
+  'message.deadlettered': z.object({
+    uid: uid.nullable(),
+    id: Name,
+    code: z.string(),
+    attempts: z.int(),
+    letter: z
+      .string()
+      .nullable()
+      .describe('The subject under which the message is kept. Null if that stream was full.'),
+  }),
+  'message.cancelled': z.object({ uid, id: Name }),
+  'letter.resent': z.object({ letter: LetterKey, id: Name }),
+  'letter.deleted': z.object({ letter: LetterKey }),
+  'template.built': z.object({ host, template: TemplateVersion }),
+  'template.deleted': z.object({ template: Name, versions: z.array(z.int()) }),
+  'message.skipped': z.object({ uid, id: Name }),
+  'command.rejected': z.object({ command: z.string(), id: Name, error: ErrorBody }),
+  'host.left': z.object({ host, reason: z.enum(['drained', 'stopped']) }),
+  'host.lost': z.object({ host }),
+  'host.joined': z.object({
+    host,
+    driver: z.string(),
+    accelerator: z.string(),
+    version: z.string(),
+    reason: z.string().describe('Why it uses that driver.'),
+  }),
+} as const;
+
+export type EventKind = keyof typeof EVENT_DATA;
+export type EventData<Kind extends EventKind> = z.infer<(typeof EVENT_DATA)[Kind]>;
+
+/** CloudEvents 1.0. The type is open, so that a reader can pass on the events of a later release. */
+export const CloudEvent = z.looseObject({
+  specversion: z.literal('1.0'),
+  id: z.string().min(1),
+  source: z.string().min(1),
+  type: z.string().regex(/^torpor\.[a-z]+\.[a-z]+$/),
+  subject: z.string().min(1),
+  time: z.iso.datetime(),
+  datacontenttype: z.literal('application/json'),
+  sequence: z
+    .string()
+    .regex(/^\d{20}$/)
+    .optional(),
+  causationid: z.string().optional(),
+  traceparent: Traceparent.optional(),
+  data: z.record(z.string(), z.unknown()),
+});
+export type CloudEvent = z.infer<typeof CloudEvent>;
+
+/** An event before it has an id and a time. */
+export type EventDraft = { [Kind in EventKind]: { kind: Kind; data: EventData<Kind> } }[EventKind];

@@ -1,0 +1,167 @@
+// The calls from a worker to a supervisor. Each can be repeated without harm, because the worker
+// sends again whatever was unanswered when the channel broke.
+import { z } from 'zod';
+import { ProcessAction } from '../commands/table.js';
+import { RestoreReason } from '../events/events.js';
+import { LIMITS } from '../limits.js';
+import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
+import { ExecExit, Process, Signal, TerminalSize } from './processes.js';
+import { Generation } from '../values/views.js';
+import { Answer, base64, ContentType, GuestStatus, Report } from '../../hosts/guest/channel/requests.js';
+
+/** A snapshot keeps the supervisor that it was taken with, so its manifest records this. */
+export const PROTOCOL_VERSION = 1;
+
+const Env = z.record(z.string(), z.string());
+const Nothing = z.object({});
+/** Null is never. */
+const TimeoutMs = z.number().nullable();
+
+export const TurnOutcome = z.discriminatedUnion('kind', [
+  z.object({
+    kind: z.literal('reply'),
+    body: base64(LIMITS.replyBytes),
+    contentType: ContentType.optional(),
+  }),
+  z.object({
+    kind: z.literal('failure'),
+    code: z.enum(['agent_failed', 'agent_crashed', 'timeout', 'no_agent', 'too_large']),
+    message: z.string().max(LIMITS.errorCharacters),
+    retry: z.boolean(),
+  }),
+]);
+export type TurnOutcome = z.infer<typeof TurnOutcome>;
+
+export const ExecSpec = z.object({
+  command: z.array(z.string()),
+  cwd: z.string().optional(),
+  env: Env,
+  stdin: z.string(),
+  live: z.boolean(),
+  /** It is the host's own, and runs while the agent is frozen. */
+  isTool: z.boolean().optional(),
+  timeoutMs: TimeoutMs,
+  user: z.string().optional(),
+  terminal: TerminalSize.optional(),
+  background: z.string().optional(),
+});
+export type ExecSpec = z.infer<typeof ExecSpec>;
+
+/** A request about the background processes. It runs as an exec, so it too happens at most once. */
+export const ProcessSpec = z.object({
+  action: ProcessAction,
+  process: z.string().optional(),
+  from: z.int().optional(),
+  signal: Signal.optional(),
+  graceMs: TimeoutMs,
+});
+export type ProcessSpec = z.infer<typeof ProcessSpec>;
+
+export const ExecOutcome = ExecExit.extend({
+  stdout: base64(LIMITS.execOutputBytes),
+  stderr: base64(LIMITS.execOutputBytes),
+  truncated: z.boolean(),
+  processes: z
+    .array(Process)
+    .max(2 * LIMITS.processes)
+    .optional(),
+  refusal: z
+    .object({
+      code: z.enum(['not_found', 'conflict', 'queue_full']),
+      message: z.string().max(LIMITS.errorCharacters),
+    })
+    .optional(),
+});
+export type ExecOutcome = z.infer<typeof ExecOutcome>;
+
+export const CALLS = {
+  /** Stops the agent's code and syncs the disk. Earlier calls get no answer after this one, so the channel is empty. */
+  freeze: { params: Nothing, result: Report.extend({ isResuming: z.boolean() }) },
+  /** Answered when the agent's listeners have taken note, or have had their time. */
+  suspend: { params: z.object({ reason: z.string() }), result: Nothing },
+  /** Starts a generation while the agent is still frozen. */
+  announce: {
+    params: z.object({
+      vm: z.string(),
+      generation: Generation,
+      /** Null for a machine that is only being prepared. */
+      reason: RestoreReason.nullable(),
+      secrets: Env,
+      entropy: z.string(),
+      timeMs: z.number(),
+      cancelTurn: z.boolean(),
+      /** Any other exec that the snapshot caught is killed. */
+      keepExecs: z.array(z.string()),
+      /** So is every other process. */
+      filesOnly: z.boolean().optional(),
+    }),
+    result: Nothing,
+  },
+  thaw: {
+    params: z.object({
+      timeMs: z.number(),
+      agent: z.object({ id: z.string(), command: z.array(z.string()) }).nullable(),
+      env: Env,
+      cwd: z.string().optional(),
+      memoryMib: z.number(),
+      /** Only tools may run. */
+      keepFrozen: z.boolean().optional(),
+    }),
+    result: Nothing,
+  },
+  /** Replaces all the secrets but those in `keep`. */
+  secrets: { params: z.object({ secrets: Env, keep: z.array(z.string()) }), result: Nothing },
+  /** Answered when there is a later request or more output, or the status is not as `seen`. */
+  poll: { params: z.object({ afterRef: z.int(), logFrom: z.int(), seen: GuestStatus }), result: Report },
+  answer: { params: z.object({ answers: z.array(Answer) }), result: Nothing },
+  cancel: { params: z.object({ key: z.string() }), result: Nothing },
+  /** `isWaiting`: some process has asked for a message. `crash`: how the agent last ended. */
+  agentState: {
+    params: Nothing,
+    result: z.object({
+      isWaiting: z.boolean(),
+      /** Whether any process has asked for a message since this agent was set. Guests in older snapshots omit it. */
+      hasAsked: z.boolean().optional(),
+      crashes: z.int(),
+      crash: z.string().max(LIMITS.errorCharacters),
+    }),
+  },
+  describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
+  /** A part of the body of the next `deliver` with this key. It needs none if a snapshot caught that attempt. */
+  stage: {
+    params: z.object({ key: z.string(), attempt: z.number(), index: z.int(), data: z.string() }),
+    result: z.object({ isInProgress: z.boolean().optional() }),
+  },
+  /** Answered when the agent has finished the attempt. */
+  deliver: {
+    params: z.object({
+      key: z.string(),
+      id: z.string(),
+      attempt: z.number(),
+      headers: z.array(z.tuple([z.string(), z.string()])),
+      body: z.string(),
+      /** In a replay: the reply that stands. */
+      standing: z.string().optional(),
+      timeoutMs: TimeoutMs,
+    }),
+    result: TurnOutcome,
+  },
+  /** Answered when the command has ended. Without `spec` it only waits, and null says that it never started. */
+  exec: {
+    params: z.object({ key: z.string(), spec: z.union([ExecSpec, ProcessSpec]).optional() }),
+    result: ExecOutcome.nullable(),
+  },
+  execLive: { params: z.object({ key: z.string(), request: LiveRequest }), result: LiveResponse },
+  execForget: { params: z.object({ key: z.string() }), result: Nothing },
+} as const;
+
+export type Method = keyof typeof CALLS;
+export type Params<M extends Method> = z.infer<(typeof CALLS)[M]['params']>;
+export type Returned<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
+
+export const CallFrame = z.object({ id: z.string(), method: z.string(), params: z.unknown() });
+export const AnswerFrame = z.object({
+  id: z.string(),
+  result: z.unknown().optional(),
+  error: z.string().max(LIMITS.errorCharacters).optional(),
+});

@@ -1,0 +1,89 @@
+// What an agent keeps on the bus, outside its snapshots. These are stored formats, like those of records.ts.
+import { z } from 'zod';
+import { Effect } from '../values/effects.js';
+import { Key, Name } from '../values/names.js';
+import { Position } from './position.js';
+import { Timer } from '../values/timers.js';
+
+const format = z.literal(1);
+
+/** Who is at work on an effect: one call, in one unbroken run of one VM. */
+const Claim = z.object({ uid: z.string(), run: z.int(), ref: z.int(), found: z.enum(['new', 'unknown']) });
+export type Claim = z.infer<typeof Claim>;
+
+export const EffectRecord = Effect.extend({
+  format,
+  claim: Claim.nullable(),
+  /** It is one message's, and can be forgotten with that message's id. */
+  isOfMessage: z.boolean().optional(),
+});
+export type EffectRecord = z.infer<typeof EffectRecord>;
+
+const TimerEntry = Timer.extend({
+  /** Names the call that set it. That call, made again, changes nothing. */
+  origin: z.string(),
+  fired: z.int(),
+  /** The message of its latest firing. */
+  lastSeq: z.int().optional(),
+  body: z.string(),
+  contentType: z.string().optional(),
+});
+export type TimerEntry = z.infer<typeof TimerEntry>;
+
+export const TimersRecord = z.object({ format, uid: z.string(), timers: z.array(TimerEntry) });
+export type TimersRecord = z.infer<typeof TimersRecord>;
+
+/** Has some host look at a sleeping VM. A later claim of the VM makes it void. */
+export const AlarmRecord = z.object({ format, vm: Name, epoch: z.int(), atMs: z.number() });
+export type AlarmRecord = z.infer<typeof AlarmRecord>;
+
+/** Has some host delete a snapshot, unless its name has been given to another since. */
+export const ExpiryRecord = z.object({
+  format,
+  snapshot: Name,
+  takenBy: Position,
+  atMs: z.number(),
+  /** It is deleted only if it has no fork by then. */
+  ifUnforked: z.boolean().optional(),
+});
+export type ExpiryRecord = z.infer<typeof ExpiryRecord>;
+
+/** Has some host free what has arrived for a VM since it was deleted. */
+export const DeletedRecord = z.object({
+  format,
+  name: Name,
+  uid: z.string(),
+  family: z.string().optional(),
+  atMs: z.number(),
+});
+export type DeletedRecord = z.infer<typeof DeletedRecord>;
+
+export const SignalRecord = z.object({ format, key: Key, data: z.unknown().optional(), sentBy: Position });
+export type SignalRecord = z.infer<typeof SignalRecord>;
+
+/** How the `index`th wait on a key ended, for every attempt at one message. No signal is a time-out. */
+export const WaitRecord = z.object({
+  format,
+  message: Position,
+  key: Key,
+  index: z.int(),
+  signal: SignalRecord.nullable(),
+});
+export type WaitRecord = z.infer<typeof WaitRecord>;
+
+/** `end` counts the characters that the guest has had in this run. */
+export const LogRecord = z.object({ format, run: z.int(), end: z.int(), text: z.string() });
+export type LogRecord = z.infer<typeof LogRecord>;
+
+/** That an id has been used. `receipt` is the position of the request that had it. */
+export const UsedId = z.object({
+  format,
+  receipt: z.string(),
+  /** The message was cancelled, and must not run even if its reply is removed before its turn. */
+  isCancelled: z.boolean().optional(),
+});
+export type UsedId = z.infer<typeof UsedId>;
+
+/** Marks a VM whose inbox is over its budget. The sequences are the last of each stream at that moment. */
+export const FullInbox = z.object({ format, inboxSeq: z.int(), partsSeq: z.int() });
+export type FullInbox = z.infer<typeof FullInbox>;

@@ -1,0 +1,61 @@
+import { z } from 'zod';
+import { LIMITS } from '../limits.js';
+
+/** IPv4 addresses from `first` to `last`, as numbers. */
+interface Range {
+  first: number;
+  last: number;
+}
+
+/** No allow-list opens these: the host's loopback, what leads to it, and the link between guest and host. */
+export const NEVER_OPEN = ['0.0.0.0/8', '127.0.0.0/8', '192.0.0.0/24', '224.0.0.0/3'];
+
+/** Takes `10.0.0.0/8`, or one address. */
+export function rangeOf(text: string): Range {
+  const [address = '', bits = '32'] = text.split('/');
+  const first = address.split('.').reduce((sum, part) => sum * 256 + Number(part), 0);
+  return { first, last: first + 2 ** (32 - Number(bits)) - 1 };
+}
+
+export function isWithin(inner: string, outer: string): boolean {
+  const [small, large] = [rangeOf(inner), rangeOf(outer)];
+  return small.first >= large.first && small.last <= large.last;
+}
+
+const isRange = (text: string): boolean => z.regexes.ipv4.test(text) || z.regexes.cidrv4.test(text);
+
+function faultOf(entry: string): string | undefined {
+  if (entry === 'public' || entry === 'dns') return undefined;
+  if (!isRange(entry))
+    return 'use "public", "dns", an IPv4 address or a range such as "10.1.0.0/16"; names and ports cannot be enforced';
+  const { first, last } = rangeOf(entry);
+  if (first % (last - first + 1) !== 0)
+    return 'a range starts at its first address, as "10.1.0.0/16" does; for one address, leave out the "/"';
+  if (NEVER_OPEN.some((closed) => isWithin(entry, closed)))
+    return "loopback, multicast and 192.0.0.0/24 cannot be opened; have the service listen on another of the host's addresses, and name that";
+  return undefined;
+}
+
+const Entry = z.string().superRefine((entry, context) => {
+  const message = faultOf(entry);
+  if (message !== undefined) context.addIssue({ code: 'custom', message });
+});
+
+export const Network = z.union(
+  [
+    z.enum(['public', 'none']),
+    z
+      .array(Entry)
+      .refine(
+        ({ length }) => length <= LIMITS.networkEntries,
+        `an allow-list has at most ${LIMITS.networkEntries} entries; join some into wider ranges`,
+      ),
+  ],
+  'use "public", "none" or an allow-list such as ["public", "10.1.0.0/16"]',
+);
+export type Network = z.infer<typeof Network>;
+
+export function entriesOf(network: Network): string[] {
+  if (Array.isArray(network)) return network;
+  return network === 'public' ? [network] : [];
+}

@@ -1,0 +1,79 @@
+import { readFile } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { z } from 'zod';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { parseStored } from '../../../schemas/parsing/parse.js';
+import { untilStarted } from './starting.js';
+
+/** Written by `torpor up`, so that other commands find its bus. */
+const BusFile = z.object({ format: z.literal(1), url: z.string() });
+
+export function torporHome(): string {
+  const { TORPOR_HOME, XDG_DATA_HOME } = process.env;
+  return resolve(TORPOR_HOME || join(XDG_DATA_HOME || join(homedir(), '.local/share'), 'torpor'));
+}
+
+export async function readBusFile(folder: string): Promise<string | undefined> {
+  const file = busFileIn(folder);
+  try {
+    return parseStored(BusFile, await readFile(file), `file ${file}`).url;
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
+
+export function busFileIn(folder: string): string {
+  return join(folder, 'bus.json');
+}
+
+/** The given address, else `NATS_URL`. Undefined means the bus of `torpor up`. */
+export function namedBusUrl(given?: string): string | undefined {
+  return given?.trim() || process.env.NATS_URL?.trim() || undefined;
+}
+
+/** The named address, else that of `torpor up`, which is waited for if it is starting. */
+export async function findBusUrl(given?: string, signal?: AbortSignal): Promise<string> {
+  const named = namedBusUrl(given);
+  if (named !== undefined) return named;
+  await untilStarted(torporHome(), signal);
+  const url = await readBusFile(torporHome());
+  if (url) return url;
+  throw new TorporError(
+    'bus_unavailable',
+    `No bus was found. Start one with "torpor up", or set NATS_URL. If it is running, set TORPOR_HOME to its folder, as it is not in ${torporHome()}.`,
+  );
+}
+
+export interface Address {
+  /** Without credentials, so they can be shown. */
+  servers: string[];
+  user?: string;
+  pass?: string;
+  token?: string;
+  tls?: Record<string, never>;
+}
+
+/** Reads a comma-separated list of `nats://user:password@host:port`. The client itself ignores credentials there. */
+export function parseAddress(urls: string): Address {
+  const address: Address = { servers: [] };
+  for (const text of urls.split(',').map((entry) => entry.trim())) {
+    try {
+      const url = new URL(text.includes('://') ? text : `nats://${text}`);
+      if (!['nats:', 'tls:'].includes(url.protocol) || url.hostname === '')
+        throw new RangeError(url.protocol);
+      address.servers.push(`${url.hostname}:${url.port || 4222}`);
+      if (url.protocol === 'tls:') address.tls = {};
+      const [user, pass] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
+      if (pass !== '') Object.assign(address, { user, pass });
+      else if (user !== '') address.token = user;
+    } catch {
+      throw new TorporError(
+        'invalid_request',
+        'The address of the bus is not valid. Write it as nats://user:password@host:4222.',
+      );
+    }
+  }
+  return address;
+}

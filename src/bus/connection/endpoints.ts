@@ -1,0 +1,55 @@
+import { lookup } from 'node:dns/promises';
+import { isIPv4 } from 'node:net';
+import type { Bus } from '../bus.js';
+
+const LOOKUP_EVERY_MS = 30_000;
+
+interface Endpoint {
+  /** Undefined if none is known. */
+  address: string | undefined;
+  port: number;
+}
+
+/** Where the bus is, in IPv4: each server that was named to us or that its cluster has announced. */
+export class Endpoints {
+  readonly #bus: Bus;
+  readonly #names = new Map<string, { addresses: string[]; dueMs: number }>();
+
+  constructor(bus: Bus) {
+    this.#bus = bus;
+  }
+
+  async list(): Promise<Endpoint[]> {
+    const servers = new Set([...this.#bus.servers, ...(this.#bus.nc.info?.connect_urls ?? [])]);
+    const found = await Promise.all(
+      [...servers].sort().map(async (server) => {
+        const [, host = '', port] = /^(.*):(\d+)$/.exec(server) ?? [];
+        const addresses = isIPv4(host) ? [host] : await this.#resolve(host);
+        return (addresses.length > 0 ? addresses : [undefined]).map((address) => ({
+          address,
+          port: Number(port),
+        }));
+      }),
+    );
+    return found.flat();
+  }
+
+  /** Only the first lookup is waited for. A name that stops resolving keeps the addresses that it had. */
+  async #resolve(name: string): Promise<string[]> {
+    const known = this.#names.get(name);
+    const renew = async (): Promise<string[]> => {
+      const addresses = await lookup(name, { family: 4, all: true }).then(
+        (answers) => answers.map(({ address }) => address).sort(),
+        () => known?.addresses ?? [],
+      );
+      this.#names.set(name, { addresses, dueMs: performance.now() + LOOKUP_EVERY_MS });
+      return addresses;
+    };
+    if (!known) return renew();
+    if (performance.now() > known.dueMs) {
+      known.dueMs = Infinity;
+      void renew();
+    }
+    return known.addresses;
+  }
+}

@@ -1,0 +1,112 @@
+// Whether the bus can keep the promises that rest on it.
+import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
+import { LIMITS } from '../../../schemas/limits.js';
+import { decodeJson } from '../../../schemas/parsing/parse.js';
+import type { Bus } from '../bus.js';
+import { CLUSTER_REPLICAS, STREAM_NAMES } from '../streams/definitions.js';
+
+/** Only the system account may read a server's settings. deploy/nats/roles.conf lends us that on this subject. */
+const SETTINGS_SUBJECT = 'torpor.bus.settings';
+const SETTINGS_WAIT_MS = 1000;
+
+const Settings = z.object({
+  data: z.object({
+    server_name: z.string(),
+    version: z.string(),
+    jetstream: z.object({ config: z.object({ sync_always: z.boolean().default(false) }) }),
+  }),
+});
+
+interface Server {
+  name: string;
+  version: string;
+  /** Undefined if it cannot be known. */
+  syncsAlways?: boolean;
+}
+
+/** Older servers cannot sync each write, or can lose a stream or accept two writes of one record. */
+export const OLDEST_SERVER = '2.10.27';
+
+export function isSupportedServer(version: string): boolean {
+  return version.localeCompare(OLDEST_SERVER, 'en', { numeric: true }) >= 0;
+}
+
+/** Throws `unsupported` if the server that we are connected to is too old or takes too small a message. */
+export function requireServer(bus: Bus): void {
+  const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
+  requireVersion({ name, version }, bus.isCluster);
+  if (maxPayload < LIMITS.messageBytes) {
+    throw new TorporError(
+      'unsupported',
+      `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`,
+    );
+  }
+}
+
+/**
+ * Gives a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
+ * server is too old. Streams that do not exist yet are passed over.
+ */
+export async function inspectBus(bus: Bus): Promise<string[]> {
+  const servers = await findServers(bus);
+  for (const server of servers) requireVersion(server, bus.isCluster);
+  const warnings = servers.flatMap((server) => judgeSync(server, bus.isCluster));
+  return bus.isCluster ? [...warnings, ...(await judgeReplicas(bus))] : warnings;
+}
+
+/** A server's default is to sync every two minutes, so a setting that cannot be seen gets a warning too. */
+function judgeSync(server: Server, isCluster: boolean): string[] {
+  const [title, remedy] = [titleOf(server, isCluster), 'Set "sync_interval: always" in its jetstream block'];
+  if (server.syncsAlways === undefined) {
+    return [
+      `${title} does not show whether it syncs each message. By default it does not, and a power cut can lose acknowledged ones. ${remedy}, and lend hosts ${SETTINGS_SUBJECT} as deploy/nats/roles.conf does.`,
+    ];
+  }
+  if (server.syncsAlways) return [];
+  return [`${title} acknowledges messages before it syncs them, so a power cut can lose them. ${remedy}.`];
+}
+
+function requireVersion(server: Server, isCluster: boolean): void {
+  if (isSupportedServer(server.version)) return;
+  throw new TorporError(
+    'unsupported',
+    `The bus runs ${titleOf(server, isCluster)}, which can lose acknowledged messages. Upgrade it to ${OLDEST_SERVER} or later, and set "sync_interval: always". The new server reads the same data folder.`,
+  );
+}
+
+function titleOf({ name, version }: Server, isCluster: boolean): string {
+  return `nats-server ${version}${isCluster ? ` (${name})` : ''}`;
+}
+
+/** Those that tell their settings, and in any case the one that we are connected to. */
+async function findServers(bus: Bus): Promise<Server[]> {
+  const { server_name: name = '', version = '0' } = bus.nc.info ?? {};
+  const servers = new Map<string, Server>([[name, { name, version }]]);
+  try {
+    const answers = await bus.nc.requestMany(SETTINGS_SUBJECT, '', { maxWait: SETTINGS_WAIT_MS });
+    for await (const { data } of answers) {
+      const told = Settings.safeParse(decodeJson(data, 'settings')).data?.data;
+      if (!told) continue;
+      const syncsAlways = told.jetstream.config.sync_always;
+      servers.set(told.server_name, { name: told.server_name, version: told.version, syncsAlways });
+    }
+  } catch {
+    // Most buses do not lend the subject, and their settings stay unknown.
+  }
+  return [...servers.values()].sort((a, b) => a.name.localeCompare(b.name));
+}
+
+async function judgeReplicas(bus: Bus): Promise<string[]> {
+  const thin = await bus.call(async () => {
+    const names: string[] = [];
+    for await (const { config } of bus.jsm.streams.list())
+      if (STREAM_NAMES.includes(config.name) && config.num_replicas < CLUSTER_REPLICAS)
+        names.push(config.name);
+    return names.sort();
+  });
+  if (thin.length === 0) return [];
+  return [
+    `These streams have fewer than ${CLUSTER_REPLICAS} replicas, so the loss of one server can stop or lose them: ${thin.join(', ')}. Raise each with "nats stream edit NAME --replicas ${CLUSTER_REPLICAS}".`,
+  ];
+}

@@ -1,0 +1,187 @@
+// Single stored messages: read from the leader, written with a receipt, deleted one by one.
+import type { JsMsg, MsgRequest, StoredMsg } from '@nats-io/jetstream';
+import { headers as makeHeaders, type MsgHdrs } from '@nats-io/transport-node';
+import { TorporError } from '../../../schemas/errors.js';
+import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
+import { isName, Traceparent } from '../../../schemas/values/names.js';
+import { isSamePosition, type Position } from '../../../schemas/records/position.js';
+import type { Cause } from '../../../schemas/records/vm.js';
+import { type Bus, isJetStreamError, isStreamFull } from '../bus.js';
+
+export interface Message {
+  subject: string;
+  position: Position;
+  headers: HeaderList;
+  data: Uint8Array;
+}
+
+export function lastMessage(bus: Bus, stream: string, subject: string): Promise<Message | undefined> {
+  return getMessage(bus, stream, { last_by_subj: subject });
+}
+
+/** The first message on `subject` at or after `seq`. */
+export function nextMessage(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  seq: number,
+): Promise<Message | undefined> {
+  // The client's types lack this form of the request.
+  const request = { seq: Math.max(seq, 1), next_by_subj: subject };
+  return getMessage(bus, stream, request);
+}
+
+/** Each message on `subject`, which may have wildcards, from `seq` on. */
+export async function* eachMessage(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  seq = 0,
+): AsyncGenerator<Message> {
+  for (let message; (message = await nextMessage(bus, stream, subject, seq)); seq = message.position.seq + 1)
+    yield message;
+}
+
+export async function getMessage(
+  bus: Bus,
+  stream: string,
+  request: MsgRequest,
+): Promise<Message | undefined> {
+  const stored = await bus.call(() => bus.jsm.streams.getMessage(stream, request));
+  return stored ? fromStored(stored) : undefined;
+}
+
+/** Compares the time as well, because a bus that has lost its tail gives the sequence to another message. */
+export async function messageAt(bus: Bus, stream: string, position: Position): Promise<Message | undefined> {
+  const message = await getMessage(bus, stream, { seq: position.seq });
+  return message && isSamePosition(message.position, position) ? message : undefined;
+}
+
+/**
+ * Deletes a message, unless it is the newest of several on its subject. It then gives the oldest of those, and the
+ * caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that this is its
+ * newest, and a read by subject then misses an older one. So a queue must never lose its newest message early.
+ */
+export async function deleteUnlessNewest(
+  bus: Bus,
+  stream: string,
+  { subject, position: { seq } }: Message,
+): Promise<Message | undefined> {
+  const oldest = await nextMessage(bus, stream, subject, 0);
+  if (oldest && oldest.position.seq < seq && !(await nextMessage(bus, stream, subject, seq + 1)))
+    return oldest;
+  await deleteMessage(bus, stream, seq);
+  return undefined;
+}
+
+/** For a subject that has one message, or whose oldest goes first. Otherwise see `deleteUnlessNewest`. */
+export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<void> {
+  return bus.call(async () => {
+    try {
+      await bus.jsm.streams.deleteMessage(stream, seq, false);
+    } catch (error) {
+      // A message that is gone already is reported as a failure, and in several ways.
+      if (!isJetStreamError(error, 'deleteFailed', 'noMessage', 'sequenceNotFound')) throw error;
+      if (await bus.jsm.streams.getMessage(stream, { seq })) throw error;
+    }
+  });
+}
+
+/** Gives the sequence. With the same `msgID` a repeat is stored once. A full stream is an error, not a wait. */
+export function append(
+  bus: Bus,
+  subject: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  msgID?: string,
+): Promise<number> {
+  return bus.call(async () => {
+    const published = bus.js.publish(subject, data, { headers: toHeaders(headers), msgID });
+    return (await published.catch(refuseIfFull)).seq;
+  });
+}
+
+function refuseIfFull(error: unknown): never {
+  if (!isStreamFull(error)) throw error;
+  throw new TorporError(
+    'queue_full',
+    `The bus has no room (${error.message}). Try again later, or raise its limits.`,
+  );
+}
+
+/** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Undefined if it is not. */
+export function publishAfter(
+  bus: Bus,
+  subject: string,
+  data: Uint8Array,
+  headers: HeaderList,
+  expectedSeq: number,
+  whenFull: 'wait' | 'refuse' = 'wait',
+): Promise<number | undefined> {
+  return bus.call(async () => {
+    try {
+      return (
+        await bus.js.publish(subject, data, {
+          headers: toHeaders(headers),
+          expect: { lastSubjectSequence: expectedSeq },
+        })
+      ).seq;
+    } catch (error) {
+      if (isJetStreamError(error, 'wrongSequence')) return undefined;
+      if (whenFull === 'refuse') refuseIfFull(error);
+      throw error;
+    }
+  });
+}
+
+/** An id that is not valid is replaced like a missing one, so that the refusal has somewhere to go. */
+export function causeOf({ headers, position }: Message): Cause & { hasInvalidId: boolean } {
+  const given = headerValue(headers, HEADER.id);
+  const trace = headerValue(headers, HEADER.traceparent);
+  const traceparent = trace === undefined ? undefined : Traceparent.safeParse(trace).data;
+  const id = isName(given) ? given : `seq-${position.seq}`;
+  return { id, position, traceparent, hasInvalidId: given !== undefined && given !== id };
+}
+
+export function fromDelivery(delivery: JsMsg): Message {
+  const position = { seq: delivery.seq, timeUs: Math.floor(delivery.info.timestampNanos / 1000) };
+  return {
+    subject: delivery.subject,
+    position,
+    headers: fromHeaders(() => delivery.headers),
+    data: delivery.data,
+  };
+}
+
+function fromStored(stored: StoredMsg): Message {
+  const fraction = /\.(\d+)/.exec(stored.timestamp)?.[1] ?? '';
+  const timeUs =
+    Date.parse(stored.timestamp.replace(/\.\d+/, '')) * 1000 + Number(fraction.padEnd(6, '0').slice(0, 6));
+  return {
+    subject: stored.subject,
+    position: { seq: stored.seq, timeUs },
+    headers: fromHeaders(() => stored.header),
+    data: stored.data,
+  };
+}
+
+/** The server stores headers that the client throws on. Such a message must not block its lane. */
+export function fromHeaders(read: () => MsgHdrs | undefined): HeaderList {
+  try {
+    const list: HeaderList = [];
+    for (const [name, values] of read() ?? []) for (const value of values) list.push([name, value]);
+    return list;
+  } catch {
+    return [[HEADER.id, '']];
+  }
+}
+
+export function toHeaders(list: HeaderList): MsgHdrs {
+  const headers = makeHeaders();
+  for (const [name, value] of list) headers.append(name, value);
+  return headers;
+}
+
+export function encodeJson(value: unknown): Uint8Array {
+  return Buffer.from(JSON.stringify(value));
+}

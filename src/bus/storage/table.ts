@@ -1,0 +1,112 @@
+import type { z } from 'zod';
+import { TimersRecord } from '../../../schemas/records/agent.js';
+import { HostRecord } from '../../../schemas/records/hosts.js';
+import { Name } from '../../../schemas/values/names.js';
+import { parse, parseStored } from '../../../schemas/parsing/parse.js';
+import { SnapshotRecord, TemplateRecord, VmRecord } from '../../../schemas/records/vm.js';
+import type { Bus } from '../bus.js';
+import { deleteMessage, eachMessage, encodeJson, lastMessage, publishAfter } from './messages.js';
+import { namesAfter } from './name-index.js';
+import { BUCKET, STREAM, subjectsUnder } from '../streams/definitions.js';
+import { PREFIX } from '../streams/subjects.js';
+
+interface Place {
+  stream: string;
+  prefix: string;
+}
+
+export interface Revised<T> {
+  value: T;
+  revision: number;
+}
+
+export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
+
+/** Records, one to a subject, that change only by compare-and-set. */
+export class Table<T> {
+  readonly #bus: Bus;
+  readonly #stream: string;
+  readonly #prefix: string;
+  readonly #schema: StoredSchema<T>;
+
+  constructor(bus: Bus, { stream, prefix }: Place, schema: StoredSchema<T>) {
+    this.#bus = bus;
+    this.#stream = stream;
+    this.#prefix = prefix;
+    this.#schema = schema;
+  }
+
+  async get(name: string): Promise<Revised<T> | undefined> {
+    const message = await lastMessage(this.#bus, this.#stream, this.#subject(name));
+    return (
+      message && {
+        value: parseStored(this.#schema, message.data, `record of ${name}`),
+        revision: message.position.seq,
+      }
+    );
+  }
+
+  /** Returns the new revision, or undefined if someone else wrote since `revision`, which is 0 for a new name. */
+  async put(name: string, value: T, revision: number): Promise<number | undefined> {
+    const [subject, data] = [this.#subject(name), encodeJson(value)];
+    const written = await publishAfter(
+      this.#bus,
+      subject,
+      data,
+      [],
+      revision,
+      this.#stream.startsWith('KV_') ? 'wait' : 'refuse',
+    );
+    if (written !== undefined) return written;
+    // The other writer may be our own first try, which timed out and still landed.
+    const standing = await lastMessage(this.#bus, this.#stream, subject);
+    return standing && Buffer.compare(standing.data, data) === 0 ? standing.position.seq : undefined;
+  }
+
+  /** By the time of their latest change. */
+  async *entries(afterRevision = 0): AsyncGenerator<Revised<T>> {
+    for await (const { data, position } of eachMessage(
+      this.#bus,
+      this.#stream,
+      `${this.#prefix}*`,
+      afterRevision + 1,
+    ))
+      yield { value: parseStored(this.#schema, data, 'record'), revision: position.seq };
+  }
+
+  /** Does nothing if the record has changed since. */
+  remove(revision: number): Promise<void> {
+    return deleteMessage(this.#bus, this.#stream, revision);
+  }
+
+  /** The same for a KV bucket, which refuses to delete a single message. */
+  async purge(name: string, revision: number): Promise<void> {
+    const request = { filter: this.#subject(name), seq: revision + 1 };
+    await this.#bus.call(() => this.#bus.jsm.streams.purge(this.#stream, request));
+  }
+
+  async names(): Promise<string[]> {
+    return (await subjectsUnder(this.#bus, this.#stream, this.#prefix)).sort();
+  }
+
+  /** Up to `count` names, in order. One whose record was removed may be among them. */
+  namesAfter(after: string, count: number): Promise<string[]> {
+    return namesAfter(this.#bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
+  }
+
+  #subject(name: string): string {
+    return this.#prefix + parse(Name, name, 'name');
+  }
+}
+
+const bucket = (name: string): Place => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
+
+export const timerTable = (bus: Bus): Table<TimersRecord> =>
+  new Table(bus, bucket(BUCKET.timers), TimersRecord);
+export const vmTable = (bus: Bus): Table<VmRecord> => new Table(bus, bucket(BUCKET.vms), VmRecord);
+export const snapshotTable = (bus: Bus): Table<SnapshotRecord> =>
+  new Table(bus, bucket(BUCKET.snapshots), SnapshotRecord);
+export const templateTable = (bus: Bus): Table<TemplateRecord> =>
+  new Table(bus, bucket(BUCKET.templates), TemplateRecord);
+export const hostTable = (bus: Bus): Table<HostRecord> =>
+  new Table(bus, { stream: STREAM.hosts, prefix: PREFIX.host }, HostRecord);

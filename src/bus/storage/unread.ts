@@ -1,0 +1,46 @@
+import type { ConsumerInfo } from '@nats-io/jetstream';
+import type { Bus } from '../bus.js';
+import type { Message } from './messages.js';
+
+/** What the consumers say is used for this long, so that a run of removals asks only once. */
+const FRESH_MS = 250;
+
+/** The messages of a stream that some durable subscriber has yet to acknowledge. */
+export class UnreadMessages {
+  readonly #bus: Bus;
+  readonly #stream: string;
+  #known: { behind: ConsumerInfo[]; atMs: number; coversSeq: number } | undefined;
+
+  constructor(bus: Bus, stream: string) {
+    this.#bus = bus;
+    this.#stream = stream;
+  }
+
+  async has({ subject, position: { seq } }: Message): Promise<boolean> {
+    let known = this.#known;
+    if (!known || seq > known.coversSeq || performance.now() - known.atMs > FRESH_MS)
+      known = this.#known = await this.#ask();
+    return known.behind.some(
+      ({ config, ack_floor }) =>
+        ack_floor.stream_seq < seq &&
+        (config.filter_subjects ?? [config.filter_subject ?? '>']).some((filter) => matches(filter, subject)),
+    );
+  }
+
+  #ask(): Promise<{ behind: ConsumerInfo[]; atMs: number; coversSeq: number }> {
+    const { jsm } = this.#bus;
+    return this.#bus.call(async () => {
+      const { last_seq: coversSeq, consumer_count } = (await jsm.streams.info(this.#stream)).state;
+      const behind: ConsumerInfo[] = [];
+      for await (const consumer of consumer_count > 0 ? jsm.consumers.list(this.#stream) : [])
+        if (consumer.config.durable_name && consumer.num_pending + consumer.num_ack_pending > 0)
+          behind.push(consumer);
+      return { behind, atMs: performance.now(), coversSeq };
+    });
+  }
+}
+
+function matches(filter: string, subject: string): boolean {
+  const tokens = subject.split('.');
+  return filter.split('.').every((token, index) => ['*', '>', tokens[index]].includes(token));
+}

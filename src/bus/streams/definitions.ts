@@ -1,0 +1,152 @@
+import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
+import { nanos } from '@nats-io/transport-node';
+import { LIMITS, MIB } from '../../../schemas/limits.js';
+import type { Bus } from '../bus.js';
+import { PREFIX } from './subjects.js';
+
+export const CLUSTER_REPLICAS = 3;
+
+export const STREAM = {
+  commands: 'TORPOR_COMMANDS',
+  control: 'TORPOR_CONTROL',
+  inbox: 'TORPOR_INBOX',
+  results: 'TORPOR_RESULTS',
+  replies: 'TORPOR_REPLIES',
+  events: 'TORPOR_EVENTS',
+  dead: 'TORPOR_DEAD',
+  owners: 'TORPOR_OWNERS',
+  chunks: 'TORPOR_CHUNKS',
+  outbox: 'TORPOR_OUTBOX',
+  logs: 'TORPOR_LOGS',
+  effects: 'TORPOR_EFFECTS',
+  signals: 'TORPOR_SIGNALS',
+  alarms: 'TORPOR_ALARMS',
+  hosts: 'TORPOR_HOSTS',
+  fleet: 'TORPOR_FLEET',
+  forks: 'TORPOR_FORKS',
+  parts: 'TORPOR_PARTS',
+  gateway: 'TORPOR_GATEWAY',
+  ids: 'TORPOR_IDS',
+  held: 'TORPOR_HELD',
+  full: 'TORPOR_FULL',
+} as const;
+
+export const BUCKET = {
+  vms: 'torpor_vms',
+  snapshots: 'torpor_snapshots',
+  templates: 'torpor_templates',
+  timers: 'torpor_timers',
+} as const;
+
+/** When these are full the oldest go early. To refuse a new outcome would stop every VM, and deletes too. */
+const outcomes = {
+  discard: DiscardPolicy.Old,
+  max_age: nanos(LIMITS.outcomeDays * 86_400_000),
+  max_msgs_per_subject: 1,
+};
+
+/** Without `discard_new_per_subject`, a full lane would drop its oldest message in silence. */
+const lane = (messages: number): Partial<StreamConfig> => ({
+  max_msgs_per_subject: messages,
+  discard_new_per_subject: true,
+});
+
+/** As the KV clients would make it, but read from the leader only: a replica's answer may be stale. */
+const bucket = (name: string): [string, Partial<StreamConfig>] => [
+  `KV_${name}`,
+  {
+    subjects: [`$KV.${name}.>`],
+    max_msgs_per_subject: 1,
+    allow_rollup_hdrs: true,
+    deny_delete: true,
+    allow_direct: false,
+  },
+];
+
+export const CONFIGS: [string, Partial<StreamConfig>][] = [
+  [
+    STREAM.commands,
+    { subjects: [`${PREFIX.urgent}*.delete`], retention: RetentionPolicy.Workqueue, max_bytes: 128 * MIB },
+  ],
+  [STREAM.control, { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB }],
+  [
+    STREAM.inbox,
+    {
+      // Commands are here so that one sequence orders them with the messages. A wildcard stands for each verb, so that
+      // a command that this release does not serve gets an error instead of silence.
+      subjects: [`${PREFIX.inbox}>`, 'vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
+      max_bytes: 1024 * MIB,
+      max_msg_size: LIMITS.messageBytes,
+      ...lane(LIMITS.inboxMessages),
+    },
+  ],
+  [STREAM.results, { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...outcomes }],
+  [STREAM.replies, { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...outcomes }],
+  [
+    STREAM.dead,
+    { subjects: ['dead.letter.*.*', 'dead.body.*.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
+  ],
+  [STREAM.events, { subjects: ['event.*.*.*'] }],
+  [STREAM.owners, { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 }],
+  [
+    STREAM.chunks,
+    {
+      subjects: ['vm.chunk.*.*'],
+      max_bytes: 256 * MIB,
+      discard: DiscardPolicy.Old,
+      max_age: nanos(3_600_000),
+    },
+  ],
+  // Hosts remove its messages, as only they can ask whether each durable subscriber has had one.
+  [STREAM.outbox, { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB }],
+  [
+    STREAM.logs,
+    { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...outcomes, max_msgs_per_subject: LIMITS.logPieces },
+  ],
+  [STREAM.effects, { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
+  [
+    STREAM.signals,
+    { subjects: ['torpor.signal.*', 'torpor.wait.*'], max_bytes: 256 * MIB, ...lane(LIMITS.signals) },
+  ],
+  [STREAM.alarms, { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue }],
+  [STREAM.hosts, { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 }],
+  [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
+  [STREAM.forks, { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 }],
+  [STREAM.parts, { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
+  [
+    STREAM.gateway,
+    { subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
+  ],
+  // With no limit in bytes, so that no VM can make the bus forget another's ids.
+  [STREAM.ids, { subjects: ['torpor.id.*.*.*'], ...outcomes }],
+  [STREAM.held, { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 }],
+  [STREAM.full, { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 }],
+  ...Object.values(BUCKET).map(bucket),
+];
+
+export const STREAM_NAMES = CONFIGS.map(([name]) => name);
+
+/** The subjects that hold a message, less `prefix`. */
+export async function subjectsUnder(bus: Bus, stream: string, prefix: string): Promise<string[]> {
+  const { state } = await bus.call(() => bus.jsm.streams.info(stream, { subjects_filter: `${prefix}>` }));
+  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
+}
+
+export async function lastSeqOf(bus: Bus, stream: string): Promise<number> {
+  return (await bus.call(() => bus.jsm.streams.info(stream))).state.last_seq;
+}
+
+export async function isHalfFull(bus: Bus, stream: string): Promise<boolean> {
+  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
+  return config.max_bytes > 0 && state.bytes > config.max_bytes / 2;
+}
+
+/** A text that changes whenever the stream gains or loses a message, or gets other limits. */
+export async function fingerprintOf(bus: Bus, stream: string): Promise<string> {
+  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
+  return [state.last_seq, state.messages, config.max_bytes, config.max_msgs].join();
+}
+
+export function lostTail(stream: string): string {
+  return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
+}

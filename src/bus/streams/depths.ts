@@ -1,0 +1,24 @@
+import type { Bus } from '../bus.js';
+import { STREAM } from './definitions.js';
+import { subjects } from './subjects.js';
+
+/** How many messages each queue holds. The inbox's count has the answered ones that no stored snapshot has yet. */
+export async function readDepths(bus: Bus): Promise<Record<string, number>> {
+  const count = async (stream: string): Promise<number> =>
+    (await bus.call(() => bus.jsm.streams.info(stream))).state.messages;
+  const [{ state }, urgent, control, dead, held] = await Promise.all([
+    bus.call(() => bus.jsm.streams.info(STREAM.inbox, { subjects_filter: subjects.commands })),
+    count(STREAM.commands),
+    count(STREAM.control),
+    count(STREAM.dead),
+    count(STREAM.held),
+  ]);
+  const commands = Object.values(state.subjects ?? {}).reduce((sum, each) => sum + each, 0);
+  return {
+    commands: commands + urgent,
+    control,
+    inbox: state.messages - commands - held,
+    // A dead letter is two messages.
+    dead: Math.ceil(dead / 2) + held,
+  };
+}

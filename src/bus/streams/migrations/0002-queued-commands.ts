@@ -1,0 +1,79 @@
+// Version 1 kept commands in streams of their own, and ordered them with messages by the time at which each was stored.
+// This step works that order out once, and records it in each queued command.
+import { VmCommand } from '../../../../schemas/commands/table.js';
+import { decodeJson, parseStored } from '../../../../schemas/parsing/parse.js';
+import { isAfter, type Position, START } from '../../../../schemas/records/position.js';
+import { type Cause, StoredControlEntry } from '../../../../schemas/records/vm.js';
+import type { Bus } from '../../bus.js';
+import {
+  append,
+  causeOf,
+  deleteMessage,
+  eachMessage,
+  encodeJson,
+  type Message,
+} from '../../storage/messages.js';
+import { STREAM } from '../definitions.js';
+import { PREFIX, subjects } from '../subjects.js';
+import { vmTable } from '../../storage/table.js';
+
+/** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
+export async function orderQueuedCommands(bus: Bus): Promise<void> {
+  const ordered = orderer(bus);
+  const requeue = async (vm: string, entry: StoredControlEntry): Promise<unknown> =>
+    append(bus, subjects.control(vm), encodeJson({ ...entry, cause: await ordered(vm, entry.cause) }), []);
+
+  for await (const stored of eachMessage(bus, STREAM.control, `${PREFIX.control}*`)) {
+    const entry = orNothing(() => parseStored(StoredControlEntry, stored.data, 'control entry'));
+    if (!entry || entry.cause.afterSeq !== undefined) continue;
+    const vm = stored.subject.slice(PREFIX.control.length);
+    const applied = (await vmTable(bus).get(vm))?.value.control ?? START;
+    if (isAfter(entry.cause.position, applied)) await requeue(vm, entry);
+    await deleteMessage(bus, STREAM.control, stored.position.seq);
+  }
+  // What is not a VM's command, or not a valid one, stays for a host to answer.
+  for await (const stored of eachMessage(bus, STREAM.commands, '*.*')) {
+    const { hasInvalidId, ...cause } = causeOf(stored);
+    const command = hasInvalidId ? undefined : vmCommandOf(stored);
+    if (!command) continue;
+    await requeue(command.body.vm, { format: 1, cause, command });
+    await deleteMessage(bus, STREAM.commands, stored.position.seq);
+  }
+  // An evict that has started still waits for the messages that were sent before it.
+  for await (const { value, revision } of vmTable(bus).entries()) {
+    const { name, vm } = value;
+    if (!vm?.pending.some(({ kind, cause }) => kind === 'evict' && cause.afterSeq === undefined)) continue;
+    const pending = [];
+    for (const each of vm.pending) pending.push({ ...each, cause: await ordered(name, each.cause) });
+    await vmTable(bus).put(name, { ...value, vm: { ...vm, pending } }, revision);
+  }
+}
+
+/** Gives the function that adds its order to a command's cause. It reads each inbox once. */
+function orderer(bus: Bus): (vm: string, cause: Cause) => Promise<Cause> {
+  const inboxes = new Map<string, Position[]>();
+  return async (vm, cause) => {
+    let messages = inboxes.get(vm);
+    if (!messages) {
+      inboxes.set(vm, (messages = []));
+      for await (const { position } of eachMessage(bus, STREAM.inbox, subjects.inbox(vm)))
+        messages.push(position);
+    }
+    return {
+      ...cause,
+      afterSeq: messages.findLast(({ timeUs }) => timeUs <= cause.position.timeUs)?.seq ?? 0,
+    };
+  };
+}
+
+function vmCommandOf({ subject, data }: Message): VmCommand | undefined {
+  return orNothing(() => VmCommand.parse({ subject, body: decodeJson(data, 'command') }));
+}
+
+function orNothing<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

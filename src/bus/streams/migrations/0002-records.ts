@@ -1,0 +1,58 @@
+// The steps that bring the records of version 1 up to date. Each leaves alone a record that it has already changed.
+import { DEFAULT_OPTIONS, type Options } from '../../../../schemas/values/options.js';
+import { emptiedVersion } from '../../../../schemas/records/vm.js';
+import type { TemplateVersion } from '../../../../schemas/values/views.js';
+import { provenanceFromTemplate } from '../../../lifecycle/upgrade/options.js';
+import type { Bus } from '../../bus.js';
+import { nextMessage } from '../../storage/messages.js';
+import { emptyWhenUnused } from '../../repositories/snapshots.js';
+import { STREAM } from '../definitions.js';
+import { subjects } from '../subjects.js';
+import { snapshotTable, templateTable, vmTable } from '../../storage/table.js';
+
+/** It compares options with those of templates and snapshots, so it comes before those are removed. */
+export async function recordOptionSources(bus: Bus): Promise<void> {
+  const [vms, snapshots] = [vmTable(bus), snapshotTable(bus)];
+  const optionsOf = async ({ name, version }: TemplateVersion): Promise<Options> =>
+    (await templateTable(bus).get(name))?.value.versions.find((entry) => entry.version === version)
+      ?.options ?? DEFAULT_OPTIONS;
+
+  for await (const { value, revision } of vms.entries()) {
+    const { vm } = value;
+    if (!vm || vm.state === 'deleted' || vm.optionSources) continue;
+    const found = vm.parent && (await snapshots.get(vm.parent.snapshot))?.value;
+    const snapshot = found?.uid === vm.parent?.uid ? found : undefined;
+    const inherited = vm.parent ? (snapshot?.options ?? vm.options) : undefined;
+    const sources = provenanceFromTemplate(vm.options, await optionsOf(vm.template), inherited);
+    await vms.put(value.name, { ...value, vm: { ...vm, ...sources } }, revision);
+  }
+  for await (const { value, revision } of snapshots.entries()) {
+    if (value.deletedBy || value.optionSources) continue;
+    const sources = provenanceFromTemplate(value.options, await optionsOf(value.template));
+    await snapshots.put(value.name, { ...value, ...sources }, revision);
+  }
+}
+
+export async function removeOptionsOfDeleted(bus: Bus): Promise<void> {
+  const isSame = (a: unknown, b: unknown): boolean => JSON.stringify(a) === JSON.stringify(b);
+  for await (const { value, revision } of vmTable(bus).entries()) {
+    if (value.vm?.state !== 'deleted' || isSame(value.vm.options, DEFAULT_OPTIONS)) continue;
+    await vmTable(bus).put(value.name, { ...value, vm: { ...value.vm, options: DEFAULT_OPTIONS } }, revision);
+  }
+  for await (const record of snapshotTable(bus).entries())
+    if (record.value.deletedBy) await emptyWhenUnused(bus, record);
+  for await (const { value, revision } of templateTable(bus).entries()) {
+    const versions = value.versions.map((entry) => (entry.deletedBy ? emptiedVersion(entry) : entry));
+    if (!isSame(versions, value.versions))
+      await templateTable(bus).put(value.name, { ...value, versions }, revision);
+  }
+}
+
+/** Version 1 kept a record of every name that was ever addressed. One with unfinished work is left for its next owner. */
+export async function removeUnusedNames(bus: Bus): Promise<void> {
+  for await (const { value, revision } of vmTable(bus).entries()) {
+    const { name, vm, owner } = value;
+    if (vm || owner !== null || (await nextMessage(bus, STREAM.inbox, subjects.inbox(name), 0))) continue;
+    await vmTable(bus).purge(name, revision);
+  }
+}

@@ -1,0 +1,54 @@
+// Finds the hosts that a migration would pull the streams from under. No other machine's clock is read.
+import { setTimeout } from 'node:timers/promises';
+import { TorporError } from '../../../../schemas/errors.js';
+import type { HostRecord } from '../../../../schemas/records/hosts.js';
+import type { Bus } from '../../bus.js';
+import { hostTable, type Revised } from '../../storage/table.js';
+
+/** Of a lease, as hosts judge each other. */
+const PATIENCE = 1.25;
+const POLL_MS = 250;
+
+interface Watching {
+  /** A host that is known not to serve. */
+  ownHost?: string | undefined;
+  progress: (text: string) => void;
+  signal?: AbortSignal | undefined;
+}
+
+/**
+ * Throws `conflict` as soon as a host renews its lease, and returns once every lease has run out. The function that it
+ * returns throws if a host has joined or renewed since.
+ */
+export async function requireNoLiveHost(
+  bus: Bus,
+  { ownHost, progress, signal }: Watching,
+): Promise<() => Promise<void>> {
+  const leaseholders = async (): Promise<Revised<HostRecord>[]> => {
+    const found = [];
+    for await (const entry of hostTable(bus).entries()) {
+      const { id, state } = entry.value;
+      if (id !== ownHost && state !== 'stopped' && state !== 'lost') found.push(entry);
+    }
+    return found;
+  };
+  const first = await leaseholders();
+  const requireSilence = async (): Promise<void> => {
+    const live = (await leaseholders()).find(
+      ({ revision }) => !first.some((seen) => seen.revision === revision),
+    );
+    if (!live) return;
+    throw new TorporError(
+      'conflict',
+      `The host ${live.value.id} on ${live.value.hostname} is running, so the bus cannot be migrated. Stop every host, also drained ones, and try again. Messages wait on the bus meanwhile.`,
+    );
+  };
+  const waitMs = Math.max(0, ...first.map(({ value }) => value.leaseMs * PATIENCE));
+  if (waitMs > 0)
+    progress(`Waiting up to ${Math.ceil(waitMs / 1000)} s to see whether a host still renews its lease`);
+  for (const deadline = performance.now() + waitMs; performance.now() < deadline;) {
+    await setTimeout(POLL_MS, undefined, { signal });
+    await requireSilence();
+  }
+  return requireSilence;
+}

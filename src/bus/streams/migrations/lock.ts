@@ -1,0 +1,95 @@
+// Lets one process at a time migrate. The lock is in the version's own record, so hosts see it and wait.
+import { setTimeout } from 'node:timers/promises';
+import type { Bus } from '../../bus.js';
+import { readVersion, type StoredVersion, type VersionRecord, writeVersion } from '../version.js';
+
+const RENEWAL_MS = 1000;
+/** The holder makes no call later than this after it sent its last renewal. */
+const HOLD_MS = 5000;
+/** Another takes over after this much silence. The difference lets the holder's last call land. */
+const TAKEOVER_MS = 10_000;
+const POLL_MS = 250;
+
+export class MigrationLock {
+  readonly #bus: Bus;
+  readonly #id: string;
+  #stored: StoredVersion;
+  #sentAtMs = -Infinity;
+  #isLost = false;
+  #writing: Promise<unknown> = Promise.resolve();
+  #timer: NodeJS.Timeout | undefined;
+
+  private constructor(bus: Bus, id: string, stored: StoredVersion) {
+    this.#bus = bus;
+    this.#id = id;
+    this.#stored = stored;
+  }
+
+  /** Undefined if the record has changed since it was read as `stored`. */
+  static async take(bus: Bus, id: string, stored: StoredVersion): Promise<MigrationLock | undefined> {
+    const lock = new MigrationLock(bus, id, stored);
+    if (!(await lock.renew())) return undefined;
+    // If renewals keep failing the lock runs out, which is all that must happen.
+    lock.#timer = setInterval(() => void lock.renew().catch(() => undefined), RENEWAL_MS);
+    return lock;
+  }
+
+  /** Waits until no other process that lives holds the lock, and gives the record as it is then. */
+  static async untilFree(
+    bus: Bus,
+    id: string,
+    onWait: () => void,
+    signal: AbortSignal | undefined,
+  ): Promise<StoredVersion | undefined> {
+    for (let revision: number | undefined, seenAtMs = 0; ;) {
+      const stored = await readVersion(bus);
+      if (!stored?.value.migrator || stored.value.migrator.id === id) return stored;
+      if (revision === undefined) onWait();
+      if (revision !== stored.revision) [revision, seenAtMs] = [stored.revision, performance.now()];
+      if (performance.now() - seenAtMs > TAKEOVER_MS) return stored;
+      await setTimeout(POLL_MS, undefined, { signal });
+    }
+  }
+
+  get isHeld(): boolean {
+    return !this.#isLost && performance.now() < this.#sentAtMs + HOLD_MS;
+  }
+
+  /** Another process has taken over. */
+  get isLost(): boolean {
+    return this.#isLost;
+  }
+
+  /** With `version`, also records that the bus has reached it. False if the lock is lost. */
+  renew(version?: number): Promise<boolean> {
+    return this.#write((record) => ({
+      ...record,
+      version: version ?? record.version,
+      migrator: { id: this.#id, beat: (record.migrator?.beat ?? 0) + 1 },
+    }));
+  }
+
+  /** Lets hosts of that version serve. False if the lock is lost. */
+  release(version: number): Promise<boolean> {
+    this.abandon();
+    return this.#write((record) => ({ ...record, version, migrator: undefined }));
+  }
+
+  /** Leaves the lock to run out. Hosts go on waiting, as the bus may be between two versions. */
+  abandon(): void {
+    clearInterval(this.#timer);
+  }
+
+  #write(change: (record: VersionRecord) => VersionRecord): Promise<boolean> {
+    const write = async (): Promise<boolean> => {
+      const [value, sentAtMs] = [change(this.#stored.value), performance.now()];
+      const revision = await writeVersion(this.#bus, value, this.#stored.revision);
+      if (revision === undefined) this.#isLost = true;
+      else [this.#stored, this.#sentAtMs] = [{ value, revision }, sentAtMs];
+      return !this.#isLost;
+    };
+    const written = this.#writing.then(write, write);
+    this.#writing = written;
+    return written;
+  }
+}

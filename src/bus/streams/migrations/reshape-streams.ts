@@ -1,0 +1,84 @@
+// Brings existing streams from the definitions of an earlier version to those of streams.ts.
+import type { StreamConfig, StreamInfo } from '@nats-io/jetstream';
+import { type Bus, isJetStreamError } from '../../bus.js';
+import { createStreams, existingStreams, noRoomFor, STREAM_DEFAULTS } from '../create-streams.js';
+import { CONFIGS, STREAM, STREAM_NAMES } from '../definitions.js';
+
+type Definition = Partial<StreamConfig>;
+
+/** Each limit, and the value that means none. */
+const NO_LIMIT = { max_bytes: -1, max_msgs: -1, max_msgs_per_subject: -1, max_msg_size: -1, max_age: 0 };
+type Limit = keyof typeof NO_LIMIT;
+
+/** What a setting goes back to when a definition no longer has it. */
+const UNSET: Definition = { ...STREAM_DEFAULTS, ...NO_LIMIT, discard_new_per_subject: false };
+
+/**
+ * Changes only the settings that differ between the two definitions, and keeps a limit that an operator has raised.
+ * Missing streams are created, by default with as many replicas as the others have.
+ */
+export async function reshapeStreams(
+  bus: Bus,
+  earlier: Record<string, Definition>,
+  replicas: number | undefined,
+): Promise<void> {
+  const existing = await existingStreams(bus);
+  const present = CONFIGS.filter(([name]) => existing.has(name));
+  // Two streams cannot have one subject, so each gives up its old subjects before any takes new ones.
+  for (const [name, { subjects = [] }] of present) {
+    await update(bus, name, ({ config }) => {
+      const kept = config.subjects.filter((subject) => subjects.includes(subject));
+      // A stream cannot be without subjects, and nothing is published on its name.
+      return { subjects: kept.length > 0 ? kept : [name] };
+    });
+  }
+  for (const [name, wanted] of present) {
+    await update(bus, name, (info) => ({
+      ...changesOf(info, earlier[name] ?? wanted, wanted),
+      subjects: wanted.subjects,
+    }));
+  }
+  const { config } = await bus.call(() => bus.jsm.streams.info(STREAM.fleet));
+  const missing = STREAM_NAMES.filter((name) => !existing.has(name));
+  await createStreams(bus, missing, replicas ?? config.num_replicas);
+}
+
+/** Raises a stream's limit in bytes if it lacks that much room. The limit then stays, as an operator's does. */
+export function makeRoom(bus: Bus, name: string, bytes: number): Promise<void> {
+  return update(bus, name, ({ config, state }) =>
+    state.bytes + bytes > sizeOf(config.max_bytes) ? { max_bytes: state.bytes + bytes } : {},
+  );
+}
+
+function changesOf({ config, state }: StreamInfo, earlier: Definition, wanted: Definition): Definition {
+  const [before, after] = [
+    { ...UNSET, ...earlier },
+    { ...UNSET, ...wanted },
+  ];
+  const changes: Definition = Object.fromEntries(
+    Object.entries(after).filter(([key, value]) => value !== before[key as keyof Definition]),
+  );
+  // The server would drop what a stream holds beyond a lower limit.
+  const held: Partial<Record<Limit, number>> = { max_bytes: state.bytes, max_msgs: state.messages };
+  for (const limit of Object.keys(NO_LIMIT) as Limit[]) {
+    if (!(limit in changes)) continue;
+    const [old, actual, next] = [sizeOf(before[limit]), sizeOf(config[limit]), sizeOf(after[limit])];
+    if (actual > next && (actual > old || (held[limit] ?? 0) > next)) changes[limit] = config[limit];
+  }
+  return changes;
+}
+
+function sizeOf(limit = 0): number {
+  return limit > 0 ? limit : Infinity;
+}
+
+function update(bus: Bus, name: string, change: (info: StreamInfo) => Definition): Promise<void> {
+  return bus.call(async () => {
+    const info = await bus.jsm.streams.info(name);
+    const changed = { ...info.config, ...change(info) };
+    if (JSON.stringify(changed) === JSON.stringify(info.config)) return;
+    await bus.jsm.streams.update(name, changed).catch((error: unknown) => {
+      throw isJetStreamError(error, 'noStorage', 'noResources') ? noRoomFor(name, error) : error;
+    });
+  });
+}

@@ -1,0 +1,21 @@
+import { z } from 'zod';
+import { parseJson } from '../../../../schemas/parsing/parse.js';
+import type { Bus } from '../../bus.js';
+import { encodeJson, lastMessage, publishAfter } from '../../storage/messages.js';
+import { STREAM } from '../definitions.js';
+import { PREFIX } from '../subjects.js';
+
+const BINDING_SUBJECT = `${PREFIX.fleet}store`;
+const AnyFormat = z.looseObject({ format: z.int() });
+
+/**
+ * A host or collector of version 1 does not look at the bus's version, and would misread later records. But it reads
+ * the store's binding before any work, and refuses a later format of that with "Upgrade Torpor".
+ */
+export async function shutOutVersion1(bus: Bus): Promise<void> {
+  for (let stored; (stored = await lastMessage(bus, STREAM.fleet, BINDING_SUBJECT));) {
+    const binding = parseJson(AnyFormat, stored.data, "record of the store's binding", 'internal');
+    if (binding.format > 1) return;
+    await publishAfter(bus, BINDING_SUBJECT, encodeJson({ ...binding, format: 2 }), [], stored.position.seq);
+  }
+}

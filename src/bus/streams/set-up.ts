@@ -1,0 +1,46 @@
+// What a host does to a bus before it serves, and again after each outage.
+import { setTimeout } from 'node:timers/promises';
+import type { Bus } from '../bus.js';
+import { createStreams, existingStreams } from './create-streams.js';
+import { requireServer } from '../connection/inspect.js';
+import { STREAM, STREAM_NAMES } from './definitions.js';
+import { BUS_VERSION, mismatchOf, readVersion, writeVersion } from './version.js';
+
+const POLL_MS = 500;
+
+interface SetUpOptions {
+  /** The default is 3 on a cluster, and else 1. */
+  replicas?: number | undefined;
+  /** With this, a bus that is behind or ahead is waited for, and each new reason is told once. */
+  onWait?: (message: string) => void;
+  signal?: AbortSignal;
+}
+
+/**
+ * Sets an empty bus up at the current version, and creates the streams that a current one lacks. A stream that
+ * exists is left as it is: only a migration changes one.
+ */
+export async function ensureStreams(
+  bus: Bus,
+  { replicas, onWait, signal }: SetUpOptions = {},
+): Promise<void> {
+  requireServer(bus);
+  for (let told: string | undefined; ;) {
+    const stored = await readVersion(bus);
+    if (!stored) {
+      // The version comes first, so that a bus which a crash left half made is not taken for one of version 1.
+      await createStreams(bus, [STREAM.fleet], replicas);
+      await writeVersion(bus, { format: 1, version: BUS_VERSION }, 0);
+      continue;
+    }
+    const mismatch = mismatchOf(stored.value);
+    if (!mismatch) break;
+    if (!onWait) throw mismatch;
+    if (told !== mismatch.message) onWait(`${mismatch.message} This host waits.`);
+    told = mismatch.message;
+    await setTimeout(POLL_MS, undefined, { signal });
+  }
+  const existing = await existingStreams(bus);
+  const missing = STREAM_NAMES.filter((name) => !existing.has(name));
+  await createStreams(bus, missing, replicas);
+}

@@ -1,0 +1,78 @@
+// Every subject is built here, from names that were checked: a `*` or a `.` in one would reach other VMs' data.
+import type { EffectScope } from '../../../schemas/values/effects.js';
+import { Name, UNREADABLE_NAME } from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { type Position, positionKey } from '../../../schemas/records/position.js';
+
+function token(name: string): string {
+  return name === UNREADABLE_NAME ? name : parse(Name, name, 'name');
+}
+
+export const PREFIX = {
+  inbox: 'vm.inbox.',
+  part: 'vm.part.',
+  urgent: 'urgent.',
+  control: 'torpor.control.',
+  held: 'torpor.held.',
+  full: 'torpor.full.',
+  owner: 'torpor.owner.',
+  host: 'torpor.host.',
+  fleet: 'torpor.fleet.',
+} as const;
+
+export const subjects = {
+  /** In the inbox's stream, only a command's subject has two tokens. */
+  commands: '*.*',
+  inbox: (vm: string): string => PREFIX.inbox + token(vm),
+  reply: (vm: string, id: string): string => `vm.reply.${token(vm)}.${token(id)}`,
+  chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
+  part: (vm: string, key: string, index: number): string =>
+    `${PREFIX.part}${token(vm)}.${token(key)}.${index}`,
+  parts: (vm: string, key?: string): string =>
+    `${PREFIX.part}${token(vm)}.${key === undefined ? '*' : token(key)}.*`,
+  chunks: (vm: string): string => `vm.chunk.${token(vm)}.*`,
+  outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
+  replies: (vm: string | undefined): string => `vm.reply.${vm === undefined ? '*' : token(vm)}.*`,
+  outboxes: (vm: string | undefined): string => `vm.outbox.${vm === undefined ? '*' : token(vm)}`,
+  alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
+  /** No VM can have these names. */
+  expiry: 'torpor.alarm._snapshot',
+  deleted: 'torpor.alarm._deleted',
+  signals: (uid: string): string => `torpor.signal.${token(uid)}`,
+  waits: (uid: string): string => `torpor.wait.${token(uid)}`,
+  log: (uid: string): string => `torpor.log.${token(uid)}`,
+  /** `owner` is a uid. */
+  effects: (scope: EffectScope, owner: string): string => `torpor.effect.${scope}.${token(owner)}.`,
+  /** Each is a uid, and one that is left out stands for any. */
+  forks: (family: string, parent?: string, child?: string): string =>
+    ['torpor.fork', ...[family, parent, child].map((uid) => (uid === undefined ? '*' : token(uid)))].join(
+      '.',
+    ),
+  liveBuild: (id: string): string => `live.build.${token(id)}`,
+  deadLetters: (vm: string | undefined): string => `dead.letter.${vm === undefined ? '*' : token(vm)}.*`,
+  result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,
+  results: (name: string): string => `result.${token(name)}.*`,
+  usedId: (kind: 'result' | 'reply', name: string, id: string): string =>
+    `torpor.id.${kind}.${token(name)}.${token(id)}`,
+  /** `type` is a CloudEvent's. */
+  event: (type: string, name: string): string => `${type.replace(/^torpor\./, 'event.')}.${token(name)}`,
+  events: (kind: string | undefined, name: string | undefined): string =>
+    `event.${kind ?? '*.*'}.${name === undefined ? '*' : token(name)}`,
+  liveExec: (vm: string, id: string): string => `live.exec.${token(vm)}.${token(id)}`,
+  control: (vm: string): string => PREFIX.control + token(vm),
+  owned: (host: string): string => `${PREFIX.owner}${token(host)}.`,
+  owner: (host: string, vm: string): string => subjects.owned(host) + token(vm),
+  nudge: (host: string): string => `torpor.nudge.${token(host)}`,
+  offer: (host: string): string => `torpor.offer.${token(host)}`,
+  liveHost: (host: string): string => `live.host.${token(host)}`,
+  liveOutbound: (target: string): string => `live.outbound.${token(target)}`,
+  /** In these two, a part that is left out stands for any. */
+  outboundLetters: (vm?: string, letter?: string, bytes?: number): string =>
+    ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
+  webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,
+  deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
+  heldLetter: (vm: string, position: Position): string =>
+    `${PREFIX.held}${token(vm)}.${positionKey(position)}`,
+  heldLetters: (vm: string | undefined): string => `${PREFIX.held}${vm === undefined ? '*' : token(vm)}.*`,
+  deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
+};

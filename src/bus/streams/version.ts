@@ -1,0 +1,71 @@
+// The version of the streams and records on a bus. Each migration raises it by one.
+import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
+import type { Bus } from '../bus.js';
+import { existingStreams } from './create-streams.js';
+import { STREAM } from './definitions.js';
+import { PREFIX } from './subjects.js';
+import { Table } from '../storage/table.js';
+
+/** The version that this release reads and writes. It is the number of the last migration. */
+export const BUS_VERSION = 2;
+const RECORD = 'version';
+
+/** Every release reads this record, so its `format` can never change. */
+const VersionRecord = z.object({
+  format: z.literal(1),
+  version: z.int().min(1),
+  /** Set from the start of a migration to its end. The process that runs it raises `beat` while it lives. */
+  migrator: z.object({ id: z.string(), beat: z.int() }).optional(),
+});
+export type VersionRecord = z.infer<typeof VersionRecord>;
+
+export interface StoredVersion {
+  value: VersionRecord;
+  /** 0 if the bus has no record. */
+  revision: number;
+}
+
+const table = (bus: Bus): Table<VersionRecord> =>
+  new Table(bus, { stream: STREAM.fleet, prefix: PREFIX.fleet }, VersionRecord);
+
+/** Undefined if no host has set the bus up. */
+export async function readVersion(bus: Bus): Promise<StoredVersion | undefined> {
+  // A host stores the record before it creates any other stream, so the streams are listed first.
+  const existing = await existingStreams(bus);
+  const stored = existing.has(STREAM.fleet) ? await table(bus).get(RECORD) : undefined;
+  if (stored) return stored;
+  // Version 1 had no record, and created this stream first.
+  return existing.has('TORPOR_COMMANDS') ? { value: { format: 1, version: 1 }, revision: 0 } : undefined;
+}
+
+/** Returns the new revision, or undefined if someone else wrote since `revision`. */
+export function writeVersion(bus: Bus, record: VersionRecord, revision: number): Promise<number | undefined> {
+  return table(bus).put(RECORD, record, revision);
+}
+
+/** Says why this release cannot use a bus that has this record. Undefined if it can. */
+export function mismatchOf({ version, migrator }: VersionRecord): TorporError | undefined {
+  if (version === BUS_VERSION && !migrator) return undefined;
+  const needed = `this release of Torpor needs version ${BUS_VERSION}`;
+  if (version >= BUS_VERSION) {
+    const state = version > BUS_VERSION ? `is at version ${version}` : 'is being migrated by a later release';
+    return new TorporError('incompatible', `The bus ${state}, and ${needed}. Upgrade Torpor here.`);
+  }
+  const remedy = migrator
+    ? 'A migration has begun. If it was interrupted, run "torpor migrate" again.'
+    : 'Stop the hosts of the earlier release, and run "torpor migrate". "torpor up" does that for its own bus.';
+  return new TorporError('incompatible', `The bus is at version ${version}, and ${needed}. ${remedy}`);
+}
+
+/** Says why this release cannot use the bus as it is now. Undefined if it can, or if the bus is empty. */
+export async function findMismatch(bus: Bus): Promise<TorporError | undefined> {
+  const stored = await readVersion(bus);
+  return stored && mismatchOf(stored.value);
+}
+
+/** For a process that reads records by itself. Throws `incompatible` if the bus is behind or ahead. */
+export async function requireVersion(bus: Bus): Promise<void> {
+  const mismatch = await findMismatch(bus);
+  if (mismatch) throw mismatch;
+}

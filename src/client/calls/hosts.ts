@@ -1,0 +1,50 @@
+import { setTimeout } from 'node:timers/promises';
+import { z } from 'zod';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import { Host, HostOrder } from '../../../schemas/records/hosts.js';
+import { Name } from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import type { Bus } from '../../bus/bus.js';
+import { request } from '../../bus/connection/rpc.js';
+import { subjects } from '../../bus/streams/subjects.js';
+import { hostTable } from '../../bus/storage/table.js';
+import type { RequestOptions } from './requests.js';
+
+const POLL_MS = 200;
+
+export interface DrainOptions extends Pick<RequestOptions, 'wait' | 'signal'> {
+  /** How long work in progress may go on before it is moved as it is. The default is `5m`. */
+  grace?: string | undefined;
+}
+
+/** Returns once the host has carried it out. */
+export async function orderHost(
+  bus: Bus,
+  id: string,
+  order: HostOrder,
+  { wait = '15m', signal }: DrainOptions,
+): Promise<Host> {
+  const deadlineMs = performance.now() + durationMs(parse(PositiveDuration, wait, 'wait'));
+  await request(
+    bus,
+    subjects.liveHost(parse(Name, id, 'host id')),
+    parse(HostOrder, order, 'order'),
+    z.object({}),
+  ).catch((error: unknown) => {
+    throw hasCode(error, 'no_host')
+      ? new TorporError('not_found', `No host named ${id} is running. List them with "torpor host ls".`)
+      : error;
+  });
+  for (;;) {
+    const host = Host.optional().parse((await hostTable(bus).get(id))?.value);
+    if (host && (order.op === 'drain' ? ['drained', 'stopped'] : ['serving']).includes(host.state))
+      return host;
+    if (!host || host.state === 'lost' || performance.now() > deadlineMs)
+      throw new TorporError(
+        'timeout',
+        `${id} is ${host?.state ?? 'gone'}. Its log and "torpor vm ls" say what holds it up.`,
+      );
+    await setTimeout(POLL_MS, undefined, { signal });
+  }
+}

@@ -1,0 +1,103 @@
+// Has a host build a template, and sends it the files.
+import { randomUUID } from 'node:crypto';
+import { resolve } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import {
+  BUILD_LIMITS,
+  BUILD_SUBJECT,
+  type BuildNews,
+  BuildOpened,
+  type BuildRequest,
+  BuildResponse,
+} from '../../../schemas/config/template.js';
+import type { Template } from '../../../schemas/values/views.js';
+import type { Bus } from '../../bus/bus.js';
+import { request } from '../../bus/connection/rpc.js';
+import { subjects } from '../../bus/streams/subjects.js';
+import { packFiles } from './pack.js';
+import { listFiles, openArchive, readTemplateFile } from './template-files.js';
+
+/** A host gives up on a silent client after as long. */
+const PATIENCE_MS = 30_000;
+const RETRY_MS = 500;
+
+export interface BuildOptions {
+  /** Gets each step, and the output of the setup script and the agent. */
+  onProgress?: ((news: BuildNews) => void) | undefined;
+  /** Stops the build. */
+  signal?: AbortSignal | undefined;
+}
+
+export async function buildTemplate(
+  bus: Bus,
+  path: string,
+  { onProgress, signal }: BuildOptions,
+): Promise<Template> {
+  const { template, folder } = await readTemplateFile(path);
+  const entries = await listFiles(template.files ?? {}, folder);
+  const archive =
+    template.base?.archive === undefined
+      ? undefined
+      : await openArchive(resolve(folder, template.base.archive));
+  const id = randomUUID();
+  const { host } = await request(bus, BUILD_SUBJECT, { id, template }, BuildOpened).catch(
+    (error: unknown) => {
+      throw hasCode(error, 'no_host')
+        ? new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".')
+        : error;
+    },
+  );
+  const ask = async (body: BuildRequest): Promise<BuildResponse> => {
+    for (const deadlineMs = performance.now() + PATIENCE_MS; ;) {
+      signal?.throwIfAborted();
+      try {
+        return await request(bus, subjects.liveBuild(id), body, BuildResponse);
+      } catch (error) {
+        if (!hasCode(error, 'no_host', 'timeout')) throw error;
+        if (performance.now() > deadlineMs)
+          throw new TorporError(
+            'no_host',
+            `${host} stopped answering. See with "torpor template ls" whether the build had ended, and else build again.`,
+          );
+        await setTimeout(RETRY_MS);
+      }
+    }
+  };
+  const send = async (part: 'files' | 'archive', source: AsyncIterable<Buffer>): Promise<void> => {
+    onProgress?.({ kind: 'step', text: `Sending the ${part} to ${host}` });
+    let offset = 0;
+    for await (const piece of inPieces(source)) {
+      await ask({ op: 'write', part, offset, data: piece.toString('base64') });
+      offset += piece.length;
+    }
+  };
+  try {
+    if (entries.length > 0) await send('files', packFiles(entries));
+    if (archive) await send('archive', archive);
+    for (let index = 0; ;) {
+      const { news = [], template: built, failure } = await ask({ op: 'read', index });
+      index += news.length;
+      for (const item of news) onProgress?.(item);
+      if (failure) throw new TorporError(failure);
+      if (built) return built;
+    }
+  } catch (error) {
+    // A host that does not hear this stops by itself.
+    await request(bus, subjects.liveBuild(id), { op: 'cancel' }, BuildResponse).catch(() => undefined);
+    throw error;
+  }
+}
+
+async function* inPieces(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  let [held, bytes]: [Buffer[], number] = [[], 0];
+  for await (const data of source) {
+    held.push(data);
+    for (bytes += data.length; bytes >= BUILD_LIMITS.pieceBytes; bytes -= BUILD_LIMITS.pieceBytes) {
+      const all = Buffer.concat(held);
+      held = [all.subarray(BUILD_LIMITS.pieceBytes)];
+      yield all.subarray(0, BUILD_LIMITS.pieceBytes);
+    }
+  }
+  if (bytes > 0) yield Buffer.concat(held);
+}

@@ -1,0 +1,102 @@
+// The table of routes as an OpenAPI 3.1 document.
+import { z } from 'zod';
+import { Components } from '../../../schemas/documents/api-components.js';
+import {
+  API_VERSION,
+  Branch,
+  Changes,
+  FileInfo,
+  Refusal,
+  RunCommand,
+  Tree,
+} from '../../../schemas/requests/rest.js';
+import { HEADER } from '../../../schemas/values/headers.js';
+import { Failure } from '../../../schemas/commands/results.js';
+import { IdempotencyKey, Parameters } from './call.js';
+import type { Route } from './route.js';
+
+const BYTES = { '*/*': { schema: { type: 'string', format: 'binary' } } };
+
+export function openApi(routes: (Route & { tag: string })[]): Record<string, unknown> {
+  const components = new Components({ Tree, FileInfo, Branch, Changes, RunCommand });
+  const refused = {
+    description: 'It failed. "error.code" says how, and "error.message" what to do.',
+    content: { 'application/json': { schema: components.refer('Refusal', Refusal) } },
+  };
+  const paths: Record<string, Record<string, unknown>> = {};
+  for (const route of routes) {
+    const { id, tag, summary, scopes, isFleetWide } = route;
+    (paths[route.path] ??= {})[route.method.toLowerCase()] = {
+      ...{ operationId: id, tags: [tag], summary },
+      description: `Needs a token with "${scopes.join('" and "')}"${isFleetWide ? ', for all VMs' : ''}.`,
+      security: [{ token: scopes }],
+      parameters: parametersOf(route),
+      requestBody: requestOf(route, components),
+      responses: {
+        [route.code]: responseOf(route, components),
+        default: { $ref: '#/components/responses/Refused' },
+      },
+    };
+  }
+  return {
+    openapi: '3.1.0',
+    info: { title: 'Torpor', version: API_VERSION, description: 'A microVM for every AI agent.' },
+    servers: [{ url: '/' }],
+    paths,
+    components: {
+      schemas: components.write('draft-2020-12'),
+      responses: { Refused: refused },
+      securitySchemes: { token: { type: 'http', scheme: 'bearer' } },
+    },
+  };
+}
+
+function parametersOf({ path, query, kind, headers }: Route): unknown[] {
+  const inPath = Object.entries(Parameters.shape).filter(([name]) => path.includes(`{${name}}`));
+  const inHeaders = z.object({
+    ...(kind === 'stored' && {
+      'Idempotency-Key': IdempotencyKey.describe('A repeat within seven days gets the first outcome.'),
+    }),
+    traceparent: z.string().describe('Is carried to the guest, the outcome and the events.'),
+    ...Object.fromEntries(
+      Object.entries(headers ?? {}).map(([name, text]) => [name, z.string().describe(text)]),
+    ),
+  });
+  const places = { path: z.object(Object.fromEntries(inPath)), query, header: inHeaders.partial() };
+  return Object.entries(places).flatMap(([place, object]) => {
+    // As output, a flag is a boolean and not the text that stands for it.
+    const { properties = {}, required = [] } = z.toJSONSchema(object, { io: 'output' });
+    return Object.entries(properties).map(([name, schema]) => ({
+      ...{ name, in: place, required: required.includes(name), schema },
+      description: typeof schema === 'object' ? schema.description : undefined,
+    }));
+  });
+}
+
+function requestOf({ id, body, takesBytes }: Route, components: Components): unknown {
+  if (takesBytes !== undefined) return { description: `Any bytes, at most ${takesBytes}.`, content: BYTES };
+  return (
+    body && {
+      required: !body.safeParse({}).success,
+      content: { 'application/json': { schema: components.refer(`${id}Request`, body) } },
+    }
+  );
+}
+
+function responseOf({ id, kind, gives, givesBytes, events }: Route, components: Components): unknown {
+  const named = Object.entries({ ...events, error: Failure }).map(([event, data]) =>
+    z.object({ event: z.literal(event), id: z.string().optional(), data }),
+  );
+  const content = {
+    ...(gives && { 'application/json': { schema: components.refer(`${id}Response`, gives) } }),
+    ...(givesBytes && BYTES),
+    ...(events && { 'text/event-stream': { schema: components.refer(`${id}Event`, z.union(named)) } }),
+  };
+  return {
+    description: events ? 'Done. The schema of a stream is that of each event, whose data is JSON.' : 'Done.',
+    ...(kind === 'stored' && {
+      headers: { [HEADER.id]: { description: "The request's id.", schema: { type: 'string' } } },
+    }),
+    ...(Object.keys(content).length > 0 && { content }),
+  };
+}

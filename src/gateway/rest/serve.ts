@@ -1,0 +1,47 @@
+// Serves the table of routes, and the documents that describe it and the bus.
+import type { FastifyInstance } from 'fastify';
+import { API_LIMITS } from '../../../schemas/requests/rest.js';
+import { asyncApi } from '../../../schemas/documents/asyncapi.js';
+import { MergeConflictError } from '../../client/index.js';
+import { sendError, statusOf } from '../errors.js';
+import type { Needs } from '../gateway.js';
+import { Budget } from './budget.js';
+import { admit } from './call.js';
+import { openApi } from './openapi.js';
+import { ROUTES } from './table.js';
+
+export function serveApi(app: FastifyInstance, needs: Needs): void {
+  // A route reads its own body, once the token has been checked.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _body, done) => done(null));
+  app.setErrorHandler((error, request, reply) => {
+    if (error instanceof MergeConflictError)
+      void reply.code(statusOf(error)).send({ ok: false, error: error.toJSON(), conflicts: error.conflicts });
+    else sendError(error, request, reply);
+  });
+
+  const budgets = {
+    bytes: new Budget(API_LIMITS.heldBytes, 'bytes of requests'),
+    streams: new Budget(API_LIMITS.streams, 'streams'),
+  };
+  for (const route of ROUTES)
+    app.route({
+      method: route.method,
+      url: route.path.replace(/\{(\w+)\}/g, ':$1'),
+      exposeHeadRoute: false,
+      async handler(request, reply) {
+        await route.run(admit(route, { request, reply, budgets }, needs));
+        return reply;
+      },
+    });
+
+  for (const [path, write] of [
+    ['/openapi.json', () => openApi(ROUTES)],
+    ['/asyncapi.json', asyncApi],
+  ] as const) {
+    let text: string | undefined;
+    app.get(path, (_request, reply) =>
+      reply.type('application/json').send((text ??= JSON.stringify(write()))),
+    );
+  }
+}

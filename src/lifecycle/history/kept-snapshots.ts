@@ -1,0 +1,39 @@
+// Which of a VM's own snapshots stay, and for how long.
+import { durationMs } from '../../../schemas/values/duration.js';
+import { DEFAULT_OPTIONS, type Options } from '../../../schemas/values/options.js';
+import type { SnapshotPointer, VmData } from '../../../schemas/records/vm.js';
+import type { Earlier, Kept } from '../../../schemas/values/views.js';
+
+const KEPT_SNAPSHOTS = 3;
+/** For each reason, so that a loop of rollbacks does not push out the state from before an upgrade. */
+const KEPT_REPLACED = 5;
+
+export function keptSnapshots(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
+  return earlier.slice(0, keepSnapshots - 1);
+}
+
+export function checkpointMs({ checkpoint }: Options): number {
+  return durationMs(checkpoint === 'reply' ? DEFAULT_OPTIONS.checkpoint : checkpoint);
+}
+
+/**
+ * The `earlier` snapshots once `next` is the stored one. Quiet checkpoints can come seconds apart, so one joins
+ * them only in a run of such checkpoints, and no more often than the option `checkpoint` says.
+ */
+export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Earlier[] {
+  const { stored, earlier = [], options } = vm;
+  const ageMs = time.getTime() - Date.parse(earlier[0]?.replacedAt ?? vm.createdAt);
+  if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
+  const { digest } = stored;
+  const joining = { name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() };
+  // The rollback may be to the oldest, and may have to be tried again. Until it is done, one more is kept.
+  if (next.isToBeReplaced)
+    return keptSnapshots(earlier, options).length < earlier.length ? earlier : [joining, ...earlier];
+  return keptSnapshots([joining, ...earlier], options);
+}
+
+export function keptWith(newest: Kept, older: Kept[]): Kept[] {
+  const all = [newest, ...older.filter(({ name }) => name !== newest.name)];
+  const surplus = all.filter(({ reason }) => reason === newest.reason).slice(KEPT_REPLACED);
+  return all.filter((each) => !surplus.includes(each));
+}

@@ -1,0 +1,118 @@
+// What a VM was at each of its own snapshots, so that it can go back across a replacement. The record is written
+// with every message, so a past holds only the options that differ, and snapshots with the same past share it.
+import { LIMITS } from '../../../schemas/limits.js';
+import { Options } from '../../../schemas/values/options.js';
+import { heldSecretsOf, provenanceOf } from '../../../schemas/records/provenance.js';
+import type { OptionChange, Past, VmData } from '../../../schemas/records/vm.js';
+import type { Kept } from '../../../schemas/values/views.js';
+import { keptSnapshots, keptWith } from './kept-snapshots.js';
+import type { Origin } from '../transitions/options.js';
+import { sourcesOf, withSourcesFrom } from '../upgrade/options.js';
+
+/** The oldest go, with their snapshots, when all together take more of the record. The newest always stays. */
+const PASTS_BYTES = 2 * LIMITS.optionsBytes;
+
+/** It keeps the options of a later release. */
+const StoredOptions = Options.loose();
+
+type Values = Record<string, unknown>;
+
+export interface OwnOrigin extends Origin, Pick<VmData, 'filesOnly'> {
+  /** It is one of the VM's own snapshots, so the VM takes all its options. */
+  isOwn?: true;
+}
+
+/** One of the VM's `earlier` or `kept` snapshots, with the template, agent and options that go with it. */
+export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
+  const digest = [...(vm.kept ?? []), ...(vm.earlier ?? [])].find((each) => each.name === name)?.digest;
+  if (digest === undefined) return undefined;
+  const past = vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm);
+  const { template, agent, filesOnly, command, cwd } = past;
+  const before = undone(vm.options, past.changes);
+  const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
+  const returning = differences(vm.options, options).map(({ option, variable }) =>
+    variable === undefined ? option : `${option}.${variable}`,
+  );
+  return {
+    ...{ name, digest, template, agent, options, filesOnly, parent: vm.parent, family: vm.family },
+    ...provenanceOf(past),
+    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf({ ...past, options }), returning),
+    narrowing: returning.includes('network') ? past.narrowing : vm.narrowing,
+    isOwn: true,
+  };
+}
+
+/** What the VM remembers once its stored snapshot is kept as `newest`, and its options are `next`. */
+export function remembered(
+  vm: VmData,
+  newest: Kept,
+  next: Options,
+): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
+  const [kept, earlier] = [keptWith(newest, vm.kept ?? []), keptSnapshots(vm.earlier ?? [], next)];
+  const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
+  const namesByPast = new Map<string, Past>();
+  let bytes = 0;
+  for (const { name } of [...kept, ...earlier]) {
+    const known =
+      name === newest.name
+        ? { ...presentOf(vm), filesOnly }
+        : (vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm));
+    const past: Past = { ...known, snapshots: [], changes: changes(undone(vm.options, known.changes), next) };
+    const key = JSON.stringify(past);
+    if (!namesByPast.has(key)) {
+      if (bytes > 0 && bytes + Buffer.byteLength(key) > PASTS_BYTES) continue;
+      bytes += Buffer.byteLength(key);
+      namesByPast.set(key, past);
+    }
+    namesByPast.get(key)?.snapshots.push(name);
+  }
+  const pasts = [...namesByPast.values()];
+  const hasPast = ({ name }: { name: string }): boolean =>
+    pasts.some(({ snapshots }) => snapshots.includes(name));
+  return { kept: kept.filter(hasPast), earlier: earlier.filter(hasPast), pasts };
+}
+
+function presentOf(vm: VmData): Past {
+  const { template, agent } = vm;
+  const { command, cwd, memoryMib } = vm.options;
+  // All that it holds, as `secrets` may be another list by the time that it goes back.
+  const provenance = { ...provenanceOf(vm), formerSecrets: heldSecretsOf(vm) };
+  return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...provenance };
+}
+
+/** A past has its own `command` and `cwd`, which go with its agent whatever was updated since. */
+function changes(from: Options, to: Options): OptionChange[] {
+  return differences(from, to).filter(({ option }) => option !== 'command' && option !== 'cwd');
+}
+
+function differences(from: Options, to: Options): OptionChange[] {
+  const differing = (before: Values, after: Values): [string, Pick<OptionChange, 'from' | 'to'>][] =>
+    Object.keys({ ...before, ...after })
+      .filter((key) => !isSame(before[key], after[key]))
+      .map((key) => [key, { from: before[key], to: after[key] }]);
+  return [
+    ...differing(from, to)
+      .filter(([option]) => option !== 'env')
+      .map(([option, values]) => ({ option, ...values })),
+    ...differing(from.env, to.env).map(([variable, values]) => ({ option: 'env', variable, ...values })),
+  ];
+}
+
+/** An option that was updated since keeps its value, so that going back never reopens a network that was closed. */
+function undone(options: Options, changed: OptionChange[]): Options {
+  const [own, env] = [
+    new Map<string, unknown>(Object.entries(options)),
+    new Map<string, unknown>(Object.entries(options.env)),
+  ];
+  for (const { option, variable, from, to } of changed) {
+    const [values, key] = variable === undefined ? [own, option] : [env, variable];
+    if (!isSame(values.get(key), to)) continue;
+    if (from === undefined) values.delete(key);
+    else values.set(key, from);
+  }
+  return StoredOptions.parse({ ...Object.fromEntries(own), env: Object.fromEntries(env) });
+}
+
+function isSame(one: unknown, other: unknown): boolean {
+  return JSON.stringify(one) === JSON.stringify(other);
+}

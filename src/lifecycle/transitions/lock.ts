@@ -1,0 +1,40 @@
+// The queue behind `vm.lock`, in which attempts take turns. It stops no command but a `vm.restore` that names a holder.
+import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/table.js';
+import { durationMs } from '../../../schemas/values/duration.js';
+import { TorporError } from '../../../schemas/errors.js';
+import type { Cause, VmData } from '../../../schemas/records/vm.js';
+import type { Change } from './change.js';
+import { succeeded } from './requests.js';
+
+const MOST_HOLDERS = 64;
+
+export function locked(vm: VmData, body: LockVm, cause: Cause): Change {
+  const { holder, action, expiry = DEFAULT_LOCK_EXPIRY } = body;
+  // When the command was sent, so that a renewal is not late because the VM's owner was busy.
+  const nowMs = cause.position.timeUs / 1000;
+  // A holder that is late keeps its place until another one asks.
+  const queue = (vm.lockHolders ?? []).filter((each) => each.holder === holder || each.untilMs > nowMs);
+  const place = queue.findIndex((each) => each.holder === holder);
+  if (place === -1 && action !== 'take') throw lockLost(body.vm);
+  if (action === 'release')
+    return { ...succeeded(cause), vm: { lockHolders: queue.filter((_, index) => index !== place) } };
+  if (place === -1 && queue.length >= MOST_HOLDERS)
+    throw new TorporError(
+      'queue_full',
+      `${MOST_HOLDERS} attempts wait for their turn on ${body.vm}, which is the limit. Try again later.`,
+    );
+  const ahead = place === -1 ? queue.length : place;
+  queue[ahead] = { holder, untilMs: nowMs + durationMs(expiry) };
+  return { ...succeeded(cause, { ahead }), vm: { lockHolders: queue } };
+}
+
+export function assertHolds(name: string, { lockHolders }: VmData, holder: string): void {
+  if (lockHolders?.[0]?.holder !== holder) throw lockLost(name);
+}
+
+function lockLost(name: string): TorporError {
+  return new TorporError(
+    'conflict',
+    `This attempt's turn on ${name} was not renewed in time, and another attempt has had one since, which may have undone part of it. Give it a longer "expiry".`,
+  );
+}

@@ -1,0 +1,208 @@
+// How a VM gets its origin and its options, and how they change later.
+import { toTime } from '../../../schemas/values/duration.js';
+import type { ErrorBody } from '../../../schemas/errors.js';
+import { EVENT_DATA } from '../../../schemas/events/events.js';
+import { Options } from '../../../schemas/values/options.js';
+import type { Position } from '../../../schemas/records/position.js';
+import {
+  type Configured,
+  heldSecretsOf,
+  type Provenance,
+  provenanceOf,
+} from '../../../schemas/records/provenance.js';
+import type { Cause, SnapshotRecord, VmData } from '../../../schemas/records/vm.js';
+import type { TemplateVersion } from '../../../schemas/values/views.js';
+import type { Change } from './change.js';
+import { assertGainsNoSecret, formerSecretsAmong, secretsInMemory } from '../admission/held-secrets.js';
+import { formerFoldersAfter } from '../upgrade/kept-folders.js';
+import { keptSnapshots } from '../history/kept-snapshots.js';
+import { narrowingAfter } from '../admission/network-policy.js';
+import { sourcesOf, withGiven, withSourcesFrom } from '../upgrade/options.js';
+
+/** A template or a named snapshot, as a starting point. */
+export interface Origin
+  extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'>, Provenance {
+  digest: string;
+  name: string | undefined;
+  /** The uid of the VM that the snapshot was taken from. */
+  takenFrom?: string;
+  /** True of a template and of a fresh boot, whatever their options say. */
+  holdsNoSecrets?: boolean;
+  /** An upgrade made it for this VM, so all its options replace the VM's. */
+  isUpgrade?: boolean;
+}
+
+export function originOf(snapshot: SnapshotRecord): Origin {
+  const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
+  const parent = { vm, uid, snapshot: name, digest };
+  return {
+    name,
+    digest,
+    template,
+    options,
+    agent,
+    family,
+    parent,
+    takenFrom: uid,
+    ...provenanceOf(snapshot),
+  };
+}
+
+/** Variables are added to those inherited. Every other option is replaced. */
+export function mergeOptions(inherited: Options, given: Partial<Options>): Options {
+  return { ...inherited, ...given, env: { ...inherited.env, ...given.env } };
+}
+
+/** The options and their provenance after an update. `caller` is a token that is not an admin. */
+export function reconfigured(
+  before: Configured,
+  given: Partial<Options>,
+  caller: string | undefined,
+): Configured {
+  const options = mergeOptions(before.options, given);
+  return {
+    options,
+    // A token's policy is recorded in `narrowing`, so that it never takes the place of a template's.
+    optionSources: withGiven(
+      sourcesOf(before),
+      caller === undefined ? given : { ...given, network: undefined },
+    ),
+    narrowing: given.network === undefined ? before.narrowing : narrowingAfter(before, caller),
+    formerSecrets: formerSecretsAmong(heldSecretsOf(before), options),
+    formerFolders: formerFoldersAfter(before, options),
+  };
+}
+
+/** What a new VM has from its origin, before its own options apply. */
+function inheritedFrom(origin: Origin, filesOnly = false): Configured {
+  const { given, inherited } = origin.parent ? sourcesOf(origin) : { given: [], inherited: [] };
+  return {
+    ...provenanceOf(origin),
+    options: filesOnly ? { ...origin.options, command: undefined } : origin.options,
+    optionSources: { given: [], inherited: [...given, ...inherited] },
+  };
+}
+
+export function created(
+  origin: Origin,
+  given: Partial<Options>,
+  facts: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
+    inbox: Position;
+    cause: Cause;
+    caller?: string | undefined;
+  },
+): Change {
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = facts;
+  const { template, parent } = origin;
+  const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
+  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
+  // A template's agent is already running, and would never see these.
+  const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
+  const vm: VmData = {
+    family: origin.family,
+    ...{ uid, createdAt, requestDigest, template, parent, options, filesOnly, deleteAtMs },
+    ...provenance,
+    formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
+    state: 'starting',
+    agent: isRestarted === undefined && !filesOnly ? origin.agent : uid,
+    generation: null,
+    sequence: 0,
+    nextReason: parent ? 'fork' : 'create',
+    local: pointer,
+    stored: pointer,
+    pending: [],
+    unsavedExecs: 0,
+    unstoredExecs: 0,
+    error: null,
+  };
+  const data = { uid, template, parent, labels: options.labels };
+  return { record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] };
+}
+
+export function changedOptions(before: Options, after: Options): (keyof Options)[] {
+  return Options.keyof().options.filter(
+    (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
+  );
+}
+
+/** Another command replaces the agent. New variables reach it when it is next started. */
+export function updated(
+  vm: VmData,
+  {
+    options,
+    nextTemplate,
+    deleteAtMs,
+    ...provenance
+  }: Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>,
+  cause: Cause,
+): Change {
+  const changed: string[] = changedOptions(vm.options, options);
+  const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
+  if (isRetargeted) changed.push('template');
+  if (deleteAtMs !== vm.deleteAtMs) changed.push('deleteAfter');
+  const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
+  const data = EVENT_DATA['vm.updated'].parse({
+    uid: vm.uid,
+    changed,
+    options,
+    nextTemplate: nextTemplate ?? null,
+    ...(deleteAtMs !== undefined && { deleteAt: toTime(deleteAtMs) }),
+  });
+  // A new `ttl` counts from now, so that it never deletes a VM on the spot.
+  const idleSinceMs =
+    changed.includes('ttl') && vm.state === 'hibernated' ? cause.position.timeUs / 1000 : vm.idleSinceMs;
+  const upgradeError = isRetargeted ? undefined : vm.upgradeError;
+  return {
+    vm: {
+      ...provenance,
+      options,
+      agent,
+      nextTemplate,
+      deleteAtMs,
+      upgradeError,
+      idleSinceMs,
+      earlier: vm.earlier && keptSnapshots(vm.earlier, options),
+    },
+    events: [{ kind: 'vm.updated', data, cause }],
+  };
+}
+
+/** The VM stays as it was, and is not tried again unasked. */
+export function upgradeFailed(
+  { uid }: VmData,
+  host: string,
+  template: TemplateVersion,
+  error: ErrorBody,
+): Change {
+  return {
+    vm: { nextTemplate: undefined, upgradeError: error },
+    events: [{ kind: 'upgrade.failed', data: { uid, host, template, error } }],
+  };
+}
+
+/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. Refuses one that would leak a secret. */
+export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
+  assertGainsNoSecret(vm, origin);
+  const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
+  return {
+    ...vm,
+    ...(origin.isUpgrade ? { ...provenanceOf(origin), options: origin.options } : withAgentOf(vm, origin)),
+    template: origin.template,
+    agent: origin.agent,
+    filesOnly: undefined,
+    local: pointer,
+    stored: pointer,
+    unstoredExecs: 0,
+  };
+}
+
+/** The VM keeps its options, except those that the snapshot's agent was started with. */
+function withAgentOf(vm: VmData, origin: Origin): Configured {
+  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
+  return {
+    options,
+    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf(origin), changedOptions(vm.options, options)),
+    formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
+    formerFolders: formerFoldersAfter(origin, options),
+  };
+}

@@ -1,0 +1,194 @@
+// What every driver must do, on real VMs. It runs on the driver that the other tests use.
+import assert from 'node:assert/strict';
+import { rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { execa } from 'execa';
+import { totalBytes } from '#dist/hosts/snapshots/extents/extents.js';
+import { verify } from '#dist/hosts/snapshots/cache/local.js';
+import { machineMemoryMib } from '#dist/hosts/worker/templates/boot.js';
+import { Guest } from '#dist/hosts/worker/machines/guest.js';
+import { machinesIn } from '../../support/folders.js';
+import { useRig } from './rig.js';
+
+const MIB = 1024 * 1024;
+const rig = useRig();
+
+test('a capture has only what changed, and captures of captures have it all', async () => {
+  let guest = await rig.restore();
+  const sums = [];
+  for (const round of [1, 2, 3]) {
+    // Straight to the disk and back, so that the guest's own cache cannot cover for a wrong block.
+    await rig.sh(
+      guest,
+      `dd if=/dev/urandom of=/root/${round} bs=64k count=4 oflag=direct; echo ${round} >> /dev/shm/rounds`,
+    );
+    if (round === 3)
+      await rig.sh(guest, 'dd if=/dev/zero of=/root/1 bs=64k count=1 conv=notrunc oflag=direct');
+    const readAll =
+      'for file in /root/[0-9]; do dd if=$file bs=64k iflag=direct; done | md5sum; cat /dev/shm/rounds';
+    sums.push(await rig.sh(guest, readAll));
+    const captured = await rig.capture(guest);
+    await guest.kill();
+    assert.ok(totalBytes(captured.memory.extents) < 32 * MIB && totalBytes(captured.disk.extents) < 4 * MIB);
+    guest = await rig.restore(captured);
+    assert.equal(await rig.sh(guest, readAll), sums.at(-1));
+  }
+  assert.equal(new Set(sums).size, 3);
+  await guest.kill();
+  await verify(rig.template);
+});
+
+test('memory and disk come from one instant, and the machine runs on after a capture', async () => {
+  const guest = await rig.restore();
+  // It checks before each write that the disk has what its memory says it wrote last.
+  const writer = `
+import mmap, os
+disk, block, count = os.open("/root/f", os.O_RDWR | os.O_CREAT | os.O_DIRECT), mmap.mmap(-1, 4096), 0
+os.pwrite(disk, block, 0)
+open("/tmp/ready", "w").close()
+while not os.path.exists("/tmp/stop"):
+    os.preadv(disk, [block], 0)
+    assert int.from_bytes(block[:8]) == count
+    count += 1
+    block[:8] = count.to_bytes(8)
+    os.pwrite(disk, block, 0)
+open("/tmp/agreed", "w").close()`;
+  await rig.sh(
+    guest,
+    `(python3 -c '${writer}'; touch /tmp/ended) & until [ -e /tmp/ready ]; do sleep 0.1; done`,
+  );
+  const captured = await rig.capture(guest);
+  await rig.run(guest);
+  for (const each of [guest, await rig.restore(captured)]) {
+    await rig.sh(
+      each,
+      'sleep 0.2; touch /tmp/stop; until [ -e /tmp/ended ]; do sleep 0.1; done; test -e /tmp/agreed',
+    );
+    await each.kill();
+  }
+});
+
+test('what a machine writes while its capture is finished is not in it', async () => {
+  const guest = await rig.restore();
+  const overwrite = (text) =>
+    `for f in /dev/shm/f /root/f; do yes ${text} | head -c 1M | dd of=$f conv=notrunc,fsync; done`;
+  await rig.sh(guest, overwrite('old'));
+  const captured = await rig.capture(guest, undefined, async () =>
+    rig.sh(await rig.run(guest), overwrite('new')),
+  );
+  const read = 'echo 3 > /proc/sys/vm/drop_caches; cat /dev/shm/f /root/f | md5sum';
+  for (const [each, text] of [
+    [guest, 'new'],
+    [await rig.restore(captured), 'old'],
+  ]) {
+    assert.equal(await rig.sh(each, read), await rig.sh(each, `yes ${text} | head -c 2M | md5sum`));
+    await each.kill();
+  }
+});
+
+test('a machine outlives the process that started it, and can be adopted and captured', async () => {
+  const folder = rig.newFolder();
+  const script = `
+    const [module, top, ...args] = JSON.parse(process.argv[1]);
+    await (await (await import(module)).probeDriver(top)).restore(...args);
+    process.kill(process.pid, 'SIGKILL');`;
+  const module = import.meta.resolve('../../support/template.js');
+  const args = JSON.stringify([module, rig.top, folder, rig.model, rig.base, rig.pristine]);
+  assert.equal(
+    (await execa(process.execPath, ['--input-type=module', '-e', script, args], { reject: false })).signal,
+    'SIGKILL',
+  );
+
+  const adopted = await rig.run(new Guest(await rig.driver.adopt(folder)));
+  await rig.sh(adopted, 'echo adopted > /dev/shm/note');
+  const captured = await rig.capture(adopted);
+  await adopted.kill();
+  assert.equal(await rig.driver.adopt(folder), undefined);
+  const guest = await rig.restore(captured);
+  assert.equal(await rig.sh(guest, 'cat /dev/shm/note'), 'adopted');
+  await guest.kill();
+});
+
+test('a load that fails says why and leaves nothing, and a machine that ends says so', async () => {
+  const devices = join(rig.root, 'garbage');
+  await writeFile(devices, 'not device state');
+  await assert.rejects(rig.restore({ ...rig.pristine, devices }), {
+    code: /^(machine_failed|incompatible)$/,
+    message: /could not restore the VM: .*(Not a migration stream|Load snapshot error)/,
+  });
+  assert.deepEqual(await machinesIn(rig.top), []);
+
+  const guest = await rig.restore();
+  await assert.rejects(rig.sh(guest, 'echo b > /proc/sysrq-trigger'), { code: 'machine_failed' });
+  assert.match(await guest.machine.exited, /ended/);
+  await guest.kill();
+  assert.deepEqual(await machinesIn(rig.top), []);
+});
+
+test('each of several captures of one machine is whole, also after one that failed, and with pages that became zeros', async () => {
+  const guest = await rig.restore();
+  const readAll = 'md5sum /dev/shm/*';
+  const taken = [];
+  const change = async (script) => {
+    const sums = await rig.sh(guest, `${script}; ${readAll}`);
+    taken.push([await rig.capture(guest), sums]);
+    await rig.run(guest);
+  };
+  await change('head -c 1M /dev/urandom > /dev/shm/kept; head -c 1M /dev/urandom > /dev/shm/wiped');
+  await change('dd if=/dev/zero of=/dev/shm/wiped bs=64k count=8 conv=notrunc');
+
+  await rig.sh(guest, 'head -c 1M /dev/urandom > /dev/shm/before-the-failure');
+  await assert.rejects(rig.capture(guest, (folder) => rm(folder, { recursive: true })));
+  await rig.run(guest);
+  await change('echo more > /dev/shm/after-the-failure');
+  await change('echo last >> /dev/shm/kept');
+  await guest.kill();
+
+  for (const [captured, sums] of taken) {
+    assert.ok(totalBytes(captured.memory.extents) < 48 * MIB);
+    const clone = await rig.restore(captured);
+    assert.equal(await rig.sh(clone, readAll), sums);
+    await clone.kill();
+  }
+});
+
+test('memory grows without a reboot, and what is in it survives a capture', async () => {
+  const guest = await rig.restore();
+  await guest.machine.grow(machineMemoryMib(512));
+  await rig.run(guest, 512);
+  // More than the machine was booted with. Only a few pages are not zeros, which keeps the capture small.
+  const files = '/dev/shm/f /run/f /run/torpor/f';
+  const fill = `for f in ${files}; do fallocate -l 140M $f; head -c 4k /dev/urandom | dd of=$f bs=1M seek=139 conv=notrunc; done`;
+  const read = `tail -c 1M ${files} | md5sum`;
+  const sum = await rig.sh(guest, `${fill}; ${read}`);
+  const captured = await rig.capture(guest);
+  await guest.kill();
+
+  const restored = await rig.restore(captured);
+  await restored.machine.grow(machineMemoryMib(1024));
+  await rig.run(restored, 1024);
+  assert.equal(await rig.sh(restored, read), sum);
+  assert.ok(Number(await rig.sh(restored, "awk '/MemTotal/ { print $2 }' /proc/meminfo")) > 1024 * 1024);
+  await restored.kill();
+});
+
+test('a snapshot that needs more than this host has is refused by name, and one that needs less is not', () => {
+  const {
+    driver,
+    model: { platform },
+  } = rig;
+  assert.ok(platform.cpuFeatures.includes('aes'));
+  assert.equal(driver.refusal(platform), undefined);
+  assert.equal(driver.refusal({ ...platform, cpuFeatures: ['aes'] }), undefined);
+  assert.equal(
+    driver.refusal({ ...platform, cpuFeatures: ['aes', 'next', 'later'] }),
+    "this host's CPU lacks next, later",
+  );
+  assert.match(driver.refusal({ ...platform, driver: 'other' }), /needs the driver other/);
+  assert.match(
+    driver.refusal({ ...platform, cpuVendor: 'CentaurHauls' }),
+    /needs the CPU vendor CentaurHauls/,
+  );
+  assert.match(driver.refusal({ ...platform, version: '100.1.0' }), /100\.1/);
+});

@@ -1,0 +1,114 @@
+// What agents do with a network, under the real names and over TLS. All that the guest is told is whom to trust.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { execa } from 'execa';
+import { isolate } from '../../support/isolated.js';
+import { until } from '../../support/until.js';
+import { useInternet } from './internet.js';
+
+await isolate(import.meta.url);
+const { internet, world } = useInternet(publish);
+
+const TRUST = '/root/ca.pem';
+const env = { NODE_EXTRA_CA_CERTS: TRUST, GIT_SSL_CAINFO: TRUST, PIP_CERT: TRUST };
+
+/**
+ * Asks the model each message, on whatever connection `fetch` has kept. After the message "busy" it asks for the next
+ * one, and then keeps its event loop from polling until just after a restore.
+ */
+const ASKER = `
+const { readFileSync } = require('node:fs');
+const { request } = require('node:http');
+const { text } = require('node:stream/consumers');
+const generation = () => readFileSync('/run/torpor/generation', 'utf8');
+function computeAcrossRestore() {
+  const before = generation();
+  console.log('computing');
+  while (generation() === before);
+  for (let reads = 0; reads < 300; reads++) generation();
+}
+const api = (method, path, body, onSent) =>
+  new Promise((resolve) => request({ socketPath: '/run/torpor/api.sock', method, path }, resolve).end(body, onSent));
+(async () => {
+  for (let prompt; ; ) {
+    const message = await api('GET', '/next', undefined, prompt === 'busy' ? computeAcrossRestore : undefined);
+    prompt = await text(message);
+    const body = JSON.stringify({ prompt });
+    const answer = await fetch('https://model.test/v1/messages', { method: 'POST', body });
+    await text(await api('POST', '/reply/' + message.headers['torpor-id'], await answer.text()));
+  }
+})();`;
+
+async function publish() {
+  const wheel = 'greet-1.0-py3-none-any.whl';
+  const tarball = 'https://registry.npmjs.org/greet.tgz';
+  const versions = { '1.0.0': { name: 'greet', version: '1.0.0', dist: { tarball } } };
+  await internet.serve(
+    'registry.npmjs.org',
+    'greet',
+    JSON.stringify({ name: 'greet', 'dist-tags': { latest: '1.0.0' }, versions }),
+  );
+  await internet.serve(
+    'pypi.org',
+    'simple/greet/index.html',
+    `<!DOCTYPE html><a href="/${wheel}">${wheel}</a>`,
+  );
+  const script = `
+    git init -q work; echo from git > work/file; head -c 2000000 /dev/urandom > work/large
+    git -C work add .; git -C work -c user.name=test -c user.email=test@example.com commit -qm first
+    git clone -q --bare work git.test/repo.git; git -C git.test/repo.git update-server-info
+
+    mkdir package; echo '{"name":"greet","version":"1.0.0"}' > package/package.json; echo from npm > package/file
+    tar czf registry.npmjs.org/greet.tgz package
+
+    mkdir greet-1.0.dist-info; echo from pip > greet.py; touch greet-1.0.dist-info/RECORD
+    printf 'Metadata-Version: 2.1\\nName: greet\\nVersion: 1.0\\n' > greet-1.0.dist-info/METADATA
+    printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n' > greet-1.0.dist-info/WHEEL
+    python3 -m zipfile -c pypi.org/${wheel} greet.py greet-1.0.dist-info`;
+  await execa('sh', ['-ec', script], { cwd: internet.folder });
+}
+
+async function trusting(vm) {
+  await world.client.create(vm, { env });
+  await world.client.exec(vm, ['tee', TRUST], { stdin: internet.certificate });
+}
+
+test('git clone, npm install and pip install work in a new VM, after a restore and in a fork', async () => {
+  const install = (vm) =>
+    world.sh(
+      vm,
+      `cd "$(mktemp -d)"
+      git clone -q https://git.test/repo.git; cat repo/file
+      npm install --silent --no-audit --no-update-notifier --cache cache greet; cat node_modules/greet/file
+      pip install -q --no-cache-dir --force-reinstall --no-compile greet; cat /usr/local/lib/python3*/dist-packages/greet.py`,
+    );
+  const expected = 'from git\nfrom npm\nfrom pip';
+  await trusting('builder');
+  assert.equal(await install('builder'), expected);
+  await world.sleep('builder');
+  await world.client.snapshot('builder', { name: 'built' });
+  await world.client.create('branch', { snapshot: 'built' });
+  assert.deepEqual(await Promise.all([install('builder'), install('branch')]), [expected, expected]);
+});
+
+test("Node's fetch calls a model at the first attempt after a restore and in every fork, despite its pool", async () => {
+  const ask = async (vm, prompt) => {
+    const reply = await world.client.send(vm, prompt, { wait: '5m' });
+    assert.deepEqual([reply.json().completion, reply.attempt], [prompt.toUpperCase(), 1]);
+    return reply.json().port;
+  };
+  await trusting('asker');
+  await world.client.update('asker', { command: ['node', '-e', ASKER] });
+  const ports = [await ask('asker', 'one'), await ask('asker', 'two'), await ask('asker', 'three')];
+  assert.ok(new Set(ports).size < 3, 'a connection is kept between calls');
+
+  await world.sleep('asker');
+  await world.client.snapshot('asker', { name: 'pooled' });
+  for (const vm of ['fork-1', 'fork-2']) await world.client.create(vm, { snapshot: 'pooled' });
+  for (const vm of ['asker', 'fork-1', 'fork-2']) await ask(vm, vm);
+
+  await ask('asker', 'busy');
+  await until('the agent computes', async () => (await world.log('asker')).includes('computing'));
+  await world.sleep('asker');
+  await ask('asker', 'frozen at work');
+});

@@ -1,0 +1,92 @@
+import assert from 'node:assert/strict';
+import { randomBytes } from 'node:crypto';
+import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { execa } from 'execa';
+import { MAIN, torporIn } from '../../../support/cli.js';
+import { until } from '../../../support/until.js';
+import { useWorld } from '../../../support/world.js';
+
+const world = useWorld({ agent: null });
+
+const peakMib = async (pid) =>
+  Number(/VmHWM:\s*(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'latin1'))[1]) / 1024;
+
+test('a 500 MiB file goes in and out of a 256 MiB VM in bounded memory', async (t) => {
+  await world.client.create('box', { checkpoint: 'never' });
+  const [source, back] = [join(world.folder, 'source'), join(world.folder, 'back')];
+  await mkdir(source);
+  await writeFile(join(source, 'large'), pieces());
+  for (const words of [
+    [source, 'box:/data'],
+    ['box:/data/source', back],
+  ]) {
+    const copying = torporIn(world.folder, ['vm', 'cp', ...words], { env: { NATS_URL: world.url } });
+    let mostMib = 0;
+    const watching = setInterval(
+      () =>
+        void peakMib(copying.pid).then(
+          (mib) => (mostMib = mib),
+          () => {},
+        ),
+      200,
+    );
+    const { exitCode, stderr, durationMs } = await copying;
+    clearInterval(watching);
+    assert.equal(exitCode, 0, stderr);
+    t.diagnostic(`${Math.round(durationMs / 1000)} s; peak of the client ${Math.round(mostMib)} MiB`);
+    assert.ok(mostMib > 0 && mostMib < 250, `the client took ${mostMib} MiB`);
+  }
+  const workerMib = await peakMib(world.host.pid);
+  t.diagnostic(`peak of the worker ${Math.round(workerMib)} MiB`);
+  assert.ok(workerMib < 400);
+  await execa('cmp', [join(source, 'large'), join(back, 'large')]);
+});
+
+function* pieces() {
+  for (let count = 0; count < 500; count++) yield randomBytes(2 ** 20);
+}
+
+test('torpor vm shell follows the size of its terminal, and leaves that as it was', async () => {
+  await world.client.create('box');
+  const driver = `
+import fcntl, os, pty, re, struct, sys, termios
+pid, fd = pty.fork()
+if pid == 0:
+    os.execv(sys.argv[1], sys.argv[1:])
+def expect(pattern, seen=b""):
+    while not re.search(pattern, seen):
+        seen += os.read(fd, 4096)
+before = termios.tcgetattr(fd)
+expect(rb"# ")
+os.write(fd, b"trap 'stty size' WINCH; echo set$((1+1))\\n")
+expect(rb"set2")
+fcntl.ioctl(fd, termios.TIOCSWINSZ, struct.pack("HHHH", 33, 111, 0, 0))
+expect(rb"33 111")
+os.write(fd, b"exit 6\\n")
+print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), termios.tcgetattr(fd) == before)`;
+  const words = ['-c', driver, process.execPath, MAIN, 'vm', 'shell', 'box'];
+  assert.equal(
+    (await execa('python3', words, { env: { NATS_URL: world.url }, timeout: 120_000 })).stdout,
+    '6 True',
+  );
+});
+
+test('Ctrl-C reaches the command of torpor vm exec, and only detaches from a background process', async () => {
+  await world.client.create('box');
+  const interrupted = async (words) => {
+    const running = torporIn(world.folder, words, { env: { NATS_URL: world.url } });
+    let output = '';
+    running.stdout.on('data', (data) => (output += data));
+    await until('it has begun', () => output.includes('set'));
+    running.kill('SIGINT');
+    return running;
+  };
+  const command = ['sh', '-c', 'trap "exit 7" INT; echo set; sleep 600'];
+  assert.equal((await interrupted(['vm', 'exec', 'box', '--', ...command])).exitCode, 7);
+  const { commands } = world.client.vm('box');
+  await commands.run(command, { background: 'job' });
+  assert.match((await interrupted(['process', 'attach', 'box', 'job'])).stderr, /add --from 4/);
+  assert.equal((await commands.list())[0].exit, null);
+});

@@ -1,0 +1,286 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
+import { isAfter, START } from '#dist/schemas/records/position.js';
+import { VmRecord } from '#dist/schemas/records/vm.js';
+import { Backoff } from '#dist/src/lifecycle/backoff.js';
+import { applyChange, claim } from '#dist/src/lifecycle/transitions/change.js';
+import { nextStep } from '#dist/src/lifecycle/next-step.js';
+import {
+  attemptFailed,
+  evictQueued,
+  execStarted,
+  failedAttempts,
+  messageDone,
+} from '#dist/src/lifecycle/transitions/requests.js';
+import { created } from '#dist/src/lifecycle/transitions/options.js';
+import { afterCapture, lost, restored, stored } from '#dist/src/lifecycle/transitions/vm.js';
+
+const at = (seq) => ({ seq, timeUs: seq * 1000 });
+const cause = (seq) => ({ id: `c${seq}`, position: at(seq) });
+const error = { code: 'machine_failed', message: 'gone', retryable: true };
+const exec = (seq) => ({
+  kind: 'exec',
+  cause: cause(seq),
+  encoding: 'utf8',
+  live: false,
+  timeoutMs: null,
+  finished: false,
+});
+
+/** Applies each change to the record that the one before gave. */
+const evolve = (record, ...changes) =>
+  changes.reduce((now, change) => VmRecord.parse(applyChange(now, change(now), new Date(0))), record);
+
+const restore =
+  (reason) =>
+  ({ vm }) =>
+    restored(vm, {
+      host: 'h',
+      generation: { token: 'a'.repeat(32), counter: 1 },
+      reason,
+      timings: {},
+      cause: undefined,
+    });
+
+const digest = 'd'.repeat(64);
+const origin = {
+  name: 'default',
+  digest,
+  template: { name: 'default', version: 1, digest },
+  options: DEFAULT_OPTIONS,
+  agent: null,
+  parent: null,
+};
+const facts = {
+  uid: 'u',
+  createdAt: new Date(0).toISOString(),
+  requestDigest: digest,
+  inbox: START,
+  cause: cause(1),
+};
+const running = evolve(
+  claim(undefined, 'a', 'h'),
+  () => created(origin, { keepalive: '10s' }, facts),
+  restore('create'),
+);
+const hibernated = evolve(running, () => ({ vm: { state: 'hibernated' } }));
+
+const QUIET = {
+  ...{ nowMs: 1000, activeAtMs: 0, restoreAtMs: 0, captureAtMs: 0, restedAtMs: 0, drainByMs: undefined },
+  ...{
+    command: undefined,
+    replaying: false,
+    messageSeq: undefined,
+    turn: 'none',
+    held: false,
+    sleepAsked: false,
+    unsaved: undefined,
+  },
+  ...{
+    machine: 'up',
+
+    storing: 'done',
+    mayLeave: true,
+    squeezed: false,
+    expired: false,
+  },
+};
+const withExec = evolve(running, ({ vm }) => execStarted(vm, exec(2)));
+const withEvict = evolve(running, ({ vm }) => evictQueued(vm, cause(5)));
+const wait = (untilMs) => ({ do: 'wait', untilMs });
+
+const STEPS = [
+  ['an idle VM waits for its keepalive', running, {}, wait(10_000)],
+  ['and is then evicted', running, { nowMs: 10_000 }, { do: 'evict', reason: 'idle' }],
+  ['but not in mid-turn', running, { nowMs: 99_000, turn: 'working', messageSeq: 1 }, wait(Infinity)],
+  ['nor under a hold', running, { nowMs: 99_000, held: true, sleepAsked: true }, wait(Infinity)],
+  [
+    'though during a wait',
+    running,
+    { nowMs: 99_000, turn: 'parked', messageSeq: 1 },
+    { do: 'evict', reason: 'idle' },
+  ],
+  ['and at once if it asks', running, { sleepAsked: true }, { do: 'evict', reason: 'agent' }],
+  ['nor during an exec', withExec, { nowMs: 99_000 }, wait(Infinity)],
+  ['nor with a message waiting', running, { nowMs: 99_000, messageSeq: 1 }, { do: 'message' }],
+  ['nor right after a failed capture', running, { nowMs: 10_000, captureAtMs: 12_000 }, wait(12_000)],
+  ['a command goes before a message', running, { command: 'vm.exec', messageSeq: 1 }, { do: 'command' }],
+  [
+    'but an exec waits for a replay',
+    running,
+    { command: 'vm.exec', replaying: true, messageSeq: 1 },
+    { do: 'message' },
+  ],
+  [
+    'for a limited time',
+    running,
+    { command: 'vm.exec', replaying: true, messageSeq: 1, turn: 'working' },
+    wait(30_000),
+  ],
+  [
+    'which a delete does not',
+    running,
+    { command: 'vm.delete', replaying: true, messageSeq: 1 },
+    { do: 'command' },
+  ],
+  ['a change is saved once the VM is quiet', running, { changedAtMs: 500 }, wait(3500)],
+  ['also with a terminal open', withExec, { changedAtMs: 0, nowMs: 3000 }, { do: 'quietCheckpoint' }],
+  ['but after a waiting message', running, { changedAtMs: 0, nowMs: 3000, messageSeq: 1 }, { do: 'message' }],
+  [
+    'and not in mid-turn',
+    running,
+    { changedAtMs: 0, nowMs: 3000, turn: 'working', messageSeq: 1 },
+    wait(Infinity),
+  ],
+  ['nor soon after a slow capture', running, { changedAtMs: 0, nowMs: 3000, restedAtMs: 9000 }, wait(9000)],
+  [
+    'nor with checkpoint: never',
+    evolve(running, ({ vm }) => ({ vm: { options: { ...vm.options, checkpoint: 'never' } } })),
+    { changedAtMs: 0, nowMs: 3000 },
+    wait(10_000),
+  ],
+  ['a loss goes before a command', running, { command: 'vm.exec', machine: 'lost' }, { do: 'recover' }],
+  ['an evict waits for an earlier message', withEvict, { messageSeq: 4 }, { do: 'message' }],
+  ['and goes before a later one', withEvict, { messageSeq: 6 }, { do: 'evict', reason: 'command' }],
+  [
+    'many messages bring a checkpoint forward',
+    running,
+    { messageSeq: 1, unsaved: { sinceMs: 0, messages: 1000 } },
+    { do: 'checkpoint' },
+  ],
+  ['a sleeping VM is let go', hibernated, { machine: 'none' }, { do: 'release' }],
+  ['but not until it is stored', hibernated, { machine: 'none', storing: 'failing' }, wait(Infinity)],
+  ['nor with a message', hibernated, { machine: 'none', messageSeq: 1 }, { do: 'message' }],
+  ['a failed wake backs off', hibernated, { machine: 'none', messageSeq: 1, restoreAtMs: 2000 }, wait(2000)],
+  [
+    'a stopping host takes no new work',
+    running,
+    { drainByMs: 5000, command: 'vm.exec', messageSeq: 1 },
+    { do: 'evict', reason: 'shutdown' },
+  ],
+  ['gives a turn until its deadline', running, { drainByMs: 5000, turn: 'working' }, wait(5000)],
+  [
+    'and then captures it as it is',
+    running,
+    { drainByMs: 500, turn: 'working' },
+    { do: 'evict', reason: 'shutdown' },
+  ],
+  [
+    'leaves a VM that it cannot capture running',
+    running,
+    { drainByMs: 500, captureAtMs: 1 },
+    { do: 'leave' },
+  ],
+  [
+    'and hands over one that has work',
+    hibernated,
+    { machine: 'none', drainByMs: 500, messageSeq: 1 },
+    { do: 'handOver' },
+  ],
+  [
+    'a drain that is no exit waits for the store',
+    hibernated,
+    { machine: 'none', drainByMs: 500, storing: 'failing', mayLeave: false },
+    wait(Infinity),
+  ],
+  ['an idle VM makes room', running, { squeezed: true }, { do: 'evict', reason: 'pressure' }],
+  ['but not one that has a message', running, { squeezed: true, messageSeq: 1 }, { do: 'message' }],
+  [
+    'and a message goes before an expiry',
+    hibernated,
+    { machine: 'none', expired: true, messageSeq: 1 },
+    { do: 'message' },
+  ],
+];
+for (const [title, record, given, expected] of STEPS) {
+  test(`next step: ${title}`, () => assert.deepEqual(nextStep(record, { ...QUIET, ...given }), expected));
+}
+
+test('a claim raises the epoch and keeps the outbox', () => {
+  const again = claim(running, 'a', 'h');
+  assert.deepEqual([again.epoch, again.outbox], [running.epoch + 1, running.outbox]);
+  assert.equal(claim({ ...running, owner: null }, 'a', 'other').owner, 'other');
+});
+
+test('each event takes the next number, and an id that is fixed by it', () => {
+  const [{ id, sequence, source, type }] = running.outbox.events;
+  assert.deepEqual(
+    [id, sequence, source, type],
+    ['u-2', '00000000000000000002', '/torpor/vms/u', 'torpor.vm.restored'],
+  );
+});
+
+test('the attempts at a message outlive the replay of earlier ones', () => {
+  const failedOnce = evolve(
+    running,
+    (record) => attemptFailed(record, at(9), error),
+    (record) => messageDone(record, at(8)),
+  );
+  assert.equal(failedAttempts(failedOnce, at(9)), 1);
+  assert.equal(failedAttempts(failedOnce, { seq: 9, timeUs: 1 }), 0, 'a reused sequence is another message');
+  assert.equal(evolve(failedOnce, (record) => messageDone(record, at(9))).attempts, null);
+});
+
+test('a recovery rewinds to the snapshot that it starts from, and counts the execs that it lacks', () => {
+  const pointer = { digest: 'e'.repeat(64), inbox: at(3), foreign: false };
+  const busy = evolve(
+    withExec,
+    () => ({ vm: { pending: [] } }),
+    ({ vm }) => ({ vm: afterCapture(vm, { pointer }) }),
+    ({ vm }) => execStarted(vm, exec(4)),
+    (record) => messageDone(record, at(7)),
+  );
+  for (const [from, inbox, lostExecs] of [
+    ['local', at(3), 1],
+    ['stored', START, 2],
+  ]) {
+    const recovered = evolve(
+      busy,
+      ({ vm }) => lost(vm, 'h', error, vm[from], new Date(0)),
+      restore('recover'),
+    );
+    assert.deepEqual([recovered.inbox, recovered.outbox.events[0].data.lostExecs], [inbox, lostExecs]);
+  }
+  assert.deepEqual(evolve(busy, restore('wake')).inbox, at(7));
+});
+
+test('a back-off doubles up to a limit', () => {
+  const backoff = new Backoff();
+  assert.deepEqual(
+    Array.from({ length: 8 }, () => backoff.fail(0)),
+    [250, 500, 1000, 2000, 4000, 8000, 15_000, 15_000],
+  );
+});
+
+test('a clock that was set back makes no answered message new again', () => {
+  const [early, late] = [
+    { seq: 10, timeUs: 900 },
+    { seq: 11, timeUs: 500 },
+  ];
+  const { inbox } = evolve(
+    running,
+    (record) => messageDone(record, early),
+    (record) => messageDone(record, late),
+  );
+  assert.deepEqual(
+    [early, late, { seq: 12, timeUs: 501 }, { seq: 3, timeUs: 901 }].map((position) =>
+      isAfter(position, inbox),
+    ),
+    [false, false, true, true],
+  );
+});
+
+test('an upload counts even when a later capture is already waiting', () => {
+  const [first, second] = ['1', '2'].map((digit) => ({
+    digest: digit.repeat(64),
+    inbox: at(Number(digit)),
+    foreign: false,
+  }));
+  const { vm } = evolve(
+    running,
+    ({ vm }) => ({ vm: afterCapture(vm, { pointer: second }) }),
+    ({ vm }) => stored(vm, first, new Date(0)),
+  );
+  assert.deepEqual([vm.stored, vm.local], [first, second]);
+});
