@@ -21,15 +21,15 @@ interface Launch {
 }
 
 export class MarkedProcess {
-  readonly pid: number;
-  readonly #mark: string;
   /** Only for our own child, which we must reap. */
   readonly #reaped: Promise<Exit> | undefined;
   #ended = false;
 
-  private constructor(pid: number, mark: string, reaped?: Promise<Exit>) {
-    this.pid = pid;
-    this.#mark = mark;
+  private constructor(
+    readonly pid: number,
+    private readonly mark: string,
+    reaped?: Promise<Exit>,
+  ) {
     this.#reaped = reaped?.finally(() => (this.#ended = true));
   }
 
@@ -69,7 +69,7 @@ export class MarkedProcess {
   }
 
   async isAlive(): Promise<boolean> {
-    return this.isChild ? !this.#ended : (await wordsOf(this.pid)).includes(this.#mark);
+    return this.isChild ? !this.#ended : (await wordsOf(this.pid)).includes(this.mark);
   }
 
   /** How a process that is ending has ended. Only its parent learns that. */

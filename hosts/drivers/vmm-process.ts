@@ -18,13 +18,10 @@ export function markOf(folder: string): string {
 
 /** The program that runs one machine. */
 export class VmmProcess {
-  readonly process: MarkedProcess;
-  readonly folder: string;
-
-  private constructor(process: MarkedProcess, folder: string) {
-    this.process = process;
-    this.folder = folder;
-  }
+  private constructor(
+    readonly process: MarkedProcess,
+    readonly folder: string,
+  ) {}
 
   /** `command` must include the folder's mark. It can read `input` from a socket, as descriptor 3. */
   static async start(

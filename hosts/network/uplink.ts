@@ -35,14 +35,11 @@ export function uplinkMarkOf(folder: string): string {
 }
 
 export class Uplink {
-  readonly #vmm: VmmProcess;
   readonly #inTurn = pLimit(1);
   #slirp: MarkedProcess | undefined;
   #rules: string | undefined;
 
-  constructor(vmm: VmmProcess) {
-    this.#vmm = vmm;
-  }
+  constructor(private readonly vmm: VmmProcess) {}
 
   /** With the process that an earlier worker left, so that the guest's connections go on. */
   static async adopt(vmm: VmmProcess): Promise<Uplink> {
@@ -75,7 +72,7 @@ export class Uplink {
 
   /** Held open and then checked, so that the rules can reach no other namespace, least of all the host's. */
   async #withNamespaces(use: (fds: number[]) => Promise<void>): Promise<void> {
-    const { process: vmm } = this.#vmm;
+    const { process: vmm } = this.vmm;
     const fds: number[] = [];
     try {
       for (const kind of ['net', 'user']) fds.push(openSync(`/proc/${vmm.pid}/ns/${kind}`, 'r'));
@@ -89,7 +86,7 @@ export class Uplink {
   }
 
   async #startSlirp(namespaces: number[]): Promise<void> {
-    const { folder } = this.#vmm;
+    const { folder } = this.vmm;
     const [mark, readyFile, logFile] = [
       uplinkMarkOf(folder),
       join(folder, 'uplink.ready'),

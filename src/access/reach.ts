@@ -26,22 +26,20 @@ export function isOwnSnapshot({ earlier, kept }: Vm, snapshot: string): boolean 
 }
 
 export class Reach {
-  readonly #client: Torpor;
-  readonly #limit: Limit;
   #snapshots: Promise<Snapshot[]> | undefined;
 
   /** Make one for each request, as it remembers what it has read. */
-  constructor(client: Torpor, limit: Limit) {
-    this.#client = client;
-    this.#limit = limit;
-  }
+  constructor(
+    private readonly client: Torpor,
+    private readonly limit: Limit,
+  ) {}
 
   get isLimited(): boolean {
-    return this.#limit.vms !== undefined;
+    return this.limit.vms !== undefined;
   }
 
   has(vm: string): boolean {
-    return matchesAny(this.#limit.vms, vm);
+    return matchesAny(this.limit.vms, vm);
   }
 
   /** Checks only the name, which is all that a new VM has. */
@@ -52,21 +50,21 @@ export class Reach {
   /** Checks the name, and the VM that has it now. */
   async assertVm(vm: string): Promise<void> {
     this.assert(vm);
-    if (!this.#limit.hasUid) return;
+    if (!this.limit.hasUid) return;
     const found = await this.findVm(vm);
     if (!found || !this.#hasVm(vm, found.uid)) throw this.#refusal(quote(vm));
   }
 
   assertUnlimited(what: string): void {
-    if (this.#limit.vms) throw this.#refusal(what);
+    if (this.limit.vms) throw this.#refusal(what);
   }
 
   /** Another's is refused as one that does not exist is. `vm` may also name its own `earlier` and `kept` snapshots. */
   async assertSnapshot(snapshot: string | undefined, vm?: string): Promise<void> {
-    if (!this.#limit.vms || snapshot === undefined) return;
+    if (!this.limit.vms || snapshot === undefined) return;
     const found = await this.findSnapshot(snapshot);
     if (found && this.#hasVm(found.vm, found.uid)) return;
-    if (!found && vm !== undefined && isOwnSnapshot(await this.#client.get(vm), snapshot)) return;
+    if (!found && vm !== undefined && isOwnSnapshot(await this.client.get(vm), snapshot)) return;
     throw new TorporError(
       'not_found',
       `None of your VMs has a snapshot named ${snapshot}. List them, and check the name.`,
@@ -75,7 +73,7 @@ export class Reach {
 
   /** The host's own refusal would say whose it is. */
   async assertSnapshotName(snapshot: string | undefined): Promise<void> {
-    const found = this.#limit.vms && snapshot !== undefined ? await this.findSnapshot(snapshot) : undefined;
+    const found = this.limit.vms && snapshot !== undefined ? await this.findSnapshot(snapshot) : undefined;
     if (found && !this.#hasVm(found.vm, found.uid))
       throw new TorporError('conflict', `The name ${found.name} is taken. Choose another.`);
   }
@@ -89,16 +87,16 @@ export class Reach {
     const stem = forkNames(parent, '', 1)
       .names.join()
       .replace(/\w+-1$/, '');
-    if (this.#limit.vms?.some((pattern) => pattern.endsWith('*') && matches(pattern, stem)) === false)
+    if (this.limit.vms?.some((pattern) => pattern.endsWith('*') && matches(pattern, stem)) === false)
       throw this.#refusal(`forks named ${stem}*`);
   }
 
   /** A promotion, a diff and a merge all work on the parent. The first also deletes the other forks. */
   async assertParent(vm: string, { withSiblings = false } = {}): Promise<void> {
-    const parent = this.#limit.vms && (await this.#client.get(vm)).parent;
+    const parent = this.limit.vms && (await this.client.get(vm)).parent;
     if (!parent) return;
     if (!this.#hasVm(parent.vm, parent.uid)) throw this.#refusal(`the parent of ${vm}`);
-    const forks = withSiblings ? await this.#client.listForks(parent.vm) : [];
+    const forks = withSiblings ? await this.client.listForks(parent.vm) : [];
     const siblings = forks.filter(
       (fork) => fork.state !== 'deleted' && fork.parent.snapshot === parent.snapshot,
     );
@@ -107,7 +105,7 @@ export class Reach {
   }
 
   sees({ type, subject, data }: CloudEvent): boolean {
-    if (!this.#limit.vms) return true;
+    if (!this.limit.vms) return true;
     return (
       this.has(subject) && !NOT_OF_A_VM.test(type === 'torpor.command.rejected' ? String(data.command) : type)
     );
@@ -133,8 +131,8 @@ export class Reach {
 
   /** The bus's own `next` is a VM's name, so this reads on until it can give one of the caller's. */
   async listPage(page: PageRequest, signal: AbortSignal): Promise<{ vms: Vm[]; next: string | null }> {
-    const { vms: patterns } = this.#limit;
-    if (!patterns) return this.#client.listPage(page);
+    const { vms: patterns } = this.limit;
+    if (!patterns) return this.client.listPage(page);
     const prefixes = patterns.map((pattern) => pattern.replace(/\*.*/, '')).sort();
     const { limit = LIMITS.pageItems } = page;
     const vms: Vm[] = [];
@@ -145,7 +143,7 @@ export class Reach {
       if (prefix === undefined) break;
       // The names between two prefixes are skipped, not read.
       const before = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
-      const read = await this.#client.listPage({ after: (before > at ? before : at) || undefined });
+      const read = await this.client.listPage({ after: (before > at ? before : at) || undefined });
       vms.push(
         ...read.vms.filter(({ name, uid }) => this.#hasVm(name, uid)).map((vm) => this.hideParent(vm)),
       );
@@ -161,22 +159,22 @@ export class Reach {
 
   /** Finds any VM, also one that is deleted or that the caller does not reach. */
   findVm(vm: string): Promise<Vm | undefined> {
-    return this.#client.get(vm).catch((error: unknown) => {
+    return this.client.get(vm).catch((error: unknown) => {
       if (!hasCode(error, 'not_found')) throw error;
       return undefined;
     });
   }
 
   #allSnapshots(): Promise<Snapshot[]> {
-    return (this.#snapshots ??= this.#client.listSnapshots());
+    return (this.#snapshots ??= this.client.listSnapshots());
   }
 
   #hasVm(name: string, uid: string): boolean {
-    return this.has(name) && (this.#limit.hasUid?.(uid) ?? true);
+    return this.has(name) && (this.limit.hasUid?.(uid) ?? true);
   }
 
   #refusal(what: string): TorporError {
-    const { who, remedy } = this.#limit;
+    const { who, remedy } = this.limit;
     return new TorporError(
       'forbidden',
       `${who} is limited to some VMs, and does not reach ${what}. ${remedy}`,

@@ -36,14 +36,12 @@ const Columns = z.object({
 });
 
 export class Copy {
-  readonly #file: string;
   readonly #database: Database.Database;
   readonly #statements: Record<'add' | 'find' | 'report' | 'position' | 'move', Database.Statement>;
   #position: Position;
 
-  constructor(file: string) {
+  constructor(private readonly file: string) {
     const database = openToWrite(file);
-    this.#file = file;
     this.#database = database;
     this.#statements = {
       add: database.prepare(
@@ -71,7 +69,7 @@ export class Copy {
     this.#database
       .transaction(() => {
         if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.#position))
-          throw new TorporError('conflict', `Another sync is writing to ${this.#file}. Run one at a time.`);
+          throw new TorporError('conflict', `Another sync is writing to ${this.file}. Run one at a time.`);
         for (const incident of incidents) this.#report(incident);
         for (const { event, seq } of events) {
           if (this.#statements.add.run(toRow(event, seq)).changes > 0) outcome.added++;

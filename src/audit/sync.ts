@@ -95,13 +95,12 @@ async function readOn(client: Torpor, writer: Writer, { follow, signal }: SyncOp
 
 class Writer {
   readonly totals = { added: 0, incidents: 0 };
-  readonly #copy: Copy;
-  readonly #onIncident: SyncOptions['onIncident'];
   #batch: Batch;
 
-  constructor(copy: Copy, onIncident: SyncOptions['onIncident']) {
-    this.#copy = copy;
-    this.#onIncident = onIncident;
+  constructor(
+    private readonly copy: Copy,
+    private readonly onIncident: SyncOptions['onIncident'],
+  ) {
     this.#batch = { events: [], incidents: [], position: copy.position };
   }
 
@@ -123,11 +122,11 @@ class Writer {
   }
 
   commit(): void {
-    if (this.position === this.#copy.position) return;
-    const { added, incidents } = this.#copy.commit(this.#batch);
+    if (this.position === this.copy.position) return;
+    const { added, incidents } = this.copy.commit(this.#batch);
     this.#batch = { events: [], incidents: [], position: this.position };
     this.totals.added += added;
     this.totals.incidents += incidents.length;
-    for (const incident of incidents) this.#onIncident(incident);
+    for (const incident of incidents) this.onIncident(incident);
   }
 }

@@ -15,7 +15,7 @@ export const PLANTS = {
     ['partition', 'crash'],
     plant(
       'oneOwner',
-      actor('machine/compute', 'this.#services.watchdog.guard(restore.generation.token)', 'null'),
+      actor('machine/compute', 'this.services.watchdog.guard(restore.generation.token)', 'null'),
     ),
   ),
   'takeover before the lease has ended': under(
@@ -24,7 +24,7 @@ export const PLANTS = {
   ),
   'silence counted during an outage': plant(
     'completeRecord',
-    edit('hosts/worker/fleet/peers.ts', 'this.#lease.steadySinceMs', '0'),
+    edit('hosts/worker/fleet/peers.ts', 'this.lease.steadySinceMs', '0'),
   ),
   "a dead owner's events dropped": under(
     ['crashAtStep'],
@@ -87,7 +87,7 @@ export const PLANTS = {
   ),
   'a time-out that overtakes a queued signal': plant(
     'signalsEndOneWait',
-    actor('agent-calls/waits', 'await this.#control.hasSignal(key)', 'false'),
+    actor('agent-calls/waits', 'await this.control.hasSignal(key)', 'false'),
   ),
   'a signal that wakes no VM': plant(
     'signalsEndOneWait',

@@ -15,11 +15,7 @@ const Fault = z.object({ fault_message: z.string() });
 
 /** Firecracker's control protocol. A refusal, a dropped connection and an exit are all `machine_failed`. */
 export class Api {
-  readonly #vmm: VmmProcess;
-
-  constructor(vmm: VmmProcess) {
-    this.#vmm = vmm;
-  }
+  constructor(private readonly vmm: VmmProcess) {}
 
   async put(path: string, body: object): Promise<void> {
     await this.#call('PUT', path, body);
@@ -44,7 +40,7 @@ export class Api {
   }
 
   async #call(method: string, path: string, body?: object): Promise<string> {
-    const socket = await this.#vmm.connect(FILE.api);
+    const socket = await this.vmm.connect(FILE.api);
     const timeoutMs = path === '/snapshot/create' || path === '/' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;
     const signal = AbortSignal.timeout(timeoutMs);
     try {
@@ -73,7 +69,7 @@ export class Api {
         );
       throw new TorporError(
         'machine_failed',
-        `Firecracker failed during ${path} (${messageOf(error)}): ${await this.#vmm.lastWords()}`,
+        `Firecracker failed during ${path} (${messageOf(error)}): ${await this.vmm.lastWords()}`,
         { cause: error },
       );
     } finally {

@@ -26,21 +26,22 @@ interface MemoryUse {
 }
 
 export class Capturer {
-  readonly #api: Api;
-  readonly #jail: Jail;
   /** Only a hole tells a page that did not change from one that is now zeros. */
   readonly #canDiff: boolean;
   #layout: Layout;
 
-  constructor(api: Api, jail: Jail, layout: Layout, hasExactHoles: boolean) {
-    this.#api = api;
-    this.#jail = jail;
+  constructor(
+    private readonly api: Api,
+    private readonly jail: Jail,
+    layout: Layout,
+    hasExactHoles: boolean,
+  ) {
     this.#layout = layout;
     this.#canDiff = hasExactHoles;
   }
 
   async capture(folder: string, use: MemoryUse, { beforePause, afterPause }: Pause): Promise<Capture> {
-    const jail = this.#jail;
+    const jail = this.jail;
     const { shape, saved } = this.#layout;
     const { bootMib, poolMib } = memoryOf(shape);
     const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
@@ -54,10 +55,10 @@ export class Capturer {
       if (isDiff) await share(jail.outside(savedFileOf(this.#layout)), memory, saved.extents);
 
       await beforePause();
-      await this.#api.patch('/vm', { state: 'Paused' });
+      await this.api.patch('/vm', { state: 'Paused' });
       // Firecracker may now forget which pages were written. Until we have them safe, no later diff would be whole.
       await writeFile(jail.outside(FILE.needsFull), '');
-      await this.#api.put('/snapshot/create', {
+      await this.api.put('/snapshot/create', {
         snapshot_type: isDiff ? 'Diff' : 'Full',
         snapshot_path: FILE.devicesOut,
         mem_file_path: FILE.memoryOut,
@@ -86,23 +87,23 @@ export class Capturer {
     const copiedBytes =
       totalBytes(this.#layout.saved.extents) +
       writtenBytes +
-      totalBytes(await dataOf(this.#jail.outside(FILE.disk)));
+      totalBytes(await dataOf(this.jail.outside(FILE.disk)));
     // The guest's sync comes first, and writes no more than it has in memory.
     const neededBytes = writtenBytes + snapshotBytes + copiedBytes + RESERVE_BYTES;
-    if ((await freeBytesIn(this.#jail.folder)) < neededBytes)
+    if ((await freeBytesIn(this.jail.folder)) < neededBytes)
       throw diskFull(`the snapshot may need ${Math.ceil(neededBytes / MIB)} MiB`);
   }
 
   /** Puts into `target` what differs from the base. Without `within`, all of the file counts. */
   async #takeChanges(name: string, baseName: string, target: string, within?: Extent[]): Promise<Extent[]> {
-    const [file, base] = [this.#jail.outside(name), this.#jail.outside(baseName)];
+    const [file, base] = [this.jail.outside(name), this.jail.outside(baseName)];
     const changed = await differing(file, base, within ?? union(await dataOf(file), await dataOf(base)));
     await share(file, target, changed);
     return changed;
   }
 
   async #remember(memory: string, extents: Extent[]): Promise<void> {
-    const jail = this.#jail;
+    const jail = this.jail;
     const [before, next] = [
       this.#layout,
       { ...this.#layout, saved: { count: this.#layout.saved.count + 1, extents } },

@@ -24,10 +24,8 @@ const INCOMPATIBLE =
 
 export class FirecrackerDriver implements Driver {
   readonly platform: Platform;
-  readonly #setup: Setup;
 
-  constructor(setup: Setup) {
-    this.#setup = setup;
+  constructor(private readonly setup: Setup) {
     this.platform = setup.platform;
   }
 
@@ -64,7 +62,7 @@ export class FirecrackerDriver implements Driver {
 
   boot(folder: string, shape: Shape, files: BootFiles): Promise<Machine> {
     return inNewFolder(folder, async () => {
-      const jail = await Jail.make(folder, this.#setup.programs, shape.vcpus);
+      const jail = await Jail.make(folder, this.setup.programs, shape.vcpus);
       const { bootMib, poolMib } = memoryOf(shape);
       for (const name of ['kernel', 'initramfs', 'system', 'root'] as const)
         await jail.lend(files[name], FILE[name]);
@@ -78,7 +76,7 @@ export class FirecrackerDriver implements Driver {
         jail: jail.layout,
         saved: { count: 0, extents: [] },
       };
-      return this.#start(jail, layout, bootRequests(shape, this.#setup.baseline), false);
+      return this.#start(jail, layout, bootRequests(shape, this.setup.baseline), false);
     });
   }
 
@@ -89,7 +87,7 @@ export class FirecrackerDriver implements Driver {
     { devices, memory, disk }: Capture,
   ): Promise<Machine> {
     return inNewFolder(folder, async () => {
-      const jail = await Jail.make(folder, this.#setup.programs, shape.vcpus);
+      const jail = await Jail.make(folder, this.setup.programs, shape.vcpus);
       const { version, hostKernel } = this.platform;
       const layout: Layout = {
         ...{ format: 1, shape, jail: jail.layout, saved: { count: 0, extents: memory.extents } },
@@ -121,14 +119,14 @@ export class FirecrackerDriver implements Driver {
       uplink,
       layout,
       watch,
-      hasExactHoles: this.#setup.hasExactHoles,
+      hasExactHoles: this.setup.hasExactHoles,
       isStarted: true,
     });
   }
 
   /** Every try has a process of its own, as one whose load failed can never load. */
   async #start(jail: Jail, layout: Layout, requests: Request[], isStarted: boolean): Promise<Machine> {
-    const { programs, hasExactHoles } = this.#setup;
+    const { programs, hasExactHoles } = this.setup;
     await writeLayout(jail.folder, FILE.layout, layout);
     await jail.give(FILE.disk);
     await jail.limitMemory(memoryOf(layout.shape).bootMib);

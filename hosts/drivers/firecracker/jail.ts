@@ -22,13 +22,12 @@ export interface Programs {
 }
 
 export class Jail {
-  readonly layout: JailLayout;
   readonly root: string;
-  readonly folder: string;
 
-  constructor(folder: string, layout: JailLayout) {
-    this.folder = folder;
-    this.layout = layout;
+  constructor(
+    readonly folder: string,
+    readonly layout: JailLayout,
+  ) {
     this.root = join(folder, layout.root);
   }
 

@@ -35,16 +35,14 @@ interface Parts {
 export class FirecrackerMachine implements Machine {
   readonly platform: Platform;
   readonly exited: Promise<string>;
-  readonly #parts: Parts;
   readonly #api: Api;
   readonly #jail: Jail;
   readonly #capturer: Capturer;
   #isStarted: boolean;
   #dialTimeoutMs: number;
 
-  constructor(parts: Parts) {
+  constructor(private readonly parts: Parts) {
     const { vmm, layout, watch } = parts;
-    this.#parts = parts;
     this.#api = new Api(vmm);
     this.#jail = new Jail(vmm.folder, layout.jail);
     this.#capturer = new Capturer(this.#api, this.#jail, layout, parts.hasExactHoles);
@@ -66,14 +64,14 @@ export class FirecrackerMachine implements Machine {
   }
 
   async connect(): Promise<Socket> {
-    const socket = await dialGuest(this.#parts.vmm, this.#dialTimeoutMs);
+    const socket = await dialGuest(this.parts.vmm, this.#dialTimeoutMs);
     this.#dialTimeoutMs = DIAL_TIMEOUT_MS;
     return socket;
   }
 
   /** Lets the host's limit cover what the guest has been given, and `moreMib` of the pool. Returns what it has. */
   async admitMemory(moreMib = 0): Promise<z.infer<typeof Pool>> {
-    const { bootMib, poolMib } = memoryOf(this.#parts.layout.shape);
+    const { bootMib, poolMib } = memoryOf(this.parts.layout.shape);
     const pool = await this.#readPool();
     const usedMib = Math.min(Math.max(pool.requested_size_mib, moreMib), poolMib);
     await this.#jail.limitMemory(bootMib + roundUp(usedMib, SLOT_MIB));
@@ -81,7 +79,7 @@ export class FirecrackerMachine implements Machine {
   }
 
   async grow(memoryMib: number): Promise<void> {
-    const wantedMib = roundUp(memoryMib - memoryOf(this.#parts.layout.shape).bootMib, BLOCK_MIB);
+    const wantedMib = roundUp(memoryMib - memoryOf(this.parts.layout.shape).bootMib, BLOCK_MIB);
     if (wantedMib <= 0) return;
     let pool = await this.admitMemory(wantedMib);
     if (pool.requested_size_mib < wantedMib)
@@ -100,12 +98,12 @@ export class FirecrackerMachine implements Machine {
   }
 
   setNetwork(firewall: Firewall): Promise<void> {
-    return this.#parts.uplink.set(firewall);
+    return this.parts.uplink.set(firewall);
   }
 
   async capture(folder: string, pause: Pause): Promise<Capture> {
-    const { bootMib } = memoryOf(this.#parts.layout.shape);
-    const status = await readFile(`/proc/${this.#parts.vmm.process.pid}/status`, 'latin1').catch(() => '');
+    const { bootMib } = memoryOf(this.parts.layout.shape);
+    const status = await readFile(`/proc/${this.parts.vmm.process.pid}/status`, 'latin1').catch(() => '');
     const bytesOf = (field: string): number =>
       Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(status)?.[1] ?? 0) * 1024;
     const use = {
@@ -116,7 +114,7 @@ export class FirecrackerMachine implements Machine {
   }
 
   async kill(): Promise<void> {
-    const { vmm, uplink } = this.#parts;
+    const { vmm, uplink } = this.parts;
     await vmm.process.kill();
     await uplink.close();
     await releaseCgroup(vmm.folder);
@@ -124,7 +122,7 @@ export class FirecrackerMachine implements Machine {
   }
 
   async #readPool(): Promise<z.infer<typeof Pool>> {
-    if (memoryOf(this.#parts.layout.shape).poolMib === 0)
+    if (memoryOf(this.parts.layout.shape).poolMib === 0)
       return { plugged_size_mib: 0, requested_size_mib: 0 };
     return this.#api.get('/hotplug/memory', Pool);
   }

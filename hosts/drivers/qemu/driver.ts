@@ -23,11 +23,9 @@ import { buildMapper, preload, prepareMapping } from './saved-pages.js';
 /** QEMU's `microvm`, with KVM or without, and without root. */
 export class QemuDriver implements Driver {
   readonly platform: Platform;
-  readonly #setup: Setup;
   #mapper: string | undefined;
 
-  constructor(setup: Setup) {
-    this.#setup = setup;
+  constructor(private readonly setup: Setup) {
     this.platform = setup.platform;
   }
 
@@ -41,7 +39,7 @@ export class QemuDriver implements Driver {
   }
 
   refusal(needed: Platform): string | undefined {
-    const { richest, kvmObstacle: obstacle } = this.#setup;
+    const { richest, kvmObstacle: obstacle } = this.setup;
     const own = richest.find(({ accelerator }) => accelerator === needed.accelerator) ?? this.platform;
     const release = releaseOf(needed.version);
     return (
@@ -68,7 +66,7 @@ export class QemuDriver implements Driver {
       for (const name of ['system', 'root', 'disk'] as const)
         await symlink(files[name], join(folder, FILE[name]));
       await copyPadded(files.initramfs, join(folder, FILE.initramfs));
-      const args = await bootArguments(folder, layout, this.#setup.abilities, files);
+      const args = await bootArguments(folder, layout, this.setup.abilities, files);
       const vmm = await this.#start(folder, args, {
         prefix: await preload(folder, await this.#builtMapper()),
       });
@@ -99,7 +97,7 @@ export class QemuDriver implements Driver {
         await link(disk.file, join(folder, FILE.savedDisk));
         await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
       }
-      const vmm = await this.#start(folder, restoreArguments(folder, layout, this.#setup.abilities), {
+      const vmm = await this.#start(folder, restoreArguments(folder, layout, this.setup.abilities), {
         input: await readFile(devices),
         prefix: await prepareMapping(folder, await this.#builtMapper(), memory),
       });
@@ -134,7 +132,7 @@ export class QemuDriver implements Driver {
     { prefix, ...options }: { input?: Uint8Array; prefix: string[] },
   ): Promise<VmmProcess> {
     const command = [...prefix, QEMU, ...args];
-    return VmmProcess.start(this.#setup.abilities.hasTap ? inNamespace(command) : command, folder, options);
+    return VmmProcess.start(this.setup.abilities.hasTap ? inNamespace(command) : command, folder, options);
   }
 }
 

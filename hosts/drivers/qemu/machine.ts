@@ -30,21 +30,19 @@ export type Layout = z.infer<typeof Layout>;
 export class QemuMachine implements Machine {
   readonly platform: Platform;
   readonly exited: Promise<string>;
-  readonly #vmm: VmmProcess;
-  readonly #uplink: Uplink;
   readonly #qmp: Qmp;
-  readonly #layout: Layout;
-  readonly #channel: Socket;
   #meantToRun = false;
 
-  private constructor(vmm: VmmProcess, uplink: Uplink, control: Socket, channel: Socket, layout: Layout) {
+  private constructor(
+    private readonly vmm: VmmProcess,
+    private readonly uplink: Uplink,
+    control: Socket,
+    private readonly channel: Socket,
+    private readonly layout: Layout,
+  ) {
     const qmp = new Qmp(control, vmm);
     this.platform = layout.platform;
-    this.#uplink = uplink;
-    this.#vmm = vmm;
     this.#qmp = qmp;
-    this.#channel = channel;
-    this.#layout = layout;
     this.exited = vmm.untilClosed(control).then(async () => `QEMU ended (${await vmm.whyEnded()})`);
     // QEMU pauses a guest whose write finds the host's disk full, and repeats the write when it goes on.
     qmp.onEvent('BLOCK_IO_ERROR', () => {
@@ -88,7 +86,7 @@ export class QemuMachine implements Machine {
   }
 
   connect(): Promise<Socket> {
-    return Promise.resolve(this.#channel);
+    return Promise.resolve(this.channel);
   }
 
   /** It was booted with all that it may have. What it has not touched costs the host nothing. */
@@ -97,12 +95,12 @@ export class QemuMachine implements Machine {
   }
 
   setNetwork(firewall: Firewall): Promise<void> {
-    return this.#uplink.set(firewall);
+    return this.uplink.set(firewall);
   }
 
   async capture(folder: string, { beforePause, afterPause }: Pause): Promise<Capture> {
-    const { shape, booted, savedDisk } = this.#layout;
-    const own = (name: string): string => join(this.#vmm.folder, name);
+    const { shape, booted, savedDisk } = this.layout;
+    const own = (name: string): string => join(this.vmm.folder, name);
     const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
     const [memoryBytes, diskBytes] = [shape.memoryMib * MIB, shape.diskMib * MIB];
     await Promise.all([createSparse(memory, memoryBytes), createSparse(disk, diskBytes)]);
@@ -116,7 +114,7 @@ export class QemuMachine implements Machine {
           const all = await copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS);
           return () => Promise.resolve(all);
         }
-      : await savePages(this.#vmm, this.#qmp, memoryBytes, memory);
+      : await savePages(this.vmm, this.#qmp, memoryBytes, memory);
     const takeBlocks = async (): Promise<Extent[]> => {
       const { data, zeros } = await readOverlay(own(FILE.overlay));
       return union(under, await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros));
@@ -145,9 +143,9 @@ export class QemuMachine implements Machine {
 
   async kill(): Promise<void> {
     this.#meantToRun = false;
-    await this.#vmm.process.kill();
-    await this.#uplink.close();
-    this.#channel.destroy();
-    await remove(this.#vmm.folder);
+    await this.vmm.process.kill();
+    await this.uplink.close();
+    this.channel.destroy();
+    await remove(this.vmm.folder);
   }
 }

@@ -17,14 +17,13 @@ type Message = z.infer<typeof Message>;
 
 /** QEMU's control protocol. Each of its errors ends with what QEMU has printed, which is often the only reason given. */
 export class Qmp {
-  readonly #socket: Socket;
-  readonly #vmm: VmmProcess;
   readonly #messages = new EventEmitter<{ message: [Message | undefined] }>();
   #count = 0;
 
-  constructor(socket: Socket, vmm: VmmProcess) {
-    this.#vmm = vmm;
-    this.#socket = socket;
+  constructor(
+    private readonly socket: Socket,
+    private readonly vmm: VmmProcess,
+  ) {
     createInterface({ input: socket })
       .on('error', () => socket.destroy())
       .on('line', (line) => {
@@ -39,7 +38,7 @@ export class Qmp {
     // An answer that was owed to an earlier worker must not match.
     const id = `${process.pid}-${++this.#count}`;
     const answer = this.until(command, (message) => message.id === id);
-    this.#socket.write(`${JSON.stringify({ execute: command, arguments: args, id })}\n`);
+    this.socket.write(`${JSON.stringify({ execute: command, arguments: args, id })}\n`);
     const { error } = await answer;
     if (error) throw await this.#failure('machine_failed', `QEMU refused "${command}": ${error.desc}.`);
   }
@@ -68,12 +67,12 @@ export class Qmp {
         void this.#failure('timeout', late).then(reject);
       }, TIMEOUT_MS);
       this.#messages.on('message', listener);
-      if (this.#socket.destroyed) listener(undefined);
+      if (this.socket.destroyed) listener(undefined);
     });
   }
 
   async #failure(code: 'machine_failed' | 'timeout', message: string): Promise<TorporError> {
-    const printed = await this.#vmm.printed();
+    const printed = await this.vmm.printed();
     return new TorporError(code, printed === '' ? message : `${message} It printed: ${printed}`);
   }
 }

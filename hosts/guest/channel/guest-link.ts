@@ -30,7 +30,6 @@ export class GuestLink {
   /** Keeps answers meant for an earlier worker, or for the parent of a fork, from matching our calls. */
   readonly #prefix = randomBytes(6).toString('hex');
   readonly #calls = new Map<string, Call>();
-  readonly #onBroken: (reason: string) => void;
   #count = 0;
   #strays = 0;
   /** Since the latest answer. */
@@ -39,9 +38,7 @@ export class GuestLink {
   #frozen = true;
   #closed: TorporError | undefined;
 
-  constructor(onBroken: (reason: string) => void) {
-    this.#onBroken = onBroken;
-  }
+  constructor(private readonly onBroken: (reason: string) => void) {}
 
   /** Uses this connection from now on. */
   attach(socket: Duplex): void {
@@ -141,7 +138,7 @@ export class GuestLink {
   #break(reason: string): TorporError {
     if (!this.#closed) {
       this.close(reason);
-      this.#onBroken(reason);
+      this.onBroken(reason);
     }
     return new TorporError('machine_failed', `The VM stopped: ${reason}.`);
   }

@@ -13,16 +13,13 @@ const RECENT_MANIFESTS = 64;
 
 /** The snapshots on this host's disk, each in a folder named by its digest. */
 export class SnapshotCache {
-  readonly #root: string;
   /** Work on one digest takes turns, so that a removal cannot pull files from under a fetch. */
   readonly #turns = new Map<string, Promise<unknown>>();
   readonly #recent = new Map<string, LocalSnapshot>();
   /** Forks that start together share one. */
   readonly #checks = new Map<string, Promise<boolean>>();
 
-  private constructor(root: string) {
-    this.#root = root;
-  }
+  private constructor(private readonly root: string) {}
 
   /** Removes all but `keep`, and with it whatever a crash left half made. */
   static async open(root: string, keep: Set<string>): Promise<SnapshotCache> {
@@ -35,21 +32,21 @@ export class SnapshotCache {
   add(fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
     return this.#enter(async (folder) => {
       const snapshot = await fill(folder);
-      if (snapshot.manifest.parts.root) await takeInImage(snapshot, await templatesIn(this.#root));
+      if (snapshot.manifest.parts.root) await takeInImage(snapshot, await templatesIn(this.root));
       return snapshot;
     });
   }
 
   async #enter(fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
     // Anyone may remove a cache.
-    await mkdir(this.#root, { recursive: true, mode: 0o700 });
-    const partial = await mkdtemp(join(this.#root, 'partial-'));
+    await mkdir(this.root, { recursive: true, mode: 0o700 });
+    const partial = await mkdtemp(join(this.root, 'partial-'));
     try {
       const snapshot = await fill(partial);
-      const folder = join(this.#root, snapshot.digest);
+      const folder = join(this.root, snapshot.digest);
       await remove(folder);
       await rename(partial, folder);
-      await sync(this.#root);
+      await sync(this.root);
       return this.#remember({ ...snapshot, folder });
     } catch (error) {
       await remove(partial);
@@ -58,12 +55,12 @@ export class SnapshotCache {
   }
 
   async #share(manifest: Manifest, folder: string): Promise<PartName[]> {
-    return manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.#root)) : [];
+    return manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
   }
 
   /** The free space on the cache's disk. */
   freeBytes(): Promise<number> {
-    return freeBytesIn(this.#root).catch((error: unknown) => {
+    return freeBytesIn(this.root).catch((error: unknown) => {
       // A cache that was removed has nothing to give up.
       if (hasCode(error, 'ENOENT')) return Infinity;
       throw error;
@@ -71,14 +68,14 @@ export class SnapshotCache {
   }
 
   async has(digest: string): Promise<boolean> {
-    return (await stat(join(this.#root, digest)).catch(() => undefined)) !== undefined;
+    return (await stat(join(this.root, digest)).catch(() => undefined)) !== undefined;
   }
 
   /** What it takes on the disk. A file that templates share counts for one of them. */
   async bytesOf(digest: string): Promise<number> {
-    const folder = join(this.#root, digest);
+    const folder = join(this.root, digest);
     const names = await readdir(folder).catch((): string[] => []);
-    const templates = names.includes('root') ? await templatesIn(this.#root) : [];
+    const templates = names.includes('root') ? await templatesIn(this.root) : [];
     const template = templates.find((found) => found.digest === digest);
     const borrowed = template ? await borrowedParts(template, templates) : [];
     let bytes = 0;
@@ -89,7 +86,7 @@ export class SnapshotCache {
 
   /** The local copy, unchecked but for its manifest. */
   peek(digest: string): Promise<LocalSnapshot> {
-    return readLocal(join(this.#root, digest), digest);
+    return readLocal(join(this.root, digest), digest);
   }
 
   /** A checked copy. One that is missing or damaged here is fetched from `store`, if that is given. */
@@ -129,7 +126,7 @@ export class SnapshotCache {
     return this.#inTurn(digest, async () => {
       if (wanted()) return;
       this.#recent.delete(digest);
-      await remove(join(this.#root, digest));
+      await remove(join(this.root, digest));
     });
   }
 

@@ -12,7 +12,6 @@ const LEASE_MS = 600_000;
 
 /** Keeps collections apart from each other, and stops one that was paused. Uploads never wait for it. */
 export class CollectorLease {
-  readonly #record: FleetRecord<UpkeepTurn>;
   readonly #holder = randomUUID();
   /** Its fields that this release does not know are kept. */
   readonly #found: UpkeepTurn | undefined;
@@ -20,8 +19,10 @@ export class CollectorLease {
   #sinceRenewalMs = startClock();
   #renewal: Promise<void> | undefined;
 
-  private constructor(record: FleetRecord<UpkeepTurn>, standing: Revised<UpkeepTurn> | undefined) {
-    this.#record = record;
+  private constructor(
+    private readonly record: FleetRecord<UpkeepTurn>,
+    standing: Revised<UpkeepTurn> | undefined,
+  ) {
     this.#found = standing?.value;
     this.#revision = standing?.revision ?? 0;
   }
@@ -55,7 +56,7 @@ export class CollectorLease {
   }
 
   async #write(untilMs: number): Promise<boolean> {
-    const revision = await this.#record.put(
+    const revision = await this.record.put(
       { ...this.#found, format: 1, holder: this.#holder, untilMs },
       this.#revision,
     );

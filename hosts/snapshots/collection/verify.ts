@@ -51,18 +51,15 @@ class Checker {
   readonly faults = new Map<string, string[]>();
   readonly manifests = new Set<string>();
   chunks = 0;
-  readonly #store: Store;
   readonly #seenChunks = new DigestSet();
   readonly #chunkFaults = new Map<string, string>();
 
-  constructor(store: Store) {
-    this.#store = store;
-  }
+  constructor(private readonly store: Store) {}
 
   async check(digest: string): Promise<string[]> {
     if (!this.manifests.has(digest)) {
       this.manifests.add(digest);
-      const faults = await fetchManifest(digest, this.#store).then(
+      const faults = await fetchManifest(digest, this.store).then(
         ({ manifest }) => this.#checkContents(manifest),
         (error: unknown) => {
           if (!hasCode(error, 'snapshot_damaged')) throw error;
@@ -76,11 +73,11 @@ class Checker {
 
   async #checkContents(manifest: Manifest): Promise<string[]> {
     const chunks = chunksOf(manifest);
-    await atOnce(this.#store.transfersAtOnce, chunks, async (chunk) => {
+    await atOnce(this.store.transfersAtOnce, chunks, async (chunk) => {
       if (this.#seenChunks.has(chunk.digest)) return;
       this.#seenChunks.add(chunk.digest);
       this.chunks++;
-      const fault = await fetchChunk(this.#store, chunk);
+      const fault = await fetchChunk(this.store, chunk);
       if (fault !== undefined) this.#chunkFaults.set(chunk.digest, fault);
     });
     const own = chunks.flatMap(({ digest }) => this.#chunkFaults.get(digest) ?? []);

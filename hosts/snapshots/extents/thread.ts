@@ -179,23 +179,21 @@ export default function run({ task, input }: { task: keyof Tasks; input: never }
 /** A file that gets only the pages in which it is to differ from `base`, if there is one. */
 class Target {
   readonly written: Extent[] = [];
-  readonly #fd: number;
-  readonly #base: number | undefined;
   #buffer = Buffer.alloc(0);
 
-  constructor(fd: number, base: number | undefined) {
-    this.#fd = fd;
-    this.#base = base;
-  }
+  constructor(
+    private readonly fd: number,
+    private readonly base: number | undefined,
+  ) {}
 
   write(data: Buffer, offset: number): void {
     let runs: Extent[] = [[0, data.length]];
-    if (this.#base !== undefined) {
+    if (this.base !== undefined) {
       if (this.#buffer.length < data.length) this.#buffer = Buffer.allocUnsafe(data.length);
-      runs = differences(data, readFully(this.#base, this.#buffer.subarray(0, data.length), offset));
+      runs = differences(data, readFully(this.base, this.#buffer.subarray(0, data.length), offset));
     }
     for (const [start, bytes] of runs) {
-      writeFully(this.#fd, data.subarray(start, start + bytes), offset + start);
+      writeFully(this.fd, data.subarray(start, start + bytes), offset + start);
       append(this.written, offset + start, bytes);
     }
   }

@@ -37,14 +37,15 @@ export class S3Store implements Store {
   readonly transfersAtOnce = 8;
   readonly #bucket: string;
   readonly #prefix: string;
-  readonly #limitMs: number;
   readonly #client: S3Client;
 
-  constructor({ location, bucket, prefix }: S3Place, limitMs = CALL_LIMIT_MS) {
+  constructor(
+    { location, bucket, prefix }: S3Place,
+    private readonly limitMs = CALL_LIMIT_MS,
+  ) {
     this.location = location;
     this.#bucket = bucket;
     this.#prefix = prefix;
-    this.#limitMs = limitMs;
     // The client is pinned to a release that runs on Node 20, and its notice of later ones would break a JSON log.
     process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
     const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
@@ -164,7 +165,7 @@ export class S3Store implements Store {
 
   async #call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     try {
-      return await withinTime(this.#limitMs, work);
+      return await withinTime(this.limitMs, work);
     } catch (error) {
       const name = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
       const remedy = hasStatus(error, 403)

@@ -14,12 +14,9 @@ const TURN_TIMEOUT_MS = 300_000;
 /** Machines that no host knows of. */
 export class Bare {
   readonly folders: string[] = [];
-  readonly #rig: Rig;
   readonly #starts: Promise<Guest>[] = [];
 
-  private constructor(rig: Rig) {
-    this.#rig = rig;
-  }
+  private constructor(private readonly rig: Rig) {}
 
   /** They end when `use` does. */
   static async during<T>(rig: Rig, use: (bare: Bare) => Promise<T>): Promise<T> {
@@ -34,9 +31,9 @@ export class Bare {
 
   /** Its agent is still frozen. */
   async restore(restorable: Restorable): Promise<Guest> {
-    const folder = this.#rig.newFolder();
+    const folder = this.rig.newFolder();
     this.folders.push(folder);
-    const start = load(this.#rig.driver, folder, restorable).then((machine) => new Guest(machine));
+    const start = load(this.rig.driver, folder, restorable).then((machine) => new Guest(machine));
     this.#starts.push(start);
     const guest = await start;
     await guest.resume();

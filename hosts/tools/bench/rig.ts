@@ -45,16 +45,13 @@ export interface Timing {
 
 export class Rig {
   readonly samples = new Samples();
-  readonly setting: Setting;
-  readonly bus: Bus;
-  /** The same as the host's. */
-  readonly driver: Driver;
 
-  constructor(setting: Setting, bus: Bus, driver: Driver) {
-    this.setting = setting;
-    this.bus = bus;
-    this.driver = driver;
-  }
+  constructor(
+    readonly setting: Setting,
+    readonly bus: Bus,
+    /** The same as the host's. */
+    readonly driver: Driver,
+  ) {}
 
   /** For this share of the runs. Rounds count from 1. */
   async repeat(share: number, work: (round: number) => Promise<void>): Promise<void> {

@@ -18,9 +18,6 @@ const LATER = Symbol('later');
 export class Desk {
   /** The key of the wait that the turn is in. */
   waitingFor: string | undefined;
-  readonly #core: Core;
-  readonly #tell: (happening: Happening) => void;
-  readonly #onTimer: (timer: TimerEntry) => void;
   readonly #salt = randomUUID();
   readonly #effects = new Map<string, { state: 'new' | 'unknown' | 'done'; result?: unknown }>();
   readonly #signals: { key: string; data: unknown }[] = [];
@@ -29,17 +26,17 @@ export class Desk {
   #timers: TimerEntry[] = [];
   #stopTimer: (() => void) | undefined;
 
-  constructor(core: Core, tell: (happening: Happening) => void, onTimer: (timer: TimerEntry) => void) {
-    this.#core = core;
-    this.#tell = tell;
-    this.#onTimer = onTimer;
-  }
+  constructor(
+    private readonly core: Core,
+    private readonly tell: (happening: Happening) => void,
+    private readonly onTimer: (timer: TimerEntry) => void,
+  ) {}
 
   async serve(): Promise<never> {
     for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
-      const { status, open, requests, log } = await this.#core.poll(asked);
+      const { status, open, requests, log } = await this.core.poll(asked);
       if (status.sleepAsked && !asked.seen.sleepAsked)
-        this.#tell({ kind: 'note', text: 'The agent asks to sleep.' });
+        this.tell({ kind: 'note', text: 'The agent asks to sleep.' });
       asked = { afterRef: requests.at(-1)?.ref ?? asked.afterRef, logFrom: log.end, seen: status };
       this.#requests = [...this.#requests, ...requests].filter(({ ref }) => open.includes(ref));
       this.#advance();
@@ -58,16 +55,16 @@ export class Desk {
       try {
         const result = this.#handle(request);
         if (result === LATER) return true;
-        this.#core.answer([{ ref: request.ref, result }]);
+        this.core.answer([{ ref: request.ref, result }]);
       } catch (error) {
-        this.#core.answer([{ ref: request.ref, error: toTorporError(error).toJSON() }]);
+        this.core.answer([{ ref: request.ref, error: toTorporError(error).toJSON() }]);
       }
       return false;
     });
     this.#noteWait(before);
     for (const timer of this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now())) {
       this.#timers = afterFiring(this.#timers, timer, undefined, Date.now());
-      this.#onTimer(timer);
+      this.onTimer(timer);
     }
     const waitsMs = this.#requests.map(
       ({ operation }) => (operation.op === 'wait' ? operation.untilMs : null) ?? Infinity,
@@ -84,14 +81,14 @@ export class Desk {
 
   #noteWait(before: string | undefined): void {
     if (this.waitingFor !== undefined && this.waitingFor !== before)
-      this.#tell({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
+      this.tell({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
   }
 
   #handle({ ref, turn, operation }: AgentRequest): unknown {
     switch (operation.op) {
       case 'chunk':
       case 'outbox':
-        this.#tell({ kind: operation.op, data: Buffer.from(operation.body, 'base64') });
+        this.tell({ kind: operation.op, data: Buffer.from(operation.body, 'base64') });
         return undefined;
       case 'timerSet':
         this.#timers = withTimer(

@@ -35,7 +35,6 @@ interface Queued {
 
 export class Trial {
   readonly #options: TrialOptions;
-  readonly #path: string;
   readonly #folder: RunFolder;
   readonly #core: Core;
   readonly #desk: Desk;
@@ -45,13 +44,15 @@ export class Trial {
   #sent = 0;
   #generation = { token: '', counter: 0 };
 
-  private constructor(options: TrialOptions, path: string) {
+  private constructor(
+    options: TrialOptions,
+    private readonly path: string,
+  ) {
     const tell = (happening: Happening): void => {
       options.tell(happening);
       this.#changes.emit('change');
     };
     this.#options = { ...options, tell };
-    this.#path = path;
     this.#folder = new RunFolder(path);
     this.#core = new Core({
       launch: launchHere,
@@ -73,7 +74,7 @@ export class Trial {
   static async start(options: TrialOptions): Promise<Trial> {
     const trial = new Trial(options, await mkdtemp(join(tmpdir(), 'torpor-')));
     const core = trial.#core;
-    trial.#server = await serveAgentApi(core, join(trial.#path, 'api.sock'));
+    trial.#server = await serveAgentApi(core, join(trial.path, 'api.sock'));
     trial.#folder.write('name', 'trial');
     trial.#folder.writeSecrets(options.secrets);
     core.redactor.learn(Object.values(options.secrets));
@@ -81,7 +82,7 @@ export class Trial {
     void trial.#desk.serve();
     core.agent.configure({
       agent: { id: 'trial', command: options.command },
-      env: { ...provideLibraries(trial.#path), ...options.env },
+      env: { ...provideLibraries(trial.path), ...options.env },
     });
     return trial;
   }
@@ -121,7 +122,7 @@ export class Trial {
     this.cancel();
     this.#core.close();
     this.#server?.close().closeAllConnections();
-    await rm(this.#path, { recursive: true, force: true });
+    await rm(this.path, { recursive: true, force: true });
   }
 
   #restore(reason: 'create' | 'wake'): void {

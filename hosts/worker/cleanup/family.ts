@@ -24,14 +24,15 @@ export async function hasFamilyEffects(bus: Bus, member: Member): Promise<boolea
 }
 
 class Family {
-  readonly #bus: Bus;
   readonly #uid: string;
   /** The name of the VM that it began with, which is in no index. */
   #founder: string | undefined;
   #snapshotsRead = 0;
 
-  constructor(bus: Bus, { vm, uid, family = uid }: Member) {
-    this.#bus = bus;
+  constructor(
+    private readonly bus: Bus,
+    { vm, uid, family = uid }: Member,
+  ) {
     this.#uid = family;
     if (uid === family) this.#founder = vm;
   }
@@ -44,7 +45,7 @@ class Family {
   }
 
   async #hasFork(): Promise<boolean> {
-    for await (const { state, parent } of indexedForks(this.#bus, this.#uid)) {
+    for await (const { state, parent } of indexedForks(this.bus, this.#uid)) {
       if (state !== 'deleted') return true;
       if (parent.uid === this.#uid) this.#founder = parent.vm;
     }
@@ -52,7 +53,7 @@ class Family {
   }
 
   async #hasFounder(): Promise<boolean> {
-    const records = vmTable(this.#bus);
+    const records = vmTable(this.bus);
     if (this.#founder !== undefined) {
       const found = await records.get(this.#founder);
       return found !== undefined && liveVm(found.value)?.uid === this.#uid;
@@ -63,7 +64,7 @@ class Family {
 
   /** Until a deleted snapshot is emptied, a queued request may still start from it. A second call reads only changes. */
   async #hasSnapshot(): Promise<boolean> {
-    for await (const { value, revision } of snapshotTable(this.#bus).entries(this.#snapshotsRead)) {
+    for await (const { value, revision } of snapshotTable(this.bus).entries(this.#snapshotsRead)) {
       this.#snapshotsRead = revision;
       if ((value.family ?? value.uid) !== this.#uid) continue;
       if (!value.isEmptied) return true;

@@ -19,7 +19,6 @@ interface LeaseNeeds {
 
 /** A host's right to run VMs. One that ran out can be renewed, unless another host has marked it as lost. */
 export class Lease {
-  readonly #needs: LeaseNeeds;
   readonly #worker = randomUUID();
   readonly #lost = new AbortController();
   readonly #alarm = new Alarm();
@@ -33,8 +32,10 @@ export class Lease {
   #renewing: Promise<void> | undefined;
   #isEnding = false;
 
-  private constructor(needs: LeaseNeeds, state: Host['state']) {
-    this.#needs = needs;
+  private constructor(
+    private readonly needs: LeaseNeeds,
+    state: Host['state'],
+  ) {
     this.#state = state;
   }
 
@@ -49,7 +50,7 @@ export class Lease {
   }
 
   get isValid(): boolean {
-    return !this.lost.aborted && performance.now() < this.#sentAtMs + this.#needs.leaseMs;
+    return !this.lost.aborted && performance.now() < this.#sentAtMs + this.needs.leaseMs;
   }
 
   /** Aborted once others may have taken this host's VMs. The reason is a `conflict` if it must not join again. */
@@ -59,7 +60,7 @@ export class Lease {
 
   /** Since when the bus has taken renewals without a gap. Infinity during a gap. */
   get steadySinceMs(): number {
-    return performance.now() - this.#sentAtMs > this.#needs.leaseMs / 2 ? Infinity : this.#steadySinceMs;
+    return performance.now() - this.#sentAtMs > this.needs.leaseMs / 2 ? Infinity : this.#steadySinceMs;
   }
 
   announce(state: Host['state']): void {
@@ -78,7 +79,7 @@ export class Lease {
   }
 
   async #keepRenewing(): Promise<void> {
-    const { bus, leaseMs } = this.#needs;
+    const { bus, leaseMs } = this.needs;
     for (let triedAtMs = this.#sentAtMs; !this.lost.aborted && !bus.closed.aborted;) {
       await this.#alarm.wait(triedAtMs + leaseMs / RENEWALS);
       this.#alarm.reset();
@@ -91,8 +92,8 @@ export class Lease {
 
   async #renew(): Promise<void> {
     if (await this.#write()) return;
-    const { id } = this.#needs.describe();
-    const found = await hostTable(this.#needs.bus).get(id);
+    const { id } = this.needs.describe();
+    const found = await hostTable(this.needs.bus).get(id);
     if (found?.value.worker === this.#worker && found.value.state !== 'lost') {
       // An earlier try landed late, or the bus lost the last one.
       this.#revision = found.revision;
@@ -111,7 +112,7 @@ export class Lease {
 
   /** The lease counts from before the renewal was sent, so it ends here before anyone else can think so. */
   async #write(): Promise<boolean> {
-    const { bus, watchdog, leaseMs, describe } = this.#needs;
+    const { bus, watchdog, leaseMs, describe } = this.needs;
     const [sentAtMs, extend] = [performance.now(), watchdog.beginRenewal(leaseMs)];
     const record: HostRecord = {
       ...{ ...this.#found, format: 1, ...describe(), state: this.#state, leaseMs },

@@ -35,16 +35,15 @@ export class Member {
   readonly joined: Promise<void>;
   /** Settles after the signal, with how each VM was left. */
   readonly stopped: Promise<Endings>;
-  readonly #equipment: Equipment;
-  readonly #membership: Membership;
   readonly #alarm = new Alarm();
   /** While it has an order to drain. */
   #orderedGraceMs: number | undefined;
   #onJoined!: () => void;
 
-  constructor(equipment: Equipment, membership: Membership) {
-    this.#equipment = equipment;
-    this.#membership = membership;
+  constructor(
+    private readonly equipment: Equipment,
+    private readonly membership: Membership,
+  ) {
     const { bus, signal } = membership;
     serve(bus, subjects.liveHost(equipment.hostId), HostOrder, (order) => {
       this.#orderedGraceMs = order.op === 'drain' ? durationMs(order.grace ?? ORDERED_GRACE) : undefined;
@@ -63,14 +62,14 @@ export class Member {
   }
 
   #passOnDrain(): void {
-    const { signal, graceMs } = this.#membership;
+    const { signal, graceMs } = this.membership;
     const dueGraceMs = signal.aborted ? graceMs : this.#orderedGraceMs;
     if (dueGraceMs !== undefined) this.term?.drain(dueGraceMs, { mayLeave: signal.aborted });
   }
 
   async #run(): Promise<Endings> {
-    const { log } = this.#equipment;
-    const { bus, signal } = this.#membership;
+    const { log } = this.equipment;
+    const { bus, signal } = this.membership;
     for (;;) {
       const isDrained = this.#orderedGraceMs !== undefined;
       const lease = await this.#join(isDrained ? 'drained' : 'serving');
@@ -90,8 +89,8 @@ export class Member {
 
   /** The bus may have been migrated while this host had no lease. No migration begins while it has one. */
   async #join(state: Host['state']): Promise<Lease> {
-    const { ensureStreams, leaseMs, watchdog } = this.#equipment;
-    const { bus } = this.#membership;
+    const { ensureStreams, leaseMs, watchdog } = this.equipment;
+    const { bus } = this.membership;
     for (;;) {
       const lease = await Lease.join({ bus, watchdog, leaseMs, describe: this.#describe }, state);
       if (!(await findMismatch(bus))) return lease;
@@ -101,9 +100,9 @@ export class Member {
   }
 
   async #serve(lease: Lease): Promise<Endings> {
-    const { hostId: host, machines } = this.#equipment;
-    const { reason } = this.#membership;
-    const term = (this.term = new Term(this.#equipment, lease));
+    const { hostId: host, machines } = this.equipment;
+    const { reason } = this.membership;
+    const term = (this.term = new Term(this.equipment, lease));
     this.#passOnDrain();
     await term.started;
     const { driver, accelerator, version } = machines.driver.platform;
@@ -114,9 +113,9 @@ export class Member {
   }
 
   async #rest(lease: Lease): Promise<Endings> {
-    await this.#tell({ kind: 'host.left', data: { host: this.#equipment.hostId, reason: 'drained' } });
+    await this.#tell({ kind: 'host.left', data: { host: this.equipment.hostId, reason: 'drained' } });
     whenAborted(lease.lost, this.#alarm.ring);
-    while (this.#orderedGraceMs !== undefined && !lease.lost.aborted && !this.#membership.signal.aborted) {
+    while (this.#orderedGraceMs !== undefined && !lease.lost.aborted && !this.membership.signal.aborted) {
       this.#alarm.reset();
       await this.#alarm.wait(Infinity);
     }
@@ -129,9 +128,9 @@ export class Member {
     try {
       await lease.end(keepsNone ? 'stopped' : undefined);
       if (keepsNone)
-        await this.#tell({ kind: 'host.left', data: { host: this.#equipment.hostId, reason: 'stopped' } });
+        await this.#tell({ kind: 'host.left', data: { host: this.equipment.hostId, reason: 'stopped' } });
     } catch (error) {
-      this.#equipment.log.warn(
+      this.equipment.log.warn(
         { err: error },
         'The host could not say that it has stopped, and will be taken for lost.',
       );
@@ -140,7 +139,7 @@ export class Member {
   }
 
   readonly #describe = (): Omit<Host, 'state' | 'leaseMs' | 'updatedAt'> => {
-    const { hostId, labels, machines, room } = this.#equipment;
+    const { hostId, labels, machines, room } = this.equipment;
     return {
       ...{ id: hostId, hostname: hostname(), labels, driver: machines.driver.platform.driver },
       ...{ memoryMib: room.totalMib, ...room.spare, vms: this.term?.dispatcher?.actors.size ?? 0 },
@@ -148,13 +147,13 @@ export class Member {
   };
 
   #tell(draft: EventDraft): Promise<void> {
-    const { hostId } = this.#equipment;
+    const { hostId } = this.equipment;
     const envelope = {
       id: randomUUID(),
       source: `/torpor/hosts/${hostId}`,
       subject: hostId,
       time: new Date(),
     };
-    return publishEvent(this.#membership.bus, toCloudEvent(draft, envelope));
+    return publishEvent(this.membership.bus, toCloudEvent(draft, envelope));
   }
 }

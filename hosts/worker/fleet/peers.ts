@@ -15,16 +15,13 @@ export interface Peer extends Revised<HostRecord> {
 
 /** What this host knows of the others. */
 export class Peers {
-  readonly #bus: Bus;
-  readonly #hostId: string;
-  readonly #lease: Lease;
   #peers = new Map<string, Peer>();
 
-  constructor(bus: Bus, hostId: string, lease: Lease) {
-    this.#bus = bus;
-    this.#hostId = hostId;
-    this.#lease = lease;
-  }
+  constructor(
+    private readonly bus: Bus,
+    private readonly hostId: string,
+    private readonly lease: Lease,
+  ) {}
 
   /** As of the latest look. */
   get all(): Peer[] {
@@ -37,14 +34,14 @@ export class Peers {
 
   /** Only a fresh read may say yes. It must come after that of the VM's record, which a returning host writes second. */
   readonly isGone = async (id: string): Promise<boolean> =>
-    !this.isServing(id) && isGone((await hostTable(this.#bus).get(id))?.value);
+    !this.isServing(id) && isGone((await hostTable(this.bus).get(id))?.value);
 
   async look(): Promise<void> {
     const peers = new Map<string, Peer>();
-    for await (const { value, revision } of hostTable(this.#bus).entries()) {
+    for await (const { value, revision } of hostTable(this.bus).entries()) {
       const known = this.#peers.get(value.id);
       const isSame = known?.revision === revision && known.value.beat === value.beat;
-      if (value.id !== this.#hostId)
+      if (value.id !== this.hostId)
         peers.set(value.id, isSame ? known : { value, revision, seenAtMs: performance.now() });
     }
     this.#peers = peers;
@@ -54,11 +51,11 @@ export class Peers {
   async markLost(): Promise<void> {
     for (const peer of this.all) {
       const { value, revision, seenAtMs } = peer;
-      const silentMs = performance.now() - Math.max(seenAtMs, this.#lease.steadySinceMs);
+      const silentMs = performance.now() - Math.max(seenAtMs, this.lease.steadySinceMs);
       if (value.state === 'lost' || value.state === 'stopped' || silentMs < value.leaseMs * PATIENCE)
         continue;
       const lost: HostRecord = { ...value, state: 'lost', updatedAt: new Date().toISOString() };
-      const written = await hostTable(this.#bus).put(value.id, lost, revision);
+      const written = await hostTable(this.bus).put(value.id, lost, revision);
       if (written !== undefined) this.#peers.set(value.id, { ...peer, value: lost, revision: written });
     }
   }
@@ -71,6 +68,6 @@ export class Peers {
       subject: id,
       time: new Date(updatedAt),
     };
-    return publishEvent(this.#bus, toCloudEvent({ kind: 'host.lost', data: { host: id } }, envelope));
+    return publishEvent(this.bus, toCloudEvent({ kind: 'host.lost', data: { host: id } }, envelope));
   }
 }

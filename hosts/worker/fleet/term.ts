@@ -26,15 +26,14 @@ export class Term {
   readonly started: Promise<void>;
   /** Settles after a drain or the loss of the lease, with how each VM was left. */
   readonly ended: Promise<Endings>;
-  readonly #equipment: Equipment;
-  readonly #lease: Lease;
   readonly #stopping = new AbortController();
   readonly #exiting = new AbortController();
   #drainByMs = Infinity;
 
-  constructor(equipment: Equipment, lease: Lease) {
-    this.#equipment = equipment;
-    this.#lease = lease;
+  constructor(
+    private readonly equipment: Equipment,
+    private readonly lease: Lease,
+  ) {
     // Every actor listens to both.
     setMaxListeners(0, this.#stopping.signal, this.#exiting.signal);
     let onStarted!: () => void;
@@ -44,20 +43,20 @@ export class Term {
   }
 
   get isServing(): boolean {
-    return this.dispatcher !== undefined && !this.#stopping.signal.aborted && this.#lease.isValid;
+    return this.dispatcher !== undefined && !this.#stopping.signal.aborted && this.lease.isValid;
   }
 
   /** With `mayLeave`, it ends even if a VM cannot be captured or stored, or the bus is away. */
   drain(graceMs: number, { mayLeave }: { mayLeave: boolean }): void {
     this.#drainByMs = Math.min(this.#drainByMs, performance.now() + graceMs);
-    this.#lease.announce('draining');
+    this.lease.announce('draining');
     if (mayLeave) this.#exiting.abort();
     this.#stopping.abort();
   }
 
   async #run(onStarted: () => void): Promise<Endings> {
-    const { connect, hostId, machines } = this.#equipment;
-    const [lease, stopping, exiting] = [this.#lease, this.#stopping.signal, this.#exiting.signal];
+    const { connect, hostId, machines } = this.equipment;
+    const [lease, stopping, exiting] = [this.lease, this.#stopping.signal, this.#exiting.signal];
     const bus = await connect({ signal: exiting, mayCall: () => lease.isValid });
     let discarded: Promise<void> | undefined;
     const giveUp = (): void => {
@@ -69,10 +68,10 @@ export class Term {
     whenAborted(lease.lost, giveUp);
     whenAborted(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
-    const intake = new Intake(bus, this.#equipment.step);
+    const intake = new Intake(bus, this.equipment.step);
     try {
       return await this.#serve(
-        { ...this.#equipment, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
+        { ...this.equipment, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
         onStarted,
       );
     } catch (error) {

@@ -27,13 +27,10 @@ type Sizes = { position: Position; bytes: number }[];
  * reply, once as much again has come since the mark and the stream is half full.
  */
 export class Backlogs {
-  readonly #services: Pick<Services, 'bus' | 'log'>;
   /** The VMs that are being measured, and whether more has come for each since that began. */
   readonly #measuring = new Map<string, boolean>();
 
-  constructor(services: Pick<Services, 'bus' | 'log'>) {
-    this.#services = services;
-  }
+  constructor(private readonly services: Pick<Services, 'bus' | 'log'>) {}
 
   /** For the arrival of a message or a part. To sample by chance needs no count for each VM. */
   note(arrival: Message): void {
@@ -44,11 +41,11 @@ export class Backlogs {
 
   /** Takes the mark off each VM that is within its budget again. */
   async reviewMarked(): Promise<void> {
-    for (const vm of await fullInboxTable(this.#services.bus).names()) await this.#review(vm);
+    for (const vm of await fullInboxTable(this.services.bus).names()) await this.#review(vm);
   }
 
   async #review(vm: string): Promise<void> {
-    const { bus, log } = this.#services;
+    const { bus, log } = this.services;
     if (this.#measuring.has(vm)) return void this.#measuring.set(vm, true);
     try {
       do {
@@ -64,7 +61,7 @@ export class Backlogs {
   }
 
   async #enforce(vm: string): Promise<void> {
-    const { bus } = this.#services;
+    const { bus } = this.services;
     const marks = fullInboxTable(bus);
     const [mark, messages, parts] = await Promise.all([
       marks.get(vm),
@@ -103,6 +100,6 @@ export class Backlogs {
     const excess = sizes.filter(
       ({ position, bytes }) => position.seq > markSeq && (sinceMark += bytes) > BUDGETS.inbox,
     );
-    return excess.length > 0 && (await isHalfFull(this.#services.bus, STREAM[stream])) ? excess : [];
+    return excess.length > 0 && (await isHalfFull(this.services.bus, STREAM[stream])) ? excess : [];
   }
 }

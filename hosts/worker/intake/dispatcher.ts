@@ -28,14 +28,12 @@ export async function assertNoTwin(bus: Bus, hostId: string): Promise<void> {
 /** Sees to it that each VM with work has exactly one actor, on this host or on its owner. */
 export class Dispatcher {
   readonly actors = new Set<Actor>();
-  readonly #services: Services;
   /** An actor, or the claim that will give one or name the host to ask. */
   readonly #entries = new Map<string, Promise<Actor | string>>();
   /** Hosts that did not answer. To wait for each nudge of theirs would hold up the arrivals of other VMs. */
   readonly #silentUntilMs = new Map<string, number>();
 
-  constructor(services: Services) {
-    this.#services = services;
+  constructor(private readonly services: Services) {
     serve(services.bus, subjects.nudge(services.hostId), Nudge, async ({ vm }) => ({
       ok: true,
       attended: (await this.#attendHere(vm, { prefersCached: false })) === true,
@@ -71,7 +69,7 @@ export class Dispatcher {
     if (performance.now() < (this.#silentUntilMs.get(host) ?? 0)) return false;
     this.#silentUntilMs.delete(host);
     try {
-      return (await request(this.#services.bus, subjects.nudge(host), { vm }, Nudged, NUDGE_TIMEOUT_MS))
+      return (await request(this.services.bus, subjects.nudge(host), { vm }, Nudged, NUDGE_TIMEOUT_MS))
         .attended;
     } catch (error) {
       if (!hasCode(error, 'no_host', 'timeout')) throw error;
@@ -84,7 +82,7 @@ export class Dispatcher {
   async #attendHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
     for (;;) {
       const entry = this.#entries.get(vm);
-      if (!entry && this.#services.stopping.aborted) return false;
+      if (!entry && this.services.stopping.aborted) return false;
       const actor = await (entry ?? this.#claim(vm, options));
       if (typeof actor === 'string') return actor;
       if (actor.nudge()) return true;
@@ -93,8 +91,8 @@ export class Dispatcher {
   }
 
   #claim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
-    const entry = Ledger.claim(this.#services, vm, options).then((ledger) =>
-      ledger instanceof Ledger ? new Actor(this.#services, ledger) : ledger,
+    const entry = Ledger.claim(this.services, vm, options).then((ledger) =>
+      ledger instanceof Ledger ? new Actor(this.services, ledger) : ledger,
     );
     this.#entries.set(vm, entry);
     const forget = (): boolean => this.#entries.delete(vm);
@@ -110,7 +108,7 @@ export class Dispatcher {
         });
       }, forget)
       .catch((error: unknown) => {
-        this.#services.log.error({ err: error, vm }, 'An actor failed.');
+        this.services.log.error({ err: error, vm }, 'An actor failed.');
       });
     return entry;
   }

@@ -14,7 +14,6 @@ const BURST_MS = 1000;
 
 /** The worker's view of what one guest's agent asks for. It fetches one report at a time. */
 export class Feed {
-  readonly guest: Guest;
   /** Those that this worker has not answered, oldest first. */
   readonly requests = new Map<number, AgentRequest>();
   status: GuestStatus = QUIET;
@@ -23,9 +22,7 @@ export class Feed {
   #paidUntilMs = 0;
   #answered: Promise<unknown> = Promise.resolve();
 
-  constructor(guest: Guest) {
-    this.guest = guest;
-  }
+  constructor(readonly guest: Guest) {}
 
   async next(): Promise<Report> {
     // A guest that does not read its answers gets no more to read.

@@ -33,22 +33,20 @@ interface Taking {
 }
 
 export class Intake {
-  readonly #bus: Bus;
-  readonly #step: OnStep;
   readonly #taking = new Map<number, Taking>();
   /** The commands for one name take turns, or they would contend for the end of its lane. */
   readonly #turns = new Map<string, LimitFunction>();
   /** For each name that is flooded with commands, the sequence of its latest arrival. */
   readonly #floods = new Map<string, number>();
 
-  constructor(bus: Bus, step: OnStep) {
-    this.#bus = bus;
-    this.#step = step;
-  }
+  constructor(
+    private readonly bus: Bus,
+    private readonly step: OnStep,
+  ) {}
 
   /** Takes the command at this place in the inbox's stream, if it is still there. One of a flood is taken later. */
   async takeAt(seq: number): Promise<void> {
-    const message = await getMessage(this.#bus, STREAM.inbox, { seq });
+    const message = await getMessage(this.bus, STREAM.inbox, { seq });
     if (!message) return;
     const reading = readCommand(message);
     const { name } = reading;
@@ -66,7 +64,7 @@ export class Intake {
    * waits for no other host, and for no other VM's commands.
    */
   async takeEarlier(vm: string, seq: number): Promise<void> {
-    for await (const message of eachMessage(this.#bus, STREAM.inbox, subjects.commands)) {
+    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
       if (message.position.seq >= seq) return;
       const reading = readCommand(message);
       // A snapshot's or a template's delete may be what a later command of this VM's counts on.
@@ -77,8 +75,8 @@ export class Intake {
 
   /** For the commands whose arrival the bus has lost, or that a host which is gone had put off. */
   async takeAll(): Promise<void> {
-    const endSeq = await lastSeqOf(this.#bus, STREAM.inbox);
-    for await (const message of eachMessage(this.#bus, STREAM.inbox, subjects.commands)) {
+    const endSeq = await lastSeqOf(this.bus, STREAM.inbox);
+    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
       if (message.position.seq > endSeq) return;
       await this.#take(message, readCommand(message)).routed;
     }
@@ -87,7 +85,7 @@ export class Intake {
   /** A delete that the inbox's stream had no room for. It comes after all that is stored there now. */
   async takeUrgent(stored: Message): Promise<void> {
     const message = { ...stored, subject: stored.subject.replace(PREFIX.urgent, '') };
-    const afterSeq = await lastSeqOf(this.#bus, STREAM.inbox);
+    const afterSeq = await lastSeqOf(this.bus, STREAM.inbox);
     await this.#route(message, readCommand(message), { afterSeq });
   }
 
@@ -115,7 +113,7 @@ export class Intake {
     if (known) return known;
     const inTurn = this.#turns.get(name) ?? pLimit(1);
     this.#turns.set(name, inTurn);
-    const remove = (): Promise<Message | undefined> => deleteUnlessNewest(this.#bus, STREAM.inbox, message);
+    const remove = (): Promise<Message | undefined> => deleteUnlessNewest(this.bus, STREAM.inbox, message);
     const routed = inTurn(() => this.#route(message, reading)).then(remove);
     const removed = routed
       .then(async (first) => {
@@ -133,7 +131,7 @@ export class Intake {
   }
 
   async #route(message: Message, reading: Reading, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
-    const bus = this.#bus;
+    const bus = this.bus;
     const { id, position, traceparent } = causeOf(message);
     const cause = { id, position, traceparent, ...order };
     const outcome = new Outcome(bus, 'result', reading.name, cause);
@@ -147,7 +145,7 @@ export class Intake {
     try {
       if ('forVm' in reading) {
         await appendCommand(bus, { format: 1, cause, command: reading.forVm });
-        await this.#step('intake:appended', reading.name);
+        await this.step('intake:appended', reading.name);
       } else if (!(await outcome.repeatIfSettled())) {
         await runBusCommand(bus, reading.forBus, cause, (result) =>
           outcome.settleJson({ ok: true, ...result }),

@@ -13,12 +13,9 @@ const EXIT_TIMEOUT_MS = 5000;
 
 /** A machine and the link to its supervisor. */
 export class Guest {
-  readonly machine: Machine;
   readonly link: GuestLink;
   /** Settles when the machine has ended or its channel is beyond use. */
   readonly ended: Promise<void>;
-  readonly #forget: () => void;
-  readonly #pausedMs: () => number;
   #endReason: string | undefined;
   #resolveEnded!: () => void;
   #stalls = 0;
@@ -27,10 +24,11 @@ export class Guest {
   #wasEndedByHost = false;
 
   /** `pausedMs` grows while its host keeps it paused. */
-  constructor(machine: Machine, forget: () => void = () => undefined, pausedMs: () => number = () => 0) {
-    this.#pausedMs = pausedMs;
-    this.machine = machine;
-    this.#forget = forget;
+  constructor(
+    readonly machine: Machine,
+    private readonly forget: () => void = () => undefined,
+    private readonly pausedMs: () => number = () => 0,
+  ) {
     this.ended = new Promise((resolve) => (this.#resolveEnded = resolve));
     this.link = new GuestLink((reason) => {
       this.giveUp(reason);
@@ -63,8 +61,8 @@ export class Guest {
 
   /** Gives a function that says whether the host has held the guest up since, by a full disk or a lease that ran out. */
   watchForHoldUps(): () => boolean {
-    const [diskStalls, pausedMs] = [this.#diskStalls, this.#pausedMs()];
-    return () => diskStalls !== this.#diskStalls || pausedMs !== this.#pausedMs();
+    const [diskStalls, pausedMs] = [this.#diskStalls, this.pausedMs()];
+    return () => diskStalls !== this.#diskStalls || pausedMs !== this.pausedMs();
   }
 
   /** The kernel and the supervisor run from here on. The agent does not, until a thaw. */
@@ -120,9 +118,9 @@ export class Guest {
   watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
     let cancel: () => void;
     const arm = (): void => {
-      const [stalls, pausedMs] = [this.#stalls, this.#pausedMs()];
+      const [stalls, pausedMs] = [this.#stalls, this.pausedMs()];
       cancel = after(dueMs + HUNG_AFTER_MS, () => {
-        if (stalls === this.#stalls && pausedMs === this.#pausedMs() && !this.#isParked)
+        if (stalls === this.#stalls && pausedMs === this.pausedMs() && !this.#isParked)
           this.giveUp('it stopped answering');
         else arm();
       });
@@ -142,7 +140,7 @@ export class Guest {
   async kill(): Promise<void> {
     this.giveUp('it was stopped');
     await this.machine.kill();
-    this.#forget();
+    this.forget();
   }
 }
 

@@ -46,27 +46,23 @@ export function load(driver: Driver, folder: string, { snapshot, template }: Res
 export class Machines {
   /** The one that boots. */
   readonly driver: Driver;
-  readonly #drivers: Driver[];
-  readonly #root: string;
   readonly #journal: Journal;
   readonly #watchdog: Watchdog;
   readonly #log: Logger;
 
   constructor(
-    root: string,
-    drivers: [Driver, ...Driver[]],
+    private readonly root: string,
+    private readonly drivers: [Driver, ...Driver[]],
     { journal, watchdog, log }: { journal: Journal; watchdog: Watchdog; log: Logger },
   ) {
     this.#watchdog = watchdog;
     [this.driver] = drivers;
-    this.#drivers = drivers;
-    this.#root = root;
     this.#journal = journal;
     this.#log = log;
   }
 
   folderOf(token: string): string {
-    return join(this.#root, token);
+    return join(this.root, token);
   }
 
   async tokens(): Promise<string[]> {
@@ -87,7 +83,7 @@ export class Machines {
   /** To go on would end the machine, and lose all since its last snapshot. */
   async #assertAdoptable(vm: string, token: string): Promise<void> {
     const driver = await runningDriverOf(this.folderOf(token));
-    if (driver === undefined || this.#drivers.some(({ platform }) => platform.driver === driver)) return;
+    if (driver === undefined || this.drivers.some(({ platform }) => platform.driver === driver)) return;
     throw new TorporError(
       'conflict',
       `${vm} is running on ${driver}, and this host would use ${this.driver.platform.driver}. Start it with --driver ${driver}, and stop it to hibernate its VMs.`,
@@ -140,7 +136,7 @@ export class Machines {
     this.#watchdog.guard(token);
     try {
       let machine: Machine | undefined;
-      for (const driver of this.#drivers) machine ??= await driver.adopt(this.folderOf(token));
+      for (const driver of this.drivers) machine ??= await driver.adopt(this.folderOf(token));
       const guest = machine && this.#wrap(token, machine);
       await guest?.resume();
       if (guest) return guest;
@@ -165,12 +161,12 @@ export class Machines {
 
   /** The host goes on if its data folder is removed. */
   async #madeRoot(): Promise<string> {
-    await mkdir(this.#root, { recursive: true, mode: 0o700 });
-    return this.#root;
+    await mkdir(this.root, { recursive: true, mode: 0o700 });
+    return this.root;
   }
 
   #driverOf({ driver }: Platform): Driver {
-    return this.#drivers.find(({ platform }) => platform.driver === driver) ?? this.driver;
+    return this.drivers.find(({ platform }) => platform.driver === driver) ?? this.driver;
   }
 
   #wrap(token: string, machine: Machine): Guest {

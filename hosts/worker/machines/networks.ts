@@ -21,17 +21,17 @@ interface Policy {
 
 /** Keeps each machine's network true to its policy, also as the addresses of the host and of the bus change. */
 export class Networks {
-  /** Why only `none` can be enforced here, if that is so. */
-  readonly obstacle: string | undefined;
   readonly #endpoints: Endpoints;
-  readonly #log: Logger;
   readonly #closed: AbortSignal;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
-  private constructor(obstacle: string | undefined, bus: Bus, log: Logger) {
-    this.obstacle = obstacle;
+  private constructor(
+    /** Why only `none` can be enforced here, if that is so. */
+    readonly obstacle: string | undefined,
+    bus: Bus,
+    private readonly log: Logger,
+  ) {
     this.#endpoints = new Endpoints(bus);
-    this.#log = log;
     this.#closed = bus.closed;
     this.#refreshLater();
   }
@@ -81,7 +81,7 @@ export class Networks {
       if (this.#closed.aborted) return;
       this.#refresh()
         .catch((error: unknown) => {
-          this.#log.warn({ err: error }, "The host's addresses could not be read. The VMs keep their rules.");
+          this.log.warn({ err: error }, "The host's addresses could not be read. The VMs keep their rules.");
         })
         .finally(() => {
           this.#refreshLater();
@@ -99,7 +99,7 @@ export class Networks {
         policy.isFailing = false;
       } catch (error) {
         if (!policy.isFailing && this.#policies.has(machine) && !hasCode(error, 'ENOENT'))
-          this.#log.warn(
+          this.log.warn(
             { err: error, vm: policy.vm },
             "The VM's network could not be renewed, and will be tried again.",
           );

@@ -32,7 +32,6 @@ interface Needs {
 
 /** This host's snapshots. A copy stays on its disk for as long as some VM holds it. */
 export class Snapshots {
-  readonly #cache: SnapshotCache;
   readonly #store: Store;
   readonly #journal: Journal;
   readonly #log: Logger;
@@ -41,10 +40,12 @@ export class Snapshots {
   readonly #spare: SpareCopies;
   #isClosed = false;
 
-  private constructor(cache: SnapshotCache, { store, journal, log, limitBytes }: Needs) {
+  private constructor(
+    private readonly cache: SnapshotCache,
+    { store, journal, log, limitBytes }: Needs,
+  ) {
     const drop = (holder: string): Promise<void> => this.#release(holder, []);
     this.#spare = new SpareCopies({ cache, journal, log, limitBytes, drop });
-    this.#cache = cache;
     this.#store = store;
     this.#journal = journal;
     this.#log = log;
@@ -57,12 +58,12 @@ export class Snapshots {
   /** Downloads nothing else. */
   async manifest(digest: string): Promise<Manifest> {
     const template = await this.#templates.get(digest)?.catch(() => undefined);
-    return (template ?? (await this.#cache.recall(digest).catch(() => fetchManifest(digest, this.#store))))
+    return (template ?? (await this.cache.recall(digest).catch(() => fetchManifest(digest, this.#store))))
       .manifest;
   }
 
   isCached(digest: string): Promise<boolean> {
-    return this.#cache.has(digest);
+    return this.cache.has(digest);
   }
 
   async isStored(digest: string): Promise<boolean> {
@@ -81,7 +82,7 @@ export class Snapshots {
     if (digest === templateDigest) return undefined;
     const template = await this.template(vm, templateDigest);
     this.#journal.hold(vm, digest);
-    const found = await this.#cache.glance(digest);
+    const found = await this.cache.glance(digest);
     return found && { ...found, template };
   }
 
@@ -89,7 +90,7 @@ export class Snapshots {
   async fetchDisk(vm: string, digest: string, scratch: string): Promise<Layer> {
     this.#journal.hold(vm, digest);
     try {
-      const snapshot = await this.#cache.peek(digest);
+      const snapshot = await this.cache.peek(digest);
       await verify(snapshot, 'disk');
       return layerOf(snapshot, 'disk');
     } catch (error) {
@@ -118,9 +119,9 @@ export class Snapshots {
   /** A download gets a second try if the cache was removed under it, or if spare copies could make room for it. */
   async #get(digest: string, from: Store | undefined): Promise<LocalSnapshot> {
     try {
-      return await this.#cache.get(digest, from).catch(async (error: unknown) => {
+      return await this.cache.get(digest, from).catch(async (error: unknown) => {
         if (!hasCode(error, 'ENOENT') && !(await this.#makeRoomAfter(error))) throw error;
-        return this.#cache.get(digest, from);
+        return this.cache.get(digest, from);
       });
     } catch (error) {
       const typed = toTorporError(error);
@@ -148,7 +149,7 @@ export class Snapshots {
 
   async add(vm: string, fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
     try {
-      return await this.#cache.add(async (folder) => {
+      return await this.cache.add(async (folder) => {
         const snapshot = await fill(folder);
         this.#journal.hold(vm, snapshot.digest);
         return snapshot;
@@ -202,7 +203,7 @@ export class Snapshots {
   }
 
   async upload(digest: string, options?: { isAwaited: boolean }): Promise<void> {
-    await upload(await this.#cache.peek(digest), this.#store, options);
+    await upload(await this.cache.peek(digest), this.#store, options);
   }
 
   /** Lets go of the VM's other snapshots. Whatever fails here is only space, which the next start frees. */
@@ -220,7 +221,7 @@ export class Snapshots {
         this.#journal.release(vm, digest);
         if (!this.#journal.isHeld(digest)) this.distrust(digest);
         const isWanted = (): boolean => this.#isClosed || this.#journal.isHeld(digest);
-        removals.push(this.#cache.removeUnless(digest, isWanted).catch(warn));
+        removals.push(this.cache.removeUnless(digest, isWanted).catch(warn));
       }
     } catch (error) {
       warn(error);

@@ -20,7 +20,6 @@ interface SpareCopiesOptions {
 }
 
 export class SpareCopies {
-  readonly #options: SpareCopiesOptions;
   readonly #toRest = new Set<string>();
   /** The journal may still call one of these resting, if a full disk kept it from being told. */
   readonly #inUse = new Set<string>();
@@ -28,9 +27,7 @@ export class SpareCopies {
   #timer: NodeJS.Timeout | undefined;
   #isFailing = false;
 
-  constructor(options: SpareCopiesOptions) {
-    this.#options = options;
-  }
+  constructor(private readonly options: SpareCopiesOptions) {}
 
   /** Call once each VM that this host owns has been roused. No copy is dropped before. */
   start(): void {
@@ -41,7 +38,7 @@ export class SpareCopies {
 
   /** The holder's copies are spare from now on. */
   rest(holder: string): Promise<unknown> {
-    const { cache, journal } = this.#options;
+    const { cache, journal } = this.options;
     this.#toRest.add(holder);
     return this.#inTurn(async () => {
       for (const digest of journal.unmeasured(holder)) journal.setSize(digest, await cache.bytesOf(digest));
@@ -58,9 +55,9 @@ export class SpareCopies {
     this.#toRest.delete(holder);
     this.#inUse.add(holder);
     try {
-      this.#options.journal.rouse(holder);
+      this.options.journal.rouse(holder);
     } catch (error) {
-      this.#options.log.warn({ err: error, vm: holder }, 'The journal cannot be written.');
+      this.options.log.warn({ err: error, vm: holder }, 'The journal cannot be written.');
     }
   }
 
@@ -77,7 +74,7 @@ export class SpareCopies {
 
   /** Beyond the reserve, spare copies take no more of the disk than they leave free. */
   async #trim(): Promise<void> {
-    const { cache, journal, limitBytes } = this.#options;
+    const { cache, journal, limitBytes } = this.options;
     await this.#dropWhile(() => journal.cachedBytes > limitBytes);
     const roomBytes = Math.max(0, (await cache.freeBytes()) - RESERVE_BYTES);
     // `cachedBytes` includes the spare copies and needs no query, so it is checked first.
@@ -91,7 +88,7 @@ export class SpareCopies {
 
   /** The copies that have been spare for longest go first. */
   async #dropWhile(isTooMuch: () => boolean): Promise<boolean> {
-    const { journal, drop } = this.#options;
+    const { journal, drop } = this.options;
     let hasDropped = false;
     for (let oldest; this.#timer && isTooMuch() && (oldest = journal.takeOldestResting());) {
       if (this.#inUse.has(oldest)) continue;
@@ -110,7 +107,7 @@ export class SpareCopies {
       },
       (error: unknown) => {
         if (!this.#isFailing)
-          this.#options.log.warn({ err: error }, 'The cache could not be kept to its size.');
+          this.options.log.warn({ err: error }, 'The cache could not be kept to its size.');
         this.#isFailing = true;
         return undefined;
       },

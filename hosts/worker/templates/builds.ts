@@ -54,7 +54,6 @@ export async function serveBuilds(services: Services, folder: string): Promise<(
 class Session {
   isBusy = true;
   readonly ended: Promise<void>;
-  readonly #scratch: string;
   readonly #events = new EventEmitter<{ start: []; news: [] }>();
   readonly #stop = new AbortController();
   readonly #abandoned: NodeJS.Timeout;
@@ -64,8 +63,12 @@ class Session {
   #isStarted = false;
   #outcome: Pick<BuildResponse, 'template' | 'failure'> | undefined;
 
-  constructor(services: Services, id: string, file: TemplateFile, scratch: string) {
-    this.#scratch = scratch;
+  constructor(
+    services: Services,
+    id: string,
+    file: TemplateFile,
+    private readonly scratch: string,
+  ) {
     const stopServing = serve(services.bus, subjects.liveBuild(id), BuildRequest, (request) =>
       this.#handle(request),
     );
@@ -85,9 +88,9 @@ class Session {
     stopping.addEventListener('abort', onStop);
     try {
       await once(this.#events, 'start', { signal });
-      await mkdir(this.#scratch, { recursive: true, mode: 0o700 });
+      await mkdir(this.scratch, { recursive: true, mode: 0o700 });
       this.#outcome = {
-        template: await buildTemplate(services, { file, scratch: this.#scratch, tell: this.#tell, signal }),
+        template: await buildTemplate(services, { file, scratch: this.scratch, tell: this.#tell, signal }),
       };
     } catch (thrown) {
       const error = signal.aborted
@@ -143,8 +146,8 @@ class Session {
         'too_large',
         `The limit for "${part}" is ${most} bytes. Fetch large things in the setup script.`,
       );
-    await mkdir(this.#scratch, { recursive: true, mode: 0o700 });
-    const file = await open(join(this.#scratch, part), constants.O_WRONLY | constants.O_CREAT, 0o600);
+    await mkdir(this.scratch, { recursive: true, mode: 0o700 });
+    const file = await open(join(this.scratch, part), constants.O_WRONLY | constants.O_CREAT, 0o600);
     try {
       for (let at = 0; at < bytes.length;)
         at += (await file.write(bytes, at, bytes.length - at, offset + at)).bytesWritten;

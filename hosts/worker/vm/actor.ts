@@ -31,7 +31,6 @@ export type Ending = 'released' | 'moved' | 'asleep' | 'awake' | 'fenced';
 /** Owns one VM, from the claim until it sleeps with nothing left to do. All its changes come from one loop. */
 export class Actor {
   readonly ended: Promise<Ending>;
-  readonly #services: Services;
   readonly #parts: Parts;
   readonly #trouble = new Backoff();
   #ending = false;
@@ -39,8 +38,10 @@ export class Actor {
   readonly #losses = new Backoff();
   #lookedAtMs = 0;
 
-  constructor(services: Services, ledger: Ledger) {
-    this.#services = services;
+  constructor(
+    private readonly services: Services,
+    ledger: Ledger,
+  ) {
     this.#parts = makeParts(services, ledger);
     this.ended = this.#run();
   }
@@ -73,7 +74,7 @@ export class Actor {
   };
 
   async #run(): Promise<Ending> {
-    const { bus, snapshots, stopping, exiting } = this.#services;
+    const { bus, snapshots, stopping, exiting } = this.services;
     const { ledger, execs, placement } = this.#parts;
     bus.on('reconnect', this.#onReconnect);
     for (const signal of [stopping, exiting]) signal.addEventListener('abort', this.#onStop);
@@ -92,7 +93,7 @@ export class Actor {
   }
 
   async #loop(): Promise<Ending> {
-    const { bus, log, exiting } = this.#services;
+    const { bus, log, exiting } = this.services;
     const { ledger, compute, alarm } = this.#parts;
     for (let begun = false; ;) {
       try {
@@ -128,7 +129,7 @@ export class Actor {
   async #turn(): Promise<Ending | undefined> {
     const { ledger, alarm, inbox, execs, storing, timers, waits, calls, compute, placement } = this.#parts;
     alarm.reset();
-    await finishDelete(this.#services, this.#parts);
+    await finishDelete(this.services, this.#parts);
     await ledger.publish();
     await noteWork(this.#parts);
     await storing.advance();
@@ -151,7 +152,7 @@ export class Actor {
       overdue: Date.now() >= deleteAtMs,
       squeezed: false,
     };
-    if (vm && compute.guest) facts.squeezed = this.#services.room.report(ledger.name, idleSinceMs(vm, facts));
+    if (vm && compute.guest) facts.squeezed = this.services.room.report(ledger.name, idleSinceMs(vm, facts));
     const step = nextStep(ledger.record, facts);
     // Room that it has been given, or its place in the queue, is only for a VM that is about to start.
     if (!compute.guest && !['command', 'message', 'wake'].includes(step.do)) placement.leave();
@@ -169,7 +170,7 @@ export class Actor {
     const vm = liveVm(ledger.record);
     const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
     if (change) await ledger.commit(change);
-    await alarm.wait(performance.now() + this.#services.leaseMs / RENEWALS);
+    await alarm.wait(performance.now() + this.services.leaseMs / RENEWALS);
     return undefined;
   }
 
@@ -178,7 +179,7 @@ export class Actor {
     message: Message | undefined,
   ): Omit<Facts, 'expired' | 'overdue' | 'squeezed'> {
     const { ledger, compute, capturing, storing, inbox, activity, calls } = this.#parts;
-    const { stopping, exiting, drainByMs } = this.#services;
+    const { stopping, exiting, drainByMs } = this.services;
     const nowMs = (this.#lookedAtMs = performance.now());
     const busyTurn = inbox.awaitsCapture ? 'answered' : calls.parked ? 'parked' : 'working';
     return {
@@ -216,7 +217,7 @@ export class Actor {
         return undefined;
       }
       case 'command':
-        if (command) await runCommand(this.#services, this.#parts, command);
+        if (command) await runCommand(this.services, this.#parts, command);
         break;
       case 'message':
         if (message) await inbox.work(message);
@@ -237,7 +238,7 @@ export class Actor {
       case 'leave':
         return compute.guest ? 'awake' : 'asleep';
       case 'expire':
-        await expire(this.#services, this.#parts);
+        await expire(this.services, this.#parts);
         break;
       case 'release':
         // A nudge since the lanes were read was a promise to read them again.
@@ -252,7 +253,7 @@ export class Actor {
   #nextLookMs(dueAtMs: number): number {
     const { storing, capturing, timers, calls } = this.#parts;
     const nowMs = performance.now();
-    const timerMs = this.#services.stopping.aborted ? Infinity : Math.min(timers.dueMs, dueAtMs);
+    const timerMs = this.services.stopping.aborted ? Infinity : Math.min(timers.dueMs, dueAtMs);
     return Math.min(
       storing.status === 'failing' ? storing.backoff.readyAtMs : Infinity,
       capturing.reprievedUntilMs > this.#lookedAtMs ? capturing.reprievedUntilMs : Infinity,
@@ -274,7 +275,7 @@ export class Actor {
   async #letGo(owner: string | null, atMs: number): Promise<Ending> {
     const { ledger, timers } = this.#parts;
     this.#ending = true;
-    await this.#services.step('release:decided', ledger.name);
+    await this.services.step('release:decided', ledger.name);
     await timers.leaveAlarm(atMs);
     if (owner === null && atMs === Infinity && (await this.#isUnused())) await ledger.remove();
     else await ledger.release(owner, { vm: { unplaced: undefined } });
@@ -289,7 +290,7 @@ export class Actor {
 
   async #standDown(error: FencedError): Promise<Ending> {
     const { ledger, compute } = this.#parts;
-    const { log } = this.#services;
+    const { log } = this.services;
     this.#ending = true;
     log.error(
       { vm: ledger.name },

@@ -18,15 +18,15 @@ export class FencedError extends Error {}
 
 /** The owner's hold on one record. Every change is a compare-and-set against the revision that it last wrote. */
 export class Ledger {
-  readonly #services: Services;
-  readonly #removeFromIndex: () => Promise<void>;
   #current: Revised<VmRecord>;
   #owesOutbox = true;
 
-  private constructor(services: Services, current: Revised<VmRecord>, removeFromIndex: () => Promise<void>) {
-    this.#services = services;
+  private constructor(
+    private readonly services: Services,
+    current: Revised<VmRecord>,
+    private readonly removeFromIndex: () => Promise<void>,
+  ) {
     this.#current = current;
-    this.#removeFromIndex = removeFromIndex;
   }
 
   /** Gives another host's id if that is the owner, or with `prefersCached` if the VM slept there. */
@@ -81,7 +81,7 @@ export class Ledger {
   async write(change: Change): Promise<void> {
     await this.publish();
     const value = applyChange(this.record, change, new Date());
-    const revision = await vmTable(this.#services.bus).put(this.name, value, this.#current.revision);
+    const revision = await vmTable(this.services.bus).put(this.name, value, this.#current.revision);
     if (revision === undefined) throw new FencedError(`The record of ${this.name} changed under its owner.`);
     this.#current = { value, revision };
     this.#owesOutbox = true;
@@ -90,7 +90,7 @@ export class Ledger {
   /** Events first, so that whoever has a result can find them. */
   async publish(): Promise<void> {
     if (!this.#owesOutbox) return;
-    const { bus } = this.#services;
+    const { bus } = this.services;
     const { events, results } = this.record.outbox;
     for (const event of events) await publishEvent(bus, event);
     for (const { cause, error, ...more } of results) {
@@ -102,28 +102,28 @@ export class Ledger {
 
   /** For a write beside the record: if this passes after it, any later owner will see that write. */
   async assertOwner(): Promise<void> {
-    const { epoch } = (await vmTable(this.#services.bus).get(this.name))?.value ?? {};
+    const { epoch } = (await vmTable(this.services.bus).get(this.name))?.value ?? {};
     if (epoch !== this.record.epoch) throw new FencedError(`${this.name} has a new owner.`);
   }
 
   /** To another host, or to none. */
   async release(owner: string | null, alsoCommit: Change = {}): Promise<void> {
-    if (owner !== null) await indexOwner(this.#services.bus, owner, this.name);
+    if (owner !== null) await indexOwner(this.services.bus, owner, this.name);
     await this.write(combine(alsoCommit, { record: { owner } }));
-    await this.#services.step('release:recorded', this.name);
-    await this.#removeFromIndex();
+    await this.services.step('release:recorded', this.name);
+    await this.removeFromIndex();
   }
 
   /** Lets go of a name that never had a VM, and leaves no record of it. */
   async remove(): Promise<void> {
     await this.publish();
-    await vmTable(this.#services.bus).purge(this.name, this.#current.revision);
-    await this.#removeFromIndex();
+    await vmTable(this.services.bus).purge(this.name, this.#current.revision);
+    await this.removeFromIndex();
   }
 
   /** Throws what no handler may turn into a result: it is for the actor's loop. */
   rethrowIfFatal(error: unknown): void {
-    if (error instanceof FencedError || error instanceof UnplacedError || this.#services.bus.closed.aborted)
+    if (error instanceof FencedError || error instanceof UnplacedError || this.services.bus.closed.aborted)
       throw error;
   }
 }

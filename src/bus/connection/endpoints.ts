@@ -12,15 +12,12 @@ interface Endpoint {
 
 /** Where the bus is, in IPv4: each server that was named to us or that its cluster has announced. */
 export class Endpoints {
-  readonly #bus: Bus;
   readonly #names = new Map<string, { addresses: string[]; dueMs: number }>();
 
-  constructor(bus: Bus) {
-    this.#bus = bus;
-  }
+  constructor(private readonly bus: Bus) {}
 
   async list(): Promise<Endpoint[]> {
-    const servers = new Set([...this.#bus.servers, ...(this.#bus.nc.info?.connect_urls ?? [])]);
+    const servers = new Set([...this.bus.servers, ...(this.bus.nc.info?.connect_urls ?? [])]);
     const found = await Promise.all(
       [...servers].sort().map(async (server) => {
         const [, host = '', port] = /^(.*):(\d+)$/.exec(server) ?? [];

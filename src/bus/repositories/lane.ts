@@ -17,8 +17,6 @@ import { subjects } from '../streams/subjects.js';
 
 /** One VM's messages, read in order without a consumer. */
 export class Lane {
-  readonly #bus: Bus;
-  readonly #vm: string;
   readonly #subject: string;
   /** Messages that are to be removed, and are waiting for older ones to go first. */
   readonly #unwanted = new Set<Message>();
@@ -27,9 +25,10 @@ export class Lane {
   #mayHaveMore = true;
   #rewinds = 0;
 
-  constructor(bus: Bus, vm: string) {
-    this.#bus = bus;
-    this.#vm = vm;
+  constructor(
+    private readonly bus: Bus,
+    private readonly vm: string,
+  ) {
     this.#subject = subjects.inbox(vm);
   }
 
@@ -59,42 +58,42 @@ export class Lane {
       if (!this.#mayHaveMore) return undefined;
       this.#mayHaveMore = false;
       const rewinds = this.#rewinds;
-      const next = await nextMessage(this.#bus, STREAM.inbox, this.#subject, this.#fromSeq);
+      const next = await nextMessage(this.bus, STREAM.inbox, this.#subject, this.#fromSeq);
       if (rewinds === this.#rewinds) this.#head = next;
     }
   }
 
   /** The newest message waits until `trim` has deleted the older ones. A message whose dead letter is held stays. */
   async remove(message: Message): Promise<void> {
-    if (await isHeld(this.#bus, this.#vm, message.position)) return;
+    if (await isHeld(this.bus, this.vm, message.position)) return;
     this.#unwanted.add(message);
     await this.#removeUnwanted();
   }
 
   /** Deletes every message up to the cursor, with its parts, except held ones, which are found by sequence. */
   async trim(cursor: Position): Promise<void> {
-    const bus = this.#bus;
+    const bus = this.bus;
     let held: Set<string> | undefined;
     for await (const { position, headers } of this.all()) {
       if (isAfter(position, cursor)) break;
-      held ??= await heldKeys(bus, this.#vm);
+      held ??= await heldKeys(bus, this.vm);
       if (held.has(positionKey(position))) continue;
       await deleteMessage(bus, STREAM.inbox, position.seq);
       const isInParts = headerValue(headers, HEADER.parts) !== undefined;
-      if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(this.#vm, position))))
-        await deleteParts(bus, this.#vm, headers);
+      if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(this.vm, position))))
+        await deleteParts(bus, this.vm, headers);
     }
     await this.#removeUnwanted();
   }
 
   all(): AsyncGenerator<Message> {
-    return eachMessage(this.#bus, STREAM.inbox, this.#subject);
+    return eachMessage(this.bus, STREAM.inbox, this.#subject);
   }
 
   async #removeUnwanted(): Promise<void> {
     for (const message of this.#unwanted) {
-      const isThere = (await messageAt(this.#bus, STREAM.inbox, message.position)) !== undefined;
-      if (!isThere || !(await deleteUnlessNewest(this.#bus, STREAM.inbox, message)))
+      const isThere = (await messageAt(this.bus, STREAM.inbox, message.position)) !== undefined;
+      if (!isThere || !(await deleteUnlessNewest(this.bus, STREAM.inbox, message)))
         this.#unwanted.delete(message);
     }
   }

@@ -14,19 +14,18 @@ import { UnreadMessages } from '../storage/unread.js';
 const [SPARE_BYTES, MOST_LOOKED_AT] = [64 * 1024, 1000];
 
 export class Outbox {
-  readonly #bus: Bus;
-  readonly #vm: string;
   readonly #share: Share;
 
-  constructor(bus: Bus, vm: string) {
-    this.#bus = bus;
-    this.#vm = vm;
+  constructor(
+    private readonly bus: Bus,
+    private readonly vm: string,
+  ) {
     this.#share = new Share(bus, 'outbox', subjects.outbox(vm));
   }
 
   /** Throws `queue_full` if there is no room without a loss. */
   async publish(data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
-    const bus = this.#bus;
+    const bus = this.bus;
     if (!(await this.#share.makeRoom(data.length)))
       throw new TorporError(
         'queue_full',
@@ -46,7 +45,7 @@ export class Outbox {
       );
     }
     await this.#share.charge(data.length, (tally) =>
-      append(bus, subjects.outbox(this.#vm), data, [...headers, ...tally], id),
+      append(bus, subjects.outbox(this.vm), data, [...headers, ...tally], id),
     );
   }
 }

@@ -26,19 +26,16 @@ export function shareOfOutcomes(bus: Bus, kind: Kind, name: string): Share {
 }
 
 export class Outcome {
-  readonly #bus: Bus;
-  readonly #kind: Kind;
-  readonly #name: string;
-  readonly #cause: Cause;
   readonly #receipt: string;
   readonly #subject: string;
   readonly #idSubject: string;
 
-  constructor(bus: Bus, kind: Kind, name: string, cause: Cause) {
-    this.#bus = bus;
-    this.#kind = kind;
-    this.#name = name;
-    this.#cause = cause;
+  constructor(
+    private readonly bus: Bus,
+    private readonly kind: Kind,
+    private readonly name: string,
+    private readonly cause: Cause,
+  ) {
     this.#receipt = positionKey(cause.position);
     this.#subject = subjects[kind](name, cause.id);
     this.#idSubject = subjects.usedId(kind, name, cause.id);
@@ -63,19 +60,19 @@ export class Outcome {
   async settle(
     data: Uint8Array,
     headers: HeaderList,
-    share = shareOfOutcomes(this.#bus, this.#kind, this.#name),
+    share = shareOfOutcomes(this.bus, this.kind, this.name),
   ): Promise<void> {
     const [stored, used] = await Promise.all([this.#stored(), this.#usedId(), share.load()]);
     if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
     if (used?.receipt === undefined) {
       const record: UsedId = { format: 1, receipt: this.#receipt };
       if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
-      await publishAfter(this.#bus, this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
+      await publishAfter(this.bus, this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
     }
     await share.makeRoom(data.length);
     await share.charge(data.length, (tally) => {
       const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
-      return publishAfter(this.#bus, this.#subject, data, all, stored?.seq ?? 0);
+      return publishAfter(this.bus, this.#subject, data, all, stored?.seq ?? 0);
     });
   }
 
@@ -93,11 +90,11 @@ export class Outcome {
   /** For the sender of a repeat: subscribers hear the outcome again, and the stream refuses the copy. */
   async repeat({ data, headers }: Content): Promise<void> {
     const kept = headers.filter(([name]) => !name.startsWith('Nats-'));
-    await publishAfter(this.#bus, this.#subject, data, kept, NO_SEQUENCE);
+    await publishAfter(this.bus, this.#subject, data, kept, NO_SEQUENCE);
   }
 
   async #stored(): Promise<(Content & { seq: number; receipt: string | undefined }) | undefined> {
-    const message = await lastMessage(this.#bus, STREAM[STREAM_OF[this.#kind]], this.#subject);
+    const message = await lastMessage(this.bus, STREAM[STREAM_OF[this.kind]], this.#subject);
     if (!message) return undefined;
     const receipt = this.#unlessStale(headerValue(message.headers, HEADER.receipt) ?? '');
     return { data: message.data, headers: message.headers, seq: message.position.seq, receipt };
@@ -106,7 +103,7 @@ export class Outcome {
   async #usedId(): Promise<
     ({ seq: number; receipt: string | undefined } & Pick<UsedId, 'isCancelled'>) | undefined
   > {
-    const message = await lastMessage(this.#bus, STREAM.ids, this.#idSubject);
+    const message = await lastMessage(this.bus, STREAM.ids, this.#idSubject);
     if (!message) return undefined;
     const { receipt, isCancelled } = parseStored(UsedId, message.data, 'record of an id');
     return { seq: message.position.seq, receipt: this.#unlessStale(receipt), isCancelled };
@@ -114,7 +111,7 @@ export class Outcome {
 
   /** An id made from a sequence that the bus has reused does not name the request that had it first. */
   #unlessStale(receipt: string): string | undefined {
-    const { id, position } = this.#cause;
+    const { id, position } = this.cause;
     const isStale =
       id === `seq-${position.seq}` && receipt !== this.#receipt && receipt.startsWith(`${position.seq}-`);
     return isStale ? undefined : receipt;
@@ -123,16 +120,16 @@ export class Outcome {
   #gone(receipt: string): Content {
     const error = new TorporError(
       'outcome_gone',
-      `A request with the id ${this.#cause.id} was handled before, so this one did no work. Its ${this.#kind} has since been removed to make room. To do the work again, use a new id.`,
+      `A request with the id ${this.cause.id} was handled before, so this one did no work. Its ${this.kind} has since been removed to make room. To do the work again, use a new id.`,
     ).toJSON();
     const headers = [...this.#ownHeaders(receipt), ...JSON_TYPE];
-    return this.#kind === 'result'
+    return this.kind === 'result'
       ? { data: encodeJson({ ok: false, error }), headers }
       : { data: encodeJson(error), headers: [...headers, [HEADER.error, error.code]] };
   }
 
   #ownHeaders(receipt: string): HeaderList {
-    const { id, traceparent } = this.#cause;
+    const { id, traceparent } = this.cause;
     const headers: HeaderList = [
       [HEADER.id, id],
       [HEADER.receipt, receipt],

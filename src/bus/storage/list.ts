@@ -5,20 +5,16 @@ import type { StoredSchema } from './table.js';
 
 /** Records on one subject, oldest first, for their only writer. They are read once, when first needed. */
 export class List<T> {
-  readonly #bus: Bus;
-  readonly #stream: string;
-  readonly #subject: string;
-  readonly #schema: StoredSchema<T>;
   #sequences: Map<T, number> | undefined;
   /** Empty messages. One keeps a last record from being alone on its subject: see `deleteUnlessNewest`. */
   #fillers: number[] = [];
 
-  constructor(bus: Bus, stream: string, subject: string, schema: StoredSchema<T>) {
-    this.#bus = bus;
-    this.#stream = stream;
-    this.#subject = subject;
-    this.#schema = schema;
-  }
+  constructor(
+    private readonly bus: Bus,
+    private readonly stream: string,
+    private readonly subject: string,
+    private readonly schema: StoredSchema<T>,
+  ) {}
 
   async all(): Promise<T[]> {
     return [...(await this.#read()).keys()];
@@ -29,7 +25,7 @@ export class List<T> {
     const sequences = await this.#read();
     sequences.set(
       record,
-      await append(this.#bus, this.#subject, encodeJson(record), [], `${this.#subject}-${id}`),
+      await append(this.bus, this.subject, encodeJson(record), [], `${this.subject}-${id}`),
     );
     if (sequences.size > 1) await this.#removeFillers();
   }
@@ -40,24 +36,24 @@ export class List<T> {
     const isOneLeft = sequences.size - over.length === 1;
     for (const [record, seq] of over) {
       if (isOneLeft && sequences.size + this.#fillers.length === 2)
-        this.#fillers.push(await append(this.#bus, this.#subject, new Uint8Array(), []));
-      await deleteMessage(this.#bus, this.#stream, seq);
+        this.#fillers.push(await append(this.bus, this.subject, new Uint8Array(), []));
+      await deleteMessage(this.bus, this.stream, seq);
       sequences.delete(record);
     }
     if (sequences.size === 0) await this.#removeFillers();
   }
 
   async #removeFillers(): Promise<void> {
-    for (const seq of this.#fillers.splice(0)) await deleteMessage(this.#bus, this.#stream, seq);
+    for (const seq of this.#fillers.splice(0)) await deleteMessage(this.bus, this.stream, seq);
   }
 
   async #read(): Promise<Map<T, number>> {
     if (this.#sequences) return this.#sequences;
     const sequences = new Map<T, number>();
     const fillers: number[] = [];
-    for await (const { data, position } of eachMessage(this.#bus, this.#stream, this.#subject)) {
+    for await (const { data, position } of eachMessage(this.bus, this.stream, this.subject)) {
       if (data.length === 0) fillers.push(position.seq);
-      else sequences.set(parseStored(this.#schema, data, `record on ${this.#subject}`), position.seq);
+      else sequences.set(parseStored(this.schema, data, `record on ${this.subject}`), position.seq);
     }
     this.#fillers = fillers;
     return (this.#sequences = sequences);

@@ -23,29 +23,27 @@ const SUBSCRIBED: Kind[] = ['replies', 'outbox'];
 
 /** It remembers the total between calls, so the VM's owner should keep one and others should not. */
 export class Share {
-  readonly #bus: Bus;
-  readonly #kind: Kind;
-  readonly #filter: string;
   readonly #unread: UnreadMessages | undefined;
   #tally: Tally | undefined;
 
-  constructor(bus: Bus, kind: Kind, filter: string) {
-    this.#bus = bus;
-    this.#kind = kind;
-    this.#filter = filter;
+  constructor(
+    private readonly bus: Bus,
+    private readonly kind: Kind,
+    private readonly filter: string,
+  ) {
     this.#unread = SUBSCRIBED.includes(kind) ? new UnreadMessages(bus, STREAM[kind]) : undefined;
   }
 
   /** Reads the total afresh from the newest message, and gives that message. */
   async newest(): Promise<Message | undefined> {
-    const newest = await lastMessage(this.#bus, STREAM[this.#kind], this.#filter);
+    const newest = await lastMessage(this.bus, STREAM[this.kind], this.filter);
     this.#tally = tallyOf(newest);
     return newest;
   }
 
   /** Reads the total ahead of its use, unless it is known. */
   async load(): Promise<Tally> {
-    return (this.#tally ??= tallyOf(await lastMessage(this.#bus, STREAM[this.#kind], this.#filter)));
+    return (this.#tally ??= tallyOf(await lastMessage(this.bus, STREAM[this.kind], this.filter)));
   }
 
   /** Whether `bytes` more fit. Messages that were removed out of order still count, until `recount`. */
@@ -59,7 +57,7 @@ export class Share {
   async recount(): Promise<void> {
     const tally = await this.load();
     let used = 0;
-    for await (const message of eachMessage(this.#bus, STREAM[this.#kind], this.#filter)) {
+    for await (const message of eachMessage(this.bus, STREAM[this.kind], this.filter)) {
       const { start, end } = tallyOf(message);
       used += end - start;
     }
@@ -73,7 +71,7 @@ export class Share {
       const oldest = await this.#oldest(tally);
       if (!oldest || this.#fits(tally, bytes)) break;
       if (await this.#unread?.has(oldest)) return false;
-      await deleteMessage(this.#bus, STREAM[this.#kind], oldest.position.seq);
+      await deleteMessage(this.bus, STREAM[this.kind], oldest.position.seq);
       tally.floor = Math.max(tally.floor, tallyOf(oldest).end);
     }
     return true;
@@ -91,16 +89,16 @@ export class Share {
   /** For a stream in which the newest messages matter most. */
   async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
     await this.makeRoom(data.length);
-    await this.charge(data.length, (tally) => append(this.#bus, subject, data, [...headers, ...tally], id));
+    await this.charge(data.length, (tally) => append(this.bus, subject, data, [...headers, ...tally], id));
   }
 
   #fits({ floor, end }: Tally, bytes: number): boolean {
-    return end - floor + bytes + MESSAGE_OVERHEAD_BYTES <= BUDGETS[this.#kind];
+    return end - floor + bytes + MESSAGE_OVERHEAD_BYTES <= BUDGETS[this.kind];
   }
 
   /** Also raises the floor to it. */
   async #oldest(tally: Tally): Promise<Message | undefined> {
-    const oldest = await nextMessage(this.#bus, STREAM[this.#kind], this.#filter, 0);
+    const oldest = await nextMessage(this.bus, STREAM[this.kind], this.filter, 0);
     tally.floor = oldest ? Math.max(tally.floor, tallyOf(oldest).start) : tally.end;
     return oldest;
   }

@@ -24,23 +24,23 @@ export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<num
 
 /** Records, one to a subject, that change only by compare-and-set. */
 export class Table<T> {
-  readonly #bus: Bus;
   readonly #stream: string;
   readonly #prefix: string;
-  readonly #schema: StoredSchema<T>;
 
-  constructor(bus: Bus, { stream, prefix }: Place, schema: StoredSchema<T>) {
-    this.#bus = bus;
+  constructor(
+    private readonly bus: Bus,
+    { stream, prefix }: Place,
+    private readonly schema: StoredSchema<T>,
+  ) {
     this.#stream = stream;
     this.#prefix = prefix;
-    this.#schema = schema;
   }
 
   async get(name: string): Promise<Revised<T> | undefined> {
-    const message = await lastMessage(this.#bus, this.#stream, this.#subject(name));
+    const message = await lastMessage(this.bus, this.#stream, this.#subject(name));
     return (
       message && {
-        value: parseStored(this.#schema, message.data, `record of ${name}`),
+        value: parseStored(this.schema, message.data, `record of ${name}`),
         revision: message.position.seq,
       }
     );
@@ -50,7 +50,7 @@ export class Table<T> {
   async put(name: string, value: T, revision: number): Promise<number | undefined> {
     const [subject, data] = [this.#subject(name), encodeJson(value)];
     const written = await publishAfter(
-      this.#bus,
+      this.bus,
       subject,
       data,
       [],
@@ -59,39 +59,39 @@ export class Table<T> {
     );
     if (written !== undefined) return written;
     // The other writer may be our own first try, which timed out and still landed.
-    const standing = await lastMessage(this.#bus, this.#stream, subject);
+    const standing = await lastMessage(this.bus, this.#stream, subject);
     return standing && Buffer.compare(standing.data, data) === 0 ? standing.position.seq : undefined;
   }
 
   /** By the time of their latest change. */
   async *entries(afterRevision = 0): AsyncGenerator<Revised<T>> {
     for await (const { data, position } of eachMessage(
-      this.#bus,
+      this.bus,
       this.#stream,
       `${this.#prefix}*`,
       afterRevision + 1,
     ))
-      yield { value: parseStored(this.#schema, data, 'record'), revision: position.seq };
+      yield { value: parseStored(this.schema, data, 'record'), revision: position.seq };
   }
 
   /** Does nothing if the record has changed since. */
   remove(revision: number): Promise<void> {
-    return deleteMessage(this.#bus, this.#stream, revision);
+    return deleteMessage(this.bus, this.#stream, revision);
   }
 
   /** The same for a KV bucket, which refuses to delete a single message. */
   async purge(name: string, revision: number): Promise<void> {
     const request = { filter: this.#subject(name), seq: revision + 1 };
-    await this.#bus.call(() => this.#bus.jsm.streams.purge(this.#stream, request));
+    await this.bus.call(() => this.bus.jsm.streams.purge(this.#stream, request));
   }
 
   async names(): Promise<string[]> {
-    return (await subjectsUnder(this.#bus, this.#stream, this.#prefix)).sort();
+    return (await subjectsUnder(this.bus, this.#stream, this.#prefix)).sort();
   }
 
   /** Up to `count` names, in order. One whose record was removed may be among them. */
   namesAfter(after: string, count: number): Promise<string[]> {
-    return namesAfter(this.#bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
+    return namesAfter(this.bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
   }
 
   #subject(name: string): string {

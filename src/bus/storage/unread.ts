@@ -7,14 +7,12 @@ const FRESH_MS = 250;
 
 /** The messages of a stream that some durable subscriber has yet to acknowledge. */
 export class UnreadMessages {
-  readonly #bus: Bus;
-  readonly #stream: string;
   #known: { behind: ConsumerInfo[]; atMs: number; coversSeq: number } | undefined;
 
-  constructor(bus: Bus, stream: string) {
-    this.#bus = bus;
-    this.#stream = stream;
-  }
+  constructor(
+    private readonly bus: Bus,
+    private readonly stream: string,
+  ) {}
 
   async has({ subject, position: { seq } }: Message): Promise<boolean> {
     let known = this.#known;
@@ -28,11 +26,11 @@ export class UnreadMessages {
   }
 
   #ask(): Promise<{ behind: ConsumerInfo[]; atMs: number; coversSeq: number }> {
-    const { jsm } = this.#bus;
-    return this.#bus.call(async () => {
-      const { last_seq: coversSeq, consumer_count } = (await jsm.streams.info(this.#stream)).state;
+    const { jsm } = this.bus;
+    return this.bus.call(async () => {
+      const { last_seq: coversSeq, consumer_count } = (await jsm.streams.info(this.stream)).state;
       const behind: ConsumerInfo[] = [];
-      for await (const consumer of consumer_count > 0 ? jsm.consumers.list(this.#stream) : [])
+      for await (const consumer of consumer_count > 0 ? jsm.consumers.list(this.stream) : [])
         if (consumer.config.durable_name && consumer.num_pending + consumer.num_ack_pending > 0)
           behind.push(consumer);
       return { behind, atMs: performance.now(), coversSeq };

@@ -49,16 +49,13 @@ export const send = withRequestFlags(new Command('send'))
 
 /** Chunks go to stderr, so that stdout is the answer with or without them. */
 class Streamed {
-  readonly #json: boolean;
   readonly #decoder = new TextDecoder();
   #next = 0;
 
-  constructor(json: boolean) {
-    this.#json = json;
-  }
+  constructor(private readonly json: boolean) {}
 
   readonly print = ({ index, attempt, data }: Chunk): void => {
-    if (this.#json) {
+    if (this.json) {
       printJson({ index, attempt, ...bodyAsJson(data) }, { oneLine: true });
       return;
     }

@@ -9,14 +9,12 @@ const WAIT_MS = 25_000;
 const MOST_WAITING = 256;
 
 export class Changes {
-  readonly #client: Torpor;
-  readonly #closing: AbortSignal;
   #waiting = 0;
 
-  constructor(client: Torpor, closing: AbortSignal) {
-    this.#client = client;
-    this.#closing = closing;
-  }
+  constructor(
+    private readonly client: Torpor,
+    private readonly closing: AbortSignal,
+  ) {}
 
   /** False if the VM has no event after that place before the wait is over. */
   async next(vm: string, after: number, response: ServerResponse): Promise<boolean> {
@@ -26,14 +24,14 @@ export class Changes {
     const end = (): void => ending.abort();
     const timer = setTimeout(end, WAIT_MS);
     response.once('close', end);
-    this.#closing.addEventListener('abort', end);
+    this.closing.addEventListener('abort', end);
     this.#waiting++;
-    const events = this.#client.events({ vm, after, follow: true, signal: ending.signal });
+    const events = this.client.events({ vm, after, follow: true, signal: ending.signal });
     try {
       return (await events.next()).done !== true;
     } finally {
       this.#waiting--;
-      this.#closing.removeEventListener('abort', end);
+      this.closing.removeEventListener('abort', end);
       clearTimeout(timer);
       await events.return(undefined);
     }

@@ -17,15 +17,12 @@ const QUICK_MS = 500;
 const KEPT_PER_READ_TIME = 20;
 
 export class Families {
-  readonly #client: Torpor;
   readonly #readings = new Map<string, Promise<Tree[]>>();
 
-  constructor(client: Torpor) {
-    this.#client = client;
-  }
+  constructor(private readonly client: Torpor) {}
 
   async of(grant: Grant, name: string): Promise<Family> {
-    const vm = await this.#client.get(name);
+    const vm = await this.client.get(name);
     const line = await this.#lineTo(vm);
     const reading = this.#read(line.uid, name);
     const roots = reading && (await Promise.race([reading, delay(WAIT_MS, undefined, { ref: false })]));
@@ -39,7 +36,7 @@ export class Families {
   async #lineTo(vm: Vm): Promise<Tree> {
     let line: Tree = { name: vm.name, uid: vm.uid, state: vm.state, snapshot: null, forks: [] };
     for (let [{ parent }, count] = [vm, 0]; parent && count < MOST_ANCESTORS; count++) {
-      const found: Vm | undefined = await this.#client.get(parent.vm).catch((error: unknown) => {
+      const found: Vm | undefined = await this.client.get(parent.vm).catch((error: unknown) => {
         if (!hasCode(error, 'not_found')) throw error;
         return undefined;
       });
@@ -60,7 +57,7 @@ export class Families {
     const known = this.#readings.get(rootUid);
     if (known || this.#readings.size >= MOST_KEPT) return known;
     const startMs = performance.now();
-    const reading = this.#client.vm(name).tree({ limit: MOST_READ });
+    const reading = this.client.vm(name).tree({ limit: MOST_READ });
     const forget = (): void => void this.#readings.delete(rootUid);
     this.#readings.set(rootUid, reading);
     reading.then(() => {

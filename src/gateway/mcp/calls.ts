@@ -21,15 +21,12 @@ interface Call {
 }
 
 export class Calls {
-  readonly #waitMs: number | null;
   readonly #running = new Map<string, Call>();
   /** Oldest first. */
   readonly #ended = new Map<string, Call>();
 
   /** With a `waitMs` of null, no call gives a handle. */
-  constructor(waitMs: number | null) {
-    this.#waitMs = waitMs;
-  }
+  constructor(private readonly waitMs: number | null) {}
 
   /** Gives the result or a handle. Until then, the client can stop the work by cancelling its `request`. */
   async start(tool: string, request: AbortSignal, work: Work): Promise<Result> {
@@ -84,7 +81,7 @@ export class Calls {
   async #inTime({ outcome }: Call): Promise<Result | undefined> {
     let cancelTimer: (() => void) | undefined;
     const late = new Promise<undefined>((resolve) => {
-      if (this.#waitMs !== null) cancelTimer = after(this.#waitMs, () => resolve(undefined));
+      if (this.waitMs !== null) cancelTimer = after(this.waitMs, () => resolve(undefined));
     });
     return Promise.race([outcome, late]).finally(() => cancelTimer?.());
   }

@@ -12,21 +12,19 @@ export interface BusAddress {
  * So the bus is looked for at a call, where the model or its user sees why it cannot be reached.
  */
 export class Connection {
-  readonly #address: BusAddress;
-  readonly #whenUnused: () => Promise<void>;
   #client: Torpor | undefined;
   #clientUrl: string | undefined;
   #connecting: Promise<Torpor> | undefined;
 
   /** `whenUnused` waits for the calls that may be using the present client. */
-  constructor(address: BusAddress, whenUnused: () => Promise<void>) {
-    this.#address = address;
-    this.#whenUnused = whenUnused;
-  }
+  constructor(
+    private readonly address: BusAddress,
+    private readonly whenUnused: () => Promise<void>,
+  ) {}
 
   async client(): Promise<Torpor> {
     // A client learns only after a moment that its server has gone, so the address is compared too.
-    const url = await this.#address.findUrl();
+    const url = await this.address.findUrl();
     if (url === this.#clientUrl && this.#client?.isConnected) return this.#client;
     return (this.#connecting ??= this.#replace(url).finally(() => (this.#connecting = undefined)));
   }
@@ -37,10 +35,10 @@ export class Connection {
 
   async #replace(url: string): Promise<Torpor> {
     const earlier = this.#client;
-    this.#client = await connect({ url: this.#address.url });
+    this.#client = await connect({ url: this.address.url });
     this.#clientUrl = url;
     // It reconnects by itself if the address is the same, and its calls then go on.
-    void this.#whenUnused().then(() => earlier?.close());
+    void this.whenUnused().then(() => earlier?.close());
     return this.#client;
   }
 }

@@ -10,23 +10,21 @@ export const INERT = { 'Content-Security-Policy': "sandbox; default-src 'none'" 
 
 /** An answer that is written as it is made, and no faster than it is read. */
 export class Outlet {
-  readonly #call: Answering;
-  readonly #headers: OutgoingHttpHeaders;
-
-  constructor(call: Answering, headers: OutgoingHttpHeaders) {
+  constructor(
+    private readonly call: Answering,
+    private readonly headers: OutgoingHttpHeaders,
+  ) {
     call.signal.throwIfAborted();
     call.signal.addEventListener('abort', call.budgets.streams.take(1));
-    this.#call = call;
-    this.#headers = headers;
   }
 
   /** Until then, a failure can still have its own status. */
   get isOpen(): boolean {
-    return this.#call.reply.raw.headersSent;
+    return this.call.reply.raw.headersSent;
   }
 
   async write(data: string | Uint8Array): Promise<void> {
-    const { reply, signal } = this.#call;
+    const { reply, signal } = this.call;
     signal.throwIfAborted();
     this.#open();
     if (reply.raw.write(data)) return;
@@ -42,7 +40,7 @@ export class Outlet {
   }
 
   end(last = ''): void {
-    const { raw } = this.#call.reply;
+    const { raw } = this.call.reply;
     if (raw.destroyed) return;
     this.#open();
     const timer = setTimeout(() => raw.destroy(), API_LIMITS.stallMs).unref();
@@ -50,10 +48,10 @@ export class Outlet {
   }
 
   #open(): void {
-    const { reply } = this.#call;
+    const { reply } = this.call;
     if (this.isOpen) return;
     reply.hijack();
-    reply.raw.writeHead(200, { ...(reply.getHeaders() as OutgoingHttpHeaders), ...this.#headers });
+    reply.raw.writeHead(200, { ...(reply.getHeaders() as OutgoingHttpHeaders), ...this.headers });
   }
 }
 

@@ -9,12 +9,13 @@ const STRING_OR_BRACE = new RegExp(`${STRING}|[{}]`, 'gs');
 
 /** An event's JSON. The agent gets the sender's own bytes. */
 export class Payload {
-  readonly bytes: Buffer;
   #value: unknown;
   #isExact = false;
 
-  private constructor(bytes: Buffer, value: unknown) {
-    this.bytes = bytes;
+  private constructor(
+    readonly bytes: Buffer,
+    value: unknown,
+  ) {
     this.#value = value;
   }
 

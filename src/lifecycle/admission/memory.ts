@@ -11,13 +11,10 @@ interface Tenant {
 }
 
 export class Room {
-  readonly totalMib: number;
   /** Those that wait are admitted in this order. */
   readonly #tenants = new Map<string, Tenant>();
 
-  constructor(totalMib: number) {
-    this.totalMib = totalMib;
-  }
+  constructor(readonly totalMib: number) {}
 
   /** What is left once those that are next have theirs. */
   get spare(): { freeMib: number; idleMib: number } {

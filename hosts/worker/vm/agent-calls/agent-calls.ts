@@ -20,7 +20,6 @@ type Needs = Pick<
 
 /** Serves what the agent asks of its host. It is done in the actor's loop, so it races with no command or capture. */
 export class AgentCalls {
-  readonly #parts: Needs;
   readonly #retryAtMs = new WeakMap<AgentRequest, number>();
   #feed: Feed | undefined;
   #poll: Job<Report> | undefined;
@@ -30,9 +29,7 @@ export class AgentCalls {
   #cancelled: string | undefined;
   #dueMs = Infinity;
 
-  constructor(parts: Needs) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: Needs) {}
 
   get status(): GuestStatus {
     return this.#feed?.status ?? QUIET;
@@ -41,7 +38,7 @@ export class AgentCalls {
   /** The wait that the turn is in. It stays while a lost machine is being recorded. */
   get parked(): Parked | undefined {
     const parked = this.#parked;
-    if (!parked || this.#parts.inbox.turn?.key !== positionKey(parked.position)) return undefined;
+    if (!parked || this.parts.inbox.turn?.key !== positionKey(parked.position)) return undefined;
     return { position: parked.position, keys: parked.keys, untilMs: parked.untilMs };
   }
 
@@ -69,7 +66,7 @@ export class AgentCalls {
   }
 
   async advance(): Promise<void> {
-    const { ledger, compute, alarm, activity, output } = this.#parts;
+    const { ledger, compute, alarm, activity, output } = this.parts;
     const { guest } = compute;
     this.#dueMs = Infinity;
     if (guest !== this.#feed?.guest) {
@@ -100,7 +97,7 @@ export class AgentCalls {
 
   /** For the time in which the agent's suspend hooks run. */
   async serveUntil(work: Promise<void>): Promise<void> {
-    const { alarm } = this.#parts;
+    const { alarm } = this.parts;
     const job = new Job(work, alarm);
     for (;;) {
       alarm.reset();
@@ -113,14 +110,14 @@ export class AgentCalls {
   /** A message can be cancelled while the VM that was working on it sleeps. */
   async #cancelIfOver({ guest, status: { caughtTurn } }: Feed): Promise<void> {
     if (caughtTurn === null || caughtTurn === this.#cancelled) return;
-    const head = await this.#parts.inbox.peek();
+    const head = await this.parts.inbox.peek();
     if (head && positionKey(head.position) === caughtTurn) return;
     this.#cancelled = caughtTurn;
     guest.watch(guest.link.request('cancel', { key: caughtTurn }), 0).catch(() => undefined);
   }
 
   async #serve(feed: Feed): Promise<void> {
-    const { ledger, activity, inbox } = this.#parts;
+    const { ledger, activity, inbox } = this.parts;
     const parkedRef = (): number | undefined => this.parked && this.#parked?.ref;
     const before = parkedRef();
     this.#parked = undefined;
@@ -145,7 +142,7 @@ export class AgentCalls {
   }
 
   async #handle(request: AgentRequest, turn: Turn | undefined): Promise<unknown> {
-    const { ledger, effects, timers, waits, output } = this.#parts;
+    const { ledger, effects, timers, waits, output } = this.parts;
     const { ref, operation } = request;
     const origin = turn?.key ?? `r${runOf(ledger.vm)}-${ref}`;
     // All that a replayed message said or set was done before it was answered.

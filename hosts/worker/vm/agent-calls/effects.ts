@@ -29,19 +29,17 @@ type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
 
 /** The journal of a VM's actions on the outside world. Each change is a compare-and-set, as forks share theirs. */
 export class Effects {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
   /** Counted when first needed. A family's other members may have added more since. */
   readonly #counts = new Map<string, number>();
 
-  constructor(services: Services, ledger: Ledger) {
-    this.#services = services;
-    this.#ledger = ledger;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+  ) {}
 
   /** Claims it, unless it is done. Undefined while another VM of the family is at work on it. */
   async begin(name: EffectName, ref: number, turn: Turn | undefined): Promise<Found | undefined> {
-    const { vm } = this.#ledger;
+    const { vm } = this.ledger;
     const own = { uid: vm.uid, run: runOf(vm), ref };
     const firstId = turn && headerValue(turn.message.headers, HEADER.originalId);
     const isOfMessage =
@@ -64,8 +62,8 @@ export class Effects {
     });
     if (record?.state === 'done') return found(record);
     if (!record?.claim || !isOwn(record.claim)) return undefined;
-    await this.#ledger.assertOwner();
-    await this.#services.step('effect:claimed', this.#ledger.name);
+    await this.ledger.assertOwner();
+    await this.services.step('effect:claimed', this.ledger.name);
     return { state: record.claim.found, idempotencyKey: record.idempotencyKey };
   }
 
@@ -80,7 +78,7 @@ export class Effects {
   }
 
   async release({ undone, ...name }: OperationOf<'effectRelease'>): Promise<void> {
-    const { vm } = this.#ledger;
+    const { vm } = this.ledger;
     await this.#change(name, (before) => {
       if (before?.claim?.uid !== vm.uid) return undefined;
       // A guest that went back to a snapshot cannot know what it did after that.
@@ -89,7 +87,7 @@ export class Effects {
   }
 
   async settle({ key, scope = 'vm', done, result }: SettleEffect, cause: Cause): Promise<void> {
-    const ledger = this.#ledger;
+    const ledger = this.ledger;
     const record = await this.#change({ key, scope }, async (before) => {
       if (!before)
         throw new TorporError(
@@ -118,7 +116,7 @@ export class Effects {
 
   /** The VM that may still be performing it. */
   async #claimant(effect: EffectRecord | undefined): Promise<VmData | undefined> {
-    const record = effect?.claim && (await vmTable(this.#services.bus).get(effect.vm))?.value;
+    const record = effect?.claim && (await vmTable(this.services.bus).get(effect.vm))?.value;
     const vm = record ? liveVm(record) : undefined;
     const goesOn =
       vm && vm.uid === effect?.claim?.uid && runOf(vm) === effect.claim.run && vm.nextReason !== 'recover';
@@ -130,9 +128,9 @@ export class Effects {
     { key, scope }: EffectName,
     decide: (before: EffectRecord | undefined) => Update | undefined | Promise<Update | undefined>,
   ): Promise<EffectRecord | undefined> {
-    const { vm, name } = this.#ledger;
+    const { vm, name } = this.ledger;
     const [table, idempotencyKey] = [
-      effectTable(this.#services.bus, vm, scope),
+      effectTable(this.services.bus, vm, scope),
       idempotencyKeyOf(vm, scope, key),
     ];
     for (;;) {
@@ -167,10 +165,10 @@ export class Effects {
 
   /** The stream is shared, so one VM must not be able to fill it. */
   async #charge(key: string, bytes: number): Promise<void> {
-    const ledger = this.#ledger;
+    const ledger = this.ledger;
     if (bytes === 0) return;
     while ((ledger.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
-      if (await this.#forgetOldest(effectTable(this.#services.bus, ledger.vm, 'vm'))) continue;
+      if (await this.#forgetOldest(effectTable(this.services.bus, ledger.vm, 'vm'))) continue;
       throw new TorporError(
         'too_large',
         `The effect ${quote(key)} has happened, but the journal has no room for another result over ${LIMITS.smallResultBytes} bytes. Return a reference instead.`,
@@ -181,7 +179,7 @@ export class Effects {
 
   /** False if none may be forgotten. */
   async #forgetOldest(table: Table<EffectRecord>): Promise<boolean> {
-    const ledger = this.#ledger;
+    const ledger = this.ledger;
     for await (const { value, revision } of table.entries()) {
       if (Date.now() - Date.parse(value.updatedAt) < KEPT_MS) break;
       if (value.state === 'unknown' || !value.isOfMessage) continue;

@@ -17,22 +17,21 @@ import type { Turn } from '../messages/turn.js';
 
 /** Publishes what an agent says besides its answers: chunks, outbox messages and its log. */
 export class Output {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
   readonly #streamed = new WeakMap<Turn, { chunks: number; bytes: number }>();
   readonly #chunks: Share;
   readonly #outbox: Outbox;
   #logged: { uid: string; run: number; end: number; share: Share } | undefined;
 
-  constructor(services: Services, ledger: Ledger) {
-    this.#services = services;
-    this.#ledger = ledger;
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+  ) {
     this.#chunks = new Share(services.bus, 'chunks', subjects.chunks(ledger.name));
     this.#outbox = new Outbox(services.bus, ledger.name);
   }
 
   async chunk({ index, attempt, body }: OperationOf<'chunk'>, turn: Turn): Promise<void> {
-    const { name, vm } = this.#ledger;
+    const { name, vm } = this.ledger;
     const data = Buffer.from(body, 'base64');
     const { chunks = 0, bytes = 0 } = this.#streamed.get(turn) ?? {};
     if (chunks >= LIMITS.chunks || bytes + data.length > LIMITS.chunkTotalBytes)
@@ -56,8 +55,8 @@ export class Output {
     origin: string,
     turn: Turn | undefined,
   ): Promise<void> {
-    const { bus } = this.#services;
-    const { name, vm } = this.#ledger;
+    const { bus } = this.services;
+    const { name, vm } = this.ledger;
     const prefix = `${vm.uid}-${origin}-`;
     // The stream would drop a recent repeat, but only after its subscribers had heard it.
     const last = await lastMessage(bus, STREAM.outbox, subjects.outbox(name));
@@ -72,8 +71,8 @@ export class Output {
   /** A guest that woke offers again what was published after its snapshot, and that is left out. */
   async log({ from, end, text }: Report['log']): Promise<void> {
     if (text === '') return;
-    const { bus } = this.#services;
-    const [{ uid }, run] = [this.#ledger.vm, runOf(this.#ledger.vm)];
+    const { bus } = this.services;
+    const [{ uid }, run] = [this.ledger.vm, runOf(this.ledger.vm)];
     if (this.#logged?.uid !== uid || this.#logged.run !== run) {
       const last = await lastMessage(bus, STREAM.logs, subjects.log(uid));
       const record = last && parseStored(LogRecord, last.data, 'log');

@@ -19,19 +19,16 @@ import { FencedError, type Ledger } from '../owned-record.js';
 
 /** A VM's timers. Its owner fires them, and before it lets go, leaves an alarm on the bus for the next. */
 export class Timers {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #inbox: Lane;
   readonly #backoff = new Backoff();
   /** Each firing costs a second, so that a VM cannot flood the bus with messages to itself. */
   #paidUntilMs = 0;
   #stored: Revised<TimersRecord | undefined> | undefined;
 
-  constructor(services: Services, ledger: Ledger, inbox: Lane) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#inbox = inbox;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly inbox: Lane,
+  ) {}
 
   /** On the wall clock. */
   get dueMs(): number {
@@ -54,14 +51,14 @@ export class Timers {
 
   /** Comes before all else. */
   async load(): Promise<void> {
-    this.#stored = (await timerTable(this.#services.bus).get(this.#ledger.name)) ?? {
+    this.#stored = (await timerTable(this.services.bus).get(this.ledger.name)) ?? {
       value: undefined,
       revision: 0,
     };
   }
 
   async advance(): Promise<void> {
-    const { log, stopping } = this.#services;
+    const { log, stopping } = this.services;
     if (stopping.aborted || Date.now() < this.dueMs) return;
     const due = this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now());
     try {
@@ -71,18 +68,18 @@ export class Timers {
     } catch (error) {
       if (!hasCode(error, 'queue_full')) throw error;
       if (this.#backoff.readyAtMs === 0)
-        log.warn({ err: error, vm: this.#ledger.name }, 'A timer waits for room in the inbox.');
+        log.warn({ err: error, vm: this.ledger.name }, 'A timer waits for room in the inbox.');
       this.#backoff.fail(Date.now());
     }
   }
 
   /** Has some host take the VM up again at its next timer, or at `alsoAtMs` if that is sooner. */
   async leaveAlarm(alsoAtMs: number): Promise<void> {
-    const { name, epoch } = this.#ledger.record;
+    const { name, epoch } = this.ledger.record;
     const alarm: AlarmRecord = { format: 1, vm: name, epoch, atMs: Math.min(this.dueMs, alsoAtMs) };
     if (alarm.atMs === Infinity) return;
     await append(
-      this.#services.bus,
+      this.services.bus,
       subjects.alarm(name),
       encodeJson(alarm),
       [],
@@ -92,8 +89,8 @@ export class Timers {
 
   /** The message's id is fixed, so a timer that fires again after a crash is a repeat, and does no work. */
   async #fire(timer: TimerEntry): Promise<void> {
-    const { bus, step } = this.#services;
-    const { name, vm, record } = this.#ledger;
+    const { bus, step } = this.services;
+    const { name, vm, record } = this.ledger;
     const { key, origin, fired, contentType } = timer;
     this.#paidUntilMs =
       Math.max(this.#paidUntilMs, Date.now() - LIMITS.timers * LIMITS.timerLeastMs) + LIMITS.timerLeastMs;
@@ -115,7 +112,7 @@ export class Timers {
         headers,
         randomUUID(),
       );
-      this.#inbox.nudge();
+      this.inbox.nudge();
       await step('timer:fired', name);
     }
     await this.#save(afterFiring(this.#timers, timer, lastSeq, Date.now()));
@@ -123,13 +120,13 @@ export class Timers {
 
   get #timers(): TimerEntry[] {
     const stored = this.#stored?.value;
-    return stored && stored.uid === liveVm(this.#ledger.record)?.uid ? stored.timers : [];
+    return stored && stored.uid === liveVm(this.ledger.record)?.uid ? stored.timers : [];
   }
 
   async #save(timers: TimerEntry[]): Promise<void> {
-    const { name, vm } = this.#ledger;
+    const { name, vm } = this.ledger;
     const value: TimersRecord = { ...this.#stored?.value, format: 1, uid: vm.uid, timers };
-    const revision = await timerTable(this.#services.bus).put(name, value, this.#stored?.revision ?? 0);
+    const revision = await timerTable(this.services.bus).put(name, value, this.#stored?.revision ?? 0);
     if (revision === undefined) throw new FencedError(`The timers of ${name} changed under its owner.`);
     this.#stored = { value, revision };
   }

@@ -27,17 +27,14 @@ interface Lists {
 
 /** Each signal ends one wait. How a wait ended is kept, so that a retry or replay of its message is told the same. */
 export class Waits {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #control: ControlLane;
   #lists: Lists | undefined;
   #trimmedTo: Position | undefined;
 
-  constructor(services: Services, ledger: Ledger, control: ControlLane) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#control = control;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly control: ControlLane,
+  ) {}
 
   /** `isAwaited`: the agent has a wait open on the key. */
   async signal({ key, data }: SendSignal, cause: Cause, isAwaited: boolean): Promise<void> {
@@ -50,11 +47,11 @@ export class Waits {
       if ((await signals.all()).length >= LIMITS.signals)
         throw new TorporError(
           'queue_full',
-          `${this.#ledger.name} has ${LIMITS.signals} signals that no wait has taken, which is the limit. Check their keys.`,
+          `${this.ledger.name} has ${LIMITS.signals} signals that no wait has taken, which is the limit. Check their keys.`,
         );
       await signals.add({ format: 1, key, data, sentBy: cause.position }, positionKey(cause.position));
     }
-    await this.#ledger.commit(signalled(this.#ledger.vm, key, cause, isAwaited && isFirst));
+    await this.ledger.commit(signalled(this.ledger.vm, key, cause, isAwaited && isFirst));
   }
 
   /** Undefined while it must go on waiting. */
@@ -77,10 +74,10 @@ export class Waits {
       const signal = (await signals.all()).find((each) => each.key === key) ?? null;
       if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
       // A host that was busy or cut off finds the time-out due before it has run a signal that came in time.
-      if (!signal && (await this.#control.hasSignal(key))) return undefined;
+      if (!signal && (await this.control.hasSignal(key))) return undefined;
       wait = { format: 1, message, key, index, signal };
       await waits.add(wait, sha256(Buffer.from(JSON.stringify([message, key, index, signal?.sentBy]))));
-      await this.#services.step('wait:recorded', this.#ledger.name);
+      await this.services.step('wait:recorded', this.ledger.name);
     }
     await this.#dropTaken([wait]);
     return { timedOut: !wait.signal, data: wait.signal?.data };
@@ -88,7 +85,7 @@ export class Waits {
 
   /** Forgets the waits of messages that no recovery can replay. */
   async advance(): Promise<void> {
-    const cursor = liveVm(this.#ledger.record)?.stored.inbox;
+    const cursor = liveVm(this.ledger.record)?.stored.inbox;
     // The first cursor was dealt with by the owner that stored it, and is not worth delaying a wake for.
     const isNew = cursor && this.#trimmedTo && !isSamePosition(cursor, this.#trimmedTo);
     this.#trimmedTo = cursor;
@@ -105,8 +102,8 @@ export class Waits {
   }
 
   get #own(): Lists {
-    const { uid } = this.#ledger.vm;
-    const { bus } = this.#services;
+    const { uid } = this.ledger.vm;
+    const { bus } = this.services;
     if (this.#lists?.uid !== uid) {
       const signals = new List(bus, STREAM.signals, subjects.signals(uid), SignalRecord);
       this.#lists = { uid, signals, waits: new List(bus, STREAM.signals, subjects.waits(uid), WaitRecord) };

@@ -18,8 +18,6 @@ type Queued = { seq: number; cause: Cause } & (
 
 /** A VM's queued commands, in the order in which the bus first stored them. */
 export class ControlLane {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
   #queued: Queued[] = [];
   /** The lane's newest entry, if it is done with and older ones are not. See `deleteUnlessNewest` for why it stays. */
   #doneSeq: number | undefined;
@@ -29,10 +27,10 @@ export class ControlLane {
   /** Every command that was stored before this place in the inbox's stream has been read. */
   #completeTo = 0;
 
-  constructor(services: Services, ledger: Ledger) {
-    this.#services = services;
-    this.#ledger = ledger;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+  ) {}
 
   /** Something may have arrived. */
   nudge(): void {
@@ -66,7 +64,7 @@ export class ControlLane {
 
   /** The same for all that the bus has now. Gives the place of its latest message if no command waits. */
   async quietUpTo(): Promise<number | undefined> {
-    const seq = await lastSeqOf(this.#services.bus, STREAM.inbox);
+    const seq = await lastSeqOf(this.services.bus, STREAM.inbox);
     return (await this.hasCommandBy(seq + 1)) ? undefined : seq;
   }
 
@@ -78,7 +76,7 @@ export class ControlLane {
 
   /** Whether the bus has a signal with this key that the VM has yet to be given. */
   async hasSignal(key: string): Promise<boolean> {
-    await this.#catchUp((await lastSeqOf(this.#services.bus, STREAM.inbox)) + 1);
+    await this.#catchUp((await lastSeqOf(this.services.bus, STREAM.inbox)) + 1);
     return this.#queued.some(
       (queued) =>
         !('refusal' in queued) &&
@@ -90,21 +88,21 @@ export class ControlLane {
 
   /** A command leaves for the lane before it leaves the inbox's stream, so the lane is read second. */
   async #catchUp(seq: number): Promise<void> {
-    await this.#services.intake.takeEarlier(this.#ledger.name, seq);
+    await this.services.intake.takeEarlier(this.ledger.name, seq);
     this.nudge();
     await this.#read();
     this.#completeTo = seq;
   }
 
   async #read(): Promise<void> {
-    const { bus } = this.#services;
+    const { bus } = this.services;
     if (this.#isStale) {
       [this.#queued, this.#doneSeq] = [[], undefined];
       [this.#fromSeq, this.#completeTo, this.#isStale] = [0, 0, false];
     }
     if (!this.#mayHaveMore) return;
     this.#mayHaveMore = false;
-    const lane = subjects.control(this.#ledger.name);
+    const lane = subjects.control(this.ledger.name);
     for await (const message of eachMessage(bus, STREAM.control, lane, this.#fromSeq)) {
       const queued = this.#decode(message);
       if (queued) this.#queued.push(queued);
@@ -122,8 +120,8 @@ export class ControlLane {
       entry = parseStored(StoredControlEntry, data, 'control entry');
     } catch (error) {
       if (hasCode(error, 'incompatible')) throw error;
-      this.#services.log.error(
-        { err: error, vm: this.#ledger.name },
+      this.services.log.error(
+        { err: error, vm: this.ledger.name },
         'Something that is not a command was put in a control lane, and is dropped.',
       );
       return undefined;
@@ -138,12 +136,12 @@ export class ControlLane {
   }
 
   #isApplied({ cause }: Queued): boolean {
-    return isSamePosition(cause.position, this.#ledger.record.control);
+    return isSamePosition(cause.position, this.ledger.record.control);
   }
 
   async #refuse(queued: Queued, error: ErrorBody): Promise<void> {
-    const ledger = this.#ledger;
-    if (!(await new Outcome(this.#services.bus, 'result', ledger.name, queued.cause).repeatIfSettled()))
+    const ledger = this.ledger;
+    if (!(await new Outcome(this.services.bus, 'result', ledger.name, queued.cause).repeatIfSettled()))
       await ledger.commit(rejected(ledger.name, queued, error));
     await this.#remove(queued);
   }
@@ -153,7 +151,7 @@ export class ControlLane {
     const done = [queued.seq, ...(this.#doneSeq === undefined ? [] : [this.#doneSeq])].sort((a, b) => a - b);
     const newest = Math.max(...done);
     const kept = others.length > 0 && others.every(({ seq }) => seq < newest) ? newest : undefined;
-    for (const seq of done) if (seq !== kept) await deleteMessage(this.#services.bus, STREAM.control, seq);
+    for (const seq of done) if (seq !== kept) await deleteMessage(this.services.bus, STREAM.control, seq);
     [this.#queued, this.#doneSeq] = [others, kept];
   }
 }

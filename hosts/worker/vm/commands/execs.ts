@@ -38,35 +38,30 @@ interface Watch {
 
 /** The VM's running commands. Each is in the record before it starts, and is never started a second time. */
 export class Execs {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #compute: Compute;
-  readonly #activity: Activity;
-  readonly #alarm: Alarm;
   readonly #watches = new Map<string, Watch>();
 
-  constructor(services: Services, ledger: Ledger, compute: Compute, activity: Activity, alarm: Alarm) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#compute = compute;
-    this.#activity = activity;
-    this.#alarm = alarm;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly compute: Compute,
+    private readonly activity: Activity,
+    private readonly alarm: Alarm,
+  ) {}
 
   async start(body: ExecVm | OnProcess, cause: Cause): Promise<void> {
-    const { guest } = this.#compute;
+    const { guest } = this.compute;
     // Its machine has just been lost. The command comes up again after the recovery.
     if (!guest) return;
     const { spec, about, ...waiting } = 'action' in body ? planAction(body) : planExec(body, cause);
     const exec: PendingExec = { kind: 'exec', cause, ...waiting, finished: false };
-    await this.#ledger.commit(execStarted(this.#ledger.vm, exec, about));
+    await this.ledger.commit(execStarted(this.ledger.vm, exec, about));
     this.#watch(guest, exec, spec);
   }
 
   /** Publishes the results of those that ended, and finds the others again after a sleep or an adoption. */
   async advance(): Promise<void> {
-    const pending = (liveVm(this.#ledger.record)?.pending ?? []).filter((entry) => entry.kind === 'exec');
-    const { guest } = this.#compute;
+    const pending = (liveVm(this.ledger.record)?.pending ?? []).filter((entry) => entry.kind === 'exec');
+    const { guest } = this.compute;
     for (const [id, watch] of this.#watches) {
       if (watch.guest !== guest || !pending.some(({ cause }) => cause.id === id)) this.#unwatch(id);
     }
@@ -90,21 +85,21 @@ export class Execs {
     const ended = guest.link.request('exec', { key, spec });
     // A live exec also waits for its reader, for as long as that takes.
     const watched = live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs);
-    const job = new Job(this.#redacted(watched), this.#alarm);
-    const subject = subjects.liveExec(this.#ledger.name, cause.id);
+    const job = new Job(this.#redacted(watched), this.alarm);
+    const subject = subjects.liveExec(this.ledger.name, cause.id);
     const stopServing = live
-      ? serve(this.#services.bus, subject, LiveRequest, (request) =>
+      ? serve(this.services.bus, subject, LiveRequest, (request) =>
           guest.link.request('execLive', { key, request }),
         )
       : undefined;
     this.#watches.set(cause.id, { guest, job, stopServing });
-    this.#activity.worked();
+    this.activity.worked();
   }
 
   async #redacted(ended: Promise<ExecOutcome | null>): Promise<ExecOutcome | null> {
-    const { secrets } = this.#compute;
+    const { secrets } = this.compute;
     const findRedactor = async (): Promise<Redactor | undefined> => {
-      const vm = liveVm(this.#ledger.record);
+      const vm = liveVm(this.ledger.record);
       return vm && heldSecretsOf(vm).length > 0 ? secrets?.redactor() : undefined;
     };
     const outcome = await ended.catch(async (error: unknown) => {
@@ -121,7 +116,7 @@ export class Execs {
   }
 
   async #finish(guest: Guest, exec: PendingExec, outcome: ExecOutcome | string): Promise<void> {
-    const ledger = this.#ledger;
+    const ledger = this.ledger;
     const fail = (error: TorporError): Promise<void> =>
       ledger.commit(pendingFailed(ledger.vm, error.toJSON(), ({ cause }) => cause.id === exec.cause.id));
     if (typeof outcome === 'string') {
@@ -131,11 +126,11 @@ export class Execs {
     } else {
       if (!exec.finished) await ledger.commit(execFinished(ledger.vm, exec, outcome));
       const result = fittedResult(viewOf(ledger.record), outcome, exec.encoding);
-      await new Outcome(this.#services.bus, 'result', ledger.name, exec.cause).settleJson(result);
+      await new Outcome(this.services.bus, 'result', ledger.name, exec.cause).settleJson(result);
       await ledger.commit(pendingDone(ledger.vm, exec));
     }
     this.#unwatch(exec.cause.id);
-    this.#activity.worked();
+    this.activity.worked();
     // If this is cut off, the next restore forgets it.
     guest.link.request('execForget', { key: positionKey(exec.cause.position) }).catch(() => undefined);
   }

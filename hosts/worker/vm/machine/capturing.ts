@@ -41,18 +41,16 @@ class BusyError extends Error {}
 /** Snapshots a running VM to the host's disk. A failure is recorded and thrown, and the VM runs on. */
 export class Capturing {
   readonly backoff = new Backoff();
-  readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #compute: Compute;
   readonly #activity: Activity;
-
-  readonly #parts: Needs;
   reprievedUntilMs = 0;
   restedAtMs = 0;
 
-  constructor(services: Services, parts: Needs) {
-    this.#services = services;
-    this.#parts = parts;
+  constructor(
+    private readonly services: Services,
+    private readonly parts: Needs,
+  ) {
     this.#ledger = parts.ledger;
     this.#compute = parts.compute;
     this.#activity = parts.activity;
@@ -67,7 +65,7 @@ export class Capturing {
     { force, askedBy }: { force: boolean; askedBy?: Cause },
   ): Promise<void> {
     const ledger = this.#ledger;
-    const { activity, calls, inbox, output } = this.#parts;
+    const { activity, calls, inbox, output } = this.parts;
     await ledger.commit({ vm: { state: 'hibernating' } });
     let unfinished: Unfinished | undefined;
     let captured: Captured;
@@ -105,15 +103,15 @@ export class Capturing {
       if (this.#compute.guest) await this.#resume(this.#compute.guest);
       throw error;
     }
-    await this.#services.step('evict:recorded', ledger.name);
+    await this.services.step('evict:recorded', ledger.name);
     // Whoever hears of the eviction finds no process.
     await this.#compute.kill();
-    await this.#services.step('evict:killed', ledger.name);
+    await this.services.step('evict:killed', ledger.name);
     await ledger.publish();
   }
 
   async checkpoint({ isQuiet }: { isQuiet: boolean }): Promise<void> {
-    const { inbox } = this.#parts;
+    const { inbox } = this.parts;
     const answered = inbox.awaitsCapture ? inbox.turn : undefined;
     const captured = await this.#capture('run on');
     if (isQuiet) {
@@ -137,7 +135,7 @@ export class Capturing {
   }
 
   async #capture(then: 'stop' | 'run on', cause?: Cause, hooks?: Hooks): Promise<Captured> {
-    const { hostId, machines, snapshots, step } = this.#services;
+    const { hostId, machines, snapshots, step } = this.services;
     const { name, vm, record } = this.#ledger;
     const { guest } = this.#compute;
     const [watch, takenAt] = [new Stopwatch(), new Date().toISOString()];
@@ -194,7 +192,7 @@ export class Capturing {
   }
 
   async #resume(guest: Guest): Promise<void> {
-    const { watchdog } = this.#services;
+    const { watchdog } = this.services;
     const { pausedMs } = watchdog;
     try {
       await guest.resume();
@@ -203,19 +201,19 @@ export class Capturing {
       // It cannot answer while the lease has run out.
       if (hasCode(error, 'timeout') && watchdog.pausedMs !== pausedMs) return this.#resume(guest);
       // A machine that stays paused must not be listed as running.
-      guest.giveUp(`it could not be resumed (${(await this.#services.machines.explain(error)).message})`);
+      guest.giveUp(`it could not be resumed (${(await this.services.machines.explain(error)).message})`);
     }
   }
 
   async #recordFailure(error: TorporError, wasEviction: boolean): Promise<TorporError> {
     const { name, vm } = this.#ledger;
     this.backoff.fail(performance.now());
-    this.#services.log.warn({ err: error, vm: name }, 'The VM could not be snapshotted, and runs on.');
+    this.services.log.warn({ err: error, vm: name }, 'The VM could not be snapshotted, and runs on.');
     const evictsEnded = pendingFailed(vm, error.toJSON(), ({ kind }) => wasEviction && kind === 'evict');
     await this.#ledger.commit(
       combine(
         { vm: { state: 'running' } },
-        snapshotFailed(vm, this.#services.hostId, error.toJSON()),
+        snapshotFailed(vm, this.services.hostId, error.toJSON()),
         evictsEnded,
       ),
     );

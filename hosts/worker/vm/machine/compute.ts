@@ -43,22 +43,18 @@ export class Compute {
   readonly backoff = new Backoff();
   /** The secrets given to the running guest. */
   secrets: GuestSecrets | undefined;
-  readonly #services: Services;
   readonly #ledger: Ledger;
   readonly #alarm: Alarm;
   readonly #activity: Activity;
   readonly #placement: Placement;
-  readonly #keepState: (keeping: Keeping) => Promise<Kept>;
   #guest: Guest | undefined;
 
   constructor(
-    services: Services,
+    private readonly services: Services,
     { ledger, alarm, activity, placement }: Pick<Parts, 'ledger' | 'alarm' | 'activity' | 'placement'>,
-    keepState: (keeping: Keeping) => Promise<Kept>,
+    private readonly keepState: (keeping: Keeping) => Promise<Kept>,
   ) {
-    this.#keepState = keepState;
     this.#placement = placement;
-    this.#services = services;
     this.#ledger = ledger;
     this.#alarm = alarm;
     this.#activity = activity;
@@ -83,10 +79,10 @@ export class Compute {
   async adopt(): Promise<void> {
     const { vm } = this.#ledger.record;
     if (this.#guest || !vm?.generation || !isAwake(vm)) return;
-    const guest = await this.#services.machines.adopt(vm.generation.token);
+    const guest = await this.services.machines.adopt(vm.generation.token);
     if (!guest) return;
-    this.#use(guest, secretsOf(this.#services, this.#ledger.name, vm));
-    this.#services.networks.keep(this.#ledger.name, guest.machine, vm.options.network, grantedNetwork(vm));
+    this.#use(guest, secretsOf(this.services, this.#ledger.name, vm));
+    this.services.networks.keep(this.#ledger.name, guest.machine, vm.options.network, grantedNetwork(vm));
     this.#activity.worked();
     this.#activity.changed();
     if (vm.state === 'hibernating') await this.#ledger.commit({ vm: { state: 'running' } });
@@ -95,7 +91,7 @@ export class Compute {
 
   /** Goes back to the stored snapshot if the latest is only on a host that is gone. */
   async loseUnstored(): Promise<void> {
-    const { snapshots } = this.#services;
+    const { snapshots } = this.services;
     const vm = liveVm(this.#ledger.record);
     if (
       !vm ||
@@ -134,11 +130,11 @@ export class Compute {
     let started: Started;
     try {
       const { name, vm } = ledger;
-      started = await startGuest(this.#services, { name, vm, reason: vm.nextReason, cause, recorded });
+      started = await startGuest(this.services, { name, vm, reason: vm.nextReason, cause, recorded });
     } catch (thrown) {
       await recorded;
       ledger.rethrowIfFatal(thrown);
-      const error = await this.#services.machines.explain(thrown);
+      const error = await this.services.machines.explain(thrown);
       const { vm } = ledger;
       if (
         error instanceof DamageError &&
@@ -150,10 +146,10 @@ export class Compute {
         return this.wake(cause);
       }
       if (isHostTrouble(error)) this.backoff.fail(performance.now());
-      this.#services.log.warn({ err: error, vm: ledger.name }, 'The VM could not be restored.');
+      this.services.log.warn({ err: error, vm: ledger.name }, 'The VM could not be restored.');
       await ledger.commit(
         combine(
-          failed(vm, this.#services.hostId, error.toJSON(), cause),
+          failed(vm, this.services.hostId, error.toJSON(), cause),
           error.retryable ? {} : pendingFailed(vm, error.toJSON()),
         ),
       );
@@ -170,7 +166,7 @@ export class Compute {
     { origin, inbox, reason, isRecovery, cause, promotion }: Replacement,
     alsoCommit: Change,
   ): Promise<void> {
-    const kept = await this.#keepState({
+    const kept = await this.keepState({
       reason: promotion ? 'promotion' : reason,
       // A rollback or a boot is the way out for a VM that cannot be captured.
       mustBeWhole: reason === 'upgrade' || promotion?.isForced === false,
@@ -183,9 +179,9 @@ export class Compute {
     );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
     const next = { ...replacedBy(vm, origin, { inbox, kept, isRecovery }), ...ended.vm };
-    const started = await startGuest(this.#services, { name, vm: next, reason, cause }).catch(
+    const started = await startGuest(this.services, { name, vm: next, reason, cause }).catch(
       async (error: unknown) => {
-        throw await this.#services.machines.explain(error);
+        throw await this.services.machines.explain(error);
       },
     );
     const told = { replaced: kept.name, replacedError: kept.error };
@@ -205,7 +201,7 @@ export class Compute {
     const guest = this.#guest;
     if (!guest) return false;
     const error = new TorporError('machine_failed', guest.endReason);
-    return guest.wasEndedByHost || (await this.#services.machines.explain(error)).code === 'disk_full';
+    return guest.wasEndedByHost || (await this.services.machines.explain(error)).code === 'disk_full';
   }
 
   /** The machine is gone, and with it all since the local snapshot. */
@@ -216,7 +212,7 @@ export class Compute {
       'machine_failed',
       `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`,
     );
-    this.#services.log.warn({ vm: this.#ledger.name }, error.message);
+    this.services.log.warn({ vm: this.#ledger.name }, error.message);
     await this.#ledger.commit(combine(alsoCommit, this.#lose(error, this.#ledger.vm.local)));
   }
 
@@ -229,7 +225,7 @@ export class Compute {
       ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, cwd, memoryMib })
       .catch((error: unknown) => {
         if (guest.endReason === undefined)
-          this.#services.log.warn(
+          this.services.log.warn(
             { err: error, vm: this.#ledger.name },
             'The guest did not confirm its thaw.',
           );
@@ -244,12 +240,12 @@ export class Compute {
 
   /** False if none is due, or if it failed and the VM is to wake as it was. */
   async #upgrade(cause: Cause | undefined): Promise<boolean> {
-    const { hostId, log, machines, step, stopping } = this.#services;
+    const { hostId, log, machines, step, stopping } = this.services;
     const ledger = this.#ledger;
     const target = dueUpgrade(ledger.record);
     if (!target) return false;
     try {
-      const origin = await prepareUpgrade(this.#services, ledger.name, ledger.vm, target);
+      const origin = await prepareUpgrade(this.services, ledger.name, ledger.vm, target);
       await step('upgrade:prepared', ledger.name);
       await this.replace(
         { origin, inbox: ledger.record.inbox, reason: 'upgrade', isRecovery: false, cause },
@@ -275,28 +271,28 @@ export class Compute {
       `The command's outcome is unknown, and its changes are lost. ${error.message}`,
     );
     const ended = pendingFailed(vm, interrupted.toJSON(), (pending) => pending.kind === 'exec');
-    return combine(lost(vm, this.#services.hostId, error.toJSON(), pointer, new Date()), ended);
+    return combine(lost(vm, this.services.hostId, error.toJSON(), pointer, new Date()), ended);
   }
 
   async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {
     const { name } = this.#ledger;
     // Before the record names it. A worker that is held up after that must not thaw it under a lease that has ended.
-    this.#services.watchdog.guard(restore.generation.token);
+    this.services.watchdog.guard(restore.generation.token);
     try {
       await this.#ledger.write(change);
     } catch (error) {
       await guest.kill();
       throw error;
     }
-    await this.#services.step('restore:recorded', name);
+    await this.services.step('restore:recorded', name);
     const previous = this.#guest;
     this.#use(guest, secrets);
     await previous?.kill();
     this.backoff.reset();
     this.#activity.restored();
-    this.#services.onRestore(restore.reason, restore.timings);
+    this.services.onRestore(restore.reason, restore.timings);
     this.thaw();
-    await this.#services.step('restore:thawed', name);
+    await this.services.step('restore:thawed', name);
     await this.#ledger.publish();
   }
 

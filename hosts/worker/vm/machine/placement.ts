@@ -18,33 +18,30 @@ const COMMAND_WAIT_MS = 60_000;
 
 /** Finds room for a VM: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
 export class Placement {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #alarm: Alarm;
   /** Workers that cannot run it, with what they were asked for. */
   readonly #refusals = new Set<string>();
   #waitingSinceMs: number | undefined;
 
-  constructor(services: Services, ledger: Ledger, alarm: Alarm) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#alarm = alarm;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly alarm: Alarm,
+  ) {}
 
   /** Throws an `UnplacedError` unless a machine may start here now. Without `digest`, any host's kind of machine will do. */
   async secure(options: Options, digest: string | undefined): Promise<void> {
-    const { peers, room } = this.#services;
+    const { peers, room } = this.services;
     const needs = await this.#needsOf(options, digest);
-    const refusal = refusalOf(this.#services, needs);
+    const refusal = refusalOf(this.services, needs);
     if (refusal) room.leave(needs.vm);
-    const here = refusal ? 'never' : room.ask(needs.vm, needs.memoryMib, this.#alarm.ring);
+    const here = refusal ? 'never' : room.ask(needs.vm, needs.memoryMib, this.alarm.ring);
     if (here === 'now') return;
 
     // A host that has only just joined may be the one.
     if (refusal && this.#waitingSinceMs === undefined) await peers.look();
     this.#waitingSinceMs ??= performance.now();
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
-    const vm = liveVm(this.#ledger.record);
+    const vm = liveVm(this.ledger.record);
     // Only this host has a snapshot that is not stored.
     for (const when of vm?.local.digest === vm?.stored.digest ? rounds : []) {
       const host = await this.#offer({ ...needs, when });
@@ -72,19 +69,19 @@ export class Placement {
   /** Has the room count the machine that runs. */
   occupy({ memoryMib }: Options): void {
     this.#waitingSinceMs = undefined;
-    this.#services.room.occupy(this.#ledger.name, machineMemoryMib(memoryMib), this.#alarm.ring);
+    this.services.room.occupy(this.ledger.name, machineMemoryMib(memoryMib), this.alarm.ring);
   }
 
   /** For a VM that is about to have these options on another snapshot, whether it runs or not. */
   async secureInstead(options: Options, digest: string | undefined, isRunning: boolean): Promise<void> {
-    const before = this.#ledger.vm.options;
+    const before = this.ledger.vm.options;
     if (!isRunning) await this.secure(options, digest);
     else if (options.memoryMib > before.memoryMib) this.assertMayGrow(before, options);
   }
 
   /** For a running VM. Idle ones are evicted if it needs their memory. */
   assertMayGrow(before: Options, after: Options): void {
-    const { freeMib, idleMib } = this.#services.room.spare;
+    const { freeMib, idleMib } = this.services.room.spare;
     if (machineMemoryMib(after.memoryMib) - machineMemoryMib(before.memoryMib) <= freeMib + idleMib) return;
     throw new TorporError(
       'no_room',
@@ -93,7 +90,7 @@ export class Placement {
   }
 
   leave(): void {
-    this.#services.room.leave(this.#ledger.name);
+    this.services.room.leave(this.ledger.name);
   }
 
   async #needsOf(
@@ -104,13 +101,13 @@ export class Placement {
     const manifest =
       digest === undefined
         ? undefined
-        : await this.#services.snapshots.manifest(digest).catch(() => undefined);
+        : await this.services.snapshots.manifest(digest).catch(() => undefined);
     const snapshot = manifest && digest !== undefined ? requirementsOf({ digest, manifest }) : undefined;
-    return { vm: this.#ledger.name, memoryMib: machineMemoryMib(memoryMib), hostLabels, network, snapshot };
+    return { vm: this.ledger.name, memoryMib: machineMemoryMib(memoryMib), hostLabels, network, snapshot };
   }
 
   #candidates(needs: Needs): HostRecord[] {
-    return this.#services.peers.all
+    return this.services.peers.all
       .map(({ value }) => value)
       .filter(
         (host) =>
@@ -130,7 +127,7 @@ export class Placement {
       if (offer.when === 'now') host.freeMib -= offer.memoryMib;
       else host.idleMib -= offer.memoryMib;
       const answer = await request(
-        this.#services.bus,
+        this.services.bus,
         subjects.offer(host.id),
         offer,
         OfferAnswer,

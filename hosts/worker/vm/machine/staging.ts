@@ -6,14 +6,12 @@ import type { Attempt } from '../messages/turn.js';
 
 /** Hands a large message to the guest ahead of its turn, a part at a time, so that commands can come between. */
 export class Staging {
-  readonly #bus: Bus;
-  readonly #vm: string;
   #latest: { guest: Guest; name: string; position: Position; sent: number } | undefined;
 
-  constructor(bus: Bus, vm: string) {
-    this.#bus = bus;
-    this.#vm = vm;
-  }
+  constructor(
+    private readonly bus: Bus,
+    private readonly vm: string,
+  ) {}
 
   /** The message whose parts this guest got last. */
   latestFor(guest: Guest | undefined): Position | undefined {
@@ -30,7 +28,7 @@ export class Staging {
       this.#latest = { guest, name, position: message.position, sent: 0 };
     const index = this.#latest.sent;
     if (index === parts.count) return false;
-    const data = Buffer.from(await readPart(this.#bus, this.#vm, parts, index)).toString('base64');
+    const data = Buffer.from(await readPart(this.bus, this.vm, parts, index)).toString('base64');
     const { isInProgress } = await guest.watch(guest.link.request('stage', { key, attempt, index, data }), 0);
     this.#latest.sent = isInProgress ? parts.count : index + 1;
     return true;

@@ -16,21 +16,17 @@ export class Storing {
   readonly backoff = new Backoff();
   /** Since when the store has lacked the latest snapshot. */
   unstoredSinceMs: number | undefined;
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #inbox: Lane;
-  readonly #alarm: Alarm;
   #upload: { pointer: SnapshotPointer; job: Job<void>; isObsolete: boolean } | undefined;
   #trim: Job<void> | undefined;
   #trimmedTo: Position = START;
   #tidiedFor: unknown;
 
-  constructor(services: Services, ledger: Ledger, inbox: Lane, alarm: Alarm) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#inbox = inbox;
-    this.#alarm = alarm;
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly inbox: Lane,
+    private readonly alarm: Alarm,
+  ) {}
 
   get status(): Facts['storing'] {
     if (this.#upload || this.#trim) return 'working';
@@ -46,21 +42,21 @@ export class Storing {
 
     this.unstoredSinceMs = this.#unstored && (this.unstoredSinceMs ?? performance.now());
 
-    const { name, record } = this.#ledger;
+    const { name, record } = this.ledger;
     const vm = liveVm(record);
     if (this.#trim?.outcome) this.#trim = undefined;
     const cursor = vm?.stored.inbox ?? record.inbox;
     if (!this.#trim && !isSamePosition(cursor, this.#trimmedTo)) {
       this.#trimmedTo = cursor;
-      const trimmed = this.#inbox.trim(cursor).catch((error: unknown) => {
-        if (!this.#services.bus.closed.aborted)
-          this.#services.log.warn({ err: error, vm: name }, 'The inbox could not be trimmed.');
+      const trimmed = this.inbox.trim(cursor).catch((error: unknown) => {
+        if (!this.services.bus.closed.aborted)
+          this.services.log.warn({ err: error, vm: name }, 'The inbox could not be trimmed.');
       });
-      this.#trim = new Job(trimmed, this.#alarm);
+      this.#trim = new Job(trimmed, this.alarm);
     }
 
     if (this.#tidiedFor !== record)
-      this.#services.snapshots.keepOnly(name, [
+      this.services.snapshots.keepOnly(name, [
         vm?.local.digest,
         vm?.template.digest,
         vm?.nextTemplate?.digest,
@@ -80,19 +76,19 @@ export class Storing {
   }
 
   get #unstored(): SnapshotPointer | undefined {
-    const vm = liveVm(this.#ledger.record);
+    const vm = liveVm(this.ledger.record);
     return vm && vm.local.digest !== vm.stored.digest ? vm.local : undefined;
   }
 
   #startUpload({ isAwaited }: { isAwaited: boolean }): void {
     const pointer = this.#unstored;
     if (this.#upload || !pointer) return;
-    const { snapshots, step } = this.#services;
+    const { snapshots, step } = this.services;
     // A quiet checkpoint is due in the store within seconds, and is soon replaced, so it is not worth packing well.
     const uploaded = snapshots
       .upload(pointer.digest, { isAwaited: isAwaited || pointer.isQuiet === true })
-      .then(() => step('upload:done', this.#ledger.name));
-    this.#upload = { pointer, job: new Job(uploaded, this.#alarm), isObsolete: false };
+      .then(() => step('upload:done', this.ledger.name));
+    this.#upload = { pointer, job: new Job(uploaded, this.alarm), isObsolete: false };
   }
 
   async #finishUpload(): Promise<TorporError | undefined> {
@@ -103,22 +99,22 @@ export class Storing {
     this.#tidiedFor = undefined;
     if (isObsolete) return undefined;
 
-    const { name, vm } = this.#ledger;
+    const { name, vm } = this.ledger;
     if (outcome.ok) {
       this.backoff.reset();
-      await this.#ledger.commit(
+      await this.ledger.commit(
         combine(stored(vm, pointer, new Date()), vm.state === 'failed' ? {} : { vm: { error: null } }),
       );
       return undefined;
     }
     const error = toTorporError(outcome.error, 'store_unavailable');
     this.backoff.fail(performance.now());
-    this.#services.log.warn(
+    this.services.log.warn(
       { err: error, vm: name },
       'The snapshot could not be stored. It stays on this host, which will try again.',
     );
     if (vm.state !== 'failed')
-      await this.#ledger.commit(snapshotFailed(vm, this.#services.hostId, error.toJSON()));
+      await this.ledger.commit(snapshotFailed(vm, this.services.hostId, error.toJSON()));
     return error;
   }
 }

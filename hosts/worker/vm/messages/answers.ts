@@ -33,16 +33,14 @@ interface Standing {
 
 /** Ends messages. The reply or dead letter is published first, and then the cursor moves. */
 export class Answers {
-  readonly #services: Services;
-  readonly #ledger: Ledger;
-  readonly #lane: Lane;
   readonly #replies: Share;
   #hasReplied = false;
 
-  constructor(services: Services, ledger: Ledger, lane: Lane) {
-    this.#services = services;
-    this.#ledger = ledger;
-    this.#lane = lane;
+  constructor(
+    private readonly services: Services,
+    private readonly ledger: Ledger,
+    private readonly lane: Lane,
+  ) {
     this.#replies = shareOfOutcomes(services.bus, 'reply', ledger.name);
   }
 
@@ -53,7 +51,7 @@ export class Answers {
 
   /** The reply that stands under the message's id. */
   find(cause: Cause): ReturnType<Outcome['standing']> {
-    return new Outcome(this.#services.bus, 'reply', this.#ledger.name, cause).standing();
+    return new Outcome(this.services.bus, 'reply', this.ledger.name, cause).standing();
   }
 
   /** With `token`, only an answer of that generation counts. */
@@ -69,8 +67,8 @@ export class Answers {
     cause: Cause,
     found = this.find(cause),
   ): Promise<'passed' | Standing | undefined> {
-    const ledger = this.#ledger;
-    const outcome = new Outcome(this.#services.bus, 'reply', ledger.name, cause);
+    const ledger = this.ledger;
+    const outcome = new Outcome(this.services.bus, 'reply', ledger.name, cause);
     const standing = await found;
     const isReplay = wasAnswered(ledger.record, message.position);
     // A reply can expire before the snapshot that makes its replay needless.
@@ -87,7 +85,7 @@ export class Answers {
       const letter = subjects.deadLetter(ledger.name, message.position);
       await this.drop(message, deadLettered(ledger.record, cause, { code, attempts, letter }));
     } else {
-      if (!isReplay) await withdrawDeadLetter(this.#services.bus, ledger.name, message.position);
+      if (!isReplay) await withdrawDeadLetter(this.services.bus, ledger.name, message.position);
       return { attempts, data: standing.data };
     }
     return 'passed';
@@ -95,8 +93,8 @@ export class Answers {
 
   async settle(turn: Turn, outcome: TurnOutcome): Promise<void> {
     const { message, cause, attempt, isReplay } = turn;
-    const ledger = this.#ledger;
-    const { bus, step } = this.#services;
+    const ledger = this.ledger;
+    const { bus, step } = this.services;
     if (outcome.kind === 'failure' && !isReplay) {
       const error = { code: outcome.code, message: outcome.message, retryable: outcome.code === 'timeout' };
       // The guest's clock ran on while it was held up, and its connections may have ended.
@@ -123,13 +121,13 @@ export class Answers {
   }
 
   async deadLetter(message: Message, cause: Cause, error: ErrorBody, madeAttempts?: number): Promise<void> {
-    const { name, record } = this.#ledger;
+    const { name, record } = this.ledger;
     const vm = liveVm(record);
     const attempts = madeAttempts ?? failedAttempts(record, message.position);
     const refusal = { vm: name, uid: vm?.uid ?? null, cause, error, attempts };
-    const letter = await keepDeadLetter(this.#services.bus, message, refusal);
+    const letter = await keepDeadLetter(this.services.bus, message, refusal);
     const headers = attempts > 0 ? generationHeaders(vm?.generation) : [];
-    await replyWithError(this.#services.bus, refusal, headers, this.#replies);
+    await replyWithError(this.services.bus, refusal, headers, this.#replies);
     // A lost host's answer can have come first. The message then comes up again, and `passIfSettled` finds that answer.
     if (await this.hasOwnReply(message)) return;
     await this.drop(message, deadLettered(record, cause, { code: error.code, attempts, letter }));
@@ -137,7 +135,7 @@ export class Answers {
 
   /** For a message that no replay will need, and that need not wait for a snapshot to leave the inbox. */
   async drop(message: Message, change: Change): Promise<void> {
-    await this.#ledger.commit(change);
-    await this.#lane.remove(message);
+    await this.ledger.commit(change);
+    await this.lane.remove(message);
   }
 }

@@ -26,13 +26,14 @@ type Message = Pick<Params<'deliver'>, 'key' | 'id'>;
 
 export class AskingWatch {
   readonly #log: Services['log'];
-  readonly #ledger: Ledger;
   /** It outlasts a message, so that those queued behind it need not each wait as long. */
   #seen: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
 
-  constructor({ log }: Services, ledger: Ledger) {
+  constructor(
+    { log }: Services,
+    private readonly ledger: Ledger,
+  ) {
     this.#log = log;
-    this.#ledger = ledger;
   }
 
   /** Gives the guest's own outcome, or else `no_agent`. */
@@ -53,7 +54,7 @@ export class AskingWatch {
       const failed = (error: unknown): void => {
         if (guest.endReason === undefined)
           this.#log.warn(
-            { err: error, vm: this.#ledger.name },
+            { err: error, vm: this.ledger.name },
             'Could not see whether the agent asks for messages.',
           );
       };
@@ -68,7 +69,7 @@ export class AskingWatch {
   }
 
   async #look(guest: Guest, { id }: Message): Promise<'asks' | 'may ask' | { why: string }> {
-    const { vm } = this.#ledger;
+    const { vm } = this.ledger;
     const hasAsked = async (): Promise<boolean | undefined> =>
       (await guest.link.request('agentState', {})).hasAsked;
     if ((await hasAsked()) ?? mayHaveAsked(vm)) return 'asks';

@@ -45,8 +45,6 @@ const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
 
 /** Takes a VM's messages one at a time, each to a reply or a dead letter. */
 export class Inbox {
-  readonly #services: Services;
-  readonly #parts: Needs;
   readonly #answers: Answers;
   readonly #suspects = new ReplaySuspects();
   readonly #staging: Staging;
@@ -56,9 +54,10 @@ export class Inbox {
   #cursor: Position = START;
   #heldUpUntilMs = 0;
 
-  constructor(services: Services, parts: Needs) {
-    this.#services = services;
-    this.#parts = parts;
+  constructor(
+    private readonly services: Services,
+    private readonly parts: Needs,
+  ) {
     this.#answers = new Answers(services, parts.ledger, parts.lanes.inbox);
     this.#staging = new Staging(services.bus, parts.ledger.name);
     this.#asking = new AskingWatch(services, parts.ledger);
@@ -78,7 +77,7 @@ export class Inbox {
     const outcome = this.#turn?.job.outcome;
     const isReply = outcome?.ok === true && outcome.value.kind === 'reply' && !this.#turn?.isReplay;
     return (
-      isReply && this.#parts.ledger.vm.options.checkpoint === 'reply' && this.#capturedTurn !== this.#turn
+      isReply && this.parts.ledger.vm.options.checkpoint === 'reply' && this.#capturedTurn !== this.#turn
     );
   }
 
@@ -89,7 +88,7 @@ export class Inbox {
 
   /** Tells the guest, if the message is in progress. Whatever the agent answers now goes nowhere. */
   abandon(position: Position): void {
-    const { compute, activity } = this.#parts;
+    const { compute, activity } = this.parts;
     // An adopted guest can be at work on a message that this worker has not delivered. Any other guest ignores the call.
     compute.guest?.link.request('cancel', { key: positionKey(position) }).catch(() => undefined);
     if (!this.#turn || !isSamePosition(this.#turn.message.position, position)) return;
@@ -99,7 +98,7 @@ export class Inbox {
 
   /** The first message that is not done with. */
   async peek(): Promise<Message | undefined> {
-    const { ledger, lanes } = this.#parts;
+    const { ledger, lanes } = this.parts;
     const cursor = ledger.record.inbox;
     if (isAfter(this.#cursor, cursor)) lanes.inbox.rewind();
     this.#cursor = cursor;
@@ -108,19 +107,19 @@ export class Inbox {
 
   /** The first message that is not done with, if its sequence is at most this. Its arrival may not be here yet. */
   async storedBy(seq: number): Promise<Message | undefined> {
-    this.#parts.lanes.inbox.nudge();
+    this.parts.lanes.inbox.nudge();
     const message = await this.peek();
     return message && message.position.seq <= seq ? message : undefined;
   }
 
   /** A worker can die between a reply and its record. That reply counts before any rollback or snapshot. */
   async countStandingReply(): Promise<void> {
-    const { ledger } = this.#parts;
+    const { ledger } = this.parts;
     const message = isAwake(ledger.record.vm) ? await this.peek() : undefined;
     if (!message || wasAnswered(ledger.record, message.position)) return;
     // A lost host's answer can arrive after a recovery. The machine that runs since has not had that message.
     if (!(await this.#answers.hasOwnReply(message, ledger.vm.generation?.token))) return;
-    await withdrawDeadLetter(this.#services.bus, ledger.name, message.position);
+    await withdrawDeadLetter(this.services.bus, ledger.name, message.position);
     await ledger.commit(messageDone(ledger.record, message.position));
   }
 
@@ -131,15 +130,15 @@ export class Inbox {
 
   async isReplaying(): Promise<boolean> {
     const message = await this.peek();
-    return message !== undefined && wasAnswered(this.#parts.ledger.record, message.position);
+    return message !== undefined && wasAnswered(this.parts.ledger.record, message.position);
   }
 
   /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
   async work(message: Message): Promise<void> {
-    const { ledger, lanes } = this.#parts;
+    const { ledger, lanes } = this.parts;
     const isAnswered = wasAnswered(ledger.record, message.position);
     if (message.position.seq <= ledger.record.answered.seq && !isAnswered)
-      this.#services.log.error({ vm: ledger.name }, lostTail(STREAM.inbox));
+      this.services.log.error({ vm: ledger.name }, lostTail(STREAM.inbox));
     const [found, hasCommand, hasRoom] = await Promise.all([
       this.#answers.find(causeOf(message)),
       lanes.control.hasCommandBy(message.position.seq),
@@ -156,7 +155,7 @@ export class Inbox {
 
   /** Like `work`, for a message that is known to come before every queued command. */
   async offer(message: Message, found = this.#answers.find(causeOf(message))): Promise<void> {
-    const { ledger, compute, activity, alarm } = this.#parts;
+    const { ledger, compute, activity, alarm } = this.parts;
     const { hasInvalidId, ...cause } = causeOf(message);
     const standing = await this.#answers.passIfSettled(message, cause, found);
     if (standing === 'passed') return;
@@ -195,15 +194,15 @@ export class Inbox {
   async advance({ isLast = false } = {}): Promise<void> {
     const turn = this.#turn;
     const outcome = turn?.job.outcome;
-    if (turn?.guest !== this.#parts.compute.current) {
+    if (turn?.guest !== this.parts.compute.current) {
       // The VM slept or was rolled back, and the message is offered to its next machine.
       this.#turn = undefined;
     } else if (turn && outcome?.ok === true) {
-      const { local, stored } = this.#parts.ledger.vm;
+      const { local, stored } = this.parts.ledger.vm;
       if (!isLast && (this.awaitsCapture || (this.#capturedTurn === turn && local.digest !== stored.digest)))
         return;
       await this.#answers.settle(turn, outcome.value);
-      this.#parts.activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
+      this.parts.activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
       this.#suspects.finished(turn);
       this.#turn = undefined;
     } else if (turn && outcome?.ok === false) {
@@ -216,7 +215,7 @@ export class Inbox {
     const turn = this.#turn;
     this.#turn = undefined;
     if (isBlameless) return {};
-    const { ledger, compute } = this.#parts;
+    const { ledger, compute } = this.parts;
     const staged = turn ? undefined : this.#staging.latestFor(compute.current);
     if (staged && !wasAnswered(ledger.record, staged)) {
       const message =
@@ -225,8 +224,7 @@ export class Inbox {
     }
     if (!turn || turn.isReplay) {
       if (turn) this.#suspects.blame(turn);
-      else if (this.#parts.ledger.vm.unsavedExecs === 0)
-        this.#suspects.blameLast(this.#parts.compute.current);
+      else if (this.parts.ledger.vm.unsavedExecs === 0) this.#suspects.blameLast(this.parts.compute.current);
       return {};
     }
     const { position } = turn.message;
@@ -234,12 +232,12 @@ export class Inbox {
       'agent_crashed',
       `The VM's machine stopped while it worked on the message: ${turn.guest.endReason ?? ''}.`,
     );
-    return attemptFailed(this.#parts.ledger.record, position, error.toJSON());
+    return attemptFailed(this.parts.ledger.record, position, error.toJSON());
   }
 
   /** Dead-letters each unanswered message whose sequence is at most this. */
   async refuseUpTo(seq: number, error: ErrorBody): Promise<void> {
-    const { ledger } = this.#parts;
+    const { ledger } = this.parts;
     this.#turn = undefined;
     for (let message = await this.storedBy(seq); message; message = await this.storedBy(seq)) {
       const cause = causeOf(message);
@@ -250,7 +248,7 @@ export class Inbox {
   }
 
   async #createFor({ headers }: Message, cause: Cause): Promise<void> {
-    const { ledger } = this.#parts;
+    const { ledger } = this.parts;
     const [template, snapshot] = [
       headerValue(headers, HEADER.template),
       headerValue(headers, HEADER.snapshot),
@@ -261,11 +259,11 @@ export class Inbox {
       { vm: ledger.name, template, snapshot },
       `header ${HEADER.template} or ${HEADER.snapshot}`,
     );
-    await createVm(this.#services, this.#parts, request, cause, { needsHost: false });
+    await createVm(this.services, this.parts, request, cause, { needsHost: false });
   }
 
   async #giveUpIfSpent({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
-    const { ledger } = this.#parts;
+    const { ledger } = this.parts;
     const { record, vm } = ledger;
     if (isReplay && this.#suspects.lossesTo(message.position) >= vm.options.maxAttempts) {
       await this.#answers.drop(message, replaySkipped(record, vm, cause));

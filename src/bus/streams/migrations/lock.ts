@@ -11,17 +11,17 @@ const TAKEOVER_MS = 10_000;
 const POLL_MS = 250;
 
 export class MigrationLock {
-  readonly #bus: Bus;
-  readonly #id: string;
   #stored: StoredVersion;
   #sentAtMs = -Infinity;
   #isLost = false;
   #writing: Promise<unknown> = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
 
-  private constructor(bus: Bus, id: string, stored: StoredVersion) {
-    this.#bus = bus;
-    this.#id = id;
+  private constructor(
+    private readonly bus: Bus,
+    private readonly id: string,
+    stored: StoredVersion,
+  ) {
     this.#stored = stored;
   }
 
@@ -65,7 +65,7 @@ export class MigrationLock {
     return this.#write((record) => ({
       ...record,
       version: version ?? record.version,
-      migrator: { id: this.#id, beat: (record.migrator?.beat ?? 0) + 1 },
+      migrator: { id: this.id, beat: (record.migrator?.beat ?? 0) + 1 },
     }));
   }
 
@@ -83,7 +83,7 @@ export class MigrationLock {
   #write(change: (record: VersionRecord) => VersionRecord): Promise<boolean> {
     const write = async (): Promise<boolean> => {
       const [value, sentAtMs] = [change(this.#stored.value), performance.now()];
-      const revision = await writeVersion(this.#bus, value, this.#stored.revision);
+      const revision = await writeVersion(this.bus, value, this.#stored.revision);
       if (revision === undefined) this.#isLost = true;
       else [this.#stored, this.#sentAtMs] = [{ value, revision }, sentAtMs];
       return !this.#isLost;
