@@ -7,7 +7,7 @@ import { LIMITS } from '../limits.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
 import { ExecExit, Process, Signal, TerminalSize } from './processes.js';
 import { Generation } from '../values/views.js';
-import { Answer, base64, ContentType, GuestStatus, Report } from '../../hosts/guest/channel/requests.js';
+import { Answer, base64, ContentType, GuestStatus, Report } from './agent-requests.js';
 
 /** A snapshot keeps the supervisor that it was taken with, so its manifest records this. */
 export const PROTOCOL_VERSION = 1;

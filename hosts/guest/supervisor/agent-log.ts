@@ -1,5 +1,5 @@
 import { StringDecoder } from 'node:string_decoder';
-import { LOG_BUFFER_CHARACTERS, type Report } from '../channel/requests.js';
+import { LOG_BUFFER_CHARACTERS, type Report } from '../../../schemas/guest/agent-requests.js';
 import type { Stream } from './process.js';
 import type { Redactor } from '../channel/redactor.js';
 

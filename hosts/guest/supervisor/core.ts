@@ -2,7 +2,7 @@
 import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Params, TurnOutcome } from '../../../schemas/guest/protocol.js';
-import type { Answer, GuestStatus, Report } from '../channel/requests.js';
+import type { Answer, GuestStatus, Report } from '../../../schemas/guest/agent-requests.js';
 import { AgentLog } from './agent-log.js';
 import { Agent, type AgentNeeds } from './agent.js';
 import { Effects } from './effects.js';

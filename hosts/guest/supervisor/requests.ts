@@ -1,6 +1,6 @@
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
-import type { AgentRequest, Answer, Operation } from '../channel/requests.js';
+import type { AgentRequest, Answer, Operation } from '../../../schemas/guest/agent-requests.js';
 
 /** Of one report, which must fit in a frame. */
 const REPORT_BYTES = MIB;

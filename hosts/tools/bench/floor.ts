@@ -1,7 +1,7 @@
 // What the VMM and the guest need by themselves: no bus, store, worker or network.
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
-import { QUIET } from '../../guest/channel/requests.js';
+import { QUIET } from '../../../schemas/guest/agent-requests.js';
 import { ensureImage } from '../../image/image.js';
 import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import { Guest, newToken } from '../../worker/machines/guest.js';

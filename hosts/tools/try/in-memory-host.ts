@@ -4,7 +4,7 @@ import { after } from '../../../schemas/values/duration.js';
 import { toTorporError } from '../../../schemas/errors.js';
 import { Timer } from '../../../schemas/values/timers.js';
 import { afterFiring, nextDueMs, withTimer } from '../../../src/lifecycle/schedule.js';
-import { type AgentRequest, QUIET } from '../../guest/channel/requests.js';
+import { type AgentRequest, QUIET } from '../../../schemas/guest/agent-requests.js';
 import type { Core } from '../../guest/supervisor/core.js';
 
 export type Happening =

@@ -5,7 +5,7 @@ import {
   type GuestStatus,
   QUIET,
   type Report,
-} from '../../guest/channel/requests.js';
+} from '../../../schemas/guest/agent-requests.js';
 import type { Guest } from '../machines/guest.js';
 
 /** What a guest's reports cost it, in time before the next is fetched. So one VM gets a bounded share of its host. */

@@ -5,7 +5,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
 import type { Readiness } from '../../../schemas/config/template.js';
-import { QUIET } from '../../guest/channel/requests.js';
+import { QUIET } from '../../../schemas/guest/agent-requests.js';
 import { type Guest, newToken } from '../machines/guest.js';
 
 /** These are on the system disk, so they are there whatever the image. */

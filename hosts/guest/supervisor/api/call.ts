@@ -4,7 +4,7 @@ import type { z } from 'zod';
 import { TorporError } from '../../../../schemas/errors.js';
 import { Key } from '../../../../schemas/values/names.js';
 import { parse } from '../../../../schemas/parsing/parse.js';
-import { ContentType } from '../../channel/requests.js';
+import { ContentType } from '../../../../schemas/guest/agent-requests.js';
 import { cancelled, type Core } from '../core.js';
 import type { Active } from '../turns.js';
 

@@ -3,7 +3,12 @@ import { positionKey } from '../../../../schemas/records/position.js';
 import type { Parked } from '../../../../schemas/records/vm.js';
 import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
-import { type AgentRequest, type GuestStatus, QUIET, type Report } from '../../../guest/channel/requests.js';
+import {
+  type AgentRequest,
+  type GuestStatus,
+  QUIET,
+  type Report,
+} from '../../../../schemas/guest/agent-requests.js';
 import { Feed } from '../../intake/feed.js';
 import { Job } from '../job.js';
 import type { Parts } from '../parts.js';

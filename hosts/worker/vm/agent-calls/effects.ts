@@ -11,7 +11,7 @@ import { type Table, vmTable } from '../../../../src/bus/storage/table.js';
 import { combine, isAwake, liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../src/lifecycle/transitions/requests.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
-import type { OperationOf } from '../../../guest/channel/requests.js';
+import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
 import type { Services } from '../../services.js';
 import type { Ledger } from '../owned-record.js';
 import type { Turn } from '../messages/turn.js';

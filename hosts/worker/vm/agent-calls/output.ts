@@ -9,7 +9,7 @@ import { Share } from '../../../../src/bus/storage/share.js';
 import { STREAM } from '../../../../src/bus/streams/definitions.js';
 import { subjects } from '../../../../src/bus/streams/subjects.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
-import type { OperationOf, Report } from '../../../guest/channel/requests.js';
+import type { OperationOf, Report } from '../../../../schemas/guest/agent-requests.js';
 import type { Services } from '../../services.js';
 import { generationHeaders } from '../messages/agent-headers.js';
 import type { Ledger } from '../owned-record.js';

@@ -9,7 +9,7 @@ import { STREAM } from '../../../../src/bus/streams/definitions.js';
 import { subjects } from '../../../../src/bus/streams/subjects.js';
 import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import { signalled } from '../../../../src/lifecycle/transitions/requests.js';
-import type { OperationOf } from '../../../guest/channel/requests.js';
+import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
 import { sha256 } from '../../../snapshots/format/manifest.js';
 import type { Services } from '../../services.js';
 import type { ControlLane } from '../commands/control-lane.js';

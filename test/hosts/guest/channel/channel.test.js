@@ -3,7 +3,7 @@ import { Duplex } from 'node:stream';
 import { test } from 'node:test';
 import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/framing.js';
 import { GuestLink } from '#dist/hosts/guest/channel/guest-link.js';
-import { QUIET } from '#dist/hosts/guest/channel/requests.js';
+import { QUIET } from '#dist/schemas/guest/agent-requests.js';
 
 const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
 

@@ -1,10 +1,10 @@
 // What an agent asks of its host. The worker fetches these with `poll`, so a guest never sends anything unasked.
 import { z } from 'zod';
-import { EffectScope } from '../../../schemas/values/effects.js';
-import { ErrorBody } from '../../../schemas/errors.js';
-import { LIMITS } from '../../../schemas/limits.js';
-import { Key } from '../../../schemas/values/names.js';
-import { Schedule } from '../../../schemas/values/timers.js';
+import { EffectScope } from '../values/effects.js';
+import { ErrorBody } from '../errors.js';
+import { LIMITS } from '../limits.js';
+import { Key } from '../values/names.js';
+import { Schedule } from '../values/timers.js';
 
 /** Of the agent's output that the host has not fetched. Beyond this, the oldest is dropped. */
 export const LOG_BUFFER_CHARACTERS = 256 * 1024;
