@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
-import { provideNatsServer } from '../dist/hosts/local/nats-program.js';
+import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 
 const NATS_SERVER = process.env.NEWEST_NATS_SERVER_BIN || (await provideNatsServer());
 const REMEDIES = {

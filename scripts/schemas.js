@@ -1,7 +1,7 @@
 // Writes schemas/json/ from the zod contract. A test fails when the two differ.
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { asyncApi } from '../dist/schemas/asyncapi.js';
-import { jsonSchemas } from '../dist/schemas/documents.js';
+import { asyncApi } from '#dist/schemas/documents/asyncapi.js';
+import { jsonSchemas } from '#dist/schemas/documents/json-schemas.js';
 
 const folder = new URL('../schemas/json/', import.meta.url);
 rmSync(folder, { recursive: true, force: true });
