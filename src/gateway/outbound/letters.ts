@@ -4,9 +4,8 @@ import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { OutboundRecord, ResendRequest, Source } from '../../../schemas/records/gateway.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import type { CloudEvent, Delivery, Said } from '../../client/index.js';
+import type { CloudEvent, Delivery, Said, Torpor } from '../../client/index.js';
 import type { Outbound } from '../config.js';
-import type { Needs } from '../gateway.js';
 import { reasonOf, send } from './send.js';
 
 const REASON_CHARACTERS = 200;
@@ -51,7 +50,7 @@ export function letterOf({ record }: Parcel, error: unknown): OutboundRecord {
 }
 
 export async function resend(
-  { client, closing }: Needs,
+  { client, closing }: { client: Pick<Torpor, 'outboundLetters'>; closing: AbortSignal },
   target: Outbound,
   { vm, letter }: ResendRequest,
 ): Promise<void> {

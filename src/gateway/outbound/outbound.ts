@@ -3,10 +3,10 @@ import { setTimeout } from 'node:timers/promises';
 import type { FastifyBaseLogger } from 'fastify';
 import { messageOf } from '../../../schemas/errors.js';
 import { Source } from '../../../schemas/records/gateway.js';
-import type { CloudEvent, Delivery, Said, Subscription } from '../../client/index.js';
+import type { GatewayRecords } from '../../client/gateway-records.js';
+import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../client/index.js';
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
-import type { Needs } from '../gateway.js';
 import { matches, matchesAny } from '../../access/patterns.js';
 import { isSpent, letterOf, parcelOf, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
@@ -14,26 +14,34 @@ import { reasonOf, send } from './send.js';
 const AT_ONCE = 8;
 const OPEN_RETRY_MS = 2000;
 
+interface OutboundDeps {
+  client: Pick<Torpor, 'subscribe' | 'outboundLetters'>;
+  records: Pick<GatewayRecords, 'serveResends' | 'keepLetter'>;
+  config: { outbound: Outbound[] };
+  /** Aborted when the gateway stops. */
+  closing: AbortSignal;
+}
+
 /** Returns once each subscription is open, or has failed once and is being tried again. */
 export async function deliverOutbound(
-  needs: Needs,
+  deps: OutboundDeps,
   log: FastifyBaseLogger,
 ): Promise<{ stopped: Promise<unknown> }> {
-  for (const target of needs.config.outbound) {
-    const stop = needs.records.serveResends(target.name, (request) => resend(needs, target, request));
-    needs.closing.addEventListener('abort', stop);
+  for (const target of deps.config.outbound) {
+    const stop = deps.records.serveResends(target.name, (request) => resend(deps, target, request));
+    deps.closing.addEventListener('abort', stop);
   }
-  const runs = needs.config.outbound.flatMap((target) =>
+  const runs = deps.config.outbound.flatMap((target) =>
     Source.options
       .filter((source) => target[source])
-      .map((source) => serve(needs, target, source, log.child({ outbound: target.name }))),
+      .map((source) => serve(deps, target, source, log.child({ outbound: target.name }))),
   );
   await Promise.all(runs.map(({ tried }) => tried));
   return { stopped: Promise.all(runs.map(({ stopped }) => stopped)) };
 }
 
 function serve(
-  { client, records, closing }: Needs,
+  { client, records, closing }: OutboundDeps,
   target: Outbound,
   source: Source,
   log: FastifyBaseLogger,

@@ -6,11 +6,11 @@ import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { Provider as ProviderName } from '../../../schemas/config/gateway.js';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
 import { Traceparent } from '../../../schemas/values/names.js';
+import type { GatewayRecords } from '../../client/gateway-records.js';
 import type { Torpor } from '../../client/index.js';
 import type { Webhook } from '../config.js';
 import { HttpError } from '../errors.js';
-import type { Needs } from '../gateway.js';
-import { Bodies } from './body.js';
+import { HeldBodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
 import { type Arrival, digestOf, type Incoming, type Provider, type Reading } from './provider.js';
 import { destinationOf } from './routes.js';
@@ -24,14 +24,20 @@ const EVENT_CHARACTERS = 64;
 /** For this long a VM knows a repeat by its id. */
 const REPEAT_MS = durationMs(`${LIMITS.outcomeDays}d`);
 
+interface WebhookDeps {
+  client: Pick<Torpor, 'isConnected' | 'post' | 'postSignal'>;
+  records: Pick<GatewayRecords, 'firstSeen'>;
+  config: { webhooks: Webhook[] };
+}
+
 interface Receipt {
   vm: string;
   id: string;
 }
 
-export function serveWebhooks(app: FastifyInstance, needs: Needs): void {
-  const { client, config } = needs;
-  const bodies = new Bodies();
+export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
+  const { client, config } = deps;
+  const bodies = new HeldBodies();
   // A signature is over the raw bytes.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _stream, done) => done(null));
@@ -52,7 +58,7 @@ export function serveWebhooks(app: FastifyInstance, needs: Needs): void {
           if (client.isConnected) request.log.warn({ hook: hook.name }, toTorporError(error).message);
           throw error;
         };
-        const reading = await readOnce(needs, hook, incoming, body).catch(report);
+        const reading = await readOnce(deps, hook, incoming, body).catch(report);
         if ('answer' in reading) return reply.type('text/plain').send(reading.answer);
         const traceparent = Traceparent.safeParse(incoming.header('traceparent')).data;
         const stored: Receipt[] = [];
@@ -81,7 +87,7 @@ export function serveWebhooks(app: FastifyInstance, needs: Needs): void {
  * as the first may not have been. Once the VM would no longer know it, it is dropped.
  */
 async function readOnce(
-  { client, records }: Needs,
+  { client, records }: WebhookDeps,
   hook: Webhook,
   incoming: Incoming,
   body: Buffer,
@@ -101,7 +107,7 @@ async function readOnce(
 }
 
 async function store(
-  client: Torpor,
+  client: WebhookDeps['client'],
   hook: Webhook,
   arrival: Arrival,
   given: string | undefined,
@@ -141,7 +147,7 @@ function keyOf(hook: Webhook, id: string): string {
   return createHash('sha256').update(`${hook.name} ${id}`).digest('hex').slice(0, 32);
 }
 
-function assertConnected(client: Torpor): void {
+function assertConnected(client: WebhookDeps['client']): void {
   if (!client.isConnected)
     throw new TorporError('bus_unavailable', 'The bus is away, and the event was not stored. Send it again.');
 }
