@@ -1,10 +1,14 @@
+// The parts of results that several commands share.
 import { z } from 'zod';
-import { Encoding } from './table.js';
+import { Encoding } from './fields.js';
 import { Effect } from '../values/effects.js';
 import { ErrorBody } from '../errors.js';
 import { Name } from '../values/names.js';
 import { ExecExit, Process } from '../guest/processes.js';
 import { Snapshot, Vm } from '../values/views.js';
+
+/** The VM as the command left it. */
+export const VmResult = z.object({ vm: Vm });
 
 export const ExecOutput = ExecExit.extend({
   stdout: z.string(),
@@ -14,11 +18,19 @@ export const ExecOutput = ExecExit.extend({
 });
 export type ExecOutput = z.infer<typeof ExecOutput>;
 
+export const ExecResult = VmResult.extend(ExecOutput.shape);
+
+/** Both fields are absent unless the VM's state was replaced. */
 export const Replaced = z.object({
   replaced: Name.optional().describe('The kept snapshot that has the state from before.'),
-  replacedError: ErrorBody.optional().describe("Why that is only the VM's last snapshot."),
+  replacedError: ErrorBody.optional().describe(
+    "Why the state from before could not be captured, so that it is only the VM's last snapshot.",
+  ),
 });
 export type Replaced = z.infer<typeof Replaced>;
+
+/** What the REST API answers after a restore or a promotion. */
+export const RestoredVm = Vm.extend(Replaced.shape);
 
 export const WasWaiting = z
   .boolean()
@@ -27,6 +39,7 @@ export const WasWaiting = z
 export const Failure = z.object({ ok: z.literal(false), error: ErrorBody });
 export type Failure = z.infer<typeof Failure>;
 
+// OLD-API: use PublishedResult or CommandResult from table.ts.
 export const Result = z.discriminatedUnion('ok', [
   z.object({
     ok: z.literal(true),

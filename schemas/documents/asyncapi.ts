@@ -70,7 +70,7 @@ const plain = (address: string, summary: string, payload: z.ZodType, response: z
 });
 
 const subjects = (): Subject[] => [
-  ...Object.entries(COMMANDS).map(([address, payload]): Subject => ({
+  ...Object.entries(COMMANDS).map(([address, { body: payload }]): Subject => ({
     ...{ address, payload, action: 'send', headers: RequestHeaders, outcome: RESULT },
     summary: "A command. A request to it returns JetStream's receipt, not the outcome.",
   })),

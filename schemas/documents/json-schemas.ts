@@ -23,7 +23,7 @@ export function jsonSchemas(): Map<string, unknown> {
     ['live.build.request', BuildRequest],
     ['live.build.response', BuildResponse],
   ]);
-  for (const [subject, body] of Object.entries(COMMANDS)) schemas.set(`command.${subject}`, body);
+  for (const [subject, { body }] of Object.entries(COMMANDS)) schemas.set(`command.${subject}`, body);
   for (const [kind, data] of Object.entries(EVENT_DATA)) schemas.set(`event.${kind}`, data);
   for (const [subject, { request, response }] of Object.entries(STATUS)) {
     schemas.set(`${subject}.request`, request).set(`${subject}.response`, response);

@@ -1,0 +1,52 @@
+import { z } from 'zod';
+import { Name, TemplateReference } from '../../values/names.js';
+import { GivenOptions } from '../../values/options.js';
+import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { caller, deleteAfter } from '../fields.js';
+import { VmResult } from '../results.js';
+
+export const CreateVm = z
+  .strictObject({
+    vm: Name,
+    template: TemplateReference.optional().describe('The default is "default".'),
+    snapshot: Name.optional().describe('Fork this snapshot instead of a template.'),
+    filesOnly: z
+      .boolean()
+      .optional()
+      .describe('End the agent and every other process that the snapshot has, before any runs.'),
+    deleteAfter,
+    caller,
+    ...GivenOptions.shape,
+  })
+  .refine(
+    (body) => body.template === undefined || body.snapshot === undefined,
+    'give "template" or "snapshot", not both',
+  );
+export type CreateVm = z.infer<typeof CreateVm>;
+
+/** The gateway sets `caller` from the token, so no REST request may hold it. */
+export const NewVm = z.strictObject(CreateVm.shape).omit({ caller: true });
+
+export const vmCreate = declareCommand({
+  subject: 'vm.create',
+  summary: 'Start a VM from a template or a snapshot.',
+  body: CreateVm,
+  result: VmResult,
+  events: ['vm.created', 'vm.restored', 'vm.unplaced', 'vm.failed'],
+  lane: 'control',
+  resources: ({ vm, template, snapshot, secrets }) => [
+    { kind: 'vmName', vm },
+    { kind: 'snapshot', snapshot },
+    { kind: 'newVm', vm, template, snapshot, secrets },
+  ],
+  rest: {
+    id: 'createVm',
+    tag: 'vms',
+    method: 'POST',
+    path: '/v1/vms',
+    scopes: ['manage'],
+    body: NewVm,
+    status: 201,
+    answer: ANSWER_WITH_VM,
+  },
+});

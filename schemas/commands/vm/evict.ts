@@ -1,0 +1,29 @@
+import { z } from 'zod';
+import { Name } from '../../values/names.js';
+import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { VmResult } from '../results.js';
+
+export const EvictVm = z.strictObject({
+  vm: Name,
+  force: z.boolean().optional().describe('Do not wait until the agent is quiescent.'),
+});
+export type EvictVm = z.infer<typeof EvictVm>;
+
+export const vmEvict = declareCommand({
+  subject: 'vm.evict',
+  summary: 'Hibernate a VM.',
+  body: EvictVm,
+  result: VmResult,
+  events: ['vm.evicted', 'snapshot.failed'],
+  lane: 'control',
+  resources: ({ vm }) => [{ kind: 'vm', vm }],
+  rest: {
+    id: 'evictVm',
+    tag: 'vms',
+    method: 'POST',
+    path: '/v1/vms/{vm}/evict',
+    scopes: ['manage'],
+    body: EvictVm.omit({ vm: true }),
+    answer: ANSWER_WITH_VM,
+  },
+});

@@ -1,0 +1,27 @@
+import { z } from 'zod';
+import { Name } from '../../values/names.js';
+import { declareCommand } from '../declaration.js';
+import { caller } from '../fields.js';
+import { Replaced, VmResult } from '../results.js';
+
+export const PromoteVm = z.strictObject({
+  vm: Name.describe('The parent, which continues from the fork.'),
+  fork: Name,
+  force: z.boolean().optional().describe('Promote even if the parent has changed since the fork.'),
+  keep: z.boolean().optional().describe('Delete no fork.'),
+  caller,
+});
+export type PromoteVm = z.infer<typeof PromoteVm>;
+
+export const vmPromote = declareCommand({
+  subject: 'vm.promote',
+  summary: 'Have a parent continue from its fork, and delete the forks of the same snapshot.',
+  body: PromoteVm,
+  result: VmResult.extend(Replaced.shape),
+  events: ['snapshot.taken', 'vm.restored', 'exec.finished', 'vm.deleted', 'snapshot.deleted'],
+  lane: 'control',
+  resources: ({ fork, keep }) => [
+    { kind: 'vm', vm: fork },
+    { kind: 'parent', fork, withSiblings: !keep },
+  ],
+});

@@ -1,0 +1,49 @@
+import { z } from 'zod';
+import { Name } from '../../values/names.js';
+import { declareCommand } from '../declaration.js';
+import { caller } from '../fields.js';
+import { Replaced, RestoredVm, VmResult } from '../results.js';
+
+export const RestoreVm = z.strictObject({
+  vm: Name,
+  snapshot: Name.optional().describe('Continue from this snapshot instead of the latest state.'),
+  boot: z
+    .boolean()
+    .optional()
+    .describe('Start from the disk alone, as a rescue. Memory and processes are lost.'),
+  lock: Name.optional().describe('Refuse the command unless this holder still has the lock of "vm.lock".'),
+  caller,
+});
+export type RestoreVm = z.infer<typeof RestoreVm>;
+
+export const vmRestore = declareCommand({
+  subject: 'vm.restore',
+  summary: 'Wake a VM, or with "snapshot" roll it back.',
+  body: RestoreVm,
+  result: VmResult.extend({
+    memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
+    ...Replaced.shape,
+  }),
+  events: ['vm.restored', 'vm.failed', 'exec.finished'],
+  lane: 'control',
+  resources: ({ vm, snapshot, boot }) => {
+    // A boot forgets the secrets that the VM had before, though its disk may have a copy.
+    if (snapshot === undefined) return [{ kind: boot ? 'vmContents' : 'vm', vm }];
+    return [
+      { kind: 'vm', vm },
+      { kind: 'rollback', vm, snapshot },
+    ];
+  },
+  rest: {
+    id: 'restoreVm',
+    tag: 'vms',
+    method: 'POST',
+    path: '/v1/vms/{vm}/restore',
+    scopes: ['manage'],
+    body: RestoreVm.pick({ snapshot: true, boot: true }),
+    answer: {
+      schema: RestoredVm,
+      from: ({ vm, replaced, replacedError }) => ({ ...vm, replaced, replacedError }),
+    },
+  },
+});

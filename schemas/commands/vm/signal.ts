@@ -1,0 +1,40 @@
+import { z } from 'zod';
+import { LIMITS } from '../../limits.js';
+import { jsonUpTo } from '../../values/effects.js';
+import { Key, Name } from '../../values/names.js';
+import { Vm } from '../../values/views.js';
+import { declareCommand } from '../declaration.js';
+import { VmResult, WasWaiting } from '../results.js';
+
+export const SendSignal = z.strictObject({
+  vm: Name,
+  // A wait names its key in a URL, so no agent could wait on a key that has half of a character.
+  key: Key.refine(
+    (key) => !/\p{Surrogate}/u.test(key),
+    'has half of a character, so cut it between characters',
+  ),
+  data: jsonUpTo(LIMITS.signalBytes).optional(),
+});
+export type SendSignal = z.infer<typeof SendSignal>;
+
+export const vmSignal = declareCommand({
+  subject: 'vm.signal',
+  summary: "End one wait of the agent's on that key, now or when it comes.",
+  body: SendSignal,
+  result: VmResult.extend({ wasWaiting: WasWaiting }),
+  events: ['vm.signalled'],
+  lane: 'control',
+  resources: ({ vm }) => [{ kind: 'vm', vm }],
+  rest: {
+    id: 'sendSignal',
+    tag: 'messages',
+    method: 'POST',
+    path: '/v1/vms/{vm}/signals',
+    scopes: ['send'],
+    body: SendSignal.omit({ vm: true }),
+    answer: {
+      schema: Vm.extend({ wasWaiting: WasWaiting }),
+      from: ({ vm, wasWaiting }) => ({ ...vm, wasWaiting }),
+    },
+  },
+});

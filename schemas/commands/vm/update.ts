@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { Name, TemplateReference } from '../../values/names.js';
+import { GivenOptions } from '../../values/options.js';
+import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { caller, deleteAfter } from '../fields.js';
+import { VmResult } from '../results.js';
+
+export const UpdateVm = z.strictObject({
+  vm: Name,
+  template: TemplateReference.optional().describe("Applies at the next wake, and keeps the VM's files."),
+  deleteAfter,
+  caller,
+  ...GivenOptions.shape,
+});
+export type UpdateVm = z.infer<typeof UpdateVm>;
+
+/** These fields change neither what a VM runs nor where it can send. Any other could expose the VM's secrets. */
+const HARMLESS_FIELDS: string[] = [
+  'vm',
+  'labels',
+  'keepalive',
+  'checkpoint',
+  'timeout',
+  'maxAttempts',
+  'memoryMib',
+  'ttl',
+  'deleteAfter',
+  'keepSnapshots',
+] satisfies (keyof UpdateVm)[];
+
+export const vmUpdate = declareCommand({
+  subject: 'vm.update',
+  summary: "Change a VM's options, without waking it.",
+  body: UpdateVm,
+  result: VmResult,
+  events: ['vm.updated'],
+  lane: 'control',
+  resources: (body) => {
+    const { vm, secrets, template } = body;
+    if (Object.keys(body).every((field) => HARMLESS_FIELDS.includes(field))) return [{ kind: 'vm', vm }];
+    return [
+      { kind: 'secrets', secrets },
+      { kind: 'vmContents', vm },
+      { kind: 'template', template },
+    ];
+  },
+  rest: {
+    id: 'updateVm',
+    tag: 'vms',
+    method: 'PATCH',
+    path: '/v1/vms/{vm}',
+    scopes: ['manage'],
+    body: UpdateVm.omit({ vm: true, caller: true }),
+    answer: ANSWER_WITH_VM,
+  },
+});
