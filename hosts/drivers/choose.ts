@@ -5,29 +5,22 @@ import { QemuDriver } from './qemu/driver.js';
 
 export type DriverName = 'auto' | 'firecracker' | 'qemu';
 
-interface Choice {
-  /** The first runs new templates. Any other only keeps its earlier snapshots running. */
+interface DriverChoice {
+  /** The first driver boots new templates. Any other is there only to restore the snapshots that it took earlier. */
   drivers: [Driver, ...Driver[]];
   reason: string;
 }
 
-export async function chooseDrivers(name: DriverName, options: DriverOptions): Promise<Choice> {
+export async function chooseDrivers(name: DriverName, options: DriverOptions): Promise<DriverChoice> {
   if (name === 'qemu') return { drivers: [await QemuDriver.probe(options)], reason: 'it was asked for' };
   let firecracker: FirecrackerDriver;
   try {
     firecracker = await FirecrackerDriver.probe(options);
   } catch (error) {
     if (!hasCode(error, 'not_installed')) throw error;
-    const obstacle = messageOf(error);
-    if (name === 'auto')
-      return {
-        drivers: [await QemuDriver.probe(options)],
-        reason: `Firecracker cannot run here: ${obstacle}`,
-      };
-    throw new TorporError(
-      'not_installed',
-      `Firecracker cannot run here: ${obstacle}. Run "torpor doctor", or use --driver qemu.`,
-    );
+    const reason = `Firecracker cannot run here: ${messageOf(error)}`;
+    if (name === 'auto') return { drivers: [await QemuDriver.probe(options)], reason };
+    throw new TorporError('not_installed', `${reason}. Run "torpor doctor", or use --driver qemu.`);
   }
   if (name === 'firecracker') return { drivers: [firecracker], reason: 'it was asked for' };
 

@@ -1,13 +1,13 @@
-// The parts of a refusal that both drivers share. Each says what is missing, or nothing.
+// The checks, shared by both drivers, of whether this host can restore a snapshot. Each returns a reason or undefined.
 import type { Platform } from '../../schemas/guest/machine.js';
 
 export const RESCUE_REMEDY =
   'Use a host like the one that it slept on, or give up its memory and start it from its disk: "torpor vm restore NAME --boot".';
 
-/** CPU features that let a guest run virtual machines of its own. Both drivers hide them: Firecracker saves none of their state. */
+/** The CPU features for nested virtualization. Both drivers hide them, as Firecracker saves none of their state. */
 export const NESTING = ['svm', 'vmx'];
 
-const WORDS = {
+const FIELD_LABELS = {
   driver: 'driver',
   accelerator: 'accelerator',
   devices: 'devices',
@@ -15,10 +15,15 @@ const WORDS = {
   stateFormat: 'snapshot format',
 } as const;
 
-export function mismatch(needed: Platform, own: Platform, keys: (keyof typeof WORDS)[]): string | undefined {
+export function mismatch(
+  needed: Platform,
+  own: Platform,
+  keys: (keyof typeof FIELD_LABELS)[],
+): string | undefined {
   const key = keys.find((each) => needed[each] !== own[each]);
   return (
-    key && `it needs the ${WORDS[key]} ${needed[key] ?? 'none'}, and this host has ${own[key] ?? 'none'}`
+    key &&
+    `it needs the ${FIELD_LABELS[key]} ${needed[key] ?? 'none'}, and this host has ${own[key] ?? 'none'}`
   );
 }
 
@@ -27,7 +32,7 @@ export function missingFeatures({ cpuFeatures }: Platform, available: string[]):
   return missing.length === 0 ? undefined : `this host's CPU lacks ${missing.join(', ')}`;
 }
 
-/** Such as `6.1`, of `6.1.0-18-amd64`. */
+/** Returns a version's major and minor number, such as `6.1` for `6.1.0-18-amd64`. */
 export function releaseOf(version: string): string {
   return /^\d+\.\d+/.exec(version)?.[0] ?? version;
 }

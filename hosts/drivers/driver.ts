@@ -1,94 +1,86 @@
+// What the worker needs from a hypervisor. `firecracker/` and `qemu/` implement these interfaces.
 import type { Duplex } from 'node:stream';
-import type { Platform, Shape } from '../../schemas/guest/machine.js';
+import type { Shape as MachineSize, Platform } from '../../schemas/guest/machine.js';
+import type { Image } from '../image/image.js';
 import type { Layer } from '../snapshots/extents/extents.js';
 import type { Firewall } from '../network/firewall/ruleset.js';
 
-/** A machine at one instant. Memory and disk hold only what differs from the base that it was restored on. */
+/** A machine's state at one instant. `memory` and `disk` hold only what differs from the machine's template. */
 export interface Capture {
   devices: string;
   memory: Layer;
   disk: Layer;
 }
 
-/** In the order that the guest has them. A driver writes to none of these files. */
-interface Disks {
-  /** Read-only, with the supervisor. */
-  system: string;
-  /** Read-only, with the image. */
-  root: string;
-  /** Writable in the guest, with what it has changed of the image. */
-  disk: string;
-}
-
-export interface BootFiles extends Disks {
-  kernel: string;
-  initramfs: string;
-  /** Of the host's time stamp counter. An emulated kernel cannot measure it. */
+/** A driver never writes to these files. */
+export interface BootFiles extends Image {
+  /** Measures the rate of the host's time stamp counter, which an emulated kernel cannot do itself. */
   measureTscKhz: () => Promise<number>;
 }
 
-/** A template's whole files. They are shared by all its clones. */
-export interface Base extends Disks {
+/** A template's complete files. All its clones share them, so a driver never writes to them. */
+export interface TemplateFiles extends Pick<Image, 'system' | 'root' | 'disk'> {
   memory: string;
 }
 
-/** What a machine was when it was captured. */
-export interface Model {
-  shape: Shape;
+/** The size and platform that a machine had when it was captured. */
+export interface MachineSpec {
+  shape: MachineSize;
   platform: Platform;
 }
 
 export interface DriverOptions {
-  /** Where the machines' folders will be. It exists. */
+  /** An existing folder, which will hold the machines' folders. */
   folder: string;
-  /** The CPU baseline of the machines that it boots. */
+  /** The CPU baseline for the machines that the driver boots. */
   cpu?: string | undefined;
 }
 
 /**
- * Runs machines on this host. Each has a folder of its own, whose name identifies it. The driver keeps the
- * files that it is given alive by itself, so the caller may remove them once a restore has returned.
+ * Runs machines on this host. Each machine has a folder of its own, whose name identifies it. The driver makes its own
+ * links to the files that it is given, so the caller may remove them once a restore has returned.
  */
 export interface Driver {
-  /** Of the machines that it boots, as far as that is known before. */
+  /** The platform of the machines that this driver boots, as far as it is known before a boot. */
   readonly platform: Platform;
-  /** Of a machine that it booted, whose kernel lists these CPU flags. */
+  /** The exact platform of a booted machine, given the CPU flags that its guest kernel lists. */
   platformSeen(cpuFlags: string[]): Platform;
-  /** Why a snapshot that was taken on `platform` cannot run here, if it cannot. */
+  /** Returns why a snapshot that was taken on `platform` cannot run here, or undefined if it can. */
   refusal(platform: Platform): string | undefined;
-  /** The machine is paused. Its base is empty, so a capture of it is complete. */
-  boot(folder: string, shape: Shape, files: BootFiles): Promise<Machine>;
-  /** The machine is paused. A failure leaves nothing behind. Files may be added beside those of `capture`. */
-  restore(folder: string, model: Model, base: Base, capture: Capture): Promise<Machine>;
-  /** Takes over a machine that an earlier worker left, running or paused. Undefined if it is gone or another driver's. */
+  /** Returns a paused machine. It has no template, so a capture of it is complete. */
+  boot(folder: string, shape: MachineSize, files: BootFiles): Promise<Machine>;
+  /** Returns a paused machine. A failure leaves nothing behind. Files may be added beside those of `capture`. */
+  restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine>;
+  /** Takes over a running or paused machine from an earlier worker. Undefined if it is gone or is another driver's. */
   adopt(folder: string): Promise<Machine | undefined>;
 }
 
-/** Both are awaited. */
-export interface Pause {
-  /** Follows the work that can be done while the machine runs. */
+/** `Machine.capture` calls and awaits these around the time in which it has the machine paused. */
+export interface PauseHooks {
+  /** Called after all the work that can be done while the machine runs. */
   beforePause: () => Promise<unknown>;
-  /** The machine may be resumed from here on, while the files are finished. */
+  /** Called as soon as the machine may be resumed. The capture's files are not finished yet. */
   afterPause?: (() => Promise<void>) | undefined;
 }
 
+export type { PauseHooks as Pause }; // SHIM
 export interface Machine {
-  /** What a capture of it will need. */
+  /** What a host will need in order to restore a capture of this machine. */
   readonly platform: Platform;
   /** Settles with the reason when the machine has ended, for any cause. */
   readonly exited: Promise<string>;
-  /** Called when the machine waits because a write to its disk failed on the host. It goes on by itself. */
+  /** Calls `listener` when the machine stalls because a disk write failed on the host. It continues by itself. */
   onStall(listener: () => void): void;
-  /** Does nothing if it is running. */
+  /** Does nothing if the machine is running. */
   resume(): Promise<void>;
-  /** The channel to the supervisor. Ask after each resume: a capture may have broken the one before. */
+  /** Returns the channel to the supervisor. Call it after each resume, because a capture may break the channel. */
   connect(): Promise<Duplex>;
   /** Returns once the running guest has at least this much memory. */
   grow(memoryMib: number): Promise<void>;
-  /** A machine starts with no network. This is cheap to repeat, and mends a network that has stopped. */
+  /** A machine has no network until this is called. It is cheap to repeat, and restarts a network that has stopped. */
   setNetwork(firewall: Firewall): Promise<void>;
   /** Writes the machine's state into `folder`. It does not resume the machine, not even on failure. */
-  capture(folder: string, pause: Pause): Promise<Capture>;
-  /** Returns once its processes and its folder are gone. */
+  capture(folder: string, hooks: PauseHooks): Promise<Capture>;
+  /** Returns once the machine's processes and its folder are gone. */
   kill(): Promise<void>;
 }

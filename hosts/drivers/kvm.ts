@@ -1,3 +1,4 @@
+// Reads what this host's CPU offers, and checks whether KVM works.
 import { closeSync, constants, openSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { messageOf } from '../../schemas/errors.js';
@@ -27,7 +28,9 @@ export async function readHostCpu(): Promise<HostCpu> {
   };
 }
 
-/** Why KVM cannot be used, if it cannot. A /dev/kvm that opens is not enough. */
+/**
+ * Returns why KVM cannot be used, or undefined if it can. It makes a trial VM, as opening /dev/kvm proves too little.
+ */
 export async function kvmObstacle(): Promise<string | undefined> {
   if (await isAccessible('/sys/module/kvm_pvm'))
     return '/dev/kvm is backed by PVM, which ordinary kernels cannot use';

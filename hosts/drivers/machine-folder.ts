@@ -1,15 +1,21 @@
-import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
+// The folder that each running machine has on its host: making it, finding the machine again, and removing it.
+import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import type { z } from 'zod';
+import writeFileAtomic from 'write-file-atomic';
+import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
+import { Shape as MachineSize, Platform } from '../../schemas/guest/machine.js';
 import { parseStored } from '../../schemas/parsing/parse.js';
+import { uplinkMarkOf } from '../network/uplink.js';
+import { DetachedProcess } from '../programs/detached-process.js';
 import { remove } from '../snapshots/extents/files.js';
 import { releaseCgroup } from './firecracker/cgroup.js';
-import { MarkedProcess } from './marked-process.js';
-import { uplinkMarkOf } from '../network/uplink.js';
 import { markOf, VmmProcess } from './vmm-process.js';
 
-/** Makes the folder for `start`, and leaves nothing behind if that fails. */
+/** What a worker must know to adopt a machine. Each driver extends it, and keeps it in the file `<driver>.json`. */
+export const MachineInfo = z.object({ format: z.literal(1), shape: MachineSize, platform: Platform });
+
+/** Makes the folder and calls `start`. If that fails, no process or file is left behind. */
 export async function inNewFolder<T>(folder: string, start: () => Promise<T>): Promise<T> {
   try {
     await mkdir(folder, { recursive: true, mode: 0o700 });
@@ -22,32 +28,38 @@ export async function inNewFolder<T>(folder: string, start: () => Promise<T>): P
 
 /** Ends whatever runs for this folder, whichever driver started it, and removes the folder. */
 export async function discardMachine(folder: string): Promise<void> {
-  for (const found of await MarkedProcess.findAll(markOf(folder), uplinkMarkOf(folder))) await found.kill();
+  await DetachedProcess.killAll(markOf(folder), uplinkMarkOf(folder));
   await releaseCgroup(folder);
   await remove(folder);
 }
 
-/** The driver of the machine that runs for this folder, if one does. */
+/** Returns the name of the driver whose machine runs in this folder, or undefined if none runs. */
 export async function runningDriverOf(folder: string): Promise<string | undefined> {
-  const layout = (await readdir(folder).catch(() => [])).find((name) => name.endsWith('.json'));
-  return layout !== undefined && (await VmmProcess.find(folder)) ? basename(layout, '.json') : undefined;
+  const infoFile = (await readdir(folder).catch(() => [])).find((name) => name.endsWith('.json'));
+  return infoFile !== undefined && (await VmmProcess.find(folder)) ? basename(infoFile, '.json') : undefined;
 }
 
-/** What a driver must know to adopt the machine, in a file that is named after the driver. It need not outlast a power cut, as the machine does not. */
-export async function writeLayout(folder: string, name: string, layout: { format: number }): Promise<void> {
-  await writeFile(join(folder, `${name}.next`), JSON.stringify(layout));
-  await rename(join(folder, `${name}.next`), join(folder, name));
-}
-
-export async function readLayout<T>(
+/** The file is not synced, because the machine does not survive a power cut either. */
+export function writeMachineInfo(
   folder: string,
   name: string,
-  schema: z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } },
-): Promise<T | undefined> {
-  try {
-    return parseStored(schema, await readFile(join(folder, name)), 'machine layout');
-  } catch (error) {
-    if (hasCode(error, 'ENOENT')) return undefined;
-    throw error;
-  }
+  info: z.infer<typeof MachineInfo>,
+): Promise<void> {
+  return writeFileAtomic(join(folder, name), JSON.stringify(info), { fsync: false });
+}
+
+/** Takes over the processes that an earlier worker left. Returns undefined if the info file or the VMM is gone. */
+export async function adoptVmm<T>(
+  folder: string,
+  name: string,
+  schema: z.ZodType<T> & Pick<typeof MachineInfo, 'shape'>,
+): Promise<{ vmm: VmmProcess; info: T } | undefined> {
+  const bytes = await readFile(join(folder, name)).catch((error: unknown) => {
+    if (!hasCode(error, 'ENOENT')) throw error;
+  });
+  if (!bytes) return undefined;
+  const info = parseStored(schema, bytes, 'machine layout');
+  const vmm = await VmmProcess.find(folder);
+  await vmm?.uplink.adopt();
+  return vmm && { vmm, info };
 }

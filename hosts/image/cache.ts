@@ -1,3 +1,4 @@
+// A cache of built things, such as the guest's image. Each is a folder that is named after a hash of its inputs.
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, readdir, rename, stat } from 'node:fs/promises';
@@ -5,11 +6,11 @@ import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { hasCode } from '../../schemas/errors.js';
 import { remove } from '../snapshots/extents/files.js';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
 const STALE_MS = 7 * 86_400_000;
 
-/** Holds only what can be made again. */
+/** The cache holds only what can be built again. */
 export function cacheFolder(): string {
   const { TORPOR_CACHE, XDG_CACHE_HOME } = process.env;
   return resolve(TORPOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'torpor'));
@@ -23,7 +24,9 @@ export function cachedFolder(kind: string, recipe: string): string {
   return join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
 }
 
-/** Returns the folder for `recipe`, built first if need be. A folder that has its name is whole. */
+/**
+ * Returns the folder for `recipe`, a hash of the inputs, and builds it if need be. It gets its name only when complete.
+ */
 export async function cached(
   kind: string,
   recipe: string,
@@ -49,7 +52,7 @@ export async function cached(
   }
 }
 
-/** Earlier builds of this kind, and what a crash left. A recent one may be another process's, so it stays. */
+/** Removes earlier builds of this kind, and what a crash left. Recent ones stay, as another process may use them. */
 async function removeStale(kind: string): Promise<void> {
   for (const name of await readdir(cacheFolder())) {
     if (!new RegExp(`^(${kind}-[0-9a-f]{16}|partial-\\w{6})$`).test(name)) continue;

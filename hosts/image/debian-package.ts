@@ -1,12 +1,12 @@
 // Unpacks Debian packages without installing them. This needs no root.
 import { mkdir, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
 export const KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
 const TIMEOUT_MS = 600_000;
 
-interface Unpacking {
+interface UnpackOptions {
   suite: string;
   /** An empty folder, in which the packages' files are left. */
   scratch: string;
@@ -19,7 +19,7 @@ interface Unpacking {
  */
 export async function unpackPackages(
   names: string[],
-  { suite, scratch, signal }: Unpacking,
+  { suite, scratch, signal }: UnpackOptions,
 ): Promise<string> {
   const root = join(scratch, 'apt');
   for (const folder of ['etc/apt/apt.conf.d', 'etc/apt/preferences.d', 'var/lib/apt/lists/partial', 'got'])

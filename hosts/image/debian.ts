@@ -1,3 +1,4 @@
+// Builds the guest's root disk and kernel from Debian's packages, with mmdebstrap.
 import { chmod, mkdtemp, open, readFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -6,7 +7,7 @@ import { digestOf } from './cache.js';
 import { makeRootExt4 } from './ext4.js';
 import { followInstallation } from './installation-progress.js';
 import { MODULES, unpackKernel } from './kernel.js';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
 export const SUITE = 'trixie';
 const PACKAGES = [
@@ -38,8 +39,8 @@ const CONFIGURE = [
   'rm -f /etc/resolv.conf /etc/hostname',
 ].join('\n');
 
-interface Building {
-  /** Where the result goes. */
+interface BuildOptions {
+  /** The folder that receives the built files. */
   folder: string;
   scratch: string;
   progress: (text: string) => void;
@@ -53,31 +54,32 @@ export async function debianRecipe(): Promise<string> {
 }
 
 /** Makes `root.ext4`, `vmlinux`, `modules/` and the supervisor's `runtime/` from Debian's packages. */
-export async function buildDebian(building: Building): Promise<void> {
-  const { folder, scratch } = building;
-  await withTree([], await readCollectScript(), building, async (tree) => {
-    const [inTree, collected] = [join(tree, 'var/tmp/torpor'), join(scratch, 'collected')];
+export async function buildDebian(options: BuildOptions): Promise<void> {
+  const { folder, scratch } = options;
+  await withTree([], await readCollectScript(), options, async (tree) => {
+    const inTree = join(tree, 'var/tmp/torpor');
+    const collected = join(scratch, 'collected');
     await run('cp', ['--recursive', '--preserve=mode', inTree, collected]);
     await runAsOwner(['rm', '-rf', inTree]);
     await rename(join(collected, 'runtime'), join(folder, 'runtime'));
     const made = await Promise.allSettled([
-      makeRoot(tree, building),
+      makeRoot(tree, options),
       unpackKernel(join(collected, 'kernel.deb'), folder, scratch),
     ]);
-    for (const outcome of made) if (outcome.status === 'rejected') throw outcome.reason;
+    for (const result of made) if (result.status === 'rejected') throw result.reason;
   });
 }
 
 /** Makes `root.ext4` with the default image's packages and these. */
-export function buildDebianRoot(packages: string[], building: Building): Promise<void> {
-  return withTree(packages, '', building, (tree) => makeRoot(tree, building));
+export function buildDebianRoot(packages: string[], options: BuildOptions): Promise<void> {
+  return withTree(packages, '', options, (tree) => makeRoot(tree, options));
 }
 
-/** Installs Debian in a folder that lasts until `use` has ended. `script` runs inside it. */
+/** Installs Debian in a temporary folder, runs `script` inside it, and calls `use` with the folder. */
 async function withTree(
   packages: string[],
   script: string,
-  { progress, signal }: Building,
+  { progress, signal }: BuildOptions,
   use: (tree: string) => Promise<void>,
 ): Promise<void> {
   // The root of mmdebstrap's user namespace cannot enter the user's own folders, and /tmp is often in memory.
@@ -85,32 +87,31 @@ async function withTree(
   const tree = join(parent, 'root');
   try {
     if (!isRoot()) await chmod(parent, 0o711);
-    await run(
-      'mmdebstrap',
-      [
-        ...['--verbose', `--mode=${isRoot() ? 'root' : 'unshare'}`, '--variant=apt', '--architectures=amd64'],
-        `--include=${[...PACKAGES, ...packages].join(',')}`,
-        '--dpkgopt=force-unsafe-io',
-        `--extract-hook=${LEAVE_OUT}`,
-        '--customize-hook=chroot "$1" sh -ec "$SCRIPT"',
-        ...[SUITE, tree],
-      ],
-      {
-        ...{ cwd: '/', stdin: 'ignore', stderr: followInstallation(progress), cancelSignal: signal },
-        env: { SCRIPT: `umask 022\n${script}\n${CONFIGURE}` },
-      },
-    );
+    const args = [
+      ['--verbose', `--mode=${isRoot() ? 'root' : 'unshare'}`, '--variant=apt', '--architectures=amd64'],
+      `--include=${[...PACKAGES, ...packages].join(',')}`,
+      '--dpkgopt=force-unsafe-io',
+      `--extract-hook=${LEAVE_OUT}`,
+      '--customize-hook=chroot "$1" sh -ec "$SCRIPT"',
+    ].flat();
+    await run('mmdebstrap', [...args, SUITE, tree], {
+      cwd: '/',
+      stdin: 'ignore',
+      stderr: followInstallation(progress),
+      cancelSignal: signal,
+      env: { SCRIPT: `umask 022\n${script}\n${CONFIGURE}` },
+    });
     await use(tree);
   } finally {
     // This fails if mmdebstrap did not get as far as making the folder.
-    await runAsOwner(empty(tree)).catch(() => undefined);
+    await runAsOwner(emptyFolderCommand(tree)).catch(() => undefined);
     await run('rm', ['-rf', '--one-file-system', parent]);
   }
 }
 
-async function makeRoot(tree: string, { folder, progress }: Building): Promise<void> {
+async function makeRoot(tree: string, { folder, progress }: BuildOptions): Promise<void> {
   progress('Writing the root disk');
-  await runAsOwner(empty(join(tree, 'dev')));
+  await runAsOwner(emptyFolderCommand(join(tree, 'dev')));
   // The owner of the tree cannot enter `folder`, so it gets the disk as an open file.
   const disk = await open(join(folder, 'root.ext4'), 'wx+');
   try {
@@ -122,13 +123,13 @@ async function makeRoot(tree: string, { folder, progress }: Building): Promise<v
   }
 }
 
-/** Runs a command as the root of the tree, who sees the true owners of its files. */
+/** Runs a command as the tree's root user, who sees the true owners of its files. */
 function runAsOwner(command: string[], stdin?: Readable): Promise<string> {
   const [program = '', ...args] = [...(isRoot() ? [] : ['mmdebstrap', '--unshare-helper']), ...command];
   return run(program, args, { cwd: '/', stdin: stdin ?? 'ignore' });
 }
 
-/** The command that empties a folder. It leaves alone any file system that is still mounted there. */
-function empty(folder: string): string[] {
+/** The command leaves alone any file system that is still mounted in the folder. */
+function emptyFolderCommand(folder: string): string[] {
   return ['find', folder, '-xdev', '-mindepth', '1', '-delete'];
 }

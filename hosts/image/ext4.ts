@@ -1,8 +1,8 @@
-// The commands that make a disk of a folder, without mounting anything.
+// Returns the command lines that make an ext4 disk from a folder, without mounting anything.
 
 /**
- * Appends to a command a size that is enough for the blocks of the folder $0, and for its files at the one inode in
- * 16 KiB that mke2fs gives. Unused room is not stored.
+ * A script that runs its arguments with a disk size appended. The size is enough for the blocks of the folder $0, and
+ * for its files at the one inode per 16 KiB that mke2fs gives. Unused space is not stored.
  */
 const WITH_FITTING_SIZE = `
 mib=$(du --summarize --block-size=1M "$0" | cut -f 1)
@@ -25,10 +25,10 @@ export function makeRootExt4(tree: string, disk: string): string[] {
 
 function mke2fs(tree: string, disk: string, journal: boolean): string[] {
   return [
-    ...['mke2fs', '-q', '-t', 'ext4', '-b', '4096', '-m', '0'],
-    ...['-O', journal ? 'has_journal' : '^has_journal'],
+    ['mke2fs', '-q', '-t', 'ext4', '-b', '4096', '-m', '0'],
+    ['-O', journal ? 'has_journal' : '^has_journal'],
     // Left to the guest, this work would be done again in every clone and stored with it.
-    ...['-E', 'lazy_itable_init=0,lazy_journal_init=0,root_owner=0:0'],
-    ...['-d', tree, disk],
-  ];
+    ['-E', 'lazy_itable_init=0,lazy_journal_init=0,root_owner=0:0'],
+    ['-d', tree, disk],
+  ].flat();
 }

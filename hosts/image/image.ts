@@ -1,3 +1,4 @@
+// Builds the files that a guest boots from, and keeps them in the cache.
 import { existsSync } from 'node:fs';
 import { chmod, copyFile, cp, mkdir, readdir, readFile, rename, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -6,32 +7,35 @@ import { z } from 'zod';
 import { cached, cachedFolder, digestOf } from './cache.js';
 import { buildDebian, buildDebianRoot, debianRecipe, SUITE } from './debian.js';
 import { makeExt4 } from './ext4.js';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
 const INIT_SOURCES = fileURLToPath(new URL('../guest/init', import.meta.url));
 const RANDOM_SOURCES = fileURLToPath(new URL('../guest/random', import.meta.url));
-/** It needs nothing of a C library, and is never unloaded, as OpenSSL keeps pointers into it. */
+/** random.so needs no C library, and is never unloaded, as OpenSSL keeps pointers into it. */
 const RANDOM_FLAGS = [
-  ...['-shared', '-fPIC', '-Os', '-s', '-fvisibility=hidden', '-Wl,-z,nodelete,-z,noexecstack,-z,defs'],
-  ...['-nostdlib', '-ffreestanding', '-fno-stack-protector'],
-];
+  ['-shared', '-fPIC', '-Os', '-s', '-fvisibility=hidden', '-Wl,-z,nodelete,-z,noexecstack,-z,defs'],
+  ['-nostdlib', '-ffreestanding', '-fno-stack-protector'],
+].flat();
 const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
 /** The agents' libraries and the runtimes' startup code, as the guest has them. */
 const LIBRARIES = fileURLToPath(new URL('../guest/libraries', import.meta.url));
 const SYSTEM_DISK_MIB = 192;
-/** Room for what a VM writes. */
+/** The default size of a VM's writable disk. */
 export const DISK_MIB = 4096;
 
-/** The files that a guest boots from. */
+/** The files that a guest boots from. The guest has the three disks in this order. */
 export interface Image {
   kernel: string;
   initramfs: string;
+  /** The read-only disk with the supervisor. */
   system: string;
+  /** The read-only disk with the root file system. */
   root: string;
+  /** The disk that takes the guest's changes to its root file system. */
   disk: string;
 }
 
-/** Changes whenever the image would. */
+/** Returns a hash of the image's inputs, which changes whenever the image would. */
 export async function imageRecipe(): Promise<string> {
   const sources = [...(await filesIn(INIT_SOURCES)), ...(await filesIn(RANDOM_SOURCES))];
   return digestOf(
@@ -49,7 +53,7 @@ export async function hasDebian(): Promise<boolean> {
   return existsSync(cachedFolder('debian', await debianRecipe()));
 }
 
-/** The folder with what comes from Debian's packages. It is built first if need be. */
+/** Returns the folder with the files that come from Debian's packages, and builds it first if need be. */
 export async function ensureDebian(progress: (text: string) => void, signal: AbortSignal): Promise<string> {
   return cached('debian', await debianRecipe(), (folder, scratch) => {
     progress(`Downloading Debian ${SUITE} for the guest (once; about 150 MB)`);
@@ -73,7 +77,7 @@ export async function ensureImage(progress: (text: string) => void, signal: Abor
   };
 }
 
-/** A root disk with more of Debian's packages than the default one. */
+/** Returns a root disk that has these Debian packages as well as the default ones. */
 export async function ensureDebianRoot(
   packages: string[],
   progress: (text: string) => void,
@@ -86,14 +90,14 @@ export async function ensureDebianRoot(
   return join(built, 'root.ext4');
 }
 
-/** `files` are moved into the guest's "/", each under its key. */
+/** Makes a VM's writable disk. Each of `files` is moved into the guest's "/", with its key as its name. */
 export async function makeWritableDisk(
   disk: string,
   sizeMib: number,
   scratch: string,
   files: Record<string, string> = {},
 ): Promise<void> {
-  // The two folders of the overlay that init mounts. The first becomes the guest's "/".
+  // These are the upper and work folders of the overlay that init mounts. The first becomes the guest's "/".
   const tree = join(scratch, 'writable');
   for (const name of ['changes', 'work']) {
     await mkdir(join(tree, name), { recursive: true });
@@ -103,27 +107,21 @@ export async function makeWritableDisk(
   await run('fakeroot', makeExt4(tree, disk, sizeMib, { journal: true }));
 }
 
-/** Of this host's time stamp counter. */
+/** Measures the rate of this host's time stamp counter. */
 export async function measureTscKhz(): Promise<number> {
-  return z.coerce
-    .number()
-    .int()
-    .positive()
-    .parse(await run(await ensureInit(), ['tsc']));
+  const output = await run(await ensureInit(), ['tsc']);
+  return z.coerce.number().int().positive().parse(output);
 }
 
 async function buildGuest(debian: string, folder: string, scratch: string): Promise<void> {
   const init = await ensureInit();
 
-  const early = join(scratch, 'initramfs');
-  await cp(join(debian, 'modules'), join(early, 'modules'), { recursive: true });
-  await copyFile(init, join(early, 'init'));
-  const input = (await readdir(early, { recursive: true })).sort().join('\n');
-  await run(
-    'cpio',
-    ['--create', '--quiet', '--format=newc', '--owner=0:0', '-O', join(folder, 'initramfs')],
-    { cwd: early, input },
-  );
+  const initramfsTree = join(scratch, 'initramfs');
+  await cp(join(debian, 'modules'), join(initramfsTree, 'modules'), { recursive: true });
+  await copyFile(init, join(initramfsTree, 'init'));
+  const input = (await readdir(initramfsTree, { recursive: true })).sort().join('\n');
+  const cpioFlags = ['--create', '--quiet', '--format=newc', '--owner=0:0'];
+  await run('cpio', [...cpioFlags, '-O', join(folder, 'initramfs')], { cwd: initramfsTree, input });
 
   const system = join(scratch, 'system');
   await cp(join(debian, 'runtime'), system, { recursive: true });
@@ -132,12 +130,8 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await copyFile(init, join(system, 'torpor/init'));
   await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
-  await run('gcc', [
-    ...RANDOM_FLAGS,
-    '-o',
-    join(system, 'torpor/random.so'),
-    ...(await filesIn(RANDOM_SOURCES, '.c')),
-  ]);
+  const randomSources = await filesIn(RANDOM_SOURCES, '.c');
+  await run('gcc', [...RANDOM_FLAGS, '-o', join(system, 'torpor/random.so'), ...randomSources]);
   for (const role of ['each', 'sh', 'files', 'connect'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
   await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));

@@ -5,10 +5,11 @@ const PHASES: [line: RegExp, text: string][] = [
 ];
 const REPORTS = 4;
 
-/** Reads what `mmdebstrap --verbose` says, passes it on unchanged, and tells how far the installation is. */
+/** Returns an execa transform that passes on the output of `mmdebstrap --verbose`, and reports its progress. */
 export function followInstallation(progress: (text: string) => void): (line: unknown) => Generator {
   let isBase = true;
-  let [total, unpacked] = [0, 0];
+  let total = 0;
+  let unpacked = 0;
   return function* (line) {
     const text = String(line);
     for (const [pattern, phase] of PHASES) if (pattern.test(text)) progress(phase);

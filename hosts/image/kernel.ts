@@ -1,12 +1,17 @@
 import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { TorporError } from '../../schemas/errors.js';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
-/** For the devices of both drivers, so that one image boots on either. */
+/** The kernel modules for the devices of both drivers, so that one image boots on either. */
 export const MODULES = [
-  ...['virtio_mmio', 'virtio_blk', 'virtio_net', 'virtio_mem', 'vmw_vsock_virtio_transport'],
-  ...['overlay', 'tcp_diag'],
+  'virtio_mmio',
+  'virtio_blk',
+  'virtio_net',
+  'virtio_mem',
+  'vmw_vsock_virtio_transport',
+  'overlay',
+  'tcp_diag',
 ];
 
 /** Takes `vmlinux` and `modules/` out of Debian's package into `folder`. */
@@ -14,7 +19,7 @@ export async function unpackKernel(deb: string, folder: string, scratch: string)
   const tree = join(scratch, 'kernel');
   await run('dpkg-deb', ['--extract', deb, tree]);
   const image = (await readdir(join(tree, 'boot'))).find((name) => name.startsWith('vmlinuz-'));
-  if (image === undefined) throw lacks('vmlinuz');
+  if (image === undefined) throw missingFromPackage('vmlinuz');
 
   const packed = join(scratch, 'vmlinux.zst');
   await writeFile(packed, payloadOf(await readFile(join(tree, 'boot', image))));
@@ -22,7 +27,7 @@ export async function unpackKernel(deb: string, folder: string, scratch: string)
   await unpackModules(tree, MODULES, join(folder, 'modules'));
 }
 
-/** Each comes with those that it needs, and they are numbered in the order that they must be loaded. */
+/** Unpacks these modules and those that they depend on. The files are numbered in the order of loading. */
 export async function unpackModules(tree: string, names: string[], folder: string): Promise<void> {
   const nameOf = (path: string): string =>
     basename(path)
@@ -31,32 +36,33 @@ export async function unpackModules(tree: string, names: string[], folder: strin
   const files = await readdir(tree, { recursive: true });
   const packed = new Map(files.filter((path) => path.endsWith('.ko.xz')).map((path) => [nameOf(path), path]));
   const builtInList = files.find((path) => basename(path) === 'modules.builtin');
-  if (builtInList === undefined) throw lacks('modules.builtin');
+  if (builtInList === undefined) throw missingFromPackage('modules.builtin');
   const done = new Set((await readFile(join(tree, builtInList), 'utf8')).split('\n').map(nameOf));
   let count = 0;
 
   const unpack = async (name: string): Promise<void> => {
     if (done.has(name)) return;
     done.add(name);
-    const [source, file] = [packed.get(name), join(folder, name)];
-    if (source === undefined) throw lacks(name);
+    const source = packed.get(name);
+    const file = join(folder, name);
+    if (source === undefined) throw missingFromPackage(name);
     await run('xz', ['--decompress', '--stdout', join(tree, source)], {
       stdout: { file },
       buffer: { stdout: false },
     });
-    const needs = /\0depends=([^\0]+)/.exec(await readFile(file, 'latin1'))?.[1]?.split(',') ?? [];
-    for (const needed of needs) await unpack(nameOf(needed));
+    const dependencies = /\0depends=([^\0]+)/.exec(await readFile(file, 'latin1'))?.[1]?.split(',') ?? [];
+    for (const dependency of dependencies) await unpack(nameOf(dependency));
     await rename(file, join(folder, `${String(count++).padStart(2, '0')}-${name}.ko`));
   };
   await mkdir(folder, { recursive: true });
   for (const name of names) await unpack(name);
 }
 
-function lacks(name: string): TorporError {
+function missingFromPackage(name: string): TorporError {
   return new TorporError('internal', `Debian's kernel package has no ${name}.`);
 }
 
-/** The compressed ELF inside a bzImage. Booting the ELF itself skips seconds of emulated unpacking. */
+/** Returns the compressed ELF inside a bzImage. Booting the ELF itself skips seconds of emulated unpacking. */
 function payloadOf(bzImage: Buffer): Buffer {
   const setupBytes = (bzImage.readUInt8(0x1f1) + 1) * 512;
   const start = setupBytes + bzImage.readUInt32LE(0x248);

@@ -1,4 +1,4 @@
-// A root disk from an OCI image. skopeo fetches and checks it, and umoci applies its layers.
+// Builds a root disk from an OCI image. skopeo fetches and checks the image, and umoci applies its layers.
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
@@ -7,7 +7,7 @@ import { parse } from '../../schemas/parsing/parse.js';
 import { findProgram } from '../programs/search.js';
 import { isRoot, ownersObstacle, unshareProgram } from '../programs/user-namespace.js';
 import { makeRootExt4 } from './ext4.js';
-import { run } from './programs.js';
+import { run } from '../programs/run.js';
 
 const Config = z.object({
   os: z.string(),
@@ -17,13 +17,15 @@ const Config = z.object({
 
 type OciSource = { image: string; insecure: boolean } | { archive: string };
 
-/** What the image asks for, besides its files. */
+/** The environment and working folder that the image's configuration asks for. */
 export interface ImageSettings {
   env: Record<string, string>;
   cwd: string | undefined;
 }
 
-/** An archive must be in `scratch`. Makes `disk`, and leaves other files in `scratch`. */
+/**
+ * Writes the root disk to `disk`, and leaves other files in `scratch`. An archive to build from must be in `scratch`.
+ */
 export async function buildOciRoot(
   source: OciSource,
   disk: string,
@@ -38,29 +40,25 @@ export async function buildOciRoot(
   const obstacle = await ownersObstacle();
   if (obstacle !== undefined)
     throw new TorporError('not_installed', `The host cannot unpack an OCI image: ${obstacle}.`);
-  // Relative names, as a colon in a path would be read as the start of a tag.
+  // skopeo gets relative names, as it would read a colon in a path as the start of a tag.
   const options = { cwd: scratch, cancelSignal: signal, env: { TMPDIR: scratch } };
   const from =
     'image' in source
       ? [...(source.insecure ? ['--src-tls-verify=false'] : []), `docker://${source.image}`]
       : [`${await archiveKind(source.archive)}:${basename(source.archive)}`];
   const platform = ['--override-os=linux', '--override-arch=amd64', `--tmpdir=${scratch}`];
-  await run(
-    'skopeo',
-    [...platform, 'copy', '--quiet', '--remove-signatures', ...from, 'oci:layout:base'],
-    options,
-  );
-  const described: unknown = JSON.parse(
-    await run('skopeo', ['inspect', '--config', 'oci:layout:base'], options),
-  );
-  const { os, architecture, config } = parse(Config, described, "image's configuration");
+  const copy = ['copy', '--quiet', '--remove-signatures', ...from, 'oci:layout:base'];
+  await run('skopeo', [...platform, ...copy], options);
+  const configJson = await run('skopeo', ['inspect', '--config', 'oci:layout:base'], options);
+  const { os, architecture, config } = parse(Config, JSON.parse(configJson), "image's configuration");
   if (os !== 'linux' || architecture !== 'amd64')
     throw new TorporError('build_failed', `The image is for ${os}/${architecture}. Use one for linux/amd64.`);
 
   // An ordinary user can give files their owners only in a user namespace.
-  const prefix = isRoot() ? ['env'] : [unshareProgram(), '--map-auto', '--map-root-user'];
   const asRoot = (command: string[], settings: object = options): Promise<string> =>
-    run(prefix[0] ?? '', [...prefix.slice(1), ...command], settings);
+    isRoot()
+      ? run('env', command, settings)
+      : run(unshareProgram(), ['--map-auto', '--map-root-user', ...command], settings);
   const tree = join(scratch, 'tree');
   try {
     await asRoot(['umoci', 'raw', 'unpack', '--image', 'layout:base', tree]);

@@ -2,7 +2,7 @@
 import { isRoot, unshareProgram } from '../programs/user-namespace.js';
 import { GATEWAY, GUEST } from './addresses.js';
 
-/** The last route leads nowhere. It takes packets as far as the rules, which refuse them at once. */
+/** The default route leads nowhere. It only takes packets as far as the firewall, which refuses them at once. */
 const SET_UP = `
 [ ! -e /proc/sys/net/ipv6 ] || echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6
 echo 1 > /proc/sys/net/ipv4/ip_forward
@@ -16,11 +16,11 @@ route add default dev lo metric 1000
 END
 exec "$@"`;
 
-/** The command that runs `command`, under the same process id, in a new namespace with a tap that `uid` may open. */
+/** Wraps `command` to run, under the same process id, in a new namespace with a tap device that `uid` may open. */
 export function inNamespace(command: string[], uid = 0): string[] {
-  // An ordinary user's namespace comes with the right to change its rules, which the VMM must not keep.
-  const [user, powerless] = isRoot()
-    ? [[], []]
-    : [['--map-root-user'], ['setpriv', '--bounding-set=-all', '--inh-caps=-all', '--no-new-privs']];
-  return [unshareProgram(), ...user, '--net', 'sh', '-ec', SET_UP, String(uid), ...powerless, ...command];
+  const setUp = ['--net', 'sh', '-ec', SET_UP, String(uid)];
+  if (isRoot()) return [unshareProgram(), ...setUp, ...command];
+  // An ordinary user's namespace comes with the right to change its firewall, which the VMM must not keep.
+  const dropCapabilities = ['setpriv', '--bounding-set=-all', '--inh-caps=-all', '--no-new-privs'];
+  return [unshareProgram(), '--map-root-user', ...setUp, ...dropCapabilities, ...command];
 }

@@ -1,63 +1,68 @@
-// Whether this host can give a VM a network. It is tried, with a waiting shell in place of a VMM.
+// Finds out whether this host can give a VM a network, by setting one up for a shell that stands in for a VMM.
 import { randomBytes } from 'node:crypto';
 import { constants } from 'node:fs';
+import { mkdir, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { setTimeout } from 'node:timers/promises';
-import { execa } from 'execa';
+import { basename, join } from 'node:path';
 import { messageOf } from '../../schemas/errors.js';
-import { findProgram, isAccessible, SEARCH_PATH } from '../programs/search.js';
+import { DetachedProcess } from '../programs/detached-process.js';
+import { pollUntil } from '../programs/poll.js';
+import { failureOf } from '../programs/run.js';
+import { findProgram, isAccessible } from '../programs/search.js';
 import { isRoot, userNamespaceRefusal } from '../programs/user-namespace.js';
-import { discardMachine, inNewFolder } from '../drivers/machine-folder.js';
-import { markOf, VmmProcess } from '../drivers/vmm-process.js';
 import { inNamespace } from './namespace.js';
-import { Uplink } from './uplink.js';
+import { Uplink, uplinkMarkOf } from './uplink.js';
 
 const TRIAL_SECONDS = 60;
 
-/** Why a VMM cannot have a namespace with a tap, if it cannot. */
+/** Returns why a VMM cannot have a network namespace with a tap device, or undefined if it can. */
 export async function namespaceObstacle(): Promise<string | undefined> {
-  const missing = await missingOf(['ip', 'unshare']);
+  const missing = await missingProgram(['ip', 'unshare']);
   if (missing !== undefined) return missing;
   if (!(await isAccessible('/dev/net/tun', constants.R_OK | constants.W_OK)))
     return '/dev/net/tun is missing or not open to this user (sudo chmod 666 /dev/net/tun)';
-  const [program = '', ...args] = inNamespace(['true']);
-  const { failed, stderr } = await execa(program, args, { env: { PATH: SEARCH_PATH }, reject: false });
-  if (!failed) return undefined;
+  const failure = await failureOf(inNamespace(['true']));
+  if (failure === undefined) return undefined;
   const remedy = isRoot() ? '; a container must be privileged' : '';
-  return (
-    (await userNamespaceRefusal())?.reason ??
-    `a network namespace cannot be made (${stderr.split('\n')[0] ?? ''}${remedy})`
-  );
+  const refusal = await userNamespaceRefusal();
+  return refusal?.reason ?? `a network namespace cannot be made (${failure}${remedy})`;
 }
 
-/** Why no policy but `none` can be enforced, if that is so. The trial sends no packet. */
+/** Returns why no network policy but `none` can be enforced, or undefined if all can. The trial sends no packet. */
 export async function networkObstacle(): Promise<string | undefined> {
-  const obstacle = (await missingOf(['nft', 'slirp4netns'])) ?? (await namespaceObstacle());
+  const obstacle = (await missingProgram(['nft', 'slirp4netns'])) ?? (await namespaceObstacle());
   if (obstacle !== undefined) return obstacle;
   const folder = join(tmpdir(), `trial-${randomBytes(16).toString('hex')}`);
+  const mark = `torpor-${basename(folder)}`;
   try {
-    await inNewFolder(folder, async () => {
-      const script = `: > ready; exec sleep ${TRIAL_SECONDS}`;
-      const vmm = await VmmProcess.start(inNamespace(['sh', '-c', script, markOf(folder)]), folder);
-      const uplink = new Uplink(vmm);
-      try {
-        while (!(await isAccessible(join(folder, 'ready'))) && (await vmm.process.isAlive()))
-          await setTimeout(2);
-        await uplink.set({ entries: ['public'], own: [], bus: [] });
-      } finally {
-        await vmm.process.kill();
-        await uplink.close();
-      }
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    const command = inNamespace(['sh', '-c', `: > ready; exec sleep ${TRIAL_SECONDS}`, mark]);
+    const shell = await DetachedProcess.start({
+      command,
+      mark,
+      cwd: folder,
+      descriptors: ['ignore', 'ignore', 'ignore'],
     });
-    await discardMachine(folder);
-    return undefined;
+    const uplink = new Uplink(shell, folder);
+    try {
+      const isReadyOrGone = async (): Promise<boolean> =>
+        (await isAccessible(join(folder, 'ready'))) || !(await shell.isAlive());
+      await pollUntil(isReadyOrGone, { intervalMs: 2, timeoutMs: Infinity });
+      await uplink.set({ entries: ['public'], own: [], bus: [] });
+      return undefined;
+    } finally {
+      await shell.kill();
+      await uplink.close();
+      await DetachedProcess.killAll(mark, uplinkMarkOf(folder));
+    }
   } catch (error) {
     return messageOf(error).replace(/^.*?: |\.$/g, '');
+  } finally {
+    await rm(folder, { recursive: true, force: true }).catch(() => undefined);
   }
 }
 
-async function missingOf(programs: string[]): Promise<string | undefined> {
+async function missingProgram(programs: string[]): Promise<string | undefined> {
   for (const program of programs)
     if ((await findProgram(program)) === undefined)
       return `${program} is not installed (run "torpor doctor --fix")`;

@@ -1,3 +1,4 @@
+// Finds the programs that are installed on this host.
 import { access, constants } from 'node:fs/promises';
 import { delimiter, resolve } from 'node:path';
 

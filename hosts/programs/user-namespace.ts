@@ -1,8 +1,7 @@
 // An ordinary user needs a user namespace for a VM's network, for Firecracker, and to unpack an OCI image.
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
-import { execa } from 'execa';
-import { SEARCH_PATH } from './search.js';
+import { failureOf } from './run.js';
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;
@@ -13,7 +12,6 @@ export function allowedUnshareOf(uid: number | string): string {
   return `/usr/local/lib/torpor/unshare-${uid}`;
 }
 
-/** The `unshare` for this user to run. */
 export function unshareProgram(): string {
   const allowed = allowedUnshareOf(process.getuid?.() ?? 0);
   return existsSync(allowed) ? allowed : 'unshare';
@@ -25,12 +23,13 @@ export interface NamespaceRefusal {
   isByAppArmor: boolean;
 }
 
-/** Undefined if this user can work in a user namespace, or is root and needs none. */
+/** Returns why this user cannot work in a user namespace. Returns undefined if it can, or is root and needs none. */
 export async function userNamespaceRefusal(): Promise<NamespaceRefusal | undefined> {
   if (isRoot()) return undefined;
-  // AppArmor lets the namespace be made, and takes away the rights in it. So a second program tries to use them.
-  const said = await failureOf(['--map-root-user', unshareProgram(), '--net', 'true']);
-  if (said === undefined) return undefined;
+  // AppArmor lets the namespace be made, but takes away the capabilities in it. So a second `unshare` tries to use
+  // them.
+  const failure = await unshareFailure(['--map-root-user', unshareProgram(), '--net', 'true']);
+  if (failure === undefined) return undefined;
   for (const name of ['user.max_user_namespaces', 'kernel.unprivileged_userns_clone']) {
     if ((await readSysctl(name)) === '0')
       return {
@@ -41,29 +40,24 @@ export async function userNamespaceRefusal(): Promise<NamespaceRefusal | undefin
   const isByAppArmor = (await readSysctl('kernel.apparmor_restrict_unprivileged_userns')) === '1';
   const reason = isByAppArmor
     ? 'AppArmor denies user namespaces to this user (to allow them, run "torpor doctor --fix --allow-user-namespaces")'
-    : `a user namespace cannot be made (${said}; a container or a chroot may forbid it)`;
+    : `a user namespace cannot be made (${failure}; a container or a chroot may forbid it)`;
   return { reason, isByAppArmor };
 }
 
-/** Why this user cannot give files other owners in a user namespace, if that is so. */
+/** Returns why this user cannot change the owners of files in a user namespace, or undefined if it can. */
 export async function ownersObstacle(): Promise<string | undefined> {
   if (isRoot()) return undefined;
   const refusal = await userNamespaceRefusal();
   if (refusal) return refusal.reason;
-  const said = await failureOf(['--map-auto', '--map-root-user', 'true']);
+  const failure = await unshareFailure(['--map-auto', '--map-root-user', 'true']);
   return (
-    said &&
-    `this user has no range of user ids (${said}; install the package uidmap, and add a range with "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER")`
+    failure &&
+    `this user has no range of user ids (${failure}; install the package uidmap, and add a range with "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER")`
   );
 }
 
-async function failureOf(args: string[]): Promise<string | undefined> {
-  const { failed, stderr, shortMessage } = await execa(unshareProgram(), args, {
-    env: { PATH: SEARCH_PATH },
-    timeout: 60_000,
-    reject: false,
-  });
-  return failed ? (stderr || shortMessage)?.split('\n')[0] : undefined;
+function unshareFailure(args: string[]): Promise<string | undefined> {
+  return failureOf([unshareProgram(), ...args], { timeout: 60_000 });
 }
 
 async function readSysctl(name: string): Promise<string> {

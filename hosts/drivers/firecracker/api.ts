@@ -9,12 +9,12 @@ import { FILE } from './configuration.js';
 const TIMEOUT_MS = 60_000;
 /** A full snapshot writes and syncs all of a guest's memory. */
 const SNAPSHOT_TIMEOUT_MS = 600_000;
-const MOST_ANSWER_BYTES = 65_536;
+const MAX_ANSWER_BYTES = 65_536;
 
 const Fault = z.object({ fault_message: z.string() });
 
-/** Firecracker's control protocol. A refusal, a dropped connection and an exit are all `machine_failed`. */
-export class Api {
+/** A client of Firecracker's HTTP API. A refusal, a dropped connection and an exit all throw `machine_failed`. */
+export class FirecrackerApi {
   constructor(private readonly vmm: VmmProcess) {}
 
   async put(path: string, body: object): Promise<void> {
@@ -26,15 +26,11 @@ export class Api {
   }
 
   async get<T>(path: string, schema: z.ZodType<T>): Promise<T> {
-    return parseJson(
-      schema,
-      Buffer.from(await this.#call('GET', path)),
-      `answer of Firecracker to ${path}`,
-      'machine_failed',
-    );
+    const answer = Buffer.from(await this.#call('GET', path));
+    return parseJson(schema, answer, `answer of Firecracker to ${path}`, 'machine_failed');
   }
 
-  /** Returns once it has finished what an earlier worker asked of it. */
+  /** Returns once Firecracker has finished any request of an earlier worker. */
   async untilIdle(): Promise<void> {
     await this.#call('GET', '/');
   }
@@ -45,16 +41,20 @@ export class Api {
     const signal = AbortSignal.timeout(timeoutMs);
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        // Given whole to `end`, a body gets a Content-Length. Firecracker cannot read a chunked one.
-        request(
-          { method, path, createConnection: () => socket, signal, maxHeaderSize: MOST_ANSWER_BYTES },
-          resolve,
-        )
+        const options = {
+          method,
+          path,
+          createConnection: () => socket,
+          signal,
+          maxHeaderSize: MAX_ANSWER_BYTES,
+        };
+        // A body that is passed whole to `end` gets a Content-Length. Firecracker cannot read a chunked one.
+        request(options, resolve)
           .on('error', reject)
           .end(body && JSON.stringify(body));
       });
       if (response.statusCode === 204) return '';
-      if (!(Number(response.headers['content-length']) <= MOST_ANSWER_BYTES))
+      if (!(Number(response.headers['content-length']) <= MAX_ANSWER_BYTES))
         throw new Error('its answer is too long');
       const answer = await text(response);
       if (response.statusCode === 200) return answer;
@@ -69,7 +69,7 @@ export class Api {
         );
       throw new TorporError(
         'machine_failed',
-        `Firecracker failed during ${path} (${messageOf(error)}): ${await this.vmm.lastWords()}`,
+        `Firecracker failed during ${path} (${messageOf(error)}): ${await this.vmm.failureReason()}`,
         { cause: error },
       );
     } finally {

@@ -1,24 +1,26 @@
-// A jailed VM has a cgroup that is named after its uid. Making the cgroup claims the uid, against every worker
-// on this machine.
+// Limits a jailed VM's CPU and memory, with a cgroup that is named after the VM's uid. Making the cgroup also claims
+// that uid, so no other worker on this host can use it.
 import { randomInt } from 'node:crypto';
 import { constants } from 'node:fs';
 import { mkdir, readFile, rmdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { setTimeout } from 'node:timers/promises';
 import { hasCode, messageOf } from '../../../schemas/errors.js';
+import { pollUntil } from '../../programs/poll.js';
 import { isAccessible } from '../../programs/search.js';
 
 const ROOT = '/sys/fs/cgroup';
 const PARENT = 'torpor';
 const UID_FILE = 'uid';
-/** Above the ranges that systemd and container tools hand out. */
-const [FIRST_UID, UIDS] = [1_900_000_000, 100_000_000];
+/** The VMs' uids lie above the ranges that systemd and container tools hand out. */
+const FIRST_UID = 1_900_000_000;
+const UIDS = 100_000_000;
 const PERIOD_US = 100_000;
-/** Beside the guest's own, for Firecracker's threads and the cache of the files that it writes. */
-const [VMM_CPUS, VMM_MEMORY_MIB] = [0.5, 128];
+/** Added to the guest's limits, for Firecracker's threads and the page cache of the files that it writes. */
+const VMM_CPUS = 0.5;
+const VMM_MEMORY_MIB = 128;
 const RELEASE_TIMEOUT_MS = 30_000;
 
-/** Why VMs cannot be given limits, if they cannot. It changes nothing. */
+/** Returns why VMs cannot be given cgroups, or undefined if they can. It changes nothing. */
 export async function cgroupObstacle(): Promise<string | undefined> {
   const controllers = await readFile(join(ROOT, 'cgroup.controllers'), 'utf8').catch(() => undefined);
   if (controllers === undefined)
@@ -28,7 +30,7 @@ export async function cgroupObstacle(): Promise<string | undefined> {
   return (await isAccessible(ROOT, constants.W_OK)) ? undefined : `${ROOT} is read-only`;
 }
 
-/** Like `cgroupObstacle`, but it makes the parent of the VMs' cgroups. */
+/** Makes the parent of the VMs' cgroups. Returns why that failed, or undefined. */
 export async function prepareCgroups(): Promise<string | undefined> {
   const obstacle = await cgroupObstacle();
   if (obstacle !== undefined) return obstacle;
@@ -47,7 +49,7 @@ export function cgroupOf(uid: number): string {
   return `${PARENT}/${uid}`;
 }
 
-/** Returns the uid. */
+/** Makes a cgroup for an unused uid, and returns that uid. */
 export async function claimCgroup(folder: string, vcpus: number): Promise<number> {
   const uid = FIRST_UID + randomInt(UIDS);
   const group = join(ROOT, cgroupOf(uid));
@@ -62,29 +64,31 @@ export async function claimCgroup(folder: string, vcpus: number): Promise<number
 }
 
 export async function limitMemory(uid: number, guestMib: number): Promise<void> {
-  await writeFile(
-    join(ROOT, cgroupOf(uid), 'memory.max'),
-    `${guestMib + VMM_MEMORY_MIB + Math.ceil(guestMib / 128)}M`,
-  );
+  const limitMib = guestMib + VMM_MEMORY_MIB + Math.ceil(guestMib / 128);
+  await writeFile(join(ROOT, cgroupOf(uid), 'memory.max'), `${limitMib}M`);
 }
 
-/** Does nothing for a machine that has none. It ends all that is in it, even a VMM that has wiped its mark. */
+/** Removes the machine's cgroup, if any, and kills all in it, even a VMM that has wiped its command line. */
 export async function releaseCgroup(folder: string): Promise<void> {
   const uid = Number(await readFile(join(folder, UID_FILE), 'utf8').catch(() => ''));
-  for (const deadline = performance.now() + RELEASE_TIMEOUT_MS; uid > 0;) {
+  if (!(uid > 0)) return;
+  let busyError: unknown;
+  const tryRemove = async (): Promise<boolean> => {
     try {
       await writeIfThere(join(ROOT, cgroupOf(uid), 'cgroup.kill'), '1');
       await rmdir(join(ROOT, cgroupOf(uid)));
-      return;
+      return true;
     } catch (error) {
-      if (hasCode(error, 'ENOENT', 'ENODEV')) return;
-      if (!hasCode(error, 'EBUSY') || performance.now() > deadline) throw error;
+      if (hasCode(error, 'ENOENT', 'ENODEV')) return true;
+      if (!hasCode(error, 'EBUSY')) throw error;
+      busyError = error;
+      return false;
     }
-    await setTimeout(5);
-  }
+  };
+  if (!(await pollUntil(tryRemove, { intervalMs: 5, timeoutMs: RELEASE_TIMEOUT_MS }))) throw busyError;
 }
 
-/** Not every kernel has every file. */
+/** Not every kernel has every cgroup file. */
 async function writeIfThere(file: string, value: string): Promise<void> {
   if (await isAccessible(file)) await writeFile(file, value);
 }

@@ -1,12 +1,12 @@
-// What Firecracker is told before a boot or a load.
-import type { Shape } from '../../../schemas/guest/machine.js';
+// The API requests that configure Firecracker for a boot or a restore, and the names of a machine's files.
+import type { Shape as MachineSize } from '../../../schemas/guest/machine.js';
 import { KERNEL_LINE } from '../kernel-line.js';
 import { GUEST } from '../../network/addresses.js';
-import type { Baseline } from './cpu.js';
+import type { CpuBaseline } from './cpu.js';
 
-/** A snapshot holds the names of its drives and its vsock, so they are the same in every machine. */
+/** A snapshot holds the paths of its drives and its vsock, so these names are the same in every machine. */
 export const FILE = {
-  layout: 'firecracker.json',
+  info: 'firecracker.json',
   api: 'api.sock',
   vsock: 'v.sock',
   kernel: 'kernel',
@@ -23,18 +23,19 @@ export const FILE = {
   needsFull: 'needs-full',
 } as const;
 
-/** Names what `bootRequests` builds. A change needs a new name. */
+/** The name of the set of devices that `bootRequests` builds. A change of the devices needs a new name. */
 export const DEVICES = 'mmio-1';
 
-/** Enough for an agent of the default size. The rest is plugged in when a VM needs it. */
+/** A guest boots with enough memory for an agent of the default size. The rest is hot-plugged from a pool. */
 const BOOT_MEMORY_MIB = 384;
-export const [BLOCK_MIB, SLOT_MIB] = [2, 128];
+export const BLOCK_MIB = 2;
+export const SLOT_MIB = 128;
 const CONSOLE_BYTES = 65_536;
 const HOUR_MS = 3_600_000;
 
-export type Request = [path: string, body: object];
+export type PutRequest = [path: string, body: object];
 
-export function memoryOf({ memoryMib }: Shape): { bootMib: number; poolMib: number } {
+export function memoryOf({ memoryMib }: MachineSize): { bootMib: number; poolMib: number } {
   const bootMib = Math.min(memoryMib, BOOT_MEMORY_MIB);
   return { bootMib, poolMib: roundUp(memoryMib - bootMib, SLOT_MIB) };
 }
@@ -43,13 +44,13 @@ export function roundUp(value: number, step: number): number {
   return Math.ceil(value / step) * step;
 }
 
-/** What a guest prints beyond its allowance is dropped. */
-const SERIAL: Request = [
+/** Limits the guest's console. Output beyond the limit is dropped. */
+const SERIAL: PutRequest = [
   '/serial',
   { rate_limiter: { one_time_burst: CONSOLE_BYTES, size: 1024, refill_time: HOUR_MS } },
 ];
 
-export function bootRequests(shape: Shape, baseline: Baseline): Request[] {
+export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequest[] {
   const { bootMib, poolMib } = memoryOf(shape);
   const kernelLine = [
     ...KERNEL_LINE,
@@ -57,7 +58,7 @@ export function bootRequests(shape: Shape, baseline: Baseline): Request[] {
     'memhp_default_state=online torpor_channel=vsock',
   ];
   // The guest's flushes need not reach the host's disk: only a snapshot lasts.
-  const drive = (name: 'system' | 'root' | 'disk'): Request => [
+  const drive = (name: 'system' | 'root' | 'disk'): PutRequest => [
     `/drives/${name}`,
     {
       drive_id: name,
@@ -68,42 +69,42 @@ export function bootRequests(shape: Shape, baseline: Baseline): Request[] {
       io_engine: 'Sync',
     },
   ];
-  const optional = (isWanted: boolean, request: Request): Request[] => (isWanted ? [request] : []);
-  return [
+  const machine = {
+    vcpu_count: shape.vcpus,
+    mem_size_mib: bootMib,
+    smt: false,
+    track_dirty_pages: true,
+    cpu_template: baseline.builtIn,
+  };
+  const boot = {
+    kernel_image_path: FILE.kernel,
+    initrd_path: FILE.initramfs,
+    boot_args: kernelLine.join(' '),
+  };
+  const pool = { total_size_mib: poolMib, block_size_mib: BLOCK_MIB, slot_size_mib: SLOT_MIB };
+  const requests: (PutRequest | false)[] = [
     SERIAL,
-    [
-      '/machine-config',
-      {
-        vcpu_count: shape.vcpus,
-        mem_size_mib: bootMib,
-        smt: false,
-        track_dirty_pages: true,
-        cpu_template: baseline.builtIn,
-      },
-    ],
-    ...optional(baseline.custom !== undefined, ['/cpu-config', baseline.custom ?? {}]),
-    [
-      '/boot-source',
-      { kernel_image_path: FILE.kernel, initrd_path: FILE.initramfs, boot_args: kernelLine.join(' ') },
-    ],
-    ...[drive('system'), drive('root'), drive('disk')],
+    ['/machine-config', machine],
+    baseline.custom !== undefined && ['/cpu-config', baseline.custom],
+    ['/boot-source', boot],
+    drive('system'),
+    drive('root'),
+    drive('disk'),
     ['/network-interfaces/eth0', { iface_id: 'eth0', host_dev_name: GUEST.tap, guest_mac: GUEST.mac }],
     ['/vsock', { guest_cid: 3, uds_path: FILE.vsock }],
-    ...optional(poolMib > 0, [
-      '/hotplug/memory',
-      { total_size_mib: poolMib, block_size_mib: BLOCK_MIB, slot_size_mib: SLOT_MIB },
-    ]),
+    poolMib > 0 && ['/hotplug/memory', pool],
   ];
+  return requests.filter((request) => request !== false);
 }
 
-export const LOAD_REQUESTS: Request[] = [
+export const LOAD_REQUESTS: PutRequest[] = [
   SERIAL,
   [
     '/snapshot/load',
     {
       snapshot_path: FILE.devices,
       mem_backend: { backend_type: 'File', backend_path: FILE.memory },
-      // It is not inherited from the snapshot.
+      // This setting is not inherited from the snapshot.
       track_dirty_pages: true,
       resume_vm: false,
     },

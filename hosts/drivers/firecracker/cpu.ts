@@ -1,3 +1,4 @@
+// Turns the --cpu option into a Firecracker CPU template, which decides the CPU features that a guest sees.
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
@@ -30,28 +31,26 @@ const HIDE_NESTING = [
   { leaf: '0x80000001', subleaf: '0x0', flags: 0, modifiers: [{ register: 'ecx', bitmap: '0b0xx' }] },
 ];
 
-/** Flags that tell of the kernel or of KVM, and that a richer host may lack. No guest needs them of the CPU. */
-const NOT_OF_THE_CPU = [
-  ...['hypervisor', 'x2apic', 'tsc_deadline_timer', 'tsc_adjust', 'arat', 'ht', 'up', 'cpuid_fault'],
-  ...['tsc_known_freq', 'tsc_reliable', 'constant_tsc', 'nonstop_tsc', 'rep_good', 'nopl', 'cpuid'],
-  ...['xtopology', 'extd_apicid', 'amd_dcm', 'pti', 'invpcid_single'],
-];
+/** Flags that describe the kernel or KVM, and that a better CPU may lack. No guest needs them from the CPU. */
+const SOFTWARE_FLAGS = `hypervisor x2apic tsc_deadline_timer tsc_adjust arat ht up cpuid_fault
+  tsc_known_freq tsc_reliable constant_tsc nonstop_tsc rep_good nopl cpuid
+  xtopology extd_apicid amd_dcm pti invpcid_single`.split(/\s+/);
 
-/** Firecracker checks the rest. */
+/** Firecracker itself checks the other fields of a custom template. */
 const CustomTemplate = z.looseObject(
   { cpuid_modifiers: z.array(z.unknown()).optional() },
   'expected a JSON object',
 );
 
-/** Has one of `builtIn` and `custom`, as Firecracker takes only one. */
-export interface Baseline {
+/** Exactly one of `builtIn` and `custom` is set, as Firecracker takes only one. */
+export interface CpuBaseline {
   name: string;
   builtIn?: string;
   custom?: object;
 }
 
 /** Takes the name of one of Firecracker's own CPU templates, or the path of a custom one. */
-export async function readBaseline(cpu: string | undefined, host: HostCpu): Promise<Baseline> {
+export async function readBaseline(cpu: string | undefined, host: HostCpu): Promise<CpuBaseline> {
   if (cpu === undefined) return { name: 'host', custom: { cpuid_modifiers: HIDE_NESTING } };
   const builtIn = cpu.toUpperCase();
   if (BUILT_IN.has(builtIn)) {
@@ -84,5 +83,5 @@ function assertSupported(builtIn: string, { vendor, signature, name }: HostCpu):
 }
 
 export function featuresAmong(flags: string[]): string[] {
-  return flags.filter((flag) => !NOT_OF_THE_CPU.includes(flag) && !NESTING.includes(flag)).sort();
+  return flags.filter((flag) => !SOFTWARE_FLAGS.includes(flag) && !NESTING.includes(flag)).sort();
 }

@@ -1,10 +1,11 @@
+// Finds the installed Firecracker and its jailer, and checks their versions.
 import { realpath } from 'node:fs/promises';
 import { execa } from 'execa';
 import { TorporError } from '../../../schemas/errors.js';
 import { findProgram } from '../../programs/search.js';
 import { isLater } from '../compatibility.js';
 
-const OLDEST = '1.16.2';
+const MIN_VERSION = '1.16.2';
 const KNOWN_BAD: Record<string, string | undefined> = {
   '1.16.0': 'its vsock can hang after a pause and die after a restore',
   '1.16.1': 'its vsock can hang after a pause',
@@ -18,40 +19,41 @@ interface Program {
   version: string;
 }
 
-/** A release that Torpor can use. Otherwise it throws `not_installed`, with the reason as a clause. */
+/** Throws `not_installed` unless Torpor can use the installed release. The message is a clause, to go in a sentence. */
 export async function findFirecracker(): Promise<Program & { stateFormat: string }> {
   const { path, version } = await find('firecracker', 'FIRECRACKER_BIN');
   const number = version.replace(/-.*/, '');
-  if (isLater(OLDEST, number)) {
+  if (isLater(MIN_VERSION, number)) {
     const fault = KNOWN_BAD[number] ?? 'it lacks fixes to snapshots, vsock and memory growth';
-    throw obstacle(`version ${version} is refused because ${fault}; use 1.17.0, or ${OLDEST}`);
+    throw notInstalled(`version ${version} is refused because ${fault}; use 1.17.0, or ${MIN_VERSION}`);
   }
-  return { path, version, stateFormat: await askVersion(path, '--snapshot-version') };
+  return { path, version, stateFormat: await readVersion(path, '--snapshot-version') };
 }
 
 export async function findJailer(firecracker: Program): Promise<Program> {
   const jailer = await find('jailer', 'JAILER_BIN');
   if (jailer.version === firecracker.version) return jailer;
-  throw obstacle(
+  throw notInstalled(
     `the jailer is ${jailer.version} and Firecracker is ${firecracker.version}, and they must match`,
   );
 }
 
-export function obstacle(reason: string): TorporError {
+export function notInstalled(reason: string): TorporError {
   return new TorporError('not_installed', reason);
 }
 
 async function find(name: string, variable: string): Promise<Program> {
   const named = process.env[variable];
   const path = await findProgram(named || name);
-  if (path === undefined) throw obstacle(named ? `${variable} names no program` : `${name} is not installed`);
-  // The jailer names a folder after the file that a link leads to.
-  return { path: await realpath(path), version: await askVersion(path, '--version') };
+  if (path === undefined)
+    throw notInstalled(named ? `${variable} names no program` : `${name} is not installed`);
+  // Links are resolved, because the jailer names a folder after the real file.
+  return { path: await realpath(path), version: await readVersion(path, '--version') };
 }
 
-async function askVersion(path: string, flag: string): Promise<string> {
+async function readVersion(path: string, flag: string): Promise<string> {
   const { stdout } = await execa(path, [flag], { timeout: 30_000, reject: false });
   const version = /\bv(\d+\.\d+\.\d+[\w.-]*)/.exec(stdout)?.[1];
-  if (version === undefined) throw obstacle(`"${path} ${flag}" gives no version`);
+  if (version === undefined) throw notInstalled(`"${path} ${flag}" gives no version`);
   return version;
 }

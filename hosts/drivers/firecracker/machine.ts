@@ -6,53 +6,54 @@ import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { remove } from '../../snapshots/extents/files.js';
-import type { Capture, Machine, Pause } from '../driver.js';
+import type { Capture, Machine, PauseHooks } from '../driver.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import type { Uplink } from '../../network/uplink.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { Api } from './api.js';
+import { FirecrackerApi } from './api.js';
 import { Capturer } from './capturer.js';
 import { releaseCgroup } from './cgroup.js';
 import { BLOCK_MIB, memoryOf, roundUp, SLOT_MIB } from './configuration.js';
 import { Jail } from './jail.js';
-import type { Layout } from './layout.js';
+import type { FirecrackerInfo } from './machine-info.js';
 import { dialGuest } from './vsock.js';
 
-const [BOOT_TIMEOUT_MS, DIAL_TIMEOUT_MS, GROW_TIMEOUT_MS] = [600_000, 60_000, 120_000];
+const BOOT_TIMEOUT_MS = 600_000;
+const DIAL_TIMEOUT_MS = 60_000;
+const GROW_TIMEOUT_MS = 120_000;
 
-const Pool = z.object({ plugged_size_mib: z.int(), requested_size_mib: z.int() });
+const MemoryPool = z.object({ plugged_size_mib: z.int(), requested_size_mib: z.int() });
 
-interface Parts {
+interface FirecrackerMachineDeps {
   vmm: VmmProcess;
-  uplink: Uplink;
-  layout: Layout;
-  /** A connection to its API that is never used. It closes when the process ends. */
-  watch: Socket;
+  info: FirecrackerInfo;
+  /** A connection to Firecracker's API that is never used. It closes when the process ends. */
+  idleSocket: Socket;
   hasExactHoles: boolean;
   isStarted: boolean;
 }
 
+/** One machine that runs under Firecracker. */
 export class FirecrackerMachine implements Machine {
   readonly platform: Platform;
   readonly exited: Promise<string>;
-  readonly #api: Api;
+  readonly #api: FirecrackerApi;
   readonly #jail: Jail;
   readonly #capturer: Capturer;
   #isStarted: boolean;
   #dialTimeoutMs: number;
 
-  constructor(private readonly parts: Parts) {
-    const { vmm, layout, watch } = parts;
-    this.#api = new Api(vmm);
-    this.#jail = new Jail(vmm.folder, layout.jail);
-    this.#capturer = new Capturer(this.#api, this.#jail, layout, parts.hasExactHoles);
-    this.#isStarted = parts.isStarted;
-    this.#dialTimeoutMs = parts.isStarted ? DIAL_TIMEOUT_MS : BOOT_TIMEOUT_MS;
-    this.platform = layout.platform;
-    this.exited = vmm.untilClosed(watch).then(async () => `Firecracker ended (${await vmm.whyEnded()})`);
+  constructor(private readonly deps: FirecrackerMachineDeps) {
+    const { vmm, info, idleSocket } = deps;
+    this.#api = new FirecrackerApi(vmm);
+    this.#jail = new Jail(vmm.folder, info.jail);
+    this.#capturer = new Capturer(this.#api, this.#jail, info, deps.hasExactHoles);
+    this.#isStarted = deps.isStarted;
+    this.#dialTimeoutMs = deps.isStarted ? DIAL_TIMEOUT_MS : BOOT_TIMEOUT_MS;
+    this.platform = info.platform;
+    this.exited = vmm.untilEnded(idleSocket).then((reason) => `Firecracker ended (${reason})`);
   }
 
-  /** A write that fails on the host fails in the guest, which then stops. */
+  /** Firecracker never stalls: a write that fails on the host fails in the guest, which then stops. */
   onStall(): void {
     return undefined;
   }
@@ -64,14 +65,16 @@ export class FirecrackerMachine implements Machine {
   }
 
   async connect(): Promise<Socket> {
-    const socket = await dialGuest(this.parts.vmm, this.#dialTimeoutMs);
+    const socket = await dialGuest(this.deps.vmm, this.#dialTimeoutMs);
     this.#dialTimeoutMs = DIAL_TIMEOUT_MS;
     return socket;
   }
 
-  /** Lets the host's limit cover what the guest has been given, and `moreMib` of the pool. Returns what it has. */
-  async admitMemory(moreMib = 0): Promise<z.infer<typeof Pool>> {
-    const { bootMib, poolMib } = memoryOf(this.parts.layout.shape);
+  /**
+   * Makes the cgroup's limit cover the guest's memory, with at least `moreMib` of the pool. Returns the pool's state.
+   */
+  async raiseMemoryLimit(moreMib = 0): Promise<z.infer<typeof MemoryPool>> {
+    const { bootMib, poolMib } = memoryOf(this.deps.info.shape);
     const pool = await this.#readPool();
     const usedMib = Math.min(Math.max(pool.requested_size_mib, moreMib), poolMib);
     await this.#jail.limitMemory(bootMib + roundUp(usedMib, SLOT_MIB));
@@ -79,9 +82,9 @@ export class FirecrackerMachine implements Machine {
   }
 
   async grow(memoryMib: number): Promise<void> {
-    const wantedMib = roundUp(memoryMib - memoryOf(this.parts.layout.shape).bootMib, BLOCK_MIB);
+    const wantedMib = roundUp(memoryMib - memoryOf(this.deps.info.shape).bootMib, BLOCK_MIB);
     if (wantedMib <= 0) return;
-    let pool = await this.admitMemory(wantedMib);
+    let pool = await this.raiseMemoryLimit(wantedMib);
     if (pool.requested_size_mib < wantedMib)
       await this.#api.patch('/hotplug/memory', { requested_size_mib: wantedMib });
     for (let deadline = performance.now() + GROW_TIMEOUT_MS; pool.plugged_size_mib < wantedMib;) {
@@ -92,38 +95,36 @@ export class FirecrackerMachine implements Machine {
         );
       await setTimeout(10);
       const before = pool.plugged_size_mib;
-      pool = await this.#api.get('/hotplug/memory', Pool);
+      pool = await this.#api.get('/hotplug/memory', MemoryPool);
       if (pool.plugged_size_mib > before) deadline = performance.now() + GROW_TIMEOUT_MS;
     }
   }
 
   setNetwork(firewall: Firewall): Promise<void> {
-    return this.parts.uplink.set(firewall);
+    return this.deps.vmm.uplink.set(firewall);
   }
 
-  async capture(folder: string, pause: Pause): Promise<Capture> {
-    const { bootMib } = memoryOf(this.parts.layout.shape);
-    const status = await readFile(`/proc/${this.parts.vmm.process.pid}/status`, 'latin1').catch(() => '');
+  async capture(folder: string, hooks: PauseHooks): Promise<Capture> {
+    const { bootMib } = memoryOf(this.deps.info.shape);
+    const status = await readFile(`/proc/${this.deps.vmm.process.pid}/status`, 'latin1').catch(() => '');
     const bytesOf = (field: string): number =>
       Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(status)?.[1] ?? 0) * 1024;
     const use = {
       allBytes: (bootMib + (await this.#readPool()).plugged_size_mib) * MIB,
       writtenBytes: bytesOf('RssAnon') + bytesOf('VmSwap'),
     };
-    return this.#capturer.capture(folder, use, pause);
+    return this.#capturer.capture(folder, use, hooks);
   }
 
   async kill(): Promise<void> {
-    const { vmm, uplink } = this.parts;
-    await vmm.process.kill();
-    await uplink.close();
+    const { vmm } = this.deps;
+    await vmm.kill();
     await releaseCgroup(vmm.folder);
     await remove(vmm.folder);
   }
 
-  async #readPool(): Promise<z.infer<typeof Pool>> {
-    if (memoryOf(this.parts.layout.shape).poolMib === 0)
-      return { plugged_size_mib: 0, requested_size_mib: 0 };
-    return this.#api.get('/hotplug/memory', Pool);
+  async #readPool(): Promise<z.infer<typeof MemoryPool>> {
+    if (memoryOf(this.deps.info.shape).poolMib === 0) return { plugged_size_mib: 0, requested_size_mib: 0 };
+    return this.#api.get('/hotplug/memory', MemoryPool);
   }
 }

@@ -8,32 +8,32 @@ import { kvmObstacle, readHostCpu } from '../kvm.js';
 import { namespaceObstacle } from '../../network/probe.js';
 import { prepareCgroups } from './cgroup.js';
 import { DEVICES } from './configuration.js';
-import { type Baseline, featuresAmong, readBaseline } from './cpu.js';
-import { findFirecracker, findJailer, obstacle } from './installation.js';
+import { type CpuBaseline, featuresAmong, readBaseline } from './cpu.js';
+import { findFirecracker, findJailer, notInstalled } from './installation.js';
 import type { Programs } from './jail.js';
 
 /** The pool that memory grows from lies at 512 GiB. */
-const LEAST_ADDRESS_BITS = 40;
+const MIN_ADDRESS_BITS = 40;
 
-export interface Setup {
+export interface FirecrackerSetup {
   programs: Programs;
-  /** With every feature of this host's CPU. */
+  /** The platform, with every feature of this host's CPU. */
   platform: Platform;
-  baseline: Baseline;
+  baseline: CpuBaseline;
   hasExactHoles: boolean;
 }
 
-/** Throws `not_installed`, with the reason as a clause, if Firecracker cannot run here. */
-export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<Setup> {
+/** Checks that Firecracker can run here. If not, it throws `not_installed`, whose message is the reason as a clause. */
+export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<FirecrackerSetup> {
   const refuse = (reason: string | undefined): void => {
-    if (reason !== undefined) throw obstacle(reason);
+    if (reason !== undefined) throw notInstalled(reason);
   };
   refuse(await kvmObstacle());
   const firecracker = await findFirecracker();
   const host = await readHostCpu();
   const { vendor, flags, addressBits } = host;
-  if (addressBits < LEAST_ADDRESS_BITS)
-    refuse(`the CPU has ${addressBits} address bits, and growing memory takes ${LEAST_ADDRESS_BITS}`);
+  if (addressBits < MIN_ADDRESS_BITS)
+    refuse(`the CPU has ${addressBits} address bits, and growing memory takes ${MIN_ADDRESS_BITS}`);
   refuse(await namespaceObstacle());
 
   // Root never runs a VM outside a jail.
@@ -45,19 +45,25 @@ export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<
   return {
     programs: { firecracker: firecracker.path, jailer },
     platform: {
-      ...{ driver: 'firecracker', version, accelerator: 'kvm', devices: DEVICES, cpu: baseline.name },
-      ...{ cpuFeatures: featuresAmong(flags), cpuVendor: vendor, hostKernel: release(), stateFormat },
+      driver: 'firecracker',
+      version,
+      accelerator: 'kvm',
+      devices: DEVICES,
+      cpu: baseline.name,
+      cpuFeatures: featuresAmong(flags),
+      cpuVendor: vendor,
+      hostKernel: release(),
+      stateFormat,
     },
     baseline,
     hasExactHoles: await hasExactHoles(folder),
   };
 }
 
-/** A jail holds device files and a program. */
+/** A jail holds device files and a program, so its file system must be mounted without nodev and noexec. */
 async function mountObstacle(folder: string): Promise<string | undefined> {
-  const { stdout } = await execa('findmnt', ['--noheadings', '--output=OPTIONS', `--target=${folder}`], {
-    reject: false,
-  });
+  const args = ['--noheadings', '--output=OPTIONS', `--target=${folder}`];
+  const { stdout } = await execa('findmnt', args, { reject: false });
   const option = /\bno(dev|exec)\b/.exec(stdout.split('\n').at(-1) ?? '')?.[0];
   return option && `${folder} is mounted with ${option}, which a jail cannot work under`;
 }

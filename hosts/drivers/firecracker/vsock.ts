@@ -1,47 +1,46 @@
 import type { Socket } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
+import pTimeout from 'p-timeout';
 import { TorporError } from '../../../schemas/errors.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './configuration.js';
 
-/** As in the guest's init/channel.c. */
+/** The guest's init/channel.c listens on this port. */
 const PORT = 1024;
-const MOST_GREETING_BYTES = 32;
+const MAX_GREETING_BYTES = 32;
 
 /** Connects to the guest's init, as soon as that listens. The machine must be running. */
 export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Socket> {
   const signal = AbortSignal.timeout(timeoutMs);
   for (let delayMs = 2; !signal.aborted; delayMs = Math.min(delayMs * 2, 100)) {
     const socket = await vmm.connect(FILE.vsock);
-    if (await isAccepted(socket, signal)) return socket;
+    if (await pTimeout(isAccepted(socket), { milliseconds: Infinity, signal }).catch(() => false))
+      return socket;
     socket.destroy();
     await setTimeout(delayMs);
   }
   throw new TorporError(
     'timeout',
-    `The guest did not open its channel in ${timeoutMs / 1000} s. It may be overloaded or hung: ${await vmm.lastWords()}`,
+    `The guest did not open its channel in ${timeoutMs / 1000} s. It may be overloaded or hung: ${await vmm.failureReason()}`,
   );
 }
 
 /** Reads byte by byte, so that what the guest sends behind the greeting stays in the socket. */
-function isAccepted(socket: Socket, signal: AbortSignal): Promise<boolean> {
+function isAccepted(socket: Socket): Promise<boolean> {
   return new Promise((resolve) => {
     let greeting = '';
     const finish = (): void => {
       socket.off('readable', read).off('close', finish);
-      signal.removeEventListener('abort', finish);
       resolve(/^OK \d+\n$/.test(greeting));
     };
     const read = (): void => {
       for (let byte; (byte = socket.read(1) as Buffer | null);) {
         greeting += byte.toString('latin1');
-        if (!greeting.endsWith('\n') && greeting.length < MOST_GREETING_BYTES) continue;
+        if (!greeting.endsWith('\n') && greeting.length < MAX_GREETING_BYTES) continue;
         finish();
         return;
       }
     };
-    signal.addEventListener('abort', finish);
     socket.on('readable', read).on('close', finish).write(`CONNECT ${PORT}\n`);
-    if (signal.aborted) finish();
   });
 }

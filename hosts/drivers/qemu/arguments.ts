@@ -1,34 +1,18 @@
+// Builds QEMU's command line for a boot or a restore.
 import type { BootFiles } from '../driver.js';
 import { KERNEL_LINE } from '../kernel-line.js';
 import { GUEST } from '../../network/addresses.js';
 import { markOf } from '../vmm-process.js';
-import { QUEUE_OVERRIDE } from './cpu.js';
-import type { Layout } from './machine.js';
+import { BARE_MACHINE, QUEUE_OVERRIDE } from './cpu.js';
+import { FILE, type QemuInfo } from './files.js';
 
-/** Names within a machine's folder. Relative names keep users' paths out of QEMU's option syntax. */
-export const FILE = {
-  layout: 'qemu.json',
-  memory: 'memory.base',
-  savedMemory: 'memory.saved',
-  /** The ranges of that to map. `map-pages.c` renames the list once it has. */
-  toMap: 'memory.extents',
-  mapped: 'memory.mapped',
-  mapper: 'map-pages.so',
-  system: 'system',
-  root: 'root',
-  disk: 'disk.base',
-  initramfs: 'initramfs',
-  savedDisk: 'disk.saved',
-  savedIndex: 'disk.saved.qcow2',
-  overlay: 'disk.qcow2',
-  qmp: 'qmp.sock',
-  channel: 'channel.sock',
-} as const;
-
-/** Names what `commonArguments` builds. A snapshot loads only into the same devices, so a change needs a new name. */
+/**
+ * The name of the devices that `commonArguments` builds. A snapshot loads only into the same ones, so a change needs a
+ * new name.
+ */
 export const DEVICES = 'microvm-1';
 
-/** A card that left work to the host would tie a snapshot to hosts that have a tap. */
+/** A network card that offloaded work to the host would tie a snapshot to hosts that have a tap device. */
 const NO_OFFLOADS = [
   'csum',
   'gso',
@@ -44,8 +28,8 @@ const NO_OFFLOADS = [
   'guest_announce',
 ].map((name) => `${name}=off`);
 
-/** What this host and its QEMU have. A guest sees the same devices either way. */
-export interface Abilities {
+/** What this host and its QEMU support. A guest sees the same devices either way. */
+export interface HostFeatures {
   /** Without a tap device, a guest's network card leads nowhere. */
   hasTap: boolean;
   hasQueueOverride: boolean;
@@ -53,24 +37,24 @@ export interface Abilities {
 
 export async function bootArguments(
   folder: string,
-  layout: Layout,
-  abilities: Abilities,
+  info: QemuInfo,
+  host: HostFeatures,
   files: BootFiles,
 ): Promise<string[]> {
   const kernelLine = [...KERNEL_LINE, 'reboot=t'];
   // An emulated CPU does not speculate, and the kernel hangs if it must calibrate the clock itself.
-  if (layout.platform.accelerator === 'tcg')
+  if (info.platform.accelerator === 'tcg')
     kernelLine.push(`mitigations=off tsc=reliable tsc_early_khz=${await files.measureTscKhz()}`);
   return [
-    ...commonArguments(folder, layout, abilities),
-    ...['-chardev', 'file,id=console,path=/dev/stdout,append=on', '-serial', 'chardev:console'],
-    ...['-kernel', files.kernel, '-initrd', FILE.initramfs, '-append', kernelLine.join(' ')],
-  ];
+    commonArguments(folder, info, host),
+    ['-chardev', 'file,id=console,path=/dev/stdout,append=on', '-serial', 'chardev:console'],
+    ['-kernel', files.kernel, '-initrd', FILE.initramfs, '-append', kernelLine.join(' ')],
+  ].flat();
 }
 
-export function restoreArguments(folder: string, layout: Layout, abilities: Abilities): string[] {
-  // A guest could fill the host's disk through a console that is kept.
-  return [...commonArguments(folder, layout, abilities), '-serial', 'null', '-incoming', 'defer'];
+export function restoreArguments(folder: string, info: QemuInfo, host: HostFeatures): string[] {
+  // The console is discarded, because a guest could fill the host's disk through it.
+  return [...commonArguments(folder, info, host), '-serial', 'null', '-incoming', 'defer'];
 }
 
 /**
@@ -84,10 +68,11 @@ function emulator(vcpus: number): string {
 /** There is no balloon on purpose: inflating one punches holes in the template that other VMs have mapped. */
 function commonArguments(
   folder: string,
-  { shape, platform, booted, savedDisk }: Layout,
-  { hasTap, hasQueueOverride }: Abilities,
+  { shape, platform, booted, savedDisk }: QemuInfo,
+  { hasTap, hasQueueOverride }: HostFeatures,
 ): string[] {
-  const [{ vcpus, memoryMib }, { accelerator, cpu }] = [shape, platform];
+  const { vcpus, memoryMib } = shape;
+  const { accelerator, cpu } = platform;
   const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
   const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
   const base = readOnly(FILE.disk);
@@ -105,28 +90,24 @@ function commonArguments(
     file: file(FILE.overlay),
     backing: savedDisk.length > 0 ? saved : base,
   };
+  const memory = `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory}`;
+  const card = ['virtio-net-device', `mac=${GUEST.mac}`, ...NO_OFFLOADS, ...(hasTap ? ['netdev=net'] : [])];
   return [
-    ...['-name', markOf(folder), '-S', '-nodefaults', '-no-user-config', '-display', 'none', '-no-reboot'],
-    ...['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
-    ...['-M', 'microvm,memory-backend=ram', '-accel', accelerator === 'tcg' ? emulator(vcpus) : accelerator],
-    ...['-cpu', cpu, '-smp', String(vcpus), '-m', `${memoryMib}M`],
-    ...[
-      '-object',
-      `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory},share=${booted ? 'on' : 'off'}`,
-    ],
-    ...['-global', 'migration.send-configuration=off'],
-    ...(hasQueueOverride ? ['-global', `virtio-mmio.${QUEUE_OVERRIDE}=1024`] : []),
-    ...['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],
-    ...['-blockdev', JSON.stringify({ 'node-name': 'root', ...readOnly(FILE.root) })],
-    ...['-blockdev', JSON.stringify({ 'node-name': 'disk', ...disk })],
-    ...['system', 'root', 'disk'].flatMap((drive) => ['-device', `virtio-blk-device,drive=${drive}`]),
-    ...(hasTap ? ['-netdev', `tap,id=net,ifname=${GUEST.tap},script=no,downscript=no,vnet_hdr=off`] : []),
-    ...[
-      '-device',
-      ['virtio-net-device', `mac=${GUEST.mac}`, ...NO_OFFLOADS, ...(hasTap ? ['netdev=net'] : [])].join(','),
-    ],
-    ...['-chardev', `socket,id=channel,path=${FILE.channel},server=on,wait=off`],
-    ...['-device', 'virtio-serial-device,max_ports=2', '-device', 'virtserialport,chardev=channel,nr=1'],
-    ...['-qmp', `unix:${FILE.qmp},server=on,wait=off`],
-  ];
+    ['-name', markOf(folder), ...BARE_MACHINE, '-no-reboot'],
+    ['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
+    ['-M', 'microvm,memory-backend=ram', '-accel', accelerator === 'tcg' ? emulator(vcpus) : accelerator],
+    ['-cpu', cpu, '-smp', String(vcpus), '-m', `${memoryMib}M`],
+    ['-object', `${memory},share=${booted ? 'on' : 'off'}`],
+    ['-global', 'migration.send-configuration=off'],
+    hasQueueOverride ? ['-global', `virtio-mmio.${QUEUE_OVERRIDE}=1024`] : [],
+    ['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],
+    ['-blockdev', JSON.stringify({ 'node-name': 'root', ...readOnly(FILE.root) })],
+    ['-blockdev', JSON.stringify({ 'node-name': 'disk', ...disk })],
+    ['system', 'root', 'disk'].flatMap((drive) => ['-device', `virtio-blk-device,drive=${drive}`]),
+    hasTap ? ['-netdev', `tap,id=net,ifname=${GUEST.tap},script=no,downscript=no,vnet_hdr=off`] : [],
+    ['-device', card.join(',')],
+    ['-chardev', `socket,id=channel,path=${FILE.channel},server=on,wait=off`],
+    ['-device', 'virtio-serial-device,max_ports=2', '-device', 'virtserialport,chardev=channel,nr=1'],
+    ['-qmp', `unix:${FILE.qmp},server=on,wait=off`],
+  ].flat();
 }

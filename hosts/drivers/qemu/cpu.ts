@@ -1,3 +1,4 @@
+// Asks the installed QEMU for its version, and for the CPU model and features that it can give a guest.
 import { execa } from 'execa';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
@@ -6,13 +7,15 @@ import { SEARCH_PATH } from '../../programs/search.js';
 import { NESTING } from '../compatibility.js';
 
 export const QEMU = 'qemu-system-x86_64';
+/** The options that start QEMU paused, with no default devices, settings or display. */
+export const BARE_MACHINE = ['-S', '-nodefaults', '-no-user-config', '-display', 'none'];
 
 /** x86-64-v2 with AES, which servers have had since 2011. */
 const DEFAULT = { name: 'qemu64', adds: ['ssse3', 'sse4.1', 'sse4.2', 'popcnt', 'cx16', 'aes', 'pclmulqdq'] };
 
 /**
- * Up to QEMU 11.0 each virtio queue of `microvm` has 1,024 entries. 11.1 makes them shorter and refuses a snapshot
- * with longer ones, unless this property sets the length. It is asked for, as a stable release may gain it too.
+ * Up to QEMU 11.0 each virtio queue of `microvm` has 1,024 entries. 11.1 makes them shorter and refuses a snapshot with
+ * longer ones, unless this property sets the length. QEMU is asked if it has it, as a stable release may gain it.
  */
 export const QUEUE_OVERRIDE = 'x-override-queue-size';
 
@@ -21,7 +24,7 @@ const Greeting = z.object({
     version: z.object({ qemu: z.object({ major: z.int(), minor: z.int(), micro: z.int() }) }),
   }),
 });
-const Refusal = z.object({ error: z.object({ desc: z.string() }) });
+const QmpError = z.object({ error: z.object({ desc: z.string() }) });
 const Models = z.object({
   return: z.array(
     z.object({ name: z.string(), 'alias-of': z.string().optional(), 'migration-safe': z.boolean() }),
@@ -32,18 +35,21 @@ const Expansion = z.object({
   return: z.object({ model: z.object({ props: z.record(z.string(), z.unknown()) }) }),
 });
 
-interface QemuFacts {
+interface QemuDescription {
   version: string;
-  /** For `-cpu`. It gives the same CPU on every host that has `features`. */
+  /** The value for `-cpu`. It gives the same CPU on every host that has `features`. */
   cpu: string;
   features: string[];
-  /** All that this host can give a guest. */
+  /** All the CPU features that this host can give a guest. */
   available: string[];
   hasQueueOverride: boolean;
 }
 
-/** A baseline is a named model, less what this host cannot give. */
-export async function askQemu(accelerator: string, baseline: string | undefined): Promise<QemuFacts> {
+/** `baseline` names one of QEMU's CPU models. The features that this host cannot give are turned off. */
+export async function describeQemu(
+  accelerator: string,
+  baseline: string | undefined,
+): Promise<QemuDescription> {
   const { name, adds } = baseline === undefined ? DEFAULT : { name: baseline, adds: [] };
   const props = Object.fromEntries([
     ...adds.map((add) => [add, true] as const),
@@ -53,7 +59,7 @@ export async function askQemu(accelerator: string, baseline: string | undefined)
     execute: 'query-cpu-model-expansion',
     arguments: { type: 'static', model },
   });
-  const [greeting, , models, most, wanted, transport] = await converse(accelerator, [
+  const [greeting, , models, maximal, wanted, transport] = await runQmpSession(accelerator, [
     { execute: 'qmp_capabilities' },
     { execute: 'query-cpu-definitions' },
     expand({ name: 'max' }),
@@ -70,7 +76,8 @@ export async function askQemu(accelerator: string, baseline: string | undefined)
       `${quote(name)} is no CPU baseline of QEMU. Give --cpu a fixed model such as Haswell-noTSX or EPYC; "${QEMU} -cpu help" lists them.`,
     );
   }
-  const [available, all] = [featuresOf(most), featuresOf(wanted)];
+  const available = featuresOf(maximal);
+  const all = featuresOf(wanted);
   const lacking = all.filter((feature) => !available.includes(feature));
   const cpu = [
     model['alias-of'] ?? name,
@@ -95,32 +102,20 @@ function featuresOf(answer: unknown): string[] {
 }
 
 function parseAnswer<T>(schema: z.ZodType<T>, answer: unknown): T {
-  const refusal = Refusal.safeParse(answer).data?.error.desc;
+  const refusal = QmpError.safeParse(answer).data?.error.desc;
   if (refusal === undefined) return schema.parse(answer);
   throw new TorporError('machine_failed', `QEMU refused to describe itself: ${refusal}.`);
 }
 
-/** The greeting, and the answer to each command. */
-async function converse(accelerator: string, commands: object[]): Promise<unknown[]> {
+/** Runs the commands in a short-lived QEMU. Returns its greeting, followed by the answer to each command. */
+async function runQmpSession(accelerator: string, commands: object[]): Promise<unknown[]> {
   const input = [...commands, { execute: 'quit' }].map((command) => `${JSON.stringify(command)}\n`).join('');
   const { stdout, stderr, failed } = await execa(
     QEMU,
-    [
-      '-M',
-      'microvm',
-      '-accel',
-      accelerator,
-      '-S',
-      '-nodefaults',
-      '-no-user-config',
-      '-display',
-      'none',
-      '-qmp',
-      'stdio',
-    ],
+    ['-M', 'microvm', '-accel', accelerator, ...BARE_MACHINE, '-qmp', 'stdio'],
     { input, env: { PATH: SEARCH_PATH }, lines: true, timeout: 60_000, reject: false },
   );
   if (!failed) return stdout.map((line): unknown => JSON.parse(line));
-  const said = stderr.length > 0 ? ` (${stderr.join(' ')})` : '';
-  throw new TorporError('not_installed', `${QEMU} does not run${said}. Run "torpor doctor --fix".`);
+  const details = stderr.length > 0 ? ` (${stderr.join(' ')})` : '';
+  throw new TorporError('not_installed', `${QEMU} does not run${details}. Run "torpor doctor --fix".`);
 }

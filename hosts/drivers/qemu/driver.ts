@@ -2,30 +2,38 @@ import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { diskFull, hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { Platform, Shape } from '../../../schemas/guest/machine.js';
+import type { Platform, Shape as MachineSize } from '../../../schemas/guest/machine.js';
 import { PAGE_BYTES } from '../../snapshots/extents/extents.js';
 import { createSparse, freeBytesIn } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';
-import type { Base, BootFiles, Capture, Driver, DriverOptions, Machine, Model } from '../driver.js';
+import type {
+  TemplateFiles,
+  BootFiles,
+  Capture,
+  Driver,
+  DriverOptions,
+  Machine,
+  MachineSpec,
+} from '../driver.js';
 import { kvmObstacle } from '../kvm.js';
-import { inNewFolder, readLayout, writeLayout } from '../machine-folder.js';
+import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
 import { inNamespace } from '../../network/namespace.js';
-import { Uplink } from '../../network/uplink.js';
 import { VmmProcess } from '../vmm-process.js';
-import { bootArguments, FILE, restoreArguments } from './arguments.js';
+import { bootArguments, restoreArguments } from './arguments.js';
 import { QEMU } from './cpu.js';
-import { Layout, QemuMachine } from './machine.js';
+import { FILE, QemuInfo } from './files.js';
+import { QemuMachine } from './machine.js';
 import { loadPages } from './memory.js';
-import { probeQemu, type Setup } from './probe.js';
+import { probeQemu, type QemuSetup } from './probe.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
 import { buildMapper, preload, prepareMapping } from './saved-pages.js';
 
-/** QEMU's `microvm`, with KVM or without, and without root. */
+/** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root. */
 export class QemuDriver implements Driver {
   readonly platform: Platform;
   #mapper: string | undefined;
 
-  constructor(private readonly setup: Setup) {
+  constructor(private readonly setup: QemuSetup) {
     this.platform = setup.platform;
   }
 
@@ -33,20 +41,19 @@ export class QemuDriver implements Driver {
     return new QemuDriver(await probeQemu(cpu, await kvmObstacle()));
   }
 
-  /** QEMU has said exactly what the model has. */
+  /** The guest's flags add nothing, because QEMU has reported exactly what its CPU model has. */
   platformSeen(): Platform {
     return this.platform;
   }
 
   refusal(needed: Platform): string | undefined {
-    const { richest, kvmObstacle: obstacle } = this.setup;
-    const own = richest.find(({ accelerator }) => accelerator === needed.accelerator) ?? this.platform;
+    const { supported, kvmObstacle: obstacle } = this.setup;
+    const own = supported.find(({ accelerator }) => accelerator === needed.accelerator) ?? this.platform;
+    const difference = mismatch(needed, own, ['driver']);
+    if (difference !== undefined) return difference;
+    if (needed.accelerator === 'kvm' && obstacle !== undefined) return `it needs KVM, and ${obstacle}`;
     const release = releaseOf(needed.version);
     return (
-      mismatch(needed, own, ['driver']) ??
-      (needed.accelerator === 'kvm' && obstacle !== undefined
-        ? `it needs KVM, and ${obstacle}`
-        : undefined) ??
       mismatch(needed, own, ['accelerator', 'devices', 'cpuVendor']) ??
       // QEMU reads the state that earlier releases wrote, but not the other way round.
       (isLater(release, releaseOf(this.platform.version))
@@ -55,10 +62,10 @@ export class QemuDriver implements Driver {
     );
   }
 
-  boot(folder: string, shape: Shape, files: BootFiles): Promise<Machine> {
-    const layout: Layout = { format: 1, shape, platform: this.platform, booted: true, savedDisk: [] };
+  boot(folder: string, shape: MachineSize, files: BootFiles): Promise<Machine> {
+    const info: QemuInfo = { format: 1, shape, platform: this.platform, booted: true, savedDisk: [] };
     return inNewFolder(folder, async () => {
-      await prepare(folder, layout);
+      await prepareFolder(folder, info);
       // The guest's kernel zeroes all of its memory as it boots, and QEMU dies without a word if that does not fit.
       if ((await freeBytesIn(folder)) < shape.memoryMib * MIB)
         throw diskFull(`a boot needs ${shape.memoryMib} MiB there for the guest's memory`);
@@ -66,48 +73,37 @@ export class QemuDriver implements Driver {
       for (const name of ['system', 'root', 'disk'] as const)
         await symlink(files[name], join(folder, FILE[name]));
       await copyPadded(files.initramfs, join(folder, FILE.initramfs));
-      const args = await bootArguments(folder, layout, this.setup.abilities, files);
-      const vmm = await this.#start(folder, args, {
-        prefix: await preload(folder, await this.#builtMapper()),
-      });
-      return QemuMachine.attach(vmm, new Uplink(vmm), layout);
+      const args = await bootArguments(folder, info, this.setup.hostFeatures, files);
+      const prefix = await preload(folder, await this.#builtMapper());
+      return QemuMachine.attach(await this.#start(folder, [...prefix, QEMU, ...args]), info);
     });
   }
 
-  restore(
-    folder: string,
-    { shape, platform }: Model,
-    base: Base,
-    { devices, memory, disk }: Capture,
-  ): Promise<Machine> {
-    const { version } = this.platform;
-    const layout: Layout = {
-      format: 1,
-      shape,
-      platform: { ...platform, version },
-      booted: false,
-      savedDisk: disk.extents,
-    };
+  restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine> {
+    const { shape } = spec;
+    const { devices, memory, disk } = capture;
+    const platform = { ...spec.platform, version: this.platform.version };
+    const info: QemuInfo = { format: 1, shape, platform, booted: false, savedDisk: disk.extents };
     return inNewFolder(folder, async () => {
-      await prepare(folder, layout);
-      // Hard links: all clones map one inode, and it outlives its place in the cache.
+      await prepareFolder(folder, info);
+      // With hard links all clones map one inode, which survives the template's removal from the cache.
       for (const name of ['memory', 'system', 'root', 'disk'] as const)
-        await link(base[name], join(folder, FILE[name]));
+        await link(template[name], join(folder, FILE[name]));
       if (disk.extents.length > 0) {
         await link(disk.file, join(folder, FILE.savedDisk));
         await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
       }
-      const vmm = await this.#start(folder, restoreArguments(folder, layout, this.setup.abilities), {
-        input: await readFile(devices),
-        prefix: await prepareMapping(folder, await this.#builtMapper(), memory),
-      });
+      const input = await readFile(devices);
+      const prefix = await prepareMapping(folder, await this.#builtMapper(), memory);
+      const args = restoreArguments(folder, info, this.setup.hostFeatures);
+      const vmm = await this.#start(folder, [...prefix, QEMU, ...args], { input });
       try {
-        const machine = await QemuMachine.attach(vmm, new Uplink(vmm), layout);
+        const machine = await QemuMachine.attach(vmm, info);
         await loadPages(vmm, memory);
         await machine.loadDevices();
         return machine;
       } catch (error) {
-        await vmm.process.kill();
+        await vmm.kill();
         if (!hasCode(error, 'machine_failed')) throw error;
         throw new TorporError('machine_failed', `QEMU could not restore the VM: ${messageOf(error)}`, {
           cause: error,
@@ -117,22 +113,16 @@ export class QemuDriver implements Driver {
   }
 
   async adopt(folder: string): Promise<Machine | undefined> {
-    const layout = await readLayout(folder, FILE.layout, Layout);
-    const vmm = layout && (await VmmProcess.find(folder));
-    return vmm && QemuMachine.attach(vmm, await Uplink.adopt(vmm), layout);
+    const adopted = await adoptVmm(folder, FILE.info, QemuInfo);
+    return adopted && QemuMachine.attach(adopted.vmm, adopted.info);
   }
 
   async #builtMapper(): Promise<string> {
     return (this.#mapper ??= await buildMapper());
   }
 
-  #start(
-    folder: string,
-    args: string[],
-    { prefix, ...options }: { input?: Uint8Array; prefix: string[] },
-  ): Promise<VmmProcess> {
-    const command = [...prefix, QEMU, ...args];
-    return VmmProcess.start(this.setup.abilities.hasTap ? inNamespace(command) : command, folder, options);
+  #start(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {
+    return VmmProcess.start(this.setup.hostFeatures.hasTap ? inNamespace(command) : command, folder, options);
   }
 }
 
@@ -145,7 +135,7 @@ async function copyPadded(initramfs: string, to: string): Promise<void> {
   await writeFile(to, Buffer.concat([bytes], Math.ceil(bytes.length / PAGE_BYTES) * PAGE_BYTES));
 }
 
-async function prepare(folder: string, layout: Layout): Promise<void> {
-  await writeLayout(folder, FILE.layout, layout);
-  await writeOverlay(join(folder, FILE.overlay), layout.shape.diskMib * MIB);
+async function prepareFolder(folder: string, info: QemuInfo): Promise<void> {
+  await writeMachineInfo(folder, FILE.info, info);
+  await writeOverlay(join(folder, FILE.overlay), info.shape.diskMib * MIB);
 }

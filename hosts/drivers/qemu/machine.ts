@@ -1,62 +1,50 @@
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
-import { z } from 'zod';
 import { MIB } from '../../../schemas/limits.js';
-import { Platform, Shape } from '../../../schemas/guest/machine.js';
+import type { Platform } from '../../../schemas/guest/machine.js';
 import { copy, dataOf, shifted, ZEROS } from '../../snapshots/extents/bulk.js';
-import { Extent, union } from '../../snapshots/extents/extents.js';
-import { createSparse, remove } from '../../snapshots/extents/files.js';
-import type { Capture, Machine, Pause } from '../driver.js';
+import { type Extent, union } from '../../snapshots/extents/extents.js';
+import { remove } from '../../snapshots/extents/files.js';
+import { createCaptureFiles } from '../capture-files.js';
+import type { Capture, Machine, PauseHooks } from '../driver.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import type { Uplink } from '../../network/uplink.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { FILE } from './arguments.js';
+import { FILE, type QemuInfo } from './files.js';
 import { savePages } from './memory.js';
 import { readOverlay } from './qcow2.js';
 import { Qmp } from './qmp.js';
 
 const FULL_DISK_RETRY_MS = 1000;
 
-/** Kept in the machine's folder, for the worker that adopts it. */
-export const Layout = z.object({
-  format: z.literal(1),
-  shape: Shape,
-  platform: Platform,
-  booted: z.boolean(),
-  savedDisk: z.array(Extent),
-});
-export type Layout = z.infer<typeof Layout>;
-
+/** One machine that runs under QEMU. */
 export class QemuMachine implements Machine {
   readonly platform: Platform;
   readonly exited: Promise<string>;
   readonly #qmp: Qmp;
-  #meantToRun = false;
+  #shouldRun = false;
 
   private constructor(
     private readonly vmm: VmmProcess,
-    private readonly uplink: Uplink,
     control: Socket,
     private readonly channel: Socket,
-    private readonly layout: Layout,
+    private readonly info: QemuInfo,
   ) {
-    const qmp = new Qmp(control, vmm);
-    this.platform = layout.platform;
-    this.#qmp = qmp;
-    this.exited = vmm.untilClosed(control).then(async () => `QEMU ended (${await vmm.whyEnded()})`);
+    this.platform = info.platform;
+    this.#qmp = new Qmp(control, vmm);
+    this.exited = vmm.untilEnded(control).then((reason) => `QEMU ended (${reason})`);
     // QEMU pauses a guest whose write finds the host's disk full, and repeats the write when it goes on.
-    qmp.onEvent('BLOCK_IO_ERROR', () => {
+    this.onStall(() => {
       setTimeout(() => {
-        if (this.#meantToRun) this.resume().catch(() => vmm.process.kill());
+        if (this.#shouldRun) this.resume().catch(() => vmm.process.kill());
       }, FULL_DISK_RETRY_MS).unref();
     });
   }
 
-  static async attach(vmm: VmmProcess, uplink: Uplink, layout: Layout): Promise<QemuMachine> {
+  static async attach(vmm: VmmProcess, info: QemuInfo): Promise<QemuMachine> {
     const control = await vmm.connect(FILE.qmp);
-    // Connected before any state is loaded, so that the guest never sees its host go away.
+    // The channel is connected before any state is loaded, so that the guest never sees its host go away.
     const channel = await vmm.connect(FILE.channel);
-    const machine = new QemuMachine(vmm, uplink, control, channel, layout);
+    const machine = new QemuMachine(vmm, control, channel, info);
     await machine.#qmp.execute('qmp_capabilities');
     return machine;
   }
@@ -70,7 +58,7 @@ export class QemuMachine implements Machine {
       capabilities: [{ capability: 'events', state: true }],
     });
     await Promise.all([
-      // After a failure QEMU prints the reason and ends. Its event "failed" comes before that.
+      // The event "failed" is ignored. QEMU prints the reason only after it and then exits, which rejects this.
       this.#qmp.until('loading the snapshot', ({ data }) => data?.status === 'completed'),
       this.#qmp.execute('migrate-incoming', { uri: 'fd:3' }),
     ]);
@@ -81,7 +69,7 @@ export class QemuMachine implements Machine {
   }
 
   async resume(): Promise<void> {
-    this.#meantToRun = true;
+    this.#shouldRun = true;
     await this.#qmp.execute('cont');
   }
 
@@ -89,50 +77,49 @@ export class QemuMachine implements Machine {
     return Promise.resolve(this.channel);
   }
 
-  /** It was booted with all that it may have. What it has not touched costs the host nothing. */
+  /** A QEMU guest boots with all the memory that it may have. What it has not touched costs the host nothing. */
   grow(): Promise<void> {
     return Promise.resolve();
   }
 
   setNetwork(firewall: Firewall): Promise<void> {
-    return this.uplink.set(firewall);
+    return this.vmm.uplink.set(firewall);
   }
 
-  async capture(folder: string, { beforePause, afterPause }: Pause): Promise<Capture> {
-    const { shape, booted, savedDisk } = this.layout;
-    const own = (name: string): string => join(this.vmm.folder, name);
-    const [devices, memory, disk] = [join(folder, 'devices'), join(folder, 'memory'), join(folder, 'disk')];
-    const [memoryBytes, diskBytes] = [shape.memoryMib * MIB, shape.diskMib * MIB];
-    await Promise.all([createSparse(memory, memoryBytes), createSparse(disk, diskBytes)]);
+  async capture(folder: string, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
+    const { shape, booted, savedDisk } = this.info;
+    const inFolder = (name: string): string => join(this.vmm.folder, name);
+    const memoryBytes = shape.memoryMib * MIB;
+    const { devices, memory, disk } = await createCaptureFiles(folder, shape.memoryMib, shape.diskMib);
 
     // What lies under the overlay never changes, so it is copied while the guest runs.
     const under = booted
-      ? await copy(own(FILE.disk), disk, shifted(await dataOf(own(FILE.disk))), ZEROS)
-      : await copy(own(FILE.savedDisk), disk, shifted(savedDisk));
-    const takePages = booted
+      ? await copy(inFolder(FILE.disk), disk, shifted(await dataOf(inFolder(FILE.disk))), ZEROS)
+      : await copy(inFolder(FILE.savedDisk), disk, shifted(savedDisk));
+    const capturePages = booted
       ? async () => {
-          const all = await copy(own(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS);
+          const all = await copy(inFolder(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS);
           return () => Promise.resolve(all);
         }
       : await savePages(this.vmm, this.#qmp, memoryBytes, memory);
-    const takeBlocks = async (): Promise<Extent[]> => {
-      const { data, zeros } = await readOverlay(own(FILE.overlay));
-      return union(under, await copy(own(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros));
+    const captureBlocks = async (): Promise<Extent[]> => {
+      const { data, zeros } = await readOverlay(inFolder(FILE.overlay));
+      return union(under, await copy(inFolder(FILE.overlay), disk, data), await copy(ZEROS, disk, zeros));
     };
 
     await beforePause();
-    this.#meantToRun = false;
-    // This also finishes the disk's requests and writes out the overlay's tables.
+    this.#shouldRun = false;
+    // Stopping also finishes the disk's requests, and writes out the overlay's tables.
     await this.#qmp.execute('stop');
-    const taking = [
-      // Despite its name it needs no Xen: it is a migration without the memory, and changes none.
+    const steps = [
+      // Despite its name, this command needs no Xen. It is a migration that leaves the memory out, and unchanged.
       this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false }),
-      takePages(),
-      takeBlocks(),
+      capturePages(),
+      captureBlocks(),
     ] as const;
-    // After a failure, nothing may still be at work on the machine or in the folder.
-    await Promise.allSettled(taking);
-    const [, finishPages, blocks] = await Promise.all(taking);
+    // If one step fails, wait for the others, so that none is still at work on the machine or in the folder.
+    await Promise.allSettled(steps);
+    const [, finishPages, blocks] = await Promise.all(steps);
     await afterPause?.();
     return {
       devices,
@@ -142,9 +129,8 @@ export class QemuMachine implements Machine {
   }
 
   async kill(): Promise<void> {
-    this.#meantToRun = false;
-    await this.vmm.process.kill();
-    await this.uplink.close();
+    this.#shouldRun = false;
+    await this.vmm.kill();
     this.channel.destroy();
     await remove(this.vmm.folder);
   }

@@ -1,7 +1,7 @@
 /*
- * Preloaded into QEMU, which can map only one file as a guest's memory. When it maps the template's, this
- * maps the snapshot's pages over it, privately too. So they are not copied, and all forks share them. See
- * memory.ts. It also keeps the memory of a guest that boots in small pages.
+ * This library is preloaded into QEMU, which can map only one file as a guest's memory. When QEMU maps the
+ * template's file, the library maps the snapshot's pages over it, also privately. So those pages are not
+ * copied, and all forks share them. See memory.ts. It also keeps a booting guest's memory in small pages.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -39,7 +39,7 @@ static void map_saved(char *memory, size_t size, int protection, int flags) {
     }
   fclose(extents);
   close(saved);
-  /* Tells the driver that it need not copy them. */
+  /* The new name tells the driver that it need not copy these pages. */
   if (rename("memory.extents", "memory.mapped") < 0)
     abort();
 }
@@ -55,7 +55,7 @@ void *mmap64(void *address, size_t size, int protection, int flags, int fd, off6
   return memory;
 }
 
-/* In a huge page of a file, ext4 goes over all 512 blocks at the first write to each, which slows a boot. */
+/* In a file's huge page, ext4 goes over all 512 blocks at the first write to each, which slows a boot. */
 int madvise(void *address, size_t size, int advice) {
   if (address == booting && advice == MADV_HUGEPAGE)
     return 0;

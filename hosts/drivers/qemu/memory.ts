@@ -1,5 +1,5 @@
-// A restored guest's memory is a private mapping of its template's file and its snapshot's. The pages that it has
-// written since are the mapping's anonymous ones, and the kernel can list them.
+// Loads and saves a QEMU guest's memory. A restored guest's memory is a private mapping of its template's file and its
+// snapshot's. The pages that it has written since are the mapping's anonymous ones, which the kernel can list.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
@@ -16,7 +16,7 @@ import {
 import { remove } from '../../snapshots/extents/files.js';
 import { readProcess } from '../../snapshots/extents/process-memory.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { FILE } from './arguments.js';
+import { FILE } from './files.js';
 import type { Qmp } from './qmp.js';
 import { mappedExtents } from './saved-pages.js';
 
@@ -25,12 +25,12 @@ const LOW_MEMORY_BYTES = 3072 * MIB;
 const GAP_BYTES = 1024 * MIB;
 const MAPPING = new RegExp(`^(\\w+)-\\w+ \\S+ (\\w+) .*/(${FILE.memory}|${FILE.savedMemory})$`, 'm');
 const DUMP_WINDOW_BYTES = 8 * MIB;
-/** Up to this much is only copied to memory during the pause, and compared and written after it. */
-const MOST_HELD_BYTES = 32 * MIB;
-/** For what the guest writes as it freezes. */
+/** Up to this much is only copied to a buffer during the pause. It is compared and written afterwards. */
+const MAX_BUFFER_BYTES = 32 * MIB;
+/** Extra space in that buffer, for what the guest writes as it freezes. */
 const SPARE_BYTES = 2 * MIB;
 
-/** Copies in those that were not mapped. */
+/** Copies into QEMU's memory those pages of a snapshot that map-pages.c did not map. */
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
   const left = subtract(saved.extents, await mappedExtents(vmm.folder));
   if (left.length > 0)
@@ -38,8 +38,8 @@ export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
 }
 
 /**
- * Puts into `file` each page that differs from the template, in three stages, each of which gives the next:
- * while the machine runs, while it is paused, and once it may run again.
+ * Writes to `file` each page that differs from the template, in three stages. Call this while the machine runs, the
+ * function that it returns while the machine is paused, and the function that this returns once it may run again.
  */
 export async function savePages(
   vmm: VmmProcess,
@@ -54,17 +54,17 @@ export async function savePages(
     findWritten(),
     share(join(vmm.folder, FILE.savedMemory), file, mapped),
   ]);
-  const roomBytes = totalBytes(writtenSoFar) + SPARE_BYTES;
-  // Filled, so that the pause does not wait for its pages.
-  const room = Buffer.alloc(isChild && roomBytes <= MOST_HELD_BYTES ? roomBytes : 0, 1);
+  const bufferBytes = totalBytes(writtenSoFar) + SPARE_BYTES;
+  // The buffer is filled now, so that the pause does not wait for the kernel to allocate its pages.
+  const buffer = Buffer.alloc(isChild && bufferBytes <= MAX_BUFFER_BYTES ? bufferBytes : 0, 1);
   return async () => {
     const written = await findWritten();
     const withMapped = (saved: Extent[]): Extent[] => union(subtract(mapped, written), saved);
-    if (totalBytes(written) <= room.length && (await readProcess(pid, address, written, room))) {
+    if (totalBytes(written) <= buffer.length && (await readProcess(pid, address, written, buffer))) {
       const unlessIn = join(vmm.folder, FILE.memory);
-      return () => runTask('scatter', { file, extents: written, data: room, unlessIn }).then(withMapped);
+      return () => runTask('scatter', { file, extents: written, data: buffer, unlessIn }).then(withMapped);
     }
-    const saved = await saveWritten(vmm, qmp, { address, written }, file);
+    const saved = await saveWritten(vmm, qmp, address, written, file);
     return () => Promise.resolve(withMapped(saved));
   };
 }
@@ -72,23 +72,22 @@ export async function savePages(
 async function saveWritten(
   vmm: VmmProcess,
   qmp: Qmp,
-  { address, written }: { address: number; written: Extent[] },
+  address: number,
+  written: Extent[],
   file: string,
 ): Promise<Extent[]> {
   const base = join(vmm.folder, FILE.memory);
   if (vmm.process.isChild) return copy(`/proc/${vmm.process.pid}/mem`, file, shifted(written, address), base);
 
+  // The memory of an adopted QEMU cannot be read through /proc, so QEMU dumps it, one window at a time.
   const dump = join(vmm.folder, 'memory.dump');
   const saved: Extent[][] = [];
   try {
     for (const window of byWindow(written, DUMP_WINDOW_BYTES)) {
       const start = Math.min(...window.map(([offset]) => offset));
       const size = Math.max(...window.map(([offset, length]) => offset + length)) - start;
-      await qmp.execute('pmemsave', {
-        val: start < LOW_MEMORY_BYTES ? start : start + GAP_BYTES,
-        size,
-        filename: dump,
-      });
+      const guestAddress = start < LOW_MEMORY_BYTES ? start : start + GAP_BYTES;
+      await qmp.execute('pmemsave', { val: guestAddress, size, filename: dump });
       saved.push(await copy(dump, file, shifted(window, -start), base));
     }
   } finally {

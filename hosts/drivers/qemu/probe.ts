@@ -2,28 +2,28 @@ import { hasCode } from '../../../schemas/errors.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { readHostCpu } from '../kvm.js';
 import { namespaceObstacle } from '../../network/probe.js';
-import { type Abilities, DEVICES } from './arguments.js';
-import { askQemu } from './cpu.js';
+import { type HostFeatures, DEVICES } from './arguments.js';
+import { describeQemu } from './cpu.js';
 
-export interface Setup {
+export interface QemuSetup {
   /** The platform that new machines boot on. */
   platform: Platform;
   /** A platform for each accelerator that works here, with all the CPU features that it can give a guest. */
-  richest: Platform[];
+  supported: Platform[];
   /** Why KVM cannot be used here, if it cannot. */
   kvmObstacle: string | undefined;
-  abilities: Abilities;
+  hostFeatures: HostFeatures;
 }
 
-/** New machines get KVM unless there is an obstacle. Emulation stays, for the snapshots that were taken on it. */
+/** Finds out what QEMU can do here. New machines use KVM if it works. Emulation stays, for snapshots taken with it. */
 export async function probeQemu(
   baseline: string | undefined,
   kvmObstacle: string | undefined,
-): Promise<Setup> {
+): Promise<QemuSetup> {
   const [best, emulated, obstacle] = await Promise.all([
-    describe(kvmObstacle === undefined ? 'kvm' : 'tcg', baseline),
+    probeAccelerator(kvmObstacle === undefined ? 'kvm' : 'tcg', baseline),
     kvmObstacle === undefined
-      ? describe('tcg', undefined).catch((error: unknown) => {
+      ? probeAccelerator('tcg', undefined).catch((error: unknown) => {
           // QEMU can be built without its emulator.
           if (!hasCode(error, 'not_installed')) throw error;
         })
@@ -32,17 +32,17 @@ export async function probeQemu(
   ]);
   return {
     platform: best.platform,
-    richest: emulated ? [best.richest, emulated.richest] : [best.richest],
+    supported: emulated ? [best.supported, emulated.supported] : [best.supported],
     kvmObstacle,
-    abilities: { hasTap: obstacle === undefined, hasQueueOverride: best.hasQueueOverride },
+    hostFeatures: { hasTap: obstacle === undefined, hasQueueOverride: best.hasQueueOverride },
   };
 }
 
-async function describe(
+async function probeAccelerator(
   accelerator: 'kvm' | 'tcg',
   baseline: string | undefined,
-): Promise<{ platform: Platform; richest: Platform; hasQueueOverride: boolean }> {
-  const { version, cpu, features, available, hasQueueOverride } = await askQemu(accelerator, baseline);
+): Promise<{ platform: Platform; supported: Platform; hasQueueOverride: boolean }> {
+  const { version, cpu, features, available, hasQueueOverride } = await describeQemu(accelerator, baseline);
   // KVM shows a guest the host's vendor, whatever the model.
   const vendor = accelerator === 'kvm' && { cpuVendor: (await readHostCpu()).vendor };
   const platform = {
@@ -54,5 +54,5 @@ async function describe(
     cpuFeatures: features,
     ...vendor,
   };
-  return { platform, richest: { ...platform, cpuFeatures: available }, hasQueueOverride };
+  return { platform, supported: { ...platform, cpuFeatures: available }, hasQueueOverride };
 }

@@ -1,5 +1,5 @@
-// Just enough of qcow2 to keep `qemu-img` off the paths of wake and capture, where each run of it costs
-// more than all of this does. The tests check these files with `qemu-img`.
+// Reads and writes just enough of the qcow2 disk format that a wake and a capture need no `qemu-img`, each run of which
+// costs more than all of this does. The tests check these files with `qemu-img`.
 import { open, writeFile } from 'node:fs/promises';
 import type { Extent } from '../../snapshots/extents/extents.js';
 import type { Move } from '../../snapshots/extents/thread.js';
@@ -8,20 +8,23 @@ const CLUSTER_BITS = 16;
 const CLUSTER_BYTES = 2 ** CLUSTER_BITS;
 const TABLE_ENTRIES = CLUSTER_BYTES / 8;
 const TABLE_SPAN_BYTES = TABLE_ENTRIES * CLUSTER_BYTES;
-/** The first clusters of the files that we write. Second-level tables follow them. */
-const [REFCOUNT_TABLE, REFCOUNT_BLOCK, TOP_TABLE, FIXED_CLUSTERS] = [1, 2, 3, 4];
+/** The numbers of the first clusters in the files that this module writes. Second-level tables follow them. */
+const REFCOUNT_TABLE = 1;
+const REFCOUNT_BLOCK = 2;
+const TOP_TABLE = 3;
+const FIXED_CLUSTERS = 4;
 
 const OFFSET_MASK = 0x00ff_ffff_ffff_fe00n;
 const IN_USE = 1n << 63n;
 const READS_AS_ZERO = 1n;
 const EXTERNAL_DATA_FILE = 4n;
 
-/** An image with nothing in it, for a machine to write to. */
+/** Writes an empty image, for a machine to write to. */
 export function writeOverlay(file: string, diskBytes: number): Promise<void> {
   return writeFile(file, emptyImage(diskBytes, 0), { mode: 0o600 });
 }
 
-/** An index alone. It makes a snapshot's sparse disk file into a layer, as its external data file. */
+/** Writes an image with tables only, whose external data file is a snapshot's sparse disk. QEMU uses it as a layer. */
 export function writeIndex(file: string, diskBytes: number, extents: Extent[]): Promise<void> {
   const clusters = extents.flatMap(([offset, length]) =>
     Array.from({ length: length / CLUSTER_BYTES }, (_, index) => offset + index * CLUSTER_BYTES),
@@ -38,7 +41,7 @@ export function writeIndex(file: string, diskBytes: number, extents: Extent[]): 
   return writeFile(file, image, { mode: 0o600 });
 }
 
-/** What was written to an overlay: moves from the file to the disk's offsets, and ranges that were zeroed. */
+/** Lists what a machine wrote to an overlay: the copies from that file to the disk's offsets, and the zeroed ranges. */
 export async function readOverlay(file: string): Promise<{ data: Move[]; zeros: Move[] }> {
   const handle = await open(file, 'r');
   try {
@@ -49,7 +52,8 @@ export async function readOverlay(file: string): Promise<{ data: Move[]; zeros: 
       bytes.swap64();
       return table;
     };
-    const [data, zeros]: [Move[], Move[]] = [[], []];
+    const data: Move[] = [];
+    const zeros: Move[] = [];
     for (const [span, pointer] of (await readTable(TOP_TABLE * CLUSTER_BYTES)).entries()) {
       if (pointer === 0n) continue;
       (await readTable(Number(pointer & OFFSET_MASK))).forEach((entry, index) => {

@@ -1,4 +1,4 @@
-import { EventEmitter } from 'node:events';
+import { EventEmitter, on } from 'node:events';
 import type { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { z } from 'zod';
@@ -15,9 +15,11 @@ const Message = z.object({
 });
 type Message = z.infer<typeof Message>;
 
-/** QEMU's control protocol. Each of its errors ends with what QEMU has printed, which is often the only reason given. */
+/**
+ * A client of QMP, QEMU's control protocol. Each error ends with QEMU's output, which is often the only reason given.
+ */
 export class Qmp {
-  readonly #messages = new EventEmitter<{ message: [Message | undefined] }>();
+  readonly #messages = new EventEmitter<{ message: [Message]; close: [] }>();
   #count = 0;
 
   constructor(
@@ -26,16 +28,12 @@ export class Qmp {
   ) {
     createInterface({ input: socket })
       .on('error', () => socket.destroy())
-      .on('line', (line) => {
-        this.#messages.emit('message', parseLine(line));
-      });
-    socket.once('close', () => {
-      this.#messages.emit('message', undefined);
-    });
+      .on('line', (line) => this.#messages.emit('message', parseLine(line)));
+    socket.once('close', () => this.#messages.emit('close'));
   }
 
   async execute(command: string, args: object = {}): Promise<void> {
-    // An answer that was owed to an earlier worker must not match.
+    // The id has our pid in it, so that an answer that was meant for an earlier worker does not match.
     const id = `${process.pid}-${++this.#count}`;
     const answer = this.until(command, (message) => message.id === id);
     this.socket.write(`${JSON.stringify({ execute: command, arguments: args, id })}\n`);
@@ -45,30 +43,25 @@ export class Qmp {
 
   onEvent(name: string, listener: () => void): void {
     this.#messages.on('message', (message) => {
-      if (message?.event === name) listener();
+      if (message.event === name) listener();
     });
   }
 
-  until(what: string, matches: (message: Message) => boolean): Promise<Message> {
-    return new Promise((resolve, reject) => {
-      const stop = (): void => {
-        clearTimeout(timer);
-        this.#messages.off('message', listener);
-      };
-      const listener = (message: Message | undefined): void => {
-        if (message && !matches(message)) return;
-        stop();
-        if (message) resolve(message);
-        else void this.#failure('machine_failed', `QEMU ended during "${what}".`).then(reject);
-      };
-      const timer = setTimeout(() => {
-        stop();
-        const late = `QEMU did not finish "${what}" in ${TIMEOUT_MS / 1000} s. The host may be overloaded.`;
-        void this.#failure('timeout', late).then(reject);
-      }, TIMEOUT_MS);
-      this.#messages.on('message', listener);
-      if (this.socket.destroyed) listener(undefined);
-    });
+  /** Waits for the next message that `matches`. It listens from the moment that it is called. */
+  async until(what: string, matches: (message: Message) => boolean): Promise<Message> {
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
+    try {
+      const messages = this.socket.destroyed
+        ? []
+        : on(this.#messages, 'message', { signal, close: ['close'] });
+      for await (const [message] of messages as AsyncIterable<[Message]>)
+        if (matches(message)) return message;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      const late = `QEMU did not finish "${what}" in ${TIMEOUT_MS / 1000} s. The host may be overloaded.`;
+      throw await this.#failure('timeout', late);
+    }
+    throw await this.#failure('machine_failed', `QEMU ended during "${what}".`);
   }
 
   async #failure(code: 'machine_failed' | 'timeout', message: string): Promise<TorporError> {

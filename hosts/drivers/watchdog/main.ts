@@ -1,12 +1,13 @@
-// Pauses a host's VMs when its lease ends, even if the worker is stuck or dead. It alone sends these signals, so a
-// late pause cannot overtake the resume that follows it. It loads nothing but Node, as each host has one.
+// The watchdog process. It pauses a host's VMs when the lease ends, even if the worker is stuck or dead. No other
+// process sends SIGSTOP or SIGCONT, so a late pause cannot overtake the resume that follows it. It imports only Node's
+// own modules, because every host runs one.
 import { readdirSync, readFileSync } from 'node:fs';
 import { uptime } from 'node:os';
 import { createInterface } from 'node:readline';
 
 const TICK_MS = 100;
 
-/** By the mark on its command line. A held one stays paused whatever the lease. */
+/** The machines, by the mark on their command line. A held machine stays paused, whatever the lease says. */
 const machines = new Map<string, { isHeld: boolean; isPaused: boolean | undefined }>();
 let untilMs = 0;
 let hasWorker = true;
@@ -19,11 +20,11 @@ function enforce(): void {
     machine.isPaused = hasEnded || machine.isHeld;
     signals.set(mark, machine.isPaused ? 'SIGSTOP' : 'SIGCONT');
   }
-  if (signals.size > 0) send(signals);
+  if (signals.size > 0) sendSignals(signals);
   if (!hasWorker && [...machines.values()].every(({ isPaused }) => isPaused)) process.exit(0);
 }
 
-function send(signals: Map<string, NodeJS.Signals>): void {
+function sendSignals(signals: Map<string, NodeJS.Signals>): void {
   for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
     try {
       const mark = readFileSync(`/proc/${pid}/cmdline`, 'latin1')
@@ -31,22 +32,22 @@ function send(signals: Map<string, NodeJS.Signals>): void {
         .find((word) => signals.has(word));
       if (mark !== undefined) process.kill(Number(pid), signals.get(mark));
     } catch {
-      // It has ended since it was listed.
+      // The process has ended since it was listed.
     }
   }
 }
 
 createInterface({ input: process.stdin })
   .on('line', (line) => {
-    const [order, argument = ''] = line.split(' ');
+    const [command, argument = ''] = line.split(' ');
     const isPaused = machines.get(argument)?.isPaused;
-    if (order === 'until') untilMs = Number(argument);
-    else if (order === 'drop') machines.delete(argument);
-    // What an earlier watchdog did to one that is resumed is not known.
+    if (command === 'until') untilMs = Number(argument);
+    else if (command === 'drop') machines.delete(argument);
+    // "resume" follows a restart of the watchdog. Whether the earlier one paused the machine is not known.
     else
       machines.set(argument, {
-        isHeld: order === 'hold',
-        isPaused: order === 'resume' ? undefined : (isPaused ?? false),
+        isHeld: command === 'hold',
+        isPaused: command === 'resume' ? undefined : (isPaused ?? false),
       });
     enforce();
   })

@@ -1,16 +1,16 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { uptime } from 'node:os';
 import { fileURLToPath } from 'node:url';
-import { MarkedProcess } from '../marked-process.js';
+import { DetachedProcess } from '../../programs/detached-process.js';
 import { markOf } from '../vmm-process.js';
 
 const PROGRAM = fileURLToPath(new URL('./main.js', import.meta.url));
 const RESTART_MS = 100;
 
-/** The worker's end of the process in main.ts. They talk through a pipe, which a full disk does not stop. */
+/** Starts and controls the watchdog process in main.ts. Commands go through a pipe, which works on a full disk. */
 export class Watchdog {
   readonly #mark: string;
-  /** Whether each is held. */
+  /** For each machine's token, whether the machine is held paused whatever the lease says. */
   readonly #machines = new Map<string, boolean>();
   #child: ChildProcess | undefined;
   #isClosed = false;
@@ -21,39 +21,41 @@ export class Watchdog {
     this.#mark = `torpor-watchdog-${hostId}`;
   }
 
-  /** Takes over from an earlier worker's. The machines that it left stay paused until each is guarded. */
+  /** Replaces an earlier worker's watchdog. Its machines, `tokens`, stay paused until `guard` is called for each. */
   async start(tokens: string[]): Promise<void> {
-    for (const earlier of await MarkedProcess.findAll(this.#mark)) await earlier.kill();
+    await DetachedProcess.killAll(this.#mark);
     for (const token of tokens) this.#machines.set(token, true);
     this.#spawn();
   }
 
-  /** Call before a renewal is sent. What it returns lets the machines run for that long from now. */
+  /**
+   * Call this before sending a renewal, and its result on success. The machines may then run until `leaseMs` from now.
+   */
   beginRenewal(leaseMs: number): () => void {
     const untilMs = nowMs() + leaseMs;
     return () => {
       this.#pausedMs = this.pausedMs;
       this.#untilMs = Math.max(untilMs, nowMs());
-      this.#tell('until', String(untilMs));
+      this.#send('until', String(untilMs));
     };
   }
 
-  /** Grows while the machines are paused. */
+  /** The total time for which an expired lease has kept the machines paused. */
   get pausedMs(): number {
     return this.#pausedMs + Math.max(0, nowMs() - this.#untilMs);
   }
 
-  /** From now on the machine runs only under the lease. */
+  /** Lets the machine run, but only while the lease lasts. */
   guard(token: string): void {
     this.#machines.set(token, false);
-    this.#tell('guard', markOf(token));
+    this.#send('guard', markOf(token));
   }
 
   drop(token: string): void {
-    if (this.#machines.delete(token)) this.#tell('drop', markOf(token));
+    if (this.#machines.delete(token)) this.#send('drop', markOf(token));
   }
 
-  /** It stays until it has paused the machines that are left. */
+  /** The watchdog process exits only after it has paused the machines that are left. */
   close(): void {
     this.#isClosed = true;
     this.#child?.stdin?.end();
@@ -61,26 +63,26 @@ export class Watchdog {
 
   #spawn(): void {
     if (this.#isClosed) return;
-    // In a session of its own, so that neither Ctrl-C nor Ctrl-Z reaches it.
+    // The watchdog gets a session of its own, so that neither Ctrl-C nor Ctrl-Z reaches it.
     const child = spawn(process.execPath, [PROGRAM, this.#mark], {
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
       env: {},
     });
     this.#child = child;
-    // Either is followed by "close".
+    // Either error is followed by "close", which restarts the watchdog.
     for (const source of [child, child.stdin]) source.on('error', () => undefined);
     child.once('close', () => setTimeout(() => this.#spawn(), RESTART_MS).unref()).unref();
-    this.#tell('until', String(this.#untilMs));
-    for (const [token, isHeld] of this.#machines) this.#tell(isHeld ? 'hold' : 'resume', markOf(token));
+    this.#send('until', String(this.#untilMs));
+    for (const [token, isHeld] of this.#machines) this.#send(isHeld ? 'hold' : 'resume', markOf(token));
   }
 
-  #tell(order: string, argument: string): void {
-    if (!this.#isClosed) this.#child?.stdin?.write(`${order} ${argument}\n`);
+  #send(command: string, argument: string): void {
+    if (!this.#isClosed) this.#child?.stdin?.write(`${command} ${argument}\n`);
   }
 }
 
-/** The same in every process, and it counts the time in which this machine was suspended. */
+/** A clock that is the same in every process, and that goes on while the host is suspended. */
 function nowMs(): number {
   return uptime() * 1000;
 }

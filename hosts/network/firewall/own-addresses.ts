@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 
-/** Every IPv4 range that the kernel delivers to this host. Node's own list leaves out those of idle interfaces. */
+/** Lists every IPv4 range that the kernel delivers to this host. Node's own list leaves out idle interfaces. */
 export async function readOwnAddresses(): Promise<string[]> {
   const own = new Set<string>();
   let address = '';

@@ -1,13 +1,14 @@
+// Turns a VM's network policy into the text of an nftables ruleset. It does no I/O.
 import { isWithin, NEVER_OPEN, rangeOf } from '../../../schemas/values/network.js';
 import { PRIVATE_RANGES } from '../../../schemas/values/private-ranges.js';
 import { GUEST, UPLINK } from '../addresses.js';
 
-/** A VM's allow-list, and what it must be kept from on this host. */
+/** A VM's allow-list (`entries`), and the addresses that this host must keep the VM away from. */
 export interface Firewall {
   entries: string[];
   /** The host's own addresses and ranges. */
   own: string[];
-  /** A server whose address is not known has its port closed everywhere. */
+  /** The NATS servers. If a server's address is not known, its port is closed on every address. */
   bus: { address: string | undefined; port: number }[];
 }
 
@@ -17,7 +18,7 @@ interface Rule {
   isOpen: boolean;
 }
 
-/** The first that matches decides. */
+/** The first rule that matches a packet decides. */
 function rulesOf({ entries, own, bus }: Firewall): Rule[] {
   const ranges = entries.filter((entry) => entry !== 'public' && entry !== 'dns');
   const isPublic = entries.includes('public');
@@ -40,12 +41,12 @@ function rulesOf({ entries, own, bus }: Firewall): Rule[] {
   ];
 }
 
-/** `end` is that of the packet which is not the guest: its destination or its source. */
-function chainOf(rules: Rule[], end: 'd' | 's', refusal: string): string {
+/** `side` says which address of a packet is not the guest's: the destination (`d`) or the source (`s`). */
+function chainOf(rules: Rule[], side: 'd' | 's', refusal: string): string {
   const lines = rules.map(({ range, service, isOpen }) =>
     [
-      range && `ip ${end}addr ${range}`,
-      service && `${service[0]} ${end}port ${service[1]}`,
+      range && `ip ${side}addr ${range}`,
+      service && `${service[0]} ${side}port ${service[1]}`,
       isOpen ? 'accept' : refusal,
     ]
       .filter(Boolean)
@@ -54,7 +55,7 @@ function chainOf(rules: Rule[], end: 'd' | 's', refusal: string): string {
   return [...new Set(lines)].join('\n    ');
 }
 
-/** For nft, in the VM's namespace. It replaces the rules before it in one step. */
+/** Returns the input for `nft -f` in the VM's namespace. It replaces the earlier rules atomically. */
 export function rulesetOf(firewall: Firewall): string {
   const rules = rulesOf(firewall);
   return `flush ruleset

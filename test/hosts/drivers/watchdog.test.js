@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
-import { MarkedProcess } from '#dist/hosts/drivers/marked-process.js';
+import { DetachedProcess } from '#dist/hosts/programs/detached-process.js';
 import { markOf } from '#dist/hosts/drivers/vmm-process.js';
 import { Watchdog } from '#dist/hosts/drivers/watchdog/watchdog.js';
 import { newToken } from '#dist/hosts/worker/machines/guest.js';
@@ -37,7 +37,7 @@ test('a machine runs only under the lease, also when the watchdog is killed and 
   await machine.becomes(true);
   assert.equal(await unguarded.isPaused(), false);
 
-  for (const own of await MarkedProcess.findAll(`torpor-watchdog-${hostId}`)) await own.kill();
+  for (const own of await DetachedProcess.findAll(`torpor-watchdog-${hostId}`)) await own.kill();
   watchdog.beginRenewal(600_000)();
   await machine.becomes(false);
 });

@@ -9,7 +9,7 @@ import { cached, digestOf } from '#dist/hosts/image/cache.js';
 import { SUITE } from '#dist/hosts/image/debian.js';
 import { ensureImage, imageRecipe, measureTscKhz } from '#dist/hosts/image/image.js';
 import { unpackModules } from '#dist/hosts/image/kernel.js';
-import { run } from '#dist/hosts/image/programs.js';
+import { run } from '#dist/hosts/programs/run.js';
 import { makeFolder, removeFolder } from '../../../support/folders.js';
 
 /** Folders in it: one with the cache and without reflinks, and one with them. */

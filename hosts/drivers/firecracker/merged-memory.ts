@@ -8,11 +8,11 @@ import { isAccessible } from '../../programs/search.js';
 
 const merging = new Map<string, Promise<string>>();
 
-export async function wholeMemory(base: string, layer: Layer): Promise<string> {
+export async function mergedMemory(base: string, layer: Layer): Promise<string> {
   if (layer.extents.length === 0) return base;
-  // It is never synced, so it is trusted only until the machine restarts.
+  // The merged file is never synced, so its name has the boot id, and it is not used after the host restarts.
   const boot = (await readFile('/proc/sys/kernel/random/boot_id', 'latin1')).trim();
-  // A template that was damaged and fetched again is another file.
+  // The name also identifies the template's file, which is a new one if it was damaged and fetched again.
   const { ino, mtimeNs } = await stat(base, { bigint: true });
   const file = `${layer.file}.whole-${boot}-${ino}-${mtimeNs}`;
   const merged = merging.get(file) ?? merge(base, layer, file).finally(() => merging.delete(file));
