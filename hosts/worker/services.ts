@@ -1,7 +1,8 @@
-import type { LimitFunction } from 'p-limit';
+// What the wiring in startup/ can hand out. Every other file picks only the members that it uses.
+import type { Semaphore } from 'async-mutex';
 import type { Logger } from 'pino';
 import type { RestoreReason, Timings } from '../../schemas/events/events.js';
-import type { Bus, BusOptions } from '../../src/bus/bus.js';
+import type { Bus } from '../../src/bus/bus.js';
 import type { Room } from '../../src/lifecycle/admission/memory.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
 import type { SecretSources } from './secrets/sources.js';
@@ -12,8 +13,8 @@ import type { Networks } from './machines/networks.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
 
-/** What a host has for as long as its worker runs. */
-export interface Equipment {
+/** What a host has for as long as its worker process runs. */
+export interface HostServices {
   readonly hostId: string;
   readonly labels: Record<string, string>;
   readonly leaseMs: number;
@@ -23,29 +24,27 @@ export interface Equipment {
   readonly secrets: SecretSources;
   readonly snapshots: Snapshots;
   readonly watchdog: Watchdog;
+  /** Decides which VMs get this host's memory. */
   readonly room: Room;
   /** Limits how many machines are restored at once. */
-  readonly restores: LimitFunction;
-  /** Of the default template, as this host bakes it. */
+  readonly restores: Semaphore;
+  /** The version of the default template that this host bakes. */
   readonly defaultVersion: number;
+  /** Called at each labelled step, so that tests can crash the worker there. */
   readonly step: OnStep;
   readonly onRestore: (reason: RestoreReason, timings: Timings) => void;
-  readonly connect: (options: Pick<BusOptions, 'signal' | 'mayCall'>) => Promise<Bus>;
-  readonly ensureStreams: (bus: Bus) => Promise<void>;
-  /** Starts the work that is not for a VM. Gives the function that waits for it, once the host is stopping. */
-  readonly serveBeside: (services: Services) => Promise<() => Promise<void>>;
 }
 
-/** What the parts of one host share, for one term of serving. */
-export interface Services extends Equipment {
-  /** Its calls wait while the lease has run out, and it is closed when the lease is lost. */
+/** Adds what lasts for one period of serving, under one lease. */
+export interface Services extends HostServices {
+  /** Calls on this connection wait while the lease has run out. It is closed when the lease is lost. */
   readonly bus: Bus;
   readonly peers: Peers;
   readonly intake: Intake;
   /** Aborted when the host begins to move its VMs away. */
   readonly stopping: AbortSignal;
-  /** Until when work in progress may go on then. */
+  /** Once `stopping` is aborted, the time on `performance.now()` until which work in progress may go on. */
   readonly drainByMs: () => number;
-  /** Aborted when it may leave a VM that cannot be moved. */
+  /** Aborted when the host must stop even if a VM cannot be moved. */
   readonly exiting: AbortSignal;
 }

@@ -1,4 +1,4 @@
-/** The places between two effects that a crash can separate. The tests stop the worker at each. */
+/** Labels for the points between two side effects, where a crash can separate them. Tests crash the worker at each. */
 export const STEPS = [
   'intake:appended',
   'claim:recorded',

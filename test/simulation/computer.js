@@ -1,9 +1,10 @@
 // One simulated computer: its disk, its machines and its watchdog, and the real worker code on top of them.
 import { createHash } from 'node:crypto';
-import pLimit from 'p-limit';
+import { Semaphore } from 'async-mutex';
 import { DamageError } from '#dist/hosts/snapshots/format/manifest.js';
-import { Member } from '#dist/hosts/worker/fleet/member.js';
+import { FleetMembership } from '#dist/hosts/worker/fleet/membership.js';
 import { Guest } from '#dist/hosts/worker/machines/guest.js';
+import { ServingPeriod } from '#dist/hosts/worker/startup/serving-period.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { Room } from '#dist/src/lifecycle/admission/memory.js';
@@ -22,7 +23,7 @@ export class Computer {
   cutUntilMs = 0;
   heldUntilMs = 0;
   machines = new Map();
-  /** Is called at each labelled step. */
+  /** A fault sets this hook, which is called at each labelled step. */
   trap;
   #cache = new Map();
   #leaseUntilMs = 0;
@@ -50,7 +51,7 @@ export class Computer {
     this.scheduler.after(1, () => void this.#work(worker).catch(this.fleet.fail), worker);
   }
 
-  /** As SIGTERM. */
+  /** Stops the worker as SIGTERM does. */
   stop() {
     const { worker } = this;
     this.scheduler.after(1, () => worker.exit?.abort(), worker);
@@ -69,7 +70,7 @@ export class Computer {
     this.#disks++;
   }
 
-  /** Whether the watchdog lets it run. */
+  /** Whether the watchdog lets the machine run. */
   allows({ guard }) {
     return guard === undefined || (guard === 'lease' && this.scheduler.nowMs < this.#leaseUntilMs);
   }
@@ -79,29 +80,35 @@ export class Computer {
     const connect = (options) => network.connect(this, { onTrouble: nothing, ...options });
     const bus = await connect({ timeoutMs: LEASE_MS / 3 });
     const watchdog = this.#watchdog();
-    const equipment = {
-      ...{
-        hostId: this.hostId,
-        labels: {},
-        leaseMs: LEASE_MS,
-        defaultVersion: 1,
-        connect,
-        ensureStreams,
-        watchdog,
-      },
-      ...{ log: log(this.hostId), room: new Room(this.memoryMib), restores: pLimit(2), onRestore: nothing },
-      ...{
-        machines: this.#machines(watchdog),
-        snapshots: this.#snapshots(),
-        secrets: { assertAllowed: done },
-      },
+    const deps = {
+      hostId: this.hostId,
+      labels: {},
+      leaseMs: LEASE_MS,
+      defaultVersion: 1,
+      connect,
+      ensureStreams,
+      watchdog,
+      log: log(this.hostId),
+      room: new Room(this.memoryMib),
+      restores: new Semaphore(2),
+      onRestore: nothing,
+      machines: this.#machines(watchdog),
+      snapshots: this.#snapshots(),
+      secrets: { assertAllowed: done },
       networks: { assertEnforceable: nothing, apply: done, keep: nothing },
       step: (label) => this.trap?.(label),
-      serveBeside: () => Promise.resolve(done),
+      startBackgroundWork: () => Promise.resolve(done),
     };
     worker.exit = new AbortController();
-    const member = new Member(equipment, { bus, signal: worker.exit.signal, graceMs: 1000, reason: '' });
-    await Promise.all([member.joined, member.stopped]).catch((error) => {
+    const membership = new FleetMembership({
+      ...deps,
+      bus,
+      signal: worker.exit.signal,
+      graceMs: 1000,
+      driverReason: '',
+      startServing: (lease) => new ServingPeriod(deps, lease),
+    });
+    await Promise.all([membership.joined, membership.stopped]).catch((error) => {
       if (!worker.exit.signal.aborted) throw error;
     });
     this.crash();
@@ -117,8 +124,10 @@ export class Computer {
       guard: (token) => this.machines.has(token) && (this.machines.get(token).guard = 'lease'),
       beginRenewal: (leaseMs) => {
         const untilMs = this.scheduler.nowMs + leaseMs;
-        return () =>
-          ([this.#pausedMs, this.#leaseUntilMs] = [pausedMs(), Math.max(untilMs, this.scheduler.nowMs)]);
+        return () => {
+          this.#pausedMs = pausedMs();
+          this.#leaseUntilMs = Math.max(untilMs, this.scheduler.nowMs);
+        };
       },
     };
   }
@@ -126,7 +135,9 @@ export class Computer {
   #machines(watchdog) {
     const wrap = (machine) => new Guest(machine.handle(), nothing, () => watchdog.pausedMs);
     return {
-      ...{ driver: { platform }, assertCompatible: nothing, assertRoom: done },
+      driver: { platform },
+      assertCompatible: nothing,
+      assertRoom: done,
       explain: (error) => Promise.resolve(toTorporError(error, 'machine_failed')),
       tokens: () => Promise.resolve([...this.machines.keys()]),
       sweep: async (isCurrent, tokens = [...this.machines.keys()]) => {
@@ -158,7 +169,11 @@ export class Computer {
       return fleet.store.get(digest);
     };
     return {
-      ...{ rest: nothing, rouse: nothing, restAllBut: done, keepOnly: nothing, distrust: nothing },
+      rest: nothing,
+      rouse: nothing,
+      restAllBut: done,
+      keepOnly: nothing,
+      distrust: nothing,
       manifest: () => Promise.resolve(manifest),
       template: done,
       isCached: (digest) => Promise.resolve(this.#cache.has(digest)),

@@ -1,5 +1,5 @@
-// Frees what a deleted VM had on the bus beside its record. A write that a lost host had already sent can arrive after
-// that, and no compare-and-set refuses it, so an alarm has some host free the same subjects once more.
+// Frees what a deleted VM had on the bus besides its record. A write that a lost host had already sent can arrive after
+// that, and no compare-and-set refuses it, so a wake-up makes some host free the same data once more.
 import type { DeletedRecord } from '../../../schemas/records/agent.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { append, deleteMessage, eachMessage, encodeJson } from '../../../src/bus/storage/messages.js';
@@ -9,8 +9,8 @@ import { subjects } from '../../../src/bus/streams/subjects.js';
 /** By default nats-server closes a silent connection within 6 minutes, and nothing can arrive on it afterwards. */
 const LATE_WRITE_MS = 600_000;
 
-/** Its own effects, its signals and waits, and its log. A family's effects stay, as its snapshots may be forked later. */
-export async function freeOwnSubjects(bus: Bus, uid: string): Promise<void> {
+/** Frees the VM's own effects, signals, waits and log. Its family's effects stay, as a snapshot may be forked later. */
+export async function freeVmData(bus: Bus, uid: string): Promise<void> {
   const free = async (stream: string, filter: string): Promise<void> => {
     for await (const { position } of eachMessage(bus, stream, filter))
       await deleteMessage(bus, stream, position.seq);
@@ -23,10 +23,12 @@ export async function freeOwnSubjects(bus: Bus, uid: string): Promise<void> {
   ]);
 }
 
-export async function leaveDeletedAlarm(
+export async function scheduleSecondCleanup(
   bus: Bus,
   deleted: Pick<DeletedRecord, 'name' | 'uid' | 'family'>,
 ): Promise<void> {
-  const alarm: DeletedRecord = { format: 1, ...deleted, atMs: Date.now() + LATE_WRITE_MS };
-  await append(bus, subjects.deleted, encodeJson(alarm), [], `deleted-${deleted.uid}`);
+  const wakeUp: DeletedRecord = { format: 1, ...deleted, atMs: Date.now() + LATE_WRITE_MS };
+  await append(bus, subjects.deleted, encodeJson(wakeUp), [], `deleted-${deleted.uid}`);
 }
+export { freeVmData as freeOwnSubjects }; // SHIM
+export { scheduleSecondCleanup as leaveDeletedAlarm }; // SHIM

@@ -1,4 +1,4 @@
-// A snapshot that was taken for some forks goes with the last of them.
+// Deletes a snapshot that was taken only for some forks, once the last of them is deleted.
 import { hasCode } from '../../../schemas/errors.js';
 import type { SnapshotRecord } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
@@ -13,8 +13,8 @@ import { deleteSnapshot } from './snapshot-deletion.js';
 /** A fork whose create has no result after this long is no longer waited for. */
 const CREATE_WAIT_MS = 3_600_000;
 
-/** For forks that never come, as when their client dies after the snapshot. */
-export async function leaveForkAlarm(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
+/** Schedules a check for forks that are never created, as when their client dies after the snapshot. */
+export async function scheduleForkCheck(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
   const atMs = Date.parse(snapshot.createdAt) + CREATE_WAIT_MS;
   if (snapshot.forks) await leaveSnapshotAlarm(bus, snapshot, atMs, { ifUnforked: true });
 }
@@ -23,7 +23,7 @@ export async function leaveForkAlarm(bus: Bus, snapshot: SnapshotRecord): Promis
 export async function deleteIfUnforked(bus: Bus, name: string): Promise<void> {
   const snapshot = (await snapshotTable(bus).get(name))?.value;
   if (!snapshot?.forks || snapshot.deletedBy) return;
-  // In this order, as a fork is in the index before its create has a result.
+  // The creates are checked first, because a fork is in the index before its create has a result.
   if (await awaitsCreate(bus, snapshot)) return;
   for await (const fork of indexedForks(bus, snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
@@ -40,3 +40,4 @@ async function awaitsCreate(bus: Bus, { name, forks = [], createdAt }: SnapshotR
   );
   return results.includes(undefined);
 }
+export { scheduleForkCheck as leaveForkAlarm }; // SHIM

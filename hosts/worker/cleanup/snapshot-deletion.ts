@@ -1,4 +1,4 @@
-// How a named snapshot ends, by a command or by its `ttl`. Only the name goes: VMs that stand on it know it by its digest.
+// Deletes a named snapshot, by a command or at its `ttl`. Only the name goes: VMs that use it refer to its digest.
 import type { ExpiryRecord } from '../../../schemas/records/agent.js';
 import { isSamePosition } from '../../../schemas/records/position.js';
 import { type Cause, type SnapshotRecord, snapshotViewOf } from '../../../schemas/records/vm.js';
@@ -15,12 +15,12 @@ import { notice } from '../../../src/lifecycle/transitions/change.js';
 import { freeFamilyIfGone, hasFamilyEffects } from './family.js';
 import { unknownSnapshot } from '../templates/origins.js';
 
-export async function leaveExpiry(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
+export async function scheduleExpiry(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
   if (snapshot.expiresAt !== undefined)
     await leaveSnapshotAlarm(bus, snapshot, Date.parse(snapshot.expiresAt));
 }
 
-/** It is safe to repeat with the same cause. */
+/** This is safe to repeat with the same cause. */
 export async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Promise<Snapshot> {
   const snapshots = snapshotTable(bus);
   for (;;) {
@@ -32,12 +32,13 @@ export async function deleteSnapshot(bus: Bus, name: string, cause: Cause): Prom
   }
 }
 
-/** It counts as a delete that was sent at that time, so a fork that was asked for earlier still finds it. */
+/** An expiry counts as a delete sent at `atMs`, so a fork that was requested earlier still finds the snapshot. */
 export async function expireSnapshot(
   bus: Bus,
   { snapshot: name, takenBy, atMs }: ExpiryRecord,
 ): Promise<void> {
-  const [snapshots, position] = [snapshotTable(bus), { seq: takenBy.seq, timeUs: atMs * 1000 }];
+  const snapshots = snapshotTable(bus);
+  const position = { seq: takenBy.seq, timeUs: atMs * 1000 };
   for (;;) {
     const record = await snapshots.get(name);
     if (!record || !isSamePosition(record.value.takenBy, takenBy)) return;
@@ -55,7 +56,8 @@ async function finish(bus: Bus, record: Revised<SnapshotRecord>, cause: Cause): 
     notice({ kind: 'snapshot.deleted', data: { snapshot: name, digest } }, name, cause),
   );
   await emptyWhenUnused(bus, record);
-  // The search for the rest of its family can be long, so it is left to an alarm, which no command waits for.
+  // The search for the rest of its family can be long, so it is left to a wake-up, which no command waits for.
   if ((await hasFamilyEffects(bus, record.value)) && (await snapshotTable(bus).get(name))?.value.isEmptied)
     await leaveSnapshotAlarm(bus, record.value, Date.now());
 }
+export { scheduleExpiry as leaveExpiry }; // SHIM

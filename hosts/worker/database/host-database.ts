@@ -14,14 +14,13 @@ const MIGRATIONS = [
    CREATE TABLE sizes (digest TEXT PRIMARY KEY, bytes INTEGER NOT NULL) STRICT, WITHOUT ROWID;`,
 ];
 
-const Texts = z.array(z.string());
-const Machines = z.array(z.object({ token: z.string(), vm: z.string() }));
+const MachineRow = z.object({ token: z.string(), vm: z.string() });
 
 /**
- * What this host has on its own disk: VMM processes, and who needs each cached snapshot. The bus has the truth
- * about VMs, and a snapshot that a record calls local but not stored is an upload still to be made.
+ * This host's SQLite file. It lists the VMM processes, and the holders (usually VMs) that need each cached snapshot.
+ * It has no list of pending uploads, because each VM's record on the bus says which snapshot is not stored yet.
  */
-export class Journal {
+export class HostDatabase {
   readonly hostId: string;
   readonly #database: Database.Database;
   #cachedBytes: number;
@@ -34,15 +33,11 @@ export class Journal {
       database.pragma('locking_mode = EXCLUSIVE');
       database.pragma('journal_mode = WAL');
       database.pragma('synchronous = FULL');
-      // A short log is soon written over in place, so a full disk does not stop the journal.
+      // A short write-ahead log is soon overwritten in place, so writes still succeed on a full disk.
       database.pragma('wal_autocheckpoint = 16');
-      database
-        .transaction(() => {
-          migrate(database, file);
-        })
-        .exclusive();
-      this.hostId = z.string().parse(database.prepare('SELECT id FROM host').pluck().get());
-      this.#cachedBytes = z.number().parse(database.prepare('SELECT total(bytes) FROM sizes').pluck().get());
+      database.transaction(() => migrate(database, file)).exclusive();
+      this.hostId = this.#value(z.string(), 'SELECT id FROM host');
+      this.#cachedBytes = this.#value(z.number(), 'SELECT total(bytes) FROM sizes');
     } catch (error) {
       database.close();
       if (hasCode(error, 'SQLITE_BUSY')) {
@@ -69,105 +64,102 @@ export class Journal {
     this.#database.prepare('INSERT OR IGNORE INTO stores (location) VALUES (?)').run(location);
   }
 
-  /** Written before the process starts, so that no process is ever unknown. */
+  /** Call before the VMM starts, so that no process is ever unknown. */
   addMachine(token: string, vm: string): void {
     // A power cut ends the process too, so a wake need not wait for the disk.
-    this.#unsynced('INSERT INTO machines (token, vm) VALUES (?, ?)', token, vm);
+    this.#writeUnsynced('INSERT INTO machines (token, vm) VALUES (?, ?)', token, vm);
   }
 
   removeMachine(token: string): void {
-    this.#unsynced('DELETE FROM machines WHERE token = ?', token);
+    this.#writeUnsynced('DELETE FROM machines WHERE token = ?', token);
   }
 
-  machines(): { token: string; vm: string }[] {
-    return Machines.parse(this.#database.prepare('SELECT token, vm FROM machines').all());
+  machines(): z.infer<typeof MachineRow>[] {
+    return z.array(MachineRow).parse(this.#database.prepare('SELECT token, vm FROM machines').all());
   }
 
-  /** Durable: a snapshot that nobody holds is removed at the next start. */
+  /** This write is synced, because a snapshot that nobody holds is removed at the next start. */
   hold(holder: string, digest: string): void {
     this.#database.prepare('INSERT OR IGNORE INTO holds (holder, digest) VALUES (?, ?)').run(holder, digest);
   }
 
   release(holder: string, digest: string): void {
-    this.#unsynced('DELETE FROM holds WHERE holder = ? AND digest = ?', holder, digest);
+    this.#writeUnsynced('DELETE FROM holds WHERE holder = ? AND digest = ?', holder, digest);
     if (!this.isHeld(digest)) this.setSize(digest, 0);
   }
 
-  /** Of the copies that have been measured. */
+  /** The total size of the cached snapshots that have been measured. */
   get cachedBytes(): number {
     return this.#cachedBytes;
   }
 
-  /** The size of the cached snapshots that only resting holders have. This query reads every hold. */
+  /** The size of the cached snapshots that only spare holders have. This query reads every hold. */
   spareBytes(): number {
     const sql = `SELECT total(bytes) FROM sizes WHERE digest NOT IN
       (SELECT digest FROM holds WHERE holder NOT IN (SELECT holder FROM resting))`;
-    return z.number().parse(this.#database.prepare(sql).pluck().get());
+    return this.#value(z.number(), sql);
   }
 
   setSize(digest: string, bytes: number): void {
-    const before = z
-      .number()
-      .optional()
-      .parse(this.#database.prepare('SELECT bytes FROM sizes WHERE digest = ?').pluck().get(digest));
+    const before = this.#value(z.number().default(0), 'SELECT bytes FROM sizes WHERE digest = ?', digest);
     const counted = this.isHeld(digest) ? bytes : 0;
-    if (counted > 0) this.#unsynced('REPLACE INTO sizes (digest, bytes) VALUES (?, ?)', digest, counted);
-    else this.#unsynced('DELETE FROM sizes WHERE digest = ?', digest);
-    this.#cachedBytes += counted - (before ?? 0);
+    if (counted > 0) this.#writeUnsynced('REPLACE INTO sizes (digest, bytes) VALUES (?, ?)', digest, counted);
+    else this.#writeUnsynced('DELETE FROM sizes WHERE digest = ?', digest);
+    this.#cachedBytes += counted - before;
   }
 
+  /** The holder's snapshots whose size has not been set. */
   unmeasured(holder: string): string[] {
-    return Texts.parse(
-      this.#database
-        .prepare('SELECT digest FROM holds LEFT JOIN sizes USING (digest) WHERE holder = ? AND bytes IS NULL')
-        .pluck()
-        .all(holder),
-    );
+    const sql = 'SELECT digest FROM holds LEFT JOIN sizes USING (digest) WHERE holder = ? AND bytes IS NULL';
+    return this.#strings(sql, holder);
   }
 
-  /** A resting holder's copies are all in the store, and are kept only to save a download. */
-  rest(holder: string): void {
-    this.#unsynced('REPLACE INTO resting (holder) SELECT holder FROM holds WHERE holder = ? LIMIT 1', holder);
+  /** A spare holder's snapshots are all in the store, and stay cached only to save a download. */
+  markSpare(holder: string): void {
+    const sql = 'REPLACE INTO resting (holder) SELECT holder FROM holds WHERE holder = ? LIMIT 1';
+    this.#writeUnsynced(sql, holder);
   }
 
-  rouse(holder: string): void {
-    this.#unsynced('DELETE FROM resting WHERE holder = ?', holder);
+  markInUse(holder: string): void {
+    this.#writeUnsynced('DELETE FROM resting WHERE holder = ?', holder);
   }
 
-  takeOldestResting(): string | undefined {
-    const holder = z
-      .string()
-      .optional()
-      .parse(this.#database.prepare('SELECT holder FROM resting ORDER BY turn LIMIT 1').pluck().get());
-    if (holder !== undefined) this.rouse(holder);
+  /** Removes the holder that has been spare for longest from the queue, and returns it. */
+  takeOldestSpare(): string | undefined {
+    const [holder] = this.#strings('SELECT holder FROM resting ORDER BY turn LIMIT 1');
+    if (holder !== undefined) this.markInUse(holder);
     return holder;
   }
 
-  activeHolders(): string[] {
-    return Texts.parse(
-      this.#database.prepare('SELECT holder FROM holds EXCEPT SELECT holder FROM resting').pluck().all(),
-    );
+  holdersInUse(): string[] {
+    return this.#strings('SELECT holder FROM holds EXCEPT SELECT holder FROM resting');
   }
 
   heldBy(holder: string): string[] {
-    return Texts.parse(
-      this.#database.prepare('SELECT digest FROM holds WHERE holder = ?').pluck().all(holder),
-    );
+    return this.#strings('SELECT digest FROM holds WHERE holder = ?', holder);
   }
 
   isHeld(digest: string): boolean {
     return this.#database.prepare('SELECT 1 FROM holds WHERE digest = ?').get(digest) !== undefined;
   }
 
-  held(): Set<string> {
-    return new Set(Texts.parse(this.#database.prepare('SELECT DISTINCT digest FROM holds').pluck().all()));
+  heldDigests(): Set<string> {
+    return new Set(this.#strings('SELECT DISTINCT digest FROM holds'));
   }
 
   close(): void {
     this.#database.close();
   }
 
-  #unsynced(sql: string, ...values: (string | number)[]): void {
+  #value<T>(schema: z.ZodType<T>, sql: string, ...values: string[]): T {
+    return schema.parse(this.#database.prepare(sql).pluck().get(values));
+  }
+
+  #strings(sql: string, ...values: string[]): string[] {
+    return z.array(z.string()).parse(this.#database.prepare(sql).pluck().all(values));
+  }
+
+  #writeUnsynced(sql: string, ...values: (string | number)[]): void {
     this.#database.pragma('synchronous = NORMAL');
     try {
       this.#database.prepare(sql).run(...values);
@@ -190,3 +182,4 @@ function migrate(database: Database.Database, file: string): void {
   if (version === 0)
     database.prepare('INSERT INTO host (id) VALUES (?)').run(`host-${randomBytes(5).toString('hex')}`);
 }
+export { HostDatabase as Journal }; // SHIM

@@ -6,25 +6,27 @@ import { hostTable } from '../../../src/bus/storage/table.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import { Alarm } from '../vm/alarm.js';
 
-/** In one lease. */
+/** How many times a lease is renewed within its length. */
 export const RENEWALS = 5;
 
-interface LeaseNeeds {
+export type HostDescription = Omit<Host, 'state' | 'leaseMs' | 'updatedAt'>;
+
+interface LeaseDeps {
   /** A connection that carries no VM's traffic. */
   bus: Bus;
   watchdog: Pick<Watchdog, 'beginRenewal'>;
   leaseMs: number;
-  describe: () => Omit<Host, 'state' | 'leaseMs' | 'updatedAt'>;
+  describe: () => HostDescription;
 }
 
-/** A host's right to run VMs. One that ran out can be renewed, unless another host has marked it as lost. */
+/** A host's right to run VMs. A lease that ran out can be renewed, unless another host has marked this one as lost. */
 export class Lease {
   readonly #worker = randomUUID();
   readonly #lost = new AbortController();
   readonly #alarm = new Alarm();
   #state: Host['state'];
-  /** The record as it was at the join. Renewals keep the fields that this release does not know. */
-  #found: HostRecord | undefined;
+  /** Renewals start from this record, so they keep the fields that this release does not know. */
+  #recordAtJoin: HostRecord | undefined;
   #revision = 0;
   #beat = 0;
   #sentAtMs = -Infinity;
@@ -33,42 +35,43 @@ export class Lease {
   #isEnding = false;
 
   private constructor(
-    private readonly needs: LeaseNeeds,
+    private readonly deps: LeaseDeps,
     state: Host['state'],
   ) {
     this.#state = state;
   }
 
-  static async join(needs: LeaseNeeds, state: Host['state']): Promise<Lease> {
-    const lease = new Lease(needs, state);
+  static async join(deps: LeaseDeps, state: Host['state']): Promise<Lease> {
+    const lease = new Lease(deps, state);
     do {
-      const found = await hostTable(needs.bus).get(needs.describe().id);
-      [lease.#found, lease.#revision] = [found?.value, found?.revision ?? 0];
+      const found = await hostTable(deps.bus).get(deps.describe().id);
+      lease.#recordAtJoin = found?.value;
+      lease.#revision = found?.revision ?? 0;
     } while (!(await lease.#write()));
     lease.#renewing = lease.#keepRenewing();
     return lease;
   }
 
   get isValid(): boolean {
-    return !this.lost.aborted && performance.now() < this.#sentAtMs + this.needs.leaseMs;
+    return !this.lost.aborted && performance.now() < this.#sentAtMs + this.deps.leaseMs;
   }
 
-  /** Aborted once others may have taken this host's VMs. The reason is a `conflict` if it must not join again. */
+  /** Aborted once other hosts may have taken this host's VMs. The reason is a `conflict` if it must not join again. */
   get lost(): AbortSignal {
     return this.#lost.signal;
   }
 
-  /** Since when the bus has taken renewals without a gap. Infinity during a gap. */
+  /** The time since which the bus has accepted renewals without a gap, or Infinity during a gap. */
   get steadySinceMs(): number {
-    return performance.now() - this.#sentAtMs > this.needs.leaseMs / 2 ? Infinity : this.#steadySinceMs;
+    return performance.now() - this.#sentAtMs > this.deps.leaseMs / 2 ? Infinity : this.#steadySinceMs;
   }
 
-  announce(state: Host['state']): void {
+  setState(state: Host['state']): void {
     this.#state = state;
     this.#alarm.ring();
   }
 
-  /** With a state, that is written last. Without, the lease runs out. */
+  /** Stops renewing. With `state`, writes that as the host's last state. Without it, the lease runs out. */
   async end(state?: Host['state']): Promise<void> {
     this.#isEnding = true;
     this.#alarm.ring();
@@ -79,23 +82,23 @@ export class Lease {
   }
 
   async #keepRenewing(): Promise<void> {
-    const { bus, leaseMs } = this.needs;
+    const { bus, leaseMs } = this.deps;
     for (let triedAtMs = this.#sentAtMs; !this.lost.aborted && !bus.closed.aborted;) {
       await this.#alarm.wait(triedAtMs + leaseMs / RENEWALS);
       this.#alarm.reset();
       if (this.#isEnding) return;
       triedAtMs = performance.now();
-      // If it keeps failing the lease runs out, which is all that must happen.
+      // If renewals keep failing, the lease runs out, and nothing more needs to happen.
       await this.#renew().catch(() => undefined);
     }
   }
 
   async #renew(): Promise<void> {
     if (await this.#write()) return;
-    const { id } = this.needs.describe();
-    const found = await hostTable(this.needs.bus).get(id);
+    const { id } = this.deps.describe();
+    const found = await hostTable(this.deps.bus).get(id);
     if (found?.value.worker === this.#worker && found.value.state !== 'lost') {
-      // An earlier try landed late, or the bus lost the last one.
+      // An earlier renewal was stored late, or the bus lost the last one.
       this.#revision = found.revision;
       this.#alarm.ring();
     } else if (found && found.value.worker !== this.#worker && found.revision > this.#revision) {
@@ -110,19 +113,27 @@ export class Lease {
     }
   }
 
-  /** The lease counts from before the renewal was sent, so it ends here before anyone else can think so. */
+  /** The lease counts from before the renewal is sent, so it ends on this host before any other thinks that it has. */
   async #write(): Promise<boolean> {
-    const { bus, watchdog, leaseMs, describe } = this.needs;
-    const [sentAtMs, extend] = [performance.now(), watchdog.beginRenewal(leaseMs)];
+    const { bus, watchdog, leaseMs, describe } = this.deps;
+    const sentAtMs = performance.now();
+    const extendWatchdog = watchdog.beginRenewal(leaseMs);
     const record: HostRecord = {
-      ...{ ...this.#found, format: 1, ...describe(), state: this.#state, leaseMs },
-      ...{ updatedAt: new Date().toISOString(), worker: this.#worker, beat: ++this.#beat },
+      ...this.#recordAtJoin,
+      format: 1,
+      ...describe(),
+      state: this.#state,
+      leaseMs,
+      updatedAt: new Date().toISOString(),
+      worker: this.#worker,
+      beat: ++this.#beat,
     };
     const revision = await hostTable(bus).put(record.id, record, this.#revision);
     if (revision === undefined) return false;
     if (this.steadySinceMs === Infinity) this.#steadySinceMs = performance.now();
-    [this.#revision, this.#sentAtMs] = [revision, sentAtMs];
-    if (this.#state !== 'stopped') extend();
+    this.#revision = revision;
+    this.#sentAtMs = sentAtMs;
+    if (this.#state !== 'stopped') extendWatchdog();
     return true;
   }
 }

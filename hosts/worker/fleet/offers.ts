@@ -1,4 +1,4 @@
-// Whether this host can run a VM, for its own actors and for other hosts that ask.
+// Decides whether this host can run a VM, both for its own actors and for other hosts that offer it one.
 import { after } from '../../../schemas/values/duration.js';
 import { type ErrorBody, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { type Host, type Needs, Offer, type OfferAnswer } from '../../../schemas/records/hosts.js';
@@ -7,13 +7,15 @@ import { serve } from '../../../src/bus/connection/rpc.js';
 import { subjects } from '../../../src/bus/streams/subjects.js';
 import type { Services } from '../services.js';
 
-/** How long room is kept for a VM that is on its way. */
-const PROMISE_MS = 10_000;
+/** How long memory stays reserved for a VM whose offer was accepted. */
+const RESERVATION_MS = 10_000;
 
-export function serveOffers(services: Services): void {
-  const { bus, hostId, room, stopping } = services;
+type RefusalDeps = Pick<Services, 'labels' | 'machines' | 'networks' | 'room'>;
+
+export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' | 'stopping'>): void {
+  const { bus, hostId, room, stopping } = deps;
   serve(bus, subjects.offer(hostId), Offer, ({ when, ...needs }): Promise<OfferAnswer> => {
-    const refusal = refusalOf(services, needs);
+    const refusal = refusalOf(deps, needs);
     const { freeMib, idleMib } = room.spare;
     const isTaken =
       !refusal &&
@@ -21,19 +23,19 @@ export function serveOffers(services: Services): void {
       needs.memoryMib <= { now: freeMib, soon: freeMib + idleMib, ever: Infinity }[when];
     if (isTaken) {
       room.ask(needs.vm, needs.memoryMib);
-      after(PROMISE_MS, () => room.withdraw(needs.vm), { keepsProcess: false });
+      after(RESERVATION_MS, () => room.withdraw(needs.vm), { keepsProcess: false });
     }
     return Promise.resolve({ ok: true, isTaken, refusal });
   });
 }
 
-/** Why it could not run here even with room. */
+/** Why this host could not run the VM even with free memory. Undefined if it could. */
 export function refusalOf(
-  { labels, machines, networks, room }: Services,
+  { labels, machines, networks, room }: RefusalDeps,
   needs: Needs,
 ): ErrorBody | undefined {
-  const unfit = misfit({ labels, memoryMib: room.totalMib }, needs);
-  if (unfit) return unfit;
+  const refusal = labelOrSizeRefusal({ labels, memoryMib: room.totalMib }, needs);
+  if (refusal) return refusal;
   try {
     networks.assertEnforceable(needs.network);
     if (needs.snapshot) machines.assertCompatible(needs.snapshot);
@@ -43,8 +45,8 @@ export function refusalOf(
   }
 }
 
-/** The part of a refusal that a host's record is enough for. */
-export function misfit(
+/** The checks that need only a host's record, so they can be made for another host too. */
+export function labelOrSizeRefusal(
   { labels, memoryMib }: Pick<Host, 'labels' | 'memoryMib'>,
   needs: Needs,
 ): ErrorBody | undefined {
@@ -62,3 +64,4 @@ export function misfit(
     `Its machine needs ${needs.memoryMib} MiB, and no host that can run it has that much. Add one, or raise --memory-mib.`,
   ).toJSON();
 }
+export { labelOrSizeRefusal as misfit }; // SHIM

@@ -1,11 +1,10 @@
 import { type HostRecord, isGone } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { publishEvent } from '../../../src/bus/repositories/events.js';
 import { hostTable, type Revised } from '../../../src/bus/storage/table.js';
-import { toCloudEvent } from '../../../src/lifecycle/cloud-event.js';
+import { publishHostEvent } from './host-events.js';
 import type { Lease } from './lease.js';
 
-/** Of a lease. It covers clocks that run at different rates, and the time that a watchdog takes. */
+/** A silent host is lost after this many leases. The margin covers clock drift and the time that its watchdog takes. */
 const PATIENCE = 1.25;
 
 export interface Peer extends Revised<HostRecord> {
@@ -13,17 +12,16 @@ export interface Peer extends Revised<HostRecord> {
   seenAtMs: number;
 }
 
-/** What this host knows of the others. */
+/** The other hosts' records as this host last read them, and the detection of lost hosts. */
 export class Peers {
   #peers = new Map<string, Peer>();
 
   constructor(
     private readonly bus: Bus,
     private readonly hostId: string,
-    private readonly lease: Lease,
+    private readonly lease: Pick<Lease, 'steadySinceMs'>,
   ) {}
 
-  /** As of the latest look. */
   get all(): Peer[] {
     return [...this.#peers.values()];
   }
@@ -32,7 +30,10 @@ export class Peers {
     return this.#peers.get(id)?.value.state === 'serving';
   }
 
-  /** Only a fresh read may say yes. It must come after that of the VM's record, which a returning host writes second. */
+  /**
+   * Only a fresh read can say that a host is gone. Read the VM's record first, as a returning host writes that
+   * second.
+   */
   readonly isGone = async (id: string): Promise<boolean> =>
     !this.isServing(id) && isGone((await hostTable(this.bus).get(id))?.value);
 
@@ -60,14 +61,9 @@ export class Peers {
     }
   }
 
-  /** Every host that sees the loss tells it, in the same words, in case the one that marked it has died too. */
-  tellLost({ id, worker, updatedAt }: HostRecord): Promise<void> {
-    const envelope = {
-      id: `host.lost-${worker}`,
-      source: `/torpor/hosts/${id}`,
-      subject: id,
-      time: new Date(updatedAt),
-    };
-    return publishEvent(this.bus, toCloudEvent({ kind: 'host.lost', data: { host: id } }, envelope));
+  /** Every host that sees the loss publishes the same event, in case the one that marked it has died too. */
+  publishLost({ id, worker, updatedAt }: HostRecord): Promise<void> {
+    const envelope = { id: `host.lost-${worker}`, time: new Date(updatedAt) };
+    return publishHostEvent(this.bus, id, { kind: 'host.lost', data: { host: id } }, envelope);
   }
 }

@@ -1,37 +1,33 @@
-import { AlarmRecord, DeletedRecord, ExpiryRecord } from '../../../schemas/records/agent.js';
-import { hasCode, TorporError } from '../../../schemas/errors.js';
+// An arrival is the bus's notice, to any one host, that something was stored in a VM's inbox or control lane.
+import pMap from 'p-map';
+import { TorporError } from '../../../schemas/errors.js';
 import { isName, UNREADABLE_NAME } from '../../../schemas/values/names.js';
-import { parseStored, quote } from '../../../schemas/parsing/parse.js';
-import type { Bus } from '../../../src/bus/bus.js';
+import { quote } from '../../../schemas/parsing/parse.js';
 import { ensureConsumers } from '../../../src/bus/streams/consumers.js';
 import { deleteMessage, getMessage, type Message } from '../../../src/bus/storage/messages.js';
 import { ownedBy } from '../../../src/bus/repositories/owners.js';
 import { lostTail, STREAM, subjectsUnder } from '../../../src/bus/streams/definitions.js';
-import { PREFIX, subjects } from '../../../src/bus/streams/subjects.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
-import { freeOwnSubjects } from '../cleanup/deleted-vm.js';
+import { PREFIX } from '../../../src/bus/streams/subjects.js';
 import type { Dispatcher } from './dispatcher.js';
-import { freeFamilyIfGone } from '../cleanup/family.js';
-import { deleteIfUnforked } from '../cleanup/fork-snapshot.js';
 import { refuseMessage } from './refuse-message.js';
 import type { Services } from '../services.js';
-import { expireSnapshot } from '../cleanup/snapshot-deletion.js';
 
-const SWEEP_AT_ONCE = 32;
-/** An alarm is looked at this often, and dropped if it has become void. */
-const ALARM_REVIEW_MS = 6 * 3_600_000;
+const RECOVERY_CONCURRENCY = 32;
 
-/** Takes a command, or gets some host to drain the lane of a message. True once the arrival may be acknowledged. */
+interface ArrivalDeps extends Pick<Services, 'bus' | 'hostId' | 'intake' | 'log'> {
+  dispatcher: Pick<Dispatcher, 'ensureOwner'>;
+}
+
+/** Takes a command, or makes sure that the lane's VM has an owner. Returns whether to acknowledge the arrival. */
 export async function onArrival(
-  { bus, intake }: Services,
-  dispatcher: Dispatcher,
+  { bus, dispatcher, intake }: ArrivalDeps,
   lane: 'inbox' | 'control',
   { subject, position: { seq } }: Message,
 ): Promise<boolean> {
   if (!subject.startsWith(PREFIX[lane])) return intake.takeAt(seq).then(() => true);
   const name = subject.slice(PREFIX[lane].length);
-  if (isName(name)) return dispatcher.attend(name);
-  // The arrival has only the headers.
+  if (isName(name)) return dispatcher.ensureOwner(name);
+  // An arrival has only the headers, so the whole message must be read.
   const message = await getMessage(bus, STREAM[lane], { seq });
   if (!message) return true;
   const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
@@ -41,39 +37,9 @@ export async function onArrival(
   return true;
 }
 
-/** True once the alarm may be acknowledged, or else how long the bus should keep it back. */
-export async function onAlarm(
-  bus: Bus,
-  dispatcher: Dispatcher,
-  { subject, data }: Message,
-): Promise<boolean | number> {
-  let alarm: AlarmRecord | ExpiryRecord | DeletedRecord;
-  try {
-    if (subject === subjects.expiry) alarm = parseStored(ExpiryRecord, data, 'expiry');
-    else if (subject === subjects.deleted) alarm = parseStored(DeletedRecord, data, 'alarm of a deleted VM');
-    else alarm = parseStored(AlarmRecord, data, 'alarm');
-  } catch (error) {
-    return !hasCode(error, 'incompatible');
-  }
-  if ('vm' in alarm && ((await vmTable(bus).get(alarm.vm))?.value.epoch ?? Infinity) > alarm.epoch)
-    return true;
-  const leftMs = Math.ceil(alarm.atMs - Date.now());
-  if (leftMs > 0) return Math.min(leftMs, ALARM_REVIEW_MS);
-  if ('vm' in alarm) return dispatcher.attend(alarm.vm);
-  if ('uid' in alarm) {
-    await freeOwnSubjects(bus, alarm.uid);
-    await freeFamilyIfGone(bus, { vm: alarm.name, uid: alarm.uid, family: alarm.family });
-  } else {
-    await (alarm.ifUnforked ? deleteIfUnforked(bus, alarm.snapshot) : expireSnapshot(bus, alarm));
-  }
-  return true;
-}
-
-/** At the start and after an outage: takes up this host's VMs, and any lane whose arrival the bus may have lost. */
-export async function sweep({ bus, hostId, intake, log }: Services, dispatcher: Dispatcher): Promise<void> {
-  for (const stream of await ensureConsumers(bus)) {
-    log.error({ stream }, lostTail(stream));
-  }
+/** Call at the start and after an outage. Resumes this host's VMs, and any lane whose arrival the bus may have lost. */
+export async function recoverArrivals({ bus, dispatcher, hostId, intake, log }: ArrivalDeps): Promise<void> {
+  for (const stream of await ensureConsumers(bus)) log.error({ stream }, lostTail(stream));
   await intake.takeAll();
   const lists = [
     await ownedBy(bus, hostId),
@@ -81,11 +47,7 @@ export async function sweep({ bus, hostId, intake, log }: Services, dispatcher: 
     await subjectsUnder(bus, STREAM.inbox, PREFIX.inbox),
   ];
   const names = [...new Set(lists.flat())].filter(isName);
-  while (names.length > 0) {
-    const attend = (vm: string): Promise<unknown> =>
-      dispatcher.attend(vm).catch((error: unknown) => {
-        log.error({ err: error, vm }, 'A VM could not be taken up.');
-      });
-    await Promise.all(names.splice(0, SWEEP_AT_ONCE).map(attend));
-  }
+  const ensureOwner = (vm: string): Promise<unknown> =>
+    dispatcher.ensureOwner(vm).catch((err: unknown) => log.error({ err, vm }, 'A VM could not be taken up.'));
+  await pMap(names, ensureOwner, { concurrency: RECOVERY_CONCURRENCY });
 }

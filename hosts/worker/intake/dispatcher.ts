@@ -4,20 +4,26 @@ import { Name } from '../../../schemas/values/names.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { request, serve } from '../../../src/bus/connection/rpc.js';
 import { subjects } from '../../../src/bus/streams/subjects.js';
-import { Actor, type Ending } from '../vm/actor.js';
-import { Ledger } from '../vm/owned-record.js';
+import type { Actor, Ending } from '../vm/actor.js';
 import type { Services } from '../services.js';
 
+/** How each VM was left when its host stopped serving. */
+export type Endings = Map<string, Ending>;
+
+/** Claims a VM and starts its actor, or returns the id of the host to ask instead. */
+type Claim = (vm: string, options: { prefersCached: boolean }) => Promise<Actor | string>;
+
+/** A nudge asks another host to look at a VM's lanes. */
 const Nudge = z.object({ vm: Name });
-const Nudged = z.object({ ok: z.literal(true), attended: z.boolean() });
+const NudgeReply = z.object({ ok: z.literal(true), attended: z.boolean() });
 const NUDGE_TIMEOUT_MS = 1000;
 
 /** A worker on a copy of a running host's data folder would take that host's VMs for lost ones of its own. */
-export async function assertNoTwin(bus: Bus, hostId: string): Promise<void> {
-  const answer = await request(bus, subjects.nudge(hostId), {}, Nudged, NUDGE_TIMEOUT_MS).catch(
+export async function assertHostIdUnused(bus: Bus, hostId: string): Promise<void> {
+  const answer = await request(bus, subjects.nudge(hostId), {}, NudgeReply, NUDGE_TIMEOUT_MS).catch(
     (error: unknown) => error,
   );
-  // It names no VM, so a worker that hears it refuses it.
+  // This nudge names no VM, so a live worker with the same id refuses it.
   if (!hasCode(answer, 'invalid_request')) return;
   throw new TorporError(
     'conflict',
@@ -25,42 +31,45 @@ export async function assertNoTwin(bus: Bus, hostId: string): Promise<void> {
   );
 }
 
-/** Sees to it that each VM with work has exactly one actor, on this host or on its owner. */
+/** Makes sure that each VM with work has exactly one actor, on this host or on its owner. */
 export class Dispatcher {
   readonly actors = new Set<Actor>();
-  /** An actor, or the claim that will give one or name the host to ask. */
+  /** For each VM, the result of its claim, which may still be in progress. */
   readonly #entries = new Map<string, Promise<Actor | string>>();
-  /** Hosts that did not answer. To wait for each nudge of theirs would hold up the arrivals of other VMs. */
+  /** Hosts that did not answer a nudge. Waiting for each further one would delay the arrivals of other VMs. */
   readonly #silentUntilMs = new Map<string, number>();
 
-  constructor(private readonly services: Services) {
-    serve(services.bus, subjects.nudge(services.hostId), Nudge, async ({ vm }) => ({
+  constructor(
+    private readonly deps: Pick<Services, 'bus' | 'hostId' | 'log' | 'stopping'>,
+    private readonly claim: Claim,
+  ) {
+    serve(deps.bus, subjects.nudge(deps.hostId), Nudge, async ({ vm }) => ({
       ok: true,
-      attended: (await this.#attendHere(vm, { prefersCached: false })) === true,
+      attended: (await this.#ensureOwnerHere(vm, { prefersCached: false })) === true,
     }));
   }
 
   /**
-   * True once whatever is in the VM's lanes now cannot be forgotten: an owner is in the record, and will
-   * look at the lanes again before it lets go.
+   * Returns true once nothing that is now in the VM's lanes can be forgotten: the record names an owner, which will
+   * look at the lanes again before it releases the VM.
    */
-  async attend(vm: string): Promise<boolean> {
-    let asked: string | undefined;
+  async ensureOwner(vm: string): Promise<boolean> {
+    let nudgedHost: string | undefined;
     for (const prefersCached of [true, false]) {
-      const here = await this.#attendHere(vm, { prefersCached });
+      const here = await this.#ensureOwnerHere(vm, { prefersCached });
       if (typeof here === 'boolean') return here;
-      if (here !== asked && (await this.#nudge(here, vm))) return true;
-      asked = here;
+      if (here !== nudgedHost && (await this.#nudge(here, vm))) return true;
+      nudgedHost = here;
     }
     return false;
   }
 
-  /** Call once the host is stopping. Gives how each VM was left. */
-  async drained(): Promise<Map<string, Ending>> {
-    const endings = new Map<string, Ending>();
+  /** Waits for every actor to end. Call it once the host is stopping. */
+  async drained(): Promise<Endings> {
+    const endings: Endings = new Map();
     for (const [vm, entry] of [...this.#entries]) {
       const actor = await entry.catch(() => undefined);
-      if (actor instanceof Actor) endings.set(vm, await actor.ended);
+      if (typeof actor === 'object') endings.set(vm, await actor.ended);
     }
     return endings;
   }
@@ -69,7 +78,7 @@ export class Dispatcher {
     if (performance.now() < (this.#silentUntilMs.get(host) ?? 0)) return false;
     this.#silentUntilMs.delete(host);
     try {
-      return (await request(this.services.bus, subjects.nudge(host), { vm }, Nudged, NUDGE_TIMEOUT_MS))
+      return (await request(this.deps.bus, subjects.nudge(host), { vm }, NudgeReply, NUDGE_TIMEOUT_MS))
         .attended;
     } catch (error) {
       if (!hasCode(error, 'no_host', 'timeout')) throw error;
@@ -78,22 +87,20 @@ export class Dispatcher {
     }
   }
 
-  /** Gives another host's id if that is the one to ask. */
-  async #attendHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
+  /** Like `ensureOwner`, but returns another host's id instead of nudging that host. */
+  async #ensureOwnerHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
     for (;;) {
       const entry = this.#entries.get(vm);
-      if (!entry && this.services.stopping.aborted) return false;
-      const actor = await (entry ?? this.#claim(vm, options));
+      if (!entry && this.deps.stopping.aborted) return false;
+      const actor = await (entry ?? this.#startClaim(vm, options));
       if (typeof actor === 'string') return actor;
       if (actor.nudge()) return true;
       await actor.ended;
     }
   }
 
-  #claim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
-    const entry = Ledger.claim(this.services, vm, options).then((ledger) =>
-      ledger instanceof Ledger ? new Actor(this.services, ledger) : ledger,
-    );
+  #startClaim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
+    const entry = this.claim(vm, options);
     this.#entries.set(vm, entry);
     const forget = (): boolean => this.#entries.delete(vm);
     entry
@@ -104,11 +111,11 @@ export class Dispatcher {
           forget();
           this.actors.delete(actor);
           // If a fenced VM's record was only set back, as by a bus that lost its tail, it is still this host's.
-          return (ending === 'fenced' || ending === 'moved') && this.attend(vm).catch(() => false);
+          return (ending === 'fenced' || ending === 'moved') && this.ensureOwner(vm).catch(() => false);
         });
       }, forget)
       .catch((error: unknown) => {
-        this.services.log.error({ err: error, vm }, 'An actor failed.');
+        this.deps.log.error({ err: error, vm }, 'An actor failed.');
       });
     return entry;
   }

@@ -18,24 +18,24 @@ import { lastSeqOf, STREAM } from '../../../src/bus/streams/definitions.js';
 import { PREFIX, subjects } from '../../../src/bus/streams/subjects.js';
 import { rejection } from '../../../src/lifecycle/transitions/change.js';
 import { runBusCommand } from './bus-commands.js';
-import { readCommand, type Reading } from './read-command.js';
+import { readCommand, type ParsedCommand } from './read-command.js';
 import type { OnStep } from '../steps.js';
 
-/** With more than this waiting for one name, its arrivals would keep those of other VMs from being handled. */
-const MOST_WAITING = 8;
+/** Beyond this many waiting commands, a name counts as flooded: its arrivals would block those of other VMs. */
+const MAX_WAITING = 8;
 
-/** A command that this host is taking. */
-interface Taking {
-  /** It is in its lane or has its result. */
+/** The progress of a command that this host is taking. */
+interface Progress {
+  /** Resolves when the command is in its lane or has its result. */
   routed: Promise<unknown>;
-  /** It has left the inbox's stream too. */
+  /** Resolves when the command has also been deleted from the inbox's stream. */
   removed: Promise<void>;
 }
 
 export class Intake {
-  readonly #taking = new Map<number, Taking>();
-  /** The commands for one name take turns, or they would contend for the end of its lane. */
-  readonly #turns = new Map<string, LimitFunction>();
+  readonly #inProgress = new Map<number, Progress>();
+  /** The commands for one name are routed one at a time, or they would contend for the end of its lane. */
+  readonly #queues = new Map<string, LimitFunction>();
   /** For each name that is flooded with commands, the sequence of its latest arrival. */
   readonly #floods = new Map<string, number>();
 
@@ -44,51 +44,52 @@ export class Intake {
     private readonly step: OnStep,
   ) {}
 
-  /** Takes the command at this place in the inbox's stream, if it is still there. One of a flood is taken later. */
+  /** Takes the command at `seq` in the inbox's stream, if it is still there. One in a flood is taken later. */
   async takeAt(seq: number): Promise<void> {
     const message = await getMessage(this.bus, STREAM.inbox, { seq });
     if (!message) return;
-    const reading = readCommand(message);
-    const { name } = reading;
-    if (this.#floods.has(name) || (this.#turns.get(name)?.pendingCount ?? 0) >= MOST_WAITING) {
+    const parsed = readCommand(message);
+    const { name } = parsed;
+    if (this.#floods.has(name) || (this.#queues.get(name)?.pendingCount ?? 0) >= MAX_WAITING) {
       this.#noteFlood(name, seq);
       return;
     }
     // No VM's owner runs this command, so the earlier ones must be taken here to keep the order.
-    if ('forBus' in reading) await this.takeEarlier(name, seq);
-    await this.#take(message, reading).routed;
+    if ('forBus' in parsed) await this.takeEarlier(name, seq);
+    await this.#take(message, parsed).routed;
   }
 
   /**
-   * Returns once each command for the VM that was stored before `seq` is in its lane. It takes them itself, so it
+   * Returns once each command for the VM that was stored before `seq` is in its lane. It moves them itself, so it
    * waits for no other host, and for no other VM's commands.
    */
-  async takeEarlier(vm: string, seq: number): Promise<void> {
-    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
-      if (message.position.seq >= seq) return;
-      const reading = readCommand(message);
-      // A snapshot's or a template's delete may be what a later command of this VM's counts on.
-      const isShared = 'forBus' in reading && !('vm' in reading.forBus.body);
-      if (reading.name === vm || isShared) await this.#take(message, reading).routed;
-    }
+  takeEarlier(vm: string, seq: number): Promise<void> {
+    // A later command of this VM may depend on the delete of a snapshot or a template.
+    const isShared = (parsed: ParsedCommand): boolean => 'forBus' in parsed && !('vm' in parsed.forBus.body);
+    return this.#takeBefore(seq, (parsed) => parsed.name === vm || isShared(parsed));
   }
 
-  /** For the commands whose arrival the bus has lost, or that a host which is gone had put off. */
+  /** Takes every stored command. This finds those whose arrival the bus lost, or that a dead host had put off. */
   async takeAll(): Promise<void> {
-    const endSeq = await lastSeqOf(this.bus, STREAM.inbox);
-    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
-      if (message.position.seq > endSeq) return;
-      await this.#take(message, readCommand(message)).routed;
-    }
+    await this.#takeBefore((await lastSeqOf(this.bus, STREAM.inbox)) + 1, () => true);
   }
 
-  /** A delete that the inbox's stream had no room for. It comes after all that is stored there now. */
+  /** Takes a delete that the inbox's stream had no room for. It is ordered after all that is stored there now. */
   async takeUrgent(stored: Message): Promise<void> {
     const message = { ...stored, subject: stored.subject.replace(PREFIX.urgent, '') };
     const afterSeq = await lastSeqOf(this.bus, STREAM.inbox);
     await this.#route(message, readCommand(message), { afterSeq });
   }
 
+  async #takeBefore(seq: number, isWanted: (parsed: ParsedCommand) => boolean): Promise<void> {
+    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
+      if (message.position.seq >= seq) return;
+      const parsed = readCommand(message);
+      if (isWanted(parsed)) await this.#take(message, parsed).routed;
+    }
+  }
+
+  /** Leaves a flooded name's commands to one loop in the background. */
   #noteFlood(name: string, seq: number): void {
     const latest = this.#floods.get(name);
     this.#floods.set(name, Math.max(latest ?? 0, seq));
@@ -107,53 +108,54 @@ export class Intake {
     drain().catch(() => undefined);
   }
 
-  #take(message: Message, reading: Reading): Taking {
-    const [{ seq }, { name }] = [message.position, reading];
-    const known = this.#taking.get(seq);
+  #take(message: Message, parsed: ParsedCommand): Progress {
+    const { seq } = message.position;
+    const { name } = parsed;
+    const known = this.#inProgress.get(seq);
     if (known) return known;
-    const inTurn = this.#turns.get(name) ?? pLimit(1);
-    this.#turns.set(name, inTurn);
+    const queue = this.#queues.get(name) ?? pLimit(1);
+    this.#queues.set(name, queue);
     const remove = (): Promise<Message | undefined> => deleteUnlessNewest(this.bus, STREAM.inbox, message);
-    const routed = inTurn(() => this.#route(message, reading)).then(remove);
+    const routed = queue(() => this.#route(message, parsed)).then(remove);
     const removed = routed
       .then(async (first) => {
         for (let older = first; older; older = await remove())
           await this.#take(older, readCommand(older)).removed;
       })
       .finally(() => {
-        this.#taking.delete(seq);
-        if (inTurn.activeCount + inTurn.pendingCount === 0) this.#turns.delete(name);
+        this.#inProgress.delete(seq);
+        if (queue.activeCount + queue.pendingCount === 0) this.#queues.delete(name);
       });
     // If this fails, the periodic `takeAll` finds the commands that are left.
     removed.catch(() => undefined);
-    this.#taking.set(seq, { routed, removed });
+    this.#inProgress.set(seq, { routed, removed });
     return { routed, removed };
   }
 
-  async #route(message: Message, reading: Reading, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
+  async #route(message: Message, parsed: ParsedCommand, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
     const bus = this.bus;
     const { id, position, traceparent } = causeOf(message);
     const cause = { id, position, traceparent, ...order };
-    const outcome = new Outcome(bus, 'result', reading.name, cause);
+    const outcome = new Outcome(bus, 'result', parsed.name, cause);
     const reject = async (error: TorporError): Promise<void> => {
       if (await outcome.repeatIfSettled()) return;
-      await publishEvent(bus, rejection(message.subject.slice(0, 80), reading.name, cause, error.toJSON()));
+      await publishEvent(bus, rejection(message.subject.slice(0, 80), parsed.name, cause, error.toJSON()));
       await outcome.settleJson({ ok: false, error: error.toJSON() });
     };
-    if ('error' in reading) return reject(reading.error);
+    if ('error' in parsed) return reject(parsed.error);
 
     try {
-      if ('forVm' in reading) {
-        await appendCommand(bus, { format: 1, cause, command: reading.forVm });
-        await this.step('intake:appended', reading.name);
+      if ('forVm' in parsed) {
+        await appendCommand(bus, { format: 1, cause, command: parsed.forVm });
+        await this.step('intake:appended', parsed.name);
       } else if (!(await outcome.repeatIfSettled())) {
-        await runBusCommand(bus, reading.forBus, cause, (result) =>
+        await runBusCommand(bus, parsed.forBus, cause, (result) =>
           outcome.settleJson({ ok: true, ...result }),
         );
       }
     } catch (error) {
       if (bus.closed.aborted) throw error;
-      // Anything else would fail again, and hold up the commands behind it.
+      // Any other error would recur on a retry, and block the commands behind this one.
       await reject(toTorporError(error));
     }
   }

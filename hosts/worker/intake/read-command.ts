@@ -13,12 +13,12 @@ import { UNREADABLE_NAME } from '../../../schemas/values/names.js';
 import { decodeJson, parse, quote } from '../../../schemas/parsing/parse.js';
 import { causeOf, type Message } from '../../../src/bus/storage/messages.js';
 
-/** `name` is what the command named, even when the rest of it is wrong: its result goes there. */
-export type Reading = { name: string } & (
+/** `name` is the VM, snapshot or template that the command names, even if it is invalid. Its result goes there. */
+export type ParsedCommand = { name: string } & (
   { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
 );
 
-export function readCommand(message: Message): Reading {
+export function readCommand(message: Message): ParsedCommand {
   const { subject, data } = message;
   let name = UNREADABLE_NAME;
   try {

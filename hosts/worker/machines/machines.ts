@@ -12,26 +12,30 @@ import { discardMachine, runningDriverOf } from '../../drivers/machine-folder.js
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import type { Layer } from '../../snapshots/extents/extents.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
-import type { Journal } from '../database/host-database.js';
+import type { HostDatabase } from '../database/host-database.js';
 import { layerOf, type LocalSnapshot } from '../../snapshots/cache/local.js';
 import { Guest } from './guest.js';
 import type { Restorable } from '../snapshots/snapshots.js';
 import { timed } from '../monitor/spans.js';
 
 const NEARLY_FULL_BYTES = MIB;
-const CAPTURE_ROOM_BYTES = 16 * MIB;
+const MIN_CAPTURE_BYTES = 16 * MIB;
 const FOLDER_CHECK_MS = 1000;
 
-type Requirements = NonNullable<Needs['snapshot']>;
+type SnapshotRequirements = NonNullable<Needs['snapshot']>;
 
-export function requirementsOf({
-  digest,
-  manifest,
-}: Pick<LocalSnapshot, 'digest' | 'manifest'>): Requirements {
+interface MachinesDeps {
+  database: Pick<HostDatabase, 'machines' | 'addMachine' | 'removeMachine'>;
+  watchdog: Pick<Watchdog, 'guard' | 'drop' | 'pausedMs'>;
+  log: Logger;
+}
+
+export function requirementsOf(snapshot: Pick<LocalSnapshot, 'digest' | 'manifest'>): SnapshotRequirements {
+  const { digest, manifest } = snapshot;
   return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
 }
 
-/** The machine is paused. */
+/** Starts a VMM from a snapshot, and leaves it paused. */
 export function load(driver: Driver, folder: string, { snapshot, template }: Restorable): Promise<Machine> {
   const part = (name: string): string => join(template.folder, name);
   const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
@@ -44,21 +48,15 @@ export function load(driver: Driver, folder: string, { snapshot, template }: Res
 
 /** This host's VMM processes. Each is known by the token of the generation that it runs. */
 export class Machines {
-  /** The one that boots. */
+  /** The driver that boots new machines. The others only restore and adopt. */
   readonly driver: Driver;
-  readonly #journal: Journal;
-  readonly #watchdog: Watchdog;
-  readonly #log: Logger;
 
   constructor(
     private readonly root: string,
     private readonly drivers: [Driver, ...Driver[]],
-    { journal, watchdog, log }: { journal: Journal; watchdog: Watchdog; log: Logger },
+    private readonly deps: MachinesDeps,
   ) {
-    this.#watchdog = watchdog;
-    [this.driver] = drivers;
-    this.#journal = journal;
-    this.#log = log;
+    this.driver = drivers[0];
   }
 
   folderOf(token: string): string {
@@ -66,13 +64,13 @@ export class Machines {
   }
 
   async tokens(): Promise<string[]> {
-    const folders = await readdir(await this.#madeRoot());
-    return [...new Set([...this.#journal.machines().map(({ token }) => token), ...folders])];
+    const folders = await readdir(await this.#ensureRoot());
+    return [...new Set([...this.deps.database.machines().map(({ token }) => token), ...folders])];
   }
 
   /** Ends each machine that an earlier worker left, unless `isCurrent` says that its VM's record still names it. */
   async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>, tokens?: string[]): Promise<void> {
-    const known = new Map(this.#journal.machines().map(({ token, vm }) => [token, vm]));
+    const known = new Map(this.deps.database.machines().map(({ token, vm }) => [token, vm]));
     for (const token of tokens ?? (await this.tokens())) {
       const vm = known.get(token);
       if (vm === undefined || !(await isCurrent(vm, token))) await this.#discard(token);
@@ -80,7 +78,7 @@ export class Machines {
     }
   }
 
-  /** To go on would end the machine, and lose all since its last snapshot. */
+  /** Refuses a machine whose driver this host lacks. Going on would end it, and lose all since its last snapshot. */
   async #assertAdoptable(vm: string, token: string): Promise<void> {
     const driver = await runningDriverOf(this.folderOf(token));
     if (driver === undefined || this.drivers.some(({ platform }) => platform.driver === driver)) return;
@@ -90,7 +88,7 @@ export class Machines {
     );
   }
 
-  assertSpeaks({ digest, protocol }: Requirements): void {
+  assertSpeaks({ digest, protocol }: SnapshotRequirements): void {
     if (protocol <= PROTOCOL_VERSION) return;
     throw new TorporError(
       'incompatible',
@@ -98,7 +96,7 @@ export class Machines {
     );
   }
 
-  assertCompatible(snapshot: Requirements): void {
+  assertCompatible(snapshot: SnapshotRequirements): void {
     this.assertSpeaks(snapshot);
     const { platform } = snapshot;
     const refusal = this.#driverOf(platform).refusal(platform);
@@ -109,17 +107,17 @@ export class Machines {
     );
   }
 
-  /** A capture syncs the guest's disk, and a guest that finds no room for that stops answering. */
+  /** A capture syncs the guest's disk, and a guest hangs if the host's disk has no space for that. */
   async assertRoom(): Promise<void> {
-    if ((await this.#freeBytes()) < CAPTURE_ROOM_BYTES)
-      throw diskFull(`a snapshot needs ${CAPTURE_ROOM_BYTES / MIB} MiB or more`);
+    if ((await this.#freeBytes()) < MIN_CAPTURE_BYTES)
+      throw diskFull(`a snapshot needs ${MIN_CAPTURE_BYTES / MIB} MiB or more`);
   }
 
-  /** The guest is paused. */
+  /** Returns a paused guest. */
   async restore(vm: string, token: string, restorable: Restorable): Promise<Guest> {
     const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
-    this.#journal.addMachine(token, vm);
+    this.deps.database.addMachine(token, vm);
     try {
       const driver = this.#driverOf(snapshot.manifest.platform);
       return this.#wrap(token, await load(driver, this.folderOf(token), restorable));
@@ -129,11 +127,14 @@ export class Machines {
     }
   }
 
-  /** The guest is running, with its agent frozen or not. Undefined if the machine is gone. Call it only after a claim. */
+  /**
+   * Takes over an earlier worker's machine, and resumes it. Its agent may or may not be frozen. Returns undefined if
+   * the machine is gone. Call it only after claiming the VM.
+   */
   async adopt(token: string): Promise<Guest | undefined> {
-    // It may run for another host on this computer.
+    // An unknown token may belong to another host on this computer.
     if (!(await this.tokens()).includes(token)) return undefined;
-    this.#watchdog.guard(token);
+    this.deps.watchdog.guard(token);
     try {
       let machine: Machine | undefined;
       for (const driver of this.drivers) machine ??= await driver.adopt(this.folderOf(token));
@@ -141,13 +142,16 @@ export class Machines {
       await guest?.resume();
       if (guest) return guest;
     } catch (error) {
-      this.#log.warn({ err: error, token }, 'A machine could not be adopted, and its VM will be recovered.');
+      this.deps.log.warn(
+        { err: error, token },
+        'A machine could not be adopted, and its VM will be recovered.',
+      );
     }
     await this.#discard(token);
     return undefined;
   }
 
-  /** A VMM that cannot write says only that some I/O failed, so the disk is looked at. */
+  /** Turns a failure into `disk_full` if the disk is full, because a VMM reports only that some I/O failed. */
   async explain(error: unknown): Promise<TorporError> {
     const typed = toTorporError(error, 'machine_failed');
     if (typed.code !== 'machine_failed' && typed.code !== 'timeout') return typed;
@@ -156,11 +160,11 @@ export class Machines {
   }
 
   async #freeBytes(): Promise<number> {
-    return freeBytesIn(await this.#madeRoot());
+    return freeBytesIn(await this.#ensureRoot());
   }
 
-  /** The host goes on if its data folder is removed. */
-  async #madeRoot(): Promise<string> {
+  /** Creates the folder again, so that the host survives the removal of its data folder. */
+  async #ensureRoot(): Promise<string> {
     await mkdir(this.root, { recursive: true, mode: 0o700 });
     return this.root;
   }
@@ -171,23 +175,21 @@ export class Machines {
 
   #wrap(token: string, machine: Machine): Guest {
     machine.onStall(() => {
-      this.#log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
+      this.deps.log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
     });
     const guest = new Guest(
       machine,
       () => this.#forget(token),
-      () => this.#watchdog.pausedMs,
+      () => this.deps.watchdog.pausedMs,
     );
-    // Its disk is in that folder, so it could never be captured again, and all that it did from now on would be lost.
+    // Without its folder the machine can never be captured again, so all its further work would be lost.
     const timer = setInterval(() => {
       access(this.folderOf(token)).catch((error: unknown) => {
         if (hasCode(error, 'ENOENT'))
           guest.giveUp('its folder on the host was removed', { isHostsFault: true });
       });
     }, FOLDER_CHECK_MS).unref();
-    void guest.ended.then(() => {
-      clearInterval(timer);
-    });
+    void guest.ended.then(() => clearInterval(timer));
     return guest;
   }
 
@@ -197,11 +199,11 @@ export class Machines {
   }
 
   #forget(token: string): void {
-    this.#watchdog.drop(token);
+    this.deps.watchdog.drop(token);
     try {
-      this.#journal.removeMachine(token);
+      this.deps.database.removeMachine(token);
     } catch (error) {
-      this.#log.warn(
+      this.deps.log.warn(
         { err: error, token },
         'A machine that has ended stays in the journal until the next start.',
       );

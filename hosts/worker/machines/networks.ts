@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { entriesOf, type Network } from '../../../schemas/values/network.js';
@@ -11,32 +12,32 @@ import type { Firewall } from '../../network/firewall/ruleset.js';
 
 const REFRESH_MS = 2000;
 
-type Surroundings = Omit<Firewall, 'entries'>;
+type GuardedAddresses = Omit<Firewall, 'entries'>;
 
 interface Policy {
   network: Network;
-  /** What the operator or the template set. Only this can open an address of the host or the bus. */
+  /** The policy that the operator or the template set. Only it can open an address of the host or the bus. */
   granted: Network;
 }
 
-/** Keeps each machine's network true to its policy, also as the addresses of the host and of the bus change. */
+/** Enforces each machine's network policy, and renews it as the addresses of the host and the bus change. */
 export class Networks {
   readonly #endpoints: Endpoints;
   readonly #closed: AbortSignal;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
   private constructor(
-    /** Why only `none` can be enforced here, if that is so. */
+    /** Why this host can enforce no policy but `none`. Undefined if it can enforce all. */
     readonly obstacle: string | undefined,
     bus: Bus,
     private readonly log: Logger,
   ) {
     this.#endpoints = new Endpoints(bus);
     this.#closed = bus.closed;
-    this.#refreshLater();
+    void this.#refreshPeriodically();
   }
 
-  /** It works until the bus is closed. */
+  /** The policies are renewed until `bus` is closed. */
   static async open(bus: Bus, log: Logger): Promise<Networks> {
     return new Networks(await networkObstacle(), bus, log);
   }
@@ -49,53 +50,48 @@ export class Networks {
 
   /** The addresses of this host and of the bus. */
   async guarded(): Promise<string[]> {
-    return guardedIn(await this.#look());
+    return guardedIn(await this.#readAddresses());
   }
 
-  /** Returns once the policy holds. If it fails, the one before stays. */
+  /** Returns once the policy is in force. On a failure, the previous policy stays. */
   async apply(vm: string, machine: Machine, network: Network, granted = network): Promise<void> {
     this.assertEnforceable(network);
     const before = this.#policies.get(machine);
     this.keep(vm, machine, network, granted);
     try {
-      await machine.setNetwork(firewallOf({ network, granted }, await this.#look()));
+      await machine.setNetwork(firewallOf({ network, granted }, await this.#readAddresses()));
     } catch (error) {
       if (before && this.#policies.has(machine)) this.#policies.set(machine, before);
       throw error;
     }
   }
 
-  /** For an adopted machine, which has the policy already. */
+  /** Tracks a policy without applying it, as for an adopted machine that has it already. */
   keep(vm: string, machine: Machine, network: Network, granted = network): void {
     if (!this.#policies.has(machine)) void machine.exited.then(() => this.#policies.delete(machine));
     this.#policies.set(machine, { vm, network, granted, isFailing: false });
   }
 
-  async #look(): Promise<Surroundings> {
+  async #readAddresses(): Promise<GuardedAddresses> {
     const [own, bus] = await Promise.all([readOwnAddresses(), this.#endpoints.list()]);
     return { own, bus };
   }
 
-  #refreshLater(): void {
-    setTimeout(() => {
-      if (this.#closed.aborted) return;
-      this.#refresh()
-        .catch((error: unknown) => {
-          this.log.warn({ err: error }, "The host's addresses could not be read. The VMs keep their rules.");
-        })
-        .finally(() => {
-          this.#refreshLater();
-        });
-    }, REFRESH_MS).unref();
+  async #refreshPeriodically(): Promise<void> {
+    while (await setTimeout(REFRESH_MS, true, { signal: this.#closed, ref: false }).catch(() => false)) {
+      await this.#refresh().catch((error: unknown) => {
+        this.log.warn({ err: error }, "The host's addresses could not be read. The VMs keep their rules.");
+      });
+    }
   }
 
   async #refresh(): Promise<void> {
     if (this.#policies.size === 0) return;
-    const surroundings = await this.#look();
+    const addresses = await this.#readAddresses();
     for (const [machine, policy] of this.#policies) {
       if (this.#closed.aborted) return;
       try {
-        await machine.setNetwork(firewallOf(policy, surroundings));
+        await machine.setNetwork(firewallOf(policy, addresses));
         policy.isFailing = false;
       } catch (error) {
         if (!policy.isFailing && this.#policies.has(machine) && !hasCode(error, 'ENOENT'))
@@ -109,11 +105,11 @@ export class Networks {
   }
 }
 
-/** An address that a token named on one host may be the own address of the VM's next host. */
-function firewallOf({ network, granted }: Policy, surroundings: Surroundings): Firewall {
-  return { entries: withoutGuarded(network, granted, guardedIn(surroundings)), ...surroundings };
+/** Filters the policy again on each host, because an address that was allowed on one may belong to the next. */
+function firewallOf({ network, granted }: Policy, addresses: GuardedAddresses): Firewall {
+  return { entries: withoutGuarded(network, granted, guardedIn(addresses)), ...addresses };
 }
 
-function guardedIn({ own, bus }: Surroundings): string[] {
+function guardedIn({ own, bus }: GuardedAddresses): string[] {
   return [...own, ...bus.flatMap(({ address }) => address ?? [])];
 }

@@ -6,15 +6,15 @@ import type { Bus } from '../../../src/bus/bus.js';
 import { readDepths } from '../../../src/bus/streams/depths.js';
 import type { Room } from '../../../src/lifecycle/admission/memory.js';
 import { readReport } from '../../snapshots/collection/records.js';
-import type { Member } from '../fleet/member.js';
+import type { Actor } from '../vm/actor.js';
 
-/** What there is to measure, once the host has joined. */
-export interface Subject {
+export interface MetricSources {
   bus: Bus;
-  room: Room;
-  member: Member;
+  memory: Pick<Room, 'spare' | 'totalMib'>;
+  host: { readonly isServing: boolean; readonly actors: Pick<Actor, 'status'>[] };
 }
 
+/** The host's Prometheus metrics. */
 export class Metrics {
   readonly registry = new Registry();
   readonly #restores = new Histogram({
@@ -39,7 +39,7 @@ export class Metrics {
   readonly #fleet = this.#gauge('fleet_vms', "The fleet's VMs at the latest collection.", 'state');
   readonly #stored = this.#gauge('stored_bytes', 'What the store held at the latest collection.');
   readonly #collected = this.#gauge('collected_timestamp_seconds', 'When the latest collection was.');
-  #reading: Promise<void> | undefined;
+  #fleetRead: Promise<void> | undefined;
 
   constructor() {
     collectDefaultMetrics({ register: this.registry });
@@ -50,22 +50,22 @@ export class Metrics {
       this.#restores.observe({ reason, phase: phase.replace(/Ms$/, '') }, ms / 1000);
   };
 
-  /** Sets what this host knows at once. What it returns settles when the bus has given the rest. */
-  measure({ bus, room, member: { term } }: Subject): Promise<void> {
-    const actors = [...(term?.dispatcher?.actors ?? [])].map(({ status }) => status);
-    this.#ready.set(Number(term?.isServing ?? false));
+  /** Sets this host's own gauges at once. The promise resolves when the fleet's gauges have been read from the bus. */
+  measure({ bus, memory, host }: MetricSources): Promise<void> {
+    const actors = host.actors.map(({ status }) => status);
+    this.#ready.set(Number(host.isServing));
     for (const state of VmState.options)
       this.#owned.set({ state }, actors.filter(({ record }) => record.vm?.state === state).length);
     this.#unplaced.set(actors.filter(({ record }) => record.vm?.unplaced).length);
-    const { freeMib, idleMib } = room.spare;
-    for (const [kind, mib] of Object.entries({ total: room.totalMib, free: freeMib, idle: idleMib }))
+    const { freeMib, idleMib } = memory.spare;
+    for (const [kind, mib] of Object.entries({ total: memory.totalMib, free: freeMib, idle: idleMib }))
       this.#memory.set({ kind }, mib * MIB);
     const nowMs = performance.now();
     this.#lag.set(
       actors.reduce((most, { unstoredSinceMs = nowMs }) => Math.max(most, nowMs - unstoredSinceMs), 0) / 1000,
     );
     // During an outage, scrapes must not pile up calls.
-    return (this.#reading ??= this.#readFleet(bus).finally(() => (this.#reading = undefined)));
+    return (this.#fleetRead ??= this.#readFleet(bus).finally(() => (this.#fleetRead = undefined)));
   }
 
   async #readFleet(bus: Bus): Promise<void> {

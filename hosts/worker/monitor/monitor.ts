@@ -1,17 +1,18 @@
-// /healthz, /readyz and /metrics.
+// The host's HTTP server for /healthz, /readyz and /metrics.
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { setTimeout } from 'node:timers/promises';
+import pTimeout from 'p-timeout';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { Metrics, type Subject } from './metrics.js';
+import { Metrics, type MetricSources } from './metrics.js';
 
-/** A scrape then has the fleet's figures as they last were. */
+/** If the bus takes longer than this, a scrape gets the fleet's previous figures. */
 const BUS_WAIT_MS = 2000;
 
 export class Monitor {
   readonly metrics = new Metrics();
-  subject: Subject | undefined;
+  /** Set once the host has begun to join its fleet. */
+  sources: MetricSources | undefined;
   readonly #server: Server = createServer({ requestTimeout: 10_000 }, (request, response) => {
     void this.#answer(request.url?.split('?')[0]).then(([status, body, type = 'text/plain']) =>
       response.writeHead(status, { 'Content-Type': type }).end(body),
@@ -44,18 +45,13 @@ export class Monitor {
   }
 
   async #answer(path: string | undefined): Promise<[status: number, body: string, type?: string]> {
-    const { subject, metrics } = this;
+    const { sources, metrics } = this;
     if (path === '/healthz') return [200, 'ok\n'];
     if (path === '/readyz')
-      return subject?.member.term?.isServing
-        ? [200, 'ok\n']
-        : [503, 'starting, draining or without a lease\n'];
+      return sources?.host.isServing ? [200, 'ok\n'] : [503, 'starting, draining or without a lease\n'];
     if (path !== '/metrics') return [404, 'There are /healthz, /readyz and /metrics.\n'];
-    if (subject)
-      await Promise.race([
-        metrics.measure(subject).catch(() => undefined),
-        setTimeout(BUS_WAIT_MS, undefined, { ref: false }),
-      ]);
+    if (sources)
+      await pTimeout(metrics.measure(sources), { milliseconds: BUS_WAIT_MS }).catch(() => undefined);
     return [200, await metrics.registry.metrics(), metrics.registry.contentType];
   }
 }

@@ -16,15 +16,15 @@ export async function timed<T>(phase: Span['phase'], work: () => Promise<T>): Pr
   return value;
 }
 
-/** Those that end in this process while `work` runs. */
+/** Returns the spans that end in this process while `work` runs. */
 export async function spansDuring(work: () => Promise<unknown>): Promise<Span[]> {
   const spans: Span[] = [];
-  const take = (span: unknown): void => void spans.push(span as Span);
-  subscribe(SPANS.name, take);
+  const collect = (span: unknown): void => void spans.push(span as Span);
+  subscribe(SPANS.name, collect);
   try {
     await work();
     return spans;
   } finally {
-    unsubscribe(SPANS.name, take);
+    unsubscribe(SPANS.name, collect);
   }
 }

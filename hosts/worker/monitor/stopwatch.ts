@@ -1,5 +1,6 @@
 import type { Timings } from '../../../schemas/events/events.js';
 
+/** Times the phases of a restore or a capture, for the `timings` of its event. */
 export class Stopwatch {
   readonly #startMs = performance.now();
   readonly #laps: Timings = {};

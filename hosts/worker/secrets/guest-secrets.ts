@@ -2,28 +2,26 @@ import { after } from '../../../schemas/values/duration.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import type { Redactor } from '../../guest/channel/redactor.js';
-import type { Asker, Secret } from './sources.js';
+import type { SecretRequester, Secret } from './sources.js';
 import type { Guest } from '../machines/guest.js';
 import { SecretHistory } from './secret-history.js';
 import type { Services } from '../services.js';
 
-type Needs = Pick<Services, 'bus' | 'secrets' | 'log'>;
-
 /** The secrets of one machine. They are in the worker's memory and the guest's, and nowhere else. */
 export class GuestSecrets {
-  readonly #needs: Needs;
-  readonly #asker: Asker;
   readonly #backoff = new Backoff();
-  /** Null: it was taken away. Undefined: only the guest has it, from an earlier worker. */
+  /** A secret is null if it was revoked, and undefined if only the guest has it, from an earlier worker. */
   #secrets: Map<string, Secret | null | undefined>;
   #guest: Guest | undefined;
   #history: SecretHistory | undefined;
   #renewal: Promise<void> | undefined;
   #stopTimer: (() => void) | undefined;
 
-  constructor(needs: Needs, asker: Asker, names: string[] = []) {
-    this.#needs = needs;
-    this.#asker = asker;
+  constructor(
+    private readonly deps: Pick<Services, 'bus' | 'secrets' | 'log'>,
+    private readonly requester: SecretRequester,
+    names: string[] = [],
+  ) {
     this.#secrets = new Map(names.map((name) => [name, undefined]));
   }
 
@@ -33,41 +31,41 @@ export class GuestSecrets {
     );
   }
 
-  /** All or none. The failure is retryable, so that messages wait until the operator has mended it. */
+  /** Fetches all the secrets or none. A failure is retryable, so that messages wait until the operator has fixed it. */
   async fetch(names = [...this.#secrets.keys()]): Promise<void> {
     const fetchOne = async (name: string): Promise<[string, Secret]> => [
       name,
-      await this.#needs.secrets.fetch(name, this.#asker),
+      await this.deps.secrets.fetch(name, this.requester),
     ];
     const fetched = await Promise.all(names.map(fetchOne)).catch((error: unknown) => {
       throw new TorporError({ ...toTorporError(error).toJSON(), retryable: true });
     });
     this.#secrets = new Map(fetched);
-    this.#send();
-    this.#schedule();
+    this.#sendToGuest();
+    this.#scheduleRenewal();
   }
 
-  /** Renews each before it expires, until the guest ends. */
+  /** Renews each secret before it expires, until the guest ends. */
   keepFresh(guest: Guest): void {
     this.#guest = guest;
-    this.#history = new SecretHistory(this.#needs, guest);
-    this.#record();
+    this.#history = new SecretHistory(this.deps, guest);
+    this.#addToHistory();
     void guest.ended.then(() => this.#stopTimer?.());
-    this.#schedule();
+    this.#scheduleRenewal();
   }
 
-  /** Knows each value that the guest has had. Undefined before `keepFresh`. */
+  /** Returns a redactor for every value that the guest has had, or undefined before `keepFresh` is called. */
   async redactor(): Promise<Redactor | undefined> {
     if ([...this.#secrets.values()].includes(undefined)) await this.#renewal;
     return this.#history?.redactor();
   }
 
-  #record(): void {
+  #addToHistory(): void {
     const values = Object.values(this.values);
     if (values.length > 0) void this.#history?.add(values);
   }
 
-  #schedule(): void {
+  #scheduleRenewal(): void {
     this.#stopTimer?.();
     if (!this.#guest || this.#guest.endReason !== undefined || this.#secrets.size === 0) return;
     const dueMs = [...this.#secrets.values()].map((secret) =>
@@ -78,19 +76,19 @@ export class GuestSecrets {
     });
   }
 
-  /** If its source is in trouble, a secret stays until it expires. */
+  /** If a secret's source fails, the old value stays until it expires. */
   async #renew(): Promise<void> {
     const secrets = this.#secrets;
     const due = [...secrets].filter(([, secret]) => (secret?.renewAtMs ?? 0) <= Date.now());
     const renewed = await Promise.all(
       due.map(async ([name, before]) => {
         try {
-          secrets.set(name, await this.#needs.secrets.fetch(name, this.#asker));
+          secrets.set(name, await this.deps.secrets.fetch(name, this.requester));
           return true;
         } catch (error) {
           if (this.#backoff.readyAtMs === 0)
-            this.#needs.log.warn(
-              { err: error, vm: this.#asker.vm },
+            this.deps.log.warn(
+              { err: error, vm: this.requester.vm },
               'A secret could not be renewed, and will be tried again.',
             );
           if (hasCode(error, 'forbidden') || (before && before.expiresAtMs <= Date.now()))
@@ -101,15 +99,15 @@ export class GuestSecrets {
     );
     if (renewed.includes(false)) this.#backoff.fail(Date.now());
     else this.#backoff.reset();
-    this.#send();
-    this.#schedule();
+    this.#sendToGuest();
+    this.#scheduleRenewal();
   }
 
-  #send(): void {
-    this.#record();
+  #sendToGuest(): void {
+    this.#addToHistory();
     const guest = this.#guest;
     const keep = [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
-    // A guest that cannot take them has ended, and its next machine fetches its own.
+    // A failure means that the guest has ended, and the VM's next machine fetches its own secrets.
     guest?.watch(guest.link.request('secrets', { secrets: this.values, keep }), 0).catch(() => undefined);
   }
 }

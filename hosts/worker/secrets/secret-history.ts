@@ -2,6 +2,7 @@
 // has had are kept in a file in its own memory, which goes wherever they go. The file is encrypted with a key that
 // only hosts have, so it gives the guest no way back to a secret that was taken away.
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
+import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { Redactor } from '../../guest/channel/redactor.js';
 import { bindingRecord } from '../../snapshots/collection/records.js';
@@ -10,8 +11,8 @@ import { TORPOR_FILES } from '../templates/preparing.js';
 import type { Services } from '../services.js';
 
 const FILE = '/run/torpor/.redactions';
-/** The oldest values go first. It must fit in an exec's stored output. */
-const MOST_BYTES = 192 * 1024;
+/** The file must fit in an exec's stored output. Beyond this size, the oldest values are dropped. */
+const MAX_BYTES = 192 * 1024;
 const ENOENT = 2;
 const CIPHER = 'aes-256-gcm';
 const NONCE_BYTES = 12;
@@ -21,19 +22,17 @@ const Values = z.array(z.string());
 
 /** The values of all secrets that one machine's memory has had. */
 export class SecretHistory {
-  readonly #services: Pick<Services, 'bus' | 'log'>;
-  readonly #guest: Guest;
   /** Oldest first. */
   #values: string[] = [];
   #current: string[] = [];
   /** Set once the guest's file has been read. */
   #file: { key: Buffer; values: string[] } | undefined;
-  #syncing: Promise<void> = Promise.resolve();
+  readonly #fileLock = new Mutex();
 
-  constructor(services: Pick<Services, 'bus' | 'log'>, guest: Guest) {
-    this.#services = services;
-    this.#guest = guest;
-  }
+  constructor(
+    private readonly deps: Pick<Services, 'bus' | 'log'>,
+    private readonly guest: Guest,
+  ) {}
 
   /** Records the values that the guest has now. It never rejects. */
   add(current: string[]): Promise<void> {
@@ -42,7 +41,7 @@ export class SecretHistory {
     return this.#sync();
   }
 
-  /** It works on bytes, as latin1 text, so that output which is not UTF-8 passes unharmed. */
+  /** The redactor works on bytes, as latin1 text, so that output which is not UTF-8 passes unharmed. */
   async redactor(): Promise<Redactor> {
     await this.#sync();
     const redactor = new Redactor();
@@ -51,41 +50,42 @@ export class SecretHistory {
   }
 
   #sync(): Promise<void> {
-    return (this.#syncing = this.#syncing
-      .then(() => this.#readAndWrite())
+    return this.#fileLock
+      .runExclusive(() => this.#readAndWrite())
       .catch((error: unknown) => {
-        if (this.#guest.endReason === undefined)
-          this.#services.log.warn({ err: error }, "A guest's earlier secrets could not be read or recorded.");
-      }));
+        if (this.guest.endReason === undefined)
+          this.deps.log.warn({ err: error }, "A guest's earlier secrets could not be read or recorded.");
+      });
   }
 
   async #readAndWrite(): Promise<void> {
     if (!this.#file) {
-      const binding = await bindingRecord(this.#services.bus).get();
+      const binding = await bindingRecord(this.deps.bus).get();
       if (!binding) throw new Error('The bus has no store yet.');
       const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
       this.#file = { key, values: decrypt(key, await this.#runTool('read')) };
       this.#values = newest([...this.#file.values, ...this.#values]);
     }
-    const [file, values] = [this.#file, this.#values];
+    const file = this.#file;
+    const values = this.#values;
     if (values.every((value) => file.values.includes(value))) return;
     await this.#runTool('write', encrypt(file.key, values));
     file.values = values;
   }
 
   async #runTool(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {
-    const outcome = await this.#guest.runTool([TORPOR_FILES, action, FILE], input);
+    const outcome = await this.guest.runTool([TORPOR_FILES, action, FILE], input);
     if (outcome?.exitCode !== 0 && outcome?.exitCode !== ENOENT)
       throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);
     return Buffer.from(outcome.stdout, 'base64');
   }
 }
 
-/** Each value once, at its latest place, and as many of the latest as fit. */
+/** Keeps the last occurrence of each value, and as many of the newest values as fit. */
 function newest(values: string[]): string[] {
   let bytes = 0;
   return [...new Set(values.toReversed())]
-    .filter((value) => (bytes += Buffer.byteLength(JSON.stringify(value)) + 1) <= MOST_BYTES)
+    .filter((value) => (bytes += Buffer.byteLength(JSON.stringify(value)) + 1) <= MAX_BYTES)
     .reverse();
 }
 

@@ -1,4 +1,4 @@
-// Where a host finds secrets, and who may have each. No error here holds a value, or a command's output.
+// Reads the operator's list of secrets, and fetches their values. No error here holds a value or a command's output.
 import { createReadStream } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -18,7 +18,7 @@ import { parseYaml } from '../../../schemas/config/yaml.js';
 const FETCH_TIMEOUT_MS = 10_000;
 /** A secret is fetched again when this much of its life has passed. */
 const RENEW_AT = 2 / 3;
-const LEAST_RENEW_MS = 500;
+const MIN_RENEW_MS = 500;
 
 const Source = z
   .strictObject({
@@ -40,12 +40,12 @@ const Sources = z.preprocess(
   (value) => (isEmpty(value) ? {} : value),
   z.record(Name, withEmptyFields(Source)),
 );
-const Dated = z.object({ value: z.string(), expiresAt: z.iso.datetime({ offset: true }).optional() });
+const JsonSecret = z.object({ value: z.string(), expiresAt: z.iso.datetime({ offset: true }).optional() });
 
-/** One that never expires is still read again this often, so that a change reaches a VM that stays awake. */
+/** A secret that never expires is still read again this often, so that a change reaches a VM that stays awake. */
 const REREAD_MS = 60_000;
 
-export interface Asker {
+export interface SecretRequester {
   vm: string;
   template: string;
 }
@@ -59,15 +59,11 @@ export interface Secret {
 
 /** The operator's file is read at each use, so a change to it needs no restart. */
 export class SecretSources {
-  readonly #file: string;
+  private constructor(private readonly file: string) {}
 
-  private constructor(file: string) {
-    this.#file = resolve(file);
-  }
-
-  /** A file that was asked for by name must be there. */
+  /** Checks the file. `mustExist` is for one that the operator named with --secrets. */
   static async open(file: string, { mustExist }: { mustExist: boolean }): Promise<SecretSources> {
-    const sources = new SecretSources(file);
+    const sources = new SecretSources(resolve(file));
     await sources.#read(mustExist);
     return sources;
   }
@@ -76,27 +72,27 @@ export class SecretSources {
     for (const name of names) await this.#sourceFor(name, template);
   }
 
-  async fetch(name: string, asker: Asker): Promise<Secret> {
-    const source = await this.#sourceFor(name, asker.template);
-    const askedMs = Date.now();
+  async fetch(name: string, requester: SecretRequester): Promise<Secret> {
+    const source = await this.#sourceFor(name, requester.template);
+    const requestedAtMs = Date.now();
     try {
-      const bytes = await this.#output(name, source, asker);
+      const bytes = await this.#output(name, source, requester);
       const { value, expiresAt } =
         source.format === 'json'
-          ? parseJson(Dated, bytes, 'JSON')
+          ? parseJson(JsonSecret, bytes, 'JSON')
           : { value: asText(bytes), expiresAt: undefined };
       if (value === '') throw new Error('it is empty');
       const expiresAtMs = Math.min(
         expiresAt === undefined ? Infinity : Date.parse(expiresAt),
-        askedMs + durationMs(source.ttl ?? 'never'),
+        requestedAtMs + durationMs(source.ttl ?? 'never'),
       );
       if (expiresAtMs <= Date.now()) throw new Error('it has expired already');
-      const lifeMs = expiresAtMs === Infinity ? REREAD_MS : RENEW_AT * (expiresAtMs - askedMs);
-      return { value, expiresAtMs, renewAtMs: askedMs + Math.max(lifeMs, LEAST_RENEW_MS) };
+      const lifeMs = expiresAtMs === Infinity ? REREAD_MS : RENEW_AT * (expiresAtMs - requestedAtMs);
+      return { value, expiresAtMs, renewAtMs: requestedAtMs + Math.max(lifeMs, MIN_RENEW_MS) };
     } catch (error) {
       throw new TorporError(
         'secret_unavailable',
-        `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}. Check its entry in ${this.#file} on the host.`,
+        `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}. Check its entry in ${this.file} on the host.`,
       );
     }
   }
@@ -112,23 +108,27 @@ export class SecretSources {
       : `The host has no secret named ${name}`;
     throw new TorporError(
       'forbidden',
-      `${fault}. Allow it in ${this.#file} on the host, or take it out of "secrets".`,
+      `${fault}. Allow it in ${this.file} on the host, or take it out of "secrets".`,
     );
   }
 
   async #read(mustExist: boolean): Promise<Map<string, Source>> {
-    const bytes = await readSettingsFile(this.#file, (error) => {
+    const bytes = await readSettingsFile(this.file, (error) => {
       if (!mustExist && hasCode(error, 'ENOENT')) return Buffer.alloc(0);
       throw new TorporError(
         'invalid_request',
         `The list of secrets cannot be read (${messageOf(error)}). Check --secrets.`,
       );
     });
-    return new Map(Object.entries(parseYaml(Sources, bytes, this.#file)));
+    return new Map(Object.entries(parseYaml(Sources, bytes, this.file)));
   }
 
-  async #output(name: string, { file = '', command }: Source, { vm, template }: Asker): Promise<Uint8Array> {
-    const cwd = dirname(this.#file);
+  async #output(
+    name: string,
+    { file = '', command }: Source,
+    { vm, template }: SecretRequester,
+  ): Promise<Uint8Array> {
+    const cwd = dirname(this.file);
     const tooLarge = new Error(`it is over the limit of ${LIMITS.secretBytes} bytes`);
     if (!command) {
       const signal = AbortSignal.timeout(FETCH_TIMEOUT_MS);
@@ -138,15 +138,20 @@ export class SecretSources {
     }
     const [program = '', ...args] = toArgv(command, '/bin/sh');
     const running = execa(program, args, {
-      ...{ cwd, env: { TORPOR_SECRET: name, TORPOR_VM: vm, TORPOR_TEMPLATE: template } },
-      ...{ stdin: 'ignore', stderr: 'ignore', encoding: 'buffer', stripFinalNewline: false },
-      ...{ maxBuffer: LIMITS.secretBytes, timeout: FETCH_TIMEOUT_MS, killSignal: 'SIGKILL', reject: false },
-    } as const);
+      cwd,
+      env: { TORPOR_SECRET: name, TORPOR_VM: vm, TORPOR_TEMPLATE: template },
+      stdin: 'ignore',
+      stderr: 'ignore',
+      encoding: 'buffer',
+      stripFinalNewline: false,
+      maxBuffer: LIMITS.secretBytes,
+      timeout: FETCH_TIMEOUT_MS,
+      killSignal: 'SIGKILL',
+      reject: false,
+    });
     // A child of the command may hold its output open for ever.
     const cutOff = setTimeout(() => running.stdout.destroy(), FETCH_TIMEOUT_MS + 100);
-    const result = await running.finally(() => {
-      clearTimeout(cutOff);
-    });
+    const result = await running.finally(() => clearTimeout(cutOff));
     if (result.isMaxBuffer) throw tooLarge;
     if (result.timedOut || result.durationMs > FETCH_TIMEOUT_MS)
       throw new Error(`its command took over ${FETCH_TIMEOUT_MS / 1000} s`);
@@ -158,7 +163,7 @@ export class SecretSources {
   }
 }
 
-/** Without the byte order mark and the last line break that an editor or `echo` adds. */
+/** Drops the byte order mark and the last line break that an editor or `echo` adds. */
 function asText(bytes: Uint8Array): string {
   return decodeText(bytes, 'its value').replace(/\r?\n$/, '');
 }

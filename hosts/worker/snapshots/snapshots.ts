@@ -2,63 +2,56 @@ import type { Logger } from 'pino';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { Machine, Pause } from '../../drivers/driver.js';
 import type { Layer } from '../../snapshots/extents/extents.js';
-import type { Journal } from '../database/host-database.js';
+import type { HostDatabase } from '../database/host-database.js';
 import { SnapshotCache } from '../../snapshots/cache/cache.js';
 import { hasAllFiles, layerOf, type LocalSnapshot, seal, verify } from '../../snapshots/cache/local.js';
 import type { Manifest } from '../../snapshots/format/manifest.js';
 import { getAnywhere, manifestKey, type Store } from '../../snapshots/stores/store.js';
 import { copyStored, download, fetchManifest, upload } from '../../snapshots/stores/transfer.js';
-import { SpareCopies } from './spare-copies.js';
+import { CacheEvictor } from './cache-evictor.js';
 
-/** Holds the host's default template. No VM can have this name. */
+/** The holder of the host's default template. No VM can have this name. */
 export const TEMPLATE_HOLDER = '_template';
 
-/** All that a restore needs. For a template the two are the same. */
+/** The cached files that a restore needs. When a template itself is restored, both fields are the same. */
 export interface Restorable {
   snapshot: LocalSnapshot;
   template: LocalSnapshot;
 }
 
-/** No code of the agent's may run from it until `isSound` has come true. */
-type Unchecked = Restorable & { isSound: Promise<boolean> };
+/** The agent must not run from this copy until `isSound` has resolved to true. */
+type Unverified = Restorable & { isSound: Promise<boolean> };
 
-interface Needs {
+interface SnapshotsDeps {
   store: Store;
-  journal: Journal;
+  database: HostDatabase;
   log: Logger;
-  /** For the copies of VMs that this host does not own. */
+  /** The cache size above which spare copies are evicted. */
   limitBytes: number;
 }
 
-/** This host's snapshots. A copy stays on its disk for as long as some VM holds it. */
+/** This host's snapshot cache, in front of the store. A copy stays on disk for as long as some VM holds it. */
 export class Snapshots {
-  readonly #store: Store;
-  readonly #journal: Journal;
-  readonly #log: Logger;
   /** Templates are large and never written, so each is checked once in a worker's life. */
   readonly #templates = new Map<string, Promise<LocalSnapshot>>();
-  readonly #spare: SpareCopies;
+  readonly #evictor: CacheEvictor;
   #isClosed = false;
 
   private constructor(
     private readonly cache: SnapshotCache,
-    { store, journal, log, limitBytes }: Needs,
+    private readonly deps: SnapshotsDeps,
   ) {
-    const drop = (holder: string): Promise<void> => this.#release(holder, []);
-    this.#spare = new SpareCopies({ cache, journal, log, limitBytes, drop });
-    this.#store = store;
-    this.#journal = journal;
-    this.#log = log;
+    this.#evictor = new CacheEvictor({ ...deps, cache, drop: (holder) => this.#release(holder, []) });
   }
 
-  static async open(folder: string, needs: Needs): Promise<Snapshots> {
-    return new Snapshots(await SnapshotCache.open(folder, needs.journal.held()), needs);
+  static async open(folder: string, deps: SnapshotsDeps): Promise<Snapshots> {
+    return new Snapshots(await SnapshotCache.open(folder, deps.database.heldDigests()), deps);
   }
 
-  /** Downloads nothing else. */
+  /** Reads a snapshot's manifest without downloading its data. */
   async manifest(digest: string): Promise<Manifest> {
     const template = await this.#templates.get(digest)?.catch(() => undefined);
-    return (template ?? (await this.cache.recall(digest).catch(() => fetchManifest(digest, this.#store))))
+    return (template ?? (await this.cache.recall(digest).catch(() => fetchManifest(digest, this.deps.store))))
       .manifest;
   }
 
@@ -67,60 +60,58 @@ export class Snapshots {
   }
 
   async isStored(digest: string): Promise<boolean> {
-    return (await getAnywhere(this.#store, manifestKey(digest))) !== undefined;
+    return (await getAnywhere(this.deps.store, manifestKey(digest))) !== undefined;
   }
 
   async fetch(vm: string, digest: string, templateDigest: string, isStored: boolean): Promise<Restorable> {
     const template = await this.template(vm, templateDigest);
     if (digest === templateDigest) return { snapshot: template, template };
-    this.#journal.hold(vm, digest);
-    return { snapshot: await this.#get(digest, isStored ? this.#store : undefined), template };
+    this.deps.database.hold(vm, digest);
+    return { snapshot: await this.#get(digest, isStored ? this.deps.store : undefined), template };
   }
 
-  /** Like `fetch`, but only from the cache, and it does not wait for the check. */
-  async glance(vm: string, digest: string, templateDigest: string): Promise<Unchecked | undefined> {
+  /** Like `fetch`, but reads only the cache, and returns before the copy has been verified. */
+  async glance(vm: string, digest: string, templateDigest: string): Promise<Unverified | undefined> {
     if (digest === templateDigest) return undefined;
     const template = await this.template(vm, templateDigest);
-    this.#journal.hold(vm, digest);
+    this.deps.database.hold(vm, digest);
     const found = await this.cache.glance(digest);
     return found && { ...found, template };
   }
 
-  /** Only the disk is checked, so damage to the memory does not matter. A download goes into `scratch`. */
+  /** Fetches and verifies only the disk, so damage to the memory does not matter. A download goes into `scratch`. */
   async fetchDisk(vm: string, digest: string, scratch: string): Promise<Layer> {
-    this.#journal.hold(vm, digest);
+    this.deps.database.hold(vm, digest);
     try {
       const snapshot = await this.cache.peek(digest);
       await verify(snapshot, 'disk');
       return layerOf(snapshot, 'disk');
     } catch (error) {
       if (!hasCode(error, 'snapshot_damaged')) throw error;
-      return layerOf(await download(digest, this.#store, scratch, { only: 'disk' }), 'disk');
+      return layerOf(await download(digest, this.deps.store, scratch, { only: 'disk' }), 'disk');
     }
   }
 
   async template(holder: string, digest: string): Promise<LocalSnapshot> {
-    this.#journal.hold(holder, digest);
+    this.deps.database.hold(holder, digest);
     const known = this.#templates.get(digest);
     if (known) {
       const template = await known;
       if (await hasAllFiles(template)) return template;
-      // Others may have found it gone at the same time.
+      // Another caller may have found the files missing too, and begun the download.
       if (this.#templates.get(digest) !== known) return this.template(holder, digest);
     }
-    const template = this.#get(digest, this.#store);
+    const template = this.#get(digest, this.deps.store);
     this.#templates.set(digest, template);
-    template.catch(() => {
-      this.distrust(digest);
-    });
+    template.catch(() => this.distrust(digest));
     return template;
   }
 
-  /** A download gets a second try if the cache was removed under it, or if spare copies could make room for it. */
+  /** A download gets a second try if the cache was removed under it, or if evicting spare copies frees space. */
   async #get(digest: string, from: Store | undefined): Promise<LocalSnapshot> {
     try {
       return await this.cache.get(digest, from).catch(async (error: unknown) => {
-        if (!hasCode(error, 'ENOENT') && !(await this.#makeRoomAfter(error))) throw error;
+        if (!hasCode(error, 'ENOENT') && !(await this.#freeSpaceAfter(error))) throw error;
         return this.cache.get(digest, from);
       });
     } catch (error) {
@@ -131,19 +122,19 @@ export class Snapshots {
     }
   }
 
-  async #makeRoomAfter(error: unknown): Promise<boolean> {
-    return toTorporError(error).code === 'disk_full' && (await this.#spare.dropAll());
+  async #freeSpaceAfter(error: unknown): Promise<boolean> {
+    return toTorporError(error).code === 'disk_full' && (await this.#evictor.dropAll());
   }
 
-  /** Has the template checked again at its next use. */
+  /** Makes the next use of the template verify it again. */
   distrust(templateDigest: string): void {
     this.#templates.delete(templateDigest);
   }
 
   async importTemplate(digest: string, from: Store): Promise<void> {
-    this.#journal.hold(TEMPLATE_HOLDER, digest);
+    this.deps.database.hold(TEMPLATE_HOLDER, digest);
     const template = await this.#get(digest, from);
-    await copyStored(digest, from, this.#store);
+    await copyStored(digest, from, this.deps.store);
     this.#templates.set(digest, Promise.resolve(template));
   }
 
@@ -151,16 +142,16 @@ export class Snapshots {
     try {
       return await this.cache.add(async (folder) => {
         const snapshot = await fill(folder);
-        this.#journal.hold(vm, snapshot.digest);
+        this.deps.database.hold(vm, snapshot.digest);
         return snapshot;
       });
     } catch (error) {
-      await this.#makeRoomAfter(error);
+      await this.#freeSpaceAfter(error);
       throw error;
     }
   }
 
-  /** Of a machine that was restored on `template`. Gives the digest. */
+  /** Captures a machine that was restored on `template`, and returns the new snapshot's digest. */
   async capture(
     vm: string,
     template: Omit<LocalSnapshot, 'folder'>,
@@ -176,51 +167,51 @@ export class Snapshots {
     return digest;
   }
 
-  /** For a VM that this host has let go. Its copies stay for as long as the disk has room to spare. */
+  /** Call when this host has released the VM. Its copies stay for as long as the disk has space to spare. */
   rest(vm: string): void {
-    void this.#spare.rest(vm);
+    void this.#evictor.markSpare(vm);
   }
 
-  /** For a VM that this host has claimed. */
+  /** Call when this host has claimed the VM. Its copies are then never evicted. */
   rouse(vm: string): void {
-    this.#spare.rouse(vm);
+    this.#evictor.markInUse(vm);
   }
 
-  /** For the VMs that other hosts took while this one was away, and for a build that a crash ended. */
+  /** Starts eviction, and marks as spare the VMs that other hosts took meanwhile and any build that crashed. */
   async restAllBut(owned: string[]): Promise<void> {
     for (const vm of owned) this.rouse(vm);
-    this.#spare.start();
-    const left = this.#journal
-      .activeHolders()
+    this.#evictor.start();
+    const left = this.deps.database
+      .holdersInUse()
       .filter((name) => name !== TEMPLATE_HOLDER && !owned.includes(name));
-    await Promise.all(left.map((holder) => this.#spare.rest(holder)));
+    await Promise.all(left.map((holder) => this.#evictor.markSpare(holder)));
   }
 
-  /** The journal is not asked again. What still waits to be removed is left for the next start. */
+  /** The database is not used after this. Pending removals are left for the next start. */
   async close(): Promise<void> {
-    await this.#spare.close();
+    await this.#evictor.close();
     this.#isClosed = true;
   }
 
   async upload(digest: string, options?: { isAwaited: boolean }): Promise<void> {
-    await upload(await this.cache.peek(digest), this.#store, options);
+    await upload(await this.cache.peek(digest), this.deps.store, options);
   }
 
-  /** Lets go of the VM's other snapshots. Whatever fails here is only space, which the next start frees. */
+  /** Releases the VM's other snapshots. A failure only wastes space, which the next start frees. */
   keepOnly(vm: string, digests: (string | undefined)[]): void {
     void this.#release(vm, digests);
   }
 
   async #release(vm: string, kept: (string | undefined)[]): Promise<void> {
     const warn = (error: unknown): void => {
-      this.#log.warn({ err: error, vm }, 'A snapshot that is no longer needed could not be removed.');
+      this.deps.log.warn({ err: error, vm }, 'A snapshot that is no longer needed could not be removed.');
     };
     const removals: Promise<void>[] = [];
     try {
-      for (const digest of this.#journal.heldBy(vm).filter((held) => !kept.includes(held))) {
-        this.#journal.release(vm, digest);
-        if (!this.#journal.isHeld(digest)) this.distrust(digest);
-        const isWanted = (): boolean => this.#isClosed || this.#journal.isHeld(digest);
+      for (const digest of this.deps.database.heldBy(vm).filter((held) => !kept.includes(held))) {
+        this.deps.database.release(vm, digest);
+        if (!this.deps.database.isHeld(digest)) this.distrust(digest);
+        const isWanted = (): boolean => this.#isClosed || this.deps.database.isHeld(digest);
         removals.push(this.cache.removeUnless(digest, isWanted).catch(warn));
       }
     } catch (error) {

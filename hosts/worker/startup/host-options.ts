@@ -7,7 +7,7 @@ import { parse } from '../../../schemas/parsing/parse.js';
 import type { DriverName } from '../../drivers/choose.js';
 import type { OnStep } from '../steps.js';
 
-/** The rest is for the worker, the VMMs and the page cache. */
+/** The default share of memory for VMs. The rest is for the worker, the VMMs and the page cache. */
 const MEMORY_SHARE = 0.8;
 const CACHE_MIB = 20_480;
 
@@ -18,45 +18,45 @@ const Lease = PositiveDuration.refine(
 
 export interface HostOptions {
   url: string;
-  /** Has the bus's credentials. */
+  /** The environment that has the bus's credentials. */
   environment?: NodeJS.ProcessEnv;
   dataDir: string;
   /** A folder or `s3://BUCKET`. The default is `store` in the data folder. */
   store?: string | undefined;
-  /** The file with the keys that encrypt it. */
+  /** The file with the keys that encrypt the store. */
   storeKey?: string | undefined;
   /** The most memory that a VM of the default template may have. */
   maxMemoryMib?: number | undefined;
-  /** The operator's list of secrets. */
+  /** The path of the operator's list of secrets. */
   secrets?: string | undefined;
-  /** Where that list may be, if none is named. The default is the data folder. */
+  /** The folder to look in for that list, if `secrets` is not given. The default is the data folder. */
   configDir?: string;
   driver?: DriverName | undefined;
   /** The CPU baseline that the default template is baked to. */
   cpu?: string | undefined;
   label?: Record<string, string> | undefined;
-  /** For all its VMs together. */
+  /** The memory for all of this host's VMs together. */
   memoryMib?: number | undefined;
   cacheMib?: number | undefined;
   maxRestores?: number | undefined;
   lease?: string | undefined;
   drainGrace?: string | undefined;
   gcEvery?: string | undefined;
-  /** Of the streams that it creates. */
+  /** The number of replicas for the streams that this host creates. */
   replicas?: number | undefined;
   /** The bus is a private one, which syncs each write. The host migrates it instead of waiting. */
   ownsBus?: boolean;
-  /** Where it serves its health and metrics. */
+  /** The address on which to serve health and metrics. */
   listen?: string | undefined;
   log: Logger;
-  /** Told of slow work at the start. */
+  /** Called with a description of each slow step of the start. */
   progress: (text: string) => void;
   /** Aborting it interrupts the start, or makes the host hibernate its VMs and stop. */
   signal: AbortSignal;
   onStep?: OnStep;
 }
 
-interface Settings {
+interface HostSettings {
   labels: Record<string, string>;
   leaseMs: number;
   graceMs: number;
@@ -66,7 +66,7 @@ interface Settings {
   maxRestores: number;
 }
 
-export function settingsOf(options: HostOptions): Settings {
+export function settingsOf(options: HostOptions): HostSettings {
   const allBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   return {
     labels: parse(Labels, options.label ?? {}, '--label'),

@@ -1,7 +1,7 @@
-// Puts a host together from this machine's disk, drivers and connections.
+// Starts a host: opens this computer's data folder, drivers, store and bus, and wires them together.
 import { mkdir, statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import pLimit from 'p-limit';
+import { Semaphore } from 'async-mutex';
 import { Bus, type BusOptions } from '../../../src/bus/bus.js';
 import { inspectBus } from '../../../src/bus/connection/inspect.js';
 import { migrate } from '../../../src/bus/streams/migrations/migrate.js';
@@ -10,23 +10,22 @@ import { Room } from '../../../src/lifecycle/admission/memory.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import { stopBulkThreads } from '../../snapshots/extents/bulk.js';
-import { Journal } from '../database/host-database.js';
+import { HostDatabase } from '../database/host-database.js';
 import { SecretSources } from '../secrets/sources.js';
 import { normalizeLocation } from '../../snapshots/stores/location.js';
 import { openStore } from '../../snapshots/stores/open-store.js';
 import { bindStore } from '../../snapshots/collection/bind.js';
 import { collectPeriodically } from '../../snapshots/collection/periodic.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../templates/boot.js';
-import { serveBuilds } from '../templates/builds.js';
+import { serveBuilds } from '../templates/build-server.js';
 import { ensureDefaultTemplate } from '../templates/default-template.js';
-import { assertNoTwin } from '../intake/dispatcher.js';
-import { RENEWALS } from '../fleet/lease.js';
-import { Member } from '../fleet/member.js';
-import type { Endings } from '../fleet/term.js';
+import { assertHostIdUnused, type Endings } from '../intake/dispatcher.js';
+import { type Lease, RENEWALS } from '../fleet/lease.js';
+import { FleetMembership } from '../fleet/membership.js';
+import { ServingPeriod, type ServingPeriodDeps } from './serving-period.js';
 import { type HostOptions, settingsOf } from './host-options.js';
 import { Machines } from '../machines/machines.js';
 import { Networks } from '../machines/networks.js';
-import type { Equipment } from '../services.js';
 import { Snapshots } from '../snapshots/snapshots.js';
 
 const SECRETS_FILE = 'secrets.yaml';
@@ -39,17 +38,17 @@ export interface Host {
   /** Why that driver was chosen. */
   reason: string;
   accelerator: string;
-  /** Of its health and metrics. */
+  /** The port that serves health and metrics. */
   port: number | undefined;
-  /** Settles after the signal, with how each VM was left. */
+  /** Resolves once the host has stopped, with how each VM was left. */
   stopped: Promise<Endings>;
 }
 
-/** What runs machines, and what they first start from. */
-const REAL_MACHINES = { chooseDrivers, ensureDefaultTemplate };
+/** Tests replace these two with models. */
+const REAL_MACHINERY = { chooseDrivers, ensureDefaultTemplate };
 
 /** Returns once the host serves, and has published `host.joined`. */
-export async function startHost(options: HostOptions, machinery = REAL_MACHINES): Promise<Host> {
+export async function startHost(options: HostOptions, machinery = REAL_MACHINERY): Promise<Host> {
   const closers: (() => unknown)[] = [stopBulkThreads];
   const close = async (): Promise<void> => {
     for (const closer of closers.splice(0).reverse()) await closer();
@@ -65,7 +64,7 @@ export async function startHost(options: HostOptions, machinery = REAL_MACHINES)
 
 async function assemble(
   options: HostOptions,
-  machinery: typeof REAL_MACHINES,
+  machinery: typeof REAL_MACHINERY,
   atClose: (closer: () => unknown) => void,
 ): Promise<Host> {
   const { url, log, signal, progress, maxMemoryMib = DEFAULT_MAX_MEMORY_MIB } = options;
@@ -85,19 +84,17 @@ async function assemble(
     options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE),
     { mustExist: options.secrets !== undefined },
   );
-  const journal = new Journal(join(dataDir, 'journal.sqlite'));
-  atClose(() => {
-    journal.close();
-  });
-  const { hostId } = journal;
+  const database = new HostDatabase(join(dataDir, 'journal.sqlite'));
+  atClose(() => database.close());
+  const { hostId } = database;
   const { drivers, reason } = await machinery.chooseDrivers(options.driver ?? 'auto', {
     folder,
     cpu: options.cpu,
   });
   const keyFile = options.storeKey === undefined ? undefined : resolve(options.storeKey);
   const location = normalizeLocation(options.store ?? join(dataDir, 'store'));
-  const opened = await openStore({ location, keyFile, mustExist: journal.hasUsedStore(location) });
-  journal.addStore(location);
+  const opened = await openStore({ location, keyFile, mustExist: database.hasUsedStore(location) });
+  database.addStore(location);
 
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
     Bus.connect({
@@ -121,57 +118,73 @@ async function assemble(
   for (const warning of options.ownsBus ? [] : await inspectBus(bus)) log.warn(warning);
   if (options.ownsBus) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
   await setUpStreams(bus);
-  await assertNoTwin(bus, hostId);
+  await assertHostIdUnused(bus, hostId);
   const { store, away } = await bindStore(bus, opened);
   if (away) log.warn(away.message);
 
   const watchdog = new Watchdog(hostId);
-  atClose(() => {
-    watchdog.close();
-  });
-  const machines = new Machines(folder, drivers, { journal, watchdog, log });
+  atClose(() => watchdog.close());
+  const machines = new Machines(folder, drivers, { database, watchdog, log });
   const networks = await Networks.open(bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);
   const snapshots = await Snapshots.open(join(dataDir, 'cache'), {
     store,
-    journal,
+    database,
     log,
     limitBytes: cacheBytes,
   });
   atClose(() => snapshots.close());
-  const basics = { log, machines, networks, snapshots };
   const defaultVersion = await machinery.ensureDefaultTemplate(
-    { ...basics, bus, stopping: signal },
+    { log, machines, networks, snapshots, bus, stopping: signal },
     { maxMemoryMib, progress },
   );
   signal.throwIfAborted();
   signal.removeEventListener('abort', interrupt);
 
-  const equipment: Equipment = {
-    ...{ ...basics, hostId, labels, leaseMs, secrets, watchdog, defaultVersion, connect },
+  const deps: ServingPeriodDeps = {
+    hostId,
+    labels,
+    leaseMs,
+    log,
+    machines,
+    networks,
+    secrets,
+    snapshots,
+    watchdog,
+    defaultVersion,
+    connect,
     room: new Room(memoryMib),
-    restores: pLimit(maxRestores),
+    restores: new Semaphore(maxRestores),
     step: options.onStep ?? (() => undefined),
-    onRestore: (...facts) => monitor?.metrics.onRestore(...facts),
+    onRestore: (cause, timings) => monitor?.metrics.onRestore(cause, timings),
     ensureStreams: setUpStreams,
-    async serveBeside(services) {
+    async startBackgroundWork(services) {
+      const { bus, stopping: signal } = services;
       const collecting = collectPeriodically({
-        bus: services.bus,
+        bus,
         url,
         location,
         keyFile,
         everyMs: gcEveryMs,
         log,
-        signal: services.stopping,
+        signal,
       });
       const buildEnded = await serveBuilds(services, join(dataDir, 'builds'));
       return () => collecting.then(buildEnded);
     },
   };
   await watchdog.start(await machines.tokens());
-  const member = new Member(equipment, { bus, signal, graceMs, reason });
-  if (monitor) monitor.subject = { bus, room: equipment.room, member };
-  await member.joined;
+  const startServing = (lease: Lease): ServingPeriod => new ServingPeriod(deps, lease);
+  const membership = new FleetMembership({
+    ...deps,
+    bus,
+    signal,
+    graceMs,
+    driverReason: reason,
+    startServing,
+  });
+  if (monitor) monitor.sources = { bus, memory: deps.room, host: membership };
+  await membership.joined;
   const { driver, accelerator } = machines.driver.platform;
-  return { id: hostId, driver, reason, accelerator, port: monitor?.port, stopped: member.stopped };
+  return { id: hostId, driver, reason, accelerator, port: monitor?.port, stopped: membership.stopped };
 }

@@ -1,3 +1,4 @@
+// Makes ("bakes") a template: boots an image, prepares the guest, and captures it.
 import { mkdir, readFile, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Digest } from '../../../schemas/values/names.js';
@@ -11,44 +12,43 @@ import { type LocalSnapshot, seal } from '../../snapshots/cache/local.js';
 import { IMAGE_PARTS } from '../../snapshots/cache/shared-parts.js';
 import type { Store } from '../../snapshots/stores/store.js';
 import { upload } from '../../snapshots/stores/transfer.js';
-import { type Boot, bootAndCapture, shapeFor } from './boot.js';
+import { type BootOptions, bootAndCapture, shapeFor } from './boot.js';
 import type { Guest } from '../machines/guest.js';
-import { attend } from './preparing.js';
+import { pollWhilePreparing } from './preparing.js';
 import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
 
-export interface Baking {
+export interface BakeOptions {
   driver: Driver;
   maxMemoryMib: number;
-  /** For the machine. A host gives one that it sweeps, so that a crash leaves no process behind. */
+  /** The VMM's folder. A host passes one that it sweeps, so that a crash leaves no process behind. */
   machineFolder: string;
   progress: (text: string) => void;
   signal: AbortSignal;
 }
 
-interface Baked {
+interface BakedTemplate {
   digest: string;
   store: Store;
   folder: string;
 }
 
-export async function templateRecipe({
-  driver,
-  maxMemoryMib,
-}: Pick<Baking, 'driver' | 'maxMemoryMib'>): Promise<string> {
+/** A digest of all the inputs that decide what the default template contains. */
+export async function templateRecipe(options: Pick<BakeOptions, 'driver' | 'maxMemoryMib'>): Promise<string> {
+  const { driver, maxMemoryMib } = options;
   return digestOf(await imageRecipe(), driver.platform, shapeFor(maxMemoryMib), WARM_UP_RECIPE);
 }
 
-/** The default template, in a small store in the user's cache. Each machine boots it only once. */
-export async function bakeTemplate(baking: Baking): Promise<Baked> {
-  const folder = await cached('template', await templateRecipe(baking), (built, scratch) =>
-    bake(baking, built, scratch),
+/** Returns the default template, from a small store in the user's cache. Each computer boots it only once. */
+export async function bakeTemplate(options: BakeOptions): Promise<BakedTemplate> {
+  const folder = await cached('template', await templateRecipe(options), (built, scratch) =>
+    bake(options, built, scratch),
   );
   const digest = Digest.parse(await readFile(join(folder, 'digest'), 'utf8'));
   return { digest, store: await DirectoryStore.open(folder), folder };
 }
 
 async function bake(
-  { driver, maxMemoryMib, machineFolder, progress, signal }: Baking,
+  { driver, maxMemoryMib, machineFolder, progress, signal }: BakeOptions,
   built: string,
   scratch: string,
 ): Promise<void> {
@@ -61,7 +61,7 @@ async function bake(
   const boot = { driver, folder: machineFolder, shape, image, signal };
   const snapshot = await makeTemplate(boot, maxMemoryMib, folder, async (guest) => {
     progress('Warming it up');
-    attend(guest);
+    pollWhilePreparing(guest);
     await warmUp(guest, 'debian');
     progress('Capturing it');
   });
@@ -72,7 +72,7 @@ async function bake(
 
 /** Boots the image, lets `prepare` work on it, and leaves a template in `folder`. The image's parts are symbolic links there. */
 export async function makeTemplate(
-  boot: Boot,
+  boot: BootOptions,
   maxMemoryMib: number,
   folder: string,
   prepare: (guest: Guest) => Promise<void>,
@@ -80,7 +80,7 @@ export async function makeTemplate(
   const { image } = boot;
   const { description, contents } = await bootAndCapture(boot, folder, prepare);
 
-  // With these a host needs nothing but the store, to restore the template or to boot one of its disks.
+  // With the image's parts, a host needs only the store to restore the template or to boot one of its disks.
   for (const name of IMAGE_PARTS) await symlink(image[name], join(folder, name));
   for (const name of ['system', 'root'] as const)
     contents[name] = await differing(image[name], ZEROS, await dataOf(image[name]));

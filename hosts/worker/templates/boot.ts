@@ -1,3 +1,4 @@
+// Boots a machine from an image rather than a snapshot, and works out how large a machine must be.
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { Shape } from '../../../schemas/guest/machine.js';
 import type { BootFiles, Driver } from '../../drivers/driver.js';
@@ -9,7 +10,7 @@ const BOOT_TIMEOUT_MS = 600_000;
 
 export const DEFAULT_MAX_MEMORY_MIB = 1024;
 
-/** Adds what the kernel and the supervisor need. The kernel keeps 64 bytes for each page. */
+/** The agent's memory plus what the kernel and the supervisor need. The kernel keeps 64 bytes for each page. */
 export function machineMemoryMib(agentMib: number): number {
   return agentMib + 112 + Math.ceil(agentMib / 64);
 }
@@ -18,7 +19,7 @@ export function shapeFor(maxMemoryMib: number, vcpus = 1, diskMib = DISK_MIB): S
   return { vcpus, memoryMib: machineMemoryMib(maxMemoryMib), diskMib };
 }
 
-export interface Boot {
+export interface BootOptions {
   driver: Driver;
   folder: string;
   shape: Shape;
@@ -28,11 +29,11 @@ export interface Boot {
 
 /** Boots the image, calls `use` once its supervisor answers, and kills it afterwards. It has no network. */
 export async function withBootedGuest<T>(
-  { driver, folder, shape, image, signal }: Boot,
+  { driver, folder, shape, image, signal }: BootOptions,
   use: (guest: Guest) => Promise<T>,
 ): Promise<T> {
   const guest = new Guest(await driver.boot(folder, shape, { ...image, measureTscKhz }));
-  // A driver that waits for the guest's channel stops only when its machine does. A failure shows again below.
+  // A driver that waits for the guest's channel stops only when its machine does. A failed kill is repeated below.
   const abort = (): void => void guest.kill().catch(() => undefined);
   signal.addEventListener('abort', abort);
   try {
@@ -54,7 +55,7 @@ export async function withBootedGuest<T>(
 
 /** Boots, lets `prepare` work on the guest, and captures it whole into `folder`. */
 export function bootAndCapture(
-  boot: Boot,
+  boot: BootOptions,
   folder: string,
   prepare: (guest: Guest) => Promise<void> = () => Promise.resolve(),
 ): Promise<{ description: Omit<Description, 'guest'>; contents: Contents }> {

@@ -1,5 +1,4 @@
-// The steps from a template's file to its next version. Nothing is changed until the last.
-import { randomUUID } from 'node:crypto';
+// Builds the next version of a template from its file. Users see no change until the last step adds the version.
 import { existsSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -8,12 +7,10 @@ import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Network } from '../../../schemas/values/network.js';
-import { DEFAULT_OPTIONS, Options } from '../../../schemas/values/options.js';
-import type { BuildNews, TemplateFile } from '../../../schemas/config/template.js';
+import { Options } from '../../../schemas/values/options.js';
+import type { TemplateFile } from '../../../schemas/config/template.js';
 import { type Template, TemplateVersion } from '../../../schemas/values/views.js';
-import { publishEvent } from '../../../src/bus/repositories/events.js';
 import { addVersion } from '../../../src/bus/repositories/templates.js';
-import { toCloudEvent } from '../../../src/lifecycle/cloud-event.js';
 import { mergeOptions } from '../../../src/lifecycle/transitions/options.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import type { Driver } from '../../drivers/driver.js';
@@ -21,14 +18,16 @@ import { digestOf } from '../../image/cache.js';
 import { ensureDebianRoot, ensureImage, type Image, makeWritableDisk } from '../../image/image.js';
 import { buildOciRoot, type ImageSettings } from '../../image/oci.js';
 import { assertOptionsFit } from '../vm/commands/check-options.js';
+import { publishHostEvent } from '../fleet/host-events.js';
 import { makeTemplate } from './bake.js';
+import { defaultOptions } from './default-template.js';
 import { DEFAULT_MAX_MEMORY_MIB, machineMemoryMib, shapeFor } from './boot.js';
 import { type Guest, newToken } from '../machines/guest.js';
-import { attend, awaitReady, BUSYBOX, runIn } from './preparing.js';
+import { pollWhilePreparing, awaitReady, BUSYBOX, type Program, runIn } from './preparing.js';
 import type { Services } from '../services.js';
 import { warmUp } from './warm-up.js';
 
-/** Holds the latest template that was built here, as its first VM is likely to follow. */
+/** The holder that keeps the latest build in the cache, because its first VM is likely to follow. */
 const HOLDER = '_built';
 const SETUP_TIMEOUT = '30m';
 const STEP_TIMEOUT_MS = 1_800_000;
@@ -42,65 +41,53 @@ printf '%s\\n' "$1" > /run/setup; ${BUSYBOX} chmod +x /run/setup
 case "$1" in '#!'*) exec /run/setup;; esac
 [ -x /bin/sh ] && exec /bin/sh -e /run/setup
 exec ${BUSYBOX} sh -e /run/setup`;
-const TIDY = `${BUSYBOX} rm -f /run/setup; ${BUSYBOX} sync; echo 3 > /proc/sys/vm/drop_caches`;
+const CLEAN_UP = `${BUSYBOX} rm -f /run/setup; ${BUSYBOX} sync; echo 3 > /proc/sys/vm/drop_caches`;
+
+export type BuildDeps = Pick<Services, 'bus' | 'hostId' | 'machines' | 'networks' | 'snapshots' | 'step'>;
 
 interface Build {
   file: TemplateFile;
-  /** Has `files` and `archive`, if they were sent. */
+  /** A temporary folder. It has `files` and `archive`, if the client sent them. */
   scratch: string;
-  tell: (news: BuildNews) => void;
+  showStep: (text: string) => void;
+  showOutput: (text: string) => void;
   signal: AbortSignal;
 }
 
-export async function buildTemplate(services: Services, build: Build): Promise<Template> {
-  const { bus, hostId, machines, networks, snapshots, step } = services;
-  const { file, scratch, tell, signal } = build;
+export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Template> {
+  const { bus, hostId, machines, networks, snapshots, step } = deps;
+  const { file, scratch, showStep, signal } = build;
   const maxMemoryMib = file.maxMemoryMib ?? Math.max(DEFAULT_MAX_MEMORY_MIB, file.memoryMib ?? 0);
   const shape = shapeFor(maxMemoryMib, file.vcpus, file.diskMib);
-  const network = networks.obstacle === undefined ? DEFAULT_OPTIONS.network : 'none';
-  const defaults = {
-    ...DEFAULT_OPTIONS,
-    network,
-    memoryMib: Math.min(DEFAULT_OPTIONS.memoryMib, maxMemoryMib),
-  };
-  const given = Options.partial().parse(file);
-  assertOptionsFit(mergeOptions(defaults, given), maxMemoryMib);
+  const defaults = defaultOptions(networks, maxMemoryMib);
+  const { network } = defaults;
+  const fileOptions = Options.partial().parse(file);
+  assertOptionsFit(mergeOptions(defaults, fileOptions), maxMemoryMib);
   const setupNetwork = file.setup?.network ?? network;
-  for (const policy of [setupNetwork, given.network ?? network]) networks.assertEnforceable(policy);
-  const driver = await driverFor(services, build);
+  for (const policy of [setupNetwork, fileOptions.network ?? network]) networks.assertEnforceable(policy);
+  const driver = await driverFor(deps, build);
 
   const { image, settings } = await makeImage(build, shape.diskMib);
-  const options = mergeOptions({ ...defaults, ...settings }, given);
+  const options = mergeOptions({ ...defaults, ...settings }, fileOptions);
   const agent = options.command && `${file.name}-${newToken()}`;
-  tell({ kind: 'step', text: 'Booting' });
+  showStep('Booting');
   const boot = { driver, folder: machines.folderOf(newToken()), shape, image, signal };
   snapshots.rouse(HOLDER);
   try {
     const { digest } = await snapshots.add(HOLDER, (folder) =>
       makeTemplate(boot, maxMemoryMib, folder, (guest) =>
-        prepare(services, build, guest, { options, agent, setupNetwork, hasFiles: image.hasFiles }),
+        prepare(deps, build, guest, { options, agent, setupNetwork, hasFiles: image.hasFiles }),
       ),
     );
-    tell({ kind: 'step', text: 'Storing' });
+    showStep('Storing');
     await snapshots.upload(digest);
     await step('build:stored', file.name);
     signal.throwIfAborted();
     const createdAt = new Date().toISOString();
     const entry = { digest, recipe: digestOf(file, scratch), options, agent, ready: file.ready, createdAt };
     const template = await addVersion(bus, file.name, entry);
-    const draft = {
-      kind: 'template.built',
-      data: { host: hostId, template: TemplateVersion.parse(template) },
-    } as const;
-    await publishEvent(
-      bus,
-      toCloudEvent(draft, {
-        id: randomUUID(),
-        source: `/torpor/hosts/${hostId}`,
-        subject: file.name,
-        time: new Date(),
-      }),
-    );
+    const data = { host: hostId, template: TemplateVersion.parse(template) };
+    await publishHostEvent(bus, hostId, { kind: 'template.built', data }, { subject: file.name });
     snapshots.keepOnly(HOLDER, [digest]);
     snapshots.rest(HOLDER);
     return template;
@@ -110,21 +97,18 @@ export async function buildTemplate(services: Services, build: Build): Promise<T
   }
 }
 
-async function driverFor({ machines }: Services, { file: { cpu } }: Build): Promise<Driver> {
+async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Promise<Driver> {
   if (cpu === undefined) return machines.driver;
   const name = machines.driver.platform.driver === 'qemu' ? 'qemu' : 'firecracker';
   return (await chooseDrivers(name, { folder: machines.folderOf(''), cpu })).drivers[0];
 }
 
 async function makeImage(
-  { file: { base = {} }, scratch, tell, signal }: Build,
+  { file: { base = {} }, scratch, showStep, signal }: Build,
   diskMib: number,
 ): Promise<{ image: Image & { hasFiles: boolean }; settings?: ImageSettings }> {
-  const step = (text: string): void => {
-    tell({ kind: 'step', text });
-  };
   const image = {
-    ...(await ensureImage(step, signal)),
+    ...(await ensureImage(showStep, signal)),
     disk: join(scratch, 'disk'),
     hasFiles: existsSync(join(scratch, 'files')),
   };
@@ -139,10 +123,10 @@ async function makeImage(
 
   if (base.image === undefined && base.archive === undefined) {
     if (!base.debian?.length) return { image };
-    step(`Making a Debian disk with ${base.debian.join(', ')}`);
-    return { image: { ...image, root: await ensureDebianRoot(base.debian, step, signal) } };
+    showStep(`Making a Debian disk with ${base.debian.join(', ')}`);
+    return { image: { ...image, root: await ensureDebianRoot(base.debian, showStep, signal) } };
   }
-  step(`Unpacking ${base.image ?? 'the image'}`);
+  showStep(`Unpacking ${base.image ?? 'the image'}`);
   const source =
     base.image === undefined
       ? { archive: join(scratch, 'archive') }
@@ -158,55 +142,48 @@ interface Preparation {
   hasFiles: boolean;
 }
 
+/** Copies the files, runs the setup script, warms the guest up, and starts the agent. */
 async function prepare(
-  { networks }: Services,
-  { file, tell }: Build,
+  { networks }: BuildDeps,
+  { file, showStep, showOutput }: Build,
   guest: Guest,
   { options, agent, setupNetwork, hasFiles }: Preparation,
 ): Promise<void> {
   const { command, env, cwd, memoryMib } = options;
-  const step = (text: string): void => {
-    tell({ kind: 'step', text });
-  };
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
-  const onOutput = (data: Buffer, stream: keyof typeof decoders): void => {
-    tell({ kind: 'output', text: decoders[stream].write(data) });
-  };
-  const shell = (what: string, script: string, ...args: string[]): Parameters<typeof runIn>[1] => ({
-    ...{ what, onOutput, cwd: '/', timeoutMs: STEP_TIMEOUT_MS },
+  const shell = (what: string, script: string, ...args: string[]): Program => ({
+    what,
+    onOutput: (data, stream) => showOutput(decoders[stream].write(data)),
+    cwd: '/',
+    timeoutMs: STEP_TIMEOUT_MS,
     command: [BUSYBOX, 'sh', '-ec', script, 'sh', ...args],
   });
   let showsAgent = false;
-  attend(guest, (text) => {
-    if (showsAgent) tell({ kind: 'output', text });
+  pollWhilePreparing(guest, (text) => {
+    if (showsAgent) showOutput(text);
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });
   if (hasFiles) {
-    step('Copying the files');
+    showStep('Copying the files');
     await runIn(guest, shell('Copying the files', UNPACK));
   }
   if (cwd !== undefined) await runIn(guest, shell('Making "cwd"', `${BUSYBOX} mkdir -p "$1"`, cwd));
   if (file.setup) {
-    step('Running the setup script');
+    showStep('Running the setup script');
     await networks.apply(file.name, guest.machine, setupNetwork);
     const timeoutMs = durationMs(file.setup.timeout ?? SETUP_TIMEOUT);
     await runIn(guest, { ...shell('The setup script', RUN_SCRIPT, file.setup.script), cwd, timeoutMs });
-    await runIn(guest, shell('Tidying up', TIDY));
+    await runIn(guest, shell('Tidying up', CLEAN_UP));
   }
-  step('Warming up');
+  showStep('Warming up');
   await warmUp(guest, (file.base?.image ?? file.base?.archive) === undefined ? 'debian' : 'other');
   await networks.apply(file.name, guest.machine, options.network);
   showsAgent = true;
-  await guest.thaw({
-    agent: agent !== undefined && command ? { id: agent, command } : null,
-    env,
-    cwd,
-    memoryMib,
-  });
+  await guest.thaw({ agent: agent && command ? { id: agent, command } : null, env, cwd, memoryMib });
   if (command ?? file.ready?.command) {
-    step('Waiting until it is ready');
+    showStep('Waiting until it is ready');
     await awaitReady(guest, file.ready);
   }
-  step('Capturing');
+  showStep('Capturing');
 }

@@ -4,35 +4,31 @@ import { DEFAULT_OPTIONS, type Options } from '../../../schemas/values/options.j
 import { templateTable } from '../../../src/bus/storage/table.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { digestOf } from '../../image/cache.js';
-import { bakeTemplate, type Baking, templateRecipe } from './bake.js';
+import { bakeTemplate, type BakeOptions, templateRecipe } from './bake.js';
 import { newToken } from '../machines/guest.js';
 import type { Services } from '../services.js';
 import { TEMPLATE_HOLDER } from '../snapshots/snapshots.js';
 
-type Needs = Pick<Services, 'bus' | 'log' | 'machines' | 'networks' | 'snapshots' | 'stopping'>;
+type DefaultTemplateDeps = Pick<Services, 'bus' | 'log' | 'machines' | 'networks' | 'snapshots' | 'stopping'>;
 
 /**
- * Has this host's version of the default template in the store and on its disk, and returns the version's number.
- * A new one is added when this host would bake a different one, as after an upgrade. VMs keep the version that they
- * were created from.
+ * Makes sure that this host's version of the default template is stored and cached, and returns its number. A version
+ * is added when this host would bake a different one, as after an upgrade. VMs keep the version that they were
+ * created from.
  */
 export async function ensureDefaultTemplate(
-  services: Needs,
-  settings: Pick<Baking, 'maxMemoryMib' | 'progress'>,
+  deps: DefaultTemplateDeps,
+  settings: Pick<BakeOptions, 'maxMemoryMib' | 'progress'>,
 ): Promise<number> {
-  const { bus, log, machines, networks, snapshots, stopping } = services;
-  const baking = {
+  const { bus, log, machines, networks, snapshots, stopping } = deps;
+  const bakeOptions = {
     ...settings,
     driver: machines.driver,
     machineFolder: machines.folderOf(newToken()),
     signal: stopping,
   };
-  const options: Options = {
-    ...DEFAULT_OPTIONS,
-    memoryMib: Math.min(DEFAULT_OPTIONS.memoryMib, settings.maxMemoryMib),
-    network: networks.obstacle === undefined ? DEFAULT_OPTIONS.network : 'none',
-  };
-  const recipe = digestOf(await templateRecipe(baking), options);
+  const options = defaultOptions(networks, settings.maxMemoryMib);
+  const recipe = digestOf(await templateRecipe(bakeOptions), options);
   const templates = templateTable(bus);
   const use = ({ digest, version }: { digest: string; version: number }): number => {
     snapshots.keepOnly(TEMPLATE_HOLDER, [digest]);
@@ -52,7 +48,7 @@ export async function ensureDefaultTemplate(
       }
     }
 
-    const digest = await importBaked(services, baking);
+    const digest = await importBaked(deps, bakeOptions);
     if (digest === own?.digest) return use(own);
     const version = { version: (versions.at(-1)?.version ?? 0) + 1, digest, recipe, options };
     const value = {
@@ -67,10 +63,23 @@ export async function ensureDefaultTemplate(
   }
 }
 
-async function importBaked({ snapshots }: Needs, baking: Baking): Promise<string> {
+/** The options that a template starts with. They allow no network if this host cannot enforce a policy. */
+export function defaultOptions(
+  { obstacle }: { obstacle: string | undefined },
+  maxMemoryMib: number,
+): Options {
+  return {
+    ...DEFAULT_OPTIONS,
+    memoryMib: Math.min(DEFAULT_OPTIONS.memoryMib, maxMemoryMib),
+    network: obstacle === undefined ? DEFAULT_OPTIONS.network : 'none',
+  };
+}
+
+/** Copies the baked template into the store. If the baked copy is damaged, it is baked once more. */
+async function importBaked({ snapshots }: DefaultTemplateDeps, bakeOptions: BakeOptions): Promise<string> {
   for (let attempt = 1; ; attempt++) {
-    const { digest, store, folder } = await bakeTemplate(baking);
-    baking.progress('Adding the default template to the store');
+    const { digest, store, folder } = await bakeTemplate(bakeOptions);
+    bakeOptions.progress('Adding the default template to the store');
     try {
       await snapshots.importTemplate(digest, store);
       return digest;

@@ -1,11 +1,10 @@
-// Finds what a VM can start from.
+// Looks up the template or the named snapshot that a VM starts from.
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import type { Cause, TemplateEntry } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { snapshotTable, templateTable } from '../../../src/bus/storage/table.js';
 import { type Origin, originOf } from '../../../src/lifecycle/transitions/options.js';
-import type { Services } from '../services.js';
 
 export interface TemplateOrigin extends Origin {
   ready: TemplateEntry['ready'];
@@ -13,7 +12,7 @@ export interface TemplateOrigin extends Origin {
 
 /** With no version, the default template is this host's own, as another host's may not run here. */
 export async function findTemplate(
-  { bus, defaultVersion }: Services,
+  { bus, defaultVersion }: { bus: Bus; defaultVersion: number },
   reference: string,
 ): Promise<TemplateOrigin> {
   const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =

@@ -1,4 +1,4 @@
-// Work on a machine that is no VM's yet: a template that is being built, or the next machine of an upgrade.
+// Runs programs in a machine that belongs to no VM yet: a template being built, or the next machine of an upgrade.
 import { setTimeout } from 'node:timers/promises';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
@@ -8,37 +8,37 @@ import type { Readiness } from '../../../schemas/config/template.js';
 import { QUIET } from '../../../schemas/guest/agent-requests.js';
 import { type Guest, newToken } from '../machines/guest.js';
 
-/** These are on the system disk, so they are there whatever the image. */
+/** These programs are on the system disk, so every image has them. */
 export const BUSYBOX = '/run/system/torpor/bin/busybox';
 export const TORPOR_FILES = '/run/system/torpor/bin/torpor-files';
 
 const READY_TIMEOUT = '5m';
 const READY_POLL_MS = 250;
 const REPORT_PAUSE_MS = 20;
-const MOST_CRASHES = 3;
+const MAX_CRASHES = 3;
 const TAIL_CHARACTERS = 1000;
 
-interface Program {
-  /** What it is, for the error. */
+export interface Program {
+  /** Names the program in an error message. */
   what: string;
   command: string[];
   timeoutMs: number;
   cwd?: string | undefined;
   isTool?: boolean;
-  /** Its output may hold a secret, and stays out of the error. */
+  /** Keeps the output out of error messages, because it may hold a secret. */
   isPrivate?: boolean;
   input?: AsyncIterable<Buffer>;
-  /** Is awaited, so it holds the program back. */
+  /** The result is awaited, so a slow reader slows the program down. */
   onOutput?: (data: Buffer, stream: 'stdout' | 'stderr') => unknown;
 }
 
-/** Fails with the end of its output unless it exits with 0. */
+/** Runs a program in the guest. Unless it exits with 0, throws an error with the end of its output. */
 export async function runIn(
   guest: Guest,
   { what, input, onOutput, timeoutMs, isPrivate, ...program }: Program,
 ): Promise<void> {
   const key = newToken();
-  const ask = async (request: LiveRequest): Promise<LiveResponse> => {
+  const callExec = async (request: LiveRequest): Promise<LiveResponse> => {
     for (;;) {
       const response = await guest.watch(guest.link.request('execLive', { key, request }), 0);
       if (!response.again) return response;
@@ -47,9 +47,9 @@ export async function runIn(
   };
   let tail = '';
   const read = async (): Promise<void> => {
-    for (let index = 0, output; (output = (await ask({ op: 'read', index })).output); index++) {
+    for (let index = 0, output; (output = (await callExec({ op: 'read', index })).output); index++) {
       const data = Buffer.from(output.data, 'base64');
-      // The stdout of a tool is data.
+      // A tool's stdout is data, and would not help in an error message.
       if (!isPrivate && (!program.isTool || output.stream === 'stderr'))
         tail = (tail + data.toString()).slice(-TAIL_CHARACTERS);
       await onOutput?.(data, output.stream);
@@ -60,10 +60,10 @@ export async function runIn(
     for await (const data of input ?? []) {
       for (let at = 0; at < data.length; at += LIMITS.livePieceBytes) {
         const piece = data.toString('base64', at, at + LIMITS.livePieceBytes);
-        await ask({ op: 'write', index: index++, data: piece });
+        await callExec({ op: 'write', index: index++, data: piece });
       }
     }
-    await ask({ op: 'write', index, data: '', end: true });
+    await callExec({ op: 'write', index, data: '', end: true });
   };
   const spec = {
     ...program,
@@ -88,25 +88,25 @@ export async function runIn(
   await guest.watch(guest.link.request('execForget', { key }), 0);
 }
 
-/** Passes on the agent's output, and refuses what it asks of the bus, until the guest ends. */
-export function attend(guest: Guest, onLog: (text: string) => void = () => undefined): void {
+/** Passes on the agent's output, and refuses its requests for effects and the like, until the guest ends. */
+export function pollWhilePreparing(guest: Guest, onLog: (text: string) => void = () => undefined): void {
   const message =
     'Effects, timers and the outbox are not there while an agent is being prepared. Use them in a resume hook.';
   const error = new TorporError('unsupported', message).toJSON();
   const serve = async (): Promise<never> => {
-    for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+    for (let cursor = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
       await setTimeout(REPORT_PAUSE_MS);
-      const { status, requests, log } = await guest.link.request('poll', asked);
+      const { status, requests, log } = await guest.link.request('poll', cursor);
       onLog(log.text);
       await guest.link.request('answer', { answers: requests.map(({ ref }) => ({ ref, error })) });
-      asked = { afterRef: requests.at(-1)?.ref ?? asked.afterRef, logFrom: log.end, seen: status };
+      cursor = { afterRef: requests.at(-1)?.ref ?? cursor.afterRef, logFrom: log.end, seen: status };
     }
   };
-  // Whoever prepares the guest learns of its end from their own calls.
+  // The caller learns of the guest's end from its own calls.
   serve().catch(() => undefined);
 }
 
-/** For a guest whose agent has just been started. */
+/** Waits until an agent that has just been started asks for a message, or passes its readiness check. */
 export async function awaitReady(
   guest: Guest,
   { command, timeout = READY_TIMEOUT }: Readiness = {},
@@ -116,8 +116,7 @@ export async function awaitReady(
   for (let why = ''; ;) {
     await setTimeout(READY_POLL_MS);
     const { isWaiting, crashes, crash } = await guest.watch(guest.link.request('agentState', {}), 0);
-    if (crashes >= MOST_CRASHES)
-      throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
+    if (crashes >= MAX_CRASHES) throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
     const timeoutMs = Math.ceil(deadlineMs - performance.now());
     if (timeoutMs <= 0)
       throw new TorporError('build_failed', `The agent was not ready within ${timeout}. ${why}`);
@@ -133,3 +132,4 @@ export async function awaitReady(
     }
   }
 }
+export { pollWhilePreparing as attend }; // SHIM

@@ -13,7 +13,7 @@ const ECHO_AGENTS = {
   other: ['torpor-each', BUSYBOX, 'cat'],
 };
 
-// It leaves its cgroup first, so that these pages do not count against each agent's memory.
+// The script leaves its cgroup first, so that these pages do not count against each agent's memory.
 const READ_PROGRAMS = `
 echo $$ > /sys/fs/cgroup/cgroup.procs
 programs="$(command -v node python3 git curl bash)"
@@ -25,7 +25,7 @@ python3 -c 'import asyncio, http.client, json, random, subprocess, urllib.reques
 
 export const WARM_UP_RECIPE = [TURNS, ECHO_AGENTS, READ_PROGRAMS];
 
-/** It leaves no agent running. */
+/** Runs an echo agent through several wakes and messages, and leaves no agent running. */
 export async function warmUp(guest: Guest, image: keyof typeof ECHO_AGENTS): Promise<void> {
   const settings = { env: {}, memoryMib: DEFAULT_OPTIONS.memoryMib };
   await guest.thaw({ ...settings, agent: null });
@@ -52,10 +52,7 @@ export async function warmUp(guest: Guest, image: keyof typeof ECHO_AGENTS): Pro
     await guest.thaw({ ...settings, agent });
     const id = `warm-up-${turn}`;
     const message = { key: id, id, attempt: 1, body: btoa(id), timeoutMs: STEP_TIMEOUT_MS };
-    const outcome = await guest.deliver({
-      ...message,
-      headers: [['Content-Type', 'text/plain']],
-    });
+    const outcome = await guest.deliver({ ...message, headers: [['Content-Type', 'text/plain']] });
     if (outcome.kind === 'failure')
       throw new TorporError('build_failed', `The warm-up failed: ${outcome.message}`);
   }

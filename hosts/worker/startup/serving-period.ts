@@ -1,40 +1,49 @@
-// One stretch of serving under one lease, on a connection of its own. Closing that ends all that it had under way.
-import { setMaxListeners } from 'node:events';
+// Wires up and runs one period of serving, under one lease. The period has its own connection to the bus, so closing
+// that ends all the work that it had under way.
+import { addAbortListener, setMaxListeners } from 'node:events';
+import type { Bus, BusOptions } from '../../../src/bus/bus.js';
 import { consume, type ConsumerName } from '../../../src/bus/streams/consumers.js';
 import type { Message } from '../../../src/bus/storage/messages.js';
 import { dropIfStale, ownedBy } from '../../../src/bus/repositories/owners.js';
 import { serveStatus } from '../../../src/bus/status.js';
 import { vmTable } from '../../../src/bus/storage/table.js';
 import { isAwake } from '../../../src/lifecycle/transitions/change.js';
-import type { Ending } from '../vm/actor.js';
-import { onAlarm, onArrival, sweep } from '../intake/arrivals.js';
-import { Backlogs } from '../intake/backlogs.js';
-import { Dispatcher } from '../intake/dispatcher.js';
+import { runMaintenance } from '../cleanup/maintenance.js';
+import type { Lease } from '../fleet/lease.js';
+import { serveOffers } from '../fleet/offers.js';
+import { Peers } from '../fleet/peers.js';
+import { watchPeers } from '../fleet/takeover.js';
+import { onArrival, recoverArrivals } from '../intake/arrivals.js';
+import { Dispatcher, type Endings } from '../intake/dispatcher.js';
+import { InboxBudgets } from '../intake/inbox-budgets.js';
 import { Intake } from '../intake/intake.js';
-import type { Equipment, Services } from '../services.js';
-import { tidyPeriodically } from '../cleanup/tidy.js';
-import type { Lease } from './lease.js';
-import { serveOffers } from './offers.js';
-import { Peers } from './peers.js';
-import { watchPeers } from './takeover.js';
+import { onWakeUp } from '../intake/wake-ups.js';
+import type { HostServices, Services } from '../services.js';
+import { Actor } from '../vm/actor.js';
+import { Ledger } from '../vm/owned-record.js';
 
-export type Endings = Map<string, Ending>;
+export interface ServingPeriodDeps extends HostServices {
+  connect: (options: Pick<BusOptions, 'signal' | 'mayCall'>) => Promise<Bus>;
+  ensureStreams: (bus: Bus) => Promise<void>;
+  /** Starts builds and garbage collection. Returns a function that waits for them once the host is stopping. */
+  startBackgroundWork: (services: Services) => Promise<() => Promise<void>>;
+}
 
-export class Term {
+export class ServingPeriod {
   dispatcher: Dispatcher | undefined;
-  /** Settles once it serves. */
+  /** Resolves once the host serves. */
   readonly started: Promise<void>;
-  /** Settles after a drain or the loss of the lease, with how each VM was left. */
+  /** Resolves after a drain or the loss of the lease, with how each VM was left. */
   readonly ended: Promise<Endings>;
   readonly #stopping = new AbortController();
   readonly #exiting = new AbortController();
   #drainByMs = Infinity;
 
   constructor(
-    private readonly equipment: Equipment,
+    private readonly deps: ServingPeriodDeps,
     private readonly lease: Lease,
   ) {
-    // Every actor listens to both.
+    // Every actor listens to both signals.
     setMaxListeners(0, this.#stopping.signal, this.#exiting.signal);
     let onStarted!: () => void;
     const started = new Promise<void>((resolve) => (onStarted = resolve));
@@ -46,32 +55,38 @@ export class Term {
     return this.dispatcher !== undefined && !this.#stopping.signal.aborted && this.lease.isValid;
   }
 
-  /** With `mayLeave`, it ends even if a VM cannot be captured or stored, or the bus is away. */
+  /**
+   * Moves the VMs away. With `mayLeave`, the period ends even if a VM cannot be captured or stored, or the bus is
+   * down.
+   */
   drain(graceMs: number, { mayLeave }: { mayLeave: boolean }): void {
     this.#drainByMs = Math.min(this.#drainByMs, performance.now() + graceMs);
-    this.lease.announce('draining');
+    this.lease.setState('draining');
     if (mayLeave) this.#exiting.abort();
     this.#stopping.abort();
   }
 
   async #run(onStarted: () => void): Promise<Endings> {
-    const { connect, hostId, machines } = this.equipment;
-    const [lease, stopping, exiting] = [this.lease, this.#stopping.signal, this.#exiting.signal];
+    const { connect, hostId, machines } = this.deps;
+    const stopping = this.#stopping.signal;
+    const exiting = this.#exiting.signal;
+    const { lease } = this;
+    const killMachines = (): Promise<void> => machines.sweep(() => Promise.resolve(false));
     const bus = await connect({ signal: exiting, mayCall: () => lease.isValid });
-    let discarded: Promise<void> | undefined;
+    let machinesKilled: Promise<void> | undefined;
     const giveUp = (): void => {
       void bus.close();
       this.drain(0, { mayLeave: true });
-      // An actor may be waiting for one of them. What fails here is tried again below.
-      discarded = machines.sweep(() => Promise.resolve(false)).catch(() => undefined);
+      // An actor may be waiting for one of the machines. A kill that fails here is tried again below.
+      machinesKilled = killMachines().catch(() => undefined);
     };
-    whenAborted(lease.lost, giveUp);
-    whenAborted(exiting, () => bus.stopWaiting());
+    addAbortListener(lease.lost, giveUp);
+    addAbortListener(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
-    const intake = new Intake(bus, this.equipment.step);
+    const intake = new Intake(bus, this.deps.step);
     try {
       return await this.#serve(
-        { ...this.equipment, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
+        { ...this.deps, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
         onStarted,
       );
     } catch (error) {
@@ -80,7 +95,7 @@ export class Term {
     } finally {
       await bus.close();
       lease.lost.removeEventListener('abort', giveUp);
-      if (discarded) await discarded.then(() => machines.sweep(() => Promise.resolve(false)));
+      if (machinesKilled) await machinesKilled.then(killMachines);
     }
   }
 
@@ -96,12 +111,16 @@ export class Term {
     await snapshots.restAllBut(await ownedBy(bus, hostId));
     await peers.look();
 
-    const dispatcher = new Dispatcher(services);
-    const backlogs = new Backlogs(services);
-    const besideEnded = await services.serveBeside(services);
+    const dispatcher = new Dispatcher(services, async (vm, options) => {
+      const claimed = await Ledger.claim(services, vm, options);
+      return typeof claimed === 'string' ? claimed : new Actor(services, claimed);
+    });
+    const budgets = new InboxBudgets(services);
+    const wired = { ...services, dispatcher, budgets };
+    const backgroundEnded = await this.deps.startBackgroundWork(services);
     const endings = new Promise<Endings>((settle) => {
-      // Asked for at the abort itself, while every actor is still there to be listed.
-      whenAborted(stopping, () => settle(dispatcher.drained()));
+      // `drained` is called during the abort itself, while every actor is still listed.
+      addAbortListener(stopping, () => settle(dispatcher.drained()));
     });
     const run = (
       name: ConsumerName,
@@ -111,14 +130,14 @@ export class Term {
     try {
       serveStatus(bus);
       serveOffers(services);
-      await sweep(services, dispatcher);
-      // Another host may have taken one of their VMs meanwhile.
+      await recoverArrivals(wired);
+      // Another host may meanwhile have taken the VM of an inherited machine.
       await machines.sweep(isCurrent, inherited);
       bus.on('reconnect', () => {
         log.info('The bus is back.');
-        services
+        this.deps
           .ensureStreams(bus)
-          .then(() => sweep(services, dispatcher))
+          .then(() => recoverArrivals(wired))
           .catch((error: unknown) => {
             if (!stopping.aborted)
               log.error({ err: error }, 'The lanes could not be checked after the outage.');
@@ -126,31 +145,26 @@ export class Term {
       });
       const serving = Promise.all([
         run('urgent', (message) => intake.takeUrgent(message).then(() => true)),
-        run('controlArrivals', (arrival) => onArrival(services, dispatcher, 'control', arrival)),
+        run('controlArrivals', (arrival) => onArrival(wired, 'control', arrival)),
         run('inboxArrivals', (arrival) => {
-          backlogs.note(arrival);
-          return onArrival(services, dispatcher, 'inbox', arrival);
+          budgets.note(arrival);
+          return onArrival(wired, 'inbox', arrival);
         }),
         run('partArrivals', (arrival) => {
-          backlogs.note(arrival);
+          budgets.note(arrival);
           return Promise.resolve(true);
         }),
-        tidyPeriodically(services, dispatcher, backlogs),
-        run('alarms', (alarm) => onAlarm(bus, dispatcher, alarm)),
-        watchPeers(services, dispatcher),
+        runMaintenance(wired),
+        run('alarms', (wakeUp) => onWakeUp(wired, wakeUp)),
+        watchPeers(wired),
       ]);
       this.dispatcher = dispatcher;
       onStarted();
       await serving;
     } finally {
       this.#stopping.abort();
-      await Promise.all([endings, besideEnded()]);
+      await Promise.all([endings, backgroundEnded()]);
     }
     return endings;
   }
-}
-
-export function whenAborted(signal: AbortSignal, listener: () => void): void {
-  if (signal.aborted) listener();
-  else signal.addEventListener('abort', listener);
 }

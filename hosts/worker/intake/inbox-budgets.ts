@@ -14,38 +14,39 @@ import { vmTable } from '../../../src/bus/storage/table.js';
 import { refuseMessage } from './refuse-message.js';
 import type { Services } from '../services.js';
 
-/** A VM's backlog is measured once for about this much that it is sent. */
+/** On average, a VM's backlog is measured once for every this many bytes that it is sent. */
 const SAMPLE_BYTES = 2 * MIB;
-/** A message with fewer unanswered ones before it may be about to begin, and is never refused. */
-const LEAST_AHEAD = 8;
+/** A message with fewer unanswered ones ahead of it may be about to start, and is never refused. */
+const MIN_AHEAD = 8;
 
 type Sizes = { position: Position; bytes: number }[];
 
 /**
- * Holds each VM to its budget in the streams of messages and of their parts. A VM that is over it is marked, and
- * Torpor's clients then send it no large message. Those of other clients are refused here, with an error as their
- * reply, once as much again has come since the mark and the stream is half full.
+ * Holds each VM to its budget in the streams of messages and of their parts. A VM that is over budget is marked, and
+ * Torpor's clients then send it no large message. Other clients' messages are refused here with an error reply, once
+ * a second budget's worth has arrived since the mark and the stream is half full.
  */
-export class Backlogs {
-  /** The VMs that are being measured, and whether more has come for each since that began. */
+export class InboxBudgets {
+  /** The VMs that are being measured, and for each whether more has arrived since that began. */
   readonly #measuring = new Map<string, boolean>();
 
-  constructor(private readonly services: Pick<Services, 'bus' | 'log'>) {}
+  constructor(private readonly deps: Pick<Services, 'bus' | 'log'>) {}
 
-  /** For the arrival of a message or a part. To sample by chance needs no count for each VM. */
+  /** Call for each arrival of a message or a part. Sampling at random avoids a counter for each VM. */
   note(arrival: Message): void {
-    const [vm, bytes] = [arrival.subject.split('.')[2], announcedBytes(arrival)];
+    const vm = arrival.subject.split('.')[2];
+    const bytes = announcedBytes(arrival);
     if (bytes > SMALL_MESSAGE_BYTES && isName(vm) && Math.random() < bytes / SAMPLE_BYTES)
       void this.#review(vm);
   }
 
   /** Takes the mark off each VM that is within its budget again. */
   async reviewMarked(): Promise<void> {
-    for (const vm of await fullInboxTable(this.services.bus).names()) await this.#review(vm);
+    for (const vm of await fullInboxTable(this.deps.bus).names()) await this.#review(vm);
   }
 
   async #review(vm: string): Promise<void> {
-    const { bus, log } = this.services;
+    const { bus, log } = this.deps;
     if (this.#measuring.has(vm)) return void this.#measuring.set(vm, true);
     try {
       do {
@@ -61,7 +62,7 @@ export class Backlogs {
   }
 
   async #enforce(vm: string): Promise<void> {
-    const { bus } = this.services;
+    const { bus } = this.deps;
     const marks = fullInboxTable(bus);
     const [mark, messages, parts] = await Promise.all([
       marks.get(vm),
@@ -82,15 +83,15 @@ export class Backlogs {
 
     const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
     // The newest message is never refused, because it must not be deleted first: see `deleteUnlessNewest`.
-    const later = new Set(
-      messages.filter(({ position }) => isAfter(position, answered)).slice(LEAST_AHEAD, -1),
+    const refusable = new Set(
+      messages.filter(({ position }) => isAfter(position, answered)).slice(MIN_AHEAD, -1),
     );
     for (const excess of await this.#excess('inbox', large, mark.value.inboxSeq)) {
       const message =
-        later.has(excess) && (await getMessage(bus, STREAM.inbox, { seq: excess.position.seq }));
+        refusable.has(excess) && (await getMessage(bus, STREAM.inbox, { seq: excess.position.seq }));
       if (message) await refuseMessage(bus, vm, message, inboxFull(vm));
     }
-    // The message that names such a part gets an error that says so.
+    // The message that needs a deleted part later gets an error that says so.
     for (const { position } of await this.#excess('parts', parts, mark.value.partsSeq))
       await deleteMessage(bus, STREAM.parts, position.seq);
   }
@@ -100,6 +101,6 @@ export class Backlogs {
     const excess = sizes.filter(
       ({ position, bytes }) => position.seq > markSeq && (sinceMark += bytes) > BUDGETS.inbox,
     );
-    return excess.length > 0 && (await isHalfFull(this.services.bus, STREAM[stream])) ? excess : [];
+    return excess.length > 0 && (await isHalfFull(this.deps.bus, STREAM[stream])) ? excess : [];
   }
 }

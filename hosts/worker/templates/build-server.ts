@@ -1,4 +1,4 @@
-// A build is a conversation with a client that has the files, so it is plain request and reply, and ends with its client.
+// Serves template builds. The client has the files, so a build uses plain request and reply, and ends with its client.
 import { once, EventEmitter } from 'node:events';
 import { constants } from 'node:fs';
 import { mkdir, open } from 'node:fs/promises';
@@ -18,23 +18,26 @@ import { subjects } from '../../../src/bus/streams/subjects.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { newToken } from '../machines/guest.js';
 import type { Services } from '../services.js';
-import { buildTemplate } from './build.js';
+import { type BuildDeps, buildTemplate } from './build.js';
+
+type BuildServerDeps = BuildDeps & Pick<Services, 'log' | 'stopping'>;
 
 const POLL_MS = 2000;
 const ABANDONED_MS = 30_000;
-/** Output that the client has not read. Beyond this it is dropped. */
-const MOST_NEWS = 4096;
-const [NEWS_CHARACTERS, NEWS_AT_ONCE] = [2048, 64];
+/** Once the client has this many unread pieces of progress, further output is dropped. */
+const MAX_UNREAD = 4096;
+const PIECE_CHARACTERS = 2048;
+const PIECES_PER_READ = 64;
 
 /** Serves builds, one at a time. Returns the function that waits for the one in progress, once the host is stopping. */
-export async function serveBuilds(services: Services, folder: string): Promise<() => Promise<void>> {
+export async function serveBuilds(deps: BuildServerDeps, folder: string): Promise<() => Promise<void>> {
   const clear = (path: string): Promise<void> =>
     remove(path).catch((error: unknown) => {
-      services.log.warn({ err: error }, 'What a build left could not be removed.');
+      deps.log.warn({ err: error }, 'What a build left could not be removed.');
     });
   await clear(folder);
-  let current: { id: string; session: Session; ended: Promise<void> } | undefined;
-  const stopServing = serve(services.bus, BUILD_SUBJECT, BuildOpen, ({ id, template }) => {
+  let current: { id: string; session: BuildSession; ended: Promise<void> } | undefined;
+  const stopServing = serve(deps.bus, BUILD_SUBJECT, BuildOpen, ({ id, template }) => {
     if (current && current.id !== id && current.session.isBusy)
       throw new TorporError(
         'queue_full',
@@ -42,56 +45,55 @@ export async function serveBuilds(services: Services, folder: string): Promise<(
       );
     if (current?.id !== id) {
       const scratch = join(folder, newToken());
-      const session = new Session(services, id, template, scratch);
+      const session = new BuildSession(deps, id, template, scratch);
       current = { id, session, ended: session.ended.then(() => clear(scratch)) };
     }
-    return Promise.resolve({ ok: true, host: services.hostId });
+    return Promise.resolve({ ok: true, host: deps.hostId });
   });
-  services.stopping.addEventListener('abort', stopServing);
+  deps.stopping.addEventListener('abort', stopServing);
   return async () => current?.ended;
 }
 
-class Session {
+/** One build. The client writes its files, and its first read of the progress starts the build. */
+class BuildSession {
   isBusy = true;
   readonly ended: Promise<void>;
   readonly #events = new EventEmitter<{ start: []; news: [] }>();
   readonly #stop = new AbortController();
-  readonly #abandoned: NodeJS.Timeout;
-  readonly #news: BuildNews[] = [];
-  /** Of the first in `#news`. */
-  #index = 0;
+  readonly #abandonTimer: NodeJS.Timeout;
+  readonly #unread: BuildNews[] = [];
+  #firstUnreadIndex = 0;
   #isStarted = false;
-  #outcome: Pick<BuildResponse, 'template' | 'failure'> | undefined;
+  #result: Pick<BuildResponse, 'template' | 'failure'> | undefined;
 
   constructor(
-    services: Services,
+    deps: BuildServerDeps,
     id: string,
     file: TemplateFile,
     private readonly scratch: string,
   ) {
-    const stopServing = serve(services.bus, subjects.liveBuild(id), BuildRequest, (request) =>
+    const stopServing = serve(deps.bus, subjects.liveBuild(id), BuildRequest, (request) =>
       this.#handle(request),
     );
-    this.#abandoned = setTimeout(() => {
+    this.#abandonTimer = setTimeout(() => {
       this.#stop.abort();
       stopServing();
     }, ABANDONED_MS).unref();
-    this.ended = this.#run(services, file);
+    this.ended = this.#run(deps, file);
   }
 
-  async #run(services: Services, file: TemplateFile): Promise<void> {
-    const { stopping, machines, log } = services;
+  async #run(deps: BuildServerDeps, file: TemplateFile): Promise<void> {
+    const { stopping, machines, log } = deps;
     const signal = this.#stop.signal;
-    const onStop = (): void => {
-      this.#stop.abort();
-    };
+    const onStop = (): void => this.#stop.abort();
     stopping.addEventListener('abort', onStop);
     try {
       await once(this.#events, 'start', { signal });
       await mkdir(this.scratch, { recursive: true, mode: 0o700 });
-      this.#outcome = {
-        template: await buildTemplate(services, { file, scratch: this.scratch, tell: this.#tell, signal }),
-      };
+      const showStep = (text: string): void => this.#addProgress('step', text);
+      const showOutput = (text: string): void => this.#addProgress('output', text);
+      const build = { file, scratch: this.scratch, showStep, showOutput, signal };
+      this.#result = { template: await buildTemplate(deps, build) };
     } catch (thrown) {
       const error = signal.aborted
         ? new TorporError(
@@ -101,7 +103,7 @@ class Session {
         : await machines.explain(toTorporError(thrown)).catch(toTorporError);
       log.info({ template: file.name, code: error.code }, 'A build failed.');
       const failure = error.toJSON();
-      this.#outcome = {
+      this.#result = {
         failure: failure.code === 'internal' ? { ...failure, code: 'build_failed' } : failure,
       };
     }
@@ -110,23 +112,18 @@ class Session {
     this.#events.emit('news');
   }
 
-  readonly #tell = ({ kind, text }: BuildNews): void => {
-    for (
-      let at = 0;
-      at < text.length && (kind === 'step' || this.#news.length < MOST_NEWS);
-      at += NEWS_CHARACTERS
-    ) {
-      const isLast = kind === 'output' && this.#news.length === MOST_NEWS - 1;
-      this.#news.push({
-        kind,
-        text: isLast ? '\n[torpor] Some output was dropped.\n' : text.slice(at, at + NEWS_CHARACTERS),
-      });
+  #addProgress(kind: BuildNews['kind'], text: string): void {
+    for (let at = 0; at < text.length; at += PIECE_CHARACTERS) {
+      if (kind === 'output' && this.#unread.length >= MAX_UNREAD) return;
+      const isLast = kind === 'output' && this.#unread.length === MAX_UNREAD - 1;
+      const piece = isLast ? '\n[torpor] Some output was dropped.\n' : text.slice(at, at + PIECE_CHARACTERS);
+      this.#unread.push({ kind, text: piece });
       this.#events.emit('news');
     }
-  };
+  }
 
   async #handle(request: BuildRequest): Promise<BuildResponse> {
-    this.#abandoned.refresh();
+    this.#abandonTimer.refresh();
     if (request.op === 'read') return this.#read(request.index);
     if (request.op === 'write') {
       await this.#write(request);
@@ -140,11 +137,12 @@ class Session {
   async #write({ part, offset, data }: Extract<BuildRequest, { op: 'write' }>): Promise<void> {
     if (this.#isStarted || !this.isBusy)
       throw new TorporError('conflict', 'The build has begun or ended, and takes no more files.');
-    const [bytes, most] = [Buffer.from(data, 'base64'), BUILD_LIMITS[`${part}Bytes`]];
-    if (offset + bytes.length > most)
+    const bytes = Buffer.from(data, 'base64');
+    const maxBytes = BUILD_LIMITS[`${part}Bytes`];
+    if (offset + bytes.length > maxBytes)
       throw new TorporError(
         'too_large',
-        `The limit for "${part}" is ${most} bytes. Fetch large things in the setup script.`,
+        `The limit for "${part}" is ${maxBytes} bytes. Fetch large things in the setup script.`,
       );
     await mkdir(this.scratch, { recursive: true, mode: 0o700 });
     const file = await open(join(this.scratch, part), constants.O_WRONLY | constants.O_CREAT, 0o600);
@@ -159,10 +157,10 @@ class Session {
   async #read(index: number): Promise<BuildResponse> {
     this.#isStarted = true;
     this.#events.emit('start');
-    this.#index += this.#news.splice(0, Math.max(0, index - this.#index)).length;
-    if (this.#news.length === 0 && !this.#outcome)
+    this.#firstUnreadIndex += this.#unread.splice(0, Math.max(0, index - this.#firstUnreadIndex)).length;
+    if (this.#unread.length === 0 && !this.#result)
       await once(this.#events, 'news', { signal: AbortSignal.timeout(POLL_MS) }).catch(() => undefined);
-    const news = this.#news.slice(0, NEWS_AT_ONCE);
-    return { ok: true, news, ...(news.length === this.#news.length && this.#outcome) };
+    const news = this.#unread.slice(0, PIECES_PER_READ);
+    return { ok: true, news, ...(news.length === this.#unread.length && this.#result) };
   }
 }

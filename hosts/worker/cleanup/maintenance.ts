@@ -1,24 +1,25 @@
-// The work on the bus that belongs to no VM's owner. Every host does it, and each step is safe to do twice at once.
+// Periodic work on the bus that belongs to no VM's owner. Every host does it, so each job is safe to run twice at once.
 import { setTimeout } from 'node:timers/promises';
 import { isName } from '../../../schemas/values/names.js';
 import { isAfter } from '../../../schemas/records/position.js';
-import type { Bus } from '../../../src/bus/bus.js';
 import { fileHeldLetters } from '../../../src/bus/repositories/dead-letters.js';
 import { expireOutbox } from '../../../src/bus/repositories/outbox.js';
 import { sweepParts } from '../../../src/bus/repositories/parts.js';
 import { fingerprintOf, STREAM, subjectsUnder } from '../../../src/bus/streams/definitions.js';
 import { PREFIX } from '../../../src/bus/streams/subjects.js';
 import { vmTable } from '../../../src/bus/storage/table.js';
-import type { Backlogs } from '../intake/backlogs.js';
+import type { InboxBudgets } from '../intake/inbox-budgets.js';
 import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
 
+interface MaintenanceDeps extends Pick<Services, 'bus' | 'intake' | 'log' | 'stopping'> {
+  dispatcher: Pick<Dispatcher, 'ensureOwner'>;
+  budgets: Pick<InboxBudgets, 'reviewMarked'>;
+}
+
 /** Runs until the host stops serving. */
-export async function tidyPeriodically(
-  { bus, intake, log, stopping }: Services,
-  dispatcher: Dispatcher,
-  backlogs: Backlogs,
-): Promise<void> {
+export async function runMaintenance(deps: MaintenanceDeps): Promise<void> {
+  const { budgets, bus, intake, log, stopping } = deps;
   const every = async (periodMs: number, failure: string, work: () => Promise<void>): Promise<void> => {
     while (await setTimeout(periodMs, true, { signal: stopping }).catch(() => false)) {
       await work().catch((error: unknown) => {
@@ -28,32 +29,35 @@ export async function tidyPeriodically(
   };
   await Promise.all([
     every(5000, 'The waiting commands could not be checked.', () => intake.takeAll()),
-    every(5000, 'The full inboxes could not be checked.', () => backlogs.reviewMarked()),
-    every(5000, 'The held dead letters could not be moved.', heldLetterMover(bus, dispatcher)),
+    every(5000, 'The full inboxes could not be checked.', () => budgets.reviewMarked()),
+    every(5000, 'The held dead letters could not be moved.', heldLetterMover(deps)),
     every(60_000, 'The parts of large messages could not be freed.', () => sweepParts(bus, stopping)),
     every(3_600_000, 'Old outbox messages could not be removed.', () => expireOutbox(bus, stopping)),
   ]);
 }
 
-/** To count a VM's letters means to read them all, so it tries again only when something has changed. */
-function heldLetterMover(bus: Bus, dispatcher: Dispatcher): () => Promise<void> {
-  let triedAt = '';
+/**
+ * Returns the job that files the dead letters which are held in an inbox for lack of room. Counting a VM's letters
+ * means reading them all, so the job runs only when the streams have changed.
+ */
+function heldLetterMover({ bus, dispatcher }: MaintenanceDeps): () => Promise<void> {
+  let lastFingerprint = '';
   return async () => {
-    const now = (
+    const fingerprint = (
       await Promise.all([STREAM.held, STREAM.dead].map((name) => fingerprintOf(bus, name)))
     ).join();
-    if (now === triedAt) return;
-    triedAt = now;
+    if (fingerprint === lastFingerprint) return;
+    lastFingerprint = fingerprint;
     const held = await subjectsUnder(bus, STREAM.held, PREFIX.held);
     for (const vm of new Set(held.map((subject) => subject.split('.')[0] ?? ''))) {
       const record = isName(vm) ? (await vmTable(bus).get(vm))?.value : undefined;
       await fileHeldLetters(bus, vm, (position) => {
-        // Its owner has yet to answer it.
-        if (record && isAfter(position, record.answered)) triedAt = '';
+        // The VM's owner has not answered this message yet, so the next round must try again.
+        if (record && isAfter(position, record.answered)) lastFingerprint = '';
         return !record || !isAfter(position, record.answered);
       });
-      // A name that never had a VM has kept its record only for these.
-      if (record?.vm === null) await dispatcher.attend(vm);
+      // A name that never had a VM kept its record only for these letters. An actor removes the record.
+      if (record?.vm === null) await dispatcher.ensureOwner(vm);
     }
   };
 }
