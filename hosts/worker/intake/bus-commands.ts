@@ -1,11 +1,10 @@
-// The commands that need no VM's owner. After a crash each is run again from its start.
-import type { BusCommand } from '../../../schemas/commands/table.js';
+// Runs the commands that need no VM's owner. After a crash, a command is run again from its start.
+import type { BusCommand, CommandResult } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import { isSamePosition } from '../../../schemas/records/position.js';
 import { type Cause, emptiedVersion } from '../../../schemas/records/vm.js';
-import type { Result } from '../../../schemas/commands/results.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { deleteDeadLetter, readDeadLetter } from '../../../src/bus/repositories/dead-letters.js';
 import { publishEvent } from '../../../src/bus/repositories/events.js';
@@ -15,35 +14,41 @@ import { notice } from '../../../src/lifecycle/transitions/change.js';
 import { unknownTemplate } from '../templates/origins.js';
 import { deleteSnapshot } from '../cleanup/snapshot-deletion.js';
 
-type Succeed = (result: Omit<Extract<Result, { ok: true }>, 'ok'>) => Promise<void>;
+type Subject = BusCommand['subject'];
+type Bodies = { [Command in BusCommand as Command['subject']]: Command['body'] };
 
-export async function runBusCommand(
-  bus: Bus,
-  { subject, body }: BusCommand,
-  cause: Cause,
-  succeed: Succeed,
+/** `succeed` publishes the command's result. */
+type Handler<S extends Subject> = (
+  body: Bodies[S],
+  context: { bus: Bus; cause: Cause; succeed: (result: CommandResult<S>) => Promise<void> },
+) => Promise<void>;
+
+// A letter is removed after the result is published, so that a run after a crash still finds the letter.
+const HANDLERS: { [S in Subject]: Handler<S> } = {
+  'snapshot.delete': async ({ snapshot }, { bus, cause, succeed }) =>
+    succeed({ snapshot: await deleteSnapshot(bus, snapshot, cause) }),
+  'template.delete': async ({ template }, { bus, cause, succeed }) =>
+    succeed({ versions: await deleteTemplate(bus, template, cause) }),
+  'letter.resend': async ({ vm, letter }, { bus, cause, succeed }) => {
+    await succeed({ message: await resendLetter(bus, vm, letter, cause) });
+    await deleteDeadLetter(bus, vm, letter);
+  },
+  'letter.delete': async ({ vm, letter }, { bus, cause, succeed }) => {
+    await readDeadLetter(bus, vm, letter);
+    await publishEvent(bus, notice({ kind: 'letter.deleted', data: { letter } }, vm, cause));
+    await succeed({});
+    await deleteDeadLetter(bus, vm, letter);
+  },
+};
+
+export function runBusCommand<S extends Subject>(
+  { subject, body }: { subject: S; body: Bodies[S] },
+  context: Parameters<Handler<S>>[1],
 ): Promise<void> {
-  switch (subject) {
-    case 'snapshot.delete':
-      return succeed({ snapshot: await deleteSnapshot(bus, body.snapshot, cause) });
-    case 'template.delete':
-      return succeed({ versions: await deleteTemplate(bus, body.template, cause) });
-    case 'letter.resend':
-      await succeed({ message: await resendLetter(bus, body.vm, body.letter, cause) });
-      break;
-    case 'letter.delete':
-      await readDeadLetter(bus, body.vm, body.letter);
-      await publishEvent(
-        bus,
-        notice({ kind: 'letter.deleted', data: { letter: body.letter } }, body.vm, cause),
-      );
-      await succeed({});
-  }
-  // Last, so that a run after a crash never misses the letter that it has itself removed.
-  await deleteDeadLetter(bus, body.vm, body.letter);
+  return HANDLERS[subject](body, context);
 }
 
-/** The new id comes from the letter, so one that is sent twice is still handled once. */
+/** Returns the message's new id. That comes from the letter, so a letter that is resent twice is handled once. */
 async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause): Promise<string> {
   const { id: firstId, headers, data } = await readDeadLetter(bus, vm, letter);
   const id = `again-${letter}`;
@@ -52,13 +57,13 @@ async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause):
     [HEADER.originalId, headerValue(headers, HEADER.originalId) ?? firstId],
     ...headers.filter(([name]) => !/^(nats-.*|torpor-(original-)?id)$/i.test(name)),
   ];
-  // With these headers, a message of the largest size goes in parts.
+  // These extra headers can push a message of the largest size over the limit, so it may be sent in parts.
   await submitOverBudget(bus, vm, data, sent);
   await publishEvent(bus, notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
   return id;
 }
 
-/** VMs that stand on a version go on. */
+/** Returns the numbers of the deleted versions. VMs that were created from them keep running. */
 async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promise<number[]> {
   const [name = '', wanted] = reference.split('@');
   if (name === DEFAULT_TEMPLATE)

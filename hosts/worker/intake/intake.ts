@@ -149,9 +149,8 @@ export class Intake {
         await appendCommand(bus, { format: 1, cause, command: parsed.forVm });
         await this.step('intake:appended', parsed.name);
       } else if (!(await outcome.repeatIfSettled())) {
-        await runBusCommand(bus, parsed.forBus, cause, (result) =>
-          outcome.settleJson({ ok: true, ...result }),
-        );
+        const succeed = (result: object): Promise<void> => outcome.settleJson({ ok: true, ...result });
+        await runBusCommand(parsed.forBus, { bus, cause, succeed });
       }
     } catch (error) {
       if (bus.closed.aborted) throw error;

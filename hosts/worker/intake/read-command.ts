@@ -1,7 +1,8 @@
+// Checks a stored command against its declaration, and says whether a VM's owner or any host runs it.
 import {
   BusCommand,
   COMMANDS,
-  type CommandSubject,
+  isCommandSubject,
   namedBy,
   VmCommand,
 } from '../../../schemas/commands/table.js';
@@ -42,13 +43,14 @@ export function readCommand(message: Message): ParsedCommand {
 }
 
 export function readVmCommand(subject: string, body: unknown): VmCommand {
-  if (!Object.hasOwn(COMMANDS, subject)) {
+  if (!isCommandSubject(subject)) {
     throw new TorporError(
       'unsupported',
       `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
     );
   }
-  parse<unknown>(COMMANDS[subject as CommandSubject], body, subject);
+  // The body is parsed alone first, so that an error names its fields as the sender wrote them.
+  parse<unknown>(COMMANDS[subject].body, body, subject);
   return parse(VmCommand, { subject, body }, subject);
 }
 
