@@ -14,7 +14,7 @@ import { Process } from './scheduler.js';
 
 export const LEASE_MS = 10_000;
 /** How far a host's wall clock can be from the true time. */
-export const MOST_SKEW_MS = 3000;
+export const MAX_SKEW_MS = 3000;
 const manifest = { platform, shape: { memoryMib: 2048 }, guest: { protocol: 1, maxMemoryMib: 1024 } };
 const nothing = () => undefined;
 const done = () => Promise.resolve();
@@ -36,7 +36,7 @@ export class Computer {
       name,
       memoryMib,
       scheduler: fleet.scheduler,
-      skewMs: fleet.scheduler.between(-MOST_SKEW_MS, MOST_SKEW_MS),
+      skewMs: fleet.scheduler.between(-MAX_SKEW_MS, MAX_SKEW_MS),
     });
   }
 

@@ -1,11 +1,11 @@
-// Each fault is given the fleet and one of its computers. Its length is often over the lease.
+// The kinds of fault. Each is given the fleet and one of its computers, and often lasts longer than the lease.
 import { STEPS } from '#dist/hosts/worker/steps.js';
 import { range } from '../support/until.js';
 import { LEASE_MS } from './computer.js';
 
-const lengthOf = ({ scheduler }) =>
+const randomDurationMs = ({ scheduler }) =>
   scheduler.between(0, scheduler.random() < 0.5 ? LEASE_MS / 2 : 3 * LEASE_MS);
-const startLater = (fleet, computer) => fleet.later(lengthOf(fleet), () => computer.start());
+const startLater = (fleet, computer) => fleet.later(randomDurationMs(fleet), () => computer.start());
 
 function crash(fleet, computer) {
   computer.crash();
@@ -13,7 +13,7 @@ function crash(fleet, computer) {
 }
 
 function pause(fleet, { worker }) {
-  worker.pausedUntilMs = Math.max(worker.pausedUntilMs, fleet.scheduler.nowMs + lengthOf(fleet));
+  worker.pausedUntilMs = Math.max(worker.pausedUntilMs, fleet.scheduler.nowMs + randomDurationMs(fleet));
 }
 
 function powerOff(fleet, computer, losesDisk) {
@@ -21,12 +21,12 @@ function powerOff(fleet, computer, losesDisk) {
   startLater(fleet, computer);
 }
 
-/** What it sends meanwhile arrives afterwards. */
+/** Delays the computer's traffic without closing its connections, so what it sends meanwhile arrives afterwards. */
 function holdBack(fleet, computer) {
-  computer.heldUntilMs = Math.max(computer.heldUntilMs, fleet.scheduler.nowMs + lengthOf(fleet));
+  computer.heldUntilMs = Math.max(computer.heldUntilMs, fleet.scheduler.nowMs + randomDurationMs(fleet));
 }
 
-/** A pause takes hold only between events, so the step waits for the next one. */
+/** Injects the fault at a labelled step. A pause starts only between events, so the step waits for the next event. */
 const atStep = (fault) => (fleet, computer) => {
   const wanted = fleet.scheduler.pick(STEPS);
   let passed = 0;
@@ -38,14 +38,29 @@ const atStep = (fault) => (fleet, computer) => {
   };
 };
 
-/** What hosts write, by the start of its subject. */
+/** The subject prefixes of what hosts write. */
 const WRITES = [
-  ...['$KV.torpor_vms.', '$KV.torpor_timers.', '$KV.torpor_snapshots.', 'event.', 'dead.'],
-  ...['result.', 'vm.reply.', 'torpor.id.', 'vm.inbox.', 'snapshot.take', 'vm.delete', 'torpor.control.'],
-  ...['torpor.effect.', 'torpor.signal.', 'torpor.wait.', 'torpor.alarm.', 'torpor.fork.', 'torpor.owner.'],
+  '$KV.torpor_vms.',
+  '$KV.torpor_timers.',
+  '$KV.torpor_snapshots.',
+  'event.',
+  'dead.',
+  'result.',
+  'vm.reply.',
+  'torpor.id.',
+  'vm.inbox.',
+  'snapshot.take',
+  'vm.delete',
+  'torpor.control.',
+  'torpor.effect.',
+  'torpor.signal.',
+  'torpor.wait.',
+  'torpor.alarm.',
+  'torpor.fork.',
+  'torpor.owner.',
 ];
 
-/** Strikes whichever host next makes one of a few kinds of write, as that is sent. */
+/** Injects the fault into whichever host next makes one of three random kinds of write, as that write is sent. */
 const atWrite = (fault) => (fleet) => {
   const { scheduler, network } = fleet;
   const wanted = range(3).map(() => scheduler.pick(WRITES));
@@ -59,48 +74,46 @@ const atWrite = (fault) => (fleet) => {
   };
 };
 
-/** The write arrives after another host has taken over. */
-function holdPastTakeover({ scheduler }, computer) {
+/** Delays the computer's traffic until another host has taken over its VMs. */
+function delayUntilAfterTakeover({ scheduler }, computer) {
   const untilMs = scheduler.nowMs + scheduler.between(1.25 * LEASE_MS, 2.5 * LEASE_MS);
   computer.heldUntilMs = Math.max(computer.heldUntilMs, untilMs);
 }
 
 function forAWhile(fleet, setting, chance) {
   fleet.network[setting] = chance;
-  fleet.later(lengthOf(fleet), () => (fleet.network[setting] = 0));
+  fleet.later(randomDurationMs(fleet), () => (fleet.network[setting] = 0));
 }
 
 /** None of these may cost a VM its machine. */
 export const HARMLESS = {
   busOutage(fleet) {
-    const durationMs = lengthOf(fleet) * (fleet.scheduler.random() < 0.05 ? 20 : 1);
+    const durationMs = randomDurationMs(fleet) * (fleet.scheduler.random() < 0.05 ? 20 : 1);
     for (const place of [...fleet.computers, fleet.users]) fleet.network.cut(place, durationMs);
   },
   repeats: (fleet) => forAWhile(fleet, 'repeats', 0.5),
   drain(fleet, { hostId }) {
     fleet.order(hostId, { op: 'drain', grace: '1s' });
-    fleet.later(lengthOf(fleet), () => fleet.order(hostId, { op: 'resume' }));
+    fleet.later(randomDurationMs(fleet), () => fleet.order(hostId, { op: 'resume' }));
   },
-  storeOutage: (fleet) => (fleet.storeAwayUntilMs = fleet.scheduler.nowMs + lengthOf(fleet)),
+  storeOutage: (fleet) => (fleet.storeAwayUntilMs = fleet.scheduler.nowMs + randomDurationMs(fleet)),
 };
 
 export const FAULTS = {
   ...HARMLESS,
-  ...{
-    crash,
-    pause,
-    holdBack,
-    crashAtStep: atStep(crash),
-    pauseAtStep: atStep(pause),
-    holdBackAtStep: atStep(holdBack),
-    crashAfterWrite: atWrite((fleet, computer) => fleet.later(0, () => crash(fleet, computer))),
-    wipeAfterWrite: atWrite((fleet, computer) => fleet.later(0, () => powerOff(fleet, computer, true))),
-    lateWrite: atWrite(holdPastTakeover),
-  },
+  crash,
+  pause,
+  holdBack,
+  crashAtStep: atStep(crash),
+  pauseAtStep: atStep(pause),
+  holdBackAtStep: atStep(holdBack),
+  crashAfterWrite: atWrite((fleet, computer) => fleet.later(0, () => crash(fleet, computer))),
+  wipeAfterWrite: atWrite((fleet, computer) => fleet.later(0, () => powerOff(fleet, computer, true))),
+  lateWrite: atWrite(delayUntilAfterTakeover),
   stop: (_fleet, computer) => computer.stop(),
   reboot: (fleet, computer) => powerOff(fleet, computer, false),
   wipe: (fleet, computer) => powerOff(fleet, computer, true),
-  partition: (fleet, computer) => fleet.network.cut(computer, lengthOf(fleet)),
+  partition: (fleet, computer) => fleet.network.cut(computer, randomDurationMs(fleet)),
   loss: (fleet) => forAWhile(fleet, 'loss', 0.03),
   killMachine: ({ scheduler }, { machines }) => scheduler.pick([...machines.values()])?.end(),
 };

@@ -13,7 +13,8 @@ import { Scheduler } from './scheduler.js';
 import { Users } from './users.js';
 
 const LIMIT_MS = 1_500_000;
-const [ACTIONS, MOST_FAULTS] = [10, 8];
+const ACTIONS = 10;
+const MAX_FAULTS = 8;
 const TEMPLATE = 'f'.repeat(64);
 const encode = (value) => Buffer.from(JSON.stringify(value));
 
@@ -37,7 +38,7 @@ export class Fleet {
     const scheduler = (this.scheduler = new Scheduler(seed));
     this.#trace = trace && ((...words) => trace((scheduler.nowMs / 1000).toFixed(3), ...words));
     this.network = new Network(scheduler);
-    // Often too little for all the VMs.
+    // The hosts often have too little memory for all the VMs.
     this.computers = ['a', 'b', 'c'].map(
       (name) => new Computer(this, name, scheduler.pick([400, 400, 800, 2000])),
     );
@@ -46,21 +47,21 @@ export class Fleet {
     this.#faultKinds = faults ?? Object.keys(this.isHarmless ? HARMLESS : FAULTS);
     /** The share of the agents' steps that are very slow. */
     this.longSteps = scheduler.pick([0, 0, 0.02, 0.02, 0.1]);
-    this.history = new History(this.captured, (hook, ...facts) => this.check(hook, ...facts));
+    this.history = new History(this.captured, (hook, ...args) => this.check(hook, ...args));
     for (const checker of only ? [only] : Object.keys(CHECKERS))
       for (const [hook, run] of Object.entries(CHECKERS[checker](this)))
         (this.#hooks[hook] ??= []).push({ checker, run });
     this.network.onPublish = (message) => this.check('published', message);
     this.network.server.watchers.push({
-      stored: (message) => this.#take(message),
+      stored: (message) => this.#onStored(message),
       deleted: (message) => this.history.deleted(message),
     });
   }
 
   async run() {
-    let isCalm = false;
-    this.#play().then(() => (isCalm = true), this.fail);
-    const isOver = await this.scheduler.runUntil(() => isCalm || this.failure, LIMIT_MS);
+    let hasSettled = false;
+    this.#play().then(() => (hasSettled = true), this.fail);
+    const isOver = await this.scheduler.runUntil(() => hasSettled || this.failure, LIMIT_MS);
     this.check('finish');
     if (!isOver) this.failure ??= { checker: 'liveness', message: 'the VMs do not all come to rest' };
   }
@@ -77,7 +78,7 @@ export class Fleet {
   log = (host) => {
     const write = (...words) =>
       this.#trace?.(host, words.at(-1), words[0].vm ?? '', words[0].err?.stack ?? '');
-    // What a host logs and tries again is still a fault in its code, if it is not one of its own errors.
+    // An error that a host logs and retries still fails the run, unless it is one of Torpor's expected errors.
     const isFault = (error) =>
       error instanceof TypeError || error?.code === 'internal' || error?.message?.endsWith('has no VM.');
     const judge = (...words) => (isFault(words[0].err) ? this.fail(words[0].err) : write(...words));
@@ -103,7 +104,7 @@ export class Fleet {
     this.bus.nc.request(`live.host.${hostId}`, encode(order), { timeout: 1000 }).catch(() => undefined);
   }
 
-  #take(message) {
+  #onStored(message) {
     const { subject, data, sender } = message;
     this.#stored.push(message);
     if (!subject.startsWith('torpor.host.'))
@@ -128,24 +129,24 @@ export class Fleet {
     network.server.publish('$KV.torpor_templates.default', encode({ format: 1, name: 'default', versions }));
     for (const computer of computers) computer.start();
 
-    // In a short storm actions and faults meet each other. In a long one, an action meets a takeover.
-    const stormMs = scheduler.pick([5000, 10_000, 20_000, 30_000]);
+    // In a short run, actions and faults overlap. In a long one, an action can overlap a takeover.
+    const activeMs = scheduler.pick([5000, 10_000, 20_000, 30_000]);
     const chosen = range(3).map(() => scheduler.pick(this.#faultKinds));
-    users.begin(this.bus, { count: ACTIONS, withinMs: stormMs });
-    for (let left = scheduler.between(1, MOST_FAULTS); left > 0; left--)
-      this.later(scheduler.between(100, stormMs + 2000), () => this.#inflict(scheduler.pick(chosen)));
-    await scheduler.sleep(stormMs + 2000);
+    users.begin(this.bus, { count: ACTIONS, withinMs: activeMs });
+    for (let left = scheduler.between(1, MAX_FAULTS); left > 0; left--)
+      this.later(scheduler.between(100, activeMs + 2000), () => this.#inject(scheduler.pick(chosen)));
+    await scheduler.sleep(activeMs + 2000);
 
-    await this.#rest();
+    await this.#untilSettled();
     for (const computer of computers) computer.trap = undefined;
     network.trap = undefined;
     this.check('finish');
     const living = [...this.history.records.values()].filter(({ vm }) => vm && vm.state !== 'deleted');
     users.askWhatEachRemembers(living.map(({ name }) => name));
-    await this.#rest();
+    await this.#untilSettled();
   }
 
-  #inflict(kind) {
+  #inject(kind) {
     const busy = this.computers.filter(({ machines }) => machines.size > 0);
     const computer = this.scheduler.pick([...this.computers, ...busy, ...busy]);
     this.#trace?.(`FAULT ${kind} ${computer.hostId}`);
@@ -153,18 +154,18 @@ export class Fleet {
     FAULTS[kind](this, computer);
   }
 
-  /** Until every user has an outcome, no VM has an owner, and the bus has nothing left to do. */
-  async #rest() {
+  /** Waits until every user has an outcome, no VM has an owner, and the bus has nothing left to do. */
+  async #untilSettled() {
     const held = (name) => [...this.network.server.streams.get(name).messages.values()];
     const { records } = this.history;
     const isHeld = (uid) =>
       [...held('TORPOR_EFFECTS'), ...held('TORPOR_SIGNALS')].some(({ subject }) => subject.includes(uid));
-    // The alarm of an earlier owner is void. That of a snapshot is an hour away, and that of a deleted VM mostly idle.
+    // An earlier owner's wake-up is void. A snapshot's is an hour away, and a deleted VM's mostly has nothing to free.
     const isDue = ({ json: { vm, epoch, uid } }) => (uid ? isHeld(uid) : records.get(vm)?.epoch <= epoch);
     // After a crash, a cancelled or repeated message can stay until its VM's next snapshot.
     const isOpen = ({ subject, seq }) => {
       const name = subject.split('.')[2];
-      const isAnswered = this.history.inbox(name).some((each) => each.seq === seq && each.outcome?.era);
+      const isAnswered = this.history.inbox(name).some((each) => each.seq === seq && each.outcome?.timeline);
       return isAnswered || !(seq <= records.get(name)?.inbox.seq);
     };
     const hasWork = () =>

@@ -1,10 +1,10 @@
-// What the bus has stored so far, sorted for the checkers. It passes each new fact on to them.
+// Indexes what the bus has stored so far, and calls the checkers' hooks for each new message.
 
 const RECORDS = '$KV.torpor_vms.';
 const COMMAND = /^(vm|snapshot)\.[a-z]+$/;
 
-/** One stretch of a VM's life. It begins when the VM is created, rolled back or promoted into. */
-class Era {
+/** One unbroken line of a VM's state. A new one begins when the VM is created, rolled back or promoted into. */
+class Timeline {
   /** The messages and execs that have been answered in it, and whose changes no recovery has reported lost. */
   work = [];
 
@@ -26,21 +26,21 @@ export class History {
   records = new Map();
   /** Every message and command, as it was first stored, by `<name>.<id>`. */
   requests = new Map();
-  /** The current era of each VM, by its uid. */
-  eras = new Map();
-  /** The era of each generation, by its token. */
-  erasByToken = new Map();
+  /** The current timeline of each VM, by its uid. */
+  timelines = new Map();
+  /** The timeline of each generation, by its token. */
+  timelinesByToken = new Map();
   #snapshots;
-  #tell;
+  #callHook;
   #inboxes = new Map();
   #writers = new Map();
   #committed = new Set();
   /** Orders facts from different streams. */
   #count = 0;
 
-  constructor(snapshots, tell) {
+  constructor(snapshots, callHook) {
     this.#snapshots = snapshots;
-    this.#tell = tell;
+    this.#callHook = callHook;
   }
 
   /** The ids of the messages and execs that a snapshot remembers, oldest first. */
@@ -57,14 +57,19 @@ export class History {
     return this.#inboxes.get(name) ?? [];
   }
 
-  /** The messages that an era must have handled by `seq`, and those that its memory `seen` has. Refused ones may be in it or not. */
-  messagesUpTo(era, seq, seen) {
+  /**
+   * Returns the messages that a timeline must have handled by `seq`, and those that the guest's memory `seen` has.
+   * Refused messages are left out of both, as the guest may or may not have seen them.
+   */
+  messagesUpTo(timeline, seq, seen) {
     const counts = (request) => !request || (request.isMessage && !request.outcome?.error);
-    const due = this.inbox(era.name).filter(
-      (each) => each.seq > era.afterSeq && each.seq <= seq && counts(each),
+    const due = this.inbox(timeline.name).filter(
+      (each) => each.seq > timeline.afterSeq && each.seq <= seq && counts(each),
     );
-    const had = seen.filter((id, index) => index < era.base.length || counts(this.request(era.name, id)));
-    return { due: [...era.base, ...due.map(({ id }) => id)], had };
+    const had = seen.filter(
+      (id, index) => index < timeline.base.length || counts(this.request(timeline.name, id)),
+    );
+    return { due: [...timeline.base, ...due.map(({ id }) => id)], had };
   }
 
   /** Whether another host has written the VM's record since the sender did. */
@@ -80,13 +85,13 @@ export class History {
     else if (COMMAND.test(subject))
       this.#takeRequest(message, message.json.vm ?? message.json.snapshot, false);
     else if (isOutcome(subject)) this.#takeOutcome(message);
-    this.#tell('stored', message);
+    this.#callHook('stored', message);
   }
 
   /** The record of a name that never had a VM is removed. */
   deleted(message) {
     if (message.subject.startsWith(RECORDS)) this.records.delete(message.json.name);
-    this.#tell('deleted', message);
+    this.#callHook('deleted', message);
   }
 
   #takeRequest(message, name, isMessage) {
@@ -97,7 +102,7 @@ export class History {
     const request = { name, id, subject, isMessage, body, seq, timeUs, at: this.#count, outcome: undefined };
     this.requests.set(`${name}.${id}`, request);
     if (isMessage) this.#inboxes.set(name, [...this.inbox(name), request]);
-    this.#tell('requested', request, message);
+    this.#callHook('requested', request, message);
   }
 
   #takeOutcome(message) {
@@ -112,15 +117,15 @@ export class History {
       at: this.#count,
       isFromLostHost: this.isFromLostHost(message),
     };
-    if (request.outcome) return this.#tell('answeredAgain', request);
+    if (request.outcome) return this.#callHook('answeredAgain', request);
     request.outcome = outcome;
     if (!error && (request.isMessage || request.subject === 'vm.exec')) {
       const token = request.isMessage ? message.headerValue('Torpor-Generation') : json.vm.generation.token;
-      outcome.era = this.erasByToken.get(token);
+      outcome.timeline = this.timelinesByToken.get(token);
       // The new owner may not know of that answer yet.
-      if (!outcome.isFromLostHost) outcome.era.work.push(request);
+      if (!outcome.isFromLostHost) outcome.timeline.work.push(request);
     }
-    this.#tell('settled', request, outcome);
+    this.#callHook('settled', request, outcome);
   }
 
   /** A record carries the events of its change, so these facts are known from the instant that they hold. */
@@ -133,17 +138,19 @@ export class History {
       this.#committed.add(event.id);
       const { data } = event;
       const kind = event.type.replace('torpor.', '');
-      const eraBefore = this.eras.get(data.uid);
+      const timelineBefore = this.timelines.get(data.uid);
       if (kind === 'vm.created' || (kind === 'vm.restored' && data.reason === 'rollback'))
-        this.eras.set(data.uid, new Era(record, this.seenIn(record.vm.local.digest)));
-      const era = this.eras.get(data.uid);
-      if (kind === 'vm.restored') this.erasByToken.set(data.generation.token, era);
+        this.timelines.set(data.uid, new Timeline(record, this.seenIn(record.vm.local.digest)));
+      const timeline = this.timelines.get(data.uid);
+      if (kind === 'vm.restored') this.timelinesByToken.set(data.generation.token, timeline);
       const request = this.request(record.name, event.causationid);
-      this.#tell('changed', { kind, data, record, request, era, eraBefore });
+      this.#callHook('changed', { kind, data, record, request, timeline, timelineBefore });
       if (kind === 'vm.restored' && data.reason === 'recover')
-        era.work = era.work.filter(({ id, isMessage }) => isMessage || this.seenIn(data.digest).includes(id));
+        timeline.work = timeline.work.filter(
+          ({ id, isMessage }) => isMessage || this.seenIn(data.digest).includes(id),
+        );
     }
-    this.#tell('recorded', record, before);
+    this.#callHook('recorded', record, before);
   }
 }
 

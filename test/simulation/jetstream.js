@@ -2,7 +2,8 @@
 import { JetStreamApiError } from '@nats-io/jetstream';
 import { EPOCH_MS } from './scheduler.js';
 
-const [EPOCH_US, DEDUPE_MS] = [EPOCH_MS * 1000, 120_000];
+const EPOCH_US = EPOCH_MS * 1000;
+const DEDUPE_MS = 120_000;
 
 const refusal = (code) => new JetStreamApiError({ code: 400, err_code: code, description: `error ${code}` });
 
@@ -27,7 +28,7 @@ class StoredMessage {
     return (this.#timestamp ??= `${new Date(timeUs / 1000).toISOString().slice(0, 19)}.${String(timeUs % 1e6).padStart(6, '0')}Z`);
   }
 
-  /** For the checkers, which share it. */
+  /** The parsed body, which all the checkers share. */
   get json() {
     return (this.#json ??= JSON.parse(this.data.toString()));
   }
@@ -39,7 +40,7 @@ class StoredMessage {
 
 export class JetStream {
   streams = new Map();
-  /** Are told of each message that is stored or deleted. */
+  /** Observers of each message that is stored or deleted. */
   watchers = [];
   #bySubject = new Map();
   #patterns = new Map();
@@ -60,7 +61,7 @@ export class JetStream {
     return this.#bySubject.get(subject).append(subject, data, options, sender);
   }
 
-  /** Gives a test of a message's subject. */
+  /** Returns a function that tests a message's subject against the filter. */
   matcher(filter) {
     if (!hasWildcard(filter)) return ({ subject }) => subject === filter;
     if (!this.#patterns.has(filter)) this.#patterns.set(filter, patternOf([filter]));
@@ -77,7 +78,7 @@ function patternOf(filters) {
 }
 
 class Stream {
-  /** In the order of their sequences. */
+  /** The messages by sequence, in order. */
   messages = new Map();
   consumers = new Map();
   lastSeq = 0;
@@ -159,10 +160,10 @@ class Stream {
 
 class Consumer {
   deliveredSeq = 0;
-  /** Each takes a message. */
+  /** The callbacks that take this consumer's messages. */
   pullers = new Set();
   #due = new Set();
-  /** The timer after which each comes again. */
+  /** For each unacknowledged message, the timer that delivers it again. */
   #pending = new Map();
 
   constructor(stream, config) {

@@ -6,7 +6,7 @@ import { Process } from './scheduler.js';
 const nothing = () => undefined;
 const done = () => Promise.resolve();
 
-/** It outlives its worker. */
+/** A machine outlives its worker, as a real VMM does. */
 export class Machine {
   guard;
   #process = new Process();
@@ -43,14 +43,17 @@ export class Machine {
     if (this.#worker) this.scheduler.after(1, () => this.#onExit('it ended'), this.#worker);
   }
 
-  /** The driver's `Machine`, for the worker that asks. */
+  /** Returns the driver's `Machine` interface, for the worker that calls this. */
   handle() {
     this.#worker = this.scheduler.current;
     const exited = new Promise((resolve) => (this.#onExit = resolve));
     if (!this.#process.isAlive) this.#onExit('it ended');
     let socket;
     return {
-      ...{ platform: MODEL_PLATFORM, exited, onStall: nothing, grow: done },
+      platform: MODEL_PLATFORM,
+      exited,
+      onStall: nothing,
+      grow: done,
       resume: () => this.#control(() => (this.#isPaused = false)),
       pause: () =>
         this.#control(() => (this.#isPaused = true)).then(() => JSON.parse(JSON.stringify(this.guest.state))),
@@ -69,7 +72,7 @@ export class Machine {
     work();
   }
 
-  /** In order, once it may. */
+  /** Queues work of the guest's, which runs in order once the machine may run. */
   #run(work) {
     const drain = () => {
       if (this.#isPaused || !this.computer.allows(this)) this.scheduler.after(300, drain, this.#process);

@@ -11,9 +11,9 @@ export class Network {
   connections = new Set();
   /** For each subject, a set of `{ connection, callback }`. */
   subscriptions = new Map();
-  /** Is told of each publish to a stream before the stream takes or refuses it. */
+  /** Called for each publish to a stream, before the stream accepts or refuses it. */
   onPublish;
-  /** Is called with the place and the subject of each publish to a stream, just before it is sent. */
+  /** Called with the sender and the subject of each publish to a stream, just before it is sent. */
   trap;
 
   constructor(scheduler) {
@@ -42,7 +42,7 @@ class Connection {
   isUp = true;
   isClosed = false;
   calls = new Set();
-  /** Packets of an earlier one are lost. */
+  /** Counts the TCP sessions of this connection. Packets of an earlier session are lost. */
   #session = 0;
   #status = new Queue();
   #pulls = new Set();
@@ -84,8 +84,8 @@ class Connection {
   }
 
   /**
-   * In order, as on TCP. What was sent still arrives after its sender has closed or died.
-   * `call` hears if the packet is lost, or will arrive after the call's deadline.
+   * Delivers packets in order, as TCP does. What was sent still arrives after its sender has closed or died. `call`
+   * is told if the packet is lost, or will arrive after the call's deadline.
    */
   send(way, run, call = undefined) {
     const { scheduler, network, place } = this;
@@ -197,7 +197,7 @@ class Connection {
     const puller = ({ seq, subject, data, header, timeUs }) => {
       const ack = () => this.send('out', () => consumer.ack(seq));
       const nak = (delayMs) => this.send('out', () => consumer.nak(seq, delayMs));
-      // In the middle of its microsecond, which a double then keeps.
+      // The time is put in the middle of its microsecond, so that rounding to a double keeps that microsecond.
       const info = { timestampNanos: timeUs * 1000 + 500 };
       const deliver = () =>
         this.send('back', () => deliveries.push({ seq, subject, data, headers: header, info, ack, nak }));

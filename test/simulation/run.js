@@ -14,7 +14,8 @@ import { replaceTimeAndChance } from './scheduler.js';
 
 const PROGRESS_SECONDS = 10;
 
-const [text, flag] = [{ type: 'string' }, { type: 'boolean' }];
+const text = { type: 'string' };
+const flag = { type: 'boolean' };
 const whole = z.coerce.number().int().min(1).default(1);
 const options = z
   .looseObject({ seed: whole, count: whole, plant: z.enum(['all', ...Object.keys(PLANTS)]).optional() })

@@ -4,9 +4,9 @@ import { Torpor } from '#dist/src/client/client.js';
 import { WaitError } from '#dist/src/client/calls/requests.js';
 import { range } from '../support/until.js';
 
-const MOST_VMS = 6;
+const MAX_VMS = 6;
 
-/** Each is given the users, a VM's name and a new id. */
+/** Each action is given the users, a VM's name and a new id. */
 const ACTIONS = {
   message: (users, vm, id) => users.send(vm, id, users.pick(['count', 'pay', 'pay'])),
   timer: (users, vm, id) => users.send(vm, id, `timer ${users.pick(['1s', '3s', '10s'])}`),
@@ -20,7 +20,7 @@ const ACTIONS = {
     await users.pause(users.pick([200, 3000]));
     await users.ask((torpor) => torpor.cancel(vm, { message: id, id: `${id}-cancel` }));
   },
-  /** With no time-out, so only its signal ends it. */
+  /** This wait has no time-out, so only its signal ends it. */
   async wait(users, vm, id) {
     await users.send(vm, id, `wait ${id}`);
     await users.pause(users.pick([500, 8000]));
@@ -55,7 +55,7 @@ const ACTIONS = {
     const names = await users.fork(vm, id);
     await Promise.all(names.filter((_, index) => index === 0 || users.chance(0.4)).map(promote));
   },
-  /** Often with a backlog, and often the name is used again. */
+  /** The VM often has a backlog, and its name is often used again. */
   async delete(users, vm, id) {
     if (users.chance(0.6)) await users.send(vm, `${id}-backlog`, users.pick(['count', 'pay', 'timer 1s']));
     const deleted = users.ask((torpor) => torpor.delete(vm, { id }));
@@ -65,7 +65,7 @@ const ACTIONS = {
 };
 
 export class Users {
-  /** Their place on the network. */
+  /** The network reads these two fields, as it does a computer's. */
   cutUntilMs = 0;
   heldUntilMs = 0;
   vms = [];
@@ -126,7 +126,7 @@ export class Users {
 
   /** Gives the names of the forks. Other users may address them at once. */
   async fork(vm, id) {
-    const names = range(Math.min(this.pick([1, 1, 2]), MOST_VMS - this.vms.length)).map(
+    const names = range(Math.min(this.pick([1, 1, 2]), MAX_VMS - this.vms.length)).map(
       (each) => `${id}-${each}`,
     );
     if (names.length === 0) return [];
@@ -149,8 +149,8 @@ export class Users {
   /** Gives the outcome, or undefined for a refusal. Now and then it sends the request again, early or late. */
   ask(request) {
     if (this.chance(0.15))
-      this.#track(this.pause(this.pick([50, 3000, 10_000])).then(() => this.#insist(request)));
-    return this.#insist(request);
+      this.#track(this.pause(this.pick([50, 3000, 10_000])).then(() => this.#retryUntilKnown(request)));
+    return this.#retryUntilKnown(request);
   }
 
   pick(items) {
@@ -176,7 +176,7 @@ export class Users {
   }
 
   /** As the docs advise, it repeats the request with the same id for as long as the outcome is unknown. */
-  async #insist(request) {
+  async #retryUntilKnown(request) {
     for (;;) {
       try {
         return await request(this.#torpor);

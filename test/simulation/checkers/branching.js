@@ -7,17 +7,21 @@ import assert from 'node:assert/strict';
 export function forksStandAlone({ history }) {
   const digests = new Map();
   return {
-    changed({ kind, data, request, era }) {
+    changed({ kind, data, request, timeline }) {
       if (kind === 'snapshot.taken' && data.snapshot !== null) {
         digests.set(data.snapshot, data.digest);
-        const missing = era.missingFrom(history.seenIn(data.digest), request);
-        assert.deepEqual(missing, [], `${data.snapshot} has all the earlier work of ${era.name}`);
+        const missing = timeline.missingFrom(history.seenIn(data.digest), request);
+        assert.deepEqual(missing, [], `${data.snapshot} has all the earlier work of ${timeline.name}`);
       }
       if (kind === 'vm.created' && request.body.snapshot)
-        assert.equal(era.digest, digests.get(request.body.snapshot), `${era.name} is made from its snapshot`);
+        assert.equal(
+          timeline.digest,
+          digests.get(request.body.snapshot),
+          `${timeline.name} is made from its snapshot`,
+        );
     },
     acted({ vm: name, token, guest }, { id }) {
-      const { base } = history.erasByToken.get(token);
+      const { base } = history.timelinesByToken.get(token);
       const { seen } = guest.state;
       assert.ok(history.request(name, id), `${name} does not work on ${id}, which was sent to another VM`);
       assert.ok(
@@ -43,13 +47,17 @@ export function rollbacksAreExact({ history }) {
       for (const { name, digest } of vm?.kept ?? []) digests.set(name, digest);
     },
     changed(change) {
-      const { kind, data, request, era, eraBefore } = change;
+      const { kind, data, request, timeline, timelineBefore } = change;
       if (kind === 'snapshot.taken') digests.set(data.snapshot, data.digest);
       if (kind !== 'vm.restored' || data.reason !== 'rollback' || data.promoted) return;
-      assert.ok(!applied.has(request), `${request.id} rolls ${era.name} back once`);
+      assert.ok(!applied.has(request), `${request.id} rolls ${timeline.name} back once`);
       applied.add(request);
-      assert.equal(data.digest, digests.get(request.body.snapshot), `${era.name} goes on from its snapshot`);
-      assertReplacedWell(history, change, eraBefore);
+      assert.equal(
+        data.digest,
+        digests.get(request.body.snapshot),
+        `${timeline.name} goes on from its snapshot`,
+      );
+      assertReplacedWell(history, change, timelineBefore);
     },
     finish() {
       for (const request of history.requests.values())
@@ -64,37 +72,38 @@ export function rollbacksAreExact({ history }) {
  */
 export function promotionsLoseNothing({ history }) {
   const applied = new Map();
-  /** By the uid of each fork: the digest that it was made from, and its parent's era when that was taken. */
-  const [origins, erasByDigest] = [new Map(), new Map()];
-  /** For each promotion, the era of its fork when it was sent. */
-  const forkEras = new Map();
+  /** By the uid of each fork: the digest that it was made from, and its parent's timeline when that was taken. */
+  const origins = new Map();
+  const timelinesByDigest = new Map();
+  /** For each promotion, the timeline of its fork when it was sent. */
+  const forkTimelines = new Map();
   const deleted = new Set();
   return {
     requested(request) {
       const fork = request.subject === 'vm.promote' && history.records.get(request.body.fork)?.vm;
-      if (fork) forkEras.set(request, history.eras.get(fork.uid));
+      if (fork) forkTimelines.set(request, history.timelines.get(fork.uid));
     },
     changed(change) {
-      const { kind, data, request, era, eraBefore } = change;
-      if (kind === 'snapshot.taken') erasByDigest.set(data.snapshot, era);
+      const { kind, data, request, timeline, timelineBefore } = change;
+      if (kind === 'snapshot.taken') timelinesByDigest.set(data.snapshot, timeline);
       if (kind === 'vm.created' && data.parent) origins.set(data.uid, data.parent);
       if (kind === 'vm.deleted') deleted.add(data.uid);
       if (kind !== 'vm.restored' || !data.promoted) return;
       const { uid, vm: fork } = data.promoted;
       assert.ok(!applied.has(request), `${request.id} promotes ${fork} once`);
       applied.set(request, uid);
-      if (forkEras.get(request) === history.eras.get(uid))
+      if (forkTimelines.get(request) === history.timelines.get(uid))
         assert.deepEqual(
-          forkEras.get(request).missingFrom(era.base, request),
+          forkTimelines.get(request).missingFrom(timeline.base, request),
           [],
-          `${era.name} gets all the work of ${fork}`,
+          `${timeline.name} gets all the work of ${fork}`,
         );
-      assertReplacedWell(history, change, eraBefore);
+      assertReplacedWell(history, change, timelineBefore);
       if (request.body.force) return;
       const { digest, snapshot } = origins.get(uid);
-      const unchanged = `${era.name} has not changed since ${fork} was forked`;
-      assert.ok(erasByDigest.get(snapshot) === eraBefore, unchanged);
-      assert.deepEqual(eraBefore.missingFrom(history.seenIn(digest)), [], unchanged);
+      const unchanged = `${timeline.name} has not changed since ${fork} was forked`;
+      assert.ok(timelinesByDigest.get(snapshot) === timelineBefore, unchanged);
+      assert.deepEqual(timelineBefore.missingFrom(history.seenIn(digest)), [], unchanged);
     },
     finish() {
       for (const request of history.requests.values()) {
@@ -107,25 +116,27 @@ export function promotionsLoseNothing({ history }) {
   };
 }
 
-function assertReplacedWell(history, { data, record, era }, eraBefore) {
-  const again = eraBefore.work.filter(({ isMessage, seq }) => isMessage && seq > era.afterSeq);
+function assertReplacedWell(history, { data, record, timeline }, timelineBefore) {
+  const again = timelineBefore.work.filter(({ isMessage, seq }) => isMessage && seq > timeline.afterSeq);
   assert.deepEqual(
     again.map(({ id }) => id),
     [],
-    `${era.name} replays no message`,
+    `${timeline.name} replays no message`,
   );
-  const passed = history.inbox(era.name).filter(({ seq, outcome }) => seq <= era.afterSeq && !outcome);
+  const passed = history
+    .inbox(timeline.name)
+    .filter(({ seq, outcome }) => seq <= timeline.afterSeq && !outcome);
   assert.deepEqual(
     passed.map(({ id }) => id),
     [],
-    `${era.name} passes over no message`,
+    `${timeline.name} passes over no message`,
   );
   if (data.replacedError) return;
   const { digest } = record.vm.kept.find(({ name }) => name === data.replaced);
   assert.deepEqual(
-    eraBefore.missingFrom(history.seenIn(digest)),
+    timelineBefore.missingFrom(history.seenIn(digest)),
     [],
-    `${data.replaced} keeps all the work of ${era.name}`,
+    `${data.replaced} keeps all the work of ${timeline.name}`,
   );
 }
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { durationMs } from '#dist/schemas/values/duration.js';
-import { MOST_SKEW_MS } from '../computer.js';
+import { MAX_SKEW_MS } from '../computer.js';
 import { EPOCH_MS } from '../scheduler.js';
 
 /**
@@ -8,18 +8,20 @@ import { EPOCH_MS } from '../scheduler.js';
  * what it had on the bus.
  */
 export function deletesAreFinal({ history, network, scheduler, computers }) {
-  const [creates, deleted, deletes] = [new Map(), new Set(), new Set()];
+  const creates = new Map();
+  const deleted = new Set();
+  const deletes = new Set();
   const letters = new Set();
   const { streams } = network.server;
   return {
-    changed({ kind, data: { uid, reason }, request, era: { name } }) {
+    changed({ kind, data: { uid, reason }, request, timeline: { name } }) {
       assert.ok(!deleted.has(uid), `nothing happens to ${name} after its delete`);
       if (kind === 'vm.created') creates.set(uid, request);
       if (kind !== 'vm.deleted') return;
       deleted.add(uid);
       if (reason !== undefined) {
         const { body, timeUs } = creates.get(uid);
-        const livedMs = EPOCH_MS + scheduler.nowMs - timeUs / 1000 + 2 * MOST_SKEW_MS;
+        const livedMs = EPOCH_MS + scheduler.nowMs - timeUs / 1000 + 2 * MAX_SKEW_MS;
         return assert.ok(
           livedMs >= durationMs(body.deleteAfter ?? 'never'),
           `no timer deletes ${name} unasked`,
@@ -34,7 +36,7 @@ export function deletesAreFinal({ history, network, scheduler, computers }) {
       );
     },
     acted: ({ vm, token }) =>
-      assert.ok(!deleted.has(history.erasByToken.get(token).uid), `${vm} never runs after its delete`),
+      assert.ok(!deleted.has(history.timelinesByToken.get(token).uid), `${vm} never runs after its delete`),
     stored(message) {
       if (message.subject.startsWith('dead.letter.')) letters.add(`${message.json.vm}.${message.json.id}`);
     },
@@ -51,12 +53,12 @@ export function deletesAreFinal({ history, network, scheduler, computers }) {
       ]);
       for (const uid of deleted) {
         const left = held.filter(({ subject }) => subject.includes(uid)).map(({ subject }) => subject);
-        assert.deepEqual(left, [], `${history.eras.get(uid).name} leaves no effect, signal or wait`);
+        assert.deepEqual(left, [], `${history.timelines.get(uid).name} leaves no effect, signal or wait`);
       }
       for (const computer of computers)
         for (const machine of computer.machines.values())
           assert.ok(
-            !deleted.has(history.erasByToken.get(machine.token)?.uid) || !machine.isRunning,
+            !deleted.has(history.timelinesByToken.get(machine.token)?.uid) || !machine.isRunning,
             `${machine.vm} leaves no running machine`,
           );
     },

@@ -23,7 +23,8 @@ export function oneOwner({ history, charges, computers }) {
     recorded({ name, epoch, vm }, before) {
       assert.ok(epoch >= (before?.epoch ?? 0), `no earlier owner of ${name} commits`);
       if (vm?.generation?.token === before?.vm?.generation?.token) return;
-      const isRollback = history.eras.get(vm.uid) !== history.erasByToken.get(before?.vm?.generation?.token);
+      const isRollback =
+        history.timelines.get(vm.uid) !== history.timelinesByToken.get(before?.vm?.generation?.token);
       replaced.set(name, isRollback ? before?.vm?.generation?.token : undefined);
     },
     changed({ kind, record: { name, owner } }) {
@@ -31,7 +32,7 @@ export function oneOwner({ history, charges, computers }) {
       for (const { hostId, machines } of computers)
         for (const { vm, token, isRunning } of machines.values())
           assert.ok(
-            vm !== name || hostId === owner || !isRunning || !history.erasByToken.has(token),
+            vm !== name || hostId === owner || !isRunning || !history.timelinesByToken.has(token),
             `${name} has stopped on ${hostId} before it goes on elsewhere`,
           );
     },

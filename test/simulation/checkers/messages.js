@@ -5,16 +5,16 @@ export function noLostMessage({ history, network }) {
   const cancels = new Set();
   return {
     requested: ({ subject, body }) => subject === 'vm.cancel' && cancels.add(body.id),
-    settled({ isMessage, name, id, seq }, { error, era, json }) {
+    settled({ isMessage, name, id, seq }, { error, timeline, json }) {
       if (!isMessage) return;
       if (error === 'cancelled')
         return assert.ok(cancels.has(id), `${id} is cancelled only if someone asked`);
       if (error)
         return assert.match(error, /^(deleted|not_found)$/, `${id} is refused only if ${name} is gone`);
-      const { due, had } = history.messagesUpTo(era, seq, json);
+      const { due, had } = history.messagesUpTo(timeline, seq, json);
       assert.deepEqual(had, due, `${name} has had each message up to ${id} once, in order`);
     },
-    changed({ kind, data, era: { name } }) {
+    changed({ kind, data, timeline: { name } }) {
       if (kind === 'message.cancelled' || kind === 'message.deadlettered')
         assert.ok(
           history.request(name, data.id).outcome.error,
@@ -28,7 +28,7 @@ export function noLostMessage({ history, network }) {
         const { outcome } = history.request(vm, id);
         // A letter that a lost host had already sent can arrive after the answer.
         assert.ok(
-          !outcome?.era || letter.timeUs > outcome.timeUs,
+          !outcome?.timeline || letter.timeUs > outcome.timeUs,
           `${id} has an answer, so it is no dead letter`,
         );
       }
@@ -48,7 +48,7 @@ export function wholeSnapshots({ history, store }) {
         const { digest, inbox } = vm[which];
         if (digest === before?.vm?.[which].digest && inbox.seq === before.vm[which].inbox.seq) continue;
         const { due, had } = history.messagesUpTo(
-          history.eras.get(vm.uid),
+          history.timelines.get(vm.uid),
           inbox.seq,
           history.seenIn(digest),
         );

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { durationMs } from '#dist/schemas/values/duration.js';
-import { MOST_SKEW_MS } from '../computer.js';
+import { MAX_SKEW_MS } from '../computer.js';
 
 /**
  * A timer puts one message in its own VM's inbox, and not before its time. It lasts through the loss of a host, a
@@ -24,21 +24,22 @@ export function timersFireOnce({ history }) {
       fired.set(order, request);
       const isStopped = history
         .inbox(name)
-        .some(({ body, outcome }) => body === `stop ${key}` && outcome?.era);
+        .some(({ body, outcome }) => body === `stop ${key}` && outcome?.timeline);
       // A lost host's message can have been on its way.
       assert.ok(
         !isStopped || history.isFromLostHost(message),
         `the timer ${key} does not fire after its delete`,
       );
       // One host's clock sets it, and another's may fire it.
-      const waitedMs = (timeUs - order.timeUs) / 1000 + 2 * MOST_SKEW_MS;
+      const waitedMs = (timeUs - order.timeUs) / 1000 + 2 * MAX_SKEW_MS;
       assert.ok(waitedMs >= durationMs(order.body.split(' ')[1]), `the timer ${key} waits out its time`);
     },
     changed: ({ kind, data }) => kind === 'vm.deleted' && deleted.add(data.uid),
     finish() {
       for (const order of history.requests.values()) {
-        const era = order.isMessage && order.body.startsWith('timer') && order.outcome?.era;
-        if (era && !deleted.has(era.uid)) assert.ok(fired.has(order), `the timer ${order.id} fires`);
+        const timeline = order.isMessage && order.body.startsWith('timer') && order.outcome?.timeline;
+        if (timeline && !deleted.has(timeline.uid))
+          assert.ok(fired.has(order), `the timer ${order.id} fires`);
       }
     },
   };

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { MOST_SKEW_MS } from '../computer.js';
+import { MAX_SKEW_MS } from '../computer.js';
 import { EPOCH_MS } from '../scheduler.js';
 
 /**
@@ -10,10 +10,12 @@ export function signalsEndOneWait({ history, scheduler }) {
   /** By message, the id of the signal that it got or else null. */
   const endings = new Map();
   /** The signals that a VM has accepted, and the message that took each. */
-  const [accepted, takers] = [[], new Map()];
+  const accepted = [];
+  const takers = new Map();
   const begun = new Map();
   /** By message, when its wait began in the first attempt and in the latest. */
-  const [firstMs, latestMs] = [new Map(), new Map()];
+  const firstMs = new Map();
+  const latestMs = new Map();
   /** The waits that timed out. A signal that the bus had by `openUntilMs` came in time on any host's clock. */
   const timedOut = [];
   return {
@@ -55,8 +57,8 @@ export function signalsEndOneWait({ history, scheduler }) {
       }
       // An earlier attempt can have timed out, and have been lost before its agent was told.
       const dueMs = (operation.untilMs ?? Infinity) - (latestMs.get(id) - firstMs.get(id));
-      assert.ok(EPOCH_MS + scheduler.nowMs + MOST_SKEW_MS >= dueMs, `${id} waits out its time`);
-      const { uid } = history.erasByToken.get(token);
+      assert.ok(EPOCH_MS + scheduler.nowMs + MAX_SKEW_MS >= dueMs, `${id} waits out its time`);
+      const { uid } = history.timelinesByToken.get(token);
       const missed = accepted
         .slice(0, begun.get(id))
         .find((each) => each.uid === uid && each.key === operation.key && !takers.has(each.id));
@@ -65,12 +67,12 @@ export function signalsEndOneWait({ history, scheduler }) {
         id,
         uid,
         key: operation.key,
-        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - MOST_SKEW_MS),
+        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - MAX_SKEW_MS),
       });
     },
     finish() {
       for (const { id, uid, key } of accepted) {
-        const { vm } = history.records.get(history.eras.get(uid).name);
+        const { vm } = history.records.get(history.timelines.get(uid).name);
         const isWaitedFor = vm.uid === uid && vm.parked?.keys.includes(key);
         assert.ok(takers.has(id) || !isWaitedFor, `${id} wakes the VM that waits for it`);
       }
