@@ -21,6 +21,7 @@ import type { Bus } from './bus.js';
 import { eachDeadLetter } from './repositories/dead-letters.js';
 import { effectTable } from './repositories/effects.js';
 import { eachFork } from './repositories/forks.js';
+import { unknownVm } from './repositories/records/vms.js';
 import { eachMessage } from './storage/messages.js';
 import { Page, pageByName, pageBySequence } from './storage/pages.js';
 import { serve } from './connection/rpc.js';
@@ -31,9 +32,7 @@ import { hostTable, snapshotTable, templateTable, timerTable, vmTable } from './
 /** For each subject, so that a flood of requests cannot use up a worker's memory. */
 const [ANSWERS_AT_ONCE, MOST_WAITING] = [8, 10_000];
 
-export function unknownVm(name: string): TorporError {
-  return new TorporError('not_found', `There is no VM named ${name}. Create it first, or check the name.`);
-}
+export { unknownVm } from './repositories/records/vms.js'; // SHIM
 
 /** A deleted VM is found, in the state `deleted`, until its name is used again. */
 export async function getVm(bus: Bus, name: string): Promise<{ ok: true; vm: Vm }> {

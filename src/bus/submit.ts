@@ -1,55 +1,18 @@
-// The sender's side of a stored request.
-import { randomUUID } from 'node:crypto';
-import { errors } from '@nats-io/transport-node';
+// OLD-API
 import { after } from '../../schemas/values/duration.js';
-import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
+import { hasCode, type TorporError } from '../../schemas/errors.js';
 import type { HeaderList } from '../../schemas/values/headers.js';
-import { LIMITS } from '../../schemas/limits.js';
-import { type Bus, isJetStreamError, isStreamFull } from './bus.js';
-import { fromHeaders, lastMessage, type Message, toHeaders } from './storage/messages.js';
+import type { Bus } from './bus.js';
+import { fromHeaders, lastMessage, type Message } from './storage/messages.js';
+import { submit } from './storage/submit.js';
 import { asDenial } from './connection/refusals.js';
 import { PREFIX } from './streams/subjects.js';
 
 /** An outcome that was published during an outage is heard by nobody, so the stream is asked too. */
 const POLL_MS = 1000;
 
-/** Returns once the bus has stored it. */
-export async function submit(
-  bus: Bus,
-  subject: string,
-  data: Uint8Array,
-  headers: HeaderList,
-  signal?: AbortSignal,
-): Promise<void> {
-  // The same id on each try, so that a lost receipt does not store it twice.
-  const options = { msgID: randomUUID(), headers: toValidHeaders(headers) };
-  try {
-    await bus.call(
-      () =>
-        bus.js.publish(subject, data, options).catch((error: unknown) => {
-          // In here, as a host's call would otherwise wait for room.
-          if (!isStreamFull(error)) throw error;
-          throw new TorporError(
-            'queue_full',
-            `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`,
-          );
-        }),
-      signal,
-    );
-  } catch (error) {
-    if (
-      isJetStreamError(error, 'messageTooLarge') ||
-      (error instanceof errors.InvalidArgumentError && data.length > 0)
-    ) {
-      const limit = `${LIMITS.messageBytes} bytes with its headers`;
-      throw new TorporError(
-        'too_large',
-        `The body has ${data.length} bytes, and the limit is ${limit}. Send a reference instead.`,
-      );
-    }
-    throw error;
-  }
-}
+export { submit } from './storage/submit.js'; // SHIM
+export type { Content as Heard } from './stored.js'; // SHIM
 
 /** A delete frees room, so it must not need any: if the bus is full, it goes to a stream that takes only deletes. */
 export async function submitCommand(
@@ -72,7 +35,7 @@ interface Expectation {
   signal?: AbortSignal | undefined;
 }
 
-export type Heard = Pick<Message, 'headers' | 'data'>;
+type Heard = Pick<Message, 'headers' | 'data'>;
 
 /** Listens for an outcome, and then calls `send`. Undefined if none came in time. */
 export async function awaitOutcome(
@@ -127,13 +90,5 @@ export async function awaitOutcome(
     return heard;
   } finally {
     for (const cleanup of cleanups) cleanup();
-  }
-}
-
-function toValidHeaders(headers: HeaderList): ReturnType<typeof toHeaders> {
-  try {
-    return toHeaders(headers);
-  } catch (error) {
-    throw new TorporError('invalid_request', `Invalid header: ${messageOf(error)}.`, { cause: error });
   }
 }

@@ -1,6 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIPv4 } from 'node:net';
-import type { Bus } from '../bus.js';
+import type { Connection } from './connection.js';
 
 const LOOKUP_EVERY_MS = 30_000;
 
@@ -14,7 +14,7 @@ interface Endpoint {
 export class Endpoints {
   readonly #names = new Map<string, { addresses: string[]; dueMs: number }>();
 
-  constructor(private readonly bus: Bus) {}
+  constructor(private readonly bus: Connection) {}
 
   async list(): Promise<Endpoint[]> {
     const servers = new Set([...this.bus.servers, ...(this.bus.nc.info?.connect_urls ?? [])]);

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { decodeJson } from '../../../schemas/parsing/parse.js';
-import type { Bus } from '../bus.js';
+import type { Connection } from './connection.js';
 import { CLUSTER_REPLICAS, STREAM_NAMES } from '../streams/definitions.js';
 
 /** Only the system account may read a server's settings. deploy/nats/roles.conf lends us that on this subject. */
@@ -33,7 +33,7 @@ export function isSupportedServer(version: string): boolean {
 }
 
 /** Throws `unsupported` if the server that we are connected to is too old or takes too small a message. */
-export function requireServer(bus: Bus): void {
+export function requireServer(bus: Connection): void {
   const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
   requireVersion({ name, version }, bus.isCluster);
   if (maxPayload < LIMITS.messageBytes) {
@@ -48,7 +48,7 @@ export function requireServer(bus: Bus): void {
  * Gives a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
  * server is too old. Streams that do not exist yet are passed over.
  */
-export async function inspectBus(bus: Bus): Promise<string[]> {
+export async function inspectBus(bus: Connection): Promise<string[]> {
   const servers = await findServers(bus);
   for (const server of servers) requireVersion(server, bus.isCluster);
   const warnings = servers.flatMap((server) => judgeSync(server, bus.isCluster));
@@ -80,7 +80,7 @@ function titleOf({ name, version }: Server, isCluster: boolean): string {
 }
 
 /** Those that tell their settings, and in any case the one that we are connected to. */
-async function findServers(bus: Bus): Promise<Server[]> {
+async function findServers(bus: Connection): Promise<Server[]> {
   const { server_name: name = '', version = '0' } = bus.nc.info ?? {};
   const servers = new Map<string, Server>([[name, { name, version }]]);
   try {
@@ -97,7 +97,7 @@ async function findServers(bus: Bus): Promise<Server[]> {
   return [...servers.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
-async function judgeReplicas(bus: Bus): Promise<string[]> {
+async function judgeReplicas(bus: Connection): Promise<string[]> {
   const thin = await bus.call(async () => {
     const names: string[] = [];
     for await (const { config } of bus.jsm.streams.list())

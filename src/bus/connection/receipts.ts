@@ -1,7 +1,7 @@
 // Every write to a stream passes here, so that none is reported as stored before it is.
 import type { JetStreamClient } from '@nats-io/jetstream';
 
-export type Streams = Pick<JetStreamClient, 'publish' | 'consumers'>;
+export type JetStreamWriter = Pick<JetStreamClient, 'publish' | 'consumers'>;
 
 /** The outcome is as unknown as after a timeout, so the write is tried again. */
 export class NotStoredError extends Error {
@@ -15,7 +15,7 @@ export class NotStoredError extends Error {
  * that time as a duplicate with the sequence 0, although the message may never be stored. It gives the id its real
  * sequence only once most servers have the message, so any other sequence is a true receipt.
  */
-export function withTrueReceipts(js: JetStreamClient): Streams {
+export function withTrueReceipts(js: JetStreamClient): JetStreamWriter {
   return {
     consumers: js.consumers,
     async publish(...args) {

@@ -1,3 +1,4 @@
+// OLD-API
 // The bytes that wait for one VM. Anyone can publish them and JetStream cannot limit them by subject, so hosts measure
 // them and mark a VM that is over its budget. Torpor's clients look for that mark before they send a large message.
 import { randomUUID } from 'node:crypto';

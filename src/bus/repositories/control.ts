@@ -1,3 +1,4 @@
+// OLD-API
 // A VM's control lane: its checked commands, until they are applied.
 import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../schemas/budgets.js';
 import { TorporError } from '../../../schemas/errors.js';

@@ -1,3 +1,4 @@
+// OLD-API
 // A message that failed. It is kept in the stream of dead letters, with its bytes apart from the letter, because a
 // message of the largest size has no room for more headers. While there is no room there, the letter is *held*: the
 // message stays in the inbox's stream, and the letter waits in a stream of its own.

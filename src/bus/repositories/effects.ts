@@ -1,3 +1,4 @@
+// OLD-API
 import { createHash } from 'node:crypto';
 import { EffectRecord } from '../../../schemas/records/agent.js';
 import type { EffectScope } from '../../../schemas/values/effects.js';

@@ -1,3 +1,4 @@
+// OLD-API
 // Who was forked from whom, without a scan of every record. An entry is written before its VM, so the index may
 // name one that never came to be. A deleted VM's stays for as long as it has descendants.
 import { parseStored } from '../../../schemas/parsing/parse.js';

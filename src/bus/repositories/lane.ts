@@ -1,3 +1,4 @@
+// OLD-API
 import { HEADER, headerValue } from '../../../schemas/values/headers.js';
 import { isAfter, type Position, positionKey } from '../../../schemas/records/position.js';
 import type { Bus } from '../bus.js';

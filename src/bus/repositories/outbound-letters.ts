@@ -1,3 +1,4 @@
+// OLD-API
 // Outbound deliveries that were given up on. Each is one message, so a crash cannot leave half of one.
 import { TorporError } from '../../../schemas/errors.js';
 import { GATEWAY_LIMITS, OutboundRecord } from '../../../schemas/records/gateway.js';

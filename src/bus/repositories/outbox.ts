@@ -1,3 +1,4 @@
+// OLD-API
 // What agents say unasked. A message is removed only once every durable subscriber has acknowledged it.
 import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../schemas/budgets.js';
 import { TorporError } from '../../../schemas/errors.js';

@@ -1,3 +1,4 @@
+// OLD-API
 // A request's result or reply. Each has a subject of its own, and the first one stored there stands. An outcome can be
 // removed early to make room, so its id is also kept apart, for the whole time in which a repeat must do no work.
 import { UsedId } from '../../../schemas/records/agent.js';

@@ -1,3 +1,4 @@
+// OLD-API
 // Which VMs a host owns, without a scan of every record. An entry is written before the claim and removed
 // after the release, so the index may name too many VMs but never too few.
 import type { Bus } from '../bus.js';

@@ -1,3 +1,4 @@
+// OLD-API
 // A message that is too large for the bus. Its bytes are stored first, in parts, and its header names them.
 import { randomBytes } from 'node:crypto';
 import pLimit, { type LimitFunction } from 'p-limit';

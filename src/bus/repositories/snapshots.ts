@@ -1,3 +1,4 @@
+// OLD-API
 // A deleted snapshot's record stays, but its options do not.
 import type { ExpiryRecord } from '../../../schemas/records/agent.js';
 import { HEADER, headerValue } from '../../../schemas/values/headers.js';

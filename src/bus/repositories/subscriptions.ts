@@ -1,3 +1,4 @@
+// OLD-API
 // Durable consumers of the streams that users read. The bus keeps their position.
 import { AckPolicy, type Consumer, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';

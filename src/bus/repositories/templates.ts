@@ -1,3 +1,4 @@
+// OLD-API
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { TemplateEntry, TemplateRecord } from '../../../schemas/records/vm.js';

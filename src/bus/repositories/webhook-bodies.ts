@@ -1,3 +1,4 @@
+// OLD-API
 // The signed webhook bodies that gateways have seen, by their digests.
 import { GATEWAY_LIMITS, WebhookRecord } from '../../../schemas/records/gateway.js';
 import { parseStored } from '../../../schemas/parsing/parse.js';

@@ -1,5 +1,6 @@
+// OLD-API
 import { EventEmitter, once } from 'node:events';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { eachMessage, type Message } from './messages.js';
 
 /** What is published during an outage is heard by nobody, so the stream is asked this often anyway. */
@@ -7,7 +8,7 @@ const POLL_MS = 1000;
 
 /** Reads a stored subject in order and without a consumer, until `until` has settled and all before that is read. */
 export async function follow<T>(
-  bus: Bus,
+  bus: Connection,
   { stream, subject, until }: { stream: string; subject: string; until: Promise<T> },
   onMessage: (message: Message) => unknown,
 ): Promise<T> {

@@ -1,5 +1,5 @@
 import { parseStored } from '../../../schemas/parsing/parse.js';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { append, deleteMessage, eachMessage, encodeJson } from './messages.js';
 import type { StoredSchema } from './table.js';
 
@@ -10,7 +10,7 @@ export class List<T> {
   #fillers: number[] = [];
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: Connection,
     private readonly stream: string,
     private readonly subject: string,
     private readonly schema: StoredSchema<T>,

@@ -1,30 +1,26 @@
-// Single stored messages: read from the leader, written with a receipt, deleted one by one.
-import type { JsMsg, MsgRequest, StoredMsg } from '@nats-io/jetstream';
+// The JetStream calls that repositories are built from. Reads go to the stream's leader, and writes await a receipt.
+import type { JsMsg, MsgRequest, StoredMsg, StreamInfo } from '@nats-io/jetstream';
 import { headers as makeHeaders, type MsgHdrs } from '@nats-io/transport-node';
 import { TorporError } from '../../../schemas/errors.js';
-import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
-import { isName, Traceparent } from '../../../schemas/values/names.js';
+import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
 import { isSamePosition, type Position } from '../../../schemas/records/position.js';
-import type { Cause } from '../../../schemas/records/vm.js';
-import { type Bus, isJetStreamError, isStreamFull } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
+import { isJetStreamError, isStreamFull } from '../connection/errors.js';
+import type { Message } from '../stored.js';
 
-export interface Message {
-  subject: string;
-  position: Position;
-  headers: HeaderList;
-  data: Uint8Array;
-}
+export { causeOf, encodeJson } from '../stored.js'; // SHIM
+export type { Message } from '../stored.js'; // SHIM
 
-export function lastMessage(bus: Bus, stream: string, subject: string): Promise<Message | undefined> {
+export function lastMessage(bus: Connection, stream: string, subject: string): Promise<Message | undefined> {
   return getMessage(bus, stream, { last_by_subj: subject });
 }
 
 /** The first message on `subject` at or after `seq`. */
 export function nextMessage(
-  bus: Bus,
+  bus: Connection,
   stream: string,
   subject: string,
-  seq: number,
+  seq = 0,
 ): Promise<Message | undefined> {
   // The client's types lack this form of the request.
   const request = { seq: Math.max(seq, 1), next_by_subj: subject };
@@ -33,7 +29,7 @@ export function nextMessage(
 
 /** Each message on `subject`, which may have wildcards, from `seq` on. */
 export async function* eachMessage(
-  bus: Bus,
+  bus: Connection,
   stream: string,
   subject: string,
   seq = 0,
@@ -43,7 +39,7 @@ export async function* eachMessage(
 }
 
 export async function getMessage(
-  bus: Bus,
+  bus: Connection,
   stream: string,
   request: MsgRequest,
 ): Promise<Message | undefined> {
@@ -52,7 +48,11 @@ export async function getMessage(
 }
 
 /** Compares the time as well, because a bus that has lost its tail gives the sequence to another message. */
-export async function messageAt(bus: Bus, stream: string, position: Position): Promise<Message | undefined> {
+export async function messageAt(
+  bus: Connection,
+  stream: string,
+  position: Position,
+): Promise<Message | undefined> {
   const message = await getMessage(bus, stream, { seq: position.seq });
   return message && isSamePosition(message.position, position) ? message : undefined;
 }
@@ -63,7 +63,7 @@ export async function messageAt(bus: Bus, stream: string, position: Position): P
  * newest, and a read by subject then misses an older one. So a queue must never lose its newest message early.
  */
 export async function deleteUnlessNewest(
-  bus: Bus,
+  bus: Connection,
   stream: string,
   { subject, position: { seq } }: Message,
 ): Promise<Message | undefined> {
@@ -75,7 +75,7 @@ export async function deleteUnlessNewest(
 }
 
 /** For a subject that has one message, or whose oldest goes first. Otherwise see `deleteUnlessNewest`. */
-export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<void> {
+export function deleteMessage(bus: Connection, stream: string, seq: number): Promise<void> {
   return bus.call(async () => {
     try {
       await bus.jsm.streams.deleteMessage(stream, seq, false);
@@ -87,9 +87,31 @@ export function deleteMessage(bus: Bus, stream: string, seq: number): Promise<vo
   });
 }
 
-/** Gives the sequence. With the same `msgID` a repeat is stored once. A full stream is an error, not a wait. */
+/** Deletes every message on `subject`, which may have wildcards, oldest first. */
+export async function deleteAll(bus: Connection, stream: string, subject: string): Promise<void> {
+  for await (const { position } of eachMessage(bus, stream, subject))
+    await deleteMessage(bus, stream, position.seq);
+}
+
+/** With `filter`, the state also lists the matching subjects and their counts. */
+export function streamInfo(bus: Connection, stream: string, filter?: string): Promise<StreamInfo> {
+  return bus.call(() => bus.jsm.streams.info(stream, filter ? { subjects_filter: filter } : undefined));
+}
+
+/** The subjects under `prefix` that hold a message, each without the prefix. */
+export async function subjectsUnder(bus: Connection, stream: string, prefix: string): Promise<string[]> {
+  const { state } = await streamInfo(bus, stream, `${prefix}>`);
+  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
+}
+
+export async function isHalfFull(bus: Connection, stream: string): Promise<boolean> {
+  const { config, state } = await streamInfo(bus, stream);
+  return config.max_bytes > 0 && state.bytes > config.max_bytes / 2;
+}
+
+/** Returns the sequence. With the same `msgID` a repeat is stored once. A full stream is an error, not a wait. */
 export function append(
-  bus: Bus,
+  bus: Connection,
   subject: string,
   data: Uint8Array,
   headers: HeaderList,
@@ -111,7 +133,7 @@ function refuseIfFull(error: unknown): never {
 
 /** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Undefined if it is not. */
 export function publishAfter(
-  bus: Bus,
+  bus: Connection,
   subject: string,
   data: Uint8Array,
   headers: HeaderList,
@@ -132,15 +154,6 @@ export function publishAfter(
       throw error;
     }
   });
-}
-
-/** An id that is not valid is replaced like a missing one, so that the refusal has somewhere to go. */
-export function causeOf({ headers, position }: Message): Cause & { hasInvalidId: boolean } {
-  const given = headerValue(headers, HEADER.id);
-  const trace = headerValue(headers, HEADER.traceparent);
-  const traceparent = trace === undefined ? undefined : Traceparent.safeParse(trace).data;
-  const id = isName(given) ? given : `seq-${position.seq}`;
-  return { id, position, traceparent, hasInvalidId: given !== undefined && given !== id };
 }
 
 export function fromDelivery(delivery: JsMsg): Message {
@@ -180,8 +193,4 @@ export function toHeaders(list: HeaderList): MsgHdrs {
   const headers = makeHeaders();
   for (const [name, value] of list) headers.append(name, value);
   return headers;
-}
-
-export function encodeJson(value: unknown): Uint8Array {
-  return Buffer.from(JSON.stringify(value));
 }

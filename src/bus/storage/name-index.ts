@@ -1,6 +1,6 @@
 // The server lists a stream's subjects only all at once, which for a large fleet takes too long to do for each page.
 // So the sorted list is kept between pages, and brought up to date from what has been written since.
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { eachMessage } from './messages.js';
 import { subjectsUnder } from '../streams/definitions.js';
 
@@ -15,12 +15,12 @@ interface Index {
 }
 
 const indexes = new WeakMap<
-  Bus,
+  Connection,
   Map<string, { index: Promise<Index | undefined>; expiry: NodeJS.Timeout }>
 >();
 
 export async function namesAfter(
-  bus: Bus,
+  bus: Connection,
   place: { stream: string; prefix: string },
   after: string,
   count: number,
@@ -43,7 +43,7 @@ export async function namesAfter(
 }
 
 async function update(
-  bus: Bus,
+  bus: Connection,
   { stream, prefix }: { stream: string; prefix: string },
   index: Index | undefined,
 ): Promise<Index> {

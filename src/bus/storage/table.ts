@@ -4,20 +4,25 @@ import { HostRecord } from '../../../schemas/records/hosts.js';
 import { Name } from '../../../schemas/values/names.js';
 import { parse, parseStored } from '../../../schemas/parsing/parse.js';
 import { SnapshotRecord, TemplateRecord, VmRecord } from '../../../schemas/records/vm.js';
-import type { Bus } from '../bus.js';
-import { deleteMessage, eachMessage, encodeJson, lastMessage, publishAfter } from './messages.js';
+import type { Connection } from '../connection/connection.js';
+import {
+  deleteMessage,
+  eachMessage,
+  encodeJson,
+  lastMessage,
+  publishAfter,
+  subjectsUnder,
+} from './messages.js';
 import { namesAfter } from './name-index.js';
-import { BUCKET, STREAM, subjectsUnder } from '../streams/definitions.js';
-import { PREFIX } from '../streams/subjects.js';
+import type { Revised } from '../stored.js';
+import { TABLE, type TableLocation } from '../streams/definitions.js';
 
-interface Place {
-  stream: string;
-  prefix: string;
-}
+export type { Revised } from '../stored.js'; // SHIM
 
-export interface Revised<T> {
-  value: T;
-  revision: number;
+/** One record of a table, with the table's `get` and `put`. */
+export interface SingleRecord<T> {
+  get(): Promise<Revised<T> | undefined>;
+  put(value: T, revision: number): Promise<number | undefined>;
 }
 
 export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
@@ -28,8 +33,8 @@ export class Table<T> {
   readonly #prefix: string;
 
   constructor(
-    private readonly bus: Bus,
-    { stream, prefix }: Place,
+    protected readonly bus: Connection,
+    { stream, prefix }: TableLocation,
     private readonly schema: StoredSchema<T>,
   ) {
     this.#stream = stream;
@@ -94,19 +99,21 @@ export class Table<T> {
     return namesAfter(this.bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
   }
 
+  record(name: string): SingleRecord<T> {
+    return { get: () => this.get(name), put: (value, revision) => this.put(name, value, revision) };
+  }
+
   #subject(name: string): string {
     return this.#prefix + parse(Name, name, 'name');
   }
 }
 
-const bucket = (name: string): Place => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
-
-export const timerTable = (bus: Bus): Table<TimersRecord> =>
-  new Table(bus, bucket(BUCKET.timers), TimersRecord);
-export const vmTable = (bus: Bus): Table<VmRecord> => new Table(bus, bucket(BUCKET.vms), VmRecord);
-export const snapshotTable = (bus: Bus): Table<SnapshotRecord> =>
-  new Table(bus, bucket(BUCKET.snapshots), SnapshotRecord);
-export const templateTable = (bus: Bus): Table<TemplateRecord> =>
-  new Table(bus, bucket(BUCKET.templates), TemplateRecord);
-export const hostTable = (bus: Bus): Table<HostRecord> =>
-  new Table(bus, { stream: STREAM.hosts, prefix: PREFIX.host }, HostRecord);
+// OLD-API
+export const timerTable = (bus: Connection): Table<TimersRecord> =>
+  new Table(bus, TABLE.timers, TimersRecord);
+export const vmTable = (bus: Connection): Table<VmRecord> => new Table(bus, TABLE.vms, VmRecord);
+export const snapshotTable = (bus: Connection): Table<SnapshotRecord> =>
+  new Table(bus, TABLE.snapshots, SnapshotRecord);
+export const templateTable = (bus: Connection): Table<TemplateRecord> =>
+  new Table(bus, TABLE.templates, TemplateRecord);
+export const hostTable = (bus: Connection): Table<HostRecord> => new Table(bus, TABLE.hosts, HostRecord);

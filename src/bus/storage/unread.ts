@@ -1,5 +1,5 @@
 import type { ConsumerInfo } from '@nats-io/jetstream';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import type { Message } from './messages.js';
 
 /** What the consumers say is used for this long, so that a run of removals asks only once. */
@@ -10,7 +10,7 @@ export class UnreadMessages {
   #known: { behind: ConsumerInfo[]; atMs: number; coversSeq: number } | undefined;
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: Connection,
     private readonly stream: string,
   ) {}
 

@@ -3,7 +3,8 @@ import { setTimeout } from 'node:timers/promises';
 import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../../schemas/errors.js';
-import { type Bus, isJetStreamError, type JETSTREAM_ERROR } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
+import { isJetStreamError, type JETSTREAM_ERROR } from '../connection/errors.js';
 import { fromDelivery, type Message } from '../storage/messages.js';
 import { STREAM } from './definitions.js';
 
@@ -27,7 +28,7 @@ const CONSUMERS = {
 export type ConsumerName = keyof typeof CONSUMERS;
 
 /** Creates those that are missing. Returns the streams that have lost messages which a consumer had been given. */
-export async function ensureConsumers(bus: Bus): Promise<string[]> {
+export async function ensureConsumers(bus: Connection): Promise<string[]> {
   const shortened: string[] = [];
   for (const { stream, name, config } of Object.values(CONSUMERS)) {
     await bus.call(async () => {
@@ -53,6 +54,11 @@ export async function ensureConsumers(bus: Bus): Promise<string[]> {
   return shortened;
 }
 
+/** The warning for a stream that has lost messages which it had stored. */
+export function lostTailWarning(stream: string = STREAM.inbox): string {
+  return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
+}
+
 /** For what another host may have done first. */
 function unless(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) => void {
   return (error) => {
@@ -68,7 +74,7 @@ interface Handling {
 }
 
 /** Runs until the signal is aborted and what had begun is finished. */
-export async function consume(bus: Bus, which: ConsumerName, handling: Handling): Promise<void> {
+export async function consume(bus: Connection, which: ConsumerName, handling: Handling): Promise<void> {
   const { stream, name, atOnce } = CONSUMERS[which];
   const { signal } = handling;
   const working = new Set<Promise<void>>();

@@ -5,7 +5,8 @@ import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import { type Bus, isJetStreamError } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
+import { isJetStreamError } from '../connection/errors.js';
 import { CLUSTER_REPLICAS, CONFIGS } from './definitions.js';
 
 const Replicas = z.int().min(1).max(5).optional();
@@ -20,7 +21,7 @@ export const STREAM_DEFAULTS = {
   discard: DiscardPolicy.New,
 };
 
-export async function existingStreams(bus: Bus): Promise<Set<string>> {
+export async function existingStreams(bus: Connection): Promise<Set<string>> {
   const existing = new Set<string>();
   await bus.call(async () => {
     for await (const name of bus.jsm.streams.names()) existing.add(name);
@@ -29,7 +30,11 @@ export async function existingStreams(bus: Bus): Promise<Set<string>> {
 }
 
 /** Creates the named streams. The default for `replicas` is 3 on a cluster, and else 1. */
-export async function createStreams(bus: Bus, names: string[], replicas: number | undefined): Promise<void> {
+export async function createStreams(
+  bus: Connection,
+  names: string[],
+  replicas: number | undefined,
+): Promise<void> {
   const num_replicas = parse(Replicas, replicas, 'replicas') ?? (bus.isCluster ? CLUSTER_REPLICAS : 1);
   for (const [name, config] of CONFIGS.filter(([name]) => names.includes(name)))
     await addStream(bus, { name, ...STREAM_DEFAULTS, num_replicas, ...config });
@@ -43,7 +48,7 @@ export function noRoomFor(stream: string, cause: Error): TorporError {
 
 type NewStream = Partial<StreamConfig> & Pick<StreamConfig, 'name' | 'num_replicas'>;
 
-async function addStream(bus: Bus, config: NewStream): Promise<void> {
+async function addStream(bus: Connection, config: NewStream): Promise<void> {
   for (const deadline = performance.now() + PEERS_WAIT_MS; ;) {
     const refusal = await bus.call(async () => {
       try {

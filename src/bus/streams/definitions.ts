@@ -1,7 +1,7 @@
 import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { PREFIX } from './subjects.js';
 
 export const CLUSTER_REPLICAS = 3;
@@ -37,6 +37,24 @@ export const BUCKET = {
   templates: 'torpor_templates',
   timers: 'torpor_timers',
 } as const;
+
+const bucketTable = (name: string): TableLocation => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
+
+/** A table keeps each record on the subject that is `prefix` and then the record's name. */
+export interface TableLocation {
+  stream: string;
+  prefix: string;
+}
+
+export const TABLE = {
+  vms: bucketTable(BUCKET.vms),
+  snapshots: bucketTable(BUCKET.snapshots),
+  templates: bucketTable(BUCKET.templates),
+  timers: bucketTable(BUCKET.timers),
+  hosts: { stream: STREAM.hosts, prefix: PREFIX.host },
+  fleet: { stream: STREAM.fleet, prefix: PREFIX.fleet },
+  full: { stream: STREAM.full, prefix: PREFIX.full },
+};
 
 /** When these are full the oldest go early. To refuse a new outcome would stop every VM, and deletes too. */
 const outcomes = {
@@ -126,27 +144,21 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);
 
-/** The subjects that hold a message, less `prefix`. */
-export async function subjectsUnder(bus: Bus, stream: string, prefix: string): Promise<string[]> {
-  const { state } = await bus.call(() => bus.jsm.streams.info(stream, { subjects_filter: `${prefix}>` }));
-  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(prefix.length));
-}
+export { isHalfFull, subjectsUnder } from '../storage/messages.js'; // SHIM
 
-export async function lastSeqOf(bus: Bus, stream: string): Promise<number> {
+// OLD-API
+export async function lastSeqOf(bus: Connection, stream: string): Promise<number> {
   return (await bus.call(() => bus.jsm.streams.info(stream))).state.last_seq;
 }
 
-export async function isHalfFull(bus: Bus, stream: string): Promise<boolean> {
-  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
-  return config.max_bytes > 0 && state.bytes > config.max_bytes / 2;
-}
-
+// OLD-API
 /** A text that changes whenever the stream gains or loses a message, or gets other limits. */
-export async function fingerprintOf(bus: Bus, stream: string): Promise<string> {
+export async function fingerprintOf(bus: Connection, stream: string): Promise<string> {
   const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
   return [state.last_seq, state.messages, config.max_bytes, config.max_msgs].join();
 }
 
+// OLD-API
 export function lostTail(stream: string): string {
   return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
 }

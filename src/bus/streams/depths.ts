@@ -1,9 +1,9 @@
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { STREAM } from './definitions.js';
 import { subjects } from './subjects.js';
 
 /** How many messages each queue holds. The inbox's count has the answered ones that no stored snapshot has yet. */
-export async function readDepths(bus: Bus): Promise<Record<string, number>> {
+export async function readDepths(bus: Connection): Promise<Record<string, number>> {
   const count = async (stream: string): Promise<number> =>
     (await bus.call(() => bus.jsm.streams.info(stream))).state.messages;
   const [{ state }, urgent, control, dead, held] = await Promise.all([

@@ -1,6 +1,6 @@
 // What a host does to a bus before it serves, and again after each outage.
 import { setTimeout } from 'node:timers/promises';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { createStreams, existingStreams } from './create-streams.js';
 import { requireServer } from '../connection/inspect.js';
 import { STREAM, STREAM_NAMES } from './definitions.js';
@@ -21,7 +21,7 @@ interface SetUpOptions {
  * exists is left as it is: only a migration changes one.
  */
 export async function ensureStreams(
-  bus: Bus,
+  bus: Connection,
   { replicas, onWait, signal }: SetUpOptions = {},
 ): Promise<void> {
   requireServer(bus);

@@ -1,7 +1,7 @@
 // The version of the streams and records on a bus. Each migration raises it by one.
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Bus } from '../bus.js';
+import type { Connection } from '../connection/connection.js';
 import { existingStreams } from './create-streams.js';
 import { STREAM } from './definitions.js';
 import { PREFIX } from './subjects.js';
@@ -26,11 +26,11 @@ export interface StoredVersion {
   revision: number;
 }
 
-const table = (bus: Bus): Table<VersionRecord> =>
+const table = (bus: Connection): Table<VersionRecord> =>
   new Table(bus, { stream: STREAM.fleet, prefix: PREFIX.fleet }, VersionRecord);
 
 /** Undefined if no host has set the bus up. */
-export async function readVersion(bus: Bus): Promise<StoredVersion | undefined> {
+export async function readVersion(bus: Connection): Promise<StoredVersion | undefined> {
   // A host stores the record before it creates any other stream, so the streams are listed first.
   const existing = await existingStreams(bus);
   const stored = existing.has(STREAM.fleet) ? await table(bus).get(RECORD) : undefined;
@@ -40,7 +40,11 @@ export async function readVersion(bus: Bus): Promise<StoredVersion | undefined> 
 }
 
 /** Returns the new revision, or undefined if someone else wrote since `revision`. */
-export function writeVersion(bus: Bus, record: VersionRecord, revision: number): Promise<number | undefined> {
+export function writeVersion(
+  bus: Connection,
+  record: VersionRecord,
+  revision: number,
+): Promise<number | undefined> {
   return table(bus).put(RECORD, record, revision);
 }
 
@@ -59,13 +63,13 @@ export function mismatchOf({ version, migrator }: VersionRecord): TorporError | 
 }
 
 /** Says why this release cannot use the bus as it is now. Undefined if it can, or if the bus is empty. */
-export async function findMismatch(bus: Bus): Promise<TorporError | undefined> {
+export async function findMismatch(bus: Connection): Promise<TorporError | undefined> {
   const stored = await readVersion(bus);
   return stored && mismatchOf(stored.value);
 }
 
 /** For a process that reads records by itself. Throws `incompatible` if the bus is behind or ahead. */
-export async function requireVersion(bus: Bus): Promise<void> {
+export async function requireVersion(bus: Connection): Promise<void> {
   const mismatch = await findMismatch(bus);
   if (mismatch) throw mismatch;
 }

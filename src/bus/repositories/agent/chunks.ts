@@ -1,0 +1,61 @@
+import { EventEmitter, once } from 'node:events';
+import type { Connection } from '../../connection/connection.js';
+import { StreamBudget } from '../../storage/budget.js';
+import { eachMessage } from '../../storage/messages.js';
+import type { Content } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+/** Nobody hears what is published during an outage, so the stream is also read this often. */
+const POLL_MS = 1000;
+
+/** Stores a chunk of the reply to `messageId`. A repeat with the same `chunkId` is stored once. */
+export type ChunkWriter = (messageId: string, chunk: Content, chunkId: string) => Promise<void>;
+
+/** The pieces that an agent streams ahead of its reply to a message. */
+export class Chunks {
+  constructor(private readonly bus: Connection) {}
+
+  /** The VM's owner should keep one writer. Over the VM's budget, each write removes the oldest chunks. */
+  writer(vm: string): ChunkWriter {
+    const budget = new StreamBudget(this.bus, 'chunks', subjects.chunks(vm));
+    return (messageId, { data, headers }, chunkId) =>
+      budget.appendOverOldest(subjects.chunk(vm, messageId), data, headers, chunkId);
+  }
+
+  /** Reads a message's chunks in order, until `until` has settled and all before that are read. Gives its value. */
+  async follow<T>(
+    vm: string,
+    messageId: string,
+    until: Promise<T>,
+    onChunk: (chunk: Content) => unknown,
+  ): Promise<T> {
+    const subject = subjects.chunk(vm, messageId);
+    const emitter = new EventEmitter();
+    const state = { changes: 0, isOver: false };
+    const notify = (): void => {
+      state.changes++;
+      emitter.emit('change');
+    };
+    const end = (): void => {
+      state.isOver = true;
+      notify();
+    };
+    until.then(end, end);
+    const subscription = this.bus.nc.subscribe(subject, { callback: notify });
+    try {
+      for (let seq = 0; ;) {
+        const { isOver, changes } = state;
+        for await (const message of eachMessage(this.bus, STREAM.chunks, subject, seq)) {
+          seq = message.position.seq + 1;
+          await onChunk(message);
+        }
+        if (isOver) return await until;
+        if (state.changes === changes)
+          await once(emitter, 'change', { signal: AbortSignal.timeout(POLL_MS) }).catch(() => undefined);
+      }
+    } finally {
+      subscription.unsubscribe();
+    }
+  }
+}

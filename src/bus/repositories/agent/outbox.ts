@@ -1,0 +1,73 @@
+import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../../schemas/budgets.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import { LIMITS, MIB } from '../../../../schemas/limits.js';
+import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
+import type { Connection } from '../../connection/connection.js';
+import { StreamBudget } from '../../storage/budget.js';
+import { append, deleteMessage, eachMessage, lastMessage, streamInfo } from '../../storage/messages.js';
+import { UnreadMessages } from '../../storage/unread.js';
+import type { Message } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+/** The stream counts as full when it lacks this much room beyond the message that is to be stored. */
+const SPARE_BYTES = 64 * 1024;
+/** Room is made from among this many of the stream's oldest messages. */
+const MAX_SEARCHED = 1000;
+
+/** Throws `queue_full` if there is no room without losing a message. A repeat with the same `id` is stored once. */
+export type OutboxWriter = (data: Uint8Array, headers: HeaderList, id: string) => Promise<void>;
+
+/** The messages that agents publish unasked. One is removed only after every durable subscriber has acknowledged it. */
+export class Outbox {
+  constructor(private readonly bus: Connection) {}
+
+  /** The VM's owner should keep one writer. */
+  writer(vm: string): OutboxWriter {
+    const subject = subjects.outbox(vm);
+    const budget = new StreamBudget(this.bus, 'outbox', subject);
+    return async (data, headers, id) => {
+      if (!(await budget.makeRoom(data.length)))
+        throw new TorporError(
+          'queue_full',
+          `The outbox has ${BUDGETS.outbox / MIB} MiB that a durable subscriber has yet to read. Publish this later, or start that subscriber.`,
+        );
+      // Subscribers hear a publish that the stream refuses, so room is made first.
+      await this.#makeRoomInStream(data.length + SPARE_BYTES);
+      await budget.charge(data.length, (tally) =>
+        append(this.bus, subject, data, [...headers, ...tally], id),
+      );
+    };
+  }
+
+  /** The id in the headers of the VM's newest message. */
+  async lastId(vm: string): Promise<string | undefined> {
+    const last = await lastMessage(this.bus, STREAM.outbox, subjects.outbox(vm));
+    return headerValue(last?.headers ?? [], HEADER.id);
+  }
+
+  /** Removes the messages that are past their retention time and have been read. */
+  expire(signal: AbortSignal, nowMs = Date.now()): Promise<void> {
+    const untilMs = nowMs - LIMITS.outcomeDays * 86_400_000;
+    return this.#removeRead(({ position }) => !signal.aborted && position.timeUs / 1000 < untilMs);
+  }
+
+  async #makeRoomInStream(bytes: number): Promise<void> {
+    const { config, state } = await streamInfo(this.bus, STREAM.outbox);
+    let searched = 0;
+    if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes)
+      await this.#removeRead((_next, freedBytes) => freedBytes < 2 * bytes && searched++ < MAX_SEARCHED);
+  }
+
+  /** Removes messages that every subscriber has read, from the oldest of any VM, while `shouldContinue` agrees. */
+  async #removeRead(shouldContinue: (next: Message, freedBytes: number) => boolean): Promise<void> {
+    const unread = new UnreadMessages(this.bus, STREAM.outbox);
+    let freedBytes = 0;
+    for await (const message of eachMessage(this.bus, STREAM.outbox, subjects.outboxes(undefined))) {
+      if (!shouldContinue(message, freedBytes)) return;
+      if (await unread.has(message)) continue;
+      await deleteMessage(this.bus, STREAM.outbox, message.position.seq);
+      freedBytes += message.data.length + MESSAGE_OVERHEAD_BYTES;
+    }
+  }
+}

@@ -1,0 +1,143 @@
+// Reads the stream of events through a temporary consumer, and opens another wherever a delivery may have been missed.
+import { setTimeout } from 'node:timers/promises';
+import { type Consumer, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
+import { hasCode, messageOf, TorporError } from '../../../../schemas/errors.js';
+import type { Connection } from '../../connection/connection.js';
+import { asDenial } from '../../connection/refusals.js';
+import { nextMessage } from '../../storage/messages.js';
+import { openTemporaryConsumer } from '../../storage/temporary-consumer.js';
+import { STREAM } from '../../streams/definitions.js';
+
+const BATCH = 500;
+const [SHORTEST_PULL_MS, LONGEST_PULL_MS] = [1000, 5000];
+const INACTIVE_MS = 30_000;
+const RETRY_MS = 250;
+/** In a row, with nothing read. One who follows waits out any outage. */
+const MOST_FAILURES = 20;
+
+/** The places of the oldest message that the bus still has, and of the newest that it ever had. */
+export interface StreamSpan {
+  firstSeq: number;
+  lastSeq: number;
+}
+
+interface Reading {
+  firstSeq: number;
+  /** The first place that is not wanted. */
+  endSeq: number;
+  /** On the wall clock. After it, the reading ends with what is stored. */
+  followUntilMs: number;
+  signal: AbortSignal | undefined;
+  onStream: ((span: StreamSpan) => void) | undefined;
+}
+
+/** A batch at a time. The client's own ordered consumer pulls on however slow its reader is. */
+export async function* readStream(
+  bus: Connection,
+  subject: string,
+  { firstSeq, endSeq, followUntilMs, signal, onStream }: Reading,
+): AsyncGenerator<JsMsg> {
+  const isStopped = (): boolean => bus.closed.aborted || signal?.aborted === true;
+  let [readSeq, stopSeq, failures, hasBegun] = [0, endSeq, 0, false];
+  while (!isStopped()) {
+    const isFollowing = Date.now() < followUntilMs;
+    const seq = Math.max(firstSeq, readSeq + 1);
+    let consumer: Consumer | undefined;
+    try {
+      const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events), signal);
+      if (!isFollowing) stopSeq = Math.min(stopSeq, state.last_seq + 1);
+      onStream?.({ firstSeq: state.first_seq, lastSeq: state.last_seq });
+      if (state.last_seq < readSeq) throw wasReset();
+      const first = isFollowing ? seq : (await nextMessage(bus, STREAM.events, subject, seq))?.position.seq;
+      if (first === undefined || first >= stopSeq) return;
+      consumer = (await open(bus, subject, first)).consumer;
+      hasBegun = true;
+      for await (const message of pull(bus, consumer, followUntilMs, signal)) {
+        if (message.seq >= stopSeq) return;
+        // A consumer that is to start beyond the end of its stream starts at the end.
+        if (message.seq >= seq) yield message;
+        [readSeq, failures] = [message.seq, 0];
+        if (readSeq + 1 >= stopSeq) return;
+        // The server's count of what is left can be too low, so the stream itself is asked.
+        const seemsDone = message.info.pending === 0 && Date.now() >= followUntilMs;
+        if (seemsDone && !(await nextMessage(bus, STREAM.events, subject, readSeq + 1))) return;
+      }
+    } catch (error) {
+      if (isStopped()) return;
+      const mayPass = error instanceof Broken || (hasBegun && hasCode(error, 'bus_unavailable', 'no_host'));
+      if (!mayPass || (!isFollowing && (!(error instanceof Broken) || ++failures > MOST_FAILURES)))
+        throw error;
+      await setTimeout(RETRY_MS);
+    } finally {
+      if (consumer) drop(consumer);
+    }
+  }
+}
+
+class Broken extends TorporError {
+  constructor(cause: unknown) {
+    const message = `Reading from the bus broke off (${messageOf(cause)}). Check that nats-server is running.`;
+    super('bus_unavailable', message, { cause });
+  }
+}
+
+function wasReset(): TorporError {
+  return new TorporError(
+    'conflict',
+    `The stream of events was reset, or has lost its last messages. Read it again from its start.`,
+  );
+}
+
+/** About how many messages there are from `seq` on. A new consumer tells this without reading them. */
+export async function countFrom(bus: Connection, subject: string, seq: number): Promise<number> {
+  const { consumer, pending } = await open(bus, subject, seq);
+  drop(consumer);
+  return pending;
+}
+
+function open(bus: Connection, subject: string, seq: number): ReturnType<typeof openTemporaryConsumer> {
+  const config = { filter_subject: subject, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: seq };
+  return openTemporaryConsumer(bus, STREAM.events, 'reader', INACTIVE_MS, config);
+}
+
+/** Not awaited, as the bus may be away. It then drops the consumer by itself. */
+function drop(consumer: Consumer): void {
+  consumer.delete().catch(() => false);
+}
+
+/** Ends when a delivery may have been missed, or none comes and there is no more time to wait. */
+async function* pull(
+  bus: Connection,
+  consumer: Consumer,
+  followUntilMs: number,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<JsMsg> {
+  const ending = new AbortController();
+  const isEnded = (): boolean => ending.signal.aborted || signal?.aborted === true;
+  const end = (): void => ending.abort();
+  let stop = (): void => undefined;
+  ending.signal.addEventListener('abort', () => stop());
+  for (const source of [signal, bus.closed]) source?.addEventListener('abort', end);
+  bus.on('reconnect', end);
+  try {
+    for (let count = 0; !isEnded();) {
+      const before = count;
+      const expires = Math.min(Math.max(followUntilMs - Date.now(), SHORTEST_PULL_MS), LONGEST_PULL_MS);
+      const batch = await consumer.fetch({ max_messages: BATCH, expires });
+      stop = () => batch.stop();
+      if (isEnded()) return;
+      for await (const message of batch) {
+        if (isEnded() || message.info.deliverySequence !== ++count) return;
+        yield message;
+      }
+      if (isEnded() || count > before) continue;
+      if (Date.now() >= followUntilMs || (await consumer.info()).delivered.consumer_seq !== count) return;
+    }
+  } catch (error) {
+    throw asDenial(error) ?? new Broken(error);
+  } finally {
+    for (const source of [signal, bus.closed]) source?.removeEventListener('abort', end);
+    bus.off('reconnect', end);
+    stop();
+  }
+}

@@ -1,0 +1,78 @@
+import { TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import { parseStored } from '../../../../schemas/parsing/parse.js';
+import { GATEWAY_LIMITS, OutboundRecord } from '../../../../schemas/records/gateway.js';
+import { isName, UNREADABLE_NAME } from '../../../../schemas/values/names.js';
+import type { Connection } from '../../connection/connection.js';
+import { append, deleteMessage, eachMessage, nextMessage, streamInfo } from '../../storage/messages.js';
+import { encodeJson, type Message } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+const { letterBytesPerVm, letterOverheadBytes, letterShare } = GATEWAY_LIMITS;
+const NEW_LINE = 0x0a;
+
+export interface StoredLetter {
+  record: OutboundRecord;
+  body: Uint8Array;
+  seq: number;
+}
+
+/** The outbound deliveries that gateways gave up on. Each is one message, so a crash cannot leave half of one. */
+export class OutboundLetters {
+  constructor(private readonly bus: Connection) {}
+
+  /** Rejects with `queue_full` if the VM's budget or the stream has no room. A repeat does nothing. */
+  async keep(record: OutboundRecord, body: Uint8Array): Promise<void> {
+    // A subject ends in its letter's size, so listing a VM's subjects tells how many bytes it uses.
+    const bytes = body.length + letterOverheadBytes;
+    const vm = tokenOf(record.vm);
+    const subject = subjects.outboundLetters(vm, record.letter, bytes);
+    const { config, state } = await streamInfo(this.bus, STREAM.gateway, subjects.outboundLetters(vm));
+    const kept = Object.keys(state.subjects ?? {});
+    if (kept.includes(subject)) return;
+    const remedy = 'Resend or delete some with "torpor gateway letter".';
+    if (kept.reduce((sum, each) => sum + Number(each.split('.').at(-1)), bytes) > letterBytesPerVm)
+      throw new TorporError(
+        'queue_full',
+        `The dead outbound letters of ${record.vm} have reached ${letterBytesPerVm / MIB} MiB. ${remedy}`,
+      );
+    if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes * letterShare)
+      throw new TorporError('queue_full', `${STREAM.gateway} has no room for more dead letters. ${remedy}`);
+    await append(this.bus, subject, Buffer.concat([encodeJson(record), Buffer.of(NEW_LINE), body]), []);
+  }
+
+  /** The letters of one VM or of all, oldest first. */
+  async *each(vm: string | undefined): AsyncGenerator<StoredLetter> {
+    const subject = subjects.outboundLetters(vm === undefined ? undefined : tokenOf(vm));
+    for await (const message of eachMessage(this.bus, STREAM.gateway, subject)) yield toLetter(message);
+  }
+
+  async read(vm: string, letter: string): Promise<StoredLetter> {
+    const message = await nextMessage(
+      this.bus,
+      STREAM.gateway,
+      subjects.outboundLetters(tokenOf(vm), letter),
+    );
+    if (message) return toLetter(message);
+    throw new TorporError(
+      'not_found',
+      `${vm} has no dead outbound letter ${letter}. List them with "torpor gateway letter ls".`,
+    );
+  }
+
+  delete({ seq }: StoredLetter): Promise<void> {
+    return deleteMessage(this.bus, STREAM.gateway, seq);
+  }
+}
+
+/** A letter's `vm` comes from an event's subject, which can be any text. */
+function tokenOf(vm: string): string {
+  return isName(vm) ? vm : UNREADABLE_NAME;
+}
+
+function toLetter({ data, position }: Message): StoredLetter {
+  const end = data.indexOf(NEW_LINE);
+  const record = parseStored(OutboundRecord, data.subarray(0, end), 'dead outbound letter');
+  return { record, body: data.subarray(end + 1), seq: position.seq };
+}

@@ -1,0 +1,50 @@
+import { parseStored } from '../../../../schemas/parsing/parse.js';
+import { GATEWAY_LIMITS, WebhookRecord } from '../../../../schemas/records/gateway.js';
+import type { Connection } from '../../connection/connection.js';
+import { deleteMessage, lastMessage, nextMessage, publishAfter } from '../../storage/messages.js';
+import { encodeJson } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+/** Each new record removes up to this many old ones. It is more than one, so that a backlog shrinks. */
+const FORGOTTEN_PER_BODY = 2;
+
+export interface FirstSeen {
+  event: string;
+  timeMs: number;
+}
+
+/** The digests of the signed webhook bodies that gateways have seen, so that a replayed one is recognised. */
+export class WebhookBodies {
+  constructor(private readonly bus: Connection) {}
+
+  /** Records that a body came with this event name, unless it came before. Returns what is recorded. */
+  async record(
+    digest: string,
+    event: string,
+    maxBodies: number = GATEWAY_LIMITS.webhookBodies,
+  ): Promise<FirstSeen> {
+    const subject = subjects.webhookBodies(digest);
+    const data = encodeJson({ format: 1, event } satisfies WebhookRecord);
+    for (;;) {
+      const seq = await publishAfter(this.bus, subject, data, [], 0, 'refuse');
+      if (seq !== undefined) {
+        await this.#forgetUpTo(seq - maxBodies);
+        return { event, timeMs: Date.now() };
+      }
+      const first = await lastMessage(this.bus, STREAM.gateway, subject);
+      if (!first) continue;
+      const record = parseStored(WebhookRecord, first.data, 'record of a webhook');
+      return { event: record.event, timeMs: first.position.timeUs / 1000 };
+    }
+  }
+
+  /** The stream cannot drop its oldest messages by itself, because it also holds dead letters. */
+  async #forgetUpTo(seq: number): Promise<void> {
+    for (let count = 0; seq > 0 && count < FORGOTTEN_PER_BODY; count++) {
+      const oldest = await nextMessage(this.bus, STREAM.gateway, subjects.webhookBodies());
+      if (!oldest || oldest.position.seq > seq) return;
+      await deleteMessage(this.bus, STREAM.gateway, oldest.position.seq);
+    }
+  }
+}

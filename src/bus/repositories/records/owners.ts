@@ -1,0 +1,43 @@
+import type { Connection } from '../../connection/connection.js';
+import { deleteMessage, lastMessage, subjectsUnder } from '../../storage/messages.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+import type { Vms } from './vms.js';
+
+/**
+ * An index of the VMs that each host owns, which saves a scan of every record. An entry is written before the claim
+ * and removed after the release, so the index may name too many VMs but never too few.
+ */
+export class Owners {
+  constructor(
+    private readonly bus: Connection,
+    private readonly vms: Vms,
+  ) {}
+
+  /** Returns the function that removes the entry. */
+  async add(host: string, vm: string): Promise<() => Promise<void>> {
+    const { seq } = await this.bus.call(() => this.bus.js.publish(subjects.owner(host, vm)));
+    return () => deleteMessage(this.bus, STREAM.owners, seq);
+  }
+
+  vmsOf(host: string): Promise<string[]> {
+    return subjectsUnder(this.bus, STREAM.owners, subjects.owned(host));
+  }
+
+  /**
+   * Removes the entry of a host that has stopped claiming. Returns false, and keeps it, if the VM's record names that
+   * host or still could: a claim that it sent earlier can still arrive, and succeeds if there is no live owner.
+   */
+  async dropIfStale(host: string, vm: string, isGone: (host: string) => Promise<boolean>): Promise<boolean> {
+    const entry = await lastMessage(this.bus, STREAM.owners, subjects.owner(host, vm));
+    const found = await this.vms.get(vm);
+    const owner = found?.value.owner;
+    if (owner === host || (owner && (await isGone(owner)))) return false;
+    if (!entry) return true;
+    // Writing the same record again raises its revision, so that such a late claim fails.
+    if (found && owner === null && (await this.vms.put(vm, found.value, found.revision)) === undefined)
+      return false;
+    await deleteMessage(this.bus, STREAM.owners, entry.position.seq);
+    return true;
+  }
+}

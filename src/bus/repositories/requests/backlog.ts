@@ -1,0 +1,87 @@
+import { BUDGETS } from '../../../../schemas/budgets.js';
+import { hasCode, TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import { FullInbox } from '../../../../schemas/records/agent.js';
+import type { Position } from '../../../../schemas/records/position.js';
+import { headerValue } from '../../../../schemas/values/headers.js';
+import type { Connection } from '../../connection/connection.js';
+import { fromDelivery } from '../../storage/messages.js';
+import { Table } from '../../storage/table.js';
+import { openTemporaryConsumer } from '../../storage/temporary-consumer.js';
+import type { Message } from '../../stored.js';
+import { STREAM, TABLE } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+const BATCH = 1000;
+const PULL_MS = 2000;
+
+export interface MessageSize {
+  position: Position;
+  bytes: number;
+}
+
+/**
+ * The bytes that wait for each VM. Anyone can publish them and JetStream cannot limit them by subject, so hosts measure
+ * them and mark a VM that is over its budget. Torpor's clients look for that mark before they send a large message.
+ */
+export class Backlog {
+  readonly marks: Table<FullInbox>;
+
+  constructor(private readonly bus: Connection) {
+    this.marks = new Table(bus, TABLE.full, FullInbox);
+  }
+
+  /** Throws `queue_full` if the VM is marked. A user who may not read the mark is let through. */
+  async assertRoom(vm: string): Promise<void> {
+    const mark = await this.marks.get(vm).catch((error: unknown) => {
+      if (!hasCode(error, 'forbidden')) throw error;
+    });
+    if (mark) throw inboxFull(vm);
+  }
+
+  /** The size of each of a VM's messages, or of their parts, oldest first. No body is read. */
+  async measure(stream: 'inbox' | 'parts', vm: string): Promise<MessageSize[]> {
+    const { consumer, pending } = await openTemporaryConsumer(
+      this.bus,
+      STREAM[stream],
+      'measure',
+      5 * PULL_MS,
+      {
+        filter_subject: stream === 'inbox' ? subjects.inbox(vm) : subjects.parts(vm),
+        headers_only: true,
+      },
+    );
+    const sizes: MessageSize[] = [];
+    try {
+      for (let left = pending; left > 0; left -= BATCH) {
+        const batch = await consumer.fetch({ max_messages: Math.min(left, BATCH), expires: PULL_MS });
+        for await (const delivery of batch) {
+          const message = fromDelivery(delivery);
+          sizes.push({ position: message.position, bytes: announcedBytes(message) });
+        }
+      }
+      return sizes;
+    } finally {
+      // If this fails, the bus drops the consumer by itself.
+      await consumer.delete().catch(() => false);
+    }
+  }
+
+  /** The VM, valid or not, and the size of a message or a part that was delivered without its body. */
+  describeArrival(arrival: Message): { vm: string | undefined; bytes: number } {
+    return { vm: arrival.subject.split('.')[2], bytes: announcedBytes(arrival) };
+  }
+}
+
+export function inboxFull(vm: string): TorporError {
+  return new TorporError(
+    'queue_full',
+    `${vm} has ${BUDGETS.inbox / MIB} MiB of large messages waiting, which is the limit. Send this again when it has worked through them, or delete its large dead letters.`,
+  );
+}
+
+/** The server gives the size of an omitted body in a header, which it adds after the sender's own. */
+function announcedBytes({ headers }: Message): number {
+  const body = Number(headerValue(headers.toReversed(), 'Nats-Msg-Size')) || 0;
+  return headers.reduce((sum, [name, value]) => sum + name.length + value.length, body);
+}

@@ -1,0 +1,103 @@
+import { isAfter, type Position, positionKey } from '../../../../schemas/records/position.js';
+import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import type { Connection } from '../../connection/connection.js';
+import {
+  deleteMessage,
+  deleteUnlessNewest,
+  eachMessage,
+  lastMessage,
+  messageAt,
+  nextMessage,
+} from '../../storage/messages.js';
+import type { Message } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+import type { DeadLetters } from './dead-letters.js';
+import type { MessageParts } from './parts.js';
+
+export interface InboxLaneDeps {
+  deadLetters: DeadLetters;
+  parts: MessageParts;
+}
+
+/** One VM's messages, which its owner reads in order without a consumer. */
+export class InboxLane {
+  /** Messages that are to be removed, and are waiting for older ones to go first. */
+  readonly #unwanted = new Set<Message>();
+  #head: Message | undefined;
+  #fromSeq = 0;
+  #mayHaveMore = true;
+  #rewinds = 0;
+
+  constructor(
+    private readonly bus: Connection,
+    private readonly deps: InboxLaneDeps,
+    private readonly vm: string,
+  ) {}
+
+  /** Makes the next `peek` ask the bus, because a message may have arrived. */
+  nudge(): void {
+    this.#mayHaveMore = true;
+  }
+
+  /** Reads from the lane's start again: a cursor went back, or the bus may have lost its tail and reused sequences. */
+  rewind(): void {
+    this.#head = undefined;
+    this.#fromSeq = 0;
+    this.#mayHaveMore = true;
+    this.#rewinds++;
+  }
+
+  /** The first message that `isDue` accepts. The bus is asked only if the lane may have more than is known. */
+  async peek(isDue: (message: Message) => boolean | Promise<boolean>): Promise<Message | undefined> {
+    for (;;) {
+      const head = this.#head;
+      if (head) {
+        if (await isDue(head)) return head;
+        if (head === this.#head) this.#fromSeq = head.position.seq + 1;
+        this.#head = undefined;
+        this.#mayHaveMore = true;
+      }
+      if (!this.#mayHaveMore) return undefined;
+      this.#mayHaveMore = false;
+      const rewinds = this.#rewinds;
+      const next = await nextMessage(this.bus, STREAM.inbox, subjects.inbox(this.vm), this.#fromSeq);
+      if (rewinds === this.#rewinds) this.#head = next;
+    }
+  }
+
+  /** The newest message is deleted only after `trim` has deleted the older ones. One whose dead letter is held stays. */
+  async remove(message: Message): Promise<void> {
+    if (await this.deps.deadLetters.isHeld(this.vm, message.position)) return;
+    this.#unwanted.add(message);
+    await this.#removeUnwanted();
+  }
+
+  /** Deletes every message up to the cursor, with its parts. Held messages stay, and are found by their sequences. */
+  async trim(cursor: Position): Promise<void> {
+    const { bus, deps, vm } = this;
+    let held: Set<string> | undefined;
+    for await (const { position, headers } of this.all()) {
+      if (isAfter(position, cursor)) break;
+      held ??= await deps.deadLetters.heldKeys(vm);
+      if (held.has(positionKey(position))) continue;
+      await deleteMessage(bus, STREAM.inbox, position.seq);
+      const isInParts = headerValue(headers, HEADER.parts) !== undefined;
+      if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(vm, position))))
+        await deps.parts.deleteNamedBy(vm, headers);
+    }
+    await this.#removeUnwanted();
+  }
+
+  all(): AsyncGenerator<Message> {
+    return eachMessage(this.bus, STREAM.inbox, subjects.inbox(this.vm));
+  }
+
+  async #removeUnwanted(): Promise<void> {
+    for (const message of this.#unwanted) {
+      const isThere = (await messageAt(this.bus, STREAM.inbox, message.position)) !== undefined;
+      if (!isThere || !(await deleteUnlessNewest(this.bus, STREAM.inbox, message)))
+        this.#unwanted.delete(message);
+    }
+  }
+}

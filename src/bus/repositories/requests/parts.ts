@@ -1,0 +1,137 @@
+import { randomBytes } from 'node:crypto';
+import { TorporError } from '../../../../schemas/errors.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
+import { isName } from '../../../../schemas/values/names.js';
+import type { Connection } from '../../connection/connection.js';
+import { deleteAll, eachMessage, lastMessage } from '../../storage/messages.js';
+import { Queue } from '../../storage/queue.js';
+import { submit } from '../../storage/submit.js';
+import type { Content } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { PREFIX, subjects } from '../../streams/subjects.js';
+import type { DeadLetters } from './dead-letters.js';
+
+const MAX_PARTS = LIMITS.largeMessageBytes / LIMITS.partBytes;
+/** A part that no message names after this long is removed. */
+const ORPHAN_MS = 300_000;
+/** A sender gives up after this long, well before its first part could be removed. */
+const SENDING_MS = 120_000;
+
+/** What the header of a message in parts says. */
+interface PartsHeader {
+  key: string;
+  count: number;
+}
+
+/** The bodies that are too large for one NATS message. The parts are stored first, and then a message names them. */
+export class MessageParts extends Queue {
+  constructor(
+    bus: Connection,
+    private readonly deadLetters: DeadLetters,
+  ) {
+    super(bus, STREAM.parts, PREFIX.part);
+  }
+
+  /** Stores a body in parts, and returns the header that names them. */
+  async store(vm: string, data: Uint8Array, signal?: AbortSignal): Promise<HeaderList[number]> {
+    if (data.length > LIMITS.largeMessageBytes)
+      throw new TorporError(
+        'too_large',
+        `The body has ${data.length} bytes, and the limit is ${LIMITS.largeMessageBytes}. Write it to a file in the VM, and send its path.`,
+      );
+    const key = randomBytes(12).toString('hex');
+    const count = Math.ceil(data.length / LIMITS.partBytes);
+    const startMs = Date.now();
+    for (let index = 0; index < count; index++) {
+      const part = data.subarray(index * LIMITS.partBytes, (index + 1) * LIMITS.partBytes);
+      await submit(this.bus, subjects.part(vm, key, index), part, [], signal);
+      if (Date.now() - startMs > SENDING_MS)
+        throw new TorporError(
+          'bus_unavailable',
+          'The bus took too long over the parts of a large message. Send it again.',
+        );
+    }
+    return [HEADER.parts, `${key} ${count}`];
+  }
+
+  async read(vm: string, { key }: PartsHeader, index: number): Promise<Uint8Array> {
+    const part = await lastMessage(this.bus, STREAM.parts, subjects.part(vm, key, index));
+    if (!part)
+      throw new TorporError(
+        'not_found',
+        `Part ${index} of the message is missing. Store each part before the message, and send it again.`,
+      );
+    if (part.data.length > LIMITS.partBytes)
+      throw new TorporError(
+        'too_large',
+        `Part ${index} of the message is over ${LIMITS.partBytes} bytes. Cut it smaller.`,
+      );
+    return part.data;
+  }
+
+  /** Deletes the parts that these headers name. Call it once their message has a reply and has left the inbox. */
+  async deleteNamedBy(vm: string, headers: HeaderList): Promise<void> {
+    const key = keyOf(headers);
+    if (isName(key)) await deleteAll(this.bus, STREAM.parts, subjects.parts(vm, key));
+  }
+
+  /** Removes the parts that no message in an inbox and no dead letter names. */
+  async sweep(signal: AbortSignal, nowMs = Date.now()): Promise<void> {
+    const keysByVm = new Map<string, Set<string>>();
+    for (const subject of await this.names()) {
+      signal.throwIfAborted();
+      const [vm = '', key = ''] = subject.split('.');
+      const keys = keysByVm.get(vm) ?? (isName(vm) ? await this.#keysInUse(vm) : new Set<string>());
+      keysByVm.set(vm, keys);
+      if (keys.has(key)) continue;
+      const part = await lastMessage(this.bus, STREAM.parts, PREFIX.part + subject);
+      if (part && nowMs - part.position.timeUs / 1000 > ORPHAN_MS) await this.delete(part.position.seq);
+    }
+  }
+
+  /** A message is written to its new place before it leaves the old, so one that moves meanwhile is seen in either. */
+  async #keysInUse(vm: string): Promise<Set<string>> {
+    const keys = new Set<string>();
+    let seq = 0;
+    const readInbox = async (): Promise<void> => {
+      for await (const { headers, position } of eachMessage(
+        this.bus,
+        STREAM.inbox,
+        subjects.inbox(vm),
+        seq,
+      )) {
+        keys.add(keyOf(headers));
+        seq = position.seq + 1;
+      }
+    };
+    await readInbox();
+    for await (const { letter } of this.deadLetters.each(vm)) keys.add(keyOf(letter.headers));
+    // The second pass finds a letter that has moved from the held ones to the others meanwhile.
+    for await (const { letter } of this.deadLetters.each(vm)) keys.add(keyOf(letter.headers));
+    await readInbox();
+    return keys;
+  }
+}
+
+/** Undefined for a message that is not in parts. Throws `invalid_request` if the header is malformed. */
+export function partsOf(headers: HeaderList): PartsHeader | undefined {
+  const value = headerValue(headers, HEADER.parts);
+  if (value === undefined) return undefined;
+  const [key, count] = value.trim().split(/ +/);
+  if (isName(key) && /^[1-9]\d*$/.test(count ?? '') && Number(count) <= MAX_PARTS)
+    return { key, count: Number(count) };
+  throw new TorporError(
+    'invalid_request',
+    `Write the header ${HEADER.parts} as "<key> <count>", with at most ${MAX_PARTS} parts.`,
+  );
+}
+
+/** The size of a message's body. For a message in parts, this is an upper bound. */
+export function sizeOf({ headers, data }: Content): number {
+  return data.length + (partsOf(headers)?.count ?? 0) * LIMITS.partBytes;
+}
+
+function keyOf(headers: HeaderList): string {
+  return headerValue(headers, HEADER.parts)?.trim().split(' ')[0] ?? '';
+}

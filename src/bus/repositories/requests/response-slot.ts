@@ -1,0 +1,143 @@
+import type { Result } from '../../../../schemas/commands/results.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import { parseStored } from '../../../../schemas/parsing/parse.js';
+import { UsedId } from '../../../../schemas/records/agent.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import type { Cause } from '../../../../schemas/records/vm.js';
+import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
+import type { Connection } from '../../connection/connection.js';
+import { StreamBudget } from '../../storage/budget.js';
+import { lastMessage, publishAfter } from '../../storage/messages.js';
+import { type Content, encodeJson } from '../../stored.js';
+import { STREAM } from '../../streams/definitions.js';
+import { subjects } from '../../streams/subjects.js';
+
+export type ResponseKind = 'result' | 'reply';
+/** `isOwn` is false if the response belongs to an earlier request with the same id. */
+export type StoredResponse = Content & { isOwn: boolean };
+
+/** A receipt names the request that was answered, by its position. It is undefined if the entry is stale. */
+interface Entry {
+  seq: number;
+  receipt: string | undefined;
+}
+
+export const STREAM_OF = { result: 'results', reply: 'replies' } as const;
+const JSON_TYPE: HeaderList = [[HEADER.contentType, 'application/json']];
+/** No subject's last message has this sequence, so the stream refuses a publish that expects it. */
+const NO_SEQUENCE = Number.MAX_SAFE_INTEGER;
+
+export function budgetOf(bus: Connection, kind: ResponseKind, name: string): StreamBudget {
+  return new StreamBudget(bus, STREAM_OF[kind], subjects[STREAM_OF[kind]](name));
+}
+
+/**
+ * The subject that holds one request's result or reply. The first response that is stored there is final. It can be
+ * removed early to make room, so the id is also recorded apart, for the whole time in which a repeat must do no work.
+ */
+export class ResponseSlot {
+  readonly #receipt: string;
+  readonly #subject: string;
+  readonly #idSubject: string;
+
+  constructor(
+    private readonly bus: Connection,
+    private readonly kind: ResponseKind,
+    private readonly name: string,
+    private readonly cause: Cause,
+  ) {
+    this.#receipt = positionKey(cause.position);
+    this.#subject = subjects[kind](name, cause.id);
+    this.#idSubject = subjects.usedId(kind, name, cause.id);
+  }
+
+  /** The response under this id. If an earlier request's has been removed, an `outcome_gone` error takes its place. */
+  async read(): Promise<StoredResponse | undefined> {
+    const [stored, used] = await Promise.all([this.#stored(), this.#usedId()]);
+    if (stored?.receipt !== undefined) return { ...stored, isOwn: stored.receipt === this.#receipt };
+    if (used?.receipt === undefined) return undefined;
+    if (used.receipt !== this.#receipt) return { ...this.#goneError(used.receipt), isOwn: false };
+    if (!used.isCancelled) return undefined;
+    return { data: new Uint8Array(), headers: [[HEADER.error, 'cancelled']], isOwn: true };
+  }
+
+  /** Stores the response unless one exists. It looks first, because subscribers also hear a publish that is refused. */
+  async settle(
+    data: Uint8Array,
+    headers: HeaderList,
+    budget = budgetOf(this.bus, this.kind, this.name),
+  ): Promise<void> {
+    const [stored, used] = await Promise.all([this.#stored(), this.#usedId(), budget.load()]);
+    if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
+    if (used?.receipt === undefined) {
+      const record: UsedId = { format: 1, receipt: this.#receipt };
+      if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
+      await publishAfter(this.bus, this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
+    }
+    await budget.makeRoom(data.length);
+    await budget.charge(data.length, (tally) => {
+      const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
+      return publishAfter(this.bus, this.#subject, data, all, stored?.seq ?? 0);
+    });
+  }
+
+  settleJson(body: Result): Promise<void> {
+    return this.settle(encodeJson(body), JSON_TYPE);
+  }
+
+  /** Repeats an earlier request's response, if there is one. True if there is nothing left to do for this request. */
+  async repeatIfSettled(): Promise<boolean> {
+    const response = await this.read();
+    if (response && !response.isOwn) await this.repeat(response);
+    return response !== undefined;
+  }
+
+  /** Answers the sender of a repeated request: subscribers hear the response again, and the stream refuses the copy. */
+  async repeat({ data, headers }: Content): Promise<void> {
+    const kept = headers.filter(([name]) => !name.startsWith('Nats-'));
+    await publishAfter(this.bus, this.#subject, data, kept, NO_SEQUENCE);
+  }
+
+  async #stored(): Promise<(Entry & Content) | undefined> {
+    const message = await lastMessage(this.bus, STREAM[STREAM_OF[this.kind]], this.#subject);
+    if (!message) return undefined;
+    const receipt = this.#unlessStale(headerValue(message.headers, HEADER.receipt) ?? '');
+    return { data: message.data, headers: message.headers, seq: message.position.seq, receipt };
+  }
+
+  async #usedId(): Promise<(Entry & Pick<UsedId, 'isCancelled'>) | undefined> {
+    const message = await lastMessage(this.bus, STREAM.ids, this.#idSubject);
+    if (!message) return undefined;
+    const { receipt, isCancelled } = parseStored(UsedId, message.data, 'record of an id');
+    return { seq: message.position.seq, receipt: this.#unlessStale(receipt), isCancelled };
+  }
+
+  /** A request with no id is named after its sequence. If the bus has reused that, the old receipt does not count. */
+  #unlessStale(receipt: string): string | undefined {
+    const { id, position } = this.cause;
+    const isStale =
+      id === `seq-${position.seq}` && receipt !== this.#receipt && receipt.startsWith(`${position.seq}-`);
+    return isStale ? undefined : receipt;
+  }
+
+  #goneError(receipt: string): Content {
+    const error = new TorporError(
+      'outcome_gone',
+      `A request with the id ${this.cause.id} was handled before, so this one did no work. Its ${this.kind} has since been removed to make room. To do the work again, use a new id.`,
+    ).toJSON();
+    const headers = [...this.#ownHeaders(receipt), ...JSON_TYPE];
+    return this.kind === 'result'
+      ? { data: encodeJson({ ok: false, error }), headers }
+      : { data: encodeJson(error), headers: [...headers, [HEADER.error, error.code]] };
+  }
+
+  #ownHeaders(receipt: string): HeaderList {
+    const { id, traceparent } = this.cause;
+    const headers: HeaderList = [
+      [HEADER.id, id],
+      [HEADER.receipt, receipt],
+    ];
+    if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
+    return headers;
+  }
+}

@@ -1,0 +1,112 @@
+// One VM's share of a stream. JetStream cannot count bytes by subject, so each message carries a running total in a
+// header, and the bytes in use are the newest total less the oldest.
+import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../schemas/budgets.js';
+import { type HeaderList, headerValue } from '../../../schemas/values/headers.js';
+import type { Connection } from '../connection/connection.js';
+import { append, deleteMessage, eachMessage, lastMessage, type Message, nextMessage } from './messages.js';
+import { STREAM } from '../streams/definitions.js';
+import { UnreadMessages } from './unread.js';
+
+const TALLY_HEADER = 'Torpor-Tally';
+
+/** Offsets in all the bytes that the VM has ever stored here. Those below `floor` are known to be gone. */
+interface Tally {
+  floor: number;
+  start: number;
+  end: number;
+}
+
+type Kind = Exclude<keyof typeof BUDGETS, 'inbox'>;
+
+/** Users subscribe to these, so a message stays until every durable subscriber has acknowledged it. */
+const SUBSCRIBED: Kind[] = ['replies', 'outbox'];
+
+/** It remembers the total between calls, so the VM's owner should keep one and others should not. */
+export class StreamBudget {
+  readonly #unread: UnreadMessages | undefined;
+  #tally: Tally | undefined;
+
+  constructor(
+    private readonly bus: Connection,
+    private readonly kind: Kind,
+    private readonly filter: string,
+  ) {
+    this.#unread = SUBSCRIBED.includes(kind) ? new UnreadMessages(bus, STREAM[kind]) : undefined;
+  }
+
+  /** Reads the total afresh from the newest message, and gives that message. */
+  async newest(): Promise<Message | undefined> {
+    const newest = await lastMessage(this.bus, STREAM[this.kind], this.filter);
+    this.#tally = tallyOf(newest);
+    return newest;
+  }
+
+  /** Reads the total ahead of its use, unless it is known. */
+  async load(): Promise<Tally> {
+    return (this.#tally ??= tallyOf(await lastMessage(this.bus, STREAM[this.kind], this.filter)));
+  }
+
+  /** Whether `bytes` more fit. Messages that were removed out of order still count, until `recount`. */
+  async hasRoom(bytes: number): Promise<boolean> {
+    const tally = await this.load();
+    if (!this.#fits(tally, bytes)) await this.#oldest(tally);
+    return this.#fits(tally, bytes);
+  }
+
+  /** Reads every message, to learn what those that were removed out of order have freed. */
+  async recount(): Promise<void> {
+    const tally = await this.load();
+    let used = 0;
+    for await (const message of eachMessage(this.bus, STREAM[this.kind], this.filter)) {
+      const { start, end } = tallyOf(message);
+      used += end - start;
+    }
+    tally.floor = tally.end - used;
+  }
+
+  /** Removes the oldest messages until `bytes` more fit. False if a durable subscriber has yet to read the oldest. */
+  async makeRoom(bytes: number): Promise<boolean> {
+    const tally = await this.load();
+    while (!this.#fits(tally, bytes)) {
+      const oldest = await this.#oldest(tally);
+      if (!oldest || this.#fits(tally, bytes)) break;
+      if (await this.#unread?.has(oldest)) return false;
+      await deleteMessage(this.bus, STREAM[this.kind], oldest.position.seq);
+      tally.floor = Math.max(tally.floor, tallyOf(oldest).end);
+    }
+    return true;
+  }
+
+  /** Has `write` store a message with these headers among its own, and counts it unless `write` throws. */
+  async charge<T>(bytes: number, write: (headers: HeaderList) => Promise<T>): Promise<T> {
+    const tally = await this.load();
+    const [start, end] = [tally.end, tally.end + bytes + MESSAGE_OVERHEAD_BYTES];
+    const written = await write([[TALLY_HEADER, [tally.floor, start, end].join(' ')]]);
+    Object.assign(tally, { start, end });
+    return written;
+  }
+
+  /** For a stream in which the newest messages matter most. */
+  async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
+    await this.makeRoom(data.length);
+    await this.charge(data.length, (tally) => append(this.bus, subject, data, [...headers, ...tally], id));
+  }
+
+  #fits({ floor, end }: Tally, bytes: number): boolean {
+    return end - floor + bytes + MESSAGE_OVERHEAD_BYTES <= BUDGETS[this.kind];
+  }
+
+  /** Also raises the floor to it. */
+  async #oldest(tally: Tally): Promise<Message | undefined> {
+    const oldest = await nextMessage(this.bus, STREAM[this.kind], this.filter, 0);
+    tally.floor = oldest ? Math.max(tally.floor, tallyOf(oldest).start) : tally.end;
+    return oldest;
+  }
+}
+
+/** A message without the header counts for nothing. */
+function tallyOf(message: Message | undefined): Tally {
+  const numbers = /^(\d+) (\d+) (\d+)$/.exec(headerValue(message?.headers ?? [], TALLY_HEADER) ?? '');
+  const [floor = 0, start = 0, end = 0] = numbers?.slice(1).map(Number) ?? [];
+  return { floor, start, end };
+}
