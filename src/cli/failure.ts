@@ -1,6 +1,7 @@
+// Turns an error into a message and an exit code.
 import { CommanderError } from 'commander';
 import { hasCode, TorporError, toTorporError } from '../../schemas/errors.js';
-import { note, printJson } from './output.js';
+import { formatError, note, printJson } from './output/print.js';
 
 const EXIT_CODES: Record<string, number | undefined> = {
   invalid_request: 2,
@@ -21,7 +22,7 @@ Exit codes:
 
 export const INTERRUPTED = 130;
 
-/** Tells of the failure, and gives the exit code for it. */
+/** Prints the failure, and returns its exit code. */
 export function reportFailure(thrown: unknown, json: boolean): number {
   // Commander has printed its own message, or the help.
   if (thrown instanceof CommanderError) {
@@ -32,7 +33,7 @@ export function reportFailure(thrown: unknown, json: boolean): number {
   if (thrown instanceof Error && thrown.name === 'AbortError') return INTERRUPTED;
   const error = toTorporError(thrown);
   if (json) printJson({ ok: false, error: error.toJSON() });
-  else note(`torpor: ${error.message} (${error.code})`);
+  else note(`torpor: ${formatError(error)}`);
   if (hasCode(error, 'internal') && process.env.TORPOR_DEBUG) console.error(thrown);
   return EXIT_CODES[error.code] ?? 1;
 }

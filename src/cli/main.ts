@@ -1,135 +1,95 @@
 #!/usr/bin/env node
+// The `torpor` program. Each file in commands/ exports a list of commands, and this file puts the lists in order.
+// To add a command, define it in the file of its topic, and add it to that file's list.
 import { readFileSync } from 'node:fs';
-import { Command } from 'commander';
+import type { Command } from 'commander';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
-import { audit } from './commands/audit.js';
-import { bench } from './commands/bench.js';
-import { demo } from './commands/demo.js';
-import { doctor } from './commands/doctor.js';
-import { ls as listEffects } from './commands/effect/ls.js';
-import { settle } from './commands/effect/settle.js';
-import { events } from './commands/events.js';
+import { group } from './command.js';
+import { auditCommands } from './commands/audit.js';
+import { effectCommands } from './commands/effect.js';
+import { eventCommands } from './commands/events.js';
 import { fileCommands } from './commands/file.js';
-import { gateway } from './commands/gateway.js';
-import { drain } from './commands/host/drain.js';
-import { ls as listHosts } from './commands/host/ls.js';
-import { resume } from './commands/host/resume.js';
-import { run as runHost } from './commands/host/run.js';
-import { ls as listLetters } from './commands/letter/ls.js';
-import { resend } from './commands/letter/resend.js';
-import { rm as deleteLetter } from './commands/letter/rm.js';
-import { show as showLetter } from './commands/letter/show.js';
-import { mcp } from './commands/mcp.js';
-import { migrate } from './commands/migrate.js';
-import { attach } from './commands/process/attach.js';
-import { ls as listProcesses } from './commands/process/ls.js';
-import { signal as signalProcess } from './commands/process/signal.js';
-import { start } from './commands/process/start.js';
-import { stop } from './commands/process/stop.js';
-import { send } from './commands/send.js';
-import { ls as listSnapshots } from './commands/snapshot/ls.js';
-import { rm as deleteSnapshot } from './commands/snapshot/rm.js';
-import { take } from './commands/snapshot/take.js';
-import { gc } from './commands/store/gc.js';
-import { verify } from './commands/store/verify.js';
-import { build } from './commands/template/build.js';
-import { ls as listTemplates } from './commands/template/ls.js';
-import { rm as deleteTemplate } from './commands/template/rm.js';
-import { trial } from './commands/try.js';
-import { up } from './commands/up.js';
-import { url } from './commands/url.js';
-import { attempt } from './commands/vm/branching/attempt.js';
-import { cancel } from './commands/vm/cancel.js';
-import { cp } from './commands/vm/workbench/cp.js';
-import { create } from './commands/vm/create.js';
-import { diff } from './commands/vm/branching/diff.js';
-import { evict } from './commands/vm/evict.js';
-import { exec } from './commands/vm/workbench/exec.js';
-import { fork } from './commands/vm/branching/fork.js';
-import { forward } from './commands/vm/workbench/forward.js';
-import { logs } from './commands/vm/logs.js';
-import { ls } from './commands/vm/ls.js';
-import { merge } from './commands/vm/branching/merge.js';
-import { promote } from './commands/vm/branching/promote.js';
-import { race } from './commands/vm/branching/race.js';
-import { restore } from './commands/vm/restore.js';
-import { rm } from './commands/vm/rm.js';
-import { shell } from './commands/vm/workbench/shell.js';
-import { show } from './commands/vm/show.js';
-import { signal } from './commands/vm/signal.js';
-import { timers } from './commands/vm/timers.js';
-import { tree } from './commands/vm/branching/tree.js';
-import { update } from './commands/vm/update.js';
+import { hostCommands } from './commands/fleet/host.js';
+import { migrateCommands } from './commands/fleet/migrate.js';
+import { storeCommands } from './commands/fleet/store.js';
+import { gatewayCommands } from './commands/gateway.js';
+import { letterCommands } from './commands/letter.js';
+import { benchCommands } from './commands/local/bench.js';
+import { demoCommands } from './commands/local/demo.js';
+import { doctorCommands } from './commands/local/doctor.js';
+import { tryCommands } from './commands/local/try.js';
+import { upCommands } from './commands/local/up.js';
+import { urlCommands } from './commands/local/url.js';
+import { mcpCommands } from './commands/mcp.js';
+import { processCommands } from './commands/process.js';
+import { sendCommands } from './commands/send.js';
+import { snapshotCommands } from './commands/snapshot.js';
+import { templateCommands } from './commands/template.js';
+import { vmAgentCommands } from './commands/vm/agent.js';
+import { vmBranchingCommands } from './commands/vm/branching.js';
+import { vmMergingCommands } from './commands/vm/merging.js';
+import { vmRecordCommands } from './commands/vm/records.js';
+import { vmStateCommands } from './commands/vm/state.js';
+import { vmWorkbenchCommands } from './commands/vm/workbench.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
-import { requirePlatform, RUNS_VMS } from './platform.js';
+import { requirePlatform } from './platform.js';
 
 const manifest = readFileSync(new URL('../../../package.json', import.meta.url), 'utf8');
 const { version } = z.object({ version: z.string() }).parse(JSON.parse(manifest));
 
-function group(name: string, description: string, commands: Command[]): Command {
-  const parent = new Command(name).description(description);
-  for (const command of commands) parent.addCommand(command, { isDefault: command === runHost });
-  for (const command of [parent, ...commands])
-    command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
-  return parent;
-}
-
-// Read from the words, as a failure can come before they are parsed.
-const words = process.argv.slice(2);
-const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
-  ...[demo, up, send, trial, gateway],
+  ...demoCommands,
+  ...upCommands,
+  ...sendCommands,
+  ...tryCommands,
+  ...gatewayCommands,
   group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
-    create,
-    ls,
-    show,
-    update,
-    ...[exec, shell, cp, forward],
-    ...[fork, promote, tree, attempt, race, diff, merge],
-    logs,
-    signal,
-    cancel,
-    timers,
-    evict,
-    restore,
-    rm,
+    ...vmRecordCommands,
+    ...vmWorkbenchCommands,
+    ...vmBranchingCommands,
+    ...vmMergingCommands,
+    ...vmAgentCommands,
+    ...vmStateCommands,
   ]),
-  group('process', "start, list, attach to and stop a VM's background processes", [
-    start,
-    listProcesses,
-    attach,
-    signalProcess,
-    stop,
-  ]),
+  group('process', "start, list, attach to and stop a VM's background processes", processCommands),
   group('file', "list, read, write and remove a VM's files", fileCommands),
-  group('snapshot', 'take, list and delete named snapshots', [take, listSnapshots, deleteSnapshot]),
-  group('template', 'build, list and delete templates', [build, listTemplates, deleteTemplate]),
-  group('letter', 'list, read, resend and delete dead letters', [
-    listLetters,
-    showLetter,
-    resend,
-    deleteLetter,
-  ]),
-  group('effect', "list and settle an agent's effects", [listEffects, settle]),
-  ...[events, audit, url, mcp],
-  group('host', 'run, list, drain and resume hosts', [runHost, listHosts, drain, resume]).addHelpText(
+  group('snapshot', 'take, list and delete named snapshots', snapshotCommands),
+  group('template', 'build, list and delete templates', templateCommands),
+  group('letter', 'list, read, resend and delete dead letters', letterCommands),
+  group('effect', "list and settle an agent's effects", effectCommands),
+  ...eventCommands,
+  group('audit', 'keep a SQLite copy of the events; query, export and verify it', auditCommands).hook(
+    'preAction',
+    requirePlatform({ modules: ['better-sqlite3'] }),
+  ),
+  ...urlCommands,
+  ...mcpCommands,
+  group('host', 'run, list, drain and resume hosts', hostCommands, 'run').addHelpText(
     'after',
     '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
   ),
-  group('store', 'check the snapshot store, and free what nothing needs', [verify, gc]),
-  ...[migrate, doctor, bench],
+  group('store', 'check the snapshot store, and free what nothing needs', storeCommands),
+  ...migrateCommands,
+  ...doctorCommands,
+  ...benchCommands,
 ])
   .version(version)
   .enablePositionalOptions()
   .addHelpText('after', EXIT_CODE_HELP);
 
-for (const command of [demo, up, runHost, bench]) requirePlatform(command, RUNS_VMS);
-requirePlatform(verify, { platforms: ['linux'], modules: ['koffi'] });
-requirePlatform(trial, { platforms: ['linux', 'darwin'] });
-requirePlatform(audit, { modules: ['better-sqlite3'] });
+/** Has a usage error thrown, so that `reportFailure` chooses the exit code. */
+function throwOnUsageErrors(command: Command): void {
+  command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
+  command.commands.forEach(throwOnUsageErrors);
+}
+throwOnUsageErrors(program);
 
-// A reader that has had enough, as `head` has, or a terminal that is gone, must not stop a host in mid-hibernation.
+// This is read from the raw arguments, because a failure can come before they are parsed.
+const words = process.argv.slice(2);
+const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
+
+// A closed pipe, as after `| head`, or a closed terminal must not crash a host while it hibernates its VMs.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {
     if (!hasCode(error, 'EPIPE', 'EIO')) throw error;
@@ -141,6 +101,6 @@ try {
   await program.parseAsync();
 } catch (error) {
   process.exitCode = reportFailure(error, json);
-  // What the failure left open, such as the channel to a VM that could not be hibernated, must not keep the process.
+  // Exit once the output is flushed. The failure may have left something open, such as the channel to a VM.
   process.stdout.write('', () => process.stderr.write('', () => process.exit()));
 }

@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { loadingObstacle, type NativeModule } from '../../hosts/tools/local/native-modules.js';
 import { TorporError } from '../../schemas/errors.js';
 
-const SYSTEMS: Partial<Record<NodeJS.Platform, string>> = {
+const SYSTEM_NAMES: Partial<Record<NodeJS.Platform, string>> = {
   linux: 'Linux',
   darwin: 'macOS',
   win32: 'Windows',
@@ -21,13 +21,17 @@ export const RUNS_VMS: Requirement = {
   modules: ['koffi', 'better-sqlite3'],
 };
 
-/** It holds for the command's subcommands too, and never for `--help`. */
-export function requirePlatform(command: Command, { platforms, arch, modules = [] }: Requirement): void {
-  command.hook('preAction', async () => {
-    const name = `"${wordsOf(command)}"`;
+/** Returns a `preAction` hook. Such a hook also runs for subcommands, and never for `--help`. */
+export function requirePlatform({
+  platforms,
+  arch,
+  modules = [],
+}: Requirement): (command: Command) => Promise<void> {
+  return async (command) => {
+    const name = `"${fullNameOf(command)}"`;
     if (platforms?.includes(process.platform) === false || (arch && arch !== process.arch)) {
-      const wanted = `${platforms?.map(systemOf).join(' or ') ?? ''}${arch ? ' on x86-64' : ''}`;
-      const here = `${systemOf(process.platform)} on ${process.arch}`;
+      const wanted = `${platforms?.map(systemNameOf).join(' or ') ?? ''}${arch ? ' on x86-64' : ''}`;
+      const here = `${systemNameOf(process.platform)} on ${process.arch}`;
       const where = process.platform === 'win32' ? 'on such a machine or in WSL 2' : 'on such a machine';
       const client = arch ? ' To use its VMs from here, set NATS_URL to its bus.' : '';
       throw new TorporError(
@@ -40,13 +44,13 @@ export function requirePlatform(command: Command, { platforms, arch, modules = [
       if (obstacle !== undefined)
         throw new TorporError('not_installed', `${name} needs the npm package ${module}, which ${obstacle}`);
     }
-  });
+  };
 }
 
-function systemOf(platform: NodeJS.Platform): string {
-  return SYSTEMS[platform] ?? platform;
+function systemNameOf(platform: NodeJS.Platform): string {
+  return SYSTEM_NAMES[platform] ?? platform;
 }
 
-function wordsOf(command: Command): string {
-  return command.parent ? `${wordsOf(command.parent)} ${command.name()}` : command.name();
+function fullNameOf(command: Command): string {
+  return command.parent ? `${fullNameOf(command.parent)} ${command.name()}` : command.name();
 }

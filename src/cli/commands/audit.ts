@@ -1,4 +1,4 @@
-// src/audit is imported only when it is used, as it loads a native module.
+// `torpor audit`: the SQLite copy of the events. src/audit is imported lazily, because it loads a native module.
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -7,22 +7,19 @@ import { hasCode } from '../../../schemas/errors.js';
 import type { Row } from '../../audit/query.js';
 import { torporHome } from '../../bus/connection/address.js';
 import { parseSelection } from '../../client/events.js';
-import { type BusFlags, withBusFlags } from '../arguments.js';
+import { busCommand, type BusFlags, type EventFilterFlags, withEventFilters } from '../command.js';
 import { interruption } from '../interrupt.js';
-import { note, print, printable, printJson, printTable } from '../output.js';
-import { withClient } from '../session.js';
+import { formatCount, note, printable, printableJson, printResult, printTable } from '../output/print.js';
+import { withClient } from '../with-client.js';
 
-interface Flags extends BusFlags {
+interface Flags extends BusFlags, EventFilterFlags {
   db?: string;
   follow?: boolean;
-  type?: string;
-  since?: string;
-  until?: string;
 }
 
 /** On a terminal, columns are fitted to this many rows at a time. */
 const TABLE_ROWS = 1000;
-const TABLES = `
+const TABLES_HELP = `
 Tables:
   events       n, seq, id, time, type, name, uid, sequence, host, reason, generation, token, total_ms,
                cause, traceparent, and as JSON: event, data
@@ -33,9 +30,8 @@ Example:
   torpor audit sql 'SELECT name, count(*), avg(wake_ms) FROM generations GROUP BY name'`;
 
 const fileOf = ({ db }: Flags): string => db || join(torporHome(), 'audit.sqlite');
-const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
 
-const sync = withBusFlags(new Command('sync'))
+const sync = busCommand('sync')
   .description("copy the bus's new events; exits with 1 if some were lost or altered")
   .option('-f, --follow', 'go on copying new ones')
   .action(async (flags: Flags) => {
@@ -47,8 +43,8 @@ const sync = withBusFlags(new Command('sync'))
         onIncident: ({ message }) => note(message),
       }),
     );
-    if (flags.json) printJson({ ok: synced.incidents === 0, ...synced });
-    else print(`Copied ${counted(synced.added, 'new event')} to ${printable(fileOf(flags))}.`);
+    const text = `Copied ${formatCount(synced.added, 'new event')} to ${printable(fileOf(flags))}.`;
+    printResult(flags, { ok: synced.incidents === 0, ...synced }, text);
     if (synced.incidents > 0) process.exitCode = 1;
   });
 
@@ -57,24 +53,20 @@ const sql = new Command('sql')
   .argument('<query>', 'one SQLite statement')
   .argument('[values...]', 'one for each "?" in it')
   .option('--json', 'print one JSON object a row')
-  .addHelpText('after', TABLES)
+  .addHelpText('after', TABLES_HELP)
   .action(async (text: string, values: string[], flags: Flags) => {
     const rows = (await import('../../audit/query.js')).query(fileOf(flags), text, values);
-    if (flags.json) await printLines(rows, (row) => safeJson(JSON.stringify(toObject(row))));
+    if (flags.json) await printLines(rows, (row) => printableJson(JSON.stringify(toObject(row))));
     else if (process.stdout.isTTY) printAligned(rows);
     else await printLines(rows, (row) => textsOf(row).join('\t'));
   });
 
-const exportCommand = new Command('export')
+const exportCommand = withEventFilters(new Command('export'))
   .description('print the events as JSON Lines, each once, oldest first')
-  .argument('[vm]', "only this VM's")
-  .option('--type <type>', 'only this type, such as vm.restored or "exec.*"')
-  .option('--since <time>', 'from this time on, such as 2026-03-01T12:00:00Z, or 2h for that long ago')
-  .option('--until <time>', 'up to this time')
   .option('--json', 'print a failure as JSON too')
   .action(async (vm: string | undefined, flags: Flags) => {
     const { exportLines } = await import('../../audit/query.js');
-    await printLines(exportLines(fileOf(flags), parseSelection({ ...flags, vm })), safeJson);
+    await printLines(exportLines(fileOf(flags), parseSelection({ ...flags, vm })), printableJson);
   });
 
 const verify = new Command('verify')
@@ -85,35 +77,32 @@ const verify = new Command('verify')
     const { verify } = await import('../../audit/verify.js');
     const findings = verify(fileOf(flags), parseSelection(flags).sinceMs);
     function* report(): Generator<string> {
-      let [count, next] = [0, findings.next()];
+      let count = 0;
+      let next = findings.next();
       for (; !next.done; next = findings.next(), count++) {
         process.exitCode = 1;
         const { kind, name, message } = next.value;
         yield flags.json
-          ? safeJson(JSON.stringify(next.value))
+          ? printableJson(JSON.stringify(next.value))
           : printable(`${kind}${name === null ? '' : ` in ${name}`}: ${message}`);
       }
       const { events, vms, until } = next.value;
       yield flags.json
         ? JSON.stringify({ ok: count === 0, findings: count, ...next.value })
-        : `${count === 0 ? 'No fault' : counted(count, 'fault')} in ${counted(events, 'event')} of ${counted(vms, 'VM')}${until === null ? '' : `, up to ${until}`}.`;
+        : `${count === 0 ? 'No fault' : formatCount(count, 'fault')} in ${formatCount(events, 'event')} of ${formatCount(vms, 'VM')}${until === null ? '' : `, up to ${until}`}.`;
     }
     await printLines(report(), String);
   });
 
-export const audit = new Command('audit').description(
-  'keep a SQLite copy of the events; query, export and verify it',
+export const auditCommands = [sync, sql, exportCommand, verify].map((command) =>
+  command.option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)'),
 );
-for (const command of [sync, sql, exportCommand, verify]) {
-  command.option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)');
-  audit.addCommand(command.exitOverride().showHelpAfterError('Add --help to see how it is used.'));
-}
 
-/** No faster than they are read, and no further than a reader such as `head` wants. */
+/** Prints no faster than stdout is read, and stops when a reader such as `head` closes it. */
 async function printLines<T>(items: Iterable<T>, toLine: (item: T) => string): Promise<void> {
   let failure: { error: unknown } | undefined;
   function* lines(): Generator<string> {
-    // A pipeline would destroy stdout with this error, which is still to be printed.
+    // If this error reached the pipeline, that would destroy stdout before the error could be printed.
     try {
       for (const item of items) yield `${toLine(item)}\n`;
     } catch (error) {
@@ -142,9 +131,4 @@ function textsOf({ cells }: Row): string[] {
 
 function toObject({ columns, cells }: Row): object {
   return Object.fromEntries(columns.map((column, index) => [column, cells[index]]));
-}
-
-/** JSON leaves these as they are, and some terminals obey them. */
-function safeJson(json: string): string {
-  return json.replace(/[\x7f-\x9f]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`);
 }

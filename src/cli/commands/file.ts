@@ -1,28 +1,28 @@
+// `torpor file`: single files and folders in a VM.
 import { pipeline } from 'node:stream/promises';
-import { Command } from 'commander';
+import type { Command } from 'commander';
 import type { VmHandle } from '../../client/index.js';
-import { type BusFlags, integer, withUrl } from '../arguments.js';
+import { type BusFlags, commandWithUrl } from '../command.js';
+import { integer } from '../flags/parsers.js';
 import { interruption } from '../interrupt.js';
-import { printJson, printTable } from '../output.js';
-import { withClient } from '../session.js';
+import { printList } from '../output/print.js';
+import { withClient } from '../with-client.js';
 
 interface Flags extends BusFlags {
   user?: string;
   depth?: number;
 }
 
-type Action = (
+type FileAction = (
   files: VmHandle['files'],
   path: string,
   options: { user: string | undefined; signal: AbortSignal },
   flags: Flags,
 ) => Promise<void>;
 
-function onFile(name: string, description: string, act: Action): Command {
-  return withUrl(new Command(name))
+function fileCommand(name: string, description: string, act: FileAction): Command {
+  return commandWithUrl(`${name} <vm> <path>`)
     .description(description)
-    .argument('<vm>')
-    .argument('<path>')
     .option('-u, --user <user>', 'act as this user (default: root)')
     .action((vm: string, path: string, flags: Flags) =>
       withClient(flags, (client) =>
@@ -32,27 +32,24 @@ function onFile(name: string, description: string, act: Action): Command {
 }
 
 export const fileCommands = [
-  onFile('ls', 'list a folder', async (files, path, options, { depth, json }) => {
-    const found = await files.list(path, { ...options, depth });
-    const rows = found.map((each) => [
-      each.type,
-      each.mode.toString(8),
-      String(each.size),
-      each.modifiedTime.toJSON(),
-      each.path,
-    ]);
-    if (json) printJson(found);
-    else printTable(['TYPE', 'MODE', 'BYTES', 'MODIFIED', 'PATH'], rows);
+  fileCommand('ls', 'list a folder', async (files, path, options, flags) => {
+    printList(flags, await files.list(path, { ...options, depth: flags.depth }), {
+      TYPE: (file) => file.type,
+      MODE: (file) => file.mode.toString(8),
+      BYTES: (file) => file.size,
+      MODIFIED: (file) => file.modifiedTime.toJSON(),
+      PATH: (file) => file.path,
+    });
   })
     .option('--depth <n>', 'how many levels (default: 1)', integer(1, 1000))
     .option('--json', 'print JSON'),
-  onFile('read', 'print a file', async (files, path, options) =>
+  fileCommand('read', 'print a file', async (files, path, options) =>
     pipeline(await files.read(path, { ...options, format: 'stream' }), process.stdout, { end: false }),
   ),
-  onFile('write', 'replace a file with stdin', (files, path, options) =>
+  fileCommand('write', 'replace a file with stdin', (files, path, options) =>
     files.write(path, process.stdin, options).finally(() => process.stdin.destroy()),
   ),
-  onFile('rm', 'remove a file, or a folder with all in it', (files, path, options) =>
+  fileCommand('rm', 'remove a file, or a folder with all in it', (files, path, options) =>
     files.remove(path, options),
   ),
 ];

@@ -1,10 +1,56 @@
+// `torpor gateway`: runs the gateway, and manages the dead letters of its outbound deliveries.
 import { once } from 'node:events';
-import { Command } from 'commander';
-import { type BusFlags, withUrl } from '../arguments.js';
+import type { Config } from '../../gateway/config.js';
+import { busCommand, type BusFlags, commandWithUrl, group } from '../command.js';
 import { interruption } from '../interrupt.js';
-import { print, printJson } from '../output.js';
-import { withClient } from '../session.js';
-import { gatewayLetter } from './gateway-letter.js';
+import { note, printJson, printJsonLine, printList, printResult } from '../output/print.js';
+import { withClient } from '../with-client.js';
+
+const ls = busCommand('ls')
+  .alias('list')
+  .description('list them, oldest first')
+  .argument('[vm]', "only this VM's")
+  .action(async (name: string | undefined, flags: BusFlags) => {
+    const letters = await withClient(flags, (client) => client.outboundLetters.list(name));
+    printList(flags, letters, {
+      VM: (letter) => letter.vm,
+      LETTER: (letter) => letter.letter,
+      TARGET: (letter) => letter.target,
+      TYPE: (letter) => letter.type,
+      SENT: (letter) => letter.sentAt,
+      REASON: (letter) => letter.reason,
+    });
+  });
+
+const show = busCommand('show <vm> <letter>')
+  .alias('get')
+  .description('print one: why it failed to stderr, and its CloudEvent to stdout')
+  .action(async (vm: string, letter: string, flags: BusFlags) => {
+    const found = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
+    if (!flags.json) note(`The target ${found.target} failed ${found.attempts} attempts: ${found.reason}`);
+    printJson(flags.json ? found : found.event);
+  });
+
+const resend = busCommand('resend <vm> <letter>')
+  .description('have a running gateway try one again; it is deleted if the target takes it')
+  .action(async (vm: string, letter: string, flags: BusFlags) => {
+    await withClient(flags, (client) => client.outboundLetters.resend(vm, letter));
+    printResult(flags, { letter }, `${letter} is delivered`);
+  });
+
+const rm = busCommand('rm <vm> <letter>')
+  .alias('delete')
+  .description('delete one')
+  .action(async (vm: string, letter: string, flags: BusFlags) => {
+    await withClient(flags, (client) => client.outboundLetters.delete(vm, letter));
+    printResult(flags, { letter }, `${letter} is deleted`);
+  });
+
+const letterGroup = group(
+  'letter',
+  'list, read, resend and delete the outbound deliveries that were given up on',
+  [ls, show, resend, rm],
+);
 
 interface Flags extends BusFlags {
   config?: string;
@@ -12,7 +58,7 @@ interface Flags extends BusFlags {
   check?: boolean;
 }
 
-export const gateway = withUrl(new Command('gateway'))
+const gateway = commandWithUrl('gateway')
   .description(
     'serve webhooks, the REST API and the console, until SIGINT or SIGTERM; it logs JSON to stderr',
   )
@@ -21,36 +67,32 @@ export const gateway = withUrl(new Command('gateway'))
   .option('--check', 'only check the file and its secrets')
   .option('--json', 'print one line of JSON when it is ready')
   .enablePositionalOptions()
-  .addCommand(gatewayLetter)
+  .addCommand(letterGroup)
   .addHelpText('after', '\nTORPOR_GATEWAY_TOKEN is a token that may do everything. It needs that, or a file.')
   .action(async ({ config: file, listen, check, ...flags }: Flags) => {
     const config = await (await import('../../gateway/config.js')).readConfig(file);
-    if (check) {
-      const found = {
-        tokens: config.tokens.map(({ name, scopes, vms, secrets }) => ({ name, scopes, vms, secrets })),
-        webhooks: config.webhooks.map(({ name, provider, routes }) => ({ name, provider, routes })),
-        outbound: config.outbound.map(({ name }) => name),
-      };
-      if (flags.json) printJson(found);
-      else
-        print(
-          `It is valid. Tokens: ${found.tokens.length}, webhooks: ${found.webhooks.length}, outbound: ${found.outbound.length}.`,
-        );
-      return;
-    }
+    if (check) return printConfigSummary(config, flags);
     const [{ pino }, { startGateway }] = await Promise.all([
       import('pino'),
       import('../../gateway/gateway.js'),
     ]);
     await withClient(flags, async (client) => {
       const stopped = once(interruption(), 'abort');
-      const started = await startGateway(
-        client,
-        { ...config, listen: listen ?? config.listen },
-        pino(process.stderr),
-      );
-      if (flags.json) printJson({ url: started.url }, { oneLine: true });
+      const log = pino(process.stderr);
+      const started = await startGateway(client, { ...config, listen: listen ?? config.listen }, log);
+      if (flags.json) printJsonLine({ url: started.url });
       await stopped;
       await started.close();
     });
   });
+
+/** Picks the fields by name, because the configuration also holds the secrets' values. */
+function printConfigSummary(config: Config, flags: BusFlags): void {
+  const tokens = config.tokens.map(({ name, scopes, vms, secrets }) => ({ name, scopes, vms, secrets }));
+  const webhooks = config.webhooks.map(({ name, provider, routes }) => ({ name, provider, routes }));
+  const outbound = config.outbound.map(({ name }) => name);
+  const text = `It is valid. Tokens: ${tokens.length}, webhooks: ${webhooks.length}, outbound: ${outbound.length}.`;
+  printResult(flags, { tokens, webhooks, outbound }, text);
+}
+
+export const gatewayCommands = [gateway];

@@ -1,11 +1,12 @@
+// `torpor mcp`: starts the MCP server.
 import { join } from 'node:path';
-import { Command } from 'commander';
 import { findBusUrl, torporHome } from '../../bus/connection/address.js';
-import { collect, withUrl } from '../arguments.js';
+import { commandWithUrl } from '../command.js';
+import { collect } from '../flags/parsers.js';
 import { interruption } from '../interrupt.js';
 
-/** The official SDK's client cancels a request after 60 s. */
-const DEFAULT_WAIT = '50s';
+/** This is below the 60 s after which the official MCP client cancels a request. */
+const DEFAULT_CALL_WAIT = '50s';
 
 interface Flags {
   url?: string;
@@ -14,7 +15,7 @@ interface Flags {
   wait: string;
 }
 
-export const mcp = withUrl(new Command('mcp'))
+export const mcp = commandWithUrl('mcp')
   .description('serve VMs as tools of the Model Context Protocol, on stdin and stdout')
   .option(
     '--vms <pattern>',
@@ -25,7 +26,7 @@ export const mcp = withUrl(new Command('mcp'))
   .option(
     '--wait <duration>',
     'how long a call may take before it answers with a handle, or "never"',
-    DEFAULT_WAIT,
+    DEFAULT_CALL_WAIT,
   )
   .action(async ({ url, vms, secret, wait }: Flags) => {
     const { serveMcp } = await import('../../gateway/mcp/server.js');
@@ -39,3 +40,5 @@ export const mcp = withUrl(new Command('mcp'))
       signal: interruption(),
     });
   });
+
+export const mcpCommands = [mcp];

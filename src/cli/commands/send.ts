@@ -1,10 +1,11 @@
-import { Command } from 'commander';
+// `torpor send`: one message to an agent, and its answer.
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Chunk, Reply, RequestOptions, Torpor } from '../../client/index.js';
-import { collectHeader, type Pairs, type RequestFlags, withRequestFlags } from '../arguments.js';
-import { bodyAsJson, note, printBody, printJson, writeText } from '../output.js';
-import { withClient, withRequest } from '../session.js';
+import { requestCommand, type RequestFlags } from '../command.js';
+import { collectHeader, type Pairs } from '../flags/parsers.js';
+import { bodyAsJson, note, printBody, printJson, printJsonLine, writeText } from '../output/print.js';
+import { requestOptions, withClient, withRequest } from '../with-client.js';
 
 interface Flags extends RequestFlags {
   template?: string;
@@ -13,9 +14,8 @@ interface Flags extends RequestFlags {
   stream?: boolean;
 }
 
-export const send = withRequestFlags(new Command('send'))
+const send = requestCommand('send <vm>')
   .description("send a message to a VM's agent, waking it if need be, and print the answer")
-  .argument('<vm>')
   .argument('[message...]', 'the text; without it, or with "-", standard input')
   .option('--template <name>', 'create the VM from this template if it does not exist')
   .option('--snapshot <name>', 'create the VM from this snapshot if it does not exist')
@@ -24,48 +24,40 @@ export const send = withRequestFlags(new Command('send'))
   .action(async (vm: string, words: string[], flags: Flags) => {
     const { template, snapshot, header: headers } = flags;
     const message = words.length === 0 || words.join(' ') === '-' ? await readInput() : words.join(' ');
-    const streamed = new Streamed(flags.json ?? false);
-    const send = (client: Torpor, options: RequestOptions): Promise<Reply> =>
+    const chunks = new ChunkPrinter(flags.json ?? false);
+    const deliver = (client: Torpor, options: RequestOptions): Promise<Reply> =>
       client.send(vm, message, {
         ...options,
         template,
         snapshot,
         headers,
-        onChunk: flags.stream ? streamed.print : undefined,
+        onChunk: flags.stream ? chunks.print : undefined,
       });
     // A line that counts the seconds would be drawn over the chunks.
     const { id, generation, attempt, contentType, data } = await (flags.stream
-      ? withClient(flags, (client) =>
-          send(client, { id: flags.id, wait: flags.wait, traceparent: flags.traceparent }),
-        ).finally(streamed.end)
-      : withRequest(flags, `Waiting for ${vm} to answer`, send));
-    if (flags.json)
-      printJson(
-        { id, generation, attempt, contentType, ...bodyAsJson(data) },
-        flags.stream ? { oneLine: true } : {},
-      );
+      ? withClient(flags, (client) => deliver(client, requestOptions(flags))).finally(chunks.end)
+      : withRequest(flags, `Waiting for ${vm} to answer`, deliver));
+    const printAnswer = flags.stream ? printJsonLine : printJson;
+    if (flags.json) printAnswer({ id, generation, attempt, contentType, ...bodyAsJson(data) });
     else printBody(data);
   });
 
 /** Chunks go to stderr, so that stdout is the answer with or without them. */
-class Streamed {
+class ChunkPrinter {
   readonly #decoder = new TextDecoder();
-  #next = 0;
+  #nextIndex = 0;
 
   constructor(private readonly json: boolean) {}
 
   readonly print = ({ index, attempt, data }: Chunk): void => {
-    if (this.json) {
-      printJson({ index, attempt, ...bodyAsJson(data) }, { oneLine: true });
-      return;
-    }
-    if (index < this.#next) note('\n[torpor] The agent starts over.');
-    this.#next = index + 1;
+    if (this.json) return printJsonLine({ index, attempt, ...bodyAsJson(data) });
+    if (index < this.#nextIndex) note('\n[torpor] The agent starts over.');
+    this.#nextIndex = index + 1;
     writeText(process.stderr, this.#decoder.decode(data, { stream: true }));
   };
 
   readonly end = (): void => {
-    if (this.#next > 0) note('');
+    if (this.#nextIndex > 0) note('');
   };
 }
 
@@ -86,3 +78,5 @@ async function readInput(): Promise<Buffer> {
   }
   return Buffer.concat(pieces);
 }
+
+export const sendCommands = [send];

@@ -8,7 +8,7 @@ import { test } from 'node:test';
 import { execa } from 'execa';
 import { writeBusFile } from '#dist/hosts/tools/local/stack.js';
 import { isStarting, markStarting } from '#dist/src/bus/connection/starting.js';
-import { writeAccess } from '#dist/src/cli/own-gateway.js';
+import { writeGatewayAccess } from '#dist/src/cli/hosting/local-gateway.js';
 import { torporIn } from '../../support/cli.js';
 import { folderFor } from '../../support/folders.js';
 
@@ -18,13 +18,13 @@ test('url waits for the start, and prints no address of an earlier run', async (
   t.after(() => server.close());
   await once(server, 'listening');
   const address = `127.0.0.1:${server.address().port}`;
-  await writeAccess(home, `http://${address}`, 'earlier');
+  await writeGatewayAccess(home, `http://${address}`, 'earlier');
 
   const markStarted = await markStarting(home);
   const asked = [[], ['--token'], ['--console']].map((flags) => torporIn(home, ['url', ...flags]));
   for (const said of await Promise.all(asked.map(({ stderr }) => once(stderr, 'data'))))
     assert.match(String(said), /is starting/);
-  await writeAccess(home, `http://${address}`, 'new');
+  await writeGatewayAccess(home, `http://${address}`, 'new');
   await writeBusFile(home, `nats://${address}`);
   await markStarted();
   assert.deepEqual(

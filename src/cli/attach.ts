@@ -1,0 +1,101 @@
+// Joins this process's streams, signals and exit code to a command in a VM.
+import { type Control, type OutputStream, writeTo } from '../client/calls/live-exec.js';
+import { CommandExitError, type CommandResult, type VmHandle } from '../client/index.js';
+import type { ExecFlags } from './command.js';
+import { INTERRUPTED, reportFailure } from './failure.js';
+import { commandOf } from './flags/parsers.js';
+import { ECHO_MS } from './interrupt.js';
+import { note, printJson } from './output/print.js';
+import { requestOptions } from './with-client.js';
+
+// The programs `timeout` and `env` use these exit codes too, as commands rarely do.
+const TIMED_OUT = 124;
+const NOT_RUN = 125;
+/** How long a command has to end after a signal was passed on, before it is killed. */
+const GRACE_MS = 10_000;
+
+export const COMMAND_EXIT_HELP = `\nIt exits with ${TIMED_OUT} if the command timed out, and ${NOT_RUN} if Torpor could not run it or pass on all its output.`;
+
+/** Runs a command on this process's stdin, output and signals. With `json`, its output is kept for the result instead. */
+export function runAttached(vm: VmHandle, argv: string[], flags: ExecFlags): Promise<CommandResult> {
+  const { cwd, env, user, timeout } = flags;
+  const killing = new AbortController();
+  const command = vm.commands.start(commandOf(argv), {
+    ...requestOptions(flags),
+    cwd,
+    env,
+    user,
+    timeout,
+    stdin: process.stdin,
+    signal: killing.signal,
+    terminal: flags.tty ? terminalSize() : undefined,
+    onData: flags.json ? undefined : writeToOwnOutput,
+  });
+  passSignals(command, () => killing.abort());
+  if (flags.tty) passTerminal(command);
+  return command.wait();
+}
+
+export function writeToOwnOutput(data: Uint8Array, stream: OutputStream): Promise<void> {
+  return writeTo(process[stream], Buffer.from(data));
+}
+
+/** The first Ctrl-C or SIGTERM goes to the command. A second one, a hang-up or the end of the grace period calls `kill`. */
+function passSignals(command: Control, kill: () => void): void {
+  let firstMs: number | undefined;
+  for (const name of ['SIGINT', 'SIGTERM'] as const) {
+    process.on(name, () => {
+      if (firstMs === undefined) {
+        firstMs = performance.now();
+        command.signal(name).catch(kill);
+        setTimeout(kill, GRACE_MS).unref();
+      } else if (performance.now() - firstMs > ECHO_MS) kill();
+    });
+  }
+  process.on('SIGHUP', kill);
+}
+
+function terminalSize(): { columns: number; rows: number } {
+  return { columns: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
+}
+
+/** Sends every key to the guest's terminal, and keeps that the same size as this one. */
+function passTerminal(command: Control): void {
+  if (process.stdin.isTTY) process.stdin.setRawMode(true);
+  process.stdout.on('resize', () => void command.resize(terminalSize()).catch(() => undefined));
+}
+
+/** Sets this process's exit code to the command's. `onResult` replaces the warnings about a time-out or lost output. */
+export async function exitLikeCommand(
+  run: () => Promise<CommandResult>,
+  json = false,
+  onResult = warnIfIncomplete,
+): Promise<void> {
+  try {
+    const result = await run()
+      .catch((error: unknown) => {
+        if (error instanceof CommandExitError) return error;
+        throw error;
+      })
+      .finally(releaseInput);
+    onResult(result);
+    process.exitCode = result.timedOut ? TIMED_OUT : result.truncated ? NOT_RUN : result.exitCode;
+  } catch (error) {
+    process.exitCode = reportFailure(error, json) === INTERRUPTED ? INTERRUPTED : NOT_RUN;
+  }
+}
+
+function releaseInput(): void {
+  if (process.stdin.isTTY && !process.stdin.destroyed) process.stdin.setRawMode(false);
+  process.stdin.destroy();
+}
+
+function warnIfIncomplete({ timedOut, truncated }: CommandResult): void {
+  if (timedOut) note('torpor: The command timed out and was killed. Raise --timeout if it needs longer.');
+  else if (truncated) note('torpor: Some output is lost, because it was not read in time.');
+}
+
+export function printExecJson(result: CommandResult): void {
+  const { exitCode, signal, timedOut, truncated, stdout, stderr } = result;
+  printJson({ exitCode, signal, timedOut, truncated, stdout, stderr });
+}

@@ -1,0 +1,79 @@
+// `torpor bench`: runs the benchmarks on a throw-away installation, and prints their report.
+import { cpus } from 'node:os';
+import { Command, Option } from 'commander';
+import { type Part, PARTS } from '../../../../hosts/tools/bench/parts.js';
+import { report, type Report } from '../../../../hosts/tools/bench/report.js';
+import { integer } from '../../flags/parsers.js';
+import { exampleAgent, withScratchStack } from '../../hosting/scratch-stack.js';
+import { print, printJson, printTable } from '../../output/print.js';
+import { Progress } from '../../output/progress.js';
+import { requirePlatform, RUNS_VMS } from '../../platform.js';
+
+interface Flags {
+  only: Part[];
+  runs: number;
+  cycles: number;
+  agent: 'node' | 'python';
+  json?: boolean;
+}
+
+const bench = new Command('bench')
+  .description('measure wakes and snapshots against their baselines, on a throw-away bus')
+  .addOption(
+    new Option('--only <part...>', 'the parts to run')
+      .choices(Object.keys(PARTS))
+      .default(Object.keys(PARTS), 'all'),
+  )
+  .option('--runs <n>', 'samples of a wake; slower measures get fewer', integer(1, 1000), 30)
+  .option('--cycles <n>', 'of sleep and wake, for the aged VM', integer(0, 10_000), 200)
+  .addOption(
+    new Option('--agent <language>', 'of the example agent that counts')
+      .choices(['node', 'python'])
+      .default('node'),
+  )
+  .option('--json', 'print JSON, with every sample')
+  .hook('preAction', requirePlatform(RUNS_VMS))
+  .action(async ({ only, runs, cycles, agent, json }: Flags) => {
+    const { samples, driver, accelerator } = await withScratchStack(async ({ stack, ...scratch }) => {
+      const { runBench } = await import('../../../../hosts/tools/bench/bench.js');
+      const setting = { ...scratch, url: stack.url, command: await exampleAgent(agent), runs, cycles };
+      const progress = new Progress();
+      return {
+        ...stack,
+        samples: await runBench(setting, only, progress.step).finally(() => progress.done()),
+      };
+    });
+    const machine = {
+      cpu: cpus()[0]?.model ?? 'unknown',
+      cores: cpus().length,
+      driver,
+      emulated: accelerator !== 'kvm',
+    };
+    if (json) return printJson({ machine, agent, cycles, ...report(samples), samples: samples.values });
+    print(
+      `\n${machine.cores} x ${machine.cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}, ${agent} agent\n`,
+    );
+    printReport(report(samples));
+  });
+
+function printReport({ measures, targets }: Report): void {
+  const show = (value: number, unit: string): string =>
+    `${value.toFixed(value >= 100 ? 0 : value >= 10 ? 1 : 2)} ${unit}`;
+  const measureRows = measures.map(({ name, p50, p99, unit, count }) => [
+    name,
+    show(p50, unit),
+    show(p99, unit),
+    String(count),
+  ]);
+  const targetRows = targets.map((target) => [
+    target.name,
+    show(target.value, target.unit),
+    `${'most' in target ? `at most ${target.most}` : `at least ${target.least}`} ${target.unit}`,
+    target.isMet ? 'met' : 'missed',
+  ]);
+  printTable(['MEASURE', 'P50', 'P99', 'RUNS'], measureRows, true);
+  print('');
+  printTable(['AT P50', 'MEASURED', 'TARGET', ''], targetRows, true);
+}
+
+export const benchCommands = [bench];

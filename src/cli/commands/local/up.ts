@@ -1,0 +1,107 @@
+// `torpor up`: a whole installation on one machine.
+import { aborted } from 'node:util';
+import { Command } from 'commander';
+import { messageOf } from '../../../../schemas/errors.js';
+import { torporHome } from '../../../bus/connection/address.js';
+import { markStarting } from '../../../bus/connection/starting.js';
+import { type HostFlags, withHostFlags } from '../../flags/host.js';
+import { integer } from '../../flags/parsers.js';
+import { plainLogger, requireHostPrograms, untilStopped } from '../../hosting/host.js';
+import {
+  loadLocalGatewayConfig,
+  startLocalGateway,
+  writeGatewayAccess,
+} from '../../hosting/local-gateway.js';
+import { interruption } from '../../interrupt.js';
+import { note, print, printJsonLine } from '../../output/print.js';
+import { Progress } from '../../output/progress.js';
+import { requirePlatform, RUNS_VMS } from '../../platform.js';
+
+interface Flags extends HostFlags {
+  dataDir?: string;
+  port?: number;
+  gateway?: string;
+  gatewayConfig?: string;
+  json?: boolean;
+}
+
+const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
+
+const up = withHostFlags(new Command('up'))
+  .description(
+    'run a private bus, a host and the gateway on this machine, until Ctrl-C hibernates everything',
+  )
+  .option(
+    '--data-dir <folder>',
+    'where the bus, the store and the host keep their data (default: TORPOR_HOME)',
+  )
+  .option(
+    '--port <port>',
+    "the bus's port on loopback (default: the last one, or else a free one)",
+    integer(1, 65_535),
+  )
+  .option(
+    '--gateway <address>',
+    "the gateway's port or address (default: 127.0.0.1:8787, or else a free port)",
+  )
+  .option('--gateway-config <file>', 'its webhooks and tokens (default: gateway.yaml in the data folder)')
+  .option('--json', 'print one line of JSON when it is ready')
+  .hook('preAction', requirePlatform(RUNS_VMS))
+  .action(async ({ dataDir = torporHome(), json, gateway: listen, gatewayConfig, ...flags }: Flags) => {
+    // Other commands wait while this mark is set. If the start fails, their wait ends when this process exits.
+    const markStarted = await markStarting(torporHome());
+    const { config, token } = await loadLocalGatewayConfig(dataDir, gatewayConfig);
+    await requireHostPrograms({ fix: false });
+    const { startStack, writeBusFile } = await import('../../../../hosts/tools/local/stack.js');
+    const failed = new AbortController();
+    const signal = AbortSignal.any([interruption(STOPPING), failed.signal]);
+    const log = await plainLogger();
+    const progress = new Progress();
+    const stack = await startStack({ ...flags, dataDir, log, progress: progress.step, signal })
+      .catch((error: unknown) => {
+        signal.throwIfAborted();
+        throw error;
+      })
+      .finally(() => progress.done());
+    config.listen = listen ?? config.listen;
+    const gateway = await startLocalGateway(stack.url, config, log).catch(async (error: unknown) => {
+      failed.abort();
+      await stack.stopped;
+      throw error;
+    });
+    const gatewayClosed = aborted(signal, gateway).then(() => gateway.close());
+    const publishAddresses = async (): Promise<void> => {
+      for (const folder of new Set([dataDir, torporHome()]))
+        await writeGatewayAccess(folder, gateway.url, token);
+      await writeBusFile(torporHome(), stack.url);
+    };
+    await publishAddresses().catch((error: unknown) => {
+      note(
+        `Other commands will not find this bus (${messageOf(error)}). Set TORPOR_HOME to a folder that you can write.`,
+      );
+    });
+    await markStarted();
+
+    const bus = new URL(stack.url).host;
+    const { driver, accelerator, reason } = stack;
+    if (json) {
+      printJsonLine({ host: stack.id, bus, gateway: gateway.url, dataDir, driver, accelerator, reason });
+    } else {
+      print(`Torpor is up: bus ${bus}, host ${stack.id}, data in ${dataDir}`);
+      print(`The gateway is at ${gateway.url}. "torpor url --console" prints a link to its console.`);
+      print(`The driver is ${driver}, because ${reason}.`);
+      if (accelerator !== 'kvm') print('There is no usable KVM here, so VMs are emulated and slow.');
+      print(
+        'Other torpor commands find it by themselves. For a NATS client, "torpor url" prints the address.',
+      );
+    }
+    if (process.env.NATS_URL)
+      note('NATS_URL is set, and other commands prefer it. Unset it to use this bus.');
+    await untilStopped(stack).finally(() => {
+      failed.abort();
+      return gatewayClosed;
+    });
+    note('Stopped. Every VM is hibernated.');
+  });
+
+export const upCommands = [up];

@@ -1,0 +1,64 @@
+// `torpor url`: prints the addresses and the token of `torpor up`.
+import { once } from 'node:events';
+import { createConnection } from 'node:net';
+import { Command, Option } from 'commander';
+import { TorporError } from '../../../../schemas/errors.js';
+import { findBusUrl, namedBusUrl, torporHome } from '../../../bus/connection/address.js';
+import { readGatewayAccess } from '../../hosting/local-gateway.js';
+import { printResult } from '../../output/print.js';
+import { untilUpIsReady } from '../../with-client.js';
+
+const CONNECT_TIMEOUT_MS = 5000;
+
+type Flags = Partial<Record<'json' | 'gateway' | 'token' | 'console', boolean>>;
+
+const url = new Command('url')
+  .description("print the bus's address with its credentials, for a plain NATS client")
+  .addOption(
+    new Option('--gateway', 'the URL of the gateway of "torpor up" instead').conflicts(['token', 'console']),
+  )
+  .addOption(new Option('--token', 'its token, which may do everything').conflicts('console'))
+  .option('--console', 'a link to its console, with that token')
+  .option('--json', 'print JSON')
+  .action(async (flags: Flags) => {
+    const found =
+      (flags.gateway ?? flags.token ?? flags.console) ? await gatewayDetail(flags) : await busUrl();
+    printResult(flags, { [flags.token ? 'token' : 'url']: found }, found);
+  });
+
+async function busUrl(): Promise<string> {
+  const named = namedBusUrl();
+  if (named !== undefined) return named;
+  await untilUpIsReady();
+  const found = await findBusUrl();
+  await assertListens(found);
+  return found;
+}
+
+async function gatewayDetail(flags: Flags): Promise<string> {
+  await untilUpIsReady();
+  const access = await readGatewayAccess(torporHome());
+  if (!access) throw new TorporError('not_found', 'No gateway was found. Start one with "torpor up".');
+  if (flags.token) return access.token;
+  await assertListens(access.url);
+  return flags.console ? `${access.url}/#token=${encodeURIComponent(access.token)}` : access.url;
+}
+
+/** The files keep the addresses of the last run, and the next run may have others. */
+async function assertListens(address: string): Promise<void> {
+  const { host, hostname, port } = new URL(address);
+  const socket = createConnection(Number(port || 80), hostname.replace(/^\[|\]$/g, ''));
+  try {
+    await once(socket, 'connect', { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
+  } catch (error) {
+    throw new TorporError(
+      'bus_unavailable',
+      `Torpor is not ready: nothing answers at ${host}. Start it with "torpor up", or try again if you just have.`,
+      { cause: error },
+    );
+  } finally {
+    socket.destroy();
+  }
+}
+
+export const urlCommands = [url];

@@ -1,0 +1,82 @@
+// `torpor vm`: the commands that compare a fork's folder with its parent's, and merge it back.
+import { type Command, Option } from 'commander';
+import { type Change, MergeConflictError } from '../../../client/index.js';
+import { busCommand, type BusFlags } from '../../command.js';
+import { collect } from '../../flags/parsers.js';
+import { interruption } from '../../interrupt.js';
+import { print, printable, printJson, printTable, writeText } from '../../output/print.js';
+import { withRequest } from '../../with-client.js';
+
+interface FolderFlags extends BusFlags {
+  exclude?: string[];
+}
+
+function folderCommand(name: string): Command {
+  return busCommand(`${name} <fork> <folder>`).option(
+    '-x, --exclude <pattern>',
+    'leave out such files and folders, as .git always is; repeatable',
+    collect,
+  );
+}
+
+function printChanges(changes: Change[]): void {
+  const rows = changes.map(({ change, path, type }) => [change, type === 'dir' ? `${path}/` : path]);
+  printTable(undefined, rows);
+}
+
+function printPatch({ path, change, type, mode, patch }: Change): void {
+  const newMode = mode === undefined ? '' : `, now with mode ${mode.toString(8)}`;
+  if (patch === undefined || newMode) print(`# ${change} ${type} ${printable(path)}${newMode}`);
+  writeText(process.stdout, patch ?? '');
+}
+
+const diff = folderCommand('diff')
+  .description('print what a fork has changed in a folder since it was forked')
+  .option('--names', 'only list the changes')
+  .action(async (name: string, folder: string, flags: FolderFlags & { names?: boolean }) => {
+    const changes = await withRequest(flags, `Comparing ${folder}`, (client) =>
+      client.vm(name).diff(folder, { exclude: flags.exclude, signal: interruption() }),
+    );
+    if (flags.json) printJson(changes);
+    else if (flags.names) printChanges(changes);
+    else changes.forEach(printPatch);
+  });
+
+interface MergeFlags extends FolderFlags {
+  conflicts?: 'parent' | 'branch' | 'mark';
+  dryRun?: boolean;
+}
+
+const merge = folderCommand('merge')
+  .description("apply a fork's changes in a folder to its parent, whole or not at all")
+  .addOption(
+    new Option(
+      '--conflicts <how>',
+      "take that side's file, or write conflict markers (default: change nothing, and exit with 4)",
+    ).choices(['parent', 'branch', 'mark']),
+  )
+  .option('--dry-run', 'only say what would change')
+  .action(async (name: string, folder: string, { conflicts: how, exclude, dryRun, ...flags }: MergeFlags) => {
+    try {
+      const changes = await withRequest(flags, `Merging ${folder}`, (client) =>
+        client.vm(name).merge(folder, {
+          exclude,
+          dryRun,
+          signal: interruption(),
+          resolve: ({ marked }) =>
+            how !== 'mark' ? how : marked === undefined ? undefined : { content: marked },
+        }),
+      );
+      if (flags.json) printJson(changes);
+      else printChanges(changes);
+    } catch (error) {
+      if (error instanceof MergeConflictError && !flags.json)
+        printTable(
+          undefined,
+          error.conflicts.map(({ kind, path }) => [`conflict (${kind})`, path]),
+        );
+      throw error;
+    }
+  });
+
+export const vmMergingCommands = [diff, merge];

@@ -1,0 +1,47 @@
+// `torpor vm`: the commands that hibernate, restore and delete a VM.
+import { requestCommand, type RequestFlags } from '../../command.js';
+import { note } from '../../output/print.js';
+import { noteHowToUndo, printState } from '../../output/vm-text.js';
+import { withRequest } from '../../with-client.js';
+
+const evict = requestCommand('evict <name>')
+  .description('hibernate a VM once its agent is quiescent')
+  .option('--force', 'do not wait; work in progress goes on after the next wake')
+  .action(async (name: string, flags: RequestFlags & { force?: boolean }) => {
+    const vm = await withRequest(flags, `Hibernating ${name}`, (client, options) =>
+      client.evict(name, { ...options, force: flags.force }),
+    );
+    printState(vm, flags);
+  });
+
+const restore = requestCommand('restore <name>')
+  .description('wake a VM, roll it back to a snapshot, or boot it from its disk')
+  .option(
+    '--snapshot <name>',
+    'continue from this snapshot, and keep the state that the VM has now as another',
+  )
+  .option(
+    '--boot',
+    'start from the disk alone, as a rescue: files are kept, and memory and processes are lost',
+  )
+  .action(async (name: string, flags: RequestFlags & { snapshot?: string; boot?: boolean }) => {
+    const { snapshot, boot } = flags;
+    const vm = await withRequest(flags, `Restoring ${name}`, (client, options) =>
+      client.restore(name, { ...options, snapshot, boot }),
+    );
+    printState(vm, flags);
+    if (boot) note(`${name} was booted from its disk. Its memory was lost, and its agent starts afresh.`);
+    if (!flags.json) noteHowToUndo(vm);
+  });
+
+const rm = requestCommand('rm <name>')
+  .alias('delete')
+  .description('delete a VM and dead-letter its unanswered messages; its named snapshots stay')
+  .action(async (name: string, flags: RequestFlags) => {
+    const vm = await withRequest(flags, `Deleting ${name}`, (client, options) =>
+      client.delete(name, options),
+    );
+    printState(vm, flags);
+  });
+
+export const vmStateCommands = [evict, restore, rm];

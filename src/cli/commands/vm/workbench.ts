@@ -1,0 +1,116 @@
+// `torpor vm`: the commands for working inside a VM.
+import { once } from 'node:events';
+import { InvalidArgumentError } from 'commander';
+import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/table.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import { SHELL } from '../../../../schemas/guest/tools.js';
+import { unknownVm } from '../../../bus/status.js';
+import type { CopyOptions } from '../../../client/index.js';
+import { COMMAND_EXIT_HELP, exitLikeCommand, printExecJson, runAttached } from '../../attach.js';
+import { busCommand, type BusFlags, execCommand, type ExecFlags } from '../../command.js';
+import { integer } from '../../flags/parsers.js';
+import { interruption } from '../../interrupt.js';
+import { formatCount, formatMib, note, print, printJson, printJsonLine } from '../../output/print.js';
+import { Progress } from '../../output/progress.js';
+import { withClient } from '../../with-client.js';
+
+const exec = execCommand('exec <name> <command...>', DEFAULT_EXEC_TIMEOUT)
+  .description('run a command in a VM, passing on stdin, stdout, stderr, Ctrl-C and the exit code')
+  .usage('[options] <name> -- <command...>')
+  .option('-t, --tty', 'give it a terminal')
+  .addHelpText('after', `${COMMAND_EXIT_HELP}\nTo leave a command running, use "torpor process start".`)
+  .action((name: string, argv: string[], flags: ExecFlags) =>
+    exitLikeCommand(
+      () => withClient(flags, (client) => runAttached(client.vm(name), argv, flags)),
+      flags.json,
+      flags.json ? printExecJson : undefined,
+    ),
+  );
+
+const shell = execCommand('shell <name>', 'never')
+  .description('open a terminal in a VM, which stays awake until you leave it')
+  .action((name: string, flags: ExecFlags) => {
+    const env = { ...(process.env.TERM && { TERM: process.env.TERM }), ...flags.env };
+    const options = { timeout: 'never', ...flags, env, json: false, tty: process.stdin.isTTY };
+    return exitLikeCommand(
+      () => withClient(flags, (client) => runAttached(client.vm(name), [SHELL], options)),
+      flags.json,
+    );
+  });
+
+const VM_PATH = /^([A-Za-z0-9][\w-]*):(.*)$/s;
+
+const cp = busCommand('cp')
+  .description('copy a file or a folder into or out of a VM')
+  .argument('<from>', 'a path here, or VM:PATH')
+  .argument('<to>', 'the other')
+  .option('-u, --user <user>', 'who reads or owns the files in the VM (default: root)')
+  .addHelpText(
+    'after',
+    '\nA target that is a folder gets the source inside it. "src/." is only the contents of src.\n\nExample:\n  torpor vm cp ./app alice:/srv',
+  )
+  .action(async (from: string, to: string, flags: BusFlags & { user?: string }) => {
+    const source = matchVmPath(from, to);
+    const target = matchVmPath(to, from);
+    const [, vm, guestPath] = source ?? target ?? [];
+    if (vm === undefined || (source && target))
+      throw new TorporError(
+        'invalid_request',
+        'Write exactly one of the two as VM:PATH. Put "./" before a local name that has a colon.',
+      );
+    const progress = new Progress();
+    const options: CopyOptions = {
+      user: flags.user,
+      signal: interruption(),
+      onProgress: ({ bytes, totalBytes }) =>
+        progress.update(`Copying: ${formatMib(bytes)} of ${formatMib(totalBytes)} MiB`),
+    };
+    const copied = await withClient(flags, (client) => {
+      const { files } = client.vm(vm);
+      return progress.during(
+        'Copying',
+        source
+          ? files.download(guestPath || '.', to, options)
+          : files.upload(from, guestPath || '.', options),
+      );
+    });
+    if (flags.json) printJson(copied);
+    else
+      note(`Copied ${formatCount(copied.files, 'file')}, ${formatMib(copied.bytes)} MiB, to ${copied.path}`);
+  });
+
+/** Matches VM:PATH. On Windows, `C:\x` is a path on a drive instead. So is `C:/x`, if the other argument is plainly in a VM. */
+function matchVmPath(path: string, other: string): RegExpExecArray | null {
+  const isDrive = /^[a-z]:\\/i.test(path) || (/^[a-z]:/i.test(path) && /^[a-z0-9][\w-]+:/i.test(other));
+  return process.platform === 'win32' && isDrive ? null : VM_PATH.exec(path);
+}
+
+type Ports = Record<'local' | 'guest', number>;
+
+function parsePorts(text: string): Ports {
+  const [local = '', guest = local, extra] = text.split(':');
+  if (extra !== undefined) throw new InvalidArgumentError('Write it as PORT or LOCAL:PORT.');
+  return { local: integer(0, 65_535)(local || '0'), guest: integer(1, 65_535)(guest) };
+}
+
+const forward = busCommand('forward <name>')
+  .description('join a local port to a port in a VM, until Ctrl-C; a connection wakes the VM')
+  .argument('<[local:]port>', 'a local port of 0 is any free one', parsePorts)
+  .option('--address <address>', 'where to listen (default: 127.0.0.1)')
+  .action((name: string, { local, guest }: Ports, flags: BusFlags & { address?: string }) =>
+    withClient(flags, async (client) => {
+      if ((await client.get(name)).state === 'deleted') throw unknownVm(name);
+      const stopped = once(interruption(), 'abort');
+      const onError = (error: Error): void => note(`torpor: ${error.message}`);
+      const listener = await client
+        .vm(name)
+        .forward(guest, { localPort: local, localAddress: flags.address, onError });
+      const { address, port } = listener;
+      if (flags.json) printJsonLine({ address, port });
+      else print(`${address}:${port} leads to port ${guest} of ${name}. Ctrl-C ends that.`);
+      await stopped;
+      await listener.close();
+    }),
+  );
+
+export const vmWorkbenchCommands = [exec, shell, cp, forward];

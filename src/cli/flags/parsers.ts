@@ -1,0 +1,50 @@
+// Parsers for the values of flags and arguments. Each `collect` function gathers a flag that can be repeated.
+import { InvalidArgumentError } from 'commander';
+
+export function integer(least: number, most: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text.trim()) && Number(text) >= least && Number(text) <= most) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${least} to ${most}.`);
+  };
+}
+
+export type Pairs = Record<string, string>;
+
+export function collectPair(text: string, pairs: Pairs = {}): Pairs {
+  const at = text.indexOf('=');
+  if (at < 1) throw new InvalidArgumentError('Write it as NAME=VALUE.');
+  return { ...pairs, [text.slice(0, at)]: text.slice(at + 1) };
+}
+
+/** A bare name takes its value from our own environment, which keeps a secret off the command line. */
+export function collectVariable(text: string, pairs: Pairs = {}): Pairs {
+  if (text.includes('=')) return collectPair(text, pairs);
+  const value = process.env[text];
+  if (value === undefined)
+    throw new InvalidArgumentError(`${text} is not set here. Export it, or write it as ${text}=VALUE.`);
+  return { ...pairs, [text]: value };
+}
+
+export function collectHeader(text: string, pairs: Pairs = {}): Pairs {
+  const [, name, value] = /^([^:=]+)[:=](.*)$/s.exec(text) ?? [];
+  if (name === undefined || value === undefined) throw new InvalidArgumentError('Write it as "Name: value".');
+  return { ...pairs, [name.trim()]: value.trim() };
+}
+
+/** A single argument with a space in it is a line for the shell, as in `-- 'ls | wc -l'`. */
+export function commandOf(argv: string[]): string | string[] {
+  const [first = ''] = argv;
+  return argv.length === 1 && /\s/.test(first) ? first : argv;
+}
+
+export function jsonOrText(text: string | undefined): unknown {
+  try {
+    return text === undefined ? undefined : JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+export function collect(text: string, texts: string[] = []): string[] {
+  return [...texts, text];
+}

@@ -1,0 +1,64 @@
+// The gateway of `torpor up`. Its token is made once, and kept with its address in a file that only its user can read.
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { z } from 'zod';
+import { hasCode } from '../../../schemas/errors.js';
+import { parseStored } from '../../../schemas/parsing/parse.js';
+import { Bus } from '../../bus/bus.js';
+import { Torpor } from '../../client/client.js';
+import type { Config } from '../../gateway/config.js';
+import type { Gateway } from '../../gateway/gateway.js';
+
+const ACCESS_FILE = 'gateway.json';
+const CONFIG_FILE = 'gateway.yaml';
+const Access = z.object({ format: z.literal(1), url: z.string(), token: z.string() });
+type Access = z.infer<typeof Access>;
+
+export async function readGatewayAccess(folder: string): Promise<Access | undefined> {
+  const file = join(folder, ACCESS_FILE);
+  try {
+    return parseStored(Access, await readFile(file), `file ${file}`);
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
+
+export async function writeGatewayAccess(folder: string, url: string, token: string): Promise<void> {
+  const { default: writeFileAtomic } = await import('write-file-atomic');
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  const text = `${JSON.stringify({ format: 1, url, token })}\n`;
+  await writeFileAtomic(join(folder, ACCESS_FILE), text, { mode: 0o600 });
+}
+
+/** This is separate from starting the gateway, so that a mistake in the file is reported before anything runs. */
+export async function loadLocalGatewayConfig(
+  dataDir: string,
+  configFile: string | undefined,
+): Promise<{ config: Config; token: string }> {
+  const { readConfig, TOKEN_VARIABLE } = await import('../../gateway/config.js');
+  const token =
+    process.env[TOKEN_VARIABLE]?.trim() ||
+    ((await readGatewayAccess(dataDir))?.token ?? randomBytes(24).toString('hex'));
+  const file = configFile ?? [join(dataDir, CONFIG_FILE)].find((path) => existsSync(path));
+  return { config: await readConfig(file, { ...process.env, [TOKEN_VARIABLE]: token }), token };
+}
+
+/** If no address is configured and the default port is in use, it listens on a free port. */
+export async function startLocalGateway(busUrl: string, config: Config, log: Logger): Promise<Gateway> {
+  const { startGateway } = await import('../../gateway/gateway.js');
+  const client = new Torpor(await Bus.connect({ url: busUrl, name: 'torpor gateway', environment: {} }));
+  try {
+    const gateway = await startGateway(client, config, log).catch((error: unknown) => {
+      if (config.listen !== undefined || !hasCode(error, 'conflict')) throw error;
+      return startGateway(client, { ...config, listen: '0' }, log);
+    });
+    return { url: gateway.url, close: () => gateway.close().finally(() => client.close()) };
+  } catch (error) {
+    await client.close();
+    throw error;
+  }
+}

@@ -1,0 +1,71 @@
+// A throw-away installation, for the demo and the benchmark.
+import { mkdtemp, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import type { Stack } from '../../../hosts/tools/local/stack.js';
+import { Bus } from '../../bus/bus.js';
+import { Torpor } from '../../client/client.js';
+import { interruption } from '../interrupt.js';
+import { Progress } from '../output/progress.js';
+import { plainLogger, requireHostPrograms } from './host.js';
+
+export interface ScratchStack {
+  client: Torpor;
+  stack: Stack;
+  folder: string;
+  /** Aborted by Ctrl-C. */
+  signal: AbortSignal;
+}
+
+/** Runs `use` with a private bus and host, whose folder and VMs are removed afterwards. */
+export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promise<T>): Promise<T> {
+  await requireHostPrograms({ fix: true });
+  const { startStack } = await import('../../../hosts/tools/local/stack.js');
+  const signal = interruption('Cleaning up.', { mustFinish: true });
+  // /tmp is often in memory, and the template is large.
+  const folder = await mkdtemp(join(process.env.TMPDIR ? tmpdir() : '/var/tmp', 'torpor-'));
+  const stop = new AbortController();
+  const progress = new Progress();
+  const interruptStart = (): void => stop.abort();
+  signal.addEventListener('abort', interruptStart);
+  let stack: Stack | undefined;
+  let client: Torpor | undefined;
+  try {
+    signal.throwIfAborted();
+    stack = await startStack({
+      dataDir: folder,
+      log: await plainLogger(),
+      progress: progress.step,
+      signal: stop.signal,
+    });
+    signal.removeEventListener('abort', interruptStart);
+    progress.done();
+    client = new Torpor(await Bus.connect({ url: stack.url, name: 'torpor client', environment: {} }));
+    return await use({ client, stack, folder, signal });
+  } catch (error) {
+    signal.throwIfAborted();
+    throw error;
+  } finally {
+    progress.done();
+    if (client) await deleteAll(client);
+    stop.abort();
+    await stack?.stopped;
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+/** Deleting is quicker than the hibernation that stopping the host would do. Stopping still ends any VM that is missed here. */
+async function deleteAll(client: Torpor): Promise<void> {
+  const vms = await client.list().catch(() => []);
+  await Promise.allSettled(vms.map(({ name }) => client.delete(name, { wait: '30s' })));
+  await client.close();
+}
+
+/** The command line of an example agent that counts its messages. */
+export async function exampleAgent(language: 'node' | 'python'): Promise<string[]> {
+  const read = (file: string): Promise<string> =>
+    readFile(new URL(`../../../../examples/${file}`, import.meta.url), 'utf8');
+  return language === 'node'
+    ? ['node', '-e', await read('counter.cjs')]
+    : ['python3', '-c', await read('counter.py')];
+}

@@ -1,0 +1,54 @@
+// Describes an event in one row of a table.
+import { z } from 'zod';
+import type { CloudEvent } from '../../client/index.js';
+import { formatMs } from './print.js';
+
+/** The fields worth showing. They are read by name and not by the event's type, so that unknown types are described too. */
+const ShownFields = z
+  .object({
+    verdict: z.string(),
+    score: z.number(),
+    action: z.string(),
+    process: z.string(),
+    reason: z.string(),
+    generation: z.object({ token: z.string(), counter: z.number() }).nullable(),
+    timings: z.object({ totalMs: z.number().optional() }),
+    snapshot: z.string().nullable(),
+    changed: z.array(z.string()),
+    memoryLost: z.boolean(),
+    promoted: z.object({ vm: z.string() }),
+    replaced: z.string(),
+    lostExecs: z.number(),
+    id: z.string(),
+    key: z.string(),
+    code: z.string(),
+    exitCode: z.number(),
+    error: z.object({ code: z.string() }),
+  })
+  .partial();
+
+/** Returns the event's time, VM, sequence, type and details. */
+export function eventCells(event: CloudEvent): string[] {
+  const data = ShownFields.safeParse(event.data).data ?? {};
+  const isRestore = event.type === 'torpor.vm.restored';
+  const totalMs = data.timings?.totalMs;
+  const details = [
+    data.verdict,
+    data.score !== undefined && `score ${data.score}`,
+    data.action && `${data.action} ${data.process ?? 'processes'}`,
+    data.promoted ? `promotion of ${data.promoted.vm}` : data.reason,
+    data.replaced && `kept ${data.replaced}`,
+    data.lostExecs && `${data.lostExecs} execs lost`,
+    data.memoryLost && 'memory was lost',
+    data.changed?.join(' '),
+    isRestore && data.generation && `generation ${data.generation.counter}, token ${data.generation.token}`,
+    !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
+    data.id ?? data.key,
+    data.exitCode !== undefined && `exit ${data.exitCode}`,
+    data.code ?? data.error?.code,
+    totalMs !== undefined && formatMs(totalMs),
+  ];
+  const sequence = event.sequence === undefined ? '-' : String(Number(event.sequence));
+  const type = event.type.replace(/^torpor\./, '');
+  return [event.time, event.subject, sequence, type, details.filter(Boolean).join(', ')];
+}

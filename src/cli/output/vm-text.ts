@@ -1,0 +1,66 @@
+// Describes a VM to a person.
+import { quote } from '../../../schemas/parsing/parse.js';
+import type { Loss, Restored, Vm } from '../../client/index.js';
+import { formatError, formatPairs, formatTemplate, note, printResult } from './print.js';
+
+export function printState(vm: Vm, flags: { json?: boolean }): void {
+  const generation = vm.state === 'running' && vm.generation ? ` (generation ${vm.generation.counter})` : '';
+  printResult(
+    flags,
+    vm,
+    `${vm.name} is ${vm.state}${generation}${vm.unplaced ? `. ${vm.unplaced.message}` : ''}`,
+  );
+}
+
+/** Says how to undo a promotion, a rollback or a boot. */
+export function noteHowToUndo(vm: Pick<Restored, 'name' | 'replaced' | 'replacedError'>): void {
+  if (vm.replaced === undefined) return;
+  if (vm.replacedError)
+    note(
+      `Its latest state could not be saved, so its last snapshot was kept instead. ${vm.replacedError.message}`,
+    );
+  note(`To go back: torpor vm restore ${vm.name} --snapshot ${vm.replaced}`);
+}
+
+function describeLoss({ at, since, execs }: Loss): string {
+  const undone = execs === 1 ? '1 command or file write' : `${execs} commands or file writes`;
+  return `at ${at} it went back to its snapshot${since === undefined ? '' : ` of ${since}`}, which undid ${undone}`;
+}
+
+/** The rows of `torpor vm show`. */
+export function describeVm(vm: Vm): Record<string, string | number | null | undefined> {
+  const { generation, parent, snapshots, error } = vm;
+  return {
+    name: vm.name,
+    state: vm.state,
+    error: error && formatError(error),
+    uid: vm.uid,
+    host: vm.host,
+    createdAt: vm.createdAt,
+    unplaced: vm.unplaced?.message,
+    generation: generation && `${generation.counter}, token ${generation.token}`,
+    template: formatTemplate(vm.template),
+    nextTemplate: vm.nextTemplate && formatTemplate(vm.nextTemplate),
+    upgradeError: vm.upgradeError?.message,
+    waitingFor: vm.waitingFor.join(','),
+    parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
+    snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,
+    earlier: vm.earlier.map((each) => each.name).join(','),
+    kept: vm.kept.map((each) => `${each.name} (${each.reason})`).join(', '),
+    lost: vm.losses.map(describeLoss).join('; '),
+    command: vm.command?.map((word) => (/^[\w./=-]+$/.test(word) ? word : quote(word))).join(' '),
+    cwd: vm.cwd,
+    env: vm.envNames.join(','),
+    secrets: vm.secrets?.join(','),
+    labels: formatPairs(vm.labels),
+    hostLabels: formatPairs(vm.hostLabels ?? {}),
+    ttl: vm.ttl,
+    deleteAt: vm.deleteAt,
+    keepalive: vm.keepalive,
+    checkpoint: vm.checkpoint,
+    timeout: vm.timeout,
+    maxAttempts: vm.maxAttempts,
+    memoryMib: vm.memoryMib,
+    network: [vm.network].flat().join(',') || 'none',
+  };
+}
