@@ -17,11 +17,14 @@ export const SendSignal = z.strictObject({
 });
 export type SendSignal = z.infer<typeof SendSignal>;
 
+/** A result that release 0.1.0 stored lacks this field, and a repeated request gets that result. */
+const wasWaiting = WasWaiting.optional();
+
 export const vmSignal = declareCommand({
   subject: 'vm.signal',
   summary: "End one wait of the agent's on that key, now or when it comes.",
   body: SendSignal,
-  result: VmResult.extend({ wasWaiting: WasWaiting }),
+  result: VmResult.extend({ wasWaiting }),
   events: ['vm.signalled'],
   lane: 'control',
   resources: ({ vm }) => [{ kind: 'vm', vm }],
@@ -33,8 +36,8 @@ export const vmSignal = declareCommand({
     scopes: ['send'],
     body: SendSignal.omit({ vm: true }),
     answer: {
-      schema: Vm.extend({ wasWaiting: WasWaiting }),
-      from: ({ vm, wasWaiting }) => ({ ...vm, wasWaiting }),
+      schema: Vm.extend({ wasWaiting }),
+      from: (result) => ({ ...result.vm, wasWaiting: result.wasWaiting }),
     },
   },
 });
