@@ -13,12 +13,12 @@ import { build, installPackages, installSqlite, writeDeclarations } from './setu
 import { interrupted, say } from './setup/steps.js';
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
-const { values: wanted } = parseArgs({
+const { values: flags } = parseArgs({
   options: { command: { type: 'boolean' }, tests: { type: 'boolean' }, 'long-tests': { type: 'boolean' } },
 });
 const forTests = {
-  ...((wanted.tests || wanted['long-tests']) && PROGRAMS.tests),
-  ...(wanted['long-tests'] && PROGRAMS.longTests),
+  ...((flags.tests || flags['long-tests']) && PROGRAMS.tests),
+  ...(flags['long-tests'] && PROGRAMS.longTests),
 };
 
 try {
@@ -26,7 +26,7 @@ try {
   if (major < 20 || (major === 20 && minor < 11))
     throw new Error(`Torpor needs Node 20.11 or later, and this is ${process.version}.`);
   await (process.platform === 'linux' && process.arch === 'x64' ? setUpHost() : setUpClient());
-  if (wanted.command) installCommand();
+  if (flags.command) installCommand();
 } catch (error) {
   say(interrupted.aborted ? 'Set-up was stopped. Run it again to go on from here.' : error.message);
   process.exitCode = interrupted.aborted ? 130 : 1;
@@ -40,7 +40,7 @@ async function setUpHost() {
   const canDownload = Promise.all([built, forImage]);
   const debian = canDownload.then(prepareDebian);
   const sqlite = packages.then(() => installSqlite(forHost));
-  // `doctor` may have to mend the machine first, so what fails here is tried again after it.
+  // `doctor` may have to fix the machine first, so what fails here is tried again after it.
   const early = Promise.allSettled([
     canDownload.then(prepareBus),
     Promise.all([debian, forHost]).then(prepareTemplate),
@@ -57,14 +57,14 @@ async function setUpHost() {
   interrupted.throwIfAborted();
   for (const { reason } of required) if (reason) throw reason;
 
-  mendMachine();
+  runDoctor();
   if (isPrepared) return;
   await prepareBus();
   await prepareDebian();
   await prepareTemplate();
 }
 
-function mendMachine() {
+function runDoctor() {
   const doctor = (args, stdout) =>
     spawnSync(process.execPath, ['dist/src/cli/main.js', 'doctor', ...args], {
       stdio: ['inherit', stdout, 'inherit'],

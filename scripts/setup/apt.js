@@ -1,35 +1,21 @@
-// Installs the system's programs. `torpor doctor` has the last word on what a host needs, but it runs only once Torpor
-// is built. This list lets apt begin at once.
+// Installs missing system programs with apt. `torpor doctor` checks the machine fully, but only once Torpor is built,
+// so this reads the same list of packages and lets apt begin at once.
 import { spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import { run, say, step } from './steps.js';
 
 const isRoot = process.getuid?.() === 0;
 export const SUDO = isRoot ? [] : ['sudo'];
 
-/** Each program or file, and the package that has it. */
+// Node 20 cannot import a .ts file by its path, but this one is also valid JavaScript.
+const source = readFileSync(new URL('../../hosts/tools/local/apt-packages.ts', import.meta.url), 'base64');
+const { IMAGE_PACKAGES, HOST_PACKAGES } = await import(`data:text/javascript;base64,${source}`);
+
+/** For each purpose: the programs or files that it needs, and the package that provides each. */
 export const PROGRAMS = {
-  image: {
-    mmdebstrap: 'mmdebstrap',
-    mke2fs: 'e2fsprogs',
-    fakeroot: 'fakeroot',
-    zstd: 'zstd',
-    xz: 'xz-utils',
-    gpg: 'gpg',
-    '/usr/share/keyrings/debian-archive-keyring.gpg': 'debian-archive-keyring',
-    ...(isRoot ? {} : { newuidmap: 'uidmap' }),
-  },
-  host: {
-    'qemu-system-x86_64': 'qemu-system-x86',
-    gcc: 'gcc',
-    '/usr/include/stdio.h': 'libc6-dev',
-    cpio: 'cpio',
-    setpriv: 'util-linux',
-    ip: 'iproute2',
-    nft: 'nftables',
-    slirp4netns: 'slirp4netns',
-  },
+  image: IMAGE_PACKAGES,
+  host: HOST_PACKAGES,
   compilers: { make: 'make', 'g++': 'g++', python3: 'python3' },
   tests: {
     git: 'git',
@@ -90,7 +76,7 @@ export async function installMissing(programs, purpose) {
   });
 }
 
-/** sudo may ask for a password here. Nothing is drawn meanwhile, as the call blocks. */
+/** sudo may ask for a password here. The call blocks, so the progress display cannot draw over the prompt. */
 export function canBeRoot() {
   return isRoot || spawnSync('sudo', ['true'], { stdio: 'inherit' }).status === 0;
 }

@@ -1,4 +1,4 @@
-// The npm packages and the build.
+// The set-up steps that install the npm packages and build Torpor.
 import { execSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import {
@@ -67,7 +67,7 @@ function lockWithAddresses() {
 /** Takes the prebuilt binary where one can be fetched. Otherwise it compiles one, once `aptIsFree` has settled. */
 export async function installSqlite(aptIsFree) {
   if (existsSync(SQLITE_ADDON)) return;
-  // The journal is tiny, so a quick compile is worth more than fast code. Node's own headers save a download.
+  // A host's database is tiny, so a quick compile is worth more than fast code. Node's own headers save a download.
   const env = { JOBS: 'max', CFLAGS: '-O0', CXXFLAGS: '-O0', ...process.env };
   const prefix = join(process.execPath, '../..');
   if (existsSync(join(prefix, 'include/node/node.h'))) env.npm_config_nodedir ??= prefix;

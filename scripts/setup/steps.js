@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline/promises';
 
 const { stderr } = process;
 const REDRAW_MS = 250;
-/** A log or a pipe gets a line at least this often. */
+/** When stderr is not a terminal, a line of progress is printed at least this often. */
 const LONGEST_SILENCE_MS = 10_000;
 const QUOTED_LINES = 20;
 
@@ -26,7 +26,7 @@ setInterval(() => {
     say([...running].map(lineOf).join('\n'));
 }, REDRAW_MS).unref();
 
-/** Prints text that stays. */
+/** Prints text above the progress display, which is erased and redrawn. */
 export function say(text) {
   erase();
   stderr.write(`${text}\n`);

@@ -1,44 +1,46 @@
 import { mkdir, mkdtemp, readdir, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { Mutex } from 'async-mutex';
+import { LRUCache } from 'lru-cache';
 import { hasCode } from '../../../schemas/errors.js';
 import { freeBytesIn, remove, sync } from '../extents/files.js';
-import { isUntouched, type LocalSnapshot, readLocal, verify } from './local.js';
+import { isUnmodified, type LocalSnapshot, readLocal, verify } from './local.js';
 import type { Manifest, PartName } from '../format/manifest.js';
-import { borrowedParts, linkSharedParts, takeInImage, templatesIn } from './shared-parts.js';
+import { borrowedParts, linkSharedParts, replaceImageSymlinks, templatesIn } from './shared-parts.js';
 import type { Store } from '../stores/store.js';
 import { download } from '../stores/transfer.js';
 
-/** An idle agent's has about 100 KiB in memory, and takes some milliseconds to read. */
+/** An idle agent's manifest takes about 100 KiB of memory, and a few milliseconds to read. */
 const RECENT_MANIFESTS = 64;
 
 /** The snapshots on this host's disk, each in a folder named by its digest. */
 export class SnapshotCache {
-  /** Work on one digest takes turns, so that a removal cannot pull files from under a fetch. */
-  readonly #turns = new Map<string, Promise<unknown>>();
-  readonly #recent = new Map<string, LocalSnapshot>();
-  /** Forks that start together share one. */
-  readonly #checks = new Map<string, Promise<boolean>>();
+  /** One lock for each digest in use, so that a removal cannot delete files during a fetch. */
+  readonly #locks = new Map<string, Mutex>();
+  readonly #recent = new LRUCache<string, LocalSnapshot>({ max: RECENT_MANIFESTS });
+  /** The verifications in progress. Forks that start together from one snapshot share one. */
+  readonly #verifications = new Map<string, Promise<boolean>>();
 
   private constructor(private readonly root: string) {}
 
-  /** Removes all but `keep`, and with it whatever a crash left half made. */
+  /** Removes every entry that is not in `keep`, including any that a crash left half written. */
   static async open(root: string, keep: Set<string>): Promise<SnapshotCache> {
     await mkdir(root, { recursive: true, mode: 0o700 });
     for (const name of await readdir(root)) if (!keep.has(name)) await remove(join(root, name));
     return new SnapshotCache(root);
   }
 
-  /** `fill` makes a snapshot in an empty folder. It enters the cache whole or not at all. */
+  /** `fill` writes a snapshot into an empty folder. The snapshot enters the cache completely or not at all. */
   add(fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
-    return this.#enter(async (folder) => {
+    return this.#insert(async (folder) => {
       const snapshot = await fill(folder);
-      if (snapshot.manifest.parts.root) await takeInImage(snapshot, await templatesIn(this.root));
+      if (snapshot.manifest.parts.root) await replaceImageSymlinks(snapshot, await templatesIn(this.root));
       return snapshot;
     });
   }
 
-  async #enter(fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
-    // Anyone may remove a cache.
+  async #insert(fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
+    // An operator may delete the cache folder at any time.
     await mkdir(this.root, { recursive: true, mode: 0o700 });
     const partial = await mkdtemp(join(this.root, 'partial-'));
     try {
@@ -61,7 +63,7 @@ export class SnapshotCache {
   /** The free space on the cache's disk. */
   freeBytes(): Promise<number> {
     return freeBytesIn(this.root).catch((error: unknown) => {
-      // A cache that was removed has nothing to give up.
+      // A cache folder that was deleted has nothing to evict.
       if (hasCode(error, 'ENOENT')) return Infinity;
       throw error;
     });
@@ -71,7 +73,7 @@ export class SnapshotCache {
     return (await stat(join(this.root, digest)).catch(() => undefined)) !== undefined;
   }
 
-  /** What it takes on the disk. A file that templates share counts for one of them. */
+  /** The disk space that a snapshot uses. A file that templates share counts for the oldest of them. */
   async bytesOf(digest: string): Promise<number> {
     const folder = join(this.root, digest);
     const names = await readdir(folder).catch((): string[] => []);
@@ -84,79 +86,75 @@ export class SnapshotCache {
     return bytes;
   }
 
-  /** The local copy, unchecked but for its manifest. */
+  /** Returns the local copy, and verifies only its manifest. */
   peek(digest: string): Promise<LocalSnapshot> {
     return readLocal(join(this.root, digest), digest);
   }
 
-  /** A checked copy. One that is missing or damaged here is fetched from `store`, if that is given. */
+  /** Returns a verified copy. One that is missing or damaged here is fetched from `store`, if that is given. */
   get(digest: string, store: Store | undefined): Promise<LocalSnapshot> {
-    return this.#inTurn(digest, async () => {
+    return this.#withLock(digest, async () => {
       try {
         const snapshot = await this.peek(digest);
-        // A template has hundreds of megabytes, and hashing them would hold up every start of a host.
-        if (snapshot.manifest.base !== null || !(await isUntouched(snapshot))) await verify(snapshot);
+        // A template has hundreds of megabytes, so it is hashed only if it was modified. That keeps a host's start fast.
+        if (snapshot.manifest.base !== null || !(await isUnmodified(snapshot))) await verify(snapshot);
         return snapshot;
       } catch (error) {
         if (!store || !hasCode(error, 'snapshot_damaged')) throw error;
-        return this.#enter((folder) =>
+        return this.#insert((folder) =>
           download(digest, store, folder, { provide: (manifest) => this.#share(manifest, folder) }),
         );
       }
     });
   }
 
-  /** Like `peek`, but it may answer from memory, and so says nothing of the files. */
+  /** Like `peek`, but it may answer from memory, so the files may no longer exist. */
   async recall(digest: string): Promise<LocalSnapshot> {
     return this.#remember(this.#recent.get(digest) ?? (await this.peek(digest)));
   }
 
-  /** The local copy at once, if there is one, and whether its bytes then turn out to be right. */
+  /** Returns the local copy, if any, without waiting for its verification. `isSound` gives the result of that later. */
   glance(digest: string): Promise<{ snapshot: LocalSnapshot; isSound: Promise<boolean> } | undefined> {
-    return this.#inTurn(digest, async () => {
-      const snapshot = (await this.has(digest))
-        ? await this.recall(digest).catch(() => undefined)
-        : undefined;
-      return snapshot && { snapshot, isSound: this.#checks.get(digest) ?? this.#check(digest) };
+    return this.#withLock(digest, async () => {
+      if (!(await this.has(digest))) return undefined;
+      const snapshot = await this.recall(digest).catch(() => undefined);
+      return (
+        snapshot && { snapshot, isSound: this.#verifications.get(digest) ?? this.#startVerification(digest) }
+      );
     });
   }
 
-  /** `wanted` is asked when the removal's turn has come. */
+  /** `wanted` is called only once the lock is held, so its answer is current. */
   removeUnless(digest: string, wanted: () => boolean): Promise<void> {
-    return this.#inTurn(digest, async () => {
+    return this.#withLock(digest, async () => {
       if (wanted()) return;
       this.#recent.delete(digest);
       await remove(join(this.root, digest));
     });
   }
 
-  #check(digest: string): Promise<boolean> {
+  #startVerification(digest: string): Promise<boolean> {
     const check = this.peek(digest)
       .then(verify)
-      .then(
-        () => true,
-        () => false,
-      )
-      .finally(() => this.#checks.delete(digest));
-    this.#checks.set(digest, check);
+      .then(() => true)
+      .catch(() => false)
+      .finally(() => this.#verifications.delete(digest));
+    this.#verifications.set(digest, check);
     return check;
   }
 
   #remember(snapshot: LocalSnapshot): LocalSnapshot {
-    this.#recent.delete(snapshot.digest);
     this.#recent.set(snapshot.digest, snapshot);
-    const [oldest] = this.#recent.keys();
-    if (oldest !== undefined && this.#recent.size > RECENT_MANIFESTS) this.#recent.delete(oldest);
     return snapshot;
   }
 
-  async #inTurn<T>(digest: string, work: () => Promise<T>): Promise<T> {
-    const turn = (this.#turns.get(digest) ?? Promise.resolve()).then(work, work);
-    this.#turns.set(digest, turn);
+  async #withLock<T>(digest: string, work: () => Promise<T>): Promise<T> {
+    const lock = this.#locks.get(digest) ?? new Mutex();
+    this.#locks.set(digest, lock);
     try {
-      return await turn;
+      return await lock.runExclusive(work);
     } finally {
-      if (this.#turns.get(digest) === turn) this.#turns.delete(digest);
+      if (!lock.isLocked()) this.#locks.delete(digest);
     }
   }
 }

@@ -6,18 +6,10 @@ import { MIB } from '../../../schemas/limits.js';
 import { hash } from '../extents/bulk.js';
 import { batches, byWindow, type Extent, type Layer, totalBytes } from '../extents/extents.js';
 import { sync } from '../extents/files.js';
-import {
-  DamageError,
-  decodeManifest,
-  extentsOf,
-  Manifest,
-  type Part,
-  type PartName,
-  partsOf,
-  sha256,
-} from '../format/manifest.js';
+import type { Part, PartName } from '../format/manifest.js';
+import { DamageError, decodeManifest, extentsOf, Manifest, partsOf, sha256 } from '../format/manifest.js';
 
-/** Chunks are cut at fixed places, so that a stretch that did not change gives the same chunk again. */
+/** Chunks are cut at fixed offsets, so that a range that did not change gives the same chunk again. */
 const CHUNK_WINDOW_BYTES = 2 * MIB;
 const SPARSE_BYTES = CHUNK_WINDOW_BYTES / 4;
 export const MANIFEST_FILE = 'manifest.json';
@@ -28,31 +20,30 @@ export interface LocalSnapshot {
   folder: string;
 }
 
-export type Description = Pick<Manifest, 'base' | 'platform' | 'shape' | 'guest'>;
+export type SnapshotMetadata = Pick<Manifest, 'base' | 'platform' | 'shape' | 'guest'>;
 
-/** For each part: the ranges of its file that count, or its description in another manifest. */
-export type Contents = Partial<Record<PartName, Extent[] | 'whole' | Part>>;
+/** For each part: the ranges of its file to include, or its ready-made entry from another manifest. */
+export type PartContents = Partial<Record<PartName, Extent[] | 'whole' | Part>>;
 
 export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'disk'): Layer {
   return { file: join(folder, name), extents: extentsOf(manifest.parts[name]) };
 }
 
-/** Writes the manifest for the files in `folder`, each named for its part, and makes it all last. */
-export async function seal(
+/** Turns the files in `folder`, each named for its part, into a snapshot: hashes and syncs them, then writes the manifest. */
+export async function finalizeSnapshot(
   folder: string,
-  description: Description,
-  contents: Contents,
+  metadata: SnapshotMetadata,
+  contents: PartContents,
 ): Promise<LocalSnapshot> {
   const parts = await Promise.all(
     Object.entries(contents).map(
       async ([name, extents]) => [name, await describePart(folder, name, extents)] as const,
     ),
   );
-  const createdAt = new Date().toISOString();
   const manifest = Manifest.parse({
     format: 1,
-    createdAt,
-    ...description,
+    createdAt: new Date().toISOString(),
+    ...metadata,
     compression: 'brotli',
     parts: Object.fromEntries(parts),
   });
@@ -62,8 +53,7 @@ export async function seal(
 }
 
 export async function writeManifest(folder: string, bytes: Uint8Array): Promise<void> {
-  await writeFile(join(folder, MANIFEST_FILE), bytes, { mode: 0o600 });
-  await sync(join(folder, MANIFEST_FILE));
+  await writeFile(join(folder, MANIFEST_FILE), bytes, { mode: 0o600, flush: true });
   await sync(folder);
 }
 
@@ -73,11 +63,11 @@ export async function readLocal(folder: string, digest: string): Promise<LocalSn
 }
 
 /** True if no file has been written since the manifest, which is always written last. */
-export async function isUntouched({ folder, manifest }: LocalSnapshot): Promise<boolean> {
-  const sealedNs = (await stat(join(folder, MANIFEST_FILE), { bigint: true })).mtimeNs;
+export async function isUnmodified({ folder, manifest }: LocalSnapshot): Promise<boolean> {
+  const manifestNs = (await stat(join(folder, MANIFEST_FILE), { bigint: true })).mtimeNs;
   for (const [name, { bytes }] of partsOf(manifest)) {
     const file = await stat(join(folder, name), { bigint: true }).catch(() => undefined);
-    if (file?.size !== BigInt(bytes) || file.mtimeNs > sealedNs) return false;
+    if (file?.size !== BigInt(bytes) || file.mtimeNs > manifestNs) return false;
   }
   return true;
 }
@@ -94,13 +84,10 @@ export async function verify({ digest, folder, manifest }: LocalSnapshot, only?:
       const file = join(folder, name);
       if ((await stat(file)).size !== bytes)
         throw new DamageError(digest, `its ${name} file on the host has the wrong size`);
-      const found = await hash(
-        file,
-        chunks.map((chunk) => chunk.extents),
-      );
-      if (chunks.some((chunk, index) => chunk.digest !== found[index])) {
+      const groups = chunks.map((chunk) => chunk.extents);
+      const found = await hash(file, groups);
+      if (chunks.some((chunk, index) => chunk.digest !== found[index]))
         throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
-      }
     });
   }
 }
@@ -118,7 +105,7 @@ async function describePart(folder: string, name: string, extents: Extent[] | 'w
   };
 }
 
-/** Scattered pages change at every wake, so chunks of their own would never be reused, and each costs a write. */
+/** Merges windows with few pages. Those change at every wake, so separate chunks would cost writes and never be reused. */
 function joinSparse(windows: Extent[][]): Extent[][] {
   const isSparse = (window: Extent[]): boolean => totalBytes(window) < SPARSE_BYTES;
   const joined = batches(windows.filter(isSparse), totalBytes, CHUNK_WINDOW_BYTES - SPARSE_BYTES);
@@ -134,3 +121,6 @@ async function damagedIfMissing<T>(digest: string, name: string, read: () => Pro
     throw error;
   }
 }
+export { finalizeSnapshot as seal }; // SHIM
+export type { PartContents as Contents }; // SHIM
+export type { SnapshotMetadata as Description }; // SHIM

@@ -4,31 +4,31 @@ import { link, lstat, readdir, readFile, realpath, rename, stat } from 'node:fs/
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { Digest } from '../../../schemas/values/names.js';
-import { copy, dataOf, shifted, ZEROS } from '../extents/bulk.js';
+import { copy, dataExtents, toMoves, ZEROS } from '../extents/bulk.js';
 import { createSparse, remove, sync } from '../extents/files.js';
-import { isUntouched, type LocalSnapshot, MANIFEST_FILE, readLocal, writeManifest } from './local.js';
+import { isUnmodified, type LocalSnapshot, MANIFEST_FILE, readLocal, writeManifest } from './local.js';
 import type { Manifest, PartName } from '../format/manifest.js';
 
 export const IMAGE_PARTS = ['kernel', 'initramfs', 'system', 'root'] as const;
 
-/** The templates in a cache whose files are as they were written. */
+/** The templates in a cache whose files have not been modified. */
 export async function templatesIn(root: string): Promise<LocalSnapshot[]> {
   const found: LocalSnapshot[] = [];
   for (const digest of (await readdir(root)).filter((name) => Digest.safeParse(name).success)) {
     const folder = join(root, digest);
     try {
-      // Quicker than to read the manifest of each VM's snapshot.
+      // Only a template has a root disk, and a stat is quicker than reading every manifest.
       await stat(join(folder, 'root'));
       const template = await readLocal(folder, digest);
-      if (await isUntouched(template)) found.push(template);
+      if (await isUnmodified(template)) found.push(template);
     } catch {
-      // It is no template, or is damaged, or has just been removed.
+      // The entry is not a template, is damaged, or has just been removed.
     }
   }
   return found;
 }
 
-/** Links into `folder` each part of the image that one of `templates` has too, and gives their names. */
+/** Links into `folder` each part of the image that one of `templates` has too, and returns their names. */
 export async function linkSharedParts(
   manifest: Manifest,
   folder: string,
@@ -37,9 +37,10 @@ export async function linkSharedParts(
   const linked: PartName[] = [];
   for (const name of IMAGE_PARTS) {
     const part = manifest.parts[name];
-    const twin = part && templates.find((other) => isDeepStrictEqual(other.manifest.parts[name], part));
-    if (!twin) continue;
-    const [source, file] = [join(twin.folder, name), join(folder, name)];
+    const donor = part && templates.find((other) => isDeepStrictEqual(other.manifest.parts[name], part));
+    if (!donor) continue;
+    const source = join(donor.folder, name);
+    const file = join(folder, name);
     try {
       // A rename between two links to one file would leave both.
       if ((await inodeOf(source)) !== (await inodeOf(file))) {
@@ -48,14 +49,14 @@ export async function linkSharedParts(
       }
       linked.push(name);
     } catch {
-      // The twin has just been removed, or the file system has no links. The template gets a file of its own.
+      // The other template has just been removed, or the file system has no links. This one keeps its own file.
     }
   }
   return linked;
 }
 
-/** A template that was just made has symbolic links to its image. This gives it a shared file or a copy for each. */
-export async function takeInImage(
+/** A new template has symbolic links to its image's files. This replaces each with a hard link or a copy. */
+export async function replaceImageSymlinks(
   { manifest, folder }: LocalSnapshot,
   templates: LocalSnapshot[],
 ): Promise<void> {
@@ -65,14 +66,14 @@ export async function takeInImage(
     const source = await realpath(file);
     await remove(file);
     await createSparse(file, (await stat(source)).size);
-    await copy(source, file, shifted(await dataOf(source)), ZEROS);
+    await copy(source, file, toMoves(await dataExtents(source)), ZEROS);
     await sync(file);
   }
   // The manifest must be the last file to be written.
   await writeManifest(folder, await readFile(join(folder, MANIFEST_FILE)));
 }
 
-/** The parts of `template` that are the very files of an older template, which is the one that they count for. */
+/** The parts of `template` that are hard links to an older template's files. Their size counts for that template. */
 export async function borrowedParts(template: LocalSnapshot, templates: LocalSnapshot[]): Promise<string[]> {
   const older = templates.filter(({ manifest }) => manifest.createdAt < template.manifest.createdAt);
   const borrowed: string[] = [];

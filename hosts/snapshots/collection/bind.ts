@@ -1,15 +1,15 @@
-// Ties a store to one bus. Only that bus's records can say what in the store is unused.
+// Binds a store to one bus by recording the same id in both. Only that bus's records can say which objects are unused.
 import { randomUUID } from 'node:crypto';
 import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { StoreBinding, StoreIdentity } from '../../../schemas/records/store.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { templateTable } from '../../../src/bus/storage/table.js';
 import { assertHasKey, IDENTITY_KEY, readIdentity, writeIdentity } from '../stores/identity.js';
-import { manifestKey, type Store } from '../stores/store.js';
+import { manifestKey, METADATA_FOLDER, type Store } from '../stores/store.js';
 import { bindingRecord } from './records.js';
 
 interface Binding {
-  /** To be used from now on, in place of the store that was given. */
+  /** Use this from now on, in place of the store that was passed in. */
   store: Store;
   /** Set if the store could not be reached. `store` then binds at its first use, and fails until it can. */
   away: TorporError | undefined;
@@ -22,11 +22,11 @@ export async function bindStore(bus: Bus, store: Store): Promise<Binding> {
     return { store, away: undefined };
   } catch (error) {
     if (!hasCode(error, 'store_unavailable')) throw error;
-    return { store: bindingFirst(bus, store), away: toTorporError(error) };
+    return { store: bindOnFirstUse(bus, store), away: toTorporError(error) };
   }
 }
 
-/** Changes nothing. Undefined if no host has bound either the bus or the store. */
+/** Checks the binding without writing anything. Returns undefined if neither the bus nor the store is bound yet. */
 export async function checkBinding(bus: Bus, store: Store): Promise<StoreIdentity | undefined> {
   const identity = await readIdentity(store);
   const binding = (await bindingRecord(bus).get())?.value;
@@ -38,33 +38,37 @@ export async function checkBinding(bus: Bus, store: Store): Promise<StoreIdentit
 async function bind(bus: Bus, store: Store): Promise<void> {
   const record = bindingRecord(bus);
   // The store is read first because it is written last.
-  const standing = await readIdentity(store);
-  if (!standing && !(await record.get())) await propose(bus, store);
+  const storedIdentity = await readIdentity(store);
+  if (!storedIdentity && !(await record.get())) await propose(bus, store);
   const binding = await record.get();
-  const identity = standing ?? (binding && (await readIdentity(store, proposalKey(binding.value.id))));
+  const identity = storedIdentity ?? (binding && (await readIdentity(store, proposalKey(binding.value.id))));
   if (!binding || identity?.id !== binding.value.id) throw mismatch(store, binding?.value);
   assertHasKey(store, identity);
   const [keyCheck] = store.keyIds;
-  if (!standing || keyCheck !== identity.keyCheck) await writeIdentity(store, { ...identity, keyCheck });
+  if (!storedIdentity || keyCheck !== identity.keyCheck)
+    await writeIdentity(store, { ...identity, keyCheck });
   if (binding.value.location !== store.location)
     await record.put({ ...binding.value, location: store.location }, binding.revision);
 }
 
 /**
- * A store has no compare-and-set, so each host leaves a proposal in its store and the bus picks one. A host that
- * then finds the winner's has the winner's store.
+ * A store has no compare-and-set, so each host writes a proposed identity to its store, and the bus's record picks one.
+ * A host that then finds the winning proposal in its store knows that it has the right store.
  */
 async function propose(bus: Bus, store: Store): Promise<void> {
   const id = randomUUID();
-  const inheritedUntilMs = await inheritance(bus, store);
+  const inheritedUntilMs = await findInheritedUntilMs(bus, store);
   await writeIdentity(store, { format: 1, id, keyCheck: store.keyIds[0], inheritedUntilMs }, proposalKey(id));
   const record = bindingRecord(bus);
   await record.put({ format: 2, id, location: store.location }, 0);
   if ((await record.get())?.value.id !== id) await store.delete(proposalKey(id));
 }
 
-/** A store with snapshots and no identity may be another bus's, unless this bus has a template in it. */
-async function inheritance(bus: Bus, store: Store): Promise<number | undefined> {
+/**
+ * A store that has snapshots but no identity may belong to another bus, unless this bus has a template in it. Returns
+ * the time of its newest object in that case, so that garbage collection never deletes what was already there.
+ */
+async function findInheritedUntilMs(bus: Bus, store: Store): Promise<number | undefined> {
   for await (const { value } of templateTable(bus).entries())
     for (const { digest } of value.versions) if (await store.has(manifestKey(digest))) return undefined;
   let latestMs: number | undefined;
@@ -74,7 +78,7 @@ async function inheritance(bus: Bus, store: Store): Promise<number | undefined> 
 }
 
 function proposalKey(id: string): string {
-  return `upkeep/${id}.json`;
+  return `${METADATA_FOLDER}/${id}.json`;
 }
 
 function mismatch({ location }: Store, binding: StoreBinding | undefined): TorporError {
@@ -91,15 +95,15 @@ function mismatch({ location }: Store, binding: StoreBinding | undefined): Torpo
   );
 }
 
-/** Nothing is read from or written to a store that may yet turn out to be the wrong one. */
-function bindingFirst(bus: Bus, store: Store): Store {
+/** Wraps a store so that each call first waits for the binding. Until then, it could still be the wrong store. */
+function bindOnFirstUse(bus: Bus, store: Store): Store {
   let attempt: Promise<Store> | undefined;
   const bound = (): Promise<Store> =>
     (attempt ??= bind(bus, store).then(
       () => store,
       (error: unknown) => {
         attempt = undefined;
-        // Retryable, so that no VM is given up because of how this host was started.
+        // This code is retryable, so that no VM is marked as failed because of how this host was started.
         throw new TorporError('store_unavailable', messageOf(error), { cause: error });
       },
     ));

@@ -1,7 +1,7 @@
 import { TorporError } from '../../../schemas/errors.js';
 import type { StoreReport } from '../../../schemas/records/store.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { GRACE_MS, type Store } from '../stores/store.js';
+import { GRACE_MS, METADATA_FOLDER, type Store } from '../stores/store.js';
 import { checkBinding } from './bind.js';
 import { CollectorLease } from './collector-lease.js';
 import { mark } from './mark.js';
@@ -9,17 +9,17 @@ import { reportRecord } from './records.js';
 import { sweep } from './sweep.js';
 
 export const RUN_LIMIT_MS = 24 * 3_600_000;
-const CLOCK_KEY = 'upkeep/clock';
+const CLOCK_KEY = `${METADATA_FOLDER}/clock`;
 
 interface CollectOptions {
   /** Writes nothing, and reports what a run would do. */
   dryRun?: boolean | undefined;
-  /** For tests. Uploaders count on the default. */
+  /** Only tests may set this, as uploads rely on the default. */
   graceMs?: number;
   signal?: AbortSignal;
 }
 
-/** One collection. It leaves its report on the bus. */
+/** Runs one mark-and-sweep garbage collection of the store, and saves its report on the bus. */
 export async function collect(
   bus: Bus,
   store: Store,
@@ -28,14 +28,11 @@ export async function collect(
   const startMs = performance.now();
   const identity = await checkBinding(bus, store);
   if (!identity) {
-    const remedy = 'Start a host on both first.';
-    throw new TorporError(
-      'conflict',
-      `The snapshot store ${store.location} is not bound to this bus. ${remedy}`,
-    );
+    const message = `The snapshot store ${store.location} is not bound to this bus. Start a host on both first.`;
+    throw new TorporError('conflict', message);
   }
   const lease = dryRun ? undefined : await CollectorLease.take(bus);
-  const proceed = async (): Promise<void> => {
+  const assertMayContinue = async (): Promise<void> => {
     signal?.throwIfAborted();
     if (performance.now() - startMs > RUN_LIMIT_MS)
       throw new TorporError(
@@ -46,14 +43,14 @@ export async function collect(
   };
   try {
     const oldUntilMs = (dryRun ? Date.now() : await storeTimeMs(store)) - graceMs;
-    const marks = await mark(bus, store, graceMs, proceed);
+    const marks = await mark(bus, store, graceMs, assertMayContinue);
     const { inheritedUntilMs = -Infinity } = identity;
-    const tally = await sweep(store, marks, { oldUntilMs, inheritedUntilMs, dryRun, proceed });
+    const counts = await sweep(store, marks, { oldUntilMs, inheritedUntilMs, dryRun, assertMayContinue });
     const report: StoreReport = {
       format: 1,
       time: new Date().toISOString(),
       durationMs: Math.round(performance.now() - startMs),
-      ...tally,
+      ...counts,
       vms: marks.vms,
       obstacle: marks.obstacle,
     };
@@ -61,15 +58,15 @@ export async function collect(
     if (!dryRun) await record.put(report, (await record.get())?.revision ?? 0);
     return report;
   } finally {
-    // It ends by itself if the bus is away, and that must not hide what went wrong.
+    // If the bus is unreachable the lease expires by itself, and that failure must not hide the original error.
     await lease?.release().catch(() => undefined);
   }
 }
 
-/** Ages are judged by the clock that stamped the objects, so this machine's may be wrong. */
+/** Reads the store's own clock, which stamps the objects. Ages are then right even if this machine's clock is not. */
 async function storeTimeMs(store: Store): Promise<number> {
   await store.put(CLOCK_KEY, Buffer.from('\n'));
-  for await (const { key, writtenMs } of store.list('upkeep')) if (key === CLOCK_KEY) return writtenMs;
+  for await (const { key, writtenMs } of store.list(METADATA_FOLDER)) if (key === CLOCK_KEY) return writtenMs;
   throw new TorporError(
     'store_unavailable',
     `The snapshot store ${store.location} does not list what was just written to it. Use a strongly consistent one.`,

@@ -1,4 +1,4 @@
-/** Keeps 60 bits of each digest. It is split by the first byte, as one `Set` holds no more than 2^24 entries. */
+/** A compact set that keeps 60 bits of each digest. It is sharded by first byte, as one `Set` holds at most 2^24 entries. */
 export class DigestSet {
   readonly #shards = new Map<string, Set<number>>();
 

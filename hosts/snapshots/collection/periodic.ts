@@ -1,3 +1,4 @@
+// Runs garbage collection on a schedule that all hosts share, each time in a child process.
 import { randomUUID } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import { execaNode } from 'execa';
@@ -6,20 +7,20 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { StoreReport } from '../../../schemas/records/store.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { RUN_LIMIT_MS } from './collect.js';
-import { type Order, Outcome, STOP_LIMIT_MS } from './collector-protocol.js';
+import { type CollectorRequest, CollectorResponse, STOP_LIMIT_MS } from './collector-protocol.js';
 import { scheduleRecord } from './records.js';
 
-const LOOK_MS = 60_000;
+const POLL_MS = 60_000;
 
-interface PeriodicOptions extends Order {
+interface PeriodicOptions extends CollectorRequest {
   bus: Bus;
-  /** For the whole fleet. With Infinity, this host starts no collection. */
+  /** The interval between collections across the whole fleet. With Infinity, this host starts no collection. */
   everyMs: number;
   log: Logger;
   signal: AbortSignal;
 }
 
-/** Returns after the signal, once its collector has ended. It logs its failures and never throws. */
+/** Runs until the signal aborts and any collector process has exited. It logs failures and never throws. */
 export async function collectPeriodically(options: PeriodicOptions): Promise<void> {
   const { bus, url, location, keyFile, everyMs, log, signal } = options;
   if (everyMs === Infinity) return;
@@ -31,9 +32,9 @@ export async function collectPeriodically(options: PeriodicOptions): Promise<voi
   for (;;) {
     const before = reconnects;
     try {
-      await setTimeout(Math.min(everyMs, LOOK_MS), undefined, { signal });
+      await setTimeout(Math.min(everyMs, POLL_MS), undefined, { signal });
       // After an outage, hosts first get time to record the uploads that ended during it.
-      if (reconnects !== before || !(await takeTurn(bus, everyMs)) || reconnects !== before) continue;
+      if (reconnects !== before || !(await claimNextRun(bus, everyMs)) || reconnects !== before) continue;
       const report = await runCollector({ url, location, keyFile }, signal);
       if (report.obstacle === null) log.info({ report }, 'The store was collected.');
       else log.warn({ report }, `Nothing in the store can be freed. ${report.obstacle}`);
@@ -45,25 +46,26 @@ export async function collectPeriodically(options: PeriodicOptions): Promise<voi
   bus.off('reconnect', onReconnect);
 }
 
-async function takeTurn(bus: Bus, everyMs: number): Promise<boolean> {
+/** Returns true if a collection is due and this host won the compare-and-set to run it. */
+async function claimNextRun(bus: Bus, everyMs: number): Promise<boolean> {
   const record = scheduleRecord(bus);
-  const standing = await record.get();
-  if (standing && standing.value.untilMs > Date.now()) return false;
-  const turn = {
-    ...standing?.value,
+  const current = await record.get();
+  if (current && current.value.untilMs > Date.now()) return false;
+  const claim = {
+    ...current?.value,
     format: 1,
     holder: randomUUID(),
     untilMs: Date.now() + everyMs,
   } as const;
-  return (await record.put(turn, standing?.revision ?? 0)) !== undefined;
+  return (await record.put(claim, current?.revision ?? 0)) !== undefined;
 }
 
-/** In a process of its own, because what it remembers grows with the fleet. */
-async function runCollector(order: Order, signal: AbortSignal): Promise<StoreReport> {
+/** The collector has a process of its own, because its memory use grows with the fleet. */
+async function runCollector(request: CollectorRequest, signal: AbortSignal): Promise<StoreReport> {
   signal.throwIfAborted();
   const { ipcOutput, shortMessage } = await execaNode(new URL('./collector-main.js', import.meta.url), {
     nodeOptions: [],
-    ipcInput: order,
+    ipcInput: request,
     stdin: 'ignore',
     stdout: 'ignore',
     reject: false,
@@ -71,11 +73,11 @@ async function runCollector(order: Order, signal: AbortSignal): Promise<StoreRep
     timeout: RUN_LIMIT_MS,
     forceKillAfterDelay: STOP_LIMIT_MS,
   });
-  const outcome = Outcome.safeParse(ipcOutput[0]).data;
-  if (!outcome) {
+  const response = CollectorResponse.safeParse(ipcOutput[0]).data;
+  if (!response) {
     const message = `The collector ended with no report (${shortMessage ?? 'no error'}). Run "torpor store gc" to see why.`;
     throw new TorporError('internal', message);
   }
-  if ('error' in outcome) throw new TorporError(outcome.error);
-  return outcome.report;
+  if ('error' in response) throw new TorporError(response.error);
+  return response.report;
 }

@@ -1,71 +1,66 @@
-// What the bus's records keep alive.
+// The roots of garbage collection: the records on the bus that refer to snapshots.
 import type { Position } from '../../../schemas/records/position.js';
+import type { VmData } from '../../../schemas/records/vm.js';
 import type { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { snapshotTable, templateTable, vmTable } from '../../../src/bus/storage/table.js';
 
-export interface Holder {
+export interface Root {
   kind: 'vm' | 'snapshot' | 'template';
   name: string;
-  /** Of a VM. */
+  /** Set only for a VM. */
   state?: VmState;
-  /** Snapshots that must be in the store. */
+  /** The digests of snapshots that must be in the store. */
   needs: string[];
-  /** Snapshots that are kept if they are there. */
+  /** The digests of snapshots that are kept if present, but may be missing or damaged. */
   wants: string[];
 }
 
 /**
- * A record that changes meanwhile may come twice. What was deleted after `deletedAfterMs` is still wanted, as a
- * fork that was asked for before the delete may not have its own record yet.
+ * A record that changes during the scan may be yielded twice. The snapshots of one that was deleted after
+ * `deletedAfterMs` are still kept, as a fork that was requested before the delete may not have its own record yet.
  */
-export async function* holders(bus: Bus, deletedAfterMs = Infinity): AsyncGenerator<Holder> {
-  const unless = (
-    deletedBy: Position | null | undefined,
+export async function* listRoots(bus: Bus, deletedAfterMs = Infinity): AsyncGenerator<Root> {
+  const toRoot = (
+    kind: Root['kind'],
+    name: string,
     digests: string[],
-  ): Pick<Holder, 'needs' | 'wants'> => ({
+    deletedBy?: Position | null,
+  ): Root => ({
+    kind,
+    name,
     needs: deletedBy ? [] : digests,
     wants: deletedBy && deletedBy.timeUs / 1000 > deletedAfterMs ? digests : [],
   });
   const read = { vms: 0, snapshots: 0, templates: 0 };
-  // A digest can pass from a table that is yet to be read into one that has been. The second round reads only changes.
+  // A digest can move from a table not yet read into one already read, so a second round reads what has changed.
   for (let round = 0; round < 2; round++) {
     for await (const { value, revision } of vmTable(bus).entries(read.vms)) {
       read.vms = revision;
-      const { name, vm } = value;
-      if (!vm) continue;
-      const {
-        state,
-        local,
-        stored,
-        template,
-        nextTemplate = template,
-        earlier = [],
-        kept = [],
-        pasts = [],
-      } = vm;
-      const needs = [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest);
-      // A rollback also keeps a state that is damaged, and that must not stop collection for good.
-      const wants = [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest);
-      yield {
-        kind: 'vm',
-        name,
-        state,
-        ...(state === 'deleted' ? { needs: [], wants: [] } : { needs, wants }),
-      };
+      if (value.vm) yield vmRoot(value.name, value.vm);
     }
     for await (const { value, revision } of snapshotTable(bus).entries(read.snapshots)) {
       read.snapshots = revision;
-      yield {
-        kind: 'snapshot',
-        name: value.name,
-        ...unless(value.deletedBy, [value.digest, value.template.digest]),
-      };
+      yield toRoot('snapshot', value.name, [value.digest, value.template.digest], value.deletedBy);
     }
     for await (const { value, revision } of templateTable(bus).entries(read.templates)) {
       read.templates = revision;
       for (const { version, digest, deletedBy } of value.versions)
-        yield { kind: 'template', name: `${value.name}@${version}`, ...unless(deletedBy, [digest]) };
+        yield toRoot('template', `${value.name}@${version}`, [digest], deletedBy);
     }
   }
 }
+
+function vmRoot(name: string, vm: VmData): Root {
+  const { state, local, stored, template, nextTemplate = template, earlier = [], kept = [], pasts = [] } = vm;
+  if (state === 'deleted') return { kind: 'vm', name, state, needs: [], wants: [] };
+  return {
+    kind: 'vm',
+    name,
+    state,
+    needs: [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest),
+    // A rollback keeps the state that it replaced even if that is damaged, which must not block collection for ever.
+    wants: [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest),
+  };
+}
+export { listRoots as holders }; // SHIM

@@ -1,24 +1,30 @@
-// Frees an object in two steps, a grace apart. Whoever saw it in its place before the first has named it on the
-// bus by the second, so neither side needs a lock or a conditional delete.
+// The sweep phase of garbage collection. An unused object is first moved to the trash, and deleted a grace period
+// later. By then any upload that saw it before the move has recorded it on the bus, so no lock or conditional delete
+// is needed.
 import type { StoreReport } from '../../../schemas/records/store.js';
-import { atOnce } from '../at-once.js';
-import { ASIDE, asideKey, contentOf, type Store, type StoredObject } from '../stores/store.js';
+import { forEachConcurrently } from '../stores/concurrency.js';
+import { parseContentKey, type Store, type StoredObject, TRASH_FOLDER, trashKey } from '../stores/store.js';
 import type { Marks } from './mark.js';
 
-interface SweepRules {
-  /** On the store's clock: a grace before the marking began. */
+interface SweepOptions {
+  /** Objects written up to this time are old. It is a grace period before marking began, by the store's clock. */
   oldUntilMs: number;
+  /** Objects written up to this time may be another bus's, and are never moved to the trash. */
   inheritedUntilMs: number;
   dryRun: boolean;
-  /** Called before each change, and throws to stop it. */
-  proceed: () => Promise<void>;
+  /** Called before each change, and throws to stop the sweep. */
+  assertMayContinue: () => Promise<void>;
 }
 
-type Tally = Pick<StoreReport, Extract<keyof StoreReport, `${string}Objects` | `${string}Bytes`>>;
+type SweepCounts = Pick<StoreReport, Extract<keyof StoreReport, `${string}Objects` | `${string}Bytes`>>;
 
-export async function sweep(store: Store, { live, obstacle }: Marks, rules: SweepRules): Promise<Tally> {
-  const { oldUntilMs, inheritedUntilMs, dryRun, proceed } = rules;
-  const tally: Tally = {
+export async function sweep(
+  store: Store,
+  { live, obstacle }: Marks,
+  options: SweepOptions,
+): Promise<SweepCounts> {
+  const { oldUntilMs, inheritedUntilMs, dryRun, assertMayContinue } = options;
+  const counts: SweepCounts = {
     storedObjects: 0,
     storedBytes: 0,
     freedObjects: 0,
@@ -28,42 +34,42 @@ export async function sweep(store: Store, { live, obstacle }: Marks, rules: Swee
     putBackObjects: 0,
   };
   const count = (what: 'stored' | 'freed' | 'setAside', { bytes }: StoredObject): void => {
-    tally[`${what}Objects`]++;
-    tally[`${what}Bytes`] += bytes;
+    counts[`${what}Objects`]++;
+    counts[`${what}Bytes`] += bytes;
   };
   const remove = async ({ key }: StoredObject): Promise<void> => {
-    await proceed();
+    await assertMayContinue();
     if (!dryRun) await store.delete(key);
   };
 
   const visit = async (object: StoredObject): Promise<void> => {
-    await proceed();
+    await assertMayContinue();
     const { key, writtenMs } = object;
-    const content = contentOf(key);
+    const content = parseContentKey(key);
     const isOld = writtenMs <= oldUntilMs;
-    const isAside = content !== undefined && content.home !== key;
+    const isInTrash = content !== undefined && content.normalKey !== key;
     const isUnused = content ? obstacle === null && !live.has(content.digest) : key.endsWith('.partial');
 
-    if (isAside && live.has(content.digest)) {
-      if (!(await store.has(content.home))) {
-        if (!dryRun && !(await store.copy(key, content.home))) return;
-        tally.putBackObjects++;
+    if (isInTrash && live.has(content.digest)) {
+      if (!(await store.has(content.normalKey))) {
+        if (!dryRun && !(await store.copy(key, content.normalKey))) return;
+        counts.putBackObjects++;
       }
-      // While it is young, the delete that followed its copy may still be on its way.
+      // A recent copy stays in the trash, because the delete of its original may still be in flight.
       if (isOld) return remove(object);
-    } else if (isUnused && isOld && (isAside || !content)) {
+    } else if (isUnused && isOld && (isInTrash || !content)) {
       count('freed', object);
       return remove(object);
     } else if (isUnused && isOld && writtenMs > inheritedUntilMs) {
-      if (!dryRun && !(await store.copy(key, asideKey(key)))) return;
+      if (!dryRun && !(await store.copy(key, trashKey(key)))) return;
       await remove(object);
       count('setAside', object);
     }
     count('stored', object);
   };
 
-  // What is aside comes first, so that this run never meets what it has itself moved there.
-  for (const folder of [ASIDE, 'manifests', 'chunks'])
-    await atOnce(store.transfersAtOnce, store.list(folder), visit);
-  return tally;
+  // The trash comes first, so that this run never visits an object that it moved there itself.
+  for (const folder of [TRASH_FOLDER, 'manifests', 'chunks'])
+    await forEachConcurrently(store.transfersAtOnce, store.list(folder), visit);
+  return counts;
 }

@@ -1,43 +1,49 @@
 import { hasCode, messageOf } from '../../../schemas/errors.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { atOnce } from '../at-once.js';
 import { chunksOf, DamageError, type Manifest } from '../format/manifest.js';
-import { asideKey, manifestKey, type Store } from '../stores/store.js';
+import { forEachConcurrently } from '../stores/concurrency.js';
+import { manifestKey, type Store, trashKey } from '../stores/store.js';
 import { fetchChunk, fetchManifest } from '../stores/transfer.js';
 import { checkBinding } from './bind.js';
 import { DigestSet } from './digest-set.js';
-import { type Holder, holders } from './roots.js';
+import { type Root, listRoots } from './roots.js';
 
-interface Hurt extends Pick<Holder, 'kind' | 'name'> {
+interface DamagedRoot extends Pick<Root, 'kind' | 'name'> {
   faults: string[];
 }
 
 interface Verification {
   manifests: number;
   chunks: number;
-  hurt: Hurt[];
+  /** The VMs, snapshots and templates that refer to damaged objects. */
+  hurt: DamagedRoot[];
 }
 
 /** Reads every byte that a record refers to, and changes nothing. An outage is an error, never damage. */
 export async function verifyStore(bus: Bus, store: Store): Promise<Verification> {
   await checkBinding(bus, store);
-  const checker = new Checker(store);
-  const [needed, wanted] = [new Set<string>(), new Set<string>()];
-  for await (const { needs, wants } of holders(bus)) {
-    for (const digest of needs) needed.add(digest);
-    for (const digest of wants) wanted.add(digest);
+  const checker = new SnapshotChecker(store);
+  const toCheck = new Set<string>();
+  const optional = new Set<string>();
+  for await (const root of listRoots(bus)) {
+    for (const digest of root.needs) toCheck.add(digest);
+    for (const digest of root.wants) optional.add(digest);
   }
-  for (const digest of wanted) {
+  for (const digest of optional) {
     const key = manifestKey(digest);
-    if (needed.has(digest) || (await store.has(key)) || (await store.has(asideKey(key)))) needed.add(digest);
+    if (toCheck.has(digest) || (await store.has(key)) || (await store.has(trashKey(key))))
+      toCheck.add(digest);
   }
-  for (const digest of needed) await checker.check(digest);
+  for (const digest of toCheck) await checker.check(digest);
 
-  // The records are read again, as what was let go during a long check may rightly have been collected.
-  const hurt = new Map<string, Hurt>();
+  // The records are read again, as a snapshot that was deleted during a long check may rightly have been collected.
+  const hurt = new Map<string, DamagedRoot>();
   if (checker.faults.size > 0) {
-    for await (const { kind, name, needs, wants } of holders(bus)) {
-      const faults = new Set([...needs, ...wants].flatMap((digest) => checker.faults.get(digest) ?? []));
+    for await (const root of listRoots(bus)) {
+      const { kind, name } = root;
+      const faults = new Set(
+        [...root.needs, ...root.wants].flatMap((digest) => checker.faults.get(digest) ?? []),
+      );
       if (faults.size > 0) hurt.set(`${kind} ${name}`, { kind, name, faults: [...faults] });
       else hurt.delete(`${kind} ${name}`);
     }
@@ -46,8 +52,8 @@ export async function verifyStore(bus: Bus, store: Store): Promise<Verification>
 }
 
 /** Reads each object once, however many snapshots share it. */
-class Checker {
-  /** By snapshot, with those of its base. */
+class SnapshotChecker {
+  /** The faults of each snapshot by digest, including those of its base. */
   readonly faults = new Map<string, string[]>();
   readonly manifests = new Set<string>();
   chunks = 0;
@@ -73,7 +79,7 @@ class Checker {
 
   async #checkContents(manifest: Manifest): Promise<string[]> {
     const chunks = chunksOf(manifest);
-    await atOnce(this.store.transfersAtOnce, chunks, async (chunk) => {
+    await forEachConcurrently(this.store.transfersAtOnce, chunks, async (chunk) => {
       if (this.#seenChunks.has(chunk.digest)) return;
       this.#seenChunks.add(chunk.digest);
       this.chunks++;

@@ -1,3 +1,4 @@
+// Arithmetic on lists of byte ranges, which describe the used parts of sparse memory and disk files.
 import { z } from 'zod';
 
 export const PAGE_BYTES = 4096;
@@ -25,7 +26,7 @@ export function union(...lists: Extent[][]): Extent[] {
   return joined;
 }
 
-/** What is in `extents` and not in `removed`. */
+/** The ranges that are in `extents` and not in `removed`. */
 export function subtract(extents: Extent[], removed: Extent[]): Extent[] {
   const left: Extent[] = [];
   let index = 0;
@@ -47,7 +48,7 @@ export function totalBytes(extents: Extent[]): number {
   return extents.reduce((sum, [, length]) => sum + length, 0);
 }
 
-/** Cuts at every multiple of `windowBytes`, and returns what lies in each window that has anything. */
+/** Cuts at every multiple of `windowBytes`, and returns the extents of each window that is not empty. */
 export function byWindow(extents: Extent[], windowBytes: number): Extent[][] {
   const windows = new Map<number, Extent[]>();
   for (const [start, length] of extents) {
@@ -63,7 +64,7 @@ export function byWindow(extents: Extent[], windowBytes: number): Extent[][] {
   return [...windows.values()];
 }
 
-/** In order. Each ends with the item that brings it to `batchBytes`. */
+/** Splits `items` into consecutive batches. A batch ends with the item that brings it to `batchBytes`. */
 export function* batches<T>(items: T[], bytesOf: (item: T) => number, batchBytes: number): Generator<T[]> {
   let batch: T[] = [];
   let bytes = 0;
@@ -72,7 +73,8 @@ export function* batches<T>(items: T[], bytesOf: (item: T) => number, batchBytes
     bytes += bytesOf(item);
     if (bytes >= batchBytes) {
       yield batch;
-      [batch, bytes] = [[], 0];
+      batch = [];
+      bytes = 0;
     }
   }
   if (batch.length > 0) yield batch;

@@ -1,38 +1,35 @@
+// File operations that snapshots, drivers and images share: sparse files, fsync, atomic writes and free space.
 import { randomUUID } from 'node:crypto';
-import { open, rename, rm, statfs } from 'node:fs/promises';
+import { type FileHandle, open, rename, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 /** Makes an empty sparse file. */
-export async function createSparse(file: string, bytes: number): Promise<void> {
-  const handle = await open(file, 'w', 0o600);
-  try {
-    await handle.truncate(bytes);
-  } finally {
-    await handle.close();
-  }
+export function createSparse(file: string, bytes: number): Promise<void> {
+  return withHandle(file, 'w', (handle) => handle.truncate(bytes));
 }
 
-/** Works on folders too, which makes a rename in them last. */
-export async function sync(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  try {
-    await handle.sync();
-  } finally {
-    await handle.close();
-  }
+/** Calls fsync on a file or folder. Syncing a folder makes a rename in it durable. */
+export function sync(path: string): Promise<void> {
+  return withHandle(path, 'r', (handle) => handle.sync());
 }
 
-/** After a crash the file is whole or as it was. */
+export async function withHandle(
+  path: string,
+  flags: string,
+  use: (handle: FileHandle) => Promise<void>,
+): Promise<void> {
+  const handle = await open(path, flags, 0o600);
+  await use(handle).finally(() => handle.close());
+}
+
+/**
+ * After a crash the file is either complete or unchanged, and garbage collection removes a leftover by its suffix.
+ * write-file-atomic would not do: it ignores a short write on a full disk, and does not sync the folder.
+ */
 export async function writeDurably(file: string, data: Uint8Array | string): Promise<void> {
   const partial = `${file}.${randomUUID()}.partial`;
   try {
-    const handle = await open(partial, 'wx', 0o600);
-    try {
-      await handle.writeFile(data);
-      await handle.sync();
-    } finally {
-      await handle.close();
-    }
+    await writeFile(partial, data, { flag: 'wx', mode: 0o600, flush: true });
     await rename(partial, file);
   } catch (error) {
     await rm(partial, { force: true });

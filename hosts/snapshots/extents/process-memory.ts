@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { batches, byWindow, type Extent, PAGE_BYTES, totalBytes } from './extents.js';
 
-/** Calls run side by side. One takes at most 1,024 ranges, and a range is at least a page. */
+/** The most that one call reads. A call takes at most 1,024 ranges, and a range is at least a page. */
 const CALL_BYTES = 512 * PAGE_BYTES;
 
 const Range = koffi.struct({ start: 'void *', bytes: 'size_t' });
@@ -14,7 +14,7 @@ const readRanges = promisify(
     .async,
 ) as (...args: unknown[]) => Promise<number | bigint>;
 
-/** Puts the extents, counted from `address`, end to end in `into`. False if the system did not give them all. */
+/** Concatenates the extents, whose offsets count from `address`, in `into`. Returns false if any could not be read. */
 export async function readProcess(
   pid: number,
   address: number,
@@ -23,14 +23,14 @@ export async function readProcess(
 ): Promise<boolean> {
   const calls: Promise<boolean>[] = [];
   let at = 0;
-  for (const some of batches(byWindow(extents, CALL_BYTES).flat(), ([, length]) => length, CALL_BYTES)) {
-    const bytes = totalBytes(some);
+  for (const ranges of batches(byWindow(extents, CALL_BYTES).flat(), ([, length]) => length, CALL_BYTES)) {
+    const bytes = totalBytes(ranges);
     const remote = BigUint64Array.from(
-      some.flatMap(([offset, length]) => [address + offset, length]),
+      ranges.flatMap(([offset, length]) => [address + offset, length]),
       BigInt,
     );
     const local = { start: into.subarray(at, (at += bytes)), bytes };
-    calls.push(readRanges(pid, local, 1, remote, some.length, 0).then((read) => Number(read) === bytes));
+    calls.push(readRanges(pid, local, 1, remote, ranges.length, 0).then((read) => Number(read) === bytes));
   }
   return (await Promise.all(calls)).every(Boolean);
 }

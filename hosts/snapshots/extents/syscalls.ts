@@ -17,7 +17,8 @@ function declare(name: string, parameters: string): (...args: Parameters<Call>) 
   };
 }
 
-export const [SEEK_DATA, SEEK_HOLE] = [3, 4];
+export const SEEK_DATA = 3;
+export const SEEK_HOLE = 4;
 export const lseek = declare('lseek', 'int fd, int64_t offset, int whence');
 export const copyFileRange = declare(
   'copy_file_range',

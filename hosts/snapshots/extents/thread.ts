@@ -1,4 +1,4 @@
-// The bulk work itself. It runs on the threads of `bulk.ts`, where blocking calls are the fast ones.
+// The tasks that `bulk.ts` runs on its worker threads. They use blocking calls, which are the fastest there.
 import { createHash } from 'node:crypto';
 import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
 import { hasCode } from '../../../schemas/errors.js';
@@ -8,51 +8,48 @@ import { copyFileRange, lseek, SEEK_DATA, SEEK_HOLE } from './syscalls.js';
 /** A range to copy: where it is in the source, where it goes, and its length. */
 export type Move = [from: number, to: number, length: number];
 
+interface CopyInput {
+  from: string;
+  to: string;
+  moves: Move[];
+}
+
+interface FileRanges {
+  file: string;
+  extents: Extent[];
+}
+
+interface SkipOption {
+  /** A page is not written if this file has the same bytes at the target's offset. */
+  unlessIn?: string | undefined;
+}
+
 const PAGEMAP_PAGES = 8192;
 const UNTOUCHED = Buffer.alloc(PAGEMAP_PAGES * 8);
+/** Flags in the top byte of an entry of /proc/PID/pagemap. */
+const PAGE_FLAG = { present: 0x80, swapped: 0x40, fileBacked: 0x20 };
 
-export const tasks = {
-  /** Returns what it wrote. Pages that equal those of `unlessIn` at the same place are left out. */
-  copy({
-    from,
-    to,
-    moves,
-    unlessIn,
-  }: {
-    from: string;
-    to: string;
-    moves: Move[];
-    unlessIn?: string | undefined;
-  }): Extent[] {
-    return withFiles((open) => {
-      const source = open(from);
-      const target = new Target(
-        open(to, constants.O_WRONLY | constants.O_CREAT),
-        unlessIn === undefined ? undefined : open(unlessIn),
-      );
-      const buffer = Buffer.allocUnsafe(moves.reduce((most, [, , length]) => Math.max(most, length), 0));
-      for (const [sourceOffset, offset, length] of moves)
-        target.write(readFully(source, buffer.subarray(0, length), sourceOffset), offset);
-      return target.written;
-    });
-  },
+const tasks = {
+  /** Returns the ranges that it wrote. */
+  copy: ({ from, to, moves, unlessIn }: CopyInput & SkipOption): Extent[] =>
+    withFiles((open) => {
+      const read = rangeReader(open(from));
+      const target = open(to, constants.O_WRONLY | constants.O_CREAT);
+      const writer = new PageWriter(target, unlessIn === undefined ? undefined : rangeReader(open(unlessIn)));
+      for (const [sourceOffset, offset, length] of moves) writer.write(read(sourceOffset, length), offset);
+      return writer.written;
+    }),
 
   /** Like `copy`, but a file system with reflinks shares the blocks instead. */
-  share({ from, to, moves }: { from: string; to: string; moves: Move[] }): null {
+  cloneExtents({ from, to, moves }: CopyInput): null {
     try {
       withFiles((open) => {
-        const [source, target] = [open(from), open(to, constants.O_WRONLY)];
-        for (const [sourceOffset, offset, length] of moves) {
+        const source = open(from);
+        const target = open(to, constants.O_WRONLY);
+        for (const [start, offset, length] of moves) {
           for (let done = 0; done < length;) {
-            const bytes = copyFileRange(
-              source,
-              [sourceOffset + done],
-              target,
-              [offset + done],
-              length - done,
-              0,
-            );
-            if (bytes === 0) throw endsBefore(sourceOffset + length);
+            const bytes = copyFileRange(source, [start + done], target, [offset + done], length - done, 0);
+            if (bytes === 0) throw endsBefore(start + length);
             done += bytes;
           }
         }
@@ -64,27 +61,18 @@ export const tasks = {
     return null;
   },
 
-  /** The pages within `extents` that are not the same in both files. */
-  differing({ file, base, extents }: { file: string; base: string; extents: Extent[] }): Extent[] {
-    return withFiles((open) => {
-      const longest = extents.reduce((most, [, length]) => Math.max(most, length), 0);
-      const readerOf = (path: string): ((extent: Extent) => Buffer) => {
-        const [fd, buffer] = [open(path), Buffer.allocUnsafe(longest)];
-        return ([offset, length]) => readFully(fd, buffer.subarray(0, length), offset);
-      };
-      const [read, readBase] = [readerOf(file), readerOf(base)];
-      return extents.flatMap((extent) =>
-        differences(read(extent), readBase(extent)).map(([start, bytes]): Extent => [
-          extent[0] + start,
-          bytes,
-        ]),
-      );
-    });
-  },
+  differingPages: ({ file, base, extents }: FileRanges & { base: string }): Extent[] =>
+    withFiles((open) => {
+      const read = rangeReader(open(file));
+      const readBase = rangeReader(open(base));
+      return extents.flatMap(([offset, length]) => {
+        const runs = differences(read(offset, length), readBase(offset, length));
+        return runs.map(([start, bytes]): Extent => [offset + start, bytes]);
+      });
+    }),
 
-  /** All of a file but its holes. */
-  data({ file }: { file: string }): Extent[] {
-    return withFiles((open) => {
+  data: ({ file }: { file: string }): Extent[] =>
+    withFiles((open) => {
       const fd = open(file);
       const extents: Extent[] = [];
       try {
@@ -97,53 +85,35 @@ export const tasks = {
         if (hasCode(error, 'ENXIO')) return extents;
         throw error;
       }
-    });
-  },
+    }),
 
-  /** The SHA-256 of each group's bytes, end to end. */
-  hash({ file, groups }: { file: string; groups: Extent[][] }): string[] {
-    return groups.map((extents) =>
-      createHash('sha256').update(tasks.gather({ file, extents })).digest('hex'),
-    );
-  },
+  hash: ({ file, groups }: { file: string; groups: Extent[][] }): string[] =>
+    groups.map((extents) => createHash('sha256').update(tasks.gather({ file, extents })).digest('hex')),
 
-  gather({ file, extents }: { file: string; extents: Extent[] }): Uint8Array {
-    return withFiles((open) => {
+  /** Reads the extents into one buffer, end to end. */
+  gather: ({ file, extents }: FileRanges): Uint8Array =>
+    withFiles((open) => {
       const fd = open(file);
       const data = Buffer.allocUnsafeSlow(totalBytes(extents));
       let at = 0;
       for (const [offset, length] of extents) readFully(fd, data.subarray(at, (at += length)), offset);
       return data;
-    });
-  },
+    }),
 
-  /** The reverse of `gather`. Like `copy`, it leaves out the pages of `unlessIn` and returns what it wrote. */
-  scatter({
-    file,
-    extents,
-    data,
-    unlessIn,
-  }: {
-    file: string;
-    extents: Extent[];
-    data: Uint8Array;
-    unlessIn?: string;
-  }): Extent[] {
-    return withFiles((open) => {
-      const target = new Target(
-        open(file, constants.O_WRONLY),
-        unlessIn === undefined ? undefined : open(unlessIn),
-      );
+  /** The reverse of `gather`. Returns the ranges that it wrote. */
+  scatter: ({ file, extents, data, unlessIn }: FileRanges & SkipOption & { data: Uint8Array }): Extent[] =>
+    withFiles((open) => {
+      const target = open(file, constants.O_WRONLY);
+      const writer = new PageWriter(target, unlessIn === undefined ? undefined : rangeReader(open(unlessIn)));
       const all = Buffer.from(data.buffer, data.byteOffset, data.length);
       let at = 0;
-      for (const [offset, length] of extents) target.write(all.subarray(at, (at += length)), offset);
-      return target.written;
-    });
-  },
+      for (const [offset, length] of extents) writer.write(all.subarray(at, (at += length)), offset);
+      return writer.written;
+    }),
 
   /** The pages of a private file mapping that the process has written to, as offsets into the mapping. */
   privatePages({ pid, address, bytes }: { pid: number; address: number; bytes: number }): Extent[] {
-    const [present, swapped, fileBacked] = [0x80, 0x40, 0x20];
+    const { present, swapped, fileBacked } = PAGE_FLAG;
     const buffer = Buffer.allocUnsafeSlow(PAGEMAP_PAGES * 8);
     const pages: Extent[] = [];
     withFiles((open) => {
@@ -164,10 +134,10 @@ export const tasks = {
 };
 
 export type Tasks = typeof tasks;
-export type Outcome<T> = { value: T } | { message: string; code: unknown };
+export type TaskResult<T> = { value: T } | { message: string; code: unknown };
 
 /** An error loses its code on the way between threads, so it is sent as data. */
-export default function run({ task, input }: { task: keyof Tasks; input: never }): Outcome<unknown> {
+export default function run({ task, input }: { task: keyof Tasks; input: never }): TaskResult<unknown> {
   try {
     return { value: tasks[task](input) };
   } catch (error) {
@@ -176,22 +146,29 @@ export default function run({ task, input }: { task: keyof Tasks; input: never }
   }
 }
 
-/** A file that gets only the pages in which it is to differ from `base`, if there is one. */
-class Target {
+type RangeReader = (offset: number, length: number) => Buffer;
+
+/** The reader reuses one buffer, so each result is valid only until the next call. */
+function rangeReader(fd: number): RangeReader {
+  let buffer = Buffer.alloc(0);
+  return (offset, length) => {
+    if (buffer.length < length) buffer = Buffer.allocUnsafe(length);
+    return readFully(fd, buffer.subarray(0, length), offset);
+  };
+}
+
+/** Writes to a file and records the ranges. With `readBase`, it writes only the pages that differ from that file. */
+class PageWriter {
   readonly written: Extent[] = [];
-  #buffer = Buffer.alloc(0);
 
   constructor(
     private readonly fd: number,
-    private readonly base: number | undefined,
+    private readonly readBase: RangeReader | undefined,
   ) {}
 
   write(data: Buffer, offset: number): void {
-    let runs: Extent[] = [[0, data.length]];
-    if (this.base !== undefined) {
-      if (this.#buffer.length < data.length) this.#buffer = Buffer.allocUnsafe(data.length);
-      runs = differences(data, readFully(this.base, this.#buffer.subarray(0, data.length), offset));
-    }
+    const base = this.readBase?.(offset, data.length);
+    const runs: Extent[] = base ? differences(data, base) : [[0, data.length]];
     for (const [start, bytes] of runs) {
       writeFully(this.fd, data.subarray(start, start + bytes), offset + start);
       append(this.written, offset + start, bytes);

@@ -1,4 +1,4 @@
-// Packing and unpacking, which is the part of a transfer that needs the CPU.
+// Compresses, decompresses and checks chunks, which is the part of a transfer that needs the CPU.
 import { subtle } from 'node:crypto';
 import { promisify } from 'node:util';
 import { brotliCompress, brotliDecompress, constants } from 'node:zlib';
@@ -8,10 +8,10 @@ import { runTask } from '../extents/bulk.js';
 import { totalBytes } from '../extents/extents.js';
 import type { Chunk } from './manifest.js';
 
-/** Half of Node's own thread pool. A slot is never held while a store is waited for. */
+/** Uses at most half of Node's thread pool. No slot is held while waiting for a store. */
 const cpu = pLimit(2);
 
-/** Undefined if the file no longer has the chunk's bytes. */
+/** Reads a chunk from `file` and compresses it. Returns undefined if the bytes no longer match the chunk's digest. */
 export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8Array | undefined> {
   return cpu(async () => {
     const data = await runTask('gather', { file, extents: chunk.extents });
@@ -24,7 +24,7 @@ export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8
   });
 }
 
-/** False if `packed` is not the chunk. With `file`, a good one is written to its places there. */
+/** Returns whether `packed` matches the chunk's digest. If it does and `file` is given, writes it at the chunk's extents. */
 export function unpack(packed: Uint8Array, chunk: Chunk, file?: string): Promise<boolean> {
   return cpu(async () => {
     const maxOutputLength = totalBytes(chunk.extents);

@@ -1,36 +1,39 @@
 // The stored form of an encrypted object. `docs/snapshots.md` describes it; a change needs a new format.
 import { createHash, hkdfSync, randomBytes, subtle, type webcrypto } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
-import { KEY_ID_BYTES, type StoreKey } from '../stores/keys.js';
 
 const MAGIC = Buffer.from('TORPENC');
 const FORMAT = 1;
-const [SALT_BYTES, CHECK_BYTES] = [24, 4];
+export const KEY_ID_BYTES = 8;
+const SALT_BYTES = 24;
+const CHECK_BYTES = 4;
 const KEY_ID_AT = MAGIC.length + 1;
 const SALT_AT = KEY_ID_AT + KEY_ID_BYTES;
 const CHECK_AT = SALT_AT + SALT_BYTES;
 const HEADER_BYTES = CHECK_AT + CHECK_BYTES;
 
+export interface StoreKey {
+  /** A hexadecimal id that reveals nothing about the secret. */
+  id: string;
+  secret: Buffer;
+}
+
 export async function encrypt(key: StoreKey, name: string, data: Uint8Array): Promise<Uint8Array> {
-  const fields = Buffer.concat([
-    MAGIC,
-    Buffer.of(FORMAT),
-    Buffer.from(key.id, 'hex'),
-    randomBytes(SALT_BYTES),
-  ]);
-  const header = Buffer.concat([fields, checkOf(fields)]);
-  const sealed = await subtle.encrypt(...(await cipherFor(key, header, name)), data);
-  return Buffer.concat([header, new Uint8Array(sealed)]);
+  const salt = randomBytes(SALT_BYTES);
+  const fields = Buffer.concat([MAGIC, Buffer.of(FORMAT), Buffer.from(key.id, 'hex'), salt]);
+  const header = Buffer.concat([fields, checksumOf(fields)]);
+  const ciphertext = await subtle.encrypt(...(await cipherFor(key, header, name)), data);
+  return Buffer.concat([header, new Uint8Array(ciphertext)]);
 }
 
 /**
- * Undefined unless `stored` begins with a whole header. The header's own check is what tells a damaged id from
- * the id of a key that we lack.
+ * Returns undefined unless `stored` begins with an intact header. The header's checksum is what distinguishes a
+ * damaged key id from the id of a key that this host lacks.
  */
 export function keyIdOf(stored: Uint8Array, name: string): string | undefined {
   const header = Buffer.from(stored.subarray(0, HEADER_BYTES));
   if (!header.subarray(0, MAGIC.length).equals(MAGIC)) return undefined;
-  if (!checkOf(header.subarray(0, CHECK_AT)).equals(header.subarray(CHECK_AT))) return undefined;
+  if (!checksumOf(header.subarray(0, CHECK_AT)).equals(header.subarray(CHECK_AT))) return undefined;
   const format = header.readUInt8(MAGIC.length);
   if (format !== FORMAT) {
     const message = `${name} is encrypted in format ${format}; this release reads ${FORMAT}. Upgrade Torpor.`;
@@ -39,7 +42,7 @@ export function keyIdOf(stored: Uint8Array, name: string): string | undefined {
   return header.toString('hex', KEY_ID_AT, SALT_AT);
 }
 
-/** Undefined if it was changed, or was stored under another name. */
+/** Returns undefined if the object was altered, or was stored under another name. */
 export async function decrypt(
   key: StoreKey,
   name: string,
@@ -66,6 +69,6 @@ async function cipherFor(
   ];
 }
 
-function checkOf(fields: Uint8Array): Buffer {
+function checksumOf(fields: Uint8Array): Buffer {
   return createHash('sha256').update(fields).digest().subarray(0, CHECK_BYTES);
 }

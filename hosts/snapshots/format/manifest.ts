@@ -7,24 +7,24 @@ import { Digest } from '../../../schemas/values/names.js';
 import { parseStored } from '../../../schemas/parsing/parse.js';
 import { Extent, union } from '../extents/extents.js';
 
-/** The bytes of its extents, end to end. Its name is their SHA-256. */
+/** A piece of a file: the bytes of its extents, concatenated. `digest` is their SHA-256. */
 const Chunk = z.object({ digest: Digest, extents: z.array(Extent).min(1) });
 export type Chunk = z.infer<typeof Chunk>;
 
-/** One file. What no chunk covers is as in the base, or zero if there is no base. */
+/** One file of a snapshot. Bytes that no chunk covers are the same as in the base, or zero if there is no base. */
 const Part = z.object({ bytes: z.int().min(0), chunks: z.array(Chunk) });
 export type Part = z.infer<typeof Part>;
 
 export const Manifest = z.object({
   format: z.literal(1),
   createdAt: z.iso.datetime(),
-  /** The template's manifest. Null in a template. */
+  /** The digest of the template that this snapshot is a difference from. It is null in a template. */
   base: Digest.nullable(),
   platform: Platform,
   shape: Shape,
   guest: z.object({ protocol: z.int(), kernel: Digest, maxMemoryMib: z.int() }),
   compression: z.literal('brotli'),
-  // Each name becomes that of a file, and a part that is not understood could not be restored.
+  // Unknown parts are refused: each name becomes a file name, and an unknown part could not be restored.
   parts: z.strictObject({
     devices: Part,
     memory: Part,
@@ -55,21 +55,19 @@ export function sha256(data: Uint8Array): string {
   return createHash('sha256').update(data).digest('hex');
 }
 
-/** A snapshot's digest is that of its manifest, which has the digest of every chunk. */
+/** A snapshot's digest is the SHA-256 of its manifest, which lists the digest of every chunk. */
 export function decodeManifest(digest: string, bytes: Uint8Array): Manifest {
   if (sha256(bytes) !== digest) throw new DamageError(digest, 'its manifest fails its checksum');
   return parseStored(Manifest, bytes, `manifest of snapshot ${digest}`, 'snapshot_damaged');
 }
 
 export class DamageError extends TorporError {
-  readonly digest: string;
-  readonly fault: string;
-
-  constructor(digest: string, fault: string) {
+  constructor(
+    readonly digest: string,
+    readonly fault: string,
+  ) {
     const remedy =
       'Put the file back from a backup of the store, restore the VM from another snapshot, or delete it.';
     super('snapshot_damaged', `Snapshot ${digest} is damaged: ${fault}. ${remedy}`);
-    this.digest = digest;
-    this.fault = fault;
   }
 }

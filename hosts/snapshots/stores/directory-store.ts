@@ -1,36 +1,32 @@
 import { existsSync } from 'node:fs';
 import { access, link, mkdir, readdir, readFile, stat, unlink, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import pTimeout from 'p-timeout';
 import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { sync, writeDurably } from '../extents/files.js';
 import type { Store, StoredObject } from './store.js';
-import { withinTime } from './time.js';
 
-/** For a network file system that hangs. A busy disk can take many seconds over one sync. */
+/** A network file system can hang. The limit is long because a busy disk can take many seconds for one sync. */
 const CALL_LIMIT_MS = 120_000;
 
+/** A store in a local or mounted folder, with one file for each key. */
 export class DirectoryStore implements Store {
-  readonly location: string;
   readonly keyIds = [];
-  /** Each call takes one of Node's four threads, and the file calls of a wake need some. */
+  /** Each call takes one of Node's four threads, and a wake needs some of them for its own file calls. */
   readonly transfersAtOnce = 2;
 
-  private constructor(root: string) {
-    this.location = root;
-  }
+  private constructor(readonly location: string) {}
 
-  /** With `mustExist`, a store that is not mounted is an error, and no new one is begun on the disk beneath. */
+  /** With `mustExist`, a store that is not mounted is an error. Otherwise an empty one is created. */
   static async open(root: string, { mustExist = false } = {}): Promise<DirectoryStore> {
     if (mustExist && !existsSync(join(root, 'manifests'))) {
-      const remedy =
-        'Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.';
       throw new TorporError(
         'store_unavailable',
-        `The snapshot store ${root}, which this host has used, is gone. ${remedy}`,
+        `The snapshot store ${root}, which this host has used, is gone. Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.`,
       );
     }
     const store = new DirectoryStore(root);
-    await store.#guard(async () => {
+    await store.#call(async () => {
       for (const name of ['chunks', 'manifests'])
         await mkdir(join(root, name), { recursive: true, mode: 0o700 });
       await sync(root);
@@ -47,14 +43,14 @@ export class DirectoryStore implements Store {
   }
 
   put(key: string, data: Uint8Array): Promise<void> {
-    return this.#guard(async () => writeDurably(await this.#makePlace(key), data));
+    return this.#call(async () => writeDurably(await this.#preparePath(key), data));
   }
 
   async copy(from: string, to: string): Promise<boolean> {
     const copied = await this.#ifPresent(from, async (source) => {
-      const target = await this.#makePlace(to);
+      const target = await this.#preparePath(to);
       try {
-        // A link needs no room, so a disk that is nearly full can still be collected.
+        // A hard link needs no space, so a disk that is nearly full can still be collected.
         await utimes(source, new Date(), new Date());
         await link(source, target);
         await sync(target);
@@ -81,8 +77,9 @@ export class DirectoryStore implements Store {
     }
   }
 
-  async #makePlace(key: string): Promise<string> {
-    // A store that was unmounted must fail, not start again on the disk beneath.
+  /** Creates and syncs the folders above `key`, and returns the path of its file. */
+  async #preparePath(key: string): Promise<string> {
+    // A store that was unmounted must fail, rather than be created again under the mount point.
     await access(join(this.location, 'manifests'));
     let folder = this.location;
     for (const name of key.split('/').slice(0, -1)) {
@@ -99,19 +96,22 @@ export class DirectoryStore implements Store {
   }
 
   #ifPresent<T>(key: string, use: (file: string) => Promise<T>): Promise<T | undefined> {
-    return this.#guard(() =>
+    return this.#call(() =>
       use(join(this.location, key)).catch(async (error: unknown) => {
         if (!hasCode(error, 'ENOENT')) throw error;
-        // A store that is away has not lost anything.
+        // If the whole store is unmounted, fail rather than report the key as missing.
         await access(join(this.location, 'manifests'));
         return undefined;
       }),
     );
   }
 
-  async #guard<T>(work: () => Promise<T>): Promise<T> {
+  async #call<T>(work: () => Promise<T>): Promise<T> {
     try {
-      return await withinTime(CALL_LIMIT_MS, work);
+      return await pTimeout(work(), {
+        milliseconds: CALL_LIMIT_MS,
+        message: `no answer in ${CALL_LIMIT_MS / 1000} s`,
+      });
     } catch (error) {
       const typed = toTorporError(error);
       if (typed.code === 'disk_full') throw typed;

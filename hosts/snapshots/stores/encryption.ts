@@ -1,11 +1,10 @@
 import { TorporError } from '../../../schemas/errors.js';
-import { decrypt, encrypt, keyIdOf } from '../format/envelope.js';
-import type { StoreKey } from './keys.js';
-import { contentOf, type Store } from './store.js';
+import { decrypt, encrypt, keyIdOf, type StoreKey } from '../format/envelope.js';
+import { parseContentKey, type Store } from './store.js';
 
 /**
- * Encrypts manifests and chunks, if there is a key. It is needed without one too, so that an encrypted object is
- * never taken for a damaged one and written over.
+ * Wraps a store so that it encrypts manifests and chunks, if there is a key. A store without keys needs the wrapper
+ * too, so that an encrypted object is never mistaken for a damaged one and overwritten.
  */
 export function withEncryption(store: Store, keys: StoreKey[]): Store {
   return {
@@ -18,23 +17,22 @@ export function withEncryption(store: Store, keys: StoreKey[]): Store {
     list: (folder) => store.list(folder),
 
     async put(key, data) {
-      const [name, writer] = [contentOf(key)?.home, keys[0]];
+      const name = parseContentKey(key)?.normalKey;
+      const [writer] = keys;
       await store.put(key, name && writer ? await encrypt(writer, name, data) : data);
     },
 
-    // What is plain or damaged is passed on as it is. The reader checks it against its digest.
+    // An unencrypted or damaged object is returned as it is. The caller checks it against its digest.
     async get(key) {
-      const [name, stored] = [contentOf(key)?.home, await store.get(key)];
+      const name = parseContentKey(key)?.normalKey;
+      const stored = await store.get(key);
       if (!name || !stored) return stored;
       const keyId = keyIdOf(stored, name);
       if (keyId === undefined) return stored;
       const reader = keys.find(({ id }) => id === keyId);
       if (!reader) {
-        const fault = `${key} in ${store.location} is encrypted with the key ${keyId}, which is not here.`;
-        throw new TorporError(
-          'store_unavailable',
-          `${fault} Start again with that key in the file of --store-key.`,
-        );
+        const message = `${key} in ${store.location} is encrypted with the key ${keyId}, which is not here. Start again with that key in the file of --store-key.`;
+        throw new TorporError('store_unavailable', message);
       }
       return (await decrypt(reader, name, stored)) ?? stored;
     },

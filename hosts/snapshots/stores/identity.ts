@@ -1,3 +1,4 @@
+// Reads and writes `store.json`, which holds a store's id and the id of its encryption key.
 import { TorporError } from '../../../schemas/errors.js';
 import { parseStored } from '../../../schemas/parsing/parse.js';
 import { StoreIdentity } from '../../../schemas/records/store.js';

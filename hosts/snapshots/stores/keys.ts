@@ -1,25 +1,20 @@
+// Reads a store's encryption keys from the file that --store-key names.
 import { hkdfSync } from 'node:crypto';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { readSettingsFile } from '../../../schemas/config/settings-file.js';
 import { decodeText } from '../../../schemas/parsing/text.js';
+import { KEY_ID_BYTES, type StoreKey } from '../format/envelope.js';
 
 const KEY_BYTES = 32;
-export const KEY_ID_BYTES = 8;
 const REMEDY = 'Make a key with "openssl rand -hex 32", and give each key a line of its own.';
 
-export interface StoreKey {
-  /** In hexadecimal. It tells nothing of the secret. */
-  id: string;
-  secret: Buffer;
-}
-
-/** One key a line, in hexadecimal or base64, or else a file of exactly 32 random bytes. */
+/** The file has one key a line, in hexadecimal or base64, or else is exactly 32 random bytes. */
 export async function readKeys(file: string): Promise<StoreKey[]> {
   const bytes = await readSettingsFile(file, (error) => {
     const message = `The key file ${file} cannot be read (${messageOf(error)}). Check --store-key.`;
     throw new TorporError('invalid_request', message, { cause: error });
   });
-  // Text of this length is a password or half a key.
+  // Printable text of this length would be a password or half a hexadecimal key, so it is not taken as raw bytes.
   if (bytes.length === KEY_BYTES && /[^\s!-~]/.test(bytes.toString('latin1'))) return [keyOf(bytes)];
   const keys = decodeText(bytes, `The key file ${file}`)
     .split('\n')

@@ -11,18 +11,18 @@ interface StoreOptions {
   /** A folder, or `s3://BUCKET[/PREFIX]`. */
   location: string;
   keyFile?: string | undefined;
-  /** A folder that is not a store yet is an error. A bucket is never made in any case. */
+  /** Fail if the folder is not a store yet. A bucket is never created in any case. */
   mustExist?: boolean | undefined;
 }
 
-/** A bucket that is away opens all the same. Its key is then checked when it is bound. */
+/** Opens a store and checks its encryption key. An unreachable bucket still opens, and `bindStore` checks its key later. */
 export async function openStore({ location, keyFile, mustExist }: StoreOptions): Promise<Store> {
   const keys = keyFile === undefined ? [] : await readKeys(keyFile);
-  const place = parseS3(location);
-  const plain = place
-    ? new (await import('./s3-store.js')).S3Store(place)
+  const address = parseS3(location);
+  const unencrypted = address
+    ? new (await import('./s3-store.js')).S3Store(address)
     : await DirectoryStore.open(resolve(location), { mustExist });
-  const store = withEncryption(plain, keys);
+  const store = withEncryption(unencrypted, keys);
   const identity = await readIdentity(store).catch((error: unknown) => {
     if (!hasCode(error, 'store_unavailable')) throw error;
   });

@@ -9,12 +9,13 @@ import {
   S3Client,
   S3ServiceException,
 } from '@aws-sdk/client-s3';
+import pTimeout from 'p-timeout';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
+import type { S3Address } from './location.js';
 import type { Store, StoredObject } from './store.js';
-import { withinTime } from './time.js';
 
-/** For a whole call, with its credentials, retries and body. No object is much over 2 MiB. */
+/** The limit for a whole call, including its credentials, retries and body. No object is much over 2 MiB. */
 const CALL_LIMIT_MS = 30_000;
 const CONNECT_LIMIT_MS = 5000;
 const ATTEMPTS = 3;
@@ -24,29 +25,19 @@ const Page = z.object({
   NextContinuationToken: z.string().optional(),
 });
 
-export interface S3Place {
-  location: string;
-  bucket: string;
-  /** Empty, or ending in a slash. */
-  prefix: string;
-}
-
+/** A store in a bucket of Amazon S3 or a compatible server. The AWS_* environment variables configure it. */
 export class S3Store implements Store {
   readonly location: string;
   readonly keyIds = [];
   readonly transfersAtOnce = 8;
-  readonly #bucket: string;
-  readonly #prefix: string;
   readonly #client: S3Client;
 
   constructor(
-    { location, bucket, prefix }: S3Place,
+    private readonly address: S3Address,
     private readonly limitMs = CALL_LIMIT_MS,
   ) {
-    this.location = location;
-    this.#bucket = bucket;
-    this.#prefix = prefix;
-    // The client is pinned to a release that runs on Node 20, and its notice of later ones would break a JSON log.
+    this.location = address.location;
+    // The client is pinned to a release that runs on Node 20, and its warning about that Node version would break a JSON log.
     process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
     const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
     const endpoint = AWS_ENDPOINT_URL_S3 || AWS_ENDPOINT_URL || undefined;
@@ -58,7 +49,7 @@ export class S3Store implements Store {
       followRegionRedirects: true,
       maxAttempts: ATTEMPTS,
       requestHandler: { connectionTimeout: CONNECT_LIMIT_MS },
-      // Many servers refuse the newer checksums. The signature covers what is sent, and digests what is read.
+      // Many servers refuse the newer checksums. The signature protects uploads, and our digests protect downloads.
       requestChecksumCalculation: 'WHEN_REQUIRED',
       responseChecksumValidation: 'WHEN_REQUIRED',
     });
@@ -86,7 +77,7 @@ export class S3Store implements Store {
   }
 
   async put(key: string, data: Uint8Array): Promise<void> {
-    // Object Lock demands a checksum, and this is the one that every server knows.
+    // Object Lock demands a checksum, and MD5 is the one that every server supports.
     const ContentMD5 = this.#isDirectoryBucket ? undefined : createHash('md5').update(data).digest('base64');
     const command = new PutObjectCommand({ ...this.#object(key), Body: data, ContentMD5 });
     await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
@@ -95,14 +86,17 @@ export class S3Store implements Store {
   async copy(from: string, to: string): Promise<boolean> {
     const command = new CopyObjectCommand({
       ...this.#object(to),
-      CopySource: `${this.#bucket}/${this.#prefix}${from}`.split('/').map(encodeURIComponent).join('/'),
+      CopySource: `${this.address.bucket}/${this.address.prefix}${from}`
+        .split('/')
+        .map(encodeURIComponent)
+        .join('/'),
       MetadataDirective: 'REPLACE',
     });
     try {
       await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
       return true;
     } catch (error) {
-      // Servers word a missing source in different ways.
+      // Servers report a missing source in different ways.
       if (await this.has(from)) throw error;
       return false;
     }
@@ -130,7 +124,7 @@ export class S3Store implements Store {
     });
   }
 
-  /** Unlike HeadBucket, this is allowed by a policy for one prefix. */
+  /** Unlike HeadBucket, listing is allowed by a policy that covers only one prefix. */
   async #isListed(key: string): Promise<boolean> {
     const start = this.#isDirectoryBucket ? key.slice(0, key.lastIndexOf('/') + 1) : key;
     for await (const found of this.#listFrom(start)) if (found.key === key) return true;
@@ -139,37 +133,42 @@ export class S3Store implements Store {
 
   /** S3 Express takes no MD5, and lists only whole folders. */
   get #isDirectoryBucket(): boolean {
-    return this.#bucket.endsWith('--x-s3');
+    return this.address.bucket.endsWith('--x-s3');
   }
 
   async *#listFrom(start: string): AsyncGenerator<StoredObject> {
     let token: string | undefined;
     do {
       const command = new ListObjectsV2Command({
-        Bucket: this.#bucket,
-        Prefix: this.#prefix + start,
+        Bucket: this.address.bucket,
+        Prefix: this.address.prefix + start,
         ContinuationToken: token,
       });
       const page = await this.#call(async (abortSignal) =>
         Page.parse(await this.#client.send(command, { abortSignal })),
       );
       for (const { Key, Size, LastModified } of page.Contents.filter(({ Key }) => !Key.endsWith('/')))
-        yield { key: Key.slice(this.#prefix.length), bytes: Size, writtenMs: LastModified.getTime() };
+        yield { key: Key.slice(this.address.prefix.length), bytes: Size, writtenMs: LastModified.getTime() };
       token = page.NextContinuationToken;
     } while (token);
   }
 
   #object(key: string): { Bucket: string; Key: string } {
-    return { Bucket: this.#bucket, Key: this.#prefix + key };
+    return { Bucket: this.address.bucket, Key: this.address.prefix + key };
   }
 
   async #call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const controller = new AbortController();
+    const fallback = (): never => {
+      controller.abort();
+      throw new Error(`no answer in ${this.limitMs / 1000} s`);
+    };
     try {
-      return await withinTime(this.limitMs, work);
+      return await pTimeout(work(controller.signal), { milliseconds: this.limitMs, fallback });
     } catch (error) {
       const name = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
       const remedy = hasStatus(error, 403)
-        ? `Check the credentials in AWS_*. They need s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket for ${this.#bucket}/${this.#prefix}*.`
+        ? `Check the credentials in AWS_*. They need s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket for ${this.address.bucket}/${this.address.prefix}*.`
         : 'Check that the server is up, that the bucket exists, and the endpoint, region and credentials in AWS_*.';
       const message = `The snapshot store ${this.location} cannot be used (${name}${messageOf(error)}). ${remedy}`;
       throw new TorporError('store_unavailable', message, { cause: error });

@@ -1,4 +1,4 @@
-// Moves snapshots between a host's disk and a store. Chunks go first, so a manifest in a store is always whole.
+// Moves snapshots between a host's disk and a store. Chunks go first, so a manifest in a store is always complete.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
@@ -6,41 +6,33 @@ import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { totalBytes } from '../extents/extents.js';
 import { createSparse, sync } from '../extents/files.js';
-import { atOnce } from '../at-once.js';
 import { pack, unpack } from '../format/chunks.js';
 import { type LocalSnapshot, MANIFEST_FILE, writeManifest } from '../cache/local.js';
-import {
-  type Chunk,
-  chunksOf,
-  DamageError,
-  decodeManifest,
-  type Manifest,
-  type Part,
-  type PartName,
-  partsOf,
-} from '../format/manifest.js';
-import { chunkKey, getAnywhere, manifestKey, type Store, TRUST_MS } from './store.js';
-import { startClock } from './time.js';
+import type { Chunk, Manifest, Part, PartName } from '../format/manifest.js';
+import { chunksOf, DamageError, decodeManifest, partsOf } from '../format/manifest.js';
+import { forEachConcurrently } from './concurrency.js';
+import { chunkKey, getAnywhere, manifestKey, startStopwatch, type Store, TRUST_MS } from './store.js';
 
-/** An idle agent is mostly this small, and is stored for long, so it is worth the slower setting unless someone waits. */
+/** An idle agent's snapshot is usually below this size and is stored for long, so it is worth compressing harder. */
 const SMALL_SNAPSHOT_BYTES = 64 * MIB;
-const [THOROUGH_QUALITY, FAST_QUALITY] = [5, 1];
-const MOST_PASSES = 4;
+const BROTLI_QUALITY = { thorough: 5, fast: 1 };
+const MAX_PASSES = 4;
 
 type ChunkWork = (name: PartName, chunk: Chunk) => Promise<void>;
 
-/** Each direction has its own, so that uploads that are stuck hold up no wake. */
-const slots = { up: new WeakMap<Store, LimitFunction>(), down: new WeakMap<Store, LimitFunction>() };
+/** Each direction has its own concurrency limit, so that stuck uploads cannot delay a wake. */
+const limiters = { up: new WeakMap<Store, LimitFunction>(), down: new WeakMap<Store, LimitFunction>() };
 
+/** Set `isAwaited` if someone is waiting for the upload. It then always uses the fast compression. */
 export async function upload(
   { digest, folder, manifest }: LocalSnapshot,
   store: Store,
   { isAwaited = false } = {},
 ): Promise<void> {
   const size = totalBytes(chunksOf(manifest).flatMap((chunk) => chunk.extents));
-  const quality = size <= SMALL_SNAPSHOT_BYTES && !isAwaited ? THOROUGH_QUALITY : FAST_QUALITY;
+  const quality = size <= SMALL_SNAPSHOT_BYTES && !isAwaited ? BROTLI_QUALITY.thorough : BROTLI_QUALITY.fast;
   const bytes = await readFile(join(folder, MANIFEST_FILE));
-  await commit(store, { digest, manifest, bytes }, async (name, chunk) => {
+  await writeSnapshot(store, { digest, manifest, bytes }, async (name, chunk) => {
     if (await isStored(store, chunk)) return;
     const packed = await pack(join(folder, name), chunk, quality);
     if (!packed) throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
@@ -50,7 +42,7 @@ export async function upload(
 
 interface DownloadOptions {
   only?: PartName;
-  /** Puts some parts into the folder in another way, and gives their names. */
+  /** Lets the caller supply parts itself, such as by hard links. It returns their names, and they are not downloaded. */
   provide?: (manifest: Manifest) => Promise<PartName[]>;
 }
 
@@ -73,9 +65,9 @@ export async function download(
   return { digest, manifest, folder };
 }
 
-/** Copies a snapshot without unpacking it. The caller must have checked it. */
+/** Copies a snapshot without unpacking it. The caller must have verified it. */
 export async function copyStored(digest: string, from: Store, to: Store): Promise<void> {
-  await commit(to, { digest, ...(await fetchManifest(digest, from)) }, async (_name, chunk) => {
+  await writeSnapshot(to, { digest, ...(await fetchManifest(digest, from)) }, async (_name, chunk) => {
     const key = chunkKey(chunk.digest);
     const packed = await getAnywhere(from, key);
     if (!packed) throw new DamageError(digest, `${key} is missing from the store`);
@@ -101,14 +93,17 @@ export async function fetchChunk(store: Store, chunk: Chunk, file?: string): Pro
   return (await unpack(packed, chunk, file)) ? undefined : `${key} fails its checksum`;
 }
 
-/** A collection may take a chunk that was seen too long ago, so a slow pass is followed by a quick one. */
-async function commit(
+/**
+ * Sends the chunks and then the manifest. Garbage collection may remove a chunk that was seen more than TRUST_MS ago,
+ * so a slow pass is followed by a quick one that sends only what is missing.
+ */
+async function writeSnapshot(
   store: Store,
   { digest, manifest, bytes }: { digest: string; manifest: Manifest; bytes: Uint8Array },
   send: ChunkWork,
 ): Promise<void> {
-  for (let pass = 1; pass <= MOST_PASSES; pass++) {
-    const elapsedMs = startClock();
+  for (let pass = 1; pass <= MAX_PASSES; pass++) {
+    const elapsedMs = startStopwatch();
     await forEachChunk(store, 'up', partsOf(manifest), async (name, chunk) => {
       if (pass === 1 || !(await store.has(chunkKey(chunk.digest)))) await send(name, chunk);
     });
@@ -123,23 +118,23 @@ async function commit(
 }
 
 /**
- * A chunk is read back before it is reused, so that old damage cannot spread to a new snapshot. One that is set
- * aside does not count, as it may go at any time.
+ * A chunk is read back before it is reused, so that old damage cannot spread to a new snapshot. A chunk in the
+ * trash does not count, as it may be deleted at any time.
  */
 async function isStored(store: Store, chunk: Chunk): Promise<boolean> {
   const packed = await store.get(chunkKey(chunk.digest));
   return packed !== undefined && (await unpack(packed, chunk));
 }
 
-/** Transfers take turns chunk by chunk. */
+/** All transfers in one direction share the store's limit, and so are interleaved chunk by chunk. */
 function forEachChunk(
   store: Store,
-  direction: keyof typeof slots,
+  direction: keyof typeof limiters,
   parts: [PartName, Part][],
   work: ChunkWork,
 ): Promise<void> {
-  const slot = slots[direction].get(store) ?? pLimit(store.transfersAtOnce);
-  slots[direction].set(store, slot);
+  const limiter = limiters[direction].get(store) ?? pLimit(store.transfersAtOnce);
+  limiters[direction].set(store, limiter);
   const chunks = parts.flatMap(([name, part]) => part.chunks.map((chunk) => ({ name, chunk })));
-  return atOnce(store.transfersAtOnce, chunks, ({ name, chunk }) => slot(work, name, chunk));
+  return forEachConcurrently(store.transfersAtOnce, chunks, ({ name, chunk }) => limiter(work, name, chunk));
 }

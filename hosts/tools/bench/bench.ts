@@ -1,13 +1,13 @@
+// The entry point of `torpor bench`: runs the chosen benchmarks on a throw-away bus and host.
 import { Bus } from '../../../src/bus/bus.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { measurePauses, measureSnapshots } from './captures.js';
 import { measureFootprint } from './footprint.js';
-import { type Part, PARTS } from './parts.js';
-import { Rig, type Setting } from './rig.js';
-import type { Samples } from './samples.js';
+import { type BenchOptions, Harness } from './harness.js';
+import { type BenchmarkName, BENCHMARKS, type Samples } from './measures.js';
 import { measureAging, measureAwake, measureBursts, measureWakes } from './wakes.js';
 
-const MEASURE: Record<Part, (rig: Rig) => Promise<void>> = {
+const RUNNERS: Record<BenchmarkName, (bench: Harness) => Promise<void>> = {
   wake: measureWakes,
   burst: measureBursts,
   aging: measureAging,
@@ -18,19 +18,19 @@ const MEASURE: Record<Part, (rig: Rig) => Promise<void>> = {
 };
 
 export async function runBench(
-  setting: Setting,
-  parts: Part[],
+  options: BenchOptions,
+  names: BenchmarkName[],
   progress: (text: string) => void,
 ): Promise<Samples> {
-  const [driver] = (await chooseDrivers('auto', { folder: setting.folder })).drivers;
-  const bus = await Bus.connect({ url: setting.url, name: 'torpor bench', environment: {} });
+  const [driver] = (await chooseDrivers('auto', { folder: options.folder })).drivers;
+  const bus = await Bus.connect({ url: options.url, name: 'torpor bench', environment: {} });
   try {
-    const rig = new Rig(setting, bus, driver);
-    for (const part of new Set(parts)) {
-      progress(`Measuring ${PARTS[part]}`);
-      await MEASURE[part](rig);
+    const bench = new Harness(options, bus, driver);
+    for (const name of new Set(names)) {
+      progress(`Measuring ${BENCHMARKS[name]}`);
+      await RUNNERS[name](bench);
     }
-    return rig.samples;
+    return bench.samples;
   } finally {
     await bus.close();
   }

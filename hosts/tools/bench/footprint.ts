@@ -1,4 +1,4 @@
-// What one more agent costs.
+// The benchmark of what one more agent costs in stored bytes and in host memory.
 import { join } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
@@ -7,47 +7,48 @@ import { MarkedProcess } from '../../drivers/marked-process.js';
 import { uplinkMarkOf } from '../../network/uplink.js';
 import { markOf } from '../../drivers/vmm-process.js';
 import { folderBytes, pssBytes } from '../local/inspect.js';
-import { Bare } from './floor.js';
-import type { Rig, Sleeper } from './rig.js';
+import { BareMachines } from './baseline.js';
+import type { Harness, HibernatedVm } from './harness.js';
 
-/** The first pays for what all share, and is not counted. */
+/** The first fork also loads the pages that all of them share, so only those after it are counted. */
 const FURTHER_FORKS = 8;
 
-export function measureFootprint(rig: Rig): Promise<void> {
-  const store = join(rig.setting.folder, 'store');
-  return rig.repeat(1 / 10, async () => {
+export function measureFootprint(bench: Harness): Promise<void> {
+  const store = join(bench.options.folder, 'store');
+  return bench.repeat(1 / 10, async () => {
     const bytesBefore = await folderBytes(store);
-    await rig.newAgent('parent');
-    const sleeper = await rig.sleep('parent');
-    rig.samples.add('storedMib', ((await folderBytes(store)) - bytesBefore) / MIB);
-    await measureForks(rig, sleeper);
+    await bench.newAgent('parent');
+    const hibernated = await bench.sleep('parent');
+    bench.samples.add('storedMib', ((await folderBytes(store)) - bytesBefore) / MIB);
+    await measureForks(bench, hibernated);
   });
 }
 
-async function measureForks(rig: Rig, sleeper: Sleeper): Promise<void> {
-  const { client, signal } = rig.setting;
+async function measureForks(bench: Harness, hibernated: HibernatedVm): Promise<void> {
+  const { client, signal } = bench.options;
   const { name: snapshot } = await client.snapshot('parent', { signal });
-  const clones = await Bare.during(rig, (bare) =>
+  const clones = await BareMachines.during(bench, (bare) =>
     mibForOneMore(async () => {
-      await bare.wake(sleeper, 'parent');
+      await bare.wake(hibernated, 'parent');
       return bare.folders;
     }),
   );
-  rig.samples.add('cloneMib', clones);
+  bench.samples.add('cloneMib', clones);
 
-  const [names, tokens]: [string[], string[]] = [[], []];
+  const names: string[] = [];
+  const tokens: string[] = [];
   const forks = await mibForOneMore(async () => {
     const name = `child-${names.length}`;
     names.push(name);
-    await rig.newAgent(name, { snapshot });
+    await bench.newAgent(name, { snapshot });
     tokens.push((await client.get(name)).generation?.token ?? '');
     return tokens;
   });
-  rig.samples.add('forkMib', forks);
-  await rig.delete('parent', ...names);
+  bench.samples.add('forkMib', forks);
+  await bench.delete('parent', ...names);
 }
 
-/** `add` starts one more machine, and gives the folders of all so far. */
+/** `add` starts one more machine, and returns the folders of all machines so far. */
 async function mibForOneMore(add: () => Promise<string[]>): Promise<number> {
   let folders = await add();
   const before = await bytesInUse(folders);

@@ -1,5 +1,6 @@
+// Turns the benchmark's samples into percentiles, and compares them with the performance targets.
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
-import { type Measure, MEASURES, type Samples } from './samples.js';
+import { type Measure, MEASURES, type Samples } from './measures.js';
 
 type Target = { name: string; value: number; unit: string } & ({ most: number } | { least: number });
 
@@ -8,7 +9,7 @@ export interface Report {
   targets: (Target & { isMet: boolean })[];
 }
 
-/** What was not measured is left out. */
+/** Measures without samples, and the targets that depend on them, are left out. */
 export function report(samples: Samples): Report {
   const measures = (Object.keys(MEASURES) as Measure[]).map((id) => ({
     id,

@@ -7,7 +7,7 @@ import { allowedUnshareOf, userNamespaceRefusal } from '../../programs/user-name
 
 /** AppArmor loads this folder at each boot. */
 const PROFILE_FILE = '/etc/apparmor.d/torpor';
-/** The programs that the copy starts inherit it. */
+/** The programs that the copy of unshare starts inherit this profile. */
 const PROFILE = `# Lets the users for whom "torpor doctor --fix" made a copy of unshare create user namespaces with it.
 abi <abi/4.0>,
 
@@ -16,10 +16,10 @@ profile torpor ${allowedUnshareOf('*')} flags=(unconfined) {
 }
 `;
 
-/** If AppArmor is in the way, says what would change, and changes it only if `mayGoOn` agrees. Returns whether it did. */
+/** If AppArmor blocks user namespaces, explains the fix and applies it once `confirm` agrees. Returns whether it did. */
 export async function allowUserNamespaces(
   say: (text: string) => void,
-  mayGoOn: () => Promise<boolean>,
+  confirm: () => Promise<boolean>,
 ): Promise<boolean> {
   const unshare = await findProgram('unshare');
   if (unshare === undefined || !(await userNamespaceRefusal())?.isByAppArmor) return false;
@@ -37,7 +37,7 @@ ${commands.map((command) => `  sudo ${command.join(' ')}`).join('\n')}
 The first command writes this profile:
 ${PROFILE.trimEnd().replace(/^(?=.)/gm, '  ')}
 To undo it: sudo apparmor_parser --remove ${PROFILE_FILE}; sudo rm ${PROFILE_FILE} ${copy}`);
-  if (!(await mayGoOn())) return false;
+  if (!(await confirm())) return false;
 
   for (const command of commands) {
     // sudo asks for a password on the terminal, not on its input.

@@ -1,4 +1,4 @@
-// The server of a "torpor up" that was killed takes a moment to end. Two servers on one folder would damage it.
+// The nats-server of a "torpor up" that was killed takes a moment to end. Two servers on one folder would damage it.
 import { readdir, readFile, readlink, realpath } from 'node:fs/promises';
 import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../schemas/errors.js';
@@ -8,7 +8,8 @@ const POLL_MS = 50;
 
 /** Returns once no server runs in `folder`. */
 export async function untilNoServerIn(folder: string, args: string[]): Promise<void> {
-  const [cwd, ending] = [await realpath(folder), `\0${args.join('\0')}\0`];
+  const cwd = await realpath(folder);
+  const ending = `\0${args.join('\0')}\0`;
   // Another user's process cannot be read, and neither can one that has just ended.
   const isServer = async (pid: string): Promise<boolean> =>
     (await readlink(`/proc/${pid}/cwd`).catch(() => '')) === cwd &&

@@ -1,4 +1,4 @@
-// Looks at a host from outside, for the demo and the benchmark.
+// Observes a local host's processes, memory and files from outside, for the demo and the benchmark.
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
@@ -20,7 +20,7 @@ export async function folderBytes(folder: string): Promise<number> {
   return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
 }
 
-/** The memory of these processes. A page that several map counts for each in part. */
+/** The proportional set size of these processes: a shared page is divided among those that map it. */
 export async function pssBytes(processes: { pid: number }[]): Promise<number> {
   let kib = 0;
   for (const { pid } of processes)

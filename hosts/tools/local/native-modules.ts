@@ -1,4 +1,4 @@
-// The package installs without these modules if they have no binary for the machine and cannot be compiled.
+// Checks that the optional native modules load. npm skips one that has no binary for the machine and does not compile.
 import { messageOf } from '../../../schemas/errors.js';
 
 export type NativeModule = 'koffi' | 'better-sqlite3';
@@ -10,7 +10,7 @@ const LOADERS: Record<NativeModule, () => Promise<unknown>> = {
 const REMEDY =
   'Install Python and a C++ compiler, and then install Torpor again, with its optional packages and their scripts.';
 
-/** If the module cannot be used, the end of a sentence about it that says why, and then the remedy. */
+/** Returns undefined if the module loads. Otherwise returns "does not load (…)" and a remedy, to follow its name. */
 export function loadingObstacle(name: NativeModule): Promise<string | undefined> {
   return LOADERS[name]().then(
     () => undefined,

@@ -19,8 +19,8 @@ interface Program {
 }
 
 /**
- * The server that NATS_SERVER_BIN names, else the machine's if it is new enough, else the one in the cache.
- * Undefined if Debian's package has yet to be unpacked.
+ * Finds the server that NATS_SERVER_BIN names, else the machine's if it is new enough, else the one in the cache.
+ * Returns undefined if Debian's package has yet to be unpacked.
  */
 export async function findNatsServer(): Promise<Program | undefined> {
   const named = process.env.NATS_SERVER_BIN;

@@ -1,8 +1,10 @@
+// Starts and stops one nats-server process as a private bus.
 import { randomBytes } from 'node:crypto';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { execa } from 'execa';
+import pTimeout from 'p-timeout';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { OUT_OF_DISK, PRIVATE_SERVER } from '../../../src/bus/connection/full-disk.js';
@@ -12,8 +14,8 @@ import { provideNatsServer } from './nats-program.js';
 
 const START_TIMEOUT_MS = 120_000;
 const STOP_TIMEOUT_MS = 10_000;
-/** A server that cannot write as it starts leaves out the streams that it could not open. */
-export const SERVER_ROOM_BYTES = 16 * MIB;
+/** The free space needed to start. A server that cannot write as it starts omits the streams that it could not open. */
+export const MIN_FREE_BYTES = 16 * MIB;
 /**
  * By default the server offers three quarters of the disk's free space, and refuses each stream whose limit does not
  * fit in that, even one that exists and is empty. This is more than any disk has, so only what is written counts.
@@ -23,19 +25,19 @@ const ARGUMENTS = ['--config', 'nats.conf'];
 
 interface NatsServerOptions {
   folder: string;
-  /** Undefined takes a free one. */
+  /** If this is undefined, the server picks a free port. */
   port: number | undefined;
   password?: string | undefined;
 }
 
 export interface NatsServer {
-  /** With its credentials. */
+  /** The server's URL, including its credentials. */
   url: string;
   pid: number | undefined;
-  /** Settles with its last words, whatever ended it. */
+  /** Resolves when the server exits for any reason, with the last error that it logged. */
   exited: Promise<string>;
   /** Whether it has logged a write that failed for lack of room. */
-  hasMetFullDisk(): boolean;
+  hasLoggedFullDisk(): boolean;
   /** Kills the server if it does not end when asked. That is safe, as it syncs each write before acknowledging it. */
   stop(): Promise<void>;
 }
@@ -46,7 +48,7 @@ export class PortInUseError extends TorporError {
   }
 }
 
-/** A private bus: on loopback, behind a password, with its data in `folder`. */
+/** The server listens on loopback, requires a password, and keeps its data in `folder`. */
 export async function startNatsServer({
   folder,
   port,
@@ -55,13 +57,13 @@ export async function startNatsServer({
   const program = await provideNatsServer();
   await mkdir(folder, { recursive: true, mode: 0o700 });
   await untilNoServerIn(folder, ARGUMENTS);
-  if ((await freeBytesIn(folder)) < SERVER_ROOM_BYTES) {
+  if ((await freeBytesIn(folder)) < MIN_FREE_BYTES) {
     throw new TorporError(
       'disk_full',
-      `The disk of ${folder} is full, and the bus needs ${SERVER_ROOM_BYTES / MIB} MiB to start. Free some space there.`,
+      `The disk of ${folder} is full, and the bus needs ${MIN_FREE_BYTES / MIB} MiB to start. Free some space there.`,
     );
   }
-  // In a file, because any user can read a command line.
+  // The settings go in a file because they include the password, and any user can read a command line.
   const config = [
     `server_name: ${PRIVATE_SERVER}`,
     `listen: "127.0.0.1:${port ?? -1}"`,
@@ -70,35 +72,43 @@ export async function startNatsServer({
   ];
   await writeFile(join(folder, 'nats.conf'), `${config.join('\n')}\n`, { mode: 0o600 });
 
-  // In a session of its own, so that it outlives Ctrl-C until the VMs are asleep. It never outlives this process,
-  // even if it hangs.
+  // The server is detached, so that it survives Ctrl-C until the VMs are asleep. setpriv kills it when this process
+  // exits, even if it hangs.
   const child = execa('setpriv', ['--pdeathsig', 'KILL', program, ...ARGUMENTS], {
-    ...{ cwd: folder, detached: true, reject: false, buffer: false },
-    ...{ stdin: 'ignore', stdout: 'ignore' },
+    cwd: folder,
+    detached: true,
+    reject: false,
+    buffer: false,
+    stdio: ['ignore', 'ignore', 'pipe'],
   });
-  let [lastWords, listening, hasMetFullDisk] = ['it gave no reason', '', false];
-  const exited = child.then(() => lastWords);
+  let lastError = 'it gave no reason';
+  let listening = '';
+  let hasLoggedFullDisk = false;
+  const exited = child.then(() => lastError);
+  const kill = (): Promise<string> => {
+    child.kill('SIGKILL');
+    return exited;
+  };
   const stop = async (): Promise<void> => {
     child.kill('SIGINT');
-    const timer = setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS);
-    await exited;
-    clearTimeout(timer);
+    await pTimeout(exited, { milliseconds: STOP_TIMEOUT_MS, fallback: kill });
   };
   const ready = new Promise<true>((resolve) => {
     createInterface({ input: child.stderr }).on('line', (line) => {
-      if (!/\[(INF|WRN)\]/.test(line)) lastWords = line.replace(/^.*?\[(FTL|ERR)\] /, '');
-      hasMetFullDisk ||= OUT_OF_DISK.test(line);
+      if (!/\[(INF|WRN)\]/.test(line)) lastError = line.replace(/^.*?\[(FTL|ERR)\] /, '');
+      hasLoggedFullDisk ||= OUT_OF_DISK.test(line);
       listening = /Listening for client connections on (\S+)/.exec(line)?.[1] ?? listening;
       if (line.endsWith('Server is ready')) resolve(true);
     });
   });
-  const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS);
-  const outcome = await Promise.race([ready, exited]);
-  clearTimeout(timer);
-  if (outcome === true) {
+  const result = await pTimeout(Promise.race([ready, exited]), {
+    milliseconds: START_TIMEOUT_MS,
+    fallback: kill,
+  });
+  if (result === true) {
     const url = `nats://torpor:${password}@${listening}`;
-    return { url, pid: child.pid, exited, hasMetFullDisk: () => hasMetFullDisk, stop };
+    return { url, pid: child.pid, exited, hasLoggedFullDisk: () => hasLoggedFullDisk, stop };
   }
-  if (outcome.includes('address already in use')) throw new PortInUseError(port);
-  throw new TorporError('bus_unavailable', `nats-server did not start: ${outcome}`);
+  if (result.includes('address already in use')) throw new PortInUseError(port);
+  throw new TorporError('bus_unavailable', `nats-server did not start: ${result}`);
 }

@@ -1,5 +1,6 @@
-// What a machine needs to run a host and a private bus, and how to get it.
-import { access, readFile } from 'node:fs/promises';
+// Checks that this machine has what a host and a private bus need, and installs missing packages.
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { execa } from 'execa';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
@@ -11,44 +12,37 @@ import { KEYRING } from '../../image/debian-package.js';
 import { hasDebian } from '../../image/image.js';
 import { findProgram } from '../../programs/search.js';
 import { isRoot } from '../../programs/user-namespace.js';
+import { aptPackagesFor, type Finding } from './finding.js';
 import { loadingObstacle, type NativeModule } from './native-modules.js';
 import { findNatsServer } from './nats-program.js';
 
 /** The space that the cache and the data folder of a first `torpor up` need together. */
 const FREE_GIB_WANTED = 4;
 
-export interface Finding {
-  name: string;
-  /** Only `missing` stops Torpor from running. */
-  status: 'ok' | 'note' | 'missing';
-  detail: string;
-  /** The Debian or Ubuntu packages that provide it, if it is missing. */
-  packages?: string[];
-}
+/** The programs that a host needs, each with what it does. */
+const PROGRAMS = {
+  [QEMU]: 'runs the VMs',
+  mmdebstrap: "makes the guest's root disk",
+  mke2fs: "makes the guest's disks",
+  fakeroot: "keeps the owners of the guest's files",
+  cpio: "makes the guest's initramfs",
+  zstd: "unpacks the guest's kernel",
+  xz: "unpacks the guest's kernel modules",
+  gpg: "lets mmdebstrap check Debian's keys",
+  setpriv: 'ends the private bus with its host',
+};
 
-const PROGRAMS: [program: string, aptPackage: string, purpose: string][] = [
-  [QEMU, 'qemu-system-x86', 'runs the VMs'],
-  ['mmdebstrap', 'mmdebstrap', "makes the guest's root disk"],
-  ['mke2fs', 'e2fsprogs', "makes the guest's disks"],
-  ['fakeroot', 'fakeroot', "keeps the owners of the guest's files"],
-  ['cpio', 'cpio', "makes the guest's initramfs"],
-  ['zstd', 'zstd', "unpacks the guest's kernel"],
-  ['xz', 'xz-utils', "unpacks the guest's kernel modules"],
-  ['gpg', 'gpg', "lets mmdebstrap check Debian's keys"],
-  ['setpriv', 'util-linux', 'ends the private bus with its host'],
-];
-
-/** What a host cannot run without. */
-export async function examine(): Promise<Finding[]> {
+/** Checks what a host cannot run without. */
+export async function checkRequirements(): Promise<Finding[]> {
   if (process.platform !== 'linux' || process.arch !== 'x64') {
     const detail = `A host needs Linux on x86-64, and this is ${process.platform} on ${process.arch}. The client works anywhere.`;
     return [{ name: 'platform', status: 'missing', detail }];
   }
   return Promise.all([
-    ...PROGRAMS.map(([name, aptPackage, purpose]) => program(name, aptPackage, purpose)),
+    ...Object.entries(PROGRAMS).map(([name, purpose]) => program(name, purpose)),
     natsServer(),
     compiler(),
-    keyring(),
+    Promise.resolve(keyring()),
     rootless(),
     nativeModule('better-sqlite3'),
     nativeModule('koffi'),
@@ -56,14 +50,14 @@ export async function examine(): Promise<Finding[]> {
   ]);
 }
 
-/** Also what makes it fast and safe. */
-export async function examineAll(dataDir: string): Promise<Finding[]> {
-  const findings = await examine();
+/** Checks the requirements, and also the optional features that make a host faster or safer. */
+export async function checkMachine(dataDir: string): Promise<Finding[]> {
+  const findings = await checkRequirements();
   if (findings.some(({ name, status }) => status === 'missing' && ['platform', 'koffi'].includes(name)))
     return findings;
-  // It loads Linux's C library, through koffi.
-  const { examineVirtualization } = await import('./virtualization.js');
-  return [...findings, ...(await examineVirtualization(resolve(dataDir)))];
+  // The import is lazy because that module loads Linux's C library through koffi.
+  const { checkVirtualization } = await import('./virtualization.js');
+  return [...findings, ...(await checkVirtualization(resolve(dataDir)))];
 }
 
 /** Installs with apt, through sudo if need be, after saying what it will run. */
@@ -75,15 +69,8 @@ export async function installPackages(packages: string[], say: (text: string) =>
     );
   }
   const sudo = isRoot() ? [] : ['sudo'];
-  const apt = [
-    ...sudo,
-    'env',
-    'DEBIAN_FRONTEND=noninteractive',
-    'apt-get',
-    '-qq',
-    '-o',
-    'DPkg::Lock::Timeout=120',
-  ];
+  const aptOptions = ['-qq', '-o', 'DPkg::Lock::Timeout=120'];
+  const apt = [...sudo, 'env', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', ...aptOptions];
   const install = ['install', '--yes', '--no-install-recommends', ...packages];
   const shown = [...sudo, 'apt-get', ...install].join(' ');
   const run = ([file = '', ...args]: string[]): Promise<{ failed: boolean; stderr: string }> =>
@@ -100,10 +87,10 @@ export async function installPackages(packages: string[], say: (text: string) =>
     );
 }
 
-async function program(name: string, aptPackage: string, purpose: string): Promise<Finding> {
+async function program(name: string, purpose: string): Promise<Finding> {
   const path = await findProgram(name);
   if (path !== undefined) return { name, status: 'ok', detail: path };
-  return { name, status: 'missing', detail: `It ${purpose}.`, packages: [aptPackage] };
+  return { name, status: 'missing', detail: `It ${purpose}.`, packages: aptPackagesFor(name) };
 }
 
 async function natsServer(): Promise<Finding> {
@@ -121,32 +108,22 @@ async function natsServer(): Promise<Finding> {
 async function compiler(): Promise<Finding> {
   const { failed, stdout } = await execa('gcc', ['-print-file-name=libc.a'], { reject: false });
   if (!failed && stdout.startsWith('/')) return { name: 'gcc', status: 'ok', detail: 'can link statically' };
-  return {
-    name: 'gcc',
-    status: 'missing',
-    detail: "It compiles the guest's init.",
-    packages: ['gcc', 'libc6-dev'],
-  };
+  const packages = aptPackagesFor('gcc', '/usr/include/stdio.h');
+  return { name: 'gcc', status: 'missing', detail: "It compiles the guest's init.", packages };
 }
 
-async function keyring(): Promise<Finding> {
+function keyring(): Finding {
   const name = "Debian's keys";
-  return access(KEYRING).then(
-    (): Finding => ({ name, status: 'ok', detail: KEYRING }),
-    (): Finding => ({
-      name,
-      status: 'missing',
-      detail: "They verify the guest's packages.",
-      packages: ['debian-archive-keyring'],
-    }),
-  );
+  if (existsSync(KEYRING)) return { name, status: 'ok', detail: KEYRING };
+  const packages = aptPackagesFor(KEYRING);
+  return { name, status: 'missing', detail: "They verify the guest's packages.", packages };
 }
 
-/** mmdebstrap must own the files that it installs. */
+/** Without root, mmdebstrap needs a user namespace with a range of ids, to set the owners of the files that it installs. */
 async function rootless(): Promise<Finding> {
   const name = 'user namespace';
   if (isRoot()) return { name, status: 'ok', detail: 'not needed by root' };
-  const finding = await program('newuidmap', 'uidmap', "lets an ordinary user make the guest's root disk");
+  const finding = await program('newuidmap', "lets an ordinary user make the guest's root disk");
   if (finding.status !== 'ok') return finding;
   const { stdout: user } = await execa('id', ['-un'], { reject: false });
   const ranges = await readFile('/etc/subuid', 'utf8').catch(() => '');
@@ -172,9 +149,8 @@ async function space(folder = cacheFolder()): Promise<Finding> {
   if (freeBytes === undefined) return space(dirname(folder));
   const freeGib = Math.floor(freeBytes / 2 ** 30);
   const advice = freeGib < FREE_GIB_WANTED ? `; a first start wants ${FREE_GIB_WANTED}` : '';
-  return {
-    name: 'disk',
-    status: advice ? 'note' : 'ok',
-    detail: `${freeGib} GiB free in ${folder}${advice}`,
-  };
+  const detail = `${freeGib} GiB free in ${folder}${advice}`;
+  return { name: 'disk', status: advice ? 'note' : 'ok', detail };
 }
+export { checkRequirements as examine }; // SHIM
+export { checkMachine as examineAll }; // SHIM

@@ -5,7 +5,7 @@ import { writeDurably } from '../../snapshots/extents/files.js';
 import { lockFile } from '../../worker/database/lock.js';
 import type { HostOptions } from '../../worker/startup/host-options.js';
 import { type Host, startHost } from '../../worker/startup/host.js';
-import { type KeptServer, keepServer } from './kept-server.js';
+import { type RestartingServer, startRestartingServer } from './restarting-server.js';
 import { provideNatsServer } from './nats-program.js';
 
 interface StackOptions extends Omit<HostOptions, 'url'> {
@@ -16,23 +16,23 @@ export interface Stack extends Host {
   url: string;
 }
 
-/** A private bus and one host, with all their data in one folder. */
+/** Starts what `torpor up` runs: a private bus and one host, with all their data in one folder. */
 export async function startStack({ port, ...options }: StackOptions): Promise<Stack> {
   const dataDir = resolve(options.dataDir);
   await mkdir(dataDir, { recursive: true, mode: 0o700 });
-  // Taken first: two servers on one folder would damage it.
+  // The lock is taken first, because two servers on one folder would damage it.
   const unlock = lockFile(
     join(dataDir, 'up.lock'),
     `Torpor is already running in ${dataDir}. Use that one, or stop it first.`,
   );
-  let server: KeptServer | undefined;
+  let server: RestartingServer | undefined;
   const close = async (): Promise<void> => {
     await server?.stop();
     unlock();
   };
   try {
     await provideNatsServer(options.progress, options.signal);
-    server = await keepServer(join(dataDir, 'bus'), port, options.log);
+    server = await startRestartingServer(join(dataDir, 'bus'), port, options.log);
     const { url } = server;
     const host = await startHost({
       ...options,
@@ -50,6 +50,7 @@ export async function startStack({ port, ...options }: StackOptions): Promise<St
   }
 }
 
+/** Saves the bus's URL where clients on this machine look for it. */
 export async function writeBusFile(folder: string, url: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   await writeDurably(busFileIn(folder), `${JSON.stringify({ format: 1, url })}\n`);

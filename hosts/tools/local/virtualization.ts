@@ -1,4 +1,4 @@
-// What decides how VMs are run here. Torpor works without any of it, only slower or with less.
+// Checks the optional features of this machine, such as KVM. Without them Torpor is slower or can do less, but works.
 import { dirname } from 'node:path';
 import { messageOf } from '../../../schemas/errors.js';
 import { cgroupObstacle } from '../../drivers/firecracker/cgroup.js';
@@ -8,16 +8,18 @@ import { networkObstacle } from '../../network/probe.js';
 import { hasReflinks } from '../../snapshots/extents/file-system.js';
 import { findProgram, isAccessible } from '../../programs/search.js';
 import { isRoot, ownersObstacle } from '../../programs/user-namespace.js';
-import type { Finding } from './requirements.js';
+import { aptPackagesFor, type Finding } from './finding.js';
 
-const NETWORK_PACKAGES = { ip: 'iproute2', nft: 'nftables', slirp4netns: 'slirp4netns' };
-
-export function examineVirtualization(dataDir: string): Promise<Finding[]> {
+export function checkVirtualization(dataDir: string): Promise<Finding[]> {
   return Promise.all([kvm(), firecracker(), jailer(), cgroups(), reflinks(dataDir), network(), images()]);
 }
 
-function finding(name: string, good: string, bad: string | undefined): Finding {
-  return bad === undefined ? { name, status: 'ok', detail: good } : { name, status: 'note', detail: bad };
+function finding(name: string, detail: string, problem: string | undefined): Finding {
+  return problem === undefined ? { name, status: 'ok', detail: detail } : note(name, problem);
+}
+
+function note(name: string, detail: string): Finding {
+  return { name, status: 'note', detail };
 }
 
 async function kvm(): Promise<Finding> {
@@ -28,33 +30,25 @@ async function kvm(): Promise<Finding> {
 async function firecracker(): Promise<Finding> {
   try {
     const { path, version } = await findFirecracker();
-    return finding('Firecracker', `${version}, ${path}`, undefined);
+    return { name: 'Firecracker', status: 'ok', detail: `${version}, ${path}` };
   } catch (error) {
-    return finding(
-      'Firecracker',
-      '',
-      `It is the driver for production, and ${messageOf(error)}. ${HOW_TO_INSTALL}`,
-    );
+    return note('Firecracker', `It is the driver for production, and ${messageOf(error)}. ${HOW_TO_INSTALL}`);
   }
 }
 
 async function jailer(): Promise<Finding> {
-  if (!isRoot())
-    return finding('jailer', '', 'Only a host that runs as root jails and limits its Firecracker VMs.');
+  if (!isRoot()) return note('jailer', 'Only a host that runs as root jails and limits its Firecracker VMs.');
   try {
-    return finding('jailer', (await findJailer(await findFirecracker())).path, undefined);
+    return { name: 'jailer', status: 'ok', detail: (await findJailer(await findFirecracker())).path };
   } catch (error) {
-    return finding('jailer', '', `Root runs Firecracker only in it, and ${messageOf(error)}.`);
+    return note('jailer', `Root runs Firecracker only in it, and ${messageOf(error)}.`);
   }
 }
 
 async function cgroups(): Promise<Finding> {
   const obstacle = await cgroupObstacle();
-  return finding(
-    'cgroups',
-    'v2, with cpu and memory',
-    obstacle && `Root cannot run Firecracker: ${obstacle}.`,
-  );
+  const problem = obstacle && `Root cannot run Firecracker: ${obstacle}.`;
+  return finding('cgroups', 'v2, with cpu and memory', problem);
 }
 
 async function reflinks(folder: string): Promise<Finding> {
@@ -65,14 +59,11 @@ async function reflinks(folder: string): Promise<Finding> {
 
 async function network(): Promise<Finding> {
   const packages: string[] = [];
-  for (const [program, aptPackage] of Object.entries(NETWORK_PACKAGES))
-    if ((await findProgram(program)) === undefined) packages.push(aptPackage);
+  for (const program of ['ip', 'nft', 'slirp4netns'])
+    if ((await findProgram(program)) === undefined) packages.push(...aptPackagesFor(program));
   const obstacle = await networkObstacle();
-  const found = finding(
-    'network',
-    'policies can be enforced',
-    obstacle && `VMs will have no network: ${obstacle}.`,
-  );
+  const problem = obstacle && `VMs will have no network: ${obstacle}.`;
+  const found = finding('network', 'policies can be enforced', problem);
   return packages.length > 0 ? { ...found, packages } : found;
 }
 
@@ -80,7 +71,7 @@ async function images(): Promise<Finding> {
   const found = await Promise.all(['skopeo', 'umoci'].map((name) => findProgram(name)));
   const remedy =
     'To build templates on OCI images, run: sudo apt-get install --no-install-recommends skopeo umoci uidmap';
-  if (found.includes(undefined)) return finding('OCI images', '', remedy);
+  if (found.includes(undefined)) return note('OCI images', remedy);
   const obstacle = await ownersObstacle();
   return finding('OCI images', 'skopeo and umoci', obstacle && `They cannot be unpacked: ${obstacle}.`);
 }

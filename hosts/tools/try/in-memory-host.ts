@@ -7,19 +7,23 @@ import { afterFiring, nextDueMs, withTimer } from '../../../src/lifecycle/schedu
 import { type AgentRequest, QUIET } from '../../../schemas/guest/agent-requests.js';
 import type { Core } from '../../guest/supervisor/core.js';
 
-export type Happening =
+/** What `torpor try` shows to its user. A `note` is a hint from Torpor; the rest come from the agent. */
+export type AgentOutput =
   | { kind: 'reply' | 'chunk' | 'outbox'; id?: string; data: Buffer }
   | { kind: 'failure'; id: string; code: string; message: string }
   | { kind: 'log' | 'note'; text: string };
 
-const LATER = Symbol('later');
+type Effect = { state: 'new' | 'unknown' } | { state: 'done'; result: unknown };
 
-/** What a host and its bus do for an agent, in memory. */
-export class Desk {
-  /** The key of the wait that the turn is in. */
+/** The result of a request that cannot be answered yet. */
+const PENDING = Symbol('pending');
+
+/** Answers an agent's requests for effects, timers and signals as a host would, but with all state in memory. */
+export class InMemoryHost {
+  /** The key of the signal that the agent is waiting for, if any. */
   waitingFor: string | undefined;
   readonly #salt = randomUUID();
-  readonly #effects = new Map<string, { state: 'new' | 'unknown' | 'done'; result?: unknown }>();
+  readonly #effects = new Map<string, Effect>();
   readonly #signals: { key: string; data: unknown }[] = [];
   readonly #waits = new Map<string, unknown>();
   #requests: AgentRequest[] = [];
@@ -28,16 +32,16 @@ export class Desk {
 
   constructor(
     private readonly core: Core,
-    private readonly tell: (happening: Happening) => void,
+    private readonly onOutput: (output: AgentOutput) => void,
     private readonly onTimer: (timer: TimerEntry) => void,
   ) {}
 
   async serve(): Promise<never> {
-    for (let asked = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
-      const { status, open, requests, log } = await this.core.poll(asked);
-      if (status.sleepAsked && !asked.seen.sleepAsked)
-        this.tell({ kind: 'note', text: 'The agent asks to sleep.' });
-      asked = { afterRef: requests.at(-1)?.ref ?? asked.afterRef, logFrom: log.end, seen: status };
+    for (let query = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+      const { status, open, requests, log } = await this.core.poll(query);
+      if (status.sleepAsked && !query.seen.sleepAsked)
+        this.onOutput({ kind: 'note', text: 'The agent asks to sleep.' });
+      query = { afterRef: requests.at(-1)?.ref ?? query.afterRef, logFrom: log.end, seen: status };
       this.#requests = [...this.#requests, ...requests].filter(({ ref }) => open.includes(ref));
       this.#advance();
     }
@@ -48,13 +52,14 @@ export class Desk {
     this.#advance();
   }
 
+  /** Answers every request that can be answered now, fires the timers that are due, and schedules the next call. */
   #advance(): void {
     const before = this.waitingFor;
     this.waitingFor = undefined;
     this.#requests = this.#requests.filter((request) => {
       try {
         const result = this.#handle(request);
-        if (result === LATER) return true;
+        if (result === PENDING) return true;
         this.core.answer([{ ref: request.ref, result }]);
       } catch (error) {
         this.core.answer([{ ref: request.ref, error: toTorporError(error).toJSON() }]);
@@ -70,33 +75,26 @@ export class Desk {
       ({ operation }) => (operation.op === 'wait' ? operation.untilMs : null) ?? Infinity,
     );
     this.#stopTimer?.();
-    this.#stopTimer = after(
-      Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now(),
-      () => {
-        this.#advance();
-      },
-      { keepsProcess: false },
-    );
+    const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
+    this.#stopTimer = after(delayMs, () => this.#advance(), { keepsProcess: false });
   }
 
   #noteWait(before: string | undefined): void {
     if (this.waitingFor !== undefined && this.waitingFor !== before)
-      this.tell({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
+      this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
   }
 
   #handle({ ref, turn, operation }: AgentRequest): unknown {
     switch (operation.op) {
       case 'chunk':
       case 'outbox':
-        this.tell({ kind: operation.op, data: Buffer.from(operation.body, 'base64') });
+        this.onOutput({ kind: operation.op, data: Buffer.from(operation.body, 'base64') });
         return undefined;
-      case 'timerSet':
-        this.#timers = withTimer(
-          this.#timers,
-          { ...operation, origin: `${turn ?? ref}-${operation.index}` },
-          Date.now(),
-        );
+      case 'timerSet': {
+        const origin = `${turn ?? ref}-${operation.index}`;
+        this.#timers = withTimer(this.#timers, { ...operation, origin }, Date.now());
         return undefined;
+      }
       case 'timerDelete':
         this.#timers = this.#timers.filter(({ key }) => key !== operation.key);
         return undefined;
@@ -110,17 +108,18 @@ export class Desk {
         const name = `${operation.scope}/${operation.key}`;
         const found = this.#effects.get(name) ?? { state: 'new' };
         const idempotencyKey = createHash('sha256')
-          .update(this.#salt + name)
+          .update(this.#salt)
+          .update(name)
           .digest('hex')
           .slice(0, 32);
         if (found.state === 'done') return { ...found, idempotencyKey };
-        if (operation.op === 'effectDone')
-          this.#effects.set(name, { state: 'done', result: operation.result });
-        else
-          this.#effects.set(name, {
-            state: operation.op === 'effectRelease' && operation.undone ? 'new' : 'unknown',
-          });
-        return { ...(operation.op === 'effectBegin' ? found : this.#effects.get(name)), idempotencyKey };
+        const isUndone = operation.op === 'effectRelease' && operation.undone;
+        const next: Effect =
+          operation.op === 'effectDone'
+            ? { state: 'done', result: operation.result }
+            : { state: isUndone ? 'new' : 'unknown' };
+        this.#effects.set(name, next);
+        return { ...(operation.op === 'effectBegin' ? found : next), idempotencyKey };
       }
     }
   }
@@ -130,10 +129,11 @@ export class Desk {
     const at = this.#signals.findIndex((signal) => signal.key === key);
     if (at === -1 && Date.now() < (untilMs ?? Infinity)) {
       this.waitingFor = key;
-      return LATER;
+      return PENDING;
     }
     const [signal] = at === -1 ? [] : this.#signals.splice(at, 1);
     this.#waits.set(name, { timedOut: !signal, data: signal?.data });
     return this.#waits.get(name);
   }
 }
+export type { AgentOutput as Happening }; // SHIM

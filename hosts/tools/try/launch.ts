@@ -1,3 +1,4 @@
+// Starts the agent's process for `torpor try`, with the libraries and environment that it would have in a guest.
 import { spawn } from 'node:child_process';
 import { chmodSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
@@ -9,10 +10,10 @@ import type { Running } from '../../guest/supervisor/agent.js';
 import type { Exit, Launch } from '../../guest/supervisor/process.js';
 
 const inGuest = (path: string): string => fileURLToPath(new URL(`../../guest/${path}`, import.meta.url));
-/** Its last output may still be in the pipes, which a child that it left can hold open. */
+/** How long to wait for output after the process exits. Its pipes may never close, if a child of it holds them open. */
 const DRAIN_MS = 100;
 
-/** The variables that give a program on this machine the libraries and `torpor-each`, as a guest has them. */
+/** Puts the agent libraries and `torpor-each` in `folder`, and returns the environment variables that find them. */
 export function provideLibraries(folder: string): Record<string, string> {
   for (const name of ['bin', 'node_modules']) mkdirSync(join(folder, name));
   symlinkSync(inGuest('libraries/node'), join(folder, 'node_modules/torpor'));
@@ -21,12 +22,12 @@ export function provideLibraries(folder: string): Record<string, string> {
   const extended = (name: string, path: string): string =>
     [process.env[name], path].filter(Boolean).join(delimiter);
   return {
-    ...{ TORPOR_RUN: folder, TORPOR_NODE: process.execPath, TORPOR_EACH: inGuest('sdk/node/each.js') },
-    ...{
-      PYTHONUNBUFFERED: '1',
-      PYTHONDONTWRITEBYTECODE: '1',
-      PYTHONPATH: extended('PYTHONPATH', inGuest('libraries/python')),
-    },
+    TORPOR_RUN: folder,
+    TORPOR_NODE: process.execPath,
+    TORPOR_EACH: inGuest('sdk/node/each.js'),
+    PYTHONUNBUFFERED: '1',
+    PYTHONDONTWRITEBYTECODE: '1',
+    PYTHONPATH: extended('PYTHONPATH', inGuest('libraries/python')),
     PATH: extended('PATH', join(folder, 'bin')),
     NODE_PATH: extended('NODE_PATH', join(folder, 'node_modules')),
     // An import, unlike a require, does not look in NODE_PATH.
@@ -34,26 +35,23 @@ export function provideLibraries(folder: string): Record<string, string> {
   };
 }
 
-/** In a process group of its own, which stands in for a guest's cgroup. */
-export function launchHere({ command: [program = '', ...args], env, onOutput }: Launch): Running {
+/** Starts the program in a process group of its own, which stands in for a guest's cgroup. */
+export function launchLocally({ command: [program = '', ...args], env, onOutput }: Launch): Running {
   const child = spawn(program, args, {
     env: { ...process.env, ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
     detached: true,
   });
   for (const stream of ['stdout', 'stderr'] as const)
-    child[stream].on('data', (data: Buffer) => {
-      onOutput(stream, data);
-    });
+    child[stream].on('data', (data: Buffer) => onOutput(stream, data));
   const exited = new Promise<Exit>((resolve) => {
     child.once('error', (error) => {
       onOutput('stderr', Buffer.from(`torpor: cannot run ${program}: ${error.message}\n`));
       resolve({ exitCode: 127, signal: null });
     });
     child.once('exit', (code, signal) => {
-      resolve(
-        setTimeout(DRAIN_MS, { exitCode: signal ? 128 + constants.signals[signal] : (code ?? 0), signal }),
-      );
+      const exitCode = signal ? 128 + constants.signals[signal] : (code ?? 0);
+      resolve(setTimeout(DRAIN_MS, { exitCode, signal }));
     });
   });
   const kill = (): void => {

@@ -1,4 +1,4 @@
-// Loaded into an agent that is being tried, so that it can import `torpor/agent` without having installed it.
+// `torpor try` preloads this into a Node agent, so that the agent can import `torpor/agent` without having installed it.
 import { register, type ResolveHook } from 'node:module';
 import { isMainThread } from 'node:worker_threads';
 

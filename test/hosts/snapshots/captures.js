@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdtemp, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { seal } from '#dist/hosts/snapshots/cache/local.js';
+import { finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
 import { download } from '#dist/hosts/snapshots/stores/transfer.js';
 
 export const DESCRIPTION = {
@@ -15,7 +15,7 @@ export async function capture(parent, text, base = null) {
   const folder = await mkdtemp(join(parent, 'capture-'));
   for (const [name, data] of Object.entries({ memory: text, devices: 'state', disk: '' }))
     await writeFile(join(folder, name), data);
-  return seal(folder, { ...DESCRIPTION, base }, { devices: 'whole', memory: 'whole', disk: [] });
+  return finalizeSnapshot(folder, { ...DESCRIPTION, base }, { devices: 'whole', memory: 'whole', disk: [] });
 }
 
 export async function assertDownloads({ digest, folder }, store) {

@@ -7,7 +7,7 @@ import fc from 'fast-check';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { createSparse } from '#dist/hosts/snapshots/extents/files.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { readLocal, seal, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { readLocal, finalizeSnapshot, verify } from '#dist/hosts/snapshots/cache/local.js';
 import { chunksOf, decodeManifest, extentsOf } from '#dist/hosts/snapshots/format/manifest.js';
 import { download, upload } from '#dist/hosts/snapshots/stores/transfer.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
@@ -124,7 +124,7 @@ property(
     const [from, to] = [await mkdtemp(join(folder, 'from-')), await mkdtemp(join(folder, 'to-'))];
     for (const each of ['devices', 'memory', 'disk']) await createSparse(join(from, each), 0);
     await writeFile(join(from, name), PATTERN);
-    const sealed = await seal(
+    const sealed = await finalizeSnapshot(
       from,
       { ...DESCRIPTION, base: null },
       { devices: [], memory: [], disk: [], [name]: extents },

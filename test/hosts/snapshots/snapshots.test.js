@@ -7,7 +7,7 @@ import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { folderBytes } from '#dist/hosts/tools/local/inspect.js';
 import { SnapshotCache } from '#dist/hosts/snapshots/cache/cache.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { layerOf, seal } from '#dist/hosts/snapshots/cache/local.js';
+import { layerOf, finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
 import { sha256 } from '#dist/hosts/snapshots/format/manifest.js';
 import { chunkKey, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
 import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
@@ -40,7 +40,11 @@ async function setUp(t) {
     cache.add(async (partial) => {
       for (const [name, data] of Object.entries({ memory, devices: 'state', disk: '' }))
         await writeFile(join(partial, name), data);
-      return seal(partial, { ...DESCRIPTION, base }, { devices: 'whole', memory: extents, disk: [] });
+      return finalizeSnapshot(
+        partial,
+        { ...DESCRIPTION, base },
+        { devices: 'whole', memory: extents, disk: [] },
+      );
     });
   const elsewhere = await SnapshotCache.open(join(folder, 'elsewhere'), new Set());
   return { folder, root, store, memory, cache, elsewhere, capture, snapshot: await capture() };

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
 import { connect } from 'torpor';
-import { keepServer } from '#dist/hosts/tools/local/kept-server.js';
+import { startRestartingServer } from '#dist/hosts/tools/local/restarting-server.js';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { modelHost } from '../../support/model-fleet.js';
 import { folderFor } from '../../support/folders.js';
@@ -20,7 +20,7 @@ async function startOnSmallDisk(t) {
   const rig = { disk, said: [], folder: join(disk.folder, 'bus') };
   const say = (...words) => rig.said.push(words.at(-1));
   rig.start = async () => {
-    rig.server = await keepServer(rig.folder, undefined, { warn: say, error: say });
+    rig.server = await startRestartingServer(rig.folder, undefined, { warn: say, error: say });
     const { url } = rig.server;
     rig.host = modelHost()({ url, dataDir: join(disk.folder, 'host'), store: join(disk.folder, 'store') });
     await rig.host.start();

@@ -7,7 +7,7 @@ import { after, test } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { Journal } from '#dist/hosts/worker/database/host-database.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { isUntouched, seal, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { isUnmodified, finalizeSnapshot, verify } from '#dist/hosts/snapshots/cache/local.js';
 import { IMAGE_PARTS } from '#dist/hosts/snapshots/cache/shared-parts.js';
 import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
 import { Snapshots } from '#dist/hosts/worker/snapshots/snapshots.js';
@@ -50,7 +50,7 @@ async function openCache(t) {
       for (const [name, data] of Object.entries(own)) await writeFile(join(folder, name), data);
       for (const name of image ? IMAGE_PARTS : []) await symlink(join(image, name), join(folder, name));
       const contents = Object.fromEntries((await readdir(folder)).map((name) => [name, 'whole']));
-      return seal(folder, DESCRIPTION, contents);
+      return finalizeSnapshot(folder, DESCRIPTION, contents);
     });
     await snapshots.upload(snapshot.digest);
     return snapshot;
@@ -118,7 +118,7 @@ test('templates of one image share its files, whether they are built or fetched,
   const other = await add('other', 1, await makeImage(t));
   assert.deepEqual(await inodesOf(second), await inodesOf(first));
   assert.equal(new Set([...(await inodesOf(first)), ...(await inodesOf(other))]).size, 8);
-  for (const template of [first, second, other]) assert.ok(await isUntouched(template));
+  for (const template of [first, second, other]) assert.ok(await isUnmodified(template));
   await snapshots.restAllBut([]);
   assert.equal(Math.round(journal.cachedBytes / MIB), 3 + 2);
 

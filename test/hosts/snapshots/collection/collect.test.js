@@ -4,7 +4,7 @@ import { utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
-import { asideKey, GRACE_MS, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
+import { trashKey, GRACE_MS, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
 import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { collectPeriodically } from '#dist/hosts/snapshots/collection/periodic.js';
@@ -74,7 +74,7 @@ test('a snapshot that was deleted within the grace is still kept, even if it is 
   const { folder, bus, store, stored, setSnapshot, gc } = await fleet(t);
   const snapshot = await stored('named late');
   await gc();
-  await utimes(join(folder, 'store', asideKey(manifestKey(snapshot.digest))), 0, 0);
+  await utimes(join(folder, 'store', trashKey(manifestKey(snapshot.digest))), 0, 0);
   await setSnapshot('gone', snapshot, Date.now());
   assert.equal((await collect(bus, store)).putBackObjects, 2);
   await assertDownloads(snapshot, store);

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
-import { copy, shifted, stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { copy, toMoves, stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { byWindow, subtract, union } from '#dist/hosts/snapshots/extents/extents.js';
 import { folderFor } from '../../../support/folders.js';
 
@@ -85,7 +85,7 @@ test('a copy leaves out pages that equal the base, and keeps a page that became 
     writeFile(from, pages(1, 0, 9, 4)),
     writeFile(to, pages(7, 7, 7, 7)),
   ]);
-  assert.deepEqual(await copy(from, to, shifted([[0, 4 * 4096]]), base), [[4096, 8192]]);
+  assert.deepEqual(await copy(from, to, toMoves([[0, 4 * 4096]]), base), [[4096, 8192]]);
   assert.ok(pages(7, 0, 9, 7).equals(await readFile(to)));
 });
 

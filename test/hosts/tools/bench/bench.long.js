@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readdir } from 'node:fs/promises';
 import { test } from 'node:test';
-import { MEASURES } from '#dist/hosts/tools/bench/samples.js';
+import { MEASURES } from '#dist/hosts/tools/bench/measures.js';
 import { torporIn } from '../../../support/cli.js';
 import { folderFor, machinesIn } from '../../../support/folders.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { report } from '#dist/hosts/tools/bench/report.js';
-import { Samples } from '#dist/hosts/tools/bench/samples.js';
+import { Samples } from '#dist/hosts/tools/bench/measures.js';
 import { range } from '../../../support/until.js';
 
 function reportOf(values) {

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { describe, test } from 'node:test';
-import { Trial } from '#dist/hosts/tools/try/trial.js';
+import { LocalAgent } from '#dist/hosts/tools/try/local-agent.js';
 import { CONTRACT } from '../../../support/contract.js';
 import { Payments } from '../../../support/payments.js';
 import { until } from '../../../support/until.js';
@@ -11,18 +11,18 @@ import { until } from '../../../support/until.js';
 async function start(t, command, options = {}) {
   const heard = [];
   const settings = { env: {}, secrets: {}, timeout: '1m', maxAttempts: 2, ...options };
-  const trial = await Trial.start({ command, ...settings, tell: (happening) => heard.push(happening) });
-  t.after(() => trial.close());
+  const agent = await LocalAgent.start({ command, ...settings, tell: (output) => heard.push(output) });
+  t.after(() => agent.close());
   const texts = (kind) =>
     heard.filter((each) => each.kind === kind).map(({ data, text }) => text ?? String(data));
   let sent = 0;
   const ask = async (order) => {
     const index = sent++;
-    trial.send(Buffer.from(JSON.stringify(order)));
+    agent.send(Buffer.from(JSON.stringify(order)));
     const outcome = await until('it is answered', () => heard.filter(({ id }) => id !== undefined)[index]);
     return outcome.kind === 'reply' ? JSON.parse(String(outcome.data)) : outcome;
   };
-  return { trial, ask, texts };
+  return { agent, ask, texts };
 }
 
 async function servePayments(t) {
@@ -36,11 +36,11 @@ async function servePayments(t) {
 for (const [language, command] of Object.entries(CONTRACT)) {
   describe(`the ${language} library`, () => {
     test('streams, publishes, and runs its hooks before the next message', async (t) => {
-      const { trial, ask, texts } = await start(t, command);
+      const { agent, ask, texts } = await start(t, command);
       await ask({ order: 'stream', parts: ['zo', 'ë'] });
       await ask({ order: 'publish', text: 'unasked' });
       assert.deepEqual([texts('chunk'), texts('outbox')], [['zo', 'ë'], ['unasked']]);
-      await trial.sleep();
+      await agent.sleep();
       const { notices } = await ask({ order: 'state' });
       assert.deepEqual(
         notices.map(({ type, reason }) => `${type} ${reason}`),
@@ -50,24 +50,24 @@ for (const [language, command] of Object.entries(CONTRACT)) {
     });
 
     test('waits for a signal, even one that came early or to an earlier attempt, or for a time-out', async (t) => {
-      const { trial, ask } = await start(t, command);
+      const { agent, ask } = await start(t, command);
       const key = 'approve/zoë & co?';
-      trial.signal(key, { by: 'early' });
+      agent.signal(key, { by: 'early' });
       assert.deepEqual((await ask({ order: 'wait', key })).result.data, { by: 'early' });
       assert.equal((await ask({ order: 'wait', key, timeout: '0.01 Seconds' })).result.timedOut, true);
       const answered = ask({ order: 'wait', key, thenCrash: true });
-      assert.equal(await trial.settled(), key);
-      trial.signal(key, 7);
+      assert.equal(await agent.settled(), key);
+      agent.signal(key, 7);
       const { result, attempt } = await answered;
       assert.deepEqual([result.data, attempt], [7, 2]);
     });
 
     test('stops a handler at a cancel and at a time-out, and keeps its memory', async (t) => {
-      const { trial, ask, texts } = await start(t, command, { timeout: '3s', maxAttempts: 1 });
+      const { agent, ask, texts } = await start(t, command, { timeout: '3s', maxAttempts: 1 });
       const { pid } = await ask({ order: 'state' });
       const answered = ask({ order: 'hang' });
       await until('it has begun', () => texts('chunk').length === 1);
-      trial.cancel();
+      agent.cancel();
       assert.equal((await answered).code, 'cancelled');
       assert.equal((await ask({ order: 'hang' })).code, 'timeout');
       const after = await ask({ order: 'state' });

@@ -1,4 +1,4 @@
-// What the VMM and the guest need by themselves: no bus, store, worker or network.
+// The baselines that a wake is compared with: the VMM and the guest alone, with no bus, store, worker or network.
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
 import { QUIET } from '../../../schemas/guest/agent-requests.js';
@@ -7,20 +7,20 @@ import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/
 import { Guest, newToken } from '../../worker/machines/guest.js';
 import { load } from '../../worker/machines/machines.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
-import type { Rig, Sleeper } from './rig.js';
+import type { Harness, HibernatedVm } from './harness.js';
 
 const TURN_TIMEOUT_MS = 300_000;
 
-/** Machines that no host knows of. */
-export class Bare {
+/** Machines that are started directly with the driver, so that no host knows of them. */
+export class BareMachines {
   readonly folders: string[] = [];
   readonly #starts: Promise<Guest>[] = [];
 
-  private constructor(private readonly rig: Rig) {}
+  private constructor(private readonly bench: Harness) {}
 
-  /** They end when `use` does. */
-  static async during<T>(rig: Rig, use: (bare: Bare) => Promise<T>): Promise<T> {
-    const bare = new Bare(rig);
+  /** Every machine that `use` starts is killed when it returns. */
+  static async during<T>(bench: Harness, use: (bare: BareMachines) => Promise<T>): Promise<T> {
+    const bare = new BareMachines(bench);
     try {
       return await use(bare);
     } finally {
@@ -29,19 +29,19 @@ export class Bare {
     }
   }
 
-  /** Its agent is still frozen. */
+  /** Returns a running guest whose agent is still frozen. */
   async restore(restorable: Restorable): Promise<Guest> {
-    const folder = this.rig.newFolder();
+    const folder = this.bench.newFolder();
     this.folders.push(folder);
-    const start = load(this.rig.driver, folder, restorable).then((machine) => new Guest(machine));
+    const start = load(this.bench.driver, folder, restorable).then((machine) => new Guest(machine));
     this.#starts.push(start);
     const guest = await start;
     await guest.resume();
     return guest;
   }
 
-  /** The calls that a worker makes, up to the agent's answer. */
-  async wake({ vm, restorable }: Sleeper, name: string): Promise<void> {
+  /** Makes the same calls to the guest as a worker does in a wake, up to the agent's answer. */
+  async wake({ vm, restorable }: HibernatedVm, name: string): Promise<void> {
     const guest = await this.restore(restorable);
     const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
     await guest.announce({
@@ -54,31 +54,29 @@ export class Bare {
     });
     const { command, env, memoryMib } = vm.options;
     const thawed = guest.thaw({ agent: { id: vm.agent ?? '', command: command ?? [] }, env, memoryMib });
-    // It is answered when the agent has news, or fails when the machine is killed.
+    // A worker polls too. The poll is not awaited: it ends only when the agent has news or the machine is killed.
     guest.link.request('poll', { afterRef: 0, logFrom: 0, seen: QUIET }).catch(() => undefined);
-    await Promise.all([thawed, ask(guest)]);
+    await Promise.all([thawed, ping(guest)]);
   }
 }
 
 /** Boots the template's image, starts the agent and gets its first reply. */
-export async function timeColdBoot(rig: Rig): Promise<number> {
-  const { command, signal } = rig.setting;
+export async function timeColdBoot(bench: Harness): Promise<number> {
+  const { driver } = bench;
+  const { command, signal } = bench.options;
   const image = await ensureImage(() => undefined, signal);
   const shape = shapeFor(DEFAULT_MAX_MEMORY_MIB);
   const startMs = performance.now();
-  return withBootedGuest(
-    { driver: rig.driver, image, signal, folder: rig.newFolder(), shape },
-    async (guest) => {
-      await guest.thaw({ agent: { id: 'bench', command }, env: {}, memoryMib: DEFAULT_OPTIONS.memoryMib });
-      await ask(guest);
-      return performance.now() - startMs;
-    },
-  );
+  return withBootedGuest({ driver, image, signal, folder: bench.newFolder(), shape }, async (guest) => {
+    await guest.thaw({ agent: { id: 'bench', command }, env: {}, memoryMib: DEFAULT_OPTIONS.memoryMib });
+    await ping(guest);
+    return performance.now() - startMs;
+  });
 }
 
-async function ask(guest: Guest): Promise<void> {
+async function ping(guest: Guest): Promise<void> {
   const id = newToken();
   const message = { key: id, id, attempt: 1, headers: [], body: btoa('ping'), timeoutMs: TURN_TIMEOUT_MS };
-  const outcome = await guest.deliver(message);
-  if (outcome.kind === 'failure') throw new TorporError(outcome.code, outcome.message);
+  const result = await guest.deliver(message);
+  if (result.kind === 'failure') throw new TorporError(result.code, result.message);
 }

@@ -1,4 +1,19 @@
-/** Each name ends in its unit. */
+// What `torpor bench` can measure. This file imports nothing, so that --help loads no native module.
+
+/** The choices of --only, each with the text that is shown while it runs. */
+export const BENCHMARKS = {
+  wake: 'wakes against the floor and a cold boot',
+  burst: 'ten wakes at once',
+  aging: 'wakes after many cycles and with much memory dirtied',
+  awake: 'messages to an awake VM',
+  pause: 'the pause for a snapshot',
+  snapshot: 'how soon a snapshot can be forked',
+  footprint: 'what one more agent stores, and the memory of one more fork',
+} as const;
+
+export type BenchmarkName = keyof typeof BENCHMARKS;
+
+/** The rows of the report. Each id ends in its unit. "Floor" is the report's word for the baseline of baseline.ts. */
 export const MEASURES = {
   wakeMs: 'Publish to reply, hibernated VM',
   wakeLoadMs: '  start the VMM and load',
@@ -42,7 +57,7 @@ export class Samples {
     (this.values[measure] ??= []).push(value);
   }
 
-  /** By nearest rank, so of fewer than 100 the 99th is the largest. NaN if there are none. */
+  /** Uses the nearest rank, so with fewer than 100 samples the 99th is the largest. Returns NaN if there are none. */
   percentile(measure: Measure, percent: number): number {
     const sorted = (this.values[measure] ?? []).toSorted((a, b) => a - b);
     return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN;

@@ -9,60 +9,62 @@ import type { CreateOptions, Torpor } from '../../../src/client/client.js';
 import type { Driver } from '../../drivers/driver.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { untilAsleep } from '../local/inspect.js';
-import { type LocalSnapshot, readLocal } from '../../snapshots/cache/local.js';
+import { readLocal } from '../../snapshots/cache/local.js';
 import { newToken } from '../../worker/machines/guest.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
 import { type Span, spansDuring } from '../../worker/monitor/spans.js';
-import { Samples } from './samples.js';
+import { Samples } from './measures.js';
 
-/** For what the run before has left to finish, such as the removal of its files. */
+/** A pause before each timing, so that the previous run can finish background work such as removing files. */
 const SETTLE_MS = 50;
 
-/** A private bus and host in this process, with their data in `folder`. */
-export interface Setting {
+/** The benchmarks run against a private bus and a host in this process, whose data is in `folder`. */
+export interface BenchOptions {
   client: Torpor;
   url: string;
   folder: string;
   signal: AbortSignal;
-  /** Of the agent. */
+  /** The command that starts the agent. */
   command: string[];
-  /** How many samples a quick measure gets. Slow ones get a share of that. */
+  /** How many samples a quick measure gets. Slow ones get a fraction of that. */
   runs: number;
+  /** How many times the "aged" VM sleeps and wakes before it is measured. */
   cycles: number;
 }
 
-/** A hibernated VM, as its host has it. */
-export interface Sleeper {
+/** A hibernated VM's record, and its snapshot and template in the host's cache. */
+export interface HibernatedVm {
   vm: VmData;
   restorable: Restorable;
 }
 
 export interface Timing {
   totalMs: number;
-  /** Of the machine's and the guest's work. */
+  /** The time that the machine and the guest spent in these phases. */
   phaseMs(...phases: Span['phase'][]): number;
 }
 
-export class Rig {
+/** What all benchmarks fraction: creating and hibernating agents, timing an action, and the samples so far. */
+export class Harness {
   readonly samples = new Samples();
 
   constructor(
-    readonly setting: Setting,
+    readonly options: BenchOptions,
     readonly bus: Bus,
-    /** The same as the host's. */
+    /** The same kind of driver as the host uses. */
     readonly driver: Driver,
   ) {}
 
-  /** For this share of the runs. Rounds count from 1. */
-  async repeat(share: number, work: (round: number) => Promise<void>): Promise<void> {
-    for (let round = 1; round <= Math.ceil(this.setting.runs * share); round++) {
-      this.setting.signal.throwIfAborted();
+  /** Calls `work` for this fraction of the runs. Rounds count from 1. */
+  async repeat(fraction: number, work: (round: number) => Promise<void>): Promise<void> {
+    for (let round = 1; round <= Math.ceil(this.options.runs * fraction); round++) {
+      this.options.signal.throwIfAborted();
       await work(round);
     }
   }
 
   newFolder(): string {
-    return join(this.setting.folder, 'bare', newToken());
+    return join(this.options.folder, 'bare', newToken());
   }
 
   async inFolder<T>(use: (folder: string) => Promise<T>): Promise<T> {
@@ -71,51 +73,48 @@ export class Rig {
     return use(folder).finally(() => remove(folder));
   }
 
-  /** It has answered one message. */
-  async newAgent(name: string, options: CreateOptions = { command: this.setting.command }): Promise<void> {
-    // A checkpoint of its own would disturb the measure, or be taken for the snapshot that is measured.
-    await this.setting.client.create(name, { checkpoint: 'never', ...options, signal: this.setting.signal });
+  /** Creates a VM, and returns once its agent has answered one message. */
+  async newAgent(name: string, create: CreateOptions = { command: this.options.command }): Promise<void> {
+    // An automatic checkpoint would disturb the timing, or be mistaken for the snapshot that is measured.
+    await this.options.client.create(name, { checkpoint: 'never', ...create, signal: this.options.signal });
     await this.send(name);
   }
 
-  /** A snapshot of an agent that is running. */
+  /** Makes a named snapshot of a running agent, and returns its name. */
   async agentSnapshot(name: string): Promise<string> {
     await this.newAgent(name);
-    await this.setting.client.snapshot(name, { name, signal: this.setting.signal });
+    await this.options.client.snapshot(name, { name, signal: this.options.signal });
     await this.delete(name);
     return name;
   }
 
   async send(name: string): Promise<void> {
-    await this.setting.client.send(name, 'ping', { signal: this.setting.signal });
+    await this.options.client.send(name, 'ping', { signal: this.options.signal });
   }
 
   async sh(name: string, script: string): Promise<void> {
-    const { client, signal } = this.setting;
+    const { client, signal } = this.options;
     const { exitCode, stderr } = await client.exec(name, ['sh', '-ec', script], { signal });
     if (exitCode !== 0) throw new TorporError('internal', `The benchmark's "${script}" failed: ${stderr}`);
   }
 
   async delete(...names: string[]): Promise<void> {
-    await Promise.all(names.map((name) => this.setting.client.delete(name, { signal: this.setting.signal })));
+    await Promise.all(names.map((name) => this.options.client.delete(name, { signal: this.options.signal })));
   }
 
-  async sleep(name: string): Promise<Sleeper> {
-    const { client, folder, signal } = this.setting;
+  async sleep(name: string): Promise<HibernatedVm> {
+    const { client, folder, signal } = this.options;
     await client.evict(name, { signal });
     await untilAsleep(client, name, signal);
     const vm = (await vmTable(this.bus).get(name))?.value.vm;
     if (!vm) throw new TorporError('internal', `The benchmark's ${name} has no record.`);
-    const cached = (digest: string): Promise<LocalSnapshot> =>
-      readLocal(join(folder, 'host/cache', digest), digest);
-    return {
-      vm,
-      restorable: { snapshot: await cached(vm.local.digest), template: await cached(vm.template.digest) },
-    };
+    const snapshot = await readLocal(join(folder, 'host/cache', vm.local.digest), vm.local.digest);
+    const template = await readLocal(join(folder, 'host/cache', vm.template.digest), vm.template.digest);
+    return { vm, restorable: { snapshot, template } };
   }
 
   async time(work: () => Promise<unknown>): Promise<Timing> {
-    await setTimeout(SETTLE_MS, undefined, { signal: this.setting.signal });
+    await setTimeout(SETTLE_MS, undefined, { signal: this.options.signal });
     const startMs = performance.now();
     const spans = await spansDuring(work);
     return {
@@ -125,9 +124,10 @@ export class Rig {
   }
 }
 
-/** A message is sent behind its thaw without waiting, so the two overlap. */
+/** Counts overlapping time once. Spans overlap because a message is sent without waiting for the thaw to finish. */
 function coveredMs(spans: Span[]): number {
-  let [sumMs, reachedMs] = [0, 0];
+  let sumMs = 0;
+  let reachedMs = 0;
   for (const { startMs, endMs } of spans.toSorted((a, b) => a.startMs - b.startMs)) {
     sumMs += Math.max(0, endMs - Math.max(startMs, reachedMs));
     reachedMs = Math.max(reachedMs, endMs);
