@@ -3,7 +3,7 @@ import { LIMITS, MIB } from './limits.js';
 /** How many bytes one VM may have in each stream that all VMs share. `docs/protocol.md` lists them. */
 export const BUDGETS = {
   control: 16 * MIB,
-  /** Of large messages, with their parts. The number of small ones is limited instead. */
+  /** Only large messages and their parts count here. Small ones are limited by number. */
   inbox: 128 * MIB,
   results: 32 * MIB,
   replies: 64 * MIB,
@@ -13,7 +13,7 @@ export const BUDGETS = {
   logs: 16 * MIB,
 } as const;
 
-/** What a stored message counts for besides its body: its subject, its headers and the server's own bytes. */
+/** Added to each stored message's size, for its subject, its headers and the server's own bytes. */
 export const MESSAGE_OVERHEAD_BYTES = 400;
 
 /** An inbox that is full of messages of this size is still within its budget. */

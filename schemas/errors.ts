@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { LIMITS } from './limits.js';
 
-/** Each code, and whether the same request under a new id can succeed without a change. */
+/** Every error code, and whether the same request can succeed if it is sent again with a new id. */
 const RETRYABLE = {
   invalid_request: false,
   unsupported: false,
@@ -37,10 +37,11 @@ const RETRYABLE = {
 
 export type ErrorCode = keyof typeof RETRYABLE;
 
-/** `code` is any string, so that a client can read the errors of a later host. */
+/** An error as JSON. `code` is any string, so that a client can read the errors of a later host. */
 export const ErrorBody = z.object({ code: z.string(), message: z.string(), retryable: z.boolean() });
 export type ErrorBody = z.infer<typeof ErrorBody>;
 
+/** A request that Torpor refused or that failed. If `retryable`, the same request with a new id may succeed. */
 export class TorporError extends Error {
   override readonly name = 'TorporError';
   readonly code: ErrorCode | (string & {});
@@ -62,7 +63,7 @@ export class TorporError extends Error {
   }
 }
 
-/** Gives anything thrown a code. A full disk is recognised wherever it shows. */
+/** Wraps any thrown value. A full disk becomes `disk_full`, whichever library reported it. */
 export function toTorporError(error: unknown, fallback: ErrorCode = 'internal'): TorporError {
   if (error instanceof TorporError) return error;
   if (hasCode(error, 'ENOSPC', 'EDQUOT', 'SQLITE_FULL')) return diskFull(error);

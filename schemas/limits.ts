@@ -15,32 +15,32 @@ export const LIMITS = {
   settingsBytes: 512 * KIB,
   /** `command`, `env` and `labels` together, as JSON. They are rewritten with each change of the record. */
   optionsBytes: 128 * KIB,
-  /** With its headers. This is nats-server's default `max_payload`. */
+  /** One message with its headers. This is nats-server's default `max_payload`. */
   messageBytes: MIB,
-  /** Of a message that is sent in parts. It fits a webhook of 25 MiB in base64. */
+  /** A message that is sent in parts. It fits a webhook of 25 MiB in base64. */
   largeMessageBytes: 36 * MIB,
   partBytes: 512 * KIB,
   /** Half of what Node's HTTP client accepts, so that an ordinary agent can read any message. */
   messageHeaderBytes: 8 * KIB,
-  /** Leaves room for our headers. */
+  /** An agent's reply. The rest of a message is left for Torpor's headers. */
   replyBytes: MIB - 4 * KIB,
-  /** For each of stdout and stderr in a stored result. */
+  /** How much of stdout, and again of stderr, a stored result holds. */
   execOutputBytes: 256 * KIB,
   /** One piece of a live exec's input or output. */
   livePieceBytes: 128 * KIB,
-  /** Running in the background of one VM. As many again are remembered after their end. */
+  /** Background processes that run in one VM. As many ended ones are remembered. */
   processes: 64,
-  /** The last output of each, which the guest keeps. */
+  /** How much of each background process's latest output the guest keeps. */
   processOutputBytes: MIB,
   processCommandCharacters: 1000,
-  /** At one call. */
+  /** Forks that one call may make. */
   forks: 256,
   inboxMessages: 10_000,
   queuedCommands: 1000,
   /** Running execs and waiting evicts, for one VM. */
   pendingCommands: 32,
   chunkBytes: 128 * KIB,
-  /** For one attempt at a message. */
+  /** Chunks that one attempt at a message may stream. */
   chunks: 100_000,
   chunkTotalBytes: 16 * MIB,
   outboxBytes: 128 * KIB,
@@ -51,14 +51,14 @@ export const LIMITS = {
   timers: 64,
   timerBytes: 8 * KIB,
   timerLeastMs: 1000,
-  /** As JSON. */
+  /** A signal's data, as JSON. */
   signalBytes: 16 * KIB,
-  /** Each of: signals that no wait has taken, and ended waits that no stored snapshot has. */
+  /** Signals that no wait has taken. It also limits the ended waits that are in no stored snapshot yet. */
   signals: 1000,
-  /** For one VM, and again for one family. */
+  /** Effects of one VM. A family may have as many again. */
   effects: 10_000,
   effectResultBytes: 32 * KIB,
-  /** Results over the first size count toward the second, for one VM. */
+  /** A VM's effect results that are larger than this may total `largeResultsBytes`. */
   smallResultBytes: KIB,
   largeResultsBytes: 16 * MIB,
   secrets: 32,

@@ -1,5 +1,6 @@
+// Every event that Torpor publishes: its CloudEvents envelope, and its data by type.
 import { z } from 'zod';
-import { ProcessAction, Verdict } from '../commands/table.js';
+import { ProcessAction, Verdict } from '../commands/fields.js';
 import { EffectScope } from '../values/effects.js';
 import { ErrorBody } from '../errors.js';
 import { Digest, Key, LetterKey, Name, Traceparent } from '../values/names.js';
@@ -10,7 +11,7 @@ import { Generation, Parent, TemplateVersion } from '../values/views.js';
 export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'upgrade', 'boot']);
 export type RestoreReason = z.infer<typeof RestoreReason>;
 
-/** Milliseconds by phase. */
+/** How long each phase of a restore or a capture took, in milliseconds. */
 export const Timings = z.record(z.string(), z.number());
 export type Timings = z.infer<typeof Timings>;
 
@@ -18,7 +19,10 @@ const uid = z.string();
 const host = z.string();
 const captured = { uid, host, generation: Generation.nullable(), digest: Digest, timings: Timings };
 
-/** Each event's `data`, by its type less `torpor.`. */
+/**
+ * Each event's `data`, by its type without `torpor.`. Stored events are never rewritten, so a field that is added
+ * after a release must be optional, or `TorporEvent` would promise it for old events too.
+ */
 export const EVENT_DATA = {
   'vm.created': z.object({
     uid,
@@ -35,11 +39,11 @@ export const EVENT_DATA = {
     digest: Digest,
     template: TemplateVersion,
     timings: Timings,
-    lostExecs: z.int().describe('After a recovery: how many execs had changes that are lost.'),
-    memoryLost: z.boolean().describe('It was booted from its disk, and its agent was started afresh.'),
-    replaced: Name.optional().describe('The kept snapshot that has the state from before.'),
-    replacedError: ErrorBody.optional().describe("Why that is only the VM's last snapshot."),
-    promoted: z.object({ vm: Name, uid }).optional().describe('The fork that it continues from.'),
+    lostExecs: z.int().describe('How many execs lost their changes, if this is a recovery.'),
+    memoryLost: z.boolean().describe('The VM was booted from its disk, and its agent was started afresh.'),
+    replaced: Name.optional().describe('The kept snapshot that holds the previous state.'),
+    replacedError: ErrorBody.optional().describe('Why the previous state could not be captured.'),
+    promoted: z.object({ vm: Name, uid }).optional().describe('The fork that was promoted, if any.'),
   }),
   'vm.evicted': z.object({
     ...captured,
@@ -49,7 +53,7 @@ export const EVENT_DATA = {
     uid,
     changed: z.array(z.string()).describe('The names of the options that changed.'),
     options: Options.omit({ command: true, env: true }).describe(
-      'As they are now, less those that may hold secrets.',
+      'The options after the update, without those that may hold secrets.',
     ),
     nextTemplate: TemplateVersion.nullable(),
     deleteAt: z.iso.datetime().optional(),
@@ -63,7 +67,7 @@ export const EVENT_DATA = {
   'snapshot.taken': z.object({
     ...captured,
     snapshot: Name.nullable().describe('Null for a checkpoint.'),
-    reason: z.literal('quiet').optional().describe('For the checkpoint of a VM that has gone quiet.'),
+    reason: z.literal('quiet').optional().describe('Set for the checkpoint of a VM that has gone quiet.'),
   }),
   'snapshot.failed': z.object({ uid, host, error: ErrorBody }),
   'snapshot.deleted': z.object({ snapshot: Name, digest: Digest }),
@@ -74,10 +78,11 @@ export const EVENT_DATA = {
     action: z
       .enum(['start', ...ProcessAction.options])
       .optional()
-      .describe('If it is about background processes.'),
+      .describe('Set if the command starts or acts on a background process.'),
     process: Name.optional(),
   }),
   'branch.judged': z.object({ uid, parent: Parent.nullable(), ...Verdict.shape }),
+  /** Has `error` if the command could not be run to its end, and otherwise the three fields of its exit. */
   'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
   'message.deadlettered': z.object({
     uid: uid.nullable(),
@@ -103,14 +108,14 @@ export const EVENT_DATA = {
     driver: z.string(),
     accelerator: z.string(),
     version: z.string(),
-    reason: z.string().describe('Why it uses that driver.'),
+    reason: z.string().describe('Why the host uses that driver.'),
   }),
 } as const;
 
 export type EventKind = keyof typeof EVENT_DATA;
 export type EventData<Kind extends EventKind> = z.infer<(typeof EVENT_DATA)[Kind]>;
 
-/** CloudEvents 1.0. The type is open, so that a reader can pass on the events of a later release. */
+/** Any event, as CloudEvents 1.0. `type` and `data` are open, so that the events of a later release can be read. */
 export const CloudEvent = z.looseObject({
   specversion: z.literal('1.0'),
   id: z.string().min(1),
@@ -128,6 +133,29 @@ export const CloudEvent = z.looseObject({
   data: z.record(z.string(), z.unknown()),
 });
 export type CloudEvent = z.infer<typeof CloudEvent>;
+
+type EventOf<Type, Data> = Omit<z.infer<z.ZodObject<typeof CloudEvent.shape>>, 'type' | 'data'> & {
+  type: Type;
+  data: Data;
+};
+
+/** An event of a type that this release knows, such as `KnownEvent<'vm.restored'>`. */
+export type KnownEvent<Kind extends EventKind = EventKind> = Kind extends EventKind
+  ? EventOf<`torpor.${Kind}`, EventData<Kind>>
+  : never;
+
+/**
+ * An event of a type that a later release added. No event's `type` is really `torpor.<unknown>`: it stands for all
+ * other types, because `string` would stop `TorporEvent` from narrowing. To read the real type, treat it as a `CloudEvent`.
+ */
+export type UnknownEvent = EventOf<'torpor.<unknown>', Record<string, unknown>>;
+
+/**
+ * An event whose `type` decides the type of its `data`. A `switch` on `type` needs a default, for `UnknownEvent`.
+ * The SDK checks only the envelope, and passes `data` on as the host wrote it.
+ * @example if (event.type === 'torpor.vm.restored') console.log(event.data.generation.counter);
+ */
+export type TorporEvent = KnownEvent | UnknownEvent;
 
 /** An event before it has an id and a time. */
 export type EventDraft = { [Kind in EventKind]: { kind: Kind; data: EventData<Kind> } }[EventKind];

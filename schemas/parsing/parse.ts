@@ -1,9 +1,9 @@
 import type { z } from 'zod';
 import { type ErrorCode, messageOf, TorporError } from '../errors.js';
 
-const MOST_ISSUES = 5;
+const MAX_ISSUES = 5;
 
-/** Checks a value, and words each fault with its place. Values are never quoted, as they may be secret. */
+/** Validates a value, and throws an error that names each bad field. It quotes no value, as one may be secret. */
 export function parse<T>(
   schema: z.ZodType<T>,
   value: unknown,
@@ -12,7 +12,7 @@ export function parse<T>(
 ): T {
   const parsed = schema.safeParse(value);
   if (parsed.success) return parsed.data;
-  const issues = parsed.error.issues.slice(0, MOST_ISSUES).map(describeIssue);
+  const issues = parsed.error.issues.slice(0, MAX_ISSUES).map(describeIssue);
   throw new TorporError(code, `Invalid ${what}: ${issues.join('; ')}.`);
 }
 
@@ -33,13 +33,22 @@ export function decodeJson(bytes: Uint8Array, what: string, code: ErrorCode = 'i
   }
 }
 
+/** Decodes a user's file, and drops its byte order mark. `what` names the file in the error. */
+export function decodeText(bytes: Uint8Array, what: string): string {
+  try {
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+  } catch {
+    throw new TorporError('invalid_request', `${what} is not UTF-8. Save it as UTF-8.`);
+  }
+}
+
 export function parseJson<T>(schema: z.ZodType<T>, bytes: Uint8Array, what: string, code?: ErrorCode): T {
   return parse(schema, decodeJson(bytes, what, code), what, code);
 }
 
 /**
  * Reads something that Torpor stored. A later `format` is refused by name, never guessed at. Fields that the schema
- * does not know are kept at every depth, so that writing the value back loses nothing. Its schema may only check.
+ * does not know are kept at every depth, so that writing the value back loses nothing. So the schema must not transform.
  */
 export function parseStored<T>(
   schema: z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } },
@@ -63,7 +72,7 @@ export function parseStored<T>(
 function describeIssue(issue: z.core.$ZodIssue): string {
   const place = issue.path.length > 0 ? `${quote(issue.path.map(String).join('.'))}: ` : '';
   if (issue.code === 'unrecognized_keys') {
-    const keys = issue.keys.slice(0, MOST_ISSUES).map(quote);
+    const keys = issue.keys.slice(0, MAX_ISSUES).map(quote);
     return `${place}unknown field ${keys.join(', ')} (remove it or check its spelling)`;
   }
   const reason = (issue.code === 'invalid_key' ? issue.issues[0]?.message : undefined) ?? issue.message;
@@ -72,7 +81,7 @@ function describeIssue(issue: z.core.$ZodIssue): string {
   );
 }
 
-/** Users' text, short and escaped, for use in a message. */
+/** Shortens and escapes a user's text, for use in an error message. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}…` : text);
 }

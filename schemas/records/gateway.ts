@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { MIB } from '../limits.js';
 
-/** `docs/gateway.md` lists them. */
+/** `docs/gateway.md` lists these limits. */
 export const GATEWAY_LIMITS = {
   /** The most that the dead outbound letters of one VM may take. */
   letterBytesPerVm: 16 * MIB,
@@ -16,6 +16,7 @@ export const GATEWAY_LIMITS = {
   answerMs: 15_000,
 } as const;
 
+/** What a subscription or an outbound target receives. */
 export const Source = z.enum(['events', 'replies', 'outbox']);
 export type Source = z.infer<typeof Source>;
 
@@ -25,12 +26,12 @@ export const OutboundLetterKey = z.string().regex(/^[0-9a-f]{20}$/, 'use the "le
 export const OutboundLetter = z.object({
   vm: z.string().describe("The event's subject: a VM, or else a host, a template or a snapshot."),
   letter: OutboundLetterKey,
-  target: z.string().describe('Its name under "outbound" in the gateway\'s file.'),
+  target: z.string().describe('The target\'s name under "outbound" in the gateway\'s file.'),
   id: z.string().describe("The event's id."),
   type: z.string().describe("The event's type."),
   sentAt: z.iso.datetime().describe('When the bus stored the event, reply or outbox message.'),
   attempts: z.int(),
-  reason: z.string().describe('Why the last attempt before it was kept failed.'),
+  reason: z.string().describe('Why the last attempt failed, before the letter was stored.'),
 });
 export type OutboundLetter = z.infer<typeof OutboundLetter>;
 
@@ -52,6 +53,6 @@ export type OutboundRecord = z.infer<typeof OutboundRecord>;
 export const ResendRequest = z.object({ vm: z.string(), letter: OutboundLetterKey });
 export type ResendRequest = z.infer<typeof ResendRequest>;
 
-/** The event name that a signed body first came with. */
+/** Remembers the event name that a signed webhook body first arrived with. */
 export const WebhookRecord = z.object({ format: z.literal(1), event: z.string() });
 export type WebhookRecord = z.infer<typeof WebhookRecord>;

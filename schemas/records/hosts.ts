@@ -1,3 +1,4 @@
+// A host's stored record, and the requests that operators and other hosts send to a host.
 import { z } from 'zod';
 import { PositiveDuration } from '../values/duration.js';
 import { ErrorBody } from '../errors.js';
@@ -13,10 +14,10 @@ export const Host = z.object({
   state: z.enum(['serving', 'draining', 'drained', 'stopped', 'lost']),
   labels: Labels,
   driver: z.string(),
-  memoryMib: z.int().describe('What it may give to VMs.'),
+  memoryMib: z.int().describe('The memory that the host may give to VMs.'),
   freeMib: z.int(),
-  idleMib: z.int().describe('What idle VMs have, which it would evict to make room.'),
-  vms: z.int().describe('How many it owns.'),
+  idleMib: z.int().describe('The memory of idle VMs, which the host would evict to make room.'),
+  vms: z.int().describe('How many VMs the host owns.'),
   leaseMs: z.int(),
   updatedAt: z.iso.datetime(),
 });
@@ -25,9 +26,9 @@ export type Host = z.infer<typeof Host>;
 /** A host's lease. It is a stored format. */
 export const HostRecord = Host.extend({
   format: z.literal(1),
-  /** Tells one worker from the next on the same data folder. */
+  /** Identifies the worker process, as a restart keeps the host id. */
   worker: z.string(),
-  /** Makes each renewal differ from the last. */
+  /** A counter that makes each renewal differ from the last. */
   beat: z.int(),
 });
 export type HostRecord = z.infer<typeof HostRecord>;
@@ -35,25 +36,25 @@ export type HostRecord = z.infer<typeof HostRecord>;
 export const HostOrder = z.discriminatedUnion('op', [
   z.strictObject({
     op: z.literal('drain'),
-    grace: PositiveDuration.optional().describe('For work in progress. The default is "5m".'),
+    grace: PositiveDuration.optional().describe('How long work in progress may go on. The default is "5m".'),
   }),
   z.strictObject({ op: z.literal('resume') }),
 ]);
 export type HostOrder = z.infer<typeof HostOrder>;
 
 /** What a VM needs of the host that starts it. */
-export const Needs = z.object({
+export const HostRequirements = z.object({
   vm: Name,
   memoryMib: z.int(),
   hostLabels: Labels,
   network: Network,
-  /** Of the snapshot. A boot has none. */
+  /** The snapshot that the host must be able to restore. A boot needs none. */
   snapshot: z.object({ digest: z.string(), platform: Platform, protocol: z.int() }).optional(),
 });
-export type Needs = z.infer<typeof Needs>;
+export type HostRequirements = z.infer<typeof HostRequirements>;
 
-/** One host asks another to take a VM. It does so if it has room `now`, `soon` by evicting idle VMs, or `ever`. */
-export const Offer = Needs.extend({ when: z.enum(['now', 'soon', 'ever']) });
+/** Asks another host to take a VM. That host agrees if it has room `now`, `soon` by evicting idle VMs, or `ever`. */
+export const Offer = HostRequirements.extend({ when: z.enum(['now', 'soon', 'ever']) });
 export type Offer = z.infer<typeof Offer>;
 export const OfferAnswer = z.object({
   ok: z.literal(true),
@@ -62,7 +63,8 @@ export const OfferAnswer = z.object({
 });
 export type OfferAnswer = z.infer<typeof OfferAnswer>;
 
-/** Such a host runs no machine and claims nothing, so its VMs are anyone's. */
+/** A host that is gone runs no machine and claims nothing, so any other host may claim its VMs. */
 export function isGone(host: Pick<Host, 'state'> | undefined): boolean {
   return host?.state !== 'serving' && host?.state !== 'draining';
 }
+export { HostRequirements as Needs }; // SHIM

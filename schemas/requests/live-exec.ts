@@ -1,8 +1,9 @@
+// The requests with which a client reads, writes and signals a command while it runs.
 import { z } from 'zod';
 import { LIMITS } from '../limits.js';
 import { Signal, TerminalSize } from '../guest/processes.js';
 
-/** Checked by length alone: a pattern over this much text is slow in an emulated guest. */
+/** Only the length is checked, because a pattern over this much text is slow in an emulated guest. */
 const Piece = z
   .string()
   .max(Math.ceil(LIMITS.livePieceBytes / 3) * 4)
@@ -24,7 +25,7 @@ export const LiveResponse = z.object({
     .object({
       stream: z.enum(['stdout', 'stderr']),
       data: Piece,
-      offset: z.int().optional().describe('Of an attached process: how much output came before this.'),
+      offset: z.int().optional().describe('How many bytes an attached process wrote before this piece.'),
     })
     .optional(),
   end: z.boolean().optional().describe('There is no more output, or the command takes no more input.'),

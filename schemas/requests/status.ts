@@ -6,18 +6,20 @@ import { Name, TemplateReference } from '../values/names.js';
 import { Timer } from '../values/timers.js';
 import { Fork, Letter, LogPiece, Snapshot, Template, Vm } from '../values/views.js';
 
+const AFTER = 'The "next" of the previous page.';
+
 export const PageRequest = z.strictObject({
-  after: Name.optional().describe('The "next" of the page before.'),
+  after: Name.optional().describe(AFTER),
   limit: z.int().min(1).max(LIMITS.pageItems).optional(),
 });
 export type PageRequest = z.infer<typeof PageRequest>;
 
 const ok = z.literal(true);
 const next = Name.nullable();
-const after = z.int().min(0).optional().describe('The "next" of the page before.');
+const after = z.int().min(0).optional().describe(AFTER);
 const nextSeq = z.int().nullable();
 
-/** Plain request and reply. None of these wakes a VM or keeps it awake. */
+/** The read-only requests, by subject. They are not stored, and none wakes a VM or keeps it awake. */
 export const STATUS = {
   'status.vm.get': { request: z.strictObject({ vm: Name }), response: z.object({ ok, vm: Vm }) },
   'status.vm.list': { request: PageRequest, response: z.object({ ok, vms: z.array(Vm), next }) },
@@ -26,9 +28,7 @@ export const STATUS = {
     response: z.object({ ok, snapshots: z.array(Snapshot), next }),
   },
   'status.template.list': {
-    request: PageRequest.extend({
-      after: TemplateReference.optional().describe('The "next" of the page before.'),
-    }),
+    request: PageRequest.extend({ after: TemplateReference.optional().describe(AFTER) }),
     response: z.object({ ok, templates: z.array(Template), next: TemplateReference.nullable() }),
   },
   'status.host.list': { request: PageRequest, response: z.object({ ok, hosts: z.array(Host), next }) },

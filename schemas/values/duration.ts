@@ -2,7 +2,7 @@ import { z } from 'zod';
 
 const DAY_MS = 86_400_000;
 
-/** From the longest to the shortest, which is the order that a duration has them in. */
+/** Longest first, which is the order in which a duration must give its units. */
 const UNITS = [
   { unitMs: 7 * DAY_MS, names: ['w', 'wk', 'wks', 'week', 'weeks'] },
   { unitMs: DAY_MS, names: ['d', 'day', 'days'] },
@@ -15,23 +15,23 @@ const UNIT_MS = new Map<string, number>(
   UNITS.flatMap(({ unitMs, names }) => names.map((name) => [name, unitMs] as const)),
 );
 
-const MOST_CHARACTERS = 100;
+const MAX_CHARACTERS = 100;
 const PART = /(\d+(?:\.\d+)?|\.\d+)\s*([wdhmsWDHMS][A-Za-z]*)/g;
-/** What records hold and answers show, however a duration was written. Every client and host can read it. */
+/** The form in which durations are stored and shown, such as `90m`. Every release can read it. */
 const STORED_FORM = /^\d{1,9}(\.\d{1,3})?(ms|s|m|h|d)$/;
-const MOST_COUNT = 999_999_999;
+const MAX_COUNT = 999_999_999;
 
-/** A duration such as `90s`, `1h30m` or `2 weeks`, or else one word with a meaning of its own. */
+/** A schema for a duration such as `90s`, `1h30m` or `2 weeks`. It also accepts `never` and `word`. */
 export function durationOr(word = 'never'): z.ZodString {
   const words = [...new Set(['never', word])];
   const hint = `use a duration such as "500ms", "30s", "1h30m", "7d" or "${words.join('" or "')}"`;
-  const error = ({ input }: { input?: unknown }): string => `${hint}${noteOn(input)}`;
-  // JSON Schema's patterns have no flags, so each letter is there in both cases.
+  const error = ({ input }: { input?: unknown }): string => `${hint}${explainMistake(input)}`;
+  // JSON Schema's patterns have no flags, so the pattern lists each letter in both cases.
   const anyCase = (text: string): string => text.replace(/[a-z]/g, (it) => `[${it}${it.toUpperCase()}]`);
   const parts = `${PART.source}(,?(\\s+${anyCase('and')}\\s)?\\s*${PART.source})*`;
   return z
     .string({ error })
-    .max(MOST_CHARACTERS, { error: `a duration has at most ${MOST_CHARACTERS} characters`, abort: true })
+    .max(MAX_CHARACTERS, { error: `a duration has at most ${MAX_CHARACTERS} characters`, abort: true })
     .regex(new RegExp(`^\\s*(${words.map(anyCase).join('|')}|${parts})\\s*$`), { error, abort: true })
     .refine(isUnambiguous, { error, abort: true })
     .overwrite(toStoredForm);
@@ -44,7 +44,7 @@ export function aboveZero(duration: z.ZodString): z.ZodString {
 export const Duration = durationOr();
 export const PositiveDuration = aboveZero(Duration);
 
-/** Takes what `Duration` accepts. `never` is Infinity, and a fraction of a millisecond is rounded up. */
+/** Converts a valid duration to milliseconds. `never` is Infinity, and a fraction of a millisecond is rounded up. */
 export function durationMs(duration: string): number {
   const parts = partsOf(duration);
   if (parts.length === 0) return /^\s*never\s*$/i.test(duration) ? Infinity : NaN;
@@ -69,8 +69,8 @@ function isUnambiguous(text: string): boolean {
   return !LONE_CAPITAL_M.test(text) && units.every((unit, index) => unit < (units[index - 1] ?? Infinity));
 }
 
-/** Says why a likely attempt at a duration is not one. */
-function noteOn(input: unknown): string {
+/** Explains a common mistake in a duration, for the error message. */
+function explainMistake(input: unknown): string {
   const text = typeof input === 'string' || typeof input === 'number' ? String(input) : '';
   if (LONE_CAPITAL_M.test(text)) return ' ("M" could be minutes or months, so write "m", or use days)';
   if (/\d\s*(mos?|months?|y|yrs?|years?)(?![a-z])/i.test(text))
@@ -82,16 +82,16 @@ function noteOn(input: unknown): string {
   return isOutOfOrder ? ' (give each unit once, with the longest first)' : '';
 }
 
-/** `1h30m` becomes `90m`. What takes over nine digits even in seconds, which is 31 years, is rounded up to days. */
+/** `1h30m` becomes `90m`. Over 31 years (nine digits of seconds), it may be rounded up to days. */
 function toStoredForm(written: string): string {
   const text = written.trim().toLowerCase();
   if (STORED_FORM.test(text) || !/\d/.test(text)) return text;
   const totalMs = durationMs(text);
   if (totalMs === 0) return '0s';
   for (const { unitMs, names } of UNITS.slice(1))
-    if (totalMs % unitMs === 0 && totalMs / unitMs <= MOST_COUNT) return `${totalMs / unitMs}${names[0]}`;
-  if (totalMs / 1000 <= MOST_COUNT) return `${totalMs / 1000}s`;
-  return `${Math.min(Math.ceil(totalMs / DAY_MS), MOST_COUNT)}d`;
+    if (totalMs % unitMs === 0 && totalMs / unitMs <= MAX_COUNT) return `${totalMs / unitMs}${names[0]}`;
+  if (totalMs / 1000 <= MAX_COUNT) return `${totalMs / 1000}s`;
+  return `${Math.min(Math.ceil(totalMs / DAY_MS), MAX_COUNT)}d`;
 }
 
 /** For JSON, which has no Infinity: `never` is null. */
@@ -102,7 +102,7 @@ export function durationMsOrNull(duration: string): number | null {
 /** A thousand years. A later date could not be written. */
 const LONGEST_MS = 365_000 * DAY_MS;
 
-/** On the wall clock. Undefined is never. */
+/** The wall-clock time at which a duration ends, or undefined if it never does. */
 export function endMs(startMs: number, duration = 'never'): number | undefined {
   return durationMs(duration) > LONGEST_MS ? undefined : Math.round(startMs + durationMs(duration));
 }
@@ -111,10 +111,14 @@ export function toTime(ms: number | undefined): string | undefined {
   return ms === undefined ? undefined : new Date(ms).toISOString();
 }
 
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** `setTimeout` for any length: Node's own fires at once beyond 24 days. Returns its cancellation. */
-export function after(delayMs: number, callback: () => void, { keepsProcess = true } = {}): () => void {
+/** Like `setTimeout`, which fires at once for a delay over 24 days. Returns a function that cancels it. */
+export function setLongTimeout(
+  delayMs: number,
+  callback: () => void,
+  { keepsProcess = true } = {},
+): () => void {
   let timer: NodeJS.Timeout;
   const arm = (leftMs: number): void => {
     timer =
@@ -124,7 +128,6 @@ export function after(delayMs: number, callback: () => void, { keepsProcess = tr
     if (!keepsProcess) timer.unref();
   };
   arm(delayMs);
-  return () => {
-    clearTimeout(timer);
-  };
+  return () => clearTimeout(timer);
 }
+export { setLongTimeout as after }; // SHIM

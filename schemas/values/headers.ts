@@ -6,16 +6,16 @@ export const HEADER = {
   error: 'Torpor-Error',
   attempt: 'Torpor-Attempt',
   replay: 'Torpor-Replay',
-  /** On a dead letter that is sent again: the id that it had first. */
+  /** The id that a resent dead letter had at first. */
   originalId: 'Torpor-Original-Id',
   /** `<key> <count>`: the message's bytes are in that many parts, which were stored first. */
   parts: 'Torpor-Parts',
   timer: 'Torpor-Timer',
-  /** On a chunk: its place in the attempt, from 0. */
+  /** A chunk's position within its attempt, counted from 0. */
   index: 'Torpor-Index',
   generation: 'Torpor-Generation',
   generationCounter: 'Torpor-Generation-Counter',
-  /** On an outcome: which stored request it settled. A repeat has the same id but another receipt. */
+  /** Identifies the stored request that a result or reply answers. A repeat has the same id but another receipt. */
   receipt: 'Torpor-Receipt',
   traceparent: 'traceparent',
   contentType: 'Content-Type',

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 
-/** Safe as one token of a subject, as a key and as a file name. */
+/** A name or an id. It is safe to use as one token of a subject, as a key and as a file name. */
 export const Name = z
   .string()
   .regex(
@@ -8,7 +8,7 @@ export const Name = z
     'use 1 to 63 letters, digits, "_" or "-", with a letter or digit first',
   );
 
-/** Stands in a subject for a name that could not be read. No real name can equal it. */
+/** Takes the place, in a subject, of a name that could not be read. No real name can equal it. */
 export const UNREADABLE_NAME = '_';
 
 export const TemplateReference = z
@@ -24,7 +24,7 @@ export const Key = z
   // eslint-disable-next-line no-control-regex
   .regex(/^[^\x00-\x1f\x7f]{1,256}$/, 'use 1 to 256 characters, and no control character');
 
-/** Tells one dead letter of a VM from another. */
+/** Identifies one of a VM's dead letters. */
 export const LetterKey = z.string().regex(/^\d{1,20}-\d{1,20}$/, 'use the "letter" that the list shows');
 
 export const DEFAULT_TEMPLATE = 'default';

@@ -7,10 +7,21 @@ interface Range {
   last: number;
 }
 
-/** No allow-list opens these: the host's loopback, what leads to it, and the link between guest and host. */
+/** No allow-list can open the host's loopback, addresses that lead to it, or the link between guest and host. */
 export const NEVER_OPEN = ['0.0.0.0/8', '127.0.0.0/8', '192.0.0.0/24', '224.0.0.0/3'];
 
-/** Takes `10.0.0.0/8`, or one address. */
+/** Only an allow-list entry that lies within one of these ranges opens it. */
+export const PRIVATE_RANGES = [
+  '10.0.0.0/8',
+  '100.64.0.0/10',
+  '169.254.0.0/16',
+  '172.16.0.0/12',
+  '192.168.0.0/16',
+  '198.18.0.0/15',
+  '168.63.129.16', // Azure's machine agent
+];
+
+/** Parses a range such as `10.0.0.0/8`, or a single address. */
 export function rangeOf(text: string): Range {
   const [address = '', bits = '32'] = text.split('/');
   const first = address.split('.').reduce((sum, part) => sum * 256 + Number(part), 0);
@@ -18,13 +29,14 @@ export function rangeOf(text: string): Range {
 }
 
 export function isWithin(inner: string, outer: string): boolean {
-  const [small, large] = [rangeOf(inner), rangeOf(outer)];
+  const small = rangeOf(inner);
+  const large = rangeOf(outer);
   return small.first >= large.first && small.last <= large.last;
 }
 
 const isRange = (text: string): boolean => z.regexes.ipv4.test(text) || z.regexes.cidrv4.test(text);
 
-function faultOf(entry: string): string | undefined {
+function problemWith(entry: string): string | undefined {
   if (entry === 'public' || entry === 'dns') return undefined;
   if (!isRange(entry))
     return 'use "public", "dns", an IPv4 address or a range such as "10.1.0.0/16"; names and ports cannot be enforced';
@@ -37,10 +49,11 @@ function faultOf(entry: string): string | undefined {
 }
 
 const Entry = z.string().superRefine((entry, context) => {
-  const message = faultOf(entry);
+  const message = problemWith(entry);
   if (message !== undefined) context.addIssue({ code: 'custom', message });
 });
 
+/** A VM's network policy: the addresses that its guest may reach. */
 export const Network = z.union(
   [
     z.enum(['public', 'none']),

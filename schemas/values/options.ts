@@ -1,3 +1,4 @@
+// A VM's options: as they are stored (`Options`), and as a request or a template's file may write them (`OptionsInput`).
 import { z } from 'zod';
 import { asNumber, asText } from '../config/as-written.js';
 import { aboveZero, durationOr, PositiveDuration } from './duration.js';
@@ -6,7 +7,7 @@ import { Name } from './names.js';
 import { Network } from './network.js';
 import { SHELL } from '../guest/tools.js';
 
-/** What the kernel accepts as one argument or variable. */
+/** A string that the kernel accepts as one argument or environment variable. */
 export const Argument = z.string().regex(/^[^\0]*$/, 'must not hold a NUL character');
 
 const argvOf = <T extends z.ZodType>(argument: T): z.ZodArray<T> =>
@@ -34,7 +35,7 @@ export const Env = z.record(
   z.string().regex(/^[A-Za-z_]\w*$/, 'use letters, digits and "_", with no digit first'),
   Argument,
 );
-export const GivenEnv = z
+export const EnvInput = z
   .record(Env.keyType, asText(Argument), {
     error: ({ code }) => (code === 'invalid_type' ? 'give each variable as NAME: value' : undefined),
   })
@@ -42,26 +43,28 @@ export const GivenEnv = z
   .transform((env) => env ?? {});
 
 export const Labels = z.record(z.string().min(1).max(128), z.string().max(1024));
-const GivenLabels = z.record(Labels.keyType, asText(Labels.valueType));
+const LabelsInput = z.record(Labels.keyType, asText(Labels.valueType));
 
 export const Options = z.object({
   command: Argv.optional().describe(
-    "Starts the agent. Without it, the template's or snapshot's agent goes on.",
+    "The command that starts the agent. By default the template's or snapshot's agent keeps running.",
   ),
   cwd: Argument.regex(/^\//, 'must start with "/"')
     .optional()
     .describe('The working folder of the agent and of execs. The default is /root.'),
-  env: Env.describe('Variables for the agent and for each exec.'),
+  env: Env.describe('Environment variables for the agent and for each exec.'),
   labels: Labels.describe('Your own notes on the VM.'),
-  keepalive: durationOr('auto').describe('How long the VM stays awake once it is quiescent, or "auto".'),
+  keepalive: durationOr('auto').describe(
+    'How long the VM stays awake once its agent has no work, or "auto".',
+  ),
   checkpoint: aboveZero(durationOr('reply')).describe(
     'How often a VM that keeps working is snapshotted, or "reply" for before each answer. Unless it is "never", a VM that goes quiet is snapshotted too.',
   ),
   timeout: PositiveDuration.describe(
     'How long one attempt at a message may take, not counting sleep or waits.',
   ),
-  maxAttempts: z.int().min(1).max(100).describe('Attempts at a message before it is dead-lettered.'),
-  memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's most."),
+  maxAttempts: z.int().min(1).max(100).describe('How often a message is tried before it is dead-lettered.'),
+  memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's maximum."),
   network: Network.describe(
     'What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges.',
   ),
@@ -70,32 +73,31 @@ export const Options = z.object({
     .max(LIMITS.secrets)
     .optional()
     .describe('The names of the secrets that the host gives the guest.'),
-  hostLabels: Labels.optional().describe('It wakes only on a host that has all of these.'),
+  hostLabels: Labels.optional().describe('The VM runs only on a host that has all of these labels.'),
   ttl: PositiveDuration.optional().describe(
-    'How long it may be idle before it is deleted. The default is "never".',
+    'How long the VM may be idle before it is deleted. The default is "never".',
   ),
   keepSnapshots: z
     .int()
     .min(1)
     .max(LIMITS.keptSnapshots)
     .optional()
-    .describe('How many of its automatic snapshots are kept, with the latest. The default is 3.'),
+    .describe('How many automatic snapshots are kept, counting the latest. The default is 3.'),
 });
 export type Options = z.infer<typeof Options>;
 
 const { shape } = Options;
-const like = <T extends z.ZodType>(stored: z.ZodType, given: T): T =>
-  given.describe(stored.description ?? '');
+const describedAs = <T extends z.ZodType>(stored: z.ZodType, input: T): T =>
+  input.describe(stored.description ?? '');
 
-/** The options as a request or a template's file gives them. */
-export const GivenOptions = Options.extend({
+export const OptionsInput = Options.extend({
   command: GuestCommand.describe(`${shape.command.description ?? ''} ${CommandLine.description ?? ''}`),
-  env: like(shape.env, GivenEnv),
-  labels: like(shape.labels, GivenLabels),
-  maxAttempts: like(shape.maxAttempts, asNumber(shape.maxAttempts)),
-  memoryMib: like(shape.memoryMib, asNumber(shape.memoryMib)),
-  hostLabels: like(shape.hostLabels, GivenLabels),
-  keepSnapshots: like(shape.keepSnapshots, asNumber(shape.keepSnapshots.unwrap())),
+  env: describedAs(shape.env, EnvInput),
+  labels: describedAs(shape.labels, LabelsInput),
+  maxAttempts: describedAs(shape.maxAttempts, asNumber(shape.maxAttempts)),
+  memoryMib: describedAs(shape.memoryMib, asNumber(shape.memoryMib)),
+  hostLabels: describedAs(shape.hostLabels, LabelsInput),
+  keepSnapshots: describedAs(shape.keepSnapshots, asNumber(shape.keepSnapshots.unwrap())),
 }).partial();
 
 export const DEFAULT_OPTIONS: Options = {
@@ -108,3 +110,5 @@ export const DEFAULT_OPTIONS: Options = {
   memoryMib: 256,
   network: 'public',
 };
+export { EnvInput as GivenEnv }; // SHIM
+export { OptionsInput as GivenOptions }; // SHIM

@@ -4,7 +4,7 @@ import { Key } from './names.js';
 
 const Finite = Duration.refine((text) => text !== 'never', 'cannot be "never"');
 
-/** When a timer fires. With `every`, `in` or `at` is its first time. */
+/** When a timer fires. If `every` is set, `in` or `at` gives the first time. */
 export const Schedule = z
   .strictObject({
     in: Finite.optional(),
@@ -25,6 +25,7 @@ export const Schedule = z
   .refine((when) => when.timezone === undefined || when.cron !== undefined, '"timezone" is only for "cron"');
 export type Schedule = z.infer<typeof Schedule>;
 
+/** A timer that an agent has set. It sends the agent a message at `dueAt`. */
 export const Timer = z.object({
   key: Key,
   dueAt: z.iso.datetime(),

@@ -1,3 +1,4 @@
+// VMs, snapshots, templates and dead letters as users see them, in results and in status answers.
 import { z } from 'zod';
 import { ErrorBody } from '../errors.js';
 import { Digest, Key, LetterKey, Name } from './names.js';
@@ -6,11 +7,12 @@ import { Options } from './options.js';
 const heldSecrets = z
   .array(Name)
   .default([])
-  .describe('The secrets that its memory may hold: those that it has, and any that it had before.');
+  .describe('The secrets that may be in memory: the current ones, and any that the VM had before.');
 
 export const VmState = z.enum(['starting', 'running', 'hibernating', 'hibernated', 'failed', 'deleted']);
 export type VmState = z.infer<typeof VmState>;
 
+/** One run of a VM. Each restore begins a new one, with a fresh random token. */
 export const Generation = z.object({ token: z.string().regex(/^[0-9a-f]{32}$/), counter: z.int().min(1) });
 export type Generation = z.infer<typeof Generation>;
 
@@ -19,59 +21,63 @@ export type TemplateVersion = z.infer<typeof TemplateVersion>;
 
 export const Parent = z.object({ vm: Name, uid: z.string(), snapshot: Name, digest: Digest.optional() });
 
-/** A fork in a family's tree. One that is deleted stays for as long as it has descendants. */
+/** A fork in a family tree. A deleted fork stays listed for as long as it has descendants. */
 export const Fork = z.object({ name: Name, uid: z.string(), state: VmState, parent: Parent });
 export type Fork = z.infer<typeof Fork>;
 
-/** An automatic snapshot before a VM's latest. `vm.restore` of that VM takes its name. */
+/** One of a VM's older automatic snapshots. Pass its name to `restore` to go back to it. */
 export const Earlier = z.object({ name: Name, digest: Digest, replacedAt: z.iso.datetime() });
 export type Earlier = z.infer<typeof Earlier>;
 
-/** A state that the VM had until something replaced it. `vm.restore` of that VM takes its name. */
+/** A VM's state from before a promotion, rollback, boot or upgrade. Pass its name to `restore` to go back to it. */
 export const Kept = Earlier.extend({
   reason: z.enum(['promotion', 'rollback', 'boot', 'upgrade']),
   template: TemplateVersion,
-  error: ErrorBody.optional().describe("Why it is only the VM's last snapshot, and lacks what came after."),
+  error: ErrorBody.optional().describe(
+    'Why the VM could not be captured. This is then its last snapshot, without later changes.',
+  ),
 });
 export type Kept = z.infer<typeof Kept>;
 
 /** A time when the VM's machine was lost, and it went back to a snapshot. */
 export const Loss = z.object({
   at: z.iso.datetime(),
-  since: z.iso.datetime().optional().describe('When that snapshot was taken.'),
-  execs: z.int().describe('How many commands and writes of files were undone. Messages are replayed.'),
+  since: z.iso.datetime().optional().describe('When the snapshot that the VM went back to was taken.'),
+  execs: z.int().describe('How many execs and file writes were undone. Messages are replayed.'),
   reason: z.string(),
 });
 export type Loss = z.infer<typeof Loss>;
 
-/** A VM's record as users see it. */
 export const Vm = z.object({
   name: Name,
   uid: z.string(),
   state: VmState,
-  host: z.string().nullable().describe('Its owner. A hibernated VM has none once its snapshot is stored.'),
-  generation: Generation.nullable().describe('Of its latest restore.'),
+  host: z
+    .string()
+    .nullable()
+    .describe('The host that owns the VM. Null once a hibernated VM is in the store.'),
+  generation: Generation.nullable().describe('The run that the latest restore began.'),
   createdAt: z.iso.datetime(),
   template: TemplateVersion,
-  parent: Parent.nullable().describe('What it was forked from.'),
+  parent: Parent.nullable().describe('The VM and snapshot that this VM was forked from.'),
   snapshots: z
     .object({ local: Digest, stored: Digest })
-    .describe("Its latest snapshot on the host's disk, and its latest in the store."),
-  error: ErrorBody.nullable().describe('Why it failed, or why it could not be snapshotted.'),
-  deleteAt: z.iso.datetime().optional().describe('When it is deleted, whatever it is doing.'),
-  earlier: z.array(Earlier).describe('Newest first.'),
+    .describe("The VM's latest snapshot on its host's disk, and its latest in the store."),
+  error: ErrorBody.nullable().describe('Why the VM failed, or could not be snapshotted.'),
+  deleteAt: z.iso.datetime().optional().describe('When the VM will be deleted, even if it is busy.'),
+  earlier: z.array(Earlier).describe('Older automatic snapshots, newest first.'),
   kept: z
     .array(Kept)
     .default([])
-    .describe('What promotions, rollbacks, boots and upgrades replaced, newest first.'),
-  losses: z.array(Loss).default([]).describe('Its latest losses of a machine, newest first.'),
-  unplaced: ErrorBody.nullable().describe('Why it has work and no host starts it.'),
+    .describe('The states that promotions, rollbacks, boots and upgrades replaced, newest first.'),
+  losses: z.array(Loss).default([]).describe('The latest times that the machine was lost, newest first.'),
+  unplaced: ErrorBody.nullable().describe('Why no host starts the VM, although it has work.'),
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),
   heldSecrets,
-  waitingFor: z.array(Key).describe('The signals that it went to sleep waiting for.'),
-  nextTemplate: TemplateVersion.nullable().describe('What it is upgraded to at its next wake.'),
-  upgradeError: ErrorBody.nullable().describe('Why its latest upgrade failed.'),
+  waitingFor: z.array(Key).describe('The signals that the agent was waiting for when it went to sleep.'),
+  nextTemplate: TemplateVersion.nullable().describe('The template that the next wake upgrades the VM to.'),
+  upgradeError: ErrorBody.nullable().describe('Why the latest upgrade failed.'),
 });
 export type Vm = z.infer<typeof Vm>;
 
@@ -93,7 +99,7 @@ export const Template = TemplateVersion.extend({
 });
 export type Template = z.infer<typeof Template>;
 
-/** A dead letter without its headers and bytes. */
+/** A dead letter: a message that Torpor gave up delivering. `readLetter` returns its headers and body. */
 export const Letter = z.object({
   vm: z.string(),
   letter: LetterKey,
