@@ -1,12 +1,14 @@
+// Reads the stored events, by VM, type and time.
 import { z } from 'zod';
 import { Duration, durationMs } from '../../schemas/values/duration.js';
 import { TorporError } from '../../schemas/errors.js';
+import type { TorporEvent } from '../../schemas/events/events.js';
 import { Name } from '../../schemas/values/names.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
 import type { StreamSpan } from '../bus/storage/event-reader.js';
-import { readEvents, type StoredEvent } from '../bus/repositories/events.js';
-import { assertKnown } from './calls/known-options.js';
+import { readEvents } from '../bus/repositories/events.js';
+import { assertKnown } from './calls/options.js';
 
 export const EventType = z
   .string()
@@ -24,25 +26,32 @@ const Moment = z.union([
 
 export interface EventOptions {
   vm?: string | undefined;
-  /** Such as `vm.restored` or `exec.*`. */
+  /** An event type or a pattern, such as `vm.restored` or `exec.*`. */
   type?: string | undefined;
-  /** Only those after this `seq` of `storedEvents`. */
+  /** Reads only the events after this `seq`, which `storedEvents` gives. */
   after?: number | undefined;
-  /** Of those that are stored, only the newest so many. */
+  /** Reads only this many of the newest stored events. */
   last?: number | undefined;
-  /** Each is a time, or a duration such as `2h` for that long ago. Both ends are included. */
+  /** A time, or a duration such as `2h` for that long ago. An event at exactly this time is included. */
   since?: Date | string | undefined;
+  /** The end of the period, written like `since`, and also included. */
   until?: Date | string | undefined;
-  /** Go on after the stored events, until the signal is aborted or the loop is left. */
+  /** Keeps waiting for new events, until the signal is aborted or the loop is left. */
   follow?: boolean | undefined;
   signal?: AbortSignal | undefined;
-  /** Hears what the bus has, before the first event and again after each outage. What it throws ends the reading. */
+  /** Receives the stream's first and last `seq`, at the start and after each outage. If it throws, the reading ends. */
   onStream?: ((span: StreamSpan) => void) | undefined;
-  /** Hears the `seq` of each message that is passed over because it is not an event. */
+  /** Receives the `seq` of each message that is skipped because it is not an event. */
   onOther?: ((seq: number) => void) | undefined;
 }
 
-const KNOWN = [
+export interface StoredEvent {
+  event: TorporEvent;
+  /** The event's position in the stream of all events. */
+  seq: number;
+}
+
+const OPTION_NAMES = [
   'vm',
   'type',
   'after',
@@ -56,7 +65,7 @@ const KNOWN = [
 ] as const;
 
 export async function* storedEvents(bus: Bus, options: EventOptions): AsyncGenerator<StoredEvent> {
-  assertKnown('events', options, KNOWN);
+  assertKnown('events', options, OPTION_NAMES);
   const { after, last, until, follow = false, signal, onStream, onOther } = options;
   if (last !== undefined && until !== undefined)
     throw new TorporError('invalid_request', '"last" counts back from now. Remove it, or "until".');
@@ -64,8 +73,11 @@ export async function* storedEvents(bus: Bus, options: EventOptions): AsyncGener
     ...parseSelection(options),
     after: parse(z.int().min(0).optional(), after, '"after"'),
     last: parse(z.int().min(1).optional(), last, '"last"'),
-    ...{ follow, signal, onStream, onOther },
-  });
+    follow,
+    signal,
+    onStream,
+    onOther,
+  }) as AsyncGenerator<StoredEvent>;
 }
 
 export interface Selection {
@@ -77,7 +89,8 @@ export interface Selection {
 }
 
 export function parseSelection({ vm, type, since, until }: EventOptions): Selection {
-  const [sinceMs, untilMs] = [toMs(since, 'since'), toMs(until, 'until')];
+  const sinceMs = toMs(since, 'since');
+  const untilMs = toMs(until, 'until');
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
     throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
   return {

@@ -1,38 +1,55 @@
-// What only a gateway does with the records that gateways keep. It is no part of the SDK.
+import pLimit from 'p-limit';
+import { z } from 'zod';
 import { type OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
+import type { Bus } from '../bus/bus.js';
 import { keepOutboundLetter } from '../bus/repositories/outbound-letters.js';
 import { serve } from '../bus/connection/rpc.js';
+import { vmTable } from '../bus/storage/table.js';
 import { subjects } from '../bus/streams/subjects.js';
 import { type FirstSeen, recordBody } from '../bus/repositories/webhook-bodies.js';
-import { Torpor } from './client.js';
-import { post } from './calls/messages.js';
+import { submitOnly } from './calls/requests.js';
 
+/** The key of a client's `GatewayRecords`. The package does not export it, so they are no part of the SDK. */
+export const GATEWAY_RECORDS = Symbol('gateway records');
+
+const SecretNames = z.array(z.string()).catch([]);
+
+/** The few things that a gateway reads or writes on the bus, and that the SDK has no method for. */
 export class GatewayRecords {
-  readonly #client: Torpor;
-  #keeping: Promise<unknown> = Promise.resolve();
+  readonly #bus: Bus;
+  readonly #oneAtATime = pLimit(1);
 
-  constructor(client: Torpor) {
-    this.#client = client;
+  constructor(bus: Bus | { [GATEWAY_RECORDS]: GatewayRecords }) {
+    this.#bus = GATEWAY_RECORDS in bus ? bus[GATEWAY_RECORDS].#bus : bus; // OLD-API: a client in place of the bus
   }
 
-  /** Letters take turns, or several could each find room for only one. */
+  /** Stores a dead outbound letter. They are stored one at a time, or several could count on the same free space. */
   keepLetter(record: OutboundRecord, body: Uint8Array): Promise<void> {
-    const kept = this.#keeping.then(() => keepOutboundLetter(Torpor.busOf(this.#client), record, body));
-    this.#keeping = kept.catch(() => undefined);
-    return kept;
+    return this.#oneAtATime(() => keepOutboundLetter(this.#bus, record, body));
   }
 
   /** Gateways that have the same target share its requests. Returns the function that stops serving. */
   serveResends(target: string, resend: (request: ResendRequest) => Promise<void>): () => void {
-    return serve(Torpor.busOf(this.#client), subjects.liveOutbound(target), ResendRequest, (request) =>
+    return serve(this.#bus, subjects.liveOutbound(target), ResendRequest, (request) =>
       resend(request).then(() => ({ ok: true })),
     );
   }
 
-  /** Gives the event name that a webhook's body first came with, and when. It rejects after `wait`. */
+  /** Returns the event name that a webhook's body first arrived with, and when. Rejects after `wait`. */
   async firstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
-    const recording = recordBody(Torpor.busOf(this.#client), digest, event);
-    await post(() => recording.then(() => undefined), { wait });
+    const recording = recordBody(this.#bus, digest, event);
+    await submitOnly(() => recording.then(() => undefined), { wait });
     return recording;
+  }
+
+  /**
+   * The secrets that a VM can get back from one of its `earlier` or `kept` snapshots: those in that snapshot's memory,
+   * and those of the options that return with it. The VM's status does not show them.
+   */
+  async pastSecrets(vm: string, snapshot: string): Promise<string[]> {
+    const pasts = (await vmTable(this.#bus).get(vm))?.value.vm?.pasts ?? [];
+    const { formerSecrets = [], changes = [] } =
+      pasts.find(({ snapshots }) => snapshots.includes(snapshot)) ?? {};
+    return [...formerSecrets, ...SecretNames.parse(changes.find(({ option }) => option === 'secrets')?.from)];
   }
 }

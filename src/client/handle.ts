@@ -1,18 +1,34 @@
+// The handle that `torpor.vm(name)` returns, and the public types of branching that contain a handle.
+import type { TorporError } from '../../schemas/errors.js';
 import { attempt, type AttemptOptions } from './branching/attempt.js';
 import type { Change, DiffOptions } from './branching/diff.js';
-import { fork, type Forked, type ForkOptions, promote, type PromoteOptions } from './branching/fork.js';
+import { fork, type ForkOptions, promote, type PromoteOptions } from './branching/fork.js';
 import type { MergeOptions } from './branching/merge.js';
-import { race, type RaceOptions, type RaceResult } from './branching/race.js';
+import { race, type RaceResult, type RaceSetup } from './branching/race.js';
+import type { BranchControls } from './branching/branch.js';
 import { type Tree, tree } from './branching/tree.js';
-import { assertKnown, REQUEST } from './calls/known-options.js';
-import type { SendOptions } from './calls/messages.js';
-import type { Reply } from './calls/reply.js';
+import { type MessageBody, type Reply, send, type SendOptions } from './calls/messages.js';
+import { assertKnown, REQUEST_OPTIONS } from './calls/options.js';
 import type { Restored } from './calls/restored.js';
+import { type VmContext, withContextSignal } from './calls/vm-context.js';
 import { Commands } from './workbench/commands.js';
-import { type Context, within } from './workbench/context.js';
 import { Files } from './workbench/files.js';
 import { type Forward, forward, type ForwardOptions } from './workbench/forward.js';
 import { createPty, type PtyOptions, type Terminal } from './workbench/pty.js';
+
+/** One fork, or why it could not be created. */
+export type Child = { name: string } & ({ ok: true; vm: VmHandle } | { ok: false; error: TorporError });
+
+export interface Forked {
+  /** The snapshot that the forks started from. */
+  snapshot: string;
+  children: Child[];
+}
+
+/** A fork in a race. The judges see its messages and commands, and these reject once it is stopped. */
+export interface Branch extends VmHandle, BranchControls {}
+
+export type RaceOptions<T> = RaceSetup<T, Branch>;
 
 /** One VM, by name. Commands, files, terminals and connections wake it, and keep it awake while they last. */
 export class VmHandle {
@@ -20,30 +36,25 @@ export class VmHandle {
   readonly commands: Commands;
   readonly files: Files;
   readonly pty = { create: (options: PtyOptions): Terminal => createPty(this.commands, options) };
-  readonly #context: Context;
+  readonly #context: VmContext;
 
   /** Use `torpor.vm(name)`. */
-  constructor(context: Context) {
+  constructor(context: VmContext) {
     this.#context = context;
     this.name = context.name;
     this.commands = new Commands(context);
     this.files = new Files(context);
   }
 
-  async send(message: string | Uint8Array | object, options: SendOptions = {}): Promise<Reply> {
-    const { client, watch } = this.#context;
-    const asked = within(this.#context, options);
-    asked.signal?.throwIfAborted();
-    if (!watch) return client.send(this.name, message, asked);
-    const watcher = watch(
-      message instanceof Uint8Array
-        ? Buffer.from(message).toString()
-        : typeof message === 'string'
-          ? message
-          : JSON.stringify(message),
-    );
-    const reply = await client.send(this.name, message, {
-      ...asked,
+  /** Wakes the VM if need be, and waits for its agent's answer. Anything but text or bytes is sent as JSON. */
+  async send(message: MessageBody, options: SendOptions = {}): Promise<Reply> {
+    const { bus, watch } = this.#context;
+    const request = withContextSignal(this.#context, options);
+    request.signal?.throwIfAborted();
+    if (!watch) return send(bus, this.name, message, request);
+    const watcher = watch(toText(message));
+    const reply = await send(bus, this.name, message, {
+      ...request,
       async onChunk(chunk) {
         await options.onChunk?.(chunk);
         await watcher.output(chunk.text());
@@ -53,50 +64,62 @@ export class VmHandle {
     return reply;
   }
 
-  /** Listens on this machine, and joins each connection to a port on the guest's loopback. */
+  /** Listens on this machine, and forwards each connection to a port on the guest's loopback. */
   async forward(port: number, options: ForwardOptions = {}): Promise<Forward> {
     assertKnown('forward', options, ['localPort', 'localAddress', 'onError']);
     return forward(this.#context, port, options);
   }
 
-  /** Starts copies of the VM, which runs on or stays asleep. One child's failure does not stop the others. */
-  fork(options: ForkOptions = {}): Promise<Forked> {
-    return fork(this.#context, options);
+  /** Starts copies of the VM, which keeps running or stays asleep. One fork's failure does not stop the others. */
+  async fork(options: ForkOptions = {}): Promise<Forked> {
+    const { bus } = this.#context;
+    const { snapshot, forks } = await fork(this.#context, options);
+    const children = forks.map(({ name, error }): Child =>
+      error ? { name, ok: false, error } : { name, ok: true, vm: new VmHandle({ bus, name }) },
+    );
+    return { snapshot, children };
   }
 
   /**
-   * Its parent continues from this fork. It and the other forks of the same snapshot are deleted.
-   * Without `force`, it is a `conflict` if the parent has changed since the fork.
+   * Makes the parent continue from this fork's state, and deletes this fork and the others of the same snapshot.
+   * Without `force`, it fails with `conflict` if the parent has changed since the fork.
    */
   promote(options: PromoteOptions = {}): Promise<Restored> {
     return promote(this.#context, options);
   }
 
-  /** The whole family, from its first ancestor, or with `limit` only its oldest forks. It wakes nothing. */
+  /** Returns the VM's whole family, from its first ancestor, or with `limit` only the oldest forks. It wakes nothing. */
   async tree(options: { limit?: number | undefined } = {}): Promise<Tree[]> {
     assertKnown('tree', options, ['limit']);
     return tree(this.#context, options.limit);
   }
 
-  /** If `step` throws, the VM is rolled back to before it, and the error is thrown on. Attempts on one VM take turns. */
+  /** Runs `step`. If it throws, the VM is rolled back and the error is rethrown. Attempts on one VM run one at a time. */
   attempt<T>(step: (vm: this) => T | Promise<T>, options: AttemptOptions = {}): Promise<T> {
     return attempt(this.#context, () => step(this), options);
   }
 
-  /** Runs attempts on forks, scores them, promotes the best and deletes them all. */
+  /** Runs a function on several forks, scores them, promotes the best and deletes them all. */
   race<T>(options: RaceOptions<T>): Promise<RaceResult<T>> {
-    return race(this.#context, options, (context) => new VmHandle(context));
+    return race(this.#context, options, (context, controls) =>
+      Object.assign(new VmHandle(context), controls),
+    );
   }
 
-  /** What this fork has changed in a folder since it was forked. */
+  /** Lists what this fork has changed in a folder since it was forked. */
   async diff(folder: string, options: DiffOptions = {}): Promise<Change[]> {
-    assertKnown('diff', options, [...REQUEST, 'exclude']);
+    assertKnown('diff', options, [...REQUEST_OPTIONS, 'exclude']);
     return (await import('./branching/diff.js')).diff(this.#context, folder, options);
   }
 
-  /** Applies that to its parent, whole or not at all. Gives what changed there. */
+  /** Applies this fork's changes in a folder to its parent, all or none. Returns what changed in the parent. */
   async merge(folder: string, options: MergeOptions = {}): Promise<Change[]> {
-    assertKnown('merge', options, [...REQUEST, 'exclude', 'resolve', 'dryRun']);
+    assertKnown('merge', options, [...REQUEST_OPTIONS, 'exclude', 'resolve', 'dryRun']);
     return (await import('./branching/merge.js')).merge(this.#context, folder, options);
   }
+}
+
+function toText(message: MessageBody): string {
+  if (message instanceof Uint8Array) return Buffer.from(message).toString();
+  return typeof message === 'string' ? message : JSON.stringify(message);
 }

@@ -1,20 +1,20 @@
-// Where the files of a client on Windows differ from those of a guest.
+// Converts file modes and paths between a guest and the client's machine, which may run Windows.
 import type { Stats } from 'node:fs';
 
 const IS_WINDOWS = process.platform === 'win32';
 const NOT_ON_WINDOWS = /[<>:"\\|?*\p{Cc}]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/iu;
 
-/** Windows reports 666 even for a folder, and has no bit for programs. So folders and scripts get what they need. */
+/** Windows reports 666 even for a folder, and has no execute bit. Everything gets 755 there, so folders and scripts work. */
 export function modeForGuest({ mode }: Stats): number {
   return IS_WINDOWS ? 0o755 : mode & 0o777;
 }
 
-/** Windows cannot replace a read-only file, as the next download would. */
+/** Files stay writable on Windows, where the next download could not replace a read-only one. */
 export function modeFromGuest(mode: number): number {
   return (mode & 0o777) | (IS_WINDOWS ? 0o600 : 0o400);
 }
 
-/** A path of this machine, with the separator that a guest has. */
+/** Rewrites a local path with the guest's separator. */
 export function withSlashes(path: string): string {
   return IS_WINDOWS ? path.replaceAll('\\', '/') : path;
 }

@@ -19,7 +19,7 @@ import {
 import { request } from '../bus/connection/rpc.js';
 import { STREAM } from '../bus/streams/definitions.js';
 import { subjects } from '../bus/streams/subjects.js';
-import { assertKnown } from './calls/known-options.js';
+import { assertKnown } from './calls/options.js';
 
 /** The target's time to answer, and some more for the bus. */
 const RESEND_MS = GATEWAY_LIMITS.answerMs + 15_000;
@@ -43,13 +43,13 @@ export class OutboundLetters {
     return letters;
   }
 
-  /** Gives a letter with the CloudEvent that its target was to get. */
+  /** Returns a letter, with the CloudEvent that its target should have received. */
   async read(vm: string, letter: string): Promise<OutboundLetter & { event: CloudEvent }> {
     const { record, body } = await this.#find(vm, letter);
     return { ...OutboundLetter.parse(record), event: eventOf(record, body) };
   }
 
-  /** Has a running gateway try the delivery once more. The letter is deleted only if the target takes it. */
+  /** Has a running gateway try the delivery once more. The letter is deleted only if the target accepts it. */
   async resend(vm: string, letter: string): Promise<void> {
     const { target } = (await this.#find(vm, letter)).record;
     try {
@@ -70,12 +70,14 @@ export class OutboundLetters {
   }
 }
 
-/** What a delivery is made from. A letter keeps this, as the event of a large reply would not fit on the bus. */
+/** A letter stores this and the raw body, because the CloudEvent of a large reply would not fit on the bus. */
 type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
 
+/** Builds the CloudEvent that an outbound target receives for an event, a reply or an outbox message. */
 export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Array): CloudEvent {
   if (!said) return parseJson(CloudEvent, body, 'event');
-  const [bytes, { traceparent, ...about }] = [Buffer.from(body), said];
+  const bytes = Buffer.from(body);
+  const { traceparent, ...about } = said;
   return {
     specversion: '1.0',
     id,

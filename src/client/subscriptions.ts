@@ -1,6 +1,7 @@
+// Durable subscriptions to events, replies and outbox messages. The bus keeps each one's position.
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
-import type { CloudEvent } from '../../schemas/events/events.js';
+import type { TorporEvent } from '../../schemas/events/events.js';
 import { Source } from '../../schemas/records/gateway.js';
 import { HEADER, headerValue } from '../../schemas/values/headers.js';
 import { Name } from '../../schemas/values/names.js';
@@ -14,68 +15,69 @@ import { subjects } from '../bus/streams/subjects.js';
 import { deleteDurable, openDurable, readDurable } from '../bus/repositories/subscriptions.js';
 import { EventType } from './events.js';
 
-const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [1000, 3_600_000];
-export type { Source };
+const FIRST_RETRY_MS = 1000;
+const LONGEST_RETRY_MS = 3_600_000;
 
 /** A reply, or a message from an agent's outbox. */
 export interface Said {
   vm: string;
-  /** Of the message that it answers, or its own. */
+  /** A reply has the id of the message that it answers. An outbox message has its own. */
   id: string;
   data: Uint8Array;
   contentType: string | undefined;
-  /** The code of a reply that is a failure. */
+  /** The error code, if this is the reply to a message that failed. */
   error: string | undefined;
   traceparent: string | undefined;
   text(): string;
 }
 
 export interface Delivery {
-  /** The same each time that this one comes. */
+  /** Identifies the item, and stays the same when it is delivered again. */
   key: string;
-  /** When the bus stored it. */
+  /** When the bus stored the item. */
   time: Date;
-  /** Counted from 1. */
+  /** Which delivery of the item this is, counted from 1. */
   attempt: number;
 }
 
-export type Item<S extends Source> = S extends 'events' ? CloudEvent : Said;
+type Item<S extends Source> = S extends 'events' ? TorporEvent : Said;
+export type Handler<S extends Source> = (item: Item<S>, delivery: Delivery) => unknown;
 
 const Settings = z.strictObject({
   source: Source.default('events'),
   vm: Name.optional(),
-  /** Of events, such as `vm.restored` or `exec.*`. */
+  /** An event type or a pattern, such as `vm.restored` or `exec.*`. */
   type: EventType.optional(),
   /** Where a new subscription begins. */
   from: z.enum(['start', 'now']).default('start'),
-  /** With more than 1, the order is not kept, and one that fails holds back no other. */
+  /** How many items are handled at once. Above 1, order is not kept, and a failing item holds back no other. */
   concurrency: z.int().min(1).max(256).default(1),
 });
 
 export interface SubscribeOptions<S extends Source> extends z.input<typeof Settings> {
   source?: S;
-  /** Hears what the handler throws. By default that is a process warning. */
+  /** Receives what the handler throws. The default emits a process warning. */
   onError?: ((error: unknown, delivery: Delivery) => void) | undefined;
 }
 
 export interface Subscription {
-  /** Waits for the handler. The position stays on the bus. */
+  /** Stops the subscription, and waits for the handler to return. The position stays on the bus. */
   close(): Promise<void>;
-  /** Settles once it is closed or unsubscribed, or its client is closed, and the handler has returned. */
+  /** Settles once the subscription is closed or unsubscribed, or its client is closed, and the handler has returned. */
   ended: Promise<void>;
 }
 
 export async function subscribe<S extends Source>(
   bus: Bus,
   name: string,
-  handle: (item: Item<S>, delivery: Delivery) => unknown,
+  handle: Handler<S>,
   {
     onError = (error) =>
       process.emitWarning(`A subscription's handler failed, and is tried again: ${String(error)}`),
-    ...given
+    ...settings
   }: SubscribeOptions<S>,
 ): Promise<Subscription> {
-  const { source, vm, type, from, concurrency } = parse(Settings, given, 'options of a subscription');
+  const { source, vm, type, from, concurrency } = parse(Settings, settings, 'options of a subscription');
   if (type !== undefined && source !== 'events')
     throw new TorporError('invalid_request', 'Only events have a "type". Remove it.');
   const filter = {
@@ -85,7 +87,7 @@ export async function subscribe<S extends Source>(
   }[source];
   const durable = { stream: STREAM[source], name: consumerName(name), filter, from, atOnce: concurrency };
   const closing = new AbortController();
-  const take = async (message: Message, attempt: number): Promise<number | undefined> => {
+  const deliver = async (message: Message, attempt: number): Promise<number | undefined> => {
     const item = source === 'events' ? decodeEvent(Buffer.from(message.data).toString()) : toSaid(message);
     const delivery = {
       key: positionKey(message.position),
@@ -100,7 +102,7 @@ export async function subscribe<S extends Source>(
       return Math.min(FIRST_RETRY_MS * 3 ** (attempt - 1), LONGEST_RETRY_MS);
     }
   };
-  const reading = readDurable(bus, await openDurable(bus, durable), durable, take, closing.signal);
+  const reading = readDurable(bus, await openDurable(bus, durable), durable, deliver, closing.signal);
   return {
     ended: reading,
     close() {
@@ -120,8 +122,8 @@ function consumerName(name: string): string {
 
 function toSaid({ subject, headers, data }: Message): Said {
   const [, , vm = '', id = headerValue(headers, HEADER.id) ?? ''] = subject.split('.');
-  const [contentType, error, traceparent] = [HEADER.contentType, HEADER.error, HEADER.traceparent].map(
-    (name) => headerValue(headers, name),
-  );
+  const contentType = headerValue(headers, HEADER.contentType);
+  const error = headerValue(headers, HEADER.error);
+  const traceparent = headerValue(headers, HEADER.traceparent);
   return { vm, id, data, contentType, error, traceparent, text: () => new TextDecoder().decode(data) };
 }

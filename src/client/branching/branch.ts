@@ -1,140 +1,159 @@
-// One branch of a race, from its start to its verdict.
-import { setMaxListeners } from 'node:events';
-import { type Verdict, VERDICT_CHARACTERS } from '../../../schemas/commands/table.js';
+// Runs one branch of a race, from its start to its verdict.
+import { once, setMaxListeners } from 'node:events';
+import { VERDICT_CHARACTERS } from '../../../schemas/commands/fields.js';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
-import type { VmHandle } from '../handle.js';
+import { call } from '../calls/commands.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { CommandExitError } from '../workbench/command.js';
-import type { CommandLine } from '../workbench/commands.js';
-import type { Context } from '../workbench/context.js';
-import { type Judge, Judging } from './judge.js';
+import type { CommandLine, Commands } from '../workbench/commands.js';
+import { type Judge, JudgePanel } from './judge.js';
 
-/** A fork in a race. The judges see its messages and commands, and these reject once it is stopped. */
-export interface Branch extends VmHandle {
-  /** Counted from 0. */
+/** What a branch has besides the methods of a VM's handle. */
+export interface BranchControls {
+  /** The branch's number, counted from 0. */
   index: number;
+  /** Aborts when the branch is stopped or the race ends. */
   signal: AbortSignal;
   /** Shows the judges a turn that did not pass through the VM, such as a model's answer. */
   report(output: string, input?: string): Promise<void>;
 }
 
-/** The highest wins. True is 1, and anything but a number fails. */
+/** The part of a branch's handle that the race itself uses. */
+export type RunnableBranch = BranchControls & { name: string; commands: Pick<Commands, 'run'> };
+
+/** The highest score wins. True counts as 1, and anything else that is not a number fails the branch. */
 export type Score = number | boolean | null | undefined;
 
-export interface Contest<T> {
-  /** If it throws, that branch fails and the others go on. */
+export interface Task<T, Branch> {
+  /** Does the work on one branch. If it throws, that branch fails and the others go on. */
   run: (branch: Branch) => T | Promise<T>;
-  /** A command passes if it exits with 0. */
+  /** A function that scores what `run` returned, or a command, which scores 1 if it exits with 0. */
   score: CommandLine | ((branch: Branch, value: T) => Score | Promise<Score>);
-  id: string;
-  judges: Judge[];
-  turns: 'calls' | 'lines';
-  traceparent: string | undefined;
-  ended: AbortSignal;
-  fail(error: unknown): void;
-  onVerdict: ((outcome: Outcome<T>) => void) | undefined;
-  makeHandle(context: Context): VmHandle;
 }
 
-export interface Outcome<T> extends Omit<Verdict, 'race'> {
+/** How a branch that got a score ended. */
+export interface ScoredOutcome<T> {
   name: string;
   index: number;
-  /** What `run` gave. */
+  verdict: 'won' | 'lost';
+  score: number;
+  /** What `run` returned. */
+  value: T;
+  reason?: undefined;
+  error?: undefined;
+}
+
+/** How a branch that got no score ended. */
+export interface UnscoredOutcome<T> {
+  name: string;
+  index: number;
+  verdict: 'failed' | 'stopped';
+  score?: undefined;
+  /** What `run` returned, if it got that far. */
   value?: T;
-  /** What `run` or `score` threw. */
+  reason: string;
+  /** What `run` or `score` threw, if either did. */
   error?: unknown;
 }
 
-export class Runner<T> {
-  readonly outcome: Outcome<T>;
+/** How one branch of a race ended. Its `verdict` says whether it has a `score` or a `reason`. */
+export type Outcome<T> = ScoredOutcome<T> | UnscoredOutcome<T>;
+
+export interface RunnerDeps<T, Branch> extends Task<T, Branch> {
+  raceId: string;
+  judges: Judge[];
+  turns: 'calls' | 'lines';
+  traceparent: string | undefined;
+  raceEnded: AbortSignal;
+  failRace: (error: unknown) => void;
+  onVerdict: ((outcome: Outcome<T>) => void) | undefined;
+  makeBranch: (context: VmContext, controls: BranchControls) => Branch;
+}
+
+const UNWATCHED = { output: () => Promise.resolve(), end: () => Promise.resolve() };
+
+export class BranchRunner<T, Branch extends RunnableBranch> {
+  /** The handle that the user's functions receive. */
   readonly branch: Branch;
-  readonly #context: Context;
-  readonly #contest: Contest<T>;
+  readonly #context: VmContext;
   readonly #stopping = new AbortController();
-  #judging: Judging | undefined;
+  #panel: JudgePanel | undefined;
+  #returned: { value: T } | undefined;
   #isDone = false;
 
-  constructor(context: Context, index: number, contest: Contest<T>) {
+  constructor(
+    context: VmContext,
+    private readonly index: number,
+    private readonly deps: RunnerDeps<T, Branch>,
+  ) {
     const { signal } = this.#stopping;
-    this.#context = context;
-    this.#contest = contest;
-    this.outcome = { name: context.name, index, verdict: 'failed' };
     setMaxListeners(0, signal);
-    contest.ended.addEventListener('abort', () => this.#stopping.abort(contest.ended.reason));
-    const unwatched = { output: () => Promise.resolve(), end: () => Promise.resolve() };
-    const handle = contest.makeHandle({
-      ...context,
-      signal,
-      watch: (input) => this.#judging?.watch(input) ?? unwatched,
-    });
-    const report = async (output: string, input = ''): Promise<void> => this.#judging?.report(input, output);
-    this.branch = Object.assign(handle, { index, signal, report });
+    deps.raceEnded.addEventListener('abort', () => this.#stopping.abort(deps.raceEnded.reason));
+    this.#context = { ...context, signal, watch: (input) => this.#panel?.watch(input) ?? UNWATCHED };
+    const report = async (output: string, input = ''): Promise<void> => this.#panel?.report(input, output);
+    this.branch = deps.makeBranch(this.#context, { index, signal, report });
   }
 
-  /** Does nothing to one that has finished. */
+  /** Does nothing if the branch has finished. */
   stop(reason: string): void {
     if (!this.#isDone) this.#stopping.abort(new TorporError('cancelled', reason));
   }
 
-  /** Returns at once when the branch is stopped, even if the user's code goes on. */
-  async compete(notStarted: TorporError | undefined): Promise<void> {
+  /** Returns at once when the branch is stopped, even if the user's code goes on. Any score has the verdict `lost` so far. */
+  async compete(createError: TorporError | undefined): Promise<Outcome<T>> {
     const { signal } = this.#stopping;
-    const stopped = new Promise<undefined>((resolve) =>
-      signal.addEventListener('abort', () => resolve(undefined)),
-    );
+    const stopped = once(signal, 'abort').then(() => undefined);
+    const base = { name: this.#context.name, index: this.index };
     try {
-      if (notStarted) throw notStarted;
+      if (createError) throw createError;
       signal.throwIfAborted();
-      const score = await Promise.race([this.#play(), stopped]);
+      const rawScore = await Promise.race([this.#runAndScore(), stopped]);
       signal.throwIfAborted();
-      const passed = score === true ? 1 : score;
-      const isScore = typeof passed === 'number' && Number.isFinite(passed);
-      Object.assign(
-        this.outcome,
-        isScore ? { verdict: 'lost', score: passed } : { reason: 'it got no score' },
-      );
+      const score = rawScore === true ? 1 : rawScore;
+      return this.#returned && typeof score === 'number' && Number.isFinite(score)
+        ? { ...base, verdict: 'lost', ...this.#returned, score }
+        : { ...base, verdict: 'failed', ...this.#returned, reason: 'it got no score' };
     } catch (error) {
-      if (signal.aborted)
-        Object.assign(this.outcome, { verdict: 'stopped', reason: messageOf(signal.reason) });
-      else Object.assign(this.outcome, { error, reason: reasonFor(error) });
+      return signal.aborted
+        ? { ...base, verdict: 'stopped', ...this.#returned, reason: messageOf(signal.reason) }
+        : { ...base, verdict: 'failed', ...this.#returned, error, reason: reasonFor(error) };
     } finally {
       this.#isDone = true;
-      this.#judging?.end();
+      this.#panel?.end();
     }
   }
 
-  /** Puts the verdict in the events. A branch that was never created, or is gone, has none. */
-  async conclude(): Promise<void> {
-    const { id, traceparent, onVerdict } = this.#contest;
-    const { name, verdict, score, reason } = this.outcome;
-    const told = { race: id, verdict, score, reason: reason?.slice(0, VERDICT_CHARACTERS), traceparent };
-    await this.#context.client.judge(name, told).catch((error: unknown) => {
+  /** Records the verdict as an event. That may fail for a loser, which may never have been created, or be gone. */
+  async announce(outcome: Outcome<T>): Promise<void> {
+    const { raceId, traceparent, onVerdict } = this.deps;
+    const { name, verdict, score, reason } = outcome;
+    const body = { vm: name, race: raceId, verdict, score, reason: reason?.slice(0, VERDICT_CHARACTERS) };
+    await call(this.#context.bus, 'vm.judge', body, { traceparent }).catch((error: unknown) => {
       if (verdict === 'won') throw error;
     });
-    onVerdict?.(this.outcome);
+    onVerdict?.(outcome);
   }
 
-  async #play(): Promise<Score> {
-    const contest = this.#contest;
-    const { branch } = this;
-    const { judges, turns, score } = contest;
-    this.#judging = new Judging({
+  async #runAndScore(): Promise<Score> {
+    const { run, score, judges, turns, failRace } = this.deps;
+    this.#panel = new JudgePanel({
       judges,
       turns,
-      branch,
-      stop: (reason) => this.stop(reason),
-      fail: (error) => contest.fail(error),
+      branch: this.branch,
+      stopBranch: (reason) => this.stop(reason),
+      failRace,
     });
-    const value = await contest.run(branch);
-    branch.signal.throwIfAborted();
-    this.#judging.end();
-    this.outcome.value = value;
-    if (typeof score === 'function') return score(branch, value);
-    await branch.commands.run(score, { timeout: 'never' });
+    const value = await run(this.branch);
+    this.branch.signal.throwIfAborted();
+    this.#panel.end();
+    this.#returned = { value };
+    if (typeof score === 'function') return score(this.branch, value);
+    await this.branch.commands.run(score, { timeout: 'never' });
     return true;
   }
 }
 
-/** Events hold no output, and an error's message may quote some. */
+/** The reason goes into an event, and events hold no output. So it leaves out the error's message, which may quote some. */
 function reasonFor(error: unknown): string {
   if (error instanceof CommandExitError) return `a command ended with code ${error.exitCode}`;
   return error instanceof TorporError ? `it met the error ${error.code}` : 'its function threw';

@@ -1,35 +1,36 @@
 import { TorporError } from '../../../schemas/errors.js';
 import { quote } from '../../../schemas/parsing/parse.js';
 
-const NAMED = 5;
+const MAX_NAMED_PATHS = 5;
 
+/** A path that both the parent and the branch changed, in ways that cannot be merged. */
 export interface Conflict {
-  /** Within the folder. */
+  /** Relative to the merged folder. */
   path: string;
-  /** Both changed it; one changed it and the other deleted it; or they made different kinds of thing of it. */
+  /** `content`: both edited it. `deleted`: one edited it and the other deleted it. `type`: they gave it different types. */
   kind: 'content' | 'deleted' | 'type';
-  /** Each is there if that version is a text file of up to 1 MiB. */
+  /** The text at the time of the fork. Like `parent` and `branch`, it is set only for a text file of up to 1 MiB. */
   base?: string;
   parent?: string;
   branch?: string;
-  /** The merged text, with Git's markers around what clashes, if it is UTF-8. */
+  /** The merged text, with Git's markers around the conflicts, if it is UTF-8. */
   marked?: string;
 }
 
-/** One side, with all under it; or a file with this content. Undefined leaves it a conflict. */
+/** Takes one side's version with everything under it, or writes a file with `content`. Undefined leaves the conflict. */
 export type Resolution = 'parent' | 'branch' | { content: string | Uint8Array } | undefined;
 export type Resolver = (conflict: Conflict) => Resolution | Promise<Resolution>;
 
-/** Nothing was applied. */
+/** A merge had unresolved conflicts, and changed nothing. */
 export class MergeConflictError extends TorporError {
   readonly conflicts: Conflict[];
 
   constructor(conflicts: Conflict[]) {
     const named = conflicts
-      .slice(0, NAMED)
+      .slice(0, MAX_NAMED_PATHS)
       .map(({ path }) => quote(path))
       .join(', ');
-    const more = conflicts.length > NAMED ? ` and ${conflicts.length - NAMED} more` : '';
+    const more = conflicts.length > MAX_NAMED_PATHS ? ` and ${conflicts.length - MAX_NAMED_PATHS} more` : '';
     super(
       'conflict',
       `The parent and the branch both changed ${named}${more}. Nothing was merged. Resolve that, and merge again.`,

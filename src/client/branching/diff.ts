@@ -1,75 +1,73 @@
+// Finds what a fork has changed in a folder since it was forked.
 import { randomBytes } from 'node:crypto';
 import { createTwoFilesPatch, FILE_HEADERS_ONLY } from 'diff';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { type Context, within } from '../workbench/context.js';
+import { call } from '../calls/commands.js';
+import { type VmContext, withContextSignal } from '../calls/vm-context.js';
 import { readable } from '../workbench/listing.js';
+import { originOf } from './fork.js';
 import { type FolderOptions, isSame, Side, textOf, touchedPaths, type Version, withSpool } from './side.js';
 
 const PATCHES_CHARACTERS = 32 * MIB;
-const MOST_EDITS = 5000;
-/** In case this process dies. */
-const BASE_LIFE = '1h';
+const MAX_EDITS = 5000;
+/** How long the temporary VM stays if this process dies before it can delete it. */
+const LEFTOVER_TTL = '1h';
 
 export type DiffOptions = FolderOptions;
 
 export interface Change {
-  /** Within the folder. */
+  /** Relative to the folder. */
   path: string;
   change: 'added' | 'modified' | 'deleted';
   type: 'file' | 'dir' | 'symlink';
-  /** Its new permissions, if they changed. */
+  /** The new permissions, if they changed. */
   mode?: number;
-  /** In unified form, for a text file of up to 1 MiB. */
+  /** A unified diff, for a text file of up to 1 MiB. */
   patch?: string;
 }
 
-export interface Compared {
+interface Comparison {
   base: Side;
   branch: Side;
-  /** Those that really differ, sorted. */
+  /** The paths whose type, mode or content differs, sorted. */
   paths: string[];
 }
 
-export function diff(context: Context, folder: string, options: DiffOptions): Promise<Change[]> {
+export function diff(context: VmContext, folder: string, options: DiffOptions): Promise<Change[]> {
   return withSpool(async (spool) => {
     const { base, branch, paths } = await compare(context, { folder, spool }, options);
     return describe(paths.map((path) => [path, base.versions.get(path), branch.versions.get(path)]));
   });
 }
 
-/** The folder as it was at the fork is read from a passing VM that has the snapshot's files and none of its processes. */
+/** Reads the folder as it was at the fork from a temporary VM, which has the snapshot's files and none of its processes. */
 export async function compare(
-  context: Context,
+  context: VmContext,
   { folder, spool }: { folder: string; spool: string },
   options: FolderOptions,
-): Promise<Compared> {
-  const { client } = context;
-  const { parent } = await client.get(context.name);
-  if (!parent)
-    throw new TorporError(
-      'invalid_request',
-      `${context.name} is not a fork. Make one with "torpor vm fork".`,
-    );
+): Promise<Comparison> {
+  const parent = await originOf(context);
   const gone = new TorporError(
     'not_found',
     `The snapshot ${parent.snapshot}, which ${context.name} was forked from, is deleted. Copy the folder with "torpor vm cp".`,
   );
   const name = `base-${randomBytes(8).toString('hex')}`;
-  const { wait, signal, traceparent } = within(context, options);
-  const inert = {
+  const { wait, signal, traceparent } = withContextSignal(context, options);
+  const body = {
+    vm: name,
     snapshot: parent.snapshot,
     filesOnly: true,
     network: 'none' as const,
-    deleteAfter: BASE_LIFE,
+    deleteAfter: LEFTOVER_TTL,
   };
   try {
-    const created = await client
-      .create(name, { ...inert, wait, signal, traceparent })
-      .catch((error: unknown) => {
+    const { vm } = await call(context.bus, 'vm.create', body, { wait, signal, traceparent }).catch(
+      (error: unknown) => {
         throw hasCode(error, 'not_found') ? gone : error;
-      });
-    if (created.parent?.digest !== parent.digest) throw gone;
+      },
+    );
+    if (vm.parent?.digest !== parent.digest) throw gone;
     const [base, branch] = await Promise.all([
       new Side({ ...context, name }, folder, options).list(),
       new Side(context, folder, options).list(),
@@ -84,7 +82,7 @@ export async function compare(
       paths: touched.filter((path) => !isSame(base.versions.get(path), branch.versions.get(path))),
     };
   } finally {
-    await client.delete(name, { wait: '1m' }).catch(() => undefined);
+    await call(context.bus, 'vm.delete', { vm: name }, { wait: '1m' }).catch(() => undefined);
   }
 }
 
@@ -94,7 +92,8 @@ export async function describe(
   const changes: Change[] = [];
   let characters = 0;
   for (const [name, before, after] of pairs) {
-    const [path, type] = [readable(name), (after ?? before)?.type];
+    const path = readable(name);
+    const type = (after ?? before)?.type;
     const patch = characters < PATCHES_CHARACTERS ? await patchOf(path, before, after) : undefined;
     characters += patch?.length ?? 0;
     changes.push({
@@ -117,7 +116,7 @@ async function patchOf(
     [before, after].map(async (version) => (version ? (await textOf(version))?.toString() : '')),
   );
   if (old === undefined || fresh === undefined || old === fresh) return undefined;
-  const settings = { context: 3, headerOptions: FILE_HEADERS_ONLY, maxEditLength: MOST_EDITS };
+  const settings = { context: 3, headerOptions: FILE_HEADERS_ONLY, maxEditLength: MAX_EDITS };
   return createTwoFilesPatch(
     before ? `a/${path}` : '/dev/null',
     after ? `b/${path}` : '/dev/null',

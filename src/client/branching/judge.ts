@@ -1,12 +1,14 @@
 // Shows a branch's turns to its judges, one at a time.
-import { after, durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import pLimit from 'p-limit';
+import { durationMs, PositiveDuration, setLongTimeout } from '../../../schemas/values/duration.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import type { CallWatcher } from '../workbench/context.js';
+import type { CallWatcher } from '../calls/vm-context.js';
 
 const KEPT_TURNS = 64;
-/** Of a longer text, a judge sees the start and the end. */
+/** A judge sees only the start and the end of a longer text. */
 const TURN_CHARACTERS = 64 * 1024;
 
+/** One step of a branch's work, as the judges see it. */
 export interface Turn {
   /** Counted from 0 in each branch. */
   index: number;
@@ -16,7 +18,7 @@ export interface Turn {
 }
 
 export interface Judge {
-  /** Gets the branch's last 64 turns, the newest last. A string is the reason to stop it. */
+  /** Receives the branch's last 64 turns, newest last. To stop the branch, return the reason. */
   (
     turns: readonly Turn[],
     branch: { name: string; signal: AbortSignal },
@@ -37,91 +39,85 @@ export function silenceMsOf(judges: Judge[]): number {
   );
 }
 
-interface Hearing {
+interface PanelDeps {
   judges: Judge[];
   /** A turn is each reply and each command's output, or each line of them as it comes. */
   turns: 'calls' | 'lines';
   branch: { name: string; signal: AbortSignal };
-  stop(reason: string): void;
-  /** A judge has thrown. */
-  fail(error: unknown): void;
+  stopBranch(reason: string): void;
+  /** Is called if a judge throws. */
+  failRace(error: unknown): void;
 }
 
-export class Judging {
-  readonly #hearing: Hearing;
+/** The judges of one branch. It stops the branch when one of them says so, or when the branch is silent for too long. */
+export class JudgePanel {
   readonly #turns: Turn[] = [];
-  #judged: Promise<void> = Promise.resolve();
-  #stopTimer: (() => void) | undefined;
+  readonly #oneAtATime = pLimit(1);
+  #cancelSilenceTimer: (() => void) | undefined;
   #isOver = false;
 
-  constructor(hearing: Hearing) {
-    this.#hearing = hearing;
-    this.#listen();
+  constructor(private readonly deps: PanelDeps) {
+    this.#restartSilenceTimer();
   }
 
-  /** Rejects if the branch has been stopped. */
+  /** Shows one turn to the judges. Rejects if the branch has been stopped. */
   async report(input: string, output: string): Promise<void> {
-    this.#judged = this.#judged
-      .then(() => this.#judge(input, output))
-      .catch((error: unknown) => {
-        if (!this.#hearing.branch.signal.aborted) this.#hearing.fail(error);
-      });
-    await this.#judged;
-    this.#hearing.branch.signal.throwIfAborted();
+    const { signal } = this.deps.branch;
+    await this.#oneAtATime(() =>
+      this.#judge(input, output).catch((error: unknown) => {
+        if (!signal.aborted) this.deps.failRace(error);
+      }),
+    );
+    signal.throwIfAborted();
   }
 
-  readonly watch = (input: string): CallWatcher => {
-    const isByLine = this.#hearing.turns === 'lines';
-    let [line, hasStreamed] = ['', false];
+  /** Returns a watcher that reports the output of one message or command as turns. */
+  watch(input: string): CallWatcher {
+    const isByLine = this.deps.turns === 'lines';
+    let partialLine = '';
+    let hasStreamed = false;
     const output = async (text: string): Promise<void> => {
-      this.#listen();
+      this.#restartSilenceTimer();
       if (!isByLine) return;
       hasStreamed = true;
-      const lines = (line + text).split('\n');
-      line = clip(lines.pop() ?? '', TURN_CHARACTERS);
-      for (const each of lines) if (each.trim() !== '') await this.report(input, each);
+      const lines = (partialLine + text).split('\n');
+      partialLine = clip(lines.pop() ?? '', TURN_CHARACTERS);
+      for (const line of lines) if (line.trim() !== '') await this.report(input, line);
     };
     return {
       output,
       end: (all) => (isByLine ? output(hasStreamed ? '\n' : `${all}\n`) : this.report(input, all)),
     };
-  };
+  }
 
   /** What the branch does from now on, such as its tests, is not judged. */
   end(): void {
     this.#isOver = true;
-    this.#stopTimer?.();
+    this.#cancelSilenceTimer?.();
   }
 
   async #judge(input: string, output: string): Promise<void> {
-    const hearing = this.#hearing;
-    if (this.#isOver || hearing.branch.signal.aborted) return;
-    // The time that a judge takes is not the branch's.
-    this.#stopTimer?.();
+    const { judges, branch } = this.deps;
+    if (this.#isOver || branch.signal.aborted) return;
+    // The time that the judges take does not count as the branch's silence.
+    this.#cancelSilenceTimer?.();
     const index = (this.#turns.at(-1)?.index ?? -1) + 1;
-    if (
-      this.#turns.push({
-        index,
-        input: clip(input, TURN_CHARACTERS),
-        output: clip(output, TURN_CHARACTERS),
-      }) > KEPT_TURNS
-    )
-      this.#turns.shift();
-    for (const judge of hearing.judges) {
-      const reason = await judge([...this.#turns], hearing.branch);
+    this.#turns.push({ index, input: clip(input, TURN_CHARACTERS), output: clip(output, TURN_CHARACTERS) });
+    if (this.#turns.length > KEPT_TURNS) this.#turns.shift();
+    for (const judge of judges) {
+      const reason = await judge([...this.#turns], branch);
       if (!reason) continue;
-      hearing.stop(reason);
+      this.deps.stopBranch(reason);
       return;
     }
-    this.#listen();
+    this.#restartSilenceTimer();
   }
 
-  #listen(): void {
-    this.#stopTimer?.();
-    const silenceMs = silenceMsOf(this.#hearing.judges);
-    if (!this.#isOver && silenceMs !== Infinity)
-      this.#stopTimer = after(silenceMs, () =>
-        this.#hearing.stop(`stalled: no output for ${silenceMs / 1000} s`),
-      );
+  #restartSilenceTimer(): void {
+    this.#cancelSilenceTimer?.();
+    const silenceMs = silenceMsOf(this.deps.judges);
+    if (this.#isOver || silenceMs === Infinity) return;
+    const reason = `stalled: no output for ${silenceMs / 1000} s`;
+    this.#cancelSilenceTimer = setLongTimeout(silenceMs, () => this.deps.stopBranch(reason));
   }
 }

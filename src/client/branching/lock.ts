@@ -1,18 +1,20 @@
-// Has the attempts on one VM take turns, through `vm.lock`.
+// Makes the attempts on one VM run one at a time, with the command `vm.lock`.
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { z } from 'zod';
-import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/table.js';
+import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/vm/lock.js';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import { type RequestOptions, runCommand } from '../calls/requests.js';
-import type { Context } from '../workbench/context.js';
+import { call } from '../calls/commands.js';
+import type { RequestOptions } from '../calls/options.js';
+import type { VmContext } from '../calls/vm-context.js';
 
-const RENEWALS = 4;
-const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [50, 1000];
+const RENEWALS_PER_EXPIRY = 4;
+const FIRST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 1000;
 const RELEASE_WAIT = '30s';
 
 const Settings = z.strictObject({
@@ -23,48 +25,47 @@ const Settings = z.strictObject({
 });
 export type LockOptions = z.input<typeof Settings>;
 
-const Place = z.object({ ahead: z.int().default(0) });
-
-/** An attempt whose step is running. Attempts within the step share its lock, and take turns among themselves. */
-interface Scope extends Pick<Context, 'client' | 'name'> {
+/** An attempt whose step is running. Attempts within the step share its lock, and run one at a time. */
+interface RunningAttempt extends Pick<VmContext, 'bus' | 'name'> {
   holder: string;
-  inTurn: LimitFunction;
+  oneAtATime: LimitFunction;
   isOpen: boolean;
 }
 
-/** Innermost first. */
-const scopes = new AsyncLocalStorage<Scope[]>();
+/** The attempts that the current code runs inside, innermost first. */
+const enclosing = new AsyncLocalStorage<RunningAttempt[]>();
 
-/** `work` is given the name under which it holds the lock. */
+/** Waits for the VM's lock, and passes `work` the name under which it is held. */
 export async function withLock<T>(
-  context: Context,
+  context: VmContext,
   options: LockOptions,
   work: (holder: string) => Promise<T>,
 ): Promise<T> {
   const { wait, expiry } = parse(Settings, options, 'options of an attempt');
-  const outer = scopes
+  const outer = enclosing
     .getStore()
-    ?.find(({ client, name, isOpen }) => isOpen && client === context.client && name === context.name);
-  if (outer) return outer.inTurn(() => work(outer.holder));
+    ?.find(({ bus, name, isOpen }) => isOpen && bus === context.bus && name === context.name);
+  if (outer) return outer.oneAtATime(() => work(outer.holder));
 
   const holder = randomUUID();
-  const ask = async (action: LockVm['action'], asked: RequestOptions): Promise<number> => {
+  const send = async (action: LockVm['action'], request: RequestOptions): Promise<number> => {
     const body = { vm: context.name, holder, action, expiry };
-    return (await runCommand(context.bus, { subject: 'vm.lock', body, result: Place }, asked)).ahead;
+    return (await call(context.bus, 'vm.lock', body, request)).ahead ?? 0;
   };
-  const byMs = performance.now() + durationMs(wait);
-  const take = (): Promise<number> => ask('take', { signal: context.signal });
-  // The place stays while the VM's owner is slow to answer. If a renewal is too late, the rollback or the release says so.
+  const deadlineMs = performance.now() + durationMs(wait);
+  const take = (): Promise<number> => send('take', { signal: context.signal });
+  // Renewals start now, to keep the place in the queue while the VM's owner is slow to answer.
+  // If one comes too late, the rollback or the release reports that.
   const renewing = setInterval(
-    () => void ask('renew', { wait: expiry }).catch(() => undefined),
-    durationMs(expiry) / RENEWALS,
+    () => void send('renew', { wait: expiry }).catch(() => undefined),
+    durationMs(expiry) / RENEWALS_PER_EXPIRY,
   );
   let value: T;
   let releaseError: unknown;
   try {
     let ahead = await take();
     for (let pauseMs = FIRST_PAUSE_MS; ahead > 0; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
-      if (performance.now() >= byMs)
+      if (performance.now() >= deadlineMs)
         throw new TorporError(
           'timeout',
           `Another attempt on ${context.name} did not end within ${wait}, and this one has not begun. Try again, or give a longer "wait".`,
@@ -76,23 +77,23 @@ export async function withLock<T>(
   } finally {
     clearInterval(renewing);
     // If this fails the lock expires.
-    await ask('release', { wait: RELEASE_WAIT }).catch((error: unknown) => (releaseError = error));
+    await send('release', { wait: RELEASE_WAIT }).catch((error: unknown) => (releaseError = error));
   }
   if (hasCode(releaseError, 'conflict')) throw releaseError;
   return value;
 }
 
-/** Ends only after the attempts that `step` has begun, even those that it did not wait for. */
+/** Runs `step` so that attempts inside it share the lock. Returns after all of them, even those that it did not await. */
 export async function sharingLock<T>(
-  { client, name }: Context,
+  { bus, name }: VmContext,
   holder: string,
   step: () => T | Promise<T>,
 ): Promise<T> {
-  const scope = { client, name, holder, inTurn: pLimit(1), isOpen: true };
+  const running = { bus, name, holder, oneAtATime: pLimit(1), isOpen: true };
   try {
-    return await scopes.run([scope, ...(scopes.getStore() ?? [])], step);
+    return await enclosing.run([running, ...(enclosing.getStore() ?? [])], step);
   } finally {
-    scope.isOpen = false;
-    await scope.inTurn(() => undefined);
+    running.isOpen = false;
+    await running.oneAtATime(() => undefined);
   }
 }

@@ -1,18 +1,20 @@
 import { diff3Merge } from 'node-diff3';
 
-/** The time that a merge takes grows with the pairs of equal lines. */
-const MOST_PAIRS = 20_000_000;
+/** A merge's time grows with the number of pairs of equal lines. */
+const MAX_PAIRS = 20_000_000;
 
-/** By lines, and byte for byte: no encoding or line ending is changed. Undefined if it would take too long. */
+/** Merges three texts by lines, and changes no encoding or line ending. Returns undefined if that would take too long. */
 export function mergeText(
   base: Buffer,
   parent: Buffer,
   branch: Buffer,
 ): { merged: Buffer; isClean: boolean } | undefined {
-  const [old, ours, theirs] = [linesOf(base), linesOf(parent), linesOf(branch)];
+  const old = linesOf(base);
+  const ours = linesOf(parent);
+  const theirs = linesOf(branch);
   const counts = new Map<string, number>();
   for (const line of old) counts.set(line, (counts.get(line) ?? 0) + 1);
-  if ([...ours, ...theirs].reduce((pairs, line) => pairs + (counts.get(line) ?? 0), 0) > MOST_PAIRS)
+  if ([...ours, ...theirs].reduce((pairs, line) => pairs + (counts.get(line) ?? 0), 0) > MAX_PAIRS)
     return undefined;
 
   const regions = diff3Merge(ours, old, theirs, { excludeFalseConflicts: true });
@@ -28,7 +30,7 @@ export function mergeText(
   };
 }
 
-/** The library keeps lines as an object's keys, so a mark keeps "constructor" from being one. Text has no NUL. */
+/** The library uses lines as object keys, so each gets a NUL prefix, in case it is "constructor". Text has no NUL of its own. */
 function linesOf(text: Buffer): string[] {
   return (text.toString('latin1').match(/[^\n]*\n|[^\n]+/g) ?? []).map((line) => `\0${line}`);
 }

@@ -1,33 +1,34 @@
+// Applies a fork's changes in a folder to its parent. It stages them in the parent's guest, and then applies all or none.
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { hasCode } from '../../../schemas/errors.js';
 import { BUSYBOX, FILES } from '../../../schemas/guest/tools.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { type Entry, packFiles } from '../templates/pack.js';
 import { CommandExitError } from '../workbench/command.js';
 import { Commands } from '../workbench/commands.js';
-import type { Context } from '../workbench/context.js';
 import { readable } from '../workbench/listing.js';
 import { runTool, toolError } from '../workbench/tools.js';
 import type { Resolver } from './conflict.js';
 import { type Change, compare, describe } from './diff.js';
 import { parentOf } from './fork.js';
 import { type FolderOptions, Side, spoolFile, type Version, type Versions, withSpool } from './side.js';
-import { type Result, threeWay } from './three-way.js';
+import { type MergeResult, threeWay } from './three-way.js';
 
 const STAGE = `${BUSYBOX} mkdir -p -m 700 -- "$0" && exec ${BUSYBOX} tar -x -C "$0"`;
-/** Above this it was killed, or could not put the old files back, which is errno 131. They then stay. */
-const MOST_UNDONE = 128;
-const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s -gt ${MOST_UNDONE} ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
+/** A higher exit code means that the merge was killed, or could not put the old files back (131). They then stay staged. */
+const MAX_UNDONE_EXIT = 128;
+const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s -gt ${MAX_UNDONE_EXIT} ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
 const TAR_TYPES = { file: 'file', dir: 'directory', symlink: 'symlink', other: 'file' } as const;
 
 export interface MergeOptions extends FolderOptions {
-  /** Is asked about each conflict, before anything is applied. */
+  /** Is called for each conflict, before anything is applied. */
   resolve?: Resolver | undefined;
-  /** Gives what would change, and changes nothing. */
+  /** Returns what would change, and changes nothing. */
   dryRun?: boolean | undefined;
 }
 
-/** A letter of hosts/guest/init/apply.c. */
+/** One line of the plan that hosts/guest/init/apply.c carries out. That file defines the actions' letters. */
 interface Step {
   action: 'p' | 's' | 't' | 'r' | 'm';
   path: string;
@@ -36,11 +37,11 @@ interface Step {
 }
 
 export async function merge(
-  context: Context,
+  context: VmContext,
   folder: string,
   { resolve, dryRun, ...options }: MergeOptions,
 ): Promise<Change[]> {
-  const target = { ...context, name: (await parentOf(context)).vm, watch: undefined };
+  const target = { ...context, name: await parentOf(context), watch: undefined };
   return withSpool(async (spool) => {
     const { base, branch, paths } = await compare(context, { folder, spool }, options);
     if (paths.length === 0) return [];
@@ -65,10 +66,12 @@ export async function merge(
 }
 
 /** Removals go from the inside out, and then additions from the outside in. */
-function stepsFor(result: Result, parent: Versions): Step[] {
-  const [removals, additions]: [Step[], Step[]] = [[], []];
+function stepsFor(result: MergeResult, parent: Versions): Step[] {
+  const removals: Step[] = [];
+  const additions: Step[] = [];
   for (const path of [...result.keys()].sort()) {
-    const [before, after] = [parent.get(path), result.get(path)];
+    const before = parent.get(path);
+    const after = result.get(path);
     if (before && after && (before.type === 'dir') === (after.type === 'dir')) {
       additions.push({ action: after.type === 'dir' ? 'm' : 's', path, before, after });
       continue;
@@ -79,9 +82,9 @@ function stepsFor(result: Result, parent: Versions): Step[] {
   return [...removals.reverse(), ...additions];
 }
 
-/** The last step is a background process, which nothing cuts off: not this client's death, nor a recovery from a snapshot of its middle. */
+/** The plan runs as a background process, so it finishes even if this client dies, or the VM recovers from a snapshot taken midway. */
 async function apply(
-  target: Context,
+  target: VmContext,
   { folder, spool }: { folder: string; spool: string },
   steps: Step[],
   options: FolderOptions,
@@ -91,7 +94,8 @@ async function apply(
   const lines = steps.map(
     ({ action, path, before, after }) => `${action} ${before?.changedNs ?? 0} ${after?.mode ?? 0} ${path}\0`,
   );
-  const [plan, planFile] = [Buffer.from(lines.join(''), 'latin1'), spoolFile(spool)];
+  const plan = Buffer.from(lines.join(''), 'latin1');
+  const planFile = spoolFile(spool);
   await writeFile(planFile, plan);
   const entries: Entry[] = [{ header: { name: 'plan', size: plan.length }, from: planFile }];
   for (const [index, { after }] of steps.entries()) {
@@ -122,7 +126,7 @@ async function apply(
   await applying.wait().catch((error: unknown) => {
     if (!(error instanceof CommandExitError)) throw error;
     const outcome =
-      error.exitCode > MOST_UNDONE
+      error.exitCode > MAX_UNDONE_EXIT
         ? `the merge broke off and was not undone, and the files that it replaced are in ${stage}`
         : 'nothing was merged';
     throw toolError(target, `${outcome}: ${error.stderr || `it ended with code ${error.exitCode}`}`);

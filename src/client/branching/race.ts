@@ -1,19 +1,28 @@
+// Runs a function on several forks of a VM, promotes the best one, and deletes them all.
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { z } from 'zod';
-import { after, durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
-import { type ErrorBody, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { durationMs, PositiveDuration, setLongTimeout } from '../../../schemas/values/duration.js';
+import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import type { VmHandle } from '../handle.js';
-import { type Context, within } from '../workbench/context.js';
-import { type Branch, type Contest, type Outcome, Runner } from './branch.js';
+import { call } from '../calls/commands.js';
+import type { Restored } from '../calls/restored.js';
+import { type VmContext, withContextSignal } from '../calls/vm-context.js';
+import {
+  BranchRunner,
+  type Outcome,
+  type RunnableBranch,
+  type RunnerDeps,
+  type ScoredOutcome,
+  type Task,
+} from './branch.js';
 import { fork, type ForkOptions, forkNames, promote } from './fork.js';
 import { type Judge, silenceMsOf } from './judge.js';
 
-const RENEWALS = 4;
+const RENEWALS_PER_EXPIRY = 4;
 /** How long a winner that could not be promoted is kept. */
-const RESCUE = '1d';
-const CLEAN_UP_WAIT = '1m';
+const RESCUE_TIME = '1d';
+const CLEAN_UP = { wait: '1m' };
 
 const Finite = PositiveDuration.refine(
   (text) => durationMs(text) <= durationMs('20d'),
@@ -21,10 +30,11 @@ const Finite = PositiveDuration.refine(
 );
 const Settings = z.strictObject({
   count: z.int(),
-  /** Ends the race as soon as one branch passes. */
+  /** Ends the race as soon as one branch gets a score. */
   first: z.boolean().default(false),
   /** Promotes the winner even if the parent has changed during the race. */
   force: z.boolean().default(false),
+  /** What the judges see as one turn: each reply and each command's output, or each line of them. */
   turns: z.enum(['calls', 'lines']).default('calls'),
   /** Branches that have no score by then are stopped. */
   timeout: Finite.default('1h'),
@@ -33,139 +43,129 @@ const Settings = z.strictObject({
   traceparent: z.string().optional(),
 });
 
-export interface RaceOptions<T> extends z.input<typeof Settings>, Pick<Contest<T>, 'run' | 'score'> {
+export interface RaceSetup<T, Branch> extends z.input<typeof Settings>, Task<T, Branch> {
   judge?: Judge | Judge[] | undefined;
-  /** What to do with the winner, in place of promoting it. It is deleted afterwards. */
+  /** Is called with the winner, instead of promoting it. The winner is deleted afterwards. */
   keep?: ((winner: Branch) => unknown) | undefined;
-  /** The branches' own options. */
+  /** The VM options of the branches. */
   options?: Omit<ForkOptions, 'count' | 'names' | 'id' | 'deleteAfter' | 'snapshotTtl'> | undefined;
-  /** Hears of each branch once its verdict is final. */
+  /** Is called for each branch once its verdict is final. */
   onVerdict?: ((outcome: Outcome<T>) => void) | undefined;
   signal?: AbortSignal | undefined;
 }
 
-export interface RaceResult<T> {
-  /** In the `race` of its `branch.judged` events. */
+/** After a promotion, `replaced` names the snapshot that holds the parent's previous state. */
+export interface RaceResult<T> extends Pick<Restored, 'replaced' | 'replacedError'> {
+  /** The `race` of its `branch.judged` events. */
   id: string;
-  /** Without one, the parent is as it was. */
-  winner: Outcome<T> | undefined;
+  /** Undefined if no branch got a score. The parent is then unchanged. */
+  winner: ScoredOutcome<T> | undefined;
   branches: Outcome<T>[];
-  /** After a promotion: the snapshot that has the parent's state from before it. */
-  replaced?: string | undefined;
-  /** Why that is only the parent's last snapshot, if it is. */
-  replacedError?: ErrorBody | undefined;
 }
 
-export async function race<T>(
-  context: Context,
-  { run, score, judge = [], keep, options, onVerdict, signal, ...given }: RaceOptions<T>,
-  makeHandle: (context: Context) => VmHandle,
+export async function race<T, Branch extends RunnableBranch>(
+  context: VmContext,
+  { run, score, judge = [], keep, options, onVerdict, signal, ...rest }: RaceSetup<T, Branch>,
+  makeBranch: RunnerDeps<T, Branch>['makeBranch'],
 ): Promise<RaceResult<T>> {
-  const { client } = context;
-  const { count, first, force, turns, timeout, expiry, traceparent } = parse(
-    Settings,
-    given,
-    'options of a race',
-  );
+  const { bus } = context;
+  const settings = parse(Settings, rest, 'options of a race');
+  const { count, first, force, turns, timeout, expiry, traceparent } = settings;
   if (typeof run !== 'function' || !['string', 'function', 'object'].includes(typeof score))
     throw new TorporError(
       'invalid_request',
       'A race needs the function "run", and a command or a function as "score".',
     );
-  const [id, judges, failed] = [randomUUID(), [judge].flat(), new AbortController()];
+  const id = randomUUID();
+  const judges = [judge].flat();
+  // This throws for a judge with an invalid `silence`, before anything is forked.
   silenceMsOf(judges);
   const { snapshot, names } = forkNames(context.name, id, count);
-  const ended = within(context, { signal }, failed.signal).signal ?? failed.signal;
-  setMaxListeners(0, ended);
-  const contest: Contest<T> = {
-    id,
+  const ending = new AbortController();
+  const raceEnded = withContextSignal(context, { signal }, ending.signal).signal ?? ending.signal;
+  setMaxListeners(0, raceEnded);
+  const failRace = (error: unknown): void => ending.abort(error);
+  const deps = {
+    raceId: id,
     run,
     score,
     judges,
     turns,
     traceparent,
-    ended,
+    raceEnded,
+    failRace,
     onVerdict,
-    makeHandle,
-    fail: (error) => failed.abort(error),
+    makeBranch,
   };
-  const runners = names.map((name, index) => new Runner({ ...context, name }, index, contest));
+  const runners = names.map((name, index) => new BranchRunner({ ...context, name }, index, deps));
 
-  const standing = new Set(names);
-  const remove = async (name: string): Promise<void> => {
-    // One that this misses expires.
-    if (standing.delete(name)) await client.delete(name, { wait: CLEAN_UP_WAIT }).catch(() => undefined);
+  // Each branch has a `deleteAfter` that is renewed here, so a branch expires if this process dies or its delete fails.
+  const alive = new Set(names);
+  const deleteBranch = async (vm: string): Promise<void> => {
+    if (alive.delete(vm)) await call(bus, 'vm.delete', { vm }, CLEAN_UP).catch(() => undefined);
   };
-  const renewing = setInterval(
-    () => {
-      for (const name of standing)
-        client.update(name, { deleteAfter: expiry, wait: expiry }).catch(() => undefined);
-    },
-    durationMs(expiry) / RENEWALS,
-  );
-  const stopTimer = after(durationMs(timeout), () => {
+  const renew = (): void => {
+    for (const vm of alive)
+      call(bus, 'vm.update', { vm, deleteAfter: expiry }, { wait: expiry }).catch(() => undefined);
+  };
+  const renewing = setInterval(renew, durationMs(expiry) / RENEWALS_PER_EXPIRY);
+  const cancelTimeout = setLongTimeout(durationMs(timeout), () => {
     for (const runner of runners) runner.stop(`the race's time of ${timeout} ran out`);
   });
   let isSnapshotKept = false as boolean;
   try {
-    const snapshotTtl = `${Math.ceil((durationMs(timeout) + durationMs(expiry) + durationMs(RESCUE)) / 60_000)}m`;
-    const { children } = await fork(context, {
+    const snapshotTtlMs = durationMs(timeout) + durationMs(expiry) + durationMs(RESCUE_TIME);
+    const { forks } = await fork(context, {
       ...options,
       id,
       count,
-      snapshotTtl,
+      snapshotTtl: `${Math.ceil(snapshotTtlMs / 60_000)}m`,
       deleteAfter: expiry,
-      signal: ended,
+      signal: raceEnded,
       traceparent,
     });
-    const [firstChild] = children;
-    if (firstChild?.ok === false && children.every(({ ok }) => !ok)) throw firstChild.error;
+    if (forks[0]?.error && forks.every(({ error }) => error)) throw forks[0].error;
 
-    const passed: Runner<T>[] = [];
-    await Promise.all(
+    const scored: { runner: BranchRunner<T, Branch>; outcome: ScoredOutcome<T> }[] = [];
+    const branches = await Promise.all(
       runners.map(async (runner, index) => {
-        const child = children[index];
-        await runner.compete(child?.ok === false ? child.error : undefined);
-        if (runner.outcome.score === undefined)
-          return runner.conclude().then(() => remove(runner.outcome.name));
-        passed.push(runner);
-        if (first) for (const other of runners) other.stop('another branch passed first');
+        const outcome = await runner.compete(forks[index]?.error);
+        if (outcome.score === undefined) {
+          await runner.announce(outcome);
+          await deleteBranch(outcome.name);
+        } else {
+          scored.push({ runner, outcome });
+          if (first) for (const other of runners) other.stop('another branch passed first');
+        }
+        return outcome;
       }),
     );
-    ended.throwIfAborted();
-    // Of equals, the first to finish.
-    const [best] = passed.sort((a, b) => (b.outcome.score ?? 0) - (a.outcome.score ?? 0));
-    if (best) best.outcome.verdict = 'won';
-    let replaced: string | undefined, replacedError: ErrorBody | undefined;
-    try {
-      await Promise.all(passed.map((runner) => runner.conclude()));
-      if (best && keep) await keep(best.branch);
-      else if (best)
-        ({ replaced, replacedError } = await promote(
-          { ...context, name: best.outcome.name },
-          { keep: true, force, traceparent },
-        ));
-    } catch (error) {
-      const name = best?.outcome.name ?? '';
-      standing.delete(name);
-      isSnapshotKept = true;
-      await client.update(name, { deleteAfter: RESCUE, wait: CLEAN_UP_WAIT }).catch(() => undefined);
-      const message = `${name} won, and is kept for ${RESCUE}, as taking its result failed: ${messageOf(error)}`;
-      throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause: error });
+    raceEnded.throwIfAborted();
+    // The sort is stable, so of equal scores the first to finish wins.
+    const [best] = scored.sort((a, b) => b.outcome.score - a.outcome.score);
+    let promoted: Restored | undefined;
+    if (best) {
+      const { name } = best.outcome;
+      best.outcome.verdict = 'won';
+      try {
+        await Promise.all(scored.map(({ runner, outcome }) => runner.announce(outcome)));
+        if (keep) await keep(best.runner.branch);
+        else promoted = await promote({ ...context, name }, { keep: true, force, traceparent });
+      } catch (error) {
+        alive.delete(name);
+        isSnapshotKept = true;
+        await call(bus, 'vm.update', { vm: name, deleteAfter: RESCUE_TIME }, CLEAN_UP).catch(() => undefined);
+        const message = `${name} won, and is kept for ${RESCUE_TIME}, as taking its result failed: ${messageOf(error)}`;
+        throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause: error });
+      }
     }
-    return {
-      id,
-      winner: best?.outcome,
-      branches: runners.map(({ outcome }) => outcome),
-      replaced,
-      replacedError,
-    };
+    const { replaced, replacedError } = promoted ?? {};
+    return { id, winner: best?.outcome, branches, replaced, replacedError };
   } finally {
-    stopTimer();
-    failed.abort(new TorporError('cancelled', 'The race is over.'));
-    await Promise.all(names.map(remove));
+    cancelTimeout();
+    ending.abort(new TorporError('cancelled', 'The race is over.'));
+    await Promise.all(names.map(deleteBranch));
     clearInterval(renewing);
-    if (!isSnapshotKept)
-      await client.deleteSnapshot(snapshot, { wait: CLEAN_UP_WAIT }).catch(() => undefined);
+    if (!isSnapshotKept) await call(bus, 'snapshot.delete', { snapshot }, CLEAN_UP).catch(() => undefined);
   }
 }

@@ -1,4 +1,4 @@
-// One VM's version of a folder: its list, and on this machine's disk the bytes of the files that matter.
+// One side of a diff or a merge: a folder's listing in one VM, and copies of its changed files in the spool, a local temporary folder.
 import { createHash, type Hash, randomBytes } from 'node:crypto';
 import { type FileHandle, mkdtemp, open, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { FILES } from '../../../schemas/guest/tools.js';
-import type { Context } from '../workbench/context.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
 import { type ToolOptions, toolOutput } from '../workbench/tools.js';
 
@@ -15,7 +15,7 @@ const SIZE_DIGITS = 16;
 const TEXT_BYTES = MIB;
 
 export interface Version extends Item {
-  /** Of a file that has been fetched. */
+  /** The local copy of a file, once it has been fetched. */
   content?: { file: string; digest: string };
 }
 
@@ -29,38 +29,36 @@ export interface FolderOptions extends Omit<ToolOptions, 'user'> {
 export class Side {
   readonly versions: Versions = new Map();
   exists = true;
-  readonly #context: Context;
-  readonly #folder: string;
-  readonly #options: FolderOptions;
 
-  constructor(context: Context, folder: string, options: FolderOptions) {
-    this.#context = context;
-    this.#folder = folder;
-    this.#options = options;
-  }
+  constructor(
+    private readonly context: VmContext,
+    private readonly folder: string,
+    private readonly options: FolderOptions,
+  ) {}
 
-  /** Sockets and devices are no part of it. */
+  /** Lists the folder, without its sockets and devices. */
   async list(): Promise<this> {
     const exclude = [
       '.git',
-      ...(this.#options.exclude ?? []).map((pattern) => pattern.replace(/^\.\/|\/+$/g, '')),
+      ...(this.options.exclude ?? []).map((pattern) => pattern.replace(/^\.\/|\/+$/g, '')),
     ];
     try {
       for (const item of await listItems(
-        this.#context,
-        { path: this.#folder, depth: ANY_DEPTH, exclude },
-        this.#options,
+        this.context,
+        { path: this.folder, depth: ANY_DEPTH, exclude },
+        this.options,
       ))
         if (item.type !== 'other') this.versions.set(item.path, item);
     } catch (error) {
-      // If anything else that is missing were taken for the folder, a merge would delete all in it.
-      const missing = `In ${this.#context.name}: ${this.#folder}: No such file`;
+      // Only the folder's own absence counts. Mistaking another missing file for it would make a merge delete everything.
+      const missing = `In ${this.context.name}: ${this.folder}: No such file`;
       if (!hasCode(error, 'not_found') || !messageOf(error).startsWith(missing)) throw error;
       this.exists = false;
     }
     return this;
   }
 
+  /** Copies files into the spool. The guest sends each as its size in 16 hexadecimal digits, and then its bytes. */
   async fetch(paths: Iterable<string>, spool: string): Promise<void> {
     const wanted = [...paths]
       .map((path) => this.versions.get(path))
@@ -72,20 +70,20 @@ export class Side {
         `The changed files are over ${FETCHED_BYTES / MIB} MiB. Leave some out with "exclude".`,
       );
     const names = [Buffer.from(wanted.map(({ path }) => `${path}\0`).join(''), 'latin1')];
-    const output = toolOutput(this.#context, [FILES, 'pack', this.#folder], this.#options, names);
+    const output = toolOutput(this.context, [FILES, 'pack', this.folder], this.options, names);
     const changing = new TorporError(
       'conflict',
-      `A file of ${this.#context.name} is being written. Let its work end, or leave the file out with "exclude".`,
+      `A file of ${this.context.name} is being written. Let its work end, or leave the file out with "exclude".`,
     );
     let held: Buffer = Buffer.alloc(0);
-    const take = async (mostBytes: number): Promise<Buffer> => {
+    const take = async (maxBytes: number): Promise<Buffer> => {
       while (held.length === 0) {
         const next = await output.next();
         if (next.done) throw changing;
         held = next.value;
       }
-      const piece = held.subarray(0, mostBytes);
-      held = held.subarray(mostBytes);
+      const piece = held.subarray(0, maxBytes);
+      held = held.subarray(maxBytes);
       return piece;
     };
     const copy = async (bytes: number, into: FileHandle, hash: Hash): Promise<void> => {
@@ -100,7 +98,8 @@ export class Side {
         while (digits.length < SIZE_DIGITS)
           digits += (await take(SIZE_DIGITS - digits.length)).toString('latin1');
         if (Number.parseInt(digits, 16) !== version.size) throw changing;
-        const [file, hash] = [spoolFile(spool), createHash('sha256')];
+        const file = spoolFile(spool);
+        const hash = createHash('sha256');
         const handle = await open(file, 'wx');
         await copy(version.size, handle, hash).finally(() => handle.close());
         version.content = { file, digest: hash.digest('hex') };
@@ -125,13 +124,15 @@ export async function withSpool<T>(use: (spool: string) => Promise<T>): Promise<
   }
 }
 
-/** A fork's disk is its snapshot's, so a file that has the same time of change has not been touched. */
+/** A fork starts with its snapshot's disk, so a file with the same change time has not been touched. */
 export function isUntouched(base: Version | undefined, later: Version | undefined): boolean {
   if (base?.type !== 'file' || later?.type !== 'file') return isSame(base, later);
-  return (['changedNs', 'modifiedNs', 'size', 'mode'] as const).every((fact) => base[fact] === later[fact]);
+  return (['changedNs', 'modifiedNs', 'size', 'mode'] as const).every(
+    (field) => base[field] === later[field],
+  );
 }
 
-/** Files must have been fetched. */
+/** Compares by content, so files must have been fetched. */
 export function isSame(one: Version | undefined, other: Version | undefined): boolean {
   if (!one || !other) return one === other;
   if (one.type !== other.type || one.mode !== other.mode || one.target !== other.target) return false;
@@ -144,7 +145,7 @@ export function touchedPaths(base: Versions, later: Versions): string[] {
     .sort();
 }
 
-/** Undefined if it is not a file, or is binary or large. */
+/** Reads a fetched text file. Returns undefined if it is binary, large or not a file. */
 export async function textOf(version: Version | undefined): Promise<Buffer | undefined> {
   if (!version?.content || version.size > TEXT_BYTES) return undefined;
   const bytes = await readFile(version.content.file);

@@ -16,42 +16,45 @@ const Resolution = z
   )
   .nullish();
 
-export interface Sides {
+interface Sides {
   base: Versions;
   parent: Versions;
   branch: Versions;
-  /** That the branch changed, sorted. Each side's files among them have been fetched. */
+  /** The paths that the branch changed, sorted. Their files have been fetched from each side. */
   paths: string[];
 }
 
-/** Each path that must change in the parent. Undefined is a removal. */
-export type Result = Map<string, Version | undefined>;
+/** The new version of each path that must change in the parent, or undefined to remove it. */
+export type MergeResult = Map<string, Version | undefined>;
 
-export async function threeWay(sides: Sides, spool: string, resolve: Resolver | undefined): Promise<Result> {
+export async function threeWay(
+  sides: Sides,
+  spool: string,
+  resolve: Resolver | undefined,
+): Promise<MergeResult> {
   const { base, parent, branch, paths } = sides;
-  const result: Result = new Map();
+  const result: MergeResult = new Map();
   const conflicts: Conflict[] = [];
-  const isParentsOwn = (path: string): boolean =>
+  const isChangedByParent = (path: string): boolean =>
     !isUntouched(base.get(path), parent.get(path)) && !isSame(base.get(path), parent.get(path));
-  const [byParent, byBranch] = [
-    withFolders(touchedPaths(base, parent).filter(isParentsOwn)),
-    withFolders(paths),
-  ];
+  const byParent = withFolders(touchedPaths(base, parent).filter(isChangedByParent));
   const changed = new Set(paths);
   const settled = new Set<string>();
 
-  for (const path of [...byBranch].sort()) {
+  for (const path of [...withFolders(paths)].sort()) {
     if (settled.has(folderOf(path))) {
       settled.add(path);
       continue;
     }
-    const [old, ours, theirs] = [base.get(path), parent.get(path), branch.get(path)];
+    const old = base.get(path);
+    const ours = parent.get(path);
+    const theirs = branch.get(path);
     const isClash = ours && theirs && (ours.type === 'dir') !== (theirs.type === 'dir') && byParent.has(path);
     if (!isClash) {
       if (!changed.has(path) || isSame(ours, theirs)) continue;
-      if (!isParentsOwn(path)) result.set(path, theirs);
+      if (!isChangedByParent(path)) result.set(path, theirs);
       // A folder's own mode is not worth a conflict, and what is in it is merged path by path.
-      if (!isParentsOwn(path) || (ours ?? theirs)?.type === 'dir') continue;
+      if (!isChangedByParent(path) || (ours ?? theirs)?.type === 'dir') continue;
     }
     const { merged, marked } = await mergeFiles(old, ours, theirs, spool);
     if (merged) {
@@ -60,14 +63,10 @@ export async function threeWay(sides: Sides, spool: string, resolve: Resolver | 
     }
     const kind = !ours || !theirs ? 'deleted' : ours.type === theirs.type ? 'content' : 'type';
     const conflict: Conflict = { path: readable(path), kind };
-    // A resolver may write it back, and as a string another encoding would lose its bytes.
+    // A resolver may write this text back, and a file in another encoding would be damaged as a string.
     if (marked && isUtf8(marked)) conflict.marked = marked.toString();
-    for (const [side, version] of [
-      ['base', old],
-      ['parent', ours],
-      ['branch', theirs],
-    ] as const) {
-      const text = await textOf(version);
+    for (const side of ['base', 'parent', 'branch'] as const) {
+      const text = await textOf(sides[side].get(path));
       if (text) conflict[side] = text.toString();
     }
     const answer = parse(Resolution, await resolve?.(conflict), `resolution of ${conflict.path}`);
@@ -101,9 +100,9 @@ async function mergeFiles(
 ): Promise<{ merged?: Version; marked?: Buffer }> {
   if (ours?.type !== 'file' || theirs?.type !== 'file') return {};
   const mode = ours.mode === old?.mode ? theirs.mode : ours.mode;
-  const [was, is, wanted] = [old?.content?.digest, ours.content?.digest, theirs.content?.digest];
-  if (is === was || is === wanted) return { merged: { ...theirs, mode } };
-  if (wanted === was) return { merged: { ...ours, mode } };
+  const [oldDigest, ourDigest, theirDigest] = [old, ours, theirs].map((version) => version?.content?.digest);
+  if (ourDigest === oldDigest || ourDigest === theirDigest) return { merged: { ...theirs, mode } };
+  if (theirDigest === oldDigest) return { merged: { ...ours, mode } };
   const texts = await Promise.all([
     old?.type === 'file' ? textOf(old) : Buffer.alloc(0),
     textOf(ours),
@@ -121,7 +120,7 @@ async function asFile(like: Version, bytes: Buffer, mode: number, spool: string)
 }
 
 /** A folder that one side deleted stays if the other has put something in it. */
-function keepFolders(result: Result, { parent, branch }: Sides): void {
+function keepFolders(result: MergeResult, { parent, branch }: Sides): void {
   const finalOf = (path: string): Version | undefined => (result.has(path) ? result : parent).get(path);
   for (const path of [...parent.keys(), ...result.keys()].filter(finalOf)) {
     for (let folder = folderOf(path); folder !== '' && !finalOf(folder); folder = folderOf(folder))

@@ -1,18 +1,20 @@
 import type { Fork } from '../../../schemas/values/views.js';
-import type { Context } from '../workbench/context.js';
+import { getVm, listAll } from '../calls/status.js';
+import type { VmContext } from '../calls/vm-context.js';
 
+/** A VM and the forks that descend from it. */
 export interface Tree extends Pick<Fork, 'name' | 'uid' | 'state'> {
-  /** What it was forked from. */
+  /** The snapshot that this VM was forked from, or null for a first ancestor. */
   snapshot: string | null;
-  /** Oldest first. */
+  /** The VM's own forks, oldest first. */
   forks: Tree[];
 }
 
-/** A family has several roots if a VM was forked from the snapshot of one that was gone by then. */
-export async function tree({ client, name }: Context, limit: number | undefined): Promise<Tree[]> {
+/** A family has several roots if a VM was forked from the snapshot of a VM that was already deleted. */
+export async function tree({ bus, name }: VmContext, limit: number | undefined): Promise<Tree[]> {
   const [own, family] = await Promise.all([
-    client.get(name),
-    client.listForks(name, { scope: 'family', limit }),
+    getVm(bus, name),
+    listAll(bus, 'status.fork.list', { vm: name, scope: 'family' }, (page) => page.forks, limit),
   ]);
   const nodes = new Map<string, Tree>(
     family.map(({ parent, ...fork }) => [fork.uid, { ...fork, snapshot: parent.snapshot, forks: [] }]),
@@ -20,7 +22,7 @@ export async function tree({ client, name }: Context, limit: number | undefined)
   const roots: Tree[] = [];
   for (const { uid, parent } of family) {
     if (!nodes.has(parent.uid)) {
-      const found = await client.get(parent.vm);
+      const found = await getVm(bus, parent.vm);
       const state = found.uid === parent.uid ? found.state : 'deleted';
       const root = { name: parent.vm, uid: parent.uid, state, snapshot: null, forks: [] };
       nodes.set(parent.uid, root);

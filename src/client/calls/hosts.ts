@@ -1,3 +1,4 @@
+// Drains or resumes a host.
 import { setTimeout } from 'node:timers/promises';
 import { z } from 'zod';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
@@ -9,16 +10,16 @@ import type { Bus } from '../../bus/bus.js';
 import { request } from '../../bus/connection/rpc.js';
 import { subjects } from '../../bus/streams/subjects.js';
 import { hostTable } from '../../bus/storage/table.js';
-import type { RequestOptions } from './requests.js';
+import type { RequestOptions } from './options.js';
 
 const POLL_MS = 200;
 
 export interface DrainOptions extends Pick<RequestOptions, 'wait' | 'signal'> {
-  /** How long work in progress may go on before it is moved as it is. The default is `5m`. */
+  /** How long work in progress may go on before its VM is moved anyway. The default is `5m`. */
   grace?: string | undefined;
 }
 
-/** Returns once the host has carried it out. */
+/** Sends the order, and returns once the host's record shows that it has been carried out. */
 export async function orderHost(
   bus: Bus,
   id: string,

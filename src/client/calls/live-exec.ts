@@ -1,6 +1,7 @@
 // The client's half of a live exec: it pulls output and pushes input, a piece at a time.
 import type { Writable } from 'node:stream';
 import { setTimeout } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
@@ -9,17 +10,21 @@ import { parse } from '../../../schemas/parsing/parse.js';
 import type { Signal, TerminalSize } from '../../../schemas/guest/processes.js';
 import type { Bus } from '../../bus/bus.js';
 import { request } from '../../bus/connection/rpc.js';
-import { DEFAULT_WAIT, type RequestOptions, WaitError } from './requests.js';
+import { subjects } from '../../bus/streams/subjects.js';
+import { type ExecBody, type ExecEnd, runExec } from './commands.js';
+import { parseVmName, toRequestId } from './ids.js';
+import type { RequestOptions } from './options.js';
+import { DEFAULT_WAIT, WaitError } from './requests.js';
 
 const RETRY_MS = 25;
 const KILL_WAIT_MS = 3000;
-/** Well within the silence after which the guest takes the client for gone. */
+/** Far shorter than the silence after which the guest assumes that the client is gone. */
 const HEARTBEAT_MS = 5000;
 
 export type Input = AsyncIterable<Uint8Array | string> | Iterable<Uint8Array | string>;
 export type OutputStream = 'stdout' | 'stderr';
 
-/** Reaches a live command. Each call waits until that has started, and does nothing once it has ended. */
+/** Controls a running command. Each call waits until the command has started, and does nothing once it has ended. */
 export interface Control {
   signal(signal: Signal): Promise<void>;
   resize(size: TerminalSize): Promise<void>;
@@ -29,31 +34,43 @@ export interface ExecStreams {
   stdin?: AsyncIterable<Uint8Array | string> | undefined;
   stdout: Writable;
   stderr: Writable;
+  /** Is called once, at the start, with the means to signal the command or resize its terminal. */
   onControl?: ((control: Control) => void) | undefined;
 }
 
-export interface Ends {
+interface LiveStreams {
   /** Without it, the command's input is left open. */
   stdin: Input | undefined;
-  /** Is awaited, so it holds the command back. */
+  /** Each call is awaited, so a slow reader slows the command down. */
   onOutput: (stream: OutputStream, data: Buffer, offset: number | undefined) => unknown;
+}
+
+/** Starts a command, or attaches to a background process, and passes its input and output on as they come. */
+export function runLive(
+  bus: Bus,
+  body: ExecBody,
+  streams: LiveStreams,
+  options: RequestOptions,
+): { control: Control; ended: Promise<ExecEnd> } {
+  const id = toRequestId(options.id);
+  const live = new LiveExec(bus, subjects.liveExec(parseVmName(body.vm), id));
+  const command = 'action' in body ? body : { ...body, live: true };
+  const ended = live.run(streams, options, (signal) => runExec(bus, command, { ...options, id, signal }));
+  return { control: live, ended };
 }
 
 export function writeTo(output: Writable, data: Buffer): Promise<void> {
   return new Promise((resolve, reject) => {
-    output.write(data, (error) => {
-      if (error) reject(error);
-      else resolve();
-    });
+    output.write(data, (error) => (error ? reject(error) : resolve()));
   });
 }
 
-export class LiveExec implements Control {
+class LiveExec implements Control {
   readonly #bus: Bus;
   readonly #subject: string;
   readonly #closing = new AbortController();
-  #signals = 0;
-  #controlling: Promise<unknown> = Promise.resolve();
+  readonly #oneAtATime = pLimit(1);
+  #signalCount = 0;
 
   constructor(bus: Bus, subject: string) {
     this.#bus = bus;
@@ -61,15 +78,18 @@ export class LiveExec implements Control {
   }
 
   /** Serves the streams until `send` has the command's result. If they fail or the wait ends, the command is killed. */
-  async run<T>(ends: Ends, options: RequestOptions, send: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  async run<T>(
+    streams: LiveStreams,
+    options: RequestOptions,
+    send: (signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
     const failed = new AbortController();
     const stop = (): void => failed.abort(options.signal?.reason);
     options.signal?.addEventListener('abort', stop);
     try {
       options.signal?.throwIfAborted();
-      Promise.all([ends.stdin && this.#push(ends.stdin), this.#pull(ends)]).catch((error: unknown) => {
-        failed.abort(error);
-      });
+      const sending = streams.stdin && this.#sendInput(streams.stdin);
+      Promise.all([sending, this.#readOutput(streams)]).catch((error: unknown) => failed.abort(error));
       return await send(failed.signal);
     } catch (error) {
       // Any other error is the command's own result.
@@ -87,37 +107,35 @@ export class LiveExec implements Control {
   }
 
   signal(signal: Signal): Promise<void> {
-    return this.#control({ op: 'signal', index: this.#signals++, signal });
+    return this.#control({ op: 'signal', index: this.#signalCount++, signal });
   }
 
   resize(size: TerminalSize): Promise<void> {
     return this.#control({ op: 'resize', ...size });
   }
 
-  /** In order, or an earlier size could be the last to arrive. */
+  /** These requests go one at a time, or an earlier size could be the last to arrive. */
   async #control(body: LiveRequest): Promise<void> {
     parse(LiveRequest, body, body.op);
-    const done = this.#controlling.then(() => this.#ask(body));
-    this.#controlling = done.catch(() => undefined);
-    await done;
+    await this.#oneAtATime(() => this.#request(body));
   }
 
-  /** Keeps trying for a while, as the VM may still be waking. After that the guest ends it when it hears nothing. */
+  /** Keeps trying for a while, as the VM may still be waking. After that, the guest itself ends the command of a silent client. */
   async #kill(): Promise<void> {
     const timer = globalThis.setTimeout(() => this.#closing.abort(), KILL_WAIT_MS);
-    await this.#ask({ op: 'kill' }).catch(() => undefined);
+    await this.#request({ op: 'kill' }).catch(() => undefined);
     clearTimeout(timer);
   }
 
-  async #pull({ onOutput }: Ends): Promise<void> {
+  async #readOutput({ onOutput }: LiveStreams): Promise<void> {
     for (let index = 0; ; index++) {
-      const { output } = await this.#ask({ op: 'read', index });
+      const { output } = await this.#request({ op: 'read', index });
       if (!output) return;
       // A slow reader, such as a pager, must not look like a client that died.
       const heartbeat = setInterval(() => {
         // A write to a stream that was destroyed meanwhile never returns.
         if (this.#closing.signal.aborted) clearInterval(heartbeat);
-        else this.#ask({ op: 'read', index }).catch(() => undefined);
+        else this.#request({ op: 'read', index }).catch(() => undefined);
       }, HEARTBEAT_MS).unref();
       try {
         await onOutput(output.stream, Buffer.from(output.data, 'base64'), output.offset);
@@ -127,28 +145,28 @@ export class LiveExec implements Control {
     }
   }
 
-  async #push(stdin: Input): Promise<void> {
+  async #sendInput(stdin: Input): Promise<void> {
     let index = 0;
     for await (const chunk of stdin) {
       const bytes = typeof chunk === 'string' ? Buffer.from(chunk) : chunk;
       for (let start = 0; start < bytes.length; start += LIMITS.livePieceBytes) {
         const data = Buffer.from(bytes.subarray(start, start + LIMITS.livePieceBytes)).toString('base64');
-        if ((await this.#ask({ op: 'write', index: index++, data })).end) return;
+        if ((await this.#request({ op: 'write', index: index++, data })).end) return;
       }
     }
-    await this.#ask({ op: 'write', index, data: '', end: true });
+    await this.#request({ op: 'write', index, data: '', end: true });
   }
 
   /** Nobody answers until the command has started, or while its VM or host restarts, so this keeps asking. */
-  async #ask(body: LiveRequest): Promise<LiveResponse> {
-    for (let heardAtMs = performance.now(); !this.#closing.signal.aborted;) {
+  async #request(body: LiveRequest): Promise<LiveResponse> {
+    for (let answeredAtMs = performance.now(); !this.#closing.signal.aborted;) {
       try {
         const response = await request(this.#bus, this.#subject, body, LiveResponse);
         if (!response.again) return response;
-        heardAtMs = performance.now();
+        answeredAtMs = performance.now();
       } catch (error) {
         if (!(error instanceof TorporError && error.retryable) || this.#bus.closed.aborted) throw error;
-        if (performance.now() - heardAtMs > durationMs(DEFAULT_WAIT))
+        if (performance.now() - answeredAtMs > durationMs(DEFAULT_WAIT))
           throw new TorporError(
             'no_host',
             `No host has served the command for ${DEFAULT_WAIT}. See "torpor vm show".`,

@@ -1,104 +1,113 @@
-// Messages for an agent, with or without a wait for the answer.
-import { after, durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
-import { TorporError } from '../../../schemas/errors.js';
-import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
+// Sends messages to an agent, and reads its replies.
+import { ErrorBody, TorporError } from '../../../schemas/errors.js';
+import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
 import { tryEncode } from '../../../schemas/parsing/json-bounds.js';
-import { Name } from '../../../schemas/values/names.js';
-import { parse } from '../../../schemas/parsing/parse.js';
+import { parseJson } from '../../../schemas/parsing/parse.js';
+import { Generation } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
-import { partsOf, readPart, submitMessage } from '../../bus/repositories/parts.js';
-import { type Chunk, withChunks } from './chunks.js';
-import { toRequestId } from './ids.js';
-import { type Reply, toReply } from './reply.js';
-import { ask, ownHeaders, type RequestOptions, type Submit } from './requests.js';
+import { submitMessage } from '../../bus/repositories/parts.js';
+import { follow } from '../../bus/storage/follow.js';
+import { STREAM } from '../../bus/streams/definitions.js';
+import { subjects } from '../../bus/streams/subjects.js';
+import type { Heard } from '../../bus/submit.js';
+import { parseVmName, toRequestId } from './ids.js';
+import { assertKnown, REQUEST_OPTIONS, type RequestOptions } from './options.js';
+import { type Submit, submitAndWait } from './requests.js';
 
 /** Anything but text or bytes is sent as JSON. */
-export type Body = string | Uint8Array | object;
+export type MessageBody = string | Uint8Array | object;
 
 export interface PostOptions extends RequestOptions {
   /** Creates the VM from this template if it does not exist. */
   template?: string | undefined;
   /** Creates the VM from this snapshot if it does not exist. */
   snapshot?: string | undefined;
-  /** The agent gets these. */
+  /** Headers that the agent receives with the message. */
   headers?: Record<string, string> | undefined;
 }
 
 export interface SendOptions extends PostOptions {
-  /** Gets each part that the agent streams, in order, before the reply. */
+  /** Receives each chunk that the agent streams, in order, before the reply. */
   onChunk?: ((chunk: Chunk) => unknown) | undefined;
 }
 
-export async function send(bus: Bus, vm: string, message: Body, options: SendOptions): Promise<Reply> {
-  const [name, id] = [parse(Name, vm, 'VM name'), toRequestId(options.id)];
-  const asked = ask(
-    bus,
-    { kind: 'reply', name, submit: messageTo(bus, name, message, options) },
-    { ...options, id },
-  );
-  return toReply(id, await (options.onChunk ? withChunks(bus, name, id, options.onChunk, asked) : asked));
+/** A streamed part of an agent's answer. */
+export interface Chunk {
+  /** Counted from 0. If it goes back, after a retry or a recovery, discard the chunks that had this index or a later one. */
+  index: number;
+  attempt: number;
+  data: Uint8Array;
+  text(): string;
 }
 
-export function messageTo(bus: Bus, vm: string, message: Body, options: PostOptions): Submit {
-  // To the server or the host these are orders, such as to drop the message as a duplicate.
+/** An agent's answer. */
+export interface Reply {
+  /** The id of the message that it answers. */
+  id: string;
+  data: Uint8Array;
+  contentType: string | undefined;
+  /** The run of the VM that answered. */
+  generation: Generation;
+  /** Which attempt at the message succeeded, counted from 1. */
+  attempt: number;
+  traceparent: string | undefined;
+  text(): string;
+  json(): unknown;
+}
+
+export async function send(bus: Bus, vm: string, message: MessageBody, options: SendOptions): Promise<Reply> {
+  assertKnown('send', options, [...REQUEST_OPTIONS, 'template', 'snapshot', 'headers', 'onChunk']);
+  const name = parseVmName(vm);
+  const id = toRequestId(options.id);
+  const submit = prepareMessage(bus, name, message, options);
+  const answered = submitAndWait(bus, { kind: 'reply', name, submit }, { ...options, id });
+  const { onChunk } = options;
+  if (!onChunk) return toReply(await answered);
+  const chunks = { stream: STREAM.chunks, subject: subjects.chunk(name, id), until: answered };
+  return toReply(await follow(bus, chunks, (chunk) => onChunk(toChunk(chunk))));
+}
+
+export function prepareMessage(bus: Bus, vm: string, message: MessageBody, options: PostOptions): Submit {
+  // The server or the host would obey these headers, and might for example drop the message as a duplicate.
   const headers: HeaderList = Object.entries(options.headers ?? {}).filter(
     ([name]) => !/^(nats-|torpor-parts$)/i.test(name),
   );
   if (options.template !== undefined) headers.push([HEADER.template, options.template]);
   if (options.snapshot !== undefined) headers.push([HEADER.snapshot, options.snapshot]);
-  const isJson = typeof message !== 'string' && !(message instanceof Uint8Array);
-  if (isJson && !headers.some(([name]) => /^content-type$/i.test(name)))
+  const body = typeof message === 'string' ? Buffer.from(message) : message;
+  if (!(body instanceof Uint8Array) && headerValue(headers, HEADER.contentType) === undefined)
     headers.push([HEADER.contentType, 'application/json']);
-  const data =
-    typeof message === 'string'
-      ? Buffer.from(message)
-      : message instanceof Uint8Array
-        ? message
-        : tryEncode(message);
+  const data = body instanceof Uint8Array ? body : tryEncode(body);
   if (typeof data === 'string') throw new TorporError('invalid_request', `The message ${data}.`);
-  return (own, signal) => submitMessage(bus, vm, data, [...own, ...headers], signal);
+  return (requestHeaders, signal) => submitMessage(bus, vm, data, [...requestHeaders, ...headers], signal);
 }
 
-/** Gives the id once the bus has stored the request. After a failure it may still have, so repeat it with the same id. */
-export async function post(submit: Submit, options: RequestOptions): Promise<string> {
-  const { wait = '30s', signal } = options;
-  const [id, ending] = [toRequestId(options.id), new AbortController()];
-  signal?.throwIfAborted();
-  const stop = (): void => ending.abort(signal?.reason);
-  const stopTimer = after(durationMs(parse(PositiveDuration, wait, 'wait')), () => {
-    ending.abort(
-      new TorporError(
-        'bus_unavailable',
-        `The bus did not confirm the request within ${wait}. Send it again.`,
-      ),
-    );
-  });
-  signal?.addEventListener('abort', stop);
-  try {
-    const ended = new Promise((resolve) => ending.signal.addEventListener('abort', resolve));
-    await Promise.race([submit(ownHeaders(id, options), ending.signal), ended]);
-    ending.signal.throwIfAborted();
-    return id;
-  } finally {
-    stopTimer();
-    signal?.removeEventListener('abort', stop);
-  }
+/** Throws the reply's error if the message failed. */
+export function toReply({ id, headers, data }: Heard & { id: string }): Reply {
+  const header = (name: string): string | undefined => headerValue(headers, name);
+  if (header(HEADER.error) !== undefined)
+    throw new TorporError(parseJson(ErrorBody, data, 'failure reply', 'internal'));
+  const text = (): string => new TextDecoder().decode(data);
+  return {
+    id,
+    data,
+    contentType: header(HEADER.contentType),
+    generation: Generation.parse({
+      token: header(HEADER.generation),
+      counter: Number(header(HEADER.generationCounter)),
+    }),
+    attempt: Number(header(HEADER.attempt)),
+    traceparent: header(HEADER.traceparent),
+    text,
+    json: (): unknown => JSON.parse(text()),
+  };
 }
 
-/** Of a message that may have been sent in parts. */
-export async function wholeBody(
-  bus: Bus,
-  vm: string,
-  { headers, data }: { headers: HeaderList; data: Uint8Array },
-): Promise<Uint8Array> {
-  const pieces: Uint8Array[] = [];
-  try {
-    const parts = partsOf(headers);
-    if (!parts) return data;
-    for (let index = 0; index < parts.count; index++) pieces.push(await readPart(bus, vm, parts, index));
-  } catch (error) {
-    // That is why it is a dead letter, which must still be readable.
-    if (!(error instanceof TorporError) || error.retryable || error.code === 'forbidden') throw error;
-  }
-  return Buffer.concat(pieces);
+function toChunk({ headers, data }: Heard): Chunk {
+  return {
+    index: Number(headerValue(headers, HEADER.index)),
+    attempt: Number(headerValue(headers, HEADER.attempt)),
+    data,
+    text: () => new TextDecoder().decode(data),
+  };
 }

@@ -1,10 +1,15 @@
-import { z } from 'zod';
-import { Replaced } from '../../../schemas/commands/results.js';
-import { Vm } from '../../../schemas/values/views.js';
+import type { CommandResult } from '../../../schemas/commands/table.js';
+import type { ErrorBody } from '../../../schemas/errors.js';
+import type { Vm } from '../../../schemas/values/views.js';
 
-/** A VM after a restore or a promotion. If its state was replaced, `replaced` names the snapshot that has the old one. */
-export type Restored = Vm & Replaced;
+/** A VM after a restore or a promotion. */
+export interface Restored extends Vm {
+  /** The snapshot that holds the VM's previous state. A plain wake replaces nothing, and has none. */
+  replaced?: string | undefined;
+  /** Why the previous state could not be captured. `replaced` is then the last snapshot that the VM had. */
+  replacedError?: ErrorBody | undefined;
+}
 
-export const Restored: z.ZodType<Restored> = z
-  .object({ vm: Vm, ...Replaced.shape })
-  .transform(({ vm, ...replaced }) => ({ ...vm, ...replaced }));
+export function toRestored({ vm, replaced, replacedError }: CommandResult<'vm.promote'>): Restored {
+  return { ...vm, ...(replaced && { replaced }), ...(replacedError && { replacedError }) };
+}

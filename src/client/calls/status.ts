@@ -1,3 +1,4 @@
+// Read-only requests. None of them wakes a VM.
 import { setTimeout } from 'node:timers/promises';
 import type { z } from 'zod';
 import { hasCode } from '../../../schemas/errors.js';
@@ -8,32 +9,28 @@ import {
   type StatusResponse,
   type StatusSubject,
 } from '../../../schemas/requests/status.js';
-import type { LogPiece } from '../../../schemas/values/views.js';
+import type { LogPiece, Vm } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
 import { request } from '../../bus/connection/rpc.js';
 import { answerStatus } from '../../bus/status.js';
 import { requireVersion } from '../../bus/streams/version.js';
-import { assertKnown } from './known-options.js';
+import { parseVmName } from './ids.js';
+import { assertKnown } from './options.js';
 
 const FOLLOW_MS = 500;
-/** The request may have gone to a host that is stuck. */
+/** This is short, because the request may have gone to a host that is stuck. */
 const HOST_WAIT_MS = 2000;
 
-/** With no host to ask, or for an answer that no message can hold, the bus is read directly. */
-export async function askStatus<S extends StatusSubject>(
+/** Asks a host. If none answers, or the answer is too large for one message, this reads the bus directly. */
+export async function readStatus<S extends StatusSubject>(
   bus: Bus,
   subject: S,
   body: StatusRequest<S>,
 ): Promise<StatusResponse<S>> {
   parse<unknown>(STATUS[subject].request, body, `request to ${subject}`);
+  const response: z.ZodType = STATUS[subject].response;
   try {
-    return await request(
-      bus,
-      subject,
-      body,
-      STATUS[subject].response as z.ZodType as z.ZodType<StatusResponse<S>>,
-      HOST_WAIT_MS,
-    );
+    return (await request(bus, subject, body, response, HOST_WAIT_MS)) as StatusResponse<S>;
   } catch (error) {
     if (!hasCode(error, 'no_host', 'timeout', 'too_large')) throw error;
     await requireVersion(bus);
@@ -41,14 +38,23 @@ export async function askStatus<S extends StatusSubject>(
   }
 }
 
-export async function allPages<Page extends { next: unknown }, T>(
-  read: (after: NonNullable<Page['next']> | undefined) => Promise<Page>,
-  itemsOf: (page: Page) => T[],
+export async function getVm(bus: Bus, vm: string): Promise<Vm> {
+  return (await readStatus(bus, 'status.vm.get', { vm: parseVmName(vm) })).vm;
+}
+
+type PagedSubject = Exclude<StatusSubject, 'status.vm.get' | 'status.timer.list'>;
+
+/** Reads page after page of a list, until it ends or has `limit` items. */
+export async function listAll<S extends PagedSubject, T>(
+  bus: Bus,
+  subject: S,
+  body: StatusRequest<S>,
+  itemsOf: (page: StatusResponse<S>) => T[],
   limit = Infinity,
 ): Promise<T[]> {
   const items: T[] = [];
-  for (let after: NonNullable<Page['next']> | undefined; ;) {
-    const page = await read(after);
+  for (let after: string | number | undefined; ;) {
+    const page = await readStatus(bus, subject, { ...body, after });
     items.push(...itemsOf(page));
     after = page.next ?? undefined;
     if (after === undefined || items.length >= limit) return items.slice(0, limit);
@@ -56,7 +62,7 @@ export async function allPages<Page extends { next: unknown }, T>(
 }
 
 export interface LogOptions {
-  /** Go on after the stored output, until the signal is aborted or the loop is left. */
+  /** Keeps waiting for new output, until the signal is aborted or the loop is left. */
   follow?: boolean | undefined;
   signal?: AbortSignal | undefined;
 }
@@ -65,7 +71,7 @@ export async function* readLogs(bus: Bus, vm: string, options: LogOptions): Asyn
   assertKnown('logs', options, ['follow', 'signal']);
   const { follow, signal } = options;
   for (let after = 0; !signal?.aborted;) {
-    const { pieces, next } = await askStatus(bus, 'status.vm.logs', { vm, after });
+    const { pieces, next } = await readStatus(bus, 'status.vm.logs', { vm, after });
     yield* pieces;
     after = pieces.at(-1)?.seq ?? after;
     if (next !== null) continue;

@@ -18,12 +18,12 @@ import { subjects } from '../../bus/streams/subjects.js';
 import { packFiles } from './pack.js';
 import { listFiles, openArchive, readTemplateFile } from './template-files.js';
 
-/** A host gives up on a silent client after as long. */
-const PATIENCE_MS = 30_000;
+/** How long a host may stay silent. A host gives up on a silent client after the same time. */
+const MAX_SILENCE_MS = 30_000;
 const RETRY_MS = 500;
 
 export interface BuildOptions {
-  /** Gets each step, and the output of the setup script and the agent. */
+  /** Receives each step, and the output of the setup script and the agent. */
   onProgress?: ((news: BuildNews) => void) | undefined;
   /** Stops the build. */
   signal?: AbortSignal | undefined;
@@ -48,8 +48,8 @@ export async function buildTemplate(
         : error;
     },
   );
-  const ask = async (body: BuildRequest): Promise<BuildResponse> => {
-    for (const deadlineMs = performance.now() + PATIENCE_MS; ;) {
+  const requestBuild = async (body: BuildRequest): Promise<BuildResponse> => {
+    for (const deadlineMs = performance.now() + MAX_SILENCE_MS; ;) {
       signal?.throwIfAborted();
       try {
         return await request(bus, subjects.liveBuild(id), body, BuildResponse);
@@ -68,7 +68,7 @@ export async function buildTemplate(
     onProgress?.({ kind: 'step', text: `Sending the ${part} to ${host}` });
     let offset = 0;
     for await (const piece of inPieces(source)) {
-      await ask({ op: 'write', part, offset, data: piece.toString('base64') });
+      await requestBuild({ op: 'write', part, offset, data: piece.toString('base64') });
       offset += piece.length;
     }
   };
@@ -76,7 +76,7 @@ export async function buildTemplate(
     if (entries.length > 0) await send('files', packFiles(entries));
     if (archive) await send('archive', archive);
     for (let index = 0; ;) {
-      const { news = [], template: built, failure } = await ask({ op: 'read', index });
+      const { news = [], template: built, failure } = await requestBuild({ op: 'read', index });
       index += news.length;
       for (const item of news) onProgress?.(item);
       if (failure) throw new TorporError(failure);
@@ -90,7 +90,8 @@ export async function buildTemplate(
 }
 
 async function* inPieces(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  let [held, bytes]: [Buffer[], number] = [[], 0];
+  let held: Buffer[] = [];
+  let bytes = 0;
   for await (const data of source) {
     held.push(data);
     for (bytes += data.length; bytes >= BUILD_LIMITS.pieceBytes; bytes -= BUILD_LIMITS.pieceBytes) {

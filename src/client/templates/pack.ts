@@ -1,4 +1,4 @@
-// Files of this machine as a tar file.
+// Packs local files into a tar stream.
 import { createReadStream, type Stats } from 'node:fs';
 import { lstat, readdir, readlink } from 'node:fs/promises';
 import { join, posix } from 'node:path';
@@ -8,13 +8,13 @@ import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { modeForGuest, withSlashes } from '../local-files.js';
 
 export interface Entry {
-  /** Without an owner, it is root's. */
+  /** An entry with no owner belongs to root. */
   header: Partial<Header> & Pick<Header, 'name'>;
-  /** Has the bytes of a file. */
+  /** The local file that holds the entry's bytes. */
   from?: string | undefined;
 }
 
-/** `from` and all under it, as the relative path `to`. A link inside a folder stays a link. */
+/** Yields `from` and everything under it, named from the relative path `to`. A link inside a folder stays a link. */
 export async function* walk(from: string, to: string, stats: Stats): AsyncGenerator<Entry> {
   const header = { name: to, mode: modeForGuest(stats), mtime: stats.mtime };
   if (stats.isFile()) yield { from, header: { ...header, type: 'file', size: stats.size } };
@@ -29,7 +29,7 @@ export async function* walk(from: string, to: string, stats: Stats): AsyncGenera
 
 export function packFiles(entries: Entry[]): AsyncIterable<Buffer> {
   const archive = pack();
-  // Its reader hears of a failure, even one that comes before it begins.
+  // The reader gets any error, even one from before it starts. This listener keeps that from being uncaught.
   archive.on('error', () => undefined);
   fill(archive, entries).catch((error: unknown) => {
     archive.destroy(

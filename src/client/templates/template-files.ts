@@ -1,4 +1,4 @@
-// Reads a template's file, and packs the files that it names.
+// Reads a template's file, and lists the files that it names.
 import { createReadStream, type Stats } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { basename, dirname, join, posix, resolve } from 'node:path';
@@ -10,14 +10,14 @@ import { type Entry, walk } from './pack.js';
 
 const DEFAULT_FILE = 'torpor.yaml';
 
-/** `path` is the file, or the folder that has it. Its own paths are relative to `folder`. */
+/** `path` is the file, or the folder that holds it. Paths in the file are relative to the returned `folder`. */
 export async function readTemplateFile(path: string): Promise<{ template: TemplateFile; folder: string }> {
   const file = (await stat(path).catch(() => undefined))?.isDirectory() ? join(path, DEFAULT_FILE) : path;
   const bytes = await readSettingsFile(file, unreadable("The template's file"));
   return { template: parseYaml(TemplateFile, bytes, file), folder: dirname(resolve(file)) };
 }
 
-/** A link that is named is followed. One inside a folder is copied as a link. */
+/** A link that `files` names is followed. A link inside a folder is copied as a link. */
 export async function listFiles(files: Record<string, string>, folder: string): Promise<Entry[]> {
   const entries: Entry[] = [];
   let bytes = 0;

@@ -1,12 +1,11 @@
 import { StringDecoder } from 'node:string_decoder';
-import type { GivenExec, OnProcess } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { ExecExit, Signal, TerminalSize } from '../../../schemas/guest/processes.js';
-import { type Ended, runLive } from '../calls/exec.js';
-import type { Control, Input, OutputStream } from '../calls/live-exec.js';
-import type { RequestOptions } from '../calls/requests.js';
-import { type CallWatcher, type Context, within } from './context.js';
+import type { ExecBody, ExecEnd } from '../calls/commands.js';
+import { type Control, type Input, type OutputStream, runLive } from '../calls/live-exec.js';
+import type { RequestOptions } from '../calls/options.js';
+import { type CallWatcher, type VmContext, withContextSignal } from '../calls/vm-context.js';
 
 const KEPT_CHARACTERS = 8 * MIB;
 const QUOTED_CHARACTERS = 500;
@@ -52,8 +51,8 @@ export class Command implements Control {
   readonly #leaving = new AbortController();
 
   constructor(
-    context: Context,
-    body: GivenExec | OnProcess,
+    context: VmContext,
+    body: ExecBody,
     {
       stdin,
       onStdout,
@@ -83,7 +82,7 @@ export class Command implements Control {
       timedOut,
       truncated,
       processes,
-    }: Ended): Promise<CommandResult> => {
+    }: ExecEnd): Promise<CommandResult> => {
       if (processes?.some(({ exit }) => exit === null))
         throw new TorporError(
           'interrupted',
@@ -104,7 +103,7 @@ export class Command implements Control {
       context.bus,
       body,
       { stdin, onOutput },
-      within(context, asked, this.#leaving.signal),
+      withContextSignal(context, asked, this.#leaving.signal),
     );
     this.#control = control;
     this.#result = ended.then(finish);

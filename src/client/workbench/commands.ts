@@ -1,20 +1,22 @@
 import { randomBytes } from 'node:crypto';
-import type { GivenExec, OnProcess } from '../../../schemas/commands/table.js';
+import type { CommandBody } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Process, Signal } from '../../../schemas/guest/processes.js';
-import { type Ended, runExec } from '../calls/exec.js';
+import { type ExecEnd, runExec } from '../calls/commands.js';
 import { stepId } from '../calls/ids.js';
-import { assertKnown, REQUEST } from '../calls/known-options.js';
+import { assertKnown, REQUEST_OPTIONS, type RequestOptions, splitOptions } from '../calls/options.js';
 import type { Input } from '../calls/live-exec.js';
-import { type RequestOptions, split } from '../calls/requests.js';
 import { Command, type CommandResult, type Listeners } from './command.js';
-import { type Context, within } from './context.js';
+import { type VmContext, withContextSignal } from '../calls/vm-context.js';
 
 export interface RunOptions
-  extends Pick<GivenExec, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>, Listeners, RequestOptions {
+  extends
+    Pick<CommandBody<'vm.exec'>, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>,
+    Listeners,
+    RequestOptions {
   stdin?: string | Uint8Array | AsyncIterable<Uint8Array | string> | undefined;
   /** E2B's names for `env` and `timeout`. Zero is never. */
-  envs?: GivenExec['env'];
+  envs?: CommandBody<'vm.exec'>['env'];
   timeoutMs?: number | undefined;
 }
 
@@ -45,9 +47,9 @@ export interface BackgroundCommand extends Pick<Process, 'id' | 'pid'> {
 export type CommandLine = string | string[];
 
 export class Commands {
-  readonly #context: Context;
+  readonly #context: VmContext;
 
-  constructor(context: Context) {
+  constructor(context: VmContext) {
     this.#context = context;
   }
 
@@ -77,33 +79,40 @@ export class Commands {
 
   /** The background processes, also those that have ended lately. */
   async list(options: RequestOptions = {}): Promise<Process[]> {
-    assertKnown('commands.list', options, REQUEST);
+    assertKnown('commands.list', options, REQUEST_OPTIONS);
     return (await this.#act({ action: 'list' }, options)).processes ?? [];
   }
 
   /** Attaches to a background process. Its result is `truncated` if output after `from` was no longer kept. */
   connect(id: string, options: ConnectToOptions = {}): Command {
-    assertKnown('commands.connect', options, [...REQUEST, 'from', 'stdin', 'onStdout', 'onStderr', 'onData']);
+    assertKnown('commands.connect', options, [
+      ...REQUEST_OPTIONS,
+      'from',
+      'stdin',
+      'onStdout',
+      'onStderr',
+      'onData',
+    ]);
     const { from, stdin, onStdout, onStderr, onData, ...asked } = options;
-    const body: OnProcess = { vm: this.#context.name, action: 'attach', process: id, from };
+    const body: CommandBody<'vm.process'> = { vm: this.#context.name, action: 'attach', process: id, from };
     return new Command(this.#context, body, { stdin, onStdout, onStderr, onData }, asked);
   }
 
   /** To its process group. */
   async signal(id: string, signal: Signal, options: RequestOptions = {}): Promise<Process> {
-    assertKnown('commands.signal', options, REQUEST);
+    assertKnown('commands.signal', options, REQUEST_OPTIONS);
     return processOf(await this.#act({ action: 'signal', process: id, signal }, options));
   }
 
   /** Sends SIGTERM, and after `grace` kills it and all that it started. */
   async stop(id: string, options: { grace?: string | undefined } & RequestOptions = {}): Promise<Process> {
-    assertKnown('commands.stop', options, [...REQUEST, 'grace']);
+    assertKnown('commands.stop', options, [...REQUEST_OPTIONS, 'grace']);
     const { grace, ...asked } = options;
     return processOf(await this.#act({ action: 'stop', process: id, grace }, asked));
   }
 
   async kill(id: string, options: RequestOptions = {}): Promise<Process> {
-    assertKnown('commands.kill', options, REQUEST);
+    assertKnown('commands.kill', options, REQUEST_OPTIONS);
     return this.stop(id, { ...options, grace: '0s' });
   }
 
@@ -118,12 +127,15 @@ export class Commands {
         ? {}
         : ({ stdin: Buffer.from(stdin).toString('base64'), encoding: 'base64' } as const);
     const start = { ...body, ...input, background: background === true ? madeUp : background };
-    const { id, pid } = processOf(await runExec(this.#context.bus, start, within(this.#context, asked)));
+    const { id, pid } = processOf(
+      await runExec(this.#context.bus, start, withContextSignal(this.#context, asked)),
+    );
     const connect = (from: number | undefined): Command => this.connect(id, { ...listeners, from });
     let connection = Object.values(listeners).some(Boolean) ? connect(0) : undefined;
     let offset: number | undefined = 0;
     return {
-      ...{ id, pid },
+      id,
+      pid,
       wait: () => (connection ??= connect(offset)).wait(),
       async disconnect() {
         await connection?.disconnect();
@@ -136,8 +148,8 @@ export class Commands {
   #read(
     command: CommandLine,
     { onStdout, onStderr, onData, envs, timeoutMs, ...options }: Omit<RunOptions, 'stdin'>,
-  ): { body: GivenExec; listeners: Listeners; asked: RequestOptions } {
-    const [fields, asked] = split(options);
+  ): { body: CommandBody<'vm.exec'>; listeners: Listeners; asked: RequestOptions } {
+    const [fields, asked] = splitOptions(options);
     const body = {
       vm: this.#context.name,
       command,
@@ -148,12 +160,16 @@ export class Commands {
     return { body, listeners: { onStdout, onStderr, onData }, asked };
   }
 
-  #act(body: Omit<OnProcess, 'vm'>, asked: RequestOptions): Promise<Ended> {
-    return runExec(this.#context.bus, { vm: this.#context.name, ...body }, within(this.#context, asked));
+  #act(body: Omit<CommandBody<'vm.process'>, 'vm'>, asked: RequestOptions): Promise<ExecEnd> {
+    return runExec(
+      this.#context.bus,
+      { vm: this.#context.name, ...body },
+      withContextSignal(this.#context, asked),
+    );
   }
 }
 
-function processOf({ processes = [] }: Ended): Process {
+function processOf({ processes = [] }: ExecEnd): Process {
   const [process] = processes;
   if (!process) throw new TorporError('machine_failed', 'The guest did not say which process it meant.');
   return process;

@@ -8,7 +8,7 @@ import { LIMITS, MIB } from '../../../schemas/limits.js';
 import { archiveCommand, BUSYBOX, describeCommand, FILES } from '../../../schemas/guest/tools.js';
 import { modeForGuest, withSlashes } from '../local-files.js';
 import { type Entry, packFiles, walk } from '../templates/pack.js';
-import type { Context } from './context.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { ANY_DEPTH, listItems } from './listing.js';
 import { runTool, type ToolOptions, toolOutput } from './tools.js';
 import { placeFile, stepsOf, tooLarge, unpack } from './unpack.js';
@@ -33,7 +33,7 @@ export interface CopyOptions extends ToolOptions {
 }
 
 export async function upload(
-  context: Context,
+  context: VmContext,
   from: string,
   to: string,
   options: CopyOptions,
@@ -71,7 +71,7 @@ export async function upload(
 }
 
 export async function download(
-  context: Context,
+  context: VmContext,
   from: string,
   to: string,
   options: CopyOptions,
@@ -113,7 +113,7 @@ function isContents(source: string): boolean {
 
 /** Past any links. */
 async function describe(
-  context: Context,
+  context: VmContext,
   path: string,
   options: ToolOptions,
 ): Promise<{ isFolder: boolean; mode: number; size: number } | undefined> {

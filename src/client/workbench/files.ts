@@ -6,8 +6,8 @@ import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { BUSYBOX, FILES } from '../../../schemas/guest/tools.js';
-import { assertKnown, REQUEST } from '../calls/known-options.js';
-import type { Context } from './context.js';
+import { assertKnown, REQUEST_OPTIONS } from '../calls/options.js';
+import type { VmContext } from '../calls/vm-context.js';
 import type { Copied, CopyOptions } from './copy.js';
 import { ANY_DEPTH, type Item, listItems, readable } from './listing.js';
 import { runTool, type ToolOptions, toolOutput } from './tools.js';
@@ -15,7 +15,7 @@ import { runTool, type ToolOptions, toolOutput } from './tools.js';
 const WHOLE_BYTES = 128 * MIB;
 /** A VM runs 32 commands at once, and other clients need some. */
 const AT_ONCE = 8;
-const TOOL = [...REQUEST, 'user'] as const;
+const TOOL = [...REQUEST_OPTIONS, 'user'] as const;
 
 export interface FileInfo {
   name: string;
@@ -31,10 +31,10 @@ export type FileData = string | Uint8Array | ArrayBuffer | Blob | AsyncIterable<
 
 /** A relative path starts from the VM's `cwd`. */
 export class Files {
-  readonly #context: Context;
+  readonly #context: VmContext;
   readonly #inTurn = pLimit(AT_ONCE);
 
-  constructor(context: Context) {
+  constructor(context: VmContext) {
     this.#context = context;
   }
 

@@ -6,7 +6,7 @@ import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.j
 import { parse } from '../../../schemas/parsing/parse.js';
 import { CONNECT } from '../../../schemas/guest/tools.js';
 import { writeTo } from '../calls/live-exec.js';
-import type { Context } from './context.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { runTool } from './tools.js';
 
 /** Each is one of the 32 commands that a VM runs at once. Others wait, and beyond the second limit are refused. */
@@ -31,7 +31,7 @@ export interface Forward {
 
 /** Each connection wakes the VM and keeps it awake. To listen does neither. */
 export async function forward(
-  context: Context,
+  context: VmContext,
   port: number,
   { localPort = 0, localAddress = '127.0.0.1', onError }: ForwardOptions,
 ): Promise<Forward> {

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { FILES } from '../../../schemas/guest/tools.js';
-import type { Context } from './context.js';
+import type { VmContext } from '../calls/vm-context.js';
 import { type ToolOptions, toolOutput } from './tools.js';
 
 export const ANY_DEPTH = 1000;
@@ -41,7 +41,7 @@ export function folderOf(path: string): string {
 
 /** Depth 0 is the path itself. Otherwise each item is relative, and lies in a folder that came before it. */
 export async function listItems(
-  context: Context,
+  context: VmContext,
   { path, depth, exclude = [] }: { path: string; depth: number; exclude?: string[] },
   options: ToolOptions,
 ): Promise<Item[]> {

@@ -1,10 +1,9 @@
 // Runs the programs of schemas/guest/tools.ts.
 import { PassThrough } from 'node:stream';
 import { type ErrorCode, TorporError } from '../../../schemas/errors.js';
-import { runLive } from '../calls/exec.js';
-import { type Input, writeTo } from '../calls/live-exec.js';
-import type { RequestOptions } from '../calls/requests.js';
-import { type Context, within } from './context.js';
+import { type Input, runLive, writeTo } from '../calls/live-exec.js';
+import type { RequestOptions } from '../calls/options.js';
+import { type VmContext, withContextSignal } from '../calls/vm-context.js';
 
 const SAID_CHARACTERS = 1000;
 
@@ -37,7 +36,7 @@ export interface ToolStreams {
 }
 
 export async function runTool(
-  context: Context,
+  context: VmContext,
   command: string[],
   { user, wait, signal, traceparent }: ToolOptions,
   { stdin = [], onStdout }: ToolStreams = {},
@@ -46,14 +45,14 @@ export async function runTool(
   const onOutput = (stream: string, data: Buffer): unknown =>
     stream === 'stdout' ? onStdout?.(data) : (said = (said + data.toString()).slice(-SAID_CHARACTERS));
   const body = { vm: context.name, command, user, timeout: 'never' };
-  const asked = within(context, { wait, signal, traceparent });
+  const asked = withContextSignal(context, { wait, signal, traceparent });
   const { exitCode, truncated } = await runLive(context.bus, body, { stdin, onOutput }, asked).ended;
   if (exitCode !== 0) throw toolError(context, said || `the work on its files ended with code ${exitCode}`);
   if (truncated)
     throw new TorporError('timeout', 'The VM heard nothing from this client for 30 s. Try again.');
 }
 
-export function toolError({ name }: Context, said: string): TorporError {
+export function toolError({ name }: VmContext, said: string): TorporError {
   const text = said.trim().replace(/\.$/, '');
   const [, code = 'command_failed', remedy = ''] = FAULTS.find(([pattern]) => pattern.test(text)) ?? [];
   return new TorporError(
@@ -64,14 +63,14 @@ export function toolError({ name }: Context, said: string): TorporError {
 
 /** Ends only when the tool has succeeded. To leave the loop kills it. */
 export async function* toolOutput(
-  context: Context,
+  context: VmContext,
   command: string[],
   options: ToolOptions,
   stdin?: Input,
 ): AsyncGenerator<Buffer> {
   const [output, leaving] = [new PassThrough(), new AbortController()];
   const streams = { stdin, onStdout: (data: Buffer) => writeTo(output, data) };
-  const done = runTool(context, command, within(context, options, leaving.signal), streams).then(
+  const done = runTool(context, command, withContextSignal(context, options, leaving.signal), streams).then(
     () => output.end(),
     (error: unknown) => output.destroy(error instanceof Error ? error : new Error(String(error))),
   );

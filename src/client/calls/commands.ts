@@ -1,0 +1,83 @@
+// Sends any command of the table in schemas/commands/, and reads its result.
+import type { z } from 'zod';
+import {
+  COMMANDS,
+  type CommandBody,
+  type CommandResult,
+  type CommandSubject,
+  isCommandSubject,
+  namedBy,
+} from '../../../schemas/commands/table.js';
+import { DEFAULT_EXEC_TIMEOUT } from '../../../schemas/commands/vm/exec.js';
+import { DEFAULT_STOP_GRACE } from '../../../schemas/commands/vm/process.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { parse, quote } from '../../../schemas/parsing/parse.js';
+import { Duration, durationMs } from '../../../schemas/values/duration.js';
+import type { Bus } from '../../bus/bus.js';
+import { unwrap } from '../../bus/connection/rpc.js';
+import { encodeJson } from '../../bus/storage/messages.js';
+import { submitCommand } from '../../bus/submit.js';
+import { isObject, type RequestOptions } from './options.js';
+import { DEFAULT_WAIT, type Submit, submitAndWait } from './requests.js';
+
+export type ExecBody = CommandBody<'vm.exec' | 'vm.process'>;
+
+const ExecEnd = COMMANDS['vm.exec'].result.omit({ vm: true });
+/** A command's exit and output. It has `processes` if it started or acted on background processes. */
+export type ExecEnd = z.infer<typeof ExecEnd>;
+
+/** Fields of the result that this release does not know are dropped, so a later host's result can be read. */
+export async function call<S extends CommandSubject>(
+  bus: Bus,
+  subject: S,
+  body: CommandBody<S>,
+  options: RequestOptions = {},
+): Promise<CommandResult<S>> {
+  const result = await submitCommandAndWait(bus, subject, body, options);
+  return unwrap<object>(result, COMMANDS[subject].result, `result of ${subject}`) as CommandResult<S>;
+}
+
+/** Like `call` for `vm.exec` or `vm.process`, but leaves the VM's status out of the result. */
+export async function runExec(bus: Bus, body: ExecBody, options: RequestOptions): Promise<ExecEnd> {
+  const subject = 'action' in body ? 'vm.process' : 'vm.exec';
+  return unwrap(await submitCommandAndWait(bus, subject, body, options), ExecEnd, `result of ${subject}`);
+}
+
+async function submitCommandAndWait<S extends CommandSubject>(
+  bus: Bus,
+  subject: S,
+  body: CommandBody<S>,
+  options: RequestOptions,
+): Promise<Uint8Array> {
+  const defaultWait = isObject(body) ? defaultWaitFor(subject, body) : DEFAULT_WAIT;
+  const submit = prepareCommand(bus, subject, body);
+  const request = { kind: 'result', name: namedBy(subject, body), submit } as const;
+  const { wait = defaultWait } = options;
+  return (await submitAndWait(bus, request, { ...options, wait })).data;
+}
+
+/** Checks the command at once, and returns the function that stores it. */
+export function prepareCommand<S extends CommandSubject>(bus: Bus, subject: S, body: CommandBody<S>): Submit {
+  if (!isCommandSubject(subject)) {
+    const known = Object.keys(COMMANDS).join(', ');
+    throw new TorporError(
+      'invalid_request',
+      `There is no command ${quote(String(subject))}. Use one of: ${known}.`,
+    );
+  }
+  const data = encodeJson(parse<object>(COMMANDS[subject].body, body, subject));
+  return (headers, signal) => submitCommand(bus, subject, data, headers, signal);
+}
+
+/** The default wait also covers the time that a program in the guest may take. */
+function defaultWaitFor(subject: CommandSubject, body: object): string {
+  if (subject !== 'vm.exec' && subject !== 'vm.process') return DEFAULT_WAIT;
+  const timeout = parse(Duration, guestTimeout(body as ExecBody), 'timeout');
+  if (timeout === 'never') return timeout;
+  return `${Math.ceil((durationMs(timeout) + durationMs(DEFAULT_WAIT)) / 60_000)}m`;
+}
+
+function guestTimeout(body: ExecBody): string {
+  if (!('action' in body)) return body.background ? '0s' : (body.timeout ?? DEFAULT_EXEC_TIMEOUT);
+  return body.action === 'attach' ? 'never' : (body.grace ?? DEFAULT_STOP_GRACE);
+}
