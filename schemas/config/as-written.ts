@@ -1,4 +1,4 @@
-// Values in the forms that people write them. Each schema gives the one form that Torpor stores.
+// Schemas that accept a value in the forms that people write it, and return the one form that Torpor stores.
 import { z } from 'zod';
 
 /** Text, which may have been given as `8080` or `true`. */

@@ -1,9 +1,9 @@
-// The parts that the schemas of users' files are made of. `parseYaml` gives each value as the text that was typed.
+// Building blocks for the schemas of users' YAML files. `parseYaml` gives each value as the text that was typed.
 import { z } from 'zod';
 
 const EMPTY: unknown[] = ['', '~', 'null', 'Null', 'NULL', null];
 
-/** What `fileJsonSchema` cannot see in a schema that rewrites its input. */
+/** Tells `fileJsonSchema` the other forms that a schema accepts, which it cannot see through `z.preprocess`. */
 export const otherForms = new WeakMap<z.core.$ZodType, { short?: z.ZodType; limits?: PropertyKey[] }>();
 
 export const YesOrNo = z.union([z.boolean(), z.stringbool()], 'use true or false');

@@ -7,7 +7,7 @@ import { Name, TemplateReference } from '../values/names.js';
 
 const oneOrMore = <T extends z.ZodType>(item: T): z.ZodType<z.output<T>[]> => listOrOne(z.array(item).min(1));
 
-/** It never stands in the file itself. */
+/** Says where a secret is kept. Its value is never written in the file itself. */
 const Secret = z
   .strictObject(
     { env: z.string().min(1).optional(), file: z.string().min(1).optional() },
@@ -19,12 +19,15 @@ const Secret = z
   .refine(({ env, file }) => (env === undefined) !== (file === undefined), 'give either "env" or "file"');
 export type Secret = z.infer<typeof Secret>;
 
-/** `*` stands for any characters. */
+/** One or more names, in which `*` stands for any characters. */
 export const NamePatterns = oneOrMore(
   z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'),
 );
 
-/** `read` is status, logs and events. `send` is messages and signals. `exec` is the workbench. `manage` changes VMs and snapshots. `admin` is all. */
+/**
+ * What a token may do: `read` status, logs and events, `send` messages and signals, `exec` commands and file calls,
+ * or `manage` VMs and snapshots. `admin` allows everything.
+ */
 export const Scope = z.enum(['read', 'send', 'exec', 'manage', 'admin']);
 export type Scope = z.infer<typeof Scope>;
 

@@ -35,9 +35,8 @@ const Base = z
       [debian, image, archive].filter((kind) => kind !== undefined).length === 1,
     'give one of "debian", "image" and "archive"',
   );
-type Base = z.infer<typeof Base>;
 
-/** Without `command`, the agent is ready when it asks for its first message. */
+/** When a template counts as started. Without `command`, the agent is ready when it asks for its first message. */
 export const Readiness = z.strictObject({
   command: Argv.optional(),
   timeout: PositiveDuration.optional().describe('The default is "5m".'),
@@ -66,12 +65,14 @@ const Fields = z.strictObject({
   files: z
     .record(Argument.min(1), Argument.regex(/^\//, 'must be a path in the guest, starting with "/"'))
     .optional()
-    .describe('From a file or folder here, to its path in the guest.'),
+    .describe('Maps each local file or folder to its path in the guest.'),
   setup: withShortForm(withEmptyFields(Setup, ['network']), Setup.shape.script, (value) =>
     typeof value === 'string' || Array.isArray(value) ? { script: value } : value,
   ).optional(),
   ready: withEmptyFields(
-    Readiness.extend({ command: GuestCommand.optional().describe('Is run until it exits with 0.') }),
+    Readiness.extend({
+      command: GuestCommand.optional().describe('The command is repeated until it exits with 0.'),
+    }),
   ).optional(),
   vcpus: asNumber(z.int().min(1).max(32)).optional(),
   diskMib: asNumber(z.int().min(64).max(262_144)).optional(),
@@ -90,7 +91,7 @@ export const BUILD_SUBJECT = 'live.template.build';
 export const BuildOpen = z.strictObject({ id: Name, template: TemplateFile });
 export const BuildOpened = z.object({ ok: z.literal(true), host: z.string() });
 
-/** Every request can be repeated. */
+/** The requests of an open build. Each is safe to repeat. */
 export const BuildRequest = z.discriminatedUnion('op', [
   z.strictObject({
     op: z.literal('write'),
@@ -98,7 +99,9 @@ export const BuildRequest = z.discriminatedUnion('op', [
     offset: z.int().min(0),
     data: z.string().max(Math.ceil(BUILD_LIMITS.pieceBytes / 3) * 4),
   }),
-  z.strictObject({ op: z.literal('read'), index: z.int().min(0) }).describe('The first starts the build.'),
+  z
+    .strictObject({ op: z.literal('read'), index: z.int().min(0) })
+    .describe('The first read starts the build.'),
   z.strictObject({ op: z.literal('cancel') }),
 ]);
 export type BuildRequest = z.infer<typeof BuildRequest>;

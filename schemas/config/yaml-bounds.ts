@@ -1,4 +1,4 @@
-// Holds a YAML file to the limits of JSON. An alias counts as a copy of what it names.
+// Applies the size and depth limits for JSON to a YAML file. An alias counts as a copy of what it names.
 import {
   type Document,
   isAlias,
@@ -19,7 +19,7 @@ interface Size {
   depth: number;
 }
 
-/** Throws `too_large`. Faults of syntax are left in the document's `errors`. */
+/** Throws `too_large`. Syntax errors are left in the document's `errors`. */
 export function parseBounded(
   file: string,
   text: string,
@@ -28,7 +28,7 @@ export function parseBounded(
   const tooLarge = (excess: string): TorporError => new TorporError('too_large', `${file} ${excess}.`);
   let document: Document;
   try {
-    // The library's warnings quote the text, which may be secret.
+    // The library's warnings are turned off, because they quote the text, which may be secret.
     document = parseDocument(text, { ...options, uniqueKeys: false, logLevel: 'error' });
   } catch (error) {
     throw error instanceof RangeError ? tooLarge(TOO_DEEP) : error;
@@ -60,15 +60,15 @@ function reportDuplicateKeys(document: Document): void {
 /** Says which limit the document is over, if any, without expanding its aliases. */
 function excessOfYaml(contents: unknown): string | undefined {
   const anchors = new Map<string, { size: Size }>();
-  let marks = 0;
+  let anchorsAndAliases = 0;
   const sizeOf = (node: unknown, level: number): Size => {
-    if (isAlias(node) || (isNode(node) && node.anchor !== undefined)) marks++;
+    if (isAlias(node) || (isNode(node) && node.anchor !== undefined)) anchorsAndAliases++;
     if (isAlias(node)) return anchors.get(node.source)?.size ?? { values: 1, depth: 0 };
-    // An alias inside the node that it names has no end.
-    const own = { size: { values: 1, depth: Infinity } };
-    if (isNode(node) && node.anchor !== undefined) anchors.set(node.anchor, own);
-    if (!isCollection(node)) return (own.size = { values: 1, depth: 0 });
-    if (level >= LIMITS.depth) return own.size;
+    // The depth starts as infinite, which is what an alias inside the node that it names will find.
+    const entry = { size: { values: 1, depth: Infinity } };
+    if (isNode(node) && node.anchor !== undefined) anchors.set(node.anchor, entry);
+    if (!isCollection(node)) return (entry.size = { values: 1, depth: 0 });
+    if (level >= LIMITS.depth) return entry.size;
     const size = { values: 1, depth: 1 };
     for (const item of node.items) {
       const isPlainKey = isPair(item) && isScalar(item.key) && item.key.anchor === undefined;
@@ -78,11 +78,11 @@ function excessOfYaml(contents: unknown): string | undefined {
         size.depth = Math.max(size.depth, depth + 1);
       }
     }
-    return (own.size = size);
+    return (entry.size = size);
   };
   const { values, depth } = sizeOf(contents, 0);
   if (depth > LIMITS.depth) return TOO_DEEP;
-  if (marks > LIMITS.yamlAliases)
+  if (anchorsAndAliases > LIMITS.yamlAliases)
     return `has more anchors and aliases than the limit of ${LIMITS.yamlAliases}, so write some values out`;
   return values > LIMITS.values ? tooManyValues(LIMITS.values) : undefined;
 }

@@ -5,7 +5,7 @@ import { parse } from '../parsing/parse.js';
 import { decodeText } from '../parsing/text.js';
 import { parseBounded } from './yaml-bounds.js';
 
-const PASTED: [RegExp, string][] = [
+const PASTE_MISTAKES: [RegExp, string][] = [
   [/^```/, 'a Markdown code fence. Remove the lines that start with ```'],
   [/^[ -]*(\w[\w.-]*:)?(?! )\p{Zs}/u, 'a no-break or wide space where YAML needs a plain one. Type it again'],
 ];
@@ -23,7 +23,7 @@ export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: stri
   });
   const [fault] = document.errors;
   if (fault) {
-    refusePasted(text, file);
+    throwIfPasteMistake(text, file);
     const { line, col } = lineCounter.linePos(fault.pos[0]);
     const kind = fault.code.toLowerCase().replaceAll('_', ' ');
     throw new TorporError(
@@ -41,25 +41,22 @@ export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: stri
     );
   }
   const [issue] = schema.safeParse(value).error?.issues ?? [];
-  if (issue) refusePasted(text, file);
+  if (issue) throwIfPasteMistake(text, file);
   const path = [
     ...(issue?.path ?? []),
     ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : []),
   ];
-  // What is missing has no place of its own, so it gets that of what should hold it.
+  // A missing field has no line of its own, so the error names the line of its nearest parent.
   const nodes = path.map((_, index) => document.getIn(path.slice(0, index + 1), true));
   const offset = nodes.findLast(isNode)?.range?.[0];
-  return parse(
-    schema,
-    value,
-    offset === undefined ? file : `${file}, line ${lineCounter.linePos(offset).line}`,
-  );
+  const place = offset === undefined ? file : `${file}, line ${lineCounter.linePos(offset).line}`;
+  return parse(schema, value, place);
 }
 
-/** For a file that has failed. Text from a web page or a chat can have faults that YAML's own error does not show. */
-function refusePasted(text: string, file: string): void {
+/** Explains a failure better if the text was pasted from a web page or a chat, which YAML's own error does not show. */
+function throwIfPasteMistake(text: string, file: string): void {
   const lines = text.split('\n');
-  for (const [pattern, fault] of PASTED) {
+  for (const [pattern, fault] of PASTE_MISTAKES) {
     const index = lines.findIndex((line) => pattern.test(line));
     if (index >= 0) throw new TorporError('invalid_request', `Line ${index + 1} of ${file} has ${fault}.`);
   }

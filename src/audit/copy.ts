@@ -1,4 +1,4 @@
-// Every write to the copy.
+// Writes events and incidents to the audit copy, which is a SQLite file. No other file writes to it.
 import { isDeepStrictEqual } from 'node:util';
 import type Database from 'better-sqlite3';
 import { z } from 'zod';
@@ -7,7 +7,7 @@ import type { CloudEvent } from '../../schemas/events/events.js';
 import { quote } from '../../schemas/parsing/parse.js';
 import { openToWrite } from './format.js';
 
-/** The last place on the bus that is copied, and the event that was there, by which that bus is recognised. */
+/** The last stream sequence that is copied, and the id of its event. The id shows whether the bus is still the same. */
 const Position = z.object({ seq: z.int(), id: z.string().nullable() });
 export type Position = z.infer<typeof Position>;
 
@@ -26,7 +26,7 @@ export interface Batch {
 
 const orNull = <T>(schema: z.ZodType<T>): z.ZodType<T | null> => schema.nullable().catch(null);
 
-/** A later release may give a field another shape. The event is kept all the same. */
+/** The fields of an event's data that get a column. One that a later release has reshaped is null, and the event is kept. */
 const Columns = z.object({
   uid: orNull(z.string()),
   host: orNull(z.string()),
@@ -35,7 +35,7 @@ const Columns = z.object({
   timings: orNull(z.object({ totalMs: z.number() })),
 });
 
-export class Copy {
+export class AuditCopy {
   readonly #database: Database.Database;
   readonly #statements: Record<'add' | 'find' | 'report' | 'position' | 'move', Database.Statement>;
   #position: Position;
@@ -63,30 +63,30 @@ export class Copy {
     return this.#position;
   }
 
-  /** All or nothing. Gives how many of the events were new, and the incidents with any that it found itself. */
+  /** Writes the batch in one transaction. Returns how many events were new, and the batch's incidents plus any conflicts. */
   commit({ events, incidents, position }: Batch): { added: number; incidents: Incident[] } {
-    const outcome = { added: 0, incidents: [...incidents] };
+    const result = { added: 0, incidents: [...incidents] };
     this.#database
       .transaction(() => {
         if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.#position))
           throw new TorporError('conflict', `Another sync is writing to ${this.file}. Run one at a time.`);
         for (const incident of incidents) this.#report(incident);
         for (const { event, seq } of events) {
-          if (this.#statements.add.run(toRow(event, seq)).changes > 0) outcome.added++;
-          else outcome.incidents.push(...this.#compare(event));
+          if (this.#statements.add.run(toRow(event, seq)).changes > 0) result.added++;
+          else result.incidents.push(...this.#reportIfDifferent(event));
         }
         this.#statements.move.run(position);
       })
       .immediate();
     this.#position = position;
-    return outcome;
+    return result;
   }
 
   close(): void {
     this.#database.close();
   }
 
-  #compare(repeat: CloudEvent): Incident[] {
+  #reportIfDifferent(repeat: CloudEvent): Incident[] {
     const first: unknown = JSON.parse(z.string().parse(this.#statements.find.get(repeat.id)));
     if (isDeepStrictEqual(first, repeat)) return [];
     const incident: Incident = {
@@ -96,9 +96,10 @@ export class Copy {
     return this.#report(incident, repeat) ? [incident] : [];
   }
 
-  /** False if that very event has been reported before. */
+  /** Returns false if the same event has been reported before. */
   #report({ kind, message }: Incident, event?: CloudEvent): boolean {
-    const [name, text] = event ? [event.subject, JSON.stringify(event)] : [null, null];
+    const name = event?.subject ?? null;
+    const text = event ? JSON.stringify(event) : null;
     return this.#statements.report.run(new Date().toISOString(), kind, name, message, text).changes > 0;
   }
 }
@@ -106,8 +107,12 @@ export class Copy {
 function toRow(event: CloudEvent, seq: number): Record<string, string | number | null> {
   const { uid, host, reason, generation, timings } = Columns.parse(event.data);
   return {
-    ...{ seq, id: event.id, name: event.subject, host, reason },
-    // In one form, so that times compare as text.
+    seq,
+    id: event.id,
+    name: event.subject,
+    host,
+    reason,
+    // Every time is stored in the same form, so that times compare as text.
     time: new Date(event.time).toISOString(),
     type: event.type.replace(/^torpor\./, ''),
     uid: /^\/torpor\/vms\/(.+)/.exec(event.source)?.[1] ?? uid,

@@ -1,7 +1,7 @@
-// The copy's stored format. People write queries against it, so its columns are a contract too.
+// Opens and migrates the audit copy. People write queries against it, so its columns are a contract.
 import { existsSync, mkdirSync } from 'node:fs';
 import { dirname } from 'node:path';
-import Database from 'better-sqlite3';
+import Sqlite, { type Database } from 'better-sqlite3';
 import { z } from 'zod';
 import { messageOf, TorporError, toTorporError } from '../../schemas/errors.js';
 
@@ -43,9 +43,9 @@ const MIGRATIONS = [
    WHERE began.type = 'vm.restored';`,
 ];
 
-export function openToWrite(file: string): Database.Database {
+export function openToWrite(file: string): Database {
   return open(file, false, (database) => {
-    // Before anything is written, so that a file that is refused stays as it was.
+    // The format is checked before anything is written, so that a file that is refused stays as it was.
     formatOf(database, file);
     database.pragma('journal_mode = WAL');
     // The bus may drop an event soon after it is copied, so a commit must outlast a power cut.
@@ -60,7 +60,7 @@ export function openToWrite(file: string): Database.Database {
   });
 }
 
-export function openToRead(file: string): Database.Database {
+export function openToRead(file: string): Database {
   const missing = new TorporError('not_found', `There is no copy in ${file}. Run "torpor audit sync" first.`);
   if (!existsSync(file)) throw missing;
   return open(file, true, (database) => {
@@ -69,15 +69,11 @@ export function openToRead(file: string): Database.Database {
   });
 }
 
-function open(
-  file: string,
-  readonly: boolean,
-  prepare: (database: Database.Database) => void,
-): Database.Database {
-  let database: Database.Database | undefined;
+function open(file: string, readonly: boolean, prepare: (database: Database) => void): Database {
+  let database: Database | undefined;
   try {
     if (!readonly) mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-    database = new Database(file, { readonly, timeout: BUSY_MS });
+    database = new Sqlite(file, { readonly, timeout: BUSY_MS });
     prepare(database);
     return database;
   } catch (cause) {
@@ -89,8 +85,8 @@ function open(
   }
 }
 
-/** 0 for an empty file. */
-function formatOf(database: Database.Database, file: string): number {
+/** Returns how many migrations have run, which is 0 for an empty file. */
+function formatOf(database: Database, file: string): number {
   const number = (query: string): number => z.int().parse(database.prepare(query).pluck().get());
   if (number('SELECT count(*) FROM sqlite_schema') === 0) return 0;
   if (number('PRAGMA application_id') !== APPLICATION_ID)

@@ -1,13 +1,13 @@
-// What must hold between one numbered event of a VM and those before it.
+// Checks one VM's numbered events for gaps, duplicates and generations that overlap.
 import { z } from 'zod';
 
-/** These start a generation in place of one that runs. Any other restore needs the one before to have ended. */
-const REPLACING = ['rollback', 'upgrade', 'boot'];
-const ENDINGS = ['vm.evicted', 'vm.failed', 'vm.deleted'];
+/** A restore for these reasons replaces a running generation. Any other needs the previous generation to have ended. */
+const REPLACING_REASONS = ['rollback', 'upgrade', 'boot'];
+const ENDING_TYPES = ['vm.evicted', 'vm.failed', 'vm.deleted'];
 /** The end of one generation and the start of the next may be timed by different hosts. */
 const CLOCK_SLACK_MS = 5000;
 
-export const Step = z.object({
+export const NumberedEvent = z.object({
   uid: z.string().nullable(),
   name: z.string(),
   sequence: z.int(),
@@ -17,55 +17,55 @@ export const Step = z.object({
   generation: z.int().nullable(),
   token: z.string().nullable(),
 });
-export type Step = z.infer<typeof Step>;
+export type NumberedEvent = z.infer<typeof NumberedEvent>;
 
 export type Fault = [kind: 'gap' | 'duplicate' | 'overlap', message: string];
 
-export class History {
+export class HistoryChecker {
   #sequence = 0;
   #latest: { counter: number; token: string | null; endedAt?: string } | undefined;
-  /** Events are missing since the latest restore, and would explain what else looks wrong. */
-  #isBroken = false;
+  /** True if events are missing since the latest restore. They could explain other faults, which are then not reported. */
+  #hasGap = false;
 
-  /** Takes one VM's events in the order of their sequences. */
-  *check(step: Step): Generator<Fault> {
-    const [from, to] = [this.#sequence + 1, step.sequence - 1];
-    if (step.sequence < from) yield ['duplicate', `Two events have the sequence ${step.sequence}.`];
+  /** Call this with each of the VM's events, in the order of their sequences. */
+  *check(event: NumberedEvent): Generator<Fault> {
+    const from = this.#sequence + 1;
+    const to = event.sequence - 1;
+    if (event.sequence < from) yield ['duplicate', `Two events have the sequence ${event.sequence}.`];
     if (to >= from) {
-      this.#isBroken = true;
+      this.#hasGap = true;
       yield ['gap', to === from ? `Event ${from} is missing.` : `Events ${from} to ${to} are missing.`];
     }
-    this.#sequence = step.sequence;
-    yield* step.type === 'vm.restored' ? this.#checkRestore(step) : this.#checkOther(step);
+    this.#sequence = event.sequence;
+    yield* event.type === 'vm.restored' ? this.#checkRestore(event) : this.#checkOther(event);
   }
 
-  *#checkRestore({ generation, token, reason, time, sequence }: Step): Generator<Fault> {
-    const [before, counter] = [this.#latest, generation ?? 0];
+  *#checkRestore({ generation, token, reason, time, sequence }: NumberedEvent): Generator<Fault> {
+    const before = this.#latest;
+    const counter = generation ?? 0;
     const began = `Generation ${counter} began (event ${sequence})`;
     if (before && counter <= before.counter)
       yield ['overlap', `${began} although generation ${before.counter} had begun already.`];
     else if (before?.endedAt && Date.parse(before.endedAt) - Date.parse(time) > CLOCK_SLACK_MS)
       yield ['overlap', `${began} at ${time}, and generation ${before.counter} ran until ${before.endedAt}.`];
-    else if (before && !before.endedAt && !this.#isBroken && !REPLACING.includes(reason ?? ''))
+    else if (before && !before.endedAt && !this.#hasGap && !REPLACING_REASONS.includes(reason ?? ''))
       yield ['overlap', `${began} while generation ${before.counter} was running.`];
-    else if (!this.#isBroken && counter > (before?.counter ?? 0) + 1)
+    else if (!this.#hasGap && counter > (before?.counter ?? 0) + 1)
       yield ['gap', `${began}, and generation ${counter - 1} never did.`];
     this.#latest = { counter, token };
-    this.#isBroken = false;
+    this.#hasGap = false;
   }
 
-  *#checkOther({ generation, token, type, time, sequence }: Step): Generator<Fault> {
+  *#checkOther({ generation, token, type, time, sequence }: NumberedEvent): Generator<Fault> {
     const latest = this.#latest;
     if (!latest) return;
-    const isOfAnother = generation !== null && token !== latest.token;
-    if (isOfAnother && !(this.#isBroken && generation > latest.counter)) {
+    const isOtherGeneration = generation !== null && token !== latest.token;
+    if (isOtherGeneration && !(this.#hasGap && generation > latest.counter)) {
       const which =
         generation === latest.counter ? `Another generation ${generation}` : `Generation ${generation}`;
-      yield [
-        'overlap',
-        `${which} acted (${type}, event ${sequence}) after generation ${latest.counter} had begun.`,
-      ];
+      const message = `${which} acted (${type}, event ${sequence}) after generation ${latest.counter} had begun.`;
+      yield ['overlap', message];
     }
-    if (!isOfAnother && ENDINGS.includes(type)) latest.endedAt ??= time;
+    if (!isOtherGeneration && ENDING_TYPES.includes(type)) latest.endedAt ??= time;
   }
 }

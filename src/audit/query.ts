@@ -1,10 +1,10 @@
-// Reads of the copy, a row at a time.
+// Reads the audit copy, a row at a time.
 import { z } from 'zod';
 import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
 import type { Selection } from '../client/events.js';
 import { openToRead } from './format.js';
 
-/** What JSON cannot hold exactly is text: a large integer in decimal, and a blob in hex. */
+/** A value that JSON cannot hold exactly becomes text: a large integer in decimal, and a blob in hex. */
 const Cell = z.union([
   z.null(),
   z.string(),
@@ -28,11 +28,8 @@ export function* query(file: string, sql: string, values: string[]): Generator<R
     if (!statement.readonly || !statement.reader)
       throw new TorporError('invalid_request', 'The copy can only be read. Give one SELECT statement.');
     const columns = statement.columns().map(({ name }) => name);
-    for (const row of statement
-      .raw()
-      .safeIntegers()
-      .iterate(...values))
-      yield { columns, cells: Cells.parse(row) };
+    statement.raw().safeIntegers();
+    for (const row of statement.iterate(...values)) yield { columns, cells: Cells.parse(row) };
   } catch (cause) {
     if (!(cause instanceof RangeError || cause instanceof TypeError || hasCode(cause, 'SQLITE_ERROR')))
       throw cause;
@@ -43,7 +40,7 @@ export function* query(file: string, sql: string, values: string[]): Generator<R
   }
 }
 
-/** Each event once, as one line of JSON, in the order of the bus. */
+/** Yields each event once, as one line of JSON, in the order of the bus. */
 export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Selection): Generator<string> {
   const conditions = Object.entries({
     'name = ?': name,
@@ -57,7 +54,7 @@ export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Sel
     yield String(cells[0]);
 }
 
-/** A long enough duration reaches back before any time that can be written. */
+/** The time is clamped to 1970, because a long enough `--since` reaches back before any valid date. */
 function toTime(ms: number | undefined): string | undefined {
   return ms === undefined ? undefined : new Date(Math.max(ms, 0)).toISOString();
 }

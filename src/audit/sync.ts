@@ -1,9 +1,11 @@
-// Brings the copy up to date, and notices when the bus no longer has the history that was copied from it.
+// Brings the audit copy up to date, and notices when the bus no longer has the history that was copied from it.
 import type { CloudEvent, Torpor } from '../client/index.js';
-import { type Batch, Copy, type Incident, type Position } from './copy.js';
+import { AuditCopy, type Batch, type Incident, type Position } from './copy.js';
 
 const BATCH_EVENTS = 2000;
 const COMMIT_MS = 250;
+
+type EventSource = Pick<Torpor, 'storedEvents'>;
 
 interface SyncOptions {
   follow?: boolean | undefined;
@@ -11,17 +13,13 @@ interface SyncOptions {
   onIncident: (incident: Incident) => void;
 }
 
-interface Synced {
-  added: number;
-  /** The last place on the bus that is copied. */
-  seq: number;
-  incidents: number;
-}
+/** `seq` is the last stream sequence that is copied. The others are counts. */
+type SyncResult = Record<'added' | 'seq' | 'incidents', number>;
 
-export async function sync(client: Torpor, file: string, options: SyncOptions): Promise<Synced> {
-  const copy = new Copy(file);
-  const writer = new Writer(copy, options.onIncident);
-  // Events that trickle in never fill a batch.
+export async function sync(client: EventSource, file: string, options: SyncOptions): Promise<SyncResult> {
+  const copy = new AuditCopy(file);
+  const writer = new BatchWriter(copy, options.onIncident);
+  // A timer commits too, because events that trickle in never fill a batch.
   const failing = new AbortController();
   const timer = setInterval(() => {
     try {
@@ -32,7 +30,7 @@ export async function sync(client: Torpor, file: string, options: SyncOptions): 
   }, COMMIT_MS);
   try {
     const signal = AbortSignal.any([options.signal, failing.signal]);
-    while (await readOn(client, writer, { ...options, signal })) writer.commit();
+    while (await copyEvents(client, writer, { ...options, signal })) writer.commit();
     failing.signal.throwIfAborted();
     writer.commit();
     return { ...writer.totals, seq: copy.position.seq };
@@ -44,48 +42,57 @@ export async function sync(client: Torpor, file: string, options: SyncOptions): 
 
 class StartOver extends Error {}
 
-/** It begins with the last event that was copied, which must still be the same. True if it is to be called again. */
-async function readOn(client: Torpor, writer: Writer, { follow, signal }: SyncOptions): Promise<boolean> {
+/** Reads from the last copied event, which must still be the same on the bus. Returns true if it must be called again. */
+async function copyEvents(
+  client: EventSource,
+  writer: BatchWriter,
+  { follow, signal }: SyncOptions,
+): Promise<boolean> {
   const { seq: startSeq, id } = writer.position;
-  let [seenSeq, isOpen] = [startSeq, false];
-  const reset = (sign: string): never => {
+  let seenSeq = startSeq;
+  let isOpen = false;
+  const reset = (evidence: string): never => {
     writer.report(
       'reset',
-      `The bus's stream of events was reset, or this is another bus: ${sign}. Events that were not yet copied may be lost. The copy keeps what it has, and goes on from the stream's start.`,
+      `The bus's stream of events was reset, or this is another bus: ${evidence}. Events that were not yet copied may be lost. The copy keeps what it has, and goes on from the stream's start.`,
     );
     writer.moveTo({ seq: 0, id: null });
     throw new StartOver();
   };
-  const reach = (seq: number): void => {
+  const reportGapBefore = (seq: number): void => {
     if (seq <= seenSeq + 1) return;
     writer.report(
       'trimmed',
       `The bus dropped its messages ${seenSeq + 1} to ${seq - 1} before they were copied. Sync more often, or raise the limits of its stream of events.`,
     );
-    writer.moveTo({ seq: (seenSeq = seq - 1), id: null });
+    seenSeq = seq - 1;
+    writer.moveTo({ seq: seenSeq, id: null });
   };
-  const see = (seq: number, event?: CloudEvent): void => {
+  const onMessage = (seq: number, event?: CloudEvent): void => {
     if (seq === startSeq) {
       if (id !== null && event?.id !== id) reset(`its message ${seq} is not the one that was copied`);
       return;
     }
-    reach(seq);
+    reportGapBefore(seq);
     seenSeq = seq;
     if (event) writer.add(event, seq);
     else writer.moveTo({ seq, id: null });
   };
   try {
     const events = client.storedEvents({
-      ...{ after: Math.max(startSeq - 1, 0), follow, signal, onOther: see },
+      after: Math.max(startSeq - 1, 0),
+      follow,
+      signal,
+      onOther: onMessage,
       onStream({ firstSeq, lastSeq }) {
-        // After an outage it may be another stream.
+        // A second call follows an outage, after which the stream may be a different one.
         if (isOpen) throw new StartOver();
         isOpen = true;
         if (lastSeq < startSeq) reset(`it ends at ${lastSeq}, and ${startSeq} was copied`);
-        reach(firstSeq);
+        reportGapBefore(firstSeq);
       },
     });
-    for await (const { event, seq } of events) see(seq, event);
+    for await (const { event, seq } of events) onMessage(seq, event);
     return false;
   } catch (error) {
     if (error instanceof StartOver) return true;
@@ -93,12 +100,12 @@ async function readOn(client: Torpor, writer: Writer, { follow, signal }: SyncOp
   }
 }
 
-class Writer {
+class BatchWriter {
   readonly totals = { added: 0, incidents: 0 };
   #batch: Batch;
 
   constructor(
-    private readonly copy: Copy,
+    private readonly copy: AuditCopy,
     private readonly onIncident: SyncOptions['onIncident'],
   ) {
     this.#batch = { events: [], incidents: [], position: copy.position };

@@ -1,9 +1,9 @@
-// SQLite does the sorting, so that only one VM's state is in memory at a time.
-import type Database from 'better-sqlite3';
+// Looks for faults in the audit copy. SQLite does the sorting, so that only one VM's state is in memory at a time.
+import type { Database } from 'better-sqlite3';
 import { z } from 'zod';
 import { IncidentKind } from './copy.js';
 import { openToRead } from './format.js';
-import { type Fault, History, Step } from './history.js';
+import { type Fault, HistoryChecker, NumberedEvent } from './history.js';
 
 interface Finding {
   kind: Fault[0] | 'reuse' | z.infer<typeof IncidentKind>;
@@ -13,10 +13,10 @@ interface Finding {
   message: string;
 }
 
-const Checked = z.object({ events: z.int(), vms: z.int(), until: z.string().nullable() });
-type Checked = z.infer<typeof Checked>;
+const Totals = z.object({ events: z.int(), vms: z.int(), until: z.string().nullable() });
+type Totals = z.infer<typeof Totals>;
 
-const Reuse = Step.extend({ firstName: z.string(), firstGeneration: z.int().nullable() });
+const Reuse = NumberedEvent.extend({ firstName: z.string(), firstGeneration: z.int().nullable() });
 const Incident = z.object({
   kind: IncidentKind,
   time: z.string(),
@@ -24,39 +24,39 @@ const Incident = z.object({
   message: z.string(),
 });
 
-/** The whole copy is checked. With `sinceMs`, what showed before then is not reported again. */
-export function* verify(file: string, sinceMs = -Infinity): Generator<Finding, Checked> {
+/** The whole copy is checked. Findings from before `sinceMs` are left out. */
+export function* verify(file: string, sinceMs = -Infinity): Generator<Finding, Totals> {
   const database = openToRead(file);
   try {
-    // One view of the copy, while a sync writes on.
+    // A transaction keeps the view consistent while a sync goes on writing.
     database.exec('BEGIN');
-    for (const check of [inHistories, inTokens, inIncidents])
+    for (const check of [findHistoryFaults, findReusedTokens, findIncidents])
       for (const finding of check(database)) if (Date.parse(finding.time) >= sinceMs) yield finding;
     const totals = database.prepare(
       `SELECT (SELECT count(*) FROM events) AS events, (SELECT max(time) FROM events) AS until,
          (SELECT count(DISTINCT uid) FROM events WHERE sequence IS NOT NULL) AS vms`,
     );
-    return Checked.parse(totals.get());
+    return Totals.parse(totals.get());
   } finally {
     database.close();
   }
 }
 
-function* inHistories(database: Database.Database): Generator<Finding> {
-  const steps = database.prepare(
+function* findHistoryFaults(database: Database): Generator<Finding> {
+  const events = database.prepare(
     `SELECT uid, name, sequence, type, time, reason, generation, token FROM events
      WHERE sequence IS NOT NULL ORDER BY uid, sequence, n`,
   );
-  let current: { uid: string | null; history: History } | undefined;
-  for (const row of steps.iterate()) {
-    const step = Step.parse(row);
-    const { uid, name, time } = step;
-    if (current?.uid !== uid) current = { uid, history: new History() };
-    for (const [kind, message] of current.history.check(step)) yield { kind, time, name, uid, message };
+  let current: { uid: string | null; history: HistoryChecker } | undefined;
+  for (const row of events.iterate()) {
+    const event = NumberedEvent.parse(row);
+    const { uid, name, time } = event;
+    if (current?.uid !== uid) current = { uid, history: new HistoryChecker() };
+    for (const [kind, message] of current.history.check(event)) yield { kind, time, name, uid, message };
   }
 }
 
-function* inTokens(database: Database.Database): Generator<Finding> {
+function* findReusedTokens(database: Database): Generator<Finding> {
   const reuses = database.prepare(
     `SELECT again.uid, again.name, ifnull(again.sequence, 0) AS sequence, again.type, again.time, again.reason,
        again.generation, again.token, first.name AS firstName, first.generation AS firstGeneration
@@ -75,7 +75,7 @@ function* inTokens(database: Database.Database): Generator<Finding> {
   }
 }
 
-function* inIncidents(database: Database.Database): Generator<Finding> {
+function* findIncidents(database: Database): Generator<Finding> {
   for (const row of database.prepare('SELECT kind, time, name, message FROM incidents ORDER BY n').iterate())
     yield { ...Incident.parse(row), uid: null };
 }

@@ -1,3 +1,4 @@
+// Turns an error into an HTTP answer.
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { type ErrorCode, messageOf, TorporError } from '../../schemas/errors.js';
 
@@ -23,13 +24,14 @@ const STATUSES: Partial<Record<ErrorCode, number>> & Record<string, number | und
   timeout: 504,
 };
 
-/** For what only HTTP tells apart. */
+/** An error that needs another HTTP status than the one that its code maps to. */
 export class HttpError extends TorporError {
-  readonly statusCode: number;
-
-  constructor(statusCode: number, code: ErrorCode, message: string) {
+  constructor(
+    readonly statusCode: number,
+    code: ErrorCode,
+    message: string,
+  ) {
     super(code, message);
-    this.statusCode = statusCode;
   }
 }
 
@@ -39,29 +41,29 @@ export function statusOf(error: TorporError): number {
     : (STATUSES[error.code] ?? (error.retryable ? 503 : 500));
 }
 
-/** Every failure is `{ ok: false, error }`, as on the bus. */
+/** The body of every failure is `{ ok: false, error }`, as on the bus. */
 export function sendError(thrown: unknown, request: FastifyRequest, reply: FastifyReply): void {
-  const error = thrown instanceof TorporError ? thrown : fromFramework(thrown);
+  const error = thrown instanceof TorporError ? thrown : fromFastify(thrown);
   const status = statusOf(error);
   if (error.code === 'internal' && !request.raw.socket.destroyed)
     request.log.error({ err: thrown }, 'A request failed.');
   if (status === 401) reply.header('WWW-Authenticate', 'Bearer');
   if (status === 429 || status === 503) reply.header('Retry-After', '5');
-  if (!request.raw.complete) endSoon(request, reply);
+  if (!request.raw.complete) closeAfterLinger(request, reply);
   void reply.code(status).type('application/json').send({ ok: false, error: error.toJSON() });
 }
 
 const LINGER_MS = 2000;
 
 /** A sender that is cut off in mid-body may never read the answer, so it gets a moment to finish. */
-function endSoon({ raw }: FastifyRequest, reply: FastifyReply): void {
+function closeAfterLinger({ raw }: FastifyRequest, reply: FastifyReply): void {
   reply.raw.once('finish', () => {
     raw.resume();
     setTimeout(() => raw.complete || raw.socket.destroy(), LINGER_MS).unref();
   });
 }
 
-function fromFramework(thrown: unknown): TorporError {
+function fromFastify(thrown: unknown): TorporError {
   const status = thrown instanceof Error && 'statusCode' in thrown ? Number(thrown.statusCode) : 500;
   if (status >= 400 && status < 500)
     return new HttpError(status, status === 413 ? 'too_large' : 'invalid_request', `${messageOf(thrown)}.`);

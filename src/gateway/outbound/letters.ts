@@ -8,22 +8,21 @@ import type { CloudEvent, Delivery, Said, Torpor } from '../../client/index.js';
 import type { Outbound } from '../config.js';
 import { reasonOf, send } from './send.js';
 
-const REASON_CHARACTERS = 200;
 /** A reply must become a letter before the bus lets it expire. */
-const LONGEST_REPLY_RETRY_MS = durationMs(`${LIMITS.outcomeDays - 1}d`);
+const MAX_REPLY_RETRY_MS = durationMs(`${LIMITS.outcomeDays - 1}d`);
 
-/** What a delivery is made from, and what its letter would keep. */
-export interface Parcel {
+/** One item to deliver, in the form that its dead letter would be stored in. */
+interface Outgoing {
   record: Omit<OutboundRecord, 'reason'>;
   body: Uint8Array;
 }
 
-export function parcelOf(
+export function toOutgoing(
   target: string,
   source: Source,
   item: CloudEvent | Said,
   delivery: Delivery,
-): Parcel {
+): Outgoing {
   const { key, time, attempt } = delivery;
   const letter = createHash('sha256').update(`${target} ${source} ${key}`).digest('hex').slice(0, 20);
   const common = { format: 1, letter, target, sentAt: time.toISOString(), attempts: attempt } as const;
@@ -39,14 +38,10 @@ export function parcelOf(
   return { record: { ...common, ...named, vm, said: { id, contentType, error, traceparent } }, body: data };
 }
 
-/** Each delivery gets a second attempt, even if it waited longer than `retryFor` for its first. */
+/** Says whether to stop retrying. Each delivery gets a second attempt, even if it waited longer than `retryFor` for its first. */
 export function isSpent({ retryFor }: Outbound, source: Source, { attempt, time }: Delivery): boolean {
-  const limitMs = Math.min(durationMs(retryFor), source === 'replies' ? LONGEST_REPLY_RETRY_MS : Infinity);
+  const limitMs = Math.min(durationMs(retryFor), source === 'replies' ? MAX_REPLY_RETRY_MS : Infinity);
   return attempt > 1 && Date.now() - time.getTime() >= limitMs;
-}
-
-export function letterOf({ record }: Parcel, error: unknown): OutboundRecord {
-  return { ...record, reason: reasonOf(error).slice(0, REASON_CHARACTERS) };
 }
 
 export async function resend(

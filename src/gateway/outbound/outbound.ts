@@ -1,4 +1,5 @@
-// Delivers events, replies and outbox messages to a URL. The bus keeps what is owed.
+// Delivers events, replies and outbox messages to a URL. The bus keeps each one until it is delivered.
+import { addAbortListener } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 import type { FastifyBaseLogger } from 'fastify';
 import { messageOf } from '../../../schemas/errors.js';
@@ -8,10 +9,11 @@ import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../cli
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
 import { matches, matchesAny } from '../../access/patterns.js';
-import { isSpent, letterOf, parcelOf, resend } from './letters.js';
+import { isSpent, toOutgoing, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
 
-const AT_ONCE = 8;
+const CONCURRENCY = 8;
+const MAX_REASON_CHARACTERS = 200;
 const OPEN_RETRY_MS = 2000;
 
 interface OutboundDeps {
@@ -34,30 +36,30 @@ export async function deliverOutbound(
   const runs = deps.config.outbound.flatMap((target) =>
     Source.options
       .filter((source) => target[source])
-      .map((source) => serve(deps, target, source, log.child({ outbound: target.name }))),
+      .map((source) => subscribe(deps, target, source, log.child({ outbound: target.name }))),
   );
-  await Promise.all(runs.map(({ tried }) => tried));
+  await Promise.all(runs.map(({ opened }) => opened));
   return { stopped: Promise.all(runs.map(({ stopped }) => stopped)) };
 }
 
-function serve(
+/** `opened` settles after the first attempt to subscribe, and `stopped` when the subscription has ended. */
+function subscribe(
   { client, records, closing }: OutboundDeps,
   target: Outbound,
   source: Source,
   log: FastifyBaseLogger,
-): Record<'tried' | 'stopped', Promise<unknown>> {
+): Record<'opened' | 'stopped', Promise<unknown>> {
   const handle = async (item: CloudEvent | Said, delivery: Delivery): Promise<void> => {
     if (!isWanted(target, item)) return;
-    const parcel = parcelOf(target.name, source, item, delivery);
+    const outgoing = toOutgoing(target.name, source, item, delivery);
     try {
-      await send(target, eventOf(parcel.record, parcel.body), closing);
+      await send(target, eventOf(outgoing.record, outgoing.body), closing);
     } catch (error) {
       if (closing.aborted || !isSpent(target, source, delivery)) throw error;
-      const record = letterOf(parcel, error);
-      await records.keepLetter(record, parcel.body).catch((cause: unknown) => {
-        throw new Error(`${record.reason}. It cannot be kept as a dead letter: ${messageOf(cause)}`, {
-          cause,
-        });
+      const record = { ...outgoing.record, reason: reasonOf(error).slice(0, MAX_REASON_CHARACTERS) };
+      await records.keepLetter(record, outgoing.body).catch((cause: unknown) => {
+        const message = `${record.reason}. It cannot be kept as a dead letter: ${messageOf(cause)}`;
+        throw new Error(message, { cause });
       });
       const { vm, letter, id, reason } = record;
       log.error(
@@ -71,7 +73,12 @@ function serve(
   };
   const open = (): Promise<Subscription | undefined> =>
     client
-      .subscribe(`outbound-${target.name}`, handle, { source, from: 'now', concurrency: AT_ONCE, onError })
+      .subscribe(`outbound-${target.name}`, handle, {
+        source,
+        from: 'now',
+        concurrency: CONCURRENCY,
+        onError,
+      })
       .catch((error: unknown) => {
         log.warn(`Nothing is delivered yet: ${messageOf(error)}`);
         return undefined;
@@ -80,15 +87,13 @@ function serve(
     let subscription = first;
     while (!subscription && (await setTimeout(OPEN_RETRY_MS, true, { signal: closing }).catch(() => false)))
       subscription = await open();
-    const close = (): void => void subscription?.close();
-    if (closing.aborted) close();
-    closing.addEventListener('abort', close);
+    addAbortListener(closing, () => void subscription?.close());
     await subscription?.ended;
     if (!closing.aborted)
       log.warn(`Its subscription to ${source} has ended. Restart the gateway to deliver them again.`);
   };
-  const tried = open();
-  return { tried, stopped: tried.then(keepOpen) };
+  const opened = open();
+  return { opened, stopped: opened.then(keepOpen) };
 }
 
 function isWanted({ events = [], vms }: Outbound, item: CloudEvent | Said): boolean {

@@ -13,17 +13,16 @@ export async function send(
   event: CloudEvent,
   closing: AbortSignal,
 ): Promise<void> {
-  // Not strict, so that an event of a later release is passed on.
+  // Validation is off, so that an event of a later release is passed on.
   const message = HTTP.structured(new SdkEvent(event, false));
-  // The signed text is joined by dots.
-  const [id, seconds, body] = [
-    event.id.replace(/[^\w-]/g, '_'),
-    String(Math.floor(Date.now() / 1000)),
-    Buffer.from(String(message.body)),
-  ];
+  // The id must have no dot, because the parts of the signed text are joined by dots.
+  const id = event.id.replace(/[^\w-]/g, '_');
+  const seconds = String(Math.floor(Date.now() / 1000));
+  const body = Buffer.from(String(message.body));
+  // `AbortSignal.any` would leak on Node 20, because `closing` lasts as long as the process.
   const ending = new AbortController();
   const end = (): void => ending.abort(new Error(`no answer within ${answerMs / 1000} s`));
-  const timer = globalThis.setTimeout(end, answerMs);
+  const timer = setTimeout(end, answerMs);
   closing.addEventListener('abort', end);
   try {
     const response = await fetch(url, {
@@ -48,6 +47,7 @@ export async function send(
   }
 }
 
+/** `fetch` throws a bare TypeError, and puts the real reason in its cause. */
 export function reasonOf(error: unknown): string {
   return messageOf(error instanceof TypeError ? (error.cause ?? error) : error);
 }

@@ -4,38 +4,33 @@ import { CloudEvent, HTTP, ValidationError } from 'cloudevents';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { parse, quote } from '../../../schemas/parsing/parse.js';
+import { HttpError } from '../errors.js';
+import { isSameSecret } from '../signing.js';
 import { Payload } from './payload.js';
-import {
-  anyMatch,
-  type Arrival,
-  type Incoming,
-  mediaTypeOf,
-  type Provider,
-  unsupportedType,
-} from './provider.js';
+import { mediaTypeOf, type Provider, type WebhookEvent, type WebhookRequest } from './provider.js';
 
-const BATCH_EVENTS = 1000;
-const URI_CHARACTERS = 8192;
+const MAX_BATCH_EVENTS = 1000;
+const MAX_URI_CHARACTERS = 8192;
 const URI_HEADERS = ['ce-source', 'ce-dataschema'];
 const URI_TEXT = /^([\w.~:/?#[\]@!$&'()*+,;=-]|%[\da-f]{2})*$/i;
 
-/** What the gateway reads of an event. The SDK checks the rest, but only in version 1.0. */
+/** The attributes that the gateway reads. The CloudEvents SDK checks the others, but only for version 1.0. */
 const Attributes = z.looseObject({
   specversion: z.literal('1.0'),
   id: z.string().min(1),
-  source: z.string().min(1).max(URI_CHARACTERS),
-  dataschema: z.string().max(URI_CHARACTERS).nullish(),
+  source: z.string().min(1).max(MAX_URI_CHARACTERS),
+  dataschema: z.string().max(MAX_URI_CHARACTERS).nullish(),
   type: z.string().min(1),
   traceparent: z.string().nullish(),
 });
 
 export const cloudevents: Provider = {
   authenticate(request, secrets) {
-    const given =
+    const token =
       /^bearer +(\S+)$/i.exec(request.header('Authorization') ?? '')?.[1] ??
       request.query.get('access_token') ??
       '';
-    if (anyMatch([given], secrets)) return () => true;
+    if (secrets.some((secret) => isSameSecret(secret, token))) return () => true;
     throw new TorporError(
       'unauthenticated',
       'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN", or as access_token in the URL.',
@@ -43,38 +38,40 @@ export const cloudevents: Provider = {
   },
   read(request, body) {
     const mediaType = mediaTypeOf(request);
-    if (mediaType === 'application/cloudevents+json') return [arrivalOf(Payload.parse(body))];
+    if (mediaType === 'application/cloudevents+json') return [toWebhookEvent(Payload.parse(body))];
     if (mediaType === 'application/cloudevents-batch+json') {
       const batch = Payload.parse(body);
-      parse(z.array(Attributes).max(BATCH_EVENTS), batch.at(''), 'batch of events');
-      return batch.items().map(arrivalOf);
+      parse(z.array(Attributes).max(MAX_BATCH_EVENTS), batch.at(''), 'batch of events');
+      return batch.items().map(toWebhookEvent);
     }
     if (mediaType.startsWith('application/cloudevents') || !request.header('ce-specversion'))
-      throw unsupportedType(
+      throw new HttpError(
+        415,
+        'unsupported',
         'Send application/cloudevents+json, application/cloudevents-batch+json, or the headers ce-specversion, ce-id, ce-source and ce-type.',
       );
-    return [arrivalOf(fromBinary(request, body))];
+    return [toWebhookEvent(fromBinary(request, body))];
   },
 };
 
-function arrivalOf(payload: Payload): Arrival {
+function toWebhookEvent(payload: Payload): WebhookEvent {
   const event = parse(Attributes, payload.at(''), 'event');
   const { id, source, type, traceparent } = event;
   try {
     // The SDK's constructor would also decode the data, and its parsers would round numbers and rewrite the time.
     CloudEvent.prototype.validate.call(event);
   } catch (cause) {
-    throw invalid(`The event ${quote(id)}`, cause);
+    throw invalidEvent(`The event ${quote(id)}`, cause);
   }
   return { id: JSON.stringify([source, id]), type, payload, traceparent: traceparent ?? undefined };
 }
 
-function fromBinary(request: Incoming, body: Buffer): Payload {
+function fromBinary(request: WebhookRequest, body: Buffer): Payload {
   const event = attributesOf(request);
   const mediaType = mediaTypeOf(request);
   if (body.length === 0) return Payload.of(event);
   if (/[/+]json$/.test(mediaType)) {
-    // Joined as bytes, so that no number is rounded.
+    // The parts are joined as bytes, so that no number is rounded.
     const start = `${JSON.stringify(event).slice(0, -1)},"data":`;
     return Payload.parse(Buffer.concat([Buffer.from(start), Payload.parse(body).bytes, Buffer.from('}')]));
   }
@@ -85,21 +82,21 @@ function fromBinary(request: Incoming, body: Buffer): Payload {
   });
 }
 
-function attributesOf(request: Incoming): object {
+function attributesOf(request: WebhookRequest): object {
   const names = request.headerNames.filter((name) => /^ce-(?!data$|datacontenttype$)[a-z0-9]+$/.test(name));
-  const given = Object.fromEntries(
+  const attributes = Object.fromEntries(
     names.map((name) => [name, decodeHeader(name, request.header(name) ?? '')]),
   );
-  const headers = { ...given, 'content-type': request.header('Content-Type') };
+  const headers = { ...attributes, 'content-type': request.header('Content-Type') };
   try {
     // The SDK makes up a time that is missing or wrong, and rewrites one that is right.
-    return Object.assign({}, HTTP.toEvent({ headers, body: undefined }), { time: given['ce-time'] });
+    return Object.assign({}, HTTP.toEvent({ headers, body: undefined }), { time: attributes['ce-time'] });
   } catch (cause) {
-    throw invalid('The request', cause);
+    throw invalidEvent('The request', cause);
   }
 }
 
-/** The SDK neither percent-encodes nor decodes. So a value stands as it is, if decoding fails or would spoil a URI. */
+/** The SDK neither percent-encodes nor decodes. So a value is kept as it is if decoding fails or would spoil a URI. */
 function decodeHeader(name: string, value: string): string {
   const bare = /^".*"$/.test(value) ? value.slice(1, -1).replace(/\\(.)/g, '$1') : value;
   try {
@@ -110,7 +107,7 @@ function decodeHeader(name: string, value: string): string {
   }
 }
 
-function invalid(what: string, cause: unknown): TorporError {
+function invalidEvent(what: string, cause: unknown): TorporError {
   const [fault] = cause instanceof ValidationError ? (cause.errors ?? []) : [];
   const reason =
     typeof fault === 'object' ? `${fault.instancePath.slice(1)} ${fault.message ?? ''}` : messageOf(cause);

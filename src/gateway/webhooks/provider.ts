@@ -1,47 +1,44 @@
-// What each kind of sender must be checked for, and what its requests come to.
+// The interface for one kind of webhook sender, such as GitHub, and the helpers that its implementations share.
 import { createHash } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
-import { HttpError } from '../errors.js';
-import { isSameSecret } from '../signing.js';
 import { Payload } from './payload.js';
 
 const TOLERANCE_S = 300;
 
-export interface Incoming {
+export interface WebhookRequest {
   header(name: string): string | undefined;
-  /** All that it has, with their names in lower case. */
+  /** In lower case. */
   headerNames: string[];
   query: URLSearchParams;
 }
 
-/** One event from outside. */
-export interface Arrival {
-  /** The same in each retry. It comes only from what the sender signed. */
+export interface WebhookEvent {
+  /** The id is the same in each retry, and is derived only from what the sender signed. */
   id: string;
-  /** The id that the agent is told, if the sender gives one that it does not sign. */
+  /** An id that the sender gives but does not sign. The agent sees it in place of `id`. */
   shownId?: string | undefined;
   type: string;
   payload: Payload;
   traceparent?: string | undefined;
 }
 
-/** A handshake is answered with this text, and reaches no VM. */
-export type Reading = Arrival[] | { answer: string };
+/** A request holds events, or is a handshake, which is answered with `answer` and reaches no VM. */
+export type ParsedRequest = WebhookEvent[] | { answer: string };
 
 export interface Provider {
-  /** Refuses what the headers alone rule out. Gives the check of the body, which nothing may parse before. */
-  authenticate(request: Incoming, secrets: string[]): (body: Buffer) => boolean;
-  read(request: Incoming, body: Buffer): Reading;
+  /** Throws if the headers alone rule the request out. Returns the check that the body must pass before it is parsed. */
+  authenticate(request: WebhookRequest, secrets: string[]): (body: Buffer) => boolean;
+  read(request: WebhookRequest, body: Buffer): ParsedRequest;
   /**
    * The header that names the event, if the sender signs neither that nor a time. A captured body could come again at
    * any time and under any name, so the gateway records each body with the name that it first had.
    */
   unsignedEventHeader?: string;
-  /** Slack shows the body of an answer to the user, and wants it soon. */
-  isSlack?: boolean;
+  /** Slack shows the body of an answer to the user, so its answers have none. */
+  wantsEmptyAnswer?: boolean;
 }
 
-export function required(request: Incoming, name: string): string {
+export function requiredHeader(request: WebhookRequest, name: string): string {
   const value = request.header(name);
   if (value) return value;
   throw new TorporError(
@@ -50,34 +47,27 @@ export function required(request: Incoming, name: string): string {
   );
 }
 
-export function fresh(seconds: string | undefined): string {
-  if (
-    seconds !== undefined &&
-    /^\d{1,12}$/.test(seconds) &&
-    Math.abs(Date.now() / 1000 - Number(seconds)) <= TOLERANCE_S
-  )
-    return seconds;
+/** Returns the timestamp, and throws unless it is close to the gateway's clock. */
+export function freshTimestamp(seconds = ''): string {
+  const isRecent = Math.abs(Date.now() / 1000 - Number(seconds)) <= TOLERANCE_S;
+  if (/^\d{1,12}$/.test(seconds) && isRecent) return seconds;
   throw new TorporError(
     'unauthenticated',
     `The timestamp is not within ${TOLERANCE_S} s of the gateway's clock. Check both clocks, and sign it anew.`,
   );
 }
 
-export function anyMatch(given: string[], expected: string[]): boolean {
-  return expected.some((one) => given.some((other) => isSameSecret(one, other)));
-}
-
-export function mediaTypeOf(request: Incoming): string {
+export function mediaTypeOf(request: WebhookRequest): string {
   return (request.header('content-type') ?? '').replace(/;.*/, '').trim().toLowerCase();
 }
 
-export function isForm(request: Incoming): boolean {
+export function isForm(request: WebhookRequest): boolean {
   return mediaTypeOf(request) === 'application/x-www-form-urlencoded';
 }
 
-/** JSON, or a form: either its field `payload`, which is JSON, or its fields. */
-export function readPayload(request: Incoming, body: Buffer): Payload {
-  // `curl --data` calls anything a form.
+/** Reads JSON or a form. A form's payload is the JSON in its field `payload`, or else all of its fields. */
+export function readPayload(request: WebhookRequest, body: Buffer): Payload {
+  // `curl --data` labels every body as a form, even JSON.
   if (!isForm(request) || /^\uFEFF?\s*[{[]/.test(body.toString('utf8', 0, 64))) return Payload.parse(body);
   const form = new URLSearchParams(body.toString());
   const json = form.get('payload');
@@ -86,8 +76,4 @@ export function readPayload(request: Incoming, body: Buffer): Payload {
 
 export function digestOf(body: Buffer): string {
   return createHash('sha256').update(body).digest('hex');
-}
-
-export function unsupportedType(what: string): HttpError {
-  return new HttpError(415, 'unsupported', what);
 }

@@ -1,21 +1,28 @@
 // The senders that sign each body with HMAC-SHA256.
-import { hmac, standardSignature } from '../signing.js';
-import { anyMatch, digestOf, fresh, isForm, type Provider, readPayload, required } from './provider.js';
+import { hmacHex, isSameSecret, standardSignature } from '../signing.js';
+import { digestOf, freshTimestamp, isForm, type Provider, readPayload, requiredHeader } from './provider.js';
+
+type Sign = (secret: string, body: Buffer) => string;
+
+/** Returns a check that passes if one of `signatures` was made over the body with one of `secrets`. */
+function isSignedBy(secrets: string[], signatures: string[], sign: Sign): (body: Buffer) => boolean {
+  return (body) =>
+    secrets
+      .map((secret) => sign(secret, body))
+      .some((expected) => signatures.some((signature) => isSameSecret(expected, signature)));
+}
 
 const GITHUB_EVENT = 'X-GitHub-Event';
 
 export const github: Provider = {
   unsignedEventHeader: GITHUB_EVENT,
   authenticate(request, secrets) {
-    const given = required(request, 'X-Hub-Signature-256').toLowerCase();
-    return (body) =>
-      anyMatch(
-        [given],
-        secrets.map((secret) => `sha256=${hmac(secret, '', body).toString('hex')}`),
-      );
+    const signature = requiredHeader(request, 'X-Hub-Signature-256').toLowerCase();
+    return isSignedBy(secrets, [signature], (secret, body) => `sha256=${hmacHex(secret, '', body)}`);
   },
   read(request, body) {
-    const [event, payload] = [request.header(GITHUB_EVENT) ?? '', readPayload(request, body)];
+    const event = request.header(GITHUB_EVENT) ?? '';
+    const payload = readPayload(request, body);
     if (event === 'ping') return { answer: 'pong' };
     const type = [event, payload.text('action')].filter(Boolean).join('.');
     return [{ id: digestOf(body), shownId: request.header('X-GitHub-Delivery') || undefined, type, payload }];
@@ -24,17 +31,13 @@ export const github: Provider = {
 
 export const stripe: Provider = {
   authenticate(request, secrets) {
-    const fields = required(request, 'Stripe-Signature')
+    const fields = requiredHeader(request, 'Stripe-Signature')
       .split(',')
       .map((field) => field.trim().split('='));
     const valuesOf = (name: string): string[] =>
       fields.filter(([key]) => key === name).map(([, value = '']) => value);
-    const seconds = fresh(valuesOf('t')[0]);
-    return (body) =>
-      anyMatch(
-        valuesOf('v1'),
-        secrets.map((secret) => hmac(secret, `${seconds}.`, body).toString('hex')),
-      );
+    const seconds = freshTimestamp(valuesOf('t')[0]);
+    return isSignedBy(secrets, valuesOf('v1'), (secret, body) => hmacHex(secret, `${seconds}.`, body));
   },
   read(request, body) {
     const payload = readPayload(request, body);
@@ -48,20 +51,20 @@ const isSslCheck = (body: Buffer): boolean =>
   body.length <= SSL_CHECK_BYTES && new URLSearchParams(body.toString()).get('ssl_check') === '1';
 
 export const slack: Provider = {
-  isSlack: true,
+  wantsEmptyAnswer: true,
   authenticate(request, secrets) {
     // Slack does not sign its check of the certificate.
     if (!request.header('X-Slack-Signature') && isForm(request)) return isSslCheck;
-    const given = required(request, 'X-Slack-Signature');
-    const seconds = fresh(required(request, 'X-Slack-Request-Timestamp'));
-    return (body) =>
-      anyMatch(
-        [given],
-        secrets.map((secret) => `v0=${hmac(secret, `v0:${seconds}:`, body).toString('hex')}`),
-      );
+    const signature = requiredHeader(request, 'X-Slack-Signature');
+    const seconds = freshTimestamp(requiredHeader(request, 'X-Slack-Request-Timestamp'));
+    return isSignedBy(
+      secrets,
+      [signature],
+      (secret, body) => `v0=${hmacHex(secret, `v0:${seconds}:`, body)}`,
+    );
   },
   read(request, body) {
-    // First, as nothing else in an unsigned body may be read.
+    // This comes first, because the check is unsigned, and so nothing else in its body may be read.
     if (isForm(request) && isSslCheck(body)) return { answer: '' };
     const payload = readPayload(request, body);
     if (payload.text('type') === 'url_verification') return { answer: payload.text('challenge') ?? '' };
@@ -71,19 +74,18 @@ export const slack: Provider = {
   },
 };
 
-/** Svix sends the same under its own names. */
+/** Svix sends the headers of Standard Webhooks with its own prefix. */
 const standardHeader = (request: Parameters<Provider['read']>[0], name: string): string =>
-  request.header(`webhook-${name}`) || request.header(`svix-${name}`) || required(request, `webhook-${name}`);
+  request.header(`webhook-${name}`) ||
+  request.header(`svix-${name}`) ||
+  requiredHeader(request, `webhook-${name}`);
 
 export const standard: Provider = {
   authenticate(request, secrets) {
-    const [given, id] = [standardHeader(request, 'signature').split(' '), standardHeader(request, 'id')];
-    const seconds = fresh(standardHeader(request, 'timestamp'));
-    return (body) =>
-      anyMatch(
-        given,
-        secrets.map((secret) => standardSignature(secret, id, seconds, body)),
-      );
+    const signatures = standardHeader(request, 'signature').split(' ');
+    const id = standardHeader(request, 'id');
+    const seconds = freshTimestamp(standardHeader(request, 'timestamp'));
+    return isSignedBy(secrets, signatures, (secret, body) => standardSignature(secret, id, seconds, body));
   },
   read(request, body) {
     const payload = readPayload(request, body);

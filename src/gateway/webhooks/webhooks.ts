@@ -12,16 +12,23 @@ import type { Webhook } from '../config.js';
 import { HttpError } from '../errors.js';
 import { HeldBodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
-import { type Arrival, digestOf, type Incoming, type Provider, type Reading } from './provider.js';
+import {
+  type WebhookEvent,
+  digestOf,
+  type WebhookRequest,
+  type Provider,
+  type ParsedRequest,
+} from './provider.js';
 import { destinationOf } from './routes.js';
 import { github, slack, standard, stripe } from './signed.js';
 
 const PROVIDERS: Record<ProviderName, Provider> = { github, slack, stripe, standard, cloudevents };
-/** For the bus to confirm. Slack allows 3 s in all, and GitHub, whose bodies are the large ones, 10. */
-const [STORE_WAIT, LARGE_STORE_WAIT] = ['2s', '8s'];
-const HEADER_CHARACTERS = 256;
-const EVENT_CHARACTERS = 64;
-/** For this long a VM knows a repeat by its id. */
+// How long to wait for the bus to confirm. Slack allows 3 s in all. GitHub, which sends the large bodies, allows 10 s.
+const STORE_WAIT = '2s';
+const LARGE_STORE_WAIT = '8s';
+const MAX_HEADER_CHARACTERS = 256;
+const MAX_EVENT_NAME_CHARACTERS = 64;
+/** A VM recognises a repeated message by its id for this long. */
 const REPEAT_MS = durationMs(`${LIMITS.outcomeDays}d`);
 
 interface WebhookDeps {
@@ -38,14 +45,14 @@ interface Receipt {
 export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
   const { client, config } = deps;
   const bodies = new HeldBodies();
-  // A signature is over the raw bytes.
+  // Fastify must not parse bodies, because a signature covers the raw bytes.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _stream, done) => done(null));
 
   for (const hook of config.webhooks) {
     const provider = PROVIDERS[hook.provider];
     app.post(`/hooks/${hook.name}`, async (request, reply) => {
-      const incoming = incomingOf(request);
+      const incoming = toWebhookRequest(request);
       const isSigned = provider.authenticate(incoming, hook.secrets);
       return bodies.with(request.raw, async (body) => {
         if (!isSigned(body))
@@ -53,21 +60,21 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
             'unauthenticated',
             'The signature is wrong. Check that the sender has the same secret, and that no proxy changes the body.',
           );
-        const report = (error: unknown): never => {
-          // Whoever runs the gateway does not see what the sender is told.
+        const logAndThrow = (error: unknown): never => {
+          // The error is logged too, because the gateway's operator does not see the answer to the sender.
           if (client.isConnected) request.log.warn({ hook: hook.name }, toTorporError(error).message);
           throw error;
         };
-        const reading = await readOnce(deps, hook, incoming, body).catch(report);
-        if ('answer' in reading) return reply.type('text/plain').send(reading.answer);
+        const parsed = await readCheckingReplay(deps, hook, incoming, body).catch(logAndThrow);
+        if ('answer' in parsed) return reply.type('text/plain').send(parsed.answer);
         const traceparent = Traceparent.safeParse(incoming.header('traceparent')).data;
         const stored: Receipt[] = [];
-        // In turn, so that a batch keeps its order.
-        for (const arrival of reading) {
-          const receipt = await store(client, hook, arrival, traceparent).catch(report);
+        // Events are stored one at a time, so that a batch keeps its order.
+        for (const event of parsed) {
+          const receipt = await store(client, hook, event, traceparent).catch(logAndThrow);
           if (receipt) stored.push(receipt);
         }
-        return provider.isSlack
+        return provider.wantsEmptyAnswer
           ? reply.send()
           : reply.code(stored.length > 0 ? 202 : 200).send({ ok: true, stored });
       });
@@ -83,62 +90,59 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
 }
 
 /**
- * A repeat is read under its first event name, so it takes the same route, and its VM knows it. It is still stored,
- * as the first may not have been. Once the VM would no longer know it, it is dropped.
+ * A repeated body is read under the event name that it first had, so it takes the same route and its VM recognises it.
+ * It is still stored, as the first may not have been. It is dropped once it is too old for the VM to recognise.
  */
-async function readOnce(
+async function readCheckingReplay(
   { client, records }: WebhookDeps,
   hook: Webhook,
-  incoming: Incoming,
+  incoming: WebhookRequest,
   body: Buffer,
-): Promise<Reading> {
+): Promise<ParsedRequest> {
   const provider = PROVIDERS[hook.provider];
-  const [header, reading] = [provider.unsignedEventHeader, provider.read(incoming, body)];
-  if (header === undefined) return reading;
+  const header = provider.unsignedEventHeader;
+  const parsed = provider.read(incoming, body);
+  if (header === undefined) return parsed;
   assertConnected(client);
-  const event = (incoming.header(header) ?? '').slice(0, EVENT_CHARACTERS);
-  const first = await records.firstSeen(keyOf(hook, digestOf(body)), event, STORE_WAIT).catch(refuse);
+  const event = (incoming.header(header) ?? '').slice(0, MAX_EVENT_NAME_CHARACTERS);
+  const first = await records
+    .firstSeen(keyOf(hook, digestOf(body)), event, STORE_WAIT)
+    .catch(throwAsHttpError);
   if (Date.now() - first.timeMs >= REPEAT_MS) return [];
-  if (first.event === incoming.header(header)) return reading;
-  return provider.read(
-    { ...incoming, header: (name) => (name === header ? first.event : incoming.header(name)) },
-    body,
-  );
+  if (first.event === incoming.header(header)) return parsed;
+  const withFirstName = (name: string): string | undefined =>
+    name === header ? first.event : incoming.header(name);
+  return provider.read({ ...incoming, header: withFirstName }, body);
 }
 
 async function store(
   client: WebhookDeps['client'],
   hook: Webhook,
-  arrival: Arrival,
-  given: string | undefined,
+  event: WebhookEvent,
+  requestTraceparent: string | undefined,
 ): Promise<Receipt | undefined> {
-  const destination = destinationOf(hook.routes, arrival);
+  const destination = destinationOf(hook.routes, event);
   if (!destination) return undefined;
   assertConnected(client);
   const { vm, route, signal } = destination;
-  const { bytes } = arrival.payload;
+  const { bytes } = event.payload;
   const options = {
-    id: `hook-${keyOf(hook, arrival.id)}`,
+    id: `hook-${keyOf(hook, event.id)}`,
     wait: bytes.length > MIB ? LARGE_STORE_WAIT : STORE_WAIT,
-    traceparent: given ?? Traceparent.safeParse(arrival.traceparent).data ?? newTraceparent(),
+    traceparent: requestTraceparent ?? Traceparent.safeParse(event.traceparent).data ?? newTraceparent(),
   };
   const headers = {
     'Content-Type': 'application/json',
     'Torpor-Webhook': hook.name,
-    'Torpor-Webhook-Type': asHeader(arrival.type),
-    'Torpor-Webhook-Id': asHeader(arrival.shownId ?? arrival.id),
+    'Torpor-Webhook-Type': asHeader(event.type),
+    'Torpor-Webhook-Id': asHeader(event.shownId ?? event.id),
   };
+  const { template, snapshot } = route;
   try {
     if (signal) await client.postSignal(vm, signal.key, signal.data, options);
-    else
-      await client.post(vm, bytes, {
-        ...options,
-        headers,
-        template: route.template,
-        snapshot: route.snapshot,
-      });
+    else await client.post(vm, bytes, { ...options, headers, template, snapshot });
   } catch (thrown) {
-    refuse(thrown);
+    throwAsHttpError(thrown);
   }
   return { vm, id: options.id };
 }
@@ -152,15 +156,15 @@ function assertConnected(client: WebhookDeps['client']): void {
     throw new TorporError('bus_unavailable', 'The bus is away, and the event was not stored. Send it again.');
 }
 
-function refuse(thrown: unknown): never {
+function throwAsHttpError(thrown: unknown): never {
   const error = toTorporError(thrown, 'bus_unavailable');
-  // Every sender takes this one for a reason to try again.
+  // Every sender retries after a 503.
   throw error.retryable
     ? new HttpError(503, error.code === 'queue_full' ? 'queue_full' : 'bus_unavailable', error.message)
     : error;
 }
 
-function incomingOf({ headers, url }: FastifyRequest): Incoming {
+function toWebhookRequest({ headers, url }: FastifyRequest): WebhookRequest {
   return {
     header: (name) => headers[name.toLowerCase()]?.toString(),
     headerNames: Object.keys(headers),
@@ -169,7 +173,7 @@ function incomingOf({ headers, url }: FastifyRequest): Incoming {
 }
 
 function asHeader(text: string): string {
-  return text.slice(0, HEADER_CHARACTERS).replace(/\p{Cc}/gu, ' ');
+  return text.slice(0, MAX_HEADER_CHARACTERS).replace(/\p{Cc}/gu, ' ');
 }
 
 function newTraceparent(): string {

@@ -3,7 +3,7 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, before, beforeEach, test } from 'node:test';
 import Database from 'better-sqlite3';
-import { Copy } from '#dist/src/audit/copy.js';
+import { AuditCopy } from '#dist/src/audit/copy.js';
 import { query } from '#dist/src/audit/query.js';
 import { sync } from '#dist/src/audit/sync.js';
 import { verify } from '#dist/src/audit/verify.js';
@@ -191,7 +191,7 @@ test('a query can only read, and text stays text', async () => {
 
 test('a later format, another file and a second writer are refused by name', async () => {
   assert.throws(count, { code: 'not_found', message: /Run "torpor audit sync" first/ });
-  const second = new Copy(file);
+  const second = new AuditCopy(file);
   await rig.publish(eventOf('alice', 1));
   await synced();
   assert.throws(

@@ -1,21 +1,23 @@
-// The timeline: a band of states, and above it a stem for each restore, as high as that took long.
+// The timeline: a band of states, and above it a stem for each restore, whose height shows how long that took.
 import type { Span, VmDetail } from '../views.js';
 import { type Child, dot, element, quiet, styled } from './dom.js';
 import { formatDuration, formatTime } from './format.js';
 
 const TICKS = 5;
-/** Shares of the width, below which text would run into its neighbour. */
-const [ROOM_FOR_TIME, ROOM_FOR_DIGIT] = [0.07, 0.013];
+// The shares of the chart's width that a label needs, so as not to run into its neighbour.
+const TIME_WIDTH = 0.07;
+const DIGIT_WIDTH = 0.013;
 
 export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
-  const [first, last] = [spans[0], spans.at(-1)];
+  const first = spans[0];
+  const last = spans.at(-1);
   if (!first || !last) return [quiet('It has not run in this range.')];
   const lengthMs = Math.max((last.toMs ?? nowMs) - first.fromMs, 1);
   const at = (ms: number): number => (ms - first.fromMs) / lengthMs;
   const band = spans.map((span) => {
     const width = Math.max(at(span.toMs ?? nowMs) - at(span.fromMs), 0);
     const digits = String(span.restore?.counter ?? '');
-    const counter = width > ROOM_FOR_DIGIT * digits.length && digits;
+    const counter = width > DIGIT_WIDTH * digits.length && digits;
     const piece = element('span', { 'data-state': span.state, title: describe(span, nowMs) }, counter);
     return styled(piece, { left: percent(at(span.fromMs)), width: percent(width) });
   });
@@ -24,9 +26,9 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
   );
   const slowestMs = Math.max(1, ...wakes.map(({ wakeMs }) => wakeMs));
   const stems = wakes.map(({ left, wakeMs }, index) => {
-    const hasRoom = (wakes[index + 1]?.left ?? Infinity) - left > ROOM_FOR_TIME;
-    const isAtEnd = 1 - left < ROOM_FOR_TIME;
-    const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * ROOM_FOR_TIME : hasRoom;
+    const hasRoom = (wakes[index + 1]?.left ?? Infinity) - left > TIME_WIDTH;
+    const isAtEnd = 1 - left < TIME_WIDTH;
+    const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * TIME_WIDTH : hasRoom;
     const label = fits && element('small', { class: isAtEnd && 'before' }, formatDuration(wakeMs));
     const stem = element('span', { title: formatDuration(wakeMs) }, label);
     return styled(stem, { left: percent(left), height: percent(wakeMs / slowestMs) });
@@ -48,7 +50,8 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
     element(
       'div',
       { class: 'legend' },
-      ...[key('awake', 'awake, with its generation'), key('asleep', 'asleep')],
+      key('awake', 'awake, with its generation'),
+      key('asleep', 'asleep'),
       spans.some(({ state }) => state === 'failed') && key('failed', 'failed'),
       key('wake', 'time to restore'),
       isCut && element('small', {}, 'Only its latest changes are shown.'),

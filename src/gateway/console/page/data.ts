@@ -1,37 +1,35 @@
-// Requests to the gateway, and the loops that repeat them.
+// Polls the gateway for the data that the page shows.
 import type { ZodMiniType } from 'zod/mini';
 import { Failure } from '../views.js';
 
 const REQUEST_MS = 40_000;
 const RETRY_MS = 3000;
 
-export class Refusal extends Error {
-  readonly code: string;
-
-  constructor({ code, message }: { code: string; message: string }) {
+export class GatewayError extends Error {
+  constructor(
+    readonly code: string,
+    message: string,
+  ) {
     super(message);
-    this.code = code;
   }
 }
 
 export interface Session {
   token: string;
-  /** Hears each loop's failure, and undefined once that is over. */
-  report(loop: string, error: unknown): void;
+  /** Is called with a poller's error, and with undefined when one of its requests succeeds. */
+  report(poller: string, error: unknown): void;
 }
 
 type Get = <T>(schema: ZodMiniType<T>, path: string, query?: Record<string, string>) => Promise<T>;
+type Step = (get: Get) => Promise<void>;
 
 /** Runs `step` again and again while the tab is visible, at most once in `everyMs`. */
-export class Loop {
-  readonly #name: string;
+export class Poller {
   #running = new AbortController();
 
-  constructor(name: string) {
-    this.#name = name;
-  }
+  constructor(private readonly name: string) {}
 
-  start(session: Session, everyMs: number, step: (get: Get) => Promise<void>): void {
+  start(session: Session, everyMs: number, step: Step): void {
     this.stop();
     this.#running = new AbortController();
     void this.#run(session, everyMs, step, this.#running.signal);
@@ -41,23 +39,21 @@ export class Loop {
     this.#running.abort();
   }
 
-  async #run(
-    session: Session,
-    everyMs: number,
-    step: (get: Get) => Promise<void>,
-    signal: AbortSignal,
-  ): Promise<void> {
+  async #run(session: Session, everyMs: number, step: Step, signal: AbortSignal): Promise<void> {
     const isStopped = (): boolean => signal.aborted;
     const get: Get = async (schema, path, query = {}) => {
-      const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== ''));
-      const response = await fetch(`console/data/${path}?${given.toString()}`, {
+      const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== ''));
+      const response = await fetch(`console/data/${path}?${search.toString()}`, {
         headers: { Authorization: `Bearer ${session.token}` },
         signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_MS)]),
       });
       const body: unknown = await response.json();
       signal.throwIfAborted();
-      if (!response.ok) throw new Refusal(Failure.parse(body).error);
-      session.report(this.#name, undefined);
+      if (!response.ok) {
+        const { code, message } = Failure.parse(body).error;
+        throw new GatewayError(code, message);
+      }
+      session.report(this.name, undefined);
       return schema.parse(body);
     };
     while (!isStopped()) {
@@ -66,7 +62,7 @@ export class Loop {
         await step(get);
       } catch (error) {
         if (isStopped()) return;
-        session.report(this.#name, error);
+        session.report(this.name, error);
         nextMs = performance.now() + RETRY_MS;
       }
       await new Promise((resolve) => setTimeout(resolve, nextMs - performance.now()));

@@ -1,17 +1,18 @@
-// Keeps the chosen VM up to date.
+// The main part of the page: it shows the chosen VM, and keeps that up to date.
 import { Change, Family, type Range, RANGES, VmDetail } from '../views.js';
 import { chart } from './chart.js';
-import { Loop, Refusal, type Session } from './data.js';
+import { Poller, GatewayError, type Session } from './data.js';
 import { byId, element, quiet, show } from './dom.js';
-import { family, generations, summary } from './facts.js';
+import { family, generations, summary } from './panels.js';
 
-const [TICK_MS, FAMILY_MS] = [1000, 3000];
+const TICK_MS = 1000;
+const FAMILY_MS = 3000;
 
 export class Detail {
-  readonly #loops = { vm: new Loop('vm'), family: new Loop('family') };
+  readonly #pollers = { vm: new Poller('vm'), family: new Poller('family') };
   #chosen: { session: Session; name: string } | undefined;
   #range: Range = '24h';
-  /** The gateway's clock, not this machine's, says how long the last span has lasted. */
+  /** `atMs` is when `vm` arrived. The present time is counted on from the gateway's clock, as the browser's may differ. */
   #shown: { vm: VmDetail; atMs: number } | undefined;
 
   constructor() {
@@ -29,20 +30,20 @@ export class Detail {
     this.stop();
     this.#chosen = { session, name };
     this.#follow();
-    this.#loops.family.start(session, FAMILY_MS, async (get) => {
-      const found = await get(Family, `vms/${encodeURIComponent(name)}/family`).catch(unlessMistaken);
-      show('family', ...(found instanceof Refusal ? [] : family(found)));
+    this.#pollers.family.start(session, FAMILY_MS, async (get) => {
+      const found = await get(Family, `vms/${encodeURIComponent(name)}/family`).catch(catchBadLink);
+      show('family', ...(found instanceof GatewayError ? [] : family(found)));
     });
   }
 
   stop(): void {
-    for (const loop of Object.values(this.#loops)) loop.stop();
+    for (const poller of Object.values(this.#pollers)) poller.stop();
     this.#chosen = undefined;
-    this.say('');
+    this.showMessage('');
   }
 
-  /** In place of a VM. */
-  say(text: string): void {
+  /** Shows `text` in place of a VM. */
+  showMessage(text: string): void {
     this.#shown = undefined;
     for (const id of ['timeline-card', 'lower']) byId(id).hidden = true;
     for (const id of ['timeline', 'generations', 'family']) show(id);
@@ -51,17 +52,15 @@ export class Detail {
 
   #follow(): void {
     if (!this.#chosen) return;
-    const [{ session, name }, range] = [this.#chosen, this.#range];
+    const { session, name } = this.#chosen;
+    const range = this.#range;
     const path = `vms/${encodeURIComponent(name)}`;
     const button = (value: Range): HTMLElement =>
       element('button', { type: 'button', value, 'aria-pressed': String(value === range) }, value);
     show('ranges', ...RANGES.map(button));
-    this.#loops.vm.start(session, TICK_MS, async (get) => {
-      const vm = await get(VmDetail, path, { range }).catch(unlessMistaken);
-      if (vm instanceof Refusal) {
-        this.say(vm.message);
-        return;
-      }
+    this.#pollers.vm.start(session, TICK_MS, async (get) => {
+      const vm = await get(VmDetail, path, { range }).catch(catchBadLink);
+      if (vm instanceof GatewayError) return this.showMessage(vm.message);
       this.#shown = { vm, atMs: Date.now() };
       this.#draw();
       await get(Change, `${path}/change`, { after: String(vm.seq) });
@@ -79,9 +78,9 @@ export class Detail {
   }
 }
 
-/** A link to a VM that cannot be shown is no trouble with the gateway. */
-function unlessMistaken(error: unknown): Refusal {
-  if (error instanceof Refusal && ['not_found', 'forbidden', 'invalid_request'].includes(error.code))
+/** Returns the error of a link to a VM that cannot be shown, as that is not a failure of the gateway. Rethrows others. */
+function catchBadLink(error: unknown): GatewayError {
+  if (error instanceof GatewayError && ['not_found', 'forbidden', 'invalid_request'].includes(error.code))
     return error;
   throw error;
 }

@@ -1,4 +1,4 @@
-// Everything on the page is made here, and a string only ever becomes a text node.
+// Builds and updates elements. A string only ever becomes a text node, so data cannot inject markup.
 export type Child = Node | string | false | null | undefined;
 
 const isShown = (child: Child): child is Node | string => Boolean(child);
@@ -8,16 +8,17 @@ export function element(
   attributes: Record<string, string | false> = {},
   ...children: Child[]
 ): HTMLElement {
-  const made = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) if (value !== false) made.setAttribute(name, value);
-  made.append(...children.filter(isShown));
-  return made;
+  const created = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes))
+    if (value !== false) created.setAttribute(name, value);
+  created.append(...children.filter(isShown));
+  return created;
 }
 
-/** The policy forbids the attribute `style`. */
-export function styled(made: HTMLElement, properties: Record<string, string>): HTMLElement {
-  for (const [name, value] of Object.entries(properties)) made.style.setProperty(name, value);
-  return made;
+/** Sets styles through the DOM, because the Content Security Policy forbids the `style` attribute. */
+export function styled(created: HTMLElement, properties: Record<string, string>): HTMLElement {
+  for (const [name, value] of Object.entries(properties)) created.style.setProperty(name, value);
+  return created;
 }
 
 export function byId(id: string): HTMLElement {
@@ -32,17 +33,18 @@ export function inputById(id: string): HTMLInputElement {
   throw new Error(`#${id} is not an input.`);
 }
 
-/** Changes only what differs, so that a refresh takes away neither the focus nor a selection. */
+/** Replaces an element's children. It changes only what differs, so that a refresh takes away neither the focus nor a selection. */
 export function show(id: string, ...children: Child[]): void {
   patch(byId(id), element('div', {}, ...children));
 }
 
 function patch(target: Element, wanted: Element): void {
-  const [olds, news] = [[...target.childNodes], [...wanted.childNodes]];
+  const oldNodes = [...target.childNodes];
+  const newNodes = [...wanted.childNodes];
   const focused = target.contains(document.activeElement) && document.activeElement?.getAttribute('href');
-  for (const old of olds.slice(news.length)) old.remove();
-  for (const [index, node] of news.entries()) {
-    const old = olds[index];
+  for (const old of oldNodes.slice(newNodes.length)) old.remove();
+  for (const [index, node] of newNodes.entries()) {
+    const old = oldNodes[index];
     if (!old) target.append(node);
     else if (old.isEqualNode(node)) continue;
     else if (old instanceof HTMLElement && node instanceof HTMLElement && old.tagName === node.tagName) {
@@ -54,7 +56,7 @@ function patch(target: Element, wanted: Element): void {
       patch(old, node);
     } else old.replaceWith(node);
   }
-  // The focus goes with its VM when a list shifts.
+  // When a list shifts, the focus follows the VM that had it.
   if (focused && document.activeElement?.getAttribute('href') !== focused)
     target.querySelector<HTMLElement>(`[href="${CSS.escape(focused)}"]`)?.focus();
 }
@@ -63,12 +65,13 @@ export const quiet = (text: string): HTMLElement => element('p', { class: 'quiet
 
 export const dot = (state: string): HTMLElement => element('span', { class: 'dot', 'data-state': state });
 
+export function nameAndState(name: string, state: string, title = name): HTMLElement[] {
+  return [dot(state), element('span', { class: 'name', title }, name), element('small', {}, state)];
+}
+
 export function linkTo(vm: string, isChosen: boolean, ...children: Child[]): HTMLElement {
-  return element(
-    'a',
-    { href: `#vm=${encodeURIComponent(vm)}`, 'aria-current': isChosen && 'true' },
-    ...children,
-  );
+  const href = `#vm=${encodeURIComponent(vm)}`;
+  return element('a', { href, 'aria-current': isChosen && 'true' }, ...children);
 }
 
 export function chips(labels: Record<string, string>): Child {

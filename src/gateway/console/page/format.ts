@@ -1,4 +1,6 @@
-const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
+const MINUTE = 60_000;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
 
 export function formatDuration(ms: number): string {
   const whole = Math.floor;

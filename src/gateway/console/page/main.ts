@@ -1,17 +1,17 @@
-// The token, the address bar and the keyboard.
-import { Refusal, type Session } from './data.js';
+// The page's entry point. It handles signing in, the address bar and the keyboard.
+import { GatewayError, type Session } from './data.js';
 import { Detail } from './detail.js';
 import { byId, dot, inputById, show } from './dom.js';
 import { Fleet } from './fleet.js';
 
-/** Kept for this tab alone, so that a reload does not ask again. */
+/** The token is kept in this tab's session storage, so that a reload does not ask again. */
 const TOKEN_KEY = 'torpor.token';
 
-const troubles = new Map<string, string>();
+const errors = new Map<string, string>();
 const detail = new Detail();
 const fleet = new Fleet((first) => {
   if (chosen !== undefined) return;
-  if (first === undefined) detail.say('Choose a VM, or create one with "torpor vm create NAME".');
+  if (first === undefined) detail.showMessage('Choose a VM, or create one with "torpor vm create NAME".');
   else choose(first);
 });
 let session: Session | undefined;
@@ -20,11 +20,11 @@ let chosen: string | undefined;
 function readAddress(): void {
   // A token in base64 has "+", which a query would read as a space.
   const fields = new URLSearchParams(location.hash.slice(1).replaceAll('+', '%2B'));
-  const given = fields.get('token');
+  const linkToken = fields.get('token');
   fields.delete('token');
-  if (given !== null)
+  if (linkToken !== null)
     history.replaceState(null, '', location.pathname + (fields.size > 0 ? `#${fields.toString()}` : ''));
-  const token = given ?? session?.token ?? sessionStorage.getItem(TOKEN_KEY);
+  const token = linkToken ?? session?.token ?? sessionStorage.getItem(TOKEN_KEY);
   if (!token) signOut('');
   else if (token !== session?.token) signIn(token);
   choose(fields.get('vm') || undefined);
@@ -39,11 +39,8 @@ function choose(vm: string | undefined): void {
 }
 
 function signIn(token: string): void {
-  // A header cannot hold anything else.
-  if (/[^!-~]/.test(token)) {
-    signOut('A token has only ASCII characters, and no space.');
-    return;
-  }
+  // An HTTP header cannot hold other characters.
+  if (/[^!-~]/.test(token)) return signOut('A token has only ASCII characters, and no space.');
   fleet.stop();
   session = { token, report };
   sessionStorage.setItem(TOKEN_KEY, token);
@@ -51,14 +48,14 @@ function signIn(token: string): void {
   fleet.start(session);
 }
 
-function signOut(why: string): void {
+function signOut(reason: string): void {
   session = undefined;
   sessionStorage.removeItem(TOKEN_KEY);
   fleet.stop();
   detail.stop();
-  troubles.clear();
+  errors.clear();
   show('status');
-  show('refusal', why);
+  show('refusal', reason);
   showSignedIn(false);
   byId('token').focus();
 }
@@ -68,15 +65,15 @@ function showSignedIn(isSignedIn: boolean): void {
   for (const id of ['console', 'sign-out']) byId(id).hidden = !isSignedIn;
 }
 
-function report(loop: string, error: unknown): void {
-  if (error instanceof Refusal && ['unauthenticated', 'forbidden'].includes(error.code)) {
+function report(poller: string, error: unknown): void {
+  if (error instanceof GatewayError && ['unauthenticated', 'forbidden'].includes(error.code)) {
     signOut(error.code === 'forbidden' ? error.message : 'The gateway does not know that token.');
     return;
   }
-  if (error === undefined) troubles.delete(loop);
-  else troubles.set(loop, error instanceof Refusal ? error.message : 'The gateway does not answer.');
-  const [trouble] = troubles.values();
-  show('status', dot(trouble ? 'failed' : 'serving'), trouble ? `${trouble} Trying again.` : 'Live');
+  if (error === undefined) errors.delete(poller);
+  else errors.set(poller, error instanceof GatewayError ? error.message : 'The gateway does not answer.');
+  const [message] = errors.values();
+  show('status', dot(message ? 'failed' : 'serving'), message ? `${message} Trying again.` : 'Live');
 }
 
 /** "/" goes to the search, and the arrows move through a list of VMs. */
@@ -102,9 +99,7 @@ byId('sign-in').addEventListener('submit', (event) => {
   choose(chosen);
   if (session) byId('search').focus();
 });
-byId('sign-out').addEventListener('click', () => {
-  signOut('');
-});
+byId('sign-out').addEventListener('click', () => signOut(''));
 addEventListener('hashchange', readAddress);
 addEventListener('keydown', onKey);
 readAddress();

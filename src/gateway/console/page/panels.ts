@@ -1,10 +1,10 @@
-// The chosen VM in words, figures and tables.
+// Renders the chosen VM's summary, its table of generations and its family tree.
 import { type Family, shareAsleep, type VmDetail } from '../views.js';
-import { type Child, chips, dot, element, linkTo, quiet, styled } from './dom.js';
+import { type Child, chips, dot, element, linkTo, nameAndState, quiet, styled } from './dom.js';
 import { formatDuration, formatTime } from './format.js';
 
-const MOST_ROWS = 100;
-const DEEPEST_INDENT = 12;
+const MAX_ROWS = 100;
+const MAX_INDENT = 12;
 const NONE = '–';
 
 export function summary(vm: VmDetail, nowMs: number): Child[] {
@@ -53,14 +53,12 @@ export function generations({ spans }: VmDetail, nowMs: number): Child[] {
   const all = spans.flatMap(({ restore, ...span }) => (restore ? [{ ...span, ...restore }] : []));
   if (all.length === 0) return [quiet('None began in this range.')];
   const rows = all
-    .slice(-MOST_ROWS)
+    .slice(-MAX_ROWS)
     .reverse()
     .map(({ counter, token, reason, host, wakeMs, fromMs, toMs, endedBy }) => {
-      const took = [
-        wakeMs === null ? NONE : formatDuration(wakeMs),
-        formatDuration((toMs ?? nowMs) - fromMs),
-      ];
-      const cells = [String(counter), reason, formatTime(fromMs), ...took, endedBy ?? NONE];
+      const restoredIn = wakeMs === null ? NONE : formatDuration(wakeMs);
+      const awakeFor = formatDuration((toMs ?? nowMs) - fromMs);
+      const cells = [String(counter), reason, formatTime(fromMs), restoredIn, awakeFor, endedBy ?? NONE];
       return element(
         'tr',
         { title: `On ${host}` },
@@ -72,22 +70,18 @@ export function generations({ spans }: VmDetail, nowMs: number): Child[] {
   const head = element('tr', {}, ...headings.map((heading) => element('th', { scope: 'col' }, heading)));
   return [
     element('table', {}, element('thead', {}, head), element('tbody', {}, ...rows)),
-    all.length > MOST_ROWS && quiet(`The latest ${MOST_ROWS} of ${all.length}.`),
+    all.length > MAX_ROWS && quiet(`The latest ${MAX_ROWS} of ${all.length}.`),
   ];
 }
 
 export function family({ nodes, more }: Family): Child[] {
   const rows = nodes.map(({ name, state, depth, isChosen }) => {
-    const cells = [
-      dot(state),
-      element('span', { class: 'name', title: name }, name),
-      element('small', {}, state),
-    ];
-    // The name of one that is deleted may be another VM's by now.
+    const cells = nameAndState(name, state);
+    // A deleted VM gets no link, because its name may be another VM's by now.
     const row =
       state === 'deleted' ? element('div', { class: 'row' }, ...cells) : linkTo(name, isChosen, ...cells);
     const item = element('li', { 'aria-level': String(depth + 1), class: depth > 0 && 'fork' }, row);
-    return styled(item, { '--depth': String(Math.min(depth, DEEPEST_INDENT)) });
+    return styled(item, { '--depth': String(Math.min(depth, MAX_INDENT)) });
   });
   return [
     element('ul', { class: 'rows tree' }, ...rows),
