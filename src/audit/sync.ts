@@ -13,8 +13,12 @@ interface SyncOptions {
   onIncident: (incident: Incident) => void;
 }
 
-/** `seq` is the last stream sequence that is copied. The others are counts. */
-type SyncResult = Record<'added' | 'seq' | 'incidents', number>;
+interface SyncResult {
+  added: number;
+  /** The last stream sequence that is copied. */
+  seq: number;
+  incidents: number;
+}
 
 export async function sync(client: EventSource, file: string, options: SyncOptions): Promise<SyncResult> {
   const copy = new AuditCopy(file);

@@ -13,11 +13,11 @@ import { HttpError } from '../errors.js';
 import { HeldBodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
 import {
-  type WebhookEvent,
   digestOf,
-  type WebhookRequest,
-  type Provider,
   type ParsedRequest,
+  type Provider,
+  type WebhookEvent,
+  type WebhookRequest,
 } from './provider.js';
 import { destinationOf } from './routes.js';
 import { github, slack, standard, stripe } from './signed.js';

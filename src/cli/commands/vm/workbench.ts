@@ -4,7 +4,7 @@ import { InvalidArgumentError } from 'commander';
 import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/table.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { SHELL } from '../../../../schemas/guest/tools.js';
-import { unknownVm } from '../../../bus/status.js';
+import { unknownVm } from '../../../bus/repositories/records/vms.js';
 import type { CopyOptions } from '../../../client/index.js';
 import { COMMAND_EXIT_HELP, exitLikeCommand, printExecJson, runAttached } from '../../attach.js';
 import { busCommand, type BusFlags, execCommand, type ExecFlags } from '../../command.js';
