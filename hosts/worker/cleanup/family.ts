@@ -2,25 +2,23 @@
 // lives, or can still be made from one of its snapshots.
 import type { SnapshotRecord } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { effectTable } from '../../../src/bus/repositories/effects.js';
-import { indexedForks } from '../../../src/bus/repositories/forks.js';
-import { snapshotTable, vmTable } from '../../../src/bus/storage/table.js';
 import { liveVm } from '../../../src/lifecycle/transitions/change.js';
 
+export type FamilyBus = Pick<Bus, 'effects' | 'forks' | 'snapshots' | 'vms'>;
 type FamilyMember = Pick<SnapshotRecord, 'vm' | 'uid' | 'family'>;
 
 /**
  * Call after the record of a VM or a snapshot says that it is deleted. A family without effects costs one read.
  * The records of all snapshots are read only for a family with effects in which no living VM is found.
  */
-export async function freeFamilyIfGone(bus: Bus, member: FamilyMember): Promise<void> {
+export async function freeFamilyIfGone(bus: FamilyBus, member: FamilyMember): Promise<void> {
   if (!(await hasFamilyEffects(bus, member)) || !(await new Family(bus, member).isGone())) return;
-  const effects = effectTable(bus, member, 'family');
+  const effects = bus.effects.of(member, 'family');
   for await (const { revision } of effects.entries()) await effects.remove(revision);
 }
 
-export async function hasFamilyEffects(bus: Bus, member: FamilyMember): Promise<boolean> {
-  return !(await effectTable(bus, member, 'family').entries().next()).done;
+export async function hasFamilyEffects(bus: FamilyBus, member: FamilyMember): Promise<boolean> {
+  return !(await bus.effects.of(member, 'family').entries().next()).done;
 }
 
 class Family {
@@ -30,7 +28,7 @@ class Family {
   #snapshotsRead = 0;
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: FamilyBus,
     { vm, uid, family = uid }: FamilyMember,
   ) {
     this.#uid = family;
@@ -47,7 +45,7 @@ class Family {
   }
 
   async #hasFork(): Promise<boolean> {
-    for await (const { state, parent } of indexedForks(this.bus, this.#uid)) {
+    for await (const { state, parent } of this.bus.forks.entries(this.#uid)) {
       if (state !== 'deleted') return true;
       if (parent.uid === this.#uid) this.#rootName = parent.vm;
     }
@@ -55,18 +53,17 @@ class Family {
   }
 
   async #hasRoot(): Promise<boolean> {
-    const records = vmTable(this.bus);
     if (this.#rootName !== undefined) {
-      const found = await records.get(this.#rootName);
+      const found = await this.bus.vms.get(this.#rootName);
       return found !== undefined && liveVm(found.value)?.uid === this.#uid;
     }
-    for await (const { value } of records.entries()) if (liveVm(value)?.uid === this.#uid) return true;
+    for await (const { value } of this.bus.vms.entries()) if (liveVm(value)?.uid === this.#uid) return true;
     return false;
   }
 
   /** Until a deleted snapshot is emptied, a queued request may still start from it. A second call reads only changes. */
   async #hasSnapshot(): Promise<boolean> {
-    for await (const { value, revision } of snapshotTable(this.bus).entries(this.#snapshotsRead)) {
+    for await (const { value, revision } of this.bus.snapshots.entries(this.#snapshotsRead)) {
       this.#snapshotsRead = revision;
       if ((value.family ?? value.uid) !== this.#uid) continue;
       if (!value.isEmptied) return true;

@@ -2,30 +2,26 @@
 import { hasCode } from '../../../schemas/errors.js';
 import type { SnapshotRecord } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { indexedForks } from '../../../src/bus/repositories/forks.js';
-import { lastMessage } from '../../../src/bus/storage/messages.js';
-import { leaveSnapshotAlarm } from '../../../src/bus/repositories/snapshots.js';
-import { STREAM } from '../../../src/bus/streams/definitions.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
-import { snapshotTable } from '../../../src/bus/storage/table.js';
-import { deleteSnapshot } from './snapshot-deletion.js';
+import { type DeletionBus, deleteSnapshot } from './snapshot-deletion.js';
+
+type ForkBus = DeletionBus & Pick<Bus, 'results'>;
 
 /** A fork whose create has no result after this long is no longer waited for. */
 const CREATE_WAIT_MS = 3_600_000;
 
 /** Schedules a check for forks that are never created, as when their client dies after the snapshot. */
-export async function scheduleForkCheck(bus: Bus, snapshot: SnapshotRecord): Promise<void> {
+export async function scheduleForkCheck(bus: Pick<Bus, 'wakeUps'>, snapshot: SnapshotRecord): Promise<void> {
   const atMs = Date.parse(snapshot.createdAt) + CREATE_WAIT_MS;
-  if (snapshot.forks) await leaveSnapshotAlarm(bus, snapshot, atMs, { ifUnforked: true });
+  if (snapshot.forks) await bus.wakeUps.scheduleSnapshot(snapshot, atMs, { ifUnforked: true });
 }
 
 /** Call once a fork's record says that it is deleted. A snapshot that was not taken for forks stays. */
-export async function deleteIfUnforked(bus: Bus, name: string): Promise<void> {
-  const snapshot = (await snapshotTable(bus).get(name))?.value;
+export async function deleteIfUnforked(bus: ForkBus, name: string): Promise<void> {
+  const snapshot = (await bus.snapshots.get(name))?.value;
   if (!snapshot?.forks || snapshot.deletedBy) return;
   // The creates are checked first, because a fork is in the index before its create has a result.
   if (await awaitsCreate(bus, snapshot)) return;
-  for await (const fork of indexedForks(bus, snapshot.family ?? snapshot.uid, snapshot.uid))
+  for await (const fork of bus.forks.entries(snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
   const position = { seq: snapshot.takenBy.seq, timeUs: Date.now() * 1000 };
   await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
@@ -33,11 +29,9 @@ export async function deleteIfUnforked(bus: Bus, name: string): Promise<void> {
   });
 }
 
-async function awaitsCreate(bus: Bus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
+async function awaitsCreate(bus: ForkBus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
   if (Date.now() - Date.parse(createdAt) >= CREATE_WAIT_MS) return false;
-  const results = await Promise.all(
-    forks.map((vm) => lastMessage(bus, STREAM.results, subjects.result(vm, name))),
-  );
+  const results = await Promise.all(forks.map((vm) => bus.results.find(vm, name)));
   return results.includes(undefined);
 }
 export { scheduleForkCheck as leaveForkAlarm }; // SHIM

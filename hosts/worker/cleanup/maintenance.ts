@@ -2,12 +2,6 @@
 import { setTimeout } from 'node:timers/promises';
 import { isName } from '../../../schemas/values/names.js';
 import { isAfter } from '../../../schemas/records/position.js';
-import { fileHeldLetters } from '../../../src/bus/repositories/dead-letters.js';
-import { expireOutbox } from '../../../src/bus/repositories/outbox.js';
-import { sweepParts } from '../../../src/bus/repositories/parts.js';
-import { fingerprintOf, STREAM, subjectsUnder } from '../../../src/bus/streams/definitions.js';
-import { PREFIX } from '../../../src/bus/streams/subjects.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
 import type { InboxBudgets } from '../intake/inbox-budgets.js';
 import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
@@ -31,8 +25,8 @@ export async function runMaintenance(deps: MaintenanceDeps): Promise<void> {
     every(5000, 'The waiting commands could not be checked.', () => intake.takeAll()),
     every(5000, 'The full inboxes could not be checked.', () => budgets.reviewMarked()),
     every(5000, 'The held dead letters could not be moved.', heldLetterMover(deps)),
-    every(60_000, 'The parts of large messages could not be freed.', () => sweepParts(bus, stopping)),
-    every(3_600_000, 'Old outbox messages could not be removed.', () => expireOutbox(bus, stopping)),
+    every(60_000, 'The parts of large messages could not be freed.', () => bus.parts.sweep(stopping)),
+    every(3_600_000, 'Old outbox messages could not be removed.', () => bus.outbox.expire(stopping)),
   ]);
 }
 
@@ -43,15 +37,12 @@ export async function runMaintenance(deps: MaintenanceDeps): Promise<void> {
 function heldLetterMover({ bus, dispatcher }: MaintenanceDeps): () => Promise<void> {
   let lastFingerprint = '';
   return async () => {
-    const fingerprint = (
-      await Promise.all([STREAM.held, STREAM.dead].map((name) => fingerprintOf(bus, name)))
-    ).join();
+    const fingerprint = await bus.deadLetters.fingerprint();
     if (fingerprint === lastFingerprint) return;
     lastFingerprint = fingerprint;
-    const held = await subjectsUnder(bus, STREAM.held, PREFIX.held);
-    for (const vm of new Set(held.map((subject) => subject.split('.')[0] ?? ''))) {
-      const record = isName(vm) ? (await vmTable(bus).get(vm))?.value : undefined;
-      await fileHeldLetters(bus, vm, (position) => {
+    for (const vm of await bus.deadLetters.namesWithHeld()) {
+      const record = isName(vm) ? (await bus.vms.get(vm))?.value : undefined;
+      await bus.deadLetters.moveHeld(vm, (position) => {
         // The VM's owner has not answered this message yet, so the next round must try again.
         if (record && isAfter(position, record.answered)) lastFingerprint = '';
         return !record || !isAfter(position, record.answered);

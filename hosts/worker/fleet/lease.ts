@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Host, HostRecord } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { hostTable } from '../../../src/bus/storage/table.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import { Alarm } from '../vm/alarm.js';
 
@@ -13,7 +12,7 @@ export type HostDescription = Omit<Host, 'state' | 'leaseMs' | 'updatedAt'>;
 
 interface LeaseDeps {
   /** A connection that carries no VM's traffic. */
-  bus: Bus;
+  bus: Pick<Bus, 'hosts' | 'closed'>;
   watchdog: Pick<Watchdog, 'beginRenewal'>;
   leaseMs: number;
   describe: () => HostDescription;
@@ -44,7 +43,7 @@ export class Lease {
   static async join(deps: LeaseDeps, state: Host['state']): Promise<Lease> {
     const lease = new Lease(deps, state);
     do {
-      const found = await hostTable(deps.bus).get(deps.describe().id);
+      const found = await deps.bus.hosts.get(deps.describe().id);
       lease.#recordAtJoin = found?.value;
       lease.#revision = found?.revision ?? 0;
     } while (!(await lease.#write()));
@@ -96,7 +95,7 @@ export class Lease {
   async #renew(): Promise<void> {
     if (await this.#write()) return;
     const { id } = this.deps.describe();
-    const found = await hostTable(this.deps.bus).get(id);
+    const found = await this.deps.bus.hosts.get(id);
     if (found?.value.worker === this.#worker && found.value.state !== 'lost') {
       // An earlier renewal was stored late, or the bus lost the last one.
       this.#revision = found.revision;
@@ -128,7 +127,7 @@ export class Lease {
       worker: this.#worker,
       beat: ++this.#beat,
     };
-    const revision = await hostTable(bus).put(record.id, record, this.#revision);
+    const revision = await bus.hosts.put(record.id, record, this.#revision);
     if (revision === undefined) return false;
     if (this.steadySinceMs === Infinity) this.#steadySinceMs = performance.now();
     this.#revision = revision;

@@ -3,10 +3,8 @@ import { addAbortListener } from 'node:events';
 import { hostname } from 'node:os';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { hasCode } from '../../../schemas/errors.js';
-import { type Host, HostOrder } from '../../../schemas/records/hosts.js';
+import type { Host } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { serve } from '../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
 import { findMismatch } from '../../../src/bus/streams/version.js';
 import { Alarm } from '../vm/alarm.js';
 import type { Endings } from '../intake/dispatcher.js';
@@ -47,7 +45,7 @@ export class FleetMembership {
 
   constructor(private readonly deps: MembershipDeps) {
     const { bus, hostId, signal } = deps;
-    serve(bus, subjects.liveHost(hostId), HostOrder, (order) => {
+    bus.live.host(hostId).serve((order) => {
       this.#orderedGraceMs =
         order.op === 'drain' ? durationMs(order.grace ?? DEFAULT_ORDERED_GRACE) : undefined;
       this.#drainIfAsked();

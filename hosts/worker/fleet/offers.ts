@@ -1,10 +1,8 @@
 // Decides whether this host can run a VM, both for its own actors and for other hosts that offer it one.
 import { after } from '../../../schemas/values/duration.js';
 import { type ErrorBody, TorporError, toTorporError } from '../../../schemas/errors.js';
-import { type Host, type Needs, Offer, type OfferAnswer } from '../../../schemas/records/hosts.js';
+import type { Host, Needs } from '../../../schemas/records/hosts.js';
 import { quote } from '../../../schemas/parsing/parse.js';
-import { serve } from '../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
 import type { Services } from '../services.js';
 
 /** How long memory stays reserved for a VM whose offer was accepted. */
@@ -14,7 +12,7 @@ type RefusalDeps = Pick<Services, 'labels' | 'machines' | 'networks' | 'room'>;
 
 export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' | 'stopping'>): void {
   const { bus, hostId, room, stopping } = deps;
-  serve(bus, subjects.offer(hostId), Offer, ({ when, ...needs }): Promise<OfferAnswer> => {
+  bus.live.offer(hostId).serve(({ when, ...needs }) => {
     const refusal = refusalOf(deps, needs);
     const { freeMib, idleMib } = room.spare;
     const isTaken =

@@ -1,6 +1,6 @@
 import { type HostRecord, isGone } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { hostTable, type Revised } from '../../../src/bus/storage/table.js';
+import type { Revised } from '../../../src/bus/stored.js';
 import { publishHostEvent } from './host-events.js';
 import type { Lease } from './lease.js';
 
@@ -17,7 +17,7 @@ export class Peers {
   #peers = new Map<string, Peer>();
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: Pick<Bus, 'hosts' | 'events'>,
     private readonly hostId: string,
     private readonly lease: Pick<Lease, 'steadySinceMs'>,
   ) {}
@@ -35,11 +35,11 @@ export class Peers {
    * second.
    */
   readonly isGone = async (id: string): Promise<boolean> =>
-    !this.isServing(id) && isGone((await hostTable(this.bus).get(id))?.value);
+    !this.isServing(id) && isGone((await this.bus.hosts.get(id))?.value);
 
   async look(): Promise<void> {
     const peers = new Map<string, Peer>();
-    for await (const { value, revision } of hostTable(this.bus).entries()) {
+    for await (const { value, revision } of this.bus.hosts.entries()) {
       const known = this.#peers.get(value.id);
       const isSame = known?.revision === revision && known.value.beat === value.beat;
       if (value.id !== this.hostId)
@@ -56,7 +56,7 @@ export class Peers {
       if (value.state === 'lost' || value.state === 'stopped' || silentMs < value.leaseMs * PATIENCE)
         continue;
       const lost: HostRecord = { ...value, state: 'lost', updatedAt: new Date().toISOString() };
-      const written = await hostTable(this.bus).put(value.id, lost, revision);
+      const written = await this.bus.hosts.put(value.id, lost, revision);
       if (written !== undefined) this.#peers.set(value.id, { ...peer, value: lost, revision: written });
     }
   }

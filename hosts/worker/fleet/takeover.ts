@@ -2,8 +2,6 @@
 import { setTimeout } from 'node:timers/promises';
 import pMap from 'p-map';
 import { isGone } from '../../../schemas/records/hosts.js';
-import { dropIfStale, ownedBy } from '../../../src/bus/repositories/owners.js';
-import { hostTable } from '../../../src/bus/storage/table.js';
 import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
 import { RENEWALS } from './lease.js';
@@ -30,7 +28,7 @@ export async function watchPeers(deps: TakeoverDeps): Promise<void> {
         const { id, updatedAt } = peer.value;
         if (emptied.get(id) !== peer.revision && (await takeOver(deps, peer))) emptied.set(id, peer.revision);
         if (emptied.get(id) !== peer.revision || Date.now() - Date.parse(updatedAt) < LISTED_MS) continue;
-        await hostTable(bus).remove(peer.revision);
+        await bus.hosts.remove(peer.revision);
         emptied.delete(id);
       }
     } catch (error) {
@@ -47,13 +45,13 @@ async function takeOver(
   { value: host }: Peer,
 ): Promise<boolean> {
   if (host.state === 'lost') await peers.publishLost(host);
-  const names = await ownedBy(bus, host.id);
+  const names = await bus.owners.vmsOf(host.id);
   if (names.length === 0) return true;
   log.warn({ host: host.id, vms: names.length }, 'A host is gone, and its VMs are taken over.');
   // Each host begins elsewhere in the list, so that they share the work.
   names.push(...names.splice(0, Math.floor(Math.random() * names.length)));
   const takeOverVm = async (vm: string): Promise<void> => {
-    if (!(await dropIfStale(bus, { host: host.id, vm }, peers.isGone))) await dispatcher.ensureOwner(vm);
+    if (!(await bus.owners.dropIfStale(host.id, vm, peers.isGone))) await dispatcher.ensureOwner(vm);
   };
   await pMap(names, takeOverVm, { concurrency: CONCURRENCY });
   return false;

@@ -3,11 +3,8 @@ import pMap from 'p-map';
 import { TorporError } from '../../../schemas/errors.js';
 import { isName, UNREADABLE_NAME } from '../../../schemas/values/names.js';
 import { quote } from '../../../schemas/parsing/parse.js';
-import { ensureConsumers } from '../../../src/bus/streams/consumers.js';
-import { deleteMessage, getMessage, type Message } from '../../../src/bus/storage/messages.js';
-import { ownedBy } from '../../../src/bus/repositories/owners.js';
-import { lostTail, STREAM, subjectsUnder } from '../../../src/bus/streams/definitions.js';
-import { PREFIX } from '../../../src/bus/streams/subjects.js';
+import { ensureConsumers, lostTailWarning } from '../../../src/bus/streams/consumers.js';
+import type { Message } from '../../../src/bus/stored.js';
 import type { Dispatcher } from './dispatcher.js';
 import { refuseMessage } from './refuse-message.js';
 import type { Services } from '../services.js';
@@ -22,30 +19,27 @@ interface ArrivalDeps extends Pick<Services, 'bus' | 'hostId' | 'intake' | 'log'
 export async function onArrival(
   { bus, dispatcher, intake }: ArrivalDeps,
   lane: 'inbox' | 'control',
-  { subject, position: { seq } }: Message,
+  arrival: Message,
 ): Promise<boolean> {
-  if (!subject.startsWith(PREFIX[lane])) return intake.takeAt(seq).then(() => true);
-  const name = subject.slice(PREFIX[lane].length);
+  const { seq } = arrival.position;
+  const name = bus[lane].nameOf(arrival);
+  if (name === undefined) return intake.takeAt(seq).then(() => true);
   if (isName(name)) return dispatcher.ensureOwner(name);
   // An arrival has only the headers, so the whole message must be read.
-  const message = await getMessage(bus, STREAM[lane], { seq });
+  const message = await bus[lane].get(seq);
   if (!message) return true;
   const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
   if (lane === 'inbox')
     await refuseMessage(bus, UNREADABLE_NAME, message, new TorporError('invalid_request', text));
-  else await deleteMessage(bus, STREAM[lane], seq);
+  else await bus[lane].delete(seq);
   return true;
 }
 
 /** Call at the start and after an outage. Resumes this host's VMs, and any lane whose arrival the bus may have lost. */
 export async function recoverArrivals({ bus, dispatcher, hostId, intake, log }: ArrivalDeps): Promise<void> {
-  for (const stream of await ensureConsumers(bus)) log.error({ stream }, lostTail(stream));
+  for (const stream of await ensureConsumers(bus)) log.error({ stream }, lostTailWarning(stream));
   await intake.takeAll();
-  const lists = [
-    await ownedBy(bus, hostId),
-    await subjectsUnder(bus, STREAM.control, PREFIX.control),
-    await subjectsUnder(bus, STREAM.inbox, PREFIX.inbox),
-  ];
+  const lists = [await bus.owners.vmsOf(hostId), await bus.control.names(), await bus.inbox.names()];
   const names = [...new Set(lists.flat())].filter(isName);
   const ensureOwner = (vm: string): Promise<unknown> =>
     dispatcher.ensureOwner(vm).catch((err: unknown) => log.error({ err, vm }, 'A VM could not be taken up.'));

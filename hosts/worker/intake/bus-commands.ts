@@ -6,10 +6,6 @@ import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import { isSamePosition } from '../../../schemas/records/position.js';
 import { type Cause, emptiedVersion } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { deleteDeadLetter, readDeadLetter } from '../../../src/bus/repositories/dead-letters.js';
-import { publishEvent } from '../../../src/bus/repositories/events.js';
-import { submitOverBudget } from '../../../src/bus/repositories/parts.js';
-import { templateTable } from '../../../src/bus/storage/table.js';
 import { notice } from '../../../src/lifecycle/transitions/change.js';
 import { unknownTemplate } from '../templates/origins.js';
 import { deleteSnapshot } from '../cleanup/snapshot-deletion.js';
@@ -31,13 +27,13 @@ const HANDLERS: { [S in Subject]: Handler<S> } = {
     succeed({ versions: await deleteTemplate(bus, template, cause) }),
   'letter.resend': async ({ vm, letter }, { bus, cause, succeed }) => {
     await succeed({ message: await resendLetter(bus, vm, letter, cause) });
-    await deleteDeadLetter(bus, vm, letter);
+    await bus.deadLetters.delete(vm, letter);
   },
   'letter.delete': async ({ vm, letter }, { bus, cause, succeed }) => {
-    await readDeadLetter(bus, vm, letter);
-    await publishEvent(bus, notice({ kind: 'letter.deleted', data: { letter } }, vm, cause));
+    await bus.deadLetters.read(vm, letter);
+    await bus.events.publish(notice({ kind: 'letter.deleted', data: { letter } }, vm, cause));
     await succeed({});
-    await deleteDeadLetter(bus, vm, letter);
+    await bus.deadLetters.delete(vm, letter);
   },
 };
 
@@ -50,7 +46,7 @@ export function runBusCommand<S extends Subject>(
 
 /** Returns the message's new id. That comes from the letter, so a letter that is resent twice is handled once. */
 async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause): Promise<string> {
-  const { id: firstId, headers, data } = await readDeadLetter(bus, vm, letter);
+  const { id: firstId, headers, data } = await bus.deadLetters.read(vm, letter);
   const id = `again-${letter}`;
   const sent: HeaderList = [
     [HEADER.id, id],
@@ -58,8 +54,8 @@ async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause):
     ...headers.filter(([name]) => !/^(nats-.*|torpor-(original-)?id)$/i.test(name)),
   ];
   // These extra headers can push a message of the largest size over the limit, so it may be sent in parts.
-  await submitOverBudget(bus, vm, data, sent);
-  await publishEvent(bus, notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
+  await bus.inbox.sendOverBudget(vm, data, sent);
+  await bus.events.publish(notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
   return id;
 }
 
@@ -71,9 +67,8 @@ async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promis
       'forbidden',
       'Each host keeps "default" itself. Delete only templates that you built.',
     );
-  const templates = templateTable(bus);
   for (;;) {
-    const record = await templates.get(name);
+    const record = await bus.templates.get(name);
     const chosen = (record?.value.versions ?? []).filter(
       ({ version, deletedBy }) =>
         (wanted ?? String(version)) === String(version) &&
@@ -83,9 +78,10 @@ async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promis
     const versions = record.value.versions.map((entry) =>
       chosen.includes(entry) ? { ...emptiedVersion(entry), deletedBy: cause.position } : entry,
     );
-    if ((await templates.put(name, { ...record.value, versions }, record.revision)) === undefined) continue;
+    if ((await bus.templates.put(name, { ...record.value, versions }, record.revision)) === undefined)
+      continue;
     const data = { template: name, versions: chosen.map(({ version }) => version) };
-    await publishEvent(bus, notice({ kind: 'template.deleted', data }, name, cause));
+    await bus.events.publish(notice({ kind: 'template.deleted', data }, name, cause));
     return data.versions;
   }
 }

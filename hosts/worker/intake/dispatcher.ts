@@ -1,9 +1,5 @@
-import { z } from 'zod';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
-import { Name } from '../../../schemas/values/names.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { request, serve } from '../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
 import type { Actor, Ending } from '../vm/actor.js';
 import type { Services } from '../services.js';
 
@@ -14,17 +10,11 @@ export type Endings = Map<string, Ending>;
 type Claim = (vm: string, options: { prefersCached: boolean }) => Promise<Actor | string>;
 
 /** A nudge asks another host to look at a VM's lanes. */
-const Nudge = z.object({ vm: Name });
-const NudgeReply = z.object({ ok: z.literal(true), attended: z.boolean() });
 const NUDGE_TIMEOUT_MS = 1000;
 
 /** A worker on a copy of a running host's data folder would take that host's VMs for lost ones of its own. */
-export async function assertHostIdUnused(bus: Bus, hostId: string): Promise<void> {
-  const answer = await request(bus, subjects.nudge(hostId), {}, NudgeReply, NUDGE_TIMEOUT_MS).catch(
-    (error: unknown) => error,
-  );
-  // This nudge names no VM, so a live worker with the same id refuses it.
-  if (!hasCode(answer, 'invalid_request')) return;
+export async function assertHostIdUnused(bus: Pick<Bus, 'live'>, hostId: string): Promise<void> {
+  if (!(await bus.live.hasWorker(hostId, NUDGE_TIMEOUT_MS))) return;
   throw new TorporError(
     'conflict',
     `Another worker is serving as ${hostId}, so this data folder is a copy. Start this host on an empty one.`,
@@ -43,7 +33,7 @@ export class Dispatcher {
     private readonly deps: Pick<Services, 'bus' | 'hostId' | 'log' | 'stopping'>,
     private readonly claim: Claim,
   ) {
-    serve(deps.bus, subjects.nudge(deps.hostId), Nudge, async ({ vm }) => ({
+    deps.bus.live.nudge(deps.hostId).serve(async ({ vm }) => ({
       ok: true,
       attended: (await this.#ensureOwnerHere(vm, { prefersCached: false })) === true,
     }));
@@ -78,8 +68,7 @@ export class Dispatcher {
     if (performance.now() < (this.#silentUntilMs.get(host) ?? 0)) return false;
     this.#silentUntilMs.delete(host);
     try {
-      return (await request(this.deps.bus, subjects.nudge(host), { vm }, NudgeReply, NUDGE_TIMEOUT_MS))
-        .attended;
+      return (await this.deps.bus.live.nudge(host).request({ vm }, NUDGE_TIMEOUT_MS)).attended;
     } catch (error) {
       if (!hasCode(error, 'no_host', 'timeout')) throw error;
       if (hasCode(error, 'timeout')) this.#silentUntilMs.set(host, performance.now() + NUDGE_TIMEOUT_MS);

@@ -1,16 +1,9 @@
 import { BUDGETS, SMALL_MESSAGE_BYTES } from '../../../schemas/budgets.js';
 import { MIB } from '../../../schemas/limits.js';
 import { isName } from '../../../schemas/values/names.js';
-import { isAfter, type Position, START } from '../../../schemas/records/position.js';
-import {
-  announcedBytes,
-  fullInboxTable,
-  inboxFull,
-  measureBacklog,
-} from '../../../src/bus/repositories/backlog.js';
-import { deleteMessage, getMessage, type Message } from '../../../src/bus/storage/messages.js';
-import { isHalfFull, lastSeqOf, STREAM } from '../../../src/bus/streams/definitions.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
+import { isAfter, START } from '../../../schemas/records/position.js';
+import { inboxFull, type MessageSize } from '../../../src/bus/repositories/requests/backlog.js';
+import type { Message } from '../../../src/bus/stored.js';
 import { refuseMessage } from './refuse-message.js';
 import type { Services } from '../services.js';
 
@@ -18,8 +11,6 @@ import type { Services } from '../services.js';
 const SAMPLE_BYTES = 2 * MIB;
 /** A message with fewer unanswered ones ahead of it may be about to start, and is never refused. */
 const MIN_AHEAD = 8;
-
-type Sizes = { position: Position; bytes: number }[];
 
 /**
  * Holds each VM to its budget in the streams of messages and of their parts. A VM that is over budget is marked, and
@@ -34,15 +25,14 @@ export class InboxBudgets {
 
   /** Call for each arrival of a message or a part. Sampling at random avoids a counter for each VM. */
   note(arrival: Message): void {
-    const vm = arrival.subject.split('.')[2];
-    const bytes = announcedBytes(arrival);
+    const { vm, bytes } = this.deps.bus.backlog.describeArrival(arrival);
     if (bytes > SMALL_MESSAGE_BYTES && isName(vm) && Math.random() < bytes / SAMPLE_BYTES)
       void this.#review(vm);
   }
 
   /** Takes the mark off each VM that is within its budget again. */
   async reviewMarked(): Promise<void> {
-    for (const vm of await fullInboxTable(this.deps.bus).names()) await this.#review(vm);
+    for (const vm of await this.deps.bus.backlog.marks.names()) await this.#review(vm);
   }
 
   async #review(vm: string): Promise<void> {
@@ -63,44 +53,40 @@ export class InboxBudgets {
 
   async #enforce(vm: string): Promise<void> {
     const { bus } = this.deps;
-    const marks = fullInboxTable(bus);
+    const { marks } = bus.backlog;
     const [mark, messages, parts] = await Promise.all([
       marks.get(vm),
-      measureBacklog(bus, 'inbox', vm),
-      measureBacklog(bus, 'parts', vm),
+      bus.backlog.measure('inbox', vm),
+      bus.backlog.measure('parts', vm),
     ]);
     const large = messages.filter(({ bytes }) => bytes > SMALL_MESSAGE_BYTES);
     if ([...large, ...parts].reduce((sum, { bytes }) => sum + bytes, 0) < BUDGETS.inbox)
       return mark && marks.remove(mark.revision);
     if (!mark) {
-      const [inboxSeq, partsSeq] = await Promise.all([
-        lastSeqOf(bus, STREAM.inbox),
-        lastSeqOf(bus, STREAM.parts),
-      ]);
+      const [inboxSeq, partsSeq] = await Promise.all([bus.inbox.lastSeq(), bus.parts.lastSeq()]);
       await marks.put(vm, { format: 1, inboxSeq, partsSeq }, 0);
       return;
     }
 
-    const answered = (await vmTable(bus).get(vm))?.value.answered ?? START;
+    const answered = (await bus.vms.get(vm))?.value.answered ?? START;
     // The newest message is never refused, because it must not be deleted first: see `deleteUnlessNewest`.
     const refusable = new Set(
       messages.filter(({ position }) => isAfter(position, answered)).slice(MIN_AHEAD, -1),
     );
     for (const excess of await this.#excess('inbox', large, mark.value.inboxSeq)) {
-      const message =
-        refusable.has(excess) && (await getMessage(bus, STREAM.inbox, { seq: excess.position.seq }));
+      const message = refusable.has(excess) && (await bus.inbox.get(excess.position.seq));
       if (message) await refuseMessage(bus, vm, message, inboxFull(vm));
     }
     // The message that needs a deleted part later gets an error that says so.
     for (const { position } of await this.#excess('parts', parts, mark.value.partsSeq))
-      await deleteMessage(bus, STREAM.parts, position.seq);
+      await bus.parts.delete(position.seq);
   }
 
-  async #excess(stream: 'inbox' | 'parts', sizes: Sizes, markSeq: number): Promise<Sizes> {
+  async #excess(stream: 'inbox' | 'parts', sizes: MessageSize[], markSeq: number): Promise<MessageSize[]> {
     let sinceMark = 0;
     const excess = sizes.filter(
       ({ position, bytes }) => position.seq > markSeq && (sinceMark += bytes) > BUDGETS.inbox,
     );
-    return excess.length > 0 && (await isHalfFull(this.deps.bus, STREAM[stream])) ? excess : [];
+    return excess.length > 0 && (await this.deps.bus[stream].isHalfFull()) ? excess : [];
   }
 }

@@ -4,18 +4,7 @@ import pLimit, { type LimitFunction } from 'p-limit';
 import { type TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { appendCommand } from '../../../src/bus/repositories/control.js';
-import { publishEvent } from '../../../src/bus/repositories/events.js';
-import {
-  causeOf,
-  deleteUnlessNewest,
-  eachMessage,
-  getMessage,
-  type Message,
-} from '../../../src/bus/storage/messages.js';
-import { Outcome } from '../../../src/bus/repositories/outcomes.js';
-import { lastSeqOf, STREAM } from '../../../src/bus/streams/definitions.js';
-import { PREFIX, subjects } from '../../../src/bus/streams/subjects.js';
+import { causeOf, type Message } from '../../../src/bus/stored.js';
 import { rejection } from '../../../src/lifecycle/transitions/change.js';
 import { runBusCommand } from './bus-commands.js';
 import { readCommand, type ParsedCommand } from './read-command.js';
@@ -46,7 +35,7 @@ export class Intake {
 
   /** Takes the command at `seq` in the inbox's stream, if it is still there. One in a flood is taken later. */
   async takeAt(seq: number): Promise<void> {
-    const message = await getMessage(this.bus, STREAM.inbox, { seq });
+    const message = await this.bus.inbox.get(seq);
     if (!message) return;
     const parsed = readCommand(message);
     const { name } = parsed;
@@ -71,18 +60,18 @@ export class Intake {
 
   /** Takes every stored command. This finds those whose arrival the bus lost, or that a dead host had put off. */
   async takeAll(): Promise<void> {
-    await this.#takeBefore((await lastSeqOf(this.bus, STREAM.inbox)) + 1, () => true);
+    await this.#takeBefore((await this.bus.inbox.lastSeq()) + 1, () => true);
   }
 
   /** Takes a delete that the inbox's stream had no room for. It is ordered after all that is stored there now. */
   async takeUrgent(stored: Message): Promise<void> {
-    const message = { ...stored, subject: stored.subject.replace(PREFIX.urgent, '') };
-    const afterSeq = await lastSeqOf(this.bus, STREAM.inbox);
+    const message = this.bus.commands.fromUrgent(stored);
+    const afterSeq = await this.bus.inbox.lastSeq();
     await this.#route(message, readCommand(message), { afterSeq });
   }
 
   async #takeBefore(seq: number, isWanted: (parsed: ParsedCommand) => boolean): Promise<void> {
-    for await (const message of eachMessage(this.bus, STREAM.inbox, subjects.commands)) {
+    for await (const message of this.bus.commands.each()) {
       if (message.position.seq >= seq) return;
       const parsed = readCommand(message);
       if (isWanted(parsed)) await this.#take(message, parsed).routed;
@@ -115,7 +104,7 @@ export class Intake {
     if (known) return known;
     const queue = this.#queues.get(name) ?? pLimit(1);
     this.#queues.set(name, queue);
-    const remove = (): Promise<Message | undefined> => deleteUnlessNewest(this.bus, STREAM.inbox, message);
+    const remove = (): Promise<Message | undefined> => this.bus.commands.deleteUnlessNewest(message);
     const routed = queue(() => this.#route(message, parsed)).then(remove);
     const removed = routed
       .then(async (first) => {
@@ -133,23 +122,23 @@ export class Intake {
   }
 
   async #route(message: Message, parsed: ParsedCommand, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
-    const bus = this.bus;
+    const { bus } = this;
     const { id, position, traceparent } = causeOf(message);
     const cause = { id, position, traceparent, ...order };
-    const outcome = new Outcome(bus, 'result', parsed.name, cause);
+    const slot = bus.results.slot(parsed.name, cause);
     const reject = async (error: TorporError): Promise<void> => {
-      if (await outcome.repeatIfSettled()) return;
-      await publishEvent(bus, rejection(message.subject.slice(0, 80), parsed.name, cause, error.toJSON()));
-      await outcome.settleJson({ ok: false, error: error.toJSON() });
+      if (await slot.repeatIfSettled()) return;
+      await bus.events.publish(rejection(message.subject.slice(0, 80), parsed.name, cause, error.toJSON()));
+      await slot.settleJson({ ok: false, error: error.toJSON() });
     };
     if ('error' in parsed) return reject(parsed.error);
 
     try {
       if ('forVm' in parsed) {
-        await appendCommand(bus, { format: 1, cause, command: parsed.forVm });
+        await bus.control.append({ format: 1, cause, command: parsed.forVm });
         await this.step('intake:appended', parsed.name);
-      } else if (!(await outcome.repeatIfSettled())) {
-        const succeed = (result: object): Promise<void> => outcome.settleJson({ ok: true, ...result });
+      } else if (!(await slot.repeatIfSettled())) {
+        const succeed = (result: object): Promise<void> => slot.settleJson({ ok: true, ...result });
         await runBusCommand(parsed.forBus, { bus, cause, succeed });
       }
     } catch (error) {

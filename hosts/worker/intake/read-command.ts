@@ -12,7 +12,7 @@ import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { UNREADABLE_NAME } from '../../../schemas/values/names.js';
 import { decodeJson, parse, quote } from '../../../schemas/parsing/parse.js';
-import { causeOf, type Message } from '../../../src/bus/storage/messages.js';
+import { causeOf, type Message } from '../../../src/bus/stored.js';
 
 /** `name` is the VM, snapshot or template that the command names, even if it is invalid. Its result goes there. */
 export type ParsedCommand = { name: string } & (

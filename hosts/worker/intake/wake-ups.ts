@@ -1,12 +1,8 @@
 // A wake-up is a message that the bus holds back until it is due, and then gives to any one host. It is for a sleeping
 // VM's timer, a snapshot's expiry, or the second cleanup of a deleted VM.
 import { hasCode } from '../../../schemas/errors.js';
-import { parseStored } from '../../../schemas/parsing/parse.js';
-import { AlarmRecord, DeletedRecord, ExpiryRecord } from '../../../schemas/records/agent.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import type { Message } from '../../../src/bus/storage/messages.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
+import type { Message } from '../../../src/bus/stored.js';
 import { freeVmData } from '../cleanup/deleted-vm.js';
 import { freeFamilyIfGone } from '../cleanup/family.js';
 import { deleteIfUnforked } from '../cleanup/fork-snapshot.js';
@@ -19,18 +15,15 @@ const REVIEW_MS = 6 * 3_600_000;
 /** Returns whether to acknowledge the wake-up, or for how many milliseconds the bus should hold it back. */
 export async function onWakeUp(
   { bus, dispatcher }: { bus: Bus; dispatcher: Pick<Dispatcher, 'ensureOwner'> },
-  { subject, data }: Message,
+  message: Message,
 ): Promise<boolean | number> {
-  let wakeUp: AlarmRecord | ExpiryRecord | DeletedRecord;
+  let wakeUp;
   try {
-    if (subject === subjects.expiry) wakeUp = parseStored(ExpiryRecord, data, 'expiry');
-    else if (subject === subjects.deleted) wakeUp = parseStored(DeletedRecord, data, 'alarm of a deleted VM');
-    else wakeUp = parseStored(AlarmRecord, data, 'alarm');
+    wakeUp = bus.wakeUps.decode(message);
   } catch (error) {
     return !hasCode(error, 'incompatible');
   }
-  if ('vm' in wakeUp && ((await vmTable(bus).get(wakeUp.vm))?.value.epoch ?? Infinity) > wakeUp.epoch)
-    return true;
+  if ('vm' in wakeUp && ((await bus.vms.get(wakeUp.vm))?.value.epoch ?? Infinity) > wakeUp.epoch) return true;
   const leftMs = Math.ceil(wakeUp.atMs - Date.now());
   if (leftMs > 0) return Math.min(leftMs, REVIEW_MS);
   if ('vm' in wakeUp) return dispatcher.ensureOwner(wakeUp.vm);

@@ -5,7 +5,6 @@ import { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { readDepths } from '../../../src/bus/streams/depths.js';
 import type { Room } from '../../../src/lifecycle/admission/memory.js';
-import { readReport } from '../../snapshots/collection/records.js';
 import type { Actor } from '../vm/actor.js';
 
 export interface MetricSources {
@@ -69,9 +68,10 @@ export class Metrics {
   }
 
   async #readFleet(bus: Bus): Promise<void> {
-    const [depths, report] = await Promise.all([readDepths(bus), readReport(bus)]);
+    const [depths, stored] = await Promise.all([readDepths(bus), bus.store.report.get()]);
     for (const [queue, messages] of Object.entries(depths)) this.#depths.set({ queue }, messages);
-    if (!report) return;
+    if (!stored) return;
+    const report = stored.value;
     for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state]);
     this.#stored.set(report.storedBytes);
     this.#collected.set(Date.parse(report.time) / 1000);

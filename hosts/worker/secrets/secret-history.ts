@@ -5,7 +5,6 @@ import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { Redactor } from '../../guest/channel/redactor.js';
-import { bindingRecord } from '../../snapshots/collection/records.js';
 import type { Guest } from '../machines/guest.js';
 import { TORPOR_FILES } from '../templates/preparing.js';
 import type { Services } from '../services.js';
@@ -60,7 +59,7 @@ export class SecretHistory {
 
   async #readAndWrite(): Promise<void> {
     if (!this.#file) {
-      const binding = await bindingRecord(this.deps.bus).get();
+      const binding = await this.deps.bus.store.binding.get();
       if (!binding) throw new Error('The bus has no store yet.');
       const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
       this.#file = { key, values: decrypt(key, await this.#runTool('read')) };

@@ -3,10 +3,8 @@
 import { addAbortListener, setMaxListeners } from 'node:events';
 import type { Bus, BusOptions } from '../../../src/bus/bus.js';
 import { consume, type ConsumerName } from '../../../src/bus/streams/consumers.js';
-import type { Message } from '../../../src/bus/storage/messages.js';
-import { dropIfStale, ownedBy } from '../../../src/bus/repositories/owners.js';
+import type { Message } from '../../../src/bus/stored.js';
 import { serveStatus } from '../../../src/bus/status.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
 import { isAwake } from '../../../src/lifecycle/transitions/change.js';
 import { runMaintenance } from '../cleanup/maintenance.js';
 import type { Lease } from '../fleet/lease.js';
@@ -102,13 +100,13 @@ export class ServingPeriod {
   async #serve(services: Services, onStarted: () => void): Promise<Endings> {
     const { bus, hostId, intake, log, machines, peers, snapshots, stopping } = services;
     const isCurrent = async (name: string, token: string): Promise<boolean> => {
-      const record = (await vmTable(bus).get(name))?.value;
+      const record = (await bus.vms.get(name))?.value;
       return record?.owner === hostId && isAwake(record.vm) && record.vm?.generation?.token === token;
     };
     await machines.sweep(isCurrent);
     const inherited = await machines.tokens();
-    for (const vm of await ownedBy(bus, hostId)) await dropIfStale(bus, { host: hostId, vm }, peers.isGone);
-    await snapshots.restAllBut(await ownedBy(bus, hostId));
+    for (const vm of await bus.owners.vmsOf(hostId)) await bus.owners.dropIfStale(hostId, vm, peers.isGone);
+    await snapshots.restAllBut(await bus.owners.vmsOf(hostId));
     await peers.look();
 
     const dispatcher = new Dispatcher(services, async (vm, options) => {

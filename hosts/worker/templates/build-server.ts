@@ -6,15 +6,11 @@ import { join } from 'node:path';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import {
   BUILD_LIMITS,
-  BUILD_SUBJECT,
   type BuildNews,
-  BuildOpen,
   BuildRequest,
   type BuildResponse,
   type TemplateFile,
 } from '../../../schemas/config/template.js';
-import { serve } from '../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../src/bus/streams/subjects.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { newToken } from '../machines/guest.js';
 import type { Services } from '../services.js';
@@ -37,7 +33,7 @@ export async function serveBuilds(deps: BuildServerDeps, folder: string): Promis
     });
   await clear(folder);
   let current: { id: string; session: BuildSession; ended: Promise<void> } | undefined;
-  const stopServing = serve(deps.bus, BUILD_SUBJECT, BuildOpen, ({ id, template }) => {
+  const stopServing = deps.bus.live.openBuild().serve(({ id, template }) => {
     if (current && current.id !== id && current.session.isBusy)
       throw new TorporError(
         'queue_full',
@@ -72,9 +68,7 @@ class BuildSession {
     file: TemplateFile,
     private readonly scratch: string,
   ) {
-    const stopServing = serve(deps.bus, subjects.liveBuild(id), BuildRequest, (request) =>
-      this.#handle(request),
-    );
+    const stopServing = deps.bus.live.build(id).serve((request) => this.#handle(request));
     this.#abandonTimer = setTimeout(() => {
       this.#stop.abort();
       stopServing();

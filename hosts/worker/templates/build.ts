@@ -10,7 +10,6 @@ import type { Network } from '../../../schemas/values/network.js';
 import { Options } from '../../../schemas/values/options.js';
 import type { TemplateFile } from '../../../schemas/config/template.js';
 import { type Template, TemplateVersion } from '../../../schemas/values/views.js';
-import { addVersion } from '../../../src/bus/repositories/templates.js';
 import { mergeOptions } from '../../../src/lifecycle/transitions/options.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import type { Driver } from '../../drivers/driver.js';
@@ -85,7 +84,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
     signal.throwIfAborted();
     const createdAt = new Date().toISOString();
     const entry = { digest, recipe: digestOf(file, scratch), options, agent, ready: file.ready, createdAt };
-    const template = await addVersion(bus, file.name, entry);
+    const template = await bus.templates.addVersion(file.name, entry);
     const data = { host: hostId, template: TemplateVersion.parse(template) };
     await publishHostEvent(bus, hostId, { kind: 'template.built', data }, { subject: file.name });
     snapshots.keepOnly(HOLDER, [digest]);

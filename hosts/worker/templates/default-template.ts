@@ -1,7 +1,6 @@
 import { hasCode } from '../../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import { DEFAULT_OPTIONS, type Options } from '../../../schemas/values/options.js';
-import { templateTable } from '../../../src/bus/storage/table.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { digestOf } from '../../image/cache.js';
 import { bakeTemplate, type BakeOptions, templateRecipe } from './bake.js';
@@ -29,13 +28,12 @@ export async function ensureDefaultTemplate(
   };
   const options = defaultOptions(networks, settings.maxMemoryMib);
   const recipe = digestOf(await templateRecipe(bakeOptions), options);
-  const templates = templateTable(bus);
   const use = ({ digest, version }: { digest: string; version: number }): number => {
     snapshots.keepOnly(TEMPLATE_HOLDER, [digest]);
     return version;
   };
   for (;;) {
-    const record = await templates.get(DEFAULT_TEMPLATE);
+    const record = await bus.templates.get(DEFAULT_TEMPLATE);
     const versions = record?.value.versions ?? [];
     const own = versions.findLast((version) => version.recipe === recipe);
     if (own) {
@@ -58,7 +56,7 @@ export async function ensureDefaultTemplate(
       versions: [...versions, version],
     };
     // If another host was quicker, the next round may take its version.
-    if ((await templates.put(DEFAULT_TEMPLATE, value, record?.revision ?? 0)) !== undefined)
+    if ((await bus.templates.put(DEFAULT_TEMPLATE, value, record?.revision ?? 0)) !== undefined)
       return use(version);
   }
 }

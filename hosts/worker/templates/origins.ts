@@ -3,7 +3,6 @@ import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import type { Cause, TemplateEntry } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { snapshotTable, templateTable } from '../../../src/bus/storage/table.js';
 import { type Origin, originOf } from '../../../src/lifecycle/transitions/options.js';
 
 export interface TemplateOrigin extends Origin {
@@ -12,12 +11,12 @@ export interface TemplateOrigin extends Origin {
 
 /** With no version, the default template is this host's own, as another host's may not run here. */
 export async function findTemplate(
-  { bus, defaultVersion }: { bus: Bus; defaultVersion: number },
+  { bus, defaultVersion }: { bus: Pick<Bus, 'templates'>; defaultVersion: number },
   reference: string,
 ): Promise<TemplateOrigin> {
   const [name = '', wanted = name === DEFAULT_TEMPLATE ? String(defaultVersion) : undefined] =
     reference.split('@');
-  const all = (await templateTable(bus).get(name))?.value.versions ?? [];
+  const all = (await bus.templates.get(name))?.value.versions ?? [];
   const versions = all.filter(({ deletedBy }) => !deletedBy);
   const found =
     wanted === undefined ? versions.at(-1) : versions.find(({ version }) => String(version) === wanted);
@@ -27,8 +26,8 @@ export async function findTemplate(
   return { name, digest, template, options, agent, ready, parent: null, holdsNoSecrets: true };
 }
 
-export async function findSnapshot(bus: Bus, name: string, cause: Cause): Promise<Origin> {
-  const snapshot = (await snapshotTable(bus).get(name))?.value;
+export async function findSnapshot(bus: Pick<Bus, 'snapshots'>, name: string, cause: Cause): Promise<Origin> {
+  const snapshot = (await bus.snapshots.get(name))?.value;
   // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
   if (
     !snapshot ||

@@ -2,8 +2,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { eachMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
-import { snapshotTable, templateTable, vmTable } from '#dist/src/bus/storage/table.js';
 import { range, until } from '../../../support/until.js';
 import { startFleet } from '../../../support/model-fleet.js';
 
@@ -24,7 +22,7 @@ test('a name that never had a VM keeps no record, and can still be used', async 
       assert.rejects(world.client.evict(`typo-${number}`), { code: 'not_found' }),
     ]),
   );
-  await until('only one record is left', async () => (await vmTable(world.bus).names()).join() === 'real');
+  await until('only one record is left', async () => (await world.bus.vms.names()).join() === 'real');
   assert.equal((await world.client.listLetters()).length, 40);
   assert.deepEqual(await world.ask('ghost-1', 'count', { id: 'own', template: 'default' }), ['own']);
 });
@@ -37,8 +35,8 @@ test('no record keeps the options of a deleted VM, snapshot or template', async 
     command: ['run', 'PRIVATE'],
     labels: { of: 'PRIVATE' },
   };
-  const [base] = (await templateTable(world.bus).get('default')).value.versions;
-  await addVersion(world.bus, 'bot', {
+  const [base] = (await world.bus.templates.get('default')).value.versions;
+  await world.bus.templates.addVersion('bot', {
     digest: base.digest,
     recipe: base.recipe,
     options: { ...base.options, ...options },
@@ -76,11 +74,11 @@ test('a snapshot whose forks never come is deleted an hour later', async (t) => 
     const found = await lastMessage(world.bus, 'TORPOR_ALARMS', 'torpor.alarm._snapshot');
     return found && [JSON.parse(Buffer.from(found.data).toString())];
   });
-  const { value, revision } = await snapshotTable(world.bus).get('orphan');
+  const { value, revision } = await world.bus.snapshots.get('orphan');
   assert.equal(alarm.atMs - Date.parse(value.createdAt), 3_600_000);
 
   // As it will be by then.
-  await snapshotTable(world.bus).put('orphan', { ...value, createdAt: new Date(0).toISOString() }, revision);
+  await world.bus.snapshots.put('orphan', { ...value, createdAt: new Date(0).toISOString() }, revision);
   await world.bus.js.publish('torpor.alarm._snapshot', JSON.stringify({ ...alarm, atMs: 0 }));
   await until('it is deleted', async () => (await world.client.listSnapshots()).length === 0);
 });

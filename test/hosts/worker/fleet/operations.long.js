@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { cp, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 import { torporIn } from '../../../support/cli.js';
 import { folderFor } from '../../../support/folders.js';
 import { range, until } from '../../../support/until.js';
@@ -83,7 +82,7 @@ test('pages list each VM once, also those that are created between them', async 
   const world = await startFleet(t);
   await world.client.create('model');
   await world.sleep('model');
-  const records = vmTable(world.bus);
+  const records = world.bus.vms;
   const { value } = await records.get('model');
   const names = range(400).map((number) => `vm-${1000 + number}`);
   await Promise.all(names.map((name) => records.put(name, { ...value, name }, 0)));

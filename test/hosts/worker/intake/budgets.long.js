@@ -3,8 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { BUDGETS } from '#dist/schemas/budgets.js';
 import { LIMITS, MIB } from '#dist/schemas/limits.js';
-import { expireOutbox } from '#dist/src/bus/repositories/outbox.js';
-import { Share } from '#dist/src/bus/storage/share.js';
+import { StreamBudget } from '#dist/src/bus/storage/budget.js';
 import { subjectsUnder } from '#dist/src/bus/streams/definitions.js';
 import { range, until } from '../../../support/until.js';
 import { startFleet } from '../../../support/model-fleet.js';
@@ -181,7 +180,7 @@ test('no outbox message is lost while a durable subscriber is away: at its limit
     { message: /16 MiB that a durable subscriber has yet to read/ },
   );
   const inEightDays = () =>
-    expireOutbox(world.bus, new AbortController().signal, Date.now() + 8 * 86_400_000);
+    world.bus.outbox.expire(new AbortController().signal, Date.now() + 8 * 86_400_000);
   await inEightDays();
 
   const subscription = await subscribe();
@@ -267,7 +266,7 @@ test('a dead letter of the very largest size can be sent again', async (t) => {
 test("a VM's log keeps its newest pieces within its budget, also across owners", async (t) => {
   const world = await startFleet(t);
   for (const number of range(3)) {
-    const share = new Share(world.bus, 'logs', 'torpor.log.u');
+    const share = new StreamBudget(world.bus, 'logs', 'torpor.log.u');
     for (const index of range(8))
       await share.appendOverOldest('torpor.log.u', Buffer.alloc(LARGE), [], `${number}-${index}`);
   }

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { after, before, test } from 'node:test';
 import { SecretSources } from '#dist/hosts/worker/secrets/sources.js';
 import { readKeys } from '#dist/hosts/snapshots/stores/keys.js';
-import { decodeEvent } from '#dist/src/bus/repositories/events.js';
+import { decodeEvent } from '#dist/src/bus/repositories/events/events.js';
 import { readTemplateFile } from '#dist/src/client/templates/template-files.js';
 import { readConfig } from '#dist/src/gateway/config.js';
 import { callerOf } from '../../../src/gateway/rest/http.js';
