@@ -1,6 +1,6 @@
 // What the worker needs from a hypervisor. `firecracker/` and `qemu/` implement these interfaces.
 import type { Duplex } from 'node:stream';
-import type { Shape as MachineSize, Platform } from '../../schemas/guest/machine.js';
+import type { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import type { Image } from '../image/image.js';
 import type { Layer } from '../snapshots/extents/extents.js';
 import type { Firewall } from '../network/firewall/ruleset.js';

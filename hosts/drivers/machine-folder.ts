@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
-import { Shape as MachineSize, Platform } from '../../schemas/guest/machine.js';
+import { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import { parseStored } from '../../schemas/parsing/parse.js';
 import { uplinkMarkOf } from '../network/uplink.js';
 import { DetachedProcess } from '../programs/detached-process.js';

@@ -17,7 +17,7 @@ export function unshareProgram(): string {
   return existsSync(allowed) ? allowed : 'unshare';
 }
 
-export interface NamespaceRefusal {
+interface NamespaceRefusal {
   /** A clause that names the cause and the remedy. */
   reason: string;
   isByAppArmor: boolean;

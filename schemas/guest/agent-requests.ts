@@ -6,7 +6,7 @@ import { LIMITS } from '../limits.js';
 import { Key } from '../values/names.js';
 import { Schedule } from '../values/timers.js';
 
-/** Of the agent's output that the host has not fetched. Beyond this, the oldest is dropped. */
+/** How much agent output a guest keeps until the host fetches it. Beyond this, the oldest is dropped. */
 export const LOG_BUFFER_CHARACTERS = 256 * 1024;
 
 export const base64 = (bytes: number): z.ZodString => z.string().max(Math.ceil(bytes / 3) * 4);
@@ -16,7 +16,9 @@ const Count = z.int().min(0);
 const effect = { key: Key, scope: EffectScope };
 const contentType = ContentType.optional();
 
-/** `index` counts the calls of a kind in one attempt, so that the same call of a later attempt is known for a repeat. */
+/**
+ * `index` numbers the calls of one kind within an attempt, so that the host can tell when a later attempt repeats one.
+ */
 export const Operation = z.discriminatedUnion('op', [
   z.object({ op: z.literal('chunk'), index: Count, attempt: Count, body: base64(LIMITS.chunkBytes) }),
   z.object({ op: z.literal('outbox'), index: Count, body: base64(LIMITS.outboxBytes), contentType }),
@@ -41,7 +43,7 @@ export type OperationOf<Op extends Operation['op']> = Extract<Operation, { op: O
 
 const TurnKey = z.string().max(64);
 
-/** `turn` is the message that it is part of. */
+/** `turn` is the key of the message that the agent was handling when it made the request, if any. */
 export const AgentRequest = z.object({ ref: Count, turn: TurnKey.nullable(), operation: Operation });
 export type AgentRequest = z.infer<typeof AgentRequest>;
 
@@ -51,23 +53,25 @@ export type Answer = z.infer<typeof Answer>;
 export const GuestStatus = z.object({
   held: z.boolean(),
   sleepAsked: z.boolean(),
-  /** A turn that a snapshot caught, and that the worker has not delivered again. */
+  /** The key of a message that was in progress in the snapshot, and that the worker has not delivered again. */
   caughtTurn: TurnKey.nullable(),
   /** Counts the requests that ended without an answer. */
   withdrawn: Count,
-  /** Counts the times since the last restore that the disk was found written. It is absent while that is none. */
+  /** How often the disk was found to have been written since the last restore. It is absent instead of 0. */
   diskWrites: Count.optional(),
 });
 export type GuestStatus = z.infer<typeof GuestStatus>;
 
-export const QUIET: GuestStatus = { held: false, sleepAsked: false, caughtTurn: null, withdrawn: 0 };
+export const IDLE_STATUS: GuestStatus = { held: false, sleepAsked: false, caughtTurn: null, withdrawn: 0 };
 
+export { IDLE_STATUS as QUIET }; // SHIM
+/** What the worker learns from a guest at each `poll` and `freeze`. */
 export const Report = z.object({
   status: GuestStatus,
-  /** Every request that has no answer yet. */
+  /** The `ref` of every request that has no answer yet. */
   open: z.array(Count).max(2 * LIMITS.openRequests),
   requests: z.array(AgentRequest).max(2 * LIMITS.openRequests),
-  /** `text` is the last of all that came between `from` and `end`. */
+  /** The agent's output between the offsets `from` and `end`. If some was dropped, `text` is only the last part. */
   log: z.object({ from: Count, end: Count, text: z.string().max(LOG_BUFFER_CHARACTERS) }),
 });
 export type Report = z.infer<typeof Report>;

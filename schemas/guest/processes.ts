@@ -33,13 +33,16 @@ export const ExecExit = z.object({
 });
 export type ExecExit = z.infer<typeof ExecExit>;
 
-/** A command in the background. It is part of the VM's memory, so a fork has it too, under the same id. */
+/** A command that runs in the background. It is part of the VM's memory, so a fork has it too, under the same id. */
 export const Process = z.object({
   id: Name,
   pid: z.int(),
-  command: z.string().max(LIMITS.processCommandCharacters).describe('Its first words, for people.'),
+  command: z
+    .string()
+    .max(LIMITS.processCommandCharacters)
+    .describe('The start of the command line, for display.'),
   startedAt: z.string().max(32),
-  outputBytes: z.int().describe('All that it has written.'),
-  exit: ExecExit.nullable().describe('Null while it runs.'),
+  outputBytes: z.int().describe('How many bytes of output the process has written in all.'),
+  exit: ExecExit.nullable().describe('Null while the process runs.'),
 });
 export type Process = z.infer<typeof Process>;

@@ -1,7 +1,7 @@
 // The calls from a worker to a supervisor. Each can be repeated without harm, because the worker
 // sends again whatever was unanswered when the channel broke.
 import { z } from 'zod';
-import { ProcessAction } from '../commands/table.js';
+import { ProcessAction } from '../commands/fields.js';
 import { RestoreReason } from '../events/events.js';
 import { LIMITS } from '../limits.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
@@ -14,10 +14,10 @@ export const PROTOCOL_VERSION = 1;
 
 const Env = z.record(z.string(), z.string());
 const Nothing = z.object({});
-/** Null is never. */
+/** Null means no time-out. */
 const TimeoutMs = z.number().nullable();
 
-export const TurnOutcome = z.discriminatedUnion('kind', [
+export const AttemptResult = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('reply'),
     body: base64(LIMITS.replyBytes),
@@ -30,7 +30,7 @@ export const TurnOutcome = z.discriminatedUnion('kind', [
     retry: z.boolean(),
   }),
 ]);
-export type TurnOutcome = z.infer<typeof TurnOutcome>;
+export type AttemptResult = z.infer<typeof AttemptResult>;
 
 export const ExecSpec = z.object({
   command: z.array(z.string()),
@@ -38,7 +38,7 @@ export const ExecSpec = z.object({
   env: Env,
   stdin: z.string(),
   live: z.boolean(),
-  /** It is the host's own, and runs while the agent is frozen. */
+  /** The host itself runs this command, and it may run while the agent is frozen. */
   isTool: z.boolean().optional(),
   timeoutMs: TimeoutMs,
   user: z.string().optional(),
@@ -47,7 +47,7 @@ export const ExecSpec = z.object({
 });
 export type ExecSpec = z.infer<typeof ExecSpec>;
 
-/** A request about the background processes. It runs as an exec, so it too happens at most once. */
+/** A request about the background processes. It is sent as an exec, so that it also happens at most once. */
 export const ProcessSpec = z.object({
   action: ProcessAction,
   process: z.string().optional(),
@@ -57,7 +57,7 @@ export const ProcessSpec = z.object({
 });
 export type ProcessSpec = z.infer<typeof ProcessSpec>;
 
-export const ExecOutcome = ExecExit.extend({
+export const GuestExecResult = ExecExit.extend({
   stdout: base64(LIMITS.execOutputBytes),
   stderr: base64(LIMITS.execOutputBytes),
   truncated: z.boolean(),
@@ -72,12 +72,12 @@ export const ExecOutcome = ExecExit.extend({
     })
     .optional(),
 });
-export type ExecOutcome = z.infer<typeof ExecOutcome>;
+export type GuestExecResult = z.infer<typeof GuestExecResult>;
 
 export const CALLS = {
   /** Stops the agent's code and syncs the disk. Earlier calls get no answer after this one, so the channel is empty. */
   freeze: { params: Nothing, result: Report.extend({ isResuming: z.boolean() }) },
-  /** Answered when the agent's listeners have taken note, or have had their time. */
+  /** Tells the agent that it will hibernate. Answered when its listeners have acknowledged, or have timed out. */
   suspend: { params: z.object({ reason: z.string() }), result: Nothing },
   /** Starts a generation while the agent is still frozen. */
   announce: {
@@ -90,9 +90,9 @@ export const CALLS = {
       entropy: z.string(),
       timeMs: z.number(),
       cancelTurn: z.boolean(),
-      /** Any other exec that the snapshot caught is killed. */
+      /** The keys of the execs to keep. Any other exec that was running in the snapshot is killed. */
       keepExecs: z.array(z.string()),
-      /** So is every other process. */
+      /** Every other process is killed too, so that only the files remain. */
       filesOnly: z.boolean().optional(),
     }),
     result: Nothing,
@@ -104,14 +104,14 @@ export const CALLS = {
       env: Env,
       cwd: z.string().optional(),
       memoryMib: z.number(),
-      /** Only tools may run. */
+      /** The agent stays frozen, and only execs with `isTool` run. */
       keepFrozen: z.boolean().optional(),
     }),
     result: Nothing,
   },
   /** Replaces all the secrets but those in `keep`. */
   secrets: { params: z.object({ secrets: Env, keep: z.array(z.string()) }), result: Nothing },
-  /** Answered when there is a later request or more output, or the status is not as `seen`. */
+  /** Answered when there is a request after `afterRef`, output after `logFrom`, or a status other than `seen`. */
   poll: { params: z.object({ afterRef: z.int(), logFrom: z.int(), seen: GuestStatus }), result: Report },
   answer: { params: z.object({ answers: z.array(Answer) }), result: Nothing },
   cancel: { params: z.object({ key: z.string() }), result: Nothing },
@@ -127,7 +127,9 @@ export const CALLS = {
     }),
   },
   describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
-  /** A part of the body of the next `deliver` with this key. It needs none if a snapshot caught that attempt. */
+  /**
+   * Sends part of the body for the next `deliver` with this key. No parts are needed if that attempt `isInProgress`.
+   */
   stage: {
     params: z.object({ key: z.string(), attempt: z.number(), index: z.int(), data: z.string() }),
     result: z.object({ isInProgress: z.boolean().optional() }),
@@ -140,16 +142,16 @@ export const CALLS = {
       attempt: z.number(),
       headers: z.array(z.tuple([z.string(), z.string()])),
       body: z.string(),
-      /** In a replay: the reply that stands. */
+      /** In a replay, the reply that was given the first time. */
       standing: z.string().optional(),
       timeoutMs: TimeoutMs,
     }),
-    result: TurnOutcome,
+    result: AttemptResult,
   },
-  /** Answered when the command has ended. Without `spec` it only waits, and null says that it never started. */
+  /** Answered when the command has ended. Without `spec` the call only waits, and null means that it never started. */
   exec: {
     params: z.object({ key: z.string(), spec: z.union([ExecSpec, ProcessSpec]).optional() }),
-    result: ExecOutcome.nullable(),
+    result: GuestExecResult.nullable(),
   },
   execLive: { params: z.object({ key: z.string(), request: LiveRequest }), result: LiveResponse },
   execForget: { params: z.object({ key: z.string() }), result: Nothing },
@@ -157,8 +159,10 @@ export const CALLS = {
 
 export type Method = keyof typeof CALLS;
 export type Params<M extends Method> = z.infer<(typeof CALLS)[M]['params']>;
-export type Returned<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
+export type CallResult<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
 
+export { AttemptResult as TurnOutcome, GuestExecResult as ExecOutcome }; // SHIM
+export type { CallResult as Returned }; // SHIM
 export const CallFrame = z.object({ id: z.string(), method: z.string(), params: z.unknown() });
 export const AnswerFrame = z.object({
   id: z.string(),

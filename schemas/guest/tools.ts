@@ -1,12 +1,10 @@
 // The programs that every guest has, whatever its image. See hosts/guest/init/.
 const FOLDER = '/run/system/torpor/bin';
-export const [BUSYBOX, FILES, CONNECT] = [
-  `${FOLDER}/busybox`,
-  `${FOLDER}/torpor-files`,
-  `${FOLDER}/torpor-connect`,
-];
+export const BUSYBOX = `${FOLDER}/busybox`;
+export const FILES = `${FOLDER}/torpor-files`;
+export const CONNECT = `${FOLDER}/torpor-connect`;
 
-/** Runs the best shell that the image has. It goes by its name alone, as people read it in a list of processes. */
+/** Runs the best shell that the image has. It is named without a path, as people read it in a list of processes. */
 export const SHELL = 'torpor-sh';
 
 const DESCRIBE = `[ ! -e "$0" ] || exec ${BUSYBOX} stat -L -c '%f %s' -- "$0"`;
@@ -17,7 +15,7 @@ export const describeCommand = (path: string): string[] => [BUSYBOX, 'sh', '-c',
 /** Prints a folder as a tar file. */
 export const archiveCommand = (folder: string): string[] => [BUSYBOX, 'tar', '-c', '-C', folder, '.'];
 
-/** True of the commands behind `files.read`, `files.list`, `files.download` and `diff`, which change nothing. */
+/** Whether this is a command behind `files.read`, `files.list`, `files.download` or `diff`, which change nothing. */
 export function onlyReads(command: string[]): boolean {
   const [program, action = '', , , path = ''] = command;
   if (program === FILES) return ['read', 'list', 'pack'].includes(action);

@@ -1,5 +1,5 @@
 // The API requests that configure Firecracker for a boot or a restore, and the names of a machine's files.
-import type { Shape as MachineSize } from '../../../schemas/guest/machine.js';
+import type { MachineSize } from '../../../schemas/guest/machine.js';
 import { KERNEL_LINE } from '../kernel-line.js';
 import { GUEST } from '../../network/addresses.js';
 import type { CpuBaseline } from './cpu.js';

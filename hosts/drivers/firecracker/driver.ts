@@ -2,7 +2,7 @@ import { link, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { Platform, Shape as MachineSize } from '../../../schemas/guest/machine.js';
+import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
 import { cloneFile, share } from '../../snapshots/extents/bulk.js';
 import { createSparse } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, NESTING, releaseOf, RESCUE_REMEDY } from '../compatibility.js';

@@ -2,7 +2,7 @@ import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { diskFull, hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { Platform, Shape as MachineSize } from '../../../schemas/guest/machine.js';
+import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
 import { PAGE_BYTES } from '../../snapshots/extents/extents.js';
 import { createSparse, freeBytesIn } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';

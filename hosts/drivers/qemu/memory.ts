@@ -38,8 +38,8 @@ export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
 }
 
 /**
- * Writes to `file` each page that differs from the template, in three stages. Call this while the machine runs, the
- * function that it returns while the machine is paused, and the function that this returns once it may run again.
+ * Writes to `file` each page that differs from the template, in three stages, each of which returns the next. Call the
+ * first while the machine runs, the second while it is paused, and the third once it may run again.
  */
 export async function savePages(
   vmm: VmmProcess,

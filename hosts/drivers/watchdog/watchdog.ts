@@ -29,7 +29,8 @@ export class Watchdog {
   }
 
   /**
-   * Call this before sending a renewal, and its result on success. The machines may then run until `leaseMs` from now.
+   * Call this before sending a renewal of the lease. When the renewal has succeeded, call the function that it returns,
+   * which lets the machines run until `leaseMs` after the first call.
    */
   beginRenewal(leaseMs: number): () => void {
     const untilMs = nowMs() + leaseMs;

@@ -1,8 +1,9 @@
-// One line of JSON a frame. A snapshot or a worker's death can cut the stream anywhere, and a line
-// break is all that it takes to find the start of a frame again.
+// The framing of the channel between worker and supervisor: each frame is one line of JSON. A snapshot or a worker's
+// death can cut the stream anywhere, and the next line break is enough to find the start of a frame again.
 
 export const MAX_FRAME_BYTES = 4 * 1024 * 1024;
-const [NEWLINE, OPENING_BRACE] = [0x0a, 0x7b];
+const NEWLINE = 0x0a;
+const OPENING_BRACE = 0x7b;
 
 export function encodeFrame(frame: unknown): string {
   return `${JSON.stringify(frame)}\n`;

@@ -8,19 +8,20 @@ import {
   CALLS,
   type Method,
   type Params,
-  type Returned,
+  type CallResult,
 } from '../../../schemas/guest/protocol.js';
 
-/** A cut stream leaves a few frames that answer nothing. More than this is a guest gone wrong. */
-const MOST_STRAY_FRAMES = 200;
-const MOST_STRAY_BYTES = 4 * MAX_FRAME_BYTES;
+/** A stream that was cut leaves a few frames that answer no call. More than this means that the guest is broken. */
+const MAX_STRAY_FRAMES = 200;
+const MAX_STRAY_BYTES = 4 * MAX_FRAME_BYTES;
 const CONTROL_TIMEOUT_MS = 60_000;
 
 export const CHANNEL_CLOSED = 'its channel closed';
 
 interface Call {
   frame: string;
-  control: boolean;
+  /** A control call has a time-out, is sent even while the guest is frozen, and is not sent again at a thaw. */
+  isControl: boolean;
   resolve(result: unknown): void;
   reject(error: Error): void;
 }
@@ -32,7 +33,7 @@ export class GuestLink {
   readonly #calls = new Map<string, Call>();
   #count = 0;
   #strays = 0;
-  /** Since the latest answer. */
+  /** The bytes received since the latest valid answer. */
   #strayBytes = 0;
   #socket: Duplex | undefined;
   #frozen = true;
@@ -51,7 +52,7 @@ export class GuestLink {
     socket.on('data', (data: Buffer) => {
       this.#strayBytes += data.length;
       for (const frame of reader.push(data)) if (!this.#closed) this.#receive(frame);
-      if (this.#strayBytes > MOST_STRAY_BYTES) this.#break('it sent garbage on its channel');
+      if (this.#strayBytes > MAX_STRAY_BYTES) this.#break('it sent garbage on its channel');
     });
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
@@ -61,7 +62,7 @@ export class GuestLink {
     socket.write('\n');
   }
 
-  freeze(): Promise<Returned<'freeze'>> {
+  freeze(): Promise<CallResult<'freeze'>> {
     this.#frozen = true;
     return this.#call('freeze', {}, CONTROL_TIMEOUT_MS);
   }
@@ -77,17 +78,19 @@ export class GuestLink {
   /** Sends the thaw. If that ends a freeze, every call that is still unanswered is sent again behind it. */
   async thaw(params: Params<'thaw'>): Promise<void> {
     const thawed = this.#call('thaw', params, Infinity);
-    const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.control) : [];
+    const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.isControl) : [];
     this.#frozen = false;
     for (const { frame } of unanswered) this.#socket?.write(frame);
     await thawed;
   }
 
-  /** Waits for as long as the guest works on it, across captures, until the link is closed. */
+  /**
+   * Makes a call with no time-out. It waits through any number of captures, until it is answered or the link is closed.
+   */
   request<M extends Exclude<Method, 'freeze' | 'suspend' | 'announce' | 'thaw'>>(
     method: M,
     params: Params<M>,
-  ): Promise<Returned<M>> {
+  ): Promise<CallResult<M>> {
     return this.#call(method, params);
   }
 
@@ -97,16 +100,16 @@ export class GuestLink {
     this.#socket?.destroy();
   }
 
-  async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<Returned<M>> {
+  async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<CallResult<M>> {
     if (this.#closed) throw this.#closed;
     const id = `${this.#prefix}-${++this.#count}`;
-    const control = timeoutMs !== undefined;
+    const isControl = timeoutMs !== undefined;
     const answer = new Promise<unknown>((resolve, reject) => {
       const frame = encodeFrame({ id, method, params });
-      this.#calls.set(id, { frame, control, resolve, reject });
-      if (control || !this.#frozen) this.#socket?.write(frame);
+      this.#calls.set(id, { frame, isControl, resolve, reject });
+      if (isControl || !this.#frozen) this.#socket?.write(frame);
     });
-    const cancel = control
+    const cancel = isControl
       ? after(timeoutMs, () => {
           const message = `The guest did not answer "${method}" within ${timeoutMs / 1000} s. It may be overloaded or hung.`;
           this.#calls.get(id)?.reject(new TorporError('timeout', message));
@@ -114,7 +117,7 @@ export class GuestLink {
       : undefined;
     try {
       const parsed = CALLS[method].result.safeParse(await answer);
-      if (parsed.success) return parsed.data as Returned<M>;
+      if (parsed.success) return parsed.data as CallResult<M>;
       throw this.#break(`it gave an invalid answer to "${method}"`);
     } finally {
       cancel?.();
@@ -126,7 +129,7 @@ export class GuestLink {
     const answer = AnswerFrame.safeParse(frame).data;
     const call = answer && this.#calls.get(answer.id);
     if (!call) {
-      if (++this.#strays > MOST_STRAY_FRAMES) this.#break('it sent garbage on its channel');
+      if (++this.#strays > MAX_STRAY_FRAMES) this.#break('it sent garbage on its channel');
       return;
     }
     this.#strayBytes = 0;

@@ -1,11 +1,11 @@
 /** Shorter values would match ordinary text. */
-const SHORTEST = 6;
-const SHORTEST_LINE = 16;
-const MOST_VALUES = 2048;
+const MIN_LENGTH = 6;
+const MIN_LINE_LENGTH = 16;
+const MAX_VALUES = 2048;
 
 /** Keeps the VM's secrets, also earlier ones, out of text that goes to the bus. */
 export class Redactor {
-  /** Oldest first. */
+  /** The strings to redact, oldest first. */
   #values: string[] = [];
 
   learn(values: string[]): void {
@@ -13,10 +13,10 @@ export class Redactor {
     const forms = values.flatMap((value) => [
       value,
       JSON.stringify(value).slice(1, -1),
-      ...value.split(/\r?\n/).filter((line) => line.length >= SHORTEST_LINE),
+      ...value.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_LENGTH),
     ]);
-    const fresh = [...new Set(forms)].filter((value) => value.length >= SHORTEST);
-    this.#values = [...this.#values.filter((value) => !fresh.includes(value)), ...fresh].slice(-MOST_VALUES);
+    const fresh = [...new Set(forms)].filter((value) => value.length >= MIN_LENGTH);
+    this.#values = [...this.#values.filter((value) => !fresh.includes(value)), ...fresh].slice(-MAX_VALUES);
   }
 
   redact(text: string): string {
@@ -25,7 +25,10 @@ export class Redactor {
       .reduce((rest, value) => rest.replaceAll(value, '[secret]'), text);
   }
 
-  /** For text that comes in pieces: what can be passed on, and the end that may be the start of a secret. */
+  /**
+   * Redacts a piece of a stream. Returns the text that is safe to pass on, and a tail that may be the start of a
+   * secret.
+   */
   split(piece: string): [safe: string, rest: string] {
     const text = this.redact(piece);
     let cut = text.length;

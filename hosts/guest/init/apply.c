@@ -1,7 +1,8 @@
 /*
- * Makes all the changes of a merge, or none. STAGE has the new files, each named by its step's number, and
- * takes the old ones. Its file "plan" has a step before each NUL: "ACTION CTIME MODE PATH". CTIME is what the
- * path had when the merge was worked out, and MODE is the new one of a folder.
+ * torpor-files apply: makes all the changes of a merge, or none. The folder STAGE holds the new files, each
+ * named by its step's number, and receives the old ones. Its file "plan" lists the steps as "ACTION CTIME
+ * MODE PATH", each ended by NUL. CTIME is the path's ctime when the merge was planned, and MODE is a folder's
+ * new mode.
  */
 #include "init.h"
 #include <sys/stat.h>
@@ -21,7 +22,7 @@ static int perform(const struct step *step, int is_undo) {
   const char *path = step->path;
   if (step->action == SET_MODE)
     return chmod(path, is_undo ? step->before.st_mode : step->mode);
-  /* One that still has files, which the merge left out, stays. */
+  /* A folder stays if it still has files, which the merge left out. */
   if (step->action == REMOVE_FOLDER && !is_undo)
     return rmdir(path) < 0 && errno != ENOTEMPTY ? -1 : 0;
   if (step->action == REMOVE_FOLDER)

@@ -1,4 +1,7 @@
-/* Node can wait on neither a serial port nor a vsock, so it gets a socket that is copied to and from one. */
+/*
+ * The guest's end of the channel to the worker. Node can wait on neither a serial port nor a vsock, so the
+ * supervisor gets a Unix socket, and a child of init relays between that and the device.
+ */
 #include "init.h"
 #include <poll.h>
 #include <signal.h>
@@ -21,7 +24,7 @@ static int accept_host(int listener, int host) {
   return is_host ? accepted : host;
 }
 
-/* What is lost while no host is connected is asked for again by the next. */
+/* Output is lost while no host is connected. The next host asks for it again. */
 static _Noreturn void relay(int supervisor, int listener, int host) {
   signal(SIGPIPE, SIG_IGN);
   for (;;) {
@@ -61,7 +64,7 @@ static int listen_on_vsock(void) {
   return fd;
 }
 
-/* The driver names the kind on the kernel's command line, which hands it on as a variable. */
+/* The driver names the kind of channel on the kernel's command line, and init gets that as a variable. */
 int start_channel(void) {
   const char *kind = getenv("torpor_channel");
   int is_vsock = kind && strcmp(kind, "vsock") == 0;

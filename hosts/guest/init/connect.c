@@ -1,4 +1,4 @@
-/* torpor-connect: one connection to a port of the guest, as stdin and stdout. */
+/* torpor-connect: connects to a port of the guest, and joins that connection to stdin and stdout. */
 #include "init.h"
 #include <netinet/in.h>
 #include <signal.h>
@@ -13,7 +13,7 @@ static int dial(const void *address, socklen_t size) {
 int connect_to_port(int port) {
   struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
   four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  /* A server that listens on "localhost" may have taken only this one. */
+  /* A server that listens on "localhost" may have bound only the IPv6 address. */
   struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
   six.sin6_addr = in6addr_loopback;
   int server = dial(&four, sizeof four);

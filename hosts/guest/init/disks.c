@@ -1,3 +1,4 @@
+/* Mounts the guest's disks and the kernel's file systems. */
 #include "init.h"
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -54,7 +55,7 @@ void mount_disks(void) {
   mount_system();
 }
 
-/* Makes the disk whole without the memory, so that the VM can be booted from it. */
+/* Flushes the disk, so that a VM can be booted from it without its memory. */
 int sync_disk(void) {
   if (syncfs(writable_disk) < 0 && errno == EIO)
     fail("write to the disk");

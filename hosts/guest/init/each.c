@@ -1,5 +1,7 @@
-/* torpor-each: runs a command for each message, which is its input. Its output is the answer. It needs
- * nothing from the image, not even a shell. hosts/guest/sdk/node/each.ts does the same for `torpor try`. */
+/*
+ * torpor-each: runs a command for each message, with the message as its input and its output as the reply. It
+ * needs nothing from the image, not even a shell. sdk/node/each.ts does the same for `torpor try`.
+ */
 #include "init.h"
 #include <poll.h>
 #include <signal.h>
@@ -19,7 +21,7 @@ static const char *const VARIABLES[][2] = {
     {"traceparent: ", "TRACEPARENT"},       {"Torpor-Webhook-Type: ", "TORPOR_WEBHOOK_TYPE"}};
 #define VARIABLE_COUNT (sizeof VARIABLES / sizeof *VARIABLES)
 
-/* In HTTP/1.0 a response ends with its connection. `body` is a file, or -1. */
+/* Calls the supervisor in HTTP/1.0, where a response ends with its connection. `body` is a file, or -1. */
 static FILE *call(const char *method, const char *path, const char *id, int body) {
   struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "/run/torpor/api.sock"};
   int fd = must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
@@ -31,7 +33,7 @@ static FILE *call(const char *method, const char *path, const char *id, int body
   return fdopen(fd, "r");
 }
 
-/* Returns a file with the message, and sets the variables. */
+/* Waits for a message. Returns a file with its body, and puts its headers in the environment. */
 static int take_message(void) {
   static char line[LINE_BYTES];
   FILE *response = call("GET", "/next", "", -1);
@@ -65,7 +67,7 @@ static int heard_cancel(int notices) {
   return heard;
 }
 
-/* Returns its wait status. */
+/* Runs the command, kills it if the message is cancelled, and returns its wait status. */
 static int run(char **argv, int input, int output, int notices) {
   pid_t child = must(fork(), "fork");
   setpgid(child, child);
@@ -102,7 +104,7 @@ int run_for_each_message(char **argv) {
   }
   int notices = fileno(call("GET", "/lifecycle?ack=false", "", -1));
   for (;;) {
-    /* What is there now is about an earlier message. */
+    /* Discard the notices that have come so far, which are about an earlier message. */
     heard_cancel(notices);
     int input = take_message();
     int output = must(memfd_create("answer", MFD_CLOEXEC), "memfd");

@@ -1,10 +1,10 @@
-/* Starts a program of the user's. The exit codes are a shell's. */
+/* init enter: starts a user's program in the image's root. A failure has the exit code that a shell gives. */
 #include "init.h"
 #include <grp.h>
 #include <pwd.h>
 #include <sys/syscall.h>
 
-#define MOST_GROUPS 256
+#define MAX_GROUPS 256
 
 static int is_number(const char *text) { return *text && !text[strspn(text, "0123456789")]; }
 
@@ -23,14 +23,14 @@ static struct passwd *find_user(const char *name) {
 }
 
 static void become(const struct passwd *user) {
-  gid_t groups[MOST_GROUPS] = {user->pw_gid};
+  gid_t groups[MAX_GROUPS] = {user->pw_gid};
   size_t count = 1;
   FILE *file = fopen("/etc/group", "re");
-  for (struct group *group; file && count < MOST_GROUPS && (group = fgetgrent(file));)
-    for (char **member = group->gr_mem; *member && count < MOST_GROUPS; member++)
+  for (struct group *group; file && count < MAX_GROUPS && (group = fgetgrent(file));)
+    for (char **member = group->gr_mem; *member && count < MAX_GROUPS; member++)
       if (strcmp(*member, user->pw_name) == 0)
         groups[count++] = group->gr_gid;
-  /* Or it could not open /dev/stdout. */
+  /* The user must own the standard streams, or the program could not open /dev/stdout. */
   for (int fd = 0; fd < 3; fd++)
     must(fchown(fd, user->pw_uid, (gid_t)-1), "fchown");
   must(setgroups(count, groups), "setgroups");

@@ -1,5 +1,5 @@
 /*
- * torpor-files: what src/client/workbench/tools.ts runs. It fails with the errno as its exit code.
+ * torpor-files: the file operations of src/client/workbench/. A failure exits with the errno as its code.
  *
  *   list DEPTH PATH [PATTERN...]  "MODE SIZE MTIME CTIME UID GID", name and link, each ended by NUL
  *   read PATH
@@ -15,7 +15,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#define MOST_LINKS 40
+#define MAX_LINKS 40
 
 _Noreturn void refuse(const char *path) {
   int error = errno;
@@ -45,7 +45,7 @@ static int is_left_out(const char *name, const char *path, char **patterns) {
   return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
 
-/* `prefix` is empty, or ends with "/". What goes away meanwhile is left out. */
+/* `prefix` is empty, or ends with "/". A file that is removed during the walk is left out. */
 static void walk(const char *prefix, int depth, char **patterns) {
   DIR *folder = opendir(*prefix ? prefix : ".");
   if (!folder && errno != ENOENT)
@@ -85,10 +85,10 @@ static int list(int depth, const char *path, char **patterns) {
   return checked(fflush(stdout), "stdout");
 }
 
-/* Goes to the folder that has the file, past any links to it, and returns its name there. */
-static char *approach(const char *path) {
+/* Enters the file's folder, making it if need be and following links. Returns the file's name there. */
+static char *enter_parent(const char *path) {
   char *rest = strdup(path), target[PATH_MAX];
-  for (int links = 0; links < MOST_LINKS; links++) {
+  for (int links = 0; links < MAX_LINKS; links++) {
     for (char *slash; (slash = strchr(rest, '/')); rest = slash + 1) {
       *slash = '\0';
       const char *step = *rest ? rest : "/";
@@ -108,13 +108,13 @@ static char *approach(const char *path) {
 
 /* The new file has no name until it is whole, so a write that is cut off leaves nothing. */
 static int write_whole(const char *path) {
-  char *name = approach(path), source[32], partial[32];
+  char *name = enter_parent(path), source[32], partial[32];
   struct stat old;
   int exists = stat(name, &old) == 0;
   if (exists)
     checked(access(name, W_OK), path);
   int fd = exists && !S_ISREG(old.st_mode) ? -1 : open(".", O_WRONLY | O_TMPFILE, 0666);
-  /* A device, a file of /proc, or one in a folder that this user cannot change. */
+  /* Write in place to a device, a file of /proc, or a file in a folder that this user cannot change. */
   if (fd < 0 && errno != ENOSPC)
     return checked(copy_all(0, checked(open(name, O_WRONLY | O_CREAT | O_TRUNC, 0666), path)) < 0 ? -1 : 0,
                    path);

@@ -1,3 +1,4 @@
+/* Picks the program's role (see init.h). As PID 1, it boots the guest and starts the supervisor. */
 #include "init.h"
 #include <glob.h>
 #include <signal.h>
@@ -28,7 +29,7 @@ static void start_supervisor(int channel, int service) {
   supervisor = must(fork(), "fork");
   if (supervisor > 0)
     return;
-  /* Out of the way first, in case one already has the number that the other needs. */
+  /* Move both descriptors out of the way first, in case one has the number that the other needs. */
   channel = must(fcntl(channel, F_DUPFD_CLOEXEC, 10), "dup");
   service = must(fcntl(service, F_DUPFD_CLOEXEC, 10), "dup");
   must(dup2(channel, CHANNEL_FD), "dup2");
@@ -87,7 +88,7 @@ static _Noreturn void boot(void) {
   serve(service[0]);
 }
 
-/* The best shell that the image has. */
+/* Runs the best shell that the image has. */
 static _Noreturn void run_shell(char **argv) {
   argv[0] = "bash";
   execv("/bin/bash", argv);

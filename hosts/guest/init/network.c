@@ -1,4 +1,4 @@
-/* Every guest has the same address, behind a gateway of its own. See hosts/network/addresses.ts. */
+/* Sets up the guest's network. Every guest has the same address. See hosts/network/addresses.ts. */
 #include "init.h"
 #include <arpa/inet.h>
 #include <net/if.h>
@@ -24,7 +24,7 @@ static struct sockaddr address_of(const char *text) {
   return address.any;
 }
 
-/* Without it, whatever would leave the guest fails at once. */
+/* Adds or removes the default route. Without that route, a connection to the outside fails at once. */
 int set_route(int is_open) {
   struct rtentry route = {.rt_dst = address_of("0.0.0.0"),
                           .rt_genmask = address_of("0.0.0.0"),
@@ -67,7 +67,7 @@ static int leaves_guest(const struct inet_diag_msg *found) {
          ntohl(found->id.idiag_dst[word]) >> 24 != IN_LOOPBACKNET;
 }
 
-/* Returns how many there were. */
+/* Returns how many TCP connections of this address family lead out of the guest. */
 static int scan_family(__u8 family, int drops) {
   struct inet_diag_req_v2 request = {.sdiag_family = family,
                                      .sdiag_protocol = IPPROTO_TCP,
@@ -87,15 +87,17 @@ static int scan_family(__u8 family, int drops) {
       const struct inet_diag_msg *found = NLMSG_DATA(each);
       request.id = found->id;
       count += leaves_guest(found);
-      /* It is answered only if the socket has gone meanwhile, which is as good. */
+      /* The kernel answers this only if the socket has gone meanwhile, so the answer is not read. */
       if (drops && leaves_guest(found))
         (void)ask_kernel(destroyer, SOCK_DESTROY, 0, request);
     }
   }
 }
 
-/* Counts those to the outside, and drops them if told to. None survives a restore. Told so at once, a pool
- * opens a new one instead of failing a request on a dead one, and a reader stops waiting. */
+/*
+ * Counts the connections to the outside, and destroys them if `drops` is set. None survives a restore. Once
+ * they are destroyed, a pool opens a new one instead of failing on a dead one, and a reader stops waiting.
+ */
 int scan_connections(int drops) {
   int old = scan_family(AF_INET, drops), new = scan_family(AF_INET6, drops);
   return old < 0 || new < 0 ? -1 : old + new;

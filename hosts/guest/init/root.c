@@ -1,10 +1,9 @@
-/* What every guest has, whatever its image. It is done here, where an image's links cannot lead to the host.
- */
+/* Adds the files that every guest has to its root. In the guest, an image's links cannot reach the host. */
 #include "init.h"
 #include <glob.h>
 #include <sys/stat.h>
 
-/* Kept on the disk, so that a later boot leaves the user's own settings alone. */
+/* This file marks the disk as prepared, so that a later boot leaves the user's own settings alone. */
 #define PREPARED "/etc/.torpor"
 
 static void make_folder(const char *path, mode_t mode) {
@@ -38,10 +37,12 @@ static void link_python_startup(void) {
   globfree(&found);
 }
 
-/* sudo clears the variables of supervisor/environment.ts. It sets these whoever calls it, so they grant
- * nothing. */
+/*
+ * sudo clears the variables of supervisor/environment.ts, so this has it set them again. They are the same
+ * whoever calls sudo, so they grant nothing.
+ */
 static void prepare_sudo(void) {
-  /* Ubuntu's may be sudo-rs, which would complain of the setting at each call. */
+  /* Ubuntu's sudo may be sudo-rs, which would complain of the setting at each call. */
   if (access("/etc/lsb-release", F_OK) == 0)
     return;
   make_folder("/etc/sudoers.d", 0755);
@@ -56,11 +57,11 @@ void prepare_root(void) {
   if (access(PREPARED, F_OK) == 0)
     return;
   make_folder("/etc", 0755);
-  /* The gateway's forwarder. See hosts/network/addresses.ts. */
+  /* This address is slirp4netns's DNS forwarder. See hosts/network/addresses.ts. */
   replace_file("/etc/resolv.conf", "nameserver 192.0.0.131\n");
   replace_file("/etc/hosts", "127.0.0.1 localhost torpor\n::1 localhost\n");
   replace_file("/etc/hostname", "torpor\n");
-  /* Node looks here from every folder. An image's own copy stays. */
+  /* Node searches /node_modules from every folder. If the image has its own `torpor` there, it stays. */
   make_folder("/node_modules", 0755);
   if (symlink(SYSTEM "/torpor/node", "/node_modules/torpor") < 0 && errno != EEXIST)
     fail("/node_modules/torpor");

@@ -1,4 +1,4 @@
-/* What PID 1 does for the supervisor. See supervisor/init-service.ts. */
+/* Serves the supervisor's requests for system calls that Node lacks. See supervisor/init-service.ts. */
 #include "init.h"
 #include <linux/random.h>
 #include <sys/ioctl.h>
@@ -6,7 +6,7 @@
 
 #define ENTROPY_BYTES 32
 
-/* Writing to the device would mix the bytes in but not use them at once. */
+/* Uses ioctls, because a write to /dev/urandom would mix the bytes in but not reseed at once. */
 static int reseed(const char *hex) {
   struct {
     int bits, size;

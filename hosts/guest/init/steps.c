@@ -1,11 +1,11 @@
-/* Steps that must succeed. */
+/* Helpers for system calls and I/O that all of init's roles share. */
 #include "init.h"
 #include <glob.h>
 #include <sys/reboot.h>
 
 #define DEVICE_WAIT_STEPS 3000
 
-/* A restart ends the VMM process, which is how the host learns that the guest is gone. */
+/* In PID 1 a failure reboots. That ends the VMM process, which tells the host that the guest is gone. */
 _Noreturn void fail(const char *step) {
   fprintf(stderr, "torpor init: %s: %s\n", step, strerror(errno));
   if (getpid() == 1)
@@ -30,7 +30,7 @@ int write_all(int fd, const char *data, size_t size) {
   return 0;
 }
 
-/* Returns how many bytes there were. */
+/* Returns how many bytes were copied, or -1. */
 long long copy_all(int from, int to) {
   static char buffer[65536];
   for (long long total = 0;;) {

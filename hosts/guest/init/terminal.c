@@ -6,12 +6,12 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* It brings lines: "COLUMNS ROWS" for a new size, or a signal's number alone. */
+/* The supervisor writes lines here: "COLUMNS ROWS" for a new size, or a signal's number alone. */
 #define ORDERS_FD 3
-/* What the program left in the background can write for ever. */
-#define MOST_LAST_READS 64
+/* Bounds the reads after the program ends, as a process that it left behind can write for ever. */
+#define MAX_LAST_READS 64
 
-static void obey(int terminal, const char *line) {
+static void apply_order(int terminal, const char *line) {
   unsigned short first, second;
   int count = sscanf(line, "%hu %hu", &first, &second);
   if (count == 2)
@@ -47,7 +47,7 @@ static _Noreturn void relay(int terminal, pid_t child) {
       if (order[order_size] == '\n' || ++order_size == sizeof order - 1) {
         order[order_size] = '\0';
         order_size = 0;
-        obey(terminal, order);
+        apply_order(terminal, order);
       }
       continue;
     }
@@ -64,7 +64,7 @@ static _Noreturn void relay(int terminal, pid_t child) {
     if (ready[1].revents & ~POLLOUT && pass_output(terminal) <= 0 && errno != EAGAIN)
       screen = -1;
   }
-  for (int reads = 0; reads < MOST_LAST_READS && pass_output(terminal) > 0; reads++)
+  for (int reads = 0; reads < MAX_LAST_READS && pass_output(terminal) > 0; reads++)
     continue;
   int status;
   must(waitpid(child, &status, 0), "wait");
@@ -73,11 +73,11 @@ static _Noreturn void relay(int terminal, pid_t child) {
   _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
-/* Returns in the child. */
+/* Forks. The child returns with the terminal as its standard streams, and the parent relays. */
 void move_to_terminal(const char *size) {
   int terminal, inside;
   must(openpty(&terminal, &inside, NULL, NULL, NULL), "openpty");
-  obey(terminal, size);
+  apply_order(terminal, size);
   pid_t child = must(fork(), "fork");
   if (child > 0) {
     close(inside);

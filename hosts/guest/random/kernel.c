@@ -1,7 +1,8 @@
+/* System calls without a C library. */
 #include "random.h"
 #include <errno.h>
 
-/* A failure is a negative errno. A sixth argument is 0. */
+/* Makes a system call, with 0 as its sixth argument. A failure returns a negative errno. */
 long call_kernel(long number, long a, long b, long c, long d, long e) {
   register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
   __asm__ volatile("syscall"

@@ -1,5 +1,4 @@
-/* The same generator as provider.c, for an OpenSSL that is older than 3 or that does not read our settings.
- */
+/* The same generator as provider.c, for an OpenSSL that is older than 3 or ignores our settings. */
 #include "random.h"
 
 static int generate(unsigned char *out, int size) { return size >= 0 && fill_from_kernel(out, (size_t)size); }

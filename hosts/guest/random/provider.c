@@ -31,11 +31,11 @@ enum {
   { id, (void (*)(void))call }
 
 #define STRENGTH_BITS 256
-#define MOST_REQUEST_BYTES 65536
+#define MAX_REQUEST_BYTES 65536
 
 static int succeed(void) { return 1; }
 
-/* OpenSSL takes null for a failure. */
+/* The generator needs no context, but OpenSSL takes null for a failure. */
 static void *make_context(void) {
   static char context;
   return &context;
@@ -52,7 +52,7 @@ static int is_same(const char *a, const char *b) {
   return *a == *b;
 }
 
-static void give(struct parameter *parameter, const char *key, unsigned value) {
+static void set_parameter(struct parameter *parameter, const char *key, unsigned value) {
   int is_integer = parameter->type == SIGNED || parameter->type == UNSIGNED;
   if (!is_same(parameter->key, key) || !is_integer || !parameter->data)
     return;
@@ -64,9 +64,9 @@ static void give(struct parameter *parameter, const char *key, unsigned value) {
 static int get_parameters(void *context, struct parameter *parameter) {
   (void)context;
   for (; parameter && parameter->key; parameter++) {
-    give(parameter, "state", STATE_READY);
-    give(parameter, "strength", STRENGTH_BITS);
-    give(parameter, "max_request", MOST_REQUEST_BYTES);
+    set_parameter(parameter, "state", STATE_READY);
+    set_parameter(parameter, "strength", STRENGTH_BITS);
+    set_parameter(parameter, "max_request", MAX_REQUEST_BYTES);
   }
   return 1;
 }
@@ -83,7 +83,7 @@ static const struct function GENERATOR[] = {
     {0, NULL},
 };
 
-/* It has the name of OpenSSL's own generator, which therefore serves wherever this file cannot be loaded. */
+/* The name is that of OpenSSL's own generator, which is therefore used wherever this file cannot load. */
 static const struct algorithm ALGORITHMS[] = {{"CTR-DRBG", "provider=torpor", GENERATOR, "getrandom"}, {0}};
 
 static const struct algorithm *query(void *context, int operation, int *is_uncacheable) {
@@ -92,11 +92,11 @@ static const struct algorithm *query(void *context, int operation, int *is_uncac
   return operation == OPERATION_RAND ? ALGORITHMS : NULL;
 }
 
-EXPORTED int OSSL_provider_init(const void *core, const void *given, const struct function **functions,
-                                void **context) {
+EXPORTED int OSSL_provider_init(const void *core, const void *core_functions,
+                                const struct function **functions, void **context) {
   static const struct function PROVIDER[] = {
       FUNCTION(DESCRIBE, succeed), FUNCTION(QUERY_OPERATION, query), {0, NULL}};
-  (void)core, (void)given;
+  (void)core, (void)core_functions;
   *functions = PROVIDER;
   *context = make_context();
   return 1;

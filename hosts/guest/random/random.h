@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-/* It is null if the process does not have it. */
+/* A function that is declared OPTIONAL is null if the process does not have it. */
 #define OPTIONAL __attribute__((weak, visibility("default")))
 
 /* kernel.c */

@@ -1,7 +1,7 @@
 // The agent's side of the contract. It needs nothing of Linux, so `torpor try` runs it on a laptop too.
 import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Params, TurnOutcome } from '../../../schemas/guest/protocol.js';
+import type { Params, AttemptResult } from '../../../schemas/guest/protocol.js';
 import type { Answer, GuestStatus, Report } from '../../../schemas/guest/agent-requests.js';
 import { AgentLog } from './agent-log.js';
 import { Agent, type AgentNeeds } from './agent.js';
@@ -140,7 +140,7 @@ export class Core {
   }
 
   /** What the agent sent before its answer reaches the bus first, even if it did not wait. */
-  async deliver(message: Message): Promise<TurnOutcome> {
+  async deliver(message: Message): Promise<AttemptResult> {
     const outcome = await this.turns.deliver(message);
     await this.#until(() => !this.requests.open.some(({ turn }) => turn === message.key));
     return outcome;

@@ -1,12 +1,12 @@
 import { after } from '../../../schemas/values/duration.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import type { ExecOutcome, ExecSpec } from '../../../schemas/guest/protocol.js';
+import type { GuestExecResult, ExecSpec } from '../../../schemas/guest/protocol.js';
 import { LiveStreams } from './live-streams.js';
 import { type Stream, UserProcess } from './process.js';
 
 /** A request that the worker waits for. */
 export interface Run {
-  readonly outcome: Promise<ExecOutcome>;
+  readonly outcome: Promise<GuestExecResult>;
   readonly live?: LiveStreams | undefined;
   readonly running: boolean;
   cancel(): void;
@@ -14,7 +14,7 @@ export interface Run {
 
 /** One run of `vm.exec`. */
 export class Exec implements Run {
-  readonly outcome: Promise<ExecOutcome>;
+  readonly outcome: Promise<GuestExecResult>;
   readonly live: LiveStreams | undefined;
   readonly #process: UserProcess;
   readonly #kept: Record<Stream, { pieces: Buffer[]; bytes: number }> = {
@@ -54,7 +54,7 @@ export class Exec implements Run {
     kept.bytes += data.length;
   }
 
-  async #finish(timeoutMs: number | null): Promise<ExecOutcome> {
+  async #finish(timeoutMs: number | null): Promise<GuestExecResult> {
     let timedOut = false;
     const stop = after(timeoutMs ?? Infinity, () => {
       timedOut = true;

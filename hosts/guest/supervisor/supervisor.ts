@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import type { ExecSpec, Method, ProcessSpec, Params, Returned } from '../../../schemas/guest/protocol.js';
+import type { ExecSpec, Method, ProcessSpec, Params, CallResult } from '../../../schemas/guest/protocol.js';
 import { ProcessTable } from './background/table.js';
 import { freezeWork, killWork, limitWork, thawWork } from './cgroups.js';
 import { Core } from './core.js';
@@ -20,7 +20,7 @@ import { RunFolder } from './run-folder.js';
 
 export const RUN_FOLDER = '/run/torpor';
 
-export type Handlers = { [M in Method]: (params: Params<M>) => Returned<M> | Promise<Returned<M>> };
+export type Handlers = { [M in Method]: (params: Params<M>) => CallResult<M> | Promise<CallResult<M>> };
 
 /** What each of the worker's calls does. */
 export function makeSupervisor(): { core: Core; handlers: Handlers } {

@@ -1,5 +1,5 @@
 import { after } from '../../../schemas/values/duration.js';
-import type { Params, TurnOutcome } from '../../../schemas/guest/protocol.js';
+import type { Params, AttemptResult } from '../../../schemas/guest/protocol.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 const NO_AGENT_WAIT_MS = 10_000;
@@ -26,16 +26,16 @@ export interface Active extends Pick<Message, 'key' | 'id' | 'attempt' | 'standi
 interface Turn extends Active {
   /** Until the agent takes it. */
   offer: Offer | undefined;
-  outcome: TurnOutcome | undefined;
+  outcome: AttemptResult | undefined;
   /** Its outcome, while the agent has time to stop. */
-  overdue: TurnOutcome | undefined;
+  overdue: AttemptResult | undefined;
   isCaught: boolean;
   timeoutMs: number;
   spentMs: number;
   stopClock: () => void;
   stopOtherTimer: () => void;
-  settled: Promise<TurnOutcome>;
-  settle(outcome: TurnOutcome): void;
+  settled: Promise<AttemptResult>;
+  settle(outcome: AttemptResult): void;
 }
 
 interface Surroundings {
@@ -98,7 +98,7 @@ export class Turns {
     return true;
   }
 
-  deliver(message: Message): Promise<TurnOutcome> {
+  deliver(message: Message): Promise<AttemptResult> {
     const { key, id, attempt, standing, timeoutMs } = message;
     const current = this.#sameAttempt(key, attempt);
     const parts = this.#staged?.key === key ? this.#staged.parts : [Buffer.from(message.body, 'base64')];
@@ -110,7 +110,7 @@ export class Turns {
     }
     this.cancel('command');
     let settle!: Turn['settle'];
-    const settled = new Promise<TurnOutcome>((resolve) => (settle = resolve));
+    const settled = new Promise<AttemptResult>((resolve) => (settle = resolve));
     const turn: Turn = {
       ...{ key, id, attempt, standing, settled, settle, counts: new Map() },
       ...{ offer: { ...message, parts }, outcome: undefined, overdue: undefined, isCaught: false },
@@ -164,7 +164,7 @@ export class Turns {
     this.#waiters.clear();
   }
 
-  finish(id: string, outcome: TurnOutcome): 'accepted' | 'cancelled' | 'unknown' {
+  finish(id: string, outcome: AttemptResult): 'accepted' | 'cancelled' | 'unknown' {
     const turn = this.#turn;
     if (turn?.id === id && !turn.offer && !turn.outcome) {
       this.#finished++;
@@ -247,7 +247,7 @@ export class Turns {
     };
   }
 
-  #end(turn: Turn, outcome: TurnOutcome): void {
+  #end(turn: Turn, outcome: AttemptResult): void {
     turn.outcome = outcome;
     this.#stop(turn);
     turn.settle(outcome);

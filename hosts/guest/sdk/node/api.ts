@@ -1,4 +1,4 @@
-// The supervisor's HTTP interface.
+// The library's client of the supervisor's HTTP interface, which is on a Unix socket in the guest.
 import { readFileSync } from 'node:fs';
 import { Agent, type IncomingMessage, request } from 'node:http';
 import { join } from 'node:path';
@@ -7,9 +7,12 @@ import * as z from 'zod/mini';
 
 const FOLDER = process.env.TORPOR_RUN ?? '/run/torpor';
 const pool = new Agent({ keepAlive: true });
-const Refusal = z.object({ code: z.string(), message: z.string() });
+const ErrorBody = z.object({ code: z.string(), message: z.string() });
 
-/** `code` is `cancelled` once the message is, `effect_unknown` for an effect that nothing can reconcile, or the supervisor's. */
+/**
+ * `code` is `cancelled` if the message was cancelled, `effect_unknown` for an effect that cannot be reconciled, or else
+ * the supervisor's error code.
+ */
 export class AgentError extends Error {
   override readonly name = 'AgentError';
   readonly code: string;
@@ -29,8 +32,8 @@ interface CallOptions {
   id?: string;
 }
 
-/** Takes what is left of the options once the known ones are taken out. */
-export function assertNoMore(method: string, rest: object): void {
+/** Throws if `rest`, the options that remain after the known ones are taken out, is not empty. */
+export function rejectUnknownOptions(method: string, rest: object): void {
   const [name] = Object.keys(rest);
   if (name !== undefined)
     throw new AgentError(
@@ -43,13 +46,13 @@ export function pathOf(route: string, argument: string): string {
   return `/${route}/${encodeURIComponent(argument)}`;
 }
 
-/** Returns once the response has begun. */
+/** Sends a request, and returns the response as soon as its headers have come. */
 export async function open(
   method: string,
   path: string,
   { query = {}, body, id }: CallOptions = {},
 ): Promise<IncomingMessage> {
-  const given = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  const parameters = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
   const [data, contentType] = encode(body);
   const headers = { ...(contentType && { 'Content-Type': contentType }), ...(id && { 'Torpor-Id': id }) };
   const options = {
@@ -57,13 +60,13 @@ export async function open(
     agent: pool,
     method,
     headers,
-    path: `${path}?${new URLSearchParams(given).toString()}`,
+    path: `${path}?${new URLSearchParams(parameters).toString()}`,
   };
   const response = await new Promise<IncomingMessage>((resolve, reject) =>
     request(options, resolve).on('error', reject).end(data),
   );
   if ((response.statusCode ?? 0) < 300) return response;
-  const { code, message } = Refusal.parse(JSON.parse((await buffer(response)).toString()));
+  const { code, message } = ErrorBody.parse(JSON.parse((await buffer(response)).toString()));
   throw new AgentError(code, message);
 }
 
@@ -71,7 +74,7 @@ export async function call(method: string, path: string, options?: CallOptions):
   return buffer(await open(method, path, options));
 }
 
-export async function callFor<T>(
+export async function callJson<T>(
   schema: z.ZodMiniType<T>,
   method: string,
   path: string,
@@ -80,12 +83,12 @@ export async function callFor<T>(
   return schema.parse(JSON.parse((await call(method, path, options)).toString()));
 }
 
-/** The token of this run of the VM. It changes at every restore. */
+/** Returns the token of this run of the VM. It changes at every restore. */
 export function generation(): string {
   return readFileSync(join(FOLDER, 'generation'), 'utf8');
 }
 
-/** Its current value. Read it each time that you need it, as it changes. */
+/** Returns a secret's current value. Call this each time that you need the value, as it can change. */
 export function secret(name: string): string {
   try {
     return readFileSync(join(FOLDER, 'secrets', encodeURIComponent(name)), 'utf8');

@@ -1,4 +1,4 @@
-// `torpor-each` for `torpor try`. In a guest it is hosts/guest/init/each.c.
+// Runs a command for each message. It is `torpor-each` under `torpor try`; a guest uses hosts/guest/init/each.c.
 import { execa } from 'execa';
 import { serve } from './serve.js';
 

@@ -1,19 +1,19 @@
 // The library for agents: `torpor/agent`. Every guest has it.
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { Journal } from './journal.js';
+import { AgentActions } from './actions.js';
 
 // A guest's Node has loaded this already, unless the command that started it replaced NODE_OPTIONS.
 const PRELOAD = '/run/system/torpor/startup/preload.cjs';
 if (existsSync(PRELOAD)) createRequire(PRELOAD)(PRELOAD);
 
-/** These need no message. An effect's name then holds for the VM's whole life. */
-export const { effect, setTimer, deleteTimer, publish } = new Journal();
+/** These work outside a message too. An effect made through them has one name for the VM's whole life. */
+export const { effect, setTimer, deleteTimer, publish } = new AgentActions();
 
 export { AgentError, generation, secret } from './api.js';
 export type { Body } from './api.js';
-export { timers } from './journal.js';
-export type { EffectOptions, Schedule, Timer, Verdict } from './journal.js';
+export { timers } from './actions.js';
+export type { EffectOptions, Schedule, Timer, Verdict } from './actions.js';
 export { onCancel, onResume, onSecrets, onSuspend } from './lifecycle.js';
 export type { Cancel, Resume } from './lifecycle.js';
 export type { Message, Waited } from './message.js';

@@ -1,3 +1,4 @@
+// The hooks by which an agent hears of a resume, a suspend, a cancel or changed secrets.
 import http from 'node:http';
 import https from 'node:https';
 import { createInterface } from 'node:readline';
@@ -21,12 +22,12 @@ function hookFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>) => 
   return (hook) => hooks.set(type, [...(hooks.get(type) ?? []), (notice) => hook(schema.parse(notice))]);
 }
 
-/** Runs after every restore, before the next message and before a `wait` returns. */
+/** Adds a hook that runs after every restore, before the next message and before a `wait` returns. */
 export const onResume = hookFor('resume', Resume);
-/** Runs before the VM hibernates. It has 10 s. */
+/** Adds a hook that runs before the VM hibernates. The VM waits up to 10 s for it. */
 export const onSuspend = hookFor('suspend', Suspend);
 export const onCancel = hookFor('cancel', Cancel);
-/** Runs when secrets change while the VM is awake. */
+/** Adds a hook that runs when secrets change while the VM is awake. */
 export const onSecrets = hookFor('secrets', Secrets);
 
 /** Settles when no hook is running. */
@@ -34,25 +35,25 @@ export function hooksDone(): Promise<unknown> {
   return running;
 }
 
-/** Returns once the supervisor has this listener. */
+/** Starts to run hooks for the supervisor's notices. Returns once the supervisor has registered this listener. */
 export async function listen(): Promise<void> {
   const input = await open('GET', '/lifecycle');
   createInterface({ input }).on('line', (line) => {
     const notice = Notice.parse(JSON.parse(line));
-    if (notice.type === 'resume') refresh();
+    if (notice.type === 'resume') closeIdleSockets();
     // A cancel must not wait behind a slow hook.
-    if (notice.type === 'cancel') void run(notice);
-    else running = running.then(() => run(notice));
+    if (notice.type === 'cancel') void runHooks(notice);
+    else running = running.then(() => runHooks(notice));
   });
 }
 
-/** The supervisor has cut every connection to the outside, and `fetch` notices that by itself. */
-function refresh(): void {
+/** A restore cuts every connection to the outside. `fetch` notices that by itself, but these pools do not. */
+function closeIdleSockets(): void {
   for (const { freeSockets } of [http.globalAgent, https.globalAgent])
     for (const socket of Object.values(freeSockets).flat()) socket?.destroy();
 }
 
-async function run(notice: z.infer<typeof Notice>): Promise<void> {
+async function runHooks(notice: z.infer<typeof Notice>): Promise<void> {
   for (const hook of hooks.get(notice.type) ?? []) {
     try {
       await hook(notice);

@@ -1,21 +1,21 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import * as z from 'zod/mini';
-import { assertNoMore, type Body, call, callFor, pathOf } from './api.js';
-import { Journal } from './journal.js';
+import { rejectUnknownOptions, type Body, call, callJson, pathOf } from './api.js';
+import { AgentActions } from './actions.js';
 
 const Waited = z.object({ timedOut: z.boolean(), data: z.optional(z.unknown()) });
 export type Waited = z.infer<typeof Waited>;
 
-/** Its effects are its own: the same name in another message is another effect. */
-export class Message extends Journal {
+/** A message for the agent. Its effects are its own: the same name in another message is another effect. */
+export class Message extends AgentActions {
   readonly id: string;
-  /** From 1. */
+  /** The number of this attempt, starting at 1. */
   readonly attempt: number;
-  /** It was answered before the VM was lost, and comes again to rebuild the agent's state. */
+  /** Whether the message was answered before the VM was lost, and comes again to rebuild the agent's state. */
   readonly isReplay: boolean;
-  /** The key of the timer that sent it. */
+  /** The key of the timer that sent the message, if a timer did. */
   readonly timer: string | undefined;
-  /** With their names in lower case. */
+  /** The message's headers, with their names in lower case. */
   readonly headers: Record<string, string | undefined>;
   readonly data: Buffer;
   /** Aborted when the message is cancelled or has timed out. */
@@ -51,11 +51,11 @@ export class Message extends Journal {
 
   /** Returns when `vm.signal` names the key, or at the time-out. The VM may sleep meanwhile. */
   async wait(key: string, { timeout, ...rest }: { timeout?: string } = {}): Promise<Waited> {
-    assertNoMore('wait', rest);
-    return callFor(Waited, 'POST', pathOf('wait', this.id), { query: { key, timeout } });
+    rejectUnknownOptions('wait', rest);
+    return callJson(Waited, 'POST', pathOf('wait', this.id), { query: { key, timeout } });
   }
 
-  /** In a replay: what was answered the first time. */
+  /** In a replay, returns the reply that was given the first time. */
   standingReply(): Promise<Buffer> {
     return call('GET', pathOf('reply', this.id));
   }

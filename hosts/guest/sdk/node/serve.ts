@@ -1,13 +1,13 @@
 import { buffer } from 'node:stream/consumers';
 import { AgentError, type Body, call, open, pathOf } from './api.js';
-import { handling } from './journal.js';
+import { currentMessage } from './actions.js';
 import { hooksDone, listen, onCancel } from './lifecycle.js';
 import { Message } from './message.js';
 
 const HOLD_TTL = '1m';
 const RENEW_MS = 20_000;
 
-/** What it returns is the answer. If it throws, the attempt fails; if the error's `retry` is false, it is the last. */
+/** A handler returns the reply. If it throws, the attempt fails, and it is the last if the error's `retry` is false. */
 // eslint-disable-next-line @typescript-eslint/no-invalid-void-type
 export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 
@@ -31,7 +31,7 @@ export async function serve(handler: Handler): Promise<never> {
 async function handle(message: Message, handler: Handler): Promise<void> {
   const context: { id: string | undefined } = { id: message.id };
   try {
-    const answer = await handling
+    const answer = await currentMessage
       .run(context, async () => handler(message))
       .finally(() => (context.id = undefined));
     await call('POST', pathOf('reply', message.id), { body: answer ?? undefined });
@@ -67,7 +67,7 @@ export async function hold<T>(work: () => T | Promise<T>): Promise<T> {
   }
 }
 
-/** Has the VM hibernate as soon as it is quiescent, whatever its keepalive. It returns at once. */
+/** Asks the VM to hibernate as soon as it has no work, whatever its keepalive. This call returns at once. */
 export async function sleep(): Promise<void> {
   await call('POST', '/sleep');
 }

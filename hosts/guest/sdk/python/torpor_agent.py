@@ -31,7 +31,8 @@ __all__ = [
 ]
 
 _FOLDER = os.environ.get("TORPOR_RUN", "/run/torpor")
-_HOLD_TTL, _RENEW_SECONDS = "1m", 20
+_HOLD_TTL = "1m"
+_RENEW_SECONDS = 20
 _CANCEL_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
 
 Hook = Callable[[Any], Any]
@@ -40,7 +41,7 @@ Waited = collections.namedtuple("Waited", "timed_out data")
 
 
 class AgentError(Exception):
-    """`code` is "effect_unknown" for an effect that nothing can reconcile, or else the supervisor's."""
+    """`code` is "effect_unknown" for an effect that cannot be reconciled, or else the supervisor's error code."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -72,9 +73,9 @@ def _open(method: str, route: str, argument: Optional[str] = None, body: Any = N
     elif body is not None and not isinstance(body, (bytes, bytearray, memoryview)):
         body, headers["Content-Type"] = json.dumps(body, allow_nan=False).encode(), "application/json"
     path = "/" + route + ("" if argument is None else "/" + urllib.parse.quote(argument, safe=""))
-    given = urllib.parse.urlencode({name: _as_text(value) for name, value in query.items() if value is not None})
+    query_string = urllib.parse.urlencode({name: _as_text(value) for name, value in query.items() if value is not None})
     with contextlib.closing(_Connection("torpor")) as connection:
-        connection.request(method, path + "?" + given, body, headers)
+        connection.request(method, path + "?" + query_string, body, headers)
         with connection.getresponse() as response:
             if response.status < 300:
                 yield response
@@ -100,12 +101,12 @@ def _read(*path: str) -> str:
 
 
 def generation() -> str:
-    """The token of this run of the VM. It changes at every restore."""
+    """Returns the token of this run of the VM. It changes at every restore."""
     return _read("generation")
 
 
 def secret(name: str) -> str:
-    """Its current value. Read it each time that you need it, as it changes."""
+    """Returns a secret's current value. Call this each time that you need the value, as it can change."""
     try:
         return _read("secrets", urllib.parse.quote(name, safe=""))
     except FileNotFoundError:
@@ -117,15 +118,16 @@ def secret(name: str) -> str:
 
 _effect_locks: Any = weakref.WeakValueDictionary()
 _effect_locks_guard = threading.Lock()
-# Has the id of the message whose handler the caller is part of, until that returns.
+# Holds the id of the message whose handler is running in this context, until the handler returns.
 _handling: Any = contextvars.ContextVar("handling", default=())
 
 
-class _Journal:
-    """What an agent does beyond its VM, as part of one message or of none."""
+class _AgentActions:
+    """What an agent does outside its VM: effects, timers and the outbox. Each call may belong to a message."""
 
     def __init__(self, message_id: Optional[str] = None, prefix: str = "") -> None:
-        self._own_id, self._prefix = message_id, prefix
+        self._own_id = message_id
+        self._prefix = prefix
 
     @property
     def _id(self) -> str:
@@ -133,7 +135,7 @@ class _Journal:
 
     def effect(self, name: str, perform: Callable[[str], Any], reconcile: Optional[Callable[[str], Any]] = None,
                scope: str = "vm") -> Any:
-        """Calls `perform(idempotency_key)` once, and from then on returns what it returned. That must be JSON.
+        """Calls `perform(idempotency_key)` once, and from then on returns the recorded result, which must be JSON.
 
         `reconcile(idempotency_key)` finds out whether an effect that was begun, and never finished, has happened. It
         returns {"done": True, "result": ...}, or {"done": False} to have it performed. With scope="family", one of
@@ -149,18 +151,18 @@ class _Journal:
                 if found["state"] == "done":
                     return found.get("result")
                 try:
-                    result = _outcome(key, found, perform, reconcile)
+                    result = _perform_or_reconcile(key, found, perform, reconcile)
                     recorded = _call("PUT", "effects", key, json.dumps(result, allow_nan=False), scope=scope)
                     return json.loads(recorded).get("result")
                 except BaseException as error:
                     _call("DELETE", "effects", key, scope=scope)
-                    # A restore cuts connections, which is no fault of the effect's.
+                    # A restore cuts connections. That is not the effect's fault, so try again after one.
                     if generation() == token or not isinstance(error, Exception):
                         raise
 
     def set_timer(self, key: str, body: Any = None, *, after: _Duration = None, at: Any = None,
                   every: _Duration = None, cron: Optional[str] = None, timezone: Optional[str] = None) -> None:
-        """Has `body` put in this VM's inbox later.
+        """Puts `body` in this VM's inbox on a schedule. It replaces any timer with the same key.
 
         A duration is like "1h30m", or a timedelta. `at` may be a datetime.
         """
@@ -171,11 +173,11 @@ class _Journal:
         _call("DELETE", "timers", key, message_id=self._id)
 
     def publish(self, body: Any) -> None:
-        """To `vm.outbox.<vm>`. Anything but text or bytes is sent as JSON."""
+        """Publishes `body` to `vm.outbox.<vm>`. Anything but text or bytes is sent as JSON."""
         _call("POST", "outbox", None, body, self._id)
 
 
-def _outcome(key: str, found: Dict[str, Any], perform: Callable[[str], Any], reconcile: Any) -> Any:
+def _perform_or_reconcile(key: str, found: Dict[str, Any], perform: Callable[[str], Any], reconcile: Any) -> Any:
     verdict = {"done": False} if found["state"] == "new" else reconcile and reconcile(found["idempotencyKey"])
     if not isinstance(verdict, dict) or not isinstance(verdict.get("done"), bool):
         remedy = 'Give it a "reconcile" that returns {"done": ..., "result": ...}, or use "torpor effect settle".'
@@ -183,18 +185,20 @@ def _outcome(key: str, found: Dict[str, Any], perform: Callable[[str], Any], rec
     return verdict.get("result") if verdict["done"] else perform(found["idempotencyKey"])
 
 
-# These need no message. An effect's name then holds for the VM's whole life.
-_background = _Journal()
-effect, set_timer = _background.effect, _background.set_timer
-delete_timer, publish = _background.delete_timer, _background.publish
+# These work outside a message too. An effect made through them has one name for the VM's whole life.
+_background = _AgentActions()
+effect = _background.effect
+set_timer = _background.set_timer
+delete_timer = _background.delete_timer
+publish = _background.publish
 
 
 def timers() -> List[Dict[str, str]]:
     return json.loads(_call("GET", "timers"))
 
 
-class Message(_Journal):
-    """Its effects are its own: the same name in another message is another effect."""
+class Message(_AgentActions):
+    """A message for the agent. Its effects are its own: the same name in another message is another effect."""
 
     def __init__(self, response: http.client.HTTPResponse, cancelled: threading.Event) -> None:
         self.headers = {
@@ -224,11 +228,11 @@ class Message(_Journal):
         return Waited(ending["timedOut"], ending.get("data"))
 
     def standing_reply(self) -> bytes:
-        """In a replay: what was answered the first time."""
+        """In a replay, returns the reply that was given the first time."""
         return _call("GET", "reply", self.id)
 
 
-# Sleep.
+# Holds, sleep and lifecycle hooks.
 
 _holds = itertools.count(1)
 
@@ -236,7 +240,8 @@ _holds = itertools.count(1)
 @contextlib.contextmanager
 def hold() -> Iterator[None]:
     """Keeps the VM awake while the block runs. Enter it before the message that starts the work is answered."""
-    key, ended = f"python-{os.getpid()}-{next(_holds)}", threading.Event()
+    key = f"python-{os.getpid()}-{next(_holds)}"
+    ended = threading.Event()
 
     def renew() -> None:
         while not ended.wait(_RENEW_SECONDS):
@@ -252,7 +257,7 @@ def hold() -> Iterator[None]:
 
 
 def sleep() -> None:
-    """Has the VM hibernate as soon as it is quiescent, whatever its keepalive. It returns at once."""
+    """Asks the VM to hibernate as soon as it has no work, whatever its keepalive. This call returns at once."""
     _call("POST", "sleep")
 
 
@@ -268,9 +273,11 @@ def _hook_for(kind: str) -> Callable[[Hook], Hook]:
     return register
 
 
-# Decorators. Hooks run in a thread of their own, and get the notice, such as `notice.reason`.
-on_resume, on_suspend = _hook_for("resume"), _hook_for("suspend")
-on_cancel, on_secrets = _hook_for("cancel"), _hook_for("secrets")
+# These decorators add hooks. Hooks run in a thread of their own, and get a notice with fields such as `reason`.
+on_resume = _hook_for("resume")
+on_suspend = _hook_for("suspend")
+on_cancel = _hook_for("cancel")
+on_secrets = _hook_for("secrets")
 
 _connections: Any = weakref.WeakSet()
 _connect = http.client.HTTPConnection.connect
@@ -284,8 +291,8 @@ def _connect_and_note(self: http.client.HTTPConnection) -> None:
 http.client.HTTPConnection.connect = _connect_and_note
 
 
-def _refresh() -> None:
-    # Once closed, an idle connection opens again at its next request. One in use fails by itself.
+def _close_dead_connections() -> None:
+    # A restore cuts connections. An idle one that is closed here reopens at its next request; a busy one just fails.
     for connection in list(_connections):
         if connection.sock and connection._HTTPConnection__state == "Idle":
             try:
@@ -297,10 +304,11 @@ def _refresh() -> None:
 def _run_hooks() -> None:
     while True:
         notice = _notices.get()
-        given = types.SimpleNamespace(**{name.replace("Ms", "_ms"): value for name, value in notice.items()})
-        for hook in ([lambda _: _refresh()] if notice["type"] == "resume" else []) + _hooks[notice["type"]]:
+        fields = types.SimpleNamespace(**{name.replace("Ms", "_ms"): value for name, value in notice.items()})
+        built_in = [lambda _: _close_dead_connections()] if notice["type"] == "resume" else []
+        for hook in built_in + _hooks[notice["type"]]:
             try:
-                hook(given)
+                hook(fields)
             except (Exception, Cancelled):
                 traceback.print_exc()
         if "ack" in notice:
@@ -394,6 +402,6 @@ class _Loop:
 def serve(handler: Callable[[Message], Any]) -> NoReturn:
     """Handles this VM's messages, one at a time, for ever. The handler may be async.
 
-    What it returns is the answer. If it raises, the attempt fails; if the error's `retry` is False, it is the last.
+    The handler returns the reply. If it raises, the attempt fails, and it is the last if the error's `retry` is False.
     """
     _Loop(handler).run()

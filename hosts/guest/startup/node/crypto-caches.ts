@@ -1,5 +1,6 @@
-// Node draws ahead for `randomUUID` and `randomInt`, and clones would hand out the same values. Its caches cannot be
-// emptied, so after a restore they are passed over. The original is still called, to check the arguments.
+// Node caches random bytes for `randomUUID` and `randomInt`, so clones would hand out the same values. The caches
+// cannot be emptied, so after a restore they are bypassed. The original function is still called, to check the
+// arguments.
 import crypto from 'node:crypto';
 import { restores } from './restores.js';
 
@@ -27,11 +28,11 @@ export function bypassCryptoCaches(): void {
       };
     };
     const result = original(
-      ...args.map((given) => (typeof given === 'function' ? answer(given as Callback) : given)),
+      ...args.map((argument) => (typeof argument === 'function' ? answer(argument as Callback) : argument)),
     );
     return result === undefined ? undefined : draw();
   });
-  // Node 14 and older have none.
+  // Node 14 and older have no `webcrypto`.
   if ('webcrypto' in crypto)
     afterRestore(Object.getPrototypeOf(crypto.webcrypto) as object, 'randomUUID', uuid);
 }
@@ -53,7 +54,7 @@ function afterRestore(
   Reflect.set(owner, name, replacement);
 }
 
-/** Draws again where a remainder would favour the low numbers. */
+/** Returns a uniform random integer. It draws again whenever a remainder would favour the low numbers. */
 function integerBelow(end: number): number {
   for (;;) {
     const drawn = randomFillSync(Buffer.alloc(INTEGER_BYTES)).readUIntBE(0, INTEGER_BYTES);

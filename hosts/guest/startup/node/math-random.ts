@@ -1,10 +1,10 @@
-// V8's generator cannot be reseeded. xoshiro128** takes its place, and is seeded again after each restore.
+// Replaces `Math.random`, because V8's generator cannot be reseeded. This xoshiro128** is reseeded after each restore.
 import { randomFillSync } from 'node:crypto';
 import vm from 'node:vm';
 import { restores } from './restores.js';
 
 const SEED_FLAG = /^--?(random[-_]seed(?!=0$)|predictable$)/;
-/** Each context has a `Math` of its own. One that the program has put in its place stays. */
+/** Each `vm` context has its own `Math`. If the program has replaced `Math.random` there, its function stays. */
 const INSTALL = `(draw) => {
   if (/\\[native code]/.test(Math.random)) Math.random = { random: () => draw() }.random;
 }`;
@@ -56,7 +56,7 @@ function replaceInNewContexts(): void {
       (runInContext.call(script, context) as (draw: () => number) => void)(random);
       done.add(context);
     } catch {
-      // It is no context, which Node reports next, or the program has taken its `Math` away.
+      // Either the object is not a context, which Node reports next, or the program has removed its `Math`.
     }
     return context;
   };

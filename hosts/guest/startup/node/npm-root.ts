@@ -3,12 +3,12 @@
 import fs from 'node:fs';
 
 const HIDDEN = '/node_modules';
-/** No folder is in a device. */
+/** A path that cannot exist, as /dev/null is not a folder. */
 const ABSENT = '/dev/null/node_modules';
 
 export function hideRootFromNpm(): void {
   if (!/\/np[mx](-cli\.js)?$/.test(process.argv[1] ?? '')) return;
-  // npm 7 and 8 use the first.
+  // npm 7 and 8 use `fs.stat`, and later ones use `fs.promises.stat`.
   fs.stat = hiding(fs.stat);
   fs.promises.stat = hiding(fs.promises.stat);
 }

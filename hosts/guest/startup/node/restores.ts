@@ -1,3 +1,4 @@
+// Reads the count of the VM's restores, from memory that hosts/guest/random/addon.c maps.
 const ADDON = '/run/system/torpor/random.so';
 
 const count = mapCount();

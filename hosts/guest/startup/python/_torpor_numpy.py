@@ -1,6 +1,6 @@
-"""Has NumPy's global generator, and each default_rng() without a seed, draw afresh after a restore.
+"""Reseeds NumPy's global generator, and each default_rng() without a seed, after a restore.
 
-NumPy's methods are compiled, and cannot be replaced. But each takes its bit generator's lock, which makes the check.
+NumPy's methods are compiled, and cannot be replaced. But each takes its bit generator's lock, so the lock checks.
 """
 
 import threading

@@ -1,4 +1,4 @@
-"""Has each unseeded random.Random, the module's own among them, draw afresh after a restore."""
+"""Reseeds each random.Random that has no seed of the program's, including the module's own, after a restore."""
 
 import os
 
@@ -17,7 +17,7 @@ def adapt(module):
             base.seed(self)
             self.gauss_next, self._restores = None, now
 
-    # All other draws are made of these two.
+    # All the other methods draw through random() and getrandbits().
     def random(self):
         if self._restores is not None and self._restores != restores[0]:
             refresh(self)
@@ -28,7 +28,7 @@ def adapt(module):
             refresh(self)
         return draw_bits(self, k)
 
-    # It keeps every second value for the next call.
+    # gauss() makes two values at a time, and keeps the second for its next call.
     def gauss(self, *args, **options):
         refresh(self)
         return draw_gauss(self, *args, **options)
@@ -57,14 +57,14 @@ def adapt(module):
         setattr(cls, name, method)
         bound = getattr(shared, name)
         setattr(module, name, like_builtin(bound) if method in (random, getrandbits) else bound)
-    # The module does both too, but notes no count.
+    # The module seeds itself at import and at a fork too, but does not record the count of restores.
     shared.seed()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=shared.seed)
 
 
 def like_builtin(bound):
-    """A copy of a built-in method draws from the same generator. A deep copy of a plain one would have its own."""
+    """Wraps a method so that a deep copy of it draws from the same generator, as that of a built-in method does."""
 
     class Method:
         __call__, __self__, __doc__ = staticmethod(bound), bound.__self__, bound.__doc__

@@ -1,5 +1,6 @@
-"""What the adapters share. An adapted generator notes the count of restores when the kernel seeds it, and is seeded
-again when it finds another count. One that the program has seeded notes None."""
+"""The count of the VM's restores, which the adapters share. An adapted generator records the count when the kernel
+seeds it, and is reseeded when the count has changed. A generator that the program has seeded records None.
+"""
 
 import mmap
 
@@ -7,15 +8,15 @@ with open("/run/torpor/restores", "rb") as _file:
     # Reading restores[0] needs no system call.
     restores = memoryview(mmap.mmap(_file.fileno(), 4, prot=mmap.PROT_READ)).cast("i")
 
-_MOST_SAVED = 256
+_MAX_SAVED = 256
 _saved = []
 
 
 def note_saved(fingerprint):
-    """The program has read the state of an unseeded generator. To put that back later is not to choose a seed."""
+    """Records that the program has read an unseeded generator's state. Setting that state again is not seeding."""
     if fingerprint not in _saved:
         _saved.append(fingerprint)
-        del _saved[:-_MOST_SAVED]
+        del _saved[:-_MAX_SAVED]
 
 
 def count_for_state(fingerprint):

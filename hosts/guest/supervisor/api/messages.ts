@@ -5,7 +5,7 @@ import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import { HEADER } from '../../../../schemas/values/headers.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { Key } from '../../../../schemas/values/names.js';
-import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { AttemptResult } from '../../../../schemas/guest/protocol.js';
 import {
   type Call,
   contentTypeOf,
@@ -87,9 +87,9 @@ export const MESSAGE_ROUTES: Routes = {
   },
 };
 
-async function finish(call: Call, toOutcome: (body: Buffer) => TurnOutcome): Promise<undefined> {
+async function finish(call: Call, toOutcome: (body: Buffer) => AttemptResult): Promise<undefined> {
   const { core, argument: id } = call;
-  const outcome = await readBody(call, LIMITS.replyBytes).then(toOutcome, (error: unknown): TurnOutcome => {
+  const outcome = await readBody(call, LIMITS.replyBytes).then(toOutcome, (error: unknown): AttemptResult => {
     if (!hasCode(error, 'too_large')) throw error;
     const message = `The agent's answer is over the limit of ${LIMITS.replyBytes} bytes. Answer with a reference instead.`;
     return { kind: 'failure', code: 'too_large', message, retry: false };

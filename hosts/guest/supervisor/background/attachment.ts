@@ -1,4 +1,4 @@
-import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+import type { GuestExecResult } from '../../../../schemas/guest/protocol.js';
 import type { Run } from '../exec.js';
 import { LiveStreams } from '../live-streams.js';
 import type { BackgroundProcess, Reader } from './process.js';
@@ -14,7 +14,7 @@ export const NO_OUTPUT = {
 
 /** A live exec on a process that is already running. It ends with the process, and to kill it only detaches. */
 export class Attachment implements Run, Reader {
-  readonly outcome: Promise<ExecOutcome>;
+  readonly outcome: Promise<GuestExecResult>;
   readonly live: LiveStreams;
   readonly #target: BackgroundProcess;
   offset: number;

@@ -1,5 +1,5 @@
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { ExecOutcome, ExecSpec, ProcessSpec } from '../../../../schemas/guest/protocol.js';
+import type { GuestExecResult, ExecSpec, ProcessSpec } from '../../../../schemas/guest/protocol.js';
 import type { Run } from '../exec.js';
 import { Attachment, NO_OUTPUT } from './attachment.js';
 import { BackgroundProcess } from './process.js';
@@ -53,10 +53,10 @@ function report(processes: BackgroundProcess[], once = Promise.resolve()): Run {
   return runOf(once.then(() => ({ ...NO_OUTPUT, processes: processes.map(({ view }) => view) })));
 }
 
-function refuse(code: NonNullable<ExecOutcome['refusal']>['code'], message: string): Run {
+function refuse(code: NonNullable<GuestExecResult['refusal']>['code'], message: string): Run {
   return runOf(Promise.resolve({ ...NO_OUTPUT, refusal: { code, message } }));
 }
 
-function runOf(outcome: Promise<ExecOutcome>): Run {
+function runOf(outcome: Promise<GuestExecResult>): Run {
   return { outcome, running: false, cancel: () => undefined };
 }

@@ -3,7 +3,7 @@ import { Duplex } from 'node:stream';
 import { test } from 'node:test';
 import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/framing.js';
 import { GuestLink } from '#dist/hosts/guest/channel/guest-link.js';
-import { QUIET } from '#dist/schemas/guest/agent-requests.js';
+import { IDLE_STATUS } from '#dist/schemas/guest/agent-requests.js';
 
 const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
 
@@ -59,7 +59,7 @@ test('a call that a capture cut off is sent again behind the thaw, and none is s
   const frozen = link.freeze();
   const during = link.request('exec', { key: 'during' });
   guest.answer(-1, {
-    status: QUIET,
+    status: IDLE_STATUS,
     open: [],
     requests: [],
     log: { from: 0, end: 0, text: '' },

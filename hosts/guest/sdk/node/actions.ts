@@ -1,8 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import * as z from 'zod/mini';
-import { AgentError, assertNoMore, type Body, call, callFor, generation, pathOf } from './api.js';
+import { AgentError, rejectUnknownOptions, type Body, call, callJson, generation, pathOf } from './api.js';
 
-const Found = z.object({ state: z.string(), idempotencyKey: z.string(), result: z.optional(z.unknown()) });
+const EffectState = z.object({
+  state: z.string(),
+  idempotencyKey: z.string(),
+  result: z.optional(z.unknown()),
+});
 const text = z.optional(z.string());
 const Timers = z.array(
   z.object({ key: z.string(), dueAt: z.string(), every: text, cron: text, timezone: text }),
@@ -12,9 +16,9 @@ export type Timer = z.infer<typeof Timers>[number];
 export type Verdict<T> = { done: true; result: T } | { done: false };
 
 export interface EffectOptions<T> {
-  /** Finds out whether an effect that was begun, and never finished, has happened. If not, it is performed. */
+  /** Finds out whether an effect that was begun and never finished has happened. If it has not, it is performed. */
   reconcile?: (idempotencyKey: string) => Verdict<T> | Promise<Verdict<T>>;
-  /** With `family`, one of all the VMs that were forked from each other performs it. */
+  /** With `family`, the effect is performed by only one of all the VMs that were forked from each other. */
   scope?: 'vm' | 'family';
 }
 
@@ -27,14 +31,14 @@ export interface Schedule {
   timezone?: string;
 }
 
-/** The message whose handler the caller is part of, until that returns. */
-export const handling = new AsyncLocalStorage<{ id: string | undefined }>();
+/** Holds the id of the message whose handler is running in this async context, until the handler returns. */
+export const currentMessage = new AsyncLocalStorage<{ id: string | undefined }>();
 
-/** Calls of one effect take turns. */
+/** The latest call of each effect. A new call of the same effect waits for it. */
 const inProgress = new Map<string, Promise<unknown>>();
 
-/** What an agent does beyond its VM, as part of one message or of none. */
-export class Journal {
+/** What an agent does outside its VM: effects, timers and the outbox. Each call may belong to a message. */
+export class AgentActions {
   readonly #ownId: string | undefined;
   readonly #prefix: string;
 
@@ -44,10 +48,10 @@ export class Journal {
   }
 
   get #id(): string {
-    return this.#ownId ?? handling.getStore()?.id ?? '_';
+    return this.#ownId ?? currentMessage.getStore()?.id ?? '_';
   }
 
-  /** Performs it once, and from then on returns what it returned. That must be JSON. */
+  /** Calls `perform` once for this name, and from then on returns the recorded result. The result must be JSON. */
   readonly effect = async <T>(
     name: string,
     perform: (idempotencyKey: string) => T | Promise<T>,
@@ -56,16 +60,16 @@ export class Journal {
     const key = options.scope === 'family' ? name : this.#prefix + name;
     const slot = `${options.scope ?? 'vm'}/${key}`;
     const run = (): Promise<T> => this.#perform(key, perform, options);
-    const turn = (inProgress.get(slot) ?? Promise.resolve()).then(run, run);
-    inProgress.set(slot, turn);
+    const queued = (inProgress.get(slot) ?? Promise.resolve()).then(run, run);
+    inProgress.set(slot, queued);
     try {
-      return await turn;
+      return await queued;
     } finally {
-      if (inProgress.get(slot) === turn) inProgress.delete(slot);
+      if (inProgress.get(slot) === queued) inProgress.delete(slot);
     }
   };
 
-  /** Has `body` put in this VM's inbox later. It replaces the timer with that key. */
+  /** Puts `body` in this VM's inbox on a schedule. It replaces any timer with the same key. */
   readonly setTimer = async (key: string, { at, ...when }: Schedule, body?: Body): Promise<void> => {
     const query = { ...when, at: at instanceof Date ? at.toISOString() : at };
     await call('PUT', pathOf('timers', key), { query, body, id: this.#id });
@@ -75,7 +79,7 @@ export class Journal {
     await call('DELETE', pathOf('timers', key), { id: this.#id });
   };
 
-  /** To `vm.outbox.<vm>`. */
+  /** Publishes `body` to `vm.outbox.<vm>`. */
   readonly publish = async (body: Body): Promise<void> => {
     await call('POST', '/outbox', { body, id: this.#id });
   };
@@ -85,20 +89,24 @@ export class Journal {
     perform: (key: string) => T | Promise<T>,
     { reconcile, scope, ...rest }: EffectOptions<T>,
   ): Promise<T> {
-    assertNoMore('effect', rest);
-    const [path, query, id] = [pathOf('effects', key), { scope }, this.#id];
+    rejectUnknownOptions('effect', rest);
+    const path = pathOf('effects', key);
+    const query = { scope };
+    const id = this.#id;
     for (;;) {
       const token = generation();
-      const { state, idempotencyKey, result } = await callFor(Found, 'POST', path, { query, id });
+      const { state, idempotencyKey, result } = await callJson(EffectState, 'POST', path, { query, id });
       if (state === 'done') return result as T;
       try {
         const verdict =
-          state === 'new' ? ({ done: false } as const) : checked(key, await reconcile?.(idempotencyKey));
+          state === 'new'
+            ? ({ done: false } as const)
+            : requireVerdict(key, await reconcile?.(idempotencyKey));
         const body = JSON.stringify(verdict.done ? verdict.result : await perform(idempotencyKey));
-        return (await callFor(Found, 'PUT', path, { query, body })).result as T;
+        return (await callJson(EffectState, 'PUT', path, { query, body })).result as T;
       } catch (error) {
         await call('DELETE', path, { query });
-        // A restore cuts connections, which is no fault of the effect's.
+        // If the VM was restored meanwhile, its connections were cut. That is not the effect's fault, so try again.
         if (generation() === token) throw error;
       }
     }
@@ -106,10 +114,10 @@ export class Journal {
 }
 
 export function timers(): Promise<Timer[]> {
-  return callFor(Timers, 'GET', '/timers');
+  return callJson(Timers, 'GET', '/timers');
 }
 
-function checked<T>(key: string, verdict: Verdict<T> | undefined): Verdict<T> {
+function requireVerdict<T>(key: string, verdict: Verdict<T> | undefined): Verdict<T> {
   if (typeof verdict?.done === 'boolean') return verdict;
   const remedy = 'Give it a "reconcile" that returns { done, result }, or use "torpor effect settle".';
   throw new AgentError(
