@@ -3,10 +3,10 @@ import { randomUUID } from 'node:crypto';
 import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { StoreBinding, StoreIdentity } from '../../../schemas/records/store.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { templateTable } from '../../../src/bus/storage/table.js';
 import { assertHasKey, IDENTITY_KEY, readIdentity, writeIdentity } from '../stores/identity.js';
 import { manifestKey, METADATA_FOLDER, type Store } from '../stores/store.js';
-import { bindingRecord } from './records.js';
+
+type BindingBus = Pick<Bus, 'store' | 'templates'>;
 
 interface Binding {
   /** Use this from now on, in place of the store that was passed in. */
@@ -16,7 +16,7 @@ interface Binding {
 }
 
 /** Fails with `conflict` if the store is not this bus's, and with `forbidden` if its key is missing. */
-export async function bindStore(bus: Bus, store: Store): Promise<Binding> {
+export async function bindStore(bus: BindingBus, store: Store): Promise<Binding> {
   try {
     await bind(bus, store);
     return { store, away: undefined };
@@ -27,20 +27,22 @@ export async function bindStore(bus: Bus, store: Store): Promise<Binding> {
 }
 
 /** Checks the binding without writing anything. Returns undefined if neither the bus nor the store is bound yet. */
-export async function checkBinding(bus: Bus, store: Store): Promise<StoreIdentity | undefined> {
+export async function checkBinding(
+  bus: Pick<Bus, 'store'>,
+  store: Store,
+): Promise<StoreIdentity | undefined> {
   const identity = await readIdentity(store);
-  const binding = (await bindingRecord(bus).get())?.value;
+  const binding = (await bus.store.binding.get())?.value;
   if (identity?.id !== binding?.id) throw mismatch(store, binding);
   if (identity) assertHasKey(store, identity);
   return identity;
 }
 
-async function bind(bus: Bus, store: Store): Promise<void> {
-  const record = bindingRecord(bus);
+async function bind(bus: BindingBus, store: Store): Promise<void> {
   // The store is read first because it is written last.
   const storedIdentity = await readIdentity(store);
-  if (!storedIdentity && !(await record.get())) await propose(bus, store);
-  const binding = await record.get();
+  if (!storedIdentity && !(await bus.store.binding.get())) await propose(bus, store);
+  const binding = await bus.store.binding.get();
   const identity = storedIdentity ?? (binding && (await readIdentity(store, proposalKey(binding.value.id))));
   if (!binding || identity?.id !== binding.value.id) throw mismatch(store, binding?.value);
   assertHasKey(store, identity);
@@ -48,28 +50,27 @@ async function bind(bus: Bus, store: Store): Promise<void> {
   if (!storedIdentity || keyCheck !== identity.keyCheck)
     await writeIdentity(store, { ...identity, keyCheck });
   if (binding.value.location !== store.location)
-    await record.put({ ...binding.value, location: store.location }, binding.revision);
+    await bus.store.binding.put({ ...binding.value, location: store.location }, binding.revision);
 }
 
 /**
  * A store has no compare-and-set, so each host writes a proposed identity to its store, and the bus's record picks one.
  * A host that then finds the winning proposal in its store knows that it has the right store.
  */
-async function propose(bus: Bus, store: Store): Promise<void> {
+async function propose(bus: BindingBus, store: Store): Promise<void> {
   const id = randomUUID();
   const inheritedUntilMs = await findInheritedUntilMs(bus, store);
   await writeIdentity(store, { format: 1, id, keyCheck: store.keyIds[0], inheritedUntilMs }, proposalKey(id));
-  const record = bindingRecord(bus);
-  await record.put({ format: 2, id, location: store.location }, 0);
-  if ((await record.get())?.value.id !== id) await store.delete(proposalKey(id));
+  await bus.store.binding.put({ format: 2, id, location: store.location }, 0);
+  if ((await bus.store.binding.get())?.value.id !== id) await store.delete(proposalKey(id));
 }
 
 /**
  * A store that has snapshots but no identity may belong to another bus, unless this bus has a template in it. Returns
  * the time of its newest object in that case, so that garbage collection never deletes what was already there.
  */
-async function findInheritedUntilMs(bus: Bus, store: Store): Promise<number | undefined> {
-  for await (const { value } of templateTable(bus).entries())
+async function findInheritedUntilMs(bus: BindingBus, store: Store): Promise<number | undefined> {
+  for await (const { value } of bus.templates.entries())
     for (const { digest } of value.versions) if (await store.has(manifestKey(digest))) return undefined;
   let latestMs: number | undefined;
   for (const folder of ['manifests', 'chunks'])
@@ -83,10 +84,8 @@ function proposalKey(id: string): string {
 
 function mismatch({ location }: Store, binding: StoreBinding | undefined): TorporError {
   if (!binding) {
-    return new TorporError(
-      'conflict',
-      `The snapshot store ${location} belongs to another bus. Use the bus that it belongs to, or give this one an empty folder or prefix with --store.`,
-    );
+    const message = `The snapshot store ${location} belongs to another bus. Use the bus that it belongs to, or give this one an empty folder or prefix with --store.`;
+    return new TorporError('conflict', message);
   }
   const identity = JSON.stringify({ format: 1, id: binding.id });
   return new TorporError(
@@ -96,7 +95,7 @@ function mismatch({ location }: Store, binding: StoreBinding | undefined): Torpo
 }
 
 /** Wraps a store so that each call first waits for the binding. Until then, it could still be the wrong store. */
-function bindOnFirstUse(bus: Bus, store: Store): Store {
+function bindOnFirstUse(bus: BindingBus, store: Store): Store {
   let attempt: Promise<Store> | undefined;
   const bound = (): Promise<Store> =>
     (attempt ??= bind(bus, store).then(

@@ -5,7 +5,6 @@ import { GRACE_MS, METADATA_FOLDER, type Store } from '../stores/store.js';
 import { checkBinding } from './bind.js';
 import { CollectorLease } from './collector-lease.js';
 import { mark } from './mark.js';
-import { reportRecord } from './records.js';
 import { sweep } from './sweep.js';
 
 export const RUN_LIMIT_MS = 24 * 3_600_000;
@@ -21,7 +20,7 @@ interface CollectOptions {
 
 /** Runs one mark-and-sweep garbage collection of the store, and saves its report on the bus. */
 export async function collect(
-  bus: Bus,
+  bus: Pick<Bus, 'store' | 'vms' | 'snapshots' | 'templates'>,
   store: Store,
   { dryRun = false, graceMs = GRACE_MS, signal }: CollectOptions = {},
 ): Promise<StoreReport> {
@@ -31,7 +30,7 @@ export async function collect(
     const message = `The snapshot store ${store.location} is not bound to this bus. Start a host on both first.`;
     throw new TorporError('conflict', message);
   }
-  const lease = dryRun ? undefined : await CollectorLease.take(bus);
+  const lease = dryRun ? undefined : await CollectorLease.take(bus.store.collector);
   const assertMayContinue = async (): Promise<void> => {
     signal?.throwIfAborted();
     if (performance.now() - startMs > RUN_LIMIT_MS)
@@ -54,8 +53,7 @@ export async function collect(
       vms: marks.vms,
       obstacle: marks.obstacle,
     };
-    const record = reportRecord(bus);
-    if (!dryRun) await record.put(report, (await record.get())?.revision ?? 0);
+    if (!dryRun) await bus.store.report.put(report, (await bus.store.report.get())?.revision ?? 0);
     return report;
   } finally {
     // If the bus is unreachable the lease expires by itself, and that failure must not hide the original error.

@@ -1,10 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
 import type { UpkeepTurn } from '../../../schemas/records/store.js';
-import type { Bus } from '../../../src/bus/bus.js';
-import type { Revised } from '../../../src/bus/storage/table.js';
+import type { SingleRecord } from '../../../src/bus/repositories/records/store.js';
 import { startStopwatch } from '../stores/store.js';
-import { collectorRecord, type FleetRecord } from './records.js';
 
 const RENEW_MS = 60_000;
 /** The collector stops after half of this. The other half allows for a call in flight, and for clock skew. */
@@ -13,24 +11,19 @@ const LEASE_MS = 600_000;
 /** Lets one garbage collection run at a time, and stops one whose process was paused. Uploads never wait for it. */
 export class CollectorLease {
   readonly #holder = randomUUID();
-  /** The record as it was read. It is written back so that fields from a newer release are kept. */
-  readonly #previous: UpkeepTurn | undefined;
-  #revision: number;
   #sinceRenewalMs = startStopwatch();
   #renewal: Promise<void> | undefined;
 
   private constructor(
-    private readonly record: FleetRecord<UpkeepTurn>,
-    current: Revised<UpkeepTurn> | undefined,
-  ) {
-    this.#previous = current?.value;
-    this.#revision = current?.revision ?? 0;
-  }
+    private readonly record: SingleRecord<UpkeepTurn>,
+    /** The record as it was read. It is written back so that fields from a newer release are kept. */
+    private readonly previous: UpkeepTurn | undefined,
+    private revision: number,
+  ) {}
 
-  static async take(bus: Bus): Promise<CollectorLease> {
-    const record = collectorRecord(bus);
+  static async take(record: SingleRecord<UpkeepTurn>): Promise<CollectorLease> {
     const current = await record.get();
-    const lease = new CollectorLease(record, current);
+    const lease = new CollectorLease(record, current?.value, current?.revision ?? 0);
     if ((current?.value.untilMs ?? 0) > Date.now() || !(await lease.#write(Date.now() + LEASE_MS))) {
       const remedy = `Try again when it has ended, or ${LEASE_MS / 60_000} minutes after it was killed.`;
       throw new TorporError('conflict', `Another collection is running. ${remedy}`);
@@ -56,11 +49,9 @@ export class CollectorLease {
   }
 
   async #write(untilMs: number): Promise<boolean> {
-    const revision = await this.record.put(
-      { ...this.#previous, format: 1, holder: this.#holder, untilMs },
-      this.#revision,
-    );
-    this.#revision = revision ?? this.#revision;
+    const lease: UpkeepTurn = { ...this.previous, format: 1, holder: this.#holder, untilMs };
+    const revision = await this.record.put(lease, this.revision);
+    this.revision = revision ?? this.revision;
     return revision !== undefined;
   }
 }

@@ -1,13 +1,12 @@
 import { hasCode, messageOf } from '../../../schemas/errors.js';
 import type { StoreReport } from '../../../schemas/records/store.js';
 import type { VmState } from '../../../schemas/values/views.js';
-import type { Bus } from '../../../src/bus/bus.js';
 import { chunksOf } from '../format/manifest.js';
 import { forEachConcurrently } from '../stores/concurrency.js';
 import type { Store } from '../stores/store.js';
 import { fetchManifest } from '../stores/transfer.js';
 import { DigestSet } from './digest-set.js';
-import { listRoots } from './roots.js';
+import { listRoots, type RootRecords } from './roots.js';
 
 export interface Marks {
   /** The digests of the manifests and chunks that are in use. */
@@ -19,7 +18,7 @@ export interface Marks {
 
 /** The mark phase of garbage collection: finds every object that is in use. `assertMayContinue` throws to stop it. */
 export async function mark(
-  bus: Bus,
+  bus: RootRecords,
   store: Store,
   graceMs: number,
   assertMayContinue: () => Promise<void>,

@@ -8,7 +8,6 @@ import type { StoreReport } from '../../../schemas/records/store.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { RUN_LIMIT_MS } from './collect.js';
 import { type CollectorRequest, CollectorResponse, STOP_LIMIT_MS } from './collector-protocol.js';
-import { scheduleRecord } from './records.js';
 
 const POLL_MS = 60_000;
 
@@ -47,17 +46,11 @@ export async function collectPeriodically(options: PeriodicOptions): Promise<voi
 }
 
 /** Returns true if a collection is due and this host won the compare-and-set to run it. */
-async function claimNextRun(bus: Bus, everyMs: number): Promise<boolean> {
-  const record = scheduleRecord(bus);
-  const current = await record.get();
+async function claimNextRun({ store }: Pick<Bus, 'store'>, everyMs: number): Promise<boolean> {
+  const current = await store.schedule.get();
   if (current && current.value.untilMs > Date.now()) return false;
-  const claim = {
-    ...current?.value,
-    format: 1,
-    holder: randomUUID(),
-    untilMs: Date.now() + everyMs,
-  } as const;
-  return (await record.put(claim, current?.revision ?? 0)) !== undefined;
+  const claim = { format: 1, holder: randomUUID(), untilMs: Date.now() + everyMs } as const;
+  return (await store.schedule.put({ ...current?.value, ...claim }, current?.revision ?? 0)) !== undefined;
 }
 
 /** The collector has a process of its own, because its memory use grows with the fleet. */

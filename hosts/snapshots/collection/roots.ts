@@ -3,7 +3,9 @@ import type { Position } from '../../../schemas/records/position.js';
 import type { VmData } from '../../../schemas/records/vm.js';
 import type { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { snapshotTable, templateTable, vmTable } from '../../../src/bus/storage/table.js';
+
+/** The repositories whose records refer to snapshots. */
+export type RootRecords = Pick<Bus, 'vms' | 'snapshots' | 'templates'>;
 
 export interface Root {
   kind: 'vm' | 'snapshot' | 'template';
@@ -20,7 +22,7 @@ export interface Root {
  * A record that changes during the scan may be yielded twice. The snapshots of one that was deleted after
  * `deletedAfterMs` are still kept, as a fork that was requested before the delete may not have its own record yet.
  */
-export async function* listRoots(bus: Bus, deletedAfterMs = Infinity): AsyncGenerator<Root> {
+export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): AsyncGenerator<Root> {
   const toRoot = (
     kind: Root['kind'],
     name: string,
@@ -35,15 +37,15 @@ export async function* listRoots(bus: Bus, deletedAfterMs = Infinity): AsyncGene
   const read = { vms: 0, snapshots: 0, templates: 0 };
   // A digest can move from a table not yet read into one already read, so a second round reads what has changed.
   for (let round = 0; round < 2; round++) {
-    for await (const { value, revision } of vmTable(bus).entries(read.vms)) {
+    for await (const { value, revision } of bus.vms.entries(read.vms)) {
       read.vms = revision;
       if (value.vm) yield vmRoot(value.name, value.vm);
     }
-    for await (const { value, revision } of snapshotTable(bus).entries(read.snapshots)) {
+    for await (const { value, revision } of bus.snapshots.entries(read.snapshots)) {
       read.snapshots = revision;
       yield toRoot('snapshot', value.name, [value.digest, value.template.digest], value.deletedBy);
     }
-    for await (const { value, revision } of templateTable(bus).entries(read.templates)) {
+    for await (const { value, revision } of bus.templates.entries(read.templates)) {
       read.templates = revision;
       for (const { version, digest, deletedBy } of value.versions)
         yield toRoot('template', `${value.name}@${version}`, [digest], deletedBy);

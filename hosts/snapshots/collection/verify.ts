@@ -6,7 +6,7 @@ import { manifestKey, type Store, trashKey } from '../stores/store.js';
 import { fetchChunk, fetchManifest } from '../stores/transfer.js';
 import { checkBinding } from './bind.js';
 import { DigestSet } from './digest-set.js';
-import { type Root, listRoots } from './roots.js';
+import { type Root, listRoots, type RootRecords } from './roots.js';
 
 interface DamagedRoot extends Pick<Root, 'kind' | 'name'> {
   faults: string[];
@@ -20,7 +20,10 @@ interface Verification {
 }
 
 /** Reads every byte that a record refers to, and changes nothing. An outage is an error, never damage. */
-export async function verifyStore(bus: Bus, store: Store): Promise<Verification> {
+export async function verifyStore(
+  bus: RootRecords & Pick<Bus, 'store'>,
+  store: Store,
+): Promise<Verification> {
   await checkBinding(bus, store);
   const checker = new SnapshotChecker(store);
   const toCheck = new Set<string>();

@@ -4,7 +4,6 @@ import { Bus } from '../../../src/bus/bus.js';
 import { requireVersion } from '../../../src/bus/streams/version.js';
 import { openStore } from '../stores/open-store.js';
 import type { Store } from '../stores/store.js';
-import { bindingRecord } from './records.js';
 
 export interface BusAndStoreOptions {
   url: string;
@@ -22,7 +21,7 @@ export async function withBusAndStore<T>(
   try {
     // Records of another version could name snapshots in ways that this release would not see.
     await requireVersion(bus);
-    location ??= (await bindingRecord(bus).get())?.value.location ?? join(torporHome(), 'store');
+    location ??= (await bus.store.binding.get())?.value.location ?? join(torporHome(), 'store');
     return await use(bus, await openStore({ location, keyFile, mustExist: true }));
   } finally {
     await bus.close();

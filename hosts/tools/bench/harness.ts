@@ -4,7 +4,6 @@ import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../schemas/errors.js';
 import type { VmData } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { vmTable } from '../../../src/bus/storage/table.js';
 import type { CreateOptions, Torpor } from '../../../src/client/client.js';
 import type { Driver } from '../../drivers/driver.js';
 import { remove } from '../../snapshots/extents/files.js';
@@ -44,7 +43,7 @@ export interface Timing {
   phaseMs(...phases: Span['phase'][]): number;
 }
 
-/** What all benchmarks fraction: creating and hibernating agents, timing an action, and the samples so far. */
+/** What all benchmarks share: creating and hibernating agents, timing an action, and the samples so far. */
 export class Harness {
   readonly samples = new Samples();
 
@@ -106,7 +105,7 @@ export class Harness {
     const { client, folder, signal } = this.options;
     await client.evict(name, { signal });
     await untilAsleep(client, name, signal);
-    const vm = (await vmTable(this.bus).get(name))?.value.vm;
+    const vm = await this.bus.vms.find(name);
     if (!vm) throw new TorporError('internal', `The benchmark's ${name} has no record.`);
     const snapshot = await readLocal(join(folder, 'host/cache', vm.local.digest), vm.local.digest);
     const template = await readLocal(join(folder, 'host/cache', vm.template.digest), vm.template.digest);

@@ -1,6 +1,6 @@
 // Starts the agent's process for `torpor try`, with the libraries and environment that it would have in a guest.
 import { spawn } from 'node:child_process';
-import { chmodSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
@@ -17,8 +17,8 @@ const DRAIN_MS = 100;
 export function provideLibraries(folder: string): Record<string, string> {
   for (const name of ['bin', 'node_modules']) mkdirSync(join(folder, name));
   symlinkSync(inGuest('libraries/node'), join(folder, 'node_modules/torpor'));
-  writeFileSync(join(folder, 'bin/torpor-each'), '#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_EACH" "$@"\n');
-  chmodSync(join(folder, 'bin/torpor-each'), 0o755);
+  const script = '#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_EACH" "$@"\n';
+  writeFileSync(join(folder, 'bin/torpor-each'), script, { mode: 0o755 });
   const extended = (name: string, path: string): string =>
     [process.env[name], path].filter(Boolean).join(delimiter);
   return {

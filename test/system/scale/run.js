@@ -2,7 +2,6 @@
 import assert from 'node:assert/strict';
 import { readFile } from 'node:fs/promises';
 import { encodeJson } from '#dist/src/bus/storage/messages.js';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 import { modelHost, VM_MIB } from '../../support/model-fleet.js';
 import { range } from '../../support/until.js';
 import { World } from '../../support/world.js';
@@ -16,7 +15,7 @@ async function populate(world, count) {
   await world.start(modelHost({ lease: '15s', memoryMib: CAPACITY * VM_MIB }));
   await world.ask('first', 'count', { template: 'default' });
   await world.sleep('first');
-  const [{ value }, [event]] = [await vmTable(world.bus).get('first'), await world.events('first')];
+  const [{ value }, [event]] = [await world.bus.vms.get('first'), await world.events('first')];
   const copy = (name) =>
     Promise.all([
       world.bus.js.publish(

@@ -67,6 +67,8 @@ test('the set-up installs each package that doctor asks of a bare machine', asyn
     'console.log(JSON.stringify({ ...it.PROGRAMS.image, ...it.PROGRAMS.host }))',
   );
   assert.ok(asked.includes('qemu-system-x86'));
+  // An empty list would mean that doctor checks a program which has no package in apt-packages.ts.
+  assert.ok(findings.every(({ packages }) => packages?.length !== 0));
   assert.deepEqual(
     asked.filter((name) => !Object.values(JSON.parse(stdout)).includes(name)),
     [],

@@ -8,8 +8,6 @@ import { trashKey, GRACE_MS, manifestKey } from '#dist/hosts/snapshots/stores/st
 import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { collectPeriodically } from '#dist/hosts/snapshots/collection/periodic.js';
-import { readReport } from '#dist/hosts/snapshots/collection/records.js';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 import { assertDownloads, capture } from '../captures.js';
 import { range, until } from '../../../support/until.js';
 import { fleet, interrupted } from './fleet.js';
@@ -43,7 +41,7 @@ test('what no record names goes in two steps, and a dry run changes nothing', as
   assert.equal((await collect(bus, store)).freedObjects, 0);
   const report = await gc();
   assert.deepEqual([report.freedObjects, report.storedObjects, report.vms.running], [2, 7, 1]);
-  assert.deepEqual(await readReport(bus), report);
+  assert.deepEqual((await bus.store.report.get()).value, report);
   for (const snapshot of [own, earlier]) await assertDownloads(snapshot, store);
 });
 
@@ -116,7 +114,7 @@ test('nothing is freed while a needed manifest or a record cannot be read', asyn
   await store.delete(manifestKey(snapshot.digest));
   const first = await gc();
   assert.match(first.obstacle, /is missing/);
-  await vmTable(bus).put('a', { format: 2 }, (await vmTable(bus).get('a')).revision);
+  await bus.vms.put('a', { format: 2 }, (await bus.vms.get('a')).revision);
   const second = await gc();
   assert.match(second.obstacle, /Upgrade Torpor/);
   assert.deepEqual([first.setAsideObjects, second.setAsideObjects, second.freedObjects], [0, 0, 0]);
@@ -150,5 +148,5 @@ test('a host collects in a child process, which leaves a report', async (t) => {
   await until('it logs', () => lines.length > 0).finally(() => stopping.abort());
   await running;
   assert.equal(lines[0], 'The store was collected.');
-  assert.equal((await readReport(bus)).storedObjects, 3);
+  assert.equal((await bus.store.report.get()).value.storedObjects, 3);
 });

@@ -7,7 +7,6 @@ import { bindStore } from '#dist/hosts/snapshots/collection/bind.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
-import { snapshotTable, templateTable, vmTable } from '#dist/src/bus/storage/table.js';
 import { capture } from '../captures.js';
 import { makeFolder, removeFolder } from '../../../support/folders.js';
 
@@ -36,7 +35,7 @@ export async function fleet(t, options = {}) {
     table.put(value.name, value, (await table.get(value.name))?.revision ?? 0);
   const base = await capture(folder, 'template');
   await upload(base, store);
-  await write(templateTable(bus), {
+  await write(bus.templates, {
     ...TEMPLATE,
     versions: [{ ...TEMPLATE.versions[0], digest: base.digest }],
   });
@@ -50,7 +49,7 @@ export async function fleet(t, options = {}) {
     },
     setVm: (name, { digest }, more = {}) => {
       const pointer = { ...VM.vm.stored, digest };
-      return write(vmTable(bus), {
+      return write(bus.vms, {
         ...VM,
         name,
         vm: { ...VM.vm, template, local: pointer, stored: pointer, ...more },
@@ -58,7 +57,7 @@ export async function fleet(t, options = {}) {
     },
     setSnapshot: (name, { digest }, deletedMs) => {
       const deletedBy = deletedMs === undefined ? null : { seq: 1, timeUs: deletedMs * 1000 };
-      return write(snapshotTable(bus), { ...SNAPSHOT, name, digest, template, deletedBy });
+      return write(bus.snapshots, { ...SNAPSHOT, name, digest, template, deletedBy });
     },
     /** Each run counts as a grace after the last. */
     gc: (through = store) => collect(bus, through, { graceMs: 0 }),
