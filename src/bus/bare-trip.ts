@@ -2,21 +2,22 @@
 import { AckPolicy, StorageType } from '@nats-io/jetstream';
 import type { Bus } from './bus.js';
 
-/** It adds two streams, so it is only for a bus that will be thrown away. Gives the function that makes one trip. */
+/** Returns the function that makes one round trip. Use this only on a throwaway bus, because it adds two streams. */
 export async function serveBareTrips(server: Bus, sender: Bus): Promise<() => Promise<void>> {
   for (const name of ['request', 'reply'])
     await server.jsm.streams.add({ name, subjects: [`bare.${name}`], storage: StorageType.File });
   await server.jsm.consumers.add('request', { durable_name: 'server', ack_policy: AckPolicy.Explicit });
-  let heard = (): void => undefined;
-  let fail: (error: unknown) => void = heard;
+  let onReply = (): void => undefined;
+  let fail: (error: unknown) => void = onReply;
   const consumer = await server.js.consumers.get('request', 'server');
   await consumer.consume({
     callback: (message) => void server.js.publish('bare.reply', message.data).then(() => message.ack(), fail),
   });
-  sender.nc.subscribe('bare.reply', { callback: () => heard() });
+  sender.nc.subscribe('bare.reply', { callback: () => onReply() });
   return () =>
     new Promise((resolve, reject) => {
-      [heard, fail] = [resolve, reject];
+      onReply = resolve;
+      fail = reject;
       sender.js.publish('bare.request', 'ping').catch(reject);
     });
 }

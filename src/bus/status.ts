@@ -1,11 +1,8 @@
 // The answers to status requests. They come from the bus alone, so they wake nothing and need no owner.
 import pLimit from 'p-limit';
-import { LogRecord } from '../../schemas/records/agent.js';
-import { Effect } from '../../schemas/values/effects.js';
 import { TorporError } from '../../schemas/errors.js';
-import { Host } from '../../schemas/records/hosts.js';
 import { LIMITS } from '../../schemas/limits.js';
-import { parseStored } from '../../schemas/parsing/parse.js';
+import { Host } from '../../schemas/records/hosts.js';
 import { positionOf } from '../../schemas/records/position.js';
 import { snapshotViewOf, viewOf, type VmData } from '../../schemas/records/vm.js';
 import {
@@ -15,28 +12,22 @@ import {
   type StatusResponse,
   type StatusSubject,
 } from '../../schemas/requests/status.js';
+import { Effect } from '../../schemas/values/effects.js';
 import { Timer } from '../../schemas/values/timers.js';
 import { Letter, Template, type Vm } from '../../schemas/values/views.js';
 import type { Bus } from './bus.js';
-import { eachDeadLetter } from './repositories/dead-letters.js';
-import { effectTable } from './repositories/effects.js';
-import { eachFork } from './repositories/forks.js';
 import { unknownVm } from './repositories/records/vms.js';
-import { eachMessage } from './storage/messages.js';
 import { Page, pageByName, pageBySequence } from './storage/pages.js';
-import { serve } from './connection/rpc.js';
-import { STREAM } from './streams/definitions.js';
-import { subjects } from './streams/subjects.js';
-import { hostTable, snapshotTable, templateTable, timerTable, vmTable } from './storage/table.js';
 
-/** For each subject, so that a flood of requests cannot use up a worker's memory. */
-const [ANSWERS_AT_ONCE, MOST_WAITING] = [8, 10_000];
+/** These limits apply to each subject, so that a flood of requests cannot use up a worker's memory. */
+const ANSWERS_AT_ONCE = 8;
+const MAX_WAITING = 10_000;
 
 export { unknownVm } from './repositories/records/vms.js'; // SHIM
 
 /** A deleted VM is found, in the state `deleted`, until its name is used again. */
-export async function getVm(bus: Bus, name: string): Promise<{ ok: true; vm: Vm }> {
-  const record = await vmTable(bus).get(name);
+export async function getVm(bus: Pick<Bus, 'vms'>, name: string): Promise<{ ok: true; vm: Vm }> {
+  const record = await bus.vms.get(name);
   const vm = record && viewOf(record.value);
   if (!vm) throw unknownVm(name);
   return { ok: true, vm };
@@ -47,13 +38,13 @@ type Answers = { [S in StatusSubject]: (bus: Bus, request: StatusRequest<S>) => 
 const ANSWERS: Answers = {
   'status.vm.get': (bus, { vm }) => getVm(bus, vm),
   async 'status.vm.list'(bus, request) {
-    const { items, next } = await pageByName(vmTable(bus), request, (record) =>
+    const { items, next } = await pageByName(bus.vms, request, (record) =>
       record.vm?.state === 'deleted' ? undefined : viewOf(record),
     );
     return { ok: true, vms: items, next };
   },
   async 'status.snapshot.list'(bus, request) {
-    const { items, next } = await pageByName(snapshotTable(bus), request, (record) =>
+    const { items, next } = await pageByName(bus.snapshots, request, (record) =>
       record.deletedBy ? undefined : snapshotViewOf(record),
     );
     return { ok: true, snapshots: items, next };
@@ -63,31 +54,30 @@ const ANSWERS: Answers = {
     return { ok: true, templates: items, next };
   },
   async 'status.host.list'(bus, request) {
-    const { items, next } = await pageByName(hostTable(bus), request, (record) => Host.parse(record));
+    const { items, next } = await pageByName(bus.hosts, request, (record) => Host.parse(record));
     return { ok: true, hosts: items, next };
   },
   async 'status.vm.logs'(bus, { vm, after = 0 }) {
-    const stored = eachMessage(bus, STREAM.logs, subjects.log((await dataOf(bus, vm)).uid), after + 1);
-    const { items, next } = await pageBySequence(stored, ({ data, position: { seq, timeUs } }) => [
+    const stored = bus.logs.each((await requireVm(bus, vm)).uid, after);
+    const { items, next } = await pageBySequence(stored, ({ seq, timeUs, text }) => [
       seq,
-      { seq, time: toTime(timeUs), text: parseStored(LogRecord, data, 'log').text },
+      { seq, time: toTime(timeUs), text },
     ]);
     return { ok: true, pieces: items, next };
   },
   async 'status.fork.list'(bus, { vm, scope = 'children', after = 0 }) {
-    const { items, next } = await pageBySequence(
-      eachFork(bus, await dataOf(bus, vm), scope, after),
-      (entry) => entry,
-    );
+    const stored = bus.forks.list(await requireVm(bus, vm), scope, after);
+    const { items, next } = await pageBySequence(stored, (entry) => entry);
     return { ok: true, forks: items, next };
   },
   async 'status.timer.list'(bus, { vm }) {
-    const [{ uid }, record] = [await dataOf(bus, vm), await timerTable(bus).get(vm)];
+    const { uid } = await requireVm(bus, vm);
+    const record = await bus.timers.get(vm);
     const timers = record?.value.uid === uid ? record.value.timers : [];
     return { ok: true, timers: timers.map((timer) => Timer.parse(timer)) };
   },
   async 'status.effect.list'(bus, { vm, scope = 'vm', after }) {
-    const stored = effectTable(bus, await dataOf(bus, vm), scope).entries(after);
+    const stored = bus.effects.of(await requireVm(bus, vm), scope).entries(after);
     const { items, next } = await pageBySequence(stored, ({ value, revision }) => [
       revision,
       Effect.parse(value),
@@ -95,7 +85,7 @@ const ANSWERS: Answers = {
     return { ok: true, effects: items, next };
   },
   async 'status.letter.list'(bus, { vm, after = 0 }) {
-    const { items, next } = await pageBySequence(eachDeadLetter(bus, vm, after), ({ seq, key, letter }) => [
+    const { items, next } = await pageBySequence(bus.deadLetters.each(vm, after), ({ seq, key, letter }) => [
       seq,
       Letter.parse({ ...letter, letter: key, sentAt: toTime(positionOf(key).timeUs) }),
     ]);
@@ -113,16 +103,16 @@ export function answerStatus<S extends StatusSubject>(
 
 export function serveStatus(bus: Bus): void {
   for (const subject of Object.keys(STATUS) as StatusSubject[]) {
-    const inTurn = pLimit(ANSWERS_AT_ONCE);
-    serve<StatusRequest<StatusSubject>>(bus, subject, STATUS[subject].request, (request) => {
-      if (inTurn.pendingCount < MOST_WAITING) return inTurn(() => answerStatus(bus, subject, request));
-      throw new TorporError('queue_full', `${MOST_WAITING} requests wait on ${subject}. Try again later.`);
+    const limit = pLimit(ANSWERS_AT_ONCE);
+    bus.live.status(subject).serve((request) => {
+      if (limit.pendingCount < MAX_WAITING) return limit(() => answerStatus(bus, subject, request));
+      throw new TorporError('queue_full', `${MAX_WAITING} requests wait on ${subject}. Try again later.`);
     });
   }
 }
 
-async function dataOf(bus: Bus, name: string): Promise<VmData> {
-  const vm = (await vmTable(bus).get(name))?.value.vm;
+async function requireVm(bus: Bus, name: string): Promise<VmData> {
+  const vm = await bus.vms.find(name);
   if (!vm) throw unknownVm(name);
   return vm;
 }
@@ -137,18 +127,17 @@ async function pageOfTemplates(
   { after = '', limit = LIMITS.pageItems }: PageRequest,
 ): Promise<{ items: Template[]; next: string | null }> {
   const [afterName = '', afterVersion] = after.split('@');
-  const table = templateTable(bus);
-  const names = await table.namesAfter(afterName, limit + 1);
+  const names = await bus.templates.namesAfter(afterName, limit + 1);
   if (afterVersion !== undefined) names.unshift(afterName);
-  const filling = new Page<Template>();
+  const page = new Page<Template>();
   let next = after;
   for (const name of names.slice(0, limit)) {
-    for (const entry of (await table.get(name))?.value.versions ?? []) {
+    for (const entry of (await bus.templates.get(name))?.value.versions ?? []) {
       if (entry.deletedBy || (name === afterName && entry.version <= Number(afterVersion))) continue;
-      if (!filling.add(Template.parse({ name, ...entry }))) return { items: filling.items, next };
+      if (!page.add(Template.parse({ name, ...entry }))) return { items: page.items, next };
       next = `${name}@${entry.version}`;
     }
     next = name;
   }
-  return { items: filling.items, next: names.length > limit ? next : null };
+  return { items: page.items, next: names.length > limit ? next : null };
 }

@@ -1,3 +1,4 @@
+// Finds the URL of the bus, and parses it.
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -28,18 +29,18 @@ export function busFileIn(folder: string): string {
   return join(folder, 'bus.json');
 }
 
-/** The given address, else `NATS_URL`. Undefined means the bus of `torpor up`. */
-export function namedBusUrl(given?: string): string | undefined {
-  return given?.trim() || process.env.NATS_URL?.trim() || undefined;
+/** The `url` argument, else `NATS_URL`. Undefined means the bus of `torpor up`. */
+export function namedBusUrl(url?: string): string | undefined {
+  return url?.trim() || process.env.NATS_URL?.trim() || undefined;
 }
 
 /** The named address, else that of `torpor up`, which is waited for if it is starting. */
-export async function findBusUrl(given?: string, signal?: AbortSignal): Promise<string> {
-  const named = namedBusUrl(given);
+export async function findBusUrl(url?: string, signal?: AbortSignal): Promise<string> {
+  const named = namedBusUrl(url);
   if (named !== undefined) return named;
   await untilStarted(torporHome(), signal);
-  const url = await readBusFile(torporHome());
-  if (url) return url;
+  const privateUrl = await readBusFile(torporHome());
+  if (privateUrl) return privateUrl;
   throw new TorporError(
     'bus_unavailable',
     `No bus was found. Start one with "torpor up", or set NATS_URL. If it is running, set TORPOR_HOME to its folder, as it is not in ${torporHome()}.`,
@@ -47,7 +48,7 @@ export async function findBusUrl(given?: string, signal?: AbortSignal): Promise<
 }
 
 export interface Address {
-  /** Without credentials, so they can be shown. */
+  /** Each is `host:port`, without credentials, so it can be shown. */
   servers: string[];
   user?: string;
   pass?: string;
@@ -65,7 +66,8 @@ export function parseAddress(urls: string): Address {
         throw new RangeError(url.protocol);
       address.servers.push(`${url.hostname}:${url.port || 4222}`);
       if (url.protocol === 'tls:') address.tls = {};
-      const [user, pass] = [decodeURIComponent(url.username), decodeURIComponent(url.password)];
+      const user = decodeURIComponent(url.username);
+      const pass = decodeURIComponent(url.password);
       if (pass !== '') Object.assign(address, { user, pass });
       else if (user !== '') address.token = user;
     } catch {

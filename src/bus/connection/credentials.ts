@@ -1,4 +1,4 @@
-// Who we are to the bus, and whom we trust. The variables are those of the `nats` command line.
+// Turns credentials and TLS files into the client's options. The variables are those of the `nats` command line.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
@@ -23,17 +23,17 @@ export const Credentials = z.strictObject({
   credsFile: Text,
   /** A file with a user's nkey seed. The default is `NATS_NKEY`. */
   nkeyFile: Text,
-  /** Without a password it is a token. The default is `NATS_USER`. */
+  /** A user without a password is sent as a token. The default is `NATS_USER`. */
   user: Text,
   /** The default is `NATS_PASSWORD`. */
   password: Text,
   /** The PEM certificates to trust instead of the public ones. The default is `NATS_CA`. */
   caFile: Text,
-  /** Our PEM certificate. The default is `NATS_CERT`. */
+  /** The client's PEM certificate. The default is `NATS_CERT`. */
   certFile: Text,
-  /** Its key. The default is `NATS_KEY`. */
+  /** The client certificate's key. The default is `NATS_KEY`. */
   keyFile: Text,
-  /** Where answers to us go. The default is `NATS_INBOX_PREFIX`, or else `_INBOX.<user>`, or else `_INBOX`. */
+  /** The prefix of the reply subjects. The default is `NATS_INBOX_PREFIX`, or else `_INBOX.<user>`, or else `_INBOX`. */
   inboxPrefix: z
     .string()
     .regex(/^[^\s.*>]+(\.[^\s.*>]+)*$/, 'use a subject without wildcards, such as "_INBOX.host"')
@@ -65,10 +65,10 @@ const IDENTITY = ['credsFile', 'nkeyFile', 'user', 'password'] as const;
 /** Checks every file now, so that a fault in one is not taken for an outage. */
 export function accessOptions(
   address: Address,
-  given: Credentials,
+  explicit: Credentials,
   environment: NodeJS.ProcessEnv,
 ): NodeConnectionOptions {
-  const chosen = choose(address, given, environment);
+  const chosen = choose(address, explicit, environment);
   const identity = identityOptions(chosen);
   const ownInbox = isName(identity.user) ? `_INBOX.${identity.user}` : '_INBOX';
   return {
@@ -80,9 +80,9 @@ export function accessOptions(
 }
 
 /** An identity comes whole from one place: the options, else the address, else the environment. */
-function choose(address: Address, given: Credentials, environment: NodeJS.ProcessEnv): Credentials {
+function choose(address: Address, explicit: Credentials, environment: NodeJS.ProcessEnv): Credentials {
   const keys = Credentials.keyof().options;
-  const options = parse(Credentials, given, 'connection options');
+  const options = parse(Credentials, explicit, 'connection options');
   const ambient: Credentials = Object.fromEntries(
     keys.map((key) => [key, environment[VARIABLE[key]] || undefined]),
   );
@@ -122,7 +122,7 @@ function signer(
     try {
       latest = read();
     } catch {
-      // It may be in the middle of being replaced, and what it held may still be good.
+      // The file may be in the middle of being replaced, and its earlier content may still be valid.
     }
     return latest(nonce);
   };
@@ -145,7 +145,7 @@ function tlsOptions(address: Address, { caFile, certFile, keyFile }: Credentials
   if (certFile && keyFile) checkPair(certFile, keyFile);
   else if (certFile || keyFile)
     throw invalid('A client certificate and its key go together. Set both NATS_CERT and NATS_KEY.');
-  // By path, as the client then reads them at each connection.
+  // The files are passed by path, so that the client reads them again at each connection.
   const tls = {
     ...(caFile && { caFile }),
     ...(certFile && keyFile && { certFile, keyFile }),

@@ -13,7 +13,7 @@ export function isDiskFull(error: unknown): boolean {
   return error instanceof JetStreamApiError && OUT_OF_DISK.test(error.message);
 }
 
-/** nats-server 2.15 gives no answer at all to a write that fails, so `torpor up` tells whoever asks. */
+/** nats-server 2.15 gives no answer at all to a write that fails, so `torpor up` answers this subject while its disk is full. */
 export function sayDiskIsFull(nc: NatsConnection): void {
   nc.subscribe(SUBJECT, {
     callback(error, message) {

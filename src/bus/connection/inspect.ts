@@ -1,4 +1,4 @@
-// Whether the bus can keep the promises that rest on it.
+// Checks the servers' versions and settings, on which Torpor's guarantees of durability depend.
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
@@ -6,7 +6,7 @@ import { decodeJson } from '../../../schemas/parsing/parse.js';
 import type { Connection } from './connection.js';
 import { CLUSTER_REPLICAS, STREAM_NAMES } from '../streams/definitions.js';
 
-/** Only the system account may read a server's settings. deploy/nats/roles.conf lends us that on this subject. */
+/** Only the system account may read a server's settings. deploy/nats/roles.conf exports them to hosts on this subject. */
 const SETTINGS_SUBJECT = 'torpor.bus.settings';
 const SETTINGS_WAIT_MS = 1000;
 
@@ -21,7 +21,7 @@ const Settings = z.object({
 interface Server {
   name: string;
   version: string;
-  /** Undefined if it cannot be known. */
+  /** Whether it syncs each write to disk. Undefined if its settings cannot be read. */
   syncsAlways?: boolean;
 }
 
@@ -45,19 +45,20 @@ export function requireServer(bus: Connection): void {
 }
 
 /**
- * Gives a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
- * server is too old. Streams that do not exist yet are passed over.
+ * Returns a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
+ * server is too old. Streams that do not exist yet are skipped.
  */
 export async function inspectBus(bus: Connection): Promise<string[]> {
   const servers = await findServers(bus);
   for (const server of servers) requireVersion(server, bus.isCluster);
-  const warnings = servers.flatMap((server) => judgeSync(server, bus.isCluster));
-  return bus.isCluster ? [...warnings, ...(await judgeReplicas(bus))] : warnings;
+  const warnings = servers.flatMap((server) => syncWarnings(server, bus.isCluster));
+  return bus.isCluster ? [...warnings, ...(await replicaWarnings(bus))] : warnings;
 }
 
 /** A server's default is to sync every two minutes, so a setting that cannot be seen gets a warning too. */
-function judgeSync(server: Server, isCluster: boolean): string[] {
-  const [title, remedy] = [titleOf(server, isCluster), 'Set "sync_interval: always" in its jetstream block'];
+function syncWarnings(server: Server, isCluster: boolean): string[] {
+  const title = titleOf(server, isCluster);
+  const remedy = 'Set "sync_interval: always" in its jetstream block';
   if (server.syncsAlways === undefined) {
     return [
       `${title} does not show whether it syncs each message. By default it does not, and a power cut can lose acknowledged ones. ${remedy}, and lend hosts ${SETTINGS_SUBJECT} as deploy/nats/roles.conf does.`,
@@ -79,25 +80,29 @@ function titleOf({ name, version }: Server, isCluster: boolean): string {
   return `nats-server ${version}${isCluster ? ` (${name})` : ''}`;
 }
 
-/** Those that tell their settings, and in any case the one that we are connected to. */
+/** The servers that report their settings, and in any case the one that we are connected to. */
 async function findServers(bus: Connection): Promise<Server[]> {
   const { server_name: name = '', version = '0' } = bus.nc.info ?? {};
   const servers = new Map<string, Server>([[name, { name, version }]]);
   try {
     const answers = await bus.nc.requestMany(SETTINGS_SUBJECT, '', { maxWait: SETTINGS_WAIT_MS });
     for await (const { data } of answers) {
-      const told = Settings.safeParse(decodeJson(data, 'settings')).data?.data;
-      if (!told) continue;
-      const syncsAlways = told.jetstream.config.sync_always;
-      servers.set(told.server_name, { name: told.server_name, version: told.version, syncsAlways });
+      const settings = Settings.safeParse(decodeJson(data, 'settings')).data?.data;
+      if (!settings) continue;
+      const syncsAlways = settings.jetstream.config.sync_always;
+      servers.set(settings.server_name, {
+        name: settings.server_name,
+        version: settings.version,
+        syncsAlways,
+      });
     }
   } catch {
-    // Most buses do not lend the subject, and their settings stay unknown.
+    // Most buses do not export the subject, and their settings stay unknown.
   }
   return [...servers.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
-async function judgeReplicas(bus: Connection): Promise<string[]> {
+async function replicaWarnings(bus: Connection): Promise<string[]> {
   const thin = await bus.call(async () => {
     const names: string[] = [];
     for await (const { config } of bus.jsm.streams.list())

@@ -1,4 +1,4 @@
-// The failures that waiting cannot mend, each with its remedy.
+// Recognises the refusals that a retry cannot fix (credentials, TLS, permissions), and names a remedy for each.
 import { errors } from '@nats-io/transport-node';
 import { TorporError } from '../../../schemas/errors.js';
 
@@ -6,7 +6,7 @@ const CHECK_IDENTITY =
   'Check the credentials in NATS_URL, NATS_CREDS, NATS_NKEY, or NATS_USER and NATS_PASSWORD.';
 const SET_CERTIFICATE = 'Set NATS_CERT and NATS_KEY to a client certificate that the bus trusts.';
 
-/** By the codes of Node and OpenSSL. The first match counts. */
+/** The remedy for each error code of Node and OpenSSL. The first match counts. */
 const TLS_REMEDIES: [code: RegExp, remedy: string][] = [
   [/^ERR_TLS_CERT_ALTNAME_INVALID$/, "Use a name in NATS_URL that the bus's certificate has."],
   [/^CERT_(HAS_EXPIRED|NOT_YET_VALID)$/, "Renew the bus's certificate, or correct this machine's clock."],
@@ -17,7 +17,7 @@ const TLS_REMEDIES: [code: RegExp, remedy: string][] = [
   ],
 ];
 
-/** Undefined if the connection may succeed later. */
+/** The remedy for a refused connection. Undefined if the connection may succeed later. */
 export function remedyForRefusal(error: unknown): string | undefined {
   for (const cause of causesOf(error)) {
     if (cause instanceof errors.UserAuthenticationExpiredError) return 'Renew the credentials in NATS_CREDS.';
@@ -37,7 +37,7 @@ export function isCertificateRefused(error: unknown): error is Error {
   return remedyForRefusal(error) === SET_CERTIFICATE;
 }
 
-/** Undefined unless the bus's permissions caused the error. */
+/** A `forbidden` error if the bus's permissions caused this error, and else undefined. */
 export function asDenial(error: unknown): TorporError | undefined {
   const denied = causesOf(error).find((cause) => cause instanceof errors.PermissionViolationError);
   if (!denied) return undefined;

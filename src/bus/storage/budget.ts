@@ -1,15 +1,16 @@
-// One VM's share of a stream. JetStream cannot count bytes by subject, so each message carries a running total in a
-// header, and the bytes in use are the newest total less the oldest.
+// One VM's byte budget in a stream. JetStream cannot count bytes by subject, so each message carries a running total
+// in a header, and the bytes in use are the newest total less the oldest.
 import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../schemas/budgets.js';
 import { type HeaderList, headerValue } from '../../../schemas/values/headers.js';
 import type { Connection } from '../connection/connection.js';
-import { append, deleteMessage, eachMessage, lastMessage, type Message, nextMessage } from './messages.js';
+import type { Message } from '../stored.js';
 import { STREAM } from '../streams/definitions.js';
+import { append, deleteMessage, eachMessage, lastMessage, nextMessage } from './messages.js';
 import { UnreadMessages } from './unread.js';
 
 const TALLY_HEADER = 'Torpor-Tally';
 
-/** Offsets in all the bytes that the VM has ever stored here. Those below `floor` are known to be gone. */
+/** A message's `start` and `end` among all the bytes that the VM has ever stored here. Those below `floor` are gone. */
 interface Tally {
   floor: number;
   start: number;
@@ -21,7 +22,7 @@ type Kind = Exclude<keyof typeof BUDGETS, 'inbox'>;
 /** Users subscribe to these, so a message stays until every durable subscriber has acknowledged it. */
 const SUBSCRIBED: Kind[] = ['replies', 'outbox'];
 
-/** It remembers the total between calls, so the VM's owner should keep one and others should not. */
+/** The total is cached between calls, so only the VM's owner may keep an instance. Others make one for each use. */
 export class StreamBudget {
   readonly #unread: UnreadMessages | undefined;
   #tally: Tally | undefined;
@@ -34,7 +35,7 @@ export class StreamBudget {
     this.#unread = SUBSCRIBED.includes(kind) ? new UnreadMessages(bus, STREAM[kind]) : undefined;
   }
 
-  /** Reads the total afresh from the newest message, and gives that message. */
+  /** Reads the total afresh from the newest message, and returns that message. */
   async newest(): Promise<Message | undefined> {
     const newest = await lastMessage(this.bus, STREAM[this.kind], this.filter);
     this.#tally = tallyOf(newest);
@@ -80,13 +81,14 @@ export class StreamBudget {
   /** Has `write` store a message with these headers among its own, and counts it unless `write` throws. */
   async charge<T>(bytes: number, write: (headers: HeaderList) => Promise<T>): Promise<T> {
     const tally = await this.load();
-    const [start, end] = [tally.end, tally.end + bytes + MESSAGE_OVERHEAD_BYTES];
+    const start = tally.end;
+    const end = start + bytes + MESSAGE_OVERHEAD_BYTES;
     const written = await write([[TALLY_HEADER, [tally.floor, start, end].join(' ')]]);
     Object.assign(tally, { start, end });
     return written;
   }
 
-  /** For a stream in which the newest messages matter most. */
+  /** Stores a message, and removes the oldest ones if the budget needs that. */
   async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
     await this.makeRoom(data.length);
     await this.charge(data.length, (tally) => append(this.bus, subject, data, [...headers, ...tally], id));
@@ -96,7 +98,7 @@ export class StreamBudget {
     return end - floor + bytes + MESSAGE_OVERHEAD_BYTES <= BUDGETS[this.kind];
   }
 
-  /** Also raises the floor to it. */
+  /** Reads the VM's oldest message, and raises the floor to its start. */
   async #oldest(tally: Tally): Promise<Message | undefined> {
     const oldest = await nextMessage(this.bus, STREAM[this.kind], this.filter, 0);
     tally.floor = oldest ? Math.max(tally.floor, tallyOf(oldest).start) : tally.end;

@@ -1,12 +1,13 @@
 import { parseStored } from '../../../schemas/parsing/parse.js';
 import type { Connection } from '../connection/connection.js';
-import { append, deleteMessage, eachMessage, encodeJson } from './messages.js';
+import { encodeJson } from '../stored.js';
+import { append, deleteMessage, eachMessage } from './messages.js';
 import type { StoredSchema } from './table.js';
 
-/** Records on one subject, oldest first, for their only writer. They are read once, when first needed. */
+/** The records on one subject, oldest first. They are read once and then cached, so there must be only one writer. */
 export class List<T> {
   #sequences: Map<T, number> | undefined;
-  /** Empty messages. One keeps a last record from being alone on its subject: see `deleteUnlessNewest`. */
+  /** Empty messages that keep the last record from being alone on its subject. See `deleteUnlessNewest` for why. */
   #fillers: number[] = [];
 
   constructor(
@@ -20,21 +21,19 @@ export class List<T> {
     return [...(await this.#read()).keys()];
   }
 
-  /** `id` names the record among all that the subject will ever have. */
+  /** `id` must be unique among all the records that the subject will ever have. */
   async add(record: T, id: string): Promise<void> {
     const sequences = await this.#read();
-    sequences.set(
-      record,
-      await append(this.bus, this.subject, encodeJson(record), [], `${this.subject}-${id}`),
-    );
+    const seq = await append(this.bus, this.subject, encodeJson(record), [], `${this.subject}-${id}`);
+    sequences.set(record, seq);
     if (sequences.size > 1) await this.#removeFillers();
   }
 
-  async removeWhere(isOver: (record: T) => boolean): Promise<void> {
+  async removeWhere(shouldRemove: (record: T) => boolean): Promise<void> {
     const sequences = await this.#read();
-    const over = [...sequences].filter(([record]) => isOver(record));
-    const isOneLeft = sequences.size - over.length === 1;
-    for (const [record, seq] of over) {
+    const unwanted = [...sequences].filter(([record]) => shouldRemove(record));
+    const isOneLeft = sequences.size - unwanted.length === 1;
+    for (const [record, seq] of unwanted) {
       if (isOneLeft && sequences.size + this.#fillers.length === 2)
         this.#fillers.push(await append(this.bus, this.subject, new Uint8Array(), []));
       await deleteMessage(this.bus, this.stream, seq);

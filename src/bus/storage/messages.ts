@@ -47,7 +47,7 @@ export async function getMessage(
   return stored ? fromStored(stored) : undefined;
 }
 
-/** Compares the time as well, because a bus that has lost its tail gives the sequence to another message. */
+/** The message at a position. The time is compared too, because a bus that lost its tail reuses sequences. */
 export async function messageAt(
   bus: Connection,
   stream: string,
@@ -58,9 +58,9 @@ export async function messageAt(
 }
 
 /**
- * Deletes a message, unless it is the newest of several on its subject. It then gives the oldest of those, and the
- * caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that this is its
- * newest, and a read by subject then misses an older one. So a queue must never lose its newest message early.
+ * Deletes a message, unless it is the newest of several on its subject. In that case it returns the oldest of those,
+ * and the caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that this is
+ * the newest that it had, and a read by subject then misses an older one. So a queue must not lose its newest early.
  */
 export async function deleteUnlessNewest(
   bus: Connection,
@@ -74,7 +74,7 @@ export async function deleteUnlessNewest(
   return undefined;
 }
 
-/** For a subject that has one message, or whose oldest goes first. Otherwise see `deleteUnlessNewest`. */
+/** Use this for a subject's only or oldest message, and `deleteUnlessNewest` for any other. */
 export function deleteMessage(bus: Connection, stream: string, seq: number): Promise<void> {
   return bus.call(async () => {
     try {
@@ -131,7 +131,7 @@ function refuseIfFull(error: unknown): never {
   );
 }
 
-/** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Undefined if it is not. */
+/** Publishes only if the subject's last message is at `expectedSeq`, or 0 for none. Returns undefined otherwise. */
 export function publishAfter(
   bus: Connection,
   subject: string,
@@ -142,12 +142,8 @@ export function publishAfter(
 ): Promise<number | undefined> {
   return bus.call(async () => {
     try {
-      return (
-        await bus.js.publish(subject, data, {
-          headers: toHeaders(headers),
-          expect: { lastSubjectSequence: expectedSeq },
-        })
-      ).seq;
+      const options = { headers: toHeaders(headers), expect: { lastSubjectSequence: expectedSeq } };
+      return (await bus.js.publish(subject, data, options)).seq;
     } catch (error) {
       if (isJetStreamError(error, 'wrongSequence')) return undefined;
       if (whenFull === 'refuse') refuseIfFull(error);
@@ -178,7 +174,7 @@ function fromStored(stored: StoredMsg): Message {
   };
 }
 
-/** The server stores headers that the client throws on. Such a message must not block its lane. */
+/** The server stores headers that the client cannot parse. They count as an invalid id, so as not to block a lane. */
 export function fromHeaders(read: () => MsgHdrs | undefined): HeaderList {
   try {
     const list: HeaderList = [];

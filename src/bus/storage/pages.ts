@@ -5,14 +5,14 @@ import type { Table } from './table.js';
 
 /** Leaves room for the fields around the items. */
 const PAGE_BYTES = LIMITS.messageBytes - 1024;
-/** More would outlive the young heap, and make a worker that is listed grow. */
+/** More records at once would survive V8's young generation, and make the answering worker's heap grow. */
 const READS_AT_ONCE = 25;
 
 export class Page<Item> {
   readonly items: Item[] = [];
   #bytes = 0;
 
-  /** False if the item does not fit. An empty page takes any item, so that a list always gets on. */
+  /** False if the item does not fit. An empty page takes any item, so that paging always advances. */
   add(item: Item): boolean {
     const bytes = this.#bytes + Buffer.byteLength(JSON.stringify(item)) + 1;
     if (bytes > PAGE_BYTES && this.items.length > 0) return false;
@@ -22,7 +22,7 @@ export class Page<Item> {
   }
 }
 
-/** For things that are read in the order of their sequences. */
+/** Fills a page from items in the order of their sequences. `next` is the sequence to go on after. */
 export async function pageBySequence<T, View>(
   stored: AsyncIterable<T>,
   view: (item: T) => [seq: number, View],
@@ -38,7 +38,7 @@ export async function pageBySequence<T, View>(
   return { items: page.items, next: null };
 }
 
-/** The limit counts tombstones too, so a page can be short, or empty, and still have a next. */
+/** Fills a page from a table. The limit counts deleted records too, so a short or empty page can have a `next`. */
 export async function pageByName<T, View>(
   table: Table<T>,
   { after = '', limit = LIMITS.pageItems }: PageRequest,

@@ -1,23 +1,16 @@
 import type { z } from 'zod';
-import { TimersRecord } from '../../../schemas/records/agent.js';
-import { HostRecord } from '../../../schemas/records/hosts.js';
-import { Name } from '../../../schemas/values/names.js';
 import { parse, parseStored } from '../../../schemas/parsing/parse.js';
-import { SnapshotRecord, TemplateRecord, VmRecord } from '../../../schemas/records/vm.js';
+import { Name } from '../../../schemas/values/names.js';
+import type { Bus } from '../bus.js'; // OLD-API
 import type { Connection } from '../connection/connection.js';
-import {
-  deleteMessage,
-  eachMessage,
-  encodeJson,
-  lastMessage,
-  publishAfter,
-  subjectsUnder,
-} from './messages.js';
-import { namesAfter } from './name-index.js';
-import type { Revised } from '../stored.js';
-import { TABLE, type TableLocation } from '../streams/definitions.js';
+import { encodeJson, type Revised } from '../stored.js';
+import type { TableLocation } from '../streams/definitions.js';
+import { deleteMessage, eachMessage, lastMessage, publishAfter, subjectsUnder } from './messages.js';
+import { NameIndex } from './name-index.js';
 
 export type { Revised } from '../stored.js'; // SHIM
+
+export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
 
 /** One record of a table, with the table's `get` and `put`. */
 export interface SingleRecord<T> {
@@ -25,78 +18,63 @@ export interface SingleRecord<T> {
   put(value: T, revision: number): Promise<number | undefined>;
 }
 
-export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
-
-/** Records, one to a subject, that change only by compare-and-set. */
+/** Named records, one on each subject, that change only by compare-and-set. */
 export class Table<T> {
-  readonly #stream: string;
-  readonly #prefix: string;
+  #nameIndex: NameIndex | undefined;
 
   constructor(
     protected readonly bus: Connection,
-    { stream, prefix }: TableLocation,
+    private readonly location: TableLocation,
     private readonly schema: StoredSchema<T>,
-  ) {
-    this.#stream = stream;
-    this.#prefix = prefix;
-  }
+  ) {}
 
   async get(name: string): Promise<Revised<T> | undefined> {
-    const message = await lastMessage(this.bus, this.#stream, this.#subject(name));
-    return (
-      message && {
-        value: parseStored(this.schema, message.data, `record of ${name}`),
-        revision: message.position.seq,
-      }
-    );
+    const message = await lastMessage(this.bus, this.location.stream, this.#subject(name));
+    if (!message) return undefined;
+    return {
+      value: parseStored(this.schema, message.data, `record of ${name}`),
+      revision: message.position.seq,
+    };
   }
 
   /** Returns the new revision, or undefined if someone else wrote since `revision`, which is 0 for a new name. */
   async put(name: string, value: T, revision: number): Promise<number | undefined> {
-    const [subject, data] = [this.#subject(name), encodeJson(value)];
-    const written = await publishAfter(
-      this.bus,
-      subject,
-      data,
-      [],
-      revision,
-      this.#stream.startsWith('KV_') ? 'wait' : 'refuse',
-    );
+    const { stream } = this.location;
+    const subject = this.#subject(name);
+    const data = encodeJson(value);
+    const whenFull = stream.startsWith('KV_') ? 'wait' : 'refuse';
+    const written = await publishAfter(this.bus, subject, data, [], revision, whenFull);
     if (written !== undefined) return written;
     // The other writer may be our own first try, which timed out and still landed.
-    const standing = await lastMessage(this.bus, this.#stream, subject);
-    return standing && Buffer.compare(standing.data, data) === 0 ? standing.position.seq : undefined;
+    const current = await lastMessage(this.bus, stream, subject);
+    return current && Buffer.compare(current.data, data) === 0 ? current.position.seq : undefined;
   }
 
-  /** By the time of their latest change. */
+  /** The records, in the order of their latest change. */
   async *entries(afterRevision = 0): AsyncGenerator<Revised<T>> {
-    for await (const { data, position } of eachMessage(
-      this.bus,
-      this.#stream,
-      `${this.#prefix}*`,
-      afterRevision + 1,
-    ))
+    const { stream, prefix } = this.location;
+    for await (const { data, position } of eachMessage(this.bus, stream, `${prefix}*`, afterRevision + 1))
       yield { value: parseStored(this.schema, data, 'record'), revision: position.seq };
   }
 
-  /** Does nothing if the record has changed since. */
+  /** Removes the record that has this revision. Does nothing if the record has changed since. */
   remove(revision: number): Promise<void> {
-    return deleteMessage(this.bus, this.#stream, revision);
+    return deleteMessage(this.bus, this.location.stream, revision);
   }
 
-  /** The same for a KV bucket, which refuses to delete a single message. */
+  /** Like `remove`, for a table in a KV bucket, which refuses to delete a single message. */
   async purge(name: string, revision: number): Promise<void> {
     const request = { filter: this.#subject(name), seq: revision + 1 };
-    await this.bus.call(() => this.bus.jsm.streams.purge(this.#stream, request));
+    await this.bus.call(() => this.bus.jsm.streams.purge(this.location.stream, request));
   }
 
   async names(): Promise<string[]> {
-    return (await subjectsUnder(this.bus, this.#stream, this.#prefix)).sort();
+    return (await subjectsUnder(this.bus, this.location.stream, this.location.prefix)).sort();
   }
 
   /** Up to `count` names, in order. One whose record was removed may be among them. */
   namesAfter(after: string, count: number): Promise<string[]> {
-    return namesAfter(this.bus, { stream: this.#stream, prefix: this.#prefix }, after, count);
+    return (this.#nameIndex ??= new NameIndex(this.bus, this.location)).namesAfter(after, count);
   }
 
   record(name: string): SingleRecord<T> {
@@ -104,16 +82,11 @@ export class Table<T> {
   }
 
   #subject(name: string): string {
-    return this.#prefix + parse(Name, name, 'name');
+    return this.location.prefix + parse(Name, name, 'name');
   }
 }
-
-// OLD-API
-export const timerTable = (bus: Connection): Table<TimersRecord> =>
-  new Table(bus, TABLE.timers, TimersRecord);
-export const vmTable = (bus: Connection): Table<VmRecord> => new Table(bus, TABLE.vms, VmRecord);
-export const snapshotTable = (bus: Connection): Table<SnapshotRecord> =>
-  new Table(bus, TABLE.snapshots, SnapshotRecord);
-export const templateTable = (bus: Connection): Table<TemplateRecord> =>
-  new Table(bus, TABLE.templates, TemplateRecord);
-export const hostTable = (bus: Connection): Table<HostRecord> => new Table(bus, TABLE.hosts, HostRecord);
+export const timerTable = (bus: Bus): Bus['timers'] => bus.timers; // OLD-API
+export const vmTable = (bus: Bus): Bus['vms'] => bus.vms; // OLD-API
+export const snapshotTable = (bus: Bus): Bus['snapshots'] => bus.snapshots; // OLD-API
+export const templateTable = (bus: Bus): Bus['templates'] => bus.templates; // OLD-API
+export const hostTable = (bus: Bus): Bus['hosts'] => bus.hosts; // OLD-API

@@ -1,13 +1,20 @@
 import type { ConsumerInfo } from '@nats-io/jetstream';
 import type { Connection } from '../connection/connection.js';
-import type { Message } from './messages.js';
+import type { Message } from '../stored.js';
 
-/** What the consumers say is used for this long, so that a run of removals asks only once. */
+/** The consumers' state is cached for this long, so that a run of removals asks only once. */
 const FRESH_MS = 250;
+
+/** The durable consumers that had unacknowledged messages at `atMs`, when the stream ended at `coversSeq`. */
+interface Subscribers {
+  behind: ConsumerInfo[];
+  atMs: number;
+  coversSeq: number;
+}
 
 /** The messages of a stream that some durable subscriber has yet to acknowledge. */
 export class UnreadMessages {
-  #known: { behind: ConsumerInfo[]; atMs: number; coversSeq: number } | undefined;
+  #known: Subscribers | undefined;
 
   constructor(
     private readonly bus: Connection,
@@ -17,7 +24,7 @@ export class UnreadMessages {
   async has({ subject, position: { seq } }: Message): Promise<boolean> {
     let known = this.#known;
     if (!known || seq > known.coversSeq || performance.now() - known.atMs > FRESH_MS)
-      known = this.#known = await this.#ask();
+      known = this.#known = await this.#listSubscribers();
     return known.behind.some(
       ({ config, ack_floor }) =>
         ack_floor.stream_seq < seq &&
@@ -25,7 +32,7 @@ export class UnreadMessages {
     );
   }
 
-  #ask(): Promise<{ behind: ConsumerInfo[]; atMs: number; coversSeq: number }> {
+  #listSubscribers(): Promise<Subscribers> {
     const { jsm } = this.bus;
     return this.bus.call(async () => {
       const { last_seq: coversSeq, consumer_count } = (await jsm.streams.info(this.stream)).state;

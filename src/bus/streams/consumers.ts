@@ -5,13 +5,14 @@ import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../../schemas/errors.js';
 import type { Connection } from '../connection/connection.js';
 import { isJetStreamError, type JETSTREAM_ERROR } from '../connection/errors.js';
-import { fromDelivery, type Message } from '../storage/messages.js';
+import { fromDelivery } from '../storage/messages.js';
+import type { Message } from '../stored.js';
 import { STREAM } from './definitions.js';
 
 /** How long a dead host's delivery waits for another. A duplicate does no harm, so this is short. */
 const ACK_WAIT_MS = 2000;
 const RETRY_MS = 1000;
-/** A pull dies in silence with its leader. The client pulls again after two missed beats, or else after an expiry. */
+/** A pull is lost silently when its leader dies. The client pulls again after two missed beats, or else after an expiry. */
 const PULL = { idle_heartbeat: 1000, expires: 3000 };
 
 const arrivals = { name: 'arrivals', atOnce: 64, config: { headers_only: true, max_ack_pending: -1 } };
@@ -21,34 +22,35 @@ const CONSUMERS = {
   controlArrivals: { stream: STREAM.control, ...arrivals },
   inboxArrivals: { stream: STREAM.inbox, ...arrivals },
   partArrivals: { stream: STREAM.parts, ...arrivals },
-  // The server keeps each alarm back until it is due, so it is the index by time.
+  // A wake-up that is not yet due is handed back with a delay, so the server acts as the index by time.
   alarms: { stream: STREAM.alarms, name: 'alarms', atOnce: 64, config: { max_ack_pending: -1 } },
 } satisfies Record<string, { stream: string; name: string; atOnce: number; config: Partial<ConsumerConfig> }>;
 
 export type ConsumerName = keyof typeof CONSUMERS;
 
-/** Creates those that are missing. Returns the streams that have lost messages which a consumer had been given. */
+/** Creates the missing consumers. Returns the streams that have lost messages which a consumer had been given. */
 export async function ensureConsumers(bus: Connection): Promise<string[]> {
   const shortened: string[] = [];
   for (const { stream, name, config } of Object.values(CONSUMERS)) {
     await bus.call(async () => {
-      const existing = await bus.jsm.consumers.info(stream, name).catch(unless('consumerNotFound'));
+      const existing = await bus.jsm.consumers.info(stream, name).catch(ignoring('consumerNotFound'));
       if (existing) {
         if (existing.delivered.stream_seq <= (await bus.jsm.streams.info(stream)).state.last_seq) return;
-        // It would pass over the messages that reuse those sequences.
+        // The consumer would skip the messages that reuse those sequences.
         shortened.push(stream);
-        await bus.jsm.consumers.delete(stream, name).catch(unless('consumerNotFound'));
+        await bus.jsm.consumers.delete(stream, name).catch(ignoring('consumerNotFound'));
       }
-      const common = {
+      const settings = {
+        durable_name: name,
         ack_policy: AckPolicy.Explicit,
         deliver_policy: DeliverPolicy.All,
         ack_wait: nanos(ACK_WAIT_MS),
-        // As many as its stream has, also after an operator changes that.
+        // Zero means as many as its stream has, also after an operator changes that.
         num_replicas: 0,
+        max_deliver: -1,
+        ...config,
       };
-      await bus.jsm.consumers
-        .add(stream, { durable_name: name, ...common, max_deliver: -1, ...config })
-        .catch(unless('consumerExists', 'consumerNameInUse'));
+      await bus.jsm.consumers.add(stream, settings).catch(ignoring('consumerExists', 'consumerNameInUse'));
     });
   }
   return shortened;
@@ -59,24 +61,24 @@ export function lostTailWarning(stream: string = STREAM.inbox): string {
   return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
 }
 
-/** For what another host may have done first. */
-function unless(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) => void {
+/** Returns a handler that ignores these errors, which come when another host has done the same thing first. */
+function ignoring(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) => void {
   return (error) => {
     if (!isJetStreamError(error, ...names)) throw error;
   };
 }
 
-interface Handling {
+interface ConsumeOptions {
   /** The message is acknowledged on true. Otherwise it comes again: soon, or after that many milliseconds. */
   handle(message: Message): Promise<boolean | number>;
   onError(message: string): void;
   signal: AbortSignal;
 }
 
-/** Runs until the signal is aborted and what had begun is finished. */
-export async function consume(bus: Connection, which: ConsumerName, handling: Handling): Promise<void> {
+/** Handles a shared consumer's messages, until the signal is aborted and the handlers that had begun have finished. */
+export async function consume(bus: Connection, which: ConsumerName, options: ConsumeOptions): Promise<void> {
   const { stream, name, atOnce } = CONSUMERS[which];
-  const { signal } = handling;
+  const { signal } = options;
   const working = new Set<Promise<void>>();
   const stopped = (): boolean => signal.aborted || bus.closed.aborted;
   while (!stopped()) {
@@ -87,16 +89,14 @@ export async function consume(bus: Connection, which: ConsumerName, handling: Ha
         ...PULL,
         abort_on_missing_resource: true,
       });
-      const stop = (): void => {
-        deliveries.stop();
-      };
+      const stop = (): void => deliveries.stop();
       signal.addEventListener('abort', stop);
       // A pull that was sent before the outage is gone, and the client can take long to notice.
       bus.once('reconnect', stop);
       try {
         if (stopped()) break;
         for await (const delivery of deliveries) {
-          const work = handleOne(delivery, handling).finally(() => working.delete(work));
+          const work = handleOne(delivery, options).finally(() => working.delete(work));
           working.add(work);
           if (working.size >= atOnce) await Promise.race(working);
         }
@@ -107,23 +107,21 @@ export async function consume(bus: Connection, which: ConsumerName, handling: Ha
       }
     } catch (error) {
       if (stopped()) break;
-      handling.onError(`Reading ${stream} failed and starts again: ${messageOf(error)}`);
+      options.onError(`Reading ${stream} failed and starts again: ${messageOf(error)}`);
       await setTimeout(RETRY_MS);
-      await ensureConsumers(bus).catch((cause: unknown) => {
-        handling.onError(messageOf(cause));
-      });
+      await ensureConsumers(bus).catch((cause: unknown) => options.onError(messageOf(cause)));
     }
   }
   await Promise.all(working);
 }
 
-async function handleOne(delivery: JsMsg, handling: Handling): Promise<void> {
+async function handleOne(delivery: JsMsg, options: ConsumeOptions): Promise<void> {
   try {
-    const done = await handling.handle(fromDelivery(delivery));
+    const done = await options.handle(fromDelivery(delivery));
     if (done === true) delivery.ack();
     else delivery.nak(done === false ? RETRY_MS : done);
   } catch (error) {
-    if (!handling.signal.aborted)
-      handling.onError(`A message on ${delivery.subject} will come again: ${messageOf(error)}`);
+    if (!options.signal.aborted)
+      options.onError(`A message on ${delivery.subject} will come again: ${messageOf(error)}`);
   }
 }

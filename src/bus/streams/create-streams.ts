@@ -1,4 +1,4 @@
-// Creates the streams that streams.ts defines.
+// Creates the streams that definitions.ts defines.
 import { setTimeout } from 'node:timers/promises';
 import { DiscardPolicy, RetentionPolicy, StorageType, type StreamConfig } from '@nats-io/jetstream';
 import { z } from 'zod';
@@ -62,8 +62,8 @@ async function addStream(bus: Connection, config: NewStream): Promise<void> {
     });
     if (!refusal) return;
     if (refusal.message.includes('insufficient storage')) throw noRoomFor(config.name, refusal);
-    const mayPass = bus.isCluster && isJetStreamError(refusal, 'noPeers', 'noResources');
-    if (!mayPass || performance.now() > deadline) {
+    const isTransient = bus.isCluster && isJetStreamError(refusal, 'noPeers', 'noResources');
+    if (!isTransient || performance.now() > deadline) {
       throw new TorporError(
         'unsupported',
         `The bus cannot keep ${config.num_replicas} replicas of ${config.name} (${refusal.message}). Start that many servers in a cluster, or lower --replicas.`,

@@ -1,3 +1,4 @@
+// The name, subjects and limits of every stream.
 import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
@@ -56,8 +57,8 @@ export const TABLE = {
   full: { stream: STREAM.full, prefix: PREFIX.full },
 };
 
-/** When these are full the oldest go early. To refuse a new outcome would stop every VM, and deletes too. */
-const outcomes = {
+/** A full stream of this kind drops its oldest messages. Refusing a new response would stop every VM, and deletes too. */
+const expiring = {
   discard: DiscardPolicy.Old,
   max_age: nanos(LIMITS.outcomeDays * 86_400_000),
   max_msgs_per_subject: 1,
@@ -69,7 +70,7 @@ const lane = (messages: number): Partial<StreamConfig> => ({
   discard_new_per_subject: true,
 });
 
-/** As the KV clients would make it, but read from the leader only: a replica's answer may be stale. */
+/** A KV bucket as the clients would make it, but read from the leader only: a replica's answer may be stale. */
 const bucket = (name: string): [string, Partial<StreamConfig>] => [
   `KV_${name}`,
   {
@@ -98,8 +99,8 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
       ...lane(LIMITS.inboxMessages),
     },
   ],
-  [STREAM.results, { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...outcomes }],
-  [STREAM.replies, { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...outcomes }],
+  [STREAM.results, { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...expiring }],
+  [STREAM.replies, { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...expiring }],
   [
     STREAM.dead,
     { subjects: ['dead.letter.*.*', 'dead.body.*.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
@@ -115,11 +116,11 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
       max_age: nanos(3_600_000),
     },
   ],
-  // Hosts remove its messages, as only they can ask whether each durable subscriber has had one.
+  // Hosts remove the outbox's messages, as only they can ask whether each durable subscriber has had one.
   [STREAM.outbox, { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB }],
   [
     STREAM.logs,
-    { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...outcomes, max_msgs_per_subject: LIMITS.logPieces },
+    { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...expiring, max_msgs_per_subject: LIMITS.logPieces },
   ],
   [STREAM.effects, { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
   [
@@ -135,8 +136,8 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
     STREAM.gateway,
     { subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
   ],
-  // With no limit in bytes, so that no VM can make the bus forget another's ids.
-  [STREAM.ids, { subjects: ['torpor.id.*.*.*'], ...outcomes }],
+  // The used ids have no limit in bytes, so that no VM can make the bus forget another's ids.
+  [STREAM.ids, { subjects: ['torpor.id.*.*.*'], ...expiring }],
   [STREAM.held, { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 }],
   [STREAM.full, { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 }],
   ...Object.values(BUCKET).map(bucket),

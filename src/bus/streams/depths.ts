@@ -1,13 +1,13 @@
 import type { Connection } from '../connection/connection.js';
+import { streamInfo } from '../storage/messages.js';
 import { STREAM } from './definitions.js';
 import { subjects } from './subjects.js';
 
-/** How many messages each queue holds. The inbox's count has the answered ones that no stored snapshot has yet. */
+/** How many messages each queue holds. The inbox's count includes answered ones that no stored snapshot covers. */
 export async function readDepths(bus: Connection): Promise<Record<string, number>> {
-  const count = async (stream: string): Promise<number> =>
-    (await bus.call(() => bus.jsm.streams.info(stream))).state.messages;
+  const count = async (stream: string): Promise<number> => (await streamInfo(bus, stream)).state.messages;
   const [{ state }, urgent, control, dead, held] = await Promise.all([
-    bus.call(() => bus.jsm.streams.info(STREAM.inbox, { subjects_filter: subjects.commands })),
+    streamInfo(bus, STREAM.inbox, subjects.commands),
     count(STREAM.commands),
     count(STREAM.control),
     count(STREAM.dead),

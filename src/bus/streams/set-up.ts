@@ -9,9 +9,9 @@ import { BUS_VERSION, mismatchOf, readVersion, writeVersion } from './version.js
 const POLL_MS = 500;
 
 interface SetUpOptions {
-  /** The default is 3 on a cluster, and else 1. */
+  /** The number of replicas of each new stream. The default is 3 on a cluster, and else 1. */
   replicas?: number | undefined;
-  /** With this, a bus that is behind or ahead is waited for, and each new reason is told once. */
+  /** If given, a bus at another version is waited for, and this is called whenever the reason changes. */
   onWait?: (message: string) => void;
   signal?: AbortSignal;
 }
@@ -25,7 +25,7 @@ export async function ensureStreams(
   { replicas, onWait, signal }: SetUpOptions = {},
 ): Promise<void> {
   requireServer(bus);
-  for (let told: string | undefined; ;) {
+  for (let reported: string | undefined; ;) {
     const stored = await readVersion(bus);
     if (!stored) {
       // The version comes first, so that a bus which a crash left half made is not taken for one of version 1.
@@ -36,8 +36,8 @@ export async function ensureStreams(
     const mismatch = mismatchOf(stored.value);
     if (!mismatch) break;
     if (!onWait) throw mismatch;
-    if (told !== mismatch.message) onWait(`${mismatch.message} This host waits.`);
-    told = mismatch.message;
+    if (reported !== mismatch.message) onWait(`${mismatch.message} This host waits.`);
+    reported = mismatch.message;
     await setTimeout(POLL_MS, undefined, { signal });
   }
   const existing = await existingStreams(bus);

@@ -8,6 +8,10 @@ function token(name: string): string {
   return name === UNREADABLE_NAME ? name : parse(Name, name, 'name');
 }
 
+function tokenOrAny(name: string | undefined): string {
+  return name === undefined ? '*' : token(name);
+}
+
 export const PREFIX = {
   inbox: 'vm.inbox.',
   part: 'vm.part.',
@@ -28,36 +32,33 @@ export const subjects = {
   chunk: (vm: string, id: string): string => `vm.chunk.${token(vm)}.${token(id)}`,
   part: (vm: string, key: string, index: number): string =>
     `${PREFIX.part}${token(vm)}.${token(key)}.${index}`,
-  parts: (vm: string, key?: string): string =>
-    `${PREFIX.part}${token(vm)}.${key === undefined ? '*' : token(key)}.*`,
+  parts: (vm: string, key?: string): string => `${PREFIX.part}${token(vm)}.${tokenOrAny(key)}.*`,
   chunks: (vm: string): string => `vm.chunk.${token(vm)}.*`,
   outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
-  replies: (vm: string | undefined): string => `vm.reply.${vm === undefined ? '*' : token(vm)}.*`,
-  outboxes: (vm: string | undefined): string => `vm.outbox.${vm === undefined ? '*' : token(vm)}`,
+  replies: (vm: string | undefined): string => `vm.reply.${tokenOrAny(vm)}.*`,
+  outboxes: (vm: string | undefined): string => `vm.outbox.${tokenOrAny(vm)}`,
   alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
-  /** No VM can have these names. */
+  /** The wake-ups for snapshots and for deleted VMs go under names that no VM can have. */
   expiry: 'torpor.alarm._snapshot',
   deleted: 'torpor.alarm._deleted',
   signals: (uid: string): string => `torpor.signal.${token(uid)}`,
   waits: (uid: string): string => `torpor.wait.${token(uid)}`,
   log: (uid: string): string => `torpor.log.${token(uid)}`,
-  /** `owner` is a uid. */
+  /** The prefix of a table of effects. `owner` is the uid of a VM or of a family. */
   effects: (scope: EffectScope, owner: string): string => `torpor.effect.${scope}.${token(owner)}.`,
-  /** Each is a uid, and one that is left out stands for any. */
+  /** Each argument is a uid, and one that is left out matches any. */
   forks: (family: string, parent?: string, child?: string): string =>
-    ['torpor.fork', ...[family, parent, child].map((uid) => (uid === undefined ? '*' : token(uid)))].join(
-      '.',
-    ),
+    `torpor.fork.${tokenOrAny(family)}.${tokenOrAny(parent)}.${tokenOrAny(child)}`,
   liveBuild: (id: string): string => `live.build.${token(id)}`,
-  deadLetters: (vm: string | undefined): string => `dead.letter.${vm === undefined ? '*' : token(vm)}.*`,
+  deadLetters: (vm: string | undefined): string => `dead.letter.${tokenOrAny(vm)}.*`,
   result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,
   results: (name: string): string => `result.${token(name)}.*`,
   usedId: (kind: 'result' | 'reply', name: string, id: string): string =>
     `torpor.id.${kind}.${token(name)}.${token(id)}`,
-  /** `type` is a CloudEvent's. */
+  /** `type` is a CloudEvent's type, such as `torpor.vm.created`. */
   event: (type: string, name: string): string => `${type.replace(/^torpor\./, 'event.')}.${token(name)}`,
   events: (kind: string | undefined, name: string | undefined): string =>
-    `event.${kind ?? '*.*'}.${name === undefined ? '*' : token(name)}`,
+    `event.${kind ?? '*.*'}.${tokenOrAny(name)}`,
   liveExec: (vm: string, id: string): string => `live.exec.${token(vm)}.${token(id)}`,
   control: (vm: string): string => PREFIX.control + token(vm),
   owned: (host: string): string => `${PREFIX.owner}${token(host)}.`,
@@ -66,13 +67,13 @@ export const subjects = {
   offer: (host: string): string => `torpor.offer.${token(host)}`,
   liveHost: (host: string): string => `live.host.${token(host)}`,
   liveOutbound: (target: string): string => `live.outbound.${token(target)}`,
-  /** In these two, a part that is left out stands for any. */
+  /** In the next two, an argument that is left out matches any. */
   outboundLetters: (vm?: string, letter?: string, bytes?: number): string =>
     ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
   webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,
   deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
   heldLetter: (vm: string, position: Position): string =>
     `${PREFIX.held}${token(vm)}.${positionKey(position)}`,
-  heldLetters: (vm: string | undefined): string => `${PREFIX.held}${vm === undefined ? '*' : token(vm)}.*`,
+  heldLetters: (vm: string | undefined): string => `${PREFIX.held}${tokenOrAny(vm)}.*`,
   deadBody: (vm: string, position: Position): string => `dead.body.${token(vm)}.${positionKey(position)}`,
 };

@@ -2,10 +2,9 @@
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Connection } from '../connection/connection.js';
-import { existingStreams } from './create-streams.js';
-import { STREAM } from './definitions.js';
-import { PREFIX } from './subjects.js';
 import { Table } from '../storage/table.js';
+import { existingStreams } from './create-streams.js';
+import { STREAM, TABLE } from './definitions.js';
 
 /** The version that this release reads and writes. It is the number of the last migration. */
 export const BUS_VERSION = 2;
@@ -15,7 +14,7 @@ const RECORD = 'version';
 const VersionRecord = z.object({
   format: z.literal(1),
   version: z.int().min(1),
-  /** Set from the start of a migration to its end. The process that runs it raises `beat` while it lives. */
+  /** The migration's lock, set from its start to its end. The process that holds it raises `beat` while it lives. */
   migrator: z.object({ id: z.string(), beat: z.int() }).optional(),
 });
 export type VersionRecord = z.infer<typeof VersionRecord>;
@@ -26,8 +25,7 @@ export interface StoredVersion {
   revision: number;
 }
 
-const table = (bus: Connection): Table<VersionRecord> =>
-  new Table(bus, { stream: STREAM.fleet, prefix: PREFIX.fleet }, VersionRecord);
+const table = (bus: Connection): Table<VersionRecord> => new Table(bus, TABLE.fleet, VersionRecord);
 
 /** Undefined if no host has set the bus up. */
 export async function readVersion(bus: Connection): Promise<StoredVersion | undefined> {
@@ -68,7 +66,7 @@ export async function findMismatch(bus: Connection): Promise<TorporError | undef
   return stored && mismatchOf(stored.value);
 }
 
-/** For a process that reads records by itself. Throws `incompatible` if the bus is behind or ahead. */
+/** Call this before reading records without a host. Throws `incompatible` if the bus is behind or ahead. */
 export async function requireVersion(bus: Connection): Promise<void> {
   const mismatch = await findMismatch(bus);
   if (mismatch) throw mismatch;

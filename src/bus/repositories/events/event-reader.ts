@@ -1,6 +1,6 @@
 // Reads the stream of events through a temporary consumer, and opens another wherever a delivery may have been missed.
 import { setTimeout } from 'node:timers/promises';
-import { type Consumer, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
+import { type Consumer, type ConsumerMessages, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { hasCode, messageOf, TorporError } from '../../../../schemas/errors.js';
 import type { Connection } from '../../connection/connection.js';
 import { asDenial } from '../../connection/refusals.js';
@@ -9,36 +9,40 @@ import { openTemporaryConsumer } from '../../storage/temporary-consumer.js';
 import { STREAM } from '../../streams/definitions.js';
 
 const BATCH = 500;
-const [SHORTEST_PULL_MS, LONGEST_PULL_MS] = [1000, 5000];
+const SHORTEST_PULL_MS = 1000;
+const LONGEST_PULL_MS = 5000;
 const INACTIVE_MS = 30_000;
 const RETRY_MS = 250;
-/** In a row, with nothing read. One who follows waits out any outage. */
-const MOST_FAILURES = 20;
+/** A read gives up after this many failures in a row. A reader that follows waits out any outage. */
+const MAX_FAILURES = 20;
 
-/** The places of the oldest message that the bus still has, and of the newest that it ever had. */
+/** The sequences of the oldest message that the bus still has, and of the newest that it ever had. */
 export interface StreamSpan {
   firstSeq: number;
   lastSeq: number;
 }
 
-interface Reading {
+interface ReadOptions {
   firstSeq: number;
-  /** The first place that is not wanted. */
+  /** The first sequence that is not wanted. */
   endSeq: number;
-  /** On the wall clock. After it, the reading ends with what is stored. */
+  /** Until this wall-clock time new messages are waited for. Afterwards, the read ends with what is stored. */
   followUntilMs: number;
   signal: AbortSignal | undefined;
   onStream: ((span: StreamSpan) => void) | undefined;
 }
 
-/** A batch at a time. The client's own ordered consumer pulls on however slow its reader is. */
+/** Pulls one batch at a time. The client's own ordered consumer would keep pulling, however slow its reader is. */
 export async function* readStream(
   bus: Connection,
   subject: string,
-  { firstSeq, endSeq, followUntilMs, signal, onStream }: Reading,
+  { firstSeq, endSeq, followUntilMs, signal, onStream }: ReadOptions,
 ): AsyncGenerator<JsMsg> {
   const isStopped = (): boolean => bus.closed.aborted || signal?.aborted === true;
-  let [readSeq, stopSeq, failures, hasBegun] = [0, endSeq, 0, false];
+  let readSeq = 0;
+  let stopSeq = endSeq;
+  let failures = 0;
+  let hasBegun = false;
   while (!isStopped()) {
     const isFollowing = Date.now() < followUntilMs;
     const seq = Math.max(firstSeq, readSeq + 1);
@@ -56,7 +60,8 @@ export async function* readStream(
         if (message.seq >= stopSeq) return;
         // A consumer that is to start beyond the end of its stream starts at the end.
         if (message.seq >= seq) yield message;
-        [readSeq, failures] = [message.seq, 0];
+        readSeq = message.seq;
+        failures = 0;
         if (readSeq + 1 >= stopSeq) return;
         // The server's count of what is left can be too low, so the stream itself is asked.
         const seemsDone = message.info.pending === 0 && Date.now() >= followUntilMs;
@@ -64,8 +69,9 @@ export async function* readStream(
       }
     } catch (error) {
       if (isStopped()) return;
-      const mayPass = error instanceof Broken || (hasBegun && hasCode(error, 'bus_unavailable', 'no_host'));
-      if (!mayPass || (!isFollowing && (!(error instanceof Broken) || ++failures > MOST_FAILURES)))
+      const isTransient =
+        error instanceof PullError || (hasBegun && hasCode(error, 'bus_unavailable', 'no_host'));
+      if (!isTransient || (!isFollowing && (!(error instanceof PullError) || ++failures > MAX_FAILURES)))
         throw error;
       await setTimeout(RETRY_MS);
     } finally {
@@ -74,7 +80,7 @@ export async function* readStream(
   }
 }
 
-class Broken extends TorporError {
+class PullError extends TorporError {
   constructor(cause: unknown) {
     const message = `Reading from the bus broke off (${messageOf(cause)}). Check that nats-server is running.`;
     super('bus_unavailable', message, { cause });
@@ -100,7 +106,7 @@ function open(bus: Connection, subject: string, seq: number): ReturnType<typeof 
   return openTemporaryConsumer(bus, STREAM.events, 'reader', INACTIVE_MS, config);
 }
 
-/** Not awaited, as the bus may be away. It then drops the consumer by itself. */
+/** The delete is not awaited, because the bus may be away. The server then drops the idle consumer by itself. */
 function drop(consumer: Consumer): void {
   consumer.delete().catch(() => false);
 }
@@ -112,19 +118,20 @@ async function* pull(
   followUntilMs: number,
   signal: AbortSignal | undefined,
 ): AsyncGenerator<JsMsg> {
-  const ending = new AbortController();
-  const isEnded = (): boolean => ending.signal.aborted || signal?.aborted === true;
-  const end = (): void => ending.abort();
-  let stop = (): void => undefined;
-  ending.signal.addEventListener('abort', () => stop());
+  let batch: ConsumerMessages | undefined;
+  let wasInterrupted = false;
+  const isEnded = (): boolean => wasInterrupted || signal?.aborted === true;
+  const end = (): void => {
+    wasInterrupted = true;
+    batch?.stop();
+  };
   for (const source of [signal, bus.closed]) source?.addEventListener('abort', end);
   bus.on('reconnect', end);
   try {
     for (let count = 0; !isEnded();) {
       const before = count;
       const expires = Math.min(Math.max(followUntilMs - Date.now(), SHORTEST_PULL_MS), LONGEST_PULL_MS);
-      const batch = await consumer.fetch({ max_messages: BATCH, expires });
-      stop = () => batch.stop();
+      batch = await consumer.fetch({ max_messages: BATCH, expires });
       if (isEnded()) return;
       for await (const message of batch) {
         if (isEnded() || message.info.deliverySequence !== ++count) return;
@@ -134,10 +141,10 @@ async function* pull(
       if (Date.now() >= followUntilMs || (await consumer.info()).delivered.consumer_seq !== count) return;
     }
   } catch (error) {
-    throw asDenial(error) ?? new Broken(error);
+    throw asDenial(error) ?? new PullError(error);
   } finally {
     for (const source of [signal, bus.closed]) source?.removeEventListener('abort', end);
     bus.off('reconnect', end);
-    stop();
+    batch?.stop();
   }
 }

@@ -13,7 +13,7 @@ const SLACK_MS = 60_000;
 
 export interface StoredEvent {
   event: CloudEvent;
-  /** Its place in the stream of all events. */
+  /** The event's sequence in the stream of all events. */
   seq: number;
 }
 
@@ -28,6 +28,7 @@ interface EventFilter {
   follow: boolean;
   signal?: AbortSignal | undefined;
   onStream?: ((span: StreamSpan) => void) | undefined;
+  /** Hears the sequence of each message that is skipped because it is not an event. */
   onOther?: ((seq: number) => void) | undefined;
 }
 
@@ -77,11 +78,12 @@ async function* readBetween(
   }
 }
 
-/** The first place that was written at or after that time. */
+/** The first sequence that was written at or after that time. */
 async function seqAt(bus: Connection, timeMs: number): Promise<number> {
   const { state } = await streamInfo(bus, STREAM.events);
   if (Date.parse(state.first_ts) >= timeMs) return state.first_seq;
-  let [low, high] = [state.first_seq, state.last_seq + 1];
+  let low = state.first_seq;
+  let high = state.last_seq + 1;
   while (low < high) {
     const middle = Math.floor((low + high) / 2);
     const found = await nextMessage(bus, STREAM.events, '>', middle);
@@ -93,37 +95,40 @@ async function seqAt(bus: Connection, timeMs: number): Promise<number> {
 
 interface Range {
   firstSeq: number;
-  /** The first place that is not in it. */
+  /** The first sequence after the range. */
   endSeq: number;
 }
 
 /**
- * The place of the oldest of the last `count` events in a range. They are read and counted here, going further back
+ * The sequence of the oldest of the last `count` events in a range. They are read and counted here, going further back
  * until there are enough. The server's own count includes later writes and messages that the filter passes over.
  */
 async function seqOfLast(bus: Connection, filter: EventFilter, range: Range, count: number): Promise<number> {
   const subject = subjects.events(filter.kind, filter.name);
   const quiet = { ...filter, follow: false, onStream: undefined, onOther: undefined };
-  let [{ endSeq }, missing] = [range, count];
+  let { endSeq } = range;
+  let missing = count;
   for (let messages = count; endSeq > range.firstSeq && !filter.signal?.aborted; messages *= 2) {
     const startSeq = await seqWithAbout(bus, subject, { ...range, endSeq }, messages);
     const seqs: number[] = [];
     for await (const { seq } of readBetween(bus, quiet, startSeq, endSeq)) seqs.push(seq);
     const found = seqs.at(-missing);
     if (found !== undefined) return found;
-    [endSeq, missing] = [startSeq, missing - seqs.length];
+    endSeq = startSeq;
+    missing -= seqs.length;
   }
   return range.firstSeq;
 }
 
-/** A place in the range from which the stream has that many messages, or up to half as many more. */
+/** A sequence in the range from which the stream has that many messages, or up to half as many more. */
 async function seqWithAbout(
   bus: Connection,
   subject: string,
   range: Range,
   messages: number,
 ): Promise<number> {
-  let [low, high] = [range.firstSeq, range.endSeq - 1];
+  let low = range.firstSeq;
+  let high = range.endSeq - 1;
   for (let seq = low; low < high; seq = Math.ceil((low + high) / 2)) {
     const left = await countFrom(bus, subject, seq);
     if (left < messages) high = seq - 1;
@@ -133,7 +138,7 @@ async function seqWithAbout(
   return low;
 }
 
-/** Whatever else was published on these subjects is not one of our events. */
+/** Returns undefined for anything else that was published on the events' subjects. */
 export function decodeEvent(text: string): CloudEvent | undefined {
   if (excessOf(Buffer.from(text), Infinity) !== undefined) return undefined;
   try {

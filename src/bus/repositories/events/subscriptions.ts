@@ -13,13 +13,13 @@ import type { Message } from '../../stored.js';
 import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
-/** After a reader dies, what it had goes to the next one this much later. */
+/** After a reader dies, its messages go to the next reader this much later. */
 const ACK_WAIT_MS = 10_000;
 /** The shortest pull that the client allows. Closing a subscription waits for its pulls to end. */
 const EXPIRES_MS = 1000;
 const RETRY_MS = 1000;
-/** Of an unordered subscription: how many can wait for a retry before later ones are held back. */
-const MOST_UNFINISHED = 10_000;
+/** In an unordered subscription, this many messages can wait for a retry before later ones are held back. */
+const MAX_UNFINISHED = 10_000;
 
 interface SubscriptionSettings {
   source: Source;
@@ -38,7 +38,7 @@ type Durable = Pick<SubscriptionSettings, 'name' | 'from' | 'concurrency'> & {
   filter: string;
 };
 
-/** Gives how long until the message is to come again, or nothing if it is done with. */
+/** Returns the milliseconds until the message is to be delivered again, or undefined to acknowledge it. */
 type Handle = (message: Message, attempt: number) => Promise<number | undefined>;
 
 /** Users' durable consumers of events, replies or the outbox. The bus keeps the position of each. */
@@ -98,7 +98,7 @@ async function openDurable(
     deliver_policy: from === 'now' ? DeliverPolicy.New : DeliverPolicy.All,
     ack_policy: AckPolicy.Explicit,
     ack_wait: nanos(ACK_WAIT_MS),
-    max_ack_pending: concurrency === 1 ? 1 : MOST_UNFINISHED,
+    max_ack_pending: concurrency === 1 ? 1 : MAX_UNFINISHED,
     max_deliver: -1,
   };
   const info = await bus.call(() =>
@@ -123,11 +123,12 @@ async function readDurable(
   handle: Handle,
   signal: AbortSignal,
 ): Promise<void> {
-  let [own, isDeleted] = [consumer, false];
+  let current = consumer;
+  let isDeleted = false;
   const isOver = (): boolean => isDeleted || signal.aborted || bus.closed.aborted;
   const reopen = async (): Promise<void> => {
-    const found = await findAgain(bus, own, durable);
-    if (found) own = found;
+    const found = await findAgain(bus, current, durable);
+    if (found) current = found;
     else isDeleted = true;
   };
   const work = async (delivery: JsMsg): Promise<void> => {
@@ -144,7 +145,7 @@ async function readDurable(
   const pull = async (): Promise<void> => {
     while (!isOver()) {
       try {
-        const delivery = await own.next({ expires: EXPIRES_MS });
+        const delivery = await current.next({ expires: EXPIRES_MS });
         if (delivery) await work(delivery);
       } catch {
         // Whatever was not acknowledged comes again.
@@ -157,7 +158,7 @@ async function readDurable(
   if (bus.isConnected) await bus.nc.flush().catch(() => undefined);
 }
 
-/** Undefined if it was unsubscribed. One that was lost with its whole stream is made again. */
+/** Returns undefined if the consumer was unsubscribed. One that was lost with its whole stream is created again. */
 async function findAgain(
   bus: Connection,
   consumer: Consumer,

@@ -9,10 +9,10 @@ import type { Migration } from './migration.js';
 import { makeRoom, reshapeStreams } from './reshape-streams.js';
 import { STREAMS_OF_VERSION_1 } from './streams-of-version-1.js';
 
-/** More than a command grows by when it is queued with its cause and its order. */
+/** An upper bound on how much a command grows when it is queued with its cause and its order. */
 const ENTRY_OVERHEAD_BYTES = 512;
 
-/** They run in this order, once the streams have their new definitions. Each must be safe to repeat. */
+/** These steps run in this order, once the streams have their new definitions. Each must be safe to repeat. */
 const DATA_STEPS: ((bus: Bus) => Promise<void>)[] = [
   makeRoomForCommands,
   orderQueuedCommands,

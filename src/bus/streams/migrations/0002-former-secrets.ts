@@ -5,20 +5,19 @@ import type { Options } from '../../../../schemas/values/options.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { formerSecretsAmong } from '../../../lifecycle/admission/held-secrets.js';
 import type { Bus } from '../../bus.js';
-import { decodeEvent } from '../../repositories/events.js';
+import { decodeEvent } from '../../repositories/events/events.js';
 import { eachMessage } from '../../storage/messages.js';
 import { STREAM } from '../definitions.js';
 import { subjects } from '../subjects.js';
-import { snapshotTable, templateTable, vmTable } from '../../storage/table.js';
 
-/** It reads the options of deleted VMs and snapshots too, so it comes before those are removed. */
+/** This step reads the options of deleted VMs and snapshots too, so it runs before those are removed. */
 export async function recordFormerSecrets(bus: Bus): Promise<void> {
-  const [vms, snapshots] = [vmTable(bus), snapshotTable(bus)];
+  const { vms, snapshots } = bus;
   const known = new Map<string, string[]>();
   const everHeldBy = async (name: string, uid: string): Promise<string[]> => {
     let held = known.get(uid);
     if (held) return held;
-    const vm = (await vms.get(name))?.value.vm;
+    const vm = await vms.find(name);
     held = vm?.uid === uid ? await everHeld(bus, name, vm, everHeldBy) : [];
     known.set(uid, held);
     return held;
@@ -55,12 +54,12 @@ async function everHeld(
     wasUpdated ||= update.changed.includes('secrets');
   }
   if (parent) {
-    const snapshot = (await snapshotTable(bus).get(parent.snapshot))?.value;
+    const snapshot = (await bus.snapshots.get(parent.snapshot))?.value;
     if (snapshot?.uid === parent.uid) held.push(...(snapshot.options.secrets ?? []));
     held.push(...(await everHeldBy(parent.vm, parent.uid)));
   } else if (wasUpdated) {
-    // No event has the secrets that it was created with, which are most often its template's.
-    const { versions = [] } = (await templateTable(bus).get(template.name))?.value ?? {};
+    // No event has the secrets that the VM was created with, which are most often its template's.
+    const { versions = [] } = (await bus.templates.get(template.name))?.value ?? {};
     held.push(...(versions.find(({ version }) => version === template.version)?.options.secrets ?? []));
   }
   return [...new Set(held)];

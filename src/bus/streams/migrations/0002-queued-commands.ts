@@ -5,17 +5,10 @@ import { decodeJson, parseStored } from '../../../../schemas/parsing/parse.js';
 import { isAfter, type Position, START } from '../../../../schemas/records/position.js';
 import { type Cause, StoredControlEntry } from '../../../../schemas/records/vm.js';
 import type { Bus } from '../../bus.js';
-import {
-  append,
-  causeOf,
-  deleteMessage,
-  eachMessage,
-  encodeJson,
-  type Message,
-} from '../../storage/messages.js';
+import { append, deleteMessage, eachMessage } from '../../storage/messages.js';
+import { causeOf, encodeJson, type Message } from '../../stored.js';
 import { STREAM } from '../definitions.js';
 import { PREFIX, subjects } from '../subjects.js';
-import { vmTable } from '../../storage/table.js';
 
 /** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
 export async function orderQueuedCommands(bus: Bus): Promise<void> {
@@ -27,11 +20,11 @@ export async function orderQueuedCommands(bus: Bus): Promise<void> {
     const entry = orNothing(() => parseStored(StoredControlEntry, stored.data, 'control entry'));
     if (!entry || entry.cause.afterSeq !== undefined) continue;
     const vm = stored.subject.slice(PREFIX.control.length);
-    const applied = (await vmTable(bus).get(vm))?.value.control ?? START;
+    const applied = (await bus.vms.get(vm))?.value.control ?? START;
     if (isAfter(entry.cause.position, applied)) await requeue(vm, entry);
     await deleteMessage(bus, STREAM.control, stored.position.seq);
   }
-  // What is not a VM's command, or not a valid one, stays for a host to answer.
+  // A command that is invalid, or is not for a VM, stays for a host to answer.
   for await (const stored of eachMessage(bus, STREAM.commands, '*.*')) {
     const { hasInvalidId, ...cause } = causeOf(stored);
     const command = hasInvalidId ? undefined : vmCommandOf(stored);
@@ -40,16 +33,16 @@ export async function orderQueuedCommands(bus: Bus): Promise<void> {
     await deleteMessage(bus, STREAM.commands, stored.position.seq);
   }
   // An evict that has started still waits for the messages that were sent before it.
-  for await (const { value, revision } of vmTable(bus).entries()) {
+  for await (const { value, revision } of bus.vms.entries()) {
     const { name, vm } = value;
     if (!vm?.pending.some(({ kind, cause }) => kind === 'evict' && cause.afterSeq === undefined)) continue;
     const pending = [];
     for (const each of vm.pending) pending.push({ ...each, cause: await ordered(name, each.cause) });
-    await vmTable(bus).put(name, { ...value, vm: { ...vm, pending } }, revision);
+    await bus.vms.put(name, { ...value, vm: { ...vm, pending } }, revision);
   }
 }
 
-/** Gives the function that adds its order to a command's cause. It reads each inbox once. */
+/** Returns a function that adds a command's order to its cause. It reads each inbox once. */
 function orderer(bus: Bus): (vm: string, cause: Cause) => Promise<Cause> {
   const inboxes = new Map<string, Position[]>();
   return async (vm, cause) => {

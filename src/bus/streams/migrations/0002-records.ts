@@ -5,17 +5,15 @@ import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { provenanceFromTemplate } from '../../../lifecycle/upgrade/options.js';
 import type { Bus } from '../../bus.js';
 import { nextMessage } from '../../storage/messages.js';
-import { emptyWhenUnused } from '../../repositories/snapshots.js';
 import { STREAM } from '../definitions.js';
 import { subjects } from '../subjects.js';
-import { snapshotTable, templateTable, vmTable } from '../../storage/table.js';
 
-/** It compares options with those of templates and snapshots, so it comes before those are removed. */
+/** This step compares options with those of templates and snapshots, so it runs before those are removed. */
 export async function recordOptionSources(bus: Bus): Promise<void> {
-  const [vms, snapshots] = [vmTable(bus), snapshotTable(bus)];
+  const { vms, snapshots } = bus;
   const optionsOf = async ({ name, version }: TemplateVersion): Promise<Options> =>
-    (await templateTable(bus).get(name))?.value.versions.find((entry) => entry.version === version)
-      ?.options ?? DEFAULT_OPTIONS;
+    (await bus.templates.get(name))?.value.versions.find((entry) => entry.version === version)?.options ??
+    DEFAULT_OPTIONS;
 
   for await (const { value, revision } of vms.entries()) {
     const { vm } = value;
@@ -35,24 +33,24 @@ export async function recordOptionSources(bus: Bus): Promise<void> {
 
 export async function removeOptionsOfDeleted(bus: Bus): Promise<void> {
   const isSame = (a: unknown, b: unknown): boolean => JSON.stringify(a) === JSON.stringify(b);
-  for await (const { value, revision } of vmTable(bus).entries()) {
+  for await (const { value, revision } of bus.vms.entries()) {
     if (value.vm?.state !== 'deleted' || isSame(value.vm.options, DEFAULT_OPTIONS)) continue;
-    await vmTable(bus).put(value.name, { ...value, vm: { ...value.vm, options: DEFAULT_OPTIONS } }, revision);
+    await bus.vms.put(value.name, { ...value, vm: { ...value.vm, options: DEFAULT_OPTIONS } }, revision);
   }
-  for await (const record of snapshotTable(bus).entries())
-    if (record.value.deletedBy) await emptyWhenUnused(bus, record);
-  for await (const { value, revision } of templateTable(bus).entries()) {
+  for await (const record of bus.snapshots.entries())
+    if (record.value.deletedBy) await bus.snapshots.emptyWhenUnused(record);
+  for await (const { value, revision } of bus.templates.entries()) {
     const versions = value.versions.map((entry) => (entry.deletedBy ? emptiedVersion(entry) : entry));
     if (!isSame(versions, value.versions))
-      await templateTable(bus).put(value.name, { ...value, versions }, revision);
+      await bus.templates.put(value.name, { ...value, versions }, revision);
   }
 }
 
 /** Version 1 kept a record of every name that was ever addressed. One with unfinished work is left for its next owner. */
 export async function removeUnusedNames(bus: Bus): Promise<void> {
-  for await (const { value, revision } of vmTable(bus).entries()) {
+  for await (const { value, revision } of bus.vms.entries()) {
     const { name, vm, owner } = value;
-    if (vm || owner !== null || (await nextMessage(bus, STREAM.inbox, subjects.inbox(name), 0))) continue;
-    await vmTable(bus).purge(name, revision);
+    if (vm || owner !== null || (await nextMessage(bus, STREAM.inbox, subjects.inbox(name)))) continue;
+    await bus.vms.purge(name, revision);
   }
 }

@@ -1,19 +1,20 @@
-// Version 1 knew an id only by its outcome, which can now be removed early to make room.
+// Version 1 knew a used id only by its response, which can now be removed early. This step records the ids apart.
 import type { UsedId } from '../../../../schemas/records/agent.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import { isName, UNREADABLE_NAME } from '../../../../schemas/values/names.js';
 import type { Bus } from '../../bus.js';
-import { eachMessage, encodeJson, publishAfter } from '../../storage/messages.js';
+import { eachMessage, publishAfter } from '../../storage/messages.js';
+import { encodeJson } from '../../stored.js';
 import { STREAM } from '../definitions.js';
 import { subjects } from '../subjects.js';
 
-const OUTCOMES = [
+const RESPONSES = [
   ['result', STREAM.results],
   ['reply', STREAM.replies],
 ] as const;
 
 export async function recordUsedIds(bus: Bus): Promise<void> {
-  for (const [kind, stream] of OUTCOMES) {
+  for (const [kind, stream] of RESPONSES) {
     for await (const { subject, headers } of eachMessage(bus, stream, '>')) {
       const [name, id] = subject.split('.').slice(-2);
       const receipt = headerValue(headers, HEADER.receipt);

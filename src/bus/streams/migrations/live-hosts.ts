@@ -1,15 +1,15 @@
-// Finds the hosts that a migration would pull the streams from under. No other machine's clock is read.
+// Makes sure that no host is running before a migration changes the streams. No other machine's clock is read.
 import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../../schemas/errors.js';
 import type { HostRecord } from '../../../../schemas/records/hosts.js';
 import type { Bus } from '../../bus.js';
-import { hostTable, type Revised } from '../../storage/table.js';
+import type { Revised } from '../../stored.js';
 
-/** Of a lease, as hosts judge each other. */
-const PATIENCE = 1.25;
+/** A host counts as gone after this many leases of silence, as it does for other hosts. */
+const SILENT_LEASES = 1.25;
 const POLL_MS = 250;
 
-interface Watching {
+interface WatchOptions {
   /** A host that is known not to serve. */
   ownHost?: string | undefined;
   progress: (text: string) => void;
@@ -21,12 +21,12 @@ interface Watching {
  * returns throws if a host has joined or renewed since.
  */
 export async function requireNoLiveHost(
-  bus: Bus,
-  { ownHost, progress, signal }: Watching,
+  bus: Pick<Bus, 'hosts'>,
+  { ownHost, progress, signal }: WatchOptions,
 ): Promise<() => Promise<void>> {
   const leaseholders = async (): Promise<Revised<HostRecord>[]> => {
     const found = [];
-    for await (const entry of hostTable(bus).entries()) {
+    for await (const entry of bus.hosts.entries()) {
       const { id, state } = entry.value;
       if (id !== ownHost && state !== 'stopped' && state !== 'lost') found.push(entry);
     }
@@ -43,7 +43,7 @@ export async function requireNoLiveHost(
       `The host ${live.value.id} on ${live.value.hostname} is running, so the bus cannot be migrated. Stop every host, also drained ones, and try again. Messages wait on the bus meanwhile.`,
     );
   };
-  const waitMs = Math.max(0, ...first.map(({ value }) => value.leaseMs * PATIENCE));
+  const waitMs = Math.max(0, ...first.map(({ value }) => value.leaseMs * SILENT_LEASES));
   if (waitMs > 0)
     progress(`Waiting up to ${Math.ceil(waitMs / 1000)} s to see whether a host still renews its lease`);
   for (const deadline = performance.now() + waitMs; performance.now() < deadline;) {

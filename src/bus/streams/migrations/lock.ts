@@ -1,31 +1,29 @@
 // Lets one process at a time migrate. The lock is in the version's own record, so hosts see it and wait.
 import { setTimeout } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import type { Bus } from '../../bus.js';
 import { readVersion, type StoredVersion, type VersionRecord, writeVersion } from '../version.js';
 
 const RENEWAL_MS = 1000;
 /** The holder makes no call later than this after it sent its last renewal. */
 const HOLD_MS = 5000;
-/** Another takes over after this much silence. The difference lets the holder's last call land. */
+/** Another process takes over after this much silence. The difference lets the holder's last call land. */
 const TAKEOVER_MS = 10_000;
 const POLL_MS = 250;
 
 export class MigrationLock {
-  #stored: StoredVersion;
+  readonly #oneAtATime = pLimit(1);
   #sentAtMs = -Infinity;
   #isLost = false;
-  #writing: Promise<unknown> = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
 
   private constructor(
     private readonly bus: Bus,
     private readonly id: string,
-    stored: StoredVersion,
-  ) {
-    this.#stored = stored;
-  }
+    private stored: StoredVersion,
+  ) {}
 
-  /** Undefined if the record has changed since it was read as `stored`. */
+  /** Returns undefined if the record has changed since it was read as `stored`. */
   static async take(bus: Bus, id: string, stored: StoredVersion): Promise<MigrationLock | undefined> {
     const lock = new MigrationLock(bus, id, stored);
     if (!(await lock.renew())) return undefined;
@@ -34,7 +32,7 @@ export class MigrationLock {
     return lock;
   }
 
-  /** Waits until no other process that lives holds the lock, and gives the record as it is then. */
+  /** Waits until no other live process holds the lock, and returns the record as it is then. */
   static async untilFree(
     bus: Bus,
     id: string,
@@ -45,7 +43,8 @@ export class MigrationLock {
       const stored = await readVersion(bus);
       if (!stored?.value.migrator || stored.value.migrator.id === id) return stored;
       if (revision === undefined) onWait();
-      if (revision !== stored.revision) [revision, seenAtMs] = [stored.revision, performance.now()];
+      if (revision !== stored.revision) seenAtMs = performance.now();
+      revision = stored.revision;
       if (performance.now() - seenAtMs > TAKEOVER_MS) return stored;
       await setTimeout(POLL_MS, undefined, { signal });
     }
@@ -55,7 +54,7 @@ export class MigrationLock {
     return !this.#isLost && performance.now() < this.#sentAtMs + HOLD_MS;
   }
 
-  /** Another process has taken over. */
+  /** Whether another process has taken the lock over. */
   get isLost(): boolean {
     return this.#isLost;
   }
@@ -69,7 +68,7 @@ export class MigrationLock {
     }));
   }
 
-  /** Lets hosts of that version serve. False if the lock is lost. */
+  /** Frees the lock, which lets hosts of that version serve. False if the lock is lost. */
   release(version: number): Promise<boolean> {
     this.abandon();
     return this.#write((record) => ({ ...record, version, migrator: undefined }));
@@ -81,15 +80,16 @@ export class MigrationLock {
   }
 
   #write(change: (record: VersionRecord) => VersionRecord): Promise<boolean> {
-    const write = async (): Promise<boolean> => {
-      const [value, sentAtMs] = [change(this.#stored.value), performance.now()];
-      const revision = await writeVersion(this.bus, value, this.#stored.revision);
+    return this.#oneAtATime(async () => {
+      const value = change(this.stored.value);
+      const sentAtMs = performance.now();
+      const revision = await writeVersion(this.bus, value, this.stored.revision);
       if (revision === undefined) this.#isLost = true;
-      else [this.#stored, this.#sentAtMs] = [{ value, revision }, sentAtMs];
+      else {
+        this.stored = { value, revision };
+        this.#sentAtMs = sentAtMs;
+      }
       return !this.#isLost;
-    };
-    const written = this.#writing.then(write, write);
-    this.#writing = written;
-    return written;
+    });
   }
 }

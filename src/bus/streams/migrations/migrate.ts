@@ -18,7 +18,7 @@ const MIGRATIONS: Migration[] = [budgetsAndOrder];
 type Connect = (options: Pick<BusOptions, 'mayCall' | 'signal'>) => Promise<Bus>;
 
 interface MigrateOptions {
-  /** Of the streams that it creates. */
+  /** The number of replicas for any stream that the migration creates. */
   replicas?: number | undefined;
   /** The host that migrates. No earlier worker of it can be running, so neither its lease nor its lock is waited for. */
   ownHost?: string;
@@ -31,11 +31,11 @@ export interface MigrationReport {
   /** Null if no host had set the bus up. */
   from: number | null;
   to: number;
-  /** Those that ran, or that would run. */
+  /** The migrations that ran, or that would run. */
   migrations: Pick<Migration, 'version' | 'summary'>[];
 }
 
-/** Sets an empty bus up. Throws `conflict` while a host serves, and `incompatible` if the bus is ahead. */
+/** Migrates the bus, or sets an empty one up. Throws `conflict` while a host serves, and `incompatible` if it is ahead. */
 export async function migrate(connect: Connect, options: MigrateOptions): Promise<MigrationReport> {
   const { replicas, ownHost, dryRun, progress, signal } = options;
   const id = ownHost ?? randomUUID();
@@ -67,7 +67,7 @@ interface Attempt {
   due: Migration[];
 }
 
-/** False if another process got the lock, and has taken over. */
+/** Runs the due migrations under the lock. Returns false if another process got the lock, and has taken over. */
 async function tryMigrations(
   bus: Bus,
   { connect, id, stored, due }: Attempt,

@@ -6,7 +6,7 @@ import type { Bus } from '../../bus.js';
  */
 export interface Migration {
   version: number;
-  /** What it changes, for the operator. */
+  /** What the migration changes, for the operator. */
   summary: string;
   run(bus: Bus, options: { replicas: number | undefined }): Promise<void>;
 }

@@ -1,6 +1,8 @@
-// Brings existing streams from the definitions of an earlier version to those of streams.ts.
+// Brings existing streams from the definitions of an earlier version to those of definitions.ts.
 import type { StreamConfig, StreamInfo } from '@nats-io/jetstream';
-import { type Bus, isJetStreamError } from '../../bus.js';
+import type { Bus } from '../../bus.js';
+import { isJetStreamError } from '../../connection/errors.js';
+import { streamInfo } from '../../storage/messages.js';
 import { createStreams, existingStreams, noRoomFor, STREAM_DEFAULTS } from '../create-streams.js';
 import { CONFIGS, STREAM, STREAM_NAMES } from '../definitions.js';
 
@@ -38,7 +40,7 @@ export async function reshapeStreams(
       subjects: wanted.subjects,
     }));
   }
-  const { config } = await bus.call(() => bus.jsm.streams.info(STREAM.fleet));
+  const { config } = await streamInfo(bus, STREAM.fleet);
   const missing = STREAM_NAMES.filter((name) => !existing.has(name));
   await createStreams(bus, missing, replicas ?? config.num_replicas);
 }
@@ -51,10 +53,8 @@ export function makeRoom(bus: Bus, name: string, bytes: number): Promise<void> {
 }
 
 function changesOf({ config, state }: StreamInfo, earlier: Definition, wanted: Definition): Definition {
-  const [before, after] = [
-    { ...UNSET, ...earlier },
-    { ...UNSET, ...wanted },
-  ];
+  const before = { ...UNSET, ...earlier };
+  const after = { ...UNSET, ...wanted };
   const changes: Definition = Object.fromEntries(
     Object.entries(after).filter(([key, value]) => value !== before[key as keyof Definition]),
   );
@@ -62,8 +62,10 @@ function changesOf({ config, state }: StreamInfo, earlier: Definition, wanted: D
   const held: Partial<Record<Limit, number>> = { max_bytes: state.bytes, max_msgs: state.messages };
   for (const limit of Object.keys(NO_LIMIT) as Limit[]) {
     if (!(limit in changes)) continue;
-    const [old, actual, next] = [sizeOf(before[limit]), sizeOf(config[limit]), sizeOf(after[limit])];
-    if (actual > next && (actual > old || (held[limit] ?? 0) > next)) changes[limit] = config[limit];
+    const actual = sizeOf(config[limit]);
+    const next = sizeOf(after[limit]);
+    const wasRaised = actual > sizeOf(before[limit]);
+    if (actual > next && (wasRaised || (held[limit] ?? 0) > next)) changes[limit] = config[limit];
   }
   return changes;
 }

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { parseJson } from '../../../../schemas/parsing/parse.js';
 import type { Bus } from '../../bus.js';
-import { encodeJson, lastMessage, publishAfter } from '../../storage/messages.js';
+import { lastMessage, publishAfter } from '../../storage/messages.js';
+import { encodeJson } from '../../stored.js';
 import { STREAM } from '../definitions.js';
 import { PREFIX } from '../subjects.js';
 
