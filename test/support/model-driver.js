@@ -5,8 +5,6 @@ import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
 import { seal } from '#dist/hosts/snapshots/cache/local.js';
 import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
-import { templateTable } from '#dist/src/bus/storage/table.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
 import { FRESH, MODEL_PLATFORM, ModelGuest } from './model-guest.js';
 
 const done = () => Promise.resolve();
@@ -68,7 +66,7 @@ export function modelMachinery({ cpuFeatures = [] }) {
   return {
     chooseDrivers: () => Promise.resolve({ drivers: [driver], reason: 'it is a test' }),
     async ensureDefaultTemplate({ bus, snapshots }) {
-      const own = (await templateTable(bus).get('default'))?.value.versions.find(
+      const own = (await bus.templates.get('default'))?.value.versions.find(
         (version) => version.recipe === recipe,
       );
       if (own) return own.version;
@@ -79,7 +77,11 @@ export function modelMachinery({ cpuFeatures = [] }) {
       );
       await snapshots.upload(digest);
       return (
-        await addVersion(bus, 'default', { digest, recipe, options: { ...DEFAULT_OPTIONS, network: 'none' } })
+        await bus.templates.addVersion('default', {
+          digest,
+          recipe,
+          options: { ...DEFAULT_OPTIONS, network: 'none' },
+        })
       ).version;
     },
   };

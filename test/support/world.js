@@ -7,7 +7,7 @@ import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { eachMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
-import { submit } from '#dist/src/bus/submit.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
 import { checkEvents } from './check-events.js';
 import { machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
 import { DRIVER, seedTemplate } from './template.js';

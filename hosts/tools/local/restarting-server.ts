@@ -43,7 +43,7 @@ export async function startRestartingServer(
         log.error(`The disk of ${folder} is full. Free some space there, and work goes on by itself.`);
         const connecting = Bus.connect({ url: server.url, name: 'torpor up', environment: {} });
         fullDiskResponder = await connecting.catch(() => undefined);
-        if (fullDiskResponder) sayDiskIsFull(fullDiskResponder.nc);
+        if (fullDiskResponder) sayDiskIsFull(fullDiskResponder);
       }
       // After a failed write, nats-server 2.15 refuses the stream's later writes too, until it is started again.
       if (wasFull && freeBytes >= MIN_FREE_BYTES) {

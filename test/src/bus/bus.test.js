@@ -7,13 +7,10 @@ import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { parseAddress } from '#dist/src/bus/connection/address.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { Lane } from '#dist/src/bus/repositories/lane.js';
 import { causeOf, deleteMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
-import { Outcome } from '#dist/src/bus/repositories/outcomes.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { subjects } from '#dist/src/bus/streams/subjects.js';
-import { submit } from '#dist/src/bus/submit.js';
-import { templateTable } from '#dist/src/bus/storage/table.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { range, until } from '../../support/until.js';
 
@@ -76,7 +73,7 @@ test('no subject is built from a name that could match others', () => {
 });
 
 test('a record changes only by compare-and-set, and a write that landed unseen counts', async () => {
-  const table = templateTable(bus);
+  const table = bus.templates;
   const record = (name) => ({ format: 1, name, versions: [] });
   const first = await table.put('t', record('first'), 0);
   assert.equal(await table.put('t', record('rival'), 0), undefined);
@@ -89,14 +86,14 @@ test('a record changes only by compare-and-set, and a write that landed unseen c
 test('a lane gives its own messages in order, and trimming leaves the rest', async () => {
   for (const index of range(3))
     for (const vm of ['one', '*', 'two']) await bus.js.publish(`vm.inbox.${vm}`, `${vm} ${index}`);
-  const lane = new Lane(bus, 'one');
+  const lane = bus.inbox.lane('one');
   const second = await lane.peek((message) => text(message) !== 'one 1');
   assert.equal(text(second), 'one 2');
   await lane.trim(second.position);
   await deleteMessage(bus, 'TORPOR_INBOX', second.position.seq);
   lane.rewind();
   assert.equal(text(await lane.peek(() => true)), 'one 3');
-  assert.equal(text(await new Lane(bus, 'two').peek(() => true)), 'two 1');
+  assert.equal(text(await bus.inbox.lane('two').peek(() => true)), 'two 1');
 
   assert.equal(await lane.peek(() => false), undefined);
   await bus.js.publish('vm.inbox.one', 'one 4');
@@ -117,7 +114,7 @@ test('a message whose headers the client cannot read does not block its lane', a
 });
 
 test('the first outcome stands, unless its id came from a sequence that the bus has reused', async () => {
-  const outcome = (id, timeUs) => new Outcome(bus, 'reply', 'vm', { id, position: { seq: 7, timeUs } });
+  const outcome = (id, timeUs) => bus.replies.slot('vm', { id, position: { seq: 7, timeUs } });
   for (const id of ['own', 'seq-7']) {
     for (const [timeUs, body] of [
       [1, 'first'],
@@ -126,9 +123,9 @@ test('the first outcome stands, unless its id came from a sequence that the bus 
     ])
       await outcome(id, timeUs).settle(Buffer.from(body), []);
   }
-  const standing = await outcome('own', 2).standing();
+  const standing = await outcome('own', 2).read();
   assert.deepEqual([text(standing), standing.isOwn], ['first', false]);
-  assert.equal(text(await outcome('seq-7', 2).standing()), 'later request');
+  assert.equal(text(await outcome('seq-7', 2).read()), 'later request');
 });
 
 test("a full lane refuses more at once, drops nothing, and leaves other VMs' alone", async () => {
@@ -144,6 +141,6 @@ test("a full lane refuses more at once, drops nothing, and leaves other VMs' alo
     code: 'queue_full',
     retryable: true,
   });
-  assert.equal(text(await new Lane(bus, 'flooded').peek(() => true)), '1');
+  assert.equal(text(await bus.inbox.lane('flooded').peek(() => true)), '1');
   await submit(bus, 'vm.inbox.calm', Buffer.from('x'), []);
 });

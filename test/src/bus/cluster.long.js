@@ -7,8 +7,7 @@ import { inspectBus } from '#dist/src/bus/connection/inspect.js';
 import { deleteMessage, eachMessage } from '#dist/src/bus/storage/messages.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
-import { submit } from '#dist/src/bus/submit.js';
-import { templateTable } from '#dist/src/bus/storage/table.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
 import { startCluster } from '../../support/cluster.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { range, until } from '../../support/until.js';
@@ -108,7 +107,7 @@ test("a client's messages are each stored once and in order, and deleted, across
 });
 
 test('the only writer of a record wins every compare-and-set across the loss of a leader', async (t) => {
-  const table = templateTable(await busFor(t, asHost));
+  const table = (await busFor(t, asHost)).templates;
   let revision = 0;
   await acrossLoss(await cluster.leaderOf('KV_torpor_templates'), async (turn) => {
     revision = await table.put('lone', recordOf('lone', turn), revision);
@@ -118,7 +117,7 @@ test('the only writer of a record wins every compare-and-set across the loss of 
 });
 
 test('of rival writers of a record, one wins', async (t) => {
-  const tables = await Promise.all(range(3).map(async () => templateTable(await busFor(t, asHost))));
+  const tables = await Promise.all(range(3).map(async () => (await busFor(t, asHost)).templates));
   let revision = 0;
   for (const turn of range(10)) {
     const puts = tables.map((table, rival) => table.put('prize', recordOf('prize', [turn, rival]), revision));
@@ -158,7 +157,7 @@ test('a stream with too few replicas is reported', async (t) => {
 });
 
 test('a write that meets its own first try in flight is not taken for lost', async (t) => {
-  const table = templateTable(await busFor(t, asHost));
+  const table = (await busFor(t, asHost)).templates;
   let revision = 0;
   for (const turn of range(50)) {
     const both = await Promise.all(range(2).map(() => table.put('own', recordOf('own', turn), revision)));

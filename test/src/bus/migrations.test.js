@@ -10,7 +10,6 @@ import { migrate } from '#dist/src/bus/streams/migrations/migrate.js';
 import { reshapeStreams } from '#dist/src/bus/streams/migrations/reshape-streams.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { CONFIGS, STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
-import { hostTable } from '#dist/src/bus/storage/table.js';
 import { BUS_VERSION, readVersion, writeVersion } from '#dist/src/bus/streams/version.js';
 import { torporIn } from '../../support/cli.js';
 import { folderFor } from '../../support/folders.js';
@@ -56,12 +55,12 @@ async function configsOfNewBus(t) {
 const versionOf = async (bus) => (await readVersion(bus))?.value;
 
 async function renewLease(bus, state, leaseMs = 2000) {
-  const found = await hostTable(bus).get('h');
+  const found = await bus.hosts.get('h');
   const record = {
     ...{ format: 1, id: 'h', hostname: 'old-1', state, labels: {}, driver: 'qemu', leaseMs, worker: 'w' },
     ...{ memoryMib: 1, freeMib: 1, idleMib: 0, vms: 0, updatedAt: new Date().toISOString() },
   };
-  await hostTable(bus).put('h', { ...record, beat: (found?.value.beat ?? 0) + 1 }, found?.revision ?? 0);
+  await bus.hosts.put('h', { ...record, beat: (found?.value.beat ?? 0) + 1 }, found?.revision ?? 0);
 }
 
 test('hosts that start at once set an empty bus up at the current version, also after one crashed halfway', async (t) => {

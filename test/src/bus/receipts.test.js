@@ -4,10 +4,9 @@ import { test } from 'node:test';
 import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { createStreams } from '#dist/src/bus/streams/create-streams.js';
-import { publishEvent } from '#dist/src/bus/repositories/events.js';
 import { append, eachMessage } from '#dist/src/bus/storage/messages.js';
 import { STREAM } from '#dist/src/bus/streams/definitions.js';
-import { submit } from '#dist/src/bus/submit.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
 import { notice } from '#dist/src/lifecycle/transitions/change.js';
 import { startCluster } from '../../support/cluster.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
@@ -22,7 +21,7 @@ const EVENT = notice({ kind: 'host.lost', data: { host: 'h' } }, 'h', {
 const WRITES = [
   ['a message', STREAM.inbox, 'vm.inbox.alice', (bus) => submit(bus, 'vm.inbox.alice', BODY, [])],
   ['a timer', STREAM.alarms, 'torpor.alarm.a', (bus) => append(bus, 'torpor.alarm.a', BODY, [], 'due')],
-  ['an event', STREAM.events, 'event.host.lost.h', (bus) => publishEvent(bus, EVENT)],
+  ['an event', STREAM.events, 'event.host.lost.h', (bus) => bus.events.publish(EVENT)],
 ];
 
 test('a write that only the leader has is not reported as stored', async (t) => {

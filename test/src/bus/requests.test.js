@@ -5,9 +5,7 @@ import { z } from 'zod';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
 import { STATUS } from '#dist/schemas/requests/status.js';
-import { request, serve } from '#dist/src/bus/connection/rpc.js';
-import { templateTable, vmTable } from '#dist/src/bus/storage/table.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
+import { Endpoint } from '#dist/src/bus/connection/rpc.js';
 import { modelHost } from '../../support/model-fleet.js';
 import { range } from '../../support/until.js';
 import { World } from '../../support/world.js';
@@ -54,7 +52,7 @@ async function assertServing() {
 
 test('templates are listed in pages that are cut by bytes, also within one template', async () => {
   for (const name of ['big-1', 'big-2'])
-    for (let count = 0; count < 30; count++) await addVersion(bus, name, entryOf(20));
+    for (let count = 0; count < 30; count++) await bus.templates.addVersion(name, entryOf(20));
   const expected = ['big-1', 'big-2'].flatMap((name) => range(30).map((version) => `${name}@${version}`));
   const titles = (templates) => templates.map(({ name, version }) => `${name}@${version}`);
 
@@ -67,20 +65,20 @@ test('templates are listed in pages that are cut by bytes, also within one templ
 });
 
 test("a version that a template's record has no room for is refused, until an old one is deleted", async () => {
-  for (let count = 0; count < 7; count++) await addVersion(bus, 'full', entryOf(100));
-  await assert.rejects(addVersion(bus, 'full', entryOf(100)), {
+  for (let count = 0; count < 7; count++) await bus.templates.addVersion('full', entryOf(100));
+  await assert.rejects(bus.templates.addVersion('full', entryOf(100)), {
     code: 'too_large',
     message: /torpor template rm full@N/,
   });
   await world.client.deleteTemplate('full@7');
-  assert.equal((await addVersion(bus, 'full', entryOf(100))).version, 8);
+  assert.equal((await bus.templates.addVersion('full', entryOf(100))).version, 8);
   assert.deepEqual(await world.client.deleteTemplate('full'), [1, 2, 3, 4, 5, 6, 8]);
 });
 
 test('a new version keeps the fields of the record that this release does not know', async () => {
-  const table = templateTable(bus);
+  const table = bus.templates;
   await table.put('later', { format: 1, name: 'later', versions: [], owner: 'a' }, 0);
-  await addVersion(bus, 'later', entryOf(0));
+  await bus.templates.addVersion('later', entryOf(0));
   assert.equal((await table.get('later')).value.owner, 'a');
 });
 
@@ -98,13 +96,12 @@ test('VMs with the largest options are listed in pages that fit', async () => {
 
 test('an answer that is too large, or cannot be written as JSON, becomes an error', async (t) => {
   const answers = { large: { text: 'x'.repeat(LIMITS.messageBytes) }, deep: JSON.parse(DEEP) };
-  t.after(
-    serve(bus, 'test.answer', z.object({ kind: z.string() }), ({ kind }) => Promise.resolve(answers[kind])),
-  );
-  await assert.rejects(request(bus, 'test.answer', { kind: 'large' }, z.unknown()), {
+  const endpoint = new Endpoint(bus, 'test.answer', z.object({ kind: z.string() }), z.unknown());
+  t.after(endpoint.serve(({ kind }) => Promise.resolve(answers[kind])));
+  await assert.rejects(endpoint.request({ kind: 'large' }), {
     code: 'too_large',
   });
-  await assert.rejects(request(bus, 'test.answer', { kind: 'deep' }, z.unknown()), {
+  await assert.rejects(endpoint.request({ kind: 'deep' }), {
     code: 'internal',
   });
 });
@@ -150,7 +147,7 @@ test('a host does not answer on a subject that stores a record', async () => {
   await ask('status.vm.get', {});
   await bus.nc.flush();
   await assertServing();
-  assert.equal((await vmTable(bus).get('witness')).value.name, 'witness');
+  assert.equal((await bus.vms.get('witness')).value.name, 'witness');
 });
 
 test('a burst of lists is answered in turn', async () => {

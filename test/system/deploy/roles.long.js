@@ -4,15 +4,13 @@ import { connect } from 'torpor';
 import { START } from '#dist/schemas/records/position.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { ensureConsumers } from '#dist/src/bus/streams/consumers.js';
-import { publishEvent } from '#dist/src/bus/repositories/events.js';
 import { inspectBus } from '#dist/src/bus/connection/inspect.js';
 import { deleteMessage, lastMessage, publishAfter } from '#dist/src/bus/storage/messages.js';
 import { migrate } from '#dist/src/bus/streams/migrations/migrate.js';
 import { asDenial } from '#dist/src/bus/connection/refusals.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
-import { submit } from '#dist/src/bus/submit.js';
-import { vmTable } from '#dist/src/bus/storage/table.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
 import { notice } from '#dist/src/lifecycle/transitions/change.js';
 import { setUpVersion1 } from '../../src/bus/version-1.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
@@ -35,7 +33,7 @@ before(async () => {
   await setUpVersion1(buses.host, { replicas: 3 });
   const unused = { format: 1, name: 'ghost', owner: null, epoch: 1, attempts: null, vm: null };
   const cursors = { control: START, inbox: START, answered: START, outbox: { events: [], results: [] } };
-  await vmTable(buses.host).put('ghost', { ...unused, ...cursors }, 0);
+  await buses.host.vms.put('ghost', { ...unused, ...cursors }, 0);
   await submit(buses.operator, 'vm.evict', Buffer.from('{"vm":"queued"}'), []);
   await migrateAs('migrator');
   await ensureStreams(buses.host);
@@ -66,7 +64,7 @@ async function assertOnly(users, what, attempt) {
 }
 
 test('the migrator has changed streams and records, and given new streams three replicas', async () => {
-  assert.equal(await vmTable(buses.host).get('ghost'), undefined);
+  assert.equal(await buses.host.vms.get('ghost'), undefined);
   assert.ok(await lastMessage(buses.host, STREAM.control, 'torpor.control.queued'));
   for (const name of STREAM_NAMES)
     assert.equal((await buses.host.jsm.streams.info(name)).config.num_replicas, 3);
@@ -202,7 +200,7 @@ test('the SDK says at once what a role may not do', async () => {
 
 test('an auditor and an operator can subscribe, each to what it may read', async () => {
   const cause = { id: 'c', position: { seq: 1, timeUs: 1 } };
-  await publishEvent(buses.host, notice({ kind: 'host.lost', data: { host: 'h' } }, 'h', cause));
+  await buses.host.events.publish(notice({ kind: 'host.lost', data: { host: 'h' } }, 'h', cause));
   await buses.host.js.publish('vm.outbox.b', 'said');
   for (const [user, source, vm] of [
     ['auditor', 'events', 'h'],

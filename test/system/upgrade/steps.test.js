@@ -3,7 +3,6 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { recordFormerSecrets } from '#dist/src/bus/streams/migrations/0002-former-secrets.js';
 import { recordUsedIds } from '#dist/src/bus/streams/migrations/0002-used-ids.js';
-import { snapshotTable, vmTable } from '#dist/src/bus/storage/table.js';
 import { addTemplate, giveSecrets } from '../../src/access/secret-templates.js';
 import { startFleet } from '../../support/model-fleet.js';
 
@@ -20,7 +19,7 @@ test('a secret that a VM dropped before the upgrade still counts as held', async
   await client.update('had', { secrets: [] });
   await client.snapshot('had', { name: 'after' });
   await world.host.stop('SIGKILL');
-  for (const table of [vmTable(bus), snapshotTable(bus)])
+  for (const table of [bus.vms, bus.snapshots])
     for await (const { value, revision } of table.entries()) {
       const holder = value.vm.options ? value.vm : value;
       if (!holder.formerSecrets) continue;
@@ -29,9 +28,9 @@ test('a secret that a VM dropped before the upgrade still counts as held', async
     }
 
   await recordFormerSecrets(bus);
-  const formerOf = async (name) => (await vmTable(bus).get(name)).value.vm.formerSecrets;
+  const formerOf = async (name) => (await bus.vms.get(name)).value.vm.formerSecrets;
   assert.deepEqual(await Promise.all(['plain', 'had', 'child'].map(formerOf)), [undefined, ['key'], ['key']]);
-  assert.deepEqual((await snapshotTable(bus).get('after')).value.formerSecrets, ['key']);
+  assert.deepEqual((await bus.snapshots.get('after')).value.formerSecrets, ['key']);
 });
 
 test('an id that was used before the upgrade is remembered when its reply has gone', async (t) => {

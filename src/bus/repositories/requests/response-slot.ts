@@ -1,4 +1,4 @@
-import type { Result } from '../../../../schemas/commands/results.js';
+import type { PublishedResult } from '../../../../schemas/commands/table.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { parseStored } from '../../../../schemas/parsing/parse.js';
 import { UsedId } from '../../../../schemas/records/agent.js';
@@ -81,7 +81,7 @@ export class ResponseSlot {
     });
   }
 
-  settleJson(body: Result): Promise<void> {
+  settleJson(body: PublishedResult): Promise<void> {
     return this.settle(encodeJson(body), JSON_TYPE);
   }
 
