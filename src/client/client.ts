@@ -3,7 +3,8 @@ import type { ExecOutput } from '../../schemas/commands/results.js';
 import type { CommandBody, CommandResult, CommandSubject } from '../../schemas/commands/table.js';
 import type { Effect, EffectScope } from '../../schemas/values/effects.js';
 import type { EventKind, KnownEvent, TorporEvent } from '../../schemas/events/events.js';
-import type { Source } from '../../schemas/records/gateway.js';
+import { parse } from '../../schemas/parsing/parse.js';
+import { Source } from '../../schemas/records/gateway.js';
 import type { Host } from '../../schemas/records/hosts.js';
 import type { PageRequest } from '../../schemas/requests/status.js';
 import type { Timer } from '../../schemas/values/timers.js';
@@ -16,7 +17,7 @@ import { type LetterContent, readLetter } from './calls/dead-letters.js';
 import { type DrainOptions, orderHost } from './calls/hosts.js';
 import { parseVmName, toRequestId } from './calls/ids.js';
 import { type ExecStreams, runLive, writeTo } from './calls/live-exec.js';
-import * as messages from './calls/messages.js';
+import { prepareMessage, send, toReply } from './calls/messages.js';
 import type { MessageBody, PostOptions, Reply, SendOptions } from './calls/messages.js';
 import { assertKnown, REQUEST_OPTIONS, type RequestOptions, splitOptions } from './calls/options.js';
 import { submitAndWait, submitOnly } from './calls/requests.js';
@@ -26,8 +27,7 @@ import { type EventOptions, type StoredEvent, storedEvents } from './events.js';
 import { GATEWAY_RECORDS, GatewayRecords } from './gateway-records.js';
 import { VmHandle } from './handle.js';
 import { OutboundLetters } from './outbound-letters.js';
-import * as subscriptions from './subscriptions.js';
-import type { Handler, SubscribeOptions, Subscription } from './subscriptions.js';
+import { type Handler, subscribe, type SubscribeOptions, type Subscription } from './subscriptions.js';
 import type { BuildOptions } from './templates/build.js';
 import type { CommandLine } from './workbench/commands.js';
 
@@ -99,13 +99,13 @@ export class Torpor {
 
   /** Wakes the VM if need be, and waits for its agent's answer. Anything but text or bytes is sent as JSON. */
   send(vm: string, message: MessageBody, options: SendOptions = {}): Promise<Reply> {
-    return messages.send(this.#bus, vm, message, options);
+    return send(this.#bus, vm, message, options);
   }
 
   /** Queues a message, and returns its id once the bus has stored it. `wait` limits that, and is `30s` by default. */
   async post(vm: string, message: MessageBody, options: PostOptions = {}): Promise<string> {
     assertKnown('post', options, [...REQUEST_OPTIONS, 'template', 'snapshot', 'headers']);
-    return submitOnly(messages.prepareMessage(this.#bus, parseVmName(vm), message, options), options);
+    return submitOnly(prepareMessage(this.#bus, parseVmName(vm), message, options), options);
   }
 
   /** Queues a signal and returns its id without waiting. */
@@ -218,7 +218,7 @@ export class Torpor {
   async reply(vm: string, id: string, options: Pick<RequestOptions, 'wait' | 'signal'> = {}): Promise<Reply> {
     assertKnown('reply', options, REQUEST_OPTIONS);
     const name = parseVmName(vm);
-    return messages.toReply(await submitAndWait(this.#bus, { kind: 'reply', name }, { ...options, id }));
+    return toReply(await submitAndWait(this.#bus, { kind: 'reply', name }, { ...options, id }));
   }
 
   /** Has a host build the template that a file describes. If the build fails, the last version stays in place. */
@@ -338,12 +338,12 @@ export class Torpor {
     handle: Handler<S>,
     options: SubscribeOptions<S> = {},
   ): Promise<Subscription> {
-    return subscriptions.subscribe(this.#bus, name, handle, options);
+    return subscribe(this.#bus, name, handle, options);
   }
 
   /** Deletes a subscription's position, and ends it if it is open. Returns false if there was none. */
   async unsubscribe(name: string, source: Source = 'events'): Promise<boolean> {
-    return subscriptions.unsubscribe(this.#bus, name, source);
+    return this.#bus.subscriptions.delete(parse(Source, source, 'source'), name);
   }
 
   /** False while the bus cannot be reached. Calls wait at least 10 s for it to come back. */

@@ -6,8 +6,7 @@ import type { TorporEvent } from '../../schemas/events/events.js';
 import { Name } from '../../schemas/values/names.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
-import type { StreamSpan } from '../bus/storage/event-reader.js';
-import { readEvents } from '../bus/repositories/events.js';
+import type { StreamSpan } from '../bus/repositories/events/event-reader.js';
 import { assertKnown } from './calls/options.js';
 
 export const EventType = z
@@ -51,25 +50,14 @@ export interface StoredEvent {
   seq: number;
 }
 
-const OPTION_NAMES = [
-  'vm',
-  'type',
-  'after',
-  'last',
-  'since',
-  'until',
-  'follow',
-  'signal',
-  'onStream',
-  'onOther',
-] as const;
+const FILTERS = ['vm', 'type', 'after', 'last', 'since', 'until'] as const;
 
-export async function* storedEvents(bus: Bus, options: EventOptions): AsyncGenerator<StoredEvent> {
-  assertKnown('events', options, OPTION_NAMES);
+export async function* storedEvents(bus: Pick<Bus, 'events'>, options: EventOptions): AsyncGenerator<StoredEvent> {
+  assertKnown('events', options, [...FILTERS, 'follow', 'signal', 'onStream', 'onOther']);
   const { after, last, until, follow = false, signal, onStream, onOther } = options;
   if (last !== undefined && until !== undefined)
     throw new TorporError('invalid_request', '"last" counts back from now. Remove it, or "until".');
-  yield* readEvents(bus, {
+  yield* bus.events.read({
     ...parseSelection(options),
     after: parse(z.int().min(0).optional(), after, '"after"'),
     last: parse(z.int().min(1).optional(), last, '"last"'),

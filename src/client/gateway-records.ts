@@ -1,43 +1,39 @@
 import pLimit from 'p-limit';
 import { z } from 'zod';
-import { type OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
+import type { OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
 import type { Bus } from '../bus/bus.js';
-import { keepOutboundLetter } from '../bus/repositories/outbound-letters.js';
-import { serve } from '../bus/connection/rpc.js';
-import { vmTable } from '../bus/storage/table.js';
-import { subjects } from '../bus/streams/subjects.js';
-import { type FirstSeen, recordBody } from '../bus/repositories/webhook-bodies.js';
+import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
 import { submitOnly } from './calls/requests.js';
 
 /** The key of a client's `GatewayRecords`. The package does not export it, so they are no part of the SDK. */
 export const GATEWAY_RECORDS = Symbol('gateway records');
 
+type Repositories = Pick<Bus, 'outboundLetters' | 'webhookBodies' | 'vms' | 'live'>;
+
 const SecretNames = z.array(z.string()).catch([]);
 
 /** The few things that a gateway reads or writes on the bus, and that the SDK has no method for. */
 export class GatewayRecords {
-  readonly #bus: Bus;
+  readonly #bus: Repositories;
   readonly #oneAtATime = pLimit(1);
 
-  constructor(bus: Bus | { [GATEWAY_RECORDS]: GatewayRecords }) {
+  constructor(bus: Repositories | { [GATEWAY_RECORDS]: GatewayRecords }) {
     this.#bus = GATEWAY_RECORDS in bus ? bus[GATEWAY_RECORDS].#bus : bus; // OLD-API: a client in place of the bus
   }
 
   /** Stores a dead outbound letter. They are stored one at a time, or several could count on the same free space. */
   keepLetter(record: OutboundRecord, body: Uint8Array): Promise<void> {
-    return this.#oneAtATime(() => keepOutboundLetter(this.#bus, record, body));
+    return this.#oneAtATime(() => this.#bus.outboundLetters.keep(record, body));
   }
 
   /** Gateways that have the same target share its requests. Returns the function that stops serving. */
   serveResends(target: string, resend: (request: ResendRequest) => Promise<void>): () => void {
-    return serve(this.#bus, subjects.liveOutbound(target), ResendRequest, (request) =>
-      resend(request).then(() => ({ ok: true })),
-    );
+    return this.#bus.live.outbound(target).serve((request) => resend(request).then(() => ({ ok: true })));
   }
 
   /** Returns the event name that a webhook's body first arrived with, and when. Rejects after `wait`. */
   async firstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
-    const recording = recordBody(this.#bus, digest, event);
+    const recording = this.#bus.webhookBodies.record(digest, event);
     await submitOnly(() => recording.then(() => undefined), { wait });
     return recording;
   }
@@ -47,7 +43,7 @@ export class GatewayRecords {
    * and those of the options that return with it. The VM's status does not show them.
    */
   async pastSecrets(vm: string, snapshot: string): Promise<string[]> {
-    const pasts = (await vmTable(this.#bus).get(vm))?.value.vm?.pasts ?? [];
+    const pasts = (await this.#bus.vms.find(vm))?.pasts ?? [];
     const { formerSecrets = [], changes = [] } =
       pasts.find(({ snapshots }) => snapshots.includes(snapshot)) ?? {};
     return [...formerSecrets, ...SecretNames.parse(changes.find(({ option }) => option === 'secrets')?.from)];

@@ -10,15 +10,7 @@ import {
 } from '../../schemas/records/gateway.js';
 import { parse, parseJson } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
-import { deleteMessage } from '../bus/storage/messages.js';
-import {
-  eachOutboundLetter,
-  readOutboundLetter,
-  type StoredLetter,
-} from '../bus/repositories/outbound-letters.js';
-import { request } from '../bus/connection/rpc.js';
-import { STREAM } from '../bus/streams/definitions.js';
-import { subjects } from '../bus/streams/subjects.js';
+import type { StoredLetter } from '../bus/repositories/gateway/outbound-letters.js';
 import { assertKnown } from './calls/options.js';
 
 /** The target's time to answer, and some more for the bus. */
@@ -26,10 +18,10 @@ const RESEND_MS = GATEWAY_LIMITS.answerMs + 15_000;
 
 /** The outbound deliveries that gateways gave up on. They stay until they are resent or deleted. */
 export class OutboundLetters {
-  readonly #bus: Bus;
+  readonly #bus: Pick<Bus, 'outboundLetters' | 'live'>;
 
   /** Use `torpor.outboundLetters`. */
-  constructor(bus: Bus) {
+  constructor(bus: Pick<Bus, 'outboundLetters' | 'live'>) {
     this.#bus = bus;
   }
 
@@ -38,7 +30,7 @@ export class OutboundLetters {
     assertKnown('outboundLetters.list', options);
     parse(z.string().optional(), vm, 'VM name');
     const letters: OutboundLetter[] = [];
-    for await (const { record } of eachOutboundLetter(this.#bus, vm))
+    for await (const { record } of this.#bus.outboundLetters.each(vm))
       letters.push(OutboundLetter.parse(record));
     return letters;
   }
@@ -53,7 +45,7 @@ export class OutboundLetters {
   async resend(vm: string, letter: string): Promise<void> {
     const { target } = (await this.#find(vm, letter)).record;
     try {
-      await request(this.#bus, subjects.liveOutbound(target), { vm, letter }, z.object({}), RESEND_MS);
+      await this.#bus.live.outbound(target).request({ vm, letter }, RESEND_MS);
     } catch (cause) {
       if (!hasCode(cause, 'no_host')) throw cause;
       const message = `No running gateway has the outbound target ${target}. Start one whose file names it.`;
@@ -62,11 +54,11 @@ export class OutboundLetters {
   }
 
   async delete(vm: string, letter: string): Promise<void> {
-    await deleteMessage(this.#bus, STREAM.gateway, (await this.#find(vm, letter)).seq);
+    await this.#bus.outboundLetters.delete(await this.#find(vm, letter));
   }
 
   #find(vm: string, letter: string): Promise<StoredLetter> {
-    return readOutboundLetter(this.#bus, vm, parse(OutboundLetterKey, letter, 'letter'));
+    return this.#bus.outboundLetters.read(vm, parse(OutboundLetterKey, letter, 'letter'));
   }
 }
 

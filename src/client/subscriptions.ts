@@ -8,11 +8,9 @@ import { Name } from '../../schemas/values/names.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import { positionKey } from '../../schemas/records/position.js';
 import type { Bus } from '../bus/bus.js';
-import { decodeEvent } from '../bus/repositories/events.js';
-import type { Message } from '../bus/storage/messages.js';
-import { STREAM } from '../bus/streams/definitions.js';
-import { subjects } from '../bus/streams/subjects.js';
-import { deleteDurable, openDurable, readDurable } from '../bus/repositories/subscriptions.js';
+import { decodeEvent } from '../bus/repositories/events/events.js';
+import type { Message } from '../bus/stored.js';
+import { originOf } from '../bus/repositories/events/subscriptions.js';
 import { EventType } from './events.js';
 
 const FIRST_RETRY_MS = 1000;
@@ -68,24 +66,19 @@ export interface Subscription {
 }
 
 export async function subscribe<S extends Source>(
-  bus: Bus,
+  bus: Pick<Bus, 'subscriptions'>,
   name: string,
   handle: Handler<S>,
   {
     onError = (error) =>
       process.emitWarning(`A subscription's handler failed, and is tried again: ${String(error)}`),
-    ...settings
+    ...rest
   }: SubscribeOptions<S>,
 ): Promise<Subscription> {
-  const { source, vm, type, from, concurrency } = parse(Settings, settings, 'options of a subscription');
+  const settings = parse(Settings, rest, 'options of a subscription');
+  const { source, type } = settings;
   if (type !== undefined && source !== 'events')
     throw new TorporError('invalid_request', 'Only events have a "type". Remove it.');
-  const filter = {
-    events: subjects.events(type, vm),
-    replies: subjects.replies(vm),
-    outbox: subjects.outboxes(vm),
-  }[source];
-  const durable = { stream: STREAM[source], name: consumerName(name), filter, from, atOnce: concurrency };
   const closing = new AbortController();
   const deliver = async (message: Message, attempt: number): Promise<number | undefined> => {
     const item = source === 'events' ? decodeEvent(Buffer.from(message.data).toString()) : toSaid(message);
@@ -102,26 +95,19 @@ export async function subscribe<S extends Source>(
       return Math.min(FIRST_RETRY_MS * 3 ** (attempt - 1), LONGEST_RETRY_MS);
     }
   };
-  const reading = readDurable(bus, await openDurable(bus, durable), durable, deliver, closing.signal);
+  const { ended } = await bus.subscriptions.start({ ...settings, name }, deliver, closing.signal);
   return {
-    ended: reading,
+    ended,
     close() {
       closing.abort();
-      return reading;
+      return ended;
     },
   };
 }
 
-export function unsubscribe(bus: Bus, name: string, source: Source): Promise<boolean> {
-  return deleteDurable(bus, STREAM[parse(Source, source, 'source')], consumerName(name));
-}
-
-function consumerName(name: string): string {
-  return `user-${parse(Name, name, 'name of a subscription')}`;
-}
-
-function toSaid({ subject, headers, data }: Message): Said {
-  const [, , vm = '', id = headerValue(headers, HEADER.id) ?? ''] = subject.split('.');
+function toSaid(message: Message): Said {
+  const { headers, data } = message;
+  const { vm, id } = originOf(message);
   const contentType = headerValue(headers, HEADER.contentType);
   const error = headerValue(headers, HEADER.error);
   const traceparent = headerValue(headers, HEADER.traceparent);

@@ -31,33 +31,14 @@ export interface Task<T, Branch> {
   score: CommandLine | ((branch: Branch, value: T) => Score | Promise<Score>);
 }
 
-/** How a branch that got a score ended. */
-export interface ScoredOutcome<T> {
-  name: string;
-  index: number;
-  verdict: 'won' | 'lost';
-  score: number;
-  /** What `run` returned. */
-  value: T;
-  reason?: undefined;
-  error?: undefined;
-}
-
-/** How a branch that got no score ended. */
-export interface UnscoredOutcome<T> {
-  name: string;
-  index: number;
-  verdict: 'failed' | 'stopped';
-  score?: undefined;
-  /** What `run` returned, if it got that far. */
-  value?: T;
-  reason: string;
-  /** What `run` or `score` threw, if either did. */
-  error?: unknown;
-}
-
 /** How one branch of a race ended. Its `verdict` says whether it has a `score` or a `reason`. */
-export type Outcome<T> = ScoredOutcome<T> | UnscoredOutcome<T>;
+export type Outcome<T> = { name: string; index: number } & (Scored<T> | Unscored<T>);
+export type ScoredOutcome<T> = { name: string; index: number } & Scored<T>;
+
+/** `value` is what `run` returned. */
+type Scored<T> = { verdict: 'won' | 'lost'; score: number; value: T; reason?: never; error?: never };
+/** `value` is set if `run` returned, and `error` if `run` or `score` threw. */
+type Unscored<T> = { verdict: 'failed' | 'stopped'; reason: string; value?: T; error?: unknown; score?: never };
 
 export interface RunnerDeps<T, Branch> extends Task<T, Branch> {
   raceId: string;

@@ -15,8 +15,7 @@ import { parse, quote } from '../../../schemas/parsing/parse.js';
 import { Duration, durationMs } from '../../../schemas/values/duration.js';
 import type { Bus } from '../../bus/bus.js';
 import { unwrap } from '../../bus/connection/rpc.js';
-import { encodeJson } from '../../bus/storage/messages.js';
-import { submitCommand } from '../../bus/submit.js';
+import { encodeJson } from '../../bus/stored.js';
 import { isObject, type RequestOptions } from './options.js';
 import { DEFAULT_WAIT, type Submit, submitAndWait } from './requests.js';
 
@@ -66,7 +65,7 @@ export function prepareCommand<S extends CommandSubject>(bus: Bus, subject: S, b
     );
   }
   const data = encodeJson(parse<object>(COMMANDS[subject].body, body, subject));
-  return (headers, signal) => submitCommand(bus, subject, data, headers, signal);
+  return (headers, signal) => bus.commands.submit(subject, data, headers, signal);
 }
 
 /** The default wait also covers the time that a program in the guest may take. */

@@ -1,15 +1,11 @@
 // Drains or resumes a host.
 import { setTimeout } from 'node:timers/promises';
-import { z } from 'zod';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { Host, HostOrder } from '../../../schemas/records/hosts.js';
 import { Name } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { Bus } from '../../bus/bus.js';
-import { request } from '../../bus/connection/rpc.js';
-import { subjects } from '../../bus/streams/subjects.js';
-import { hostTable } from '../../bus/storage/table.js';
 import type { RequestOptions } from './options.js';
 
 const POLL_MS = 200;
@@ -21,24 +17,20 @@ export interface DrainOptions extends Pick<RequestOptions, 'wait' | 'signal'> {
 
 /** Sends the order, and returns once the host's record shows that it has been carried out. */
 export async function orderHost(
-  bus: Bus,
+  bus: Pick<Bus, 'live' | 'hosts'>,
   id: string,
   order: HostOrder,
   { wait = '15m', signal }: DrainOptions,
 ): Promise<Host> {
   const deadlineMs = performance.now() + durationMs(parse(PositiveDuration, wait, 'wait'));
-  await request(
-    bus,
-    subjects.liveHost(parse(Name, id, 'host id')),
-    parse(HostOrder, order, 'order'),
-    z.object({}),
-  ).catch((error: unknown) => {
+  const endpoint = bus.live.host(parse(Name, id, 'host id'));
+  await endpoint.request(parse(HostOrder, order, 'order')).catch((error: unknown) => {
     throw hasCode(error, 'no_host')
       ? new TorporError('not_found', `No host named ${id} is running. List them with "torpor host ls".`)
       : error;
   });
   for (;;) {
-    const host = Host.optional().parse((await hostTable(bus).get(id))?.value);
+    const host = Host.optional().parse((await bus.hosts.get(id))?.value);
     if (host && (order.op === 'drain' ? ['drained', 'stopped'] : ['serving']).includes(host.state))
       return host;
     if (!host || host.state === 'lost' || performance.now() > deadlineMs)

@@ -5,12 +5,11 @@ import pLimit from 'p-limit';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
+import { LiveRequest, type LiveResponse } from '../../../schemas/requests/live-exec.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { Signal, TerminalSize } from '../../../schemas/guest/processes.js';
 import type { Bus } from '../../bus/bus.js';
-import { request } from '../../bus/connection/rpc.js';
-import { subjects } from '../../bus/streams/subjects.js';
+import type { Endpoint } from '../../bus/connection/rpc.js';
 import { type ExecBody, type ExecEnd, runExec } from './commands.js';
 import { parseVmName, toRequestId } from './ids.js';
 import type { RequestOptions } from './options.js';
@@ -53,7 +52,7 @@ export function runLive(
   options: RequestOptions,
 ): { control: Control; ended: Promise<ExecEnd> } {
   const id = toRequestId(options.id);
-  const live = new LiveExec(bus, subjects.liveExec(parseVmName(body.vm), id));
+  const live = new LiveExec(bus.live.exec(parseVmName(body.vm), id), bus.closed);
   const command = 'action' in body ? body : { ...body, live: true };
   const ended = live.run(streams, options, (signal) => runExec(bus, command, { ...options, id, signal }));
   return { control: live, ended };
@@ -66,16 +65,11 @@ export function writeTo(output: Writable, data: Buffer): Promise<void> {
 }
 
 class LiveExec implements Control {
-  readonly #bus: Bus;
-  readonly #subject: string;
   readonly #closing = new AbortController();
   readonly #oneAtATime = pLimit(1);
   #signalCount = 0;
 
-  constructor(bus: Bus, subject: string) {
-    this.#bus = bus;
-    this.#subject = subject;
-  }
+  constructor(private readonly endpoint: Endpoint<LiveRequest, LiveResponse>, private readonly busClosed: AbortSignal) {}
 
   /** Serves the streams until `send` has the command's result. If they fail or the wait ends, the command is killed. */
   async run<T>(
@@ -161,11 +155,11 @@ class LiveExec implements Control {
   async #request(body: LiveRequest): Promise<LiveResponse> {
     for (let answeredAtMs = performance.now(); !this.#closing.signal.aborted;) {
       try {
-        const response = await request(this.#bus, this.#subject, body, LiveResponse);
+        const response = await this.endpoint.request(body);
         if (!response.again) return response;
         answeredAtMs = performance.now();
       } catch (error) {
-        if (!(error instanceof TorporError && error.retryable) || this.#bus.closed.aborted) throw error;
+        if (!(error instanceof TorporError && error.retryable) || this.busClosed.aborted) throw error;
         if (performance.now() - answeredAtMs > durationMs(DEFAULT_WAIT))
           throw new TorporError(
             'no_host',

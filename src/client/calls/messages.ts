@@ -5,11 +5,7 @@ import { tryEncode } from '../../../schemas/parsing/json-bounds.js';
 import { parseJson } from '../../../schemas/parsing/parse.js';
 import { Generation } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
-import { submitMessage } from '../../bus/repositories/parts.js';
-import { follow } from '../../bus/storage/follow.js';
-import { STREAM } from '../../bus/streams/definitions.js';
-import { subjects } from '../../bus/streams/subjects.js';
-import type { Heard } from '../../bus/submit.js';
+import type { Content } from '../../bus/stored.js';
 import { parseVmName, toRequestId } from './ids.js';
 import { assertKnown, REQUEST_OPTIONS, type RequestOptions } from './options.js';
 import { type Submit, submitAndWait } from './requests.js';
@@ -63,8 +59,7 @@ export async function send(bus: Bus, vm: string, message: MessageBody, options: 
   const answered = submitAndWait(bus, { kind: 'reply', name, submit }, { ...options, id });
   const { onChunk } = options;
   if (!onChunk) return toReply(await answered);
-  const chunks = { stream: STREAM.chunks, subject: subjects.chunk(name, id), until: answered };
-  return toReply(await follow(bus, chunks, (chunk) => onChunk(toChunk(chunk))));
+  return toReply(await bus.chunks.follow(name, id, answered, (chunk) => onChunk(toChunk(chunk))));
 }
 
 export function prepareMessage(bus: Bus, vm: string, message: MessageBody, options: PostOptions): Submit {
@@ -79,11 +74,11 @@ export function prepareMessage(bus: Bus, vm: string, message: MessageBody, optio
     headers.push([HEADER.contentType, 'application/json']);
   const data = body instanceof Uint8Array ? body : tryEncode(body);
   if (typeof data === 'string') throw new TorporError('invalid_request', `The message ${data}.`);
-  return (requestHeaders, signal) => submitMessage(bus, vm, data, [...requestHeaders, ...headers], signal);
+  return (requestHeaders, signal) => bus.inbox.send(vm, data, [...requestHeaders, ...headers], signal);
 }
 
 /** Throws the reply's error if the message failed. */
-export function toReply({ id, headers, data }: Heard & { id: string }): Reply {
+export function toReply({ id, headers, data }: Content & { id: string }): Reply {
   const header = (name: string): string | undefined => headerValue(headers, name);
   if (header(HEADER.error) !== undefined)
     throw new TorporError(parseJson(ErrorBody, data, 'failure reply', 'internal'));
@@ -103,7 +98,7 @@ export function toReply({ id, headers, data }: Heard & { id: string }): Reply {
   };
 }
 
-function toChunk({ headers, data }: Heard): Chunk {
+function toChunk({ headers, data }: Content): Chunk {
   return {
     index: Number(headerValue(headers, HEADER.index)),
     attempt: Number(headerValue(headers, HEADER.attempt)),

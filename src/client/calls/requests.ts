@@ -1,4 +1,4 @@
-// Stores a command or a message on the bus, and waits for its outcome or only until it is stored.
+// Stores a command or a message on the bus, and waits for its response or only until it is stored.
 import pTimeout from 'p-timeout';
 import { durationMs, LONGEST_TIMER_MS, PositiveDuration } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
@@ -6,9 +6,7 @@ import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
 import { parse, quote } from '../../../schemas/parsing/parse.js';
 import type { Bus } from '../../bus/bus.js';
 import { getVm } from '../../bus/status.js';
-import { STREAM } from '../../bus/streams/definitions.js';
-import { subjects } from '../../bus/streams/subjects.js';
-import { awaitOutcome, type Heard } from '../../bus/submit.js';
+import type { Content } from '../../bus/stored.js';
 import { toRequestId } from './ids.js';
 import type { RequestOptions } from './options.js';
 
@@ -23,9 +21,9 @@ export type Submit = (headers: HeaderList, signal?: AbortSignal) => Promise<void
 interface Request {
   /** A command gets a result, and a message a reply. */
   kind: 'result' | 'reply';
-  /** The VM, snapshot or template under whose name the outcome is stored. */
+  /** The VM, snapshot or template under whose name the response is stored. */
   name: string;
-  /** Leave it out to wait for the outcome of an earlier request. */
+  /** Leave it out to wait for the response of an earlier request. */
   submit?: Submit;
 }
 
@@ -33,18 +31,16 @@ export async function submitAndWait(
   bus: Bus,
   request: Request,
   options: RequestOptions,
-): Promise<Heard & { id: string }> {
+): Promise<Content & { id: string }> {
   const { kind, name } = request;
   const { signal, wait = DEFAULT_WAIT } = options;
   const id = toRequestId(options.id);
-  const stream = kind === 'result' ? STREAM.results : STREAM.replies;
+  const responses = kind === 'result' ? bus.results : bus.replies;
   const timeoutMs = durationMs(parse(PositiveDuration, wait, 'wait'));
-  const outcome = await awaitOutcome(
-    bus,
-    { stream, subject: subjects[kind](name, id), timeoutMs, signal },
+  const response = await responses.wait({ name, id, timeoutMs, signal },
     async () => request.submit?.(requestHeaders(id, options)),
   );
-  if (outcome) return { ...outcome, id };
+  if (response) return { ...response, id };
   const hint = await explainDelay(bus, request);
   throw new WaitError(
     'timeout',

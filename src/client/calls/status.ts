@@ -1,6 +1,5 @@
 // Read-only requests. None of them wakes a VM.
 import { setTimeout } from 'node:timers/promises';
-import type { z } from 'zod';
 import { hasCode } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import {
@@ -11,7 +10,6 @@ import {
 } from '../../../schemas/requests/status.js';
 import type { LogPiece, Vm } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
-import { request } from '../../bus/connection/rpc.js';
 import { answerStatus } from '../../bus/status.js';
 import { requireVersion } from '../../bus/streams/version.js';
 import { parseVmName } from './ids.js';
@@ -28,9 +26,8 @@ export async function readStatus<S extends StatusSubject>(
   body: StatusRequest<S>,
 ): Promise<StatusResponse<S>> {
   parse<unknown>(STATUS[subject].request, body, `request to ${subject}`);
-  const response: z.ZodType = STATUS[subject].response;
   try {
-    return (await request(bus, subject, body, response, HOST_WAIT_MS)) as StatusResponse<S>;
+    return await bus.live.status(subject).request(body, HOST_WAIT_MS);
   } catch (error) {
     if (!hasCode(error, 'no_host', 'timeout', 'too_large')) throw error;
     await requireVersion(bus);

@@ -3,18 +3,10 @@ import { randomUUID } from 'node:crypto';
 import { resolve } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
-import {
-  BUILD_LIMITS,
-  BUILD_SUBJECT,
-  type BuildNews,
-  BuildOpened,
-  type BuildRequest,
-  BuildResponse,
-} from '../../../schemas/config/template.js';
+import { BUILD_LIMITS } from '../../../schemas/config/template.js';
+import type { BuildNews, BuildRequest, BuildResponse } from '../../../schemas/config/template.js';
 import type { Template } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
-import { request } from '../../bus/connection/rpc.js';
-import { subjects } from '../../bus/streams/subjects.js';
 import { packFiles } from './pack.js';
 import { listFiles, openArchive, readTemplateFile } from './template-files.js';
 
@@ -30,7 +22,7 @@ export interface BuildOptions {
 }
 
 export async function buildTemplate(
-  bus: Bus,
+  bus: Pick<Bus, 'live'>,
   path: string,
   { onProgress, signal }: BuildOptions,
 ): Promise<Template> {
@@ -41,18 +33,20 @@ export async function buildTemplate(
       ? undefined
       : await openArchive(resolve(folder, template.base.archive));
   const id = randomUUID();
-  const { host } = await request(bus, BUILD_SUBJECT, { id, template }, BuildOpened).catch(
+  const opening = bus.live.openBuild().request({ id, template });
+  const { host } = await opening.catch(
     (error: unknown) => {
       throw hasCode(error, 'no_host')
         ? new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".')
         : error;
     },
   );
+  const build = bus.live.build(id);
   const requestBuild = async (body: BuildRequest): Promise<BuildResponse> => {
     for (const deadlineMs = performance.now() + MAX_SILENCE_MS; ;) {
       signal?.throwIfAborted();
       try {
-        return await request(bus, subjects.liveBuild(id), body, BuildResponse);
+        return await build.request(body);
       } catch (error) {
         if (!hasCode(error, 'no_host', 'timeout')) throw error;
         if (performance.now() > deadlineMs)
@@ -84,7 +78,7 @@ export async function buildTemplate(
     }
   } catch (error) {
     // A host that does not hear this stops by itself.
-    await request(bus, subjects.liveBuild(id), { op: 'cancel' }, BuildResponse).catch(() => undefined);
+    await build.request({ op: 'cancel' }).catch(() => undefined);
     throw error;
   }
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import type { CommandBody } from '../../../schemas/commands/table.js';
+import type { GivenExec } from '../../../schemas/commands/vm/exec.js';
+import type { OnProcess } from '../../../schemas/commands/vm/process.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Process, Signal } from '../../../schemas/guest/processes.js';
 import { type ExecEnd, runExec } from '../calls/commands.js';
@@ -11,12 +12,12 @@ import { type VmContext, withContextSignal } from '../calls/vm-context.js';
 
 export interface RunOptions
   extends
-    Pick<CommandBody<'vm.exec'>, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>,
+    Pick<GivenExec, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>,
     Listeners,
     RequestOptions {
   stdin?: string | Uint8Array | AsyncIterable<Uint8Array | string> | undefined;
   /** E2B's names for `env` and `timeout`. Zero is never. */
-  envs?: CommandBody<'vm.exec'>['env'];
+  envs?: GivenExec['env'];
   timeoutMs?: number | undefined;
 }
 
@@ -94,7 +95,7 @@ export class Commands {
       'onData',
     ]);
     const { from, stdin, onStdout, onStderr, onData, ...asked } = options;
-    const body: CommandBody<'vm.process'> = { vm: this.#context.name, action: 'attach', process: id, from };
+    const body: OnProcess = { vm: this.#context.name, action: 'attach', process: id, from };
     return new Command(this.#context, body, { stdin, onStdout, onStderr, onData }, asked);
   }
 
@@ -148,7 +149,7 @@ export class Commands {
   #read(
     command: CommandLine,
     { onStdout, onStderr, onData, envs, timeoutMs, ...options }: Omit<RunOptions, 'stdin'>,
-  ): { body: CommandBody<'vm.exec'>; listeners: Listeners; asked: RequestOptions } {
+  ): { body: GivenExec; listeners: Listeners; asked: RequestOptions } {
     const [fields, asked] = splitOptions(options);
     const body = {
       vm: this.#context.name,
@@ -160,7 +161,7 @@ export class Commands {
     return { body, listeners: { onStdout, onStderr, onData }, asked };
   }
 
-  #act(body: Omit<CommandBody<'vm.process'>, 'vm'>, asked: RequestOptions): Promise<ExecEnd> {
+  #act(body: Omit<OnProcess, 'vm'>, asked: RequestOptions): Promise<ExecEnd> {
     return runExec(
       this.#context.bus,
       { vm: this.#context.name, ...body },
