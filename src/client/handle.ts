@@ -1,11 +1,11 @@
 // The handle that `torpor.vm(name)` returns, and the public types of branching that contain a handle.
 import type { TorporError } from '../../schemas/errors.js';
 import { attempt, type AttemptOptions } from './branching/attempt.js';
-import type { Change, DiffOptions } from './branching/diff.js';
+import type { Change, DiffOptions } from './branching/merge/diff.js';
 import { fork, type ForkOptions, promote, type PromoteOptions } from './branching/fork.js';
-import type { MergeOptions } from './branching/merge.js';
-import { race, type RaceResult, type RaceSetup } from './branching/race.js';
-import type { BranchControls } from './branching/branch.js';
+import type { MergeOptions } from './branching/merge/merge.js';
+import { race, type RaceResult, type RaceSetup } from './branching/race/race.js';
+import type { BranchControls } from './branching/race/branch-runner.js';
 import { type Tree, tree } from './branching/tree.js';
 import { type MessageBody, type Reply, send, type SendOptions } from './calls/messages.js';
 import { assertKnown, REQUEST_OPTIONS } from './calls/options.js';
@@ -109,13 +109,13 @@ export class VmHandle {
   /** Lists what this fork has changed in a folder since it was forked. */
   async diff(folder: string, options: DiffOptions = {}): Promise<Change[]> {
     assertKnown('diff', options, [...REQUEST_OPTIONS, 'exclude']);
-    return (await import('./branching/diff.js')).diff(this.#context, folder, options);
+    return (await import('./branching/merge/diff.js')).diff(this.#context, folder, options);
   }
 
   /** Applies this fork's changes in a folder to its parent, all or none. Returns what changed in the parent. */
   async merge(folder: string, options: MergeOptions = {}): Promise<Change[]> {
     assertKnown('merge', options, [...REQUEST_OPTIONS, 'exclude', 'resolve', 'dryRun']);
-    return (await import('./branching/merge.js')).merge(this.#context, folder, options);
+    return (await import('./branching/merge/merge.js')).merge(this.#context, folder, options);
   }
 }
 

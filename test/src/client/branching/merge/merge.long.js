@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { MergeConflictError } from 'torpor';
-import { torporIn } from '../../../support/cli.js';
-import { useWorld } from '../../../support/world.js';
+import { torporIn } from '../../../../support/cli.js';
+import { useWorld } from '../../../../support/world.js';
 
 const world = useWorld({ agent: null });
 

@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { stripVTControlCharacters } from 'node:util';
 import { z } from 'zod';
-import { PositiveDuration } from '../../../schemas/values/duration.js';
-import { parse } from '../../../schemas/parsing/parse.js';
+import { PositiveDuration } from '../../../../schemas/values/duration.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
 import type { Judge, Turn } from './judge.js';
 
 const LONGEST_CYCLE = 8;

@@ -2,12 +2,12 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { z } from 'zod';
-import { durationMs, PositiveDuration, setLongTimeout } from '../../../schemas/values/duration.js';
-import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
-import { parse } from '../../../schemas/parsing/parse.js';
-import { call } from '../calls/commands.js';
-import type { Restored } from '../calls/restored.js';
-import { type VmContext, withContextSignal } from '../calls/vm-context.js';
+import { durationMs, PositiveDuration, setLongTimeout } from '../../../../schemas/values/duration.js';
+import { messageOf, TorporError, toTorporError } from '../../../../schemas/errors.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
+import { call } from '../../calls/commands.js';
+import type { Restored } from '../../calls/restored.js';
+import { type VmContext, withContextSignal } from '../../calls/vm-context.js';
 import {
   BranchRunner,
   type Outcome,
@@ -15,8 +15,8 @@ import {
   type RunnerDeps,
   type ScoredOutcome,
   type Task,
-} from './branch.js';
-import { fork, type ForkOptions, forkNames, promote } from './fork.js';
+} from './branch-runner.js';
+import { fork, type ForkOptions, forkNames, promote } from '../fork.js';
 import { type Judge, silenceMsOf } from './judge.js';
 
 const RENEWALS_PER_EXPIRY = 4;

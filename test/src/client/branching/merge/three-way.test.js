@@ -2,9 +2,9 @@ import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { isSame, spoolFile, touchedPaths } from '#dist/src/client/branching/side.js';
-import { threeWay } from '#dist/src/client/branching/three-way.js';
-import { folderFor } from '../../../support/folders.js';
+import { isSame, spoolFile, touchedPaths } from '#dist/src/client/branching/merge/side.js';
+import { threeWay } from '#dist/src/client/branching/merge/three-way.js';
+import { folderFor } from '../../../../support/folders.js';
 
 const DIR = null;
 

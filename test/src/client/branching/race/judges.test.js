@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { loopJudge, modelJudge } from 'torpor';
-import { range } from '../../../support/until.js';
+import { range } from '../../../../support/until.js';
 
 const BRANCH = { name: 'branch', signal: new AbortController().signal };
 const turnsOf = (outputs) =>

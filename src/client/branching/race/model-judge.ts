@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
-import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { MIB } from '../../../schemas/limits.js';
-import { parse } from '../../../schemas/parsing/parse.js';
+import { durationMs, PositiveDuration } from '../../../../schemas/values/duration.js';
+import { messageOf, TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
 import { clip, type Judge, type Turn } from './judge.js';
 
 const SHOWN_TURNS = 8;

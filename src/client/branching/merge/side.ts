@@ -3,12 +3,12 @@ import { createHash, type Hash, randomBytes } from 'node:crypto';
 import { type FileHandle, mkdtemp, open, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
-import { MIB } from '../../../schemas/limits.js';
-import { FILES } from '../../../schemas/guest/tools.js';
-import type { VmContext } from '../calls/vm-context.js';
-import { ANY_DEPTH, type Item, listItems } from '../workbench/listing.js';
-import { type ToolOptions, toolOutput } from '../workbench/tools.js';
+import { hasCode, messageOf, TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import { FILES } from '../../../../schemas/guest/tools.js';
+import type { VmContext } from '../../calls/vm-context.js';
+import { ANY_DEPTH, type Item, listItems } from '../../workbench/listing.js';
+import { type ToolOptions, toolOutput } from '../../workbench/tools.js';
 
 const FETCHED_BYTES = 4096 * MIB;
 const SIZE_DIGITS = 16;

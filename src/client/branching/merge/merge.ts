@@ -1,17 +1,17 @@
 // Applies a fork's changes in a folder to its parent. It stages them in the parent's guest, and then applies all or none.
 import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
-import { hasCode } from '../../../schemas/errors.js';
-import { BUSYBOX, FILES } from '../../../schemas/guest/tools.js';
-import type { VmContext } from '../calls/vm-context.js';
-import { type Entry, packFiles } from '../templates/pack.js';
-import { CommandExitError } from '../workbench/command.js';
-import { Commands } from '../workbench/commands.js';
-import { readable } from '../workbench/listing.js';
-import { runTool, toolError } from '../workbench/tools.js';
+import { hasCode } from '../../../../schemas/errors.js';
+import { BUSYBOX, FILES } from '../../../../schemas/guest/tools.js';
+import type { VmContext } from '../../calls/vm-context.js';
+import { type Entry, packFiles } from '../../templates/pack.js';
+import { CommandExitError } from '../../workbench/command.js';
+import { Commands } from '../../workbench/commands.js';
+import { readable } from '../../workbench/listing.js';
+import { runTool, toolError } from '../../workbench/tools.js';
 import type { Resolver } from './conflict.js';
 import { type Change, compare, describe } from './diff.js';
-import { parentOf } from './fork.js';
+import { parentOf } from '../fork.js';
 import { type FolderOptions, Side, spoolFile, type Version, type Versions, withSpool } from './side.js';
 import { type MergeResult, threeWay } from './three-way.js';
 

@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { test } from 'node:test';
 import { execa } from 'execa';
 import { loopJudge } from 'torpor';
-import { torporIn } from '../../../support/cli.js';
-import { until } from '../../../support/until.js';
-import { AGENT, useWorld } from '../../../support/world.js';
+import { torporIn } from '../../../../support/cli.js';
+import { until } from '../../../../support/until.js';
+import { AGENT, useWorld } from '../../../../support/world.js';
 
 const world = useWorld({ agent: null });
 

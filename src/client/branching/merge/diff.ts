@@ -1,12 +1,12 @@
 // Finds what a fork has changed in a folder since it was forked.
 import { randomBytes } from 'node:crypto';
 import { createTwoFilesPatch, FILE_HEADERS_ONLY } from 'diff';
-import { hasCode, TorporError } from '../../../schemas/errors.js';
-import { MIB } from '../../../schemas/limits.js';
-import { call } from '../calls/commands.js';
-import { type VmContext, withContextSignal } from '../calls/vm-context.js';
-import { readable } from '../workbench/listing.js';
-import { originOf } from './fork.js';
+import { hasCode, TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
+import { call } from '../../calls/commands.js';
+import { type VmContext, withContextSignal } from '../../calls/vm-context.js';
+import { readable } from '../../workbench/listing.js';
+import { originOf } from '../fork.js';
 import { type FolderOptions, isSame, Side, textOf, touchedPaths, type Version, withSpool } from './side.js';
 
 const PATCHES_CHARACTERS = 32 * MIB;

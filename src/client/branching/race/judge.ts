@@ -1,8 +1,8 @@
 // Shows a branch's turns to its judges, one at a time.
 import pLimit from 'p-limit';
-import { durationMs, PositiveDuration, setLongTimeout } from '../../../schemas/values/duration.js';
-import { parse } from '../../../schemas/parsing/parse.js';
-import type { CallWatcher } from '../calls/vm-context.js';
+import { durationMs, PositiveDuration, setLongTimeout } from '../../../../schemas/values/duration.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
+import type { CallWatcher } from '../../calls/vm-context.js';
 
 const KEPT_TURNS = 64;
 /** A judge sees only the start and the end of a longer text. */

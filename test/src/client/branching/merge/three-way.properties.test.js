@@ -4,11 +4,11 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after } from 'node:test';
 import fc from 'fast-check';
-import { mergeText } from '#dist/src/client/branching/merge-text.js';
-import { isSame, touchedPaths } from '#dist/src/client/branching/side.js';
-import { threeWay } from '#dist/src/client/branching/three-way.js';
-import { makeFolder, removeFolder } from '../../../support/folders.js';
-import { property, textOf } from '../../../support/property.js';
+import { mergeText } from '#dist/src/client/branching/merge/merge-text.js';
+import { isSame, touchedPaths } from '#dist/src/client/branching/merge/side.js';
+import { threeWay } from '#dist/src/client/branching/merge/three-way.js';
+import { makeFolder, removeFolder } from '../../../../support/folders.js';
+import { property, textOf } from '../../../../support/property.js';
 
 const spool = await makeFolder();
 after(() => removeFolder(spool));

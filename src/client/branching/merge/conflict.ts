@@ -1,5 +1,5 @@
-import { TorporError } from '../../../schemas/errors.js';
-import { quote } from '../../../schemas/parsing/parse.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import { quote } from '../../../../schemas/parsing/parse.js';
 
 const MAX_NAMED_PATHS = 5;
 

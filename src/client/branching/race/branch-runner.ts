@@ -1,11 +1,11 @@
 // Runs one branch of a race, from its start to its verdict.
 import { once, setMaxListeners } from 'node:events';
-import { VERDICT_CHARACTERS } from '../../../schemas/commands/fields.js';
-import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { call } from '../calls/commands.js';
-import type { VmContext } from '../calls/vm-context.js';
-import { CommandExitError } from '../workbench/command.js';
-import type { CommandLine, Commands } from '../workbench/commands.js';
+import { VERDICT_CHARACTERS } from '../../../../schemas/commands/fields.js';
+import { messageOf, TorporError } from '../../../../schemas/errors.js';
+import { call } from '../../calls/commands.js';
+import type { VmContext } from '../../calls/vm-context.js';
+import { CommandExitError } from '../../workbench/command.js';
+import type { CommandLine, Commands } from '../../workbench/commands.js';
 import { type Judge, JudgePanel } from './judge.js';
 
 /** What a branch has besides the methods of a VM's handle. */
