@@ -52,7 +52,10 @@ export interface StoredEvent {
 
 const FILTERS = ['vm', 'type', 'after', 'last', 'since', 'until'] as const;
 
-export async function* storedEvents(bus: Pick<Bus, 'events'>, options: EventOptions): AsyncGenerator<StoredEvent> {
+export async function* storedEvents(
+  bus: Pick<Bus, 'events'>,
+  options: EventOptions,
+): AsyncGenerator<StoredEvent> {
   assertKnown('events', options, [...FILTERS, 'follow', 'signal', 'onStream', 'onOther']);
   const { after, last, until, follow = false, signal, onStream, onOther } = options;
   if (last !== undefined && until !== undefined)

@@ -36,8 +36,14 @@ const RECORDS = {
   template: TemplateRecord,
   'dead-letter': DeadLetter,
   'parked-vm': VmRecord,
-  ...{ effect: EffectRecord, timers: TimersRecord, alarm: AlarmRecord, expiry: ExpiryRecord },
-  ...{ wait: WaitRecord, log: LogRecord, host: HostRecord, fork: ForkRecord },
+  effect: EffectRecord,
+  timers: TimersRecord,
+  alarm: AlarmRecord,
+  expiry: ExpiryRecord,
+  wait: WaitRecord,
+  log: LogRecord,
+  host: HostRecord,
+  fork: ForkRecord,
 };
 for (const [name, schema] of Object.entries(RECORDS)) {
   test(`the ${name} record of format 1 opens with every field`, async () => {

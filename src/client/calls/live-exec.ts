@@ -69,7 +69,10 @@ class LiveExec implements Control {
   readonly #oneAtATime = pLimit(1);
   #signalCount = 0;
 
-  constructor(private readonly endpoint: Endpoint<LiveRequest, LiveResponse>, private readonly busClosed: AbortSignal) {}
+  constructor(
+    private readonly endpoint: Endpoint<LiveRequest, LiveResponse>,
+    private readonly busClosed: AbortSignal,
+  ) {}
 
   /** Serves the streams until `send` has the command's result. If they fail or the wait ends, the command is killed. */
   async run<T>(

@@ -37,8 +37,8 @@ export async function submitAndWait(
   const id = toRequestId(options.id);
   const responses = kind === 'result' ? bus.results : bus.replies;
   const timeoutMs = durationMs(parse(PositiveDuration, wait, 'wait'));
-  const response = await responses.wait({ name, id, timeoutMs, signal },
-    async () => request.submit?.(requestHeaders(id, options)),
+  const response = await responses.wait({ name, id, timeoutMs, signal }, async () =>
+    request.submit?.(requestHeaders(id, options)),
   );
   if (response) return { ...response, id };
   const hint = await explainDelay(bus, request);

@@ -34,13 +34,11 @@ export async function buildTemplate(
       : await openArchive(resolve(folder, template.base.archive));
   const id = randomUUID();
   const opening = bus.live.openBuild().request({ id, template });
-  const { host } = await opening.catch(
-    (error: unknown) => {
-      throw hasCode(error, 'no_host')
-        ? new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".')
-        : error;
-    },
-  );
+  const { host } = await opening.catch((error: unknown) => {
+    throw hasCode(error, 'no_host')
+      ? new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".')
+      : error;
+  });
   const build = bus.live.build(id);
   const requestBuild = async (body: BuildRequest): Promise<BuildResponse> => {
     for (const deadlineMs = performance.now() + MAX_SILENCE_MS; ;) {

@@ -11,10 +11,7 @@ import { Command, type CommandResult, type Listeners } from './command.js';
 import { type VmContext, withContextSignal } from '../calls/vm-context.js';
 
 export interface RunOptions
-  extends
-    Pick<GivenExec, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>,
-    Listeners,
-    RequestOptions {
+  extends Pick<GivenExec, 'cwd' | 'env' | 'user' | 'timeout' | 'terminal'>, Listeners, RequestOptions {
   stdin?: string | Uint8Array | AsyncIterable<Uint8Array | string> | undefined;
   /** E2B's names for `env` and `timeout`. Zero is never. */
   envs?: GivenExec['env'];

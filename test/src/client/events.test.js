@@ -89,3 +89,11 @@ test('an event that reached the bus hours late is found by its own time', async 
   assert.deepEqual(await read({ since: '4h' }), [1, 2, 3]);
   assert.deepEqual(await read({ since: '2h' }), [1, 3]);
 });
+
+test('an event of a later release, and one that lacks fields, are passed on unchanged', async () => {
+  const events = [eventOf('alice', 1, 'vm.teleported', { to: 'mars' }), eventOf('alice', 2, 'vm.restored')];
+  await rig.publish(...events);
+  const read = [];
+  for await (const event of rig.client.events()) read.push(event);
+  assert.deepEqual(read, events);
+});

@@ -38,7 +38,13 @@ export type ScoredOutcome<T> = { name: string; index: number } & Scored<T>;
 /** `value` is what `run` returned. */
 type Scored<T> = { verdict: 'won' | 'lost'; score: number; value: T; reason?: never; error?: never };
 /** `value` is set if `run` returned, and `error` if `run` or `score` threw. */
-type Unscored<T> = { verdict: 'failed' | 'stopped'; reason: string; value?: T; error?: unknown; score?: never };
+type Unscored<T> = {
+  verdict: 'failed' | 'stopped';
+  reason: string;
+  value?: T;
+  error?: unknown;
+  score?: never;
+};
 
 export interface RunnerDeps<T, Branch> extends Task<T, Branch> {
   raceId: string;
