@@ -24,12 +24,12 @@ export async function plainLogger(): Promise<Logger> {
 
 /** Throws if this machine lacks something that VMs need. With `fix`, it first installs missing packages. */
 export async function requireHostPrograms({ fix }: { fix: boolean }): Promise<void> {
-  const { examine, installPackages } = await import('../../../hosts/tools/local/requirements.js');
-  let missing = (await examine()).filter(({ status }) => status === 'missing');
+  const { checkRequirements, installPackages } = await import('../../../hosts/tools/local/requirements.js');
+  let missing = (await checkRequirements()).filter(({ status }) => status === 'missing');
   const packages = missing.flatMap((finding) => finding.packages ?? []);
   if (fix && packages.length > 0) {
     await installPackages(packages, note);
-    missing = (await examine()).filter(({ status }) => status === 'missing');
+    missing = (await checkRequirements()).filter(({ status }) => status === 'missing');
   }
   if (missing.length === 0) return;
   const names = missing.map(({ name }) => name).join(', ');

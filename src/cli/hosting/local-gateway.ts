@@ -1,7 +1,7 @@
 // The gateway of `torpor up`. Its token is made once, and kept with its address in a file that only its user can read.
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, readFile } from 'node:fs/promises';
+import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { z } from 'zod';
@@ -28,10 +28,11 @@ export async function readGatewayAccess(folder: string): Promise<Access | undefi
 }
 
 export async function writeGatewayAccess(folder: string, url: string, token: string): Promise<void> {
-  const { default: writeFileAtomic } = await import('write-file-atomic');
+  const file = join(folder, ACCESS_FILE);
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const text = `${JSON.stringify({ format: 1, url, token })}\n`;
-  await writeFileAtomic(join(folder, ACCESS_FILE), text, { mode: 0o600 });
+  await writeFile(`${file}.new`, text, { mode: 0o600, flush: true });
+  await rename(`${file}.new`, file);
 }
 
 /** This is separate from starting the gateway, so that a mistake in the file is reported before anything runs. */

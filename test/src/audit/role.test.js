@@ -7,7 +7,6 @@ import { connect } from 'torpor';
 import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { sync } from '#dist/src/audit/sync.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { publishEvent } from '#dist/src/bus/repositories/events.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { until } from '../../support/until.js';
@@ -46,7 +45,7 @@ test('the auditor of deploy/nats/roles.conf may do all that a sync needs, and a 
       onIncident: ({ message }) => assert.fail(message),
     });
   for (const seq of [1, 2]) {
-    await publishEvent(host, eventOf('alice', seq));
+    await host.events.publish(eventOf('alice', seq));
     assert.deepEqual(await syncAs(auditor), { added: 1, incidents: 0, seq });
   }
   for await (const { id } of auditor.events({ since: '1h', last: 1 })) assert.equal(id, 'uid-alice-2');

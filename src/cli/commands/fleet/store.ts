@@ -26,9 +26,9 @@ async function withStore<T>(
   verb: string,
   work: (bus: Bus, store: Store) => Promise<T>,
 ): Promise<T> {
-  const session = await import('../../../../hosts/snapshots/collection/session.js');
+  const { withBusAndStore } = await import('../../../../hosts/snapshots/collection/with-bus-and-store.js');
   const address = { url: await findBusUrl(flags.url), location: flags.store, keyFile: flags.storeKey };
-  return session.withBusAndStore(address, (bus, store) =>
+  return withBusAndStore(address, (bus, store) =>
     new Progress().during(`${verb} ${store.location}`, work(bus, store)),
   );
 }

@@ -1,7 +1,7 @@
 // `torpor bench`: runs the benchmarks on a throw-away installation, and prints their report.
 import { cpus } from 'node:os';
 import { Command, Option } from 'commander';
-import { type Part, PARTS } from '../../../../hosts/tools/bench/parts.js';
+import { type BenchmarkName, BENCHMARKS } from '../../../../hosts/tools/bench/measures.js';
 import { report, type Report } from '../../../../hosts/tools/bench/report.js';
 import { integer } from '../../flags/parsers.js';
 import { exampleAgent, withScratchStack } from '../../hosting/scratch-stack.js';
@@ -10,7 +10,7 @@ import { Progress } from '../../output/progress.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
 
 interface Flags {
-  only: Part[];
+  only: BenchmarkName[];
   runs: number;
   cycles: number;
   agent: 'node' | 'python';
@@ -21,8 +21,8 @@ const bench = new Command('bench')
   .description('measure wakes and snapshots against their baselines, on a throw-away bus')
   .addOption(
     new Option('--only <part...>', 'the parts to run')
-      .choices(Object.keys(PARTS))
-      .default(Object.keys(PARTS), 'all'),
+      .choices(Object.keys(BENCHMARKS))
+      .default(Object.keys(BENCHMARKS), 'all'),
   )
   .option('--runs <n>', 'samples of a wake; slower measures get fewer', integer(1, 1000), 30)
   .option('--cycles <n>', 'of sleep and wake, for the aged VM', integer(0, 10_000), 200)

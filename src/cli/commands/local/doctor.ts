@@ -23,14 +23,14 @@ const doctor = new Command('doctor')
   .option('--data-dir <folder>', 'the data folder whose file system is checked (default: TORPOR_HOME)')
   .option('--json', 'print JSON')
   .action(async ({ fix, allowUserNamespaces, json, dataDir = torporHome() }: Flags) => {
-    const { examineAll, installPackages } = await import('../../../../hosts/tools/local/requirements.js');
-    let findings = await examineAll(dataDir);
+    const { checkMachine, installPackages } = await import('../../../../hosts/tools/local/requirements.js');
+    let findings = await checkMachine(dataDir);
     const missingPackages = (): string[] => findings.flatMap((finding) => finding.packages ?? []);
     if (fix && missingPackages().length > 0) {
       await installPackages(missingPackages(), note);
-      findings = await examineAll(dataDir);
+      findings = await checkMachine(dataDir);
     }
-    if (fix && (await offerAppArmorProfile(allowUserNamespaces))) findings = await examineAll(dataDir);
+    if (fix && (await offerAppArmorProfile(allowUserNamespaces))) findings = await checkMachine(dataDir);
     const ok = findings.every(({ status }) => status !== 'missing');
     process.exitCode = ok ? 0 : 1;
     if (json) return printJson({ ok, findings });

@@ -2,11 +2,10 @@
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { Command } from 'commander';
-import type { Happening } from '../../../../hosts/tools/try/in-memory-host.js';
-import type { Trial } from '../../../../hosts/tools/try/trial.js';
+import type { AgentOutput } from '../../../../hosts/tools/try/in-memory-host.js';
+import type { LocalAgent } from '../../../../hosts/tools/try/local-agent.js';
 import { TorporError } from '../../../../schemas/errors.js';
-import { parse, quote } from '../../../../schemas/parsing/parse.js';
-import { decodeText } from '../../../../schemas/parsing/text.js';
+import { decodeText, parse, quote } from '../../../../schemas/parsing/parse.js';
 import { PositiveDuration } from '../../../../schemas/values/duration.js';
 import { Name } from '../../../../schemas/values/names.js';
 import { DEFAULT_OPTIONS, toArgv } from '../../../../schemas/values/options.js';
@@ -49,17 +48,17 @@ const tryCommand = new Command('try')
     const command = toArgv(commandOf(argv), '/bin/sh');
     const timeout = parse(PositiveDuration, flags.timeout, '--timeout');
     for (const name of Object.keys(secrets)) parse(Name, name, "secret's name");
-    const tell = (event: Happening): void => {
-      if (event.kind === 'failure' && event.code !== 'cancelled') process.exitCode = 1;
-      printEvent(event, json ?? false);
+    const onOutput = (output: AgentOutput): void => {
+      if (output.kind === 'failure' && output.code !== 'cancelled') process.exitCode = 1;
+      printOutput(output, json ?? false);
     };
     const signal = interruption();
     const interrupted = once(signal, 'abort').then(() => undefined);
-    const { Trial } = await import('../../../../hosts/tools/try/trial.js');
-    const trial = await Trial.start({ command, env, secrets, timeout, maxAttempts, tell });
+    const { LocalAgent } = await import('../../../../hosts/tools/try/local-agent.js');
+    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, tell: onOutput });
     try {
       if (process.stdin.isTTY) note(INPUT_HELP);
-      const key = await Promise.race([feedInput(trial), interrupted]);
+      const key = await Promise.race([feedInput(agent), interrupted]);
       if (signal.aborted) process.exitCode = INTERRUPTED;
       if (key !== undefined)
         throw new TorporError(
@@ -68,40 +67,40 @@ const tryCommand = new Command('try')
         );
     } finally {
       process.stdin.destroy();
-      await trial.close();
+      await agent.close();
     }
   });
 
 /** Passes each line of stdin to the agent. Returns the key of a signal that the agent still waits for at the end. */
-async function feedInput(trial: Trial): Promise<string | undefined> {
+async function feedInput(agent: LocalAgent): Promise<string | undefined> {
   // Latin-1 keeps each byte, so that a line which is not UTF-8 is refused and not changed.
   const input = process.stdin.setEncoding('latin1');
   for await (const raw of createInterface({ input, crlfDelay: Infinity })) {
     const line = decodeText(Buffer.from(raw, 'latin1'), 'The input');
     const [, directive, key, data] = /^\/(\w+)(?:\s+(\S+)(?:\s+(.+))?)?\s*$/.exec(line) ?? [];
     // A script's lines come at once, and would otherwise overtake the messages before them.
-    if (directive === 'sleep' && !process.stdin.isTTY) await trial.settled();
-    if (directive === undefined) trial.send(Buffer.from(line.replace(/^\/\//, '/')));
-    else if (directive === 'signal' && key !== undefined) trial.signal(key, jsonOrText(data));
-    else if (directive === 'cancel') trial.cancel();
-    else if (directive === 'sleep') await trial.sleep();
+    if (directive === 'sleep' && !process.stdin.isTTY) await agent.settled();
+    if (directive === undefined) agent.send(Buffer.from(line.replace(/^\/\//, '/')));
+    else if (directive === 'signal' && key !== undefined) agent.signal(key, jsonOrText(data));
+    else if (directive === 'cancel') agent.cancel();
+    else if (directive === 'sleep') await agent.sleep();
     else note(INPUT_HELP);
   }
-  return trial.settled();
+  return agent.settled();
 }
 
-function printEvent(event: Happening, json: boolean): void {
-  if (event.kind === 'log') {
-    writeText(process.stderr, event.text);
+function printOutput(output: AgentOutput, json: boolean): void {
+  if (output.kind === 'log') {
+    writeText(process.stderr, output.text);
   } else if (json) {
-    const { data, ...rest } = { data: undefined, ...event };
+    const { data, ...rest } = { data: undefined, ...output };
     printJsonLine({ ...rest, ...(data && bodyAsJson(data)) });
-  } else if (event.kind === 'reply') {
-    writeText(process.stdout, `${event.data.toString().replace(/\n$/, '')}\n`);
-  } else if ('data' in event) {
-    note(`[${event.kind}] ${event.data.toString()}`);
+  } else if (output.kind === 'reply') {
+    writeText(process.stdout, `${output.data.toString().replace(/\n$/, '')}\n`);
+  } else if ('data' in output) {
+    note(`[${output.kind}] ${output.data.toString()}`);
   } else {
-    note(`[torpor] ${'text' in event ? event.text : formatError(event)}`);
+    note(`[torpor] ${'text' in output ? output.text : formatError(output)}`);
   }
 }
 

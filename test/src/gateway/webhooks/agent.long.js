@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { test } from 'node:test';
-import { sweepParts } from '#dist/src/bus/repositories/parts.js';
 import { useWorld } from '../../../support/world.js';
 import { assertArrivesWhole, HOOKED, hookedGateway } from './agent.js';
 import { deliver, senders } from './senders.js';
@@ -39,7 +38,7 @@ test('a body too large for the bus arrives whole, and its parts stay for just as
   await world.client.update(vm, { maxAttempts: 2 });
   await assert.rejects(world.client.send(vm, failing), { code: 'agent_failed' });
   const partsAfterSweep = async (nowMs = Date.now() + 3_600_000) => {
-    await sweepParts(world.bus, new AbortController().signal, nowMs);
+    await world.bus.parts.sweep(new AbortController().signal, nowMs);
     return (await world.bus.jsm.streams.info('TORPOR_PARTS')).state.messages;
   };
   assert.equal(

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { recordBody } from '#dist/src/bus/repositories/webhook-bodies.js';
 import { modelHost } from '../../../support/model-fleet.js';
 import { gatewayFor } from '../../../support/gateway.js';
 import { range } from '../../../support/until.js';
@@ -56,7 +55,7 @@ test('a body is still refused once its VM has forgotten the id', async (t) => {
 });
 
 test('only the newest bodies are remembered', async () => {
-  for (const number of range(9)) await recordBody(world.bus, `body-${number}`, 'first', 3);
+  for (const number of range(9)) await world.bus.webhookBodies.record(`body-${number}`, 'first', 3);
   const { state } = await world.bus.jsm.streams.info('TORPOR_GATEWAY', { subjects_filter: 'torpor.hook.*' });
   assert.deepEqual(
     Object.keys(state.subjects).sort(),
