@@ -22,7 +22,7 @@ interface LeaseDeps {
 export class Lease {
   readonly #worker = randomUUID();
   readonly #lost = new AbortController();
-  readonly #alarm = new Alarm();
+  readonly #doorbell = new Alarm();
   #state: Host['state'];
   /** Renewals start from this record, so they keep the fields that this release does not know. */
   #recordAtJoin: HostRecord | undefined;
@@ -67,13 +67,13 @@ export class Lease {
 
   setState(state: Host['state']): void {
     this.#state = state;
-    this.#alarm.ring();
+    this.#doorbell.ring();
   }
 
   /** Stops renewing. With `state`, writes that as the host's last state. Without it, the lease runs out. */
   async end(state?: Host['state']): Promise<void> {
     this.#isEnding = true;
-    this.#alarm.ring();
+    this.#doorbell.ring();
     await this.#renewing;
     if (state === undefined || this.lost.aborted) return;
     this.#state = state;
@@ -83,8 +83,8 @@ export class Lease {
   async #keepRenewing(): Promise<void> {
     const { bus, leaseMs } = this.deps;
     for (let triedAtMs = this.#sentAtMs; !this.lost.aborted && !bus.closed.aborted;) {
-      await this.#alarm.wait(triedAtMs + leaseMs / RENEWALS);
-      this.#alarm.reset();
+      await this.#doorbell.wait(triedAtMs + leaseMs / RENEWALS);
+      this.#doorbell.reset();
       if (this.#isEnding) return;
       triedAtMs = performance.now();
       // If renewals keep failing, the lease runs out, and nothing more needs to happen.
@@ -99,7 +99,7 @@ export class Lease {
     if (found?.value.worker === this.#worker && found.value.state !== 'lost') {
       // An earlier renewal was stored late, or the bus lost the last one.
       this.#revision = found.revision;
-      this.#alarm.ring();
+      this.#doorbell.ring();
     } else if (found && found.value.worker !== this.#worker && found.revision > this.#revision) {
       this.#lost.abort(
         new TorporError(

@@ -37,7 +37,7 @@ export class FleetMembership {
   readonly joined: Promise<void>;
   /** Resolves once the host has stopped, with how each VM was left. */
   readonly stopped: Promise<Endings>;
-  readonly #alarm = new Alarm();
+  readonly #doorbell = new Alarm();
   #period: ServingPeriod | undefined;
   /** Set while an operator's order to drain is in force. */
   #orderedGraceMs: number | undefined;
@@ -49,13 +49,13 @@ export class FleetMembership {
       this.#orderedGraceMs =
         order.op === 'drain' ? durationMs(order.grace ?? DEFAULT_ORDERED_GRACE) : undefined;
       this.#drainIfAsked();
-      this.#alarm.ring();
+      this.#doorbell.ring();
       return Promise.resolve({ ok: true });
     });
     addAbortListener(signal, () => {
       bus.stopWaiting();
       this.#drainIfAsked();
-      this.#alarm.ring();
+      this.#doorbell.ring();
     });
     const joined = new Promise<void>((resolve) => (this.#onJoined = resolve));
     this.stopped = this.#run();
@@ -120,10 +120,10 @@ export class FleetMembership {
 
   async #stayDrained(lease: Lease): Promise<Endings> {
     await this.#publishLeft('drained');
-    addAbortListener(lease.lost, this.#alarm.ring);
+    addAbortListener(lease.lost, this.#doorbell.ring);
     while (this.#orderedGraceMs !== undefined && !lease.lost.aborted && !this.deps.signal.aborted) {
-      this.#alarm.reset();
-      await this.#alarm.wait(Infinity);
+      this.#doorbell.reset();
+      await this.#doorbell.wait(Infinity);
     }
     return new Map();
   }

@@ -8,15 +8,16 @@ import { type Cause, emptiedVersion } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { notice } from '../../../src/lifecycle/transitions/change.js';
 import { unknownTemplate } from '../templates/origins.js';
-import { deleteSnapshot } from '../cleanup/snapshot-deletion.js';
+import { type DeletionBus, deleteSnapshot } from '../cleanup/snapshot-deletion.js';
 
+export type HandlerBus = DeletionBus & Pick<Bus, 'deadLetters' | 'inbox' | 'templates'>;
 type Subject = BusCommand['subject'];
 type Bodies = { [Command in BusCommand as Command['subject']]: Command['body'] };
 
 /** `succeed` publishes the command's result. */
 type Handler<S extends Subject> = (
   body: Bodies[S],
-  context: { bus: Bus; cause: Cause; succeed: (result: CommandResult<S>) => Promise<void> },
+  context: { bus: HandlerBus; cause: Cause; succeed: (result: CommandResult<S>) => Promise<void> },
 ) => Promise<void>;
 
 // A letter is removed after the result is published, so that a run after a crash still finds the letter.
@@ -45,7 +46,7 @@ export function runBusCommand<S extends Subject>(
 }
 
 /** Returns the message's new id. That comes from the letter, so a letter that is resent twice is handled once. */
-async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause): Promise<string> {
+async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<string> {
   const { id: firstId, headers, data } = await bus.deadLetters.read(vm, letter);
   const id = `again-${letter}`;
   const sent: HeaderList = [
@@ -60,7 +61,7 @@ async function resendLetter(bus: Bus, vm: string, letter: string, cause: Cause):
 }
 
 /** Returns the numbers of the deleted versions. VMs that were created from them keep running. */
-async function deleteTemplate(bus: Bus, reference: string, cause: Cause): Promise<number[]> {
+async function deleteTemplate(bus: HandlerBus, reference: string, cause: Cause): Promise<number[]> {
   const [name = '', wanted] = reference.split('@');
   if (name === DEFAULT_TEMPLATE)
     throw new TorporError(

@@ -6,7 +6,7 @@ import type { Cause } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { causeOf, type Message } from '../../../src/bus/stored.js';
 import { rejection } from '../../../src/lifecycle/transitions/change.js';
-import { runBusCommand } from './bus-commands.js';
+import { type HandlerBus, runBusCommand } from './bus-commands.js';
 import { readCommand, type ParsedCommand } from './read-command.js';
 import type { OnStep } from '../steps.js';
 
@@ -29,7 +29,7 @@ export class Intake {
   readonly #floods = new Map<string, number>();
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: HandlerBus & Pick<Bus, 'closed' | 'commands' | 'control' | 'results'>,
     private readonly step: OnStep,
   ) {}
 

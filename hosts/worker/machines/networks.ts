@@ -23,17 +23,15 @@ interface Policy {
 /** Enforces each machine's network policy, and renews it as the addresses of the host and the bus change. */
 export class Networks {
   readonly #endpoints: Endpoints;
-  readonly #closed: AbortSignal;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
   private constructor(
     /** Why this host can enforce no policy but `none`. Undefined if it can enforce all. */
     readonly obstacle: string | undefined,
-    bus: Bus,
+    private readonly bus: Bus,
     private readonly log: Logger,
   ) {
     this.#endpoints = new Endpoints(bus);
-    this.#closed = bus.closed;
     void this.#refreshPeriodically();
   }
 
@@ -78,7 +76,7 @@ export class Networks {
   }
 
   async #refreshPeriodically(): Promise<void> {
-    while (await setTimeout(REFRESH_MS, true, { signal: this.#closed, ref: false }).catch(() => false)) {
+    while (await setTimeout(REFRESH_MS, true, { signal: this.bus.closed, ref: false }).catch(() => false)) {
       await this.#refresh().catch((error: unknown) => {
         this.log.warn({ err: error }, "The host's addresses could not be read. The VMs keep their rules.");
       });
@@ -89,7 +87,7 @@ export class Networks {
     if (this.#policies.size === 0) return;
     const addresses = await this.#readAddresses();
     for (const [machine, policy] of this.#policies) {
-      if (this.#closed.aborted) return;
+      if (this.bus.closed.aborted) return;
       try {
         await machine.setNetwork(firewallOf(policy, addresses));
         policy.isFailing = false;

@@ -85,7 +85,9 @@ async function assemble(
     { mustExist: options.secrets !== undefined },
   );
   const database = new HostDatabase(join(dataDir, 'journal.sqlite'));
-  atClose(() => database.close());
+  atClose(() => {
+    database.close();
+  });
   const { hostId } = database;
   const { drivers, reason } = await machinery.chooseDrivers(options.driver ?? 'auto', {
     folder,
@@ -123,7 +125,9 @@ async function assemble(
   if (away) log.warn(away.message);
 
   const watchdog = new Watchdog(hostId);
-  atClose(() => watchdog.close());
+  atClose(() => {
+    watchdog.close();
+  });
   const machines = new Machines(folder, drivers, { database, watchdog, log });
   const networks = await Networks.open(bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);

@@ -75,7 +75,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   try {
     const { digest } = await snapshots.add(HOLDER, (folder) =>
       makeTemplate(boot, maxMemoryMib, folder, (guest) =>
-        prepare(deps, build, guest, { options, agent, setupNetwork, hasFiles: image.hasFiles }),
+        prepare(deps, build, guest, { options, agent, setupNetwork }),
       ),
     );
     showStep('Storing');
@@ -96,6 +96,8 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   }
 }
 
+const hasFiles = (scratch: string): boolean => existsSync(join(scratch, 'files'));
+
 async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Promise<Driver> {
   if (cpu === undefined) return machines.driver;
   const name = machines.driver.platform.driver === 'qemu' ? 'qemu' : 'firecracker';
@@ -105,13 +107,9 @@ async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Pro
 async function makeImage(
   { file: { base = {} }, scratch, showStep, signal }: Build,
   diskMib: number,
-): Promise<{ image: Image & { hasFiles: boolean }; settings?: ImageSettings }> {
-  const image = {
-    ...(await ensureImage(showStep, signal)),
-    disk: join(scratch, 'disk'),
-    hasFiles: existsSync(join(scratch, 'files')),
-  };
-  const files = image.hasFiles ? { [FILES]: join(scratch, 'files') } : undefined;
+): Promise<{ image: Image; settings?: ImageSettings }> {
+  const image = { ...(await ensureImage(showStep, signal)), disk: join(scratch, 'disk') };
+  const files = hasFiles(scratch) ? { [FILES]: join(scratch, 'files') } : undefined;
   const filesMib = files ? Math.ceil((await stat(files[FILES])).size / MIB) : 0;
   if (2 * filesMib + 32 > diskMib)
     throw new TorporError(
@@ -138,21 +136,22 @@ interface Preparation {
   options: Options;
   agent: string | undefined;
   setupNetwork: Network;
-  hasFiles: boolean;
 }
 
 /** Copies the files, runs the setup script, warms the guest up, and starts the agent. */
 async function prepare(
   { networks }: BuildDeps,
-  { file, showStep, showOutput }: Build,
+  { file, scratch, showStep, showOutput }: Build,
   guest: Guest,
-  { options, agent, setupNetwork, hasFiles }: Preparation,
+  { options, agent, setupNetwork }: Preparation,
 ): Promise<void> {
   const { command, env, cwd, memoryMib } = options;
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
   const shell = (what: string, script: string, ...args: string[]): Program => ({
     what,
-    onOutput: (data, stream) => showOutput(decoders[stream].write(data)),
+    onOutput: (data, stream) => {
+      showOutput(decoders[stream].write(data));
+    },
     cwd: '/',
     timeoutMs: STEP_TIMEOUT_MS,
     command: [BUSYBOX, 'sh', '-ec', script, 'sh', ...args],
@@ -163,7 +162,7 @@ async function prepare(
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });
-  if (hasFiles) {
+  if (hasFiles(scratch)) {
     showStep('Copying the files');
     await runIn(guest, shell('Copying the files', UNPACK));
   }
