@@ -58,11 +58,8 @@ async function submitCommandAndWait<S extends CommandSubject>(
 /** Checks the command at once, and returns the function that stores it. */
 export function prepareCommand<S extends CommandSubject>(bus: Bus, subject: S, body: CommandBody<S>): Submit {
   if (!isCommandSubject(subject)) {
-    const known = Object.keys(COMMANDS).join(', ');
-    throw new TorporError(
-      'invalid_request',
-      `There is no command ${quote(String(subject))}. Use one of: ${known}.`,
-    );
+    const remedy = `Use one of: ${Object.keys(COMMANDS).join(', ')}.`;
+    throw new TorporError('invalid_request', `There is no command ${quote(String(subject))}. ${remedy}`);
   }
   const data = encodeJson(parse<object>(COMMANDS[subject].body, body, subject));
   return (headers, signal) => bus.commands.submit(subject, data, headers, signal);

@@ -64,15 +64,18 @@ export function writeTo(output: Writable, data: Buffer): Promise<void> {
   });
 }
 
+/** Users receive this as a `Control`, so the connection and its credentials stay in private fields. */
 class LiveExec implements Control {
+  readonly #endpoint: Endpoint<LiveRequest, LiveResponse>;
+  readonly #busClosed: AbortSignal;
   readonly #closing = new AbortController();
   readonly #oneAtATime = pLimit(1);
   #signalCount = 0;
 
-  constructor(
-    private readonly endpoint: Endpoint<LiveRequest, LiveResponse>,
-    private readonly busClosed: AbortSignal,
-  ) {}
+  constructor(endpoint: Endpoint<LiveRequest, LiveResponse>, busClosed: AbortSignal) {
+    this.#endpoint = endpoint;
+    this.#busClosed = busClosed;
+  }
 
   /** Serves the streams until `send` has the command's result. If they fail or the wait ends, the command is killed. */
   async run<T>(
@@ -158,11 +161,11 @@ class LiveExec implements Control {
   async #request(body: LiveRequest): Promise<LiveResponse> {
     for (let answeredAtMs = performance.now(); !this.#closing.signal.aborted;) {
       try {
-        const response = await this.endpoint.request(body);
+        const response = await this.#endpoint.request(body);
         if (!response.again) return response;
         answeredAtMs = performance.now();
       } catch (error) {
-        if (!(error instanceof TorporError && error.retryable) || this.busClosed.aborted) throw error;
+        if (!(error instanceof TorporError && error.retryable) || this.#busClosed.aborted) throw error;
         if (performance.now() - answeredAtMs > durationMs(DEFAULT_WAIT))
           throw new TorporError(
             'no_host',

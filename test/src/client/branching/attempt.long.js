@@ -3,14 +3,13 @@ import { once } from 'node:events';
 import { test } from 'node:test';
 import { execa } from 'execa';
 import { connect } from 'torpor';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 import { until } from '../../../support/until.js';
 import { startFamily } from './model-family.js';
 
 const fail = () => Promise.reject(new Error('my step'));
 const queued = (world, count) =>
   until(`${count} attempts have asked`, async () => {
-    return (await vmTable(world.bus).get('main')).value.vm.lockHolders?.length === count;
+    return (await world.bus.vms.get('main')).value.vm.lockHolders?.length === count;
   });
 
 /** A process whose attempt has sent "c1", and ends with its input: as a failure if that has any text. */

@@ -1,8 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { freeFamilyIfGone } from '#dist/hosts/worker/cleanup/family.js';
-import { effectTable } from '#dist/src/bus/repositories/effects.js';
-import { snapshotTable, vmTable } from '#dist/src/bus/storage/table.js';
 import { range, until } from '../../../support/until.js';
 import { startFamily } from './model-family.js';
 
@@ -10,7 +8,7 @@ const indexed = async ({ bus }) => (await bus.jsm.streams.info('TORPOR_FORKS')).
 
 async function addFamilyEffect({ bus, client }, name) {
   const { uid } = await client.get(name);
-  const table = effectTable(bus, { uid }, 'family');
+  const table = bus.effects.of({ uid }, 'family');
   const effect = { key: 'mail', scope: 'family', state: 'done', idempotencyKey: 'a'.repeat(32), vm: name };
   await table.put(
     'a'.repeat(32),
@@ -69,7 +67,7 @@ test("a family's effects stay until its last VM and its last snapshot are gone",
   await main.fork({ names: ['a'] });
   await vm('a').fork({ names: ['a1'] });
   await client.snapshot('a1', { name: 'last' });
-  const free = async () => freeFamilyIfGone(world.bus, (await snapshotTable(world.bus).get('last')).value);
+  const free = async () => freeFamilyIfGone(world.bus, (await world.bus.snapshots.get('last')).value);
   for (const name of ['a', 'a1']) await client.delete(name);
   await client.deleteSnapshot('last');
   await free();
@@ -89,5 +87,5 @@ test("a deleted VM's record has none of its options, nor those of its kept snaps
   await client.snapshot('main', { name: 'start' });
   await client.restore('main', { snapshot: 'start' });
   await client.delete('main');
-  assert.doesNotMatch(JSON.stringify(await vmTable(world.bus).get('main')), /hunter/i);
+  assert.doesNotMatch(JSON.stringify(await world.bus.vms.get('main')), /hunter/i);
 });

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 import { VM_MIB } from '../../../support/model-fleet.js';
 import { range, until } from '../../../support/until.js';
 import { startFamily } from './model-family.js';
@@ -59,7 +58,7 @@ test('a rollback, a new agent, work in progress and a fork with no mark are conf
   await main.fork({ names: ['before'] });
   await world.post('vm.inbox.main', 'hang', 'slow');
   await until('the message has begun', async () => {
-    return !(await vmTable(world.bus).get('main')).value.vm.unchangedSince;
+    return !(await world.bus.vms.get('main')).value.vm.unchangedSince;
   });
   await main.fork({ names: ['during'] });
   await assert.rejects(vm('before').promote(), CONFLICT);
@@ -70,9 +69,9 @@ test('a rollback, a new agent, work in progress and a fork with no mark are conf
   await say('main', 'm1');
   await main.fork({ names: ['old'] });
   await world.sleep('main');
-  const { value, revision } = await vmTable(world.bus).get('main');
+  const { value, revision } = await world.bus.vms.get('main');
   delete value.vm.unchangedSince;
-  await vmTable(world.bus).put('main', value, revision);
+  await world.bus.vms.put('main', value, revision);
   await assert.rejects(vm('old').promote(), CONFLICT);
 });
 

@@ -3,8 +3,6 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { holders } from '#dist/hosts/snapshots/collection/roots.js';
-import { templateTable } from '#dist/src/bus/storage/table.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
 import { torporIn } from '../../../support/cli.js';
 import { useWorld } from '../../../support/world.js';
 
@@ -36,11 +34,11 @@ test('reading and diff are no conflict, a written file is, and the parent grows 
 });
 
 test('the state from before an upgrade comes back with its template, command and options', async () => {
-  const [{ digest, options }] = (await templateTable(world.bus).get('default')).value.versions;
+  const [{ digest, options }] = (await world.bus.templates.get('default')).value.versions;
   for (const release of ['1', '2']) {
     const command = ['torpor-each', 'echo', `release ${release}`];
     const own = { command, env: { RELEASE: release }, timeout: `${release}h`, ttl: `${release}d` };
-    await addVersion(world.bus, 'bot', {
+    await world.bus.templates.addVersion('bot', {
       digest,
       recipe: release.repeat(64),
       options: { ...options, ...own },
