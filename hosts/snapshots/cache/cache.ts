@@ -56,10 +56,6 @@ export class SnapshotCache {
     }
   }
 
-  async #share(manifest: Manifest, folder: string): Promise<PartName[]> {
-    return manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
-  }
-
   /** The free space on the cache's disk. */
   freeBytes(): Promise<number> {
     return freeBytesIn(this.root).catch((error: unknown) => {
@@ -96,13 +92,13 @@ export class SnapshotCache {
     return this.#withLock(digest, async () => {
       try {
         const snapshot = await this.peek(digest);
-        // A template has hundreds of megabytes, so it is hashed only if it was modified. That keeps a host's start fast.
+        // A template has hundreds of megabytes. It is hashed only if it was modified, so that a host starts fast.
         if (snapshot.manifest.base !== null || !(await isUnmodified(snapshot))) await verify(snapshot);
         return snapshot;
       } catch (error) {
         if (!store || !hasCode(error, 'snapshot_damaged')) throw error;
         return this.#insert((folder) =>
-          download(digest, store, folder, { provide: (manifest) => this.#share(manifest, folder) }),
+          download(digest, store, folder, { provide: (manifest) => this.#linkShared(manifest, folder) }),
         );
       }
     });
@@ -131,6 +127,10 @@ export class SnapshotCache {
       this.#recent.delete(digest);
       await remove(join(this.root, digest));
     });
+  }
+
+  async #linkShared(manifest: Manifest, folder: string): Promise<PartName[]> {
+    return manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
   }
 
   #startVerification(digest: string): Promise<boolean> {

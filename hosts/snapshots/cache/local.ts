@@ -29,7 +29,7 @@ export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'd
   return { file: join(folder, name), extents: extentsOf(manifest.parts[name]) };
 }
 
-/** Turns the files in `folder`, each named for its part, into a snapshot: hashes and syncs them, then writes the manifest. */
+/** Hashes and syncs the files in `folder`, each named for its part, and then writes the snapshot's manifest. */
 export async function finalizeSnapshot(
   folder: string,
   metadata: SnapshotMetadata,
@@ -105,21 +105,18 @@ async function describePart(folder: string, name: string, extents: Extent[] | 'w
   };
 }
 
-/** Merges windows with few pages. Those change at every wake, so separate chunks would cost writes and never be reused. */
+/** Merges windows with few pages. They change at each wake, so separate chunks would cost writes and not be reused. */
 function joinSparse(windows: Extent[][]): Extent[][] {
   const isSparse = (window: Extent[]): boolean => totalBytes(window) < SPARSE_BYTES;
   const joined = batches(windows.filter(isSparse), totalBytes, CHUNK_WINDOW_BYTES - SPARSE_BYTES);
   return [...windows.filter((window) => !isSparse(window)), ...[...joined].map((batch) => batch.flat())];
 }
 
-async function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T>): Promise<T> {
-  try {
-    return await read();
-  } catch (error) {
-    if (hasCode(error, 'ENOENT', 'EOF', 'EIO'))
-      throw new DamageError(digest, `its ${name} file on the host is missing or unreadable`);
-    throw error;
-  }
+function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T>): Promise<T> {
+  return read().catch((error: unknown) => {
+    if (!hasCode(error, 'ENOENT', 'EOF', 'EIO')) throw error;
+    throw new DamageError(digest, `its ${name} file on the host is missing or unreadable`);
+  });
 }
 export { finalizeSnapshot as seal }; // SHIM
 export type { PartContents as Contents }; // SHIM

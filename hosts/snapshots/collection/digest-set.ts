@@ -1,4 +1,4 @@
-/** A compact set that keeps 60 bits of each digest. It is sharded by first byte, as one `Set` holds at most 2^24 entries. */
+/** Keeps only 60 bits of each digest, to save memory. It is sharded, as one `Set` holds at most 2^24 entries. */
 export class DigestSet {
   readonly #shards = new Map<string, Set<number>>();
 

@@ -24,7 +24,8 @@ export async function mark(
   assertMayContinue: () => Promise<void>,
 ): Promise<Marks> {
   const live = new DigestSet();
-  const roots = new Map<string, { isRequired: boolean }>();
+  /** For each snapshot that a record refers to, whether it must be in the store. */
+  const roots = new Map<string, boolean>();
   const states = new Map<string, VmState>();
   let obstacle: string | null = null;
   try {
@@ -33,8 +34,8 @@ export async function mark(
       await assertMayContinue();
       isEmpty = false;
       if (root.state) states.set(root.name, root.state);
-      for (const digest of root.needs) roots.set(digest, { isRequired: true });
-      for (const digest of root.wants) if (!roots.has(digest)) roots.set(digest, { isRequired: false });
+      for (const digest of root.needs) roots.set(digest, true);
+      for (const digest of root.wants) if (!roots.has(digest)) roots.set(digest, false);
     }
     // Each host records its default template, so a bus without one has lost its records.
     if (isEmpty)
@@ -56,7 +57,7 @@ export async function mark(
       if (isRequired || hasCode(error, 'incompatible')) obstacle ??= messageOf(error);
     }
   };
-  await forEachConcurrently(store.transfersAtOnce, roots, ([digest, { isRequired }]) =>
+  await forEachConcurrently(store.transfersAtOnce, roots, ([digest, isRequired]) =>
     visit(digest, isRequired),
   );
 

@@ -44,9 +44,8 @@ export async function verifyStore(
   if (checker.faults.size > 0) {
     for await (const root of listRoots(bus)) {
       const { kind, name } = root;
-      const faults = new Set(
-        [...root.needs, ...root.wants].flatMap((digest) => checker.faults.get(digest) ?? []),
-      );
+      const digests = [...root.needs, ...root.wants];
+      const faults = new Set(digests.flatMap((digest) => checker.faults.get(digest) ?? []));
       if (faults.size > 0) hurt.set(`${kind} ${name}`, { kind, name, faults: [...faults] });
       else hurt.delete(`${kind} ${name}`);
     }

@@ -24,7 +24,7 @@ export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8
   });
 }
 
-/** Returns whether `packed` matches the chunk's digest. If it does and `file` is given, writes it at the chunk's extents. */
+/** Returns whether `packed` decompresses to the chunk. If so, and if `file` is given, writes the bytes there. */
 export function unpack(packed: Uint8Array, chunk: Chunk, file?: string): Promise<boolean> {
   return cpu(async () => {
     const maxOutputLength = totalBytes(chunk.extents);

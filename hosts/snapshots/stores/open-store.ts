@@ -15,7 +15,7 @@ interface StoreOptions {
   mustExist?: boolean | undefined;
 }
 
-/** Opens a store and checks its encryption key. An unreachable bucket still opens, and `bindStore` checks its key later. */
+/** Opens a store and checks its key. An unreachable bucket still opens, and `bindStore` checks its key later. */
 export async function openStore({ location, keyFile, mustExist }: StoreOptions): Promise<Store> {
   const keys = keyFile === undefined ? [] : await readKeys(keyFile);
   const address = parseS3(location);

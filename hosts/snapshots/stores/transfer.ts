@@ -40,6 +40,12 @@ export async function upload(
   });
 }
 
+interface StoredManifest {
+  digest: string;
+  manifest: Manifest;
+  bytes: Uint8Array;
+}
+
 interface DownloadOptions {
   only?: PartName;
   /** Lets the caller supply parts itself, such as by hard links. It returns their names, and they are not downloaded. */
@@ -67,7 +73,7 @@ export async function download(
 
 /** Copies a snapshot without unpacking it. The caller must have verified it. */
 export async function copyStored(digest: string, from: Store, to: Store): Promise<void> {
-  await writeSnapshot(to, { digest, ...(await fetchManifest(digest, from)) }, async (_name, chunk) => {
+  await writeSnapshot(to, await fetchManifest(digest, from), async (_name, chunk) => {
     const key = chunkKey(chunk.digest);
     const packed = await getAnywhere(from, key);
     if (!packed) throw new DamageError(digest, `${key} is missing from the store`);
@@ -76,13 +82,10 @@ export async function copyStored(digest: string, from: Store, to: Store): Promis
   });
 }
 
-export async function fetchManifest(
-  digest: string,
-  store: Store,
-): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
+export async function fetchManifest(digest: string, store: Store): Promise<StoredManifest> {
   const bytes = await getAnywhere(store, manifestKey(digest));
   if (!bytes) throw new DamageError(digest, `${manifestKey(digest)} is missing from the store`);
-  return { manifest: decodeManifest(digest, bytes), bytes };
+  return { digest, manifest: decodeManifest(digest, bytes), bytes };
 }
 
 /** Checks a stored chunk, and writes it into `file` if that is given. Returns what is wrong with it, if anything. */
@@ -97,11 +100,8 @@ export async function fetchChunk(store: Store, chunk: Chunk, file?: string): Pro
  * Sends the chunks and then the manifest. Garbage collection may remove a chunk that was seen more than TRUST_MS ago,
  * so a slow pass is followed by a quick one that sends only what is missing.
  */
-async function writeSnapshot(
-  store: Store,
-  { digest, manifest, bytes }: { digest: string; manifest: Manifest; bytes: Uint8Array },
-  send: ChunkWork,
-): Promise<void> {
+async function writeSnapshot(store: Store, stored: StoredManifest, send: ChunkWork): Promise<void> {
+  const { digest, manifest, bytes } = stored;
   for (let pass = 1; pass <= MAX_PASSES; pass++) {
     const elapsedMs = startStopwatch();
     await forEachChunk(store, 'up', partsOf(manifest), async (name, chunk) => {

@@ -1,4 +1,4 @@
-// The benchmarks of wakes and messages. Each alternates with its baseline, so that drift in the machine's speed affects both.
+// The benchmarks of wakes and messages. Each alternates with its baseline, so that a drift in speed affects both.
 import { Bus } from '../../../src/bus/bus.js';
 import { serveBareTrips } from '../../../src/bus/bare-trip.js';
 import { remove } from '../../snapshots/extents/files.js';

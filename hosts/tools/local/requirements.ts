@@ -119,7 +119,7 @@ function keyring(): Finding {
   return { name, status: 'missing', detail: "They verify the guest's packages.", packages };
 }
 
-/** Without root, mmdebstrap needs a user namespace with a range of ids, to set the owners of the files that it installs. */
+/** Without root, mmdebstrap needs a range of user ids, to set the owners of the files that it installs. */
 async function rootless(): Promise<Finding> {
   const name = 'user namespace';
   if (isRoot()) return { name, status: 'ok', detail: 'not needed by root' };

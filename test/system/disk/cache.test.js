@@ -34,7 +34,12 @@ async function openCache(t) {
   const root = join(disk.folder, 'cache');
   const journal = new Journal(join(disk.folder, 'journal.sqlite'));
   const store = await DirectoryStore.open(join(elsewhere, 'store'));
-  const snapshots = await Snapshots.open(root, { store, journal, log: { warn() {} }, limitBytes: Infinity });
+  const snapshots = await Snapshots.open(root, {
+    store,
+    database: journal,
+    log: { warn() {} },
+    limitBytes: Infinity,
+  });
   t.after(async () => {
     await snapshots.close();
     journal.close();
@@ -93,7 +98,7 @@ test('a copy stays if its VM was claimed while the journal could not be written'
   const { disk, journal, snapshots, add, untilHas } = await openCache(t);
   for (const vm of ['claimed', 'spare']) await add(vm, 1);
   await snapshots.restAllBut([]);
-  t.mock.method(journal, 'rouse').mock.mockImplementationOnce(() => assert.fail('the disk is full'));
+  t.mock.method(journal, 'markInUse').mock.mockImplementationOnce(() => assert.fail('the disk is full'));
   snapshots.rouse('claimed');
   await disk.fill(1);
   await untilHas('claimed');
