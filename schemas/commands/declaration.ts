@@ -6,13 +6,12 @@ import { Vm } from '../values/views.js';
 import type { Resource } from './resources.js';
 
 /** Where a REST route is, and who may call it. */
-export interface Endpoint {
+export interface RouteBase {
   /** OpenAPI's `operationId`. */
   id: string;
-  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
-  path: string;
+  endpoint: `${'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE'} /${string}`;
   /** A token needs all of these scopes. */
-  scopes: [Scope, ...Scope[]];
+  scopes: readonly [Scope, ...Scope[]];
   /** A token that is limited to some VMs is refused, before anything of its request is read. */
   isFleetWide?: true;
   /** The status of a success. The default is 200, or 204 if the response has no body. */
@@ -20,20 +19,20 @@ export interface Endpoint {
 }
 
 /** A route that sends one command, whose body is made of the path's parameters and the request's body. */
-export interface PlainRoute<Body = unknown, Result = unknown, Answer = unknown> extends Endpoint {
+export interface PlainRoute<Body = unknown, Result = unknown, Response = unknown> extends RouteBase {
   /** The section of the OpenAPI document that lists it. */
   tag: 'vms' | 'messages' | 'commands' | 'snapshots' | 'branching' | 'records' | 'fleet';
   body?: z.ZodObject;
   /** The command's name for each field that the request's body calls something else. */
   renames?: Record<string, string>;
   /** The response's body, and how to make it from the command's result. */
-  answer?: { schema: z.ZodType<Answer>; from(result: Result, body: Body): NoInfer<Answer> };
+  response?: { schema: z.ZodType<Response>; from(result: Result, body: Body): NoInfer<Response> };
 }
 
 export interface CommandDeclaration<
   Body extends z.ZodObject = z.ZodObject,
   Result extends z.ZodObject = z.ZodObject,
-  Answer = unknown,
+  Response = unknown,
 > {
   subject: string;
   summary: string;
@@ -51,10 +50,10 @@ export interface CommandDeclaration<
   /** What the command touches, in the order in which a gateway checks access to it. */
   resources(this: void, body: z.output<Body>): Resource[];
   /** Left out if the command has no REST route, or one that is written by hand in src/gateway/rest/routes/. */
-  rest?: PlainRoute<z.output<Body>, z.output<Result>, Answer>;
+  rest?: PlainRoute<z.output<Body>, z.output<Result>, Response>;
 }
 
-export const ANSWER_WITH_VM = { schema: Vm, from: ({ vm }: { vm: Vm }): Vm => vm };
+export const RESPOND_WITH_VM = { schema: Vm, from: ({ vm }: { vm: Vm }): Vm => vm };
 
 /** Fills in the defaults, and keeps the exact types from which the table derives its own. */
 export function declareCommand<
@@ -62,9 +61,9 @@ export function declareCommand<
   Lane extends CommandDeclaration['lane'],
   Body extends z.ZodObject,
   Result extends z.ZodObject,
-  Answer,
+  Response,
 >(
-  declaration: CommandDeclaration<Body, Result, Answer> & { subject: Subject; lane: Lane },
+  declaration: CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: Lane },
 ): typeof declaration & Required<Pick<CommandDeclaration, 'waitsForReplay' | 'target'>> {
   return { waitsForReplay: false, target: 'vm', ...declaration };
 }

@@ -17,12 +17,27 @@ import {
   Vm,
 } from '../values/views.js';
 
+/** The schemas that both documents name. */
 const SHARED = {
-  ...{ Vm, Snapshot, Template, TemplateVersion, Generation, Fork, Letter, LogPiece, Timer },
-  ...{ Effect, Host, Process, ExecOutput, CloudEvent, ErrorBody, Failure },
+  Vm,
+  Snapshot,
+  Template,
+  TemplateVersion,
+  Generation,
+  Fork,
+  Letter,
+  LogPiece,
+  Timer,
+  Effect,
+  Host,
+  Process,
+  ExecOutput,
+  CloudEvent,
+  ErrorBody,
+  Failure,
 };
 
-const placeOf = (name: string): string => `#/components/schemas/${name}`;
+const pointerTo = (name: string): string => `#/components/schemas/${name}`;
 
 /** The named schemas of an OpenAPI or AsyncAPI document. Each is written once, and referred to. */
 export class Components {
@@ -32,16 +47,16 @@ export class Components {
     for (const [name, schema] of Object.entries({ ...SHARED, ...more })) this.refer(name, schema);
   }
 
-  /** A schema keeps the first name that it was given. */
+  /** Registers the schema, and returns a reference to it. A schema keeps the first name that it was given. */
   refer(name: string, schema: z.ZodType): { $ref: string } {
     const known = this.#registry.has(schema) ? this.#registry.get(schema)?.id : undefined;
     if (known === undefined) this.#registry.add(schema, { id: name });
-    return { $ref: placeOf(known ?? name) };
+    return { $ref: pointerTo(known ?? name) };
   }
 
-  /** As input, an object that is not strict allows more fields, which later releases may add. */
+  /** Writes the input side of each schema, where an object that is not strict allows the fields of later releases. */
   write(target: 'draft-7' | 'draft-2020-12'): Record<string, unknown> {
-    const { schemas } = z.toJSONSchema(this.#registry, { io: 'input', target, uri: placeOf });
+    const { schemas } = z.toJSONSchema(this.#registry, { io: 'input', target, uri: pointerTo });
     for (const schema of Object.values(schemas)) {
       delete schema.$id;
       delete schema.$schema;

@@ -1,8 +1,8 @@
-// The bus as an AsyncAPI 3 document. Its operations are those of a client.
+// Describes the bus as an AsyncAPI 3 document. Its operations are those of a client.
 import { z } from 'zod';
 import { Components } from './api-components.js';
 import { API_VERSION } from '../requests/rest.js';
-import { COMMANDS } from '../commands/table.js';
+import { ALL_COMMANDS } from '../commands/table.js';
 import { CloudEvent, EVENT_DATA } from '../events/events.js';
 import { HEADER } from '../values/headers.js';
 import { HostOrder } from '../records/hosts.js';
@@ -10,7 +10,8 @@ import { LIMITS } from '../limits.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
 import { Name, Traceparent } from '../values/names.js';
 import { DeadLetter } from '../records/vm.js';
-import { Failure, Result } from '../commands/results.js';
+import { Failure } from '../commands/results.js';
+import { anyResult, successOrFailure } from './result-schemas.js';
 import { STATUS } from '../requests/status.js';
 import { BUILD_SUBJECT, BuildOpen, BuildOpened, BuildRequest, BuildResponse } from '../config/template.js';
 
@@ -18,13 +19,14 @@ interface Subject {
   address: string;
   action: 'send' | 'receive';
   summary: string;
-  /** Without it, any bytes. */
+  description?: string;
+  /** Without a schema, the payload is any bytes. */
   payload?: z.ZodType;
   contentType?: string;
   headers?: z.ZodType;
   /** The address where the outcome of a stored request is published. */
   outcome?: string;
-  /** Of a plain request. */
+  /** The response to a plain NATS request. */
   response?: z.ZodType;
 }
 
@@ -37,7 +39,8 @@ const PARAMETERS: Record<string, string | undefined> = {
   host: "The host's id.",
 };
 
-const [RESULT, REPLY] = ['result.{name}.{id}', 'vm.reply.{vm}.{id}'];
+const RESULT = 'result.{name}.{id}';
+const REPLY = 'vm.reply.{vm}.{id}';
 const Digits = z.string().regex(/^\d+$/);
 
 const RequestHeaders = z
@@ -64,34 +67,45 @@ const ReplyHeaders = OutcomeHeaders.extend({
   [HEADER.contentType]: z.string(),
 }).partial();
 
-const plain = (address: string, summary: string, payload: z.ZodType, response: z.ZodType): Subject => ({
-  ...{ address, summary, payload, action: 'send' },
-  response: z.union([response, Failure]),
-});
+function plain(address: string, summary: string, payload: z.ZodType, response: z.ZodType): Subject {
+  return { address, summary, payload, action: 'send', response: z.union([response, Failure]) };
+}
 
 const subjects = (): Subject[] => [
-  ...Object.entries(COMMANDS).map(([address, { body: payload }]): Subject => ({
-    ...{ address, payload, action: 'send', headers: RequestHeaders, outcome: RESULT },
-    summary: "A command. A request to it returns JetStream's receipt, not the outcome.",
+  ...ALL_COMMANDS.map(({ subject, summary, body, events }): Subject => ({
+    address: subject,
+    action: 'send',
+    summary,
+    description:
+      `A request to this command returns JetStream's receipt, not the outcome, whose schema is result.${subject}. ` +
+      `It can cause the events ${[...events, 'command.rejected'].join(', ')}.`,
+    payload: body,
+    headers: RequestHeaders,
+    outcome: RESULT,
   })),
   {
     address: RESULT,
     action: 'receive',
     summary: "A command's outcome.",
-    payload: Result,
+    payload: anyResult(),
     headers: OutcomeHeaders,
   },
   {
-    ...{ address: 'vm.inbox.{vm}', action: 'send', headers: MessageHeaders, outcome: REPLY },
+    address: 'vm.inbox.{vm}',
+    action: 'send',
+    headers: MessageHeaders,
+    outcome: REPLY,
     summary: `A message for the agent, of up to ${LIMITS.messageBytes} bytes with its headers. It wakes the VM.`,
   },
   {
-    ...{ address: 'vm.part.{vm}.{key}.{index}', action: 'send' },
+    address: 'vm.part.{vm}.{key}.{index}',
+    action: 'send',
     summary: `Up to ${LIMITS.partBytes} bytes of a message of up to ${LIMITS.largeMessageBytes}. Store every part, and then the message with ${HEADER.parts}.`,
   },
   { address: REPLY, action: 'receive', summary: "The agent's answer.", headers: ReplyHeaders },
   {
-    ...{ address: 'vm.chunk.{vm}.{id}', action: 'receive' },
+    address: 'vm.chunk.{vm}.{id}',
+    action: 'receive',
     summary: 'Part of an answer. When the index goes back, what had that index or a later one is void.',
     headers: z.object({ [HEADER.index]: Digits, [HEADER.attempt]: Digits }),
   },
@@ -109,7 +123,9 @@ const subjects = (): Subject[] => [
   },
   { address: 'dead.body.{vm}.{key}', action: 'receive', summary: "A dead letter's bytes." },
   ...Object.entries(EVENT_DATA).map(([kind, data]): Subject => ({
-    ...{ address: `event.${kind}.{name}`, action: 'receive', contentType: 'application/cloudevents+json' },
+    address: `event.${kind}.{name}`,
+    action: 'receive',
+    contentType: 'application/cloudevents+json',
     summary: 'A CloudEvent. It can be published twice, under the same id.',
     payload: CloudEvent.extend({ type: z.literal(`torpor.${kind}`), data }),
   })),
@@ -127,8 +143,11 @@ const channelOf = (address: string): { $ref: string } => ({ $ref: `#/channels/${
 
 export function asyncApi(): Record<string, unknown> {
   const components = new Components({ RequestHeaders });
-  const [channels, operations]: [Record<string, unknown>, Record<string, unknown>] = [{}, {}];
-  for (const { address, action, summary, payload, contentType, headers, outcome, response } of subjects()) {
+  for (const { subject, result } of ALL_COMMANDS)
+    components.refer(`result.${subject}`, successOrFailure(result.shape));
+  const channels: Record<string, unknown> = {};
+  const operations: Record<string, unknown> = {};
+  for (const { address, payload, contentType, headers, outcome, response, ...operation } of subjects()) {
     const id = idOf(address);
     const names = address.match(/(?<=\{)\w+/g) ?? [];
     const message = {
@@ -149,7 +168,8 @@ export function asyncApi(): Record<string, unknown> {
       };
     const answered = response ? `${id}.response` : outcome;
     operations[id] = {
-      ...{ action, summary, channel: channelOf(address) },
+      ...operation,
+      channel: channelOf(address),
       ...(answered !== undefined && { reply: { channel: channelOf(answered) } }),
     };
   }

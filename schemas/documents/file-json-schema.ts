@@ -1,4 +1,5 @@
-// A file's schema for editors, whose YAML parser makes a number of `007` and null of an empty field.
+// Makes the JSON Schema with which editors check a YAML settings file. It is wider than the zod schema, because an
+// editor's parser reads `007` as a number and an empty field as null.
 import { z } from 'zod';
 import { otherForms } from '../config/file-fields.js';
 

@@ -1,19 +1,19 @@
 import { z } from 'zod';
-import { COMMANDS } from '../commands/table.js';
+import { ALL_COMMANDS } from '../commands/table.js';
 import { CloudEvent, EVENT_DATA } from '../events/events.js';
 import { fileJsonSchema } from './file-json-schema.js';
 import { GatewayFile } from '../config/gateway.js';
 import { HostOrder } from '../records/hosts.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
 import { DeadLetter } from '../records/vm.js';
-import { Result } from '../commands/results.js';
+import { anyResult, successOrFailure } from './result-schemas.js';
 import { STATUS } from '../requests/status.js';
 import { BuildOpen, BuildRequest, BuildResponse, TemplateFile } from '../config/template.js';
 
-/** The contract as JSON Schema, by file name. */
+/** The contents of schemas/json/: the contract as JSON Schema, by file name. */
 export function jsonSchemas(): Map<string, unknown> {
   const schemas = new Map<string, z.ZodType>([
-    ['result', Result],
+    ['result', anyResult()],
     ['event', CloudEvent],
     ['dead-letter', DeadLetter],
     ['live.exec.request', LiveRequest],
@@ -23,12 +23,13 @@ export function jsonSchemas(): Map<string, unknown> {
     ['live.build.request', BuildRequest],
     ['live.build.response', BuildResponse],
   ]);
-  for (const [subject, { body }] of Object.entries(COMMANDS)) schemas.set(`command.${subject}`, body);
+  for (const { subject, body, result } of ALL_COMMANDS)
+    schemas.set(`command.${subject}`, body).set(`result.${subject}`, successOrFailure(result.shape));
   for (const [kind, data] of Object.entries(EVENT_DATA)) schemas.set(`event.${kind}`, data);
   for (const [subject, { request, response }] of Object.entries(STATUS)) {
     schemas.set(`${subject}.request`, request).set(`${subject}.response`, response);
   }
-  // As input, an object that is not strict allows more fields, which later releases may add.
+  // The input side of each schema is written, where an object that is not strict allows the fields of later releases.
   const documents: [string, object][] = [
     ...[...schemas].map(([title, schema]): [string, object] => [
       title,

@@ -1,26 +1,29 @@
-// What the REST API takes and gives, where the bus has no schema for it.
+// The REST API's limits, and those of its requests and responses that no command declares.
 import { z } from 'zod';
-import { CreateVm, Encoding, ExecVm, PromoteVm, UpdateVm, Verdict } from '../commands/table.js';
+import { Encoding, Verdict } from '../commands/fields.js';
+import { NewVm } from '../commands/vm/create.js';
+import { ExecVm } from '../commands/vm/exec.js';
+import { PromoteVm } from '../commands/vm/promote.js';
 import { durationMs, PositiveDuration } from '../values/duration.js';
 import { LIMITS, MIB } from '../limits.js';
 import { Name } from '../values/names.js';
 import { Argument, CommandLine } from '../values/options.js';
 import { ExecExit } from '../guest/processes.js';
-import { Failure, Replaced, WasWaiting } from '../commands/results.js';
-import { Generation, Vm, VmState } from '../values/views.js';
+import { Failure, Replaced } from '../commands/results.js';
+import { Generation, VmState } from '../values/views.js';
 
-/** `docs/api.md` lists them. */
+/** `docs/api.md` lists these limits. */
 export const API_LIMITS = {
   jsonBytes: LIMITS.commandBytes,
   fileBytes: 64 * 1024 * MIB,
-  /** The bodies of all requests in progress, less files, which are not held. */
+  /** The memory for the bodies of all requests in progress. Files are streamed, so they do not count. */
   heldBytes: 256 * MIB,
-  /** How far a body may fall behind the least rate. */
+  /** How far a request's body may fall behind `bodyBytesPerSecond`. */
   bodyLagMs: 5000,
   bodyBytesPerSecond: 16 * 1024,
   streams: 1000,
   heartbeatMs: 10_000,
-  /** For a reader that takes nothing. */
+  /** A stream is closed when its client has read nothing for this long. */
   stallMs: 60_000,
   branchOutputCharacters: 4096,
 } as const;
@@ -47,7 +50,7 @@ export const RunCommand = z
 export type RunCommand = z.infer<typeof RunCommand>;
 
 export const StartProcess = RunCommand.safeExtend({
-  id: Name.optional().describe('Without it, one is made up.'),
+  id: Name.optional().describe("The process's id. By default one is made up."),
 });
 
 export const Output = z.object({ data: z.string().describe('In the "encoding" that was asked for.') });
@@ -60,7 +63,9 @@ export const Answer = Output.extend({
   generation: Generation,
   attempt: z.int(),
 });
-export const EncodingOfEvents = Encoding.optional().describe('Of "data". The default is "utf8".');
+export const EncodingOfEvents = Encoding.optional().describe(
+  'The encoding of each event\'s "data". The default is "utf8".',
+);
 
 const FileType = z.enum(['file', 'dir', 'symlink', 'other']);
 export const FileInfo = z.object({
@@ -73,11 +78,6 @@ export const FileInfo = z.object({
   symlinkTarget: z.string().optional(),
 });
 
-/** The gateway sets `caller` from the token, so no request may hold it. */
-export const NewVm = z.strictObject(CreateVm.shape).omit({ caller: true });
-export const VmChanges = UpdateVm.omit({ vm: true, caller: true });
-export type VmChanges = z.infer<typeof VmChanges>;
-
 const ForkCount = z.int().min(1).max(LIMITS.forks);
 const BranchOptions = NewVm.omit({ vm: true, template: true, snapshot: true });
 
@@ -87,20 +87,18 @@ export const ForkVm = BranchOptions.extend({
   snapshotTtl: PositiveDuration.optional().describe('By default the snapshot is deleted with its last fork.'),
 });
 
-export const Forked = z.object({
+export const ForkResult = z.object({
   snapshot: Name,
   children: z.array(z.union([z.object({ name: Name, ok: z.literal(true) }), Failure.extend({ name: Name })])),
 });
 
 export const Promotion = PromoteVm.pick({ force: true, keep: true });
-export const RestoredVm = Vm.extend(Replaced.shape);
-export const SignalledVm = Vm.extend({ wasWaiting: WasWaiting.optional() });
 
 export const Tree = z.object({
   name: Name,
   uid: z.string(),
   state: VmState,
-  snapshot: Name.nullable().describe('What it was forked from.'),
+  snapshot: Name.nullable().describe('The snapshot that this VM was forked from.'),
   get forks(): z.ZodArray<typeof Tree> {
     return z.array(Tree);
   },
@@ -133,17 +131,21 @@ export const Branch = Verdict.omit({ race: true }).extend({
   output: z.string().describe('The end of what its commands wrote.'),
 });
 export type Branch = z.infer<typeof Branch>;
-export const Raced = z.object({
+export const RaceResult = z.object({
   id: Name,
-  winner: Name.nullable().describe('Without one, the VM is as it was.'),
+  winner: Name.nullable().describe('Null if no branch won. The VM is then as it was.'),
   branches: z.array(Branch),
   ...Replaced.shape,
 });
-export type Raced = z.infer<typeof Raced>;
+export type RaceResult = z.infer<typeof RaceResult>;
 
 export const Diff = z.strictObject({
   folder: GuestPath,
-  exclude: z.array(Argument.min(1)).max(256).optional().describe('Such as "node_modules" or "*.log".'),
+  exclude: z
+    .array(Argument.min(1))
+    .max(256)
+    .optional()
+    .describe('Names to leave out, such as "node_modules" or "*.log".'),
 });
 
 const Side = z.enum(['parent', 'branch']);
@@ -152,8 +154,8 @@ export const Merge = Diff.extend({
   resolve: z
     .record(z.string(), z.union([Side, z.strictObject({ content: z.string() })]))
     .optional()
-    .describe('By the path of a conflict.'),
-  prefer: Side.optional().describe('For each conflict that "resolve" does not name.'),
+    .describe('How to resolve each conflict, by its path.'),
+  prefer: Side.optional().describe('The side that wins each conflict that "resolve" does not name.'),
 });
 
 export const Changes = z.object({
@@ -175,9 +177,12 @@ export const Refusal = Failure.extend({
       z.object({
         path: z.string(),
         kind: z.enum(['content', 'deleted', 'type']),
-        ...{ base: Text, parent: Text, branch: Text, marked: Text },
+        base: Text,
+        parent: Text,
+        branch: Text,
+        marked: Text,
       }),
     )
     .optional()
-    .describe('Of a merge.'),
+    .describe('The conflicts that stopped a merge.'),
 });

@@ -1,48 +1,29 @@
 import type { FastifyRequest } from 'fastify';
 import { TorporError } from '../../schemas/errors.js';
-import type { Scope } from '../../schemas/config/gateway.js';
-import { quote } from '../../schemas/parsing/parse.js';
-import { matchesAny } from '../access/patterns.js';
+import type { Grant } from '../access/principal.js';
+import type { Torpor } from '../client/index.js';
 import { isSameSecret } from './signing.js';
 
-/** What a token may do. */
-export interface Grant {
-  name: string;
-  scopes: Scope[];
-  /** Patterns of names. Without them, every VM. */
-  vms?: string[] | undefined;
-  /** Patterns of the names of secrets. Without them none, or every one for an admin of all VMs. */
-  secrets?: string[] | undefined;
+export type { Grant } from '../access/principal.js'; // SHIM
+
+type Token = Grant & { secret: string };
+
+/** What the REST API and the console need from the gateway. */
+export interface ApiDeps {
+  client: Torpor;
+  config: { tokens: Token[] };
+  /** Aborted when the gateway stops, which ends streams and other long requests. */
+  closing: AbortSignal;
 }
 
-function bearerOf({ headers }: FastifyRequest): string | undefined {
-  return /^bearer +(\S+) *$/i.exec(headers.authorization ?? '')?.[1];
-}
-
-/** Refuses a request that has no token with this scope. */
-export function authorize(
-  tokens: (Grant & { secret: string })[],
-  request: FastifyRequest,
-  scope: Scope,
-): Grant {
-  const given = bearerOf(request) ?? '';
-  const [grant] = tokens.filter(({ secret }) => isSameSecret(secret, given));
-  if (!grant)
-    throw new TorporError(
-      'unauthenticated',
-      'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".',
-    );
-  if (grant.scopes.includes(scope) || grant.scopes.includes('admin')) return grant;
+/** Finds the request's bearer token among the gateway's. What it may do is decided by `authorize` in src/access/. */
+export function authenticate(tokens: Token[], { headers }: FastifyRequest): Grant {
+  const bearer = /^bearer +(\S+) *$/i.exec(headers.authorization ?? '')?.[1] ?? '';
+  // Every token is compared, so that the time taken does not say which one matched.
+  const [token] = tokens.filter(({ secret }) => isSameSecret(secret, bearer));
+  if (token) return token;
   throw new TorporError(
-    'forbidden',
-    `The token ${grant.name} lacks the scope "${scope}". Add that in the gateway's file.`,
+    'unauthenticated',
+    'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".',
   );
-}
-
-export function assertReaches({ name, vms }: Grant, vm: string): void {
-  if (!matchesAny(vms, vm))
-    throw new TorporError(
-      'forbidden',
-      `The token ${name} is not for ${quote(vm)}. Add that to its "vms" in the gateway's file.`,
-    );
 }

@@ -1,4 +1,5 @@
-// HTTP in front of the client. It keeps nothing outside the bus, so any number can run side by side.
+// Starts the HTTP gateway: webhooks, the REST API, the console and outbound deliveries.
+// A gateway keeps nothing outside the bus, so any number can run side by side.
 import { setMaxListeners } from 'node:events';
 import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
@@ -15,18 +16,9 @@ import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
 const HEADERS_MS = 5000;
-/** For requests in progress when it is stopped. */
+/** How long requests in progress may still take when the gateway is stopped. */
 const GRACE_MS = 3000;
-const MOST_CONNECTIONS = 10_000;
-
-/** What each part of the gateway is given. */
-export interface Needs {
-  client: Torpor;
-  records: GatewayRecords;
-  config: Config;
-  /** Streams and other long work end with it. */
-  closing: AbortSignal;
-}
+const MAX_CONNECTIONS = 10_000;
 
 export interface Gateway {
   url: string;
@@ -37,7 +29,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const needs: Needs = { client, records: new GatewayRecords(client), config, closing: closing.signal };
+  const deps = { client, records: new GatewayRecords(client), config, closing: closing.signal };
   // A request's URL may hold a token, so none is logged.
   const app = Fastify({
     loggerInstance: log,
@@ -45,7 +37,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
     http: { connectionsCheckingInterval: 1000 },
     frameworkErrors: sendError,
   });
-  Object.assign(app.server, { headersTimeout: HEADERS_MS, maxConnections: MOST_CONNECTIONS });
+  Object.assign(app.server, { headersTimeout: HEADERS_MS, maxConnections: MAX_CONNECTIONS });
   app.setErrorHandler(sendError);
   app.setNotFoundHandler(() => {
     throw new TorporError(
@@ -62,7 +54,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   );
   for (const serve of [serveWebhooks, serveApi, serveConsole])
     await app.register((scope, _options, done) => {
-      serve(scope, needs);
+      serve(scope, deps);
       done();
     });
 
@@ -73,7 +65,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
       `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`,
     );
   });
-  const { stopped } = await deliverOutbound(needs, log);
+  const { stopped } = await deliverOutbound(deps, log);
   return {
     url,
     async close() {

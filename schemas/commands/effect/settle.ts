@@ -27,10 +27,9 @@ export const effectSettle = declareCommand({
   rest: {
     id: 'settleEffect',
     tag: 'records',
-    method: 'POST',
-    path: '/v1/vms/{vm}/effects/settle',
+    endpoint: 'POST /v1/vms/{vm}/effects/settle',
     scopes: ['manage'],
     body: z.strictObject(SettleEffect.shape).omit({ vm: true }),
-    answer: { schema: Effect, from: ({ effect }, { result }) => ({ ...effect, result }) },
+    response: { schema: Effect, from: ({ effect }, { result }) => ({ ...effect, result }) },
   },
 });

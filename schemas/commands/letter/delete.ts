@@ -13,8 +13,7 @@ export const letterDelete = declareCommand({
   rest: {
     id: 'deleteLetter',
     tag: 'records',
-    method: 'DELETE',
-    path: '/v1/vms/{vm}/letters/{letter}',
+    endpoint: 'DELETE /v1/vms/{vm}/letters/{letter}',
     scopes: ['manage'],
   },
 });

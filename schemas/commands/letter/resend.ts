@@ -16,10 +16,9 @@ export const letterResend = declareCommand({
   rest: {
     id: 'resendLetter',
     tag: 'records',
-    method: 'POST',
-    path: '/v1/vms/{vm}/letters/{letter}/resend',
+    endpoint: 'POST /v1/vms/{vm}/letters/{letter}/resend',
     scopes: ['send', 'manage'],
     status: 202,
-    answer: { schema: z.object({ id: Name }), from: ({ message }) => ({ id: message }) },
+    response: { schema: z.object({ id: Name }), from: ({ message }) => ({ id: message }) },
   },
 });

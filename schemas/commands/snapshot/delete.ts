@@ -15,9 +15,8 @@ export const snapshotDelete = declareCommand({
   rest: {
     id: 'deleteSnapshot',
     tag: 'snapshots',
-    method: 'DELETE',
-    path: '/v1/snapshots/{snapshot}',
+    endpoint: 'DELETE /v1/snapshots/{snapshot}',
     scopes: ['manage'],
-    answer: { schema: Snapshot, from: ({ snapshot }) => snapshot },
+    response: { schema: Snapshot, from: ({ snapshot }) => snapshot },
   },
 });

@@ -36,12 +36,11 @@ export const snapshotTake = declareCommand({
   rest: {
     id: 'takeSnapshot',
     tag: 'snapshots',
-    method: 'POST',
-    path: '/v1/vms/{vm}/snapshots',
+    endpoint: 'POST /v1/vms/{vm}/snapshots',
     scopes: ['manage'],
     body: z.strictObject({ name: TakeSnapshot.shape.snapshot, ttl: TakeSnapshot.shape.ttl }),
     renames: { name: 'snapshot' },
     status: 201,
-    answer: { schema: Snapshot, from: ({ snapshot }) => snapshot },
+    response: { schema: Snapshot, from: ({ snapshot }) => snapshot },
   },
 });

@@ -16,10 +16,9 @@ export const templateDelete = declareCommand({
   rest: {
     id: 'deleteTemplate',
     tag: 'fleet',
-    method: 'DELETE',
-    path: '/v1/templates/{template}',
+    endpoint: 'DELETE /v1/templates/{template}',
     scopes: ['admin'],
     isFleetWide: true,
-    answer: { schema: DeletedVersions, from: ({ versions }) => ({ versions }) },
+    response: { schema: DeletedVersions, from: ({ versions }) => ({ versions }) },
   },
 });

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Name, TemplateReference } from '../../values/names.js';
 import { GivenOptions } from '../../values/options.js';
-import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
@@ -42,11 +42,10 @@ export const vmCreate = declareCommand({
   rest: {
     id: 'createVm',
     tag: 'vms',
-    method: 'POST',
-    path: '/v1/vms',
+    endpoint: 'POST /v1/vms',
     scopes: ['manage'],
     body: NewVm,
     status: 201,
-    answer: ANSWER_WITH_VM,
+    response: RESPOND_WITH_VM,
   },
 });

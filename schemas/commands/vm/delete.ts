@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Name } from '../../values/names.js';
-import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { VmResult } from '../results.js';
 
 export const vmDelete = declareCommand({
@@ -14,9 +14,8 @@ export const vmDelete = declareCommand({
   rest: {
     id: 'deleteVm',
     tag: 'vms',
-    method: 'DELETE',
-    path: '/v1/vms/{vm}',
+    endpoint: 'DELETE /v1/vms/{vm}',
     scopes: ['manage'],
-    answer: ANSWER_WITH_VM,
+    response: RESPOND_WITH_VM,
   },
 });

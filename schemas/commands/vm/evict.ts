@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Name } from '../../values/names.js';
-import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { VmResult } from '../results.js';
 
 export const EvictVm = z.strictObject({
@@ -20,10 +20,9 @@ export const vmEvict = declareCommand({
   rest: {
     id: 'evictVm',
     tag: 'vms',
-    method: 'POST',
-    path: '/v1/vms/{vm}/evict',
+    endpoint: 'POST /v1/vms/{vm}/evict',
     scopes: ['manage'],
     body: EvictVm.omit({ vm: true }),
-    answer: ANSWER_WITH_VM,
+    response: RESPOND_WITH_VM,
   },
 });

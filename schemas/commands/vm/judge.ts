@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Name } from '../../values/names.js';
-import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { Verdict } from '../fields.js';
 import { VmResult } from '../results.js';
 
@@ -15,10 +15,9 @@ export const vmJudge = declareCommand({
   rest: {
     id: 'judgeVm',
     tag: 'branching',
-    method: 'POST',
-    path: '/v1/vms/{vm}/judge',
+    endpoint: 'POST /v1/vms/{vm}/judge',
     scopes: ['manage'],
     body: z.strictObject(Verdict.shape),
-    answer: ANSWER_WITH_VM,
+    response: RESPOND_WITH_VM,
   },
 });

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { Name } from '../../values/names.js';
 import { declareCommand } from '../declaration.js';
 import { caller } from '../fields.js';
+import type { Resource } from '../resources.js';
 import { Replaced, VmResult } from '../results.js';
 
 export const PromoteVm = z.strictObject({
@@ -20,8 +21,13 @@ export const vmPromote = declareCommand({
   result: VmResult.extend(Replaced.shape),
   events: ['snapshot.taken', 'vm.restored', 'exec.finished', 'vm.deleted', 'snapshot.deleted'],
   lane: 'control',
-  resources: ({ fork, keep }) => [
+  resources: promotionResources,
+});
+
+/** The parent is read from the fork's record, so a gateway can check a request that names only the fork. */
+export function promotionResources({ fork, keep }: Pick<PromoteVm, 'fork' | 'keep'>): Resource[] {
+  return [
     { kind: 'vm', vm: fork },
     { kind: 'parent', fork, withSiblings: !keep },
-  ],
-});
+  ];
+}

@@ -37,11 +37,10 @@ export const vmRestore = declareCommand({
   rest: {
     id: 'restoreVm',
     tag: 'vms',
-    method: 'POST',
-    path: '/v1/vms/{vm}/restore',
+    endpoint: 'POST /v1/vms/{vm}/restore',
     scopes: ['manage'],
     body: RestoreVm.pick({ snapshot: true, boot: true }),
-    answer: {
+    response: {
       schema: RestoredVm,
       from: ({ vm, replaced, replacedError }) => ({ ...vm, replaced, replacedError }),
     },

@@ -31,11 +31,10 @@ export const vmSignal = declareCommand({
   rest: {
     id: 'sendSignal',
     tag: 'messages',
-    method: 'POST',
-    path: '/v1/vms/{vm}/signals',
+    endpoint: 'POST /v1/vms/{vm}/signals',
     scopes: ['send'],
     body: SendSignal.omit({ vm: true }),
-    answer: {
+    response: {
       schema: Vm.extend({ wasWaiting }),
       from: (result) => ({ ...result.vm, wasWaiting: result.wasWaiting }),
     },

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Name, TemplateReference } from '../../values/names.js';
 import { GivenOptions } from '../../values/options.js';
-import { ANSWER_WITH_VM, declareCommand } from '../declaration.js';
+import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
@@ -47,10 +47,9 @@ export const vmUpdate = declareCommand({
   rest: {
     id: 'updateVm',
     tag: 'vms',
-    method: 'PATCH',
-    path: '/v1/vms/{vm}',
+    endpoint: 'PATCH /v1/vms/{vm}',
     scopes: ['manage'],
     body: UpdateVm.omit({ vm: true, caller: true }),
-    answer: ANSWER_WITH_VM,
+    response: RESPOND_WITH_VM,
   },
 });

@@ -1,18 +1,20 @@
-// A read-only page. It holds no data itself, and asks for that with a token.
+// Serves the console, a read-only page. The page itself holds no data, and asks the data routes for it with a token.
 import { readFile } from 'node:fs/promises';
-import type { FastifyInstance, FastifyRequest } from 'fastify';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import type { Resource } from '../../../schemas/commands/resources.js';
 import { Name } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import { assertReaches, authorize, type Grant } from '../auth.js';
-import type { Needs } from '../gateway.js';
-import { Changes } from './changes.js';
+import { authorize } from '../../access/authorize.js';
+import { type Principal, principalOf } from '../../access/principal.js';
+import { type ApiDeps, authenticate } from '../auth.js';
+import { ChangePoll } from './change-poll.js';
 import { Families } from './family.js';
 import { searchVms } from './search.js';
 import { describeVm } from './timeline.js';
 import { type HostList, RANGES } from './views.js';
 
-const MOST_HOSTS = 200;
+const MAX_HOSTS = 200;
 
 const HEADERS = {
   'Content-Security-Policy': [
@@ -35,45 +37,78 @@ const FILES = [
   ['/console/icon.svg', 'icon.svg', 'image/svg+xml'],
 ] as const;
 
-const Search = z.strictObject({ prefix: Name.optional(), after: Name.optional() });
-const OfVm = z.object({ vm: Name });
-const Window = z.strictObject({ range: z.enum(RANGES).default('24h') });
-const Since = z.strictObject({ after: z.coerce.number().int().min(0) });
+const SearchQuery = z.strictObject({ prefix: Name.optional(), after: Name.optional() });
+const RangeQuery = z.strictObject({ range: z.enum(RANGES).default('24h') });
+const ChangeQuery = z.strictObject({ after: z.coerce.number().int().min(0) });
 
-export function serveConsole(app: FastifyInstance, { client, config, closing }: Needs): void {
-  const [families, changes] = [new Families(client), new Changes(client, closing)];
-  const admit = (request: FastifyRequest): Grant => authorize(config.tokens, request, 'read');
-  const admitTo = (request: FastifyRequest): [Grant, vm: string] => {
-    const grant = admit(request);
-    const { vm } = parse(OfVm, request.params, 'path');
-    assertReaches(grant, vm);
-    return [grant, vm];
-  };
+interface DataRoute {
+  /** The path under /console/data/. */
+  path: string;
+  resources: (request: FastifyRequest) => Resource[];
+  handle: (principal: Principal, request: FastifyRequest, reply: FastifyReply) => Promise<unknown>;
+}
+
+const vmOf = ({ params }: FastifyRequest): string => parse(z.object({ vm: Name }), params, 'path').vm;
+const pathVm = (request: FastifyRequest): Resource[] => [{ kind: 'vm', vm: vmOf(request) }];
+
+export function dataRoutes({ client, closing }: Omit<ApiDeps, 'config'>): DataRoute[] {
+  const families = new Families(client);
+  const changes = new ChangePoll(client, closing);
+  return [
+    {
+      path: 'hosts',
+      resources: () => [{ kind: 'listing' }],
+      async handle(principal): Promise<HostList> {
+        // A host's figures count everyone's VMs, so a token that is limited to some VMs sees no hosts.
+        if (principal.vms) return { hosts: null, more: 0 };
+        const isServing = ({ state }: { state: string }): number => Number(state === 'serving');
+        const hosts = (await client.listHosts()).sort((one, other) => isServing(other) - isServing(one));
+        return { hosts: hosts.slice(0, MAX_HOSTS), more: Math.max(hosts.length - MAX_HOSTS, 0) };
+      },
+    },
+    {
+      path: 'vms',
+      resources: () => [{ kind: 'listing' }],
+      handle: (principal, { query }) => searchVms(client, principal, parse(SearchQuery, query, 'query')),
+    },
+    {
+      path: 'vms/:vm',
+      resources: pathVm,
+      handle: (principal, request) =>
+        describeVm(client, principal, vmOf(request), parse(RangeQuery, request.query, 'query').range),
+    },
+    {
+      path: 'vms/:vm/family',
+      resources: pathVm,
+      handle: (principal, request) => families.of(principal, vmOf(request)),
+    },
+    {
+      path: 'vms/:vm/change',
+      resources: pathVm,
+      async handle(_principal, request, reply) {
+        const { after } = parse(ChangeQuery, request.query, 'query');
+        return { hasChanged: await changes.next(vmOf(request), after, reply.raw) };
+      },
+    },
+  ];
+}
+
+export function serveConsole(app: FastifyInstance, deps: ApiDeps): void {
   app.addHook('onRequest', (_request, reply, done) => {
     reply.headers(HEADERS);
     done();
   });
-  for (const [path, file, type] of FILES) {
+  for (const [path, file, type] of FILES)
     app.get(path, async (_request, reply) =>
       reply.type(`${type}; charset=utf-8`).send(await readFile(new URL(`page/${file}`, import.meta.url))),
     );
-  }
-  app.get('/console/data/hosts', async (request): Promise<HostList> => {
-    // A host's figures tell of other VMs.
-    if (admit(request).vms) return { hosts: null, more: 0 };
-    const isServing = ({ state }: { state: string }): number => Number(state === 'serving');
-    const hosts = (await client.listHosts()).sort((one, other) => isServing(other) - isServing(one));
-    return { hosts: hosts.slice(0, MOST_HOSTS), more: Math.max(hosts.length - MOST_HOSTS, 0) };
-  });
-  app.get('/console/data/vms', (request) =>
-    searchVms(client, admit(request), parse(Search, request.query, 'query')),
-  );
-  app.get('/console/data/vms/:vm', (request) =>
-    describeVm(client, ...admitTo(request), parse(Window, request.query, 'query').range),
-  );
-  app.get('/console/data/vms/:vm/family', (request) => families.of(...admitTo(request)));
-  app.get('/console/data/vms/:vm/change', async (request, reply) => {
-    const [, vm] = admitTo(request);
-    return { hasChanged: await changes.next(vm, parse(Since, request.query, 'query').after, reply.raw) };
-  });
+  for (const { path, resources, handle } of dataRoutes(deps))
+    app.get(`/console/data/${path}`, async (request, reply) => {
+      const principal = principalOf(authenticate(deps.config.tokens, request));
+      principal.describeVmRefusal = (vm) =>
+        `${principal.label} is not for ${vm}. Add that to its "vms" in the gateway's file.`;
+      await authorize(deps.client, principal, path, [{ kind: 'scope', scope: 'read' }]);
+      await authorize(deps.client, principal, path, resources(request));
+      return handle(principal, request, reply);
+    });
 }

@@ -1,69 +1,67 @@
-// A family takes long to read if thousands were forked from one snapshot. So each
-// reading is shared, kept for many times as long as it took, and not waited for beyond a moment.
+// The console's tree of a VM's relatives. A family takes long to read if thousands were forked from one snapshot.
+// So requests share each read, its result is cached for many times as long as it took, and a request waits only briefly.
 import { setTimeout as delay } from 'node:timers/promises';
-import { hasCode } from '../../../schemas/errors.js';
 import type { Torpor, Tree, Vm } from '../../client/index.js';
-import type { Grant } from '../auth.js';
+import { Lookups } from '../../access/lookups.js';
 import { matchesAny } from '../../access/patterns.js';
+import type { Principal } from '../../access/principal.js';
 import type { Family } from './views.js';
 
-const MOST_NODES = 200;
-const MOST_READ = 10_000;
-const MOST_ANCESTORS = 20;
-const MOST_KEPT = 8;
+const MAX_NODES = 200;
+const MAX_FORKS_READ = 10_000;
+const MAX_ANCESTORS = 20;
+const MAX_CACHED_FAMILIES = 8;
 const WAIT_MS = 2000;
-/** A reading that was quicker than this is not kept. */
+/** A read that was quicker than this is not cached. */
 const QUICK_MS = 500;
-const KEPT_PER_READ_TIME = 20;
+const CACHE_TIME_PER_READ_TIME = 20;
 
 export class Families {
-  readonly #readings = new Map<string, Promise<Tree[]>>();
+  readonly #cache = new Map<string, Promise<Tree[]>>();
 
   constructor(private readonly client: Torpor) {}
 
-  async of(grant: Grant, name: string): Promise<Family> {
+  async of(principal: Principal, name: string): Promise<Family> {
     const vm = await this.client.get(name);
-    const line = await this.#lineTo(vm);
-    const reading = this.#read(line.uid, name);
+    const ancestry = await this.#ancestryOf(vm);
+    const reading = this.#read(ancestry.uid, name);
     const roots = reading && (await Promise.race([reading, delay(WAIT_MS, undefined, { ref: false })]));
-    const family = roots && prune(roots, grant, vm.uid);
+    const family = roots && prune(roots, principal, vm.uid);
     return family?.nodes.some(({ isChosen }) => isChosen)
       ? family
-      : { ...prune([line], grant, vm.uid), more: null };
+      : { ...prune([ancestry], principal, vm.uid), more: null };
   }
 
-  /** Its ancestors alone, from their records. */
-  async #lineTo(vm: Vm): Promise<Tree> {
-    let line: Tree = { name: vm.name, uid: vm.uid, state: vm.state, snapshot: null, forks: [] };
-    for (let [{ parent }, count] = [vm, 0]; parent && count < MOST_ANCESTORS; count++) {
-      const found: Vm | undefined = await this.client.get(parent.vm).catch((error: unknown) => {
-        if (!hasCode(error, 'not_found')) throw error;
-        return undefined;
-      });
+  /** Makes a tree of the VM and its ancestors alone, from their records. It is shown while the whole family is read. */
+  async #ancestryOf(vm: Vm): Promise<Tree> {
+    let ancestry: Tree = { name: vm.name, uid: vm.uid, state: vm.state, snapshot: null, forks: [] };
+    let { parent } = vm;
+    for (let count = 0; parent && count < MAX_ANCESTORS; count++) {
+      const found: Vm | undefined = await new Lookups(this.client).findVm(parent.vm);
       const same: Vm | undefined = found?.uid === parent.uid ? found : undefined;
-      line = {
+      ancestry = {
         name: parent.vm,
         uid: parent.uid,
         state: same?.state ?? 'deleted',
         snapshot: null,
-        forks: [line],
+        forks: [ancestry],
       };
       parent = same?.parent ?? null;
     }
-    return line;
+    return ancestry;
   }
 
   #read(rootUid: string, name: string): Promise<Tree[]> | undefined {
-    const known = this.#readings.get(rootUid);
-    if (known || this.#readings.size >= MOST_KEPT) return known;
+    const known = this.#cache.get(rootUid);
+    if (known || this.#cache.size >= MAX_CACHED_FAMILIES) return known;
     const startMs = performance.now();
-    const reading = this.client.vm(name).tree({ limit: MOST_READ });
-    const forget = (): void => void this.#readings.delete(rootUid);
-    this.#readings.set(rootUid, reading);
+    const reading = this.client.vm(name).tree({ limit: MAX_FORKS_READ });
+    const forget = (): void => void this.#cache.delete(rootUid);
+    this.#cache.set(rootUid, reading);
     reading.then(() => {
       const tookMs = performance.now() - startMs;
       if (tookMs < QUICK_MS) forget();
-      else setTimeout(forget, tookMs * KEPT_PER_READ_TIME).unref();
+      else setTimeout(forget, tookMs * CACHE_TIME_PER_READ_TIME).unref();
     }, forget);
     return reading;
   }
@@ -76,20 +74,20 @@ interface Node {
 }
 
 /** Keeps the chosen VM, its ancestors, its own forks, and then the oldest of the others. */
-export function prune(roots: Tree[], grant: Grant, chosenUid: string): Family {
+export function prune(roots: Tree[], principal: Principal, chosenUid: string): Family {
   const nodes: Node[] = [];
   const stack: Node[] = roots.toReversed().map((tree) => ({ tree, parent: undefined }));
   for (let node; (node = stack.pop());) {
-    const isSeen = matchesAny(grant.vms, node.tree.name);
+    const isSeen = matchesAny(principal.vms, node.tree.name);
     if (isSeen) nodes.push(node);
     for (const tree of node.tree.forks.toReversed())
       stack.push({ tree, parent: isSeen ? node : node.parent });
   }
   const chosen = nodes.find(({ tree }) => tree.uid === chosenUid);
   const kept = new Set<Node>();
-  for (let node = chosen; node && kept.size < MOST_ANCESTORS; node = node.parent) kept.add(node);
+  for (let node = chosen; node && kept.size < MAX_ANCESTORS; node = node.parent) kept.add(node);
   for (const node of [...nodes.filter(({ parent }) => parent === chosen), ...nodes])
-    if (kept.size < MOST_NODES) kept.add(node);
+    if (kept.size < MAX_NODES) kept.add(node);
   const depths = new Map<Node | undefined, number>();
   const shown = nodes
     .filter((node) => kept.has(node))

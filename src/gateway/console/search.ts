@@ -1,43 +1,49 @@
-// Names are listed in order, so a prefix is a place to jump to.
+// The console's search for VMs by prefix. The bus lists names in order, so the search jumps straight to the prefix.
 import type { Torpor } from '../../client/index.js';
-import type { Grant } from '../auth.js';
 import { matchesAny } from '../../access/patterns.js';
+import type { Principal } from '../../access/principal.js';
 import type { VmPage } from './views.js';
 
 const PAGE_VMS = 25;
-/** Deleted VMs, and those that are not the token's, are read and passed over. */
-const [MOST_READS, LATER_READ_RECORDS] = [10, 250];
+/** Deleted VMs and those that the token may not see are read and skipped, so a page can take several reads. */
+const MAX_READS = 10;
+const LATER_READ_RECORDS = 250;
 const CHARACTERS = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz';
 const NAME_CHARACTERS = 63;
 
 export async function searchVms(
-  client: Torpor,
-  grant: Grant,
+  client: Pick<Torpor, 'listPage'>,
+  principal: Principal,
   { prefix = '', after = '' }: { prefix?: string | undefined; after?: string | undefined },
 ): Promise<VmPage> {
   const vms: VmPage['vms'] = [];
-  let [place, reads] = [after, 0];
-  for (const stem of stemsOf(grant, prefix)) {
-    if (nameBefore(stem) > place) place = nameBefore(stem);
-    for (let limit = PAGE_VMS + 1; place < stem || place.startsWith(stem); limit = LATER_READ_RECORDS) {
-      // The place itself may be the name of another's VM.
-      if (limit === LATER_READ_RECORDS && ++reads === MOST_READS)
-        return { vms, next: matchesAny(grant.vms, place) ? place : (vms.at(-1)?.name ?? null), isCut: true };
-      const page = await client.listPage({ after: place || undefined, limit });
+  let cursor = after;
+  let reads = 0;
+  for (const stem of stemsOf(principal, prefix)) {
+    if (nameBefore(stem) > cursor) cursor = nameBefore(stem);
+    for (let limit = PAGE_VMS + 1; cursor < stem || cursor.startsWith(stem); limit = LATER_READ_RECORDS) {
+      // The cursor may be the name of a VM that the token may not see, and is then not given out.
+      if (limit === LATER_READ_RECORDS && ++reads === MAX_READS)
+        return {
+          vms,
+          next: matchesAny(principal.vms, cursor) ? cursor : (vms.at(-1)?.name ?? null),
+          isCut: true,
+        };
+      const page = await client.listPage({ after: cursor || undefined, limit });
       for (const { name, state, generation } of page.vms) {
-        if (!name.startsWith(stem) || !matchesAny(grant.vms, name)) continue;
+        if (!name.startsWith(stem) || !matchesAny(principal.vms, name)) continue;
         if (vms.length === PAGE_VMS) return { vms, next: vms.at(-1)?.name ?? null, isCut: false };
         vms.push({ name, state, generation: generation?.counter ?? null });
       }
       if (page.next === null || !page.next.startsWith(stem)) break;
-      place = page.next;
+      cursor = page.next;
     }
   }
   return { vms, next: null, isCut: false };
 }
 
-/** The beginnings that a name can have if it is both wanted and allowed: in order, and none within another. */
-function stemsOf({ vms: patterns = ['*'] }: Grant, prefix: string): string[] {
+/** Lists the prefixes of the names that are both searched for and allowed. They are sorted, and none extends another. */
+function stemsOf({ vms: patterns = ['*'] }: Principal, prefix: string): string[] {
   const stems = patterns
     .map((pattern) => pattern.replace(/\*.*/, ''))
     .flatMap((stem) => (stem.startsWith(prefix) ? [stem] : prefix.startsWith(stem) ? [prefix] : []))
@@ -46,7 +52,7 @@ function stemsOf({ vms: patterns = ['*'] }: Grant, prefix: string): string[] {
   return stems.filter((stem, index) => !stems.slice(0, index).some((earlier) => stem.startsWith(earlier)));
 }
 
-/** The last valid name that sorts before `stem`, or nothing. */
+/** Returns the last valid name that sorts before `stem`, or an empty string. */
 function nameBefore(stem: string): string {
   const head = stem.slice(0, -1);
   const characters = head === '' ? CHARACTERS.replace(/[-_]/g, '') : CHARACTERS;

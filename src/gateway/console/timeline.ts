@@ -1,12 +1,13 @@
+// The console's page for one VM: its details, and a timeline of when it was awake, asleep or failed.
 import { z } from 'zod';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { EVENT_DATA } from '../../../schemas/events/events.js';
 import type { CloudEvent, Torpor, Vm } from '../../client/index.js';
-import type { Grant } from '../auth.js';
 import { matchesAny } from '../../access/patterns.js';
+import type { Principal } from '../../access/principal.js';
 import type { Range, Span, VmDetail } from './views.js';
 
-const MOST_EVENTS = 1000;
+const MAX_EVENTS = 1000;
 
 const Restored = EVENT_DATA['vm.restored']
   .pick({ generation: true, host: true, timings: true })
@@ -20,8 +21,8 @@ const STATE_AFTER: Record<string, Span['state'] | 'deleted' | undefined> = {
 };
 
 export async function describeVm(
-  client: Torpor,
-  grant: Grant,
+  client: Pick<Torpor, 'get' | 'events'>,
+  principal: Principal,
   name: string,
   range: Range,
 ): Promise<VmDetail> {
@@ -36,19 +37,23 @@ export async function describeVm(
     return events;
   };
   const [changes, verdicts] = await Promise.all([
-    read('vm.*', fromMs, MOST_EVENTS),
+    read('vm.*', fromMs, MAX_EVENTS),
     read('branch.judged', Date.parse(createdAt), 1),
   ]);
-  // A record changes before its event is published, so read after them it is never the older.
+  // A record changes before its event is published. Read after the events, it is never older than they are.
   const vm = await client.get(name);
   const distinct = [...new Map(changes.map((event) => [event.id, event])).values()];
   const own = distinct.filter(({ data }) => data.uid === uid);
-  const isCut = changes.length >= MOST_EVENTS;
+  const isCut = changes.length >= MAX_EVENTS;
   return {
-    ...{ name, state: vm.state, host: vm.host, createdAt: vm.createdAt, labels: vm.labels },
+    name,
+    state: vm.state,
+    host: vm.host,
+    createdAt: vm.createdAt,
+    labels: vm.labels,
     template: `${vm.template.name}@${vm.template.version}`,
     generation: vm.generation?.counter ?? null,
-    parent: vm.parent && matchesAny(grant.vms, vm.parent.vm) ? vm.parent.vm : null,
+    parent: vm.parent && matchesAny(principal.vms, vm.parent.vm) ? vm.parent.vm : null,
     error: (vm.error ?? vm.unplaced)?.message ?? null,
     verdict: Judged.safeParse(verdicts.findLast(({ data }) => data.uid === uid)?.data).data ?? null,
     spans: toSpans(own, vm.state, isCut || fromMs === Date.parse(createdAt) ? undefined : fromMs),
@@ -58,7 +63,7 @@ export async function describeVm(
   };
 }
 
-/** With `fromMs`, the events are all that there are since then, and the spans begin there. */
+/** Turns a VM's events into spans of time. With `fromMs`, no event since then is missing, and the spans begin there. */
 export function toSpans(events: CloudEvent[], now: Vm['state'], fromMs: number | undefined): Span[] {
   const changes = events.filter(({ type }) => STATE_AFTER[type]);
   const [first] = changes;
@@ -67,8 +72,9 @@ export function toSpans(events: CloudEvent[], now: Vm['state'], fromMs: number |
   const spans: Span[] =
     fromMs === undefined || !before || isWhole ? [] : [{ state: before, fromMs, toMs: null }];
   for (const { type, time, data } of changes) {
-    const [state, last] = [STATE_AFTER[type], spans.at(-1)];
-    // The clocks of hosts differ.
+    const state = STATE_AFTER[type];
+    const last = spans.at(-1);
+    // The clocks of hosts differ, and a span must not end before it begins.
     const atMs = Math.max(Date.parse(time), last?.fromMs ?? 0);
     const reason = typeof data.reason === 'string' ? data.reason : undefined;
     if (last)
@@ -87,7 +93,7 @@ const STATE_OF = {
   deleted: undefined,
 } as const;
 
-/** Undefined where the event does not tell. */
+/** The VM's state before this event, or undefined if the event does not show that. */
 function stateBefore({ type, data }: CloudEvent): Span['state'] | undefined {
   if (type === 'torpor.vm.evicted') return 'awake';
   if (type !== 'torpor.vm.restored') return undefined;

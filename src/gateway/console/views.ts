@@ -1,7 +1,8 @@
-// What the console's data routes answer. The page is built from this too, which is why it is the small zod.
+// The responses of the console's data routes. The page's bundle includes this file, so it uses the small build of zod.
 import * as z from 'zod/mini';
 
-const [text, number] = [z.string(), z.number()];
+const text = z.string();
+const number = z.number();
 
 export const RANGES = ['1h', '24h', '7d', 'all'] as const;
 export type Range = (typeof RANGES)[number];
@@ -19,8 +20,13 @@ export const HostList = z.object({
   hosts: z.nullable(
     z.array(
       z.object({
-        ...{ id: text, hostname: text, state: text, driver: text },
-        ...{ vms: number, memoryMib: number, freeMib: number },
+        id: text,
+        hostname: text,
+        state: text,
+        driver: text,
+        vms: number,
+        memoryMib: number,
+        freeMib: number,
         labels: z.record(text, text),
       }),
     ),
@@ -32,9 +38,9 @@ export type HostList = z.infer<typeof HostList>;
 export const Span = z.object({
   state: z.enum(['awake', 'asleep', 'failed']),
   fromMs: number,
-  /** Null while it lasts. */
+  /** Null while the span lasts. */
   toMs: z.nullable(number),
-  /** Of one that is awake, unless it began before the timeline does. */
+  /** The restore that began an awake span, unless that was before the timeline begins. */
   restore: z.optional(
     z.object({ counter: number, token: text, reason: text, host: text, wakeMs: z.nullable(number) }),
   ),
@@ -43,7 +49,10 @@ export const Span = z.object({
 export type Span = z.infer<typeof Span>;
 
 export const VmDetail = z.object({
-  ...{ name: text, state: text, template: text, createdAt: text },
+  name: text,
+  state: text,
+  template: text,
+  createdAt: text,
   host: z.nullable(text),
   generation: z.nullable(number),
   parent: z.nullable(text),
@@ -54,7 +63,7 @@ export const VmDetail = z.object({
   /** The range has more events than are read, so the spans begin later. */
   isCut: z.boolean(),
   nowMs: number,
-  /** Every change up to this place on the bus is in it. */
+  /** The response includes every change up to this sequence of the event stream. */
   seq: number,
 });
 export type VmDetail = z.infer<typeof VmDetail>;
@@ -64,20 +73,21 @@ export const Change = z.object({ hasChanged: z.boolean() });
 export const Family = z.object({
   /** Each parent is followed by its descendants. */
   nodes: z.array(z.object({ name: text, state: text, depth: number, isChosen: z.boolean() })),
-  /** How many are left out. Null while that is not known. */
+  /** How many relatives are left out. Null while that is not known. */
   more: z.nullable(number),
 });
 export type Family = z.infer<typeof Family>;
 
 export const Failure = z.object({ error: z.object({ code: text, message: text }) });
 
-/** From 0 to 1. Time in which it was failed counts as neither asleep nor awake. */
+/** The share of time that the VM slept, from 0 to 1. Time in which it was failed counts as neither asleep nor awake. */
 export function shareAsleep(spans: Span[], nowMs: number): number | undefined {
   const total = (wanted: Span['state']): number =>
     spans.reduce(
       (sum, { state, fromMs, toMs }) => sum + (state === wanted ? Math.max((toMs ?? nowMs) - fromMs, 0) : 0),
       0,
     );
-  const [asleep, awake] = [total('asleep'), total('awake')];
+  const asleep = total('asleep');
+  const awake = total('awake');
   return asleep + awake > 0 ? asleep / (asleep + awake) : undefined;
 }

@@ -1,4 +1,5 @@
-// The MCP library ends the session at a line that is too long, and checks a call of any width at any cost.
+// Guards the MCP library's input. The library ends the session at a line that is too long, and puts no limit on the
+// time that it spends validating a request with very many values.
 import { Transform } from 'node:stream';
 import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
 import { excessOf } from '../../../schemas/parsing/json-bounds.js';
@@ -16,7 +17,8 @@ const ID_AT_END = new RegExp(`${ID}[^{}]*\\}\\s*$`);
 /** Passes on each line that is within the limits. For any other, it writes an error to `output`. */
 export function boundedInput(output: NodeJS.WritableStream): Transform {
   let pieces: Buffer[] = [];
-  let [bytes, tail] = [0, Buffer.alloc(0)];
+  let bytes = 0;
+  let tail = Buffer.alloc(0);
   return new Transform({
     transform(data: Buffer, _encoding, done) {
       for (let start = 0, end; start < data.length; start = end) {
@@ -33,7 +35,9 @@ export function boundedInput(output: NodeJS.WritableStream): Transform {
             : excessOf(line);
         if (excess === undefined) this.push(line);
         else output.write(refusal(line.subarray(0, EDGE_BYTES), tail, excess));
-        [pieces, bytes, tail] = [[], 0, Buffer.alloc(0)];
+        pieces = [];
+        bytes = 0;
+        tail = Buffer.alloc(0);
       }
       done();
     },

@@ -1,18 +1,20 @@
+// The MCP tools for snapshots, rollbacks, forks and promotions.
 import { ForkVm, Promotion } from '../../../schemas/requests/rest.js';
-import { TakeSnapshot } from '../../../schemas/commands/table.js';
+import { snapshotDelete } from '../../../schemas/commands/snapshot/delete.js';
+import { snapshotTake, TakeSnapshot } from '../../../schemas/commands/snapshot/take.js';
 import { Name } from '../../../schemas/values/names.js';
 import type { Snapshot } from '../../client/index.js';
 import type { Restored } from '../../client/calls/restored.js';
-import { briefOf, MOST_ITEMS, tool } from './tool.js';
+import { briefOf, MAX_ITEMS, tool, type ToolResult } from './tool.js';
 
-const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): Record<string, unknown> => ({
+const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult => ({
   name,
   vm,
   createdAt,
   expiresAt,
 });
 
-const restoredOf = (vm: Restored): Record<string, unknown> => ({
+const restoredOf = (vm: Restored): ToolResult => ({
   ...briefOf(vm),
   replaced: vm.replaced,
   replacedError: vm.replacedError?.message,
@@ -24,21 +26,20 @@ export const BRANCH_TOOLS = [
     effect: 'adds',
     description: "Save a VM's files, memory and processes, to roll back to later. The VM runs on.",
     input: { vm: Name, name: TakeSnapshot.shape.snapshot, ttl: TakeSnapshot.shape.ttl },
-    async run({ vm, ...options }, { client, reach, signal }) {
-      await reach.assertSnapshotName(options.name);
-      return viewOf(await client.snapshot(vm, { ...options, signal }));
-    },
+    resources: ({ vm, name }) => snapshotTake.resources({ vm, snapshot: name }),
+    run: async ({ vm, ...options }, { client, signal }) =>
+      viewOf(await client.snapshot(vm, { ...options, signal })),
   }),
   tool({
     name: 'list_snapshots',
     effect: 'reads',
-    checks: 'name',
-    description: `List the newest ${MOST_ITEMS} snapshots, of one VM or of all.`,
+    description: `List the newest ${MAX_ITEMS} snapshots, of one VM or of all.`,
     input: { vm: Name.optional() },
-    async run(input, { reach }) {
-      const found = (await reach.listSnapshots()).filter(({ vm }) => vm === (input.vm ?? vm));
+    resources: ({ vm }) => [{ kind: 'listing', vm }],
+    async run({ vm }, { visibility }) {
+      const found = await visibility.listSnapshots(vm);
       found.sort((a, b) => b.createdAt.localeCompare(a.createdAt));
-      return { snapshots: found.slice(0, MOST_ITEMS).map(viewOf), total: found.length };
+      return { snapshots: found.slice(0, MAX_ITEMS).map(viewOf), total: found.length };
     },
   }),
   tool({
@@ -47,34 +48,37 @@ export const BRANCH_TOOLS = [
     description:
       'Have a VM continue from a snapshot. To undo this, roll back to the snapshot that "replaced" names.',
     input: { vm: Name, snapshot: Name },
-    async run({ vm, snapshot }, { client, reach, secrets, caller, signal }) {
-      await reach.assertSnapshot(snapshot, vm);
-      await secrets.assertRollback(vm, snapshot);
-      return restoredOf(reach.hideParent(await client.restore(vm, { snapshot, caller, signal })));
-    },
+    resources: ({ vm, snapshot }) => [
+      { kind: 'vmContents', vm },
+      { kind: 'rollback', vm, snapshot },
+    ],
+    run: async ({ vm, snapshot }, { client, visibility, principal: { caller }, signal }) =>
+      restoredOf(visibility.hideParent(await client.restore(vm, { snapshot, caller, signal }))),
   }),
   tool({
     name: 'delete_snapshot',
     effect: 'destroys',
     description: 'Delete a snapshot. VMs that were made from it go on.',
     input: { snapshot: Name },
-    async run({ snapshot }, { client, reach, signal }) {
-      await reach.assertSnapshot(snapshot);
-      return viewOf(await client.deleteSnapshot(snapshot, { signal }));
-    },
+    resources: snapshotDelete.resources,
+    run: async ({ snapshot }, { client, signal }) =>
+      viewOf(await client.deleteSnapshot(snapshot, { signal })),
   }),
   tool({
     name: 'fork',
     effect: 'adds',
     description: 'Start copies of a VM, with its files, memory and running processes.',
     input: { vm: Name, count: ForkVm.shape.count, names: ForkVm.shape.names },
-    async run({ vm, ...options }, { client, reach, caller, own }) {
-      reach.assertForks(vm, options.names);
-      // A cancelled call goes on, or the forks that it has asked for would be out of reach.
+    resources: ({ vm, names }) => [
+      { kind: 'vmContents', vm },
+      { kind: 'forks', vm, names },
+    ],
+    async run({ vm, ...options }, { client, principal: { caller }, ownVms }) {
+      // The call's signal is not passed on. Forks that were asked for must be noted as ours, or they could not be used.
       const { snapshot, children } = await client.vm(vm).fork({ ...options, caller });
       for (const { name } of children.filter(({ ok }) => ok)) {
         const child = await client.get(name);
-        if (child.parent?.snapshot === snapshot) await own?.add(child);
+        if (child.parent?.snapshot === snapshot) await ownVms?.add(child);
       }
       const [first] = children;
       if (first?.ok === false && children.every(({ ok }) => !ok)) throw first.error;
@@ -92,10 +96,11 @@ export const BRANCH_TOOLS = [
       "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted. " +
       'It is a conflict if the parent has changed since the fork. To undo it, roll the parent back to "replaced".',
     input: { vm: Name.describe('The fork.'), ...Promotion.shape },
-    async run({ vm, keep, force }, { client, reach, secrets, caller, signal }) {
-      await reach.assertParent(vm, { withSiblings: !keep });
-      await secrets.assertForkAndParent(vm);
-      return restoredOf(reach.hideParent(await client.vm(vm).promote({ keep, force, caller, signal })));
-    },
+    resources: ({ vm, keep }) => [
+      { kind: 'vmContents', vm },
+      { kind: 'parent', fork: vm, withSiblings: !keep },
+    ],
+    run: async ({ vm, keep, force }, { client, visibility, principal: { caller }, signal }) =>
+      restoredOf(visibility.hideParent(await client.vm(vm).promote({ keep, force, caller, signal }))),
   }),
 ];

@@ -1,42 +1,43 @@
 // An MCP client cancels a request that takes a minute. So a call that is not done in time answers with a handle,
 // and its work goes on here until the model asks for the result.
 import { randomBytes } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { quote } from '../../../schemas/parsing/parse.js';
-import type { Result } from './tool.js';
+import type { ToolResult } from './tool.js';
 
-const MOST_RUNNING = 64;
+const MAX_RUNNING = 64;
 /** How many results are kept for calls that answered with a handle. */
-const MOST_ENDED = 256;
+const MAX_ENDED = 256;
 
-type Work = (signal: AbortSignal, report: (soFar: () => Result) => void) => Promise<Result>;
+type Work = (signal: AbortSignal, report: (soFar: () => ToolResult) => void) => Promise<ToolResult>;
 
 interface Call {
   handle: string;
   tool: string;
   stopping: AbortController;
-  outcome: Promise<Result>;
-  soFar?: () => Result;
+  outcome: Promise<ToolResult>;
+  soFar?: () => ToolResult;
 }
 
 export class Calls {
   readonly #running = new Map<string, Call>();
-  /** Oldest first. */
-  readonly #ended = new Map<string, Call>();
+  readonly #ended = new LRUCache<string, Call>({ max: MAX_ENDED });
 
-  /** With a `waitMs` of null, no call gives a handle. */
+  /** With a `waitMs` of null, no call answers with a handle. */
   constructor(private readonly waitMs: number | null) {}
 
-  /** Gives the result or a handle. Until then, the client can stop the work by cancelling its `request`. */
-  async start(tool: string, request: AbortSignal, work: Work): Promise<Result> {
+  /** Returns the result, or a handle if the work takes too long. Until then, the client can stop the work by cancelling its `request`. */
+  async start(tool: string, request: AbortSignal, work: Work): Promise<ToolResult> {
     request.throwIfAborted();
-    if (this.#running.size >= MOST_RUNNING) {
+    if (this.#running.size >= MAX_RUNNING) {
       const [oldest] = this.#running.keys();
       const remedy = `Use wait_for_call or cancel_call on one. The oldest is ${oldest ?? ''}.`;
-      throw new TorporError('queue_full', `${MOST_RUNNING} calls are still running. ${remedy}`);
+      throw new TorporError('queue_full', `${MAX_RUNNING} calls are still running. ${remedy}`);
     }
-    const [handle, stopping] = [`call-${randomBytes(5).toString('hex')}`, new AbortController()];
+    const handle = `call-${randomBytes(5).toString('hex')}`;
+    const stopping = new AbortController();
     const outcome = Promise.resolve()
       .then(() => work(stopping.signal, (soFar) => (call.soFar = soFar)))
       .finally(() => this.#running.delete(handle));
@@ -45,21 +46,21 @@ export class Calls {
 
     const cancel = (): void => stop(call);
     request.addEventListener('abort', cancel);
-    const result = await this.#inTime(call).finally(() => request.removeEventListener('abort', cancel));
+    const result = await this.#resultInTime(call).finally(() => request.removeEventListener('abort', cancel));
     if (result) return result;
-    const keep = (): void => this.#keep(call);
+    const keep = (): void => void this.#ended.set(handle, call);
     outcome.then(keep, keep);
     return handleOf(call);
   }
 
-  /** Gives what the call would have given, or its handle again. It can be repeated, and never stops the work. */
-  async wait(handle: string): Promise<Result> {
+  /** Returns the call's result, or its handle again. Waiting can be repeated, and never stops the work. */
+  async wait(handle: string): Promise<ToolResult> {
     const call = this.#find(handle);
-    return (await this.#inTime(call)) ?? handleOf(call);
+    return (await this.#resultInTime(call)) ?? handleOf(call);
   }
 
-  /** Gives the call's own outcome if that came first. */
-  async cancel(handle: string): Promise<Result> {
+  /** Stops the call. If it has already ended, its own result or error stands. */
+  async cancel(handle: string): Promise<ToolResult> {
     const call = this.#find(handle);
     if (this.#running.has(handle)) stop(call);
     return this.wait(handle).catch((error: unknown) => {
@@ -78,7 +79,7 @@ export class Calls {
     await Promise.allSettled([...this.#running.values()].map(({ outcome }) => outcome));
   }
 
-  async #inTime({ outcome }: Call): Promise<Result | undefined> {
+  async #resultInTime({ outcome }: Call): Promise<ToolResult | undefined> {
     let cancelTimer: (() => void) | undefined;
     const late = new Promise<undefined>((resolve) => {
       if (this.waitMs !== null) cancelTimer = after(this.waitMs, () => resolve(undefined));
@@ -86,18 +87,12 @@ export class Calls {
     return Promise.race([outcome, late]).finally(() => cancelTimer?.());
   }
 
-  #keep(call: Call): void {
-    this.#ended.set(call.handle, call);
-    const [oldest = ''] = this.#ended.keys();
-    if (this.#ended.size > MOST_ENDED) this.#ended.delete(oldest);
-  }
-
   #find(handle: string): Call {
-    const call = this.#running.get(handle) ?? this.#ended.get(handle);
+    const call = this.#running.get(handle) ?? this.#ended.peek(handle);
     if (call) return call;
     throw new TorporError(
       'not_found',
-      `There is no call ${quote(handle)}. The server keeps the last ${MOST_ENDED} until it is restarted. Look at the VM to see what was done.`,
+      `There is no call ${quote(handle)}. The server keeps the last ${MAX_ENDED} until it is restarted. Look at the VM to see what was done.`,
     );
   }
 }
@@ -106,7 +101,7 @@ function stop({ stopping }: Call): void {
   stopping.abort(new TorporError('cancelled', 'The call was cancelled.'));
 }
 
-function handleOf({ handle, tool, soFar }: Call): Result {
+function handleOf({ handle, tool, soFar }: Call): ToolResult {
   const note = `This ${tool} is still running. Do not repeat it: give "call" to wait_for_call to get its result.`;
   return { running: true, call: handle, note, ...soFar?.() };
 }

@@ -1,15 +1,15 @@
 import { connect, type Torpor } from '../../client/index.js';
 
 export interface BusAddress {
-  /** The one that the user named, if any. */
+  /** The URL that the user named, if any. */
   url: string | undefined;
-  /** Where the bus is now. */
+  /** Finds the URL that the bus has now. */
   findUrl: () => Promise<string>;
 }
 
 /**
  * An MCP client keeps its server for days, during which `torpor up` starts, stops, and may get another address.
- * So the bus is looked for at a call, where the model or its user sees why it cannot be reached.
+ * So this connects to the bus when a tool is called, where the model or its user sees why it cannot be reached.
  */
 export class Connection {
   #client: Torpor | undefined;
@@ -37,7 +37,7 @@ export class Connection {
     const earlier = this.#client;
     this.#client = await connect({ url: this.address.url });
     this.#clientUrl = url;
-    // It reconnects by itself if the address is the same, and its calls then go on.
+    // The earlier client stays open for its calls, which go on if it reconnects to the same address.
     void this.whenUnused().then(() => earlier?.close());
     return this.#client;
   }

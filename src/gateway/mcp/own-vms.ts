@@ -1,4 +1,4 @@
-// Which VMs an MCP server made, as one small file for each uid. A label would not do, as forks inherit labels.
+// Records which VMs an MCP server made, as one small file for each uid. A label would not do, as forks inherit labels.
 import { createHash, randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
@@ -10,7 +10,7 @@ import { parse } from '../../../schemas/parsing/parse.js';
 import type { Torpor, Vm } from '../../client/index.js';
 
 export class OwnVms {
-  /** The same whenever one MCP client starts the server in one working folder. The model cannot choose it. */
+  /** The server's name, which is the same whenever one MCP client starts it in one folder. The model cannot choose it. */
   readonly owner: string;
   readonly #folder: string;
 
@@ -29,14 +29,14 @@ export class OwnVms {
   }
 
   /** A create also succeeds if someone else made the VM with the same options, so its event must have one of our ids. */
-  async addCreated(client: Torpor, vm: Vm): Promise<void> {
+  async addCreated(client: Pick<Torpor, 'events'>, vm: Vm): Promise<void> {
     if (this.has(vm.uid)) return;
     for await (const { data, causationid } of client.events({ vm: vm.name, type: 'vm.created' }))
       if (data.uid === vm.uid && causationid?.startsWith(`${this.owner}-`)) return this.add(vm);
     throw new TorporError('conflict', `Someone else made the VM named ${vm.name}. Use another name.`);
   }
 
-  /** The file outlives the VM, so that the VM's snapshots stay in reach. */
+  /** The file outlives the VM, so that the VM's snapshots stay usable. */
   async add({ name, uid }: Vm): Promise<void> {
     await mkdir(this.#folder, { recursive: true, mode: 0o700 });
     await writeFile(this.#fileOf(uid), `${JSON.stringify({ format: 1, name })}\n`, { flush: true });

@@ -1,4 +1,4 @@
-// Torpor's VMs as tools of the Model Context Protocol, on stdin and stdout.
+// Serves Torpor's VMs as tools of the Model Context Protocol, on stdin and stdout.
 import { pipeline } from 'node:stream';
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
@@ -10,17 +10,17 @@ import { durationMsOrNull, PositiveDuration } from '../../../schemas/values/dura
 import { toTorporError } from '../../../schemas/errors.js';
 import { NamePatterns } from '../../../schemas/config/gateway.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import type { Torpor } from '../../client/index.js';
-import { Reach } from '../../access/reach.js';
-import { SecretAccess } from '../../access/secret-access.js';
+import type { Principal } from '../../access/principal.js';
 import { boundedInput } from './bounded-input.js';
 import { BRANCH_TOOLS } from './branch-tools.js';
 import { Calls } from './calls.js';
 import { type BusAddress, Connection } from './connection.js';
 import { OwnVms } from './own-vms.js';
-import type { Result, Session } from './tool.js';
+import type { ToolResult } from './tool.js';
 import { VM_TOOLS } from './vm-tools.js';
 import { WORK_TOOLS } from './work-tools.js';
+
+export const TOOLS = [...VM_TOOLS, ...WORK_TOOLS, ...BRANCH_TOOLS];
 
 const PROGRESS_MS = 5000;
 
@@ -44,13 +44,13 @@ const CANCEL_CALL = {
 };
 
 interface McpOptions extends BusAddress {
-  /** Patterns of names. Without them, only the VMs that it made. */
+  /** Patterns of the names of the VMs that the server may use. Without them, it may use only the VMs that it made. */
   vms: string[] | undefined;
-  /** Patterns of the names of secrets. Without them, none. */
+  /** Patterns of the names of the secrets that the server may use. Without them, it may use none. */
   secrets: string[] | undefined;
   /** How long a call may take before it answers with a handle. */
   wait: string;
-  /** Where it notes which VMs it made. */
+  /** Where the server notes which VMs it made. */
   folder: string;
   signal: AbortSignal;
 }
@@ -67,15 +67,17 @@ export async function serveMcp(options: McpOptions): Promise<void> {
     { name: 'torpor', version: API_VERSION },
     { instructions: vms ? `${INSTRUCTIONS} VM names must match ${vms.join(' or ')}.` : INSTRUCTIONS },
   );
-  for (const { name, run, ...described } of [...VM_TOOLS, ...WORK_TOOLS, ...BRANCH_TOOLS])
-    server.registerTool(name, described, (input, request) => {
-      const own = new OwnVms(folder, server.server.getClientVersion()?.name ?? '');
+  for (const { name, description, inputSchema, annotations, run } of TOOLS)
+    server.registerTool(name, { description, inputSchema, annotations }, (input, request) => {
+      const ownVms = new OwnVms(folder, server.server.getClientVersion()?.name ?? '');
       const answer = calls.start(name, request.signal, async (signal, report) => {
         const client = await connection.client();
-        return run(input, { ...rightsOf(client, options, own), client, signal, report });
+        const principal = serverPrincipal(options, ownVms);
+        return run(input, { client, principal, ownVms: vms ? undefined : ownVms, signal, report });
       });
       return respond(request, answer);
     });
+  // These two tools touch only calls that were authorized when they began, and need no bus.
   server.registerTool('wait_for_call', WAIT_FOR_CALL, ({ call }, request) =>
     respond(request, calls.wait(call)),
   );
@@ -88,7 +90,7 @@ export async function serveMcp(options: McpOptions): Promise<void> {
     signal.addEventListener('abort', resolve);
     server.server.onclose = () => resolve(undefined);
   });
-  // A failure of the input closes it, which ends the server.
+  // An error on stdin also closes stdin, which ends the server, so the callback has nothing to do.
   const input = pipeline(process.stdin, boundedInput(process.stdout), () => undefined);
   await server.connect(new StdioServerTransport(input));
   await ended;
@@ -101,7 +103,7 @@ export async function serveMcp(options: McpOptions): Promise<void> {
 
 async function respond(
   request: RequestHandlerExtra<ServerRequest, ServerNotification>,
-  answer: Promise<Result>,
+  answer: Promise<ToolResult>,
 ): Promise<CallToolResult> {
   const progressToken = request._meta?.progressToken;
   let progress = 0;
@@ -121,26 +123,20 @@ async function respond(
   }
 }
 
-function rightsOf(
-  client: Torpor,
-  { vms, secrets = [] }: McpOptions,
-  own: OwnVms,
-): Omit<Session, 'client' | 'signal' | 'report'> {
-  const who = 'This server';
-  const reach = new Reach(
-    client,
-    vms
-      ? { vms, who, remedy: `Use names that match ${vms.join(' or ')}, or ask the user to change --vms.` }
-      : {
-          ...{ vms: ['*'], hasUid: (uid: string) => own.has(uid), who },
-          remedy: 'It reaches only the VMs that it made. Create one, or ask the user to add --vms.',
-        },
-  );
-  const remedy = 'Ask the user to add --secret with that name.';
+function serverPrincipal({ vms, secrets = [] }: McpOptions, ownVms: OwnVms): Principal {
   return {
-    reach,
-    secrets: new SecretAccess(client, reach, { patterns: secrets, who, remedy }),
-    caller: own.owner,
-    own: vms ? undefined : own,
+    label: 'This server',
+    caller: ownVms.owner,
+    // Scopes limit tokens. No tool asks for one.
+    scopes: [],
+    vms: vms ?? ['*'],
+    ...(!vms && { ownsUid: (uid: string) => ownVms.has(uid) }),
+    secrets,
+    remedies: {
+      vms: vms
+        ? `Use names that match ${vms.join(' or ')}, or ask the user to change --vms.`
+        : 'It reaches only the VMs that it made. Create one, or ask the user to add --vms.',
+      secrets: 'Ask the user to add --secret with that name.',
+    },
   };
 }

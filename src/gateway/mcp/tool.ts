@@ -1,28 +1,43 @@
+// How an MCP tool is defined. `tool` parses the input and checks access before the tool's own code runs.
 import type { ToolAnnotations } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
+import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
 import { parse } from '../../../schemas/parsing/parse.js';
+import { authorize } from '../../access/authorize.js';
+import type { Principal } from '../../access/principal.js';
+import { Visibility } from '../../access/visibility.js';
 import type { Torpor, Vm } from '../../client/index.js';
-import type { Reach } from '../../access/reach.js';
-import type { SecretAccess } from '../../access/secret-access.js';
 import type { OwnVms } from './own-vms.js';
 
-/** In one answer, which has to fit in a model's context. */
-export const MOST_ITEMS = 200;
+/** The most items in one answer, which has to fit in a model's context. */
+export const MAX_ITEMS = 200;
 
-export type Result = Record<string, unknown>;
+export type ToolResult = Record<string, unknown>;
 
-export interface Session {
+interface ToolContext {
   client: Torpor;
-  reach: Reach;
-  secrets: SecretAccess;
-  /** Names this server to the host, as a token's name does. */
-  caller: string;
-  /** The VMs that it made. Undefined if `--vms` says what it reaches. */
-  own: OwnVms | undefined;
+  principal: Principal;
+  /** The VMs that this server made. Undefined if `--vms` says which VMs it may use. */
+  ownVms: OwnVms | undefined;
   /** Aborted when the call is cancelled. */
   signal: AbortSignal;
-  /** Says what a handle shows, while the call is still running. */
-  report: (soFar: () => Result) => void;
+  /** Sets what the call's handle shows while the call is still running. */
+  report: (soFar: () => ToolResult) => void;
+}
+
+interface ToolDefinition<Shape extends z.ZodRawShape, Input = z.output<z.ZodObject<Shape, z.core.$strict>>> {
+  name: string;
+  description: string;
+  /** Clients ask their user before they run a tool that destroys. */
+  effect: 'reads' | 'adds' | 'destroys';
+  input: Shape;
+  /** What the call touches. A tool that declares nothing is refused. */
+  resources: (input: NoInfer<Input>) => Resource[];
+  /** `source` is what `authorize` returned for the resources. */
+  run: (
+    input: Input,
+    context: ToolContext & { visibility: Visibility; source: VmSource },
+  ) => Promise<ToolResult>;
 }
 
 export interface Tool {
@@ -30,47 +45,30 @@ export interface Tool {
   description: string;
   inputSchema: z.ZodObject;
   annotations: ToolAnnotations;
-  run: (input: unknown, session: Session) => Promise<Result>;
+  run: (input: unknown, context: ToolContext) => Promise<ToolResult>;
 }
 
-interface Definition<Shape extends z.ZodRawShape> {
-  name: string;
-  description: string;
-  /** Clients ask their user before a tool that destroys. */
-  effect: 'reads' | 'adds' | 'destroys';
-  /** What is checked of the input `vm`: only its name, also the VM that has it, or by default also that VM's secrets. */
-  checks?: 'name' | 'vm' | 'secrets';
-  input: Shape;
-  run: (input: z.output<z.ZodObject<Shape, z.core.$strict>>, session: Session) => Promise<Result>;
-}
+/** The resources of a tool that runs a command in the VM that its input names, or touches its files. */
+export const vmContents = ({ vm }: { vm: string }): Resource[] => [{ kind: 'vmContents', vm }];
 
-/** The input `vm` is always checked against the server's limit. */
-export function tool<Shape extends z.ZodRawShape>({
-  effect,
-  checks = 'secrets',
-  input,
-  run,
-  ...named
-}: Definition<Shape>): Tool {
-  const inputSchema = z.strictObject(input);
+export function tool<Shape extends z.ZodRawShape>(definition: ToolDefinition<Shape>): Tool {
+  const { name, effect, resources, run } = definition;
+  const inputSchema = z.strictObject(definition.input);
   return {
-    ...named,
+    ...definition,
     inputSchema,
     annotations: { readOnlyHint: effect === 'reads', destructiveHint: effect === 'destroys' },
-    async run(given, session) {
-      const checked = parse(inputSchema, given, 'input');
-      if ('vm' in checked && typeof checked.vm === 'string') {
-        session.reach.assert(checked.vm);
-        if (checks !== 'name') await session.reach.assertVm(checked.vm);
-        if (checks === 'secrets') await session.secrets.assertVm(checked.vm);
-      }
-      return run(checked, session);
+    async run(unparsed, context) {
+      const { client, principal } = context;
+      const input = parse(inputSchema, unparsed, 'input');
+      const source = await authorize(client, principal, name, resources(input));
+      return run(input, { ...context, visibility: new Visibility(client, principal), source });
     },
   };
 }
 
-/** The whole record is mostly digests, which tell a model nothing. */
-export function briefOf({ name, state, template, parent, memoryMib, error, unplaced }: Vm): Result {
+/** A short view of a VM. The whole record is mostly digests, which tell a model nothing. */
+export function briefOf({ name, state, template, parent, memoryMib, error, unplaced }: Vm): ToolResult {
   return {
     name,
     state,

@@ -1,10 +1,13 @@
+// The MCP tools that create, list, message and delete VMs.
 import { z } from 'zod';
 import { Wait } from '../../../schemas/requests/rest.js';
-import { CreateVm, SendSignal } from '../../../schemas/commands/table.js';
+import { CreateVm, vmCreate } from '../../../schemas/commands/vm/create.js';
+import { vmDelete } from '../../../schemas/commands/vm/delete.js';
+import { SendSignal, vmSignal } from '../../../schemas/commands/vm/signal.js';
 import { Name } from '../../../schemas/values/names.js';
 import { PageRequest } from '../../../schemas/requests/status.js';
 import { Excerpt } from './excerpt.js';
-import { briefOf, MOST_ITEMS, tool } from './tool.js';
+import { briefOf, MAX_ITEMS, tool } from './tool.js';
 
 /** A model does not choose a VM's secrets, or open its network. Templates do. */
 const { template, snapshot, command, env, cwd, memoryMib, ttl } = CreateVm.shape;
@@ -13,20 +16,13 @@ export const VM_TOOLS = [
   tool({
     name: 'create_vm',
     effect: 'adds',
-    checks: 'name',
     description: 'Start a Linux VM. The default template has node, python3, git and curl.',
     input: { vm: Name.describe('Its name.'), template, snapshot, command, env, cwd, memoryMib, ttl },
-    async run({ vm, ...options }, { client, reach, secrets, caller, own, signal }) {
-      await reach.assertSnapshot(options.snapshot);
-      const template = await secrets.checkCreate(vm, options);
-      const created = await client.create(vm, {
-        ...options,
-        template,
-        caller,
-        id: own?.newCreateId(),
-        signal,
-      });
-      await own?.addCreated(client, created);
+    resources: vmCreate.resources,
+    async run({ vm, ...options }, { client, principal: { caller }, ownVms, source, signal }) {
+      const id = ownVms?.newCreateId();
+      const created = await client.create(vm, { ...options, ...source, caller, id, signal });
+      await ownVms?.addCreated(client, created);
       return briefOf(created);
     },
   }),
@@ -35,15 +31,15 @@ export const VM_TOOLS = [
     effect: 'reads',
     description: 'List the VMs. One that is hibernated wakes by itself when it is used.',
     input: { after: PageRequest.shape.after },
-    async run({ after }, { reach, signal }) {
-      const { vms, next } = await reach.listPage({ after, limit: MOST_ITEMS }, signal);
+    resources: () => [{ kind: 'listing' }],
+    async run({ after }, { visibility, signal }) {
+      const { vms, next } = await visibility.listVms({ after, limit: MAX_ITEMS }, signal);
       return { vms: vms.map(briefOf), next };
     },
   }),
   tool({
     name: 'send',
     effect: 'destroys',
-    checks: 'vm',
     description: 'Send a message to the agent that runs in a VM, and wait for its answer.',
     input: {
       vm: Name,
@@ -51,6 +47,7 @@ export const VM_TOOLS = [
       id: z.string().min(1).max(255).optional().describe('A repeat with the same id gets the first answer.'),
       wait: Wait.optional(),
     },
+    resources: ({ vm }) => [{ kind: 'vm', vm }],
     async run({ vm, message, ...options }, { client, signal }) {
       const { id, data } = await client.send(vm, message, { ...options, signal });
       const answer = new Excerpt().add(data);
@@ -60,10 +57,10 @@ export const VM_TOOLS = [
   tool({
     name: 'signal',
     effect: 'destroys',
-    checks: 'vm',
     description:
       'End the wait of the agent in a VM for a key. If "wasWaiting" is false, nothing was waiting, and the signal is stored for the next wait on that key.',
     input: SendSignal.shape,
+    resources: vmSignal.resources,
     async run({ vm, key, data }, { client, signal }) {
       const { wasWaiting } = await client.signal(vm, key, data, { signal });
       return { wasWaiting };
@@ -72,10 +69,10 @@ export const VM_TOOLS = [
   tool({
     name: 'delete_vm',
     effect: 'destroys',
-    checks: 'vm',
     description: 'Delete a VM with its files. Its snapshots stay.',
     input: { vm: Name },
-    run: async ({ vm }, { client, reach, signal }) =>
-      briefOf(reach.hideParent(await client.delete(vm, { signal }))),
+    resources: vmDelete.resources,
+    run: async ({ vm }, { client, visibility, signal }) =>
+      briefOf(visibility.hideParent(await client.delete(vm, { signal }))),
   }),
 ];

@@ -1,13 +1,15 @@
+// The MCP tools that run commands and handle files inside a VM.
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { GuestPath } from '../../../schemas/requests/rest.js';
-import { Encoding, ExecVm } from '../../../schemas/commands/table.js';
+import { Encoding } from '../../../schemas/commands/fields.js';
+import { ExecVm } from '../../../schemas/commands/vm/exec.js';
 import { Name } from '../../../schemas/values/names.js';
 import { CommandLine } from '../../../schemas/values/options.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import { endOf, unfinishedBytes } from '../rest/output.js';
+import { waitForExit, unfinishedBytes } from '../rest/command-output.js';
 import { Excerpt } from './excerpt.js';
-import { MOST_ITEMS, type Result, tool } from './tool.js';
+import { MAX_ITEMS, type ToolResult, tool, vmContents } from './tool.js';
 
 const READ_BYTES = 32 * 1024;
 const { cwd, env, timeout, stdin, user } = ExecVm.shape;
@@ -20,15 +22,16 @@ export const WORK_TOOLS = [
       'Run a command in a VM, as root by default. Of a long output you get the start and the end, so write that to a file. ' +
       'To leave a server running, end the command with "> log 2>&1 &".',
     input: { vm: Name, command: CommandLine, cwd, env, timeout, stdin, user },
+    resources: vmContents,
     async run({ vm, command, ...options }, { client, signal, report }) {
       const kept = { stdout: new Excerpt(), stderr: new Excerpt() };
-      const output = (): Result => ({
+      const output = (): ToolResult => ({
         stdout: kept.stdout.text(),
         stderr: kept.stderr.text(),
         truncated: kept.stdout.isCut || kept.stderr.isCut,
       });
       report(output);
-      const { exitCode, timedOut } = await endOf(
+      const { exitCode, timedOut } = await waitForExit(
         client
           .vm(vm)
           .commands.start(command, { ...options, signal, onData: (data, stream) => kept[stream].add(data) }),
@@ -41,12 +44,15 @@ export const WORK_TOOLS = [
     effect: 'reads',
     description: `Read up to ${READ_BYTES} bytes of a file. If there is more, pass "next" as "offset". What is not text comes in base64.`,
     input: { vm: Name, path: GuestPath, offset: z.int().min(0).optional().describe('In bytes.') },
+    resources: vmContents,
     async run({ vm, path, offset = 0 }, { client, signal }) {
-      const read = await windowOf(await client.vm(vm).files.read(path, { signal, format: 'stream' }), offset);
-      const [hasMore, bytes] = [read.length > READ_BYTES, read.subarray(0, READ_BYTES)];
+      const read = await readFrom(await client.vm(vm).files.read(path, { signal, format: 'stream' }), offset);
+      const hasMore = read.length > READ_BYTES;
+      const bytes = read.subarray(0, READ_BYTES);
       const text = bytes.subarray(0, bytes.length - (hasMore ? unfinishedBytes(bytes) : 0));
-      const [given, encoding] = isUtf8(text) ? ([text, 'utf8'] as const) : ([bytes, 'base64'] as const);
-      return { content: given.toString(encoding), encoding, next: hasMore ? offset + given.length : null };
+      const encoding = isUtf8(text) ? 'utf8' : 'base64';
+      const shown = encoding === 'utf8' ? text : bytes;
+      return { content: shown.toString(encoding), encoding, next: hasMore ? offset + shown.length : null };
     },
   }),
   tool({
@@ -54,6 +60,7 @@ export const WORK_TOOLS = [
     effect: 'destroys',
     description: 'Create or replace a file, and make missing folders.',
     input: { vm: Name, path: GuestPath, content: z.string(), encoding: Encoding.optional() },
+    resources: vmContents,
     async run({ vm, path, content, encoding }, { client, signal }) {
       const data = Buffer.from(
         encoding === 'base64' ? parse(z.base64(), content, 'content') : content,
@@ -66,16 +73,17 @@ export const WORK_TOOLS = [
   tool({
     name: 'list_files',
     effect: 'reads',
-    description: `List a folder: its first ${MOST_ITEMS} entries, and how many there are.`,
+    description: `List a folder: its first ${MAX_ITEMS} entries, and how many there are.`,
     input: {
       vm: Name,
       path: GuestPath,
       depth: z.int().min(1).max(10).optional().describe('The default is 1.'),
     },
+    resources: vmContents,
     async run({ vm, path, depth }, { client, signal }) {
       const found = await client.vm(vm).files.list(path, { depth, signal });
       const files = found
-        .slice(0, MOST_ITEMS)
+        .slice(0, MAX_ITEMS)
         .map((file) => ({ path: file.path, type: file.type, size: file.size }));
       return { files, total: found.length };
     },
@@ -83,8 +91,9 @@ export const WORK_TOOLS = [
 ];
 
 /** Reads a little past what is shown, to learn whether there is more. */
-async function windowOf(file: AsyncIterable<Uint8Array>, offset: number): Promise<Buffer> {
-  let [kept, toSkip] = [Buffer.alloc(0), offset];
+async function readFrom(file: AsyncIterable<Uint8Array>, offset: number): Promise<Buffer> {
+  let kept = Buffer.alloc(0);
+  let toSkip = offset;
   for await (const piece of file) {
     kept = Buffer.concat([kept, piece.subarray(toSkip)]);
     toSkip = Math.max(0, toSkip - piece.length);

@@ -1,4 +1,4 @@
-// The table of routes as an OpenAPI 3.1 document.
+// Describes the table of routes as an OpenAPI 3.1 document.
 import { z } from 'zod';
 import { Components } from '../../../schemas/documents/api-components.js';
 import {
@@ -12,7 +12,7 @@ import {
 } from '../../../schemas/requests/rest.js';
 import { HEADER } from '../../../schemas/values/headers.js';
 import { Failure } from '../../../schemas/commands/results.js';
-import { IdempotencyKey, Parameters } from './call.js';
+import { IdempotencyKey, PathParameters } from './request-context.js';
 import type { Route } from './route.js';
 
 const BYTES = { '*/*': { schema: { type: 'string', format: 'binary' } } };
@@ -27,13 +27,15 @@ export function openApi(routes: (Route & { tag: string })[]): Record<string, unk
   for (const route of routes) {
     const { id, tag, summary, scopes, isFleetWide } = route;
     (paths[route.path] ??= {})[route.method.toLowerCase()] = {
-      ...{ operationId: id, tags: [tag], summary },
+      operationId: id,
+      tags: [tag],
+      summary,
       description: `Needs a token with "${scopes.join('" and "')}"${isFleetWide ? ', for all VMs' : ''}.`,
       security: [{ token: scopes }],
       parameters: parametersOf(route),
       requestBody: requestOf(route, components),
       responses: {
-        [route.code]: responseOf(route, components),
+        [route.status]: responseOf(route, components),
         default: { $ref: '#/components/responses/Refused' },
       },
     };
@@ -51,10 +53,10 @@ export function openApi(routes: (Route & { tag: string })[]): Record<string, unk
   };
 }
 
-function parametersOf({ path, query, kind, headers }: Route): unknown[] {
-  const inPath = Object.entries(Parameters.shape).filter(([name]) => path.includes(`{${name}}`));
+function parametersOf({ path, query, mode, headers }: Route): unknown[] {
+  const inPath = Object.entries(PathParameters.shape).filter(([name]) => path.includes(`{${name}}`));
   const inHeaders = z.object({
-    ...(kind === 'stored' && {
+    ...(mode === 'idempotent' && {
       'Idempotency-Key': IdempotencyKey.describe('A repeat within seven days gets the first outcome.'),
     }),
     traceparent: z.string().describe('Is carried to the guest, the outcome and the events.'),
@@ -64,17 +66,21 @@ function parametersOf({ path, query, kind, headers }: Route): unknown[] {
   });
   const places = { path: z.object(Object.fromEntries(inPath)), query, header: inHeaders.partial() };
   return Object.entries(places).flatMap(([place, object]) => {
-    // As output, a flag is a boolean and not the text that stands for it.
+    // The output schema is used, so that a flag is described as a boolean and not as the text that stands for it.
     const { properties = {}, required = [] } = z.toJSONSchema(object, { io: 'output' });
     return Object.entries(properties).map(([name, schema]) => ({
-      ...{ name, in: place, required: required.includes(name), schema },
+      name,
+      in: place,
+      required: required.includes(name),
+      schema,
       description: typeof schema === 'object' ? schema.description : undefined,
     }));
   });
 }
 
-function requestOf({ id, body, takesBytes }: Route, components: Components): unknown {
-  if (takesBytes !== undefined) return { description: `Any bytes, at most ${takesBytes}.`, content: BYTES };
+function requestOf({ id, body, maxRawBodyBytes }: Route, components: Components): unknown {
+  if (maxRawBodyBytes !== undefined)
+    return { description: `Any bytes, at most ${maxRawBodyBytes}.`, content: BYTES };
   return (
     body && {
       required: !body.safeParse({}).success,
@@ -83,18 +89,18 @@ function requestOf({ id, body, takesBytes }: Route, components: Components): unk
   );
 }
 
-function responseOf({ id, kind, gives, givesBytes, events }: Route, components: Components): unknown {
+function responseOf({ id, mode, response, sendsBytes, events }: Route, components: Components): unknown {
   const named = Object.entries({ ...events, error: Failure }).map(([event, data]) =>
     z.object({ event: z.literal(event), id: z.string().optional(), data }),
   );
   const content = {
-    ...(gives && { 'application/json': { schema: components.refer(`${id}Response`, gives) } }),
-    ...(givesBytes && BYTES),
+    ...(response && { 'application/json': { schema: components.refer(`${id}Response`, response) } }),
+    ...(sendsBytes && BYTES),
     ...(events && { 'text/event-stream': { schema: components.refer(`${id}Event`, z.union(named)) } }),
   };
   return {
     description: events ? 'Done. The schema of a stream is that of each event, whose data is JSON.' : 'Done.',
-    ...(kind === 'stored' && {
+    ...(mode === 'idempotent' && {
       headers: { [HEADER.id]: { description: "The request's id.", schema: { type: 'string' } } },
     }),
     ...(Object.keys(content).length > 0 && { content }),

@@ -1,23 +1,24 @@
-// A race whose branches and score are commands, as functions cannot cross HTTP.
-import { API_LIMITS, type Branch, type Race, type Raced } from '../../../schemas/requests/rest.js';
+// Runs the race of the REST API. Its branches and its score are shell commands, as functions cannot cross HTTP.
+import type { Replaced } from '../../../schemas/commands/results.js';
+import { API_LIMITS, type Branch, type Race, type RaceResult } from '../../../schemas/requests/rest.js';
 import { loopJudge, type Outcome, type RunOptions } from '../../client/index.js';
-import type { Call } from './route.js';
+import type { RouteCall } from './route.js';
 
-const endOf = (text: string): string => text.slice(-API_LIMITS.branchOutputCharacters);
+const tailOf = (text: string): string => text.slice(-API_LIMITS.branchOutputCharacters);
 
 export async function race(
-  { client, reach, secrets, caller, params, body, signal, traceparent }: Call<'{vm}', unknown, Race>,
+  { client, authorize, caller, params, body, signal, traceparent }: RouteCall<'{vm}', unknown, Race>,
   onVerdict?: (branch: Branch) => void,
-): Promise<Raced> {
+): Promise<RaceResult> {
   const { run, score, scoreBy, count = run.length, first, force, stopLoops, merge, timeout, options } = body;
-  reach.assertForks(params.vm);
-  secrets.assertNamed(options?.secrets);
   const outputs: string[] = [];
   const optionsFor = (index: number, onStdout?: (text: string) => void): RunOptions => {
-    const keep = (text: string): void => void (outputs[index] = endOf((outputs[index] ?? '') + text));
+    const keep = (text: string): void => void (outputs[index] = tailOf((outputs[index] ?? '') + text));
     return {
-      ...{ env: { TORPOR_BRANCH: String(index + 1) }, timeout: 'never', traceparent },
-      // With this, the client does not keep all the output too.
+      env: { TORPOR_BRANCH: String(index + 1) },
+      timeout: 'never',
+      traceparent,
+      // Without an `onData`, the client would also keep all the output in memory.
       onData: () => undefined,
       onStderr: keep,
       onStdout(text) {
@@ -26,31 +27,38 @@ export async function race(
       },
     };
   };
-  const viewOf = ({ name, index, verdict, score: points, reason }: Outcome<unknown>): Branch => ({
-    ...{ name, index, verdict, score: points, reason },
-    output: outputs[index] ?? '',
-  });
+  const viewOf = ({ name, index, verdict, score, reason }: Outcome<unknown>): Branch => {
+    const output = outputs[index] ?? '';
+    return { name, index, verdict, score, reason, output };
+  };
 
-  let [replaced, replacedError]: [Raced['replaced'], Raced['replacedError']] = [undefined, undefined];
+  let promoted: Replaced = {};
   const { id, winner, branches } = await client.vm(params.vm).race({
-    ...{ count, first, timeout, options: { ...options, caller }, signal, traceparent, turns: 'lines' },
+    count,
+    first,
+    timeout,
+    options: { ...options, caller },
+    signal,
+    traceparent,
+    turns: 'lines',
     judge: stopLoops ? loopJudge({ repeats: 5 }) : [],
     async keep(best) {
       // The VM may have been given a secret since the race began.
-      await secrets.assertVm(params.vm);
+      await authorize([{ kind: 'vmContents', vm: params.vm }]);
       if (merge !== undefined) await best.merge(merge, { traceparent });
-      else ({ replaced, replacedError } = await best.promote({ keep: true, force, caller, traceparent }));
+      else promoted = await best.promote({ keep: true, force, caller, traceparent });
     },
     onVerdict: (outcome) => onVerdict?.(viewOf(outcome)),
     run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),
     async score({ commands, index }) {
-      let said = '';
+      let stdout = '';
       await commands.run(
         score,
-        optionsFor(index, (text) => (said = endOf(said + text))),
+        optionsFor(index, (text) => (stdout = tailOf(stdout + text))),
       );
-      return scoreBy === 'output' ? Number(said.trim().split('\n').at(-1) || undefined) : true;
+      return scoreBy === 'output' ? Number(stdout.trim().split('\n').at(-1) || undefined) : true;
     },
   });
+  const { replaced, replacedError } = promoted;
   return { id, winner: winner?.name ?? null, branches: branches.map(viewOf), replaced, replacedError };
 }

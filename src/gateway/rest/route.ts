@@ -1,112 +1,142 @@
-// One row of the table. The same row checks a request, answers it, and describes it in OpenAPI.
+// Turns a route's definition into the code that parses a request, checks access and responds. OpenAPI is made from it too.
 import { z } from 'zod';
+import type { RouteBase } from '../../../schemas/commands/declaration.js';
+import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
+import { TorporError } from '../../../schemas/errors.js';
 import { API_LIMITS, Wait } from '../../../schemas/requests/rest.js';
-import type { Scope } from '../../../schemas/config/gateway.js';
 import { HEADER } from '../../../schemas/values/headers.js';
 import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { decodeJson, parse } from '../../../schemas/parsing/parse.js';
 import { toRequestId } from '../../client/calls/ids.js';
 import type { RequestOptions } from '../../client/index.js';
 import { readWhole } from './body.js';
-import type { Admitted } from './call.js';
-import { type Send, streamEvents } from './sse.js';
+import type { RequestContext } from './request-context.js';
+import { type SendEvent, streamEvents } from './sse.js';
 
 type NamesIn<Path> = Path extends `${string}{${infer Name}}${infer Rest}` ? Name | NamesIn<Rest> : never;
 type Schemas = Record<string, z.ZodType>;
+type Parsed<Shape extends Schemas> = z.output<z.ZodObject<Shape>>;
 
-interface Facts {
-  /** OpenAPI's `operationId`. */
-  id: string;
-  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+interface RouteMetadata extends RouteBase {
   summary: string;
-  /** A token needs all of them. */
-  scopes: [Scope, ...Scope[]];
-  /** No token that is limited to some VMs may use it. */
-  isFleetWide?: true;
-  /** `stored` takes `Idempotency-Key` and `wait`, `waits` only the second, and `once` refuses the first. */
-  kind?: 'stored' | 'waits' | 'once';
-  /** The body is bytes, at most this many, which the handler reads. */
-  takesBytes?: number;
-  /** The handler sends bytes itself. */
-  givesBytes?: true;
-  /** The default is 200, or 204 if it gives nothing. */
-  status?: 201 | 202;
-  /** More request headers that it reads, each with its meaning. */
+  /** `idempotent` takes `Idempotency-Key` and `wait`, `waits` takes only `wait`, and `unrepeatable` refuses the key. */
+  mode?: 'idempotent' | 'waits' | 'unrepeatable';
+  /** The request's body is at most this many raw bytes, which the handler reads itself. */
+  maxRawBodyBytes?: number;
+  /** The handler sends raw bytes itself. */
+  sendsBytes?: true;
+  /** Further request headers that the handler reads, each with its description. */
   headers?: Record<string, string>;
 }
 
-export interface Call<Path = '', Query = unknown, Body = unknown> extends Omit<Admitted, 'params'> {
+export interface RouteInput<Path = '', Query = unknown, Body = unknown> {
   params: Record<NamesIn<Path>, string>;
   query: Query;
   body: Body;
-  asked: RequestOptions;
 }
 
-interface Row<
+/** What a handler gets, once access has been checked. */
+export interface RouteCall<Path = '', Query = unknown, Body = unknown>
+  extends Omit<RequestContext, 'params'>, RouteInput<Path, Query, Body> {
+  /** The options to pass to the client's call. */
+  requestOptions: RequestOptions;
+  /** What `authorize` returned for the route's resources. */
+  source: VmSource;
+}
+
+interface RouteDefinition<
   Path,
   Query extends Schemas,
   Body,
-  Gives extends z.ZodType,
+  Response extends z.ZodType,
   Events extends Schemas,
-> extends Facts {
-  path: Path;
+> extends Omit<RouteMetadata, 'endpoint'> {
+  endpoint: Path;
   query?: Query;
   body?: z.ZodType<Body>;
-  gives?: Gives;
-  handle?: (call: Call<Path, z.output<z.ZodObject<Query>>, Body>) => Promise<NoInfer<z.output<Gives>>>;
-  /** The data of each server-sent event, by its name. */
+  /** What the request touches. A route that declares nothing is refused. */
+  resources: (input: NoInfer<RouteInput<Path, Parsed<Query>, Body>>) => Resource[];
+  response?: Response | undefined;
+  handle?: (call: RouteCall<Path, Parsed<Query>, Body>) => Promise<NoInfer<z.output<Response>>>;
+  /** The data of each server-sent event, by the event's name. */
   events?: Events;
-  /** Serves a request that accepts `text/event-stream`, or every one if there is no `handle`. */
-  stream?: (
-    call: Call<Path, z.output<z.ZodObject<Query>>, Body>,
-    send: Send<{ [Name in keyof Events]: z.output<Events[Name]> }>,
-  ) => Promise<void>;
+  /** Serves a request that accepts `text/event-stream`, or every request if there is no `handle`. */
+  stream?: (call: RouteCall<Path, Parsed<Query>, Body>, send: SendEvent<Events>) => Promise<void>;
 }
 
-export interface Route extends Facts {
+export interface Route extends Omit<RouteMetadata, 'status'> {
+  method: string;
   path: string;
   query: z.ZodObject;
   body?: z.ZodType | undefined;
-  gives?: z.ZodType | undefined;
+  response?: z.ZodType | undefined;
   events?: Schemas | undefined;
-  /** Of a success. */
-  code: number;
-  run(admitted: Admitted): Promise<void>;
+  status: number;
+  run(context: RequestContext): Promise<void>;
 }
 
+/** The resources of a route that touches the record, messages or lifecycle of the VM in its path. */
+export const pathVm = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [{ kind: 'vm', vm }];
+
+/** The resources of a route that runs a command in the VM in its path, or touches its files. */
+export const pathVmContents = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [
+  { kind: 'vmContents', vm },
+];
+
+/** The resources of a filtered list, which the query may narrow to one VM. */
+export const listing = ({ query }: { query: { vm?: string | undefined } }): Resource[] => [
+  { kind: 'listing', vm: query.vm },
+];
+
+/** Part of the definition of a route that touches what all VMs share. */
+export const FLEET_WIDE = { isFleetWide: true, resources: (): Resource[] => [{ kind: 'fleet' }] } as const;
+
 export function route<
-  Path extends string,
+  Path extends RouteBase['endpoint'],
   Query extends Schemas,
   Body,
-  Gives extends z.ZodType,
+  Response extends z.ZodType,
   Events extends Schemas,
->({ handle, stream, ...row }: Row<Path, Query, Body, Gives, Events>): Route {
-  const waits = row.kind === 'stored' || row.kind === 'waits';
-  const queried = z.strictObject({ ...row.query, ...(waits && { wait: Wait.optional() }) });
-  const code = row.status ?? ((row.gives ?? row.givesBytes ?? row.events) ? 200 : 204);
+>(definition: RouteDefinition<Path, Query, Body, Response, Events>): Route {
+  const { mode, response, sendsBytes, handle, stream } = definition;
+  const [method = '', path = ''] = definition.endpoint.split(' ');
+  const takesWait = mode === 'idempotent' || mode === 'waits';
+  const querySchema = z.strictObject({ ...definition.query, ...(takesWait && { wait: Wait.optional() }) });
+  const status = definition.status ?? ((response ?? sendsBytes ?? definition.events) ? 200 : 204);
 
-  async function run(admitted: Admitted): Promise<void> {
-    const { request, reply, key, signal, traceparent } = admitted;
-    const { wait, ...query } = parse<{ wait?: unknown }>(queried, { ...(request.query as object) }, 'query');
-    const id = row.kind === 'stored' ? toRequestId(key) : undefined;
+  async function run(context: RequestContext): Promise<void> {
+    const { request, reply, params, idempotencyKey, signal, traceparent } = context;
+    if (idempotencyKey !== undefined && mode === 'unrepeatable')
+      throw new TorporError(
+        'invalid_request',
+        'This request does its work anew each time, whatever its key. Send it without Idempotency-Key.',
+      );
+    reply.header('Cache-Control', 'no-store');
+    const { wait, ...query } = parse<{ wait?: unknown }>(
+      querySchema,
+      { ...(request.query as object) },
+      'query',
+    );
+    const id = mode === 'idempotent' ? toRequestId(idempotencyKey) : undefined;
     if (id !== undefined) reply.header(HEADER.id, id);
-    const bytes = row.body && (await readWhole(admitted, API_LIMITS.jsonBytes));
-    if (bytes) assertBounded(bytes, 'body');
-    const body = row.body && parse(row.body, bytes?.length ? decodeJson(bytes, 'body') : {}, 'body');
-    // Whoever runs a command in a VM, or touches its files, can read its secrets. This comes after the body, so that
-    // a slow sender cannot choose how old the check is.
-    const { vm } = admitted.params;
-    if (vm !== undefined && row.scopes.includes('exec')) await admitted.secrets.assertVm(vm);
-    const asked = { id, wait, signal, traceparent };
-    // Each part has just been checked by the schema that its type comes from.
-    const call = { ...admitted, query, body, asked } as Call<Path, z.output<z.ZodObject<Query>>, Body>;
+    const body = definition.body && (await readJson(context, definition.body));
+    // Each part has just been parsed by the schema that its type comes from.
+    const input = { params, query, body } as RouteInput<Path, Parsed<Query>, Body>;
+    // This check comes after the body is read, so that a slow sender cannot choose how old the check is.
+    const source = await context.authorize(definition.resources(input));
+    const requestOptions = { id, wait: wait as string | undefined, signal, traceparent };
+    const call = { ...context, ...input, requestOptions, source };
 
     if (stream && (!handle || request.headers.accept?.includes('text/event-stream')))
-      return streamEvents(admitted, (send: Send<{ [Name in keyof Events]: z.output<Events[Name]> }>) =>
-        stream(call, send),
-      );
-    const given = await handle?.(call);
-    if (!row.givesBytes) void reply.code(code).send(row.gives && admitted.reach.hideParent(given));
+      return streamEvents<Events>(context, (send) => stream(call, send));
+    const result = await handle?.(call);
+    if (!sendsBytes) void reply.code(status).send(response && context.visibility.hideParent(result));
   }
-  return { ...row, query: queried, code, run };
+  return { ...definition, method, path, query: querySchema, status, run };
+}
+
+async function readJson<Body>(context: RequestContext, schema: z.ZodType<Body>): Promise<Body> {
+  const bytes = await readWhole(context, API_LIMITS.jsonBytes);
+  assertBounded(bytes, 'body');
+  return parse(schema, bytes.length > 0 ? decodeJson(bytes, 'body') : {}, 'body');
 }

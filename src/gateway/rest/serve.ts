@@ -4,13 +4,13 @@ import { API_LIMITS } from '../../../schemas/requests/rest.js';
 import { asyncApi } from '../../../schemas/documents/asyncapi.js';
 import { MergeConflictError } from '../../client/index.js';
 import { sendError, statusOf } from '../errors.js';
-import type { Needs } from '../gateway.js';
-import { Budget } from './budget.js';
-import { admit } from './call.js';
+import type { ApiDeps } from '../auth.js';
+import { Budget } from '../http/budget.js';
+import { admitRequest } from './request-context.js';
 import { openApi } from './openapi.js';
 import { ROUTES } from './table.js';
 
-export function serveApi(app: FastifyInstance, needs: Needs): void {
+export function serveApi(app: FastifyInstance, deps: ApiDeps): void {
   // A route reads its own body, once the token has been checked.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
@@ -30,7 +30,7 @@ export function serveApi(app: FastifyInstance, needs: Needs): void {
       url: route.path.replace(/\{(\w+)\}/g, ':$1'),
       exposeHeadRoute: false,
       async handler(request, reply) {
-        await route.run(admit(route, { request, reply, budgets }, needs));
+        await route.run(await admitRequest(route, { request, reply, budgets }, deps));
         return reply;
       },
     });

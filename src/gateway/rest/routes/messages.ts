@@ -1,7 +1,9 @@
+// The routes that send messages to a VM's agent, wait for its answers, and cancel messages.
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
-import { Answer, Chunk, EncodingOfEvents, SignalledVm } from '../../../../schemas/requests/rest.js';
-import { CancelMessage, SendSignal } from '../../../../schemas/commands/table.js';
+import { Answer, Chunk, EncodingOfEvents } from '../../../../schemas/requests/rest.js';
+import type { Resource } from '../../../../schemas/commands/resources.js';
+import { CancelMessage, vmCancel } from '../../../../schemas/commands/vm/cancel.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { HEADER } from '../../../../schemas/values/headers.js';
 import { LIMITS } from '../../../../schemas/limits.js';
@@ -9,39 +11,42 @@ import { Name, TemplateReference } from '../../../../schemas/values/names.js';
 import { quote } from '../../../../schemas/parsing/parse.js';
 import type { PostOptions, Reply } from '../../../client/index.js';
 import { readWhole } from '../body.js';
-import { INERT } from '../outlet.js';
-import { type Call, route } from '../route.js';
+import { sendUntrusted } from '../streamed-response.js';
+import { pathVm, route, type RouteCall, type RouteInput } from '../route.js';
 
-/** Only these reach the agent, as any other header may hold a credential. */
-const FOR_THE_AGENT = 'torpor-header-';
+/** Only headers with this prefix reach the agent, as any other may hold a credential. */
+const AGENT_HEADER_PREFIX = 'torpor-header-';
 const RESERVED = /^$|^(torpor-|nats-|traceparent$)/;
 
-const Origin = z.object({
-  template: TemplateReference.optional().describe('Creates the VM if it does not exist. Needs "manage".'),
-  snapshot: Name.optional().describe('The same, from a snapshot.'),
+const SourceQuery = z.object({
+  template: TemplateReference.optional().describe(
+    'Creates the VM from this template if it does not exist. Needs "manage".',
+  ),
+  snapshot: Name.optional().describe(
+    'Creates the VM from this snapshot if it does not exist. Needs "manage".',
+  ),
 });
-const Posted = z.object({ id: Name });
-const SignalBody = SendSignal.omit({ vm: true });
+type SourceQuery = z.infer<typeof SourceQuery>;
 
 export const MESSAGES = [
   route({
     id: 'sendMessage',
-    method: 'POST',
-    path: '/v1/vms/{vm}/messages',
+    endpoint: 'POST /v1/vms/{vm}/messages',
     scopes: ['send'],
-    kind: 'stored',
+    mode: 'idempotent',
     summary:
       "Send a message, and wait for the agent's answer. A header Torpor-Header-NAME reaches it as NAME.",
-    query: { ...Origin.shape, encoding: EncodingOfEvents },
-    takesBytes: LIMITS.largeMessageBytes,
-    givesBytes: true,
+    query: { ...SourceQuery.shape, encoding: EncodingOfEvents },
+    maxRawBodyBytes: LIMITS.largeMessageBytes,
+    resources: messageResources,
+    sendsBytes: true,
     async handle(call) {
-      sendReply(call.reply, await call.client.send(call.params.vm, ...(await messageOf(call))));
+      sendReply(call.reply, await call.client.send(call.params.vm, ...(await readMessage(call))));
     },
     events: { chunk: Chunk, reply: Answer },
     async stream(call, send) {
       const encode = (data: Uint8Array): string => Buffer.from(data).toString(call.query.encoding);
-      const [message, options] = await messageOf(call);
+      const [message, options] = await readMessage(call);
       const { id, data, contentType, generation, attempt } = await call.client.send(call.params.vm, message, {
         ...options,
         onChunk: (chunk) =>
@@ -52,51 +57,39 @@ export const MESSAGES = [
   }),
   route({
     id: 'postMessage',
-    method: 'POST',
-    path: '/v1/vms/{vm}/inbox',
+    endpoint: 'POST /v1/vms/{vm}/inbox',
     scopes: ['send'],
-    kind: 'stored',
+    mode: 'idempotent',
     summary: 'Send a message, and return as soon as the bus has it. "Location" is where its answer will be.',
-    query: Origin.shape,
-    takesBytes: LIMITS.largeMessageBytes,
-    gives: Posted,
+    query: SourceQuery.shape,
+    maxRawBodyBytes: LIMITS.largeMessageBytes,
+    resources: messageResources,
+    response: z.object({ id: Name }),
     status: 202,
     async handle(call) {
-      const id = await call.client.post(call.params.vm, ...(await messageOf(call)));
+      const id = await call.client.post(call.params.vm, ...(await readMessage(call)));
       call.reply.header('Location', `/v1/vms/${call.params.vm}/replies/${id}`);
       return { id };
     },
   }),
   route({
     id: 'getReply',
-    method: 'GET',
-    path: '/v1/vms/{vm}/replies/{message}',
+    endpoint: 'GET /v1/vms/{vm}/replies/{message}',
     scopes: ['send'],
-    kind: 'waits',
+    mode: 'waits',
     summary: 'Wait for the answer to a message of the last seven days.',
-    givesBytes: true,
-    async handle({ client, params, reply, asked }) {
-      sendReply(reply, await client.reply(params.vm, params.message, asked));
+    resources: pathVm,
+    sendsBytes: true,
+    async handle({ client, params, reply, requestOptions }) {
+      sendReply(reply, await client.reply(params.vm, params.message, requestOptions));
     },
   }),
   route({
-    id: 'sendSignal',
-    method: 'POST',
-    path: '/v1/vms/{vm}/signals',
-    scopes: ['send'],
-    kind: 'stored',
-    summary: "End one wait of the agent's on that key, now or when it comes.",
-    body: SignalBody,
-    gives: SignalledVm,
-    handle: ({ client, params, body, asked }) => client.signal(params.vm, body.key, body.data, asked),
-  }),
-  route({
     id: 'cancelMessage',
-    method: 'POST',
-    path: '/v1/vms/{vm}/cancel',
+    endpoint: 'POST /v1/vms/{vm}/cancel',
     scopes: ['send'],
-    kind: 'stored',
-    summary: 'Interrupt the message in progress, or drop a queued one.',
+    mode: 'idempotent',
+    summary: vmCancel.summary,
     body: z.strictObject({
       message: z
         .string()
@@ -104,28 +97,38 @@ export const MESSAGES = [
         .optional()
         .describe(CancelMessage.shape.id.description ?? ''),
     }),
-    gives: z.object({ message: Name.nullable().describe('The id that was cancelled.') }),
-    handle: async ({ client, params, body, asked }) => ({
-      message: await client.cancel(params.vm, { ...body, ...asked }),
+    resources: ({ params }) => vmCancel.resources(params),
+    response: z.object({ message: Name.nullable().describe('The id that was cancelled.') }),
+    handle: async ({ client, params, body, requestOptions }) => ({
+      message: await client.cancel(params.vm, { ...body, ...requestOptions }),
     }),
   }),
 ];
 
-async function messageOf(call: Call<'{vm}', z.infer<typeof Origin>>): Promise<[Buffer, PostOptions]> {
-  const { template, snapshot } = call.query;
-  if ((template ?? snapshot) !== undefined) call.need('manage');
-  await call.reach.assertSnapshot(snapshot);
-  const headers = agentHeaders(call.request.headers);
-  const message = await readWhole(call, LIMITS.largeMessageBytes);
-  const origin = await call.secrets.checkMessage(call.params.vm, { template, snapshot });
-  return [message, { ...call.asked, ...origin, headers }];
+function messageResources({ params: { vm }, query }: RouteInput<'{vm}', SourceQuery>): Resource[] {
+  if ((query.template ?? query.snapshot) === undefined) return [{ kind: 'vm', vm }];
+  return [
+    { kind: 'scope', scope: 'manage' },
+    { kind: 'vmName', vm },
+    { kind: 'snapshot', snapshot: query.snapshot },
+  ];
 }
 
-function agentHeaders(given: NodeJS.Dict<string | string[]>): Record<string, string> {
+async function readMessage(call: RouteCall<'{vm}', SourceQuery>): Promise<[Buffer, PostOptions]> {
+  const { template, snapshot } = call.query;
+  const headers = agentHeaders(call.request.headers);
+  const message = await readWhole(call, LIMITS.largeMessageBytes);
+  // Secrets are checked after the body is read, so that a slow sender cannot choose how old the check is.
+  const source = await call.authorize([{ kind: 'messageSource', vm: call.params.vm, template, snapshot }]);
+  return [message, { ...call.requestOptions, ...source, headers }];
+}
+
+function agentHeaders(received: NodeJS.Dict<string | string[]>): Record<string, string> {
   const headers = new Map<string, string>();
-  for (const [name, value] of Object.entries(given)) {
+  for (const [name, value] of Object.entries(received)) {
     if (name === 'content-type') headers.set(HEADER.contentType, String(value));
-    else if (name.startsWith(FOR_THE_AGENT)) headers.set(name.slice(FOR_THE_AGENT.length), String(value));
+    else if (name.startsWith(AGENT_HEADER_PREFIX))
+      headers.set(name.slice(AGENT_HEADER_PREFIX.length), String(value));
     else if (/^torpor-(id|template|snapshot)$/.test(name))
       throw new TorporError(
         'invalid_request',
@@ -142,19 +145,11 @@ function agentHeaders(given: NodeJS.Dict<string | string[]>): Record<string, str
 }
 
 function sendReply(reply: FastifyReply, { id, data, contentType, generation, attempt }: Reply): void {
-  void reply
-    .headers({
-      ...INERT,
-      [HEADER.id]: id,
-      [HEADER.generation]: generation.token,
-      [HEADER.generationCounter]: generation.counter,
-      [HEADER.attempt]: attempt,
-    })
-    .type(typeOfBytes(contentType))
-    .send(Buffer.from(data));
-}
-
-/** The type comes from a guest or a sender, and may not be fit for a header. */
-export function typeOfBytes(given: string | undefined): string {
-  return given !== undefined && /^[\w.+-]+\/[ -~]{1,200}$/.test(given) ? given : 'application/octet-stream';
+  reply.headers({
+    [HEADER.id]: id,
+    [HEADER.generation]: generation.token,
+    [HEADER.generationCounter]: generation.counter,
+    [HEADER.attempt]: attempt,
+  });
+  sendUntrusted(reply, data, contentType);
 }

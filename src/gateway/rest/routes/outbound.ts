@@ -1,49 +1,45 @@
-// The dead letters of outbound deliveries. A target gets the events of all VMs, so these are for an admin.
+// The routes for the dead letters of outbound deliveries. A target gets the events of all VMs, so only an admin may use them.
 import { z } from 'zod';
 import { CloudEvent } from '../../../../schemas/events/events.js';
 import { OutboundLetter } from '../../../../schemas/records/gateway.js';
 import { Name } from '../../../../schemas/values/names.js';
-import { route } from '../route.js';
+import { FLEET_WIDE, route } from '../route.js';
 
 export const OUTBOUND = [
   route({
     id: 'listOutboundLetters',
-    method: 'GET',
-    path: '/v1/outbound/letters',
+    endpoint: 'GET /v1/outbound/letters',
     scopes: ['admin'],
-    isFleetWide: true,
+    ...FLEET_WIDE,
     summary: 'List the outbound deliveries that were given up on, oldest first.',
     query: { vm: Name.optional().describe("Only this VM's.") },
-    gives: z.object({ letters: z.array(OutboundLetter) }),
+    response: z.object({ letters: z.array(OutboundLetter) }),
     handle: async ({ client, query }) => ({ letters: await client.outboundLetters.list(query.vm) }),
   }),
   route({
     id: 'getOutboundLetter',
-    method: 'GET',
-    path: '/v1/outbound/letters/{vm}/{delivery}',
+    endpoint: 'GET /v1/outbound/letters/{vm}/{delivery}',
     scopes: ['admin'],
-    isFleetWide: true,
-    summary: 'Read one, with the event that its target was to get.',
-    gives: OutboundLetter.extend({ event: CloudEvent }),
+    ...FLEET_WIDE,
+    summary: 'Read a dead outbound letter, with the event that its target was to get.',
+    response: OutboundLetter.extend({ event: CloudEvent }),
     handle: ({ client, params }) => client.outboundLetters.read(params.vm, params.delivery),
   }),
   route({
     id: 'resendOutboundLetter',
-    method: 'POST',
-    path: '/v1/outbound/letters/{vm}/{delivery}/resend',
+    endpoint: 'POST /v1/outbound/letters/{vm}/{delivery}/resend',
     scopes: ['admin'],
-    isFleetWide: true,
-    kind: 'once',
+    ...FLEET_WIDE,
+    mode: 'unrepeatable',
     summary: 'Try the delivery once more. The letter is deleted only if the target takes it.',
     handle: ({ client, params }) => client.outboundLetters.resend(params.vm, params.delivery),
   }),
   route({
     id: 'deleteOutboundLetter',
-    method: 'DELETE',
-    path: '/v1/outbound/letters/{vm}/{delivery}',
+    endpoint: 'DELETE /v1/outbound/letters/{vm}/{delivery}',
     scopes: ['admin'],
-    isFleetWide: true,
-    summary: 'Delete one.',
+    ...FLEET_WIDE,
+    summary: 'Delete a dead outbound letter.',
     handle: ({ client, params }) => client.outboundLetters.delete(params.vm, params.delivery),
   }),
 ];

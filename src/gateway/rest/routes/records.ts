@@ -1,7 +1,6 @@
-// What is kept about VMs. Only to resend a letter wakes one.
+// The routes that read what the bus keeps about VMs: events, logs, timers, effects and dead letters. None wakes a VM.
 import { z } from 'zod';
 import { Count, Flag } from '../../../../schemas/requests/rest.js';
-import { SettleEffect } from '../../../../schemas/commands/table.js';
 import { Effect, EffectScope } from '../../../../schemas/values/effects.js';
 import { CloudEvent } from '../../../../schemas/events/events.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
@@ -9,14 +8,13 @@ import { Name } from '../../../../schemas/values/names.js';
 import { DeadLetter } from '../../../../schemas/records/vm.js';
 import { Timer } from '../../../../schemas/values/timers.js';
 import { Letter, LogPiece } from '../../../../schemas/values/views.js';
-import { INERT } from '../outlet.js';
-import { route } from '../route.js';
-import { lastEventId, RESUMES } from '../sse.js';
-import { typeOfBytes } from './messages.js';
+import { sendUntrusted } from '../streamed-response.js';
+import { listing, pathVm, route } from '../route.js';
+import { lastEventId, RESUME_HEADER } from '../sse.js';
 
-const FOLLOWED = {
-  after: Count.optional().describe('Only those after the event that had this id.'),
-  follow: Flag.optional().describe('Go on after what is stored.'),
+const FOLLOW_QUERY = {
+  after: Count.optional().describe('Start after the event that had this id.'),
+  follow: Flag.optional().describe('After the stored items, keep sending new ones.'),
 };
 const Moment = z
   .string()
@@ -28,34 +26,36 @@ const End = z.object({}).describe('There is no more, so do not connect again.');
 export const RECORDS = [
   route({
     id: 'streamEvents',
-    method: 'GET',
-    path: '/v1/events',
+    endpoint: 'GET /v1/events',
     scopes: ['read'],
     summary: 'Replay or follow the events, oldest first. One can come twice, with the same "id" in its data.',
     query: {
       vm: Name.optional(),
       type: z.string().max(64).optional().describe('Such as "vm.restored" or "exec.*".'),
-      ...{ since: Moment, until: Moment, ...FOLLOWED },
+      since: Moment,
+      until: Moment,
+      ...FOLLOW_QUERY,
     },
-    headers: RESUMES,
+    headers: RESUME_HEADER,
+    resources: listing,
     events: { message: CloudEvent, end: End },
     async stream(call, send) {
-      const { client, reach, query, signal } = call;
-      if (query.vm !== undefined) reach.assert(query.vm);
+      const { client, visibility, query, signal } = call;
       const after = lastEventId(call) ?? query.after;
       for await (const { event, seq } of client.storedEvents({ ...query, after, signal }))
-        if (reach.sees(event)) await send('message', { ...event, data: reach.hideParent(event.data) }, seq);
+        if (visibility.showsEvent(event))
+          await send('message', { ...event, data: visibility.hideParent(event.data) }, seq);
       await send('end', {});
     },
   }),
   route({
     id: 'streamLogs',
-    method: 'GET',
-    path: '/v1/vms/{vm}/logs',
+    endpoint: 'GET /v1/vms/{vm}/logs',
     scopes: ['read'],
     summary: "Replay or follow the agent's output.",
-    query: FOLLOWED,
-    headers: RESUMES,
+    query: FOLLOW_QUERY,
+    headers: RESUME_HEADER,
+    resources: pathVm,
     events: { message: LogPiece, end: End },
     async stream(call, send) {
       const { client, params, query, signal } = call;
@@ -67,59 +67,44 @@ export const RECORDS = [
   }),
   route({
     id: 'listTimers',
-    method: 'GET',
-    path: '/v1/vms/{vm}/timers',
+    endpoint: 'GET /v1/vms/{vm}/timers',
     scopes: ['read'],
     summary: "List the agent's timers.",
-    gives: z.object({ timers: z.array(Timer) }),
+    resources: pathVm,
+    response: z.object({ timers: z.array(Timer) }),
     handle: async ({ client, params }) => ({ timers: await client.listTimers(params.vm) }),
   }),
   route({
     id: 'listEffects',
-    method: 'GET',
-    path: '/v1/vms/{vm}/effects',
+    endpoint: 'GET /v1/vms/{vm}/effects',
     scopes: ['read'],
     summary: "List the agent's effects.",
     query: { scope: EffectScope.optional() },
-    gives: z.object({ effects: z.array(Effect) }),
-    handle: async ({ client, reach, params, query }) => ({
-      effects: (await client.listEffects(params.vm, query)).filter(({ vm }) => reach.has(vm)),
+    resources: pathVm,
+    response: z.object({ effects: z.array(Effect) }),
+    handle: async ({ client, visibility, params, query }) => ({
+      effects: (await client.listEffects(params.vm, query)).filter(({ vm }) => visibility.showsName(vm)),
     }),
   }),
   route({
-    id: 'settleEffect',
-    method: 'POST',
-    path: '/v1/vms/{vm}/effects/settle',
-    scopes: ['manage'],
-    kind: 'stored',
-    summary: 'Say how an unknown effect ended.',
-    body: z.strictObject(SettleEffect.shape).omit({ vm: true }),
-    gives: Effect,
-    handle({ client, reach, params, body: { key, ...outcome }, asked }) {
-      if (outcome.scope === 'family') reach.assertUnlimited("a whole family's effects");
-      return client.settleEffect(params.vm, key, { ...outcome, ...asked });
-    },
-  }),
-  route({
     id: 'listLetters',
-    method: 'GET',
-    path: '/v1/letters',
+    endpoint: 'GET /v1/letters',
     scopes: ['read'],
     summary: 'List the dead letters, oldest first.',
     query: { vm: Name.optional().describe("Only this VM's.") },
-    gives: z.object({ letters: z.array(Letter) }),
-    async handle({ client, reach, query }) {
-      if (query.vm !== undefined) reach.assert(query.vm);
-      return { letters: (await client.listLetters(query.vm)).filter(({ vm }) => reach.has(vm)) };
-    },
+    resources: listing,
+    response: z.object({ letters: z.array(Letter) }),
+    handle: async ({ client, visibility, query }) => ({
+      letters: (await client.listLetters(query.vm)).filter(({ vm }) => visibility.showsName(vm)),
+    }),
   }),
   route({
     id: 'getLetter',
-    method: 'GET',
-    path: '/v1/vms/{vm}/letters/{letter}',
+    endpoint: 'GET /v1/vms/{vm}/letters/{letter}',
     scopes: ['send'],
     summary: "Read a dead letter's headers and error.",
-    gives: DeadLetter.pick({ id: true, headers: true, error: true, attempts: true }),
+    resources: pathVm,
+    response: DeadLetter.pick({ id: true, headers: true, error: true, attempts: true }),
     async handle({ client, params }) {
       const { id, headers, error, attempts } = await client.readLetter(params.vm, params.letter);
       return { id, headers, error, attempts };
@@ -127,49 +112,14 @@ export const RECORDS = [
   }),
   route({
     id: 'readLetter',
-    method: 'GET',
-    path: '/v1/vms/{vm}/letters/{letter}/body',
+    endpoint: 'GET /v1/vms/{vm}/letters/{letter}/body',
     scopes: ['send'],
     summary: "Read a dead letter's bytes.",
-    givesBytes: true,
+    resources: pathVm,
+    sendsBytes: true,
     async handle({ client, params, reply }) {
       const { headers, data } = await client.readLetter(params.vm, params.letter);
-      void reply
-        .headers(INERT)
-        .type(typeOfBytes(headerValue(headers, HEADER.contentType)))
-        .send(Buffer.from(data));
+      sendUntrusted(reply, data, headerValue(headers, HEADER.contentType));
     },
-  }),
-  route({
-    id: 'resendLetter',
-    method: 'POST',
-    path: '/v1/vms/{vm}/letters/{letter}/resend',
-    scopes: ['send', 'manage'],
-    kind: 'stored',
-    summary: 'Put a dead letter back in the inbox, under a new id.',
-    gives: z.object({ id: Name }),
-    status: 202,
-    async handle({ client, reach, secrets, params, asked }) {
-      // Its headers would create the VM from that template or snapshot, whatever that is by now.
-      if (reach.isLimited || secrets.isLimited) {
-        const { headers } = await client.readLetter(params.vm, params.letter);
-        const [template, snapshot] = [HEADER.template, HEADER.snapshot].map((name) =>
-          headerValue(headers, name),
-        );
-        await reach.assertSnapshot(snapshot);
-        if ((template ?? snapshot) !== undefined)
-          await secrets.checkCreate(params.vm, { template, snapshot });
-      }
-      return { id: await client.resendLetter(params.vm, params.letter, asked) };
-    },
-  }),
-  route({
-    id: 'deleteLetter',
-    method: 'DELETE',
-    path: '/v1/vms/{vm}/letters/{letter}',
-    scopes: ['manage'],
-    kind: 'stored',
-    summary: 'Delete a dead letter.',
-    handle: ({ client, params, asked }) => client.deleteLetter(params.vm, params.letter, asked),
   }),
 ];

@@ -1,25 +1,25 @@
-// A long poll, so that a page hears of a change at once and reads a timeline again only then.
+// A long poll, so that the console's page hears of a change at once and reads a timeline again only then.
 import type { ServerResponse } from 'node:http';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Torpor } from '../../client/index.js';
 
-/** Less than proxies allow a silent request. */
+/** A poll ends sooner than proxies give up on a silent request. */
 const WAIT_MS = 25_000;
-/** Each holds a consumer on the bus. */
-const MOST_WAITING = 256;
+/** Each waiting poll holds a consumer on the bus. */
+const MAX_WAITING = 256;
 
-export class Changes {
+export class ChangePoll {
   #waiting = 0;
 
   constructor(
-    private readonly client: Torpor,
+    private readonly client: Pick<Torpor, 'events'>,
     private readonly closing: AbortSignal,
   ) {}
 
-  /** False if the VM has no event after that place before the wait is over. */
+  /** Waits for an event of the VM after the stream sequence `after`. Returns false if none comes in time. */
   async next(vm: string, after: number, response: ServerResponse): Promise<boolean> {
-    if (this.#waiting >= MOST_WAITING)
-      throw new TorporError('queue_full', `${MOST_WAITING} consoles are open on this gateway. Close some.`);
+    if (this.#waiting >= MAX_WAITING)
+      throw new TorporError('queue_full', `${MAX_WAITING} consoles are open on this gateway. Close some.`);
     const ending = new AbortController();
     const end = (): void => ending.abort();
     const timer = setTimeout(end, WAIT_MS);

@@ -1,17 +1,15 @@
-// A command's output as server-sent events.
-import type { z } from 'zod';
+// Streams a command's output as server-sent events.
 import { Exit, Output } from '../../../schemas/requests/rest.js';
-import type { Encoding } from '../../../schemas/commands/table.js';
+import type { Encoding } from '../../../schemas/commands/fields.js';
 import { type Command, CommandExitError, type CommandResult } from '../../client/index.js';
-import type { Send } from './sse.js';
+import type { SendEvent } from './sse.js';
 
 export const OUTPUT_EVENTS = { stdout: Output, stderr: Output, exit: Exit };
-type Events = { [Name in keyof typeof OUTPUT_EVENTS]: z.output<(typeof OUTPUT_EVENTS)[Name]> };
 type Stream = 'stdout' | 'stderr';
 
-/** The id of a process's event is the offset that goes on after it. */
+/** For a background process, each event's id is the offset at which a client can resume after that event. */
 export async function streamOutput(
-  send: Send<Events>,
+  send: SendEvent<typeof OUTPUT_EVENTS>,
   encoding: Encoding | undefined,
   start: (onData: (data: Uint8Array, stream: Stream) => Promise<void>) => Command,
 ): Promise<void> {
@@ -26,20 +24,20 @@ export async function streamOutput(
     const bytes = Buffer.concat([held[stream], data]);
     return pass(stream, bytes, encoding === 'base64' ? 0 : unfinishedBytes(bytes));
   });
-  const { exitCode, signal, timedOut, truncated } = await endOf(command);
+  const { exitCode, signal, timedOut, truncated } = await waitForExit(command);
   for (const stream of ['stdout', 'stderr'] as const) await pass(stream, held[stream], 0);
   await send('exit', { exitCode, signal, timedOut, truncated });
 }
 
-/** Whatever its exit code. */
-export function endOf(command: Command): Promise<CommandResult> {
+/** Waits for the command to end. An exit code other than 0 is a result here, not an error. */
+export function waitForExit(command: Command): Promise<CommandResult> {
   return command.wait().catch((error: unknown) => {
     if (error instanceof CommandExitError) return error;
     throw error;
   });
 }
 
-/** How many bytes at the end begin a character of UTF-8 whose rest has not come. */
+/** Counts the bytes at the end that are the start of an incomplete UTF-8 character. */
 export function unfinishedBytes(bytes: Uint8Array): number {
   for (let back = 1; back <= 3; back++) {
     const byte = bytes.at(-back) ?? 0;

@@ -1,0 +1,150 @@
+// Keeps a principal from the secrets that it was not given. Whoever can run code in a VM, change what it runs, or copy
+// its memory or files can read that VM's secrets, so each of those needs all of them. Only `authorize` uses these checks.
+import type { VmSource } from '../../schemas/commands/resources.js';
+import { hasCode, TorporError } from '../../schemas/errors.js';
+import { DEFAULT_TEMPLATE } from '../../schemas/values/names.js';
+import type { Torpor, Vm } from '../client/index.js';
+import { pastSecrets } from '../client/past-secrets.js';
+import { isOwnSnapshot, type Lookups } from './lookups.js';
+import { matchesAny } from './patterns.js';
+import type { Principal } from './principal.js';
+
+/**
+ * A VM, snapshot or template that does not exist is refused here. If that were left to the host, it could come to
+ * exist, with a secret, after the check.
+ */
+export class SecretChecks {
+  constructor(
+    private readonly client: Torpor,
+    private readonly lookups: Lookups,
+    private readonly principal: Principal,
+  ) {}
+
+  get isLimited(): boolean {
+    return !this.principal.secrets.includes('*');
+  }
+
+  /** Checks the secrets that a request asks for by name. */
+  assertNamed(secrets: string[] = []): void {
+    this.#assert(secrets, 'this request names');
+  }
+
+  async assertVm(name: string): Promise<void> {
+    if (this.isLimited) await this.#assertHeld(await this.#liveVm(name));
+  }
+
+  /** A promotion, a diff and a merge move state between a fork and its parent. */
+  async assertForkAndParent(name: string): Promise<void> {
+    if (!this.isLimited) return;
+    // A repeat of a promotion finds its fork deleted, and must still get the first outcome.
+    const fork = await this.client.get(name);
+    await this.#assertHeld(fork);
+    if (!fork.parent) return;
+    const { vm, uid, snapshot } = fork.parent;
+    const [parent, base] = await Promise.all([this.lookups.findVm(vm), this.lookups.findSnapshot(snapshot)]);
+    if (parent?.uid === uid) await this.#assertHeld(parent);
+    this.#assert(base?.heldSecrets ?? [], `the snapshot ${snapshot} holds`);
+  }
+
+  /** A rollback puts the snapshot's secrets in the VM, and gives the VM's secrets to the snapshot's processes. */
+  async assertRollback(name: string, snapshot: string): Promise<void> {
+    if (!this.isLimited) return;
+    const vm = await this.#liveVm(name);
+    await this.#assertHeld(vm);
+    this.#assert(await pastSecrets(this.client, name, snapshot), `the snapshot ${snapshot} holds`);
+    if (!isOwnSnapshot(vm, snapshot) || (await this.lookups.findSnapshot(snapshot)))
+      await this.#assertSnapshot(snapshot);
+  }
+
+  /** Returns the `template` to send, which names the version that was checked. */
+  async checkCreate(
+    name: string,
+    { template, snapshot }: VmSource,
+    secrets?: string[],
+  ): Promise<string | undefined> {
+    if (!this.isLimited) return template;
+    this.assertNamed(secrets);
+    if (snapshot !== undefined) return this.#assertSnapshot(snapshot).then(() => template);
+    // A template's memory holds no secret, so a VM that names its own gets none of the template's.
+    if (secrets !== undefined) return template;
+    // A repeat of a create must name the version that the first named.
+    const existing = await this.lookups.findVm(name);
+    const version =
+      existing?.state !== 'deleted' && existing?.template.name === template
+        ? existing?.template.version
+        : undefined;
+    const checked = await this.checkTemplate(template ?? DEFAULT_TEMPLATE, version);
+    return template && checked;
+  }
+
+  /** Returns the source to send with a message. A VM that exists needs none, so it can always be messaged. */
+  async checkMessage(name: string, { template, snapshot }: VmSource): Promise<VmSource> {
+    if ((template ?? snapshot) === undefined) return {};
+    try {
+      return { template: await this.checkCreate(name, { template, snapshot }), snapshot };
+    } catch (error) {
+      if (!hasCode(error, 'forbidden', 'not_found')) throw error;
+      if (((await this.lookups.findVm(name))?.state ?? 'deleted') === 'deleted') throw error;
+      return {};
+    }
+  }
+
+  /** Returns the reference with its version, so that a build that ends meanwhile is not the one that is used. */
+  async checkTemplate(reference: string, preferred?: number): Promise<string> {
+    if (!this.isLimited) return reference;
+    const [name, wanted] = reference.split('@');
+    const versions = (await this.client.listTemplates()).filter(
+      (each) => each.name === name && (wanted === undefined || wanted === String(each.version)),
+    );
+    // Each host has its own version of the default template, so all versions are checked and none is pinned.
+    if (reference === DEFAULT_TEMPLATE) {
+      for (const { options } of versions) this.#assert(options.secrets ?? [], 'the default template has');
+      return reference;
+    }
+    const chosen = versions.find(({ version }) => version === preferred) ?? versions.at(-1);
+    if (!chosen)
+      throw new TorporError('not_found', `There is no template ${reference}. List them, and check the name.`);
+    const pinned = `${chosen.name}@${chosen.version}`;
+    this.#assert(chosen.options.secrets ?? [], `the template ${pinned} has`);
+    return pinned;
+  }
+
+  async #liveVm(name: string): Promise<Vm> {
+    const vm = await this.client.get(name);
+    if (vm.state !== 'deleted') return vm;
+    throw new TorporError('not_found', `${name} has been deleted. Create it again, or check the name.`);
+  }
+
+  async #assertHeld({ name, heldSecrets, nextTemplate }: Vm): Promise<void> {
+    this.#assert(heldSecrets, `${name} holds`);
+    if (!nextTemplate) return;
+    const reference = `${nextTemplate.name}@${nextTemplate.version}`;
+    await this.checkTemplate(reference).catch((error: unknown) => {
+      if (!hasCode(error, 'not_found')) throw error;
+      throw new TorporError(
+        'forbidden',
+        `${name} is to be upgraded to ${reference}, which is deleted, so its secrets cannot be checked. Wake the VM to finish the upgrade.`,
+      );
+    });
+  }
+
+  async #assertSnapshot(name: string): Promise<void> {
+    const snapshot = await this.lookups.findSnapshot(name);
+    if (!snapshot)
+      throw new TorporError(
+        'not_found',
+        `There is no snapshot named ${name}. List them, and check the name.`,
+      );
+    this.#assert(snapshot.heldSecrets, `the snapshot ${name} holds`);
+  }
+
+  #assert(secrets: string[], holder: string): void {
+    const { label, secrets: patterns, remedies } = this.principal;
+    const secret = secrets.find((name) => !matchesAny(patterns, name));
+    if (secret !== undefined)
+      throw new TorporError(
+        'forbidden',
+        `${label} was not given the secret ${secret}, which ${holder}. ${remedies.secrets}`,
+      );
+  }
+}

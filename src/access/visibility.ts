@@ -1,0 +1,68 @@
+import { LIMITS } from '../../schemas/limits.js';
+import type { PageRequest } from '../../schemas/requests/status.js';
+import { Parent } from '../../schemas/values/views.js';
+import type { CloudEvent, Snapshot, Torpor, Tree, Vm } from '../client/index.js';
+import { matchesAny } from './patterns.js';
+import { allowsVm, type Principal } from './principal.js';
+
+/** The subject of these events is a host, a template or a snapshot, which may have the same name as a VM. */
+const NOT_ABOUT_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete)/;
+
+/** Filters lists, trees and events down to the VMs that a principal may see. It refuses nothing. */
+export class Visibility {
+  constructor(
+    private readonly client: Pick<Torpor, 'listPage' | 'listSnapshots'>,
+    private readonly principal: Principal,
+  ) {}
+
+  showsName(vm: string): boolean {
+    return matchesAny(this.principal.vms, vm);
+  }
+
+  showsEvent({ type, subject, data }: CloudEvent): boolean {
+    if (!this.principal.vms) return true;
+    const kind = type === 'torpor.command.rejected' ? String(data.command) : type;
+    return this.showsName(subject) && !NOT_ABOUT_A_VM.test(kind);
+  }
+
+  /** Sets the `parent` of a VM, a fork or an event's data to null if the principal may not see that parent. */
+  hideParent<T>(view: T): T {
+    const parent =
+      view instanceof Object && 'parent' in view ? Parent.safeParse(view.parent).data : undefined;
+    return parent && !allowsVm(this.principal, parent.vm, parent.uid) ? { ...view, parent: null } : view;
+  }
+
+  /** The forks of a VM that is left out take its place. */
+  prune(trees: Tree[]): Tree[] {
+    return trees.flatMap((tree) =>
+      this.showsName(tree.name) ? [{ ...tree, forks: this.prune(tree.forks) }] : this.prune(tree.forks),
+    );
+  }
+
+  /** Lists the visible snapshots of one VM, or of all. */
+  async listSnapshots(onlyVm?: string): Promise<Snapshot[]> {
+    const snapshots = await this.client.listSnapshots();
+    return snapshots.filter(({ vm, uid }) => vm === (onlyVm ?? vm) && allowsVm(this.principal, vm, uid));
+  }
+
+  /** The bus's own `next` may be the name of a hidden VM, so this reads on until it can give a visible one. */
+  async listVms(page: PageRequest, signal: AbortSignal): Promise<{ vms: Vm[]; next: string | null }> {
+    if (!this.principal.vms) return this.client.listPage(page);
+    const prefixes = this.principal.vms.map((pattern) => pattern.replace(/\*.*/, '')).sort();
+    const { limit = LIMITS.pageItems } = page;
+    const vms: Vm[] = [];
+    for (let after: string | null = page.after ?? ''; after !== null && vms.length <= limit;) {
+      signal.throwIfAborted();
+      const at: string = after;
+      const prefix = prefixes.find((each) => each > at || at.startsWith(each));
+      if (prefix === undefined) break;
+      // The names between two prefixes are skipped, not read.
+      const before = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
+      const read = await this.client.listPage({ after: (before > at ? before : at) || undefined });
+      const visible = read.vms.filter(({ name, uid }) => allowsVm(this.principal, name, uid));
+      vms.push(...visible.map((vm) => this.hideParent(vm)));
+      after = read.next;
+    }
+    return { vms: vms.slice(0, limit), next: vms.length > limit ? (vms[limit - 1]?.name ?? null) : null };
+  }
+}

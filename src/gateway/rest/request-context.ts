@@ -1,0 +1,98 @@
+// What is checked and prepared for every REST request, before its query and its body are read.
+import { setMaxListeners } from 'node:events';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import type { RouteBase } from '../../../schemas/commands/declaration.js';
+import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
+import { TorporError } from '../../../schemas/errors.js';
+import { OutboundLetterKey } from '../../../schemas/records/gateway.js';
+import {
+  LetterKey,
+  Name,
+  TemplateReference,
+  Traceparent,
+  UNREADABLE_NAME,
+} from '../../../schemas/values/names.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { authorize } from '../../access/authorize.js';
+import { principalOf } from '../../access/principal.js';
+import { Visibility } from '../../access/visibility.js';
+import type { Torpor } from '../../client/index.js';
+import { type ApiDeps, authenticate } from '../auth.js';
+import type { Budget } from '../http/budget.js';
+
+/** Every parameter that a route's path can have. */
+export const PathParameters = z.object({
+  vm: z.union([Name, z.literal(UNREADABLE_NAME)]),
+  snapshot: Name,
+  template: TemplateReference.describe('A name alone is every version.'),
+  host: Name,
+  process: Name,
+  letter: LetterKey,
+  delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
+  message: z.string().min(1).describe('Its id, or the Idempotency-Key that it was sent with.'),
+});
+
+export const IdempotencyKey = z.string().min(1).max(255);
+
+interface HttpExchange {
+  request: FastifyRequest;
+  reply: FastifyReply;
+  budgets: { bytes: Budget; streams: Budget };
+}
+
+export interface RequestContext extends HttpExchange {
+  client: Torpor;
+  /** Checks access for the request's token. A handler calls it only for a check that must follow a wait of its own. */
+  authorize: (resources: Resource[]) => Promise<VmSource>;
+  visibility: Visibility;
+  /** The token's name, unless it is an admin. The host limits the commands that carry it. */
+  caller: string | undefined;
+  params: Partial<z.infer<typeof PathParameters>>;
+  idempotencyKey: string | undefined;
+  traceparent: string | undefined;
+  /** Aborted once the response is sent, the client hangs up or the gateway stops. */
+  signal: AbortSignal;
+}
+
+/** Refuses a request whose token lacks one of the route's scopes, or may not use the VM in the path. */
+export async function admitRequest(
+  route: Pick<RouteBase, 'id' | 'scopes' | 'isFleetWide'>,
+  exchange: HttpExchange,
+  { client, config, closing }: ApiDeps,
+): Promise<RequestContext> {
+  const { request, reply } = exchange;
+  const principal = principalOf(authenticate(config.tokens, request));
+  const check: RequestContext['authorize'] = (resources) => authorize(client, principal, route.id, resources);
+  await check(route.scopes.map((scope) => ({ kind: 'scope', scope })));
+  if (route.isFleetWide) await check([{ kind: 'fleet' }]);
+  const params = parse(PathParameters.partial(), request.params, 'path');
+  if (params.vm !== undefined) await check([{ kind: 'vmName', vm: params.vm }]);
+  return {
+    ...exchange,
+    client,
+    authorize: check,
+    visibility: new Visibility(client, principal),
+    caller: principal.caller,
+    params,
+    idempotencyKey: parse(IdempotencyKey.optional(), request.headers['idempotency-key'], 'Idempotency-Key'),
+    // W3C Trace Context says to ignore a malformed header.
+    traceparent: Traceparent.safeParse(request.headers.traceparent).data,
+    signal: requestSignal(reply, closing),
+  };
+}
+
+function requestSignal({ raw }: FastifyReply, closing: AbortSignal): AbortSignal {
+  const ending = new AbortController();
+  // A fork adds a listener for each of its children.
+  setMaxListeners(0, ending.signal);
+  const stop = (): void =>
+    ending.abort(new TorporError('bus_unavailable', 'The gateway is stopping. Send the request again.'));
+  if (closing.aborted) stop();
+  closing.addEventListener('abort', stop);
+  raw.once('close', () => {
+    closing.removeEventListener('abort', stop);
+    ending.abort(new TorporError('cancelled', 'The client hung up.'));
+  });
+  return ending.signal;
+}
