@@ -3,8 +3,8 @@
 import type { VmSource } from '../../schemas/commands/resources.js';
 import { hasCode, TorporError } from '../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../schemas/values/names.js';
+import { GATEWAY_RECORDS } from '../client/gateway-records.js';
 import type { Torpor, Vm } from '../client/index.js';
-import { pastSecrets } from '../client/past-secrets.js';
 import { isOwnSnapshot, type Lookups } from './lookups.js';
 import { matchesAny } from './patterns.js';
 import type { Principal } from './principal.js';
@@ -15,7 +15,7 @@ import type { Principal } from './principal.js';
  */
 export class SecretChecks {
   constructor(
-    private readonly client: Torpor,
+    private readonly client: Pick<Torpor, 'get' | 'listTemplates' | typeof GATEWAY_RECORDS>,
     private readonly lookups: Lookups,
     private readonly principal: Principal,
   ) {}
@@ -51,7 +51,8 @@ export class SecretChecks {
     if (!this.isLimited) return;
     const vm = await this.#liveVm(name);
     await this.#assertHeld(vm);
-    this.#assert(await pastSecrets(this.client, name, snapshot), `the snapshot ${snapshot} holds`);
+    const pastSecrets = await this.client[GATEWAY_RECORDS].pastSecrets(name, snapshot);
+    this.#assert(pastSecrets, `the snapshot ${snapshot} holds`);
     if (!isOwnSnapshot(vm, snapshot) || (await this.lookups.findSnapshot(snapshot)))
       await this.#assertSnapshot(snapshot);
   }

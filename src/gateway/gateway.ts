@@ -5,7 +5,7 @@ import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { Listen } from '../../schemas/config/gateway.js';
 import { parse } from '../../schemas/parsing/parse.js';
-import { GatewayRecords } from '../client/gateway-records.js';
+import { GATEWAY_RECORDS } from '../client/gateway-records.js';
 import type { Torpor } from '../client/index.js';
 import { serveApi } from './rest/serve.js';
 import type { Config } from './config.js';
@@ -29,7 +29,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  const deps = { client, records: new GatewayRecords(client), config, closing: closing.signal };
+  const deps = { client, records: client[GATEWAY_RECORDS], config, closing: closing.signal };
   // A request's URL may hold a token, so none is logged.
   const app = Fastify({
     loggerInstance: log,
