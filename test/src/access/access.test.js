@@ -4,6 +4,7 @@ import { beforeEach, describe, test } from 'node:test';
 import { Commands } from '#dist/src/client/workbench/commands.js';
 import { ROUTES } from '#dist/src/gateway/rest/table.js';
 import { modelHost } from '../../support/model-fleet.js';
+import { until } from '../../support/until.js';
 import { useWorld } from '../../support/world.js';
 import { apiFor } from '../gateway/rest/http.js';
 import { addTemplate, giveSecrets } from './secret-templates.js';
@@ -78,6 +79,21 @@ describe('secrets', () => {
     assert.deepEqual(await create(api.admin, { vm: 'a-3', template: 'both' }), ['key', 'other']);
     assert.equal((await api.as('trusted').json('POST /v1/vms/a-2/forks')).children[0].ok, true);
     await assertKept(api.as('trusted'), [['POST /v1/vms/a-3/exec', { command: 'env' }]]);
+  });
+
+  test("a slow sender's snapshot is checked as it is once the message has come", async (t) => {
+    const ann = (await apiFor(t, world, TOKENS)).as('ann');
+    await world.client.create('a-plain');
+    await world.client.snapshot('a-plain', { name: 'base' });
+    const listed = t.mock.method(world.client, 'listSnapshots');
+    const { socket, status } = ann.begin('POST /v1/vms/a-new/inbox?snapshot=base', 'Content-Length: 2');
+    t.after(() => socket.destroy());
+    await until('the snapshot has been checked once', () => listed.mock.callCount() > 0);
+    // The gateway cuts off a sender that pauses for long, so the snapshot is replaced in the list alone.
+    const [base] = await listed.mock.calls[0].result;
+    listed.mock.mockImplementation(async () => [{ ...base, heldSecrets: ['key'] }]);
+    socket.write('hi');
+    assert.equal(await status, 403);
   });
 
   test('a token cannot get into a VM that has, had or is about to have a secret, but can message it', async (t) => {
