@@ -152,5 +152,3 @@ async function space(folder = cacheFolder()): Promise<Finding> {
   const detail = `${freeGib} GiB free in ${folder}${advice}`;
   return { name: 'disk', status: advice ? 'note' : 'ok', detail };
 }
-export { checkRequirements as examine }; // SHIM
-export { checkMachine as examineAll }; // SHIM

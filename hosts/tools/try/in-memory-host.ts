@@ -136,4 +136,3 @@ export class InMemoryHost {
     return this.#waits.get(name);
   }
 }
-export type { AgentOutput as Happening }; // SHIM

@@ -1,2 +1,0 @@
-export { withBusAndStore } from './with-bus-and-store.js'; // SHIM
-export type { BusAndStoreOptions as Whereabouts } from './with-bus-and-store.js'; // SHIM

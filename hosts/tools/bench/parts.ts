@@ -1,2 +1,0 @@
-export { BENCHMARKS as PARTS } from './measures.js'; // SHIM
-export type { BenchmarkName as Part } from './measures.js'; // SHIM

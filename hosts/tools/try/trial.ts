@@ -1,1 +1,0 @@
-export { LocalAgent as Trial } from './local-agent.js'; // SHIM
