@@ -1,4 +1,4 @@
-// What an agent keeps on the bus, outside its snapshots. These are stored formats, like those of records.ts.
+// The small records that the bus keeps for an agent outside its snapshots, and stored wake-ups. All are stored formats.
 import { z } from 'zod';
 import { Effect } from '../values/effects.js';
 import { Key, Name } from '../values/names.js';
@@ -7,23 +7,23 @@ import { Timer } from '../values/timers.js';
 
 const format = z.literal(1);
 
-/** Who is at work on an effect: one call, in one unbroken run of one VM. */
+/** Who is performing an effect: one call, in one unbroken run of one VM. */
 const Claim = z.object({ uid: z.string(), run: z.int(), ref: z.int(), found: z.enum(['new', 'unknown']) });
 export type Claim = z.infer<typeof Claim>;
 
 export const EffectRecord = Effect.extend({
   format,
   claim: Claim.nullable(),
-  /** It is one message's, and can be forgotten with that message's id. */
+  /** The effect belongs to one message, and can be forgotten with that message's id. */
   isOfMessage: z.boolean().optional(),
 });
 export type EffectRecord = z.infer<typeof EffectRecord>;
 
 const TimerEntry = Timer.extend({
-  /** Names the call that set it. That call, made again, changes nothing. */
+  /** Names the call that set the timer, so that a repeat of that call changes nothing. */
   origin: z.string(),
   fired: z.int(),
-  /** The message of its latest firing. */
+  /** The inbox sequence of the message that the timer last sent. */
   lastSeq: z.int().optional(),
   body: z.string(),
   contentType: z.string().optional(),
@@ -33,22 +33,22 @@ export type TimerEntry = z.infer<typeof TimerEntry>;
 export const TimersRecord = z.object({ format, uid: z.string(), timers: z.array(TimerEntry) });
 export type TimersRecord = z.infer<typeof TimersRecord>;
 
-/** Has some host look at a sleeping VM. A later claim of the VM makes it void. */
+/** A stored wake-up: at `atMs`, some host looks at a sleeping VM. A later claim of the VM cancels it. */
 export const AlarmRecord = z.object({ format, vm: Name, epoch: z.int(), atMs: z.number() });
 export type AlarmRecord = z.infer<typeof AlarmRecord>;
 
-/** Has some host delete a snapshot, unless its name has been given to another since. */
+/** A stored wake-up: at `atMs`, some host deletes a snapshot, unless its name has been given to another since. */
 export const ExpiryRecord = z.object({
   format,
   snapshot: Name,
   takenBy: Position,
   atMs: z.number(),
-  /** It is deleted only if it has no fork by then. */
+  /** The snapshot is deleted only if it has no fork by then. */
   ifUnforked: z.boolean().optional(),
 });
 export type ExpiryRecord = z.infer<typeof ExpiryRecord>;
 
-/** Has some host free what has arrived for a VM since it was deleted. */
+/** A stored wake-up: at `atMs`, some host frees what has arrived for a VM since it was deleted. */
 export const DeletedRecord = z.object({
   format,
   name: Name,
@@ -61,7 +61,7 @@ export type DeletedRecord = z.infer<typeof DeletedRecord>;
 export const SignalRecord = z.object({ format, key: Key, data: z.unknown().optional(), sentBy: Position });
 export type SignalRecord = z.infer<typeof SignalRecord>;
 
-/** How the `index`th wait on a key ended, for every attempt at one message. No signal is a time-out. */
+/** How the `index`th wait on a key ended, for every attempt at one message. A null `signal` means a time-out. */
 export const WaitRecord = z.object({
   format,
   message: Position,
@@ -71,11 +71,11 @@ export const WaitRecord = z.object({
 });
 export type WaitRecord = z.infer<typeof WaitRecord>;
 
-/** `end` counts the characters that the guest has had in this run. */
+/** A piece of an agent's log. `end` counts the characters that the guest has logged in this run. */
 export const LogRecord = z.object({ format, run: z.int(), end: z.int(), text: z.string() });
 export type LogRecord = z.infer<typeof LogRecord>;
 
-/** That an id has been used. `receipt` is the position of the request that had it. */
+/** Records that a request id has been used. `receipt` is the position of the request that had it. */
 export const UsedId = z.object({
   format,
   receipt: z.string(),

@@ -6,7 +6,7 @@ export type Position = z.infer<typeof Position>;
 
 export const START: Position = { seq: 0, timeUs: 0 };
 
-/** Either measure can mislead alone: a bus that lost its tail reuses sequences, and a clock can be set back. */
+/** Compares both sequence and time, as either can mislead alone: a bus that lost its tail reuses sequences, and a clock can be set back. */
 export function isAfter(position: Position, cursor: Position): boolean {
   return position.seq > cursor.seq || position.timeUs > cursor.timeUs;
 }
@@ -31,12 +31,6 @@ export function positionKey({ seq, timeUs }: Position): string {
 }
 
 /** Where a request stands among its VM's commands and messages, as a sequence of the inbox's stream. */
-export function orderOf({
-  position,
-  afterSeq,
-}: {
-  position: Position;
-  afterSeq?: number | undefined;
-}): number {
-  return afterSeq === undefined ? position.seq : afterSeq + 0.5;
+export function orderOf(cause: { position: Position; afterSeq?: number | undefined }): number {
+  return cause.afterSeq === undefined ? cause.position.seq : cause.afterSeq + 0.5;
 }

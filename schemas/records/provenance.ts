@@ -4,7 +4,7 @@ import { Name } from '../values/names.js';
 import { Network } from '../values/network.js';
 import type { Options } from '../values/options.js';
 
-/** Each list has the names of options, and `env.NAME` for variables. What is in neither came from the template. */
+/** Each list has the names of options, and `env.NAME` for variables. An option that is in neither came from the template. */
 const OptionSources = z.object({
   /** Set when this VM was created or updated. */
   given: z.array(z.string()),
@@ -25,21 +25,21 @@ const Narrowing = z.object({
 export const Provenance = z.object({
   optionSources: OptionSources.optional(),
   narrowing: Narrowing.optional(),
-  /** Secrets that are no longer among its options, but may still be in its memory. */
+  /** Secrets that are no longer among the VM's options, but may still be in its memory. */
   formerSecrets: z.array(Name).optional(),
   /** Earlier homes and working folders, newest first. An upgrade still copies the VM's files from them. */
   formerFolders: z.array(z.string()).optional(),
 });
 export type Provenance = z.infer<typeof Provenance>;
 
-/** A VM, a snapshot or a template, as far as its options go. */
+/** The options of a VM, a snapshot or a template, with their provenance. */
 export type Configured = Provenance & { options: Options };
 
 export function heldSecretsOf({ options, formerSecrets = [] }: Configured): string[] {
   return [...new Set([...(options.secrets ?? []), ...formerSecrets])];
 }
 
-/** Has every field, so that spreading it over a record also clears those that are absent. */
+/** The result has every field, so that spreading it over a record also clears those that are absent. */
 export function provenanceOf(source: Provenance): Provenance {
   const { optionSources, narrowing, formerSecrets, formerFolders } = source;
   return { optionSources, narrowing, formerSecrets, formerFolders };

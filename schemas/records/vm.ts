@@ -1,63 +1,27 @@
-// What Torpor keeps on the bus. These are stored formats: a change needs a new `format` and a migration.
+// The record that the bus keeps for each VM. This is a stored format: a change needs a new `format` and a migration.
 import { z } from 'zod';
-import { Encoding, type VmCommand } from '../commands/table.js';
-import { toTime } from '../values/duration.js';
-import { Effect } from '../values/effects.js';
+import { Encoding } from '../commands/fields.js';
 import { ErrorBody } from '../errors.js';
 import { CloudEvent, RestoreReason } from '../events/events.js';
-import { Digest, Key, Name, Traceparent } from '../values/names.js';
-import { DEFAULT_OPTIONS, Options } from '../values/options.js';
+import { toTime } from '../values/duration.js';
+import { Digest, Key, Name } from '../values/names.js';
+import { Options } from '../values/options.js';
+import { Earlier, Generation, Kept, Loss, Parent, TemplateVersion, type Vm } from '../values/views.js';
+import { Cause } from './cause.js';
 import { Position } from './position.js';
 import { heldSecretsOf, Provenance } from './provenance.js';
-import { Replaced } from '../commands/results.js';
-import { Readiness } from '../config/template.js';
-import {
-  Earlier,
-  Generation,
-  Kept,
-  Loss,
-  Parent,
-  Snapshot,
-  TemplateVersion,
-  type Vm,
-  VmState,
-} from '../values/views.js';
-
-/** The command or message behind a change. */
-export const Cause = z.object({
-  id: Name,
-  position: Position,
-  traceparent: Traceparent.optional(),
-  /** For a command whose position is not in the inbox's stream: the last sequence there that came before it. */
-  afterSeq: z.int().min(0).optional(),
-});
-export type Cause = z.infer<typeof Cause>;
-
-/** Its command is checked when it is read, as the host that queued it may know commands that the reader does not. */
-export const StoredControlEntry = z.object({
-  format: z.literal(1),
-  cause: Cause,
-  command: z.object({ subject: z.string(), body: z.unknown().optional() }),
-});
-export type StoredControlEntry = z.infer<typeof StoredControlEntry>;
-
-export interface ControlEntry {
-  format: 1;
-  cause: Cause;
-  command: VmCommand;
-}
 
 const SnapshotPointer = z.object({
   digest: Digest,
   name: Name.optional(),
   /** Messages up to here are in the snapshot. */
   inbox: Position,
-  /** From a template, fork or rollback: whatever it caught in progress is not this VM's to finish. */
+  /** The snapshot came from a template, a fork or a rollback, so this VM must not finish work that it caught. */
   foreign: z.boolean(),
   takenAt: z.iso.datetime().optional(),
-  /** Taken because the VM went quiet. Most of these never become one of its `earlier` snapshots. */
+  /** The snapshot was taken because the VM went quiet. Most of these never join its `earlier` snapshots. */
   isQuiet: z.boolean().optional(),
-  /** It was taken to keep the state that a promotion, a rollback or a boot is about to replace. */
+  /** The snapshot keeps the state that a promotion, a rollback or a boot is about to replace. */
   isToBeReplaced: z.boolean().optional(),
 });
 export type SnapshotPointer = z.infer<typeof SnapshotPointer>;
@@ -72,7 +36,7 @@ const Pending = z.discriminatedUnion('kind', [
     live: z.boolean(),
     timeoutMs: z.number().nullable(),
     finished: z.boolean(),
-    /** It changes nothing in the VM. */
+    /** The exec changes nothing in the VM. */
     onlyReads: z.boolean().optional(),
   }),
 ]);
@@ -82,9 +46,9 @@ export type PendingExec = Extract<Pending, { kind: 'exec' }>;
 /** Names one start of `command`. A guest restarts its agent when it is given another. */
 const agent = z.string().nullable();
 
-/** What `keepalive: auto` chooses from. */
+/** The measurements from which `keepalive: auto` chooses how long a VM stays awake. */
 const Rhythm = z.object({
-  /** From the end of a message to the arrival of the next, oldest first. */
+  /** The times from the end of a message to the arrival of the next, oldest first. */
   gapsMs: z.array(z.number()),
   quietSinceMs: z.number().nullable(),
   captureMs: z.number(),
@@ -94,7 +58,7 @@ export type Rhythm = z.infer<typeof Rhythm>;
 
 export const NO_RHYTHM: Rhythm = { gapsMs: [], quietSinceMs: null, captureMs: 0, wakeMs: 0 };
 
-/** A sleeping VM has nothing to do for this message until one of these signals comes, or that time. */
+/** A message that waits for one of the signals `keys`, or until `untilMs`. It does not wake its VM before then. */
 const Parked = z.object({ position: Position, keys: z.array(Key), untilMs: z.number().nullable() });
 export type Parked = z.infer<typeof Parked>;
 
@@ -113,95 +77,110 @@ const Past = z.object({
   template: TemplateVersion,
   agent,
   ...Options.pick({ command: true, cwd: true, memoryMib: true }).shape,
-  /** From the other options that it had then to those that it has had since its latest replacement. */
+  /** How the VM's other options changed between then and its latest replacement. */
   changes: z.array(OptionChange),
   filesOnly: z.boolean().optional(),
   ...Provenance.shape,
 });
 export type Past = z.infer<typeof Past>;
 
-const VmData = z.object({
+/** The fields that a VM has in every state. */
+const AnyVm = z.object({
   uid: z.string(),
-  state: VmState,
   createdAt: z.iso.datetime(),
-  /** Of the request that created it. */
+  /** A hash of the request that created the VM, by which a repeat of that request is known. */
   requestDigest: Digest,
   template: TemplateVersion,
   parent: Parent.nullable(),
   options: Options,
   agent,
+  /** Null until the VM's first restore. */
   generation: Generation.nullable(),
-  /** Of its latest event. */
+  /** The number of the VM's latest event. */
   sequence: z.int().min(0),
   nextReason: RestoreReason,
+  /** The latest snapshot, which may be only on the owner's disk, and the latest one that is in the store. */
   local: SnapshotPointer,
   stored: SnapshotPointer,
   pending: z.array(Pending),
-  /** Execs whose changes the local snapshot lacks, and the stored one. */
+  /** How many execs made changes that `local` lacks, and how many more made changes that `stored` lacks. */
   unsavedExecs: z.int().min(0),
   unstoredExecs: z.int().min(0),
   error: ErrorBody.nullable(),
-  /** The uid of the VM that its line of forks began with, if that is another. */
+  /** For a fork, the uid of the VM that its line of forks began with. */
   family: z.string().optional(),
   /** The counter of the latest generation that was not a plain wake. Nothing that the guest did since is undone. */
   run: z.int().optional(),
-  parked: Parked.optional(),
-  /** It went to sleep with work unfinished. */
-  caught: z.boolean().optional(),
   nextTemplate: TemplateVersion.optional(),
   upgradeError: ErrorBody.optional(),
   rhythm: Rhythm.optional(),
   earlier: z.array(Earlier).optional(),
   kept: z.array(Kept).optional(),
   pasts: z.array(Past).optional(),
-  /** The named snapshots, by the start of their digests, since which it has done no work. It had this agent then. */
+  /** The named snapshots since which the VM has done no work, as prefixes of their digests, and its agent then. */
   unchangedSince: z.object({ digests: z.array(z.string()), agent }).optional(),
-  /** The `vm.promote` that has replaced its state, and has yet to delete the forks and give its result. */
+  /** The `vm.promote` that has replaced the VM's state, and has yet to delete the forks and give its result. */
   promotedBy: Position.optional(),
-  /** The first has the lock of `vm.lock`, and the others wait. Times are on the bus's clock. */
+  /** The first holder has the lock of `vm.lock`, and the others wait. Times are on the bus's clock. */
   lockHolders: z.array(z.object({ holder: Name, untilMs: z.number() })).optional(),
   losses: z.array(Loss).optional(),
-  /** It is deleted, and what it had elsewhere on the bus has yet to be freed. */
-  isClearOwed: z.boolean().optional(),
+  /** Why no host can start the VM now. */
   unplaced: ErrorBody.optional(),
-  /** The host that last ran it, and so is likely to have its snapshot. */
+  /** The host that last ran the VM, and so is likely to have its snapshot. */
   lastHost: z.string().optional(),
-  /** A drain or a loss has stopped it, and it is to go on though it has no message. */
-  isWakeOwed: z.boolean().optional(),
-  /** On the wall clock. Its `ttl` counts from here while it sleeps. */
-  idleSinceMs: z.number().optional(),
-  /** Of the large results in its journal of effects. */
+  /** The total size of the large results among the VM's effects. */
   effectBytes: z.int().optional(),
-  /** On the wall clock. */
+  /** The deadline that `deleteAfter` set, on the wall clock. */
   deleteAtMs: z.number().optional(),
-  /** The processes of the snapshot that it was created from must not run. */
+  /** The processes of the snapshot that the VM was created from must not run. */
   filesOnly: z.boolean().optional(),
   ...Provenance.shape,
 });
-export type VmData = z.infer<typeof VmData>;
 
-/** A success is completed with the VM's view when it is published. */
-export const OwedResult = z.object({
-  cause: Cause,
-  snapshot: Snapshot.optional(),
-  memoryLost: z.boolean().optional(),
-  ...Replaced.shape,
-  ahead: z.int().optional(),
-  wasWaiting: z.boolean().optional(),
-  message: Name.nullable().optional(),
-  effect: Effect.omit({ result: true }).optional(),
-  error: ErrorBody.optional(),
+/** How a VM was left when its machine stopped. The next restore clears these fields. */
+const StopNotes = z.object({
+  parked: Parked.optional(),
+  /** The VM went to sleep with a message unfinished. */
+  caught: z.boolean().optional(),
+  /** A drain or a loss stopped the VM, so it is to be woken even if it has no message. */
+  isWakeOwed: z.boolean().optional(),
+  /** The `ttl` of a sleeping VM counts from this time, on the wall clock. */
+  idleSinceMs: z.number().optional(),
 });
+export type StopNotes = z.infer<typeof StopNotes>;
+
+const StoppedVm = AnyVm.extend(StopNotes.shape);
+const AwakeVm = AnyVm.extend({ state: z.enum(['running', 'hibernating']), generation: Generation });
+const HibernatedVm = StoppedVm.extend({ state: z.literal('hibernated'), generation: Generation });
+const UnstartedVm = StoppedVm.extend({ state: z.enum(['starting', 'failed']) });
+const DeletedVm = StoppedVm.extend({
+  state: z.literal('deleted'),
+  /** What the VM had elsewhere on the bus has yet to be freed. */
+  isClearOwed: z.boolean().optional(),
+});
+
+export type AwakeVm = z.infer<typeof AwakeVm> & Partial<Record<keyof StopNotes, never>>;
+export type LiveVm = AwakeVm | z.infer<typeof HibernatedVm | typeof UnstartedVm>;
+export type VmData = LiveVm | z.infer<typeof DeletedVm>;
+const VmData: z.ZodType<VmData> = z.discriminatedUnion('state', [
+  AwakeVm,
+  HibernatedVm,
+  UnstartedVm,
+  DeletedVm,
+]);
+
+/** The other fields are those of the command's own result. The VM's view is added to a success when it is published. */
+const OwedResult = z.looseObject({ cause: Cause, error: ErrorBody.optional() });
 export type OwedResult = z.infer<typeof OwedResult>;
 
-/** One for each name that was ever addressed. It outlives the VMs of that name. */
+/** There is one record for each name that was ever addressed. It outlives the VMs of that name. */
 export const VmRecord = z.object({
   format: z.literal(1),
   name: Name,
   owner: z.string().nullable(),
-  /** Raised by every claim. */
+  /** Every claim raises the epoch. */
   epoch: z.int().min(0),
-  /** The latest command and message that are done with. */
+  /** The cursors: the latest command and the latest message that have been dealt with. */
   control: Position,
   inbox: Position,
   /** How far `inbox` has ever come. It is ahead only while a recovery replays. */
@@ -216,62 +195,9 @@ export const VmRecord = z.object({
 });
 export type VmRecord = z.infer<typeof VmRecord>;
 
-export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
-  format: z.literal(1),
-  options: Options,
-  agent,
-  family: z.string().optional(),
-  ...Provenance.shape,
-  /** The VMs that it was taken for. With these, it is deleted with its last fork. */
-  forks: z.array(Name).optional(),
-  takenBy: Position,
-  deletedBy: Position.nullable(),
-  /** It is deleted, and its options have been removed. */
-  isEmptied: z.boolean().optional(),
-});
-export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
-
-/** An entry of the index of forks. */
-export const ForkRecord = z.object({ format: z.literal(1), name: Name, uid: z.string(), parent: Parent });
-export type ForkRecord = z.infer<typeof ForkRecord>;
-
-const TemplateEntry = z.object({
-  version: z.int().min(1),
-  digest: Digest,
-  /** Sums up what it was made from. */
-  recipe: Digest,
-  options: Options,
-  agent: z.string().optional(),
-  ready: Readiness.optional(),
-  createdAt: z.iso.datetime().optional(),
-  /** A deleted version stays, so that its number is not used again and its VMs can be upgraded. */
-  deletedBy: Position.optional(),
-});
-export type TemplateEntry = z.infer<typeof TemplateEntry>;
-
-export const TemplateRecord = z.object({
-  format: z.literal(1),
-  name: Name,
-  /** Oldest first. */
-  versions: z.array(TemplateEntry),
-});
-export type TemplateRecord = z.infer<typeof TemplateRecord>;
-
-export const DeadLetter = z.object({
-  format: z.literal(1),
-  vm: z.string(),
-  uid: z.string().nullable(),
-  id: Name,
-  subject: z.string(),
-  headers: z.array(z.tuple([z.string(), z.string()])),
-  error: ErrorBody,
-  attempts: z.int(),
-  /** The subject that holds the message's bytes. */
-  body: z.string(),
-});
-export type DeadLetter = z.infer<typeof DeadLetter>;
-
-/** Leaves out the values of `env`, which may be secret. */
+/** The VM as clients see it. Leaves out the values of `env`, which may be secret. */
+export function viewOf(record: VmRecord & { vm: VmData }): Vm;
+export function viewOf(record: VmRecord): Vm | undefined;
 export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
   if (!vm) return undefined;
   const { uid, state, generation, createdAt, template, parent, error } = vm;
@@ -303,11 +229,13 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
   };
 }
 
-export function snapshotViewOf(record: SnapshotRecord): Snapshot {
-  return Snapshot.parse({ ...record, heldSecrets: heldSecretsOf(record) });
-}
-
-/** What stays of a deleted version. */
-export function emptiedVersion(entry: TemplateEntry): TemplateEntry {
-  return { ...entry, options: DEFAULT_OPTIONS, ready: undefined };
-}
+export { Cause } from './cause.js'; // SHIM
+export { StoredControlEntry } from './control-entry.js'; // SHIM
+export type { ControlEntry } from './control-entry.js'; // SHIM
+export { SnapshotRecord } from './snapshot.js'; // SHIM
+export { snapshotViewOf } from './snapshot.js'; // SHIM
+export { ForkRecord } from './fork.js'; // SHIM
+export { TemplateRecord } from './template.js'; // SHIM
+export { emptiedVersion } from './template.js'; // SHIM
+export type { TemplateEntry } from './template.js'; // SHIM
+export { DeadLetter } from './dead-letter.js'; // SHIM

@@ -1,15 +1,16 @@
-// `keepalive: auto`. Staying awake costs the time; going to sleep costs a capture and a wake.
-import { durationMs } from '../../schemas/values/duration.js';
+// Chooses how long an idle VM stays awake with `keepalive: auto`. It weighs idle time against a capture and a wake.
 import { NO_RHYTHM, type Rhythm, type VmData } from '../../schemas/records/vm.js';
+import { durationMs } from '../../schemas/values/duration.js';
 
 /** A capture and a wake keep a core busy and a sender waiting, so one second of them is worth this many idle ones. */
 const CYCLE_WEIGHT = 100;
 const KEPT_GAPS = 32;
-/** With fewer, the window is the cost of a cycle, which is never more than twice as dear as the best. */
+/** With fewer gaps, the window equals the cost of a cycle. That never costs more than twice the best window. */
 const FEWEST_GAPS = 8;
 /** A window must be longer than the gaps that it is to cover, which vary. */
 const MARGIN = 1.25;
-const [LEAST_MS, MOST_MS] = [1000, 900_000];
+const LEAST_MS = 1000;
+const MOST_MS = 900_000;
 
 export function keepaliveMs({ options, rhythm }: Pick<VmData, 'options' | 'rhythm'>): number {
   return options.keepalive === 'auto' ? autoKeepaliveMs(rhythm ?? NO_RHYTHM) : durationMs(options.keepalive);
@@ -28,7 +29,7 @@ export function autoKeepaliveMs(rhythm: Rhythm): number {
     .reduce((best, windowMs) => (costOf(windowMs) < costOf(best) ? windowMs : best), LEAST_MS);
 }
 
-/** In idle milliseconds. Until a capture has been measured, it is taken to last as long as a wake. */
+/** The cost of a capture and a wake, in idle milliseconds. Until a capture has been measured, it is taken to last as long as a wake. */
 export function cycleCostMs({ captureMs, wakeMs }: Pick<Rhythm, 'captureMs' | 'wakeMs'>): number {
   return CYCLE_WEIGHT * ((captureMs || wakeMs) + wakeMs);
 }

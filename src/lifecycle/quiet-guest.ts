@@ -21,7 +21,7 @@ export interface Usage {
 
 export interface Quiet {
   latest: Usage;
-  /** For how long the guest had done nothing by then. */
+  /** For how long the guest had done nothing when `latest` was read. */
   forMs: number;
 }
 

@@ -1,34 +1,34 @@
-// When timers fire.
+// Works out when an agent's timers fire.
 import { Cron } from 'croner';
-import type { TimerEntry } from '../../schemas/records/agent.js';
-import { durationMs } from '../../schemas/values/duration.js';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { LIMITS } from '../../schemas/limits.js';
+import type { TimerEntry } from '../../schemas/records/agent.js';
+import { durationMs } from '../../schemas/values/duration.js';
 import type { Schedule } from '../../schemas/values/timers.js';
 
 const LAST_MS = Date.UTC(9999, 0);
 
-export interface TimerOrder extends Pick<TimerEntry, 'key' | 'origin' | 'body' | 'contentType'> {
+export interface TimerRequest extends Pick<TimerEntry, 'key' | 'origin' | 'body' | 'contentType'> {
   schedule: Schedule;
 }
 
-/** A timer replaces the one with its key. A recurring one that is set as it stands keeps its rhythm. */
+/** A timer replaces the one with its key. A recurring timer that is set again with the same interval keeps its times. */
 export function withTimer(
   timers: TimerEntry[],
-  { schedule, ...order }: TimerOrder,
+  { schedule, ...request }: TimerRequest,
   nowMs: number,
 ): TimerEntry[] {
   const { every, cron, timezone } = schedule;
-  const standing = timers.find(({ key }) => key === order.key);
-  if (standing?.origin === order.origin) return timers;
-  const others = timers.filter((timer) => timer !== standing);
-  const isSameStep = every !== undefined && durationMs(standing?.every ?? 'never') === durationMs(every);
-  if (standing && isSameStep && (schedule.in ?? schedule.at) === undefined)
-    return [...others, { ...standing, body: order.body, contentType: order.contentType }];
+  const existing = timers.find(({ key }) => key === request.key);
+  if (existing?.origin === request.origin) return timers;
+  const others = timers.filter((timer) => timer !== existing);
+  const isSameStep = every !== undefined && durationMs(existing?.every ?? 'never') === durationMs(every);
+  if (existing && isSameStep && (schedule.in ?? schedule.at) === undefined)
+    return [...others, { ...existing, body: request.body, contentType: request.contentType }];
   if (others.length >= LIMITS.timers)
     throw new TorporError('queue_full', `A VM has at most ${LIMITS.timers} timers. Delete one first.`);
   const dueAt = new Date(firstDueMs(schedule, nowMs)).toISOString();
-  return [...others, { ...order, dueAt, every, cron, timezone, fired: 0 }];
+  return [...others, { ...request, dueAt, every, cron, timezone, fired: 0 }];
 }
 
 /** Times that were missed are passed over, so a long outage gives one message and not a flood. */
@@ -66,7 +66,7 @@ function firstDueMs({ in: delay, at, every, cron, timezone }: Schedule, nowMs: n
 function nextByCron(pattern: string, timezone = 'UTC', nowMs: number): number {
   try {
     const cron = new Cron(pattern, { timezone });
-    // In the hour that the end of summer time repeats, it gives times of the first round, which have passed.
+    // In the hour that the end of summer time repeats, croner gives times of the first round, which have passed.
     for (let fromMs = nowMs; ; fromMs += 60_000) {
       const dueMs = cron.nextRun(new Date(fromMs))?.getTime() ?? Infinity;
       if (dueMs > nowMs) return dueMs;

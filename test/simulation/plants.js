@@ -9,14 +9,11 @@ const actor = (file, ...rest) => edit(`hosts/worker/vm/${file}.ts`, ...rest);
 export const PLANTS = {
   'no epoch check': under(
     ['holdBack', 'holdBackAtStep'],
-    plant('oneOwner', actor('owned-record', 'this.#current.revision', 'undefined', 'put(this.name, value,')),
+    plant('oneOwner', actor('owned-record', 'this.current.revision', 'undefined', 'put(this.name, value,')),
   ),
   'no watchdog': under(
     ['partition', 'crash'],
-    plant(
-      'oneOwner',
-      actor('machine/compute', 'this.services.watchdog.guard(restore.generation.token)', 'null'),
-    ),
+    plant('oneOwner', actor('machine/machine', 'watchdog.guard(restore.generation.token)', 'null')),
   ),
   'takeover before the lease has ended': under(
     ['partition', 'crash'],
@@ -28,11 +25,11 @@ export const PLANTS = {
   ),
   "a dead owner's events dropped": under(
     ['crashAtStep'],
-    plant('completeRecord', actor('owned-record', 'true', 'false', '>; #owesOutbox =')),
+    plant('completeRecord', actor('owned-record', 'true', 'false', '{ #owesOutbox =')),
   ),
   'inbox trimmed behind the local snapshot': plant(
     'wholeSnapshots',
-    actor('machine/storing', 'vm?.stored.inbox', 'vm?.local.inbox'),
+    actor('machine/uploader', 'vm?.stored.inbox', 'vm?.local.inbox'),
   ),
   'no replay': plant(
     'noLostMessage',
@@ -46,18 +43,13 @@ export const PLANTS = {
   'a working agent counted as idle': plant(
     'noInterruptedWork',
     actor('actor', "'working'", "'parked'"),
-    actor('machine/capturing', 'isBusy && !force', 'false'),
+    actor('machine/capturer', 'isBusy && !force', 'false'),
   ),
   'an exec started again after a recovery': under(
     ['killMachine'],
     plant(
       'execsRunOnce',
-      actor(
-        'machine/compute',
-        "pending.kind === 'exec'",
-        'false',
-        '${error.message}`, ); const ended = pendingFailed(vm, interrupted.toJSON(), (pending) =>',
-      ),
+      actor('machine/machine', 'execsInterrupted(vm, why)', 'undefined'),
       actor(
         'commands/execs',
         'this.#watch(guest, exec)',
@@ -67,19 +59,19 @@ export const PLANTS = {
   ),
   'lost execs not reported': plant(
     'execsRunOnce',
-    edit('src/lifecycle/transitions/requests.ts', 'vm.unsavedExecs + 1', '0'),
+    edit('src/lifecycle/transitions/commands.ts', 'vm.unsavedExecs + 1', '0'),
   ),
   'a fork of an old snapshot': plant(
     'forksStandAlone',
-    actor('commands/take-snapshot', "compute.status !== 'none'", 'false'),
+    actor('commands/handlers/take-snapshot', "machine.status !== 'none'", 'false'),
   ),
   "a promotion over the parent's work": plant(
     'promotionsLoseNothing',
-    actor('commands/promote', '!isUnchangedSince(vm, fork.parent.digest)', 'false'),
+    actor('commands/handlers/promote', '!isUnchangedSince(vm, fork.parent.digest)', 'false'),
   ),
   'a rollback that keeps nothing': plant(
     'rollbacksAreExact',
-    actor('machine/keep-state', "compute.status !== 'none'", 'false'),
+    actor('machine/replacement', "machine.status !== 'none'", 'false'),
   ),
   'a signal that is never used up': plant(
     'signalsEndOneWait',
@@ -87,31 +79,27 @@ export const PLANTS = {
   ),
   'a time-out that overtakes a queued signal': plant(
     'signalsEndOneWait',
-    actor('agent-calls/waits', 'await this.control.hasSignal(key)', 'false'),
+    actor('agent-calls/waits', 'await this.deps.control().hasSignal(key)', 'false'),
   ),
   'a signal that wakes no VM': plant(
     'signalsEndOneWait',
-    edit('src/lifecycle/transitions/requests.ts', 'parked?.keys.includes(key)', 'false'),
+    edit('src/lifecycle/transitions/commands.ts', 'parked?.keys.includes(key)', 'false'),
   ),
   'no alarm for a VM that is let go': plant(
     'timersFireOnce',
-    actor('agent-calls/timers', 'this.dueMs', 'Infinity', 'Math.min('),
+    actor('agent-calls/timers', 'this.dueAtMs', 'Infinity', 'Math.min('),
   ),
   'a recurring timer that floods the inbox': plant(
     'timersFireOnce',
-    actor('agent-calls/timers', 'wasAnswered(record, last.position)', 'true'),
+    actor('agent-calls/timers', 'wasAnswered(value, last.position)', 'true'),
   ),
   'a delete that leaves the backlog': plant(
     'deletesAreFinal',
-    actor('commands/delete', 'inbox.refuseUpTo(upToSeq, error)', 'null'),
+    actor('commands/handlers/delete', 'messages.refuseUpTo(upToSeq, error)', 'null'),
   ),
   'a repeated command run again': plant(
     'idsWorkOnce',
-    actor(
-      'commands/commands',
-      "new Outcome(services.bus, 'result', ledger.name, cause).repeatIfSettled()",
-      'false',
-    ),
+    actor('commands/commands', 'bus.results.slot(record.name, cause).repeatIfSettled()', 'false'),
   ),
   'a repeated message delivered again': plant(
     'idsWorkOnce',

@@ -1,10 +1,10 @@
-import type { Facts } from '../../../src/lifecycle/next-step.js';
+import type { Observations } from '../../../src/lifecycle/next-step.js';
 
-/** When the agent last worked, and how much of its work no snapshot has. These set the timers. */
+/** Tracks when the agent last worked, and how much of its work no snapshot has. Evictions and checkpoints go by these. */
 export class Activity {
   activeAtMs = performance.now();
-  unsaved: Facts['unsaved'];
-  changedAtMs: Facts['changedAtMs'];
+  unsaved: Observations['unsaved'];
+  changedAtMs: Observations['changedAtMs'];
   #openWork: string[] = [];
   #diskWrites = 0;
   /** Some of the unsaved changes are a client's or a message's, and not only writes by a background process. */
@@ -17,7 +17,7 @@ export class Activity {
     this.captured();
   }
 
-  /** Keeps the VM awake. Reading does that too, so it counts as a change only with a message. */
+  /** Keeps the VM awake. Work that only reads does that too, so only work on messages counts as a change. */
   worked(messages = 0): void {
     this.activeAtMs = performance.now();
     if (messages > 0) this.changed(messages);
@@ -36,7 +36,7 @@ export class Activity {
     };
   }
 
-  /** Work that a capture caught goes on to change the VM. */
+  /** Notes work that is still open, as it can go on changing the VM after a capture. */
   stillWorking(): void {
     this.unsaved ??= { sinceMs: performance.now(), messages: 0 };
   }
@@ -53,7 +53,8 @@ export class Activity {
   }
 
   captured(): void {
-    this.unsaved = this.changedAtMs = undefined;
+    this.unsaved = undefined;
+    this.changedAtMs = undefined;
     this.#hasEndedWork = false;
   }
 }

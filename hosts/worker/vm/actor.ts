@@ -1,303 +1,307 @@
 import { TorporError } from '../../../schemas/errors.js';
-import type { ControlEntry, VmRecord } from '../../../schemas/records/vm.js';
-import type { Message } from '../../../src/bus/storage/messages.js';
+import type { ControlEntry } from '../../../schemas/records/control-entry.js';
+import type { VmRecord } from '../../../schemas/records/vm.js';
+import type { InboxLane } from '../../../src/bus/repositories/requests/inbox-lane.js';
+import type { Message } from '../../../src/bus/stored.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
-import { type Change, combine, liveVm } from '../../../src/lifecycle/transitions/change.js';
-import { type Facts, idleSinceMs, nextStep, type Step } from '../../../src/lifecycle/next-step.js';
-import { wasAnswered } from '../../../src/lifecycle/transitions/requests.js';
-import { parkedUntilMs, unplaced } from '../../../src/lifecycle/transitions/vm.js';
+import { idleSinceMs, nextStep, type Observations, type Step } from '../../../src/lifecycle/next-step.js';
+import { wasAnswered } from '../../../src/lifecycle/transitions/messages.js';
+import { unplaced } from '../../../src/lifecycle/transitions/vm.js';
 import { RENEWALS } from '../fleet/lease.js';
 import type { Services } from '../services.js';
-import { runCommand } from './commands/commands.js';
-import { expire, expiresAtMs, finishDelete } from './commands/delete.js';
-import { FencedError, type Ledger } from './owned-record.js';
-import { noteWork } from './open-work.js';
-import { makeParts, type Parts } from './parts.js';
-import { UnplacedError } from './machine/unplaced.js';
+import { AgentCalls } from './agent-calls/agent-calls.js';
+import { Commands } from './commands/commands.js';
+import { VmMachine } from './machine/machine.js';
+import type { Unplaced } from './machine/placement.js';
+import { Messages } from './messages/messages.js';
+import { Activity } from './activity.js';
+import { Doorbell } from './doorbell.js';
+import { hasOpenWork, noteWork } from './open-work.js';
+import { FencedError, type OwnedRecord } from './owned-record.js';
 
-/** Losses of the machine that are further apart than this are taken to be unrelated. */
-const STABLE_MS = 60_000;
+/** How an actor left its VM. `asleep` and `awake` are VMs that a stopping host still owns. */
+export type Ending = 'released' | 'moved' | 'asleep' | 'awake' | 'fenced';
 
 /** What is first in each lane. At `dueAtMs`, on the wall clock, a parked message is due or else the VM expires. */
-interface Due {
+interface Queued {
   command: ControlEntry | undefined;
   message: Message | undefined;
   dueAtMs: number;
 }
 
-/** `asleep` and `awake` are VMs that a stopping host still owns. */
-export type Ending = 'released' | 'moved' | 'asleep' | 'awake' | 'fenced';
-
-/** Owns one VM, from the claim until it sleeps with nothing left to do. All its changes come from one loop. */
+/**
+ * Owns one VM, from the claim until the VM sleeps with nothing left to do. It wires the four units together, and runs
+ * the one loop that calls them, one at a time.
+ */
 export class Actor {
   readonly ended: Promise<Ending>;
-  readonly #parts: Parts;
-  readonly #trouble = new Backoff();
-  #ending = false;
-  #lostAtMs = -Infinity;
-  readonly #losses = new Backoff();
-  #lookedAtMs = 0;
+  readonly #doorbell = new Doorbell();
+  readonly #activity = new Activity();
+  readonly #backoff = new Backoff();
+  readonly #inbox: InboxLane;
+  readonly #machine: VmMachine;
+  readonly #messages: Messages;
+  readonly #calls: AgentCalls;
+  readonly #commands: Commands;
+  #isEnding = false;
 
   constructor(
     private readonly services: Services,
-    ledger: Ledger,
+    private readonly record: OwnedRecord,
   ) {
-    this.#parts = makeParts(services, ledger);
+    this.#inbox = services.bus.inbox.lane(record.name);
+    // Each unit's type says which of these it may touch. A function stands in for a unit that is made later.
+    const shared = {
+      ...services,
+      record,
+      doorbell: this.#doorbell,
+      activity: this.#activity,
+      inbox: this.#inbox,
+    };
+    const machine = (this.#machine = new VmMachine({ ...shared, agent: () => this.#calls }));
+    const messages = (this.#messages = new Messages({ ...shared, machine, commands: () => this.#commands }));
+    const calls = (this.#calls = new AgentCalls({
+      ...shared,
+      machine,
+      messages,
+      control: () => this.#commands.lane,
+    }));
+    this.#commands = new Commands({
+      ...shared,
+      machine,
+      messages,
+      calls,
+      hasOpenWork: () => hasOpenWork({ ...shared, messages, calls }),
+    });
     this.ended = this.#run();
   }
 
   get status(): { record: VmRecord; unstoredSinceMs: number | undefined } {
-    return { record: this.#parts.ledger.record, unstoredSinceMs: this.#parts.storing.unstoredSinceMs };
+    return { record: this.record.value, unstoredSinceMs: this.#machine.uploader.unstoredSinceMs };
   }
 
-  /** Promises another look at both lanes. False if it is too late for that. */
+  /** Promises another look at both lanes. Returns false if the actor is ending, and so cannot. */
   nudge(): boolean {
-    if (this.#ending) return false;
-    const { lanes, alarm } = this.#parts;
-    lanes.control.nudge();
-    lanes.inbox.nudge();
-    alarm.ring();
+    if (this.#isEnding) return false;
+    this.#commands.lane.nudge();
+    this.#inbox.nudge();
+    this.#doorbell.ring();
     return true;
   }
 
-  readonly #onReconnect = (): void => {
-    this.#parts.lanes.control.rewind();
-    this.#parts.lanes.inbox.rewind();
-    this.#parts.alarm.ring();
+  readonly #rereadLanes = (): void => {
+    this.#commands.lane.rewind();
+    this.#inbox.rewind();
+    this.#doorbell.ring();
   };
 
   readonly #onStop = (): void => {
-    // Whatever failed before gets one more try.
-    this.#parts.capturing.backoff.reset();
-    this.#parts.storing.backoff.reset();
-    this.#parts.alarm.ring();
+    this.#machine.retryNow();
+    this.#doorbell.ring();
   };
 
   async #run(): Promise<Ending> {
     const { bus, snapshots, stopping, exiting } = this.services;
-    const { ledger, execs, placement } = this.#parts;
-    bus.on('reconnect', this.#onReconnect);
+    bus.on('reconnect', this.#rereadLanes);
     for (const signal of [stopping, exiting]) signal.addEventListener('abort', this.#onStop);
-    snapshots.rouse(ledger.name);
+    snapshots.rouse(this.record.name);
     try {
       const ending = await this.#loop();
-      if (ending !== 'awake' && ending !== 'asleep') snapshots.rest(ledger.name);
+      if (ending !== 'awake' && ending !== 'asleep') snapshots.rest(this.record.name);
       return ending;
     } finally {
-      this.#ending = true;
-      execs.close();
-      placement.leave();
-      bus.off('reconnect', this.#onReconnect);
+      this.#isEnding = true;
+      this.#commands.close();
+      this.#machine.placement.leave();
+      bus.off('reconnect', this.#rereadLanes);
       for (const signal of [stopping, exiting]) signal.removeEventListener('abort', this.#onStop);
     }
   }
 
   async #loop(): Promise<Ending> {
     const { bus, log, exiting } = this.services;
-    const { ledger, compute, alarm } = this.#parts;
-    for (let begun = false; ;) {
+    for (let hasBegun = false; ;) {
       try {
         bus.closed.throwIfAborted();
-        if (!begun) await this.#begin();
-        begun = true;
-        const ending = await this.#turn();
+        if (!hasBegun) await this.#begin();
+        hasBegun = true;
+        await this.#advanceUnits();
+        const ending = await this.#takeNextStep();
         if (ending) return ending;
-        this.#trouble.reset();
+        this.#backoff.reset();
       } catch (error) {
         if (error instanceof FencedError) return await this.#standDown(error);
-        if (bus.closed.aborted || exiting.aborted) return compute.guest ? 'awake' : 'asleep';
-        log.error({ err: error, vm: ledger.name }, 'A step failed, and will be tried again.');
-        this.#ending = false;
-        this.#trouble.fail(performance.now());
-        this.#onReconnect();
-        alarm.reset();
-        await alarm.wait(this.#trouble.readyAtMs);
+        if (bus.closed.aborted || exiting.aborted) return this.#machine.guest ? 'awake' : 'asleep';
+        log.error({ err: error, vm: this.record.name }, 'A step failed, and will be tried again.');
+        this.#isEnding = false;
+        this.#backoff.fail(performance.now());
+        this.#rereadLanes();
+        this.#doorbell.reset();
+        await this.#doorbell.wait(this.#backoff.readyAtMs);
       }
     }
   }
 
   /** Takes up what the last owner left. */
   async #begin(): Promise<void> {
-    const { compute, inbox, timers } = this.#parts;
-    await timers.load();
-    await compute.adopt();
-    await inbox.countStandingReply();
-    await compute.loseUnstored();
+    await this.#calls.timers.load();
+    await this.#machine.adopt();
+    await this.#messages.countStandingReply();
+    await this.#machine.loseUnstored();
   }
 
-  /** Takes in what has happened, and does the one thing that is next. */
-  async #turn(): Promise<Ending | undefined> {
-    const { ledger, alarm, inbox, execs, storing, timers, waits, calls, compute, placement } = this.#parts;
-    alarm.reset();
-    await finishDelete(this.services, this.#parts);
-    await ledger.publish();
-    await noteWork(this.#parts);
-    await storing.advance();
-    await inbox.advance();
-    await execs.advance();
-    await timers.advance();
-    await waits.advance();
-    await calls.advance();
-    await noteWork(this.#parts);
-    const [command, head] = await Promise.all([this.#parts.lanes.control.peek(), inbox.peek()]);
-    const vm = liveVm(ledger.record);
-    const parkedMs = head ? Math.max(vm ? parkedUntilMs(vm, head.position) : 0, inbox.heldUpUntilMs) : 0;
-    const isParked = parkedMs > Date.now();
-    const message = isParked ? undefined : head;
-    const deleteAtMs = vm?.deleteAtMs ?? Infinity;
-    const dueAtMs = Math.min(deleteAtMs, isParked ? parkedMs : expiresAtMs(this.#parts));
-    const facts = {
-      ...this.#facts(command, message),
-      expired: !isParked && Date.now() >= dueAtMs,
-      overdue: Date.now() >= deleteAtMs,
-      squeezed: false,
+  /** Has each unit take in what has happened since the last step. */
+  async #advanceUnits(): Promise<void> {
+    const work = {
+      record: this.record,
+      activity: this.#activity,
+      messages: this.#messages,
+      calls: this.#calls,
     };
-    if (vm && compute.guest) facts.squeezed = this.services.room.report(ledger.name, idleSinceMs(vm, facts));
-    const step = nextStep(ledger.record, facts);
-    // Room that it has been given, or its place in the queue, is only for a VM that is about to start.
-    if (!compute.guest && !['command', 'message', 'wake'].includes(step.do)) placement.leave();
-    try {
-      return await this.#take(step, { command, message, dueAtMs });
-    } catch (error) {
-      if (!(error instanceof UnplacedError)) throw error;
-      return this.#findPlace(error);
-    }
+    this.#doorbell.reset();
+    await this.#commands.finishDelete();
+    await this.record.publish();
+    await noteWork(work);
+    await this.#machine.advance();
+    await this.#messages.advance();
+    await this.#commands.advance();
+    await this.#calls.advance();
+    await noteWork(work);
   }
 
-  async #findPlace({ plan }: UnplacedError): Promise<Ending | undefined> {
-    const { ledger, alarm } = this.#parts;
-    if (plan.do === 'move') return this.#letGo(plan.host, 0);
-    const vm = liveVm(ledger.record);
-    const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
-    if (change) await ledger.commit(change);
-    await alarm.wait(performance.now() + this.services.leaseMs / RENEWALS);
-    return undefined;
+  async #takeNextStep(): Promise<Ending | undefined> {
+    const [command, head] = await Promise.all([this.#commands.lane.peek(), this.#messages.peek()]);
+    const vm = this.record.liveVm;
+    const messageAtMs = head ? this.#messages.dueAtMs(head) : 0;
+    const isParked = messageAtMs > Date.now();
+    const deleteAtMs = vm?.deleteAtMs ?? Infinity;
+    const dueAtMs = Math.min(deleteAtMs, isParked ? messageAtMs : this.#commands.expiresAtMs);
+    const queued = { command, message: isParked ? undefined : head, dueAtMs };
+    const observed = this.#observe(queued, !isParked && Date.now() >= dueAtMs, Date.now() >= deleteAtMs);
+    if (vm && this.#machine.guest)
+      observed.mustEvict = this.services.room.report(this.record.name, idleSinceMs(vm, observed));
+    const step = nextStep(this.record.value, observed);
+    // Only a VM that is about to start keeps the memory that it has been given, or its place in the queue.
+    if (!this.#machine.guest && !['command', 'message', 'wake'].includes(step.do))
+      this.#machine.placement.leave();
+    const outcome = await this.#take(step, queued, observed.nowMs);
+    return typeof outcome === 'object' ? this.#findPlace(outcome) : outcome;
   }
 
-  #facts(
-    command: ControlEntry | undefined,
-    message: Message | undefined,
-  ): Omit<Facts, 'expired' | 'overdue' | 'squeezed'> {
-    const { ledger, compute, capturing, storing, inbox, activity, calls } = this.#parts;
+  #observe({ command, message }: Queued, expired: boolean, overdue: boolean): Observations {
     const { stopping, exiting, drainByMs } = this.services;
-    const nowMs = (this.#lookedAtMs = performance.now());
-    const busyTurn = inbox.awaitsCapture ? 'answered' : calls.parked ? 'parked' : 'working';
+    const { held, sleepAsked } = this.#calls.status;
+    const { activeAtMs, unsaved, changedAtMs } = this.#activity;
+    const nowMs = performance.now();
+    const busyTurn = this.#messages.awaitsCapture ? 'answered' : this.#calls.parked ? 'parked' : 'working';
     return {
+      ...this.#machine.observe(),
       nowMs,
       command: command?.command.subject,
-      replaying: message !== undefined && wasAnswered(ledger.record, message.position),
+      replaying: message !== undefined && wasAnswered(this.record.value, message.position),
       messageSeq: message?.position.seq,
-      machine: compute.status,
-      turn: inbox.turn ? busyTurn : 'none',
-      held: calls.status.held || nowMs < capturing.reprievedUntilMs,
-      sleepAsked: calls.status.sleepAsked,
-      activeAtMs: activity.activeAtMs,
-      unsaved: activity.unsaved,
-      changedAtMs: activity.changedAtMs,
-      restedAtMs: capturing.restedAtMs,
-      restoreAtMs: Math.max(compute.backoff.readyAtMs, this.#losses.readyAtMs),
-      captureAtMs: capturing.backoff.readyAtMs,
-      storing: storing.status,
+      turn: this.#messages.turn ? busyTurn : 'none',
+      held: held || nowMs < this.#machine.capturer.busyUntilMs,
+      sleepAsked,
+      activeAtMs,
+      unsaved,
+      changedAtMs,
       drainByMs: stopping.aborted ? drainByMs() : undefined,
-      mayLeave: exiting.aborted,
+      isExiting: exiting.aborted,
+      mustEvict: false,
+      expired,
+      overdue,
     };
   }
 
-  async #take(step: Step, { command, message, dueAtMs }: Due): Promise<Ending | undefined> {
-    const { ledger, alarm, compute, capturing, inbox, calls } = this.#parts;
-    // These have recorded their failure, and have a back-off of their own.
-    const recorded = (error: unknown): void => {
-      ledger.rethrowIfFatal(error);
+  async #take(step: Step, queued: Queued, observedAtMs: number): Promise<Ending | Unplaced | undefined> {
+    const { command, message, dueAtMs } = queued;
+    const machine = this.#machine;
+    // A wake or a capture that fails has recorded its error, and has a back-off of its own.
+    const ignoreRecorded = (error: unknown): undefined => {
+      this.record.rethrowIfFatal(error);
       if (!(error instanceof TorporError)) throw error;
     };
     switch (step.do) {
       case 'recover': {
-        const isBlameless = calls.parked !== undefined || (await compute.isLostToHost());
-        await compute.recordLoss(combine(inbox.blameTurn(isBlameless), this.#countLoss()));
-        return undefined;
+        const isBlameless = this.#calls.parked !== undefined || (await machine.isLostToHost());
+        await machine.recover(this.#messages.blameTurn(isBlameless));
+        break;
       }
       case 'command':
-        if (command) await runCommand(this.services, this.#parts, command);
-        break;
+        return command && this.#commands.run(command);
       case 'message':
-        if (message) await inbox.work(message);
-        break;
+        return message && this.#messages.work(message);
       case 'wake':
-        await compute.wake().catch(recorded);
-        break;
+        return machine.wake().catch(ignoreRecorded);
       case 'checkpoint':
-      case 'quietCheckpoint':
-        await capturing.checkpoint({ isQuiet: step.do === 'quietCheckpoint' }).catch(recorded);
+      case 'quietCheckpoint': {
+        const isQuiet = step.do === 'quietCheckpoint';
+        await this.#messages
+          .captureWith(() => machine.capturer.checkpoint({ isQuiet }))
+          .catch(ignoreRecorded);
         break;
+      }
       case 'evict':
-        await capturing.evict(step.reason, { force: step.reason === 'shutdown' }).catch(recorded);
+        await machine.capturer
+          .evict(step.reason, { force: step.reason === 'shutdown' })
+          .catch(ignoreRecorded);
         break;
-      case 'wait':
-        await alarm.wait(Math.min(step.untilMs, this.#nextLookMs(dueAtMs)));
+      case 'wait': {
+        const wallMs = Math.min(this.services.stopping.aborted ? Infinity : dueAtMs, this.#calls.dueAtMs);
+        const monotonicMs = performance.now() + wallMs - Date.now();
+        await this.#doorbell.wait(Math.min(step.untilMs, machine.dueAtMs(observedAtMs), monotonicMs));
         break;
+      }
       case 'leave':
-        return compute.guest ? 'awake' : 'asleep';
+        return machine.guest ? 'awake' : 'asleep';
       case 'expire':
-        await expire(this.services, this.#parts);
+        await this.#commands.expire();
         break;
       case 'release':
         // A nudge since the lanes were read was a promise to read them again.
-        return alarm.rung ? undefined : this.#letGo(null, dueAtMs);
+        return this.#doorbell.rung ? undefined : this.#letGo(null, dueAtMs);
       case 'handOver':
         return this.#letGo(null, 0);
     }
     return undefined;
   }
 
-  /** When some part has work again, whatever the step. */
-  #nextLookMs(dueAtMs: number): number {
-    const { storing, capturing, timers, calls } = this.#parts;
-    const nowMs = performance.now();
-    const timerMs = this.services.stopping.aborted ? Infinity : Math.min(timers.dueMs, dueAtMs);
-    return Math.min(
-      storing.status === 'failing' ? storing.backoff.readyAtMs : Infinity,
-      capturing.reprievedUntilMs > this.#lookedAtMs ? capturing.reprievedUntilMs : Infinity,
-      nowMs + Math.min(timerMs, calls.dueMs) - Date.now(),
-    );
+  /** Moves the VM to the host that has taken it, or else waits a while for room. */
+  async #findPlace(plan: Unplaced): Promise<Ending | undefined> {
+    if (plan.do === 'move') return this.#letGo(plan.host, 0);
+    const vm = this.record.liveVm;
+    const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
+    if (change) await this.record.commit(change);
+    await this.#doorbell.wait(performance.now() + this.services.leaseMs / RENEWALS);
+    return undefined;
   }
 
-  /** A VM that was lost is brought back without waiting for work. One that keeps dying waits for it, and ever longer. */
-  #countLoss(): Change {
-    const nowMs = performance.now();
-    const isWakeOwed = nowMs - this.#lostAtMs > STABLE_MS;
-    if (isWakeOwed) this.#losses.reset();
-    else this.#losses.fail(nowMs);
-    this.#lostAtMs = nowMs;
-    return { vm: { isWakeOwed } };
-  }
-
-  /** The alarm is left first, so that some host looks at the VM by `atMs` whatever happens to this one. */
+  /** A wake-up is stored first, so that some host looks at the VM by `atMs` whatever happens to this one. */
   async #letGo(owner: string | null, atMs: number): Promise<Ending> {
-    const { ledger, timers } = this.#parts;
-    this.#ending = true;
-    await this.services.step('release:decided', ledger.name);
-    await timers.leaveAlarm(atMs);
-    if (owner === null && atMs === Infinity && (await this.#isUnused())) await ledger.remove();
-    else await ledger.release(owner, { vm: { unplaced: undefined } });
+    this.#isEnding = true;
+    await this.services.step('release:decided', this.record.name);
+    await this.#calls.timers.storeWakeUp(atMs);
+    if (owner === null && atMs === Infinity && (await this.#isUnused())) await this.record.remove();
+    else await this.record.release(owner);
     return owner === null ? 'released' : 'moved';
   }
 
-  /** The name never had a VM, and no message is left that its record's cursor would have to pass over. */
+  /** True if the name never had a VM, and no message is left that its record's cursor would have to pass over. */
   async #isUnused(): Promise<boolean> {
-    const { ledger, lanes } = this.#parts;
-    return ledger.record.vm === null && (await lanes.inbox.all().next()).done === true;
+    return this.record.value.vm === null && (await this.#inbox.all().next()).done === true;
   }
 
   async #standDown(error: FencedError): Promise<Ending> {
-    const { ledger, compute } = this.#parts;
     const { log } = this.services;
-    this.#ending = true;
+    const vm = this.record.name;
+    this.#isEnding = true;
     log.error(
-      { vm: ledger.name },
+      { vm },
       `${error.message} Its machine here is stopped. Another host has taken it, or the bus has lost writes.`,
     );
-    await compute.kill().catch((cause: unknown) => {
-      log.error({ err: cause, vm: ledger.name }, 'The machine could not be stopped.');
+    await this.#machine.kill().catch((cause: unknown) => {
+      log.error({ err: cause, vm }, 'The machine could not be stopped.');
     });
     return 'fenced';
   }

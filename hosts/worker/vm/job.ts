@@ -1,26 +1,16 @@
-import type { Alarm } from './alarm.js';
+import type { Doorbell } from './doorbell.js';
 
-type JobOutcome<T> = { ok: true; value: T } | { ok: false; error: unknown };
-
-/** Work beside an actor's loop. It changes nothing itself: the loop finds its outcome and acts on it. */
+/** Work that runs beside an actor's loop. It changes nothing itself: it rings, and the loop acts on its result. */
 export class Job<T> {
-  readonly settled: Promise<JobOutcome<T>>;
-  #outcome: JobOutcome<T> | undefined;
+  readonly settled: Promise<PromiseSettledResult<T>>;
+  /** Undefined until the work has ended. */
+  result: PromiseSettledResult<T> | undefined;
 
-  constructor(work: Promise<T>, alarm: Alarm) {
-    this.settled = work
-      .then<JobOutcome<T>, JobOutcome<T>>(
-        (value) => ({ ok: true, value }),
-        (error: unknown) => ({ ok: false, error }),
-      )
-      .then((outcome) => {
-        this.#outcome = outcome;
-        alarm.ring();
-        return outcome;
-      });
-  }
-
-  get outcome(): JobOutcome<T> | undefined {
-    return this.#outcome;
+  constructor(work: Promise<T>, doorbell: Doorbell) {
+    this.settled = Promise.allSettled([work]).then(([result]) => {
+      this.result = result;
+      doorbell.ring();
+      return result;
+    });
   }
 }

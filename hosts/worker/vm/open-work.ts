@@ -1,27 +1,36 @@
 // The work in progress that can change a VM. Checkpoints and promotions both go by it.
-import { liveVm } from '../../../src/lifecycle/transitions/change.js';
-import { changingExecs } from '../../../src/lifecycle/transitions/vm.js';
-import type { Parts } from './parts.js';
+import { changingExecs } from '../../../src/lifecycle/transitions/commands.js';
+import { workBegan } from '../../../src/lifecycle/transitions/unchanged.js';
+import type { AgentCalls } from './agent-calls/agent-calls.js';
+import type { Messages } from './messages/messages.js';
+import type { Activity } from './activity.js';
+import type { OwnedRecord } from './owned-record.js';
+
+interface OpenWorkDeps {
+  record: OwnedRecord;
+  activity: Activity;
+  messages: Pick<Messages, 'turn'>;
+  calls: Pick<AgentCalls, 'parked' | 'status'>;
+}
 
 /** A message that waits for a signal counts, also in a VM that sleeps. */
-export function hasOpenWork(parts: Parts): boolean {
-  return parts.inbox.turn !== undefined || parts.ledger.vm.caught === true || runningWork(parts).length > 0;
+export function hasOpenWork(deps: OpenWorkDeps): boolean {
+  return deps.messages.turn !== undefined || deps.record.vm.caught === true || runningWork(deps).length > 0;
 }
 
 /** Call before any work is settled, so that a crash cannot leave an answer from a VM that counts as unchanged. */
-export async function noteWork(parts: Parts): Promise<void> {
-  const { ledger, activity, calls } = parts;
-  const vm = liveVm(ledger.record);
-  if (!vm) return;
-  activity.look(runningWork(parts), calls.status.diskWrites);
-  if (vm.unchangedSince && hasOpenWork(parts)) await ledger.commit({ vm: { unchangedSince: undefined } });
+export async function noteWork(deps: OpenWorkDeps): Promise<void> {
+  const { record, activity, calls } = deps;
+  if (!record.liveVm) return;
+  activity.look(runningWork(deps), calls.status.diskWrites);
+  if (record.vm.unchangedSince && hasOpenWork(deps)) await record.commit(workBegan());
 }
 
-/** A key for each piece. */
-function runningWork({ ledger, inbox, calls }: Parts): string[] {
+/** Gives a key for each exec, message and hold that is at work now. */
+function runningWork({ record, messages, calls }: OpenWorkDeps): string[] {
   return [
-    ...changingExecs(ledger.vm).map(({ cause }) => `exec ${cause.id}`),
-    ...(inbox.turn && !calls.parked ? [`message ${inbox.turn.key}`] : []),
+    ...changingExecs(record.vm).map(({ cause }) => `exec ${cause.id}`),
+    ...(messages.turn && !calls.parked ? [`message ${messages.turn.key}`] : []),
     ...(calls.status.held ? ['hold'] : []),
   ];
 }

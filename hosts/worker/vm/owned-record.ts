@@ -1,45 +1,39 @@
-import { type VmData, type VmRecord, viewOf } from '../../../schemas/records/vm.js';
-import { publishEvent } from '../../../src/bus/repositories/events.js';
-import { Outcome } from '../../../src/bus/repositories/outcomes.js';
-import { indexOwner } from '../../../src/bus/repositories/owners.js';
-import { type Revised, vmTable } from '../../../src/bus/storage/table.js';
-import {
-  applyChange,
-  type Change,
-  claim,
-  combine,
-  liveVm,
-} from '../../../src/lifecycle/transitions/change.js';
+import type { PublishedResult } from '../../../schemas/commands/table.js';
+import { type LiveVm, viewOf, type VmRecord } from '../../../schemas/records/vm.js';
+import type { Bus } from '../../../src/bus/bus.js';
+import type { Revised } from '../../../src/bus/stored.js';
+import { applyChange, type Change, claim, liveVm } from '../../../src/lifecycle/transitions/change.js';
+import { released } from '../../../src/lifecycle/transitions/vm.js';
 import type { Services } from '../services.js';
-import { UnplacedError } from './machine/unplaced.js';
 
 /** Someone else has written the record. This host may commit nothing more for the VM. */
 export class FencedError extends Error {}
 
-/** The owner's hold on one record. Every change is a compare-and-set against the revision that it last wrote. */
-export class Ledger {
-  #current: Revised<VmRecord>;
+type OwnedRecordDeps = Pick<Services, 'step'> & {
+  bus: Pick<Bus, 'closed' | 'events' | 'owners' | 'results' | 'vms'>;
+};
+
+/** The record of a VM that this host owns. Every change is a compare-and-set against the revision that it last wrote. */
+export class OwnedRecord {
   #owesOutbox = true;
 
   private constructor(
-    private readonly services: Services,
-    current: Revised<VmRecord>,
+    private readonly deps: OwnedRecordDeps,
+    private current: Revised<VmRecord>,
     private readonly removeFromIndex: () => Promise<void>,
-  ) {
-    this.#current = current;
-  }
+  ) {}
 
-  /** Gives another host's id if that is the owner, or with `prefersCached` if the VM slept there. */
+  /** Gives another host's id instead if that host is the owner, or with `prefersCached` if the VM last ran there. */
   static async claim(
-    services: Services,
+    deps: OwnedRecordDeps & Pick<Services, 'hostId' | 'peers'>,
     name: string,
     { prefersCached }: { prefersCached: boolean },
-  ): Promise<Ledger | string> {
-    const { bus, hostId, peers } = services;
-    const records = vmTable(bus);
+  ): Promise<OwnedRecord | string> {
+    const { bus, hostId, peers } = deps;
+
     let removeFromIndex: (() => Promise<void>) | undefined;
     for (;;) {
-      const found = await records.get(name);
+      const found = await bus.vms.get(name);
       const { owner = null, vm } = found?.value ?? {};
       const cached =
         prefersCached && owner === null && peers.isServing(vm?.lastHost ?? '') ? vm?.lastHost : undefined;
@@ -49,25 +43,30 @@ export class Ledger {
         return other;
       }
       const value = claim(found?.value, name, hostId);
-      removeFromIndex ??= await indexOwner(bus, hostId, name);
-      const revision = await records.put(name, value, found?.revision ?? 0);
+      removeFromIndex ??= await bus.owners.add(hostId, name);
+      const revision = await bus.vms.put(name, value, found?.revision ?? 0);
       if (revision === undefined) continue;
-      await services.step('claim:recorded', name);
-      return new Ledger(services, { value, revision }, removeFromIndex);
+      await deps.step('claim:recorded', name);
+      return new OwnedRecord(deps, { value, revision }, removeFromIndex);
     }
   }
 
-  get record(): VmRecord {
-    return this.#current.value;
+  get value(): VmRecord {
+    return this.current.value;
   }
 
   get name(): string {
-    return this.record.name;
+    return this.value.name;
   }
 
-  /** The VM, where the caller knows that there is one. */
-  get vm(): VmData {
-    const vm = liveVm(this.record);
+  /** Undefined if the name has no VM, or only a deleted one. */
+  get liveVm(): LiveVm | undefined {
+    return liveVm(this.value);
+  }
+
+  /** The VM, for a caller that knows that there is one. */
+  get vm(): LiveVm {
+    const vm = this.liveVm;
     if (!vm) throw new Error(`${this.name} has no VM.`);
     return vm;
   }
@@ -77,53 +76,55 @@ export class Ledger {
     await this.publish();
   }
 
-  /** Half of a commit, for when something must happen before anyone is told. */
+  /** The first half of `commit`, for when something must happen before the events and results are published. */
   async write(change: Change): Promise<void> {
     await this.publish();
-    const value = applyChange(this.record, change, new Date());
-    const revision = await vmTable(this.services.bus).put(this.name, value, this.#current.revision);
+    const value = applyChange(this.value, change, new Date());
+    const revision = await this.deps.bus.vms.put(this.name, value, this.current.revision);
     if (revision === undefined) throw new FencedError(`The record of ${this.name} changed under its owner.`);
-    this.#current = { value, revision };
+    this.current = { value, revision };
     this.#owesOutbox = true;
   }
 
-  /** Events first, so that whoever has a result can find them. */
+  /** Publishes the record's outbox. Events go first, so that whoever has a result can find them. */
   async publish(): Promise<void> {
     if (!this.#owesOutbox) return;
-    const { bus } = this.services;
-    const { events, results } = this.record.outbox;
-    for (const event of events) await publishEvent(bus, event);
-    for (const { cause, error, ...more } of results) {
-      const outcome = new Outcome(bus, 'result', this.name, cause);
-      await outcome.settleJson(error ? { ok: false, error } : { ok: true, vm: viewOf(this.record), ...more });
+    const { bus } = this.deps;
+    const { events, results } = this.value.outbox;
+    for (const event of events) await bus.events.publish(event);
+    for (const { cause, error, ...fields } of results) {
+      const result = error ? { ok: false, error } : { ok: true, vm: viewOf(this.value), ...fields };
+      // `succeeded` has checked the fields against the command's declaration.
+      await bus.results.slot(this.name, cause).settleJson(result as PublishedResult);
     }
     this.#owesOutbox = false;
   }
 
-  /** For a write beside the record: if this passes after it, any later owner will see that write. */
+  /** Call after a write to something other than the record. If the check passes, any later owner will see that write. */
   async assertOwner(): Promise<void> {
-    const { epoch } = (await vmTable(this.services.bus).get(this.name))?.value ?? {};
-    if (epoch !== this.record.epoch) throw new FencedError(`${this.name} has a new owner.`);
+    const { epoch } = (await this.deps.bus.vms.get(this.name))?.value ?? {};
+    if (epoch !== this.value.epoch) throw new FencedError(`${this.name} has a new owner.`);
   }
 
-  /** To another host, or to none. */
-  async release(owner: string | null, alsoCommit: Change = {}): Promise<void> {
-    if (owner !== null) await indexOwner(this.services.bus, owner, this.name);
-    await this.write(combine(alsoCommit, { record: { owner } }));
-    await this.services.step('release:recorded', this.name);
+  /** Hands the VM to another host, or with null to none. */
+  async release(owner: string | null): Promise<void> {
+    if (owner !== null) await this.deps.bus.owners.add(owner, this.name);
+    await this.write(released(owner));
+    await this.deps.step('release:recorded', this.name);
     await this.removeFromIndex();
   }
 
   /** Lets go of a name that never had a VM, and leaves no record of it. */
   async remove(): Promise<void> {
     await this.publish();
-    await vmTable(this.services.bus).purge(this.name, this.#current.revision);
+    await this.deps.bus.vms.purge(this.name, this.current.revision);
     await this.removeFromIndex();
   }
 
-  /** Throws what no handler may turn into a result: it is for the actor's loop. */
+  /** Rethrows an error that must end the actor's loop, and that no handler may turn into a result. */
   rethrowIfFatal(error: unknown): void {
-    if (error instanceof FencedError || error instanceof UnplacedError || this.services.bus.closed.aborted)
-      throw error;
+    if (error instanceof FencedError || this.deps.bus.closed.aborted) throw error;
   }
 }
+
+export { OwnedRecord as Ledger }; // SHIM

@@ -1,21 +1,21 @@
 // A secret that a VM once had may still be in its memory, and so in its snapshots and its forks.
 import { TorporError } from '../../../schemas/errors.js';
-import type { Options } from '../../../schemas/values/options.js';
 import { heldSecretsOf } from '../../../schemas/records/provenance.js';
 import type { VmData } from '../../../schemas/records/vm.js';
-import type { Origin } from '../transitions/options.js';
+import type { Options } from '../../../schemas/values/options.js';
+import type { Origin } from '../origin.js';
 
 export function secretsInMemory(origin: Origin): string[] {
   return origin.holdsNoSecrets ? [] : heldSecretsOf(origin);
 }
 
-/** For a VM that has these options, and memory that holds `held`. */
+/** Those of the secrets in memory, `held`, that the options no longer name. */
 export function formerSecretsAmong(held: string[], { secrets = [] }: Partial<Options>): string[] | undefined {
   const former = held.filter((name) => !secrets.includes(name));
   return former.length > 0 ? former : undefined;
 }
 
-/** True if the fork must be booted from the snapshot's disk to be rid of a secret. Refuses one that cannot be. */
+/** True if the fork must be booted from the snapshot's disk to be rid of a secret. Refuses a fork that must and may not be. */
 export function mustLeaveMemory(origin: Origin, given: Partial<Options>, filesOnly = false): boolean {
   const dropped = given.secrets && formerSecretsAmong(secretsInMemory(origin), given);
   if (!dropped) return false;

@@ -1,90 +1,86 @@
-// Which VMs have a host's memory, which wait for it, and which must sleep to make room.
-
-interface Tenant {
+interface Reservation {
   memoryMib: number;
   isAdmitted: boolean;
-  /** While it could be evicted. */
+  /** Set while the VM could be evicted. */
   idleSinceMs?: number | undefined;
-  isSqueezed?: boolean;
-  /** Tells its actor of a change. A VM that another host has only offered has none yet. */
-  ring: (() => void) | undefined;
+  mustEvict?: boolean;
+  /** Tells the VM's actor of a change. A VM that another host has only offered has no actor yet. */
+  onChange: (() => void) | undefined;
 }
 
-export class Room {
-  /** Those that wait are admitted in this order. */
-  readonly #tenants = new Map<string, Tenant>();
+/** Decides which VMs have a host's memory, which wait for it, and which must sleep to make room. */
+export class MemoryAdmission {
+  /** Waiting VMs are admitted in the order of this map. */
+  readonly #reservations = new Map<string, Reservation>();
 
   constructor(readonly totalMib: number) {}
 
-  /** What is left once those that are next have theirs. */
+  /** The memory that is free, and that idle VMs hold, once the VMs that are next have theirs. */
   get spare(): { freeMib: number; idleMib: number } {
     const freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted) - sumOf(this.#next);
     return { freeMib: Math.max(freeMib, 0), idleMib: Math.max(this.#sum(isIdle) + Math.min(freeMib, 0), 0) };
   }
 
-  /** Admits it, or gives it a place in the queue. Says when it will have room: `soon` needs only idle VMs to go. */
-  ask(vm: string, memoryMib: number, ring?: () => void): 'now' | 'soon' | 'ever' {
-    const known = this.#tenants.get(vm);
-    const tenant = known ?? { memoryMib, isAdmitted: false, ring };
-    // It is told by the answer.
-    const kept = ring ?? tenant.ring;
-    Object.assign(tenant, {
-      memoryMib,
-      isAdmitted: tenant.isAdmitted && memoryMib <= tenant.memoryMib,
-      ring: undefined,
-    });
-    this.#tenants.set(vm, tenant);
+  /** Admits the VM or queues it, and says when it will have room. `soon` means that only idle VMs need to go. */
+  ask(vm: string, memoryMib: number, onChange?: () => void): 'now' | 'soon' | 'ever' {
+    const reservation = this.#reservations.get(vm) ?? { memoryMib, isAdmitted: false, onChange };
+    const listener = onChange ?? reservation.onChange;
+    reservation.isAdmitted &&= memoryMib <= reservation.memoryMib;
+    reservation.memoryMib = memoryMib;
+    // The caller learns of an admission now from the return value.
+    reservation.onChange = undefined;
+    this.#reservations.set(vm, reservation);
     this.#admit();
-    tenant.ring = kept;
-    if (tenant.isAdmitted) return 'now';
-    return this.#next.includes(tenant) ? 'soon' : 'ever';
+    reservation.onChange = listener;
+    if (reservation.isAdmitted) return 'now';
+    return this.#next.includes(reservation) ? 'soon' : 'ever';
   }
 
-  /** For a machine that runs already, and has the memory whether or not there is room. */
-  occupy(vm: string, memoryMib: number, ring: () => void): void {
-    this.#tenants.set(vm, { memoryMib, isAdmitted: true, ring });
+  /** Counts a machine that runs already, and so has its memory whether or not there is room. */
+  occupy(vm: string, memoryMib: number, onChange: () => void): void {
+    this.#reservations.set(vm, { memoryMib, isAdmitted: true, onChange });
     this.balance();
   }
 
   leave(vm: string): void {
-    if (this.#tenants.delete(vm)) this.balance();
+    if (this.#reservations.delete(vm)) this.balance();
   }
 
-  /** For an offer that no actor has taken up. */
+  /** Frees the memory that was kept for an offered VM, unless an actor has come for it. */
   withdraw(vm: string): void {
-    if (!this.#tenants.get(vm)?.ring) this.leave(vm);
+    if (!this.#reservations.get(vm)?.onChange) this.leave(vm);
   }
 
-  /** Returns whether it is to be evicted. */
+  /** Notes since when the VM has been idle, if it is. Returns whether it must be evicted. */
   report(vm: string, idleSinceMs: number | undefined): boolean {
-    const tenant = this.#tenants.get(vm);
-    if (!tenant || tenant.idleSinceMs === idleSinceMs) return tenant?.isSqueezed ?? false;
-    Object.assign(tenant, { idleSinceMs, isSqueezed: false });
-    this.balance();
-    return tenant.isSqueezed ?? false;
+    const reservation = this.#reservations.get(vm);
+    if (reservation && reservation.idleSinceMs !== idleSinceMs) {
+      reservation.idleSinceMs = idleSinceMs;
+      reservation.mustEvict = false;
+      this.balance();
+    }
+    return reservation?.mustEvict ?? false;
   }
 
-  /** Admits those that fit, and has the longest idle make room for the rest. */
+  /** Admits the VMs that fit, and has those that have been idle longest make room for the rest. */
   balance(): void {
     this.#admit();
-    let lackingMib =
-      this.#sum(({ isAdmitted, isSqueezed }) => isAdmitted && !isSqueezed) +
-      sumOf(this.#next) -
-      this.totalMib;
+    const stayingMib = this.#sum(({ isAdmitted, mustEvict }) => isAdmitted && !mustEvict);
+    let lackingMib = stayingMib + sumOf(this.#next) - this.totalMib;
     if (lackingMib <= 0) return;
-    const idle = [...this.#tenants.values()].filter((tenant) => isIdle(tenant) && !tenant.isSqueezed);
-    for (const tenant of idle.sort((a, b) => (a.idleSinceMs ?? 0) - (b.idleSinceMs ?? 0))) {
+    const idle = [...this.#reservations.values()].filter((each) => isIdle(each) && !each.mustEvict);
+    for (const reservation of idle.sort((a, b) => (a.idleSinceMs ?? 0) - (b.idleSinceMs ?? 0))) {
       if (lackingMib <= 0) return;
-      lackingMib -= tenant.memoryMib;
-      tenant.isSqueezed = true;
-      tenant.ring?.();
+      lackingMib -= reservation.memoryMib;
+      reservation.mustEvict = true;
+      reservation.onChange?.();
     }
   }
 
-  /** Those that wait only for idle VMs to go. One that would not fit even then holds up no other. */
-  get #next(): Tenant[] {
-    let leftMib = this.totalMib - this.#sum((tenant) => tenant.isAdmitted && !isIdle(tenant));
-    return [...this.#tenants.values()].filter(({ isAdmitted, memoryMib }) => {
+  /** The VMs that wait only for idle VMs to go. A VM that would not fit even then holds up no other. */
+  get #next(): Reservation[] {
+    let leftMib = this.totalMib - this.#sum((each) => each.isAdmitted && !isIdle(each));
+    return [...this.#reservations.values()].filter(({ isAdmitted, memoryMib }) => {
       if (isAdmitted || memoryMib > leftMib) return false;
       leftMib -= memoryMib;
       return true;
@@ -93,23 +89,25 @@ export class Room {
 
   #admit(): void {
     let freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted);
-    for (const tenant of this.#next) {
-      if (tenant.memoryMib > freeMib) return;
-      freeMib -= tenant.memoryMib;
-      tenant.isAdmitted = true;
-      tenant.ring?.();
+    for (const reservation of this.#next) {
+      if (reservation.memoryMib > freeMib) return;
+      freeMib -= reservation.memoryMib;
+      reservation.isAdmitted = true;
+      reservation.onChange?.();
     }
   }
 
-  #sum(counts: (tenant: Tenant) => boolean): number {
-    return sumOf([...this.#tenants.values()].filter(counts));
+  #sum(counts: (reservation: Reservation) => boolean): number {
+    return sumOf([...this.#reservations.values()].filter(counts));
   }
 }
 
-function sumOf(tenants: Tenant[]): number {
-  return tenants.reduce((sum, { memoryMib }) => sum + memoryMib, 0);
+function sumOf(reservations: Reservation[]): number {
+  return reservations.reduce((sum, { memoryMib }) => sum + memoryMib, 0);
 }
 
-function isIdle({ idleSinceMs }: Tenant): boolean {
+function isIdle({ idleSinceMs }: Reservation): boolean {
   return idleSinceMs !== undefined;
 }
+
+export { MemoryAdmission as Room }; // SHIM

@@ -1,13 +1,19 @@
 // Compares network policies by what they open, and decides how far a token may change one.
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { entriesOf, isWithin, type Network, NEVER_OPEN, rangeOf } from '../../../schemas/values/network.js';
-import { PRIVATE_RANGES } from '../../../schemas/values/private-ranges.js';
 import type { Configured, Provenance } from '../../../schemas/records/provenance.js';
 import type { VmData } from '../../../schemas/records/vm.js';
-import type { Origin } from '../transitions/options.js';
+import {
+  entriesOf,
+  isWithin,
+  type Network,
+  NEVER_OPEN,
+  PRIVATE_RANGES,
+  rangeOf,
+} from '../../../schemas/values/network.js';
+import type { Origin } from '../origin.js';
 
-/** Who set `network` last. `caller` is a token that is not an admin, or undefined for the operator. */
+/** Records who set `network` last. `caller` is a token that is not an admin, or undefined for the operator. */
 export function narrowingAfter(before: Configured, caller: string | undefined): Provenance['narrowing'] {
   if (caller === undefined) return undefined;
   return { by: caller, from: widestFor(before, caller), granted: grantedNetwork(before) };
@@ -48,15 +54,14 @@ export function assertMayUpgrade(
 }
 
 /**
- * For a rollback or a promotion. Another VM's snapshot goes on under this VM's policy, and one of the VM's own
+ * Checks a rollback or a promotion. Another VM's snapshot goes on under this VM's policy, and one of the VM's own
  * earlier snapshots brings its policy back with it.
  */
 export function assertMayRestore(vm: VmData, origin: Origin, caller: string): void {
   if (origin.takenFrom === vm.uid) return;
-  const [allowed, network] =
-    origin.takenFrom === undefined
-      ? [widestFor(vm, caller), origin.options.network]
-      : [widestFor(origin, caller), widestFor(vm, caller)];
+  const isOwn = origin.takenFrom === undefined;
+  const allowed = widestFor(isOwn ? vm : origin, caller);
+  const network = isOwn ? origin.options.network : widestFor(vm, caller);
   if (isNoWider(network, allowed)) return;
   throw new TorporError(
     'forbidden',
@@ -96,14 +101,17 @@ function isNoWider(inner: Network, outer: Network): boolean {
   const edges = [...rangesOf(inner), ...rangesOf(outer), ...PRIVATE_RANGES, ...NEVER_OPEN]
     .map(rangeOf)
     .flatMap(({ first, last }) => [first, (last + 1) % 2 ** 32]);
-  const [innerOpens, outerOpens] = [opensAddress(inner), opensAddress(outer)];
+  const innerOpens = opensAddress(inner);
+  const outerOpens = opensAddress(outer);
   return edges.every((address) => !innerOpens(address) || outerOpens(address));
 }
 
 /** Follows the firewall's rules, in hosts/network/firewall/ruleset.ts. */
 function opensAddress(network: Network): (address: number) => boolean {
   const ranges = rangesOf(network);
-  const [isNeverOpen, isPrivate, isListed] = [anyOf(NEVER_OPEN), anyOf(PRIVATE_RANGES), anyOf(ranges)];
+  const isNeverOpen = anyOf(NEVER_OPEN);
+  const isPrivate = anyOf(PRIVATE_RANGES);
+  const isListed = anyOf(ranges);
   const isListedPrivate = anyOf(
     ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block))),
   );

@@ -1,11 +1,11 @@
 // Which of a VM's own snapshots stay, and for how long.
+import type { SnapshotPointer, VmData } from '../../../schemas/records/vm.js';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { DEFAULT_OPTIONS, type Options } from '../../../schemas/values/options.js';
-import type { SnapshotPointer, VmData } from '../../../schemas/records/vm.js';
 import type { Earlier, Kept } from '../../../schemas/values/views.js';
 
 const KEPT_SNAPSHOTS = 3;
-/** For each reason, so that a loop of rollbacks does not push out the state from before an upgrade. */
+/** The limit applies to each reason separately, so that a loop of rollbacks does not push out the state from before an upgrade. */
 const KEPT_REPLACED = 5;
 
 export function keptSnapshots(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
@@ -26,7 +26,7 @@ export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Ear
   if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
   const { digest } = stored;
   const joining = { name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() };
-  // The rollback may be to the oldest, and may have to be tried again. Until it is done, one more is kept.
+  // A rollback may be to the oldest snapshot, and may have to be tried again. Until it is done, one more is kept.
   if (next.isToBeReplaced)
     return keptSnapshots(earlier, options).length < earlier.length ? earlier : [joining, ...earlier];
   return keptSnapshots([joining, ...earlier], options);

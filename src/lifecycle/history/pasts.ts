@@ -1,24 +1,24 @@
 // What a VM was at each of its own snapshots, so that it can go back across a replacement. The record is written
 // with every message, so a past holds only the options that differ, and snapshots with the same past share it.
 import { LIMITS } from '../../../schemas/limits.js';
-import { Options } from '../../../schemas/values/options.js';
 import { heldSecretsOf, provenanceOf } from '../../../schemas/records/provenance.js';
 import type { OptionChange, Past, VmData } from '../../../schemas/records/vm.js';
+import { Options } from '../../../schemas/values/options.js';
 import type { Kept } from '../../../schemas/values/views.js';
-import { keptSnapshots, keptWith } from './kept-snapshots.js';
-import type { Origin } from '../transitions/options.js';
+import type { Origin } from '../origin.js';
 import { sourcesOf, withSourcesFrom } from '../upgrade/options.js';
+import { keptSnapshots, keptWith } from './kept-snapshots.js';
 
-/** The oldest go, with their snapshots, when all together take more of the record. The newest always stays. */
+/** When the pasts take more of the record than this, the oldest go, with their snapshots. The newest always stays. */
 const PASTS_BYTES = 2 * LIMITS.optionsBytes;
 
-/** It keeps the options of a later release. */
+/** Keeps the options that only a later release knows. */
 const StoredOptions = Options.loose();
 
 type Values = Record<string, unknown>;
 
 export interface OwnOrigin extends Origin, Pick<VmData, 'filesOnly'> {
-  /** It is one of the VM's own snapshots, so the VM takes all its options. */
+  /** The origin is one of the VM's own snapshots, so the VM takes all its options. */
   isOwn?: true;
 }
 
@@ -26,7 +26,7 @@ export interface OwnOrigin extends Origin, Pick<VmData, 'filesOnly'> {
 export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
   const digest = [...(vm.kept ?? []), ...(vm.earlier ?? [])].find((each) => each.name === name)?.digest;
   if (digest === undefined) return undefined;
-  const past = vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm);
+  const past = pastOf(vm, name);
   const { template, agent, filesOnly, command, cwd } = past;
   const before = undone(vm.options, past.changes);
   const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
@@ -34,7 +34,14 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
     variable === undefined ? option : `${option}.${variable}`,
   );
   return {
-    ...{ name, digest, template, agent, options, filesOnly, parent: vm.parent, family: vm.family },
+    name,
+    digest,
+    template,
+    agent,
+    options,
+    filesOnly,
+    parent: vm.parent,
+    family: vm.family,
     ...provenanceOf(past),
     optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf({ ...past, options }), returning),
     narrowing: returning.includes('network') ? past.narrowing : vm.narrowing,
@@ -48,15 +55,13 @@ export function remembered(
   newest: Kept,
   next: Options,
 ): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
-  const [kept, earlier] = [keptWith(newest, vm.kept ?? []), keptSnapshots(vm.earlier ?? [], next)];
+  const kept = keptWith(newest, vm.kept ?? []);
+  const earlier = keptSnapshots(vm.earlier ?? [], next);
   const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
   const namesByPast = new Map<string, Past>();
   let bytes = 0;
   for (const { name } of [...kept, ...earlier]) {
-    const known =
-      name === newest.name
-        ? { ...presentOf(vm), filesOnly }
-        : (vm.pasts?.find(({ snapshots }) => snapshots.includes(name)) ?? presentOf(vm));
+    const known = name === newest.name ? { ...presentOf(vm), filesOnly } : pastOf(vm, name);
     const past: Past = { ...known, snapshots: [], changes: changes(undone(vm.options, known.changes), next) };
     const key = JSON.stringify(past);
     if (!namesByPast.has(key)) {
@@ -72,10 +77,14 @@ export function remembered(
   return { kept: kept.filter(hasPast), earlier: earlier.filter(hasPast), pasts };
 }
 
+function pastOf(vm: VmData, snapshot: string): Past {
+  return vm.pasts?.find(({ snapshots }) => snapshots.includes(snapshot)) ?? presentOf(vm);
+}
+
 function presentOf(vm: VmData): Past {
   const { template, agent } = vm;
   const { command, cwd, memoryMib } = vm.options;
-  // All that it holds, as `secrets` may be another list by the time that it goes back.
+  // Lists every secret that the VM holds, as `secrets` may be another list by the time that it goes back.
   const provenance = { ...provenanceOf(vm), formerSecrets: heldSecretsOf(vm) };
   return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...provenance };
 }
@@ -98,14 +107,13 @@ function differences(from: Options, to: Options): OptionChange[] {
   ];
 }
 
-/** An option that was updated since keeps its value, so that going back never reopens a network that was closed. */
+/** Undoes `changed`. An option that was updated since keeps its value, so going back never reopens a closed network. */
 function undone(options: Options, changed: OptionChange[]): Options {
-  const [own, env] = [
-    new Map<string, unknown>(Object.entries(options)),
-    new Map<string, unknown>(Object.entries(options.env)),
-  ];
+  const own = new Map<string, unknown>(Object.entries(options));
+  const env = new Map<string, unknown>(Object.entries(options.env));
   for (const { option, variable, from, to } of changed) {
-    const [values, key] = variable === undefined ? [own, option] : [env, variable];
+    const values = variable === undefined ? own : env;
+    const key = variable ?? option;
     if (!isSame(values.get(key), to)) continue;
     if (from === undefined) values.delete(key);
     else values.set(key, from);

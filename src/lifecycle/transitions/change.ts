@@ -1,46 +1,53 @@
 import type { ErrorBody } from '../../../schemas/errors.js';
 import type { CloudEvent, EventDraft } from '../../../schemas/events/events.js';
+import type { Cause } from '../../../schemas/records/cause.js';
 import { positionKey, START } from '../../../schemas/records/position.js';
-import type { Cause, OwedResult, VmData, VmRecord } from '../../../schemas/records/vm.js';
+import type { AwakeVm, LiveVm, OwedResult, VmData, VmRecord } from '../../../schemas/records/vm.js';
 import { toCloudEvent } from '../cloud-event.js';
 
-/** One step from a record to the next, with what the step owes the bus. It is committed whole or not at all. */
-export interface Change {
+export interface Edits {
   record?: Partial<Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'answered' | 'attempts' | 'vm'>>;
   vm?: Partial<VmData>;
-  /** Changes of the VM, which are numbered. */
+  /** Events that report a change of the VM. They are numbered. */
   events?: (EventDraft & { cause?: Cause | undefined })[];
-  /** Events that are no change of a VM. */
+  /** Events that report no change of a VM. */
   notices?: CloudEvent[];
   results?: OwedResult[];
 }
 
-export function combine(...changes: Change[]): Change {
-  return changes.reduce((all, change) => ({
-    record: { ...all.record, ...change.record },
-    vm: { ...all.vm, ...change.vm },
-    events: [...(all.events ?? []), ...(change.events ?? [])],
-    notices: [...(all.notices ?? []), ...(change.notices ?? [])],
-    results: [...(all.results ?? []), ...(change.results ?? [])],
-  }));
+/** The private member exists only for the compiler. No object literal or spread can have it. */
+declare class Opaque {
+  private readonly brand: never;
 }
 
-/** The outbox is replaced, so the one before must have been published. */
+/**
+ * One step from a record to the next, with the events and results that the step owes the bus. It is committed whole or
+ * not at all. Only the named transitions in this folder can make one.
+ */
+export type Change = Readonly<Edits> & Opaque;
+
+/** Where two changes set the same field, the later one wins. */
+export function combine(...changes: (Change | undefined)[]): Change {
+  const all = changes.filter((change) => change !== undefined);
+  return {
+    record: all.reduce((record, change) => ({ ...record, ...change.record }), {}),
+    vm: all.reduce((vm, change) => ({ ...vm, ...change.vm }), {}),
+    events: all.flatMap(({ events = [] }) => events),
+    notices: all.flatMap(({ notices = [] }) => notices),
+    results: all.flatMap(({ results = [] }) => results),
+  } as Change;
+}
+
+/** Replaces the record's outbox, so the outbox of `before` must have been published. */
 export function applyChange(before: VmRecord, change: Change, time: Date): VmRecord {
   const record = { ...before, ...change.record };
-  const vm = record.vm && { ...record.vm, ...change.vm };
+  const vm = record.vm && ({ ...record.vm, ...change.vm } as VmData);
   const events = (change.events ?? []).map((draft) => {
     if (!vm) throw new Error(`The event ${draft.kind} needs a VM.`);
     const sequence = ++vm.sequence;
+    const id = `${vm.uid}-${sequence}`;
     const source = `/torpor/vms/${vm.uid}`;
-    return toCloudEvent(draft, {
-      id: `${vm.uid}-${sequence}`,
-      source,
-      subject: record.name,
-      time,
-      sequence,
-      cause: draft.cause,
-    });
+    return toCloudEvent(draft, { id, source, subject: record.name, time, sequence, cause: draft.cause });
   });
   return {
     ...record,
@@ -49,48 +56,40 @@ export function applyChange(before: VmRecord, change: Change, time: Date): VmRec
   };
 }
 
-/** The record as `host` must write it to own the VM. The outbox stays owed. */
+/** The record as `host` must write it to own the VM. The new owner still has to publish the outbox. */
 export function claim(record: VmRecord | undefined, name: string, host: string): VmRecord {
-  if (!record) {
-    const outbox = { events: [], results: [] };
-    return {
-      format: 1,
-      name,
-      owner: host,
-      epoch: 1,
-      control: START,
-      inbox: START,
-      answered: START,
-      attempts: null,
-      vm: null,
-      outbox,
-    };
-  }
-  return { ...record, owner: host, epoch: record.epoch + 1 };
+  if (record) return { ...record, owner: host, epoch: record.epoch + 1 };
+  return {
+    format: 1,
+    name,
+    owner: host,
+    epoch: 1,
+    control: START,
+    inbox: START,
+    answered: START,
+    attempts: null,
+    vm: null,
+    outbox: { events: [], results: [] },
+  };
 }
 
-/** The VM that the name stands for now. */
-export function liveVm(record: VmRecord): VmData | undefined {
+/** The VM that has the record's name now, unless it is deleted. */
+export function liveVm(record: VmRecord): LiveVm | undefined {
   return record.vm && record.vm.state !== 'deleted' ? record.vm : undefined;
 }
 
 /** An event about a request that changed no VM. Its id and time come from the request, so a repeat is the same. */
 export function notice(draft: EventDraft, subject: string, cause: Cause): CloudEvent {
   const id = `${draft.kind}-${positionKey(cause.position)}`;
-  return toCloudEvent(draft, {
-    id,
-    source: '/torpor/bus',
-    subject,
-    time: new Date(cause.position.timeUs / 1000),
-    cause,
-  });
+  const time = new Date(cause.position.timeUs / 1000);
+  return toCloudEvent(draft, { id, source: '/torpor/bus', subject, time, cause });
 }
 
 export function rejection(command: string, name: string, cause: Cause, error: ErrorBody): CloudEvent {
   return notice({ kind: 'command.rejected', data: { command, id: cause.id, error } }, name, cause);
 }
 
-/** Whether the record says that a machine runs for it. One that is only starting has run none of the agent's code. */
-export function isAwake(vm: VmData | null): boolean {
+/** Whether the record says that a machine runs for the VM. A VM that is only starting has run none of the agent's code. */
+export function isAwake(vm: VmData | null | undefined): vm is AwakeVm {
   return vm?.state === 'running' || vm?.state === 'hibernating';
 }

@@ -1,23 +1,25 @@
 // The queue behind `vm.lock`, in which attempts take turns. It stops no command but a `vm.restore` that names a holder.
-import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/table.js';
-import { durationMs } from '../../../schemas/values/duration.js';
+import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/vm/lock.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Cause, VmData } from '../../../schemas/records/vm.js';
+import type { Cause } from '../../../schemas/records/cause.js';
+import type { VmData } from '../../../schemas/records/vm.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import type { Change } from './change.js';
-import { succeeded } from './requests.js';
+import { succeeded } from './commands.js';
+import { change } from './make-change.js';
 
 const MOST_HOLDERS = 64;
 
 export function locked(vm: VmData, body: LockVm, cause: Cause): Change {
   const { holder, action, expiry = DEFAULT_LOCK_EXPIRY } = body;
-  // When the command was sent, so that a renewal is not late because the VM's owner was busy.
+  // The time is that at which the command was sent, so that a renewal is not late because the VM's owner was busy.
   const nowMs = cause.position.timeUs / 1000;
   // A holder that is late keeps its place until another one asks.
   const queue = (vm.lockHolders ?? []).filter((each) => each.holder === holder || each.untilMs > nowMs);
   const place = queue.findIndex((each) => each.holder === holder);
   if (place === -1 && action !== 'take') throw lockLost(body.vm);
   if (action === 'release')
-    return { ...succeeded(cause), vm: { lockHolders: queue.filter((_, index) => index !== place) } };
+    return change({ ...succeeded(cause), vm: { lockHolders: queue.toSpliced(place, 1) } });
   if (place === -1 && queue.length >= MOST_HOLDERS)
     throw new TorporError(
       'queue_full',
@@ -25,7 +27,7 @@ export function locked(vm: VmData, body: LockVm, cause: Cause): Change {
     );
   const ahead = place === -1 ? queue.length : place;
   queue[ahead] = { holder, untilMs: nowMs + durationMs(expiry) };
-  return { ...succeeded(cause, { ahead }), vm: { lockHolders: queue } };
+  return change({ ...succeeded<'vm.lock'>(cause, { ahead }), vm: { lockHolders: queue } });
 }
 
 export function assertHolds(name: string, { lockHolders }: VmData, holder: string): void {

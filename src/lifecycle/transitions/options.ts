@@ -1,52 +1,22 @@
 // How a VM gets its origin and its options, and how they change later.
-import { toTime } from '../../../schemas/values/duration.js';
 import type { ErrorBody } from '../../../schemas/errors.js';
 import { EVENT_DATA } from '../../../schemas/events/events.js';
-import { Options } from '../../../schemas/values/options.js';
+import type { Cause } from '../../../schemas/records/cause.js';
 import type { Position } from '../../../schemas/records/position.js';
-import {
-  type Configured,
-  heldSecretsOf,
-  type Provenance,
-  provenanceOf,
-} from '../../../schemas/records/provenance.js';
-import type { Cause, SnapshotRecord, VmData } from '../../../schemas/records/vm.js';
+import { type Configured, heldSecretsOf, provenanceOf } from '../../../schemas/records/provenance.js';
+import type { VmData } from '../../../schemas/records/vm.js';
+import { toTime } from '../../../schemas/values/duration.js';
+import { Options } from '../../../schemas/values/options.js';
 import type { TemplateVersion } from '../../../schemas/values/views.js';
-import type { Change } from './change.js';
 import { assertGainsNoSecret, formerSecretsAmong, secretsInMemory } from '../admission/held-secrets.js';
-import { formerFoldersAfter } from '../upgrade/kept-folders.js';
-import { keptSnapshots } from '../history/kept-snapshots.js';
 import { narrowingAfter } from '../admission/network-policy.js';
+import { keptSnapshots } from '../history/kept-snapshots.js';
+import type { Origin } from '../origin.js';
+import { formerFoldersAfter } from '../upgrade/kept-folders.js';
 import { sourcesOf, withGiven, withSourcesFrom } from '../upgrade/options.js';
-
-/** A template or a named snapshot, as a starting point. */
-export interface Origin
-  extends Pick<VmData, 'template' | 'parent' | 'options' | 'agent' | 'family'>, Provenance {
-  digest: string;
-  name: string | undefined;
-  /** The uid of the VM that the snapshot was taken from. */
-  takenFrom?: string;
-  /** True of a template and of a fresh boot, whatever their options say. */
-  holdsNoSecrets?: boolean;
-  /** An upgrade made it for this VM, so all its options replace the VM's. */
-  isUpgrade?: boolean;
-}
-
-export function originOf(snapshot: SnapshotRecord): Origin {
-  const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
-  const parent = { vm, uid, snapshot: name, digest };
-  return {
-    name,
-    digest,
-    template,
-    options,
-    agent,
-    family,
-    parent,
-    takenFrom: uid,
-    ...provenanceOf(snapshot),
-  };
-}
+import type { Change } from './change.js';
+import { succeeded } from './commands.js';
+import { change } from './make-change.js';
 
 /** Variables are added to those inherited. Every other option is replaced. */
 export function mergeOptions(inherited: Options, given: Partial<Options>): Options {
@@ -86,21 +56,28 @@ function inheritedFrom(origin: Origin, filesOnly = false): Configured {
 export function created(
   origin: Origin,
   given: Partial<Options>,
-  facts: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
+  details: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
     inbox: Position;
     cause: Cause;
     caller?: string | undefined;
   },
 ): Change {
-  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = facts;
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = details;
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  // A template's agent is already running, and would never see these.
+  // A template's agent is already running, and would never see a new command, folder or variable.
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
-    ...{ uid, createdAt, requestDigest, template, parent, options, filesOnly, deleteAtMs },
+    uid,
+    createdAt,
+    requestDigest,
+    template,
+    parent,
+    options,
+    filesOnly,
+    deleteAtMs,
     ...provenance,
     formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',
@@ -116,7 +93,7 @@ export function created(
     error: null,
   };
   const data = { uid, template, parent, labels: options.labels };
-  return { record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] };
+  return change({ record: { vm, attempts: null }, events: [{ kind: 'vm.created', data, cause }] });
 }
 
 export function changedOptions(before: Options, after: Options): (keyof Options)[] {
@@ -125,17 +102,13 @@ export function changedOptions(before: Options, after: Options): (keyof Options)
   );
 }
 
-/** Another command replaces the agent. New variables reach it when it is next started. */
+/** A new `command` replaces the agent. New variables reach the agent when it is next started. */
 export function updated(
   vm: VmData,
-  {
-    options,
-    nextTemplate,
-    deleteAtMs,
-    ...provenance
-  }: Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>,
+  next: Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>,
   cause: Cause,
 ): Change {
+  const { options, nextTemplate, deleteAtMs } = next;
   const changed: string[] = changedOptions(vm.options, options);
   const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
   if (isRetargeted) changed.push('template');
@@ -152,35 +125,28 @@ export function updated(
   const idleSinceMs =
     changed.includes('ttl') && vm.state === 'hibernated' ? cause.position.timeUs / 1000 : vm.idleSinceMs;
   const upgradeError = isRetargeted ? undefined : vm.upgradeError;
-  return {
-    vm: {
-      ...provenance,
-      options,
-      agent,
-      nextTemplate,
-      deleteAtMs,
-      upgradeError,
-      idleSinceMs,
-      earlier: vm.earlier && keptSnapshots(vm.earlier, options),
-    },
+  const earlier = vm.earlier && keptSnapshots(vm.earlier, options);
+  return change({
+    ...succeeded(cause),
+    vm: { ...next, agent, upgradeError, idleSinceMs, earlier },
     events: [{ kind: 'vm.updated', data, cause }],
-  };
+  });
 }
 
-/** The VM stays as it was, and is not tried again unasked. */
-export function upgradeFailed(
-  { uid }: VmData,
-  host: string,
-  template: TemplateVersion,
-  error: ErrorBody,
-): Change {
-  return {
+/** Answers an update that changes no value. It still records who set the options. */
+export function reaffirmed(configured: Configured, cause: Cause): Change {
+  return change({ ...succeeded(cause), vm: configured });
+}
+
+/** The VM stays as it was, and the upgrade is not tried again until someone asks for it. */
+export function upgradeFailed(vm: VmData, host: string, template: TemplateVersion, error: ErrorBody): Change {
+  return change({
     vm: { nextTemplate: undefined, upgradeError: error },
-    events: [{ kind: 'upgrade.failed', data: { uid, host, template, error } }],
-  };
+    events: [{ kind: 'upgrade.failed', data: { uid: vm.uid, host, template, error } }],
+  });
 }
 
-/** The VM as it is once it stands on `origin`. Its agent is the snapshot's. Refuses one that would leak a secret. */
+/** The VM once it continues from `origin`, with that snapshot's agent. Refuses an origin that would leak a secret. */
 export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
   assertGainsNoSecret(vm, origin);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
@@ -206,3 +172,6 @@ function withAgentOf(vm: VmData, origin: Origin): Configured {
     formerFolders: formerFoldersAfter(origin, options),
   };
 }
+
+export { originOf } from '../origin.js'; // SHIM
+export type { Origin } from '../origin.js'; // SHIM

@@ -1,6 +1,6 @@
 // Decides which files of one folder an upgrade copies.
 
-export interface FileFacts {
+export interface FileInfo {
   kind: 'folder' | 'link' | 'socket' | 'other';
   /** As `uid:gid`. */
   owner: string;
@@ -8,8 +8,8 @@ export interface FileFacts {
   version: string;
 }
 
-/** From each path to its file, with a folder before its contents. The folder itself is `.`, and its files `./name`. */
-export type Listing = Map<string, FileFacts>;
+/** Maps each path to its file, with a folder before its contents. The folder itself is `.`, and its files `./name`. */
+export type Listing = Map<string, FileInfo>;
 
 interface Listings {
   vm: Listing;
@@ -18,15 +18,15 @@ interface Listings {
 }
 
 export interface CarriedFiles {
-  /** To be made first, without their contents. A folder comes before those in it. */
+  /** The folders to make first, without their contents. A folder comes before those in it. */
   folders: string[];
-  /** To be copied with all that is in them. */
+  /** The paths to copy with all that is in them. */
   trees: string[];
   /** Each symbolic link that is copied, with its owner. */
   links: Map<string, string>;
 }
 
-/** What the VM made or changed, with the folders that lead to it, unless the new template has the path. */
+/** Picks what the VM made or changed, with the folders that lead to it, unless the new template has the path. */
 export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): CarriedFiles {
   // Nothing is written below a file or a link of the new template.
   const reachable = new Set<string>();
@@ -38,7 +38,7 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
 
   const needed = new Set<string>();
   const partial = new Set<string>();
-  const carried: [string, FileFacts][] = [];
+  const carried: [string, FileInfo][] = [];
   for (const [path, file] of [...vm].reverse()) {
     const isFree = reachable.has(path) && !newTemplate.has(path);
     const isCarried = isFree && (needed.has(path) || isOwn(file, oldTemplate.get(path)));
@@ -62,7 +62,7 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
 }
 
 /** A folder's times change with its contents, so only a new folder counts. A socket is nothing without its process. */
-function isOwn(file: FileFacts, before: FileFacts | undefined): boolean {
+function isOwn(file: FileInfo, before: FileInfo | undefined): boolean {
   if (file.kind === 'socket') return false;
   return file.kind === 'folder' ? before?.kind !== 'folder' : before?.version !== file.version;
 }

@@ -1,6 +1,6 @@
 // The folders from which an upgrade copies the files that the VM made.
-import type { Options } from '../../../schemas/values/options.js';
 import type { Configured } from '../../../schemas/records/provenance.js';
+import type { Options } from '../../../schemas/values/options.js';
 
 const ROOT_HOME = '/root';
 const MOST_FORMER_FOLDERS = 16;

@@ -1,8 +1,8 @@
 // Tracks who set each option, and works out from that which options a VM has after an upgrade.
-import { DEFAULT_OPTIONS, Options } from '../../../schemas/values/options.js';
 import type { Configured, OptionSources, Provenance } from '../../../schemas/records/provenance.js';
-import { formerFoldersAfter } from './kept-folders.js';
+import { DEFAULT_OPTIONS, Options } from '../../../schemas/values/options.js';
 import { grantedNetwork, narrowerOf } from '../admission/network-policy.js';
+import { formerFoldersAfter } from './kept-folders.js';
 
 const ENV_PREFIX = 'env.';
 
@@ -41,7 +41,7 @@ export function provenanceFromTemplate(options: Options, template: Options, snap
   return { optionSources: { given, inherited: without(differences(options, template), given) } };
 }
 
-/** Without a record of them, nothing that differs from the defaults is dropped. */
+/** If no sources are recorded, each option that differs from the default counts as inherited, so none is dropped. */
 export function sourcesOf({ options, optionSources }: Configured): OptionSources {
   return optionSources ?? { given: [], inherited: differences(options, DEFAULT_OPTIONS) };
 }
@@ -51,7 +51,7 @@ export function withGiven({ given, inherited }: OptionSources, options: Partial<
   return { given: [...given, ...without(names, given)], inherited: without(inherited, names) };
 }
 
-/** For a VM that takes the options `names` over from a snapshot. */
+/** The sources of a VM that takes the options `names` over from a snapshot. */
 export function withSourcesFrom(own: OptionSources, other: OptionSources, names: string[]): OptionSources {
   const list = (kind: keyof OptionSources): string[] => [
     ...without(own[kind], names),

@@ -6,15 +6,11 @@ import { VmRecord } from '#dist/schemas/records/vm.js';
 import { Backoff } from '#dist/src/lifecycle/backoff.js';
 import { applyChange, claim } from '#dist/src/lifecycle/transitions/change.js';
 import { nextStep } from '#dist/src/lifecycle/next-step.js';
-import {
-  attemptFailed,
-  evictQueued,
-  execStarted,
-  failedAttempts,
-  messageDone,
-} from '#dist/src/lifecycle/transitions/requests.js';
+import { evictQueued, execStarted } from '#dist/src/lifecycle/transitions/commands.js';
+import { attemptFailed, failedAttempts, messageDone } from '#dist/src/lifecycle/transitions/messages.js';
 import { created } from '#dist/src/lifecycle/transitions/options.js';
-import { afterCapture, lost, restored, stored } from '#dist/src/lifecycle/transitions/vm.js';
+import { captured, stored } from '#dist/src/lifecycle/transitions/snapshots.js';
+import { lost, restored } from '#dist/src/lifecycle/transitions/vm.js';
 
 const at = (seq) => ({ seq, timeUs: seq * 1000 });
 const cause = (seq) => ({ id: `c${seq}`, position: at(seq) });
@@ -67,7 +63,14 @@ const running = evolve(
 const hibernated = evolve(running, () => ({ vm: { state: 'hibernated' } }));
 
 const QUIET = {
-  ...{ nowMs: 1000, activeAtMs: 0, restoreAtMs: 0, captureAtMs: 0, restedAtMs: 0, drainByMs: undefined },
+  ...{
+    nowMs: 1000,
+    activeAtMs: 0,
+    restoreAtMs: 0,
+    captureAtMs: 0,
+    quietCheckpointAtMs: 0,
+    drainByMs: undefined,
+  },
   ...{
     command: undefined,
     replaying: false,
@@ -80,9 +83,9 @@ const QUIET = {
   ...{
     machine: 'up',
 
-    storing: 'done',
-    mayLeave: true,
-    squeezed: false,
+    upload: 'done',
+    isExiting: true,
+    mustEvict: false,
     expired: false,
   },
 };
@@ -133,7 +136,12 @@ const STEPS = [
     { changedAtMs: 0, nowMs: 3000, turn: 'working', messageSeq: 1 },
     wait(Infinity),
   ],
-  ['nor soon after a slow capture', running, { changedAtMs: 0, nowMs: 3000, restedAtMs: 9000 }, wait(9000)],
+  [
+    'nor soon after a slow capture',
+    running,
+    { changedAtMs: 0, nowMs: 3000, quietCheckpointAtMs: 9000 },
+    wait(9000),
+  ],
   [
     'nor with checkpoint: never',
     evolve(running, ({ vm }) => ({ vm: { options: { ...vm.options, checkpoint: 'never' } } })),
@@ -150,7 +158,7 @@ const STEPS = [
     { do: 'checkpoint' },
   ],
   ['a sleeping VM is let go', hibernated, { machine: 'none' }, { do: 'release' }],
-  ['but not until it is stored', hibernated, { machine: 'none', storing: 'failing' }, wait(Infinity)],
+  ['but not until it is stored', hibernated, { machine: 'none', upload: 'failing' }, wait(Infinity)],
   ['nor with a message', hibernated, { machine: 'none', messageSeq: 1 }, { do: 'message' }],
   ['a failed wake backs off', hibernated, { machine: 'none', messageSeq: 1, restoreAtMs: 2000 }, wait(2000)],
   [
@@ -181,11 +189,11 @@ const STEPS = [
   [
     'a drain that is no exit waits for the store',
     hibernated,
-    { machine: 'none', drainByMs: 500, storing: 'failing', mayLeave: false },
+    { machine: 'none', drainByMs: 500, upload: 'failing', isExiting: false },
     wait(Infinity),
   ],
-  ['an idle VM makes room', running, { squeezed: true }, { do: 'evict', reason: 'pressure' }],
-  ['but not one that has a message', running, { squeezed: true, messageSeq: 1 }, { do: 'message' }],
+  ['an idle VM makes room', running, { mustEvict: true }, { do: 'evict', reason: 'pressure' }],
+  ['but not one that has a message', running, { mustEvict: true, messageSeq: 1 }, { do: 'message' }],
   [
     'and a message goes before an expiry',
     hibernated,
@@ -227,7 +235,7 @@ test('a recovery rewinds to the snapshot that it starts from, and counts the exe
   const busy = evolve(
     withExec,
     () => ({ vm: { pending: [] } }),
-    ({ vm }) => ({ vm: afterCapture(vm, { pointer }) }),
+    ({ vm }) => captured(vm, { pointer }),
     ({ vm }) => execStarted(vm, exec(4)),
     (record) => messageDone(record, at(7)),
   );
@@ -279,7 +287,7 @@ test('an upload counts even when a later capture is already waiting', () => {
   }));
   const { vm } = evolve(
     running,
-    ({ vm }) => ({ vm: afterCapture(vm, { pointer: second }) }),
+    ({ vm }) => captured(vm, { pointer: second }),
     ({ vm }) => stored(vm, first, new Date(0)),
   );
   assert.deepEqual([vm.stored, vm.local], [first, second]);

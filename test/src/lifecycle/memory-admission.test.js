@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Room } from '#dist/src/lifecycle/admission/memory.js';
+import { MemoryAdmission } from '#dist/src/lifecycle/admission/memory.js';
 
 function fullRoom() {
-  const [room, rung] = [new Room(300), []];
+  const [room, rung] = [new MemoryAdmission(300), []];
   const ask = (vm, memoryMib = 100) => room.ask(vm, memoryMib, () => rung.push(vm));
   assert.deepEqual(
     ['a', 'b', 'c'].map((vm) => ask(vm)),
@@ -40,7 +40,7 @@ test('a VM that waits for idle ones to go keeps its turn, and one that waits for
 });
 
 test('room that was kept for an offer is freed unless an actor has come for it', () => {
-  const room = new Room(300);
+  const room = new MemoryAdmission(300);
   for (const vm of ['came', 'never-came']) room.ask(vm, 100);
   room.ask('came', 100, () => undefined);
   for (const vm of ['came', 'never-came']) room.withdraw(vm);

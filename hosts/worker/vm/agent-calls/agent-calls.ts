@@ -1,182 +1,211 @@
+import type { SendSignal } from '../../../../schemas/commands/vm/signal.js';
 import { messageOf, TorporError } from '../../../../schemas/errors.js';
-import { positionKey } from '../../../../schemas/records/position.js';
-import type { Parked } from '../../../../schemas/records/vm.js';
-import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
 import {
   type AgentRequest,
   type GuestStatus,
   QUIET,
   type Report,
 } from '../../../../schemas/guest/agent-requests.js';
-import { Feed } from '../../intake/feed.js';
+import type { Returned } from '../../../../schemas/guest/protocol.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import type { Parked } from '../../../../schemas/records/vm.js';
+import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
+import { ReportPoller } from '../../machines/report-poller.js';
+import type { Activity } from '../activity.js';
+import type { Doorbell } from '../doorbell.js';
 import { Job } from '../job.js';
-import type { Parts } from '../parts.js';
+import type { EvictedAgent } from '../machine/capturer.js';
+import type { VmMachine } from '../machine/machine.js';
+import type { Messages } from '../messages/messages.js';
 import type { Turn } from '../messages/turn.js';
+import { Effects, type EffectsDeps } from './effects.js';
+import { Output, type OutputDeps } from './output.js';
+import { Timers, type TimersDeps } from './timers.js';
+import { Waits, type WaitsDeps } from './waits.js';
 
 /** How often a request is looked at again while another VM performs its effect, or its signal is still queued. */
 const RETRY_MS = 500;
 const LATER = Symbol('later');
 
-type Needs = Pick<
-  Parts,
-  'ledger' | 'alarm' | 'activity' | 'compute' | 'inbox' | 'effects' | 'timers' | 'waits' | 'output'
->;
+export type AgentCallsDeps = EffectsDeps &
+  TimersDeps &
+  WaitsDeps &
+  OutputDeps & {
+    doorbell: Doorbell;
+    activity: Activity;
+    machine: Pick<VmMachine, 'guest'>;
+    messages: Pick<Messages, 'turn' | 'peek'>;
+  };
 
-/** Serves what the agent asks of its host. It is done in the actor's loop, so it races with no command or capture. */
+/** The actor's unit that serves what the agent asks of its host. It runs in the loop, so it races with nothing. */
 export class AgentCalls {
+  readonly effects: Effects;
+  readonly timers: Timers;
+  readonly #waits: Waits;
+  readonly #output: Output;
   readonly #retryAtMs = new WeakMap<AgentRequest, number>();
-  #feed: Feed | undefined;
+  #poller: ReportPoller | undefined;
   #poll: Job<Report> | undefined;
   #parked: (Parked & { ref: number }) | undefined;
-  /** The keys that it went to sleep waiting for. After a wake they count until the guest has reported. */
+  /** The keys that the agent went to sleep waiting for. After a wake they count until the guest has reported. */
   #sleptOn: string[] = [];
-  #cancelled: string | undefined;
-  #dueMs = Infinity;
+  #cancelledTurn: string | undefined;
+  #requestDueAtMs = Infinity;
 
-  constructor(private readonly parts: Needs) {}
+  constructor(private readonly deps: AgentCallsDeps) {
+    this.effects = new Effects(deps);
+    this.timers = new Timers(deps);
+    this.#waits = new Waits(deps);
+    this.#output = new Output(deps);
+  }
 
   get status(): GuestStatus {
-    return this.#feed?.status ?? QUIET;
+    return this.#poller?.status ?? QUIET;
   }
 
   /** The wait that the turn is in. It stays while a lost machine is being recorded. */
   get parked(): Parked | undefined {
     const parked = this.#parked;
-    if (!parked || this.parts.inbox.turn?.key !== positionKey(parked.position)) return undefined;
+    if (!parked || this.deps.messages.turn?.key !== positionKey(parked.position)) return undefined;
     return { position: parked.position, keys: parked.keys, untilMs: parked.untilMs };
   }
 
-  /** On the wall clock: when there is something to do, even if nothing is heard. */
-  get dueMs(): number {
-    return this.#dueMs;
-  }
-
-  /** Whether the agent waits for a signal with this key, awake or asleep. */
-  isAwaited(key: string): boolean {
-    const open = [...(this.#feed?.requests.values() ?? [])];
-    return (
-      this.#sleptOn.includes(key) ||
-      open.some(({ operation }) => operation.op === 'wait' && operation.key === key)
-    );
-  }
-
-  /** Whether the turn's wait, if it is in one, is all that a frozen guest has open. */
-  isSettled({ open }: Report): boolean {
-    return open.join() === (this.parked ? String(this.#parked?.ref) : '');
-  }
-
-  isStillParked({ open }: Report): boolean {
-    return this.#parked !== undefined && open.includes(this.#parked.ref);
+  /** When, on the wall clock, a timer or an open request needs the loop even if the guest reports nothing. */
+  get dueAtMs(): number {
+    return Math.min(this.deps.stopping.aborted ? Infinity : this.timers.dueAtMs, this.#requestDueAtMs);
   }
 
   async advance(): Promise<void> {
-    const { ledger, compute, alarm, activity, output } = this.parts;
-    const { guest } = compute;
-    this.#dueMs = Infinity;
-    if (guest !== this.#feed?.guest) {
-      this.#feed = guest && new Feed(guest);
-      this.#poll = this.#cancelled = undefined;
+    await this.timers.advance();
+    await this.#waits.advance();
+    await this.#serveGuest();
+  }
+
+  /** Runs `vm.signal`. The agent may be waiting for the key, awake or asleep. */
+  signal(body: SendSignal, cause: Cause): Promise<void> {
+    const open = [...(this.#poller?.requests.values() ?? [])];
+    const isOpen = open.some(({ operation }) => operation.op === 'wait' && operation.key === body.key);
+    return this.#waits.signal(body, cause, isOpen || this.#sleptOn.includes(body.key));
+  }
+
+  /** What a frozen guest's report shows of the agent's work. A turn that only waits for a signal is not busy. */
+  workIn({ status, open, isResuming }: Returned<'freeze'>): ReturnType<EvictedAgent['workIn']> {
+    const { parked } = this;
+    const ref = this.#parked?.ref;
+    const caught = this.deps.messages.turn !== undefined;
+    const hasOtherCalls = open.join() !== (parked ? String(ref) : '');
+    const isBusy = status.held || isResuming || hasOtherCalls || (caught && !parked);
+    return { isBusy, parked: ref !== undefined && open.includes(ref) ? parked : undefined, caught };
+  }
+
+  publishLog(log: Report['log']): Promise<void> {
+    return this.#output.log(log);
+  }
+
+  /** Serves the agent's calls until `work` ends, as while its suspend hooks run. */
+  async serveUntil(work: Promise<void>): Promise<void> {
+    const { doorbell } = this.deps;
+    const job = new Job(work, doorbell);
+    for (;;) {
+      doorbell.reset();
+      await this.#serveGuest();
+      if (job.result) return work;
+      await doorbell.wait(performance.now() + RETRY_MS);
     }
-    const feed = this.#feed;
-    if (!feed) {
-      this.#sleptOn = liveVm(ledger.record)?.parked?.keys ?? [];
+  }
+
+  /** Takes in the guest's latest report, answers its requests, and asks for the next report. */
+  async #serveGuest(): Promise<void> {
+    const { record, machine, doorbell, activity } = this.deps;
+    const { guest } = machine;
+    this.#requestDueAtMs = Infinity;
+    if (guest !== this.#poller?.guest) {
+      this.#poller = guest && new ReportPoller(guest);
+      this.#poll = this.#cancelledTurn = undefined;
+    }
+    const poller = this.#poller;
+    if (!poller) {
+      this.#sleptOn = record.liveVm?.parked?.keys ?? [];
       return;
     }
-    const outcome = this.#poll?.outcome;
-    if (outcome?.ok === false) {
-      feed.guest.giveUp(messageOf(outcome.error));
+    const polled = this.#poll?.result;
+    if (polled?.status === 'rejected') {
+      poller.guest.giveUp(messageOf(polled.reason));
       return;
     }
-    if (outcome) {
-      await output.log(outcome.value.log);
-      if (outcome.value.status.held !== feed.status.held) activity.worked();
-      feed.take(outcome.value);
+    if (polled) {
+      await this.#output.log(polled.value.log);
+      if (polled.value.status.held !== poller.status.held) activity.worked();
+      poller.take(polled.value);
       this.#sleptOn = [];
       this.#poll = undefined;
     }
-    await this.#cancelIfOver(feed);
-    await this.#serve(feed);
-    this.#poll ??= new Job(feed.next(), alarm);
-  }
-
-  /** For the time in which the agent's suspend hooks run. */
-  async serveUntil(work: Promise<void>): Promise<void> {
-    const { alarm } = this.parts;
-    const job = new Job(work, alarm);
-    for (;;) {
-      alarm.reset();
-      await this.advance();
-      if (job.outcome) return work;
-      await alarm.wait(performance.now() + RETRY_MS);
-    }
+    await this.#cancelIfOver(poller);
+    await this.#answerRequests(poller);
+    this.#poll ??= new Job(poller.next(), doorbell);
   }
 
   /** A message can be cancelled while the VM that was working on it sleeps. */
-  async #cancelIfOver({ guest, status: { caughtTurn } }: Feed): Promise<void> {
-    if (caughtTurn === null || caughtTurn === this.#cancelled) return;
-    const head = await this.parts.inbox.peek();
+  async #cancelIfOver({ guest, status: { caughtTurn } }: ReportPoller): Promise<void> {
+    if (caughtTurn === null || caughtTurn === this.#cancelledTurn) return;
+    const head = await this.deps.messages.peek();
     if (head && positionKey(head.position) === caughtTurn) return;
-    this.#cancelled = caughtTurn;
+    this.#cancelledTurn = caughtTurn;
     guest.watch(guest.link.request('cancel', { key: caughtTurn }), 0).catch(() => undefined);
   }
 
-  async #serve(feed: Feed): Promise<void> {
-    const { ledger, activity, inbox } = this.parts;
+  async #answerRequests(poller: ReportPoller): Promise<void> {
+    const { record, activity, messages } = this.deps;
     const parkedRef = (): number | undefined => this.parked && this.#parked?.ref;
     const before = parkedRef();
     this.#parked = undefined;
-    for (const request of [...feed.requests.values()]) {
+    for (const request of [...poller.requests.values()]) {
       const { ref } = request;
-      const turn = request.turn === null ? undefined : inbox.turn;
-      // After a restore, its message has yet to be delivered again, or cancelled.
+      const turn = request.turn === null ? undefined : messages.turn;
+      // After a restore, the request's message has yet to be delivered again, or cancelled.
       if (request.turn !== (turn?.key ?? null)) continue;
       try {
         const result = await this.#handle(request, turn);
         if (result === LATER) continue;
-        feed.answer({ ref, result });
+        poller.answer({ ref, result });
       } catch (error) {
-        ledger.rethrowIfFatal(error);
+        record.rethrowIfFatal(error);
         if (!(error instanceof TorporError)) throw error;
-        feed.answer({ ref, error: error.toJSON() });
+        poller.answer({ ref, error: error.toJSON() });
       }
       activity.stillWorking();
     }
-    feed.guest.setParked(this.parked !== undefined);
+    poller.guest.setParked(this.parked !== undefined);
     if (parkedRef() !== before) activity.worked();
   }
 
   async #handle(request: AgentRequest, turn: Turn | undefined): Promise<unknown> {
-    const { ledger, effects, timers, waits, output } = this.parts;
+    const { effects, timers } = this;
     const { ref, operation } = request;
-    const origin = turn?.key ?? `r${runOf(ledger.vm)}-${ref}`;
+    const origin = turn?.key ?? `r${runOf(this.deps.record.vm)}-${ref}`;
     // All that a replayed message said or set was done before it was answered.
-    const isNews = !turn?.isReplay;
+    const isFirstRun = !turn?.isReplay;
     switch (operation.op) {
       case 'chunk':
-        return turn && isNews ? output.chunk(operation, turn) : undefined;
+        return turn && isFirstRun ? this.#output.chunk(operation, turn) : undefined;
       case 'outbox':
-        return isNews ? output.outbox(operation, origin, turn) : undefined;
+        return isFirstRun ? this.#output.outbox(operation, origin, turn) : undefined;
       case 'timerSet': {
         const { key, schedule, body, contentType, index } = operation;
-        return isNews
-          ? timers.set({ key, schedule, body, contentType, origin: `${origin}-${index}` })
-          : undefined;
+        const timer = { key, schedule, body, contentType, origin: `${origin}-${index}` };
+        return isFirstRun ? timers.set(timer) : undefined;
       }
       case 'timerDelete':
-        return isNews ? timers.delete(operation.key) : undefined;
+        return isFirstRun ? timers.delete(operation.key) : undefined;
       case 'timerList':
         return timers.list();
       case 'wait': {
         if (!turn) throw new TorporError('conflict', 'Only a message in progress can wait.');
-        const ending = await waits.end(operation, turn);
+        const ending = await this.#waits.end(operation, turn);
         if (ending) return ending;
-        this.#parked = {
-          ref,
-          position: turn.message.position,
-          keys: [operation.key],
-          untilMs: operation.untilMs,
-        };
+        const { position } = turn.message;
+        this.#parked = { ref, position, keys: [operation.key], untilMs: operation.untilMs };
         const untilMs = operation.untilMs ?? Infinity;
         return this.#later(untilMs > Date.now() ? untilMs : Date.now() + RETRY_MS);
       }
@@ -193,8 +222,9 @@ export class AgentCalls {
     }
   }
 
+  /** Leaves a request open, and has the loop look at it again by `atMs`. */
   #later(atMs: number): typeof LATER {
-    this.#dueMs = Math.min(this.#dueMs, atMs);
+    this.#requestDueAtMs = Math.min(this.#requestDueAtMs, atMs);
     return LATER;
   }
 }

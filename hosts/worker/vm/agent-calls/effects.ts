@@ -1,23 +1,29 @@
-import type { Claim, EffectRecord } from '../../../../schemas/records/agent.js';
-import type { SettleEffect } from '../../../../schemas/commands/table.js';
-import { Effect, EffectResult, type EffectScope } from '../../../../schemas/values/effects.js';
+import type { SettleEffect } from '../../../../schemas/commands/effect/settle.js';
 import { TorporError } from '../../../../schemas/errors.js';
-import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { parse, quote } from '../../../../schemas/parsing/parse.js';
-import type { Cause, VmData } from '../../../../schemas/records/vm.js';
-import { effectTable, idempotencyKeyOf } from '../../../../src/bus/repositories/effects.js';
-import { type Table, vmTable } from '../../../../src/bus/storage/table.js';
-import { combine, isAwake, liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import { succeeded } from '../../../../src/lifecycle/transitions/requests.js';
+import type { Claim, EffectRecord } from '../../../../schemas/records/agent.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
+import { Effect, EffectResult, type EffectScope } from '../../../../schemas/values/effects.js';
+import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { EffectTable } from '../../../../src/bus/repositories/agent/effects.js';
+import { isAwake, liveVm } from '../../../../src/lifecycle/transitions/change.js';
+import { effectBytesAdded, effectSettled } from '../../../../src/lifecycle/transitions/commands.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
-import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
 import type { Services } from '../../services.js';
-import type { Ledger } from '../owned-record.js';
 import type { Turn } from '../messages/turn.js';
+import type { OwnedRecord } from '../owned-record.js';
 
 /** At the limit, a message's effect that has been settled for this long makes room for a new one. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
+
+export interface EffectsDeps extends Pick<Services, 'step'> {
+  bus: Pick<Bus, 'effects' | 'vms'>;
+  record: OwnedRecord;
+}
 
 interface EffectName {
   key: string;
@@ -27,19 +33,16 @@ interface EffectName {
 type Update = Pick<EffectRecord, 'state' | 'claim' | 'result' | 'isOfMessage'>;
 type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
 
-/** The journal of a VM's actions on the outside world. Each change is a compare-and-set, as forks share theirs. */
+/** Records a VM's actions on the outside world. Each change is a compare-and-set, as forks share some effects. */
 export class Effects {
-  /** Counted when first needed. A family's other members may have added more since. */
+  /** How many effects each scope has, counted when first needed. A family's other members may have added more since. */
   readonly #counts = new Map<string, number>();
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-  ) {}
+  constructor(private readonly deps: EffectsDeps) {}
 
-  /** Claims it, unless it is done. Undefined while another VM of the family is at work on it. */
+  /** Claims the effect, unless it is done. Undefined while another VM of the family is performing it. */
   async begin(name: EffectName, ref: number, turn: Turn | undefined): Promise<Found | undefined> {
-    const { vm } = this.ledger;
+    const { vm } = this.deps.record;
     const own = { uid: vm.uid, run: runOf(vm), ref };
     const firstId = turn && headerValue(turn.message.headers, HEADER.originalId);
     const isOfMessage =
@@ -47,7 +50,7 @@ export class Effects {
     // A call that is still open in the same run has never been answered, so it gets what it would have got.
     const isOwn = (claim: Claim | null | undefined): boolean =>
       claim?.uid === own.uid && claim.run === own.run && claim.ref === ref;
-    const record = await this.#change(name, async (before) => {
+    const effect = await this.#change(name, async (before) => {
       if (isOwn(before?.claim)) return undefined;
       // An id that is used again after its outcome has expired names another message.
       const isPast =
@@ -60,25 +63,25 @@ export class Effects {
       if (before?.claim?.uid !== vm.uid && (await this.#claimant(before))) return undefined;
       return { state: 'unknown', claim: { ...own, found: before?.state ?? 'new' }, isOfMessage };
     });
-    if (record?.state === 'done') return found(record);
-    if (!record?.claim || !isOwn(record.claim)) return undefined;
-    await this.ledger.assertOwner();
-    await this.services.step('effect:claimed', this.ledger.name);
-    return { state: record.claim.found, idempotencyKey: record.idempotencyKey };
+    if (effect?.state === 'done') return found(effect);
+    if (!effect?.claim || !isOwn(effect.claim)) return undefined;
+    await this.deps.record.assertOwner();
+    await this.deps.step('effect:claimed', this.deps.record.name);
+    return { state: effect.claim.found, idempotencyKey: effect.idempotencyKey };
   }
 
-  /** The first result stands. */
+  /** Records that the effect is done. The first result stands. */
   async finish({ result, ...name }: OperationOf<'effectDone'>): Promise<Found | undefined> {
     parse(EffectResult, result, `result of the effect ${quote(name.key)}, which has happened`, 'too_large');
     await this.#charge(name.key, largeBytes(result));
-    const record = await this.#change(name, (before) =>
+    const effect = await this.#change(name, (before) =>
       before?.state === 'done' ? undefined : { state: 'done', claim: null, result },
     );
-    return record && found(record);
+    return effect && found(effect);
   }
 
   async release({ undone, ...name }: OperationOf<'effectRelease'>): Promise<void> {
-    const { vm } = this.ledger;
+    const { vm } = this.deps.record;
     await this.#change(name, (before) => {
       if (before?.claim?.uid !== vm.uid) return undefined;
       // A guest that went back to a snapshot cannot know what it did after that.
@@ -86,19 +89,20 @@ export class Effects {
     });
   }
 
+  /** Runs `effect.settle`. */
   async settle({ key, scope = 'vm', done, result }: SettleEffect, cause: Cause): Promise<void> {
-    const ledger = this.ledger;
-    const record = await this.#change({ key, scope }, async (before) => {
+    const { record } = this.deps;
+    const effect = await this.#change({ key, scope }, async (before) => {
       if (!before)
         throw new TorporError(
           'not_found',
-          `${ledger.name} has no effect ${quote(key)} in the scope "${scope}". List them with "torpor effect ls".`,
+          `${record.name} has no effect ${quote(key)} in the scope "${scope}". List them with "torpor effect ls".`,
         );
       if (before.state === 'done') {
         if (done && JSON.stringify(result) === JSON.stringify(before.result)) return undefined;
         throw new TorporError('conflict', `The effect ${quote(key)} is done, and its result stands.`);
       }
-      if (!done && isAwake((await this.#claimant(before)) ?? null))
+      if (!done && isAwake(await this.#claimant(before)))
         throw new TorporError(
           'conflict',
           `${before.vm} is performing ${quote(key)} now. Cancel its message first, or wait.`,
@@ -106,39 +110,32 @@ export class Effects {
       await this.#charge(key, largeBytes(result));
       return { state: done ? 'done' : 'new', claim: null, result };
     });
-    const events = [
-      { kind: 'effect.settled', data: { uid: ledger.vm.uid, key, scope, done }, cause } as const,
-    ];
-    await ledger.commit(
-      combine(succeeded(cause, { effect: Effect.omit({ result: true }).parse(record) }), { events }),
-    );
+    await record.commit(effectSettled(record.vm, Effect.omit({ result: true }).parse(effect), cause));
   }
 
-  /** The VM that may still be performing it. */
+  /** The VM that may still be performing the effect. */
   async #claimant(effect: EffectRecord | undefined): Promise<VmData | undefined> {
-    const record = effect?.claim && (await vmTable(this.services.bus).get(effect.vm))?.value;
+    const record = effect?.claim && (await this.deps.bus.vms.get(effect.vm))?.value;
     const vm = record ? liveVm(record) : undefined;
     const goesOn =
       vm && vm.uid === effect?.claim?.uid && runOf(vm) === effect.claim.run && vm.nextReason !== 'recover';
     return goesOn ? vm : undefined;
   }
 
-  /** Gives the record as it then stands. */
+  /** Applies the update that `decide` gives, if any, and returns the effect as it then stands. */
   async #change(
     { key, scope }: EffectName,
     decide: (before: EffectRecord | undefined) => Update | undefined | Promise<Update | undefined>,
   ): Promise<EffectRecord | undefined> {
-    const { vm, name } = this.ledger;
-    const [table, idempotencyKey] = [
-      effectTable(this.services.bus, vm, scope),
-      idempotencyKeyOf(vm, scope, key),
-    ];
+    const { vm, name } = this.deps.record;
+    const table = this.deps.bus.effects.of(vm, scope);
+    const idempotencyKey = this.deps.bus.effects.idempotencyKey(vm, scope, key);
     for (;;) {
       const before = await table.get(idempotencyKey);
       const update = await decide(before?.value);
       if (!update) return before?.value;
       if (!before) await this.#makeRoom(table, `${scope}/${vm.uid}`);
-      const record: EffectRecord = {
+      const effect: EffectRecord = {
         ...before?.value,
         result: undefined,
         format: 1,
@@ -149,11 +146,11 @@ export class Effects {
         updatedAt: new Date().toISOString(),
         ...update,
       };
-      if ((await table.put(idempotencyKey, record, before?.revision ?? 0)) !== undefined) return record;
+      if ((await table.put(idempotencyKey, effect, before?.revision ?? 0)) !== undefined) return effect;
     }
   }
 
-  async #makeRoom(table: Table<EffectRecord>, counter: string): Promise<void> {
+  async #makeRoom(table: EffectTable, counter: string): Promise<void> {
     const count = this.#counts.get(counter) ?? (await table.names()).length;
     this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));
     if (count < LIMITS.effects || (await this.#forgetOldest(table))) return;
@@ -163,30 +160,29 @@ export class Effects {
     );
   }
 
-  /** The stream is shared, so one VM must not be able to fill it. */
+  /** Counts a large result against the VM's budget. The stream is shared, so one VM must not be able to fill it. */
   async #charge(key: string, bytes: number): Promise<void> {
-    const ledger = this.ledger;
+    const { record } = this.deps;
     if (bytes === 0) return;
-    while ((ledger.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
-      if (await this.#forgetOldest(effectTable(this.services.bus, ledger.vm, 'vm'))) continue;
+    while ((record.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
+      if (await this.#forgetOldest(this.deps.bus.effects.of(record.vm, 'vm'))) continue;
       throw new TorporError(
         'too_large',
         `The effect ${quote(key)} has happened, but the journal has no room for another result over ${LIMITS.smallResultBytes} bytes. Return a reference instead.`,
       );
     }
-    await ledger.commit({ vm: { effectBytes: (ledger.vm.effectBytes ?? 0) + bytes } });
+    await record.commit(effectBytesAdded(record.vm, bytes));
   }
 
-  /** False if none may be forgotten. */
-  async #forgetOldest(table: Table<EffectRecord>): Promise<boolean> {
-    const ledger = this.ledger;
+  /** Removes the oldest effect that may be forgotten. False if there is none. */
+  async #forgetOldest(table: EffectTable): Promise<boolean> {
+    const { record } = this.deps;
     for await (const { value, revision } of table.entries()) {
       if (Date.now() - Date.parse(value.updatedAt) < KEPT_MS) break;
       if (value.state === 'unknown' || !value.isOfMessage) continue;
       await table.remove(revision);
       const bytes = largeBytes(value.result);
-      if (bytes > 0)
-        await ledger.commit({ vm: { effectBytes: Math.max(0, (ledger.vm.effectBytes ?? 0) - bytes) } });
+      if (bytes > 0) await record.commit(effectBytesAdded(record.vm, -bytes));
       return true;
     }
     return false;

@@ -1,37 +1,35 @@
-import { LogRecord } from '../../../../schemas/records/agent.js';
 import { TorporError } from '../../../../schemas/errors.js';
-import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import { LIMITS } from '../../../../schemas/limits.js';
-import { parseStored } from '../../../../schemas/parsing/parse.js';
-import { encodeJson, lastMessage } from '../../../../src/bus/storage/messages.js';
-import { Outbox } from '../../../../src/bus/repositories/outbox.js';
-import { Share } from '../../../../src/bus/storage/share.js';
-import { STREAM } from '../../../../src/bus/streams/definitions.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
 import type { OperationOf, Report } from '../../../../schemas/guest/agent-requests.js';
-import type { Services } from '../../services.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { ChunkWriter } from '../../../../src/bus/repositories/agent/chunks.js';
+import type { LogWriter } from '../../../../src/bus/repositories/agent/logs.js';
+import type { OutboxWriter } from '../../../../src/bus/repositories/agent/outbox.js';
+import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
 import { generationHeaders } from '../messages/agent-headers.js';
-import type { Ledger } from '../owned-record.js';
 import type { Turn } from '../messages/turn.js';
+import type { OwnedRecord } from '../owned-record.js';
+
+export interface OutputDeps {
+  bus: Pick<Bus, 'chunks' | 'logs' | 'outbox'>;
+  record: Pick<OwnedRecord, 'name' | 'vm'>;
+}
 
 /** Publishes what an agent says besides its answers: chunks, outbox messages and its log. */
 export class Output {
   readonly #streamed = new WeakMap<Turn, { chunks: number; bytes: number }>();
-  readonly #chunks: Share;
-  readonly #outbox: Outbox;
-  #logged: { uid: string; run: number; end: number; share: Share } | undefined;
+  readonly #writeChunk: ChunkWriter;
+  readonly #writeOutbox: OutboxWriter;
+  #logged: { uid: string; run: number; end: number; write: LogWriter } | undefined;
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-  ) {
-    this.#chunks = new Share(services.bus, 'chunks', subjects.chunks(ledger.name));
-    this.#outbox = new Outbox(services.bus, ledger.name);
+  constructor(private readonly deps: OutputDeps) {
+    this.#writeChunk = deps.bus.chunks.writer(deps.record.name);
+    this.#writeOutbox = deps.bus.outbox.writer(deps.record.name);
   }
 
   async chunk({ index, attempt, body }: OperationOf<'chunk'>, turn: Turn): Promise<void> {
-    const { name, vm } = this.ledger;
+    const { vm } = this.deps.record;
     const data = Buffer.from(body, 'base64');
     const { chunks = 0, bytes = 0 } = this.#streamed.get(turn) ?? {};
     if (chunks >= LIMITS.chunks || bytes + data.length > LIMITS.chunkTotalBytes)
@@ -46,7 +44,7 @@ export class Output {
       ...generationHeaders(vm.generation),
     ];
     const id = [vm.uid, runOf(vm), turn.key, attempt, index].join('-');
-    await this.#chunks.appendOverOldest(subjects.chunk(name, turn.cause.id), data, headers, id);
+    await this.#writeChunk(turn.cause.id, { data, headers }, id);
   }
 
   /** `origin` is the same for the same call of every attempt, and with the index makes the message's id. */
@@ -55,29 +53,26 @@ export class Output {
     origin: string,
     turn: Turn | undefined,
   ): Promise<void> {
-    const { bus } = this.services;
-    const { name, vm } = this.ledger;
+    const { name, vm } = this.deps.record;
     const prefix = `${vm.uid}-${origin}-`;
     // The stream would drop a recent repeat, but only after its subscribers had heard it.
-    const last = await lastMessage(bus, STREAM.outbox, subjects.outbox(name));
-    const lastId = headerValue(last?.headers ?? [], HEADER.id);
+    const lastId = await this.deps.bus.outbox.lastId(name);
     if (lastId?.startsWith(prefix) && Number(lastId.slice(prefix.length)) >= index) return;
     const headers: HeaderList = [[HEADER.id, prefix + String(index)], ...generationHeaders(vm.generation)];
     if (contentType !== undefined) headers.push([HEADER.contentType, contentType]);
     if (turn?.cause.traceparent !== undefined) headers.push([HEADER.traceparent, turn.cause.traceparent]);
-    await this.#outbox.publish(Buffer.from(body, 'base64'), headers, prefix + String(index));
+    await this.#writeOutbox(Buffer.from(body, 'base64'), headers, prefix + String(index));
   }
 
-  /** A guest that woke offers again what was published after its snapshot, and that is left out. */
+  /** Publishes new log text. A restored guest offers again what was published after its snapshot, and that is left out. */
   async log({ from, end, text }: Report['log']): Promise<void> {
     if (text === '') return;
-    const { bus } = this.services;
-    const [{ uid }, run] = [this.ledger.vm, runOf(this.ledger.vm)];
+    const { bus } = this.deps;
+    const { uid } = this.deps.record.vm;
+    const run = runOf(this.deps.record.vm);
     if (this.#logged?.uid !== uid || this.#logged.run !== run) {
-      const last = await lastMessage(bus, STREAM.logs, subjects.log(uid));
-      const record = last && parseStored(LogRecord, last.data, 'log');
-      const share = new Share(bus, 'logs', subjects.log(uid));
-      this.#logged = { uid, run, end: record?.run === run ? record.end : 0, share };
+      const last = await bus.logs.last(uid);
+      this.#logged = { uid, run, end: last?.run === run ? last.end : 0, write: bus.logs.writer(uid) };
     }
     const logged = this.#logged;
     const start = end - text.length;
@@ -86,14 +81,8 @@ export class Output {
     for (let at = Math.max(start, logged.end); at < end; at = logged.end, gap = '') {
       let piece = text.slice(at - start, at - start + LIMITS.logPieceCharacters);
       if (piece.length > 1 && /[\ud800-\udbff]$/.test(piece)) piece = piece.slice(0, -1);
-      const record: LogRecord = { format: 1, run, end: at + piece.length, text: gap + piece };
-      await logged.share.appendOverOldest(
-        subjects.log(uid),
-        encodeJson(record),
-        [],
-        `${uid}-${run}-${record.end}`,
-      );
-      logged.end = record.end;
+      await logged.write({ format: 1, run, end: at + piece.length, text: gap + piece });
+      logged.end = at + piece.length;
     }
   }
 }

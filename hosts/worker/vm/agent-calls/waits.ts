@@ -1,60 +1,53 @@
-import { SignalRecord, WaitRecord } from '../../../../schemas/records/agent.js';
-import type { SendSignal } from '../../../../schemas/commands/table.js';
+import type { SendSignal } from '../../../../schemas/commands/vm/signal.js';
 import { TorporError } from '../../../../schemas/errors.js';
-import { LIMITS } from '../../../../schemas/limits.js';
-import { isAfter, isSamePosition, type Position, positionKey } from '../../../../schemas/records/position.js';
-import type { Cause } from '../../../../schemas/records/vm.js';
-import { List } from '../../../../src/bus/storage/list.js';
-import { STREAM } from '../../../../src/bus/streams/definitions.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import { signalled } from '../../../../src/lifecycle/transitions/requests.js';
 import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import type { WaitRecord } from '../../../../schemas/records/agent.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { isAfter, isSamePosition, type Position, positionKey } from '../../../../schemas/records/position.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { SignalLists } from '../../../../src/bus/repositories/agent/signals.js';
+import { signalled } from '../../../../src/lifecycle/transitions/commands.js';
 import { sha256 } from '../../../snapshots/format/manifest.js';
 import type { Services } from '../../services.js';
-import type { ControlLane } from '../commands/control-lane.js';
-import type { Ledger } from '../owned-record.js';
 import type { Turn } from '../messages/turn.js';
+import type { OwnedRecord } from '../owned-record.js';
 
 /** At the limit, signals that nobody has taken for this long make room. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
 
-interface Lists {
-  uid: string;
-  signals: List<SignalRecord>;
-  waits: List<WaitRecord>;
+export interface WaitsDeps extends Pick<Services, 'step'> {
+  bus: Pick<Bus, 'signals'>;
+  record: OwnedRecord;
+  control: () => { hasSignal(key: string): Promise<boolean> };
 }
 
 /** Each signal ends one wait. How a wait ended is kept, so that a retry or replay of its message is told the same. */
 export class Waits {
-  #lists: Lists | undefined;
+  #lists: SignalLists | undefined;
   #trimmedTo: Position | undefined;
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-    private readonly control: ControlLane,
-  ) {}
+  constructor(private readonly deps: WaitsDeps) {}
 
-  /** `isAwaited`: the agent has a wait open on the key. */
+  /** Stores a signal for the next wait on its key. `isAwaited` says that the agent has such a wait open. */
   async signal({ key, data }: SendSignal, cause: Cause, isAwaited: boolean): Promise<void> {
     const { signals } = this.#own;
-    const standing = await signals.all();
-    const isFirst = !standing.some((each) => each.key === key && isAfter(cause.position, each.sentBy));
-    if (!standing.some(({ sentBy }) => isSamePosition(sentBy, cause.position))) {
-      if (standing.length >= LIMITS.signals)
+    const stored = await signals.all();
+    const isFirst = !stored.some((each) => each.key === key && isAfter(cause.position, each.sentBy));
+    if (!stored.some(({ sentBy }) => isSamePosition(sentBy, cause.position))) {
+      if (stored.length >= LIMITS.signals)
         await signals.removeWhere(({ sentBy }) => Date.now() - sentBy.timeUs / 1000 > KEPT_MS);
       if ((await signals.all()).length >= LIMITS.signals)
         throw new TorporError(
           'queue_full',
-          `${this.ledger.name} has ${LIMITS.signals} signals that no wait has taken, which is the limit. Check their keys.`,
+          `${this.deps.record.name} has ${LIMITS.signals} signals that no wait has taken, which is the limit. Check their keys.`,
         );
       await signals.add({ format: 1, key, data, sentBy: cause.position }, positionKey(cause.position));
     }
-    await this.ledger.commit(signalled(this.ledger.vm, key, cause, isAwaited && isFirst));
+    await this.deps.record.commit(signalled(this.deps.record.vm, key, cause, isAwaited && isFirst));
   }
 
-  /** Undefined while it must go on waiting. */
+  /** Gives how a wait ends, or undefined while the agent must go on waiting. */
   async end(
     { key, index, untilMs }: OperationOf<'wait'>,
     turn: Turn,
@@ -74,10 +67,10 @@ export class Waits {
       const signal = (await signals.all()).find((each) => each.key === key) ?? null;
       if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
       // A host that was busy or cut off finds the time-out due before it has run a signal that came in time.
-      if (!signal && (await this.control.hasSignal(key))) return undefined;
+      if (!signal && (await this.deps.control().hasSignal(key))) return undefined;
       wait = { format: 1, message, key, index, signal };
       await waits.add(wait, sha256(Buffer.from(JSON.stringify([message, key, index, signal?.sentBy]))));
-      await this.services.step('wait:recorded', this.ledger.name);
+      await this.deps.step('wait:recorded', this.deps.record.name);
     }
     await this.#dropTaken([wait]);
     return { timedOut: !wait.signal, data: wait.signal?.data };
@@ -85,7 +78,7 @@ export class Waits {
 
   /** Forgets the waits of messages that no recovery can replay. */
   async advance(): Promise<void> {
-    const cursor = liveVm(this.ledger.record)?.stored.inbox;
+    const cursor = this.deps.record.liveVm?.stored.inbox;
     // The first cursor was dealt with by the owner that stored it, and is not worth delaying a wake for.
     const isNew = cursor && this.#trimmedTo && !isSamePosition(cursor, this.#trimmedTo);
     this.#trimmedTo = cursor;
@@ -95,19 +88,15 @@ export class Waits {
     await waits.removeWhere(({ message }) => !isAfter(message, cursor));
   }
 
-  /** A crash can come between a wait's record and the removal of its signal. */
+  /** Removes the signals that these waits took. A crash can come between a wait's record and that removal. */
   async #dropTaken(waits: WaitRecord[]): Promise<void> {
     const taken = new Set(waits.flatMap(({ signal }) => (signal ? [positionKey(signal.sentBy)] : [])));
     if (taken.size > 0) await this.#own.signals.removeWhere(({ sentBy }) => taken.has(positionKey(sentBy)));
   }
 
-  get #own(): Lists {
-    const { uid } = this.ledger.vm;
-    const { bus } = this.services;
-    if (this.#lists?.uid !== uid) {
-      const signals = new List(bus, STREAM.signals, subjects.signals(uid), SignalRecord);
-      this.#lists = { uid, signals, waits: new List(bus, STREAM.signals, subjects.waits(uid), WaitRecord) };
-    }
+  get #own(): SignalLists {
+    const { uid } = this.deps.record.vm;
+    if (this.#lists?.uid !== uid) this.#lists = this.deps.bus.signals.open(uid);
     return this.#lists;
   }
 }

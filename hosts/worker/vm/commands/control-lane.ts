@@ -1,17 +1,22 @@
+import { PromoteVm } from '../../../../schemas/commands/vm/promote.js';
 import { type ErrorBody, hasCode, toTorporError } from '../../../../schemas/errors.js';
 import { parseStored } from '../../../../schemas/parsing/parse.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { type ControlEntry, StoredControlEntry } from '../../../../schemas/records/control-entry.js';
 import { isSamePosition, orderOf } from '../../../../schemas/records/position.js';
-import { type Cause, type ControlEntry, StoredControlEntry } from '../../../../schemas/records/vm.js';
-import { deleteMessage, eachMessage, type Message } from '../../../../src/bus/storage/messages.js';
-import { Outcome } from '../../../../src/bus/repositories/outcomes.js';
-import { lastSeqOf, STREAM } from '../../../../src/bus/streams/definitions.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { rejected } from '../../../../src/lifecycle/transitions/requests.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { Message } from '../../../../src/bus/stored.js';
+import { rejected } from '../../../../src/lifecycle/transitions/commands.js';
 import { readVmCommand } from '../../intake/read-command.js';
 import type { Services } from '../../services.js';
-import type { Ledger } from '../owned-record.js';
+import type { OwnedRecord } from '../owned-record.js';
 
-/** `seq` is its place in the lane, where commands arrive in any order. */
+export interface ControlLaneDeps extends Pick<Services, 'intake' | 'log'> {
+  bus: Pick<Bus, 'control' | 'inbox' | 'results'>;
+  record: OwnedRecord;
+}
+
+/** `seq` is the command's place in the lane, where commands arrive in any order. */
 type Queued = { seq: number; cause: Cause } & (
   { command: ControlEntry['command'] } | { command: { subject: string }; refusal: ErrorBody }
 );
@@ -19,7 +24,7 @@ type Queued = { seq: number; cause: Cause } & (
 /** A VM's queued commands, in the order in which the bus first stored them. */
 export class ControlLane {
   #queued: Queued[] = [];
-  /** The lane's newest entry, if it is done with and older ones are not. See `deleteUnlessNewest` for why it stays. */
+  /** The lane's newest entry, if it has been dealt with and older ones have not. See `deleteDone`. */
   #doneSeq: number | undefined;
   #fromSeq = 0;
   #mayHaveMore = true;
@@ -27,12 +32,9 @@ export class ControlLane {
   /** Every command that was stored before this place in the inbox's stream has been read. */
   #completeTo = 0;
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-  ) {}
+  constructor(private readonly deps: ControlLaneDeps) {}
 
-  /** Something may have arrived. */
+  /** Notes that a command may have arrived. */
   nudge(): void {
     this.#mayHaveMore = true;
   }
@@ -62,9 +64,9 @@ export class ControlLane {
     return (await this.peek()) !== undefined;
   }
 
-  /** The same for all that the bus has now. Gives the place of its latest message if no command waits. */
+  /** Gives the last sequence of the inbox's stream if no command waits, among all that the bus has now. */
   async quietUpTo(): Promise<number | undefined> {
-    const seq = await lastSeqOf(this.services.bus, STREAM.inbox);
+    const seq = await this.deps.bus.inbox.lastSeq();
     return (await this.hasCommandBy(seq + 1)) ? undefined : seq;
   }
 
@@ -76,7 +78,7 @@ export class ControlLane {
 
   /** Whether the bus has a signal with this key that the VM has yet to be given. */
   async hasSignal(key: string): Promise<boolean> {
-    await this.#catchUp((await lastSeqOf(this.services.bus, STREAM.inbox)) + 1);
+    await this.#catchUp((await this.deps.bus.inbox.lastSeq()) + 1);
     return this.#queued.some(
       (queued) =>
         !('refusal' in queued) &&
@@ -86,27 +88,42 @@ export class ControlLane {
     );
   }
 
-  /** A command leaves for the lane before it leaves the inbox's stream, so the lane is read second. */
+  /** The forks that a `vm.promote` names, among all the commands that the bus has for this VM now. */
+  async queuedPromotions(): Promise<Set<string>> {
+    const { bus, intake, record } = this.deps;
+    await intake.takeEarlier(record.name, (await bus.inbox.lastSeq()) + 1);
+    const forks = new Set<string>();
+    for await (const { data } of bus.control.each(record.name)) {
+      const { subject, body } = parseStored(StoredControlEntry, data, 'control entry').command;
+      const fork = subject === 'vm.promote' ? PromoteVm.safeParse(body).data?.fork : undefined;
+      if (fork !== undefined) forks.add(fork);
+    }
+    return forks;
+  }
+
+  /** A command is copied to the lane before it leaves the inbox's stream, so the lane is read second. */
   async #catchUp(seq: number): Promise<void> {
-    await this.services.intake.takeEarlier(this.ledger.name, seq);
+    await this.deps.intake.takeEarlier(this.deps.record.name, seq);
     this.nudge();
     await this.#read();
     this.#completeTo = seq;
   }
 
   async #read(): Promise<void> {
-    const { bus } = this.services;
+    const { bus } = this.deps;
     if (this.#isStale) {
-      [this.#queued, this.#doneSeq] = [[], undefined];
-      [this.#fromSeq, this.#completeTo, this.#isStale] = [0, 0, false];
+      this.#queued = [];
+      this.#doneSeq = undefined;
+      this.#fromSeq = 0;
+      this.#completeTo = 0;
+      this.#isStale = false;
     }
     if (!this.#mayHaveMore) return;
     this.#mayHaveMore = false;
-    const lane = subjects.control(this.ledger.name);
-    for await (const message of eachMessage(bus, STREAM.control, lane, this.#fromSeq)) {
+    for await (const message of bus.control.each(this.deps.record.name, this.#fromSeq)) {
       const queued = this.#decode(message);
       if (queued) this.#queued.push(queued);
-      else await deleteMessage(bus, STREAM.control, message.position.seq);
+      else await bus.control.delete(message.position.seq);
       this.#fromSeq = message.position.seq + 1;
     }
     this.#queued.sort(
@@ -120,8 +137,8 @@ export class ControlLane {
       entry = parseStored(StoredControlEntry, data, 'control entry');
     } catch (error) {
       if (hasCode(error, 'incompatible')) throw error;
-      this.services.log.error(
-        { err: error, vm: this.ledger.name },
+      this.deps.log.error(
+        { err: error, vm: this.deps.record.name },
         'Something that is not a command was put in a control lane, and is dropped.',
       );
       return undefined;
@@ -130,28 +147,27 @@ export class ControlLane {
     try {
       return { seq, cause, command: readVmCommand(command.subject, command.body) };
     } catch (error) {
-      // A host of another release has queued it.
+      // A host of another release has queued a command that this one cannot run.
       return { seq, cause, command, refusal: toTorporError(error).toJSON() };
     }
   }
 
   #isApplied({ cause }: Queued): boolean {
-    return isSamePosition(cause.position, this.ledger.record.control);
+    return isSamePosition(cause.position, this.deps.record.value.control);
   }
 
   async #refuse(queued: Queued, error: ErrorBody): Promise<void> {
-    const ledger = this.ledger;
-    if (!(await new Outcome(this.services.bus, 'result', ledger.name, queued.cause).repeatIfSettled()))
-      await ledger.commit(rejected(ledger.name, queued, error));
+    const { record } = this.deps;
+    if (!(await this.deps.bus.results.slot(record.name, queued.cause).repeatIfSettled()))
+      await record.commit(rejected(record.name, queued, error));
     await this.#remove(queued);
   }
 
   async #remove(queued: Queued): Promise<void> {
     const others = this.#queued.filter((other) => other !== queued);
-    const done = [queued.seq, ...(this.#doneSeq === undefined ? [] : [this.#doneSeq])].sort((a, b) => a - b);
-    const newest = Math.max(...done);
-    const kept = others.length > 0 && others.every(({ seq }) => seq < newest) ? newest : undefined;
-    for (const seq of done) if (seq !== kept) await deleteMessage(this.services.bus, STREAM.control, seq);
-    [this.#queued, this.#doneSeq] = [others, kept];
+    const done = this.#doneSeq === undefined ? [queued.seq] : [queued.seq, this.#doneSeq];
+    const waiting = others.map(({ seq }) => seq);
+    this.#doneSeq = await this.deps.bus.control.deleteDone(done, waiting);
+    this.#queued = others;
   }
 }

@@ -1,19 +1,16 @@
 // What the guest is told for a `vm.exec` or a `vm.process`, and what the record keeps of it.
-import {
-  DEFAULT_EXEC_TIMEOUT,
-  DEFAULT_STOP_GRACE,
-  type ExecVm,
-  type OnProcess,
-} from '../../../../schemas/commands/table.js';
-import { durationMsOrNull } from '../../../../schemas/values/duration.js';
-import type { EventData } from '../../../../schemas/events/events.js';
-import type { Cause, PendingExec } from '../../../../schemas/records/vm.js';
-import { onlyReads } from '../../../../schemas/guest/tools.js';
+import { DEFAULT_EXEC_TIMEOUT, type ExecVm } from '../../../../schemas/commands/vm/exec.js';
+import { DEFAULT_STOP_GRACE, type OnProcess } from '../../../../schemas/commands/vm/process.js';
 import type { ExecSpec, ProcessSpec } from '../../../../schemas/guest/protocol.js';
+import { onlyReads } from '../../../../schemas/guest/tools.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import type { PendingExec } from '../../../../schemas/records/vm.js';
+import { durationMsOrNull } from '../../../../schemas/values/duration.js';
+import type { ExecDetails } from '../../../../src/lifecycle/transitions/commands.js';
 
 export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeoutMs' | 'onlyReads'> {
   spec: ExecSpec | ProcessSpec;
-  about: Pick<EventData<'exec.started'>, 'action' | 'process'>;
+  details: ExecDetails;
 }
 
 export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
@@ -23,17 +20,12 @@ export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
   const stdin = Buffer.from(body.stdin ?? '', encoding).toString('base64');
   const spec = { command, cwd, env, user, terminal, background, live, stdin, timeoutMs };
   if (background)
-    return { spec, encoding, live, timeoutMs: 0, about: { action: 'start', process: background } };
-  return { spec, encoding, live, timeoutMs, onlyReads: onlyReads(command), about: {} };
+    return { spec, encoding, live, timeoutMs: 0, details: { action: 'start', process: background } };
+  return { spec, encoding, live, timeoutMs, onlyReads: onlyReads(command), details: {} };
 }
 
-export function planAction({
-  action,
-  process,
-  from,
-  signal,
-  grace = DEFAULT_STOP_GRACE,
-}: OnProcess): ExecPlan {
+export function planAction(body: OnProcess): ExecPlan {
+  const { action, process, from, signal, grace = DEFAULT_STOP_GRACE } = body;
   const graceMs = durationMsOrNull(grace);
   return {
     spec: { action, process, from, signal, graceMs },
@@ -42,6 +34,6 @@ export function planAction({
     timeoutMs: graceMs,
     // An attach can write to the process.
     onlyReads: action === 'list',
-    about: { action, ...(process && { process }) },
+    details: { action, ...(process && { process }) },
   };
 }

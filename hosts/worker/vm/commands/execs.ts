@@ -1,34 +1,40 @@
-import type { Encoding, ExecVm, OnProcess } from '../../../../schemas/commands/table.js';
+import type { Encoding } from '../../../../schemas/commands/fields.js';
+import type { PublishedResult } from '../../../../schemas/commands/table.js';
+import type { ExecVm } from '../../../../schemas/commands/vm/exec.js';
+import type { OnProcess } from '../../../../schemas/commands/vm/process.js';
 import { messageOf, TorporError } from '../../../../schemas/errors.js';
+import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { LiveRequest } from '../../../../schemas/requests/live-exec.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import { heldSecretsOf } from '../../../../schemas/records/provenance.js';
-import { type Cause, type PendingExec, viewOf } from '../../../../schemas/records/vm.js';
-import type { Result } from '../../../../schemas/commands/results.js';
+import { type PendingExec, viewOf } from '../../../../schemas/records/vm.js';
 import type { Vm } from '../../../../schemas/values/views.js';
-import { encodeJson } from '../../../../src/bus/storage/messages.js';
-import { Outcome } from '../../../../src/bus/repositories/outcomes.js';
-import { serve } from '../../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import { encodeJson } from '../../../../src/bus/stored.js';
 import {
   execFinished,
   execStarted,
   pendingDone,
   pendingFailed,
-} from '../../../../src/lifecycle/transitions/requests.js';
-import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+} from '../../../../src/lifecycle/transitions/commands.js';
 import type { Redactor } from '../../../guest/channel/redactor.js';
 import type { Guest } from '../../machines/guest.js';
-import type { Services } from '../../services.js';
 import type { Activity } from '../activity.js';
-import type { Alarm } from '../alarm.js';
-import type { Compute } from '../machine/compute.js';
-import { type ExecPlan, planAction, planExec } from './exec-plan.js';
+import type { Doorbell } from '../doorbell.js';
 import { Job } from '../job.js';
-import type { Ledger } from '../owned-record.js';
-import { redactOutcome, redactText } from '../messages/redact-outcome.js';
+import type { VmMachine } from '../machine/machine.js';
+import type { OwnedRecord } from '../owned-record.js';
+import { type ExecPlan, planAction, planExec } from './exec-plan.js';
+import { redactOutcome, redactText } from './redact-outcome.js';
+
+export interface ExecsDeps {
+  bus: Pick<Bus, 'live' | 'results'>;
+  record: OwnedRecord;
+  doorbell: Doorbell;
+  activity: Activity;
+  machine: Pick<VmMachine, 'guest' | 'secrets'>;
+}
 
 interface Watch {
   guest: Guest;
@@ -36,43 +42,37 @@ interface Watch {
   stopServing: (() => void) | undefined;
 }
 
-/** The VM's running commands. Each is in the record before it starts, and is never started a second time. */
+/** The VM's running execs. Each is in the record before it starts, and is never started a second time. */
 export class Execs {
   readonly #watches = new Map<string, Watch>();
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-    private readonly compute: Compute,
-    private readonly activity: Activity,
-    private readonly alarm: Alarm,
-  ) {}
+  constructor(private readonly deps: ExecsDeps) {}
 
   async start(body: ExecVm | OnProcess, cause: Cause): Promise<void> {
-    const { guest } = this.compute;
-    // Its machine has just been lost. The command comes up again after the recovery.
+    const { guest } = this.deps.machine;
+    // The machine has just been lost. The command comes up again after the recovery.
     if (!guest) return;
-    const { spec, about, ...waiting } = 'action' in body ? planAction(body) : planExec(body, cause);
-    const exec: PendingExec = { kind: 'exec', cause, ...waiting, finished: false };
-    await this.ledger.commit(execStarted(this.ledger.vm, exec, about));
+    const { spec, details, ...fields } = 'action' in body ? planAction(body) : planExec(body, cause);
+    const exec: PendingExec = { kind: 'exec', cause, ...fields, finished: false };
+    await this.deps.record.commit(execStarted(this.deps.record.vm, exec, details));
     this.#watch(guest, exec, spec);
   }
 
-  /** Publishes the results of those that ended, and finds the others again after a sleep or an adoption. */
+  /** Publishes the results of execs that have ended, and finds the others again after a sleep or an adoption. */
   async advance(): Promise<void> {
-    const pending = (liveVm(this.ledger.record)?.pending ?? []).filter((entry) => entry.kind === 'exec');
-    const { guest } = this.compute;
+    const pending = (this.deps.record.liveVm?.pending ?? []).filter((entry) => entry.kind === 'exec');
+    const { guest } = this.deps.machine;
     for (const [id, watch] of this.#watches) {
       if (watch.guest !== guest || !pending.some(({ cause }) => cause.id === id)) this.#unwatch(id);
     }
     if (!guest) return;
     for (const exec of pending) {
-      const outcome = this.#watches.get(exec.cause.id)?.job.outcome;
+      const result = this.#watches.get(exec.cause.id)?.job.result;
       if (!this.#watches.has(exec.cause.id)) this.#watch(guest, exec);
-      else if (outcome?.ok)
-        await this.#finish(guest, exec, outcome.value ?? 'its host stopped before it had started');
-      else if (outcome && guest.endReason === undefined)
-        await this.#finish(guest, exec, messageOf(outcome.error));
+      else if (result?.status === 'fulfilled')
+        await this.#finish(guest, exec, result.value ?? 'its host stopped before it had started');
+      else if (result && guest.endReason === undefined)
+        await this.#finish(guest, exec, messageOf(result.reason));
     }
   }
 
@@ -80,26 +80,23 @@ export class Execs {
     for (const id of this.#watches.keys()) this.#unwatch(id);
   }
 
+  /** With `spec`, starts the exec. Without it, only waits for an exec that the guest already has. */
   #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecPlan['spec']): void {
     const key = positionKey(cause.position);
     const ended = guest.link.request('exec', { key, spec });
     // A live exec also waits for its reader, for as long as that takes.
     const watched = live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs);
-    const job = new Job(this.#redacted(watched), this.alarm);
-    const subject = subjects.liveExec(this.ledger.name, cause.id);
-    const stopServing = live
-      ? serve(this.services.bus, subject, LiveRequest, (request) =>
-          guest.link.request('execLive', { key, request }),
-        )
-      : undefined;
+    const job = new Job(this.#redacted(watched), this.deps.doorbell);
+    const endpoint = live ? this.deps.bus.live.exec(this.deps.record.name, cause.id) : undefined;
+    const stopServing = endpoint?.serve((request) => guest.link.request('execLive', { key, request }));
     this.#watches.set(cause.id, { guest, job, stopServing });
-    this.activity.worked();
+    this.deps.activity.worked();
   }
 
   async #redacted(ended: Promise<ExecOutcome | null>): Promise<ExecOutcome | null> {
-    const { secrets } = this.compute;
+    const { secrets } = this.deps.machine;
     const findRedactor = async (): Promise<Redactor | undefined> => {
-      const vm = liveVm(this.ledger.record);
+      const vm = this.deps.record.liveVm;
       return vm && heldSecretsOf(vm).length > 0 ? secrets?.redactor() : undefined;
     };
     const outcome = await ended.catch(async (error: unknown) => {
@@ -115,33 +112,36 @@ export class Execs {
     this.#watches.delete(id);
   }
 
+  /** A string for `outcome` says why the exec did not run. */
   async #finish(guest: Guest, exec: PendingExec, outcome: ExecOutcome | string): Promise<void> {
-    const ledger = this.ledger;
+    const { record } = this.deps;
     const fail = (error: TorporError): Promise<void> =>
-      ledger.commit(pendingFailed(ledger.vm, error.toJSON(), ({ cause }) => cause.id === exec.cause.id));
+      record.commit(pendingFailed(record.vm, error.toJSON(), ({ cause }) => cause.id === exec.cause.id));
     if (typeof outcome === 'string') {
       await fail(new TorporError('interrupted', `The command did not run: ${outcome}.`));
     } else if (outcome.refusal) {
       await fail(new TorporError(outcome.refusal.code, outcome.refusal.message));
     } else {
-      if (!exec.finished) await ledger.commit(execFinished(ledger.vm, exec, outcome));
-      const result = fittedResult(viewOf(ledger.record), outcome, exec.encoding);
-      await new Outcome(this.services.bus, 'result', ledger.name, exec.cause).settleJson(result);
-      await ledger.commit(pendingDone(ledger.vm, exec));
+      if (!exec.finished) await record.commit(execFinished(record.vm, exec, outcome));
+      const result = fittedResult(viewOf({ ...record.value, vm: record.vm }), outcome, exec.encoding);
+      await this.deps.bus.results.slot(record.name, exec.cause).settleJson(result);
+      await record.commit(pendingDone(record.vm, exec));
     }
     this.#unwatch(exec.cause.id);
-    this.activity.worked();
+    this.deps.activity.worked();
     // If this is cut off, the next restore forgets it.
     guest.link.request('execForget', { key: positionKey(exec.cause.position) }).catch(() => undefined);
   }
 }
 
 /** Control characters grow sixfold in JSON, so output within its own limit can still be too much for a message. */
-function fittedResult(vm: Vm | undefined, outcome: ExecOutcome, encoding: Encoding): Result {
-  const [out, err] = [Buffer.from(outcome.stdout, 'base64'), Buffer.from(outcome.stderr, 'base64')];
+function fittedResult(vm: Vm, outcome: ExecOutcome, encoding: Encoding): PublishedResult<'vm.exec'> {
+  const out = Buffer.from(outcome.stdout, 'base64');
+  const err = Buffer.from(outcome.stderr, 'base64');
   for (let most: number = LIMITS.execOutputBytes; ; most = Math.floor(most / 2)) {
     const truncated = outcome.truncated || Math.max(out.length, err.length) > most;
-    const [stdout, stderr] = [out.toString(encoding, 0, most), err.toString(encoding, 0, most)];
+    const stdout = out.toString(encoding, 0, most);
+    const stderr = err.toString(encoding, 0, most);
     const result = { ok: true as const, vm, ...outcome, stdout, stderr, encoding, truncated };
     if (most === 0 || encodeJson(result).length <= LIMITS.replyBytes) return result;
   }

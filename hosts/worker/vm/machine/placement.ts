@@ -1,51 +1,61 @@
-import { hasCode, TorporError } from '../../../../schemas/errors.js';
-import { type HostRecord, type Needs, type Offer, OfferAnswer } from '../../../../schemas/records/hosts.js';
+import { type ErrorBody, hasCode, TorporError } from '../../../../schemas/errors.js';
+import type { HostRecord, HostRequirements, Offer } from '../../../../schemas/records/hosts.js';
 import type { Options } from '../../../../schemas/values/options.js';
-import { request } from '../../../../src/bus/connection/rpc.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import { machineMemoryMib } from '../../templates/boot.js';
-import { misfit, refusalOf } from '../../fleet/offers.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { Origin } from '../../../../src/lifecycle/origin.js';
+import { grownFor } from '../../../../src/lifecycle/transitions/replacement.js';
+import { labelOrSizeRefusal, refusalOf } from '../../fleet/offers.js';
 import { requirementsOf } from '../../machines/machines.js';
 import type { Services } from '../../services.js';
-import type { Alarm } from '../alarm.js';
-import type { Ledger } from '../owned-record.js';
-import { UnplacedError } from './unplaced.js';
+import { machineMemoryMib } from '../../templates/boot.js';
+import type { Doorbell } from '../doorbell.js';
+import type { OwnedRecord } from '../owned-record.js';
 
 const OFFER_TIMEOUT_MS = 1000;
 /** A command that waits for room holds up those behind it. */
 const COMMAND_WAIT_MS = 60_000;
 
-/** Finds room for a VM: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
+/** The VM cannot start here now. What asked for it stays in its lane, and the actor's loop moves the VM or waits. */
+export type Unplaced =
+  | { do: 'move'; host: string }
+  /** `soon`: idle VMs are making room. `ever`: others are at work. `never`: no host that serves now can run it. */
+  | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody };
+
+export interface PlacementDeps extends Pick<
+  Services,
+  'labels' | 'machines' | 'networks' | 'peers' | 'room' | 'snapshots'
+> {
+  bus: Pick<Bus, 'live'>;
+  record: OwnedRecord;
+  doorbell: Doorbell;
+}
+
+/** Finds room for a VM, in this order: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
 export class Placement {
-  /** Workers that cannot run it, with what they were asked for. */
+  /** The workers that have refused the VM, each with what it was asked for. */
   readonly #refusals = new Set<string>();
   #waitingSinceMs: number | undefined;
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-    private readonly alarm: Alarm,
-  ) {}
+  constructor(private readonly deps: PlacementDeps) {}
 
-  /** Throws an `UnplacedError` unless a machine may start here now. Without `digest`, any host's kind of machine will do. */
-  async secure(options: Options, digest: string | undefined): Promise<void> {
-    const { peers, room } = this.services;
+  /** Gives undefined if a machine may start here now. Without `digest`, any host's kind of machine will do. */
+  async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
+    const { peers, room } = this.deps;
     const needs = await this.#needsOf(options, digest);
-    const refusal = refusalOf(this.services, needs);
+    const refusal = refusalOf(this.deps, needs);
     if (refusal) room.leave(needs.vm);
-    const here = refusal ? 'never' : room.ask(needs.vm, needs.memoryMib, this.alarm.ring);
-    if (here === 'now') return;
+    const here = refusal ? 'never' : room.ask(needs.vm, needs.memoryMib, this.deps.doorbell.ring);
+    if (here === 'now') return undefined;
 
-    // A host that has only just joined may be the one.
+    // A host that has only just joined may be able to run the VM.
     if (refusal && this.#waitingSinceMs === undefined) await peers.look();
     this.#waitingSinceMs ??= performance.now();
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
-    const vm = liveVm(this.ledger.record);
-    // Only this host has a snapshot that is not stored.
+    const vm = this.deps.record.liveVm;
+    // A VM whose latest snapshot is not stored cannot move, as only this host has that snapshot.
     for (const when of vm?.local.digest === vm?.stored.digest ? rounds : []) {
       const host = await this.#offer({ ...needs, when });
-      if (host !== undefined) throw new UnplacedError({ do: 'move', host });
+      if (host !== undefined) return { do: 'move', host };
     }
     room.balance();
     const full = new TorporError(
@@ -53,11 +63,11 @@ export class Placement {
       `No host has ${needs.memoryMib} MiB for it, and it waits until other VMs are idle. Add a host to wait less.`,
     );
     const until = here === 'never' && this.#candidates(needs).length > 0 ? 'ever' : here;
-    throw new UnplacedError({ do: 'wait', until, reason: refusal ?? full.toJSON() });
+    return { do: 'wait', until, reason: refusal ?? full.toJSON() };
   }
 
-  /** Why a command that met this is refused, once it has waited enough. */
-  refusalFor({ plan }: UnplacedError, isDeleteQueued: boolean): TorporError | undefined {
+  /** The error for a command that found no place, once it has waited enough. Undefined while it is to go on waiting. */
+  refusalFor(plan: Unplaced, isDeleteQueued: boolean): TorporError | undefined {
     if (plan.do === 'move' || plan.until === 'soon') return undefined;
     const isOver =
       plan.until === 'never' ||
@@ -66,22 +76,28 @@ export class Placement {
     return isOver ? new TorporError(plan.reason) : undefined;
   }
 
-  /** Has the room count the machine that runs. */
+  /** Counts the running machine against the host's memory. */
   occupy({ memoryMib }: Options): void {
     this.#waitingSinceMs = undefined;
-    this.services.room.occupy(this.ledger.name, machineMemoryMib(memoryMib), this.alarm.ring);
+    this.deps.room.occupy(this.deps.record.name, machineMemoryMib(memoryMib), this.deps.doorbell.ring);
   }
 
-  /** For a VM that is about to have these options on another snapshot, whether it runs or not. */
-  async secureInstead(options: Options, digest: string | undefined, isRunning: boolean): Promise<void> {
-    const before = this.ledger.vm.options;
-    if (!isRunning) await this.secure(options, digest);
-    else if (options.memoryMib > before.memoryMib) this.assertMayGrow(before, options);
+  /** Like `secure`, for a VM that is about to continue from `origin`, and may be running now. */
+  async secureInstead(
+    origin: Pick<Origin, 'options'>,
+    digest: string | undefined,
+    isRunning: boolean,
+  ): Promise<Unplaced | undefined> {
+    const before = this.deps.record.vm.options;
+    const options = grownFor(before, origin);
+    if (!isRunning) return this.secure(options, digest);
+    if (options.memoryMib > before.memoryMib) this.assertMayGrow(before, options);
+    return undefined;
   }
 
-  /** For a running VM. Idle ones are evicted if it needs their memory. */
+  /** Checks that a running VM can grow. Idle VMs count as room, as they are evicted if it needs their memory. */
   assertMayGrow(before: Options, after: Options): void {
-    const { freeMib, idleMib } = this.services.room.spare;
+    const { freeMib, idleMib } = this.deps.room.spare;
     if (machineMemoryMib(after.memoryMib) - machineMemoryMib(before.memoryMib) <= freeMib + idleMib) return;
     throw new TorporError(
       'no_room',
@@ -90,51 +106,49 @@ export class Placement {
   }
 
   leave(): void {
-    this.services.room.leave(this.ledger.name);
+    this.deps.room.leave(this.deps.record.name);
   }
 
-  async #needsOf(
-    { memoryMib, hostLabels = {}, network }: Options,
-    digest: string | undefined,
-  ): Promise<Needs> {
-    // If it cannot be read, the restore will say why.
-    const manifest =
-      digest === undefined
-        ? undefined
-        : await this.services.snapshots.manifest(digest).catch(() => undefined);
-    const snapshot = manifest && digest !== undefined ? requirementsOf({ digest, manifest }) : undefined;
-    return { vm: this.ledger.name, memoryMib: machineMemoryMib(memoryMib), hostLabels, network, snapshot };
+  async #needsOf(options: Options, digest: string | undefined): Promise<HostRequirements> {
+    const { memoryMib, hostLabels = {}, network } = options;
+    // If the manifest cannot be read, the restore will say why.
+    const manifest = digest && (await this.deps.snapshots.manifest(digest).catch(() => undefined));
+    const snapshot = manifest ? requirementsOf({ digest, manifest }) : undefined;
+    return {
+      vm: this.deps.record.name,
+      memoryMib: machineMemoryMib(memoryMib),
+      hostLabels,
+      network,
+      snapshot,
+    };
   }
 
-  #candidates(needs: Needs): HostRecord[] {
-    return this.services.peers.all
+  #candidates(needs: HostRequirements): HostRecord[] {
+    return this.deps.peers.all
       .map(({ value }) => value)
       .filter(
         (host) =>
-          host.state === 'serving' && !misfit(host, needs) && !this.#refusals.has(refusalKey(host, needs)),
+          host.state === 'serving' &&
+          !labelOrSizeRefusal(host, needs) &&
+          !this.#refusals.has(refusalKey(host, needs)),
       )
       .sort((a, b) => b.freeMib - a.freeMib);
   }
 
-  /** Gives the host that has taken it, and keeps room for it. */
+  /** Offers the VM to other hosts. Gives the one that has taken it, which keeps room for it. */
   async #offer(offer: Offer): Promise<string | undefined> {
     for (const host of this.#candidates(offer)) {
-      if (
-        offer.memoryMib > { now: host.freeMib, soon: host.freeMib + host.idleMib, ever: Infinity }[offer.when]
-      )
-        continue;
-      // Until its next renewal says otherwise. A long queue then asks for no more than there may be.
+      const roomMib = { now: host.freeMib, soon: host.freeMib + host.idleMib, ever: Infinity }[offer.when];
+      if (offer.memoryMib > roomMib) continue;
+      // The memory counts as taken until the host's next renewal, so a long queue asks for no more than there may be.
       if (offer.when === 'now') host.freeMib -= offer.memoryMib;
       else host.idleMib -= offer.memoryMib;
-      const answer = await request(
-        this.services.bus,
-        subjects.offer(host.id),
-        offer,
-        OfferAnswer,
-        OFFER_TIMEOUT_MS,
-      ).catch((error: unknown) => {
-        if (!hasCode(error, 'no_host', 'timeout')) throw error;
-      });
+      const answer = await this.deps.bus.live
+        .offer(host.id)
+        .request(offer, OFFER_TIMEOUT_MS)
+        .catch((error: unknown) => {
+          if (!hasCode(error, 'no_host', 'timeout')) throw error;
+        });
       if (answer?.isTaken) return host.id;
       if (answer?.refusal) this.#refusals.add(refusalKey(host, offer));
     }
@@ -142,6 +156,6 @@ export class Placement {
   }
 }
 
-function refusalKey({ worker }: HostRecord, { network, snapshot }: Needs): string {
+function refusalKey({ worker }: HostRecord, { network, snapshot }: HostRequirements): string {
   return JSON.stringify([worker, network, snapshot?.digest]);
 }

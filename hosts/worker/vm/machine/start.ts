@@ -1,18 +1,24 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import type { RestoreReason } from '../../../../schemas/events/events.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
-import type { Cause, VmData } from '../../../../schemas/records/vm.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import type { Restore } from '../../../../src/lifecycle/transitions/vm.js';
-import { machineMemoryMib } from '../../templates/boot.js';
-import { GuestSecrets } from '../../secrets/guest-secrets.js';
 import { type Guest, newToken } from '../../machines/guest.js';
-import type { Services } from '../../services.js';
-import { takeSlot } from '../../machines/slots.js';
-import type { Restorable } from '../../snapshots/snapshots.js';
+import { takeRestoreSlot } from '../../machines/restore-slots.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
+import { GuestSecrets } from '../../secrets/guest-secrets.js';
+import type { Services } from '../../services.js';
+import type { Restorable } from '../../snapshots/snapshots.js';
+import { machineMemoryMib } from '../../templates/boot.js';
 
-interface Order {
+export type StartDeps = Pick<
+  Services,
+  'bus' | 'hostId' | 'log' | 'machines' | 'networks' | 'restores' | 'secrets' | 'snapshots' | 'step'
+>;
+
+interface StartRequest {
   name: string;
   vm: VmData;
   reason: RestoreReason;
@@ -27,42 +33,42 @@ export interface Started {
   restore: Restore;
 }
 
-export function secretsOf(services: Services, name: string, { template, options }: VmData): GuestSecrets {
-  return new GuestSecrets(services, { vm: name, template: template.name }, options.secrets);
+export function secretsOf(deps: StartDeps, name: string, { template, options }: VmData): GuestSecrets {
+  return new GuestSecrets(deps, { vm: name, template: template.name }, options.secrets);
 }
 
 /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
-export async function startGuest(services: Services, order: Order): Promise<Started> {
-  const { snapshots, step } = services;
-  const { name, vm } = order;
+export async function startGuest(deps: StartDeps, request: StartRequest): Promise<Started> {
+  const { snapshots, step } = deps;
+  const { name, vm } = request;
   const { local, stored, template } = vm;
   await step('restore:starting', name);
   const watch = new Stopwatch();
   const cached = await snapshots.glance(name, local.digest, template.digest);
   if (cached) {
     try {
-      return await startFrom(services, order, cached, watch);
+      return await startFrom(deps, request, cached, watch);
     } catch (error) {
       if (await cached.isSound) throw error;
     }
   }
   const checked = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
-  return startFrom(services, order, checked, watch);
+  return startFrom(deps, request, checked, watch);
 }
 
 async function startFrom(
-  services: Services,
-  { name, vm, reason, cause, recorded }: Order,
+  deps: StartDeps,
+  { name, vm, reason, cause, recorded }: StartRequest,
   { isSound, ...restorable }: Restorable & { isSound?: Promise<boolean> },
   watch: Stopwatch,
 ): Promise<Started> {
-  const { hostId, machines, networks, restores, snapshots, step } = services;
+  const { hostId, machines, networks, restores, snapshots, step } = deps;
   const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
   watch.lap('fetch');
-  const secrets = secretsOf(services, name, vm);
+  const secrets = secretsOf(deps, name, vm);
   await secrets.fetch();
   if (vm.options.secrets?.length) watch.lap('secrets');
-  const freeSlot = await takeSlot(restores);
+  const freeSlot = await takeRestoreSlot(restores);
   watch.lap('queue');
   let guest: Guest | undefined;
   try {
@@ -91,14 +97,14 @@ async function startFrom(
       });
       await loaded.machine.grow(memoryMib);
     };
-    const check = async (): Promise<void> => {
+    const assertSound = async (): Promise<void> => {
       if ((await isSound) === false)
         throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
     };
     await Promise.all([
       wakeUp(guest),
       networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
-      check(),
+      assertSound(),
     ]);
     watch.lap('announce');
     await step('restore:announced', name);

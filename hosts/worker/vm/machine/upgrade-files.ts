@@ -7,22 +7,22 @@ import { TorporError } from '../../../../schemas/errors.js';
 import { MIB } from '../../../../schemas/limits.js';
 import {
   carriedFiles,
-  type FileFacts,
+  type FileInfo,
   type Listing,
 } from '../../../../src/lifecycle/upgrade/carried-files.js';
 import type { Guest } from '../../machines/guest.js';
 import { BUSYBOX, runIn, TORPOR_FILES } from '../../templates/preparing.js';
 
 const COPY_TIMEOUT_MS = 3_600_000;
-/** For all the folders of one machine. That is about 400,000 files. */
+/** The limit for the listings of all the folders of one machine. That is about 400,000 files. */
 const LISTING_BYTES = 64 * MIB;
-/** What one run of tar takes as arguments. Hard links stay linked within one run. */
+/** The most that one run of tar takes as arguments. Hard links stay linked within one run. */
 const BATCH = { paths: 10_000, bytes: MIB };
 /** /data is copied whole, and the others are not on the disk. */
 const LEFT_OUT = ['data', 'dev', 'proc', 'run', 'sys'];
 const FILE_TYPE = 0o170000;
-const KINDS: Record<number, FileFacts['kind']> = { 0o040000: 'folder', 0o120000: 'link', 0o140000: 'socket' };
-const FACTS = /^(\d+) \S+ \S+ \S+ (\d+) (\d+)$/;
+const KINDS: Record<number, FileInfo['kind']> = { 0o040000: 'folder', 0o120000: 'link', 0o140000: 'socket' };
+const STAT_LINE = /^(\d+) \S+ \S+ \S+ (\d+) (\d+)$/;
 
 const PACK_DATA = `${BUSYBOX} mkdir -p /data; exec ${BUSYBOX} tar -c -C /data .`;
 const UNPACK_DATA = `${BUSYBOX} rm -rf /data; ${BUSYBOX} mkdir /data; exec ${BUSYBOX} tar -x --numeric-owner -C /data`;
@@ -66,7 +66,7 @@ export async function copyFiles(from: Guest, to: Guest, oldTemplate: Listings): 
   await pipe(from, tool('Reading /data', PACK_DATA), to, tool('Writing /data', UNPACK_DATA));
   const none: Listing = new Map();
   for (const [folder, vm] of await listFolders(from, [...oldTemplate.keys()])) {
-    // It is listed only now, so that what came with an earlier folder is not copied twice.
+    // The new template's folder is listed only now, so that what came with an earlier folder is not copied twice.
     const newTemplate = (await listFolders(to, [folder])).get(folder) ?? none;
     const { folders, trees, links } = carriedFiles({
       vm,
@@ -104,32 +104,31 @@ async function restoreOwners(guest: Guest, folder: string, links: Map<string, st
 }
 
 function* batches(paths: string[]): Generator<Readable> {
-  let [text, count] = ['', 0];
+  let text = '';
+  let count = 0;
   for (const [index, path] of paths.entries()) {
     text += `${path}\0`;
     if (++count < BATCH.paths && text.length < BATCH.bytes && index < paths.length - 1) continue;
     yield Readable.from([Buffer.from(text, 'latin1')]);
-    [text, count] = ['', 0];
+    text = '';
+    count = 0;
   }
 }
 
-/** Each file has three fields: its facts, its name and the target of its link. The first file is the folder. */
+/** Each file has three fields: its status, its name and the target of its link. The first file is the folder. */
 function parseListing(text: string): Listing {
   const fields = text.split('\0');
   const listing: Listing = new Map();
   for (let at = 0; at + 3 < fields.length; at += 3) {
-    const [version, mode, uid, gid] = FACTS.exec(fields[at] ?? '') ?? [];
+    const [version, mode, uid, gid] = STAT_LINE.exec(fields[at] ?? '') ?? [];
     if (version === undefined)
       throw new TorporError(
         'build_failed',
         'The guest gave a list of files that cannot be read. Try the upgrade again.',
       );
     const kind = KINDS[Number(mode) & FILE_TYPE] ?? 'other';
-    listing.set(at === 0 ? '.' : `./${fields[at + 1] ?? ''}`, {
-      kind,
-      owner: `${uid ?? 0}:${gid ?? 0}`,
-      version,
-    });
+    const path = at === 0 ? '.' : `./${fields[at + 1] ?? ''}`;
+    listing.set(path, { kind, owner: `${uid ?? 0}:${gid ?? 0}`, version });
   }
   return listing;
 }

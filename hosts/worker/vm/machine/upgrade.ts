@@ -1,27 +1,30 @@
 // An upgrade is tried on machines that the record never names: the old template and the old VM, whose agents stay
-// frozen, and the new template.
-// Until the VM is restored from the new one's snapshot, a failure or a crash changes nothing.
+// frozen, and the new template. Until the VM is restored from the new one's snapshot, a failure changes nothing.
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import { isAfter } from '../../../../schemas/records/position.js';
 import type { Configured } from '../../../../schemas/records/provenance.js';
 import type { VmData, VmRecord } from '../../../../schemas/records/vm.js';
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
-import { templateTable } from '../../../../src/bus/storage/table.js';
-import { keptFolders } from '../../../../src/lifecycle/upgrade/kept-folders.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { assertOptionsFit } from '../../../../src/lifecycle/admission/option-limits.js';
+import type { Origin } from '../../../../src/lifecycle/origin.js';
+import { keptFolders } from '../../../../src/lifecycle/upgrade/kept-folders.js';
 import { upgraded } from '../../../../src/lifecycle/upgrade/options.js';
-import type { Origin } from '../../../../src/lifecycle/transitions/options.js';
-import { machineMemoryMib } from '../../templates/boot.js';
-import { GuestSecrets } from '../../secrets/guest-secrets.js';
 import { type Guest, newToken } from '../../machines/guest.js';
 import { requirementsOf } from '../../machines/machines.js';
-import { findTemplate, type TemplateOrigin } from '../../templates/origins.js';
-import { attend, awaitReady } from '../../templates/preparing.js';
+import { GuestSecrets } from '../../secrets/guest-secrets.js';
 import { SecretHistory } from '../../secrets/secret-history.js';
 import type { Services } from '../../services.js';
 import type { Restorable } from '../../snapshots/snapshots.js';
-import { assertOptionsFit } from '../commands/check-options.js';
+import { machineMemoryMib } from '../../templates/boot.js';
+import { findTemplate, type TemplateOrigin } from '../../templates/origins.js';
+import { awaitReady, pollWhilePreparing } from '../../templates/preparing.js';
 import { copyFiles, foldersToCopy, listFolders, type Listings, makeFolder } from './upgrade-files.js';
+
+export type UpgradeDeps = Pick<
+  Services,
+  'bus' | 'defaultVersion' | 'log' | 'machines' | 'networks' | 'secrets' | 'snapshots' | 'stopping'
+>;
 
 /** Work that the old machine has begun, or must replay, is finished first. The upgrade comes at a later wake. */
 export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion | undefined {
@@ -29,16 +32,16 @@ export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion |
   return vm.pending.some(({ kind }) => kind === 'exec') ? undefined : vm.nextTemplate;
 }
 
-/** Refuses a template that could not hold the VM. Gives it with the options that the VM would have there. */
+/** Refuses a template that could not hold the VM. Gives the template with the options that the VM would have. */
 export async function planUpgrade(
-  services: Services,
+  deps: UpgradeDeps,
   name: string,
   vm: Configured,
   target: TemplateVersion,
 ): Promise<{ origin: TemplateOrigin; restorable: Restorable }> {
-  const { machines, networks, secrets, snapshots } = services;
+  const { machines, networks, secrets, snapshots } = deps;
   const reference = `${target.name}@${target.version}`;
-  const to = await findTemplate(services, reference).catch((error: unknown) => {
+  const to = await findTemplate(deps, reference).catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;
     throw new TorporError(
       'not_found',
@@ -57,22 +60,18 @@ export async function planUpgrade(
 
 /** Gives a stored snapshot of the new template, with the VM's files and an agent that has started on them. */
 export async function prepareUpgrade(
-  services: Services,
+  deps: UpgradeDeps,
   name: string,
   vm: VmData,
   target: TemplateVersion,
 ): Promise<Origin> {
-  const { machines, networks, snapshots, stopping } = services;
-  const { origin, restorable } = await planUpgrade(services, name, vm, target);
+  const { machines, networks, snapshots, stopping } = deps;
+  const { origin, restorable } = await planUpgrade(deps, name, vm, target);
   const { command, env, cwd, memoryMib, network, secrets: names } = origin.options;
-  const secrets = new GuestSecrets(services, { vm: name, template: target.name }, names);
+  const secrets = new GuestSecrets(deps, { vm: name, template: target.name }, names);
   await secrets.fetch();
-  const current = await snapshots.fetch(
-    name,
-    vm.local.digest,
-    vm.template.digest,
-    vm.local.digest === vm.stored.digest,
-  );
+  const isStored = vm.local.digest === vm.stored.digest;
+  const current = await snapshots.fetch(name, vm.local.digest, vm.template.digest, isStored);
 
   const guests: Guest[] = [];
   const start = async (from: Restorable, values: Record<string, string> = {}): Promise<Guest> => {
@@ -92,23 +91,24 @@ export async function prepareUpgrade(
     // Without the old template, every file counts as the VM's own.
     const folders = foldersToCopy(keptFolders(origin));
     let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
-    const built = await builtTemplate(services, name, vm.template);
+    const built = await builtTemplate(deps, name, vm.template);
     if (built) {
       const pristine = await start(built);
       unchanged = await listFolders(pristine, folders);
       await pristine.kill();
     }
 
-    const [old, next] = [await start(current), await start(restorable, secrets.values)];
+    const old = await start(current);
+    const next = await start(restorable, secrets.values);
     await next.machine.grow(machineMemoryMib(memoryMib));
     await copyFiles(old, next, unchanged);
     await old.kill();
     if (cwd !== undefined) await makeFolder(next, cwd);
-    if (names?.length) await new SecretHistory(services, next).add(Object.values(secrets.values));
+    if (names?.length) await new SecretHistory(deps, next).add(Object.values(secrets.values));
 
     const agent = command && { id: `${vm.uid}-${newToken()}`, command };
     await networks.apply(name, next.machine, network, grantedNetwork(origin));
-    attend(next);
+    pollWhilePreparing(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
     if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
     const digest = await snapshots.capture(name, restorable.template, next.machine, {
@@ -122,13 +122,13 @@ export async function prepareUpgrade(
   }
 }
 
-/** The template as it was built. A VM that was booted stands on a copy that has its own files too. */
+/** The template as it was built. A VM that was booted runs on a copy that has its own files too. */
 async function builtTemplate(
-  { bus, machines, snapshots }: Services,
+  { bus, machines, snapshots }: UpgradeDeps,
   name: string,
   { name: template, version }: TemplateVersion,
 ): Promise<Restorable | undefined> {
-  const versions = (await templateTable(bus).get(template))?.value.versions;
+  const versions = (await bus.templates.get(template))?.value.versions;
   const digest = versions?.find((entry) => entry.version === version)?.digest;
   if (digest === undefined) return undefined;
   try {
@@ -136,7 +136,7 @@ async function builtTemplate(
     machines.assertCompatible(requirementsOf(restorable.snapshot));
     return restorable;
   } catch (error) {
-    // It has been collected, or the VM was booted because this host cannot run it.
+    // The template has been collected, or the VM was booted because this host cannot run the template.
     if (hasCode(error, 'snapshot_damaged', 'incompatible')) return undefined;
     throw error;
   }

@@ -1,10 +1,10 @@
 import { TorporError } from '../../../../schemas/errors.js';
-import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import { LIMITS } from '../../../../schemas/limits.js';
+import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import type { Generation } from '../../../../schemas/values/views.js';
 
 const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
-/** Ours, the server's, and those that would change how the agent's HTTP client reads the message. */
+/** Headers that an agent is not given: Torpor's own, the server's, and those that change how HTTP is read. */
 const RESERVED =
   /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
 

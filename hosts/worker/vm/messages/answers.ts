@@ -1,141 +1,182 @@
-import type { ErrorBody } from '../../../../schemas/errors.js';
-import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
-import type { Cause } from '../../../../schemas/records/vm.js';
-import {
-  keepDeadLetter,
-  replyWithError,
-  withdrawDeadLetter,
-} from '../../../../src/bus/repositories/dead-letters.js';
-import type { Lane } from '../../../../src/bus/repositories/lane.js';
-import { causeOf, type Message } from '../../../../src/bus/storage/messages.js';
-import { Outcome, shareOfOutcomes } from '../../../../src/bus/repositories/outcomes.js';
-import type { Share } from '../../../../src/bus/storage/share.js';
-import { subjects } from '../../../../src/bus/streams/subjects.js';
-import { type Change, liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import { afterMessage } from '../../../../src/lifecycle/keepalive.js';
+import { type ErrorBody, TorporError } from '../../../../schemas/errors.js';
+import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import type { Refusal } from '../../../../src/bus/repositories/requests/dead-letters.js';
+import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
+import type {
+  ResponseSlot,
+  StoredResponse,
+} from '../../../../src/bus/repositories/requests/response-slot.js';
+import type { StreamBudget } from '../../../../src/bus/repositories/requests/responses.js';
+import { causeOf, type Message } from '../../../../src/bus/stored.js';
+import type { Change } from '../../../../src/lifecycle/transitions/change.js';
 import {
   attemptFailed,
   deadLettered,
   failedAttempts,
+  messageAnswered,
   messageDone,
   wasAnswered,
-} from '../../../../src/lifecycle/transitions/requests.js';
-import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+} from '../../../../src/lifecycle/transitions/messages.js';
 import type { Services } from '../../services.js';
+import type { OwnedRecord } from '../owned-record.js';
 import { generationHeaders } from './agent-headers.js';
-import type { Ledger } from '../owned-record.js';
 import type { Turn } from './turn.js';
 
-interface Standing {
+/** The reply header that names a cancel, so that a later cancel skips the message while it is still in the inbox. */
+const CANCELLED_BY = 'Torpor-Cancelled-By';
+
+export interface AnswersDeps extends Pick<Services, 'step'> {
+  bus: Pick<Bus, 'deadLetters' | 'replies'>;
+  record: OwnedRecord;
+  inbox: Pick<InboxLane, 'remove'>;
+}
+
+/** The agent's earlier answer to a message that it is to see again. It has no `data` if the reply has expired. */
+interface EarlierAnswer {
   attempts: number;
   data?: Uint8Array;
 }
 
-/** Ends messages. The reply or dead letter is published first, and then the cursor moves. */
+/** Ends messages. The reply or dead letter is published first, and then the cursor moves. The first reply stands. */
 export class Answers {
-  readonly #replies: Share;
+  readonly #budget: StreamBudget;
   #hasReplied = false;
 
-  constructor(
-    private readonly services: Services,
-    private readonly ledger: Ledger,
-    private readonly lane: Lane,
-  ) {
-    this.#replies = shareOfOutcomes(services.bus, 'reply', ledger.name);
+  constructor(private readonly deps: AnswersDeps) {
+    this.#budget = deps.bus.replies.budget(deps.record.name);
   }
 
   /** False if the VM's replies have used up their budget, and a durable subscriber has yet to read the oldest. */
   hasRoomForReply(): Promise<boolean> {
-    return this.#replies.makeRoom(0);
+    return this.#budget.makeRoom(0);
   }
 
   /** The reply that stands under the message's id. */
-  find(cause: Cause): ReturnType<Outcome['standing']> {
-    return new Outcome(this.services.bus, 'reply', this.ledger.name, cause).standing();
+  find(cause: Cause): Promise<StoredResponse | undefined> {
+    return this.#replyTo(cause).read();
   }
 
-  /** With `token`, only an answer of that generation counts. */
-  async hasOwnReply(message: Message, token?: string): Promise<boolean> {
-    const standing = await this.find(causeOf(message));
-    if (!standing?.isOwn || headerValue(standing.headers, HEADER.error) !== undefined) return false;
-    return token === undefined || headerValue(standing.headers, HEADER.generation) === token;
+  /** Whether the agent's answer to this very message stands. If so, withdraws a dead letter that a crash left for it. */
+  async confirmAnswered(message: Message, token?: string): Promise<boolean> {
+    const isAnswered = await this.#isAnswered(message, token);
+    if (isAnswered) await this.#withdrawLetter(message);
+    return isAnswered;
   }
 
-  /** Passes over a repeat. For a message whose own answer stands, gives that. */
+  /** Passes over a message that needs no turn, such as a repeat. For one that the agent has answered, gives that answer. */
   async passIfSettled(
     message: Message,
     cause: Cause,
     found = this.find(cause),
-  ): Promise<'passed' | Standing | undefined> {
-    const ledger = this.ledger;
-    const outcome = new Outcome(this.services.bus, 'reply', ledger.name, cause);
+  ): Promise<'passed' | EarlierAnswer | undefined> {
+    const { record } = this.deps;
     const standing = await found;
-    const isReplay = wasAnswered(ledger.record, message.position);
+    const isReplay = wasAnswered(record.value, message.position);
     // A reply can expire before the snapshot that makes its replay needless.
     if (!standing) return isReplay ? { attempts: 1 } : undefined;
     const attempts = Number(headerValue(standing.headers, HEADER.attempt) ?? 1);
     const code = headerValue(standing.headers, HEADER.error);
     if (!standing.isOwn) {
-      await outcome.repeat(standing);
-      await this.drop(message, messageDone(ledger.record, message.position));
+      await this.#replyTo(cause).repeat(standing);
+      await this.drop(message, messageDone(record.value, message.position));
     } else if (code === 'cancelled' || (code !== undefined && isReplay)) {
-      await this.drop(message, messageDone(ledger.record, message.position));
+      await this.drop(message, messageDone(record.value, message.position));
     } else if (code !== undefined) {
       // A crash came between the refusal and its event.
-      const letter = subjects.deadLetter(ledger.name, message.position);
-      await this.drop(message, deadLettered(ledger.record, cause, { code, attempts, letter }));
+      const letter = this.deps.bus.deadLetters.subjectOf(record.name, message.position);
+      await this.drop(message, deadLettered(record.value, cause, { code, attempts, letter }));
     } else {
-      if (!isReplay) await withdrawDeadLetter(this.services.bus, ledger.name, message.position);
+      if (!isReplay) await this.#withdrawLetter(message);
       return { attempts, data: standing.data };
     }
     return 'passed';
   }
 
   async settle(turn: Turn, outcome: TurnOutcome): Promise<void> {
+    const { step, record } = this.deps;
     const { message, cause, attempt, isReplay } = turn;
-    const ledger = this.ledger;
-    const { bus, step } = this.services;
-    if (outcome.kind === 'failure' && !isReplay) {
+    if (isReplay) return record.commit(messageDone(record.value, message.position));
+    if (outcome.kind === 'failure') {
       const error = { code: outcome.code, message: outcome.message, retryable: outcome.code === 'timeout' };
+      if (!outcome.retry) return this.deadLetter(message, cause, error, attempt);
       // The guest's clock ran on while it was held up, and its connections may have ended.
-      const isExcused = turn.wasHeldUp();
-      if (outcome.retry)
-        return ledger.commit(attemptFailed(ledger.record, message.position, error, { isExcused }));
-      return this.deadLetter(message, cause, error, attempt);
+      return record.commit(
+        attemptFailed(record.value, message.position, error, { isExcused: turn.wasHeldUp() }),
+      );
     }
-    if (outcome.kind === 'reply' && !isReplay) {
-      const headers = generationHeaders(ledger.vm.generation);
+    if (outcome.kind === 'reply') {
+      const headers = generationHeaders(record.vm.generation);
       headers.push([HEADER.attempt, String(attempt)]);
       if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
-      const body = Buffer.from(outcome.body, 'base64');
-      await new Outcome(bus, 'reply', ledger.name, cause).settle(body, headers, this.#replies);
-      await step('message:replied', ledger.name);
+      await this.#replyTo(cause).settle(Buffer.from(outcome.body, 'base64'), headers, this.#budget);
+      await step('message:replied', record.name);
       // The last owner can have died between the dead letter and the error that it meant to give this message.
-      if (!this.#hasReplied && (await this.hasOwnReply(message)))
-        await withdrawDeadLetter(bus, ledger.name, message.position);
+      if (!this.#hasReplied) await this.confirmAnswered(message);
       this.#hasReplied = true;
     }
-    const { vm, record } = ledger;
-    const rhythm = isReplay ? vm.rhythm : afterMessage(vm.rhythm, message.position.timeUs / 1000, Date.now());
-    await ledger.commit({ ...messageDone(record, message.position), vm: { rhythm } });
+    await record.commit(messageAnswered(record.value, message.position, Date.now()));
   }
 
   async deadLetter(message: Message, cause: Cause, error: ErrorBody, madeAttempts?: number): Promise<void> {
-    const { name, record } = this.ledger;
-    const vm = liveVm(record);
-    const attempts = madeAttempts ?? failedAttempts(record, message.position);
+    const { name, value, liveVm: vm } = this.deps.record;
+    const attempts = madeAttempts ?? failedAttempts(value, message.position);
     const refusal = { vm: name, uid: vm?.uid ?? null, cause, error, attempts };
-    const letter = await keepDeadLetter(this.services.bus, message, refusal);
+    const letter = await this.deps.bus.deadLetters.keep(message, refusal);
     const headers = attempts > 0 ? generationHeaders(vm?.generation) : [];
-    await replyWithError(this.services.bus, refusal, headers, this.#replies);
-    // A lost host's answer can have come first. The message then comes up again, and `passIfSettled` finds that answer.
-    if (await this.hasOwnReply(message)) return;
-    await this.drop(message, deadLettered(record, cause, { code: error.code, attempts, letter }));
+    if (await this.#refuse(message, refusal, headers, this.#budget))
+      await this.drop(message, deadLettered(value, cause, { code: error.code, attempts, letter }));
   }
 
-  /** For a message that no replay will need, and that need not wait for a snapshot to leave the inbox. */
+  /** Whether the command `cancel` may end the message: it has no reply, or has one from this command before a crash. */
+  async isCancellable(message: Message, cancel: Cause): Promise<boolean> {
+    const standing = await this.find(causeOf(message));
+    if (!standing) return true;
+    const by = headerValue(standing.headers, CANCELLED_BY) ?? positionKey(cancel.position);
+    const isCancelled = standing.isOwn && headerValue(standing.headers, HEADER.error) === 'cancelled';
+    return isCancelled && by === positionKey(cancel.position);
+  }
+
+  /** Replies with the error `cancelled`. False if the agent's answer came first. */
+  replyCancelled(message: Message, cancel: Cause, attempts: number): Promise<boolean> {
+    const { name, vm } = this.deps.record;
+    const error = new TorporError('cancelled', 'The message was cancelled.').toJSON();
+    const refusal = { vm: name, uid: vm.uid, cause: causeOf(message), error, attempts };
+    return this.#refuse(message, refusal, [[CANCELLED_BY, positionKey(cancel.position)]]);
+  }
+
+  /** Ends a message that no replay will need, and so need not wait for a snapshot to leave the inbox. */
   async drop(message: Message, change: Change): Promise<void> {
-    await this.ledger.commit(change);
-    await this.lane.remove(message);
+    await this.deps.record.commit(change);
+    await this.deps.inbox.remove(message);
+  }
+
+  /** False if a lost host's answer came first. The request then comes up again, and finds that answer. */
+  async #refuse(
+    message: Message,
+    refusal: Refusal,
+    headers: HeaderList,
+    budget?: StreamBudget,
+  ): Promise<boolean> {
+    await this.deps.bus.replies.refuse(refusal, headers, budget);
+    return !(await this.#isAnswered(message));
+  }
+
+  /** With `token`, only an answer from that generation counts. */
+  async #isAnswered(message: Message, token?: string): Promise<boolean> {
+    const standing = await this.find(causeOf(message));
+    if (!standing?.isOwn || headerValue(standing.headers, HEADER.error) !== undefined) return false;
+    return token === undefined || headerValue(standing.headers, HEADER.generation) === token;
+  }
+
+  #withdrawLetter({ position }: Message): Promise<void> {
+    return this.deps.bus.deadLetters.withdraw(this.deps.record.name, position);
+  }
+
+  #replyTo(cause: Cause): ResponseSlot {
+    return this.deps.bus.replies.slot(this.deps.record.name, cause);
   }
 }

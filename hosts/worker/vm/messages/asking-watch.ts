@@ -1,19 +1,23 @@
 // Fails a message that the agent will never ask for. The host decides, as a snapshot keeps its guest's programs.
-import { after } from '../../../../schemas/values/duration.js';
-import type { VmData } from '../../../../schemas/records/vm.js';
-import { BUSYBOX } from '../../../../schemas/guest/tools.js';
-import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
 import type { Params, TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
+import { setLongTimeout } from '../../../../schemas/values/duration.js';
+import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
 import type { Guest } from '../../machines/guest.js';
 import type { Services } from '../../services.js';
-import type { Ledger } from '../owned-record.js';
+import { BUSYBOX } from '../../templates/preparing.js';
+import type { OwnedRecord } from '../owned-record.js';
 
 const LOOK_MS = 5000;
 
 /** The guest's files that show its activity. The uptime is first as it has no label, and the socket lists last as they can be long. */
 const COUNTERS = [
-  ...['/proc/uptime', '/sys/fs/cgroup/work/cpu.stat', '/proc/vmstat', '/proc/net/dev'],
-  ...['/proc/net/tcp6', '/proc/net/tcp'],
+  '/proc/uptime',
+  '/sys/fs/cgroup/work/cpu.stat',
+  '/proc/vmstat',
+  '/proc/net/dev',
+  '/proc/net/tcp6',
+  '/proc/net/tcp',
 ];
 
 /** Runs on the supervisor's own Node, as an image may have no HTTP client. The call changes nothing. */
@@ -22,22 +26,17 @@ const asked = { socketPath: '/run/torpor/api.sock', path: '/reply/' + process.ar
 require('http').get(asked, ({ statusCode }) => process.stdout.write(String(statusCode), () => process.exit()));`;
 const NOT_IN_PROGRESS = '409';
 
-type Message = Pick<Params<'deliver'>, 'key' | 'id'>;
+type Delivery = Pick<Params<'deliver'>, 'key' | 'id'>;
 
 export class AskingWatch {
-  readonly #log: Services['log'];
-  /** It outlasts a message, so that those queued behind it need not each wait as long. */
+  /** The latest observation. It outlasts a message, so that the messages behind it need not each wait as long. */
   #seen: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
 
-  constructor(
-    { log }: Services,
-    private readonly ledger: Ledger,
-  ) {
-    this.#log = log;
-  }
+  constructor(private readonly deps: Pick<Services, 'log'> & { record: Pick<OwnedRecord, 'name' | 'vm'> }) {}
 
   /** Gives the guest's own outcome, or else `no_agent`. */
-  outcomeOf(guest: Guest, message: Message, delivered: Promise<TurnOutcome>): Promise<TurnOutcome> {
+  outcomeOf(guest: Guest, message: Delivery, delivered: Promise<TurnOutcome>): Promise<TurnOutcome> {
+    const { log, record } = this.deps;
     return new Promise((resolve, reject) => {
       let isOver = false;
       const look = async (): Promise<void> => {
@@ -53,12 +52,9 @@ export class AskingWatch {
       // If a look fails, the message still has its `timeout`.
       const failed = (error: unknown): void => {
         if (guest.endReason === undefined)
-          this.#log.warn(
-            { err: error, vm: this.ledger.name },
-            'Could not see whether the agent asks for messages.',
-          );
+          log.warn({ err: error, vm: record.name }, 'Could not see whether the agent asks for messages.');
       };
-      const lookIn = (ms: number): (() => void) => after(ms, () => void look().catch(failed));
+      const lookIn = (ms: number): (() => void) => setLongTimeout(ms, () => void look().catch(failed));
       const isSuspect = this.#seen?.guest === guest && whyNeverAsks(this.#seen.quiet) !== undefined;
       let cancelLook = lookIn(isSuspect ? LOOK_MS / 5 : LOOK_MS);
       void delivered.then(resolve, reject).finally(() => {
@@ -68,8 +64,8 @@ export class AskingWatch {
     });
   }
 
-  async #look(guest: Guest, { id }: Message): Promise<'asks' | 'may ask' | { why: string }> {
-    const { vm } = this.ledger;
+  async #look(guest: Guest, { id }: Delivery): Promise<'asks' | 'may ask' | { why: string }> {
+    const { vm } = this.deps.record;
     const hasAsked = async (): Promise<boolean | undefined> =>
       (await guest.link.request('agentState', {})).hasAsked;
     if ((await hasAsked()) ?? mayHaveAsked(vm)) return 'asks';

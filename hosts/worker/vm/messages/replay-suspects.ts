@@ -6,7 +6,7 @@ import type { Turn } from './turn.js';
 const SUSPECT_MS = 10_000;
 
 /**
- * Counts the machines lost to each replayed message, or one that kills its machine would be replayed for ever.
+ * Counts the machines lost to each replayed message, or a message that kills its machine would be replayed for ever.
  * The record has room only for the attempts at the first message without a reply.
  */
 export class ReplaySuspects {
@@ -21,7 +21,7 @@ export class ReplaySuspects {
     this.#losses.set(positionKey(message.position), this.lossesTo(message.position) + 1);
   }
 
-  /** For a machine that was lost between messages. */
+  /** Blames the latest replay for a machine that was lost between messages. */
   blameLast(guest: Guest | undefined): void {
     const last = this.#last;
     if (last && last.turn.guest === guest && performance.now() - last.atMs < SUSPECT_MS)

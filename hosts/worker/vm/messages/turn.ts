@@ -1,23 +1,24 @@
+import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { positionKey } from '../../../../schemas/records/position.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
 import { durationMs, durationMsOrNull } from '../../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
-import { positionKey } from '../../../../schemas/records/position.js';
-import type { Cause, VmData } from '../../../../schemas/records/vm.js';
-import type { Message } from '../../../../src/bus/storage/messages.js';
-import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { Message } from '../../../../src/bus/stored.js';
 import type { Guest } from '../../machines/guest.js';
-import { generationHeaders } from './agent-headers.js';
-import type { Alarm } from '../alarm.js';
-import type { AskingWatch } from './asking-watch.js';
+import type { Doorbell } from '../doorbell.js';
 import { Job } from '../job.js';
+import { generationHeaders } from './agent-headers.js';
+import type { AskingWatch } from './asking-watch.js';
 
 export interface Attempt {
   message: Message;
   cause: Cause;
   headers: HeaderList;
   attempt: number;
-  /** Its reply stands already. The agent sees it again only to get back the state that it had. */
+  /** The message already has a reply. The agent sees it again only to get back the state that it had. */
   isReplay: boolean;
-  /** That reply, unless it has expired. */
+  /** The body of that reply, unless it has expired. */
   standing?: Uint8Array | undefined;
 }
 
@@ -26,7 +27,7 @@ export interface Turn extends Attempt {
   key: string;
   guest: Guest;
   job: Job<TurnOutcome>;
-  /** Whether the host has held the guest up since it began. */
+  /** Whether the host has held the guest up since the turn began. */
   wasHeldUp: () => boolean;
 }
 
@@ -34,7 +35,7 @@ export function beginTurn(
   guest: Guest,
   vm: VmData,
   attempt: Attempt,
-  alarm: Alarm,
+  doorbell: Doorbell,
   asking: AskingWatch,
 ): Turn {
   const { message, cause, isReplay, standing } = attempt;
@@ -52,6 +53,6 @@ export function beginTurn(
     timeoutMs: durationMsOrNull(timeout),
   });
   const outcome = asking.outcomeOf(guest, { key, id: cause.id }, delivered);
-  const job = new Job(guest.watch(outcome, durationMs(timeout)), alarm);
+  const job = new Job(guest.watch(outcome, durationMs(timeout)), doorbell);
   return { ...attempt, key, guest, job, wasHeldUp: guest.watchForHoldUps() };
 }

@@ -1,18 +1,38 @@
 // A write that a lost host had already sent can arrive after the next owner has taken over.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Answers } from '#dist/hosts/worker/vm/messages/answers.js';
-import { cancelMessage } from '#dist/hosts/worker/vm/commands/cancel.js';
-import { Inbox } from '#dist/hosts/worker/vm/messages/inbox.js';
 import { Waits } from '#dist/hosts/worker/vm/agent-calls/waits.js';
-import { keepDeadLetter } from '#dist/src/bus/repositories/dead-letters.js';
-import { causeOf, lastMessage } from '#dist/src/bus/storage/messages.js';
-import { Outcome } from '#dist/src/bus/repositories/outcomes.js';
-import { indexOwner, ownedBy } from '#dist/src/bus/repositories/owners.js';
-import { hostTable, vmTable } from '#dist/src/bus/storage/table.js';
+import { Answers } from '#dist/hosts/worker/vm/messages/answers.js';
+import { Messages } from '#dist/hosts/worker/vm/messages/messages.js';
+import { OwnedRecord } from '#dist/hosts/worker/vm/owned-record.js';
+import { START } from '#dist/schemas/records/position.js';
+import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
+import { lastMessage } from '#dist/src/bus/storage/messages.js';
+import { causeOf } from '#dist/src/bus/stored.js';
 import { claim } from '#dist/src/lifecycle/transitions/change.js';
+import { created } from '#dist/src/lifecycle/transitions/options.js';
+import { restored } from '#dist/src/lifecycle/transitions/vm.js';
 import { until } from '../../../support/until.js';
 import { startFleet } from '../../../support/model-fleet.js';
+
+const step = () => undefined;
+const [LOST, RECOVERED] = ['a', 'b'].map((digit) => digit.repeat(32));
+
+/** The record of a running VM, owned by a host that has no actor for it. */
+async function runningVm(bus, name, token = LOST) {
+  const record = await OwnedRecord.claim({ bus, step, hostId: 'next' }, name, { prefersCached: false });
+  const digest = 'd'.repeat(64);
+  const template = { name: 'default', version: 1, digest };
+  const origin = { digest, template, options: DEFAULT_OPTIONS, agent: null, parent: null };
+  const cause = { id: 'create', position: START };
+  const createdAt = new Date().toISOString();
+  await record.commit(
+    created(origin, {}, { uid: name, createdAt, requestDigest: digest, inbox: START, cause }),
+  );
+  const generation = { token, counter: 1 };
+  await record.commit(restored(record.vm, { host: 'next', generation, reason: 'create', timings: {} }));
+  return record;
+}
 
 test('late writes of a lost host', async (t) => {
   const { bus, client } = await startFleet(t);
@@ -47,8 +67,8 @@ test('late writes of a lost host', async (t) => {
   await t.test(
     'a replay gets the signal that the agent got, not a time-out that it never heard of',
     async () => {
-      const ledger = { name: 'b', vm: { uid: 'b' }, commit: () => undefined };
-      const owner = () => new Waits({ bus, step: () => undefined }, ledger, { hasSignal: () => false });
+      const record = await runningVm(bus, 'b');
+      const owner = () => new Waits({ bus, step, record, control: () => ({ hasSignal: () => false }) });
       const [lost, next] = [owner(), owner()];
       const turn = { message: { position: { seq: 1, timeUs: 1 } } };
       const wait = (untilMs) => ({ key: 'go', index: 0, untilMs });
@@ -65,51 +85,49 @@ test('late writes of a lost host', async (t) => {
   await t.test('a claim that arrives after the takeover is refused', async () => {
     await client.create('asleep');
     await client.evict('asleep');
-    const records = vmTable(bus);
+    const records = bus.vms;
     await until('it has no owner', async () => (await records.get('asleep')).value.owner === null);
     const { value, revision } = await records.get('asleep');
-    await indexOwner(bus, 'lost', 'asleep');
+    await bus.owners.add('lost', 'asleep');
     const [host] = await client.listHosts();
-    const { value: living } = await hostTable(bus).get(host.id);
-    await hostTable(bus).put('lost', { ...living, id: 'lost', worker: 'lost', state: 'lost' }, 0);
+    const { value: living } = await bus.hosts.get(host.id);
+    await bus.hosts.put('lost', { ...living, id: 'lost', worker: 'lost', state: 'lost' }, 0);
 
-    await until('its VMs are taken over', async () => (await ownedBy(bus, 'lost')).length === 0);
+    await until('its VMs are taken over', async () => (await bus.owners.vmsOf('lost')).length === 0);
     assert.equal(await records.put('asleep', claim(value, 'asleep', 'lost'), revision), undefined);
   });
 
   /** A VM's owner that has one message, and the answer to it that a lost host has sent. */
-  const ownerOf = (name) => {
-    const start = { seq: 0, timeUs: 0 };
-    const ledger = {
-      name,
-      vm: { uid: name },
-      record: { name, vm: null, inbox: start, answered: start, attempts: null },
-    };
-    ledger.commit = t.mock.fn();
-    const lane = { remove: t.mock.fn() };
+  const ownerOf = async (name, token) => {
+    const record = await runningVm(bus, name, token);
+    const commit = t.mock.method(record, 'commit');
     const message = {
       subject: `vm.inbox.${name}`,
       position: { seq: 1, timeUs: 1 },
       headers: [['Torpor-Id', 'm']],
       data: Buffer.from('count'),
     };
-    const answerLate = (headers = []) =>
-      new Outcome(bus, 'reply', name, causeOf(message)).settle(Buffer.from('done'), headers);
-    const changes = () => ledger.commit.mock.callCount() + lane.remove.mock.callCount();
+    const inbox = { peek: () => message, all: () => [message], nudge() {}, remove: t.mock.fn() };
+    const request = t.mock.fn(() => Promise.resolve({}));
+    const deps = { bus, step, record, inbox, machine: { guest: { link: { request } } } };
     return {
-      ledger,
-      lane,
       message,
-      answerLate,
-      changes,
-      answers: new Answers({ bus, step() {} }, ledger, lane),
+      inbox,
+      commit,
+      request,
+      answers: new Answers(deps),
+      messages: new Messages(deps),
+      answerLate: (headers = []) =>
+        bus.replies.slot(name, causeOf(message)).settle(Buffer.from('done'), headers),
+      changes: () => commit.mock.callCount() + inbox.remove.mock.callCount(),
     };
   };
+  const cancelCause = { id: 'cancel', position: { seq: 2, timeUs: 2 } };
 
   await t.test(
     'a message whose answer comes before its refusal is kept for a replay, and is no dead letter',
     async () => {
-      const { answers, message, answerLate, changes } = ownerOf('c');
+      const { answers, message, answerLate, changes } = await ownerOf('c');
       await answerLate();
       await answers.deadLetter(message, causeOf(message), {
         code: 'agent_failed',
@@ -126,59 +144,50 @@ test('late writes of a lost host', async (t) => {
   );
 
   await t.test('a cancel does not claim a message whose answer comes first', async () => {
-    const { answers, ledger, lane, message, answerLate, changes } = ownerOf('d');
+    const { messages, inbox, commit, message, answerLate, changes } = await ownerOf('d');
     // The answer arrives just after the cancel has found the message unanswered.
-    lane.all = async function* () {
+    inbox.all = async function* () {
       try {
         yield message;
       } finally {
         await answerLate();
       }
     };
-    const inbox = { hasOwnReply: (each) => answers.hasOwnReply(each), abandon() {}, storedBy: () => message };
-    const cause = { id: 'cancel', position: { seq: 2, timeUs: 2 } };
-    const cancel = () =>
-      cancelMessage({ bus, step() {} }, { ledger, inbox, lanes: { inbox: lane } }, {}, cause);
+    const cancel = () => messages.cancel(undefined, cancelCause);
     await cancel();
     assert.equal(changes(), 0);
     await cancel();
-    assert.deepEqual(ledger.commit.mock.calls[0].arguments[0].results, [{ cause, message: null }]);
+    assert.deepEqual(commit.mock.calls[0].arguments[0].results, [{ cause: cancelCause, message: null }]);
   });
 
   await t.test(
     'an answer from before a recovery does not count as work of the machine that runs since',
     async () => {
-      const { ledger, lane, message, answerLate, changes } = ownerOf('e');
-      lane.peek = () => message;
-      lane.rewind = () => undefined;
-      await answerLate([['Torpor-Generation', 'lost']]);
-      const countAs = (token) => {
-        ledger.vm = ledger.record.vm = { state: 'running', generation: { token } };
-        return new Inbox({ bus }, { ledger, lanes: { inbox: lane } }).countStandingReply();
+      const changesAs = async (name, token) => {
+        const { messages, answerLate, changes } = await ownerOf(name, token);
+        await answerLate([['Torpor-Generation', LOST]]);
+        await messages.countStandingReply();
+        return changes();
       };
-      await countAs('recovered');
-      assert.equal(changes(), 0);
-      await countAs('lost');
-      assert.equal(changes(), 1);
+      assert.equal(await changesAs('recovered', RECOVERED), 0);
+      assert.equal(await changesAs('adopted', LOST), 1);
     },
   );
 
   await t.test(
     'the letter of a refusal that was cut off goes when the next owner answers the message',
     async () => {
-      const { answers, message } = ownerOf('f');
+      const { answers, message } = await ownerOf('f');
       const [cause, error] = [causeOf(message), { code: 'not_found', message: 'No.', retryable: false }];
-      await keepDeadLetter(bus, message, { vm: 'f', uid: null, cause, error, attempts: 0 });
+      await bus.deadLetters.keep(message, { vm: 'f', uid: null, cause, error, attempts: 0 });
       await answers.settle({ message, cause, attempt: 1 }, { kind: 'reply', body: '' });
       assert.deepEqual(await client.listLetters('f'), []);
     },
   );
 
-  await t.test('a cancel reaches an adopted guest, which this worker has given no message', () => {
-    const { ledger, lane, message } = ownerOf('g');
-    const request = t.mock.fn(() => Promise.resolve({}));
-    const compute = { guest: { link: { request } } };
-    new Inbox({ bus }, { ledger, compute, lanes: { inbox: lane } }).abandon(message.position);
+  await t.test('a cancel reaches an adopted guest, which this worker has given no message', async () => {
+    const { messages, request } = await ownerOf('g');
+    await messages.cancel('m', cancelCause);
     assert.deepEqual(request.mock.calls[0].arguments, ['cancel', { key: '1-1' }]);
   });
 });

@@ -1,15 +1,15 @@
 import { type Position, positionKey } from '../../../../schemas/records/position.js';
 import type { Bus } from '../../../../src/bus/bus.js';
-import { partsOf, readPart } from '../../../../src/bus/repositories/parts.js';
+import { partsOf } from '../../../../src/bus/repositories/requests/parts.js';
 import type { Guest } from '../../machines/guest.js';
-import type { Attempt } from '../messages/turn.js';
+import type { Attempt } from './turn.js';
 
 /** Hands a large message to the guest ahead of its turn, a part at a time, so that commands can come between. */
 export class Staging {
   #latest: { guest: Guest; name: string; position: Position; sent: number } | undefined;
 
   constructor(
-    private readonly bus: Bus,
+    private readonly bus: Pick<Bus, 'parts'>,
     private readonly vm: string,
   ) {}
 
@@ -28,7 +28,7 @@ export class Staging {
       this.#latest = { guest, name, position: message.position, sent: 0 };
     const index = this.#latest.sent;
     if (index === parts.count) return false;
-    const data = Buffer.from(await readPart(this.bus, this.vm, parts, index)).toString('base64');
+    const data = Buffer.from(await this.bus.parts.read(this.vm, parts, index)).toString('base64');
     const { isInProgress } = await guest.watch(guest.link.request('stage', { key, attempt, index, data }), 0);
     this.#latest.sent = isInProgress ? parts.count : index + 1;
     return true;

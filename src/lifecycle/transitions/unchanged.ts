@@ -1,17 +1,20 @@
 // Whether a parent has done any work since one of its forks was made. The record names the snapshots since which it
 // has done none, and all work empties that list. So a fork that the list does not know counts as outdated.
 import type { VmData } from '../../../schemas/records/vm.js';
-import type { Change } from '../transitions/change.js';
+import type { Change } from './change.js';
+import { change } from './make-change.js';
 
 const MOST_SNAPSHOTS = 256;
 const DIGEST_CHARACTERS = 16;
 
-/** For a named snapshot that caught no work in progress. */
+/** Adds a named snapshot that caught no work in progress to the list. */
 export function unchangedFrom(vm: VmData, digest: string): Change {
   const start = digest.slice(0, DIGEST_CHARACTERS);
   const digests = [start, ...listed(vm).filter((each) => each !== start)].slice(0, MOST_SNAPSHOTS);
-  return { vm: { unchangedSince: { digests, agent: vm.agent } } };
+  return change({ vm: { unchangedSince: { digests, agent: vm.agent } } });
 }
+
+export const workBegan = (): Change => change({ vm: { unchangedSince: undefined } });
 
 export function isUnchangedSince(vm: VmData, digest: string | undefined): boolean {
   return digest !== undefined && listed(vm).includes(digest.slice(0, DIGEST_CHARACTERS));

@@ -1,44 +1,49 @@
-import type { UpdateVm } from '../../../../schemas/commands/table.js';
-import { endMs } from '../../../../schemas/values/duration.js';
-import { TorporError } from '../../../../schemas/errors.js';
-import type { Configured } from '../../../../schemas/records/provenance.js';
-import type { Cause } from '../../../../schemas/records/vm.js';
-import { combine } from '../../../../src/lifecycle/transitions/change.js';
-import { succeeded } from '../../../../src/lifecycle/transitions/requests.js';
+import type { UpdateVm } from '../../../../../schemas/commands/vm/update.js';
+import { TorporError } from '../../../../../schemas/errors.js';
+import type { Cause } from '../../../../../schemas/records/cause.js';
+import type { Configured } from '../../../../../schemas/records/provenance.js';
+import { endMs } from '../../../../../schemas/values/duration.js';
 import {
   assertMaySet,
   assertMayUpgrade,
   grantedNetwork,
-} from '../../../../src/lifecycle/admission/network-policy.js';
-import { changedOptions, reconfigured, updated } from '../../../../src/lifecycle/transitions/options.js';
-import { machineMemoryMib } from '../../templates/boot.js';
-import { findTemplate } from '../../templates/origins.js';
-import type { Services } from '../../services.js';
-import { assertOptionsFit } from './check-options.js';
-import type { Parts } from '../parts.js';
-import { planUpgrade } from '../machine/upgrade.js';
+} from '../../../../../src/lifecycle/admission/network-policy.js';
+import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
+import {
+  changedOptions,
+  reaffirmed,
+  reconfigured,
+  updated,
+} from '../../../../../src/lifecycle/transitions/options.js';
+import { machineMemoryMib } from '../../../templates/boot.js';
+import { findTemplate } from '../../../templates/origins.js';
+import type { Activity } from '../../activity.js';
+import type { VmMachine } from '../../machine/machine.js';
+import { planUpgrade, type UpgradeDeps } from '../../machine/upgrade.js';
+import type { OwnedRecord } from '../../owned-record.js';
 
-/** A running VM has the new options when the result is published. A sleeping one gets them at its next wake. */
-export async function updateVm(
-  services: Services,
-  { ledger, compute, placement, activity }: Parts,
-  { vm: name, template, deleteAfter, caller, ...given }: UpdateVm,
-  cause: Cause,
-): Promise<void> {
-  const { networks, secrets, snapshots } = services;
-  const { vm } = ledger;
+export interface UpdateDeps extends UpgradeDeps {
+  record: OwnedRecord;
+  activity: Activity;
+  machine: Pick<VmMachine, 'guest' | 'secrets' | 'placement' | 'thaw'>;
+}
+
+/** Runs `vm.update`. A running VM has the new options when the result is published, and a sleeping one at its wake. */
+export async function updateVm(deps: UpdateDeps, body: UpdateVm, cause: Cause): Promise<void> {
+  const { networks, secrets, snapshots, record, machine, activity } = deps;
+  const { vm: name, template, deleteAfter, caller, ...given } = body;
+  const { vm } = record;
   const before = vm.options;
   if (caller !== undefined && given.network)
     assertMaySet(vm, caller, given.network, await networks.guarded());
   const configured = reconfigured(vm, given, caller);
   const { options } = configured;
   const changed = changedOptions(before, options);
-  let next = template === undefined ? vm.nextTemplate : (await findTemplate(services, template)).template;
+  let next = template === undefined ? vm.nextTemplate : (await findTemplate(deps, template)).template;
   if (next?.name === vm.template.name && next.version === vm.template.version) next = undefined;
   const deleteAtMs = deleteAfter === undefined ? vm.deleteAtMs : endMs(Date.now(), deleteAfter);
-  // Setting an option to the value that it has still records who set it.
   if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest && deleteAtMs === vm.deleteAtMs)
-    return ledger.commit(combine({ vm: configured }, succeeded(cause)));
+    return record.commit(reaffirmed(configured, cause));
   if (options.memoryMib < before.memoryMib) {
     throw new TorporError(
       'invalid_request',
@@ -48,7 +53,7 @@ export async function updateVm(
   const grown =
     options.memoryMib > before.memoryMib ? await snapshots.manifest(vm.template.digest) : undefined;
   assertOptionsFit(options, grown?.guest.maxMemoryMib);
-  if (compute.guest) placement.assertMayGrow(before, options);
+  if (machine.guest) machine.placement.assertMayGrow(before, options);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
   if (changed.includes('secrets') && template !== undefined && next && next.name !== vm.template.name)
     throw new TorporError(
@@ -57,11 +62,11 @@ export async function updateVm(
     );
   if (changed.includes('secrets')) await secrets.assertAllowed(options.secrets, vm.template.name);
   if (next && template !== undefined) {
-    const { origin } = await planUpgrade(services, name, configured, next);
+    const { origin } = await planUpgrade(deps, name, configured, next);
     if (caller !== undefined) assertMayUpgrade(vm, caller, origin.options.network, await networks.guarded());
   }
 
-  const { guest } = compute;
+  const { guest } = machine;
   const applyNetwork = async (to: Configured): Promise<void> => {
     if (changed.includes('network') && guest)
       await networks.apply(name, guest.machine, to.options.network, grantedNetwork(to));
@@ -71,19 +76,17 @@ export async function updateVm(
     await applyNetwork(configured);
     // Secrets come last, because a refused update can put the network back, but cannot take a secret out of memory.
     if (changed.includes('secrets') && guest)
-      await compute.secrets?.fetch(options.secrets ?? []).catch(async (error: unknown) => {
+      await machine.secrets?.fetch(options.secrets ?? []).catch(async (error: unknown) => {
         await applyNetwork(vm);
         throw error;
       });
   } catch (error) {
     // A machine that has just been lost gets its options at the recovery.
-    if (compute.guest) throw error;
+    if (machine.guest) throw error;
   }
-  await ledger.write(
-    combine(updated(vm, { ...configured, nextTemplate: next, deleteAtMs }, cause), succeeded(cause)),
-  );
-  if (compute.guest) placement.occupy(options);
+  await record.write(updated(vm, { ...configured, nextTemplate: next, deleteAtMs }, cause));
+  if (machine.guest) machine.placement.occupy(options);
   if (changed.includes('ttl')) activity.activeAtMs = performance.now();
-  compute.thaw();
-  await ledger.publish();
+  machine.thaw();
+  await record.publish();
 }

@@ -1,6 +1,6 @@
 // Takes secrets out of the parts of an exec's outcome that are stored on the bus.
-import { LIMITS } from '../../../../schemas/limits.js';
 import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+import { LIMITS } from '../../../../schemas/limits.js';
 import type { Redactor } from '../../../guest/channel/redactor.js';
 
 /** `redactor` works on bytes, as latin1 text. */
@@ -8,9 +8,8 @@ export function redactOutcome(outcome: ExecOutcome, redactor: Redactor): ExecOut
   const { stdout, stderr, processes, refusal, truncated } = outcome;
   const output = (base64: string): string => {
     const bytes = Buffer.from(base64, 'base64');
-    return redactBytes(bytes, redactor, truncated && bytes.length >= LIMITS.execOutputBytes).toString(
-      'base64',
-    );
+    const isCut = truncated && bytes.length >= LIMITS.execOutputBytes;
+    return redactBytes(bytes, redactor, isCut).toString('base64');
   };
   return {
     ...outcome,
@@ -24,7 +23,7 @@ export function redactOutcome(outcome: ExecOutcome, redactor: Redactor): ExecOut
   };
 }
 
-/** The guest cuts the text at `mostCharacters`, and the result is no longer. */
+/** The guest cuts the text at `mostCharacters`, and the result is no longer than that. */
 export function redactText(
   text: string,
   redactor: Redactor,

@@ -1,0 +1,100 @@
+import { randomBytes } from 'node:crypto';
+import type { CreateVm } from '../../../../../schemas/commands/vm/create.js';
+import { TorporError } from '../../../../../schemas/errors.js';
+import type { Cause } from '../../../../../schemas/records/cause.js';
+import { endMs } from '../../../../../schemas/values/duration.js';
+import { DEFAULT_TEMPLATE } from '../../../../../schemas/values/names.js';
+import { mustLeaveMemory } from '../../../../../src/lifecycle/admission/held-secrets.js';
+import { assertMaySet } from '../../../../../src/lifecycle/admission/network-policy.js';
+import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
+import { combine } from '../../../../../src/lifecycle/transitions/change.js';
+import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
+import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/options.js';
+import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
+import { sha256 } from '../../../../snapshots/format/manifest.js';
+import type { Services } from '../../../services.js';
+import { findSnapshot, findTemplate } from '../../../templates/origins.js';
+import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
+import type { VmMachine } from '../../machine/machine.js';
+import type { Unplaced } from '../../machine/placement.js';
+import type { OwnedRecord } from '../../owned-record.js';
+
+export interface CreateDeps
+  extends BootDeps, Pick<Services, 'bus' | 'defaultVersion' | 'networks' | 'secrets' | 'step'> {
+  record: OwnedRecord;
+  machine: Pick<VmMachine, 'placement' | 'wake'>;
+}
+
+/** Runs `vm.create`. A VM that must wait for a place exists all the same, so the command succeeds and says why. */
+export async function createVm(
+  deps: CreateDeps,
+  body: CreateVm,
+  cause: Cause,
+): Promise<Unplaced | undefined> {
+  const { record, machine } = deps;
+  const notRecorded = await recordNewVm(deps, body, cause, { needsHost: true });
+  if (notRecorded) return notRecorded;
+  const noPlace = record.vm.generation === null ? await machine.wake(cause) : undefined;
+  if (noPlace?.do === 'move' || noPlace?.until === 'soon') return noPlace;
+  await record.commit(combine(noPlace && unplaced(record.vm, noPlace.reason), succeeded(cause)));
+  return undefined;
+}
+
+/**
+ * Puts a new VM in the record, unless the same request already has. Whatever can be refused is refused first.
+ * With `needsHost`, a VM that no serving host could ever run is not recorded.
+ */
+export async function recordNewVm(
+  deps: CreateDeps,
+  request: CreateVm,
+  cause: Cause,
+  { needsHost }: { needsHost: boolean },
+): Promise<Unplaced | undefined> {
+  const { bus, networks, secrets, snapshots, step, record, machine } = deps;
+  const { vm, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, caller, ...given } = request;
+  const canonical = JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys);
+  const requestDigest = sha256(Buffer.from(canonical));
+  const existing = record.liveVm;
+  if (existing?.requestDigest === requestDigest) return undefined;
+  if (existing) {
+    throw new TorporError(
+      'conflict',
+      `A VM named ${vm} exists, and was created with other options. Delete it, or use another name.`,
+    );
+  }
+
+  const source =
+    snapshot === undefined ? await findTemplate(deps, template) : await findSnapshot(bus, snapshot, cause);
+  const options = mergeOptions(source.options, given);
+  if (caller !== undefined && given.network)
+    assertMaySet(source, caller, given.network, await networks.guarded());
+  const isBooted = mustLeaveMemory(source, given, filesOnly);
+  assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
+  // Another host would start it from a default template of its own.
+  const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
+  const noPlace = await machine.placement.secure(options, isHostsOwn || isBooted ? undefined : source.digest);
+  // A VM that has to wait is recorded, so that it can say why. A boot needs its room before the record.
+  if (noPlace && (isBooted || noPlace.do === 'move' || (needsHost && noPlace.until === 'never')))
+    return noPlace;
+  await secrets.assertAllowed(options.secrets, source.template.name);
+  const origin = isBooted ? await bootedFrom(deps, vm, source) : source;
+  if (!noPlace) await snapshots.fetch(vm, origin.digest, origin.template.digest, true);
+
+  const uid = randomBytes(10).toString('hex');
+  const createdAt = new Date().toISOString();
+  const { parent, family } = origin;
+  if (parent && family) await bus.forks.add(family, { name: vm, uid, parent });
+  const deleteAtMs = endMs(Date.now(), deleteAfter);
+  const { inbox } = record.value;
+  await record.write(
+    created(origin, given, { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller }),
+  );
+  await step('create:recorded', vm);
+  await record.publish();
+  return undefined;
+}
+
+function sortKeys(_key: string, value: unknown): unknown {
+  if (!(value instanceof Object) || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+}

@@ -1,0 +1,54 @@
+import { TorporError } from '../../../../../schemas/errors.js';
+import type { Cause } from '../../../../../schemas/records/cause.js';
+import { combine } from '../../../../../src/lifecycle/transitions/change.js';
+import { pendingFailed, succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
+import { cleared, deleted } from '../../../../../src/lifecycle/transitions/vm.js';
+import { freeVmData, scheduleSecondCleanup } from '../../../cleanup/deleted-vm.js';
+import { freeFamilyIfGone } from '../../../cleanup/family.js';
+import { deleteIfUnforked } from '../../../cleanup/fork-snapshot.js';
+import type { Services } from '../../../services.js';
+import type { AgentCalls } from '../../agent-calls/agent-calls.js';
+import type { VmMachine } from '../../machine/machine.js';
+import type { Messages } from '../../messages/messages.js';
+import type { OwnedRecord } from '../../owned-record.js';
+
+export interface DeleteDeps extends Pick<Services, 'bus' | 'step'> {
+  record: OwnedRecord;
+  machine: Pick<VmMachine, 'kill'>;
+  messages: Pick<Messages, 'advance' | 'refuseUpTo'>;
+  calls: Pick<AgentCalls, 'timers'>;
+}
+
+/** Runs `vm.delete`, or a deadline. The loop then calls `finishDelete`, and only after that is anything published. */
+export async function deleteVm(deps: DeleteDeps, by: Cause | 'deadline', upToSeq: number): Promise<void> {
+  const { step, record, machine, messages, calls } = deps;
+  // An answer that is already here still counts.
+  await messages.advance({ isLast: true });
+  await machine.kill();
+  await step('delete:killed', record.name);
+  const error = new TorporError('deleted', `The VM ${record.name} was deleted first.`).toJSON();
+  await messages.refuseUpTo(upToSeq, error);
+  await calls.timers.delete();
+  const answered = by === 'deadline' ? undefined : succeeded(by);
+  await record.write(combine(pendingFailed(record.vm, error), deleted(record.vm, by), answered));
+}
+
+/**
+ * Frees what a deleted VM had elsewhere on the bus. The record says that it is deleted first, so of several relatives
+ * that go at the same moment, the last to look finds all the others gone.
+ */
+export async function finishDelete({ bus, step, record }: DeleteDeps): Promise<void> {
+  const { name, vm } = record.value;
+  if (vm?.state !== 'deleted' || !vm.isClearOwed) return;
+  await step('delete:recorded', name);
+  await Promise.all([
+    freeVmData(bus, vm.uid),
+    scheduleSecondCleanup(bus, { name, uid: vm.uid, family: vm.family }),
+    bus.forks.drop(vm),
+  ]);
+  if (vm.parent) await deleteIfUnforked(bus, vm.parent.snapshot);
+  // A parent that the family began with spares the search for that VM.
+  const known = vm.parent && vm.parent.uid === vm.family ? vm.parent : { vm: name, uid: vm.uid };
+  await freeFamilyIfGone(bus, { ...known, family: vm.family });
+  await record.commit(cleared());
+}

@@ -1,0 +1,69 @@
+import type { RestoreVm } from '../../../../../schemas/commands/vm/restore.js';
+import type { Cause } from '../../../../../schemas/records/cause.js';
+import { assertMayRestore } from '../../../../../src/lifecycle/admission/network-policy.js';
+import { ownOrigin } from '../../../../../src/lifecycle/history/pasts.js';
+import type { Origin } from '../../../../../src/lifecycle/origin.js';
+import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
+import { assertHolds } from '../../../../../src/lifecycle/transitions/lock.js';
+import type { Services } from '../../../services.js';
+import { findSnapshot } from '../../../templates/origins.js';
+import type { Activity } from '../../activity.js';
+import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
+import type { VmMachine } from '../../machine/machine.js';
+import type { Unplaced } from '../../machine/placement.js';
+import type { OwnedRecord } from '../../owned-record.js';
+
+export interface RestoreDeps extends BootDeps, Pick<Services, 'bus' | 'networks'> {
+  record: OwnedRecord;
+  activity: Activity;
+  machine: Pick<VmMachine, 'status' | 'wake' | 'replace' | 'recordLoss' | 'placement' | 'capturer'>;
+}
+
+/** Runs `vm.restore`: a wake, a rollback to a snapshot, or a boot from the disk alone. */
+export async function restoreVm(
+  deps: RestoreDeps,
+  body: RestoreVm,
+  cause: Cause,
+): Promise<Unplaced | undefined> {
+  const { bus, record, machine, activity } = deps;
+  const { snapshot, boot, lock, caller } = body;
+  if (lock !== undefined) assertHolds(record.name, record.vm, lock);
+  const origin =
+    snapshot === undefined
+      ? undefined
+      : (ownOrigin(record.vm, snapshot) ?? (await findSnapshot(bus, snapshot, cause)));
+  if (origin && caller !== undefined) assertMayRestore(record.vm, origin, caller);
+  const digest = boot ? undefined : origin?.digest;
+  const noPlace = await (boot || origin
+    ? machine.placement.secureInstead(origin ?? record.vm, digest, machine.status === 'up')
+    : machine.wake(cause));
+  if (noPlace) return noPlace;
+  if (boot) {
+    await reboot(deps, origin, cause);
+  } else if (origin) {
+    const rollback = { origin, inbox: record.value.answered, reason: 'rollback', cause } as const;
+    await machine.replace(rollback, (kept) => succeeded<'vm.restore'>(cause, kept));
+  } else {
+    // Whoever asks for a VM to be awake gets a whole keepalive of it.
+    activity.activeAtMs = performance.now();
+    await record.commit(succeeded(cause));
+  }
+  return undefined;
+}
+
+/** Boots from the disk of a named snapshot, or else from that of the VM's latest state. A failure loses nothing. */
+async function reboot(deps: RestoreDeps, named: Origin | undefined, cause: Cause): Promise<void> {
+  const { networks, record, machine } = deps;
+  networks.assertEnforceable(record.vm.options.network);
+  if (!named && machine.status === 'lost') await machine.recordLoss();
+  if (!named && machine.status === 'up') await machine.capturer.evict('command', { force: true });
+
+  const { name, vm, value } = record;
+  const origin = await bootedFrom(deps, name, named ?? { ...vm, name: undefined, digest: vm.local.digest });
+  // After a loss the disk lacks the messages since its snapshot, so they are replayed, as in any recovery.
+  const isRecovery = !named && vm.nextReason === 'recover';
+  const inbox = named ? value.answered : isRecovery ? vm.local.inbox : value.inbox;
+  await machine.replace({ origin, inbox, reason: 'boot', isRecovery, cause }, (kept) =>
+    succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept }),
+  );
+}

@@ -1,0 +1,29 @@
+import { TorporError } from '../../../../../schemas/errors.js';
+import type { VmMachine } from '../../machine/machine.js';
+import type { Messages } from '../../messages/messages.js';
+import type { OwnedRecord } from '../../owned-record.js';
+
+export interface UpToDateDeps {
+  record: OwnedRecord;
+  machine: Pick<VmMachine, 'status' | 'wake'>;
+  messages: Pick<Messages, 'isReplaying'>;
+}
+
+/** Whether the VM has all that it has answered. If not, wake it: the command comes up again after the replay. */
+export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or asleep'): Promise<boolean> {
+  const { record, machine, messages } = deps;
+  const isReplaying = await messages.isReplaying();
+  if (machine.status === 'up') {
+    if (!isReplaying) return true;
+    throw new TorporError(
+      'timeout',
+      `${record.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`,
+    );
+  }
+  return (
+    wanted === 'awake or asleep' &&
+    machine.status === 'none' &&
+    record.vm.nextReason === 'wake' &&
+    !isReplaying
+  );
+}

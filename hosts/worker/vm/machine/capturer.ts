@@ -1,0 +1,214 @@
+import { hasCode, TorporError } from '../../../../schemas/errors.js';
+import type { EventData } from '../../../../schemas/events/events.js';
+import type { Returned } from '../../../../schemas/guest/protocol.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import type { SnapshotPointer, StopNotes } from '../../../../schemas/records/vm.js';
+import { Backoff } from '../../../../src/lifecycle/backoff.js';
+import { combine } from '../../../../src/lifecycle/transitions/change.js';
+import { pendingFailed, succeeded } from '../../../../src/lifecycle/transitions/commands.js';
+import {
+  type Capture,
+  captured,
+  snapshotFailed,
+  snapshotTaken,
+} from '../../../../src/lifecycle/transitions/snapshots.js';
+import { evicted, hibernating, keptRunning } from '../../../../src/lifecycle/transitions/vm.js';
+import type { Guest } from '../../machines/guest.js';
+import { Stopwatch } from '../../monitor/stopwatch.js';
+import type { Services } from '../../services.js';
+import type { Activity } from '../activity.js';
+import type { OwnedRecord } from '../owned-record.js';
+
+/** An agent that turned out to be at work counts as busy for this long, by when its own report has come. */
+const BUSY_MS = 1000;
+
+/** After a quiet checkpoint, the next waits this many times as long as it took. */
+const QUIET_PAUSE_FACTOR = 3;
+
+/** What an eviction needs to know of the agent's calls. */
+export interface EvictedAgent {
+  serveUntil(work: Promise<void>): Promise<void>;
+  /** What the agent was doing when it was frozen. */
+  workIn(report: Frozen): Pick<StopNotes, 'parked' | 'caught'> & { isBusy: boolean };
+  publishLog(log: Frozen['log']): Promise<void>;
+}
+
+export interface CapturerDeps extends Pick<
+  Services,
+  'hostId' | 'log' | 'machines' | 'snapshots' | 'step' | 'watchdog'
+> {
+  record: OwnedRecord;
+  activity: Activity;
+  agent: () => EvictedAgent;
+}
+
+type Frozen = Returned<'freeze'>;
+
+/** A capture with these hooks leaves the machine paused. One without them lets it run on. */
+interface EvictionHooks {
+  suspend(guest: Guest): Promise<void>;
+  frozen(report: Frozen): Promise<void>;
+}
+
+/** Aborts a capture whose agent had taken up work by the time that it was frozen. */
+class BusyError extends Error {}
+
+/** Snapshots a running VM to the host's disk. A failure is recorded and thrown, and the VM runs on. */
+export class Capturer {
+  readonly backoff = new Backoff();
+  busyUntilMs = 0;
+  quietCheckpointAtMs = 0;
+
+  constructor(
+    private readonly deps: CapturerDeps,
+    private readonly machine: { guest: Guest | undefined; thaw(): void; kill(): Promise<void> },
+  ) {}
+
+  /**
+   * Without `force`, a VM whose agent turns out to be at work runs on.
+   * `askedBy` is a command that gets its result with the eviction. Waiting evicts get theirs too.
+   */
+  async evict(
+    reason: EventData<'vm.evicted'>['reason'],
+    { force, askedBy }: { force: boolean; askedBy?: Cause },
+  ): Promise<void> {
+    const { step, record, activity } = this.deps;
+    const agent = this.deps.agent();
+    await record.commit(hibernating());
+    let notes: StopNotes | undefined;
+    let capture: Capture;
+    try {
+      capture = await this.#capture(askedBy, {
+        suspend: (guest) => agent.serveUntil(guest.link.suspend(reason)),
+        async frozen(report) {
+          const { isBusy, ...unfinished } = agent.workIn(report);
+          if (isBusy && !force) throw new BusyError();
+          notes = {
+            ...unfinished,
+            isWakeOwed:
+              reason === 'shutdown' && (report.status.held || record.vm.options.keepalive === 'never'),
+            idleSinceMs: Date.now() - (isBusy ? 0 : performance.now() - activity.activeAtMs),
+          };
+          await agent.publishLog(report.log);
+        },
+      });
+    } catch (error) {
+      if (!(error instanceof BusyError)) throw error;
+      this.busyUntilMs = performance.now() + BUSY_MS;
+      return record.commit(keptRunning());
+    }
+    try {
+      await record.write(combine(evicted(record.vm, capture, reason, notes), askedBy && succeeded(askedBy)));
+    } catch (error) {
+      record.rethrowIfFatal(error);
+      if (this.machine.guest) await this.#resume(this.machine.guest);
+      throw error;
+    }
+    await step('evict:recorded', record.name);
+    // Whoever hears of the eviction finds no process.
+    await this.machine.kill();
+    await step('evict:killed', record.name);
+    await record.publish();
+  }
+
+  async checkpoint({ isQuiet }: { isQuiet: boolean }): Promise<void> {
+    const { record } = this.deps;
+    const capture = await this.#capture();
+    if (isQuiet) {
+      capture.pointer.isQuiet = true;
+      this.quietCheckpointAtMs = performance.now() + QUIET_PAUSE_FACTOR * (capture.timings.totalMs ?? 0);
+    }
+    await record.commit(combine(captured(record.vm, capture), snapshotTaken(record.vm, capture, null)));
+  }
+
+  /** Captures for a named snapshot or a replacement, whose event follows once the capture is stored. */
+  async refreshLocal(
+    cause: Cause | undefined,
+    marks?: Pick<SnapshotPointer, 'isToBeReplaced'>,
+  ): Promise<Capture> {
+    const { record } = this.deps;
+    const capture = await this.#capture(cause);
+    Object.assign(capture.pointer, marks);
+    await record.commit(captured(record.vm, capture));
+    return capture;
+  }
+
+  async #capture(cause?: Cause, eviction?: EvictionHooks): Promise<Capture> {
+    const { hostId, machines, snapshots, step, record, activity } = this.deps;
+    const { name, vm } = record;
+    // Only this actor moves the cursor, so it will be the same at the freeze.
+    const { inbox } = record.value;
+    const { guest } = this.machine;
+    const watch = new Stopwatch();
+    const takenAt = new Date().toISOString();
+    let isStopped = false;
+    let isWarned = false;
+    const runOn = async (): Promise<void> => {
+      if (isStopped && guest) await this.#resume(guest);
+      else if (isWarned) this.machine.thaw();
+      isStopped = isWarned = false;
+    };
+    try {
+      if (!guest)
+        throw new TorporError('machine_failed', "The VM's machine was lost before it could be captured.");
+      await step('capture:starting', name);
+      await machines.assertRoom();
+      // The machine has its own links to the template's files, so a cache that has lost them holds up no capture.
+      const template = { digest: vm.template.digest, manifest: await snapshots.manifest(vm.template.digest) };
+      if (eviction) {
+        isWarned = true;
+        await eviction.suspend(guest);
+        watch.lap('suspend');
+      }
+      const digest = await snapshots.capture(name, template, guest.machine, {
+        async beforePause() {
+          isStopped = true;
+          const report = await guest.link.freeze();
+          await eviction?.frozen(report);
+          watch.lap('freeze');
+          await step('capture:frozen', name);
+        },
+        async afterPause() {
+          watch.lap('pause');
+          await step('capture:saved', name);
+          if (!eviction) await runOn();
+        },
+      });
+      watch.lap('seal');
+      await step('capture:sealed', name);
+      this.backoff.reset();
+      activity.captured();
+      const pointer = { digest, inbox, foreign: false, takenAt };
+      return { host: hostId, pointer, timings: watch.timings, cause };
+    } catch (thrown) {
+      record.rethrowIfFatal(thrown);
+      await runOn();
+      if (thrown instanceof BusyError) throw thrown;
+      throw await this.#recordFailure(await machines.explain(thrown), eviction !== undefined);
+    }
+  }
+
+  async #resume(guest: Guest): Promise<void> {
+    const { watchdog } = this.deps;
+    const { pausedMs } = watchdog;
+    try {
+      await guest.resume();
+      this.machine.thaw();
+    } catch (error) {
+      // The guest cannot answer while the lease has run out.
+      if (hasCode(error, 'timeout') && watchdog.pausedMs !== pausedMs) return this.#resume(guest);
+      // A machine that stays paused must not be listed as running.
+      guest.giveUp(`it could not be resumed (${(await this.deps.machines.explain(error)).message})`);
+    }
+  }
+
+  async #recordFailure(error: TorporError, wasEviction: boolean): Promise<TorporError> {
+    const { hostId, log, record } = this.deps;
+    const { name, vm } = record;
+    this.backoff.fail(performance.now());
+    log.warn({ err: error, vm: name }, 'The VM could not be snapshotted, and runs on.');
+    const evictsEnded = pendingFailed(vm, error.toJSON(), ({ kind }) => wasEviction && kind === 'evict');
+    await record.commit(combine(keptRunning(), snapshotFailed(vm, hostId, error.toJSON()), evictsEnded));
+    return error;
+  }
+}

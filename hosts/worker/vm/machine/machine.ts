@@ -1,0 +1,295 @@
+import type { Replaced } from '../../../../schemas/commands/results.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import type { SnapshotPointer } from '../../../../schemas/records/vm.js';
+import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { Backoff } from '../../../../src/lifecycle/backoff.js';
+import type { Observations } from '../../../../src/lifecycle/next-step.js';
+import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
+import { execsInterrupted, pendingFailed } from '../../../../src/lifecycle/transitions/commands.js';
+import { upgradeFailed } from '../../../../src/lifecycle/transitions/options.js';
+import { stored } from '../../../../src/lifecycle/transitions/snapshots.js';
+import {
+  failed,
+  keptRunning,
+  lost,
+  restored,
+  starting,
+  wakeOwed,
+} from '../../../../src/lifecycle/transitions/vm.js';
+import { DamageError } from '../../../snapshots/format/manifest.js';
+import type { Guest } from '../../machines/guest.js';
+import type { GuestSecrets } from '../../secrets/guest-secrets.js';
+import type { Services } from '../../services.js';
+import { Capturer, type CapturerDeps } from './capturer.js';
+import { isHostTrouble } from './host-trouble.js';
+import { Placement, type PlacementDeps, type Unplaced } from './placement.js';
+import { type Replacement, startReplacement } from './replacement.js';
+import { secretsOf, type StartDeps, type Started, startGuest } from './start.js';
+import { dueUpgrade, prepareUpgrade, type UpgradeDeps } from './upgrade.js';
+import { Uploader, type UploaderDeps } from './uploader.js';
+
+/** Losses of the machine that are further apart than this are taken to be unrelated. */
+const STABLE_MS = 60_000;
+
+/** The unit needs what its helpers declare, and these services of the host. */
+export type MachineDeps = Pick<Services, 'onRestore'> &
+  StartDeps &
+  UpgradeDeps &
+  PlacementDeps &
+  UploaderDeps &
+  CapturerDeps;
+
+/** The actor's unit that gives a VM a machine, snapshots that machine, and takes it away. */
+export class VmMachine {
+  readonly placement: Placement;
+  readonly capturer: Capturer;
+  readonly uploader: Uploader;
+  /** The secrets given to the running guest. */
+  secrets: GuestSecrets | undefined;
+  readonly #restoreBackoff = new Backoff();
+  readonly #lossBackoff = new Backoff();
+  #lostAtMs = -Infinity;
+  #guest: Guest | undefined;
+
+  constructor(private readonly deps: MachineDeps) {
+    this.placement = new Placement(deps);
+    this.capturer = new Capturer(deps, this);
+    this.uploader = new Uploader(deps);
+  }
+
+  /** The guest, while it can be used. */
+  get guest(): Guest | undefined {
+    return this.#guest?.endReason === undefined ? this.#guest : undefined;
+  }
+
+  /** The guest that the record names, even if it has just ended. */
+  get recordedGuest(): Guest | undefined {
+    return this.#guest;
+  }
+
+  get status(): Observations['machine'] {
+    if (this.guest) return 'up';
+    return this.#guest || isAwake(this.deps.record.liveVm) ? 'lost' : 'none';
+  }
+
+  observe(): Pick<
+    Observations,
+    'machine' | 'restoreAtMs' | 'captureAtMs' | 'quietCheckpointAtMs' | 'upload'
+  > {
+    return {
+      machine: this.status,
+      restoreAtMs: Math.max(this.#restoreBackoff.readyAtMs, this.#lossBackoff.readyAtMs),
+      captureAtMs: this.capturer.backoff.readyAtMs,
+      quietCheckpointAtMs: this.capturer.quietCheckpointAtMs,
+      upload: this.uploader.status,
+    };
+  }
+
+  advance(): Promise<void> {
+    return this.uploader.advance();
+  }
+
+  /** When the loop, which last observed the VM at `observedAtMs`, must look again. Both are on the monotonic clock. */
+  dueAtMs(observedAtMs: number): number {
+    return Math.min(
+      this.uploader.status === 'failing' ? this.uploader.backoff.readyAtMs : Infinity,
+      this.capturer.busyUntilMs > observedAtMs ? this.capturer.busyUntilMs : Infinity,
+    );
+  }
+
+  /** Lets a capture or an upload that has failed be tried again at once. */
+  retryNow(): void {
+    this.capturer.backoff.reset();
+    this.uploader.backoff.reset();
+  }
+
+  /** Takes over the machine that the record names, if an earlier worker left it alive. */
+  async adopt(): Promise<void> {
+    const { machines, networks, record, activity } = this.deps;
+    const vm = record.liveVm;
+    if (this.#guest || !isAwake(vm)) return;
+    const guest = await machines.adopt(vm.generation.token);
+    if (!guest) return;
+    this.#use(guest, secretsOf(this.deps, record.name, vm));
+    networks.keep(record.name, guest.machine, vm.options.network, grantedNetwork(vm));
+    activity.worked();
+    activity.changed();
+    if (vm.state === 'hibernating') await record.commit(keptRunning());
+    this.thaw();
+  }
+
+  /** Goes back to the stored snapshot if the latest is only on a host that is gone. */
+  async loseUnstored(): Promise<void> {
+    const { snapshots, record } = this.deps;
+    const vm = record.liveVm;
+    if (!vm || this.#guest || vm.local.digest === vm.stored.digest) return;
+    if (await snapshots.isCached(vm.local.digest)) return;
+    if (await snapshots.isStored(vm.local.digest)) return record.commit(stored(vm, vm.local, new Date()));
+    const error = new TorporError(
+      'machine_failed',
+      "The VM's host was lost before it had stored the latest snapshot. It goes on from the one before.",
+    );
+    await record.commit(combine(this.#lostSince(vm.stored, error), isAwake(vm) ? wakeOwed(true) : undefined));
+  }
+
+  /** Starts the VM, or says why it has no place here. A failure is in the record by the time that it is thrown. */
+  async wake(cause?: Cause): Promise<Unplaced | undefined> {
+    const { hostId, log, machines, record } = this.deps;
+    if (this.guest) return undefined;
+    if (this.status === 'lost') await this.recordLoss();
+    const noPlace = await this.placement.secure(record.vm.options, record.vm.local.digest);
+    if (noPlace) return noPlace;
+    const recorded = record.vm.state === 'starting' ? undefined : record.commit(starting());
+    // Every path below awaits this write.
+    recorded?.catch(() => undefined);
+    if (dueUpgrade(record.value)) {
+      await recorded;
+      if (await this.#upgrade(cause)) return undefined;
+    }
+    let started: Started;
+    try {
+      const { name, vm } = record;
+      started = await startGuest(this.deps, { name, vm, reason: vm.nextReason, cause, recorded });
+    } catch (thrown) {
+      await recorded;
+      record.rethrowIfFatal(thrown);
+      const error = await machines.explain(thrown);
+      const { vm } = record;
+      if (
+        error instanceof DamageError &&
+        error.digest === vm.local.digest &&
+        error.digest !== vm.stored.digest
+      ) {
+        // The only copy is damaged. The stored snapshot and the messages since give the closest state.
+        await record.commit(this.#lostSince(vm.stored, error));
+        return this.wake(cause);
+      }
+      if (isHostTrouble(error)) this.#restoreBackoff.fail(performance.now());
+      log.warn({ err: error, vm: record.name }, 'The VM could not be restored.');
+      const ended = error.retryable ? undefined : pendingFailed(vm, error.toJSON());
+      await record.commit(combine(failed(vm, hostId, error.toJSON(), cause), ended));
+      throw error;
+    }
+    await this.#switchTo(started, restored(record.vm, started.restore));
+    return undefined;
+  }
+
+  /** Continues the VM from another snapshot. `alsoCommit` is told which snapshot keeps the state from before. */
+  async replace(replacement: Replacement, alsoCommit?: (kept: Replaced) => Change): Promise<void> {
+    const { started, change, kept } = await startReplacement(this.deps, this, replacement);
+    await this.#switchTo(started, combine(change, alsoCommit?.(kept)));
+  }
+
+  /** Whether the host's trouble ended the machine. Ask before `recover`, which frees the machine's disk. */
+  async isLostToHost(): Promise<boolean> {
+    const guest = this.#guest;
+    if (!guest) return false;
+    const error = new TorporError('machine_failed', guest.endReason);
+    return guest.wasEndedByHost || (await this.deps.machines.explain(error)).code === 'disk_full';
+  }
+
+  /** Records a loss, and has the VM woken at once. A VM that keeps dying waits for work instead, and ever longer. */
+  recover(blame: Change | undefined): Promise<void> {
+    const nowMs = performance.now();
+    const wasStable = nowMs - this.#lostAtMs > STABLE_MS;
+    if (wasStable) this.#lossBackoff.reset();
+    else this.#lossBackoff.fail(nowMs);
+    this.#lostAtMs = nowMs;
+    return this.recordLoss(combine(blame, wakeOwed(wasStable)));
+  }
+
+  /** Records that the machine is gone, and with it everything since the local snapshot. */
+  async recordLoss(alsoCommit?: Change): Promise<void> {
+    const { log, record } = this.deps;
+    const reason = (await this.#guest?.explainEnd()) ?? 'its host stopped';
+    await this.kill();
+    const error = new TorporError(
+      'machine_failed',
+      `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`,
+    );
+    log.warn({ vm: record.name }, error.message);
+    await record.commit(combine(alsoCommit, this.#lostSince(record.vm.local, error)));
+  }
+
+  /** Lets the agent run. The guest handles calls in order, so nothing needs to wait for its answer. */
+  thaw(): void {
+    const { log, record } = this.deps;
+    const guest = this.#guest;
+    const { agent, options } = record.vm;
+    const { command, env, cwd, memoryMib } = options;
+    guest
+      ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, cwd, memoryMib })
+      .catch((error: unknown) => {
+        if (guest.endReason === undefined)
+          log.warn({ err: error, vm: record.name }, 'The guest did not confirm its thaw.');
+      });
+  }
+
+  async kill(): Promise<void> {
+    await this.#guest?.kill();
+    this.#guest = undefined;
+    this.placement.leave();
+  }
+
+  /** False if no upgrade is due, or if it failed and the VM is to wake as it was. */
+  async #upgrade(cause: Cause | undefined): Promise<boolean> {
+    const { hostId, log, machines, step, stopping, record } = this.deps;
+    const target = dueUpgrade(record.value);
+    if (!target) return false;
+    try {
+      const origin = await prepareUpgrade(this.deps, record.name, record.vm, target);
+      await step('upgrade:prepared', record.name);
+      await this.replace({ origin, inbox: record.value.inbox, reason: 'upgrade', cause });
+      return true;
+    } catch (thrown) {
+      record.rethrowIfFatal(thrown);
+      if (!record.vm.nextTemplate) throw thrown;
+      // The upgrade stays due, for the next wake.
+      if (stopping.aborted) return false;
+      const error = await machines.explain(thrown);
+      log.warn({ err: error, vm: record.name }, 'The VM could not be upgraded, and wakes as it was.');
+      await record.commit(upgradeFailed(record.vm, hostId, target, error.toJSON()));
+      return false;
+    }
+  }
+
+  #lostSince(pointer: SnapshotPointer, error: TorporError): Change {
+    const { vm } = this.deps.record;
+    const why = `The command's outcome is unknown, and its changes are lost. ${error.message}`;
+    return combine(
+      lost(vm, this.deps.hostId, error.toJSON(), pointer, new Date()),
+      execsInterrupted(vm, why),
+    );
+  }
+
+  async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {
+    const { onRestore, step, watchdog, record, activity } = this.deps;
+    // The guard comes before the write. A worker that is held up after that must not thaw under a lease that has ended.
+    watchdog.guard(restore.generation.token);
+    try {
+      await record.write(change);
+    } catch (error) {
+      await guest.kill();
+      throw error;
+    }
+    await step('restore:recorded', record.name);
+    const previous = this.#guest;
+    this.#use(guest, secrets);
+    await previous?.kill();
+    this.#restoreBackoff.reset();
+    activity.restored();
+    onRestore(restore.reason, restore.timings);
+    this.thaw();
+    await step('restore:thawed', record.name);
+    await record.publish();
+  }
+
+  #use(guest: Guest, secrets: GuestSecrets): void {
+    this.#guest = guest;
+    this.secrets = secrets;
+    this.placement.occupy(this.deps.record.vm.options);
+    secrets.keepFresh(guest);
+    void guest.ended.then(this.deps.doorbell.ring);
+  }
+}

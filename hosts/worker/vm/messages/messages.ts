@@ -1,0 +1,306 @@
+import { CreateVm } from '../../../../schemas/commands/vm/create.js';
+import { type ErrorBody, TorporError, toTorporError } from '../../../../schemas/errors.js';
+import { parse } from '../../../../schemas/parsing/parse.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import {
+  isAfter,
+  isSamePosition,
+  orderOf,
+  type Position,
+  positionKey,
+  START,
+} from '../../../../schemas/records/position.js';
+import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import type { Bus } from '../../../../src/bus/bus.js';
+import { unknownVm } from '../../../../src/bus/repositories/records/vms.js';
+import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
+import { sizeOf } from '../../../../src/bus/repositories/requests/parts.js';
+import { causeOf, type Message } from '../../../../src/bus/stored.js';
+import { lostTailWarning } from '../../../../src/bus/streams/consumers.js';
+import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
+import { succeeded } from '../../../../src/lifecycle/transitions/commands.js';
+import {
+  attemptFailed,
+  excusedAttempts,
+  failedAttempts,
+  messageCancelled,
+  messageDone,
+  parkedUntilMs,
+  replaySkipped,
+  repliesBlocked,
+  wasAnswered,
+} from '../../../../src/lifecycle/transitions/messages.js';
+import { invalidId } from '../../intake/read-command.js';
+import type { Services } from '../../services.js';
+import type { Activity } from '../activity.js';
+import type { Doorbell } from '../doorbell.js';
+import { isHostTrouble } from '../machine/host-trouble.js';
+import type { VmMachine } from '../machine/machine.js';
+import type { Unplaced } from '../machine/placement.js';
+import { headersForAgent } from './agent-headers.js';
+import { Answers, type AnswersDeps } from './answers.js';
+import { AskingWatch } from './asking-watch.js';
+import { ReplaySuspects } from './replay-suspects.js';
+import { Staging } from './staging.js';
+import { type Attempt, beginTurn, type Turn } from './turn.js';
+
+/** How long messages wait before the VM looks again for room for their replies. */
+const BLOCKED_MS = 5000;
+/** A checkpoint is due after so many messages, and a large one counts as several, so that the inbox stays in its budget. */
+const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
+
+export interface MessagesDeps extends AnswersDeps, Pick<Services, 'log'> {
+  bus: AnswersDeps['bus'] & Pick<Bus, 'parts'>;
+  doorbell: Doorbell;
+  activity: Activity;
+  inbox: InboxLane;
+  machine: Pick<VmMachine, 'guest' | 'recordedGuest' | 'wake'>;
+  commands: () => {
+    lane: { hasCommandBy(seq: number): Promise<boolean> };
+    createForMessage(request: CreateVm, cause: Cause): Promise<Unplaced | undefined>;
+  };
+}
+
+/** The actor's unit that takes a VM's messages, one at a time, each to a reply or a dead letter. */
+export class Messages {
+  readonly #answers: Answers;
+  readonly #suspects = new ReplaySuspects();
+  readonly #staging: Staging;
+  readonly #asking: AskingWatch;
+  #turn: Turn | undefined;
+  #capturedTurn: Turn | undefined;
+  #cursor: Position = START;
+  #blockedUntilMs = 0;
+
+  constructor(private readonly deps: MessagesDeps) {
+    this.#answers = new Answers(deps);
+    this.#staging = new Staging(deps.bus, deps.record.name);
+    this.#asking = new AskingWatch(deps);
+  }
+
+  get turn(): Turn | undefined {
+    return this.#turn;
+  }
+
+  /** When, on the wall clock, the next message is due. It may be parked, or wait for room for its reply. */
+  dueAtMs({ position }: Message): number {
+    const vm = this.deps.record.liveVm;
+    return Math.max(vm ? parkedUntilMs(vm, position) : 0, this.#turn ? 0 : this.#blockedUntilMs);
+  }
+
+  /** With `checkpoint: reply`, an answer waits for a snapshot that has it, and then for that to be stored. */
+  get awaitsCapture(): boolean {
+    const result = this.#turn?.job.result;
+    const isReply = result?.status === 'fulfilled' && result.value.kind === 'reply' && !this.#turn?.isReplay;
+    return isReply && this.deps.record.vm.options.checkpoint === 'reply' && this.#capturedTurn !== this.#turn;
+  }
+
+  /** Runs a checkpoint, and notes that it has the answer that was waiting when it began. */
+  async captureWith(checkpoint: () => Promise<void>): Promise<void> {
+    const answered = this.awaitsCapture ? this.#turn : undefined;
+    await checkpoint();
+    if (answered) this.#capturedTurn = answered;
+  }
+
+  /** The next message: the first one after the record's cursor. */
+  async peek(): Promise<Message | undefined> {
+    const { record, inbox } = this.deps;
+    const cursor = record.value.inbox;
+    if (isAfter(this.#cursor, cursor)) inbox.rewind();
+    this.#cursor = cursor;
+    return inbox.peek(({ position }) => isAfter(position, cursor));
+  }
+
+  /** The next message, if its sequence is at most `seq`. This asks the bus, as no nudge may have come for it yet. */
+  async storedBy(seq: number): Promise<Message | undefined> {
+    this.deps.inbox.nudge();
+    const message = await this.peek();
+    return message && message.position.seq <= seq ? message : undefined;
+  }
+
+  /** A worker can die between a reply and its record. That reply must count before any rollback or snapshot. */
+  async countStandingReply(): Promise<void> {
+    const { record } = this.deps;
+    const message = isAwake(record.value.vm) ? await this.peek() : undefined;
+    if (!message || wasAnswered(record.value, message.position)) return;
+    // A lost host's answer can arrive after a recovery. The machine that runs since has not had that message.
+    if (await this.#answers.confirmAnswered(message, record.vm.generation?.token))
+      await record.commit(messageDone(record.value, message.position));
+  }
+
+  async isReplaying(): Promise<boolean> {
+    const message = await this.peek();
+    return message !== undefined && wasAnswered(this.deps.record.value, message.position);
+  }
+
+  /** Does one thing toward answering the message. The loop comes back for the next, as commands go first. */
+  async work(message: Message): Promise<Unplaced | undefined> {
+    const { log, record, commands } = this.deps;
+    const isAnswered = wasAnswered(record.value, message.position);
+    if (message.position.seq <= record.value.answered.seq && !isAnswered)
+      log.error({ vm: record.name }, lostTailWarning());
+    const [found, hasCommand, hasRoom] = await Promise.all([
+      this.#answers.find(causeOf(message)),
+      commands().lane.hasCommandBy(message.position.seq),
+      this.#answers.hasRoomForReply(),
+    ]);
+    // A command that is still queued during a replay is waiting for the replay to end.
+    if (hasCommand && !isAnswered) return undefined;
+    const isBlocked = !hasRoom && !found && !isAnswered;
+    if (isBlocked) this.#blockedUntilMs = Date.now() + BLOCKED_MS;
+    const change = repliesBlocked(record.liveVm, isBlocked);
+    if (change) await record.commit(change);
+    return isBlocked ? undefined : this.offer(message, Promise.resolve(found));
+  }
+
+  /** Like `work`, for a message that is known to come before every queued command. */
+  async offer(message: Message, found = this.#answers.find(causeOf(message))): Promise<Unplaced | undefined> {
+    const { record, machine, activity, doorbell } = this.deps;
+    const { hasInvalidId, ...cause } = causeOf(message);
+    const earlier = await this.#answers.passIfSettled(message, cause, found);
+    if (earlier === 'passed') return undefined;
+    const isReplay = earlier !== undefined;
+    try {
+      if (hasInvalidId) throw invalidId();
+      const headers = headersForAgent(message.headers);
+      const noPlace = record.liveVm ? undefined : await this.#createFor(message, cause);
+      if (noPlace) return noPlace;
+      const attempt = earlier?.attempts ?? failedAttempts(record.value, message.position) + 1;
+      const next = { message, cause, headers, attempt, isReplay, standing: earlier?.data };
+      if (await this.#giveUpIfSpent(next)) return undefined;
+
+      const { guest } = machine;
+      // The turn begins on a later round: a wake can rewind the inbox, and a command can come meanwhile.
+      if (!guest) return await machine.wake(cause);
+      if (!(await this.#staging.sendPart(guest, next)))
+        this.#turn = beginTurn(guest, record.vm, next, doorbell, this.#asking);
+      activity.worked();
+    } catch (thrown) {
+      record.rethrowIfFatal(thrown);
+      const error = toTorporError(thrown);
+      // The message waits for a host that is only in trouble, and the VM's record says why.
+      if (error.retryable && record.liveVm) return undefined;
+      if (isHostTrouble(error)) throw error;
+      // A wake that failed may have rewound the inbox first.
+      if ((await this.peek())?.position.seq !== message.position.seq) return undefined;
+      if (isReplay) await record.commit(messageDone(record.value, message.position));
+      else await this.#answers.deadLetter(message, cause, error.toJSON());
+    }
+    return undefined;
+  }
+
+  /** Settles the turn if the agent has finished it. With `isLast`, the VM is about to go and needs no snapshot first. */
+  async advance({ isLast = false } = {}): Promise<void> {
+    const { record, machine, activity } = this.deps;
+    const turn = this.#turn;
+    const result = turn?.job.result;
+    if (turn?.guest !== machine.recordedGuest) {
+      // The VM slept or was rolled back, and the message is offered to its next machine.
+      this.#turn = undefined;
+    } else if (turn && result?.status === 'fulfilled') {
+      const awaitsUpload = this.#capturedTurn === turn && record.vm.local.digest !== record.vm.stored.digest;
+      if (!isLast && (this.awaitsCapture || awaitsUpload)) return;
+      await this.#answers.settle(turn, result.value);
+      activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
+      this.#suspects.finished(turn);
+      this.#turn = undefined;
+    } else if (turn && result?.status === 'rejected') {
+      turn.guest.giveUp(toTorporError(result.reason).message);
+    }
+  }
+
+  /** Ends the turn of a lost machine. A message that was in progress may be what killed it, so the attempt counts. */
+  blameTurn(isBlameless: boolean): Change | undefined {
+    const { record, machine } = this.deps;
+    const turn = this.#turn;
+    this.#turn = undefined;
+    if (isBlameless) return undefined;
+    const crashed = (position: Position, when: string): Change =>
+      attemptFailed(
+        record.value,
+        position,
+        new TorporError('agent_crashed', `The VM's machine stopped while ${when}.`).toJSON(),
+      );
+    if (turn && !turn.isReplay)
+      return crashed(turn.message.position, `it worked on the message: ${turn.guest.endReason ?? ''}`);
+    const staged = turn ? undefined : this.#staging.latestFor(machine.recordedGuest);
+    if (staged && !wasAnswered(record.value, staged))
+      return crashed(staged, 'it was given the parts of the message. It may need more memory');
+    if (turn) this.#suspects.blame(turn);
+    else if (record.vm.unsavedExecs === 0) this.#suspects.blameLast(machine.recordedGuest);
+    return undefined;
+  }
+
+  /** Runs `vm.cancel`. The sender gets the error `cancelled`, no dead letter is kept, and a sleeping VM is not woken. */
+  async cancel(id: string | undefined, cause: Cause): Promise<void> {
+    const { step, record, machine, activity, inbox } = this.deps;
+    const message = await this.#findCancellable(id, cause);
+    if (!message) return record.commit(succeeded<'vm.cancel'>(cause, { message: null }));
+
+    const { position } = message;
+    const isInProgress = this.#turn !== undefined && isSamePosition(this.#turn.message.position, position);
+    const attempts = failedAttempts(record.value, position) + Number(isInProgress);
+    if (!(await this.#answers.replyCancelled(message, cause, attempts))) return;
+    await step('cancel:replied', record.name);
+    // An adopted guest can be at work on a message that this worker has not delivered. Any other guest ignores the call.
+    machine.guest?.link.request('cancel', { key: positionKey(position) }).catch(() => undefined);
+    if (isInProgress) {
+      this.#turn = undefined;
+      activity.worked();
+    }
+    const head = await this.storedBy(position.seq);
+    const moved =
+      head && isSamePosition(head.position, position) ? messageDone(record.value, position) : undefined;
+    await record.commit(combine(moved, messageCancelled(record.vm, causeOf(message), cause)));
+    await inbox.remove(message);
+  }
+
+  /** Dead-letters each unanswered message whose sequence is at most `seq`. */
+  async refuseUpTo(seq: number, error: ErrorBody): Promise<void> {
+    const { record } = this.deps;
+    this.#turn = undefined;
+    for (let message = await this.storedBy(seq); message; message = await this.storedBy(seq)) {
+      const cause = causeOf(message);
+      const earlier = await this.#answers.passIfSettled(message, cause);
+      if (earlier === undefined) await this.#answers.deadLetter(message, cause, error);
+      else if (earlier !== 'passed') await record.commit(messageDone(record.value, message.position));
+    }
+  }
+
+  /** Looks only among the messages that were sent before the command. */
+  async #findCancellable(id: string | undefined, cancel: Cause): Promise<Message | undefined> {
+    for await (const message of this.deps.inbox.all()) {
+      if (message.position.seq > orderOf(cancel)) break;
+      if (wasAnswered(this.deps.record.value, message.position)) continue;
+      const isNamed = id === undefined || causeOf(message).id === id;
+      if (isNamed && (await this.#answers.isCancellable(message, cancel))) return message;
+    }
+    return undefined;
+  }
+
+  #createFor({ headers }: Message, cause: Cause): Promise<Unplaced | undefined> {
+    const vm = this.deps.record.name;
+    const template = headerValue(headers, HEADER.template);
+    const snapshot = headerValue(headers, HEADER.snapshot);
+    if (template === undefined && snapshot === undefined) throw unknownVm(vm);
+    const request = parse(
+      CreateVm,
+      { vm, template, snapshot },
+      `header ${HEADER.template} or ${HEADER.snapshot}`,
+    );
+    return this.deps.commands().createForMessage(request, cause);
+  }
+
+  /** Ends a message that has used up its attempts, and returns whether it did. */
+  async #giveUpIfSpent({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
+    const { value, vm } = this.deps.record;
+    if (isReplay && this.#suspects.lossesTo(message.position) >= vm.options.maxAttempts) {
+      await this.#answers.drop(message, replaySkipped(value, vm, cause));
+      return true;
+    }
+    const counted = attempt - excusedAttempts(value, message.position);
+    if (isReplay || !value.attempts || counted <= vm.options.maxAttempts) return false;
+    await this.#answers.deadLetter(message, cause, value.attempts.error);
+    return true;
+  }
+}

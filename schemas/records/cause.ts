@@ -1,0 +1,13 @@
+import { z } from 'zod';
+import { Name, Traceparent } from '../values/names.js';
+import { Position } from './position.js';
+
+/** The command or message that caused a change. */
+export const Cause = z.object({
+  id: Name,
+  position: Position,
+  traceparent: Traceparent.optional(),
+  /** Set if the command is not in the inbox's stream: the last sequence of that stream before the command. */
+  afterSeq: z.int().min(0).optional(),
+});
+export type Cause = z.infer<typeof Cause>;

@@ -1,0 +1,18 @@
+import { z } from 'zod';
+import { ErrorBody } from '../errors.js';
+import { Name } from '../values/names.js';
+
+/** A message that could not be answered, and why. This is a stored format. */
+export const DeadLetter = z.object({
+  format: z.literal(1),
+  vm: z.string(),
+  uid: z.string().nullable(),
+  id: Name,
+  subject: z.string(),
+  headers: z.array(z.tuple([z.string(), z.string()])),
+  error: ErrorBody,
+  attempts: z.int(),
+  /** The subject that holds the message's bytes. */
+  body: z.string(),
+});
+export type DeadLetter = z.infer<typeof DeadLetter>;

@@ -1,0 +1,26 @@
+// A named snapshot. This is a stored format.
+import { z } from 'zod';
+import { Name } from '../values/names.js';
+import { Options } from '../values/options.js';
+import { Snapshot } from '../values/views.js';
+import { Position } from './position.js';
+import { heldSecretsOf, Provenance } from './provenance.js';
+
+export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
+  format: z.literal(1),
+  options: Options,
+  agent: z.string().nullable(),
+  family: z.string().optional(),
+  ...Provenance.shape,
+  /** The VMs that the snapshot was taken for. If this is set, the snapshot is deleted with its last fork. */
+  forks: z.array(Name).optional(),
+  takenBy: Position,
+  deletedBy: Position.nullable(),
+  /** The snapshot is deleted, and its options have been removed. */
+  isEmptied: z.boolean().optional(),
+});
+export type SnapshotRecord = z.infer<typeof SnapshotRecord>;
+
+export function snapshotViewOf(record: SnapshotRecord): Snapshot {
+  return Snapshot.parse({ ...record, heldSecrets: heldSecretsOf(record) });
+}

@@ -1,0 +1,61 @@
+// How captures and uploads move a VM's `local` and `stored` snapshots.
+import type { ErrorBody } from '../../../schemas/errors.js';
+import type { EventData, Timings } from '../../../schemas/events/events.js';
+import type { Cause } from '../../../schemas/records/cause.js';
+import type { SnapshotPointer, VmData } from '../../../schemas/records/vm.js';
+import { earlierAfter } from '../history/kept-snapshots.js';
+import { type Change, combine } from './change.js';
+import { changingExecs } from './commands.js';
+import { change } from './make-change.js';
+
+export interface Capture {
+  host: string;
+  pointer: SnapshotPointer;
+  timings: Timings;
+  cause?: Cause | undefined;
+}
+
+/** Whatever the VM did before this instant is now in its local snapshot. */
+export function captured(vm: VmData, { pointer }: Pick<Capture, 'pointer'>): Change {
+  const unsavedExecs = changingExecs(vm).length;
+  const unstoredExecs = vm.unstoredExecs + vm.unsavedExecs - unsavedExecs;
+  return change({ vm: { local: pointer, error: null, unsavedExecs, unstoredExecs } });
+}
+
+/** `name` is null for a checkpoint. */
+export function snapshotTaken(vm: VmData, capture: Capture, name: string | null): Change {
+  const isQuiet = name === null && capture.pointer.isQuiet;
+  const data = {
+    ...captureEventData(vm, capture),
+    snapshot: name,
+    ...(isQuiet && { reason: 'quiet' as const }),
+  };
+  return change({ events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] });
+}
+
+/** An upload counts even if a later capture is waiting, or a VM that is captured often would never trim its inbox. */
+export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
+  const unstoredExecs = pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs;
+  return change({ vm: { stored: pointer, earlier: earlierAfter(vm, pointer, time), unstoredExecs } });
+}
+
+/** Like `stored`, and clears the error of an earlier upload. A failed VM keeps the error that says why it failed. */
+export function uploaded(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
+  return combine(
+    stored(vm, pointer, time),
+    vm.state === 'failed' ? undefined : change({ vm: { error: null } }),
+  );
+}
+
+/** Emits `snapshot.failed` only when the error's code changes. */
+export function snapshotFailed({ uid, error: before }: VmData, host: string, error: ErrorBody): Change {
+  return change({
+    vm: { error },
+    events: before?.code === error.code ? [] : [{ kind: 'snapshot.failed', data: { uid, host, error } }],
+  });
+}
+
+export function captureEventData(vm: VmData, capture: Capture): Omit<EventData<'vm.evicted'>, 'reason'> {
+  const { host, pointer, timings } = capture;
+  return { uid: vm.uid, host, generation: vm.generation, digest: pointer.digest, timings };
+}
