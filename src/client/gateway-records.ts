@@ -17,8 +17,8 @@ export class GatewayRecords {
   readonly #bus: Repositories;
   readonly #oneAtATime = pLimit(1);
 
-  constructor(bus: Repositories | { [GATEWAY_RECORDS]: GatewayRecords }) {
-    this.#bus = GATEWAY_RECORDS in bus ? bus[GATEWAY_RECORDS].#bus : bus; // OLD-API: a client in place of the bus
+  constructor(bus: Repositories) {
+    this.#bus = bus;
   }
 
   /** Stores a dead outbound letter. They are stored one at a time, or several could count on the same free space. */
