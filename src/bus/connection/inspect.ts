@@ -89,12 +89,8 @@ async function findServers(bus: Connection): Promise<Server[]> {
     for await (const { data } of answers) {
       const settings = Settings.safeParse(decodeJson(data, 'settings')).data?.data;
       if (!settings) continue;
-      const syncsAlways = settings.jetstream.config.sync_always;
-      servers.set(settings.server_name, {
-        name: settings.server_name,
-        version: settings.version,
-        syncsAlways,
-      });
+      const { server_name: name, version, jetstream } = settings;
+      servers.set(name, { name, version, syncsAlways: jetstream.config.sync_always });
     }
   } catch {
     // Most buses do not export the subject, and their settings stay unknown.

@@ -63,7 +63,7 @@ async function removeRead(
   onRemoved?: (message: Message) => void,
 ): Promise<void> {
   const unread = new UnreadMessages(bus, STREAM.outbox);
-  for await (const message of eachMessage(bus, STREAM.outbox, subjects.outboxes(undefined))) {
+  for await (const message of eachMessage(bus, STREAM.outbox, subjects.outbox(undefined))) {
     if (!goesOn(message)) return;
     if (await unread.has(message)) continue;
     await deleteMessage(bus, STREAM.outbox, message.position.seq);

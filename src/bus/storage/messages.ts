@@ -154,12 +154,8 @@ export function publishAfter(
 
 export function fromDelivery(delivery: JsMsg): Message {
   const position = { seq: delivery.seq, timeUs: Math.floor(delivery.info.timestampNanos / 1000) };
-  return {
-    subject: delivery.subject,
-    position,
-    headers: fromHeaders(() => delivery.headers),
-    data: delivery.data,
-  };
+  const headers = fromHeaders(() => delivery.headers);
+  return { subject: delivery.subject, position, headers, data: delivery.data };
 }
 
 function fromStored(stored: StoredMsg): Message {

@@ -31,10 +31,8 @@ export class Table<T> {
   async get(name: string): Promise<Revised<T> | undefined> {
     const message = await lastMessage(this.bus, this.location.stream, this.#subject(name));
     if (!message) return undefined;
-    return {
-      value: parseStored(this.schema, message.data, `record of ${name}`),
-      revision: message.position.seq,
-    };
+    const value = parseStored(this.schema, message.data, `record of ${name}`);
+    return { value, revision: message.position.seq };
   }
 
   /** Returns the new revision, or undefined if someone else wrote since `revision`, which is 0 for a new name. */

@@ -34,9 +34,8 @@ export const subjects = {
     `${PREFIX.part}${token(vm)}.${token(key)}.${index}`,
   parts: (vm: string, key?: string): string => `${PREFIX.part}${token(vm)}.${tokenOrAny(key)}.*`,
   chunks: (vm: string): string => `vm.chunk.${token(vm)}.*`,
-  outbox: (vm: string): string => `vm.outbox.${token(vm)}`,
   replies: (vm: string | undefined): string => `vm.reply.${tokenOrAny(vm)}.*`,
-  outboxes: (vm: string | undefined): string => `vm.outbox.${tokenOrAny(vm)}`,
+  outbox: (vm: string | undefined): string => `vm.outbox.${tokenOrAny(vm)}`,
   alarm: (vm: string): string => `torpor.alarm.${token(vm)}`,
   /** The wake-ups for snapshots and for deleted VMs go under names that no VM can have. */
   expiry: 'torpor.alarm._snapshot',

@@ -28,12 +28,8 @@ export class Logs {
   }
 
   async *each(uid: string, afterSeq: number): AsyncGenerator<LogRecord & Position> {
-    for await (const { data, position } of eachMessage(
-      this.bus,
-      STREAM.logs,
-      subjects.log(uid),
-      afterSeq + 1,
-    ))
+    const subject = subjects.log(uid);
+    for await (const { data, position } of eachMessage(this.bus, STREAM.logs, subject, afterSeq + 1))
       yield { ...parseStored(LogRecord, data, 'log'), ...position };
   }
 

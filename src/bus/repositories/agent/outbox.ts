@@ -63,7 +63,7 @@ export class Outbox {
   async #removeRead(shouldContinue: (next: Message, freedBytes: number) => boolean): Promise<void> {
     const unread = new UnreadMessages(this.bus, STREAM.outbox);
     let freedBytes = 0;
-    for await (const message of eachMessage(this.bus, STREAM.outbox, subjects.outboxes(undefined))) {
+    for await (const message of eachMessage(this.bus, STREAM.outbox, subjects.outbox(undefined))) {
       if (!shouldContinue(message, freedBytes)) return;
       if (await unread.has(message)) continue;
       await deleteMessage(this.bus, STREAM.outbox, message.position.seq);

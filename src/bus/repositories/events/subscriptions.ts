@@ -51,18 +51,8 @@ export class Subscriptions {
     handle: Handle,
     signal: AbortSignal,
   ): Promise<{ ended: Promise<void> }> {
-    const filters = {
-      events: subjects.events(type, vm),
-      replies: subjects.replies(vm),
-      outbox: subjects.outboxes(vm),
-    };
-    const durable = {
-      stream: STREAM[source],
-      name: consumerName(name),
-      filter: filters[source],
-      from,
-      concurrency,
-    };
+    const filter = source === 'events' ? subjects.events(type, vm) : subjects[source](vm);
+    const durable = { stream: STREAM[source], name: consumerName(name), filter, from, concurrency };
     return { ended: readDurable(this.bus, await openDurable(this.bus, durable), durable, handle, signal) };
   }
 

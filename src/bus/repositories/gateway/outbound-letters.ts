@@ -49,11 +49,8 @@ export class OutboundLetters {
   }
 
   async read(vm: string, letter: string): Promise<StoredLetter> {
-    const message = await nextMessage(
-      this.bus,
-      STREAM.gateway,
-      subjects.outboundLetters(tokenOf(vm), letter),
-    );
+    const subject = subjects.outboundLetters(tokenOf(vm), letter);
+    const message = await nextMessage(this.bus, STREAM.gateway, subject);
     if (message) return toLetter(message);
     throw new TorporError(
       'not_found',

@@ -14,6 +14,7 @@ import { subjects } from '../../streams/subjects.js';
 
 const BATCH = 1000;
 const PULL_MS = 2000;
+const IDLE_MS = 5 * PULL_MS;
 
 export interface MessageSize {
   position: Position;
@@ -40,17 +41,10 @@ export class Backlog {
   }
 
   /** The size of each of a VM's messages, or of their parts, oldest first. No body is read. */
-  async measure(stream: 'inbox' | 'parts', vm: string): Promise<MessageSize[]> {
-    const { consumer, pending } = await openTemporaryConsumer(
-      this.bus,
-      STREAM[stream],
-      'measure',
-      5 * PULL_MS,
-      {
-        filter_subject: stream === 'inbox' ? subjects.inbox(vm) : subjects.parts(vm),
-        headers_only: true,
-      },
-    );
+  async measure(kind: 'inbox' | 'parts', vm: string): Promise<MessageSize[]> {
+    const stream = STREAM[kind];
+    const config = { filter_subject: subjects[kind](vm), headers_only: true };
+    const { consumer, pending } = await openTemporaryConsumer(this.bus, stream, 'measure', IDLE_MS, config);
     const sizes: MessageSize[] = [];
     try {
       for (let left = pending; left > 0; left -= BATCH) {

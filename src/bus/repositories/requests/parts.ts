@@ -93,14 +93,10 @@ export class MessageParts extends Queue {
   /** A message is written to its new place before it leaves the old, so one that moves meanwhile is seen in either. */
   async #keysInUse(vm: string): Promise<Set<string>> {
     const keys = new Set<string>();
+    const inbox = subjects.inbox(vm);
     let seq = 0;
     const readInbox = async (): Promise<void> => {
-      for await (const { headers, position } of eachMessage(
-        this.bus,
-        STREAM.inbox,
-        subjects.inbox(vm),
-        seq,
-      )) {
+      for await (const { headers, position } of eachMessage(this.bus, STREAM.inbox, inbox, seq)) {
         keys.add(keyOf(headers));
         seq = position.seq + 1;
       }
