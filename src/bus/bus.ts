@@ -31,7 +31,6 @@ import { Table } from './storage/table.js';
 import { TABLE } from './streams/definitions.js';
 
 export type { BusOptions };
-export { isJetStreamError, isNoResponders, isStreamFull, JETSTREAM_ERROR } from './connection/errors.js'; // SHIM
 
 /** A connection with one repository for each stored thing. Declare only those you use: `Pick<Bus, 'vms' | 'events'>`. */
 export class Bus extends Connection {

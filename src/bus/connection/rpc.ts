@@ -88,24 +88,3 @@ export function unwrap<T>(data: Uint8Array, schema: z.ZodType<T>, what: string):
   if (failure) throw new TorporError(failure.error);
   return parse(schema, value, what, 'internal');
 }
-
-// OLD-API
-export function serve<T>(
-  bus: Connection,
-  subject: string,
-  schema: z.ZodType<T>,
-  handle: (request: T) => Promise<object>,
-): () => void {
-  return new Endpoint<T, unknown>(bus, subject, schema, schema).serve(handle);
-}
-
-// OLD-API
-export function request<T>(
-  bus: Connection,
-  subject: string,
-  body: object,
-  schema: z.ZodType<T>,
-  timeoutMs?: number,
-): Promise<T> {
-  return new Endpoint<unknown, T>(bus, subject, schema, schema).request(body, timeoutMs);
-}

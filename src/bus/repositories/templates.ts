@@ -1,45 +1,5 @@
 // OLD-API
-import { TorporError } from '../../../schemas/errors.js';
-import { LIMITS } from '../../../schemas/limits.js';
-import type { TemplateEntry, TemplateRecord } from '../../../schemas/records/vm.js';
-import { Template } from '../../../schemas/values/views.js';
 import type { Bus } from '../bus.js';
-import { encodeJson } from '../storage/messages.js';
-import { templateTable } from '../storage/table.js';
 
-/** The rest of a message is room to mark every version as deleted. */
-const RECORD_BYTES = (LIMITS.messageBytes * 3) / 4;
-/** A collection of the store must still see a version for an hour after its deletion. */
-const DELETED_KEPT_MS = 86_400_000;
-
-/** Gives the entry the next number. Builds of one name that end together each get their own. */
-export async function addVersion(
-  bus: Bus,
-  name: string,
-  entry: Omit<TemplateEntry, 'version'>,
-): Promise<Template> {
-  const templates = templateTable(bus);
-  for (;;) {
-    const record = await templates.get(name);
-    const earlier = record?.value.versions ?? [];
-    const added = { version: (earlier.at(-1)?.version ?? 0) + 1, ...entry };
-    const value = fitted({ ...record?.value, format: 1, name, versions: [...earlier, added] });
-    if ((await templates.put(name, value, record?.revision ?? 0)) !== undefined)
-      return Template.parse({ name, ...added });
-  }
-}
-
-/** Makes room by forgetting versions that were deleted long ago, and throws `too_large` if that is not enough. */
-function fitted(record: TemplateRecord): TemplateRecord {
-  if (encodeJson(record).length <= RECORD_BYTES) return record;
-  const versions = record.versions.filter(
-    ({ deletedBy }) => !deletedBy || deletedBy.timeUs / 1000 > Date.now() - DELETED_KEPT_MS,
-  );
-  const shrunk = { ...record, versions };
-  const bytes = encodeJson(shrunk).length;
-  if (bytes <= RECORD_BYTES) return shrunk;
-  throw new TorporError(
-    'too_large',
-    `With this one, the versions of ${record.name} would have ${bytes} bytes of options, and the limit is ${RECORD_BYTES}. Delete old versions with "torpor template rm ${record.name}@N", or move large scripts into "files".`,
-  );
-}
+export const addVersion = (bus: Bus, ...args: Parameters<Bus['templates']['addVersion']>): Promise<unknown> =>
+  bus.templates.addVersion(...args);

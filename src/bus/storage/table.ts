@@ -1,7 +1,6 @@
 import type { z } from 'zod';
 import { parse, parseStored } from '../../../schemas/parsing/parse.js';
 import { Name } from '../../../schemas/values/names.js';
-import type { Bus } from '../bus.js'; // OLD-API
 import type { Connection } from '../connection/connection.js';
 import { encodeJson, type Revised } from '../stored.js';
 import type { TableLocation } from '../streams/definitions.js';
@@ -83,8 +82,6 @@ export class Table<T> {
     return this.location.prefix + parse(Name, name, 'name');
   }
 }
-export const timerTable = (bus: Bus): Bus['timers'] => bus.timers; // OLD-API
-export const vmTable = (bus: Bus): Bus['vms'] => bus.vms; // OLD-API
-export const snapshotTable = (bus: Bus): Bus['snapshots'] => bus.snapshots; // OLD-API
-export const templateTable = (bus: Bus): Bus['templates'] => bus.templates; // OLD-API
-export const hostTable = (bus: Bus): Bus['hosts'] => bus.hosts; // OLD-API
+export const vmTable = <T>(bus: { vms: T }): T => bus.vms; // OLD-API
+export const snapshotTable = <T>(bus: { snapshots: T }): T => bus.snapshots; // OLD-API
+export const templateTable = <T>(bus: { templates: T }): T => bus.templates; // OLD-API

@@ -2,7 +2,6 @@
 import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
-import type { Connection } from '../connection/connection.js';
 import { PREFIX } from './subjects.js';
 
 export const CLUSTER_REPLICAS = 3;
@@ -145,21 +144,4 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);
 
-export { isHalfFull, subjectsUnder } from '../storage/messages.js'; // SHIM
-
-// OLD-API
-export async function lastSeqOf(bus: Connection, stream: string): Promise<number> {
-  return (await bus.call(() => bus.jsm.streams.info(stream))).state.last_seq;
-}
-
-// OLD-API
-/** A text that changes whenever the stream gains or loses a message, or gets other limits. */
-export async function fingerprintOf(bus: Connection, stream: string): Promise<string> {
-  const { config, state } = await bus.call(() => bus.jsm.streams.info(stream));
-  return [state.last_seq, state.messages, config.max_bytes, config.max_msgs].join();
-}
-
-// OLD-API
-export function lostTail(stream: string): string {
-  return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
-}
+export { subjectsUnder } from '../storage/messages.js'; // SHIM
