@@ -33,7 +33,13 @@ for await (const { event, seq } of torpor.storedEvents()) {
 await torpor.subscribe('mine', (event) => {
   if (event.type === 'torpor.vm.signalled') typeOf(event.data).is<{ uid: string; key: string }>();
 });
-await torpor.subscribe('mine', (reply) => typeOf(reply).is<Said>(), { source: 'replies' });
+await torpor.subscribe(
+  'mine',
+  (reply) => {
+    typeOf(reply).is<Said>();
+  },
+  { source: 'replies' },
+);
 
 // Code that handles every known type must still expect the events of a later release.
 declare const event: TorporEvent;

@@ -4,6 +4,7 @@ import type { Torpor } from 'torpor';
 export declare const torpor: Torpor;
 
 /** Unlike assignability, this tells `any` from other types, and an optional field from a required one. */
+// eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters
 type IsSame<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false;
 
 /** `typeOf(value).is<T>()` compiles only if the value's type is exactly `T`. */
