@@ -46,9 +46,7 @@ const DECLARED = [
 type Commands = { [Command in (typeof DECLARED)[number] as Command['subject']]: Command };
 
 /** Each command's declaration, by its subject. */
-export const COMMANDS = Object.fromEntries(
-  DECLARED.map((command) => [command.subject, Object.assign(command.body.clone(), command)]), // OLD-API
-) as { [S in keyof Commands]: Commands[S] & Commands[S]['body'] }; // OLD-API
+export const COMMANDS = Object.fromEntries(DECLARED.map((command) => [command.subject, command])) as Commands;
 
 /** The same declarations, for code that treats all commands alike. */
 export const ALL_COMMANDS: readonly CommandDeclaration[] = DECLARED;

@@ -67,6 +67,14 @@ const ReplyHeaders = OutcomeHeaders.extend({
   [HEADER.contentType]: z.string(),
 }).partial();
 
+const received = (address: string, summary: string, message: Partial<Subject> = {}): Subject => ({
+  address,
+  summary,
+  action: 'receive',
+  ...message,
+});
+
+/** A subject that is not stored, and is answered by NATS's own request and reply. */
 function plain(address: string, summary: string, payload: z.ZodType, response: z.ZodType): Subject {
   return { address, summary, payload, action: 'send', response: z.union([response, Failure]) };
 }
@@ -83,13 +91,7 @@ const subjects = (): Subject[] => [
     headers: RequestHeaders,
     outcome: RESULT,
   })),
-  {
-    address: RESULT,
-    action: 'receive',
-    summary: "A command's outcome.",
-    payload: anyResult(),
-    headers: OutcomeHeaders,
-  },
+  received(RESULT, "A command's outcome.", { payload: anyResult(), headers: OutcomeHeaders }),
   {
     address: 'vm.inbox.{vm}',
     action: 'send',
@@ -102,26 +104,17 @@ const subjects = (): Subject[] => [
     action: 'send',
     summary: `Up to ${LIMITS.partBytes} bytes of a message of up to ${LIMITS.largeMessageBytes}. Store every part, and then the message with ${HEADER.parts}.`,
   },
-  { address: REPLY, action: 'receive', summary: "The agent's answer.", headers: ReplyHeaders },
-  {
-    address: 'vm.chunk.{vm}.{id}',
-    action: 'receive',
-    summary: 'Part of an answer. When the index goes back, what had that index or a later one is void.',
-    headers: z.object({ [HEADER.index]: Digits, [HEADER.attempt]: Digits }),
-  },
-  {
-    address: 'vm.outbox.{vm}',
-    action: 'receive',
-    summary: 'What the agent says unasked.',
+  received(REPLY, "The agent's answer.", { headers: ReplyHeaders }),
+  received(
+    'vm.chunk.{vm}.{id}',
+    'Part of an answer. When the index goes back, what had that index or a later one is void.',
+    { headers: z.object({ [HEADER.index]: Digits, [HEADER.attempt]: Digits }) },
+  ),
+  received('vm.outbox.{vm}', 'A message that the agent sends of its own accord.', {
     headers: z.object({ [HEADER.id]: Name }),
-  },
-  {
-    address: 'dead.letter.{vm}.{key}',
-    action: 'receive',
-    summary: 'A message that failed.',
-    payload: DeadLetter,
-  },
-  { address: 'dead.body.{vm}.{key}', action: 'receive', summary: "A dead letter's bytes." },
+  }),
+  received('dead.letter.{vm}.{key}', 'A message that failed.', { payload: DeadLetter }),
+  received('dead.body.{vm}.{key}', "A dead letter's bytes."),
   ...Object.entries(EVENT_DATA).map(([kind, data]): Subject => ({
     address: `event.${kind}.{name}`,
     action: 'receive',

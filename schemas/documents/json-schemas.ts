@@ -30,13 +30,8 @@ export function jsonSchemas(): Map<string, unknown> {
     schemas.set(`${subject}.request`, request).set(`${subject}.response`, response);
   }
   // The input side of each schema is written, where an object that is not strict allows the fields of later releases.
-  const documents: [string, object][] = [
-    ...[...schemas].map(([title, schema]): [string, object] => [
-      title,
-      z.toJSONSchema(schema, { io: 'input' }),
-    ]),
-    ['template', fileJsonSchema(TemplateFile)],
-    ['gateway', fileJsonSchema(GatewayFile)],
-  ];
-  return new Map(documents.map(([title, json]) => [`${title}.json`, { title, ...json }]));
+  const documents = new Map<string, object>();
+  for (const [title, schema] of schemas) documents.set(title, z.toJSONSchema(schema, { io: 'input' }));
+  documents.set('template', fileJsonSchema(TemplateFile)).set('gateway', fileJsonSchema(GatewayFile));
+  return new Map([...documents].map(([title, json]) => [`${title}.json`, { title, ...json }]));
 }

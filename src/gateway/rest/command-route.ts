@@ -8,22 +8,19 @@ export function commandRoute(
   { renames, response, ...plain }: PlainRoute,
 ): Route {
   const { subject, summary, target = 'vm' } = command;
-  const fieldsOf = ({
-    params,
-    body = {},
-  }: RouteInput<'', unknown, object | undefined>): Record<string, unknown> => ({
-    ...Object.fromEntries(Object.entries(body).map(([name, value]) => [renames?.[name] ?? name, value])),
-    ...params,
-  });
   return route({
     ...plain,
     summary,
     mode: 'idempotent',
-    resources: (input) => command.resources(fieldsOf(input)),
+    resources: (input) => command.resources(commandFields(input, renames)),
     response: response?.schema,
     async handle(call) {
       const { client, visibility, caller, source, requestOptions } = call;
-      const body = { ...fieldsOf(call), ...source, ...('caller' in command.body.shape && { caller }) };
+      const body = {
+        ...commandFields(call, renames),
+        ...source,
+        ...('caller' in command.body.shape && { caller }),
+      };
       // Results are stored by name and id. A snapshot can have the name of someone else's VM, and this request must
       // not be mistaken for one to that VM.
       const isOwnName = visibility.showsName(namedBy(subject, body));
@@ -36,4 +33,15 @@ export function commandRoute(
       return response?.from(result, body);
     },
   });
+}
+
+/** The fields of the command's body that come from the request: those of its body, and the parameters of its path. */
+function commandFields(
+  { params, body }: RouteInput,
+  renames: PlainRoute['renames'],
+): Record<string, unknown> {
+  const fields = Object.entries((body ?? {}) as Record<string, unknown>).map(
+    ([name, value]) => [renames?.[name] ?? name, value] as const,
+  );
+  return { ...Object.fromEntries(fields), ...params };
 }

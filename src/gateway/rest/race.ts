@@ -7,7 +7,7 @@ import type { RouteCall } from './route.js';
 const tailOf = (text: string): string => text.slice(-API_LIMITS.branchOutputCharacters);
 
 export async function race(
-  { client, authorize, caller, params, body, signal, traceparent }: RouteCall<'{vm}', unknown, Race>,
+  { vm, authorize, caller, params, body, signal, traceparent }: RouteCall<'{vm}', unknown, Race>,
   onVerdict?: (branch: Branch) => void,
 ): Promise<RaceResult> {
   const { run, score, scoreBy, count = run.length, first, force, stopLoops, merge, timeout, options } = body;
@@ -33,7 +33,7 @@ export async function race(
   };
 
   let promoted: Replaced = {};
-  const { id, winner, branches } = await client.vm(params.vm).race({
+  const { id, winner, branches } = await vm.race({
     count,
     first,
     timeout,

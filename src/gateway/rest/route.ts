@@ -8,7 +8,7 @@ import { HEADER } from '../../../schemas/values/headers.js';
 import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { decodeJson, parse } from '../../../schemas/parsing/parse.js';
 import { toRequestId } from '../../client/calls/ids.js';
-import type { RequestOptions } from '../../client/index.js';
+import type { RequestOptions, VmHandle } from '../../client/index.js';
 import { readWhole } from './body.js';
 import type { RequestContext } from './request-context.js';
 import { type SendEvent, streamEvents } from './sse.js';
@@ -38,6 +38,8 @@ export interface RouteInput<Path = '', Query = unknown, Body = unknown> {
 /** What a handler gets, once access has been checked. */
 export interface RouteCall<Path = '', Query = unknown, Body = unknown>
   extends Omit<RequestContext, 'params'>, RouteInput<Path, Query, Body> {
+  /** The client's handle for the VM in the path. */
+  vm: VmHandle;
   /** The options to pass to the client's call. */
   requestOptions: RequestOptions;
   /** What `authorize` returned for the route's resources. */
@@ -125,7 +127,16 @@ export function route<
     // This check comes after the body is read, so that a slow sender cannot choose how old the check is.
     const source = await context.authorize(definition.resources(input));
     const requestOptions = { id, wait: wait as string | undefined, signal, traceparent };
-    const call = { ...context, ...input, requestOptions, source };
+    const call = {
+      ...context,
+      ...input,
+      requestOptions,
+      source,
+      // This is a getter because some paths name no VM, or have "_" for a name that could not be read.
+      get vm(): VmHandle {
+        return context.client.vm(params.vm ?? '');
+      },
+    };
 
     if (stream && (!handle || request.headers.accept?.includes('text/event-stream')))
       return streamEvents<Events>(context, (send) => stream(call, send));

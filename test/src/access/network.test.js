@@ -3,8 +3,6 @@ import assert from 'node:assert/strict';
 import { networkInterfaces } from 'node:os';
 import { test } from 'node:test';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
-import { templateTable } from '#dist/src/bus/storage/table.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
 import {
   assertMayRestore,
   assertMaySet,
@@ -72,10 +70,10 @@ test('a token cannot move a state to a wider network by a rollback or a promotio
 test('a token widens only what it narrowed itself', async (t) => {
   const world = await startFleet(t);
   const { client } = world;
-  const record = await templateTable(world.bus).get('default');
+  const record = await world.bus.templates.get('default');
   const { digest, recipe } = record.value.versions[0];
   for (const [name, network] of Object.entries({ open: 'public', closed: 'none' }))
-    await addVersion(world.bus, name, { digest, recipe, options: { ...DEFAULT_OPTIONS, network } });
+    await world.bus.templates.addVersion(name, { digest, recipe, options: { ...DEFAULT_OPTIONS, network } });
   const set = async (vm, network, caller) => (await client.update(vm, { network, caller })).network;
 
   await t.test('in an update', async () => {

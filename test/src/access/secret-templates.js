@@ -1,7 +1,5 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { templateTable } from '#dist/src/bus/storage/table.js';
-import { addVersion } from '#dist/src/bus/repositories/templates.js';
 
 /** Gives a model host the secrets "key" and "other". */
 export function giveSecrets(world) {
@@ -11,6 +9,6 @@ export function giveSecrets(world) {
 
 /** Adds a version of a template that is the default one with these options. */
 export async function addTemplate(world, name, options = {}) {
-  const [{ digest, recipe, options: plain }] = (await templateTable(world.bus).get('default')).value.versions;
-  return addVersion(world.bus, name, { digest, recipe, options: { ...plain, ...options } });
+  const [{ digest, recipe, options: plain }] = (await world.bus.templates.get('default')).value.versions;
+  return world.bus.templates.addVersion(name, { digest, recipe, options: { ...plain, ...options } });
 }

@@ -41,8 +41,8 @@ export const BRANCHING = [
       { kind: 'vmContents', vm },
     ],
     response: ForkResult,
-    async handle({ client, caller, params, body, requestOptions }) {
-      const { snapshot, children } = await client.vm(params.vm).fork({ ...body, ...requestOptions, caller });
+    async handle({ vm, caller, body, requestOptions }) {
+      const { snapshot, children } = await vm.fork({ ...body, ...requestOptions, caller });
       return {
         snapshot,
         children: children.map((child) =>
@@ -72,9 +72,7 @@ export const BRANCHING = [
     summary: "Read a VM's whole family.",
     resources: pathVm,
     response: z.object({ roots: z.array(Tree) }),
-    handle: async ({ client, visibility, params }) => ({
-      roots: visibility.prune(await client.vm(params.vm).tree()),
-    }),
+    handle: async ({ vm, visibility }) => ({ roots: visibility.prune(await vm.tree()) }),
   }),
   route({
     id: 'promoteVm',
@@ -86,8 +84,7 @@ export const BRANCHING = [
     body: Promotion,
     resources: ({ params, body }) => promotionResources({ fork: params.vm, keep: body.keep }),
     response: RestoredVm,
-    handle: ({ client, caller, params, body, requestOptions }) =>
-      client.vm(params.vm).promote({ ...body, ...requestOptions, caller }),
+    handle: ({ vm, caller, body, requestOptions }) => vm.promote({ ...body, ...requestOptions, caller }),
   }),
   route({
     id: 'attempt',
@@ -99,10 +96,10 @@ export const BRANCHING = [
     body: RunCommand,
     resources: pathVmContents,
     response: ExecOutput.extend({ rolledBack: z.boolean() }),
-    async handle({ client, authorize, params, body: { command, ...options }, requestOptions }) {
+    async handle({ client, vm, authorize, params, body: { command, ...options }, requestOptions }) {
       let failed: ExecOutput | undefined;
       try {
-        return await client.vm(params.vm).attempt(async () => {
+        return await vm.attempt(async () => {
           // The attempt may have waited minutes for its turn, in which the VM can have been given a secret.
           await authorize([{ kind: 'vmContents', vm: params.vm }]);
           const output = await client.exec(params.vm, command, { ...options, ...requestOptions });
@@ -144,9 +141,9 @@ export const BRANCHING = [
     body: Diff,
     resources: forkAndParent,
     response: Changes,
-    async handle({ client, params, body: { folder, exclude }, requestOptions }) {
-      return { changes: await client.vm(params.vm).diff(folder, { exclude, ...requestOptions }) };
-    },
+    handle: async ({ vm, body: { folder, exclude }, requestOptions }) => ({
+      changes: await vm.diff(folder, { exclude, ...requestOptions }),
+    }),
   }),
   route({
     id: 'mergeVm',
@@ -158,10 +155,10 @@ export const BRANCHING = [
     body: Merge,
     resources: forkAndParent,
     response: Changes,
-    async handle({ client, params, body, requestOptions }) {
+    async handle({ vm, body, requestOptions }) {
       const { folder, resolve = {}, prefer, ...options } = body;
       const resolutions = new Map(Object.entries(resolve));
-      const changes = await client.vm(params.vm).merge(folder, {
+      const changes = await vm.merge(folder, {
         ...options,
         ...requestOptions,
         resolve: ({ path }) => resolutions.get(path) ?? prefer,

@@ -28,11 +28,9 @@ export const FILES = [
     query: FILE_QUERY,
     sendsBytes: true,
     handle(call) {
-      const { client, params, query, requestOptions } = call;
+      const { vm, query, requestOptions } = call;
       return sendBytes(call, () =>
-        client
-          .vm(params.vm)
-          .files.read(query.path, { ...requestOptions, user: query.user, format: 'stream' }),
+        vm.files.read(query.path, { ...requestOptions, user: query.user, format: 'stream' }),
       );
     },
   }),
@@ -44,9 +42,9 @@ export const FILES = [
     query: FILE_QUERY,
     maxRawBodyBytes: API_LIMITS.fileBytes,
     handle(call) {
-      const { client, params, query, requestOptions } = call;
+      const { vm, query, requestOptions } = call;
       const pieces = readPieces(call, API_LIMITS.fileBytes);
-      return client.vm(params.vm).files.write(query.path, pieces, { ...requestOptions, user: query.user });
+      return vm.files.write(query.path, pieces, { ...requestOptions, user: query.user });
     },
   }),
   route({
@@ -55,8 +53,8 @@ export const FILES = [
     ...FILE_ACCESS,
     summary: 'Remove a file, or a folder with all in it. One that is not there is no error.',
     query: FILE_QUERY,
-    handle: ({ client, params, query: { path, ...options }, requestOptions }) =>
-      client.vm(params.vm).files.remove(path, { ...options, ...requestOptions }),
+    handle: ({ vm, query: { path, ...options }, requestOptions }) =>
+      vm.files.remove(path, { ...options, ...requestOptions }),
   }),
   route({
     id: 'getFileInfo',
@@ -65,8 +63,8 @@ export const FILES = [
     summary: 'Describe a file or a folder.',
     query: FILE_QUERY,
     response: FileInfo,
-    handle: async ({ client, params, query: { path, ...options }, requestOptions }) =>
-      viewOf(await client.vm(params.vm).files.getInfo(path, { ...options, ...requestOptions })),
+    handle: async ({ vm, query: { path, ...options }, requestOptions }) =>
+      viewOf(await vm.files.getInfo(path, { ...options, ...requestOptions })),
   }),
   route({
     id: 'renameFile',
@@ -74,8 +72,8 @@ export const FILES = [
     ...FILE_ACCESS,
     summary: 'Move a file or a folder.',
     body: z.strictObject({ from: GuestPath, to: GuestPath, user }),
-    handle: ({ client, params, body: { from, to, ...options }, requestOptions }) =>
-      client.vm(params.vm).files.rename(from, to, { ...options, ...requestOptions }),
+    handle: ({ vm, body: { from, to, ...options }, requestOptions }) =>
+      vm.files.rename(from, to, { ...options, ...requestOptions }),
   }),
   route({
     id: 'listFolder',
@@ -84,8 +82,8 @@ export const FILES = [
     summary: 'List a folder. Links are not followed.',
     query: { ...FILE_QUERY, depth: Count.min(1).max(ANY_DEPTH).optional().describe('The default is 1.') },
     response: z.object({ files: z.array(FileInfo) }),
-    handle: async ({ client, params, query: { path, ...options }, requestOptions }) => ({
-      files: (await client.vm(params.vm).files.list(path, { ...options, ...requestOptions })).map(viewOf),
+    handle: async ({ vm, query: { path, ...options }, requestOptions }) => ({
+      files: (await vm.files.list(path, { ...options, ...requestOptions })).map(viewOf),
     }),
   }),
   route({
@@ -94,7 +92,7 @@ export const FILES = [
     ...FILE_ACCESS,
     summary: 'Make a folder, and those above it.',
     query: FILE_QUERY,
-    handle: ({ client, params, query: { path, ...options }, requestOptions }) =>
-      client.vm(params.vm).files.makeDir(path, { ...options, ...requestOptions }),
+    handle: ({ vm, query: { path, ...options }, requestOptions }) =>
+      vm.files.makeDir(path, { ...options, ...requestOptions }),
   }),
 ];

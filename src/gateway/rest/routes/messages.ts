@@ -3,7 +3,7 @@ import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { Answer, Chunk, EncodingOfEvents } from '../../../../schemas/requests/rest.js';
 import type { Resource } from '../../../../schemas/commands/resources.js';
-import { CancelMessage, vmCancel } from '../../../../schemas/commands/vm/cancel.js';
+import { vmCancel } from '../../../../schemas/commands/vm/cancel.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { HEADER } from '../../../../schemas/values/headers.js';
 import { LIMITS } from '../../../../schemas/limits.js';
@@ -19,12 +19,8 @@ const AGENT_HEADER_PREFIX = 'torpor-header-';
 const RESERVED = /^$|^(torpor-|nats-|traceparent$)/;
 
 const SourceQuery = z.object({
-  template: TemplateReference.optional().describe(
-    'Creates the VM from this template if it does not exist. Needs "manage".',
-  ),
-  snapshot: Name.optional().describe(
-    'Creates the VM from this snapshot if it does not exist. Needs "manage".',
-  ),
+  template: TemplateReference.optional().describe('Creates a missing VM from it. Needs "manage".'),
+  snapshot: Name.optional().describe('Creates a missing VM from it. Needs "manage".'),
 });
 type SourceQuery = z.infer<typeof SourceQuery>;
 
@@ -95,7 +91,7 @@ export const MESSAGES = [
         .string()
         .min(1)
         .optional()
-        .describe(CancelMessage.shape.id.description ?? ''),
+        .describe('Its id or Idempotency-Key. The default is the oldest with no answer.'),
     }),
     resources: ({ params }) => vmCancel.resources(params),
     response: z.object({ message: Name.nullable().describe('The id that was cancelled.') }),

@@ -22,9 +22,9 @@ export const PROCESSES = [
     handle: ({ client, params, body: { command, ...options }, requestOptions }) =>
       client.exec(params.vm, command, { ...options, ...requestOptions }),
     events: OUTPUT_EVENTS,
-    stream: ({ client, params, body: { command, stdin = '', encoding, ...options }, requestOptions }, send) =>
+    stream: ({ vm, body: { command, stdin = '', encoding, ...options }, requestOptions }, send) =>
       streamOutput(send, encoding, (onData) =>
-        client.vm(params.vm).commands.start(command, {
+        vm.commands.start(command, {
           ...options,
           ...requestOptions,
           stdin: Buffer.from(stdin, encoding),
@@ -42,13 +42,8 @@ export const PROCESSES = [
     resources: pathVmContents,
     response: Process.pick({ id: true, pid: true }),
     status: 201,
-    async handle({
-      client,
-      params,
-      body: { command, id: chosen, stdin, encoding, ...options },
-      requestOptions,
-    }) {
-      const { id, pid } = await client.vm(params.vm).commands.run(command, {
+    async handle({ vm, body: { command, id: chosen, stdin, encoding, ...options }, requestOptions }) {
+      const { id, pid } = await vm.commands.run(command, {
         ...options,
         ...requestOptions,
         stdin: stdin === undefined ? undefined : Buffer.from(stdin, encoding),
@@ -65,9 +60,7 @@ export const PROCESSES = [
     summary: 'List the background processes. This wakes the VM.',
     resources: pathVmContents,
     response: z.object({ processes: z.array(Process) }),
-    handle: async ({ client, params, requestOptions }) => ({
-      processes: await client.vm(params.vm).commands.list(requestOptions),
-    }),
+    handle: async ({ vm, requestOptions }) => ({ processes: await vm.commands.list(requestOptions) }),
   }),
   route({
     id: 'attachProcess',
@@ -83,10 +76,10 @@ export const PROCESSES = [
     resources: pathVmContents,
     events: OUTPUT_EVENTS,
     stream(call, send) {
-      const { client, params, query, requestOptions } = call;
+      const { vm, params, query, requestOptions } = call;
       const from = lastEventId(call) ?? query.from;
       return streamOutput(send, query.encoding, (onData) =>
-        client.vm(params.vm).commands.connect(params.process, { ...requestOptions, from, onData }),
+        vm.commands.connect(params.process, { ...requestOptions, from, onData }),
       );
     },
   }),
@@ -99,8 +92,8 @@ export const PROCESSES = [
     body: z.strictObject({ signal: Signal }),
     resources: pathVmContents,
     response: Process,
-    handle: ({ client, params, body, requestOptions }) =>
-      client.vm(params.vm).commands.signal(params.process, body.signal, requestOptions),
+    handle: ({ vm, params, body, requestOptions }) =>
+      vm.commands.signal(params.process, body.signal, requestOptions),
   }),
   route({
     id: 'stopProcess',
@@ -111,7 +104,7 @@ export const PROCESSES = [
     query: { grace: OnProcess.shape.grace },
     resources: pathVmContents,
     response: Process,
-    handle: ({ client, params, query, requestOptions }) =>
-      client.vm(params.vm).commands.stop(params.process, { ...query, ...requestOptions }),
+    handle: ({ vm, params, query, requestOptions }) =>
+      vm.commands.stop(params.process, { ...query, ...requestOptions }),
   }),
 ];

@@ -1,9 +1,8 @@
 import { encodeJson } from '#dist/src/bus/storage/messages.js';
-import { vmTable } from '#dist/src/bus/storage/table.js';
 
 /** Sleeping VMs that are copies of the record of `model`, each with one event. With `isFork` they are its forks. */
 export async function seed(world, model, names, { isFork = false } = {}) {
-  const [{ value }, [event]] = [await vmTable(world.bus).get(model), await world.events(model)];
+  const [{ value }, [event]] = [await world.bus.vms.get(model), await world.events(model)];
   const { uid } = value.vm;
   const parent = { vm: model, uid, snapshot: 'seeded' };
   const publish = (subject, body) => world.bus.js.publish(subject, encodeJson(body), { timeout: 60_000 });
