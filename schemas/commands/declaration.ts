@@ -48,7 +48,7 @@ export interface CommandDeclaration<
   /** The field that names what the command is about. The result is published under that name. The default is `vm`. */
   target?: 'vm' | 'snapshot' | 'template';
   /** What the command touches, in the order in which a gateway checks access to it. */
-  resources(this: void, body: z.output<Body>): Resource[];
+  resources(body: z.output<Body>): Resource[];
   /** Left out if the command has no REST route, or one that is written by hand in src/gateway/rest/routes/. */
   rest?: PlainRoute<z.output<Body>, z.output<Result>, Response>;
 }
@@ -64,6 +64,12 @@ export function declareCommand<
   Response,
 >(
   declaration: CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: Lane },
-): typeof declaration & Required<Pick<CommandDeclaration, 'waitsForReplay' | 'target'>> {
+): Omit<CommandDeclaration<Body, Result, Response>, 'resources'> & {
+  subject: Subject;
+  lane: Lane;
+  waitsForReplay: boolean;
+  target: string;
+  resources: (body: z.output<Body>) => Resource[];
+} {
   return { waitsForReplay: false, target: 'vm', ...declaration };
 }

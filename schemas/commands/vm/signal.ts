@@ -4,7 +4,7 @@ import { jsonUpTo } from '../../values/effects.js';
 import { Key, Name } from '../../values/names.js';
 import { Vm } from '../../values/views.js';
 import { declareCommand } from '../declaration.js';
-import { VmResult, WasWaiting } from '../results.js';
+import { VmResult } from '../results.js';
 
 export const SendSignal = z.strictObject({
   vm: Name,
@@ -18,7 +18,10 @@ export const SendSignal = z.strictObject({
 export type SendSignal = z.infer<typeof SendSignal>;
 
 /** A result that release 0.1.0 stored lacks this field, and a repeated request gets that result. */
-const wasWaiting = WasWaiting.optional();
+const wasWaiting = z
+  .boolean()
+  .describe('The signal ended a wait. If false, it is stored for the next wait on its key.')
+  .optional();
 
 export const vmSignal = declareCommand({
   subject: 'vm.signal',

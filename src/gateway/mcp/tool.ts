@@ -45,6 +45,7 @@ export interface Tool {
   description: string;
   inputSchema: z.ZodObject;
   annotations: ToolAnnotations;
+  resources: (input: never) => Resource[];
   run: (input: unknown, context: ToolContext) => Promise<ToolResult>;
 }
 

@@ -74,6 +74,7 @@ export interface Route extends Omit<RouteMetadata, 'status'> {
   response?: z.ZodType | undefined;
   events?: Schemas | undefined;
   status: number;
+  resources: (input: never) => Resource[];
   run(context: RequestContext): Promise<void>;
 }
 

@@ -91,7 +91,7 @@ describe('secrets', () => {
     await until('the snapshot has been checked once', () => listed.mock.callCount() > 0);
     // The gateway cuts off a sender that pauses for long, so the snapshot is replaced in the list alone.
     const [base] = await listed.mock.calls[0].result;
-    listed.mock.mockImplementation(async () => [{ ...base, heldSecrets: ['key'] }]);
+    listed.mock.mockImplementation(() => Promise.resolve([{ ...base, heldSecrets: ['key'] }]));
     socket.write('hi');
     assert.equal(await status, 403);
   });

@@ -26,6 +26,7 @@ test('every method of the SDK refuses an option that it does not know, and does 
         readLetter: null,
         close: null,
         isConnected: null,
+        call: ['vm.evict', { vm: 'a' }],
         create: ['b'],
         update: ['a'],
         get: ['a'],
