@@ -1,6 +1,7 @@
 // A write that a lost host had already sent can arrive after the next owner has taken over.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { newToken } from '#dist/hosts/worker/machines/guest.js';
 import { Waits } from '#dist/hosts/worker/vm/agent-calls/waits.js';
 import { Answers } from '#dist/hosts/worker/vm/messages/answers.js';
 import { Messages } from '#dist/hosts/worker/vm/messages/messages.js';
@@ -16,10 +17,10 @@ import { until } from '../../../support/until.js';
 import { startFleet } from '../../../support/model-fleet.js';
 
 const step = () => undefined;
-const [LOST, RECOVERED] = ['a', 'b'].map((digit) => digit.repeat(32));
+
 
 /** The record of a running VM, owned by a host that has no actor for it. */
-async function runningVm(bus, name, token = LOST) {
+async function runningVm(bus, name, token = newToken()) {
   const record = await OwnedRecord.claim({ bus, step, hostId: 'next' }, name, { prefersCached: false });
   const digest = 'd'.repeat(64);
   const template = { name: 'default', version: 1, digest };
@@ -163,14 +164,15 @@ test('late writes of a lost host', async (t) => {
   await t.test(
     'an answer from before a recovery does not count as work of the machine that runs since',
     async () => {
-      const changesAs = async (name, token) => {
+      const lost = newToken();
+const changesAs = async (name, token) => {
         const { messages, answerLate, changes } = await ownerOf(name, token);
-        await answerLate([['Torpor-Generation', LOST]]);
+        await answerLate([['Torpor-Generation', lost]]);
         await messages.countStandingReply();
         return changes();
       };
-      assert.equal(await changesAs('recovered', RECOVERED), 0);
-      assert.equal(await changesAs('adopted', LOST), 1);
+      assert.equal(await changesAs('recovered', newToken()), 0);
+      assert.equal(await changesAs('adopted', lost), 1);
     },
   );
 
