@@ -16,7 +16,7 @@ import type { Unplaced } from './machine/placement.js';
 import { Messages } from './messages/messages.js';
 import { Activity } from './activity.js';
 import { Doorbell } from './doorbell.js';
-import { hasOpenWork, noteWork } from './open-work.js';
+import { OpenWork } from './open-work.js';
 import { FencedError, type OwnedRecord } from './owned-record.js';
 
 /** How an actor left its VM. `asleep` and `awake` are VMs that a stopping host still owns. */
@@ -43,6 +43,7 @@ export class Actor {
   readonly #messages: Messages;
   readonly #calls: AgentCalls;
   readonly #commands: Commands;
+  readonly #openWork: OpenWork;
   #isEnding = false;
 
   constructor(
@@ -58,21 +59,14 @@ export class Actor {
       activity: this.#activity,
       inbox: this.#inbox,
     };
-    const machine = (this.#machine = new VmMachine({ ...shared, agent: () => this.#calls }));
-    const messages = (this.#messages = new Messages({ ...shared, machine, commands: () => this.#commands }));
-    const calls = (this.#calls = new AgentCalls({
-      ...shared,
-      machine,
-      messages,
-      control: () => this.#commands.lane,
-    }));
-    this.#commands = new Commands({
-      ...shared,
-      machine,
-      messages,
-      calls,
-      hasOpenWork: () => hasOpenWork({ ...shared, messages, calls }),
-    });
+    const machine = new VmMachine({ ...shared, agent: () => this.#calls });
+    const messages = new Messages({ ...shared, machine, commands: () => this.#commands });
+    const calls = new AgentCalls({ ...shared, machine, messages, control: () => this.#commands.lane });
+    this.#openWork = new OpenWork({ ...shared, messages, calls });
+    this.#commands = new Commands({ ...shared, machine, messages, calls, openWork: this.#openWork });
+    this.#machine = machine;
+    this.#messages = messages;
+    this.#calls = calls;
     this.ended = this.#run();
   }
 
@@ -152,21 +146,15 @@ export class Actor {
 
   /** Has each unit take in what has happened since the last step. */
   async #advanceUnits(): Promise<void> {
-    const work = {
-      record: this.record,
-      activity: this.#activity,
-      messages: this.#messages,
-      calls: this.#calls,
-    };
     this.#doorbell.reset();
     await this.#commands.finishDelete();
     await this.record.publish();
-    await noteWork(work);
+    await this.#openWork.note();
     await this.#machine.advance();
     await this.#messages.advance();
     await this.#commands.advance();
     await this.#calls.advance();
-    await noteWork(work);
+    await this.#openWork.note();
   }
 
   async #takeNextStep(): Promise<Ending | undefined> {
@@ -217,6 +205,7 @@ export class Actor {
   async #take(step: Step, queued: Queued, observedAtMs: number): Promise<Ending | Unplaced | undefined> {
     const { command, message, dueAtMs } = queued;
     const machine = this.#machine;
+    const { capturer } = machine;
     // A wake or a capture that fails has recorded its error, and has a back-off of its own.
     const ignoreRecorded = (error: unknown): undefined => {
       this.record.rethrowIfFatal(error);
@@ -237,15 +226,11 @@ export class Actor {
       case 'checkpoint':
       case 'quietCheckpoint': {
         const isQuiet = step.do === 'quietCheckpoint';
-        await this.#messages
-          .captureWith(() => machine.capturer.checkpoint({ isQuiet }))
-          .catch(ignoreRecorded);
+        await this.#messages.captureWith(() => capturer.checkpoint({ isQuiet })).catch(ignoreRecorded);
         break;
       }
       case 'evict':
-        await machine.capturer
-          .evict(step.reason, { force: step.reason === 'shutdown' })
-          .catch(ignoreRecorded);
+        await capturer.evict(step.reason, { force: step.reason === 'shutdown' }).catch(ignoreRecorded);
         break;
       case 'wait': {
         const wallMs = Math.min(this.services.stopping.aborted ? Infinity : dueAtMs, this.#calls.dueAtMs);

@@ -30,7 +30,6 @@ export class OwnedRecord {
     { prefersCached }: { prefersCached: boolean },
   ): Promise<OwnedRecord | string> {
     const { bus, hostId, peers } = deps;
-
     let removeFromIndex: (() => Promise<void>) | undefined;
     for (;;) {
       const found = await bus.vms.get(name);

@@ -17,7 +17,7 @@ interface Listings {
   newTemplate: Listing;
 }
 
-export interface CarriedFiles {
+interface CarriedFiles {
   /** The folders to make first, without their contents. A folder comes before those in it. */
   folders: string[];
   /** The paths to copy with all that is in them. */

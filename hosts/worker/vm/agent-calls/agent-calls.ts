@@ -12,8 +12,7 @@ import { positionKey } from '../../../../schemas/records/position.js';
 import type { Parked } from '../../../../schemas/records/vm.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
 import { ReportPoller } from '../../machines/report-poller.js';
-import type { Activity } from '../activity.js';
-import type { Doorbell } from '../doorbell.js';
+import type { ActorServices } from '../actor-services.js';
 import { Job } from '../job.js';
 import type { EvictedAgent } from '../machine/capturer.js';
 import type { VmMachine } from '../machine/machine.js';
@@ -28,15 +27,11 @@ import { Waits, type WaitsDeps } from './waits.js';
 const RETRY_MS = 500;
 const LATER = Symbol('later');
 
-export type AgentCallsDeps = EffectsDeps &
-  TimersDeps &
-  WaitsDeps &
-  OutputDeps & {
-    doorbell: Doorbell;
-    activity: Activity;
-    machine: Pick<VmMachine, 'guest'>;
-    messages: Pick<Messages, 'turn' | 'peek'>;
-  };
+type HelperDeps = EffectsDeps & TimersDeps & WaitsDeps & OutputDeps;
+interface AgentCallsDeps extends HelperDeps, Pick<ActorServices, 'activity' | 'doorbell'> {
+  machine: Pick<VmMachine, 'guest'>;
+  messages: Pick<Messages, 'turn' | 'peek'>;
+}
 
 /** The actor's unit that serves what the agent asks of its host. It runs in the loop, so it races with nothing. */
 export class AgentCalls {

@@ -8,22 +8,17 @@ import type { Cause } from '../../../../schemas/records/cause.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { Effect, EffectResult, type EffectScope } from '../../../../schemas/values/effects.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { EffectTable } from '../../../../src/bus/repositories/agent/effects.js';
 import { isAwake, liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import { effectBytesAdded, effectSettled } from '../../../../src/lifecycle/transitions/commands.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
-import type { Services } from '../../services.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import type { Turn } from '../messages/turn.js';
-import type { OwnedRecord } from '../owned-record.js';
 
 /** At the limit, a message's effect that has been settled for this long makes room for a new one. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
 
-export interface EffectsDeps extends Pick<Services, 'step'> {
-  bus: Pick<Bus, 'effects' | 'vms'>;
-  record: OwnedRecord;
-}
+export type EffectsDeps = Pick<ActorServices, 'record' | 'step'> & BusWith<'effects' | 'vms'>;
 
 interface EffectName {
   key: string;

@@ -2,19 +2,15 @@ import { TorporError } from '../../../../schemas/errors.js';
 import type { OperationOf, Report } from '../../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { ChunkWriter } from '../../../../src/bus/repositories/agent/chunks.js';
 import type { LogWriter } from '../../../../src/bus/repositories/agent/logs.js';
 import type { OutboxWriter } from '../../../../src/bus/repositories/agent/outbox.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { generationHeaders } from '../messages/agent-headers.js';
 import type { Turn } from '../messages/turn.js';
-import type { OwnedRecord } from '../owned-record.js';
 
-export interface OutputDeps {
-  bus: Pick<Bus, 'chunks' | 'logs' | 'outbox'>;
-  record: Pick<OwnedRecord, 'name' | 'vm'>;
-}
+export type OutputDeps = Pick<ActorServices, 'record'> & BusWith<'chunks' | 'logs' | 'outbox'>;
 
 /** Publishes what an agent says besides its answers: chunks, outbox messages and its log. */
 export class Output {

@@ -3,21 +3,16 @@ import { LIMITS } from '../../../../schemas/limits.js';
 import type { TimerEntry, TimersRecord } from '../../../../schemas/records/agent.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import { Timer } from '../../../../schemas/values/timers.js';
-import type { Bus } from '../../../../src/bus/bus.js';
-import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
 import { encodeJson, type Revised } from '../../../../src/bus/stored.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import { afterFiring, nextDueMs, type TimerRequest, withTimer } from '../../../../src/lifecycle/schedule.js';
 import { wasAnswered } from '../../../../src/lifecycle/transitions/messages.js';
 import { sha256 } from '../../../snapshots/format/manifest.js';
-import type { Services } from '../../services.js';
-import { FencedError, type OwnedRecord } from '../owned-record.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
+import { FencedError } from '../owned-record.js';
 
-export interface TimersDeps extends Pick<Services, 'log' | 'step' | 'stopping'> {
-  bus: Pick<Bus, 'inbox' | 'timers' | 'wakeUps'>;
-  record: OwnedRecord;
-  inbox: Pick<InboxLane, 'nudge'>;
-}
+export type TimersDeps = Pick<ActorServices, 'inbox' | 'log' | 'record' | 'step' | 'stopping'> &
+  BusWith<'inbox' | 'timers' | 'wakeUps'>;
 
 /** A VM's timers. Its owner fires them, and stores a wake-up for the next one before it lets the VM go. */
 export class Timers {

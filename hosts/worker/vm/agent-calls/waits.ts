@@ -5,20 +5,16 @@ import { LIMITS } from '../../../../schemas/limits.js';
 import type { WaitRecord } from '../../../../schemas/records/agent.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { isAfter, isSamePosition, type Position, positionKey } from '../../../../schemas/records/position.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { SignalLists } from '../../../../src/bus/repositories/agent/signals.js';
 import { signalled } from '../../../../src/lifecycle/transitions/commands.js';
 import { sha256 } from '../../../snapshots/format/manifest.js';
-import type { Services } from '../../services.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import type { Turn } from '../messages/turn.js';
-import type { OwnedRecord } from '../owned-record.js';
 
 /** At the limit, signals that nobody has taken for this long make room. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
 
-export interface WaitsDeps extends Pick<Services, 'step'> {
-  bus: Pick<Bus, 'signals'>;
-  record: OwnedRecord;
+export interface WaitsDeps extends Pick<ActorServices, 'record' | 'step'>, BusWith<'signals'> {
   control: () => { hasSignal(key: string): Promise<boolean> };
 }
 

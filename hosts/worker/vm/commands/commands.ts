@@ -10,19 +10,13 @@ import { deleted } from '../../../../src/lifecycle/transitions/vm.js';
 import { recordNewVm } from './handlers/create.js';
 import { deleteVm, finishDelete } from './handlers/delete.js';
 import { handle, type HandlerDeps } from './handlers/table.js';
-import type { VmMachine } from '../machine/machine.js';
 import type { Unplaced } from '../machine/placement.js';
 import type { Messages } from '../messages/messages.js';
 import { ControlLane, type ControlLaneDeps } from './control-lane.js';
 import { Execs, type ExecsDeps } from './execs.js';
 
-/** The unit needs what its handlers and helpers declare. */
-export type CommandsDeps = Omit<HandlerDeps, 'execs' | 'lane'> &
-  ControlLaneDeps &
-  ExecsDeps & {
-    machine: Pick<VmMachine, 'placement'>;
-    messages: Pick<Messages, 'storedBy' | 'offer'>;
-  };
+type HelperDeps = Omit<HandlerDeps, 'execs' | 'lane'> & ControlLaneDeps & ExecsDeps;
+type CommandsDeps = HelperDeps & { messages: Pick<Messages, 'storedBy' | 'offer'> };
 
 /** The actor's unit that runs a VM's commands in order, watches its execs, and deletes it when its time is up. */
 export class Commands {

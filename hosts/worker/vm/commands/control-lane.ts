@@ -4,17 +4,13 @@ import { parseStored } from '../../../../schemas/parsing/parse.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { type ControlEntry, StoredControlEntry } from '../../../../schemas/records/control-entry.js';
 import { isSamePosition, orderOf } from '../../../../schemas/records/position.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { Message } from '../../../../src/bus/stored.js';
 import { rejected } from '../../../../src/lifecycle/transitions/commands.js';
 import { readVmCommand } from '../../intake/read-command.js';
-import type { Services } from '../../services.js';
-import type { OwnedRecord } from '../owned-record.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 
-export interface ControlLaneDeps extends Pick<Services, 'intake' | 'log'> {
-  bus: Pick<Bus, 'control' | 'inbox' | 'results'>;
-  record: OwnedRecord;
-}
+export type ControlLaneDeps = Pick<ActorServices, 'intake' | 'log' | 'record'> &
+  BusWith<'control' | 'inbox' | 'results'>;
 
 /** `seq` is the command's place in the lane, where commands arrive in any order. */
 type Queued = { seq: number; cause: Cause } & (

@@ -10,7 +10,6 @@ import { positionKey } from '../../../../schemas/records/position.js';
 import { heldSecretsOf } from '../../../../schemas/records/provenance.js';
 import { type PendingExec, viewOf } from '../../../../schemas/records/vm.js';
 import type { Vm } from '../../../../schemas/values/views.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import { encodeJson } from '../../../../src/bus/stored.js';
 import {
   execFinished,
@@ -20,19 +19,14 @@ import {
 } from '../../../../src/lifecycle/transitions/commands.js';
 import type { Redactor } from '../../../guest/channel/redactor.js';
 import type { Guest } from '../../machines/guest.js';
-import type { Activity } from '../activity.js';
-import type { Doorbell } from '../doorbell.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
 import type { VmMachine } from '../machine/machine.js';
-import type { OwnedRecord } from '../owned-record.js';
 import { type ExecPlan, planAction, planExec } from './exec-plan.js';
 import { redactOutcome, redactText } from './redact-outcome.js';
 
-export interface ExecsDeps {
-  bus: Pick<Bus, 'live' | 'results'>;
-  record: OwnedRecord;
-  doorbell: Doorbell;
-  activity: Activity;
+export interface ExecsDeps
+  extends Pick<ActorServices, 'activity' | 'doorbell' | 'record'>, BusWith<'live' | 'results'> {
   machine: Pick<VmMachine, 'guest' | 'secrets'>;
 }
 

@@ -52,11 +52,8 @@ async function bootFromDisk(deps: BootDeps, name: string, from: Origin): Promise
     const { description, contents } = await bootAndCapture(boot, folder);
     await remove(scratch);
     const { kernel, initramfs, system, root } = parts;
-    return finalizeSnapshot(
-      folder,
-      { ...description, guest },
-      { kernel, initramfs, system, root, ...contents },
-    );
+    const allParts = { kernel, initramfs, system, root, ...contents };
+    return finalizeSnapshot(folder, { ...description, guest }, allParts);
   });
   await snapshots.upload(digest);
   return digest;

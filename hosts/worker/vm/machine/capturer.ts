@@ -15,9 +15,7 @@ import {
 import { evicted, hibernating, keptRunning } from '../../../../src/lifecycle/transitions/vm.js';
 import type { Guest } from '../../machines/guest.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
-import type { Services } from '../../services.js';
-import type { Activity } from '../activity.js';
-import type { OwnedRecord } from '../owned-record.js';
+import type { ActorServices } from '../actor-services.js';
 
 /** An agent that turned out to be at work counts as busy for this long, by when its own report has come. */
 const BUSY_MS = 1000;
@@ -34,11 +32,9 @@ export interface EvictedAgent {
 }
 
 export interface CapturerDeps extends Pick<
-  Services,
-  'hostId' | 'log' | 'machines' | 'snapshots' | 'step' | 'watchdog'
+  ActorServices,
+  'activity' | 'hostId' | 'log' | 'machines' | 'record' | 'snapshots' | 'step' | 'watchdog'
 > {
-  record: OwnedRecord;
-  activity: Activity;
   agent: () => EvictedAgent;
 }
 

@@ -32,13 +32,8 @@ import { Uploader, type UploaderDeps } from './uploader.js';
 /** Losses of the machine that are further apart than this are taken to be unrelated. */
 const STABLE_MS = 60_000;
 
-/** The unit needs what its helpers declare, and these services of the host. */
-export type MachineDeps = Pick<Services, 'onRestore'> &
-  StartDeps &
-  UpgradeDeps &
-  PlacementDeps &
-  UploaderDeps &
-  CapturerDeps;
+type HelperDeps = StartDeps & UpgradeDeps & PlacementDeps & UploaderDeps & CapturerDeps;
+type MachineDeps = HelperDeps & Pick<Services, 'onRestore'>;
 
 /** The actor's unit that gives a VM a machine, snapshots that machine, and takes it away. */
 export class VmMachine {
@@ -156,11 +151,8 @@ export class VmMachine {
       record.rethrowIfFatal(thrown);
       const error = await machines.explain(thrown);
       const { vm } = record;
-      if (
-        error instanceof DamageError &&
-        error.digest === vm.local.digest &&
-        error.digest !== vm.stored.digest
-      ) {
+      const isLocalDamaged = error instanceof DamageError && error.digest === vm.local.digest;
+      if (isLocalDamaged && vm.local.digest !== vm.stored.digest) {
         // The only copy is damaged. The stored snapshot and the messages since give the closest state.
         await record.commit(this.#lostSince(vm.stored, error));
         return this.wake(cause);
@@ -255,12 +247,10 @@ export class VmMachine {
   }
 
   #lostSince(pointer: SnapshotPointer, error: TorporError): Change {
-    const { vm } = this.deps.record;
+    const { hostId, record } = this.deps;
+    const { vm } = record;
     const why = `The command's outcome is unknown, and its changes are lost. ${error.message}`;
-    return combine(
-      lost(vm, this.deps.hostId, error.toJSON(), pointer, new Date()),
-      execsInterrupted(vm, why),
-    );
+    return combine(lost(vm, hostId, error.toJSON(), pointer, new Date()), execsInterrupted(vm, why));
   }
 
   async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {

@@ -1,15 +1,12 @@
 import { type ErrorBody, hasCode, TorporError } from '../../../../schemas/errors.js';
 import type { HostRecord, HostRequirements, Offer } from '../../../../schemas/records/hosts.js';
 import type { Options } from '../../../../schemas/values/options.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { Origin } from '../../../../src/lifecycle/origin.js';
 import { grownFor } from '../../../../src/lifecycle/transitions/replacement.js';
 import { labelOrSizeRefusal, refusalOf } from '../../fleet/offers.js';
 import { requirementsOf } from '../../machines/machines.js';
-import type { Services } from '../../services.js';
 import { machineMemoryMib } from '../../templates/boot.js';
-import type { Doorbell } from '../doorbell.js';
-import type { OwnedRecord } from '../owned-record.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 
 const OFFER_TIMEOUT_MS = 1000;
 /** A command that waits for room holds up those behind it. */
@@ -21,14 +18,11 @@ export type Unplaced =
   /** `soon`: idle VMs are making room. `ever`: others are at work. `never`: no host that serves now can run it. */
   | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody };
 
-export interface PlacementDeps extends Pick<
-  Services,
-  'labels' | 'machines' | 'networks' | 'peers' | 'room' | 'snapshots'
-> {
-  bus: Pick<Bus, 'live'>;
-  record: OwnedRecord;
-  doorbell: Doorbell;
-}
+export type PlacementDeps = Pick<
+  ActorServices,
+  'doorbell' | 'labels' | 'machines' | 'networks' | 'peers' | 'record' | 'room' | 'snapshots'
+> &
+  BusWith<'live'>;
 
 /** Finds room for a VM, in this order: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
 export class Placement {
@@ -110,28 +104,19 @@ export class Placement {
   }
 
   async #needsOf(options: Options, digest: string | undefined): Promise<HostRequirements> {
+    const { snapshots, record } = this.deps;
     const { memoryMib, hostLabels = {}, network } = options;
     // If the manifest cannot be read, the restore will say why.
-    const manifest = digest && (await this.deps.snapshots.manifest(digest).catch(() => undefined));
+    const manifest = digest && (await snapshots.manifest(digest).catch(() => undefined));
     const snapshot = manifest ? requirementsOf({ digest, manifest }) : undefined;
-    return {
-      vm: this.deps.record.name,
-      memoryMib: machineMemoryMib(memoryMib),
-      hostLabels,
-      network,
-      snapshot,
-    };
+    return { vm: record.name, memoryMib: machineMemoryMib(memoryMib), hostLabels, network, snapshot };
   }
 
   #candidates(needs: HostRequirements): HostRecord[] {
     return this.deps.peers.all
       .map(({ value }) => value)
-      .filter(
-        (host) =>
-          host.state === 'serving' &&
-          !labelOrSizeRefusal(host, needs) &&
-          !this.#refusals.has(refusalKey(host, needs)),
-      )
+      .filter((host) => host.state === 'serving' && !labelOrSizeRefusal(host, needs))
+      .filter((host) => !this.#refusals.has(refusalKey(host, needs)))
       .sort((a, b) => b.freeMib - a.freeMib);
   }
 

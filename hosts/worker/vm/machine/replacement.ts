@@ -61,7 +61,7 @@ async function keepState(record: OwnedRecord, machine: OldMachine, replacement: 
   let failure: ErrorBody | undefined;
   const onFailure = (error: unknown): void => {
     record.rethrowIfFatal(error);
-    // The others go ahead, as a rollback or a boot is the way out for a VM that cannot be captured.
+    // Any other replacement goes ahead, as a rollback or a boot is the way out for a VM that cannot be captured.
     if (reason === 'upgrade' || promotion?.isForced === false) throw error;
     failure ??= toTorporError(error).toJSON();
   };

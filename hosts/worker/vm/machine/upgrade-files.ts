@@ -61,18 +61,15 @@ export async function listFolders(guest: Guest, folders: string[]): Promise<List
   return listings;
 }
 
-/** Copies /data, and from each folder of `oldTemplate` the files that differ from it. */
-export async function copyFiles(from: Guest, to: Guest, oldTemplate: Listings): Promise<void> {
+/** Copies /data, and from each folder of `oldListings`, the old template's, the files that differ from it. */
+export async function copyFiles(from: Guest, to: Guest, oldListings: Listings): Promise<void> {
   await pipe(from, tool('Reading /data', PACK_DATA), to, tool('Writing /data', UNPACK_DATA));
   const none: Listing = new Map();
-  for (const [folder, vm] of await listFolders(from, [...oldTemplate.keys()])) {
+  for (const [folder, vm] of await listFolders(from, [...oldListings.keys()])) {
     // The new template's folder is listed only now, so that what came with an earlier folder is not copied twice.
     const newTemplate = (await listFolders(to, [folder])).get(folder) ?? none;
-    const { folders, trees, links } = carriedFiles({
-      vm,
-      newTemplate,
-      oldTemplate: oldTemplate.get(folder) ?? none,
-    });
+    const oldTemplate = oldListings.get(folder) ?? none;
+    const { folders, trees, links } = carriedFiles({ vm, oldTemplate, newTemplate });
     const copy = async (paths: string[], ...flags: string[]): Promise<void> => {
       for (const input of batches(paths)) {
         const pack = tool(`Reading ${folder}`, WITH_PATHS, folder, 'tar', '-c', ...flags);

@@ -1,22 +1,17 @@
 import { type TorporError, toTorporError } from '../../../../schemas/errors.js';
 import { isSamePosition, type Position, START } from '../../../../schemas/records/position.js';
 import type { SnapshotPointer, VmRecord } from '../../../../schemas/records/vm.js';
-import type { Bus } from '../../../../src/bus/bus.js';
-import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { snapshotFailed, uploaded } from '../../../../src/lifecycle/transitions/snapshots.js';
-import type { Services } from '../../services.js';
-import type { Doorbell } from '../doorbell.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
-import type { OwnedRecord } from '../owned-record.js';
 
-export interface UploaderDeps extends Pick<Services, 'hostId' | 'log' | 'snapshots' | 'step'> {
-  bus: Pick<Bus, 'closed'>;
-  record: OwnedRecord;
-  doorbell: Doorbell;
-  inbox: Pick<InboxLane, 'trim'>;
-}
+export type UploaderDeps = Pick<
+  ActorServices,
+  'doorbell' | 'hostId' | 'inbox' | 'log' | 'record' | 'snapshots' | 'step'
+> &
+  BusWith<'closed'>;
 
 /** Uploads the local snapshot in the background, and then trims the inbox and the cache behind it. */
 export class Uploader {
@@ -57,10 +52,8 @@ export class Uploader {
       this.#trim = new Job(trimmed, doorbell);
     }
 
-    const inUse = [vm?.local, vm?.template, vm?.nextTemplate, this.#upload?.pointer].map(
-      (each) => each?.digest,
-    );
-    if (this.#tidiedFor !== value) snapshots.keepOnly(name, inUse);
+    const inUse = [vm?.local.digest, vm?.template.digest, vm?.nextTemplate?.digest];
+    if (this.#tidiedFor !== value) snapshots.keepOnly(name, [...inUse, this.#upload?.pointer.digest]);
     this.#tidiedFor = value;
   }
 

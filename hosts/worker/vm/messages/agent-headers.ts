@@ -29,10 +29,9 @@ export function headersForAgent(headers: HeaderList): HeaderList {
 }
 
 export function generationHeaders(generation: Generation | null | undefined): HeaderList {
-  return generation
-    ? [
-        [HEADER.generation, generation.token],
-        [HEADER.generationCounter, String(generation.counter)],
-      ]
-    : [];
+  if (!generation) return [];
+  return [
+    [HEADER.generation, generation.token],
+    [HEADER.generationCounter, String(generation.counter)],
+  ];
 }

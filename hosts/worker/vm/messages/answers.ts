@@ -3,9 +3,7 @@ import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import type { Refusal } from '../../../../src/bus/repositories/requests/dead-letters.js';
-import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
 import type {
   ResponseSlot,
   StoredResponse,
@@ -21,19 +19,15 @@ import {
   messageDone,
   wasAnswered,
 } from '../../../../src/lifecycle/transitions/messages.js';
-import type { Services } from '../../services.js';
-import type { OwnedRecord } from '../owned-record.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { generationHeaders } from './agent-headers.js';
 import type { Turn } from './turn.js';
 
 /** The reply header that names a cancel, so that a later cancel skips the message while it is still in the inbox. */
 const CANCELLED_BY = 'Torpor-Cancelled-By';
 
-export interface AnswersDeps extends Pick<Services, 'step'> {
-  bus: Pick<Bus, 'deadLetters' | 'replies'>;
-  record: OwnedRecord;
-  inbox: Pick<InboxLane, 'remove'>;
-}
+export type AnswersDeps = Pick<ActorServices, 'inbox' | 'record' | 'step'> &
+  BusWith<'deadLetters' | 'replies'>;
 
 /** The agent's earlier answer to a message that it is to see again. It has no `data` if the reply has expired. */
 interface EarlierAnswer {
@@ -80,10 +74,9 @@ export class Answers {
     if (!standing) return isReplay ? { attempts: 1 } : undefined;
     const attempts = Number(headerValue(standing.headers, HEADER.attempt) ?? 1);
     const code = headerValue(standing.headers, HEADER.error);
-    if (!standing.isOwn) {
-      await this.#replyTo(cause).repeat(standing);
-      await this.drop(message, messageDone(record.value, message.position));
-    } else if (code === 'cancelled' || (code !== undefined && isReplay)) {
+    const isRepeat = !standing.isOwn;
+    if (isRepeat) await this.#replyTo(cause).repeat(standing);
+    if (isRepeat || code === 'cancelled' || (code !== undefined && isReplay)) {
       await this.drop(message, messageDone(record.value, message.position));
     } else if (code !== undefined) {
       // A crash came between the refusal and its event.
@@ -104,9 +97,8 @@ export class Answers {
       const error = { code: outcome.code, message: outcome.message, retryable: outcome.code === 'timeout' };
       if (!outcome.retry) return this.deadLetter(message, cause, error, attempt);
       // The guest's clock ran on while it was held up, and its connections may have ended.
-      return record.commit(
-        attemptFailed(record.value, message.position, error, { isExcused: turn.wasHeldUp() }),
-      );
+      const isExcused = turn.wasHeldUp();
+      return record.commit(attemptFailed(record.value, message.position, error, { isExcused }));
     }
     if (outcome.kind === 'reply') {
       const headers = generationHeaders(record.vm.generation);

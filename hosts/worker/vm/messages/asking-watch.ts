@@ -4,9 +4,8 @@ import type { VmData } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
 import type { Guest } from '../../machines/guest.js';
-import type { Services } from '../../services.js';
 import { BUSYBOX } from '../../templates/preparing.js';
-import type { OwnedRecord } from '../owned-record.js';
+import type { ActorServices } from '../actor-services.js';
 
 const LOOK_MS = 5000;
 
@@ -32,7 +31,7 @@ export class AskingWatch {
   /** The latest observation. It outlasts a message, so that the messages behind it need not each wait as long. */
   #seen: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
 
-  constructor(private readonly deps: Pick<Services, 'log'> & { record: Pick<OwnedRecord, 'name' | 'vm'> }) {}
+  constructor(private readonly deps: Pick<ActorServices, 'log' | 'record'>) {}
 
   /** Gives the guest's own outcome, or else `no_agent`. */
   outcomeOf(guest: Guest, message: Delivery, delivered: Promise<TurnOutcome>): Promise<TurnOutcome> {

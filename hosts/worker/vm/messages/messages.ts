@@ -11,9 +11,7 @@ import {
   START,
 } from '../../../../schemas/records/position.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import { unknownVm } from '../../../../src/bus/repositories/records/vms.js';
-import type { InboxLane } from '../../../../src/bus/repositories/requests/inbox-lane.js';
 import { sizeOf } from '../../../../src/bus/repositories/requests/parts.js';
 import { causeOf, type Message } from '../../../../src/bus/stored.js';
 import { lostTailWarning } from '../../../../src/bus/streams/consumers.js';
@@ -31,9 +29,7 @@ import {
   wasAnswered,
 } from '../../../../src/lifecycle/transitions/messages.js';
 import { invalidId } from '../../intake/read-command.js';
-import type { Services } from '../../services.js';
-import type { Activity } from '../activity.js';
-import type { Doorbell } from '../doorbell.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { isHostTrouble } from '../machine/host-trouble.js';
 import type { VmMachine } from '../machine/machine.js';
 import type { Unplaced } from '../machine/placement.js';
@@ -49,11 +45,8 @@ const BLOCKED_MS = 5000;
 /** A checkpoint is due after so many messages, and a large one counts as several, so that the inbox stays in its budget. */
 const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
 
-export interface MessagesDeps extends AnswersDeps, Pick<Services, 'log'> {
-  bus: AnswersDeps['bus'] & Pick<Bus, 'parts'>;
-  doorbell: Doorbell;
-  activity: Activity;
-  inbox: InboxLane;
+type HelperDeps = AnswersDeps & BusWith<'parts'>;
+interface MessagesDeps extends HelperDeps, Pick<ActorServices, 'activity' | 'doorbell' | 'log'> {
   machine: Pick<VmMachine, 'guest' | 'recordedGuest' | 'wake'>;
   commands: () => {
     lane: { hasCommandBy(seq: number): Promise<boolean> };
@@ -74,7 +67,7 @@ export class Messages {
 
   constructor(private readonly deps: MessagesDeps) {
     this.#answers = new Answers(deps);
-    this.#staging = new Staging(deps.bus, deps.record.name);
+    this.#staging = new Staging(deps);
     this.#asking = new AskingWatch(deps);
   }
 
@@ -215,12 +208,10 @@ export class Messages {
     const turn = this.#turn;
     this.#turn = undefined;
     if (isBlameless) return undefined;
-    const crashed = (position: Position, when: string): Change =>
-      attemptFailed(
-        record.value,
-        position,
-        new TorporError('agent_crashed', `The VM's machine stopped while ${when}.`).toJSON(),
-      );
+    const crashed = (position: Position, when: string): Change => {
+      const error = new TorporError('agent_crashed', `The VM's machine stopped while ${when}.`);
+      return attemptFailed(record.value, position, error.toJSON());
+    };
     if (turn && !turn.isReplay)
       return crashed(turn.message.position, `it worked on the message: ${turn.guest.endReason ?? ''}`);
     const staged = turn ? undefined : this.#staging.latestFor(machine.recordedGuest);
@@ -283,12 +274,8 @@ export class Messages {
     const template = headerValue(headers, HEADER.template);
     const snapshot = headerValue(headers, HEADER.snapshot);
     if (template === undefined && snapshot === undefined) throw unknownVm(vm);
-    const request = parse(
-      CreateVm,
-      { vm, template, snapshot },
-      `header ${HEADER.template} or ${HEADER.snapshot}`,
-    );
-    return this.deps.commands().createForMessage(request, cause);
+    const what = `header ${HEADER.template} or ${HEADER.snapshot}`;
+    return this.deps.commands().createForMessage(parse(CreateVm, { vm, template, snapshot }, what), cause);
   }
 
   /** Ends a message that has used up its attempts, and returns whether it did. */

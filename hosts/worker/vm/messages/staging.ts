@@ -1,17 +1,14 @@
 import { type Position, positionKey } from '../../../../schemas/records/position.js';
-import type { Bus } from '../../../../src/bus/bus.js';
 import { partsOf } from '../../../../src/bus/repositories/requests/parts.js';
 import type { Guest } from '../../machines/guest.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import type { Attempt } from './turn.js';
 
 /** Hands a large message to the guest ahead of its turn, a part at a time, so that commands can come between. */
 export class Staging {
   #latest: { guest: Guest; name: string; position: Position; sent: number } | undefined;
 
-  constructor(
-    private readonly bus: Pick<Bus, 'parts'>,
-    private readonly vm: string,
-  ) {}
+  constructor(private readonly deps: Pick<ActorServices, 'record'> & BusWith<'parts'>) {}
 
   /** The message whose parts this guest got last. */
   latestFor(guest: Guest | undefined): Position | undefined {
@@ -28,7 +25,8 @@ export class Staging {
       this.#latest = { guest, name, position: message.position, sent: 0 };
     const index = this.#latest.sent;
     if (index === parts.count) return false;
-    const data = Buffer.from(await this.bus.parts.read(this.vm, parts, index)).toString('base64');
+    const { bus, record } = this.deps;
+    const data = Buffer.from(await bus.parts.read(record.name, parts, index)).toString('base64');
     const { isInProgress } = await guest.watch(guest.link.request('stage', { key, attempt, index, data }), 0);
     this.#latest.sent = isInProgress ? parts.count : index + 1;
     return true;

@@ -18,7 +18,6 @@ import { startFleet } from '../../../support/model-fleet.js';
 
 const step = () => undefined;
 
-
 /** The record of a running VM, owned by a host that has no actor for it. */
 async function runningVm(bus, name, token = newToken()) {
   const record = await OwnedRecord.claim({ bus, step, hostId: 'next' }, name, { prefersCached: false });
@@ -165,7 +164,7 @@ test('late writes of a lost host', async (t) => {
     'an answer from before a recovery does not count as work of the machine that runs since',
     async () => {
       const lost = newToken();
-const changesAs = async (name, token) => {
+      const changesAs = async (name, token) => {
         const { messages, answerLate, changes } = await ownerOf(name, token);
         await answerLate([['Torpor-Generation', lost]]);
         await messages.countStandingReply();

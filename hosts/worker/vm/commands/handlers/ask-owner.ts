@@ -4,9 +4,9 @@ import type { CommandBody, CommandSubject } from '../../../../../schemas/command
 import { TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { HEADER, type HeaderList } from '../../../../../schemas/values/headers.js';
-import type { Bus } from '../../../../../src/bus/bus.js';
 import { unwrap } from '../../../../../src/bus/connection/rpc.js';
 import { encodeJson } from '../../../../../src/bus/stored.js';
+import type { ActorServices, BusWith } from '../../actor-services.js';
 
 interface Question<S extends CommandSubject> extends Pick<Cause, 'id' | 'traceparent'> {
   subject: S;
@@ -16,7 +16,7 @@ interface Question<S extends CommandSubject> extends Pick<Cause, 'id' | 'tracepa
 
 /** With the same id, a repeat after a crash gets the first result. Throws when the host begins to stop. */
 export async function askOwner<S extends CommandSubject>(
-  { bus, stopping }: { bus: Pick<Bus, 'commands' | 'results'>; stopping: AbortSignal },
+  { bus, stopping }: Pick<ActorServices, 'stopping'> & BusWith<'commands' | 'results'>,
   { subject, body, id, traceparent, timeoutMs }: Question<S>,
 ): Promise<unknown> {
   const headers: HeaderList = [[HEADER.id, id]];

@@ -12,25 +12,22 @@ import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js'
 import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/options.js';
 import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
-import type { Services } from '../../../services.js';
 import { findSnapshot, findTemplate } from '../../../templates/origins.js';
+import type { ActorServices } from '../../actor-services.js';
 import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
-import type { OwnedRecord } from '../../owned-record.js';
+import type { Handler } from './handler.js';
 
 export interface CreateDeps
-  extends BootDeps, Pick<Services, 'bus' | 'defaultVersion' | 'networks' | 'secrets' | 'step'> {
-  record: OwnedRecord;
+  extends
+    BootDeps,
+    Pick<ActorServices, 'bus' | 'defaultVersion' | 'networks' | 'record' | 'secrets' | 'step'> {
   machine: Pick<VmMachine, 'placement' | 'wake'>;
 }
 
 /** Runs `vm.create`. A VM that must wait for a place exists all the same, so the command succeeds and says why. */
-export async function createVm(
-  deps: CreateDeps,
-  body: CreateVm,
-  cause: Cause,
-): Promise<Unplaced | undefined> {
+export const createVm: Handler<'vm.create', CreateDeps> = async (deps, body, cause) => {
   const { record, machine } = deps;
   const notRecorded = await recordNewVm(deps, body, cause, { needsHost: true });
   if (notRecorded) return notRecorded;
@@ -38,7 +35,7 @@ export async function createVm(
   if (noPlace?.do === 'move' || noPlace?.until === 'soon') return noPlace;
   await record.commit(combine(noPlace && unplaced(record.vm, noPlace.reason), succeeded(cause)));
   return undefined;
-}
+};
 
 /**
  * Puts a new VM in the record, unless the same request already has. Whatever can be refused is refused first.
@@ -70,7 +67,7 @@ export async function recordNewVm(
     assertMaySet(source, caller, given.network, await networks.guarded());
   const isBooted = mustLeaveMemory(source, given, filesOnly);
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
-  // Another host would start it from a default template of its own.
+  // Another host would start the VM from a default template of its own.
   const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
   const noPlace = await machine.placement.secure(options, isHostsOwn || isBooted ? undefined : source.digest);
   // A VM that has to wait is recorded, so that it can say why. A boot needs its room before the record.

@@ -6,14 +6,12 @@ import { cleared, deleted } from '../../../../../src/lifecycle/transitions/vm.js
 import { freeVmData, scheduleSecondCleanup } from '../../../cleanup/deleted-vm.js';
 import { freeFamilyIfGone } from '../../../cleanup/family.js';
 import { deleteIfUnforked } from '../../../cleanup/fork-snapshot.js';
-import type { Services } from '../../../services.js';
+import type { ActorServices } from '../../actor-services.js';
 import type { AgentCalls } from '../../agent-calls/agent-calls.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Messages } from '../../messages/messages.js';
-import type { OwnedRecord } from '../../owned-record.js';
 
-export interface DeleteDeps extends Pick<Services, 'bus' | 'step'> {
-  record: OwnedRecord;
+export interface DeleteDeps extends Pick<ActorServices, 'bus' | 'record' | 'step'> {
   machine: Pick<VmMachine, 'kill'>;
   messages: Pick<Messages, 'advance' | 'refuseUpTo'>;
   calls: Pick<AgentCalls, 'timers'>;

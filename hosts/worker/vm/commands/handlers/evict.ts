@@ -1,11 +1,10 @@
-import type { EvictVm } from '../../../../../schemas/commands/vm/evict.js';
-import type { Cause } from '../../../../../schemas/records/cause.js';
 import { orderOf } from '../../../../../schemas/records/position.js';
 import { assertMayPend, evictQueued, leftAsleep } from '../../../../../src/lifecycle/transitions/commands.js';
 import { parkedUntilMs } from '../../../../../src/lifecycle/transitions/messages.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Messages } from '../../messages/messages.js';
 import type { OwnedRecord } from '../../owned-record.js';
+import type { Handler } from './handler.js';
 
 export interface EvictDeps {
   record: OwnedRecord;
@@ -14,7 +13,7 @@ export interface EvictDeps {
 }
 
 /** Runs `vm.evict`. Without `force` the command is left pending, and the loop evicts the VM once it is quiescent. */
-export async function evictVm(deps: EvictDeps, { force }: EvictVm, cause: Cause): Promise<void> {
+export const evictVm: Handler<'vm.evict', EvictDeps> = async (deps, { force }, cause) => {
   const { record, machine, messages } = deps;
   const isUp = machine.status === 'up';
   if (force && isUp) return machine.capturer.evict('command', { force, askedBy: cause });
@@ -26,4 +25,4 @@ export async function evictVm(deps: EvictDeps, { force }: EvictVm, cause: Cause)
   if (force || !(isUp || willWake)) return record.commit(leftAsleep(cause));
   assertMayPend(name, vm);
   return record.commit(evictQueued(vm, cause));
-}
+};

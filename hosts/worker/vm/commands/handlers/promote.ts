@@ -12,13 +12,14 @@ import { promotionApplied, promotionFinished } from '../../../../../src/lifecycl
 import { isUnchangedSince } from '../../../../../src/lifecycle/transitions/unchanged.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
 import { deleteSnapshot } from '../../../cleanup/snapshot-deletion.js';
-import type { Services } from '../../../services.js';
 import { findSnapshot } from '../../../templates/origins.js';
+import type { ActorServices } from '../../actor-services.js';
 import type { ControlLane } from '../control-lane.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
-import type { OwnedRecord } from '../../owned-record.js';
+import type { OpenWork } from '../../open-work.js';
 import { askOwner } from './ask-owner.js';
+import type { Handler } from './handler.js';
 
 /** How long the parent waits for the fork's snapshot. It does nothing else meanwhile. */
 const SNAPSHOT_WAIT_MS = 240_000;
@@ -27,11 +28,10 @@ const DELETE_WAIT_MS = 30_000;
 /** The fork's snapshot expires, in case it comes after the promotion has given up on it. */
 const SNAPSHOT_TTL = '7d';
 
-export interface PromoteDeps extends Pick<Services, 'bus' | 'log' | 'step' | 'stopping'> {
-  record: OwnedRecord;
+export interface PromoteDeps extends Pick<ActorServices, 'bus' | 'log' | 'record' | 'step' | 'stopping'> {
   machine: Pick<VmMachine, 'status' | 'placement' | 'replace'>;
   lane: Pick<ControlLane, 'queuedPromotions'>;
-  hasOpenWork: () => boolean;
+  openWork: Pick<OpenWork, 'exists'>;
 }
 
 interface Promotion {
@@ -41,11 +41,7 @@ interface Promotion {
   name: string;
 }
 
-export async function promoteVm(
-  deps: PromoteDeps,
-  body: PromoteVm,
-  cause: Cause,
-): Promise<Unplaced | undefined> {
+export const promoteVm: Handler<'vm.promote', PromoteDeps> = async (deps, body, cause) => {
   const { bus, log, step, stopping, record } = deps;
   const name = `promote-${sha256(Buffer.from(record.vm.uid + positionKey(cause.position))).slice(0, 20)}`;
   const isApplied = (): boolean => isSamePosition(record.vm.promotedBy ?? START, cause.position);
@@ -71,7 +67,7 @@ export async function promoteVm(
   }
   await record.commit(promotionFinished(record.vm, cause));
   return undefined;
-}
+};
 
 async function replaceByFork(
   deps: PromoteDeps,
@@ -96,15 +92,13 @@ async function replaceByFork(
   const noPlace = await machine.placement.secureInstead(origin, origin.digest, machine.status === 'up');
   if (noPlace) return noPlace;
   const promotion = { fork: { vm: body.fork, uid: fork.uid }, isForced: body.force === true };
-  const inbox = record.value.answered;
-  await machine.replace({ origin, inbox, reason: 'rollback', cause, promotion }, () =>
-    promotionApplied(cause),
-  );
+  const rollback = { origin, inbox: record.value.answered, reason: 'rollback', cause, promotion } as const;
+  await machine.replace(rollback, () => promotionApplied(cause));
   return undefined;
 }
 
 /** Refuses a fork that cannot be promoted. */
-async function findFork({ bus, record, hasOpenWork }: PromoteDeps, body: PromoteVm): Promise<VmData> {
+async function findFork({ bus, record, openWork }: PromoteDeps, body: PromoteVm): Promise<VmData> {
   const { vm: parent, fork: name, force } = body;
   const { vm } = record;
   const fork = await bus.vms.find(name);
@@ -114,7 +108,7 @@ async function findFork({ bus, record, hasOpenWork }: PromoteDeps, body: Promote
       'invalid_request',
       `${name} is not a fork of ${parent}. List its forks with "torpor vm tree ${parent}".`,
     );
-  const isOutdated = !force && (!isUnchangedSince(vm, fork.parent.digest) || hasOpenWork());
+  const isOutdated = !force && (!isUnchangedSince(vm, fork.parent.digest) || openWork.exists);
   if (fork.state === 'deleted' && !isOutdated) throw unknownVm(name);
   if (fork.state === 'deleted')
     throw new TorporError(

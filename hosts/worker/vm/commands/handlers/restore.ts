@@ -1,30 +1,22 @@
-import type { RestoreVm } from '../../../../../schemas/commands/vm/restore.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { assertMayRestore } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { ownOrigin } from '../../../../../src/lifecycle/history/pasts.js';
 import type { Origin } from '../../../../../src/lifecycle/origin.js';
 import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
 import { assertHolds } from '../../../../../src/lifecycle/transitions/lock.js';
-import type { Services } from '../../../services.js';
 import { findSnapshot } from '../../../templates/origins.js';
-import type { Activity } from '../../activity.js';
+import type { ActorServices } from '../../actor-services.js';
 import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
-import type { Unplaced } from '../../machine/placement.js';
-import type { OwnedRecord } from '../../owned-record.js';
+import type { Handler } from './handler.js';
 
-export interface RestoreDeps extends BootDeps, Pick<Services, 'bus' | 'networks'> {
-  record: OwnedRecord;
-  activity: Activity;
+export interface RestoreDeps
+  extends BootDeps, Pick<ActorServices, 'activity' | 'bus' | 'networks' | 'record'> {
   machine: Pick<VmMachine, 'status' | 'wake' | 'replace' | 'recordLoss' | 'placement' | 'capturer'>;
 }
 
 /** Runs `vm.restore`: a wake, a rollback to a snapshot, or a boot from the disk alone. */
-export async function restoreVm(
-  deps: RestoreDeps,
-  body: RestoreVm,
-  cause: Cause,
-): Promise<Unplaced | undefined> {
+export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, cause) => {
   const { bus, record, machine, activity } = deps;
   const { snapshot, boot, lock, caller } = body;
   if (lock !== undefined) assertHolds(record.name, record.vm, lock);
@@ -49,7 +41,7 @@ export async function restoreVm(
     await record.commit(succeeded(cause));
   }
   return undefined;
-}
+};
 
 /** Boots from the disk of a named snapshot, or else from that of the VM's latest state. A failure loses nothing. */
 async function reboot(deps: RestoreDeps, named: Origin | undefined, cause: Cause): Promise<void> {

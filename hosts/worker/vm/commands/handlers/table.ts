@@ -1,17 +1,15 @@
-// The handler of each command that a VM's owner runs. A command leaves the control lane only with the change that
-// finishes it or makes it pending. After a crash it is run again from its start, so each handler is safe to repeat.
-import type { VmCommand } from '../../../../../schemas/commands/table.js';
+// The handler of each command that a VM's owner runs. A command that is declared and has none is a type error.
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { orderOf } from '../../../../../schemas/records/position.js';
 import { judged } from '../../../../../src/lifecycle/transitions/commands.js';
 import { locked } from '../../../../../src/lifecycle/transitions/lock.js';
 import type { AgentCalls } from '../../agent-calls/agent-calls.js';
-import type { Unplaced } from '../../machine/placement.js';
 import type { Messages } from '../../messages/messages.js';
 import { type CreateDeps, createVm } from './create.js';
 import { type DeleteDeps, deleteVm } from './delete.js';
 import { type EvictDeps, evictVm } from './evict.js';
 import { type ExecDeps, execInVm } from './exec.js';
+import type { Bodies, Handled, Handler } from './handler.js';
 import { type PromoteDeps, promoteVm } from './promote.js';
 import { type RestoreDeps, restoreVm } from './restore.js';
 import { takeSnapshot, type TakeSnapshotDeps } from './take-snapshot.js';
@@ -30,12 +28,7 @@ export type HandlerDeps = CreateDeps &
     calls: Pick<AgentCalls, 'signal' | 'effects'>;
   };
 
-type Bodies = { [Command in VmCommand as Command['subject']]: Command['body'] };
-
-/** A handler commits its own result, or throws the error that rejects its command, or says that the VM has no place. */
-type Handled = Promise<Unplaced | undefined> | Promise<void>;
-
-const HANDLERS: { [S in keyof Bodies]: (deps: HandlerDeps, body: Bodies[S], cause: Cause) => Handled } = {
+const HANDLERS: { [S in keyof Bodies]: Handler<S, HandlerDeps> } = {
   'vm.create': createVm,
   'snapshot.take': takeSnapshot,
   'vm.restore': restoreVm,

@@ -1,4 +1,3 @@
-import type { TakeSnapshot } from '../../../../../schemas/commands/snapshot/take.js';
 import { TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { isSamePosition, positionKey } from '../../../../../schemas/records/position.js';
@@ -12,27 +11,24 @@ import { unchangedFrom } from '../../../../../src/lifecycle/transitions/unchange
 import { sha256 } from '../../../../snapshots/format/manifest.js';
 import { scheduleForkCheck } from '../../../cleanup/fork-snapshot.js';
 import { scheduleExpiry } from '../../../cleanup/snapshot-deletion.js';
-import type { Services } from '../../../services.js';
+import type { ActorServices } from '../../actor-services.js';
 import type { VmMachine } from '../../machine/machine.js';
-import type { Unplaced } from '../../machine/placement.js';
-import { isUpToDate, type UpToDateDeps } from './up-to-date.js';
+import type { Messages } from '../../messages/messages.js';
+import type { OpenWork } from '../../open-work.js';
+import type { Handler } from './handler.js';
+import { isUpToDate } from './up-to-date.js';
 
-export type TakeSnapshotDeps = UpToDateDeps &
-  Pick<Services, 'bus' | 'hostId' | 'step'> & {
-    machine: Pick<VmMachine, 'capturer' | 'uploader'>;
-    hasOpenWork: () => boolean;
-  };
+export interface TakeSnapshotDeps extends Pick<ActorServices, 'bus' | 'hostId' | 'record' | 'step'> {
+  machine: Pick<VmMachine, 'status' | 'wake' | 'capturer' | 'uploader'>;
+  messages: Pick<Messages, 'isReplaying'>;
+  openWork: Pick<OpenWork, 'exists'>;
+}
 
 /** Runs `snapshot.take`. Only a stored snapshot gets a name, so any host can fork it as soon as the name is known. */
-export async function takeSnapshot(
-  deps: TakeSnapshotDeps,
-  body: TakeSnapshot,
-  cause: Cause,
-): Promise<Unplaced | undefined> {
-  const { bus, hostId, step, record, machine, hasOpenWork } = deps;
+export const takeSnapshot: Handler<'snapshot.take', TakeSnapshotDeps> = async (deps, body, cause) => {
+  const { bus, hostId, step, record, machine, openWork } = deps;
   if (!(await isUpToDate(deps, 'awake or asleep'))) return machine.wake(cause);
   const name = body.snapshot ?? madeUpName(record.name, cause);
-
   const conflict = new TorporError(
     'conflict',
     `A snapshot named ${name} exists. Delete it, or use another name.`,
@@ -74,12 +70,12 @@ export async function takeSnapshot(
   await record.commit(
     combine(
       snapshotTaken(record.vm, capture, name),
-      hasOpenWork() ? undefined : unchangedFrom(record.vm, snapshot.digest),
+      openWork.exists ? undefined : unchangedFrom(record.vm, snapshot.digest),
       succeeded<'snapshot.take'>(cause, { snapshot: snapshotViewOf(snapshot) }),
     ),
   );
   return undefined;
-}
+};
 
 /** The same command always gets the same name, so that a retry after a crash finds its snapshot. */
 function madeUpName(vm: string, { position }: Cause): string {

@@ -9,7 +9,7 @@ export interface UpToDateDeps {
   messages: Pick<Messages, 'isReplaying'>;
 }
 
-/** Whether the VM has all that it has answered. If not, wake it: the command comes up again after the replay. */
+/** Whether the VM has all that it has answered. If not, the caller wakes it, and the command comes up again after the replay. */
 export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or asleep'): Promise<boolean> {
   const { record, machine, messages } = deps;
   const isReplaying = await messages.isReplaying();
@@ -20,10 +20,6 @@ export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or
       `${record.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`,
     );
   }
-  return (
-    wanted === 'awake or asleep' &&
-    machine.status === 'none' &&
-    record.vm.nextReason === 'wake' &&
-    !isReplaying
-  );
+  const isSoundAsleep = machine.status === 'none' && record.vm.nextReason === 'wake' && !isReplaying;
+  return wanted === 'awake or asleep' && isSoundAsleep;
 }

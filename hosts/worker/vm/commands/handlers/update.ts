@@ -1,6 +1,4 @@
-import type { UpdateVm } from '../../../../../schemas/commands/vm/update.js';
 import { TorporError } from '../../../../../schemas/errors.js';
-import type { Cause } from '../../../../../schemas/records/cause.js';
 import type { Configured } from '../../../../../schemas/records/provenance.js';
 import { endMs } from '../../../../../schemas/values/duration.js';
 import {
@@ -17,19 +15,17 @@ import {
 } from '../../../../../src/lifecycle/transitions/options.js';
 import { machineMemoryMib } from '../../../templates/boot.js';
 import { findTemplate } from '../../../templates/origins.js';
-import type { Activity } from '../../activity.js';
+import type { ActorServices } from '../../actor-services.js';
 import type { VmMachine } from '../../machine/machine.js';
 import { planUpgrade, type UpgradeDeps } from '../../machine/upgrade.js';
-import type { OwnedRecord } from '../../owned-record.js';
+import type { Handler } from './handler.js';
 
-export interface UpdateDeps extends UpgradeDeps {
-  record: OwnedRecord;
-  activity: Activity;
+export interface UpdateDeps extends UpgradeDeps, Pick<ActorServices, 'activity' | 'record'> {
   machine: Pick<VmMachine, 'guest' | 'secrets' | 'placement' | 'thaw'>;
 }
 
 /** Runs `vm.update`. A running VM has the new options when the result is published, and a sleeping one at its wake. */
-export async function updateVm(deps: UpdateDeps, body: UpdateVm, cause: Cause): Promise<void> {
+export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cause) => {
   const { networks, secrets, snapshots, record, machine, activity } = deps;
   const { vm: name, template, deleteAfter, caller, ...given } = body;
   const { vm } = record;
@@ -89,4 +85,4 @@ export async function updateVm(deps: UpdateDeps, body: UpdateVm, cause: Cause): 
   if (changed.includes('ttl')) activity.activeAtMs = performance.now();
   machine.thaw();
   await record.publish();
-}
+};
