@@ -5,6 +5,7 @@ import { positionKey, START } from '../../../schemas/records/position.js';
 import type { AwakeVm, LiveVm, OwedResult, VmData, VmRecord } from '../../../schemas/records/vm.js';
 import { toCloudEvent } from '../cloud-event.js';
 
+/** What a transition does to a record. `vm` is merged into the record's VM. */
 export interface Edits {
   record?: Partial<Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'answered' | 'attempts' | 'vm'>>;
   vm?: Partial<VmData>;
@@ -49,11 +50,8 @@ export function applyChange(before: VmRecord, change: Change, time: Date): VmRec
     const source = `/torpor/vms/${vm.uid}`;
     return toCloudEvent(draft, { id, source, subject: record.name, time, sequence, cause: draft.cause });
   });
-  return {
-    ...record,
-    vm,
-    outbox: { events: [...events, ...(change.notices ?? [])], results: change.results ?? [] },
-  };
+  const outbox = { events: [...events, ...(change.notices ?? [])], results: change.results ?? [] };
+  return { ...record, vm, outbox };
 }
 
 /** The record as `host` must write it to own the VM. The new owner still has to publish the outbox. */

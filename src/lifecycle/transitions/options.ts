@@ -30,13 +30,11 @@ export function reconfigured(
   caller: string | undefined,
 ): Configured {
   const options = mergeOptions(before.options, given);
+  // A token's policy is recorded in `narrowing`, so that it never takes the place of a template's.
+  const sourced = caller === undefined ? given : { ...given, network: undefined };
   return {
     options,
-    // A token's policy is recorded in `narrowing`, so that it never takes the place of a template's.
-    optionSources: withGiven(
-      sourcesOf(before),
-      caller === undefined ? given : { ...given, network: undefined },
-    ),
+    optionSources: withGiven(sourcesOf(before), sourced),
     narrowing: given.network === undefined ? before.narrowing : narrowingAfter(before, caller),
     formerSecrets: formerSecretsAmong(heldSecretsOf(before), options),
     formerFolders: formerFoldersAfter(before, options),
@@ -62,7 +60,8 @@ export function created(
     caller?: string | undefined;
   },
 ): Change {
-  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = details;
+  const { inbox, cause, caller, ...fields } = details;
+  const { uid, filesOnly } = fields;
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
@@ -70,14 +69,10 @@ export function created(
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
-    uid,
-    createdAt,
-    requestDigest,
+    ...fields,
     template,
     parent,
     options,
-    filesOnly,
-    deleteAtMs,
     ...provenance,
     formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',

@@ -35,11 +35,8 @@ export function replacedBy(
 
 /** Commits `next`, from `replacedBy`, with the restore of its machine. `interrupted` ends the old machine's execs. */
 export function replaced(next: VmData, interrupted: Change, restore: Restore): Change {
-  return combine(
-    change({ record: { vm: next, inbox: next.local.inbox } }),
-    interrupted,
-    restored(next, restore),
-  );
+  const swapped = change({ record: { vm: next, inbox: next.local.inbox } });
+  return combine(swapped, interrupted, restored(next, restore));
 }
 
 /** A `vm.promote` has replaced the VM's state, and has yet to delete the forks. */

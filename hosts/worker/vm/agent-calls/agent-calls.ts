@@ -3,10 +3,10 @@ import { messageOf, TorporError } from '../../../../schemas/errors.js';
 import {
   type AgentRequest,
   type GuestStatus,
-  QUIET,
+  IDLE_STATUS,
   type Report,
 } from '../../../../schemas/guest/agent-requests.js';
-import type { Returned } from '../../../../schemas/guest/protocol.js';
+import type { CallResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import type { Parked } from '../../../../schemas/records/vm.js';
@@ -56,7 +56,7 @@ export class AgentCalls {
   }
 
   get status(): GuestStatus {
-    return this.#poller?.status ?? QUIET;
+    return this.#poller?.status ?? IDLE_STATUS;
   }
 
   /** The wait that the turn is in. It stays while a lost machine is being recorded. */
@@ -85,7 +85,7 @@ export class AgentCalls {
   }
 
   /** What a frozen guest's report shows of the agent's work. A turn that only waits for a signal is not busy. */
-  workIn({ status, open, isResuming }: Returned<'freeze'>): ReturnType<EvictedAgent['workIn']> {
+  workIn({ status, open, isResuming }: CallResult<'freeze'>): ReturnType<EvictedAgent['workIn']> {
     const { parked } = this;
     const ref = this.#parked?.ref;
     const caught = this.deps.messages.turn !== undefined;

@@ -1,6 +1,6 @@
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import type { EventData } from '../../../../schemas/events/events.js';
-import type { Returned } from '../../../../schemas/guest/protocol.js';
+import type { CallResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import type { SnapshotPointer, StopNotes } from '../../../../schemas/records/vm.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
@@ -38,7 +38,7 @@ export interface CapturerDeps extends Pick<
   agent: () => EvictedAgent;
 }
 
-type Frozen = Returned<'freeze'>;
+type Frozen = CallResult<'freeze'>;
 
 /** A capture with these hooks leaves the machine paused. One without them lets it run on. */
 interface EvictionHooks {

@@ -18,11 +18,11 @@ export type Unplaced =
   /** `soon`: idle VMs are making room. `ever`: others are at work. `never`: no host that serves now can run it. */
   | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody };
 
-export type PlacementDeps = Pick<
-  ActorServices,
-  'doorbell' | 'labels' | 'machines' | 'networks' | 'peers' | 'record' | 'room' | 'snapshots'
-> &
-  BusWith<'live'>;
+export type PlacementDeps = BusWith<'live'> &
+  Pick<
+    ActorServices,
+    'doorbell' | 'labels' | 'machines' | 'networks' | 'peers' | 'record' | 'room' | 'snapshots'
+  >;
 
 /** Finds room for a VM, in this order: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
 export class Placement {

@@ -7,11 +7,8 @@ import { snapshotFailed, uploaded } from '../../../../src/lifecycle/transitions/
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
 
-export type UploaderDeps = Pick<
-  ActorServices,
-  'doorbell' | 'hostId' | 'inbox' | 'log' | 'record' | 'snapshots' | 'step'
-> &
-  BusWith<'closed'>;
+export type UploaderDeps = BusWith<'closed'> &
+  Pick<ActorServices, 'doorbell' | 'hostId' | 'inbox' | 'log' | 'record' | 'snapshots' | 'step'>;
 
 /** Uploads the local snapshot in the background, and then trims the inbox and the cache behind it. */
 export class Uploader {

@@ -19,10 +19,8 @@ import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
 import type { Handler } from './handler.js';
 
-export interface CreateDeps
-  extends
-    BootDeps,
-    Pick<ActorServices, 'bus' | 'defaultVersion' | 'networks' | 'record' | 'secrets' | 'step'> {
+type HostDeps = BootDeps & Pick<ActorServices, 'bus' | 'defaultVersion' | 'networks' | 'secrets' | 'step'>;
+export interface CreateDeps extends HostDeps, Pick<ActorServices, 'record'> {
   machine: Pick<VmMachine, 'placement' | 'wake'>;
 }
 
