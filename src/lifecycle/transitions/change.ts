@@ -16,42 +16,41 @@ export interface Edits {
   results?: OwedResult[];
 }
 
-/** The private member exists only for the compiler. No object literal or spread can have it. */
-declare class Opaque {
-  private readonly brand: never;
-}
+declare const OPAQUE: unique symbol;
 
 /**
  * One step from a record to the next, with the events and results that the step owes the bus. It is committed whole or
- * not at all. Only the named transitions in this folder can make one.
+ * not at all. At run time it is its `Edits`, but only the named transitions in this folder can make or read one.
  */
-export type Change = Readonly<Edits> & Opaque;
+export interface Change {
+  readonly [OPAQUE]: true;
+}
 
 /** Where two changes set the same field, the later one wins. */
 export function combine(...changes: (Change | undefined)[]): Change {
-  const all = changes.filter((change) => change !== undefined);
+  const all = changes.filter((change) => change !== undefined) as Edits[];
   return {
-    record: all.reduce((record, change) => ({ ...record, ...change.record }), {}),
-    vm: all.reduce((vm, change) => ({ ...vm, ...change.vm }), {}),
+    record: all.reduce<object>((record, change) => ({ ...record, ...change.record }), {}),
+    vm: all.reduce<object>((vm, change) => ({ ...vm, ...change.vm }), {}),
     events: all.flatMap(({ events = [] }) => events),
     notices: all.flatMap(({ notices = [] }) => notices),
     results: all.flatMap(({ results = [] }) => results),
-  } as Change;
+  } as Edits as Change;
 }
 
 /** Replaces the record's outbox, so the outbox of `before` must have been published. */
 export function applyChange(before: VmRecord, change: Change, time: Date): VmRecord {
-  const record = { ...before, ...change.record };
-  const vm = record.vm && ({ ...record.vm, ...change.vm } as VmData);
-  const events = (change.events ?? []).map((draft) => {
+  const { events: drafts = [], notices = [], results = [], ...edits } = change as Edits;
+  const record = { ...before, ...edits.record };
+  const vm = record.vm && ({ ...record.vm, ...edits.vm } as VmData);
+  const events = drafts.map((draft) => {
     if (!vm) throw new Error(`The event ${draft.kind} needs a VM.`);
     const sequence = ++vm.sequence;
     const id = `${vm.uid}-${sequence}`;
     const source = `/torpor/vms/${vm.uid}`;
     return toCloudEvent(draft, { id, source, subject: record.name, time, sequence, cause: draft.cause });
   });
-  const outbox = { events: [...events, ...(change.notices ?? [])], results: change.results ?? [] };
-  return { ...record, vm, outbox };
+  return { ...record, vm, outbox: { events: [...events, ...notices], results } };
 }
 
 /** The record as `host` must write it to own the VM. The new owner still has to publish the outbox. */

@@ -63,31 +63,24 @@ const running = evolve(
 const hibernated = evolve(running, () => ({ vm: { state: 'hibernated' } }));
 
 const QUIET = {
-  ...{
-    nowMs: 1000,
-    activeAtMs: 0,
-    restoreAtMs: 0,
-    captureAtMs: 0,
-    quietCheckpointAtMs: 0,
-    drainByMs: undefined,
-  },
-  ...{
-    command: undefined,
-    replaying: false,
-    messageSeq: undefined,
-    turn: 'none',
-    held: false,
-    sleepAsked: false,
-    unsaved: undefined,
-  },
-  ...{
-    machine: 'up',
-
-    upload: 'done',
-    isExiting: true,
-    mustEvict: false,
-    expired: false,
-  },
+  nowMs: 1000,
+  activeAtMs: 0,
+  restoreAtMs: 0,
+  captureAtMs: 0,
+  quietCheckpointAtMs: 0,
+  drainByMs: undefined,
+  command: undefined,
+  replaying: false,
+  messageSeq: undefined,
+  turn: 'none',
+  held: false,
+  sleepAsked: false,
+  unsaved: undefined,
+  machine: 'up',
+  upload: 'done',
+  isExiting: true,
+  mustEvict: false,
+  expired: false,
 };
 const withExec = evolve(running, ({ vm }) => execStarted(vm, exec(2)));
 const withEvict = evolve(running, ({ vm }) => evictQueued(vm, cause(5)));

@@ -3,7 +3,7 @@ import type { PublishedResult } from '../../../../schemas/commands/table.js';
 import type { ExecVm } from '../../../../schemas/commands/vm/exec.js';
 import type { OnProcess } from '../../../../schemas/commands/vm/process.js';
 import { messageOf, TorporError } from '../../../../schemas/errors.js';
-import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+import type { GuestExecResult } from '../../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
@@ -32,7 +32,7 @@ export interface ExecsDeps
 
 interface Watch {
   guest: Guest;
-  job: Job<ExecOutcome | null>;
+  job: Job<GuestExecResult | null>;
   stopServing: (() => void) | undefined;
 }
 
@@ -87,7 +87,7 @@ export class Execs {
     this.deps.activity.worked();
   }
 
-  async #redacted(ended: Promise<ExecOutcome | null>): Promise<ExecOutcome | null> {
+  async #redacted(ended: Promise<GuestExecResult | null>): Promise<GuestExecResult | null> {
     const { secrets } = this.deps.machine;
     const findRedactor = async (): Promise<Redactor | undefined> => {
       const vm = this.deps.record.liveVm;
@@ -107,7 +107,7 @@ export class Execs {
   }
 
   /** A string for `outcome` says why the exec did not run. */
-  async #finish(guest: Guest, exec: PendingExec, outcome: ExecOutcome | string): Promise<void> {
+  async #finish(guest: Guest, exec: PendingExec, outcome: GuestExecResult | string): Promise<void> {
     const { record } = this.deps;
     const fail = (error: TorporError): Promise<void> =>
       record.commit(pendingFailed(record.vm, error.toJSON(), ({ cause }) => cause.id === exec.cause.id));
@@ -129,7 +129,7 @@ export class Execs {
 }
 
 /** Control characters grow sixfold in JSON, so output within its own limit can still be too much for a message. */
-function fittedResult(vm: Vm, outcome: ExecOutcome, encoding: Encoding): PublishedResult<'vm.exec'> {
+function fittedResult(vm: Vm, outcome: GuestExecResult, encoding: Encoding): PublishedResult<'vm.exec'> {
   const out = Buffer.from(outcome.stdout, 'base64');
   const err = Buffer.from(outcome.stderr, 'base64');
   for (let most: number = LIMITS.execOutputBytes; ; most = Math.floor(most / 2)) {

@@ -1,10 +1,10 @@
 // Takes secrets out of the parts of an exec's outcome that are stored on the bus.
-import type { ExecOutcome } from '../../../../schemas/guest/protocol.js';
+import type { GuestExecResult } from '../../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { Redactor } from '../../../guest/channel/redactor.js';
 
 /** `redactor` works on bytes, as latin1 text. */
-export function redactOutcome(outcome: ExecOutcome, redactor: Redactor): ExecOutcome {
+export function redactOutcome(outcome: GuestExecResult, redactor: Redactor): GuestExecResult {
   const { stdout, stderr, processes, refusal, truncated } = outcome;
   const output = (base64: string): string => {
     const bytes = Buffer.from(base64, 'base64');

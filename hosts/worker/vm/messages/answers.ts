@@ -1,5 +1,5 @@
 import { type ErrorBody, TorporError } from '../../../../schemas/errors.js';
-import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { AttemptResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
@@ -89,7 +89,7 @@ export class Answers {
     return 'passed';
   }
 
-  async settle(turn: Turn, outcome: TurnOutcome): Promise<void> {
+  async settle(turn: Turn, outcome: AttemptResult): Promise<void> {
     const { step, record } = this.deps;
     const { message, cause, attempt, isReplay } = turn;
     if (isReplay) return record.commit(messageDone(record.value, message.position));
@@ -100,16 +100,15 @@ export class Answers {
       const isExcused = turn.wasHeldUp();
       return record.commit(attemptFailed(record.value, message.position, error, { isExcused }));
     }
-    if (outcome.kind === 'reply') {
-      const headers = generationHeaders(record.vm.generation);
-      headers.push([HEADER.attempt, String(attempt)]);
-      if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
-      await this.#replyTo(cause).settle(Buffer.from(outcome.body, 'base64'), headers, this.#budget);
-      await step('message:replied', record.name);
-      // The last owner can have died between the dead letter and the error that it meant to give this message.
-      if (!this.#hasReplied) await this.confirmAnswered(message);
-      this.#hasReplied = true;
-    }
+
+    const headers = generationHeaders(record.vm.generation);
+    headers.push([HEADER.attempt, String(attempt)]);
+    if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
+    await this.#replyTo(cause).settle(Buffer.from(outcome.body, 'base64'), headers, this.#budget);
+    await step('message:replied', record.name);
+    // The last owner can have died between the dead letter and the error that it meant to give this message.
+    if (!this.#hasReplied) await this.confirmAnswered(message);
+    this.#hasReplied = true;
     await record.commit(messageAnswered(record.value, message.position, Date.now()));
   }
 

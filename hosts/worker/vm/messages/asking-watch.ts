@@ -1,5 +1,5 @@
 // Fails a message that the agent will never ask for. The host decides, as a snapshot keeps its guest's programs.
-import type { Params, TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { AttemptResult, Params } from '../../../../schemas/guest/protocol.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
@@ -34,7 +34,7 @@ export class AskingWatch {
   constructor(private readonly deps: Pick<ActorServices, 'log' | 'record'>) {}
 
   /** Gives the guest's own outcome, or else `no_agent`. */
-  outcomeOf(guest: Guest, message: Delivery, delivered: Promise<TurnOutcome>): Promise<TurnOutcome> {
+  outcomeOf(guest: Guest, message: Delivery, delivered: Promise<AttemptResult>): Promise<AttemptResult> {
     const { log, record } = this.deps;
     return new Promise((resolve, reject) => {
       let isOver = false;

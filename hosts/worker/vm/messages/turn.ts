@@ -1,4 +1,4 @@
-import type { TurnOutcome } from '../../../../schemas/guest/protocol.js';
+import type { AttemptResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
@@ -26,7 +26,7 @@ export interface Attempt {
 export interface Turn extends Attempt {
   key: string;
   guest: Guest;
-  job: Job<TurnOutcome>;
+  job: Job<AttemptResult>;
   /** Whether the host has held the guest up since the turn began. */
   wasHeldUp: () => boolean;
 }

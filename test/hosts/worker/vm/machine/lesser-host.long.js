@@ -4,7 +4,6 @@ import { mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { sha256 } from '#dist/hosts/snapshots/format/manifest.js';
-import { snapshotTable } from '#dist/src/bus/storage/table.js';
 import { DRIVER } from '../../../../support/template.js';
 import { TestHost } from '../../../../support/test-host.js';
 import { useWorld } from '../../../../support/world.js';
@@ -13,7 +12,7 @@ const world = useWorld();
 
 /** Stores a copy of the snapshot "agent" that says it was taken on another platform. */
 async function asIfFrom(name, change) {
-  const snapshots = snapshotTable(world.bus);
+  const snapshots = world.bus.snapshots;
   const { value } = await snapshots.get('agent');
   const manifest = JSON.parse(await readFile(join(world.store, `manifests/${value.digest}.json`), 'utf8'));
   const bytes = Buffer.from(JSON.stringify({ ...manifest, platform: { ...manifest.platform, ...change } }));
