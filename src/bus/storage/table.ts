@@ -82,6 +82,3 @@ export class Table<T> {
     return this.location.prefix + parse(Name, name, 'name');
   }
 }
-export const vmTable = <T>(bus: { vms: T }): T => bus.vms; // OLD-API
-export const snapshotTable = <T>(bus: { snapshots: T }): T => bus.snapshots; // OLD-API
-export const templateTable = <T>(bus: { templates: T }): T => bus.templates; // OLD-API
