@@ -21,8 +21,8 @@ const declares = (resources, ...kinds) =>
   resources.some(({ kind, vm }) => kinds.includes(kind) && vm === 'alice');
 
 test('every command declares a resource', () => {
-  for (const { subject, resources } of ALL_COMMANDS)
-    assert.ok(resources({ vm: 'alice' }).length > 0, subject);
+  for (const command of ALL_COMMANDS)
+    assert.ok(command.resources({ vm: 'alice' }).length > 0, command.subject);
 });
 
 test("every REST route declares a resource, and one that needs the scope exec declares its VM's contents", () => {
