@@ -60,8 +60,7 @@ export function created(
     caller?: string | undefined;
   },
 ): Change {
-  const { inbox, cause, caller, ...fields } = details;
-  const { uid, filesOnly } = fields;
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = details;
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
@@ -69,10 +68,14 @@ export function created(
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
-    ...fields,
+    uid,
+    createdAt,
+    requestDigest,
     template,
     parent,
     options,
+    filesOnly,
+    deleteAtMs,
     ...provenance,
     formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',
