@@ -63,7 +63,6 @@ export interface PauseHooks {
   afterPause?: (() => Promise<void>) | undefined;
 }
 
-export type { PauseHooks as Pause }; // SHIM
 export interface Machine {
   /** What a host will need in order to restore a capture of this machine. */
   readonly platform: Platform;

@@ -3,13 +3,13 @@ import type { Semaphore } from 'async-mutex';
 import type { Logger } from 'pino';
 import type { RestoreReason, Timings } from '../../schemas/events/events.js';
 import type { Bus } from '../../src/bus/bus.js';
-import type { Room } from '../../src/lifecycle/admission/memory.js';
+import type { MemoryAdmission } from '../../src/lifecycle/admission/memory.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
-import type { SecretSources } from './secrets/sources.js';
 import type { Peers } from './fleet/peers.js';
 import type { Intake } from './intake/intake.js';
 import type { Machines } from './machines/machines.js';
 import type { Networks } from './machines/networks.js';
+import type { SecretSources } from './secrets/sources.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
 
@@ -25,7 +25,7 @@ export interface HostServices {
   readonly snapshots: Snapshots;
   readonly watchdog: Watchdog;
   /** Decides which VMs get this host's memory. */
-  readonly room: Room;
+  readonly room: MemoryAdmission;
   /** Limits how many machines are restored at once. */
   readonly restores: Semaphore;
   /** The version of the default template that this host bakes. */

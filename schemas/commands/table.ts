@@ -95,24 +95,3 @@ export function namedBy(subject: string, body: unknown): string {
   const name = field === 'template' && typeof value === 'string' ? value.split('@')[0] : value;
   return Name.safeParse(name).data ?? UNREADABLE_NAME;
 }
-
-export { CreateVm } from './vm/create.js'; // SHIM
-export { TakeSnapshot } from './snapshot/take.js'; // SHIM
-export { RestoreVm } from './vm/restore.js'; // SHIM
-export { PromoteVm } from './vm/promote.js'; // SHIM
-export { DEFAULT_LOCK_EXPIRY } from './vm/lock.js'; // SHIM
-export { LockVm } from './vm/lock.js'; // SHIM
-export { EvictVm } from './vm/evict.js'; // SHIM
-export { UpdateVm } from './vm/update.js'; // SHIM
-export { DEFAULT_EXEC_TIMEOUT } from './vm/exec.js'; // SHIM
-export { ExecVm } from './vm/exec.js'; // SHIM
-export type { GivenExec } from './vm/exec.js'; // SHIM
-export { DEFAULT_STOP_GRACE } from './vm/process.js'; // SHIM
-export { OnProcess } from './vm/process.js'; // SHIM
-export { CancelMessage } from './vm/cancel.js'; // SHIM
-export { SendSignal } from './vm/signal.js'; // SHIM
-export { SettleEffect } from './effect/settle.js'; // SHIM
-export { Encoding } from './fields.js'; // SHIM
-export { ProcessAction } from './fields.js'; // SHIM
-export { Verdict } from './fields.js'; // SHIM
-export { VERDICT_CHARACTERS } from './fields.js'; // SHIM

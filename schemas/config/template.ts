@@ -1,14 +1,14 @@
 // The file that `torpor template build` reads, and the requests that have a host build it.
 import { z } from 'zod';
-import { asNumber } from './as-written.js';
-import { PositiveDuration } from '../values/duration.js';
 import { ErrorBody } from '../errors.js';
-import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
 import { MIB } from '../limits.js';
+import { PositiveDuration } from '../values/duration.js';
 import { DEFAULT_TEMPLATE, Name } from '../values/names.js';
 import { Network } from '../values/network.js';
-import { Argument, Argv, GivenOptions, GuestCommand, Options } from '../values/options.js';
+import { Argument, Argv, GuestCommand, Options, OptionsInput } from '../values/options.js';
 import { Template } from '../values/views.js';
+import { asNumber } from './as-written.js';
+import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
 
 export const BUILD_LIMITS = {
   pieceBytes: 512 * 1024,
@@ -78,7 +78,7 @@ const Fields = z.strictObject({
   diskMib: asNumber(z.int().min(64).max(262_144)).optional(),
   maxMemoryMib: asNumber(z.int().min(128).max(65_536)).optional(),
   cpu: z.string().min(1).max(4096).optional().describe('The CPU baseline, as in "torpor host --cpu".'),
-  ...GivenOptions.shape,
+  ...OptionsInput.shape,
   secrets: listOrOne(Options.shape.secrets.unwrap())
     .optional()
     .describe(Options.shape.secrets.description ?? ''),

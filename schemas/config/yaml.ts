@@ -1,8 +1,7 @@
 import { isNode, LineCounter } from 'yaml';
 import type { z } from 'zod';
 import { TorporError } from '../errors.js';
-import { parse } from '../parsing/parse.js';
-import { decodeText } from '../parsing/text.js';
+import { decodeText, parse } from '../parsing/parse.js';
 import { parseBounded } from './yaml-bounds.js';
 
 const PASTE_MISTAKES: [RegExp, string][] = [

@@ -1,19 +1,19 @@
 // Describes the bus as an AsyncAPI 3 document. Its operations are those of a client.
 import { z } from 'zod';
-import { Components } from './api-components.js';
-import { API_VERSION } from '../requests/rest.js';
-import { ALL_COMMANDS } from '../commands/table.js';
-import { CloudEvent, EVENT_DATA } from '../events/events.js';
-import { HEADER } from '../values/headers.js';
-import { HostOrder } from '../records/hosts.js';
-import { LIMITS } from '../limits.js';
-import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
-import { Name, Traceparent } from '../values/names.js';
-import { DeadLetter } from '../records/vm.js';
 import { Failure } from '../commands/results.js';
-import { anyResult, successOrFailure } from './result-schemas.js';
-import { STATUS } from '../requests/status.js';
+import { ALL_COMMANDS } from '../commands/table.js';
 import { BUILD_SUBJECT, BuildOpen, BuildOpened, BuildRequest, BuildResponse } from '../config/template.js';
+import { CloudEvent, EVENT_DATA } from '../events/events.js';
+import { LIMITS } from '../limits.js';
+import { DeadLetter } from '../records/dead-letter.js';
+import { HostOrder } from '../records/hosts.js';
+import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
+import { API_VERSION } from '../requests/rest.js';
+import { STATUS } from '../requests/status.js';
+import { HEADER } from '../values/headers.js';
+import { Name, Traceparent } from '../values/names.js';
+import { Components } from './api-components.js';
+import { anyResult, successOrFailure } from './result-schemas.js';
 
 interface Subject {
   address: string;

@@ -1,14 +1,14 @@
 import { z } from 'zod';
 import { ALL_COMMANDS } from '../commands/table.js';
-import { CloudEvent, EVENT_DATA } from '../events/events.js';
-import { fileJsonSchema } from './file-json-schema.js';
 import { GatewayFile } from '../config/gateway.js';
+import { BuildOpen, BuildRequest, BuildResponse, TemplateFile } from '../config/template.js';
+import { CloudEvent, EVENT_DATA } from '../events/events.js';
+import { DeadLetter } from '../records/dead-letter.js';
 import { HostOrder } from '../records/hosts.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
-import { DeadLetter } from '../records/vm.js';
-import { anyResult, successOrFailure } from './result-schemas.js';
 import { STATUS } from '../requests/status.js';
-import { BuildOpen, BuildRequest, BuildResponse, TemplateFile } from '../config/template.js';
+import { fileJsonSchema } from './file-json-schema.js';
+import { anyResult, successOrFailure } from './result-schemas.js';
 
 /** The contents of schemas/json/: the contract as JSON Schema, by file name. */
 export function jsonSchemas(): Map<string, unknown> {

@@ -64,7 +64,6 @@ export type GuestStatus = z.infer<typeof GuestStatus>;
 
 export const IDLE_STATUS: GuestStatus = { held: false, sleepAsked: false, caughtTurn: null, withdrawn: 0 };
 
-export { IDLE_STATUS as QUIET }; // SHIM
 /** What the worker learns from a guest at each `poll` and `freeze`. */
 export const Report = z.object({
   status: GuestStatus,

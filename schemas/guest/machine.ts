@@ -7,7 +7,6 @@ export const MachineSize = z.object({
   diskMib: z.int().min(1),
 });
 export type MachineSize = z.infer<typeof MachineSize>;
-export { MachineSize as Shape }; // SHIM
 
 /** What a snapshot needs from the host that restores it. */
 export const Platform = z.object({

@@ -161,8 +161,6 @@ export type Method = keyof typeof CALLS;
 export type Params<M extends Method> = z.infer<(typeof CALLS)[M]['params']>;
 export type CallResult<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
 
-export { AttemptResult as TurnOutcome, GuestExecResult as ExecOutcome }; // SHIM
-export type { CallResult as Returned }; // SHIM
 export const CallFrame = z.object({ id: z.string(), method: z.string(), params: z.unknown() });
 export const AnswerFrame = z.object({
   id: z.string(),

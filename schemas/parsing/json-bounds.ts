@@ -49,4 +49,3 @@ export function tryEncode(value: unknown): Buffer | string {
     return 'cannot be written as JSON, so remove any cycle, BigInt or function';
   }
 }
-export { exceededLimit as excessOf }; // SHIM

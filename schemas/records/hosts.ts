@@ -67,4 +67,3 @@ export type OfferAnswer = z.infer<typeof OfferAnswer>;
 export function isGone(host: Pick<Host, 'state'> | undefined): boolean {
   return host?.state !== 'serving' && host?.state !== 'draining';
 }
-export { HostRequirements as Needs }; // SHIM

@@ -49,4 +49,3 @@ export const StoreReport = z.object({
   obstacle: z.string().nullable(),
 });
 export type StoreReport = z.infer<typeof StoreReport>;
-export { StoreLease as UpkeepTurn }; // SHIM

@@ -228,14 +228,3 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     upgradeError: vm.upgradeError ?? null,
   };
 }
-
-export { Cause } from './cause.js'; // SHIM
-export { StoredControlEntry } from './control-entry.js'; // SHIM
-export type { ControlEntry } from './control-entry.js'; // SHIM
-export { SnapshotRecord } from './snapshot.js'; // SHIM
-export { snapshotViewOf } from './snapshot.js'; // SHIM
-export { ForkRecord } from './fork.js'; // SHIM
-export { TemplateRecord } from './template.js'; // SHIM
-export { emptiedVersion } from './template.js'; // SHIM
-export type { TemplateEntry } from './template.js'; // SHIM
-export { DeadLetter } from './dead-letter.js'; // SHIM

@@ -130,4 +130,3 @@ export function setLongTimeout(
   arm(delayMs);
   return () => clearTimeout(timer);
 }
-export { setLongTimeout as after }; // SHIM

@@ -110,5 +110,3 @@ export const DEFAULT_OPTIONS: Options = {
   memoryMib: 256,
   network: 'public',
 };
-export { EnvInput as GivenEnv }; // SHIM
-export { OptionsInput as GivenOptions }; // SHIM

@@ -4,7 +4,8 @@ import { TorporError } from '../../schemas/errors.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { Host } from '../../schemas/records/hosts.js';
 import { positionOf } from '../../schemas/records/position.js';
-import { snapshotViewOf, viewOf, type VmData } from '../../schemas/records/vm.js';
+import { snapshotViewOf } from '../../schemas/records/snapshot.js';
+import { viewOf, type VmData } from '../../schemas/records/vm.js';
 import {
   type PageRequest,
   STATUS,
@@ -22,8 +23,6 @@ import { Page, pageByName, pageBySequence } from './storage/pages.js';
 /** These limits apply to each subject, so that a flood of requests cannot use up a worker's memory. */
 const ANSWERS_AT_ONCE = 8;
 const MAX_WAITING = 10_000;
-
-export { unknownVm } from './repositories/records/vms.js'; // SHIM
 
 /** A deleted VM is found, in the state `deleted`, until its name is used again. */
 export async function getVm(bus: Pick<Bus, 'vms'>, name: string): Promise<{ ok: true; vm: Vm }> {

@@ -1,6 +1,6 @@
 // The shapes in which repositories hand stored things to their callers.
+import type { Cause } from '../../schemas/records/cause.js';
 import type { Position } from '../../schemas/records/position.js';
-import type { Cause } from '../../schemas/records/vm.js';
 import { HEADER, type HeaderList, headerValue } from '../../schemas/values/headers.js';
 import { isName, Traceparent } from '../../schemas/values/names.js';
 

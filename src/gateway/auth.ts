@@ -4,8 +4,6 @@ import type { Grant } from '../access/principal.js';
 import type { Torpor } from '../client/index.js';
 import { isSameSecret } from './signing.js';
 
-export type { Grant } from '../access/principal.js'; // SHIM
-
 type Token = Grant & { secret: string };
 
 /** What the REST API and the console need from the gateway. */

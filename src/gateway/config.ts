@@ -1,11 +1,11 @@
 // Reads the gateway's file, and the secrets that it names.
 import { dirname, resolve } from 'node:path';
-import { messageOf, TorporError } from '../../schemas/errors.js';
 import { GatewayFile, type Secret } from '../../schemas/config/gateway.js';
 import { readSettingsFile } from '../../schemas/config/settings-file.js';
-import { decodeText } from '../../schemas/parsing/text.js';
 import { parseYaml } from '../../schemas/config/yaml.js';
-import type { Grant } from './auth.js';
+import { messageOf, TorporError } from '../../schemas/errors.js';
+import { decodeText } from '../../schemas/parsing/parse.js';
+import type { Grant } from '../access/principal.js';
 import { standardKey } from './signing.js';
 
 export const TOKEN_VARIABLE = 'TORPOR_GATEWAY_TOKEN';

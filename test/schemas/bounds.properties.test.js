@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { excessOf } from '#dist/schemas/parsing/json-bounds.js';
-import { LIMITS } from '#dist/schemas/limits.js';
 import { parseYaml } from '#dist/schemas/config/yaml.js';
+import { LIMITS } from '#dist/schemas/limits.js';
+import { exceededLimit } from '#dist/schemas/parsing/json-bounds.js';
 import { outcomeOf, property, textOf } from '../support/property.js';
 
 const text = textOf([...'[]{},"\\é a'], 5);
@@ -25,7 +25,7 @@ property(
   'JSON is refused exactly when it has too many levels or values',
   [value, fc.nat(1)],
   (it, indent) => {
-    const excess = (given, most) => excessOf(Buffer.from(JSON.stringify(given, null, indent)), most);
+    const excess = (given, most) => exceededLimit(Buffer.from(JSON.stringify(given, null, indent)), most);
     assert.equal(excess([it], countOf([it])), undefined);
     assert.match(excess([it], countOf([it]) - 1), /more values/);
     assert.equal(excess(nested(it, LIMITS.depth)), undefined);

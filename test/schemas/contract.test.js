@@ -1,13 +1,14 @@
 import assert from 'node:assert/strict';
 import { readdir, readFile } from 'node:fs/promises';
 import { test } from 'node:test';
-import { CreateVm, ExecVm } from '#dist/schemas/commands/table.js';
+import { CreateVm } from '#dist/schemas/commands/vm/create.js';
+import { ExecVm } from '#dist/schemas/commands/vm/exec.js';
 import { jsonSchemas } from '#dist/schemas/documents/json-schemas.js';
-import { after, Duration, durationMs, PositiveDuration } from '#dist/schemas/values/duration.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
-import { isName } from '#dist/schemas/values/names.js';
 import { parse, parseJson, parseStored } from '#dist/schemas/parsing/parse.js';
 import { VmRecord } from '#dist/schemas/records/vm.js';
+import { Duration, durationMs, PositiveDuration, setLongTimeout } from '#dist/schemas/values/duration.js';
+import { isName } from '#dist/schemas/values/names.js';
 
 test('schemas/json is what the contract generates (if not, run "npm run schemas")', async () => {
   const folder = new URL('../../schemas/json/', import.meta.url);
@@ -61,7 +62,7 @@ test('a duration that could mean two things is refused with the reason', () => {
 test('a timer beyond 24 days fires when it is due, not at once', (t) => {
   t.mock.timers.enable({ apis: ['setTimeout'] });
   const fired = t.mock.fn();
-  after(durationMs('30d'), fired);
+  setLongTimeout(durationMs('30d'), fired);
   t.mock.timers.tick(2 ** 31 - 1);
   assert.equal(fired.mock.callCount(), 0);
   t.mock.timers.tick(durationMs('30d') - 2 ** 31 + 1);

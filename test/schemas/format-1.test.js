@@ -3,10 +3,11 @@ import assert from 'node:assert/strict';
 import { cp, readdir, readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
-import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
-import { Journal } from '#dist/hosts/worker/database/host-database.js';
 import { SnapshotCache } from '#dist/hosts/snapshots/cache/cache.js';
+import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
+import { HostDatabase } from '#dist/hosts/worker/database/host-database.js';
+import { parseStored } from '#dist/schemas/parsing/parse.js';
 import {
   AlarmRecord,
   EffectRecord,
@@ -15,15 +16,12 @@ import {
   TimersRecord,
   WaitRecord,
 } from '#dist/schemas/records/agent.js';
+import { DeadLetter } from '#dist/schemas/records/dead-letter.js';
+import { ForkRecord } from '#dist/schemas/records/fork.js';
 import { HostRecord } from '#dist/schemas/records/hosts.js';
-import { parseStored } from '#dist/schemas/parsing/parse.js';
-import {
-  DeadLetter,
-  ForkRecord,
-  SnapshotRecord,
-  TemplateRecord,
-  VmRecord,
-} from '#dist/schemas/records/vm.js';
+import { SnapshotRecord } from '#dist/schemas/records/snapshot.js';
+import { TemplateRecord } from '#dist/schemas/records/template.js';
+import { VmRecord } from '#dist/schemas/records/vm.js';
 import { folderFor } from '../support/folders.js';
 
 const FIXTURES = join(import.meta.dirname, '../fixtures/format-1');
@@ -56,7 +54,7 @@ test('a snapshot and a journal of format 1 open', async (t) => {
   const folder = await folderFor(t);
   await cp(FIXTURES, folder, { recursive: true });
   const digest = basename((await readdir(join(folder, 'store/manifests')))[0], '.json');
-  const journal = new Journal(join(folder, 'journal.sqlite'));
+  const journal = new HostDatabase(join(folder, 'journal.sqlite'));
   assert.deepEqual([journal.heldBy('bob'), journal.machines().length], [[digest], 1]);
   journal.close();
 

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { namedBy, SendSignal } from '#dist/schemas/commands/table.js';
+import { namedBy } from '#dist/schemas/commands/table.js';
+import { SendSignal } from '#dist/schemas/commands/vm/signal.js';
 import { isName, TemplateReference } from '#dist/schemas/values/names.js';
 import { subjects } from '#dist/src/bus/streams/subjects.js';
 import { toRequestId } from '#dist/src/client/calls/ids.js';

@@ -7,7 +7,7 @@ import { Guest } from '#dist/hosts/worker/machines/guest.js';
 import { ServingPeriod } from '#dist/hosts/worker/startup/serving-period.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
-import { Room } from '#dist/src/lifecycle/admission/memory.js';
+import { MemoryAdmission } from '#dist/src/lifecycle/admission/memory.js';
 import { MODEL_PLATFORM as platform } from '../support/model-guest.js';
 import { Machine } from './machine.js';
 import { Process } from './scheduler.js';
@@ -89,7 +89,7 @@ export class Computer {
       ensureStreams,
       watchdog,
       log: log(this.hostId),
-      room: new Room(this.memoryMib),
+      room: new MemoryAdmission(this.memoryMib),
       restores: new Semaphore(2),
       onRestore: nothing,
       machines: this.#machines(watchdog),

@@ -2,7 +2,7 @@
 import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
-import { seal } from '#dist/hosts/snapshots/cache/local.js';
+import { finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
 import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
 import { FRESH, MODEL_PLATFORM, ModelGuest } from './model-guest.js';
@@ -72,7 +72,7 @@ export function modelMachinery({ cpuFeatures = [] }) {
       if (own) return own.version;
       const { digest } = await snapshots.add('_template', (folder) =>
         write(folder, FRESH).then(() =>
-          seal(folder, description, { devices: 'whole', memory: [], disk: [] }),
+          finalizeSnapshot(folder, description, { devices: 'whole', memory: [], disk: [] }),
         ),
       );
       await snapshots.upload(digest);

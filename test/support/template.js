@@ -4,14 +4,14 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { chooseDrivers } from '#dist/hosts/drivers/choose.js';
-import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { cached } from '#dist/hosts/image/cache.js';
-import { Journal } from '#dist/hosts/worker/database/host-database.js';
 import { readLocal } from '#dist/hosts/snapshots/cache/local.js';
+import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { download } from '#dist/hosts/snapshots/stores/transfer.js';
+import { HostDatabase } from '#dist/hosts/worker/database/host-database.js';
+import { newToken } from '#dist/hosts/worker/machines/guest.js';
 import { bakeTemplate } from '#dist/hosts/worker/templates/bake.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '#dist/hosts/worker/templates/boot.js';
-import { newToken } from '#dist/hosts/worker/machines/guest.js';
 import { makeFolder, removeFolder } from './folders.js';
 
 /** The driver that the tests' VMs run on. */
@@ -60,7 +60,7 @@ export async function seedTemplate(dataDir, store) {
 
 export async function seedCache(dataDir) {
   const { digest } = await placeTemplate(join(dataDir, 'cache'));
-  const journal = new Journal(join(dataDir, 'journal.sqlite'));
+  const journal = new HostDatabase(join(dataDir, 'journal.sqlite'));
   journal.hold('_template', digest);
   journal.close();
 }

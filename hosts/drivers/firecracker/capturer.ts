@@ -3,10 +3,10 @@
 import { link, stat, writeFile } from 'node:fs/promises';
 import { diskFull, TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { cloneFile, dataOf, differing, share } from '../../snapshots/extents/bulk.js';
+import { isAccessible } from '../../programs/search.js';
+import { cloneExtents, cloneFile, dataExtents, differingPages } from '../../snapshots/extents/bulk.js';
 import { type Extent, subtract, totalBytes, union } from '../../snapshots/extents/extents.js';
 import { freeBytesIn, remove } from '../../snapshots/extents/files.js';
-import { isAccessible } from '../../programs/search.js';
 import { createCaptureFiles } from '../capture-files.js';
 import type { Capture, PauseHooks } from '../driver.js';
 import { writeMachineInfo } from '../machine-folder.js';
@@ -44,7 +44,7 @@ export class Capturer {
       const { devices, memory, disk } = await createCaptureFiles(folder, bootMib + poolMib, shape.diskMib);
       await jail.addEmptyWritable(FILE.memoryOut, (bootMib + poolMib) * MIB);
       await jail.addEmptyWritable(FILE.devicesOut, 0);
-      if (isDiff) await share(jail.outside(savedFileOf(this.info)), memory, saved.extents);
+      if (isDiff) await cloneExtents(jail.outside(savedFileOf(this.info)), memory, saved.extents);
 
       await beforePause();
       await this.api.patch('/vm', { state: 'Paused' });
@@ -59,7 +59,7 @@ export class Capturer {
       const blocks = await this.#copyChanges(FILE.disk, FILE.baseDisk, disk);
       await afterPause?.();
 
-      const written = isDiff ? await dataOf(jail.outside(FILE.memoryOut)) : undefined;
+      const written = isDiff ? await dataExtents(jail.outside(FILE.memoryOut)) : undefined;
       const changed = await this.#copyChanges(FILE.memoryOut, FILE.baseMemory, memory, written);
       const pages = written ? union(subtract(saved.extents, written), changed) : changed;
       await this.#keepForNextDiff(memory, pages);
@@ -79,7 +79,7 @@ export class Capturer {
     const copiedBytes =
       totalBytes(this.info.saved.extents) +
       writtenBytes +
-      totalBytes(await dataOf(this.jail.outside(FILE.disk)));
+      totalBytes(await dataExtents(this.jail.outside(FILE.disk)));
     // The guest syncs its disk first, which writes no more than it has in memory.
     const neededBytes = writtenBytes + snapshotBytes + copiedBytes + RESERVE_BYTES;
     if ((await freeBytesIn(this.jail.folder)) < neededBytes)
@@ -90,8 +90,12 @@ export class Capturer {
   async #copyChanges(name: string, baseName: string, target: string, within?: Extent[]): Promise<Extent[]> {
     const file = this.jail.outside(name);
     const base = this.jail.outside(baseName);
-    const changed = await differing(file, base, within ?? union(await dataOf(file), await dataOf(base)));
-    await share(file, target, changed);
+    const changed = await differingPages(
+      file,
+      base,
+      within ?? union(await dataExtents(file), await dataExtents(base)),
+    );
+    await cloneExtents(file, target, changed);
     return changed;
   }
 

@@ -1,19 +1,19 @@
 import { link, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
+import type { MachineSize, Platform } from '../../../schemas/guest/machine.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
-import { cloneFile, share } from '../../snapshots/extents/bulk.js';
+import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
 import { createSparse } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, NESTING, releaseOf, RESCUE_REMEDY } from '../compatibility.js';
 import type {
-  TemplateFiles,
   BootFiles,
   Capture,
   Driver,
   DriverOptions,
   Machine,
   MachineSpec,
+  TemplateFiles,
 } from '../driver.js';
 import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
 import { VmmProcess } from '../vmm-process.js';
@@ -22,8 +22,8 @@ import { bootRequests, FILE, LOAD_REQUESTS, memoryOf, type PutRequest } from './
 import { Jail } from './jail.js';
 import { FirecrackerInfo, savedFileOf } from './machine-info.js';
 import { FirecrackerMachine } from './machine.js';
-import { probeFirecracker, type FirecrackerSetup } from './probe.js';
 import { mergedMemory } from './merged-memory.js';
+import { type FirecrackerSetup, probeFirecracker } from './probe.js';
 
 /** Matches Firecracker's messages for the load failures that another try on this host cannot fix. */
 const INCOMPATIBLE =
@@ -91,7 +91,7 @@ export class FirecrackerDriver implements Driver {
       await jail.addReadOnly(template.system, FILE.system);
       await jail.addReadOnly(template.root, FILE.root);
       await cloneFile(template.disk, jail.outside(FILE.disk));
-      await share(disk.file, jail.outside(FILE.disk), disk.extents);
+      await cloneExtents(disk.file, jail.outside(FILE.disk), disk.extents);
       await link(template.memory, jail.outside(FILE.baseMemory));
       await link(template.disk, jail.outside(FILE.baseDisk));
       await link(memory.file, jail.outside(savedFileOf(info)));

@@ -1,10 +1,10 @@
 // Firecracker maps one file as a guest's memory, so a snapshot's pages must be merged with its template's.
 // The result lies beside the snapshot, and all its forks map the same one.
 import { readFile, rename, stat } from 'node:fs/promises';
-import { cloneFile, share } from '../../snapshots/extents/bulk.js';
+import { isAccessible } from '../../programs/search.js';
+import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
 import type { Layer } from '../../snapshots/extents/extents.js';
 import { remove } from '../../snapshots/extents/files.js';
-import { isAccessible } from '../../programs/search.js';
 
 const merging = new Map<string, Promise<string>>();
 
@@ -25,7 +25,7 @@ async function merge(base: string, layer: Layer, file: string): Promise<string> 
   const partial = `${file}.partial`;
   try {
     await cloneFile(base, partial);
-    await share(layer.file, partial, layer.extents);
+    await cloneExtents(layer.file, partial, layer.extents);
     await rename(partial, file);
     return file;
   } finally {

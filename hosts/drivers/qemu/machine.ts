@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
-import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
-import { copy, dataOf, shifted, ZEROS } from '../../snapshots/extents/bulk.js';
+import { MIB } from '../../../schemas/limits.js';
+import type { Firewall } from '../../network/firewall/ruleset.js';
+import { copy, dataExtents, toMoves, ZEROS } from '../../snapshots/extents/bulk.js';
 import { type Extent, union } from '../../snapshots/extents/extents.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { createCaptureFiles } from '../capture-files.js';
 import type { Capture, Machine, PauseHooks } from '../driver.js';
-import type { Firewall } from '../../network/firewall/ruleset.js';
 import type { VmmProcess } from '../vmm-process.js';
 import { FILE, type QemuInfo } from './files.js';
 import { savePages } from './memory.js';
@@ -94,11 +94,11 @@ export class QemuMachine implements Machine {
 
     // What lies under the overlay never changes, so it is copied while the guest runs.
     const under = booted
-      ? await copy(inFolder(FILE.disk), disk, shifted(await dataOf(inFolder(FILE.disk))), ZEROS)
-      : await copy(inFolder(FILE.savedDisk), disk, shifted(savedDisk));
+      ? await copy(inFolder(FILE.disk), disk, toMoves(await dataExtents(inFolder(FILE.disk))), ZEROS)
+      : await copy(inFolder(FILE.savedDisk), disk, toMoves(savedDisk));
     const capturePages = booted
       ? async () => {
-          const all = await copy(inFolder(FILE.memory), memory, shifted([[0, memoryBytes]]), ZEROS);
+          const all = await copy(inFolder(FILE.memory), memory, toMoves([[0, memoryBytes]]), ZEROS);
           return () => Promise.resolve(all);
         }
       : await savePages(this.vmm, this.#qmp, memoryBytes, memory);

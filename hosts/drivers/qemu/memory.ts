@@ -4,7 +4,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
-import { copy, runTask, share, shifted } from '../../snapshots/extents/bulk.js';
+import { cloneExtents, copy, runTask, toMoves } from '../../snapshots/extents/bulk.js';
 import {
   byWindow,
   type Extent,
@@ -34,7 +34,7 @@ const SPARE_BYTES = 2 * MIB;
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
   const left = subtract(saved.extents, await mappedExtents(vmm.folder));
   if (left.length > 0)
-    await copy(saved.file, `/proc/${vmm.process.pid}/mem`, shifted(left, 0, await mappingAddress(vmm)));
+    await copy(saved.file, `/proc/${vmm.process.pid}/mem`, toMoves(left, 0, await mappingAddress(vmm)));
 }
 
 /**
@@ -52,7 +52,7 @@ export async function savePages(
   const findWritten = (): Promise<Extent[]> => runTask('privatePages', { pid, address, bytes });
   const [writtenSoFar] = await Promise.all([
     findWritten(),
-    share(join(vmm.folder, FILE.savedMemory), file, mapped),
+    cloneExtents(join(vmm.folder, FILE.savedMemory), file, mapped),
   ]);
   const bufferBytes = totalBytes(writtenSoFar) + SPARE_BYTES;
   // The buffer is filled now, so that the pause does not wait for the kernel to allocate its pages.
@@ -77,7 +77,7 @@ async function saveWritten(
   file: string,
 ): Promise<Extent[]> {
   const base = join(vmm.folder, FILE.memory);
-  if (vmm.process.isChild) return copy(`/proc/${vmm.process.pid}/mem`, file, shifted(written, address), base);
+  if (vmm.process.isChild) return copy(`/proc/${vmm.process.pid}/mem`, file, toMoves(written, address), base);
 
   // The memory of an adopted QEMU cannot be read through /proc, so QEMU dumps it, one window at a time.
   const dump = join(vmm.folder, 'memory.dump');
@@ -88,7 +88,7 @@ async function saveWritten(
       const size = Math.max(...window.map(([offset, length]) => offset + length)) - start;
       const guestAddress = start < LOW_MEMORY_BYTES ? start : start + GAP_BYTES;
       await qmp.execute('pmemsave', { val: guestAddress, size, filename: dump });
-      saved.push(await copy(dump, file, shifted(window, -start), base));
+      saved.push(await copy(dump, file, toMoves(window, -start), base));
     }
   } finally {
     await remove(dump);

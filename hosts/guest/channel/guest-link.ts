@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
-import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from './framing.js';
 import {
   AnswerFrame,
+  type CallResult,
   CALLS,
   type Method,
   type Params,
-  type CallResult,
 } from '../../../schemas/guest/protocol.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
+import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from './framing.js';
 
 /** A stream that was cut leaves a few frames that answer no call. More than this means that the guest is broken. */
 const MAX_STRAY_FRAMES = 200;
@@ -110,7 +110,7 @@ export class GuestLink {
       if (isControl || !this.#frozen) this.#socket?.write(frame);
     });
     const cancel = isControl
-      ? after(timeoutMs, () => {
+      ? setLongTimeout(timeoutMs, () => {
           const message = `The guest did not answer "${method}" within ${timeoutMs / 1000} s. It may be overloaded or hung.`;
           this.#calls.get(id)?.reject(new TorporError('timeout', message));
         })

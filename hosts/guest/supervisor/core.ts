@@ -1,14 +1,14 @@
 // The agent's side of the contract. It needs nothing of Linux, so `torpor try` runs it on a laptop too.
-import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
-import type { Params, AttemptResult } from '../../../schemas/guest/protocol.js';
 import type { Answer, GuestStatus, Report } from '../../../schemas/guest/agent-requests.js';
+import type { AttemptResult, Params } from '../../../schemas/guest/protocol.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
+import { Redactor } from '../channel/redactor.js';
 import { AgentLog } from './agent-log.js';
 import { Agent, type AgentNeeds } from './agent.js';
 import { Effects } from './effects.js';
 import { Holds } from './holds.js';
 import { Notices, type Resume } from './notices.js';
-import { Redactor } from '../channel/redactor.js';
 import { Requests } from './requests.js';
 import { type Message, Turns } from './turns.js';
 
@@ -194,7 +194,7 @@ export class Core {
   #fence(): void {
     if (this.#liftFence) return;
     this.#platform.setNetwork(false);
-    this.#liftFence = after(FENCE_MS, () => {
+    this.#liftFence = setLongTimeout(FENCE_MS, () => {
       this.agent.restart('It was restored in the middle of an effect, and did not end that.');
       this.effects.abandonAll();
     });

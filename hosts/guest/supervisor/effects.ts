@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { after } from '../../../schemas/values/duration.js';
-import type { EffectScope } from '../../../schemas/values/effects.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { quote } from '../../../schemas/parsing/parse.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
+import type { EffectScope } from '../../../schemas/values/effects.js';
 import type { Requests } from './requests.js';
 import type { Active } from './turns.js';
 
@@ -77,7 +77,7 @@ export class Effects {
     if (Found.parse(found).state === 'done') return found;
     const stopTimer = turn
       ? undefined
-      : after(
+      : setLongTimeout(
           LIMITS.holdMs,
           () => {
             this.#abandon(name);

@@ -1,6 +1,6 @@
-import { after } from '../../../schemas/values/duration.js';
+import type { ExecSpec, GuestExecResult } from '../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import type { GuestExecResult, ExecSpec } from '../../../schemas/guest/protocol.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { LiveStreams } from './live-streams.js';
 import { type Stream, UserProcess } from './process.js';
 
@@ -56,7 +56,7 @@ export class Exec implements Run {
 
   async #finish(timeoutMs: number | null): Promise<GuestExecResult> {
     let timedOut = false;
-    const stop = after(timeoutMs ?? Infinity, () => {
+    const stop = setLongTimeout(timeoutMs ?? Infinity, () => {
       timedOut = true;
       this.#process.kill();
     });

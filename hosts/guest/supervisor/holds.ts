@@ -1,6 +1,6 @@
-import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 
 /** Each keeps the VM awake until it is released or expires. Their time stands still in a sleeping VM. */
 export class Holds {
@@ -27,7 +27,7 @@ export class Holds {
     this.#stops.get(key)?.();
     this.#stops.set(
       key,
-      after(
+      setLongTimeout(
         ttlMs,
         () => {
           this.release(key);

@@ -1,4 +1,4 @@
-import { after } from '../../../schemas/values/duration.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import type { CancelReason } from './turns.js';
 
 const ACK_WAIT_MS = 10_000;
@@ -85,7 +85,7 @@ export class Notices {
         resolve();
         this.#onResumed();
       };
-      const stop = after(ACK_WAIT_MS, end);
+      const stop = setLongTimeout(ACK_WAIT_MS, end);
       this.#awaited.set(ack, { listener, isResume: notice.type === 'resume', end });
       listener.send({ ...notice, ack });
     });

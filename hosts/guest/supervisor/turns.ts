@@ -1,5 +1,5 @@
-import { after } from '../../../schemas/values/duration.js';
-import type { Params, AttemptResult } from '../../../schemas/guest/protocol.js';
+import type { AttemptResult, Params } from '../../../schemas/guest/protocol.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 const NO_AGENT_WAIT_MS = 10_000;
@@ -134,7 +134,9 @@ export class Turns {
     if (this.active) this.#tellCancelled(turn, reason);
     // A fork or a rollback is wanted for its memory, which a restart would lose.
     if (this.active && reason === 'command')
-      this.#stopGrace = after(STOP_GRACE_MS, () => this.#surroundings.onStuck(), { keepsProcess: false });
+      this.#stopGrace = setLongTimeout(STOP_GRACE_MS, () => this.#surroundings.onStuck(), {
+        keepsProcess: false,
+      });
     this.#surroundings.onVoid(turn.key);
     this.#turn = undefined;
     this.#end(turn, { kind: 'failure', code: 'agent_failed', message: 'It was cancelled.', retry: false });
@@ -203,7 +205,7 @@ export class Turns {
 
   #startClock(turn: Turn): void {
     const startMs = performance.now();
-    const stop = after(turn.timeoutMs - turn.spentMs, () => {
+    const stop = setLongTimeout(turn.timeoutMs - turn.spentMs, () => {
       this.#timeOut(turn);
     });
     turn.stopClock = () => {
@@ -224,7 +226,7 @@ export class Turns {
     if (!turn.offer && this.#tellCancelled(turn, 'timeout')) {
       turn.overdue = outcome;
       this.#stop(turn);
-      turn.stopOtherTimer = after(STOP_GRACE_MS, giveUp);
+      turn.stopOtherTimer = setLongTimeout(STOP_GRACE_MS, giveUp);
     } else {
       giveUp();
     }

@@ -1,6 +1,5 @@
 // Turns a VM's network policy into the text of an nftables ruleset. It does no I/O.
-import { isWithin, NEVER_OPEN, rangeOf } from '../../../schemas/values/network.js';
-import { PRIVATE_RANGES } from '../../../schemas/values/private-ranges.js';
+import { isWithin, NEVER_OPEN, PRIVATE_RANGES, rangeOf } from '../../../schemas/values/network.js';
 import { GUEST, UPLINK } from '../addresses.js';
 
 /** A VM's allow-list (`entries`), and the addresses that this host must keep the VM away from. */

@@ -118,6 +118,3 @@ function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T
     throw new DamageError(digest, `its ${name} file on the host is missing or unreadable`);
   });
 }
-export { finalizeSnapshot as seal }; // SHIM
-export type { PartContents as Contents }; // SHIM
-export type { SnapshotMetadata as Description }; // SHIM

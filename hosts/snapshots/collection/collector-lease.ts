@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
-import type { UpkeepTurn } from '../../../schemas/records/store.js';
+import type { StoreLease } from '../../../schemas/records/store.js';
 import type { SingleRecord } from '../../../src/bus/repositories/records/store.js';
 import { startStopwatch } from '../stores/store.js';
 
@@ -15,13 +15,13 @@ export class CollectorLease {
   #renewal: Promise<void> | undefined;
 
   private constructor(
-    private readonly record: SingleRecord<UpkeepTurn>,
+    private readonly record: SingleRecord<StoreLease>,
     /** The record as it was read. It is written back so that fields from a newer release are kept. */
-    private readonly previous: UpkeepTurn | undefined,
+    private readonly previous: StoreLease | undefined,
     private revision: number,
   ) {}
 
-  static async take(record: SingleRecord<UpkeepTurn>): Promise<CollectorLease> {
+  static async take(record: SingleRecord<StoreLease>): Promise<CollectorLease> {
     const current = await record.get();
     const lease = new CollectorLease(record, current?.value, current?.revision ?? 0);
     if ((current?.value.untilMs ?? 0) > Date.now() || !(await lease.#write(Date.now() + LEASE_MS))) {
@@ -49,7 +49,7 @@ export class CollectorLease {
   }
 
   async #write(untilMs: number): Promise<boolean> {
-    const lease: UpkeepTurn = { ...this.previous, format: 1, holder: this.#holder, untilMs };
+    const lease: StoreLease = { ...this.previous, format: 1, holder: this.#holder, untilMs };
     const revision = await this.record.put(lease, this.revision);
     this.revision = revision ?? this.revision;
     return revision !== undefined;

@@ -65,4 +65,3 @@ function vmRoot(name: string, vm: VmData): Root {
     wants: [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest),
   };
 }
-export { listRoots as holders }; // SHIM

@@ -85,7 +85,3 @@ export async function hash(file: string, groups: Extent[][]): Promise<string[]> 
     hashes.push(...(await runTask('hash', { file, groups: batch })));
   return hashes;
 }
-export { cloneExtents as share }; // SHIM
-export { dataExtents as dataOf }; // SHIM
-export { differingPages as differing }; // SHIM
-export { toMoves as shifted }; // SHIM

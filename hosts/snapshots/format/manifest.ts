@@ -2,9 +2,9 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
-import { Platform, Shape } from '../../../schemas/guest/machine.js';
-import { Digest } from '../../../schemas/values/names.js';
+import { MachineSize, Platform } from '../../../schemas/guest/machine.js';
 import { parseStored } from '../../../schemas/parsing/parse.js';
+import { Digest } from '../../../schemas/values/names.js';
 import { Extent, union } from '../extents/extents.js';
 
 /** A piece of a file: the bytes of its extents, concatenated. `digest` is their SHA-256. */
@@ -21,7 +21,7 @@ export const Manifest = z.object({
   /** The digest of the template that this snapshot is a difference from. It is null in a template. */
   base: Digest.nullable(),
   platform: Platform,
-  shape: Shape,
+  shape: MachineSize,
   guest: z.object({ protocol: z.int(), kernel: Digest, maxMemoryMib: z.int() }),
   compression: z.literal('brotli'),
   // Unknown parts are refused: each name becomes a file name, and an unknown part could not be restored.

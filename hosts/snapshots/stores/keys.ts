@@ -1,8 +1,8 @@
 // Reads a store's encryption keys from the file that --store-key names.
 import { hkdfSync } from 'node:crypto';
-import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { readSettingsFile } from '../../../schemas/config/settings-file.js';
-import { decodeText } from '../../../schemas/parsing/text.js';
+import { messageOf, TorporError } from '../../../schemas/errors.js';
+import { decodeText } from '../../../schemas/parsing/parse.js';
 import { KEY_ID_BYTES, type StoreKey } from '../format/envelope.js';
 
 const KEY_BYTES = 32;

@@ -1,12 +1,12 @@
 // The baselines that a wake is compared with: the VMM and the guest alone, with no bus, store, worker or network.
 import { TorporError } from '../../../schemas/errors.js';
+import { IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
-import { QUIET } from '../../../schemas/guest/agent-requests.js';
 import { ensureImage } from '../../image/image.js';
-import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import { Guest, newToken } from '../../worker/machines/guest.js';
 import { load } from '../../worker/machines/machines.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
+import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import type { Harness, HibernatedVm } from './harness.js';
 
 const TURN_TIMEOUT_MS = 300_000;
@@ -55,7 +55,7 @@ export class BareMachines {
     const { command, env, memoryMib } = vm.options;
     const thawed = guest.thaw({ agent: { id: vm.agent ?? '', command: command ?? [] }, env, memoryMib });
     // A worker polls too. The poll is not awaited: it ends only when the agent has news or the machine is killed.
-    guest.link.request('poll', { afterRef: 0, logFrom: 0, seen: QUIET }).catch(() => undefined);
+    guest.link.request('poll', { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }).catch(() => undefined);
     await Promise.all([thawed, ping(guest)]);
   }
 }

@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { MIB } from '../../../schemas/limits.js';
-import { MarkedProcess } from '../../drivers/marked-process.js';
-import { uplinkMarkOf } from '../../network/uplink.js';
 import { markOf } from '../../drivers/vmm-process.js';
+import { uplinkMarkOf } from '../../network/uplink.js';
+import { DetachedProcess } from '../../programs/detached-process.js';
 import { folderBytes, pssBytes } from '../local/inspect.js';
 import { BareMachines } from './baseline.js';
 import type { Harness, HibernatedVm } from './harness.js';
@@ -62,5 +62,5 @@ async function bytesInUse(folders: string[]): Promise<number> {
   runInNewContext('gc()');
   const { heapUsed } = process.memoryUsage();
   const marks = folders.flatMap((folder) => [markOf(folder), uplinkMarkOf(folder)]);
-  return heapUsed + (await pssBytes(await MarkedProcess.findAll(...marks)));
+  return heapUsed + (await pssBytes(await DetachedProcess.findAll(...marks)));
 }

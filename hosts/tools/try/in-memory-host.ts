@@ -1,10 +1,10 @@
 import { createHash, randomUUID } from 'node:crypto';
-import type { TimerEntry } from '../../../schemas/records/agent.js';
-import { after } from '../../../schemas/values/duration.js';
 import { toTorporError } from '../../../schemas/errors.js';
+import { type AgentRequest, IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
+import type { TimerEntry } from '../../../schemas/records/agent.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Timer } from '../../../schemas/values/timers.js';
 import { afterFiring, nextDueMs, withTimer } from '../../../src/lifecycle/schedule.js';
-import { type AgentRequest, QUIET } from '../../../schemas/guest/agent-requests.js';
 import type { Core } from '../../guest/supervisor/core.js';
 
 /** What `torpor try` shows to its user. A `note` is a hint from Torpor; the rest come from the agent. */
@@ -37,7 +37,7 @@ export class InMemoryHost {
   ) {}
 
   async serve(): Promise<never> {
-    for (let query = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+    for (let query = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
       const { status, open, requests, log } = await this.core.poll(query);
       if (status.sleepAsked && !query.seen.sleepAsked)
         this.onOutput({ kind: 'note', text: 'The agent asks to sleep.' });
@@ -76,7 +76,7 @@ export class InMemoryHost {
     );
     this.#stopTimer?.();
     const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
-    this.#stopTimer = after(delayMs, () => this.#advance(), { keepsProcess: false });
+    this.#stopTimer = setLongTimeout(delayMs, () => this.#advance(), { keepsProcess: false });
   }
 
   #noteWait(before: string | undefined): void {

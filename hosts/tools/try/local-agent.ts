@@ -5,16 +5,16 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import type { Server } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { SendSignal } from '../../../schemas/commands/table.js';
+import { SendSignal } from '../../../schemas/commands/vm/signal.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import type { TimerEntry } from '../../../schemas/records/agent.js';
-import { after, durationMsOrNull } from '../../../schemas/values/duration.js';
+import { durationMsOrNull, setLongTimeout } from '../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
 import type { Options } from '../../../schemas/values/options.js';
-import { parse } from '../../../schemas/parsing/parse.js';
 import { serveAgentApi } from '../../guest/supervisor/api/server.js';
 import { Core } from '../../guest/supervisor/core.js';
 import { RunFolder } from '../../guest/supervisor/run-folder.js';
-import { InMemoryHost, type AgentOutput } from './in-memory-host.js';
+import { type AgentOutput, InMemoryHost } from './in-memory-host.js';
 import { launchLocally, provideLibraries } from './launch.js';
 
 /** The hint below is shown if the agent has not asked for its first message in this time. */
@@ -158,7 +158,7 @@ export class LocalAgent {
       [HEADER.generation, token],
       [HEADER.generationCounter, String(counter)],
     ];
-    const cancelNote = after(NOT_SERVING_MS, () => {
+    const cancelNote = setLongTimeout(NOT_SERVING_MS, () => {
       if (!this.#core.turns.hasAsked && !this.#isClosed) this.#emit({ kind: 'note', text: NOT_SERVING_HINT });
     });
     const result = await this.#core.deliver({

@@ -17,5 +17,3 @@ export async function scheduleSecondCleanup(
 ): Promise<void> {
   await bus.wakeUps.scheduleDeletedVm(deleted, Date.now() + LATE_WRITE_MS);
 }
-export { freeVmData as freeOwnSubjects }; // SHIM
-export { scheduleSecondCleanup as leaveDeletedAlarm }; // SHIM

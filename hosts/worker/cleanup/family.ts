@@ -1,6 +1,6 @@
 // Frees a family's shared effects. A family is a VM and all its forks. Its effects stay for as long as one of its VMs
 // lives, or can still be made from one of its snapshots.
-import type { SnapshotRecord } from '../../../schemas/records/vm.js';
+import type { SnapshotRecord } from '../../../schemas/records/snapshot.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { liveVm } from '../../../src/lifecycle/transitions/change.js';
 

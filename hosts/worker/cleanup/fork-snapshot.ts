@@ -1,8 +1,8 @@
 // Deletes a snapshot that was taken only for some forks, once the last of them is deleted.
 import { hasCode } from '../../../schemas/errors.js';
-import type { SnapshotRecord } from '../../../schemas/records/vm.js';
+import type { SnapshotRecord } from '../../../schemas/records/snapshot.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { type DeletionBus, deleteSnapshot } from './snapshot-deletion.js';
+import { deleteSnapshot, type DeletionBus } from './snapshot-deletion.js';
 
 type ForkBus = DeletionBus & Pick<Bus, 'results'>;
 
@@ -34,4 +34,3 @@ async function awaitsCreate(bus: ForkBus, { name, forks = [], createdAt }: Snaps
   const results = await Promise.all(forks.map((vm) => bus.results.find(vm, name)));
   return results.includes(undefined);
 }
-export { scheduleForkCheck as leaveForkAlarm }; // SHIM

@@ -1,13 +1,14 @@
 // Deletes a named snapshot, by a command or at its `ttl`. Only the name goes: VMs that use it refer to its digest.
 import type { ExpiryRecord } from '../../../schemas/records/agent.js';
+import type { Cause } from '../../../schemas/records/cause.js';
 import { isSamePosition } from '../../../schemas/records/position.js';
-import { type Cause, type SnapshotRecord, snapshotViewOf } from '../../../schemas/records/vm.js';
+import { type SnapshotRecord, snapshotViewOf } from '../../../schemas/records/snapshot.js';
 import type { Snapshot } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Revised } from '../../../src/bus/stored.js';
 import { notice } from '../../../src/lifecycle/transitions/change.js';
-import { type FamilyBus, freeFamilyIfGone, hasFamilyEffects } from './family.js';
 import { unknownSnapshot } from '../templates/origins.js';
+import { type FamilyBus, freeFamilyIfGone, hasFamilyEffects } from './family.js';
 
 export type DeletionBus = FamilyBus & Pick<Bus, 'events' | 'wakeUps'>;
 
@@ -50,4 +51,3 @@ async function finish(bus: DeletionBus, record: Revised<SnapshotRecord>, cause: 
   if ((await hasFamilyEffects(bus, record.value)) && (await bus.snapshots.get(name))?.value.isEmptied)
     await bus.wakeUps.scheduleSnapshot(record.value, Date.now());
 }
-export { scheduleExpiry as leaveExpiry }; // SHIM

@@ -182,4 +182,3 @@ function migrate(database: Database.Database, file: string): void {
   if (version === 0)
     database.prepare('INSERT INTO host (id) VALUES (?)').run(`host-${randomBytes(5).toString('hex')}`);
 }
-export { HostDatabase as Journal }; // SHIM

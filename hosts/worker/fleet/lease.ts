@@ -3,7 +3,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Host, HostRecord } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
-import { Alarm } from '../vm/alarm.js';
+import { Doorbell } from '../vm/doorbell.js';
 
 /** How many times a lease is renewed within its length. */
 export const RENEWALS = 5;
@@ -22,7 +22,7 @@ interface LeaseDeps {
 export class Lease {
   readonly #worker = randomUUID();
   readonly #lost = new AbortController();
-  readonly #doorbell = new Alarm();
+  readonly #doorbell = new Doorbell();
   #state: Host['state'];
   /** Renewals start from this record, so they keep the fields that this release does not know. */
   #recordAtJoin: HostRecord | undefined;

@@ -1,16 +1,16 @@
 // A host's life in its fleet: it serves, is drained and resumed, or loses its lease and joins again.
 import { addAbortListener } from 'node:events';
 import { hostname } from 'node:os';
-import { durationMs } from '../../../schemas/values/duration.js';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Host } from '../../../schemas/records/hosts.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { findMismatch } from '../../../src/bus/streams/version.js';
-import { Alarm } from '../vm/alarm.js';
 import type { Endings } from '../intake/dispatcher.js';
 import type { HostServices } from '../services.js';
 import type { ServingPeriod } from '../startup/serving-period.js';
 import type { Actor } from '../vm/actor.js';
+import { Doorbell } from '../vm/doorbell.js';
 import { publishHostEvent } from './host-events.js';
 import { type HostDescription, Lease } from './lease.js';
 
@@ -37,7 +37,7 @@ export class FleetMembership {
   readonly joined: Promise<void>;
   /** Resolves once the host has stopped, with how each VM was left. */
   readonly stopped: Promise<Endings>;
-  readonly #doorbell = new Alarm();
+  readonly #doorbell = new Doorbell();
   #period: ServingPeriod | undefined;
   /** Set while an operator's order to drain is in force. */
   #orderedGraceMs: number | undefined;

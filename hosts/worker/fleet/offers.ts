@@ -1,8 +1,8 @@
 // Decides whether this host can run a VM, both for its own actors and for other hosts that offer it one.
-import { after } from '../../../schemas/values/duration.js';
 import { type ErrorBody, TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Host, Needs } from '../../../schemas/records/hosts.js';
 import { quote } from '../../../schemas/parsing/parse.js';
+import type { Host, HostRequirements } from '../../../schemas/records/hosts.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import type { Services } from '../services.js';
 
 /** How long memory stays reserved for a VM whose offer was accepted. */
@@ -21,7 +21,7 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
       needs.memoryMib <= { now: freeMib, soon: freeMib + idleMib, ever: Infinity }[when];
     if (isTaken) {
       room.ask(needs.vm, needs.memoryMib);
-      after(RESERVATION_MS, () => room.withdraw(needs.vm), { keepsProcess: false });
+      setLongTimeout(RESERVATION_MS, () => room.withdraw(needs.vm), { keepsProcess: false });
     }
     return Promise.resolve({ ok: true, isTaken, refusal });
   });
@@ -30,7 +30,7 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
 /** Why this host could not run the VM even with free memory. Undefined if it could. */
 export function refusalOf(
   { labels, machines, networks, room }: RefusalDeps,
-  needs: Needs,
+  needs: HostRequirements,
 ): ErrorBody | undefined {
   const refusal = labelOrSizeRefusal({ labels, memoryMib: room.totalMib }, needs);
   if (refusal) return refusal;
@@ -46,7 +46,7 @@ export function refusalOf(
 /** The checks that need only a host's record, so they can be made for another host too. */
 export function labelOrSizeRefusal(
   { labels, memoryMib }: Pick<Host, 'labels' | 'memoryMib'>,
-  needs: Needs,
+  needs: HostRequirements,
 ): ErrorBody | undefined {
   const wanted = Object.entries(needs.hostLabels);
   if (wanted.some(([name, value]) => labels[name] !== value)) {
@@ -62,4 +62,3 @@ export function labelOrSizeRefusal(
     `Its machine needs ${needs.memoryMib} MiB, and no host that can run it has that much. Add one, or raise --memory-mib.`,
   ).toJSON();
 }
-export { labelOrSizeRefusal as misfit }; // SHIM

@@ -1,14 +1,15 @@
 // Runs the commands that need no VM's owner. After a crash, a command is run again from its start.
 import type { BusCommand, CommandResult } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
+import type { Cause } from '../../../schemas/records/cause.js';
+import { isSamePosition } from '../../../schemas/records/position.js';
+import { emptiedVersion } from '../../../schemas/records/template.js';
 import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
-import { isSamePosition } from '../../../schemas/records/position.js';
-import { type Cause, emptiedVersion } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { notice } from '../../../src/lifecycle/transitions/change.js';
+import { deleteSnapshot, type DeletionBus } from '../cleanup/snapshot-deletion.js';
 import { unknownTemplate } from '../templates/origins.js';
-import { type DeletionBus, deleteSnapshot } from '../cleanup/snapshot-deletion.js';
 
 export type HandlerBus = DeletionBus & Pick<Bus, 'deadLetters' | 'inbox' | 'templates'>;
 type Subject = BusCommand['subject'];

@@ -2,13 +2,13 @@
 // control lane, or refused with a result. Any host may take any command, and two may take the same one.
 import pLimit, { type LimitFunction } from 'p-limit';
 import { type TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Cause } from '../../../schemas/records/vm.js';
+import type { Cause } from '../../../schemas/records/cause.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { causeOf, type Message } from '../../../src/bus/stored.js';
 import { rejection } from '../../../src/lifecycle/transitions/change.js';
-import { type HandlerBus, runBusCommand } from './bus-commands.js';
-import { readCommand, type ParsedCommand } from './read-command.js';
 import type { OnStep } from '../steps.js';
+import { type HandlerBus, runBusCommand } from './bus-commands.js';
+import { type ParsedCommand, readCommand } from './read-command.js';
 
 /** Beyond this many waiting commands, a name counts as flooded: its arrivals would block those of other VMs. */
 const MAX_WAITING = 8;

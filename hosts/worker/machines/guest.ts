@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import pTimeout from 'p-timeout';
-import { after } from '../../../schemas/values/duration.js';
-import { CHANNEL_CLOSED, GuestLink } from '../../guest/channel/guest-link.js';
-import type { Params, Returned, TurnOutcome } from '../../../schemas/guest/protocol.js';
+import type { AttemptResult, CallResult, Params } from '../../../schemas/guest/protocol.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import type { Machine } from '../../drivers/driver.js';
+import { CHANNEL_CLOSED, GuestLink } from '../../guest/channel/guest-link.js';
 import { timed } from '../monitor/spans.js';
 
 const ENTROPY_BYTES = 32;
@@ -75,7 +75,7 @@ export class Guest {
     return timed('announce', () => this.link.announce({ ...params, entropy, timeMs: Date.now() }, timeoutMs));
   }
 
-  deliver(message: Params<'deliver'>): Promise<TurnOutcome> {
+  deliver(message: Params<'deliver'>): Promise<AttemptResult> {
     return timed('deliver', () => this.link.request('deliver', message));
   }
 
@@ -84,7 +84,7 @@ export class Guest {
   }
 
   /** Runs one of Torpor's own short programs, even while the agent is frozen. It leaves no record or event. */
-  async runTool(command: string[], input: Buffer = Buffer.alloc(0)): Promise<Returned<'exec'>> {
+  async runTool(command: string[], input: Buffer = Buffer.alloc(0)): Promise<CallResult<'exec'>> {
     const key = newToken();
     const spec = {
       command,
@@ -124,7 +124,7 @@ export class Guest {
     const arm = (): void => {
       const stalls = this.#stalls;
       const pausedMs = this.pausedMs();
-      cancel = after(dueMs + HUNG_AFTER_MS, () => {
+      cancel = setLongTimeout(dueMs + HUNG_AFTER_MS, () => {
         if (stalls === this.#stalls && pausedMs === this.pausedMs() && !this.#isParked)
           this.giveUp('it stopped answering');
         else arm();

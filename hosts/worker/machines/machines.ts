@@ -2,27 +2,27 @@ import { access, mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { diskFull, hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Needs } from '../../../schemas/records/hosts.js';
-import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
+import { MIB } from '../../../schemas/limits.js';
+import type { HostRequirements } from '../../../schemas/records/hosts.js';
 import { RESCUE_REMEDY } from '../../drivers/compatibility.js';
 import type { Driver, Machine } from '../../drivers/driver.js';
 import { discardMachine, runningDriverOf } from '../../drivers/machine-folder.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
+import { layerOf, type LocalSnapshot } from '../../snapshots/cache/local.js';
 import type { Layer } from '../../snapshots/extents/extents.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
 import type { HostDatabase } from '../database/host-database.js';
-import { layerOf, type LocalSnapshot } from '../../snapshots/cache/local.js';
-import { Guest } from './guest.js';
-import type { Restorable } from '../snapshots/snapshots.js';
 import { timed } from '../monitor/spans.js';
+import type { Restorable } from '../snapshots/snapshots.js';
+import { Guest } from './guest.js';
 
 const NEARLY_FULL_BYTES = MIB;
 const MIN_CAPTURE_BYTES = 16 * MIB;
 const FOLDER_CHECK_MS = 1000;
 
-type SnapshotRequirements = NonNullable<Needs['snapshot']>;
+type SnapshotRequirements = NonNullable<HostRequirements['snapshot']>;
 
 interface MachinesDeps {
   database: Pick<HostDatabase, 'machines' | 'addMachine' | 'removeMachine'>;

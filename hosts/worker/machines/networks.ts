@@ -3,12 +3,12 @@ import type { Logger } from 'pino';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { entriesOf, type Network } from '../../../schemas/values/network.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { Endpoints } from '../../../src/bus/connection/endpoints.js';
+import { ServerAddresses } from '../../../src/bus/connection/server-addresses.js';
 import { withoutGuarded } from '../../../src/lifecycle/admission/network-policy.js';
 import type { Machine } from '../../drivers/driver.js';
 import { readOwnAddresses } from '../../network/firewall/own-addresses.js';
-import { networkObstacle } from '../../network/probe.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
+import { networkObstacle } from '../../network/probe.js';
 
 const REFRESH_MS = 2000;
 
@@ -22,7 +22,7 @@ interface Policy {
 
 /** Enforces each machine's network policy, and renews it as the addresses of the host and the bus change. */
 export class Networks {
-  readonly #endpoints: Endpoints;
+  readonly #endpoints: ServerAddresses;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
   private constructor(
@@ -31,7 +31,7 @@ export class Networks {
     private readonly bus: Bus,
     private readonly log: Logger,
   ) {
-    this.#endpoints = new Endpoints(bus);
+    this.#endpoints = new ServerAddresses(bus);
     void this.#refreshPeriodically();
   }
 

@@ -3,7 +3,7 @@ import {
   type AgentRequest,
   type Answer,
   type GuestStatus,
-  QUIET,
+  IDLE_STATUS,
   type Report,
 } from '../../../schemas/guest/agent-requests.js';
 import type { Guest } from './guest.js';
@@ -16,7 +16,7 @@ const BURST_MS = 1000;
 export class ReportPoller {
   /** The requests that this worker has not answered, oldest first. */
   readonly requests = new Map<number, AgentRequest>();
-  status: GuestStatus = QUIET;
+  status: GuestStatus = IDLE_STATUS;
   #afterRef = 0;
   #logFrom = 0;
   #paidUntilMs = 0;

@@ -4,12 +4,12 @@ import { MIB } from '../../../schemas/limits.js';
 import { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { readDepths } from '../../../src/bus/streams/depths.js';
-import type { Room } from '../../../src/lifecycle/admission/memory.js';
+import type { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
 import type { Actor } from '../vm/actor.js';
 
 export interface MetricSources {
   bus: Bus;
-  memory: Pick<Room, 'spare' | 'totalMib'>;
+  memory: Pick<MemoryAdmission, 'spare' | 'totalMib'>;
   host: { readonly isServing: boolean; readonly actors: Pick<Actor, 'status'>[] };
 }
 

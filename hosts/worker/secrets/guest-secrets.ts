@@ -1,11 +1,11 @@
-import { after } from '../../../schemas/values/duration.js';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import type { Redactor } from '../../guest/channel/redactor.js';
-import type { SecretRequester, Secret } from './sources.js';
 import type { Guest } from '../machines/guest.js';
-import { SecretHistory } from './secret-history.js';
 import type { Services } from '../services.js';
+import { SecretHistory } from './secret-history.js';
+import type { Secret, SecretRequester } from './sources.js';
 
 /** The secrets of one machine. They are in the worker's memory and the guest's, and nowhere else. */
 export class GuestSecrets {
@@ -71,9 +71,13 @@ export class GuestSecrets {
     const dueMs = [...this.#secrets.values()].map((secret) =>
       Math.min(Math.max(secret?.renewAtMs ?? 0, this.#backoff.readyAtMs), secret?.expiresAtMs ?? Infinity),
     );
-    this.#stopTimer = after(Math.min(...dueMs) - Date.now(), () => void (this.#renewal = this.#renew()), {
-      keepsProcess: false,
-    });
+    this.#stopTimer = setLongTimeout(
+      Math.min(...dueMs) - Date.now(),
+      () => void (this.#renewal = this.#renew()),
+      {
+        keepsProcess: false,
+      },
+    );
   }
 
   /** If a secret's source fails, the old value stays until it expires. */

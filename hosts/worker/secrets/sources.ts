@@ -4,16 +4,15 @@ import { dirname, resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { execa } from 'execa';
 import { z } from 'zod';
-import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
-import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { isEmpty, listOrOne, withEmptyFields } from '../../../schemas/config/file-fields.js';
+import { readSettingsFile } from '../../../schemas/config/settings-file.js';
+import { parseYaml } from '../../../schemas/config/yaml.js';
+import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import { decodeText, parseJson } from '../../../schemas/parsing/parse.js';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { Name } from '../../../schemas/values/names.js';
 import { CommandLine, toArgv } from '../../../schemas/values/options.js';
-import { parseJson } from '../../../schemas/parsing/parse.js';
-import { readSettingsFile } from '../../../schemas/config/settings-file.js';
-import { decodeText } from '../../../schemas/parsing/text.js';
-import { parseYaml } from '../../../schemas/config/yaml.js';
 
 const FETCH_TIMEOUT_MS = 10_000;
 /** A secret is fetched again when this much of its life has passed. */

@@ -1,13 +1,19 @@
 import type { Logger } from 'pino';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Machine, Pause } from '../../drivers/driver.js';
-import type { Layer } from '../../snapshots/extents/extents.js';
-import type { HostDatabase } from '../database/host-database.js';
+import type { Machine, PauseHooks } from '../../drivers/driver.js';
 import { SnapshotCache } from '../../snapshots/cache/cache.js';
-import { hasAllFiles, layerOf, type LocalSnapshot, seal, verify } from '../../snapshots/cache/local.js';
+import {
+  finalizeSnapshot,
+  hasAllFiles,
+  layerOf,
+  type LocalSnapshot,
+  verify,
+} from '../../snapshots/cache/local.js';
+import type { Layer } from '../../snapshots/extents/extents.js';
 import type { Manifest } from '../../snapshots/format/manifest.js';
 import { getAnywhere, manifestKey, type Store } from '../../snapshots/stores/store.js';
 import { copyStored, download, fetchManifest, upload } from '../../snapshots/stores/transfer.js';
+import type { HostDatabase } from '../database/host-database.js';
 import { CacheEvictor } from './cache-evictor.js';
 
 /** The holder of the host's default template. No VM can have this name. */
@@ -156,13 +162,17 @@ export class Snapshots {
     vm: string,
     template: Omit<LocalSnapshot, 'folder'>,
     machine: Machine,
-    pause: Pause,
+    pause: PauseHooks,
   ): Promise<string> {
     const { shape, guest } = template.manifest;
     const { digest } = await this.add(vm, async (folder) => {
       const { memory, disk } = await machine.capture(folder, pause);
       const description = { base: template.digest, platform: machine.platform, shape, guest };
-      return seal(folder, description, { devices: 'whole', memory: memory.extents, disk: disk.extents });
+      return finalizeSnapshot(folder, description, {
+        devices: 'whole',
+        memory: memory.extents,
+        disk: disk.extents,
+      });
     });
     return digest;
   }

@@ -6,27 +6,27 @@ import { Bus, type BusOptions } from '../../../src/bus/bus.js';
 import { inspectBus } from '../../../src/bus/connection/inspect.js';
 import { migrate } from '../../../src/bus/streams/migrations/migrate.js';
 import { ensureStreams } from '../../../src/bus/streams/set-up.js';
-import { Room } from '../../../src/lifecycle/admission/memory.js';
+import { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
-import { stopBulkThreads } from '../../snapshots/extents/bulk.js';
-import { HostDatabase } from '../database/host-database.js';
-import { SecretSources } from '../secrets/sources.js';
-import { normalizeLocation } from '../../snapshots/stores/location.js';
-import { openStore } from '../../snapshots/stores/open-store.js';
 import { bindStore } from '../../snapshots/collection/bind.js';
 import { collectPeriodically } from '../../snapshots/collection/periodic.js';
+import { stopBulkThreads } from '../../snapshots/extents/bulk.js';
+import { normalizeLocation } from '../../snapshots/stores/location.js';
+import { openStore } from '../../snapshots/stores/open-store.js';
+import { HostDatabase } from '../database/host-database.js';
+import { type Lease, RENEWALS } from '../fleet/lease.js';
+import { FleetMembership } from '../fleet/membership.js';
+import { assertHostIdUnused, type Endings } from '../intake/dispatcher.js';
+import { Machines } from '../machines/machines.js';
+import { Networks } from '../machines/networks.js';
+import { SecretSources } from '../secrets/sources.js';
+import { Snapshots } from '../snapshots/snapshots.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../templates/boot.js';
 import { serveBuilds } from '../templates/build-server.js';
 import { ensureDefaultTemplate } from '../templates/default-template.js';
-import { assertHostIdUnused, type Endings } from '../intake/dispatcher.js';
-import { type Lease, RENEWALS } from '../fleet/lease.js';
-import { FleetMembership } from '../fleet/membership.js';
-import { ServingPeriod, type ServingPeriodDeps } from './serving-period.js';
 import { type HostOptions, settingsOf } from './host-options.js';
-import { Machines } from '../machines/machines.js';
-import { Networks } from '../machines/networks.js';
-import { Snapshots } from '../snapshots/snapshots.js';
+import { ServingPeriod, type ServingPeriodDeps } from './serving-period.js';
 
 const SECRETS_FILE = 'secrets.yaml';
 const TMPFS = 0x01021994;
@@ -157,7 +157,7 @@ async function assemble(
     watchdog,
     defaultVersion,
     connect,
-    room: new Room(memoryMib),
+    room: new MemoryAdmission(memoryMib),
     restores: new Semaphore(maxRestores),
     step: options.onStep ?? (() => undefined),
     onRestore: (cause, timings) => monitor?.metrics.onRestore(cause, timings),

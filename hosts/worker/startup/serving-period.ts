@@ -2,9 +2,9 @@
 // that ends all the work that it had under way.
 import { addAbortListener, setMaxListeners } from 'node:events';
 import type { Bus, BusOptions } from '../../../src/bus/bus.js';
-import { consume, type ConsumerName } from '../../../src/bus/streams/consumers.js';
-import type { Message } from '../../../src/bus/stored.js';
 import { serveStatus } from '../../../src/bus/status.js';
+import type { Message } from '../../../src/bus/stored.js';
+import { consume, type ConsumerName } from '../../../src/bus/streams/consumers.js';
 import { isAwake } from '../../../src/lifecycle/transitions/change.js';
 import { runMaintenance } from '../cleanup/maintenance.js';
 import type { Lease } from '../fleet/lease.js';
@@ -18,7 +18,7 @@ import { Intake } from '../intake/intake.js';
 import { onWakeUp } from '../intake/wake-ups.js';
 import type { HostServices, Services } from '../services.js';
 import { Actor } from '../vm/actor.js';
-import { Ledger } from '../vm/owned-record.js';
+import { OwnedRecord } from '../vm/owned-record.js';
 
 export interface ServingPeriodDeps extends HostServices {
   connect: (options: Pick<BusOptions, 'signal' | 'mayCall'>) => Promise<Bus>;
@@ -110,7 +110,7 @@ export class ServingPeriod {
     await peers.look();
 
     const dispatcher = new Dispatcher(services, async (vm, options) => {
-      const claimed = await Ledger.claim(services, vm, options);
+      const claimed = await OwnedRecord.claim(services, vm, options);
       return typeof claimed === 'string' ? claimed : new Actor(services, claimed);
     });
     const budgets = new InboxBudgets(services);

@@ -1,19 +1,19 @@
 // Makes ("bakes") a template: boots an image, prepares the guest, and captures it.
 import { mkdir, readFile, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Digest } from '../../../schemas/values/names.js';
 import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
+import { Digest } from '../../../schemas/values/names.js';
 import type { Driver } from '../../drivers/driver.js';
-import { dataOf, differing, hash, ZEROS } from '../../snapshots/extents/bulk.js';
 import { cached, digestOf } from '../../image/cache.js';
 import { ensureImage, imageRecipe } from '../../image/image.js';
-import { DirectoryStore } from '../../snapshots/stores/directory-store.js';
-import { type LocalSnapshot, seal } from '../../snapshots/cache/local.js';
+import { finalizeSnapshot, type LocalSnapshot } from '../../snapshots/cache/local.js';
 import { IMAGE_PARTS } from '../../snapshots/cache/shared-parts.js';
+import { dataExtents, differingPages, hash, ZEROS } from '../../snapshots/extents/bulk.js';
+import { DirectoryStore } from '../../snapshots/stores/directory-store.js';
 import type { Store } from '../../snapshots/stores/store.js';
 import { upload } from '../../snapshots/stores/transfer.js';
-import { type BootOptions, bootAndCapture, shapeFor } from './boot.js';
 import type { Guest } from '../machines/guest.js';
+import { bootAndCapture, type BootOptions, shapeFor } from './boot.js';
 import { pollWhilePreparing } from './preparing.js';
 import { WARM_UP_RECIPE, warmUp } from './warm-up.js';
 
@@ -83,10 +83,10 @@ export async function makeTemplate(
   // With the image's parts, a host needs only the store to restore the template or to boot one of its disks.
   for (const name of IMAGE_PARTS) await symlink(image[name], join(folder, name));
   for (const name of ['system', 'root'] as const)
-    contents[name] = await differing(image[name], ZEROS, await dataOf(image[name]));
+    contents[name] = await differingPages(image[name], ZEROS, await dataExtents(image[name]));
 
   const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
-  return seal(
+  return finalizeSnapshot(
     folder,
     { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } },
     { ...contents, kernel: 'whole', initramfs: 'whole' },

@@ -1,9 +1,9 @@
 // Boots a machine from an image rather than a snapshot, and works out how large a machine must be.
 import { hasCode, TorporError } from '../../../schemas/errors.js';
-import type { Shape } from '../../../schemas/guest/machine.js';
+import type { MachineSize } from '../../../schemas/guest/machine.js';
 import type { BootFiles, Driver } from '../../drivers/driver.js';
 import { DISK_MIB, measureTscKhz } from '../../image/image.js';
-import type { Contents, Description } from '../../snapshots/cache/local.js';
+import type { PartContents, SnapshotMetadata } from '../../snapshots/cache/local.js';
 import { Guest } from '../machines/guest.js';
 
 const BOOT_TIMEOUT_MS = 600_000;
@@ -15,14 +15,14 @@ export function machineMemoryMib(agentMib: number): number {
   return agentMib + 112 + Math.ceil(agentMib / 64);
 }
 
-export function shapeFor(maxMemoryMib: number, vcpus = 1, diskMib = DISK_MIB): Shape {
+export function shapeFor(maxMemoryMib: number, vcpus = 1, diskMib = DISK_MIB): MachineSize {
   return { vcpus, memoryMib: machineMemoryMib(maxMemoryMib), diskMib };
 }
 
 export interface BootOptions {
   driver: Driver;
   folder: string;
-  shape: Shape;
+  shape: MachineSize;
   image: Omit<BootFiles, 'measureTscKhz'>;
   signal: AbortSignal;
 }
@@ -58,7 +58,7 @@ export function bootAndCapture(
   boot: BootOptions,
   folder: string,
   prepare: (guest: Guest) => Promise<void> = () => Promise.resolve(),
-): Promise<{ description: Omit<Description, 'guest'>; contents: Contents }> {
+): Promise<{ description: Omit<SnapshotMetadata, 'guest'>; contents: PartContents }> {
   return withBootedGuest(boot, async (guest) => {
     await prepare(guest);
     const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);

@@ -1,9 +1,10 @@
 // Looks up the template or the named snapshot that a VM starts from.
 import { TorporError } from '../../../schemas/errors.js';
+import type { Cause } from '../../../schemas/records/cause.js';
+import type { TemplateEntry } from '../../../schemas/records/template.js';
 import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
-import type { Cause, TemplateEntry } from '../../../schemas/records/vm.js';
 import type { Bus } from '../../../src/bus/bus.js';
-import { type Origin, originOf } from '../../../src/lifecycle/transitions/options.js';
+import { type Origin, originOf } from '../../../src/lifecycle/origin.js';
 
 export interface TemplateOrigin extends Origin {
   ready: TemplateEntry['ready'];

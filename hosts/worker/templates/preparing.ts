@@ -1,11 +1,11 @@
 // Runs programs in a machine that belongs to no VM yet: a template being built, or the next machine of an upgrade.
 import { setTimeout } from 'node:timers/promises';
-import { durationMs } from '../../../schemas/values/duration.js';
+import type { Readiness } from '../../../schemas/config/template.js';
 import { TorporError } from '../../../schemas/errors.js';
+import { IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
-import type { Readiness } from '../../../schemas/config/template.js';
-import { QUIET } from '../../../schemas/guest/agent-requests.js';
+import { durationMs } from '../../../schemas/values/duration.js';
 import { type Guest, newToken } from '../machines/guest.js';
 
 /** These programs are on the system disk, so every image has them. */
@@ -94,7 +94,7 @@ export function pollWhilePreparing(guest: Guest, onLog: (text: string) => void =
     'Effects, timers and the outbox are not there while an agent is being prepared. Use them in a resume hook.';
   const error = new TorporError('unsupported', message).toJSON();
   const serve = async (): Promise<never> => {
-    for (let cursor = { afterRef: 0, logFrom: 0, seen: QUIET }; ;) {
+    for (let cursor = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
       await setTimeout(REPORT_PAUSE_MS);
       const { status, requests, log } = await guest.link.request('poll', cursor);
       onLog(log.text);
@@ -132,4 +132,3 @@ export async function awaitReady(
     }
   }
 }
-export { pollWhilePreparing as attend }; // SHIM

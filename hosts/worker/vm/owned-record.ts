@@ -125,5 +125,3 @@ export class OwnedRecord {
     if (error instanceof FencedError || this.deps.bus.closed.aborted) throw error;
   }
 }
-
-export { OwnedRecord as Ledger }; // SHIM

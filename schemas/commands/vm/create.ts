@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Name, TemplateReference } from '../../values/names.js';
-import { GivenOptions } from '../../values/options.js';
-import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
+import { OptionsInput } from '../../values/options.js';
+import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
@@ -16,7 +16,7 @@ export const CreateVm = z
       .describe('End the agent and every other process that the snapshot has, before any runs.'),
     deleteAfter,
     caller,
-    ...GivenOptions.shape,
+    ...OptionsInput.shape,
   })
   .refine(
     (body) => body.template === undefined || body.snapshot === undefined,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { Process, TerminalSize, User } from '../../guest/processes.js';
 import { PositiveDuration } from '../../values/duration.js';
 import { Name } from '../../values/names.js';
-import { Argument, GivenEnv, GuestCommand } from '../../values/options.js';
+import { Argument, EnvInput, GuestCommand } from '../../values/options.js';
 import { declareCommand } from '../declaration.js';
 import { Encoding } from '../fields.js';
 import { ExecResult } from '../results.js';
@@ -14,7 +14,7 @@ export const ExecVm = z
     vm: Name,
     command: GuestCommand,
     cwd: Argument.min(1).optional(),
-    env: GivenEnv.optional(),
+    env: EnvInput.optional(),
     timeout: PositiveDuration.optional().describe(`The default is "${DEFAULT_EXEC_TIMEOUT}".`),
     stdin: z.string().optional(),
     encoding: Encoding.optional().describe('Of stdin, stdout and stderr. The default is "utf8".'),

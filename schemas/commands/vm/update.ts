@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Name, TemplateReference } from '../../values/names.js';
-import { GivenOptions } from '../../values/options.js';
-import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
+import { OptionsInput } from '../../values/options.js';
+import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
@@ -10,7 +10,7 @@ export const UpdateVm = z.strictObject({
   template: TemplateReference.optional().describe("Applies at the next wake, and keeps the VM's files."),
   deleteAfter,
   caller,
-  ...GivenOptions.shape,
+  ...OptionsInput.shape,
 });
 export type UpdateVm = z.infer<typeof UpdateVm>;
 

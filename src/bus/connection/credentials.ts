@@ -11,9 +11,8 @@ import {
 } from '@nats-io/transport-node';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
+import { decodeText, parse } from '../../../schemas/parsing/parse.js';
 import { isName } from '../../../schemas/values/names.js';
-import { parse } from '../../../schemas/parsing/parse.js';
-import { decodeText } from '../../../schemas/parsing/text.js';
 import type { Address } from './address.js';
 
 const Text = z.string().min(1).optional();

@@ -8,9 +8,6 @@ import type { Connection } from '../connection/connection.js';
 import { isJetStreamError, isStreamFull } from '../connection/errors.js';
 import type { Message } from '../stored.js';
 
-export { causeOf, encodeJson } from '../stored.js'; // SHIM
-export type { Message } from '../stored.js'; // SHIM
-
 export function lastMessage(bus: Connection, stream: string, subject: string): Promise<Message | undefined> {
   return getMessage(bus, stream, { last_by_subj: subject });
 }

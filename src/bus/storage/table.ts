@@ -7,8 +7,6 @@ import type { TableLocation } from '../streams/definitions.js';
 import { deleteMessage, eachMessage, lastMessage, publishAfter, subjectsUnder } from './messages.js';
 import { NameIndex } from './name-index.js';
 
-export type { Revised } from '../stored.js'; // SHIM
-
 export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
 
 /** One record of a table, with the table's `get` and `put`. */

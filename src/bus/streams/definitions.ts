@@ -143,5 +143,3 @@ export const CONFIGS: [string, Partial<StreamConfig>][] = [
 ];
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);
-
-export { subjectsUnder } from '../storage/messages.js'; // SHIM

@@ -1,5 +1,5 @@
 // `torpor process`: a VM's background processes.
-import { DEFAULT_STOP_GRACE } from '../../../schemas/commands/table.js';
+import { DEFAULT_STOP_GRACE } from '../../../schemas/commands/vm/process.js';
 import { Signal } from '../../../schemas/guest/processes.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { Process } from '../../client/index.js';

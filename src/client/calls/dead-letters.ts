@@ -1,6 +1,6 @@
 import { TorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import type { DeadLetter } from '../../../schemas/records/vm.js';
+import type { DeadLetter } from '../../../schemas/records/dead-letter.js';
 import { LetterKey } from '../../../schemas/values/names.js';
 import type { Bus } from '../../bus/bus.js';
 import { partsOf } from '../../bus/repositories/requests/parts.js';

@@ -2,8 +2,8 @@
 // time that it spends validating a request with very many values.
 import { Transform } from 'node:stream';
 import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
-import { excessOf } from '../../../schemas/parsing/json-bounds.js';
 import { MIB } from '../../../schemas/limits.js';
+import { exceededLimit } from '../../../schemas/parsing/json-bounds.js';
 
 /** The longest line, including its line break. This is the MCP library's own limit. */
 const LINE_BYTES = 10 * MIB;
@@ -32,7 +32,7 @@ export function boundedInput(output: NodeJS.WritableStream): Transform {
         const excess =
           bytes > LINE_BYTES
             ? `is over the limit of ${LINE_BYTES / MIB} MiB, so send less at a time`
-            : excessOf(line);
+            : exceededLimit(line);
         if (excess === undefined) this.push(line);
         else output.write(refusal(line.subarray(0, EDGE_BYTES), tail, excess));
         pieces = [];

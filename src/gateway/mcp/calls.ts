@@ -2,9 +2,9 @@
 // and its work goes on here until the model asks for the result.
 import { randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
-import { after } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { quote } from '../../../schemas/parsing/parse.js';
+import { setLongTimeout } from '../../../schemas/values/duration.js';
 import type { ToolResult } from './tool.js';
 
 const MAX_RUNNING = 64;
@@ -82,7 +82,7 @@ export class Calls {
   async #resultInTime({ outcome }: Call): Promise<ToolResult | undefined> {
     let cancelTimer: (() => void) | undefined;
     const late = new Promise<undefined>((resolve) => {
-      if (this.waitMs !== null) cancelTimer = after(this.waitMs, () => resolve(undefined));
+      if (this.waitMs !== null) cancelTimer = setLongTimeout(this.waitMs, () => resolve(undefined));
     });
     return Promise.race([outcome, late]).finally(() => cancelTimer?.());
   }

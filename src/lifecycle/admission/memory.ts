@@ -109,5 +109,3 @@ function sumOf(reservations: Reservation[]): number {
 function isIdle({ idleSinceMs }: Reservation): boolean {
   return idleSinceMs !== undefined;
 }
-
-export { MemoryAdmission as Room }; // SHIM

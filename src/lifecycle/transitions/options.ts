@@ -170,6 +170,3 @@ function withAgentOf(vm: VmData, origin: Origin): Configured {
     formerFolders: formerFoldersAfter(origin, options),
   };
 }
-
-export { originOf } from '../origin.js'; // SHIM
-export type { Origin } from '../origin.js'; // SHIM

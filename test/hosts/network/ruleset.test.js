@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { rulesetOf } from '#dist/hosts/network/firewall/ruleset.js';
-import { CreateVm } from '#dist/schemas/commands/table.js';
-import { isWithin } from '#dist/schemas/values/network.js';
+import { CreateVm } from '#dist/schemas/commands/vm/create.js';
 import { parse } from '#dist/schemas/parsing/parse.js';
+import { isWithin } from '#dist/schemas/values/network.js';
 
 const SURROUNDINGS = {
   own: ['10.0.0.5/32', '198.51.100.0/28'],

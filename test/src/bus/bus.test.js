@@ -5,12 +5,13 @@ import { after, before, test } from 'node:test';
 import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { LIMITS } from '#dist/schemas/limits.js';
-import { parseAddress } from '#dist/src/bus/connection/address.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { causeOf, deleteMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
+import { parseAddress } from '#dist/src/bus/connection/address.js';
+import { deleteMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
+import { submit } from '#dist/src/bus/storage/submit.js';
+import { causeOf } from '#dist/src/bus/stored.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { subjects } from '#dist/src/bus/streams/subjects.js';
-import { submit } from '#dist/src/bus/storage/submit.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { range, until } from '../../support/until.js';
 

@@ -4,13 +4,13 @@ import { randomBytes } from 'node:crypto';
 import { appendFile, readdir, readFile, rm, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
-import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
-import { Journal } from '#dist/hosts/worker/database/host-database.js';
-import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { isUnmodified, finalizeSnapshot, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { finalizeSnapshot, isUnmodified, verify } from '#dist/hosts/snapshots/cache/local.js';
 import { IMAGE_PARTS } from '#dist/hosts/snapshots/cache/shared-parts.js';
-import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
+import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
+import { HostDatabase } from '#dist/hosts/worker/database/host-database.js';
 import { Snapshots } from '#dist/hosts/worker/snapshots/snapshots.js';
+import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
 import { MIB } from '#dist/schemas/limits.js';
 import { folderFor } from '../../support/folders.js';
 import { isolate } from '../../support/isolated.js';
@@ -32,7 +32,7 @@ const DESCRIPTION = {
 async function openCache(t) {
   const [disk, elsewhere] = [await SmallDisk.mount(RESERVE_MIB + 40), await folderFor(t)];
   const root = join(disk.folder, 'cache');
-  const journal = new Journal(join(disk.folder, 'journal.sqlite'));
+  const journal = new HostDatabase(join(disk.folder, 'journal.sqlite'));
   const store = await DirectoryStore.open(join(elsewhere, 'store'));
   const snapshots = await Snapshots.open(root, {
     store,

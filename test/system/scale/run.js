@@ -1,7 +1,7 @@
 // 100,000 sleeping VMs beside 100, each on a real bus and a real worker with the model driver.
 import assert from 'node:assert/strict';
 import { readFile } from 'node:fs/promises';
-import { encodeJson } from '#dist/src/bus/storage/messages.js';
+import { encodeJson } from '#dist/src/bus/stored.js';
 import { modelHost, VM_MIB } from '../../support/model-fleet.js';
 import { range } from '../../support/until.js';
 import { World } from '../../support/world.js';

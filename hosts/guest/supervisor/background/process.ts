@@ -1,7 +1,7 @@
-import { after } from '../../../../schemas/values/duration.js';
-import { LIMITS } from '../../../../schemas/limits.js';
 import type { ExecExit, Process } from '../../../../schemas/guest/processes.js';
 import type { ExecSpec } from '../../../../schemas/guest/protocol.js';
+import { LIMITS } from '../../../../schemas/limits.js';
+import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { type Stream, UserProcess } from '../process.js';
 
 /** Writes are joined up to this size, so that many small ones cost little more than their bytes. */
@@ -40,7 +40,7 @@ export class BackgroundProcess {
     // Some servers stop when their input ends.
     if (spec.stdin !== '') this.process.stdin.end(Buffer.from(spec.stdin, 'base64'));
     let timedOut = false;
-    const stopTimer = after(spec.timeoutMs ?? Infinity, () => {
+    const stopTimer = setLongTimeout(spec.timeoutMs ?? Infinity, () => {
       timedOut = true;
       this.process.kill();
     });
@@ -83,7 +83,7 @@ export class BackgroundProcess {
 
   async stop(graceMs: number): Promise<void> {
     this.process.signal('SIGTERM');
-    const stopTimer = after(graceMs, () => this.process.kill());
+    const stopTimer = setLongTimeout(graceMs, () => this.process.kill());
     await this.ended;
     stopTimer();
     // Whatever it left behind.

@@ -1,5 +1,5 @@
 import { CloudEvent } from '../../../../schemas/events/events.js';
-import { excessOf } from '../../../../schemas/parsing/json-bounds.js';
+import { exceededLimit } from '../../../../schemas/parsing/json-bounds.js';
 import { HEADER } from '../../../../schemas/values/headers.js';
 import type { Connection } from '../../connection/connection.js';
 import { nextMessage, streamInfo, toHeaders } from '../../storage/messages.js';
@@ -140,7 +140,7 @@ async function seqWithAbout(
 
 /** Returns undefined for anything else that was published on the events' subjects. */
 export function decodeEvent(text: string): CloudEvent | undefined {
-  if (excessOf(Buffer.from(text), Infinity) !== undefined) return undefined;
+  if (exceededLimit(Buffer.from(text), Infinity) !== undefined) return undefined;
   try {
     return CloudEvent.parse(JSON.parse(text));
   } catch {

@@ -1,5 +1,6 @@
 import { parseStored } from '../../../../schemas/parsing/parse.js';
-import { ForkRecord, type VmData } from '../../../../schemas/records/vm.js';
+import { ForkRecord } from '../../../../schemas/records/fork.js';
+import type { VmData } from '../../../../schemas/records/vm.js';
 import type { Fork } from '../../../../schemas/values/views.js';
 import type { Connection } from '../../connection/connection.js';
 import { append, deleteMessage, eachMessage, nextMessage } from '../../storage/messages.js';

@@ -1,5 +1,5 @@
 import { provenanceOf } from '../../../../schemas/records/provenance.js';
-import { SnapshotRecord } from '../../../../schemas/records/vm.js';
+import { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import { DEFAULT_OPTIONS } from '../../../../schemas/values/options.js';
 import type { Connection } from '../../connection/connection.js';

@@ -1,6 +1,6 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { type TemplateEntry, TemplateRecord } from '../../../../schemas/records/vm.js';
+import { type TemplateEntry, TemplateRecord } from '../../../../schemas/records/template.js';
 import { Template } from '../../../../schemas/values/views.js';
 import type { Connection } from '../../connection/connection.js';
 import { Table } from '../../storage/table.js';

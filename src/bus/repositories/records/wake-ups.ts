@@ -1,7 +1,7 @@
 import { parseStored } from '../../../../schemas/parsing/parse.js';
 import { AlarmRecord, DeletedRecord, ExpiryRecord } from '../../../../schemas/records/agent.js';
 import { positionKey } from '../../../../schemas/records/position.js';
-import type { SnapshotRecord } from '../../../../schemas/records/vm.js';
+import type { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
 import type { Connection } from '../../connection/connection.js';
 import { append } from '../../storage/messages.js';
 import { encodeJson, type Message } from '../../stored.js';

@@ -1,8 +1,8 @@
 import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../../schemas/budgets.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS, MIB } from '../../../../schemas/limits.js';
+import type { ControlEntry } from '../../../../schemas/records/control-entry.js';
 import { orderOf } from '../../../../schemas/records/position.js';
-import type { ControlEntry } from '../../../../schemas/records/vm.js';
 import { type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
 import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';

@@ -3,8 +3,9 @@
 // *held*: the message stays in the inbox's stream, and the letter waits in a stream of its own.
 import { type ErrorBody, hasCode, TorporError } from '../../../../schemas/errors.js';
 import { parseStored } from '../../../../schemas/parsing/parse.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { DeadLetter } from '../../../../schemas/records/dead-letter.js';
 import { type Position, positionKey, positionOf } from '../../../../schemas/records/position.js';
-import { type Cause, DeadLetter } from '../../../../schemas/records/vm.js';
 import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
 import {

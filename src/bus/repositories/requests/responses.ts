@@ -1,6 +1,6 @@
 import { addAbortListener } from 'node:events';
-import type { Cause } from '../../../../schemas/records/vm.js';
-import { after } from '../../../../schemas/values/duration.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import type { Connection } from '../../connection/connection.js';
 import { asDenial } from '../../connection/refusals.js';
@@ -72,7 +72,7 @@ export class Responses {
           () => undefined,
         );
       }, POLL_MS);
-      const cancelTimeout = after(timeoutMs, () => finish());
+      const cancelTimeout = setLongTimeout(timeoutMs, () => finish());
       const response = await finished;
       clearInterval(poll);
       cancelTimeout();

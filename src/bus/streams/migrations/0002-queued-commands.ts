@@ -2,8 +2,9 @@
 // This step works that order out once, and records it in each queued command.
 import { VmCommand } from '../../../../schemas/commands/table.js';
 import { decodeJson, parseStored } from '../../../../schemas/parsing/parse.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
+import { StoredControlEntry } from '../../../../schemas/records/control-entry.js';
 import { isAfter, type Position, START } from '../../../../schemas/records/position.js';
-import { type Cause, StoredControlEntry } from '../../../../schemas/records/vm.js';
 import type { Bus } from '../../bus.js';
 import { append, deleteMessage, eachMessage } from '../../storage/messages.js';
 import { causeOf, encodeJson, type Message } from '../../stored.js';

@@ -1,6 +1,6 @@
 // The steps that bring the records of version 1 up to date. Each leaves alone a record that it has already changed.
+import { emptiedVersion } from '../../../../schemas/records/template.js';
 import { DEFAULT_OPTIONS, type Options } from '../../../../schemas/values/options.js';
-import { emptiedVersion } from '../../../../schemas/records/vm.js';
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { provenanceFromTemplate } from '../../../lifecycle/upgrade/options.js';
 import type { Bus } from '../../bus.js';

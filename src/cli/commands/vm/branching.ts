@@ -1,5 +1,5 @@
 // `torpor vm`: the commands that fork a VM, and that keep or undo the work of a branch.
-import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/table.js';
+import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/vm/exec.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { CommandExitError, loopJudge, type Tree } from '../../../client/index.js';

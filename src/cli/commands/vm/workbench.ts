@@ -1,7 +1,7 @@
 // `torpor vm`: the commands for working inside a VM.
 import { once } from 'node:events';
 import { InvalidArgumentError } from 'commander';
-import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/table.js';
+import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/vm/exec.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { SHELL } from '../../../../schemas/guest/tools.js';
 import { unknownVm } from '../../../bus/repositories/records/vms.js';

@@ -1,16 +1,16 @@
 // The routes that read what the bus keeps about VMs: events, logs, timers, effects and dead letters. None wakes a VM.
 import { z } from 'zod';
+import { CloudEvent } from '../../../../schemas/events/events.js';
+import { DeadLetter } from '../../../../schemas/records/dead-letter.js';
 import { Count, Flag } from '../../../../schemas/requests/rest.js';
 import { Effect, EffectScope } from '../../../../schemas/values/effects.js';
-import { CloudEvent } from '../../../../schemas/events/events.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import { Name } from '../../../../schemas/values/names.js';
-import { DeadLetter } from '../../../../schemas/records/vm.js';
 import { Timer } from '../../../../schemas/values/timers.js';
 import { Letter, LogPiece } from '../../../../schemas/values/views.js';
-import { sendUntrusted } from '../streamed-response.js';
 import { listing, pathVm, route } from '../route.js';
 import { lastEventId, RESUME_HEADER } from '../sse.js';
+import { sendUntrusted } from '../streamed-response.js';
 
 const FOLLOW_QUERY = {
   after: Count.optional().describe('Start after the event that had this id.'),

@@ -4,9 +4,9 @@ import { test } from 'node:test';
 import { BUDGETS } from '#dist/schemas/budgets.js';
 import { LIMITS, MIB } from '#dist/schemas/limits.js';
 import { StreamBudget } from '#dist/src/bus/storage/budget.js';
-import { subjectsUnder } from '#dist/src/bus/streams/definitions.js';
-import { range, until } from '../../../support/until.js';
+import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
 import { startFleet } from '../../../support/model-fleet.js';
+import { range, until } from '../../../support/until.js';
 
 const stateOf = async ({ bus }, stream) => (await bus.jsm.streams.info(`TORPOR_${stream}`)).state;
 const limit = ({ bus }, stream, max_bytes) => bus.jsm.streams.update(`TORPOR_${stream}`, { max_bytes });

@@ -3,11 +3,10 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { SignalRecord } from '#dist/schemas/records/agent.js';
 import { List } from '#dist/src/bus/storage/list.js';
-import { append, nextMessage } from '#dist/src/bus/storage/messages.js';
+import { append, nextMessage, subjectsUnder } from '#dist/src/bus/storage/messages.js';
 import { causeOf, encodeJson } from '#dist/src/bus/stored.js';
-import { subjectsUnder } from '#dist/src/bus/streams/definitions.js';
-import { range, until } from '../../../support/until.js';
 import { modelHost, startFleet } from '../../../support/model-fleet.js';
+import { range, until } from '../../../support/until.js';
 
 test("a command that a stuck host holds delays neither another VM's commands nor its messages", async (t) => {
   const world = await startFleet(t);

@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
 import { heldSecretsOf } from '#dist/schemas/records/provenance.js';
-import { created, originOf, rebased, reconfigured } from '#dist/src/lifecycle/transitions/options.js';
+import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
+import { originOf } from '#dist/src/lifecycle/origin.js';
+import { created, rebased, reconfigured } from '#dist/src/lifecycle/transitions/options.js';
 import { provenanceFromTemplate, upgraded } from '#dist/src/lifecycle/upgrade/options.js';
 
 const template = (options) => ({ ...DEFAULT_OPTIONS, ...options });

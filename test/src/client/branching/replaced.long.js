@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { holders } from '#dist/hosts/snapshots/collection/roots.js';
+import { listRoots } from '#dist/hosts/snapshots/collection/roots.js';
 import { torporIn } from '../../../support/cli.js';
 import { useWorld } from '../../../support/world.js';
 
@@ -55,7 +55,7 @@ test('the state from before an upgrade comes back with its template, command and
   const upgraded = await world.client.update('bot', { ttl: 'never', keepSnapshots: 10 });
   assert.deepEqual([upgraded.kept[0].name, upgraded.kept[0].reason], [replaced, 'upgrade']);
   assert.deepEqual(upgraded.earlier, earlier);
-  for await (const { name, needs, wants } of holders(world.bus))
+  for await (const { name, needs, wants } of listRoots(world.bus))
     if (name === 'bot') assert.ok([...needs, ...wants].includes(upgraded.kept[0].digest));
 
   const back = await world.client.restore('bot', { snapshot: replaced });

@@ -1,4 +1,4 @@
-import { encodeJson } from '#dist/src/bus/storage/messages.js';
+import { encodeJson } from '#dist/src/bus/stored.js';
 
 /** Sleeping VMs that are copies of the record of `model`, each with one event. With `isFork` they are its forks. */
 export async function seed(world, model, names, { isFork = false } = {}) {

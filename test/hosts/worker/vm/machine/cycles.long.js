@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { subjectsUnder } from '#dist/src/bus/streams/definitions.js';
+import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
 import { range, until } from '../../../../support/until.js';
 import { useWorld } from '../../../../support/world.js';
 

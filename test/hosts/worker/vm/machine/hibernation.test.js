@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { STEPS } from '#dist/hosts/worker/steps.js';
-import { subjectsUnder } from '#dist/src/bus/streams/definitions.js';
+import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
 import { range, until } from '../../../../support/until.js';
 import { useWorld } from '../../../../support/world.js';
 

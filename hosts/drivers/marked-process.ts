@@ -1,1 +1,0 @@
-export { DetachedProcess as MarkedProcess } from '../programs/detached-process.js'; // SHIM

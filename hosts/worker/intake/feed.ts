@@ -1,1 +1,0 @@
-export { ReportPoller as Feed } from '../machines/report-poller.js'; // SHIM

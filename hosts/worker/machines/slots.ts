@@ -1,1 +1,0 @@
-export { takeRestoreSlot as takeSlot } from './restore-slots.js'; // SHIM

@@ -1,1 +1,0 @@
-export { Doorbell as Alarm } from './doorbell.js'; // SHIM

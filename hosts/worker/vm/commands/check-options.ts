@@ -1,1 +1,0 @@
-export { assertOptionsFit } from '../../../../src/lifecycle/admission/option-limits.js'; // SHIM

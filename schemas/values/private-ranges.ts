@@ -1,1 +1,0 @@
-export { PRIVATE_RANGES } from './network.js'; // SHIM

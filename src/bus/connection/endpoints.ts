@@ -1,1 +1,0 @@
-export { ServerAddresses as Endpoints } from './server-addresses.js'; // SHIM

@@ -1,1 +1,0 @@
-export { StreamBudget as Share } from './budget.js'; // SHIM

@@ -1,1 +1,0 @@
-export { commandOf } from './flags/parsers.js'; // SHIM

@@ -1,1 +1,0 @@
-export { Budget } from '../http/budget.js'; // SHIM
