@@ -20,6 +20,7 @@ export default typescript.config(
     files: ['src/gateway/console/page/*.ts'],
     languageOptions: { parserOptions: { project: 'src/gateway/console/page/tsconfig.json' } },
   },
+  { files: ['test/types/*.ts'], languageOptions: { parserOptions: { project: 'test/types/tsconfig.json' } } },
   {
     // Tests and scripts have no annotations, so the rules that trip on loosely inferred types do not apply.
     files: ['**/*.js', '**/*.cjs', '**/*.mjs'],

@@ -25,9 +25,9 @@ export interface HostServices {
   readonly snapshots: Snapshots;
   readonly watchdog: Watchdog;
   /** Decides which VMs get this host's memory. */
-  readonly room: MemoryAdmission;
+  readonly memory: MemoryAdmission;
   /** Limits how many machines are restored at once. */
-  readonly restores: Semaphore;
+  readonly restoreSlots: Semaphore;
   /** The version of the default template that this host bakes. */
   readonly defaultVersion: number;
   /** Called at each labelled step, so that tests can crash the worker there. */

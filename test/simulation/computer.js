@@ -89,13 +89,13 @@ export class Computer {
       ensureStreams,
       watchdog,
       log: log(this.hostId),
-      room: new MemoryAdmission(this.memoryMib),
-      restores: new Semaphore(2),
+      memory: new MemoryAdmission(this.memoryMib),
+      restoreSlots: new Semaphore(2),
       onRestore: nothing,
       machines: this.#machines(watchdog),
       snapshots: this.#snapshots(),
       secrets: { assertAllowed: done },
-      networks: { assertEnforceable: nothing, apply: done, keep: nothing },
+      networks: { assertEnforceable: nothing, apply: done, track: nothing },
       step: (label) => this.trap?.(label),
       startBackgroundWork: () => Promise.resolve(done),
     };
@@ -137,7 +137,7 @@ export class Computer {
     return {
       driver: { platform },
       assertCompatible: nothing,
-      assertRoom: done,
+      assertDiskSpace: done,
       explain: (error) => Promise.resolve(toTorporError(error, 'machine_failed')),
       tokens: () => Promise.resolve([...this.machines.keys()]),
       sweep: async (isCurrent, tokens = [...this.machines.keys()]) => {
@@ -169,16 +169,16 @@ export class Computer {
       return fleet.store.get(digest);
     };
     return {
-      rest: nothing,
-      rouse: nothing,
-      restAllBut: done,
+      markSpare: nothing,
+      markInUse: nothing,
+      markSpareExcept: done,
       keepOnly: nothing,
-      distrust: nothing,
+      reverifyTemplate: nothing,
       manifest: () => Promise.resolve(manifest),
       template: done,
       isCached: (digest) => Promise.resolve(this.#cache.has(digest)),
       isStored: async (digest) => (await fromStore(digest)) !== undefined,
-      glance: (_vm, digest) =>
+      fetchUnverified: (_vm, digest) =>
         Promise.resolve(
           this.#cache.has(digest) && {
             snapshot: { state: this.#cache.get(digest), manifest },

@@ -105,15 +105,15 @@ export class SnapshotCache {
   }
 
   /** Like `peek`, but it may answer from memory, so the files may no longer exist. */
-  async recall(digest: string): Promise<LocalSnapshot> {
+  async peekCached(digest: string): Promise<LocalSnapshot> {
     return this.#remember(this.#recent.get(digest) ?? (await this.peek(digest)));
   }
 
   /** Returns the local copy, if any, without waiting for its verification. `isSound` gives the result of that later. */
-  glance(digest: string): Promise<{ snapshot: LocalSnapshot; isSound: Promise<boolean> } | undefined> {
+  getUnverified(digest: string): Promise<{ snapshot: LocalSnapshot; isSound: Promise<boolean> } | undefined> {
     return this.#withLock(digest, async () => {
       if (!(await this.has(digest))) return undefined;
-      const snapshot = await this.recall(digest).catch(() => undefined);
+      const snapshot = await this.peekCached(digest).catch(() => undefined);
       return (
         snapshot && { snapshot, isSound: this.#verifications.get(digest) ?? this.#startVerification(digest) }
       );

@@ -12,17 +12,17 @@ interface Binding {
   /** Use this from now on, in place of the store that was passed in. */
   store: Store;
   /** Set if the store could not be reached. `store` then binds at its first use, and fails until it can. */
-  away: TorporError | undefined;
+  outage: TorporError | undefined;
 }
 
 /** Fails with `conflict` if the store is not this bus's, and with `forbidden` if its key is missing. */
 export async function bindStore(bus: BindingBus, store: Store): Promise<Binding> {
   try {
     await bind(bus, store);
-    return { store, away: undefined };
+    return { store, outage: undefined };
   } catch (error) {
     if (!hasCode(error, 'store_unavailable')) throw error;
-    return { store: bindOnFirstUse(bus, store), away: toTorporError(error) };
+    return { store: bindOnFirstUse(bus, store), outage: toTorporError(error) };
   }
 }
 

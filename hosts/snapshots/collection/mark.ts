@@ -34,8 +34,8 @@ export async function mark(
       await assertMayContinue();
       isEmpty = false;
       if (root.state) states.set(root.name, root.state);
-      for (const digest of root.needs) roots.set(digest, true);
-      for (const digest of root.wants) if (!roots.has(digest)) roots.set(digest, false);
+      for (const digest of root.required) roots.set(digest, true);
+      for (const digest of root.optional) if (!roots.has(digest)) roots.set(digest, false);
     }
     // Each host records its default template, so a bus without one has lost its records.
     if (isEmpty)

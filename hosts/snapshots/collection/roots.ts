@@ -13,9 +13,9 @@ export interface Root {
   /** Set only for a VM. */
   state?: VmState;
   /** The digests of snapshots that must be in the store. */
-  needs: string[];
+  required: string[];
   /** The digests of snapshots that are kept if present, but may be missing or damaged. */
-  wants: string[];
+  optional: string[];
 }
 
 /**
@@ -31,8 +31,8 @@ export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): A
   ): Root => ({
     kind,
     name,
-    needs: deletedBy ? [] : digests,
-    wants: deletedBy && deletedBy.timeUs / 1000 > deletedAfterMs ? digests : [],
+    required: deletedBy ? [] : digests,
+    optional: deletedBy && deletedBy.timeUs / 1000 > deletedAfterMs ? digests : [],
   });
   const read = { vms: 0, snapshots: 0, templates: 0 };
   // A digest can move from a table not yet read into one already read, so a second round reads what has changed.
@@ -55,13 +55,13 @@ export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): A
 
 function vmRoot(name: string, vm: VmData): Root {
   const { state, local, stored, template, nextTemplate = template, earlier = [], kept = [], pasts = [] } = vm;
-  if (state === 'deleted') return { kind: 'vm', name, state, needs: [], wants: [] };
+  if (state === 'deleted') return { kind: 'vm', name, state, required: [], optional: [] };
   return {
     kind: 'vm',
     name,
     state,
-    needs: [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest),
+    required: [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest),
     // A rollback keeps the state that it replaced even if that is damaged, which must not block collection for ever.
-    wants: [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest),
+    optional: [local, ...kept, ...pasts.map((past) => past.template)].map(({ digest }) => digest),
   };
 }

@@ -29,8 +29,8 @@ export async function verifyStore(
   const toCheck = new Set<string>();
   const optional = new Set<string>();
   for await (const root of listRoots(bus)) {
-    for (const digest of root.needs) toCheck.add(digest);
-    for (const digest of root.wants) optional.add(digest);
+    for (const digest of root.required) toCheck.add(digest);
+    for (const digest of root.optional) optional.add(digest);
   }
   for (const digest of optional) {
     const key = manifestKey(digest);
@@ -44,7 +44,7 @@ export async function verifyStore(
   if (checker.faults.size > 0) {
     for await (const root of listRoots(bus)) {
       const { kind, name } = root;
-      const digests = [...root.needs, ...root.wants];
+      const digests = [...root.required, ...root.optional];
       const faults = new Set(digests.flatMap((digest) => checker.faults.get(digest) ?? []));
       if (faults.size > 0) hurt.set(`${kind} ${name}`, { kind, name, faults: [...faults] });
       else hurt.delete(`${kind} ${name}`);

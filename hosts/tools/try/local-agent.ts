@@ -25,7 +25,7 @@ const NOT_SERVING_HINT =
 interface LocalAgentOptions extends Pick<Options, 'env' | 'timeout' | 'maxAttempts'> {
   command: string[];
   secrets: Record<string, string>;
-  tell: (output: AgentOutput) => void;
+  onOutput: (output: AgentOutput) => void;
 }
 
 interface QueuedMessage {
@@ -56,7 +56,7 @@ export class LocalAgent {
       hasOtherWork: () => false,
       // Only a fork or a recovery closes the network, and neither happens here.
       setNetwork: () => undefined,
-      onLog: (text) => options.tell({ kind: 'log', text }),
+      onLog: (text) => options.onOutput({ kind: 'log', text }),
     });
     this.#host = new InMemoryHost(
       this.#core,
@@ -120,7 +120,7 @@ export class LocalAgent {
   }
 
   #emit(output: AgentOutput): void {
-    this.options.tell(output);
+    this.options.onOutput(output);
     this.#changes.emit('change');
   }
 

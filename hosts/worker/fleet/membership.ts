@@ -18,7 +18,7 @@ const DEFAULT_ORDERED_GRACE = '5m';
 
 interface MembershipDeps extends Pick<
   HostServices,
-  'hostId' | 'labels' | 'leaseMs' | 'log' | 'machines' | 'room' | 'watchdog'
+  'hostId' | 'labels' | 'leaseMs' | 'log' | 'machines' | 'memory' | 'watchdog'
 > {
   /** The lease's own connection. */
   bus: Bus;
@@ -144,7 +144,7 @@ export class FleetMembership {
   }
 
   readonly #describe = (): HostDescription => {
-    const { hostId: id, labels, machines, room } = this.deps;
+    const { hostId: id, labels, machines, memory: room } = this.deps;
     const { driver } = machines.driver.platform;
     const vms = this.actors.length;
     return { id, hostname: hostname(), labels, driver, memoryMib: room.totalMib, ...room.spare, vms };

@@ -8,10 +8,10 @@ import type { Services } from '../services.js';
 /** How long memory stays reserved for a VM whose offer was accepted. */
 const RESERVATION_MS = 10_000;
 
-type RefusalDeps = Pick<Services, 'labels' | 'machines' | 'networks' | 'room'>;
+type RefusalDeps = Pick<Services, 'labels' | 'machines' | 'networks' | 'memory'>;
 
 export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' | 'stopping'>): void {
-  const { bus, hostId, room, stopping } = deps;
+  const { bus, hostId, memory: room, stopping } = deps;
   bus.live.offer(hostId).serve(({ when, ...needs }) => {
     const refusal = refusalOf(deps, needs);
     const { freeMib, idleMib } = room.spare;
@@ -29,7 +29,7 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
 
 /** Why this host could not run the VM even with free memory. Undefined if it could. */
 export function refusalOf(
-  { labels, machines, networks, room }: RefusalDeps,
+  { labels, machines, networks, memory: room }: RefusalDeps,
   needs: HostRequirements,
 ): ErrorBody | undefined {
   const refusal = labelOrSizeRefusal({ labels, memoryMib: room.totalMib }, needs);

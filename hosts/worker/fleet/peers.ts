@@ -37,7 +37,7 @@ export class Peers {
   readonly isGone = async (id: string): Promise<boolean> =>
     !this.isServing(id) && isGone((await this.bus.hosts.get(id))?.value);
 
-  async look(): Promise<void> {
+  async refresh(): Promise<void> {
     const peers = new Map<string, Peer>();
     for await (const { value, revision } of this.bus.hosts.entries()) {
       const known = this.#peers.get(value.id);

@@ -22,7 +22,7 @@ export async function watchPeers(deps: TakeoverDeps): Promise<void> {
   const emptied = new Map<string, number>();
   while (!stopping.aborted) {
     try {
-      await peers.look();
+      await peers.refresh();
       await peers.markLost();
       for (const peer of peers.all.filter(({ value }) => isGone(value))) {
         const { id, updatedAt } = peer.value;

@@ -56,7 +56,7 @@ export class Guest {
   }
 
   /** Returns a function that says whether a full disk or an expired lease has stalled the guest since this call. */
-  watchForHoldUps(): () => boolean {
+  watchForStalls(): () => boolean {
     const diskStalls = this.#diskStalls;
     const pausedMs = this.pausedMs();
     return () => diskStalls !== this.#diskStalls || pausedMs !== this.pausedMs();

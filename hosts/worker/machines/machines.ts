@@ -88,7 +88,7 @@ export class Machines {
     );
   }
 
-  assertSpeaks({ digest, protocol }: SnapshotRequirements): void {
+  assertProtocolSupported({ digest, protocol }: SnapshotRequirements): void {
     if (protocol <= PROTOCOL_VERSION) return;
     throw new TorporError(
       'incompatible',
@@ -97,7 +97,7 @@ export class Machines {
   }
 
   assertCompatible(snapshot: SnapshotRequirements): void {
-    this.assertSpeaks(snapshot);
+    this.assertProtocolSupported(snapshot);
     const { platform } = snapshot;
     const refusal = this.#driverOf(platform).refusal(platform);
     if (refusal === undefined) return;
@@ -108,7 +108,7 @@ export class Machines {
   }
 
   /** A capture syncs the guest's disk, and a guest hangs if the host's disk has no space for that. */
-  async assertRoom(): Promise<void> {
+  async assertDiskSpace(): Promise<void> {
     if ((await this.#freeBytes()) < MIN_CAPTURE_BYTES)
       throw diskFull(`a snapshot needs ${MIN_CAPTURE_BYTES / MIB} MiB or more`);
   }

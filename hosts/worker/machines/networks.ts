@@ -55,7 +55,7 @@ export class Networks {
   async apply(vm: string, machine: Machine, network: Network, granted = network): Promise<void> {
     this.assertEnforceable(network);
     const before = this.#policies.get(machine);
-    this.keep(vm, machine, network, granted);
+    this.track(vm, machine, network, granted);
     try {
       await machine.setNetwork(firewallOf({ network, granted }, await this.#readAddresses()));
     } catch (error) {
@@ -65,7 +65,7 @@ export class Networks {
   }
 
   /** Tracks a policy without applying it, as for an adopted machine that has it already. */
-  keep(vm: string, machine: Machine, network: Network, granted = network): void {
+  track(vm: string, machine: Machine, network: Network, granted = network): void {
     if (!this.#policies.has(machine)) void machine.exited.then(() => this.#policies.delete(machine));
     this.#policies.set(machine, { vm, network, granted, isFailing: false });
   }

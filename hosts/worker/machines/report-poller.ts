@@ -37,7 +37,7 @@ export class ReportPoller {
   }
 
   /** Applies a report. Call it once the report's log is stored on the bus. */
-  take({ status, open, requests, log }: Report): void {
+  apply({ status, open, requests, log }: Report): void {
     this.status = status;
     this.#logFrom = log.end;
     for (const request of requests) {

@@ -57,8 +57,9 @@ export class Snapshots {
   /** Reads a snapshot's manifest without downloading its data. */
   async manifest(digest: string): Promise<Manifest> {
     const template = await this.#templates.get(digest)?.catch(() => undefined);
-    return (template ?? (await this.cache.recall(digest).catch(() => fetchManifest(digest, this.deps.store))))
-      .manifest;
+    return (
+      template ?? (await this.cache.peekCached(digest).catch(() => fetchManifest(digest, this.deps.store)))
+    ).manifest;
   }
 
   isCached(digest: string): Promise<boolean> {
@@ -77,11 +78,11 @@ export class Snapshots {
   }
 
   /** Like `fetch`, but reads only the cache, and returns before the copy has been verified. */
-  async glance(vm: string, digest: string, templateDigest: string): Promise<Unverified | undefined> {
+  async fetchUnverified(vm: string, digest: string, templateDigest: string): Promise<Unverified | undefined> {
     if (digest === templateDigest) return undefined;
     const template = await this.template(vm, templateDigest);
     this.deps.database.hold(vm, digest);
-    const found = await this.cache.glance(digest);
+    const found = await this.cache.getUnverified(digest);
     return found && { ...found, template };
   }
 
@@ -109,7 +110,7 @@ export class Snapshots {
     }
     const template = this.#get(digest, this.deps.store);
     this.#templates.set(digest, template);
-    template.catch(() => this.distrust(digest));
+    template.catch(() => this.reverifyTemplate(digest));
     return template;
   }
 
@@ -133,7 +134,7 @@ export class Snapshots {
   }
 
   /** Makes the next use of the template verify it again. */
-  distrust(templateDigest: string): void {
+  reverifyTemplate(templateDigest: string): void {
     this.#templates.delete(templateDigest);
   }
 
@@ -178,18 +179,18 @@ export class Snapshots {
   }
 
   /** Call when this host has released the VM. Its copies stay for as long as the disk has space to spare. */
-  rest(vm: string): void {
+  markSpare(vm: string): void {
     void this.#evictor.markSpare(vm);
   }
 
   /** Call when this host has claimed the VM. Its copies are then never evicted. */
-  rouse(vm: string): void {
+  markInUse(vm: string): void {
     this.#evictor.markInUse(vm);
   }
 
   /** Starts eviction, and marks as spare the VMs that other hosts took meanwhile and any build that crashed. */
-  async restAllBut(owned: string[]): Promise<void> {
-    for (const vm of owned) this.rouse(vm);
+  async markSpareExcept(owned: string[]): Promise<void> {
+    for (const vm of owned) this.markInUse(vm);
     this.#evictor.start();
     const left = this.deps.database
       .holdersInUse()
@@ -220,7 +221,7 @@ export class Snapshots {
     try {
       for (const digest of this.deps.database.heldBy(vm).filter((held) => !kept.includes(held))) {
         this.deps.database.release(vm, digest);
-        if (!this.deps.database.isHeld(digest)) this.distrust(digest);
+        if (!this.deps.database.isHeld(digest)) this.reverifyTemplate(digest);
         const isWanted = (): boolean => this.#isClosed || this.deps.database.isHeld(digest);
         removals.push(this.cache.removeUnless(digest, isWanted).catch(warn));
       }

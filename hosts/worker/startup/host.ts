@@ -121,7 +121,7 @@ async function assemble(
   if (options.ownsBus) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
   await setUpStreams(bus);
   await assertHostIdUnused(bus, hostId);
-  const { store, away } = await bindStore(bus, opened);
+  const { store, outage: away } = await bindStore(bus, opened);
   if (away) log.warn(away.message);
 
   const watchdog = new Watchdog(hostId);
@@ -157,8 +157,8 @@ async function assemble(
     watchdog,
     defaultVersion,
     connect,
-    room: new MemoryAdmission(memoryMib),
-    restores: new Semaphore(maxRestores),
+    memory: new MemoryAdmission(memoryMib),
+    restoreSlots: new Semaphore(maxRestores),
     step: options.onStep ?? (() => undefined),
     onRestore: (cause, timings) => monitor?.metrics.onRestore(cause, timings),
     ensureStreams: setUpStreams,
@@ -187,7 +187,7 @@ async function assemble(
     driverReason: reason,
     startServing,
   });
-  if (monitor) monitor.sources = { bus, memory: deps.room, host: membership };
+  if (monitor) monitor.sources = { bus, memory: deps.memory, host: membership };
   await membership.joined;
   const { driver, accelerator } = machines.driver.platform;
   return { id: hostId, driver, reason, accelerator, port: monitor?.port, stopped: membership.stopped };

@@ -106,8 +106,8 @@ export class ServingPeriod {
     await machines.sweep(isCurrent);
     const inherited = await machines.tokens();
     for (const vm of await bus.owners.vmsOf(hostId)) await bus.owners.dropIfStale(hostId, vm, peers.isGone);
-    await snapshots.restAllBut(await bus.owners.vmsOf(hostId));
-    await peers.look();
+    await snapshots.markSpareExcept(await bus.owners.vmsOf(hostId));
+    await peers.refresh();
 
     const dispatcher = new Dispatcher(services, async (vm, options) => {
       const claimed = await OwnedRecord.claim(services, vm, options);

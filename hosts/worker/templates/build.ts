@@ -71,7 +71,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   const agent = options.command && `${file.name}-${newToken()}`;
   showStep('Booting');
   const boot = { driver, folder: machines.folderOf(newToken()), shape, image, signal };
-  snapshots.rouse(HOLDER);
+  snapshots.markInUse(HOLDER);
   try {
     const { digest } = await snapshots.add(HOLDER, (folder) =>
       makeTemplate(boot, maxMemoryMib, folder, (guest) =>
@@ -88,7 +88,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
     const data = { host: hostId, template: TemplateVersion.parse(template) };
     await publishHostEvent(bus, hostId, { kind: 'template.built', data }, { subject: file.name });
     snapshots.keepOnly(HOLDER, [digest]);
-    snapshots.rest(HOLDER);
+    snapshots.markSpare(HOLDER);
     return template;
   } catch (error) {
     snapshots.keepOnly(HOLDER, []);

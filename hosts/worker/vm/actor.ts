@@ -98,10 +98,10 @@ export class Actor {
     const { bus, snapshots, stopping, exiting } = this.services;
     bus.on('reconnect', this.#rereadLanes);
     for (const signal of [stopping, exiting]) signal.addEventListener('abort', this.#onStop);
-    snapshots.rouse(this.record.name);
+    snapshots.markInUse(this.record.name);
     try {
       const ending = await this.#loop();
-      if (ending !== 'awake' && ending !== 'asleep') snapshots.rest(this.record.name);
+      if (ending !== 'awake' && ending !== 'asleep') snapshots.markSpare(this.record.name);
       return ending;
     } finally {
       this.#isEnding = true;
@@ -167,7 +167,7 @@ export class Actor {
     const queued = { command, message: isParked ? undefined : head, dueAtMs };
     const observed = this.#observe(queued, !isParked && Date.now() >= dueAtMs, Date.now() >= deleteAtMs);
     if (vm && this.#machine.guest)
-      observed.mustEvict = this.services.room.report(this.record.name, idleSinceMs(vm, observed));
+      observed.mustEvict = this.services.memory.report(this.record.name, idleSinceMs(vm, observed));
     const step = nextStep(this.record.value, observed);
     // Only a VM that is about to start keeps the memory that it has been given, or its place in the queue.
     if (!this.#machine.guest && !['command', 'message', 'wake'].includes(step.do))

@@ -45,11 +45,11 @@ async function openCache(t) {
     journal.close();
     await disk.unmount();
   });
-  await snapshots.restAllBut([]);
+  await snapshots.markSpareExcept([]);
 
   /** It has `mib` of memory. With `image`, it is a template whose image is the files in that folder. */
   const add = async (holder, mib, image = undefined) => {
-    snapshots.rouse(holder);
+    snapshots.markInUse(holder);
     const snapshot = await snapshots.add(holder, async (folder) => {
       const own = { devices: holder, memory: Buffer.alloc(mib * MIB, holder), disk: holder };
       for (const [name, data] of Object.entries(own)) await writeFile(join(folder, name), data);
@@ -82,9 +82,9 @@ test('spare copies go, oldest first, as something else fills the disk, and those
   await add('owned', 2);
   for (const vm of range(6).map((number) => `v${number}`)) {
     await add(vm, 2);
-    snapshots.rest(vm);
+    snapshots.markSpare(vm);
   }
-  await snapshots.restAllBut(['owned']);
+  await snapshots.markSpareExcept(['owned']);
   assert.equal(await holders(), 'owned v1 v2 v3 v4 v5 v6');
 
   // The 12 MiB that are spare and the 5 that are free leave room for 8.5.
@@ -97,9 +97,9 @@ test('spare copies go, oldest first, as something else fills the disk, and those
 test('a copy stays if its VM was claimed while the journal could not be written', async (t) => {
   const { disk, journal, snapshots, add, untilHas } = await openCache(t);
   for (const vm of ['claimed', 'spare']) await add(vm, 1);
-  await snapshots.restAllBut([]);
+  await snapshots.markSpareExcept([]);
   t.mock.method(journal, 'markInUse').mock.mockImplementationOnce(() => assert.fail('the disk is full'));
-  snapshots.rouse('claimed');
+  snapshots.markInUse('claimed');
   await disk.fill(1);
   await untilHas('claimed');
 });
@@ -110,7 +110,7 @@ test('a download that finds no room drops the spare copies, and succeeds', async
   snapshots.keepOnly('wanted', []);
   await untilHas('');
   await add('spare', 4);
-  await snapshots.restAllBut([]);
+  await snapshots.markSpareExcept([]);
   await disk.fill(1);
   await verify(await snapshots.template('wanted', digest));
   assert.equal(await holders(), 'wanted');
@@ -124,7 +124,7 @@ test('templates of one image share its files, whether they are built or fetched,
   assert.deepEqual(await inodesOf(second), await inodesOf(first));
   assert.equal(new Set([...(await inodesOf(first)), ...(await inodesOf(other))]).size, 8);
   for (const template of [first, second, other]) assert.ok(await isUnmodified(template));
-  await snapshots.restAllBut([]);
+  await snapshots.markSpareExcept([]);
   assert.equal(Math.round(journal.cachedBytes / MIB), 3 + 2);
 
   snapshots.keepOnly('first', []);

@@ -132,7 +132,7 @@ export class AgentCalls {
     if (polled) {
       await this.#output.log(polled.value.log);
       if (polled.value.status.held !== poller.status.held) activity.worked();
-      poller.take(polled.value);
+      poller.apply(polled.value);
       this.#sleptOn = [];
       this.#poll = undefined;
     }

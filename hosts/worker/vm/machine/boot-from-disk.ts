@@ -27,7 +27,7 @@ async function bootFromDisk(deps: BootDeps, name: string, from: Origin): Promise
   const { machines, snapshots, stopping } = deps;
   const template = await snapshots.template(name, from.template.digest);
   const { shape, guest, parts } = template.manifest;
-  machines.assertSpeaks(requirementsOf(template));
+  machines.assertProtocolSupported(requirementsOf(template));
   const { digest } = await snapshots.add(name, async (folder) => {
     const scratch = join(folder, 'scratch');
     const disk = join(scratch, 'merged');

@@ -148,7 +148,7 @@ export class Capturer {
       if (!guest)
         throw new TorporError('machine_failed', "The VM's machine was lost before it could be captured.");
       await step('capture:starting', name);
-      await machines.assertRoom();
+      await machines.assertDiskSpace();
       // The machine has its own links to the template's files, so a cache that has lost them holds up no capture.
       const template = { digest: vm.template.digest, manifest: await snapshots.manifest(vm.template.digest) };
       if (eviction) {

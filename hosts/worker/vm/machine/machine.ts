@@ -107,7 +107,7 @@ export class VmMachine {
     const guest = await machines.adopt(vm.generation.token);
     if (!guest) return;
     this.#use(guest, secretsOf(this.deps, record.name, vm));
-    networks.keep(record.name, guest.machine, vm.options.network, grantedNetwork(vm));
+    networks.track(record.name, guest.machine, vm.options.network, grantedNetwork(vm));
     activity.worked();
     activity.changed();
     if (vm.state === 'hibernating') await record.commit(keptRunning());

@@ -21,7 +21,7 @@ export type Unplaced =
 export type PlacementDeps = BusWith<'live'> &
   Pick<
     ActorServices,
-    'doorbell' | 'labels' | 'machines' | 'networks' | 'peers' | 'record' | 'room' | 'snapshots'
+    'doorbell' | 'labels' | 'machines' | 'networks' | 'peers' | 'record' | 'memory' | 'snapshots'
   >;
 
 /** Finds room for a VM, in this order: free here, free elsewhere, by eviction here, by eviction elsewhere, or in a queue. */
@@ -34,7 +34,7 @@ export class Placement {
 
   /** Gives undefined if a machine may start here now. Without `digest`, any host's kind of machine will do. */
   async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
-    const { peers, room } = this.deps;
+    const { peers, memory: room } = this.deps;
     const needs = await this.#needsOf(options, digest);
     const refusal = refusalOf(this.deps, needs);
     if (refusal) room.leave(needs.vm);
@@ -42,7 +42,7 @@ export class Placement {
     if (here === 'now') return undefined;
 
     // A host that has only just joined may be able to run the VM.
-    if (refusal && this.#waitingSinceMs === undefined) await peers.look();
+    if (refusal && this.#waitingSinceMs === undefined) await peers.refresh();
     this.#waitingSinceMs ??= performance.now();
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
     const vm = this.deps.record.liveVm;
@@ -73,7 +73,7 @@ export class Placement {
   /** Counts the running machine against the host's memory. */
   occupy({ memoryMib }: Options): void {
     this.#waitingSinceMs = undefined;
-    this.deps.room.occupy(this.deps.record.name, machineMemoryMib(memoryMib), this.deps.doorbell.ring);
+    this.deps.memory.occupy(this.deps.record.name, machineMemoryMib(memoryMib), this.deps.doorbell.ring);
   }
 
   /** Like `secure`, for a VM that is about to continue from `origin`, and may be running now. */
@@ -91,7 +91,7 @@ export class Placement {
 
   /** Checks that a running VM can grow. Idle VMs count as room, as they are evicted if it needs their memory. */
   assertMayGrow(before: Options, after: Options): void {
-    const { freeMib, idleMib } = this.deps.room.spare;
+    const { freeMib, idleMib } = this.deps.memory.spare;
     if (machineMemoryMib(after.memoryMib) - machineMemoryMib(before.memoryMib) <= freeMib + idleMib) return;
     throw new TorporError(
       'no_room',
@@ -100,7 +100,7 @@ export class Placement {
   }
 
   leave(): void {
-    this.deps.room.leave(this.deps.record.name);
+    this.deps.memory.leave(this.deps.record.name);
   }
 
   async #needsOf(options: Options, digest: string | undefined): Promise<HostRequirements> {

@@ -15,7 +15,7 @@ import { machineMemoryMib } from '../../templates/boot.js';
 
 export type StartDeps = Pick<
   Services,
-  'bus' | 'hostId' | 'log' | 'machines' | 'networks' | 'restores' | 'secrets' | 'snapshots' | 'step'
+  'bus' | 'hostId' | 'log' | 'machines' | 'networks' | 'restoreSlots' | 'secrets' | 'snapshots' | 'step'
 >;
 
 interface StartRequest {
@@ -44,7 +44,7 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
   const { local, stored, template } = vm;
   await step('restore:starting', name);
   const watch = new Stopwatch();
-  const cached = await snapshots.glance(name, local.digest, template.digest);
+  const cached = await snapshots.fetchUnverified(name, local.digest, template.digest);
   if (cached) {
     try {
       return await startFrom(deps, request, cached, watch);
@@ -62,7 +62,7 @@ async function startFrom(
   { isSound, ...restorable }: Restorable & { isSound?: Promise<boolean> },
   watch: Stopwatch,
 ): Promise<Started> {
-  const { hostId, machines, networks, restores, snapshots, step } = deps;
+  const { hostId, machines, networks, restoreSlots: restores, snapshots, step } = deps;
   const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
   watch.lap('fetch');
   const secrets = secretsOf(deps, name, vm);
@@ -111,7 +111,7 @@ async function startFrom(
     return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
   } catch (error) {
     await guest?.kill();
-    snapshots.distrust(vm.template.digest);
+    snapshots.reverifyTemplate(vm.template.digest);
     throw error;
   } finally {
     freeSlot();

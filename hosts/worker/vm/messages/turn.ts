@@ -54,5 +54,5 @@ export function beginTurn(
   });
   const outcome = asking.outcomeOf(guest, { key, id: cause.id }, delivered);
   const job = new Job(guest.watch(outcome, durationMs(timeout)), doorbell);
-  return { ...attempt, key, guest, job, wasHeldUp: guest.watchForHoldUps() };
+  return { ...attempt, key, guest, job, wasHeldUp: guest.watchForStalls() };
 }

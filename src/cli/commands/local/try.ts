@@ -55,7 +55,7 @@ const tryCommand = new Command('try')
     const signal = interruption();
     const interrupted = once(signal, 'abort').then(() => undefined);
     const { LocalAgent } = await import('../../../../hosts/tools/try/local-agent.js');
-    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, tell: onOutput });
+    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, onOutput: onOutput });
     try {
       if (process.stdin.isTTY) note(INPUT_HELP);
       const key = await Promise.race([feedInput(agent), interrupted]);

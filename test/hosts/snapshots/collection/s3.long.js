@@ -116,7 +116,7 @@ test('a host starts while the store is away, and binds it when it is back', asyn
   const [location, snapshot] = [`${s3.location}/outage`, await capture(folder, 'before')];
   await upload(snapshot, await openStore({ location }));
   await s3.stop();
-  const { store, away } = await bindStore(bus, await openStore({ location }));
+  const { store, outage: away } = await bindStore(bus, await openStore({ location }));
   assert.equal(away.code, AWAY.code);
   await assert.rejects(assertDownloads(snapshot, store), AWAY);
   await s3.start();

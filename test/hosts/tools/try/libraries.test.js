@@ -11,7 +11,7 @@ import { until } from '../../../support/until.js';
 async function start(t, command, options = {}) {
   const heard = [];
   const settings = { env: {}, secrets: {}, timeout: '1m', maxAttempts: 2, ...options };
-  const agent = await LocalAgent.start({ command, ...settings, tell: (output) => heard.push(output) });
+  const agent = await LocalAgent.start({ command, ...settings, onOutput: (output) => heard.push(output) });
   t.after(() => agent.close());
   const texts = (kind) =>
     heard.filter((each) => each.kind === kind).map(({ data, text }) => text ?? String(data));

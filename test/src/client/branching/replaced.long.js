@@ -55,8 +55,8 @@ test('the state from before an upgrade comes back with its template, command and
   const upgraded = await world.client.update('bot', { ttl: 'never', keepSnapshots: 10 });
   assert.deepEqual([upgraded.kept[0].name, upgraded.kept[0].reason], [replaced, 'upgrade']);
   assert.deepEqual(upgraded.earlier, earlier);
-  for await (const { name, needs, wants } of listRoots(world.bus))
-    if (name === 'bot') assert.ok([...needs, ...wants].includes(upgraded.kept[0].digest));
+  for await (const { name, required, optional } of listRoots(world.bus))
+    if (name === 'bot') assert.ok([...required, ...optional].includes(upgraded.kept[0].digest));
 
   const back = await world.client.restore('bot', { snapshot: replaced });
   assert.deepEqual([back.template.version, back.timeout, back.ttl], [1, '1h', 'never']);
