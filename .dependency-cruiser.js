@@ -17,7 +17,6 @@ const LAYOUT = {
     'hosts/worker',
     'hosts/tools',
     'hosts/snapshots',
-    'hosts/programs',
   ],
   'hosts/programs': [],
   'hosts/guest': [],
@@ -58,6 +57,11 @@ export default {
       'only-the-bus-names-streams-and-subjects',
       { pathNot: inside('src/bus') },
       { path: '^src/bus/(storage/|streams/(definitions|subjects))' },
+    ),
+    rule(
+      'only-transitions-change-a-record',
+      { pathNot: inside('src/lifecycle/transitions') },
+      { path: 'transitions/make-change' },
     ),
     rule(
       'sql-stays-in-two-folders',
