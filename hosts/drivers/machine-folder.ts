@@ -1,19 +1,19 @@
 // The folder that each running machine has on its host: making it, finding the machine again, and removing it.
 import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
 import { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import { parseStored } from '../../schemas/parsing/parse.js';
 import { uplinkMarkOf } from '../network/uplink.js';
 import { DetachedProcess } from '../programs/detached-process.js';
-import { remove } from '../snapshots/extents/files.js';
+import { remove, writeAtomically } from '../snapshots/extents/files.js';
 import { releaseCgroup } from './firecracker/cgroup.js';
 import { markOf, VmmProcess } from './vmm-process.js';
 
 /** What a worker must know to adopt a machine. Each driver extends it, and keeps it in the file `<driver>.json`. */
 export const MachineInfo = z.object({ format: z.literal(1), shape: MachineSize, platform: Platform });
+type MachineInfo = z.infer<typeof MachineInfo>;
 
 /** Makes the folder and calls `start`. If that fails, no process or file is left behind. */
 export async function inNewFolder<T>(folder: string, start: () => Promise<T>): Promise<T> {
@@ -40,12 +40,8 @@ export async function runningDriverOf(folder: string): Promise<string | undefine
 }
 
 /** The file is not synced, because the machine does not survive a power cut either. */
-export function writeMachineInfo(
-  folder: string,
-  name: string,
-  info: z.infer<typeof MachineInfo>,
-): Promise<void> {
-  return writeFileAtomic(join(folder, name), JSON.stringify(info), { fsync: false });
+export function writeMachineInfo(folder: string, name: string, info: MachineInfo): Promise<void> {
+  return writeAtomically(join(folder, name), JSON.stringify(info));
 }
 
 /** Takes over the processes that an earlier worker left. Returns undefined if the info file or the VMM is gone. */

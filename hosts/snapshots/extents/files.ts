@@ -3,6 +3,8 @@ import { randomUUID } from 'node:crypto';
 import { type FileHandle, open, rename, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
+type FileData = Uint8Array | string;
+
 /** Makes an empty sparse file. */
 export function createSparse(file: string, bytes: number): Promise<void> {
   return withHandle(file, 'w', (handle) => handle.truncate(bytes));
@@ -22,19 +24,21 @@ export async function withHandle(
   await use(handle).finally(() => handle.close());
 }
 
-/**
- * After a crash the file is either complete or unchanged, and garbage collection removes a leftover by its suffix.
- * write-file-atomic would not do: it ignores a short write on a full disk, and does not sync the folder.
- */
-export async function writeDurably(file: string, data: Uint8Array | string): Promise<void> {
+/** A reader finds the file complete or unchanged. Garbage collection knows a crash's leftover by its suffix. */
+export async function writeAtomically(file: string, data: FileData, { flush = false } = {}): Promise<void> {
   const partial = `${file}.${randomUUID()}.partial`;
   try {
-    await writeFile(partial, data, { flag: 'wx', mode: 0o600, flush: true });
+    await writeFile(partial, data, { flag: 'wx', mode: 0o600, flush });
     await rename(partial, file);
   } catch (error) {
     await rm(partial, { force: true });
     throw error;
   }
+}
+
+/** An atomic write that also survives a power cut. */
+export async function writeDurably(file: string, data: FileData): Promise<void> {
+  await writeAtomically(file, data, { flush: true });
   await sync(dirname(file));
 }
 
