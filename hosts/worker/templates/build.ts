@@ -66,7 +66,9 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   for (const policy of [setupNetwork, fileOptions.network ?? network]) networks.assertEnforceable(policy);
   const driver = await driverFor(deps, build);
 
-  const { image, settings } = await makeImage(build, shape.diskMib);
+  // This is checked first, because making the image moves the archive away.
+  const hasFiles = existsSync(join(scratch, 'files'));
+  const { image, settings } = await makeImage(build, shape.diskMib, hasFiles);
   const options = mergeOptions({ ...defaults, ...settings }, fileOptions);
   const agent = options.command && `${file.name}-${newToken()}`;
   showStep('Booting');
@@ -75,7 +77,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   try {
     const { digest } = await snapshots.add(HOLDER, (folder) =>
       makeTemplate(boot, maxMemoryMib, folder, (guest) =>
-        prepare(deps, build, guest, { options, agent, setupNetwork }),
+        prepare(deps, build, guest, { options, agent, setupNetwork, hasFiles }),
       ),
     );
     showStep('Storing');
@@ -96,8 +98,6 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   }
 }
 
-const hasFiles = (scratch: string): boolean => existsSync(join(scratch, 'files'));
-
 async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Promise<Driver> {
   if (cpu === undefined) return machines.driver;
   const name = machines.driver.platform.driver === 'qemu' ? 'qemu' : 'firecracker';
@@ -107,9 +107,10 @@ async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Pro
 async function makeImage(
   { file: { base = {} }, scratch, showStep, signal }: Build,
   diskMib: number,
+  hasFiles: boolean,
 ): Promise<{ image: Image; settings?: ImageSettings }> {
   const image = { ...(await ensureImage(showStep, signal)), disk: join(scratch, 'disk') };
-  const files = hasFiles(scratch) ? { [FILES]: join(scratch, 'files') } : undefined;
+  const files = hasFiles ? { [FILES]: join(scratch, 'files') } : undefined;
   const filesMib = files ? Math.ceil((await stat(files[FILES])).size / MIB) : 0;
   if (2 * filesMib + 32 > diskMib)
     throw new TorporError(
@@ -136,14 +137,15 @@ interface Preparation {
   options: Options;
   agent: string | undefined;
   setupNetwork: Network;
+  hasFiles: boolean;
 }
 
 /** Copies the files, runs the setup script, warms the guest up, and starts the agent. */
 async function prepare(
   { networks }: BuildDeps,
-  { file, scratch, showStep, showOutput }: Build,
+  { file, showStep, showOutput }: Build,
   guest: Guest,
-  { options, agent, setupNetwork }: Preparation,
+  { options, agent, setupNetwork, hasFiles }: Preparation,
 ): Promise<void> {
   const { command, env, cwd, memoryMib } = options;
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
@@ -162,7 +164,7 @@ async function prepare(
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });
-  if (hasFiles(scratch)) {
+  if (hasFiles) {
     showStep('Copying the files');
     await runIn(guest, shell('Copying the files', UNPACK));
   }
