@@ -1,6 +1,8 @@
 // The entry to everything on NATS. Code outside src/bus/ names no stream or subject, and uses these fields instead.
-import { TimersRecord } from '../../schemas/records/agent.js';
+import { FullInbox, TimersRecord } from '../../schemas/records/agent.js';
 import { HostRecord } from '../../schemas/records/hosts.js';
+import { TemplateRecord } from '../../schemas/records/template.js';
+import { VmRecord } from '../../schemas/records/vm.js';
 import { Connection } from './connection/connection.js';
 import { type BusOptions, openClients } from './connection/open.js';
 import { LiveEndpoints } from './live.js';
@@ -27,46 +29,54 @@ import { DeadLetters } from './repositories/requests/dead-letters.js';
 import { Inbox } from './repositories/requests/inbox.js';
 import { MessageParts } from './repositories/requests/parts.js';
 import { Replies, Responses } from './repositories/requests/responses.js';
+import { streamsOf } from './storage/stream.js';
 import { Table } from './storage/table.js';
 import { TABLE } from './streams/definitions.js';
+import { PREFIX } from './streams/subjects.js';
 
 export type { BusOptions };
 
 /** A connection with one repository for each stored thing. Declare only those you use: `Pick<Bus, 'vms' | 'events'>`. */
 export class Bus extends Connection {
+  readonly #streams = streamsOf(this);
+
   // The fleet's records, their indexes, and work that is due later.
-  readonly wakeUps = new WakeUps(this);
-  readonly vms = new Vms(this);
-  readonly snapshots = new Snapshots(this, this.wakeUps);
-  readonly templates = new Templates(this);
+  readonly wakeUps = new WakeUps(this.#streams.alarms);
+  readonly vms = new Vms(this, TABLE.vms, VmRecord);
+  readonly snapshots = new Snapshots(this, this.#streams, this.wakeUps);
+  readonly templates = new Templates(this, TABLE.templates, TemplateRecord);
   readonly hosts = new Table(this, TABLE.hosts, HostRecord);
-  readonly owners = new Owners(this, this.vms);
-  readonly forks = new Forks(this, this.vms);
+  readonly owners = new Owners(this.#streams.owners, this.vms);
+  readonly forks = new Forks(this.#streams.forks, this.vms);
   readonly store = storeRecords(this);
 
   // Messages and commands on their way to a VM, and their responses.
-  readonly backlog = new Backlog(this);
-  readonly deadLetters = new DeadLetters(this);
-  readonly parts = new MessageParts(this, this.deadLetters);
-  readonly inbox = new Inbox(this, this);
-  readonly commands = new Commands(this);
-  readonly control = new ControlLanes(this);
-  readonly results = new Responses(this, 'result');
-  readonly replies = new Replies(this);
+  readonly backlog = new Backlog(this.#streams, new Table(this, TABLE.full, FullInbox));
+  readonly deadLetters = new DeadLetters(this.#streams);
+  readonly parts = new MessageParts(this.#streams.parts, this.#streams.inbox, this.deadLetters);
+  readonly inbox = new Inbox(this.#streams.inbox, this);
+  readonly commands = new Commands(this.#streams.inbox);
+  readonly control = new ControlLanes(this.#streams.control, PREFIX.control);
+  readonly results = new Responses({
+    kind: 'result',
+    responses: this.#streams.results,
+    ids: this.#streams.ids,
+  });
+  readonly replies = new Replies({ kind: 'reply', responses: this.#streams.replies, ids: this.#streams.ids });
 
   // What an agent stores or publishes.
   readonly timers = new Table(this, TABLE.timers, TimersRecord);
-  readonly signals = new Signals(this);
-  readonly effects = new Effects(this);
-  readonly logs = new Logs(this);
-  readonly chunks = new Chunks(this);
-  readonly outbox = new Outbox(this);
+  readonly signals = new Signals(this.#streams.signals);
+  readonly effects = new Effects(this.#streams.effects);
+  readonly logs = new Logs(this.#streams.logs);
+  readonly chunks = new Chunks(this.#streams.chunks);
+  readonly outbox = new Outbox(this.#streams.outbox);
 
   // What users and gateways read or store.
-  readonly events = new Events(this);
-  readonly subscriptions = new Subscriptions(this);
-  readonly outboundLetters = new OutboundLetters(this);
-  readonly webhookBodies = new WebhookBodies(this);
+  readonly events = new Events(this.#streams.events);
+  readonly subscriptions = new Subscriptions(this.#streams);
+  readonly outboundLetters = new OutboundLetters(this.#streams.gateway);
+  readonly webhookBodies = new WebhookBodies(this.#streams.gateway);
 
   /** Requests that a running process answers, and that no stream stores. */
   readonly live = new LiveEndpoints(this);

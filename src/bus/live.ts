@@ -26,15 +26,23 @@ const Nudge = z.object({ vm: Name });
 const Nudged = z.object({ ok: z.literal(true), attended: z.boolean() });
 const AnyObject: z.ZodType<object> = z.object({});
 
-type EndpointOf<Request, Response> = Endpoint<z.output<Request>, z.output<Response>>;
-
 export class LiveEndpoints {
-  constructor(private readonly bus: Connection) {}
-
   /** Tells a host that one of its VMs has work waiting. */
-  nudge(host: string): EndpointOf<typeof Nudge, typeof Nudged> {
-    return new Endpoint(this.bus, subjects.nudge(host), Nudge, Nudged);
-  }
+  readonly nudge = this.#endpoints(subjects.nudge, Nudge, Nudged);
+  /** Asks a host whether it can take a VM. */
+  readonly offer = this.#endpoints(subjects.offer, Offer, OfferAnswer);
+  /** Orders a host to drain, or to serve again. */
+  readonly host = this.#endpoints(subjects.liveHost, HostOrder, AnyObject);
+  /** Carries the input and output of a running exec. */
+  readonly exec = this.#endpoints(subjects.liveExec, LiveRequest, LiveResponse);
+  /** Opens a template build on any one host. */
+  readonly openBuild = this.#endpoints(() => BUILD_SUBJECT, BuildOpen, BuildOpened);
+  /** Carries the uploads and progress of an open build. */
+  readonly build = this.#endpoints(subjects.liveBuild, BuildRequest, BuildResponse);
+  /** Asks a gateway that has this outbound target to resend a dead letter. */
+  readonly outbound = this.#endpoints(subjects.liveOutbound, ResendRequest, AnyObject);
+
+  constructor(private readonly bus: Connection) {}
 
   /** Whether a worker answers under this host id. The probe names no VM, so a worker that hears it refuses it. */
   hasWorker(host: string, timeoutMs: number): Promise<boolean> {
@@ -44,44 +52,21 @@ export class LiveEndpoints {
     );
   }
 
-  /** Asks a host whether it can take a VM. */
-  offer(host: string): EndpointOf<typeof Offer, typeof OfferAnswer> {
-    return new Endpoint(this.bus, subjects.offer(host), Offer, OfferAnswer);
-  }
-
-  /** Orders a host to drain, or to serve again. */
-  host(host: string): EndpointOf<typeof HostOrder, typeof AnyObject> {
-    return new Endpoint(this.bus, subjects.liveHost(host), HostOrder, AnyObject);
-  }
-
-  /** Carries the input and output of a running exec. */
-  exec(vm: string, id: string): EndpointOf<typeof LiveRequest, typeof LiveResponse> {
-    return new Endpoint(this.bus, subjects.liveExec(vm, id), LiveRequest, LiveResponse);
-  }
-
-  /** Opens a template build on any one host. */
-  openBuild(): EndpointOf<typeof BuildOpen, typeof BuildOpened> {
-    return new Endpoint(this.bus, BUILD_SUBJECT, BuildOpen, BuildOpened);
-  }
-
-  /** Carries the uploads and progress of an open build. */
-  build(id: string): EndpointOf<typeof BuildRequest, typeof BuildResponse> {
-    return new Endpoint(this.bus, subjects.liveBuild(id), BuildRequest, BuildResponse);
-  }
-
-  /** Asks a gateway that has this outbound target to resend a dead letter. */
-  outbound(target: string): EndpointOf<typeof ResendRequest, typeof AnyObject> {
-    return new Endpoint(this.bus, subjects.liveOutbound(target), ResendRequest, AnyObject);
-  }
-
   /** Asks any one host for status. See status.ts for the answers. */
   status<S extends StatusSubject>(subject: S): Endpoint<StatusRequest<S>, StatusResponse<S>> {
     const { request, response }: { request: z.ZodType; response: z.ZodType } = STATUS[subject];
-    return new Endpoint(
-      this.bus,
-      subject,
-      request as z.ZodType<StatusRequest<S>>,
-      response as z.ZodType<StatusResponse<S>>,
-    );
+    return new Endpoint(this.bus, subject, request, response) as Endpoint<
+      StatusRequest<S>,
+      StatusResponse<S>
+    >;
+  }
+
+  /** Returns the function that gives the endpoint for one host, exec, build or target. */
+  #endpoints<Names extends string[], Request, Response>(
+    subject: (...names: Names) => string,
+    request: z.ZodType<Request>,
+    response: z.ZodType<Response>,
+  ): (...names: Names) => Endpoint<Request, Response> {
+    return (...names) => new Endpoint(this.bus, subject(...names), request, response);
   }
 }

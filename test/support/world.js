@@ -6,7 +6,7 @@ import { after, afterEach, before } from 'node:test';
 import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { eachMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { submit } from '#dist/src/bus/storage/submit.js';
 import { checkEvents } from './check-events.js';
 import { machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
@@ -111,7 +111,7 @@ export class World {
   /** Waits for a stored reply or result. Every one of the test agent's is JSON. */
   async outcome(subject) {
     const stream = subject.startsWith('result.') ? 'TORPOR_RESULTS' : 'TORPOR_REPLIES';
-    const { data } = await until(`${subject} is stored`, () => lastMessage(this.bus, stream, subject));
+    const { data } = await until(`${subject} is stored`, () => new Stream(this.bus, stream).last(subject));
     return JSON.parse(Buffer.from(data).toString());
   }
 
@@ -119,7 +119,7 @@ export class World {
   outbox(vm, count = 0) {
     return until(`${vm} has published ${count}`, async () => {
       const said = [];
-      for await (const { data } of eachMessage(this.bus, 'TORPOR_OUTBOX', `vm.outbox.${vm}`))
+      for await (const { data } of new Stream(this.bus, 'TORPOR_OUTBOX').each(`vm.outbox.${vm}`))
         said.push(JSON.parse(Buffer.from(data).toString()));
       return said.length >= count && said;
     });

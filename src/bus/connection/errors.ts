@@ -1,10 +1,9 @@
 // Tells the errors of JetStream and of its client apart.
 import { JetStreamApiError } from '@nats-io/jetstream';
-import { errors } from '@nats-io/transport-node';
 import { isDiskFull } from './full-disk.js';
 
 /** JetStream's numbers for the errors that we tell apart. */
-export const JETSTREAM_ERROR = {
+const JETSTREAM_ERROR = {
   noPeers: 10005,
   consumerNameInUse: 10013,
   consumerNotFound: 10014,
@@ -27,18 +26,20 @@ export const JETSTREAM_ERROR = {
   tooManyRequests: 10167,
 } as const;
 
-export function isJetStreamError(
-  error: unknown,
-  ...names: (keyof typeof JETSTREAM_ERROR)[]
-): error is JetStreamApiError {
+type ErrorName = keyof typeof JETSTREAM_ERROR;
+
+export function isJetStreamError(error: unknown, ...names: ErrorName[]): error is JetStreamApiError {
   return error instanceof JetStreamApiError && names.some((name) => JETSTREAM_ERROR[name] === error.code);
+}
+
+/** Returns a `catch` handler that ignores these errors and throws any other. */
+export function ignoring(...names: ErrorName[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!isJetStreamError(error, ...names)) throw error;
+  };
 }
 
 /** The stream is at one of its limits. A full disk has the same code, and is left to `Connection.call`. */
 export function isStreamFull(error: unknown): error is JetStreamApiError {
   return isJetStreamError(error, 'storeFailed') && !isDiskFull(error);
-}
-
-export function isNoResponders(error: unknown): boolean {
-  return error instanceof errors.RequestError && error.isNoResponders();
 }

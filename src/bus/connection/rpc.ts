@@ -9,7 +9,6 @@ import { decodeJson, parse, parseJson } from '../../../schemas/parsing/parse.js'
 import { encodeJson } from '../stored.js';
 import { CONFIGS } from '../streams/definitions.js';
 import type { Connection } from './connection.js';
-import { isNoResponders } from './errors.js';
 import { asDenial } from './refusals.js';
 
 const TIMEOUT_MS = 10_000;
@@ -37,7 +36,8 @@ export class Endpoint<Request, Response> {
     const response = await bus.nc
       .request(subject, encodeJson(body), { timeout: timeoutMs })
       .catch((error: unknown) => {
-        if (isNoResponders(error)) throw new TorporError('no_host', `No host answers on ${subject}.`);
+        if (error instanceof errors.RequestError && error.isNoResponders())
+          throw new TorporError('no_host', `No host answers on ${subject}.`);
         if (error instanceof errors.TimeoutError)
           throw new TorporError('timeout', `No answer came on ${subject} in ${timeoutMs} ms.`);
         throw asDenial(error) ?? toTorporError(error, 'bus_unavailable');

@@ -5,7 +5,7 @@ import { type HeaderList, headerValue } from '../../../schemas/values/headers.js
 import type { Connection } from '../connection/connection.js';
 import type { Message } from '../stored.js';
 import { STREAM } from '../streams/definitions.js';
-import { append, deleteMessage, eachMessage, lastMessage, nextMessage } from './messages.js';
+import { Stream } from './stream.js';
 import { UnreadMessages } from './unread.js';
 
 const TALLY_HEADER = 'Torpor-Tally';
@@ -24,27 +24,29 @@ const SUBSCRIBED: Kind[] = ['replies', 'outbox'];
 
 /** The total is cached between calls, so only the VM's owner may keep an instance. Others make one for each use. */
 export class StreamBudget {
+  readonly #stream: Stream;
   readonly #unread: UnreadMessages | undefined;
   #tally: Tally | undefined;
 
   constructor(
-    private readonly bus: Connection,
+    bus: Connection,
     private readonly kind: Kind,
     private readonly filter: string,
   ) {
-    this.#unread = SUBSCRIBED.includes(kind) ? new UnreadMessages(bus, STREAM[kind]) : undefined;
+    this.#stream = new Stream(bus, STREAM[kind]);
+    this.#unread = SUBSCRIBED.includes(kind) ? new UnreadMessages(this.#stream) : undefined;
   }
 
   /** Reads the total afresh from the newest message, and returns that message. */
   async newest(): Promise<Message | undefined> {
-    const newest = await lastMessage(this.bus, STREAM[this.kind], this.filter);
+    const newest = await this.#stream.last(this.filter);
     this.#tally = tallyOf(newest);
     return newest;
   }
 
   /** Reads the total ahead of its use, unless it is known. */
   async load(): Promise<Tally> {
-    return (this.#tally ??= tallyOf(await lastMessage(this.bus, STREAM[this.kind], this.filter)));
+    return (this.#tally ??= tallyOf(await this.#stream.last(this.filter)));
   }
 
   /** Whether `bytes` more fit. Messages that were removed out of order still count, until `recount`. */
@@ -58,7 +60,7 @@ export class StreamBudget {
   async recount(): Promise<void> {
     const tally = await this.load();
     let used = 0;
-    for await (const message of eachMessage(this.bus, STREAM[this.kind], this.filter)) {
+    for await (const message of this.#stream.each(this.filter)) {
       const { start, end } = tallyOf(message);
       used += end - start;
     }
@@ -72,7 +74,7 @@ export class StreamBudget {
       const oldest = await this.#oldest(tally);
       if (!oldest || this.#fits(tally, bytes)) break;
       if (await this.#unread?.has(oldest)) return false;
-      await deleteMessage(this.bus, STREAM[this.kind], oldest.position.seq);
+      await this.#stream.delete(oldest.position.seq);
       tally.floor = Math.max(tally.floor, tallyOf(oldest).end);
     }
     return true;
@@ -91,7 +93,7 @@ export class StreamBudget {
   /** Stores a message, and removes the oldest ones if the budget needs that. */
   async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
     await this.makeRoom(data.length);
-    await this.charge(data.length, (tally) => append(this.bus, subject, data, [...headers, ...tally], id));
+    await this.charge(data.length, (tally) => this.#stream.append(subject, data, [...headers, ...tally], id));
   }
 
   #fits({ floor, end }: Tally, bytes: number): boolean {
@@ -100,7 +102,7 @@ export class StreamBudget {
 
   /** Reads the VM's oldest message, and raises the floor to its start. */
   async #oldest(tally: Tally): Promise<Message | undefined> {
-    const oldest = await nextMessage(this.bus, STREAM[this.kind], this.filter, 0);
+    const oldest = await this.#stream.next(this.filter);
     tally.floor = oldest ? Math.max(tally.floor, tallyOf(oldest).start) : tally.end;
     return oldest;
   }

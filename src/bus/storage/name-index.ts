@@ -1,6 +1,4 @@
-import type { Connection } from '../connection/connection.js';
-import type { TableLocation } from '../streams/definitions.js';
-import { eachMessage, streamInfo, subjectsUnder } from './messages.js';
+import type { Stream } from './stream.js';
 
 /** The list is forgotten when no page has been asked for in this long. */
 const KEPT_MS = 30_000;
@@ -22,8 +20,8 @@ export class NameIndex {
   #expiry: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly bus: Connection,
-    private readonly location: TableLocation,
+    private readonly stream: Stream,
+    private readonly prefix: string,
   ) {}
 
   async namesAfter(after: string, count: number): Promise<string[]> {
@@ -38,13 +36,13 @@ export class NameIndex {
   }
 
   async #update(earlier: Listing | undefined): Promise<Listing> {
-    const { stream, prefix } = this.location;
-    const seq = (await streamInfo(this.bus, stream)).state.last_seq;
+    const { stream, prefix } = this;
+    const seq = (await stream.info()).state.last_seq;
     if (!earlier || seq < earlier.seq || (seq - earlier.seq) * NAMES_PER_WRITE > earlier.names.length)
-      return { names: (await subjectsUnder(this.bus, stream, prefix)).sort(), seq };
+      return { names: (await stream.subjectsUnder(prefix)).sort(), seq };
     const { names } = earlier;
     let reads = 0;
-    for await (const { subject } of eachMessage(this.bus, stream, `${prefix}*`, earlier.seq + 1)) {
+    for await (const { subject } of stream.each(`${prefix}*`, earlier.seq + 1)) {
       // If writes arrive faster than they are read, list anew.
       if (++reads * NAMES_PER_WRITE > 2 * names.length) return this.#update(undefined);
       const name = subject.slice(prefix.length);

@@ -6,7 +6,7 @@ import { LIMITS } from '../../../schemas/limits.js';
 import type { HeaderList } from '../../../schemas/values/headers.js';
 import type { Connection } from '../connection/connection.js';
 import { isJetStreamError, isStreamFull } from '../connection/errors.js';
-import { toHeaders } from './messages.js';
+import { toHeaders } from './stream.js';
 
 /** Returns once the bus has stored the request. */
 export async function submit(
@@ -22,10 +22,8 @@ export async function submit(
     bus.js.publish(subject, data, options).catch((error: unknown) => {
       // This is checked inside `bus.call`, which on a host would otherwise wait for room.
       if (!isStreamFull(error)) throw error;
-      throw new TorporError(
-        'queue_full',
-        `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`,
-      );
+      const message = `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`;
+      throw new TorporError('queue_full', message);
     });
   await bus.call(publish, signal).catch((error: unknown) => {
     const isRefusedByClient = error instanceof errors.InvalidArgumentError && data.length > 0;

@@ -4,8 +4,8 @@ import { Name } from '../../../schemas/values/names.js';
 import type { Connection } from '../connection/connection.js';
 import { encodeJson, type Revised } from '../stored.js';
 import type { TableLocation } from '../streams/definitions.js';
-import { deleteMessage, eachMessage, lastMessage, publishAfter, subjectsUnder } from './messages.js';
 import { NameIndex } from './name-index.js';
+import { Stream } from './stream.js';
 
 export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
 
@@ -17,16 +17,21 @@ export interface SingleRecord<T> {
 
 /** Named records, one on each subject, that change only by compare-and-set. */
 export class Table<T> {
+  readonly #stream: Stream;
+  readonly #prefix: string;
   #nameIndex: NameIndex | undefined;
 
   constructor(
-    protected readonly bus: Connection,
-    private readonly location: TableLocation,
+    bus: Connection,
+    { stream, prefix }: TableLocation,
     private readonly schema: StoredSchema<T>,
-  ) {}
+  ) {
+    this.#stream = new Stream(bus, stream);
+    this.#prefix = prefix;
+  }
 
   async get(name: string): Promise<Revised<T> | undefined> {
-    const message = await lastMessage(this.bus, this.location.stream, this.#subject(name));
+    const message = await this.#stream.last(this.#subject(name));
     if (!message) return undefined;
     const value = parseStored(this.schema, message.data, `record of ${name}`);
     return { value, revision: message.position.seq };
@@ -34,42 +39,41 @@ export class Table<T> {
 
   /** Returns the new revision, or undefined if someone else wrote since `revision`, which is 0 for a new name. */
   async put(name: string, value: T, revision: number): Promise<number | undefined> {
-    const { stream } = this.location;
     const subject = this.#subject(name);
     const data = encodeJson(value);
-    const whenFull = stream.startsWith('KV_') ? 'wait' : 'refuse';
-    const written = await publishAfter(this.bus, subject, data, [], revision, whenFull);
+    const whenFull = this.#stream.name.startsWith('KV_') ? 'wait' : 'refuse';
+    const written = await this.#stream.publishAfter(subject, data, [], revision, whenFull);
     if (written !== undefined) return written;
     // The other writer may be our own first try, which timed out and still landed.
-    const current = await lastMessage(this.bus, stream, subject);
+    const current = await this.#stream.last(subject);
     return current && Buffer.compare(current.data, data) === 0 ? current.position.seq : undefined;
   }
 
   /** The records, in the order of their latest change. */
   async *entries(afterRevision = 0): AsyncGenerator<Revised<T>> {
-    const { stream, prefix } = this.location;
-    for await (const { data, position } of eachMessage(this.bus, stream, `${prefix}*`, afterRevision + 1))
+    for await (const { data, position } of this.#stream.each(`${this.#prefix}*`, afterRevision + 1))
       yield { value: parseStored(this.schema, data, 'record'), revision: position.seq };
   }
 
   /** Removes the record that has this revision. Does nothing if the record has changed since. */
   remove(revision: number): Promise<void> {
-    return deleteMessage(this.bus, this.location.stream, revision);
+    return this.#stream.delete(revision);
   }
 
   /** Like `remove`, for a table in a KV bucket, which refuses to delete a single message. */
   async purge(name: string, revision: number): Promise<void> {
     const request = { filter: this.#subject(name), seq: revision + 1 };
-    await this.bus.call(() => this.bus.jsm.streams.purge(this.location.stream, request));
+    const { bus } = this.#stream;
+    await bus.call(() => bus.jsm.streams.purge(this.#stream.name, request));
   }
 
   async names(): Promise<string[]> {
-    return (await subjectsUnder(this.bus, this.location.stream, this.location.prefix)).sort();
+    return (await this.#stream.subjectsUnder(this.#prefix)).sort();
   }
 
   /** Up to `count` names, in order. One whose record was removed may be among them. */
   namesAfter(after: string, count: number): Promise<string[]> {
-    return (this.#nameIndex ??= new NameIndex(this.bus, this.location)).namesAfter(after, count);
+    return (this.#nameIndex ??= new NameIndex(this.#stream, this.#prefix)).namesAfter(after, count);
   }
 
   record(name: string): SingleRecord<T> {
@@ -77,6 +81,6 @@ export class Table<T> {
   }
 
   #subject(name: string): string {
-    return this.location.prefix + parse(Name, name, 'name');
+    return this.#prefix + parse(Name, name, 'name');
   }
 }

@@ -1,6 +1,6 @@
 import type { ConsumerInfo } from '@nats-io/jetstream';
-import type { Connection } from '../connection/connection.js';
 import type { Message } from '../stored.js';
+import type { Stream } from './stream.js';
 
 /** The consumers' state is cached for this long, so that a run of removals asks only once. */
 const FRESH_MS = 250;
@@ -16,10 +16,7 @@ interface Subscribers {
 export class UnreadMessages {
   #known: Subscribers | undefined;
 
-  constructor(
-    private readonly bus: Connection,
-    private readonly stream: string,
-  ) {}
+  constructor(private readonly stream: Stream) {}
 
   async has({ subject, position: { seq } }: Message): Promise<boolean> {
     let known = this.#known;
@@ -33,11 +30,11 @@ export class UnreadMessages {
   }
 
   #listSubscribers(): Promise<Subscribers> {
-    const { jsm } = this.bus;
-    return this.bus.call(async () => {
-      const { last_seq: coversSeq, consumer_count } = (await jsm.streams.info(this.stream)).state;
+    const { bus, name } = this.stream;
+    return bus.call(async () => {
+      const { last_seq: coversSeq, consumer_count } = (await bus.jsm.streams.info(name)).state;
       const behind: ConsumerInfo[] = [];
-      for await (const consumer of consumer_count > 0 ? jsm.consumers.list(this.stream) : [])
+      for await (const consumer of consumer_count > 0 ? bus.jsm.consumers.list(name) : [])
         if (consumer.config.durable_name && consumer.num_pending + consumer.num_ack_pending > 0)
           behind.push(consumer);
       return { behind, atMs: performance.now(), coversSeq };

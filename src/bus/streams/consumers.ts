@@ -4,8 +4,8 @@ import { AckPolicy, type ConsumerConfig, DeliverPolicy, type JsMsg } from '@nats
 import { nanos } from '@nats-io/transport-node';
 import { messageOf } from '../../../schemas/errors.js';
 import type { Connection } from '../connection/connection.js';
-import { isJetStreamError, type JETSTREAM_ERROR } from '../connection/errors.js';
-import { fromDelivery } from '../storage/messages.js';
+import { ignoring } from '../connection/errors.js';
+import { fromDelivery } from '../storage/stream.js';
 import type { Message } from '../stored.js';
 import { STREAM } from './definitions.js';
 
@@ -28,7 +28,10 @@ const CONSUMERS = {
 
 export type ConsumerName = keyof typeof CONSUMERS;
 
-/** Creates the missing consumers. Returns the streams that have lost messages which a consumer had been given. */
+/**
+ * Creates the missing consumers, and ignores the errors that come when another host was first. Returns the streams
+ * that have lost messages which a consumer had been given.
+ */
 export async function ensureConsumers(bus: Connection): Promise<string[]> {
   const shortened: string[] = [];
   for (const { stream, name, config } of Object.values(CONSUMERS)) {
@@ -59,13 +62,6 @@ export async function ensureConsumers(bus: Connection): Promise<string[]> {
 /** The warning for a stream that has lost messages which it had stored. */
 export function lostTailWarning(stream: string = STREAM.inbox): string {
   return `The bus has lost the last messages of ${stream}. Requests that it had acknowledged may be gone.`;
-}
-
-/** Returns a handler that ignores these errors, which come when another host has done the same thing first. */
-function ignoring(...names: (keyof typeof JETSTREAM_ERROR)[]): (error: unknown) => void {
-  return (error) => {
-    if (!isJetStreamError(error, ...names)) throw error;
-  };
 }
 
 interface ConsumeOptions {

@@ -1,17 +1,18 @@
 import type { Connection } from '../connection/connection.js';
-import { streamInfo } from '../storage/messages.js';
-import { STREAM } from './definitions.js';
+import { streamsOf } from '../storage/stream.js';
 import { subjects } from './subjects.js';
 
 /** How many messages each queue holds. The inbox's count includes answered ones that no stored snapshot covers. */
 export async function readDepths(bus: Connection): Promise<Record<string, number>> {
-  const count = async (stream: string): Promise<number> => (await streamInfo(bus, stream)).state.messages;
+  const streams = streamsOf(bus);
+  const count = async (key: keyof typeof streams): Promise<number> =>
+    (await streams[key].info()).state.messages;
   const [{ state }, urgent, control, dead, held] = await Promise.all([
-    streamInfo(bus, STREAM.inbox, subjects.commands),
-    count(STREAM.commands),
-    count(STREAM.control),
-    count(STREAM.dead),
-    count(STREAM.held),
+    streams.inbox.info(subjects.commands),
+    count('commands'),
+    count('control'),
+    count('dead'),
+    count('held'),
   ]);
   const commands = Object.values(state.subjects ?? {}).reduce((sum, each) => sum + each, 0);
   return {

@@ -7,7 +7,7 @@ import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { parseAddress } from '#dist/src/bus/connection/address.js';
-import { deleteMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { submit } from '#dist/src/bus/storage/submit.js';
 import { causeOf } from '#dist/src/bus/stored.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
@@ -91,7 +91,7 @@ test('a lane gives its own messages in order, and trimming leaves the rest', asy
   const second = await lane.peek((message) => text(message) !== 'one 1');
   assert.equal(text(second), 'one 2');
   await lane.trim(second.position);
-  await deleteMessage(bus, 'TORPOR_INBOX', second.position.seq);
+  await new Stream(bus, 'TORPOR_INBOX').delete(second.position.seq);
   lane.rewind();
   assert.equal(text(await lane.peek(() => true)), 'one 3');
   assert.equal(text(await bus.inbox.lane('two').peek(() => true)), 'two 1');
@@ -109,7 +109,7 @@ test('a message whose headers the client cannot read does not block its lane', a
   const headers = 'NATS/1.0\r\nbad name: x\r\n\r\n';
   socket.write(`CONNECT ${JSON.stringify({ user: username, pass: password, headers: true })}\r\n`);
   socket.write(`HPUB vm.inbox.odd ${headers.length} ${headers.length + 2}\r\n${headers}hi\r\n`);
-  const message = await until('it is stored', () => lastMessage(bus, 'TORPOR_INBOX', 'vm.inbox.odd'));
+  const message = await until('it is stored', () => new Stream(bus, 'TORPOR_INBOX').last('vm.inbox.odd'));
   socket.destroy();
   assert.deepEqual([text(message), causeOf(message).hasInvalidId], ['hi', true]);
 });
@@ -134,7 +134,7 @@ test("a full lane refuses more at once, drops nothing, and leaves other VMs' alo
     for (const index of range(count)) bus.nc.publish(subject, String(index));
     await until(
       'all are stored',
-      async () => text(await lastMessage(bus, 'TORPOR_INBOX', subject)) === String(count),
+      async () => text(await new Stream(bus, 'TORPOR_INBOX').last(subject)) === String(count),
     );
   };
   await fill('vm.inbox.flooded', LIMITS.inboxMessages);

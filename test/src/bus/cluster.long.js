@@ -4,7 +4,7 @@ import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { consume, ensureConsumers } from '#dist/src/bus/streams/consumers.js';
 import { inspectBus } from '#dist/src/bus/connection/inspect.js';
-import { deleteMessage, eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
 import { submit } from '#dist/src/bus/storage/submit.js';
@@ -33,7 +33,7 @@ const recordOf = (name, turn) => ({ format: 1, name, versions: [], turn });
 
 async function stored(bus, subject) {
   const all = [];
-  for await (const message of eachMessage(bus, STREAM.inbox, subject)) all.push(message);
+  for await (const message of new Stream(bus, STREAM.inbox).each(subject)) all.push(message);
   return all;
 }
 
@@ -85,7 +85,7 @@ test('a repeat that meets its first try in flight is stored, and deleted, once',
     const publish = () => bus.call(() => bus.js.publish('vm.inbox.twice', '', { msgID: `twice-${turn}` }));
     const [first, second] = await Promise.all([publish(), publish()]);
     assert.equal(first.seq, second.seq);
-    await Promise.all(range(2).map(() => deleteMessage(bus, STREAM.inbox, first.seq)));
+    await Promise.all(range(2).map(() => new Stream(bus, STREAM.inbox).delete(first.seq)));
   }
   assert.deepEqual(await stored(bus, 'vm.inbox.twice'), []);
 });
@@ -96,7 +96,7 @@ test("a client's messages are each stored once and in order, and deleted, across
     await submit(bus, 'vm.inbox.kept', Buffer.from(String(turn)), []);
     await submit(bus, 'vm.inbox.gone', Buffer.from(''), []);
     for (const { position } of await stored(bus, 'vm.inbox.gone'))
-      await deleteMessage(bus, STREAM.inbox, position.seq);
+      await new Stream(bus, STREAM.inbox).delete(position.seq);
   });
   const kept = await stored(bus, 'vm.inbox.kept');
   assert.deepEqual(

@@ -4,7 +4,7 @@ import { test } from 'node:test';
 import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { createStreams } from '#dist/src/bus/streams/create-streams.js';
-import { append, eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream, streamsOf } from '#dist/src/bus/storage/stream.js';
 import { STREAM } from '#dist/src/bus/streams/definitions.js';
 import { submit } from '#dist/src/bus/storage/submit.js';
 import { notice } from '#dist/src/lifecycle/transitions/change.js';
@@ -20,7 +20,12 @@ const EVENT = notice({ kind: 'host.lost', data: { host: 'h' } }, 'h', {
 
 const WRITES = [
   ['a message', STREAM.inbox, 'vm.inbox.alice', (bus) => submit(bus, 'vm.inbox.alice', BODY, [])],
-  ['a timer', STREAM.alarms, 'torpor.alarm.a', (bus) => append(bus, 'torpor.alarm.a', BODY, [], 'due')],
+  [
+    'a timer',
+    STREAM.alarms,
+    'torpor.alarm.a',
+    (bus) => streamsOf(bus).alarms.append('torpor.alarm.a', BODY, [], 'due'),
+  ],
   ['an event', STREAM.events, 'event.host.lost.h', (bus) => bus.events.publish(EVENT)],
 ];
 
@@ -57,7 +62,7 @@ test('a write that only the leader has is not reported as stored', async (t) => 
     await cluster.ready();
 
     const stored = [];
-    for await (const message of eachMessage(reader, stream, subject)) stored.push(message);
+    for await (const message of new Stream(reader, stream).each(subject)) stored.push(message);
     assert.equal(stored.length, 1, what);
   }
 });

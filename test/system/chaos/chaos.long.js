@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout } from 'node:timers/promises';
-import { eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { SERVICE } from '../../hosts/network/internet.js';
 import { checkEvents } from '../../support/check-events.js';
 import { CONTRACT } from '../../support/contract.js';
@@ -111,7 +111,7 @@ test(
 
     for (const vm of VMS) await rig.sleep(vm);
     const stored = [];
-    for await (const { subject } of eachMessage(rig.bus, 'TORPOR_REPLIES', 'vm.reply.*.*'))
+    for await (const { subject } of new Stream(rig.bus, 'TORPOR_REPLIES').each('vm.reply.*.*'))
       if (!subject.includes('.seed.')) stored.push(subject);
     assert.deepEqual(stored.sort(), VMS.flatMap((vm) => sent[vm].map((id) => `vm.reply.${vm}.${id}`)).sort());
     assert.deepEqual(

@@ -5,7 +5,7 @@ import { START } from '#dist/schemas/records/position.js';
 import { Bus } from '#dist/src/bus/bus.js';
 import { ensureConsumers } from '#dist/src/bus/streams/consumers.js';
 import { inspectBus } from '#dist/src/bus/connection/inspect.js';
-import { deleteMessage, lastMessage, publishAfter } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { migrate } from '#dist/src/bus/streams/migrations/migrate.js';
 import { asDenial } from '#dist/src/bus/connection/refusals.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
@@ -65,7 +65,7 @@ async function assertOnly(users, what, attempt) {
 
 test('the migrator has changed streams and records, and given new streams three replicas', async () => {
   assert.equal(await buses.host.vms.get('ghost'), undefined);
-  assert.ok(await lastMessage(buses.host, STREAM.control, 'torpor.control.queued'));
+  assert.ok(await new Stream(buses.host, STREAM.control).last('torpor.control.queued'));
   for (const name of STREAM_NAMES)
     assert.equal((await buses.host.jsm.streams.info(name)).config.num_replicas, 3);
 });
@@ -91,7 +91,7 @@ test('each stream is read only by those who need it', async () => {
   };
   for (const stream of STREAM_NAMES) {
     await assertOnly(['host', 'migrator', 'operator', ...(more[stream] ?? [])], stream, (bus) =>
-      lastMessage(bus, stream, 'none'),
+      new Stream(bus, stream).last('none'),
     );
   }
 });
@@ -146,7 +146,9 @@ test('each stored subject is written only by those who need it', async () => {
   ];
   for (const [users, subjects] of writers) {
     for (const subject of subjects)
-      await assertOnly(users, subject, (bus) => publishAfter(bus, subject, Buffer.from('{}'), [], 0));
+      await assertOnly(users, subject, (bus) =>
+        new Stream(bus, STREAM.fleet).publishAfter(subject, Buffer.from('{}'), [], 0),
+      );
   }
 });
 
@@ -184,7 +186,7 @@ test('only the migrator changes a stream, and no role removes one', async () => 
     await assertOnly(users, verb, ({ nc }) =>
       nc.request(`$JS.API.STREAM.${verb}.TORPOR_LOGS`, '', { timeout: 10_000 }),
     );
-  await assertOnly(['host', 'migrator'], 'a message', (bus) => deleteMessage(bus, 'TORPOR_INBOX', 1));
+  await assertOnly(['host', 'migrator'], 'a message', (bus) => new Stream(bus, 'TORPOR_INBOX').delete(1));
 });
 
 test('the SDK says at once what a role may not do', async () => {

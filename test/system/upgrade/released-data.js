@@ -4,7 +4,7 @@ import { copyFile, mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { connect } from 'torpor';
 import { Bus } from '#dist/src/bus/bus.js';
-import { lastMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { checkEvents } from '../../support/check-events.js';
 import { until } from '../../support/until.js';
 import { startUp } from './up.js';
@@ -144,7 +144,7 @@ export async function assertNothingLost(url, stored) {
 async function assertQueuedRequestsRan(client, bus, stored) {
   const resultOf = async (key) => {
     const { data } = await until(`${key} has a result`, () =>
-      lastMessage(bus, 'TORPOR_RESULTS', `result.${key}`),
+      new Stream(bus, 'TORPOR_RESULTS').last(`result.${key}`),
     );
     return JSON.parse(Buffer.from(data).toString());
   };

@@ -9,7 +9,7 @@ import { connect } from 'torpor';
 import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { Bus } from '#dist/src/bus/bus.js';
-import { eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { migrate } from '#dist/src/bus/streams/migrations/migrate.js';
 import { STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
 import { MAIN, torporIn } from '../../support/cli.js';
@@ -103,7 +103,7 @@ test('a migration that is cut off after any one write stores the same as one tha
       for (const stream of STREAM_NAMES.filter((name) => name !== STREAM.fleet)) {
         subjects[stream] = [];
         let last = Buffer.alloc(0);
-        for await (const { subject, data } of eachMessage(bus, stream, '>')) {
+        for await (const { subject, data } of new Stream(bus, stream).each('>')) {
           // A crash can leave a queued command twice in a row, and its owner applies it once.
           if (stream !== STREAM.control || !last.equals(data)) subjects[stream].push(subject);
           last = Buffer.from(data);

@@ -1,9 +1,7 @@
 import { EventEmitter, once } from 'node:events';
-import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
-import { eachMessage } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import type { Content } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
 /** Nobody hears what is published during an outage, so the stream is also read this often. */
@@ -14,11 +12,11 @@ export type ChunkWriter = (messageId: string, chunk: Content, chunkId: string) =
 
 /** The pieces that an agent streams ahead of its reply to a message. */
 export class Chunks {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly stream: Stream) {}
 
   /** The VM's owner should keep one writer. Over the VM's budget, each write removes the oldest chunks. */
   writer(vm: string): ChunkWriter {
-    const budget = new StreamBudget(this.bus, 'chunks', subjects.chunks(vm));
+    const budget = new StreamBudget(this.stream.bus, 'chunks', subjects.chunks(vm));
     return (messageId, { data, headers }, chunkId) =>
       budget.appendOverOldest(subjects.chunk(vm, messageId), data, headers, chunkId);
   }
@@ -42,11 +40,11 @@ export class Chunks {
       notify();
     };
     until.then(end, end);
-    const subscription = this.bus.nc.subscribe(subject, { callback: notify });
+    const subscription = this.stream.bus.nc.subscribe(subject, { callback: notify });
     try {
       for (let seq = 0; ;) {
         const { isOver, changes } = state;
-        for await (const message of eachMessage(this.bus, STREAM.chunks, subject, seq)) {
+        for await (const message of this.stream.each(subject, seq)) {
           seq = message.position.seq + 1;
           await onChunk(message);
         }

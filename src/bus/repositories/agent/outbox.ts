@@ -2,12 +2,10 @@ import { BUDGETS, MESSAGE_OVERHEAD_BYTES } from '../../../../schemas/budgets.js'
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS, MIB } from '../../../../schemas/limits.js';
 import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
-import { append, deleteMessage, eachMessage, lastMessage, streamInfo } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { UnreadMessages } from '../../storage/unread.js';
 import type { Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
 /** The stream counts as full when it lacks this much room beyond the message that is to be stored. */
@@ -20,12 +18,12 @@ export type OutboxWriter = (data: Uint8Array, headers: HeaderList, id: string) =
 
 /** The messages that agents publish unasked. One is removed only after every durable subscriber has acknowledged it. */
 export class Outbox {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly stream: Stream) {}
 
   /** The VM's owner should keep one writer. */
   writer(vm: string): OutboxWriter {
     const subject = subjects.outbox(vm);
-    const budget = new StreamBudget(this.bus, 'outbox', subject);
+    const budget = new StreamBudget(this.stream.bus, 'outbox', subject);
     return async (data, headers, id) => {
       if (!(await budget.makeRoom(data.length)))
         throw new TorporError(
@@ -35,14 +33,14 @@ export class Outbox {
       // Subscribers hear a publish that the stream refuses, so room is made first.
       await this.#makeRoomInStream(data.length + SPARE_BYTES);
       await budget.charge(data.length, (tally) =>
-        append(this.bus, subject, data, [...headers, ...tally], id),
+        this.stream.append(subject, data, [...headers, ...tally], id),
       );
     };
   }
 
   /** The id in the headers of the VM's newest message. */
   async lastId(vm: string): Promise<string | undefined> {
-    const last = await lastMessage(this.bus, STREAM.outbox, subjects.outbox(vm));
+    const last = await this.stream.last(subjects.outbox(vm));
     return headerValue(last?.headers ?? [], HEADER.id);
   }
 
@@ -53,20 +51,19 @@ export class Outbox {
   }
 
   async #makeRoomInStream(bytes: number): Promise<void> {
-    const { config, state } = await streamInfo(this.bus, STREAM.outbox);
     let searched = 0;
-    if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes)
+    if (await this.stream.isFullerThan(1, bytes))
       await this.#removeRead((_next, freedBytes) => freedBytes < 2 * bytes && searched++ < MAX_SEARCHED);
   }
 
   /** Removes messages that every subscriber has read, from the oldest of any VM, while `shouldContinue` agrees. */
   async #removeRead(shouldContinue: (next: Message, freedBytes: number) => boolean): Promise<void> {
-    const unread = new UnreadMessages(this.bus, STREAM.outbox);
+    const unread = new UnreadMessages(this.stream);
     let freedBytes = 0;
-    for await (const message of eachMessage(this.bus, STREAM.outbox, subjects.outbox(undefined))) {
+    for await (const message of this.stream.each(subjects.outbox(undefined))) {
       if (!shouldContinue(message, freedBytes)) return;
       if (await unread.has(message)) continue;
-      await deleteMessage(this.bus, STREAM.outbox, message.position.seq);
+      await this.stream.delete(message.position.seq);
       freedBytes += message.data.length + MESSAGE_OVERHEAD_BYTES;
     }
   }

@@ -2,11 +2,8 @@
 import { setTimeout } from 'node:timers/promises';
 import { type Consumer, type ConsumerMessages, DeliverPolicy, type JsMsg } from '@nats-io/jetstream';
 import { hasCode, messageOf, TorporError } from '../../../../schemas/errors.js';
-import type { Connection } from '../../connection/connection.js';
 import { asDenial } from '../../connection/refusals.js';
-import { nextMessage } from '../../storage/messages.js';
-import { openTemporaryConsumer } from '../../storage/temporary-consumer.js';
-import { STREAM } from '../../streams/definitions.js';
+import type { Stream } from '../../storage/stream.js';
 
 const BATCH = 500;
 const SHORTEST_PULL_MS = 1000;
@@ -15,6 +12,8 @@ const INACTIVE_MS = 30_000;
 const RETRY_MS = 250;
 /** A read gives up after this many failures in a row. A reader that follows waits out any outage. */
 const MAX_FAILURES = 20;
+const WAS_RESET =
+  'The stream of events was reset, or has lost its last messages. Read it again from its start.';
 
 /** The sequences of the oldest message that the bus still has, and of the newest that it ever had. */
 export interface StreamSpan {
@@ -34,10 +33,12 @@ interface ReadOptions {
 
 /** Pulls one batch at a time. The client's own ordered consumer would keep pulling, however slow its reader is. */
 export async function* readStream(
-  bus: Connection,
+  stream: Stream,
   subject: string,
-  { firstSeq, endSeq, followUntilMs, signal, onStream }: ReadOptions,
+  options: ReadOptions,
 ): AsyncGenerator<JsMsg> {
+  const { bus } = stream;
+  const { firstSeq, endSeq, followUntilMs, signal, onStream } = options;
   const isStopped = (): boolean => bus.closed.aborted || signal?.aborted === true;
   let readSeq = 0;
   let stopSeq = endSeq;
@@ -48,15 +49,15 @@ export async function* readStream(
     const seq = Math.max(firstSeq, readSeq + 1);
     let consumer: Consumer | undefined;
     try {
-      const { state } = await bus.call(() => bus.jsm.streams.info(STREAM.events), signal);
+      const { state } = await bus.call(() => bus.jsm.streams.info(stream.name), signal);
       if (!isFollowing) stopSeq = Math.min(stopSeq, state.last_seq + 1);
       onStream?.({ firstSeq: state.first_seq, lastSeq: state.last_seq });
-      if (state.last_seq < readSeq) throw wasReset();
-      const first = isFollowing ? seq : (await nextMessage(bus, STREAM.events, subject, seq))?.position.seq;
+      if (state.last_seq < readSeq) throw new TorporError('conflict', WAS_RESET);
+      const first = isFollowing ? seq : (await stream.next(subject, seq))?.position.seq;
       if (first === undefined || first >= stopSeq) return;
-      consumer = (await open(bus, subject, first)).consumer;
+      consumer = (await open(stream, subject, first)).consumer;
       hasBegun = true;
-      for await (const message of pull(bus, consumer, followUntilMs, signal)) {
+      for await (const message of pull(stream, consumer, options)) {
         if (message.seq >= stopSeq) return;
         // A consumer that is to start beyond the end of its stream starts at the end.
         if (message.seq >= seq) yield message;
@@ -65,7 +66,7 @@ export async function* readStream(
         if (readSeq + 1 >= stopSeq) return;
         // The server's count of what is left can be too low, so the stream itself is asked.
         const seemsDone = message.info.pending === 0 && Date.now() >= followUntilMs;
-        if (seemsDone && !(await nextMessage(bus, STREAM.events, subject, readSeq + 1))) return;
+        if (seemsDone && !(await stream.next(subject, readSeq + 1))) return;
       }
     } catch (error) {
       if (isStopped()) return;
@@ -87,23 +88,16 @@ class PullError extends TorporError {
   }
 }
 
-function wasReset(): TorporError {
-  return new TorporError(
-    'conflict',
-    `The stream of events was reset, or has lost its last messages. Read it again from its start.`,
-  );
-}
-
 /** About how many messages there are from `seq` on. A new consumer tells this without reading them. */
-export async function countFrom(bus: Connection, subject: string, seq: number): Promise<number> {
-  const { consumer, pending } = await open(bus, subject, seq);
+export async function countFrom(stream: Stream, subject: string, seq: number): Promise<number> {
+  const { consumer, pending } = await open(stream, subject, seq);
   drop(consumer);
   return pending;
 }
 
-function open(bus: Connection, subject: string, seq: number): ReturnType<typeof openTemporaryConsumer> {
+function open(stream: Stream, subject: string, seq: number): ReturnType<Stream['openTemporaryConsumer']> {
   const config = { filter_subject: subject, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: seq };
-  return openTemporaryConsumer(bus, STREAM.events, 'reader', INACTIVE_MS, config);
+  return stream.openTemporaryConsumer('reader', INACTIVE_MS, config);
 }
 
 /** The delete is not awaited, because the bus may be away. The server then drops the idle consumer by itself. */
@@ -112,12 +106,8 @@ function drop(consumer: Consumer): void {
 }
 
 /** Ends when a delivery may have been missed, or none comes and there is no more time to wait. */
-async function* pull(
-  bus: Connection,
-  consumer: Consumer,
-  followUntilMs: number,
-  signal: AbortSignal | undefined,
-): AsyncGenerator<JsMsg> {
+async function* pull({ bus }: Stream, consumer: Consumer, options: ReadOptions): AsyncGenerator<JsMsg> {
+  const { followUntilMs, signal } = options;
   let batch: ConsumerMessages | undefined;
   let wasInterrupted = false;
   const isEnded = (): boolean => wasInterrupted || signal?.aborted === true;

@@ -3,10 +3,8 @@ import { MIB } from '../../../../schemas/limits.js';
 import { parseStored } from '../../../../schemas/parsing/parse.js';
 import { GATEWAY_LIMITS, OutboundRecord } from '../../../../schemas/records/gateway.js';
 import { isName, UNREADABLE_NAME } from '../../../../schemas/values/names.js';
-import type { Connection } from '../../connection/connection.js';
-import { append, deleteMessage, eachMessage, nextMessage, streamInfo } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { encodeJson, type Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
 const { letterBytesPerVm, letterOverheadBytes, letterShare } = GATEWAY_LIMITS;
@@ -20,7 +18,7 @@ export interface StoredLetter {
 
 /** The outbound deliveries that gateways gave up on. Each is one message, so a crash cannot leave half of one. */
 export class OutboundLetters {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly stream: Stream) {}
 
   /** Rejects with `queue_full` if the VM's budget or the stream has no room. A repeat does nothing. */
   async keep(record: OutboundRecord, body: Uint8Array): Promise<void> {
@@ -28,7 +26,7 @@ export class OutboundLetters {
     const bytes = body.length + letterOverheadBytes;
     const vm = tokenOf(record.vm);
     const subject = subjects.outboundLetters(vm, record.letter, bytes);
-    const { config, state } = await streamInfo(this.bus, STREAM.gateway, subjects.outboundLetters(vm));
+    const { config, state } = await this.stream.info(subjects.outboundLetters(vm));
     const kept = Object.keys(state.subjects ?? {});
     if (kept.includes(subject)) return;
     const remedy = 'Resend or delete some with "torpor gateway letter".';
@@ -38,19 +36,19 @@ export class OutboundLetters {
         `The dead outbound letters of ${record.vm} have reached ${letterBytesPerVm / MIB} MiB. ${remedy}`,
       );
     if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes * letterShare)
-      throw new TorporError('queue_full', `${STREAM.gateway} has no room for more dead letters. ${remedy}`);
-    await append(this.bus, subject, Buffer.concat([encodeJson(record), Buffer.of(NEW_LINE), body]), []);
+      throw new TorporError('queue_full', `${this.stream.name} has no room for more dead letters. ${remedy}`);
+    await this.stream.append(subject, Buffer.concat([encodeJson(record), Buffer.of(NEW_LINE), body]));
   }
 
   /** The letters of one VM or of all, oldest first. */
   async *each(vm: string | undefined): AsyncGenerator<StoredLetter> {
     const subject = subjects.outboundLetters(vm === undefined ? undefined : tokenOf(vm));
-    for await (const message of eachMessage(this.bus, STREAM.gateway, subject)) yield toLetter(message);
+    for await (const message of this.stream.each(subject)) yield toLetter(message);
   }
 
   async read(vm: string, letter: string): Promise<StoredLetter> {
     const subject = subjects.outboundLetters(tokenOf(vm), letter);
-    const message = await nextMessage(this.bus, STREAM.gateway, subject);
+    const message = await this.stream.next(subject);
     if (message) return toLetter(message);
     throw new TorporError(
       'not_found',
@@ -59,7 +57,7 @@ export class OutboundLetters {
   }
 
   delete({ seq }: StoredLetter): Promise<void> {
-    return deleteMessage(this.bus, STREAM.gateway, seq);
+    return this.stream.delete(seq);
   }
 }
 

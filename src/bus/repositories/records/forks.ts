@@ -2,10 +2,8 @@ import { parseStored } from '../../../../schemas/parsing/parse.js';
 import { ForkRecord } from '../../../../schemas/records/fork.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import type { Fork } from '../../../../schemas/values/views.js';
-import type { Connection } from '../../connection/connection.js';
-import { append, deleteMessage, eachMessage, nextMessage } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { encodeJson, type Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 import type { Vms } from './vms.js';
 
@@ -15,13 +13,13 @@ import type { Vms } from './vms.js';
  */
 export class Forks {
   constructor(
-    private readonly bus: Connection,
+    private readonly stream: Stream,
     private readonly vms: Vms,
   ) {}
 
   async add(family: string, fork: Omit<ForkRecord, 'format'>): Promise<void> {
     const data = encodeJson({ format: 1, ...fork } satisfies ForkRecord);
-    await append(this.bus, subjects.forks(family, fork.parent.uid, fork.uid), data, [], fork.uid);
+    await this.stream.append(subjects.forks(family, fork.parent.uid, fork.uid), data, [], fork.uid);
   }
 
   /** Removes a deleted VM's entry, and those of its deleted ancestors, unless they have other descendants. */
@@ -31,11 +29,11 @@ export class Forks {
     // After a crash the VM's own entry may be gone, and its parent's not yet.
     for (const first of [vm.uid, vm.parent?.uid]) {
       for (let uid = first; uid !== undefined;) {
-        const entry = await nextMessage(this.bus, STREAM.forks, subjects.forks(family, undefined, uid));
+        const entry = await this.stream.next(subjects.forks(family, undefined, uid));
         if (!entry || (await this.#hasChildren(family, uid))) break;
         const fork = await this.#read(entry);
         if (fork.state !== 'deleted') break;
-        await deleteMessage(this.bus, STREAM.forks, entry.position.seq);
+        await this.stream.delete(entry.position.seq);
         uid = fork.parent.uid;
       }
     }
@@ -43,8 +41,7 @@ export class Forks {
 
   /** Every entry of a family, or only those of the forks of `parent`, whatever has become of their VMs. */
   async *entries(family: string, parent?: string): AsyncGenerator<Fork> {
-    for await (const entry of eachMessage(this.bus, STREAM.forks, subjects.forks(family, parent)))
-      yield await this.#read(entry);
+    for await (const entry of this.stream.each(subjects.forks(family, parent))) yield await this.#read(entry);
   }
 
   /** The forks that users see, oldest first. A deleted fork is among them only if it has children. */
@@ -54,7 +51,7 @@ export class Forks {
     afterSeq = 0,
   ): AsyncGenerator<[seq: number, Fork]> {
     const filter = subjects.forks(family, scope === 'children' ? uid : undefined);
-    for await (const entry of eachMessage(this.bus, STREAM.forks, filter, afterSeq + 1)) {
+    for await (const entry of this.stream.each(filter, afterSeq + 1)) {
       const fork = await this.#read(entry);
       if (fork.state !== 'deleted' || (await this.#hasChildren(family, fork.uid)))
         yield [entry.position.seq, fork];
@@ -62,7 +59,7 @@ export class Forks {
   }
 
   async #hasChildren(family: string, uid: string): Promise<boolean> {
-    return (await nextMessage(this.bus, STREAM.forks, subjects.forks(family, uid))) !== undefined;
+    return (await this.stream.next(subjects.forks(family, uid))) !== undefined;
   }
 
   async #read({ data }: Message): Promise<Fork> {

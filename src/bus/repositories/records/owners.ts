@@ -1,6 +1,4 @@
-import type { Connection } from '../../connection/connection.js';
-import { deleteMessage, lastMessage, subjectsUnder } from '../../storage/messages.js';
-import { STREAM } from '../../streams/definitions.js';
+import type { Stream } from '../../storage/stream.js';
 import { subjects } from '../../streams/subjects.js';
 import type { Vms } from './vms.js';
 
@@ -10,18 +8,19 @@ import type { Vms } from './vms.js';
  */
 export class Owners {
   constructor(
-    private readonly bus: Connection,
+    private readonly stream: Stream,
     private readonly vms: Vms,
   ) {}
 
   /** Returns the function that removes the entry. */
   async add(host: string, vm: string): Promise<() => Promise<void>> {
-    const { seq } = await this.bus.call(() => this.bus.js.publish(subjects.owner(host, vm)));
-    return () => deleteMessage(this.bus, STREAM.owners, seq);
+    const { bus } = this.stream;
+    const { seq } = await bus.call(() => bus.js.publish(subjects.owner(host, vm)));
+    return () => this.stream.delete(seq);
   }
 
   vmsOf(host: string): Promise<string[]> {
-    return subjectsUnder(this.bus, STREAM.owners, subjects.owned(host));
+    return this.stream.subjectsUnder(subjects.owned(host));
   }
 
   /**
@@ -29,7 +28,7 @@ export class Owners {
    * host or still could: a claim that it sent earlier can still arrive, and succeeds if there is no live owner.
    */
   async dropIfStale(host: string, vm: string, isGone: (host: string) => Promise<boolean>): Promise<boolean> {
-    const entry = await lastMessage(this.bus, STREAM.owners, subjects.owner(host, vm));
+    const entry = await this.stream.last(subjects.owner(host, vm));
     const found = await this.vms.get(vm);
     const owner = found?.value.owner;
     if (owner === host || (owner && (await isGone(owner)))) return false;
@@ -37,7 +36,7 @@ export class Owners {
     // Writing the same record again raises its revision, so that such a late claim fails.
     if (found && owner === null && (await this.vms.put(vm, found.value, found.revision)) === undefined)
       return false;
-    await deleteMessage(this.bus, STREAM.owners, entry.position.seq);
+    await this.stream.delete(entry.position.seq);
     return true;
   }
 }

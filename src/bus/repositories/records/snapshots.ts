@@ -3,10 +3,10 @@ import { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import { DEFAULT_OPTIONS } from '../../../../schemas/values/options.js';
 import type { Connection } from '../../connection/connection.js';
-import { eachMessage, streamInfo } from '../../storage/messages.js';
+import type { Streams } from '../../storage/stream.js';
 import { Table } from '../../storage/table.js';
 import type { Revised } from '../../stored.js';
-import { STREAM, TABLE } from '../../streams/definitions.js';
+import { TABLE } from '../../streams/definitions.js';
 import { PREFIX } from '../../streams/subjects.js';
 import type { WakeUps } from './wake-ups.js';
 
@@ -19,6 +19,7 @@ const MAX_SEARCHED = 64;
 export class Snapshots extends Table<SnapshotRecord> {
   constructor(
     bus: Connection,
+    private readonly streams: Pick<Streams, 'inbox' | 'control'>,
     private readonly wakeUps: WakeUps,
   ) {
     super(bus, TABLE.snapshots, SnapshotRecord);
@@ -41,9 +42,9 @@ export class Snapshots extends Table<SnapshotRecord> {
 
   /** Whether a queued request may start from the snapshot. The streams are read in the order that a command moves. */
   async #mayBeRequested(name: string): Promise<boolean> {
-    for (const stream of [STREAM.inbox, STREAM.control]) {
-      if ((await streamInfo(this.bus, stream)).state.messages > MAX_SEARCHED) return true;
-      for await (const { subject, headers, data } of eachMessage(this.bus, stream, '>')) {
+    for (const stream of [this.streams.inbox, this.streams.control]) {
+      if ((await stream.info()).state.messages > MAX_SEARCHED) return true;
+      for await (const { subject, headers, data } of stream.each('>')) {
         const isNamed = subject.startsWith(PREFIX.inbox)
           ? headerValue(headers, HEADER.snapshot) === name
           : subject !== 'snapshot.delete' && Buffer.from(data).includes(JSON.stringify(name));

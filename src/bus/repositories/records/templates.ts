@@ -1,11 +1,9 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { type TemplateEntry, TemplateRecord } from '../../../../schemas/records/template.js';
+import type { TemplateEntry, TemplateRecord } from '../../../../schemas/records/template.js';
 import { Template } from '../../../../schemas/values/views.js';
-import type { Connection } from '../../connection/connection.js';
 import { Table } from '../../storage/table.js';
 import { encodeJson } from '../../stored.js';
-import { TABLE } from '../../streams/definitions.js';
 
 /** The limit for a record. It leaves a quarter of a message as room to mark every version as deleted. */
 const RECORD_BYTES = (LIMITS.messageBytes * 3) / 4;
@@ -14,10 +12,6 @@ const DELETED_KEPT_MS = 86_400_000;
 
 /** One record for each template's name, which lists all its versions. */
 export class Templates extends Table<TemplateRecord> {
-  constructor(bus: Connection) {
-    super(bus, TABLE.templates, TemplateRecord);
-  }
-
   /** Gives the entry the next version number. Builds of one name that end together each get their own. */
   async addVersion(name: string, entry: Omit<TemplateEntry, 'version'>): Promise<Template> {
     for (;;) {

@@ -1,15 +1,9 @@
 import { TorporError } from '../../../../schemas/errors.js';
-import { type VmData, VmRecord } from '../../../../schemas/records/vm.js';
-import type { Connection } from '../../connection/connection.js';
+import type { VmData, VmRecord } from '../../../../schemas/records/vm.js';
 import { Table } from '../../storage/table.js';
-import { TABLE } from '../../streams/definitions.js';
 
 /** The record of each VM, by its name. */
 export class Vms extends Table<VmRecord> {
-  constructor(bus: Connection) {
-    super(bus, TABLE.vms, VmRecord);
-  }
-
   /** The VM that has this name. A deleted VM is found, in the state `deleted`, until its name is used again. */
   async find(name: string): Promise<VmData | undefined> {
     return (await this.get(name))?.value.vm ?? undefined;

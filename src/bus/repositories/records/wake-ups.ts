@@ -2,8 +2,7 @@ import { parseStored } from '../../../../schemas/parsing/parse.js';
 import { AlarmRecord, DeletedRecord, ExpiryRecord } from '../../../../schemas/records/agent.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
-import type { Connection } from '../../connection/connection.js';
-import { append } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { encodeJson, type Message } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 
@@ -11,7 +10,7 @@ type WakeUp = AlarmRecord | ExpiryRecord | DeletedRecord;
 
 /** Work that some host must do at a later time, `atMs`. Hosts receive it through the shared `alarms` consumer. */
 export class WakeUps {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly stream: Stream) {}
 
   /** Has a host attend to the VM, unless it has had another owner since `epoch`. */
   scheduleVm(vm: string, epoch: number, atMs: number): Promise<void> {
@@ -40,6 +39,6 @@ export class WakeUps {
   }
 
   async #add(subject: string, wakeUp: WakeUp, id: string): Promise<void> {
-    await append(this.bus, subject, encodeJson(wakeUp), [], id);
+    await this.stream.append(subject, encodeJson(wakeUp), [], id);
   }
 }

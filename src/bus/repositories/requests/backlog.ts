@@ -1,15 +1,12 @@
 import { BUDGETS } from '../../../../schemas/budgets.js';
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import { MIB } from '../../../../schemas/limits.js';
-import { FullInbox } from '../../../../schemas/records/agent.js';
+import type { FullInbox } from '../../../../schemas/records/agent.js';
 import type { Position } from '../../../../schemas/records/position.js';
 import { headerValue } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
-import { fromDelivery } from '../../storage/messages.js';
-import { Table } from '../../storage/table.js';
-import { openTemporaryConsumer } from '../../storage/temporary-consumer.js';
+import { fromDelivery, type Streams } from '../../storage/stream.js';
+import type { Table } from '../../storage/table.js';
 import type { Message } from '../../stored.js';
-import { STREAM, TABLE } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
 const BATCH = 1000;
@@ -26,11 +23,10 @@ export interface MessageSize {
  * them and mark a VM that is over its budget. Torpor's clients look for that mark before they send a large message.
  */
 export class Backlog {
-  readonly marks: Table<FullInbox>;
-
-  constructor(private readonly bus: Connection) {
-    this.marks = new Table(bus, TABLE.full, FullInbox);
-  }
+  constructor(
+    private readonly streams: Pick<Streams, 'inbox' | 'parts'>,
+    readonly marks: Table<FullInbox>,
+  ) {}
 
   /** Throws `queue_full` if the VM is marked. A user who may not read the mark is let through. */
   async assertRoom(vm: string): Promise<void> {
@@ -42,9 +38,8 @@ export class Backlog {
 
   /** The size of each of a VM's messages, or of their parts, oldest first. No body is read. */
   async measure(kind: 'inbox' | 'parts', vm: string): Promise<MessageSize[]> {
-    const stream = STREAM[kind];
     const config = { filter_subject: subjects[kind](vm), headers_only: true };
-    const { consumer, pending } = await openTemporaryConsumer(this.bus, stream, 'measure', IDLE_MS, config);
+    const { consumer, pending } = await this.streams[kind].openTemporaryConsumer('measure', IDLE_MS, config);
     const sizes: MessageSize[] = [];
     try {
       for (let left = pending; left > 0; left -= BATCH) {

@@ -1,21 +1,19 @@
 import { hasCode } from '../../../../schemas/errors.js';
 import type { HeaderList } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
-import { deleteUnlessNewest, eachMessage } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { submit } from '../../storage/submit.js';
 import type { Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { PREFIX, subjects } from '../../streams/subjects.js';
 
 /** Commands as they were sent, until a host checks them. They share the inbox's stream, and so its order. */
 export class Commands {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly stream: Stream) {}
 
   /** A delete frees room, so it must not need any: if the stream is full, it goes to one that takes only deletes. */
   async submit(subject: string, data: Uint8Array, headers: HeaderList, signal?: AbortSignal): Promise<void> {
-    await submit(this.bus, subject, data, headers, signal).catch((error: unknown) => {
+    await submit(this.stream.bus, subject, data, headers, signal).catch((error: unknown) => {
       if (!hasCode(error, 'queue_full') || !subject.endsWith('.delete')) throw error;
-      return submit(this.bus, PREFIX.urgent + subject, data, headers, signal);
+      return submit(this.stream.bus, PREFIX.urgent + subject, data, headers, signal);
     });
   }
 
@@ -26,11 +24,11 @@ export class Commands {
 
   /** The waiting commands of all VMs, oldest first. */
   each(): AsyncGenerator<Message> {
-    return eachMessage(this.bus, STREAM.inbox, subjects.commands);
+    return this.stream.each(subjects.commands);
   }
 
   /** Deletes a command, or else returns an older one with its subject, which must be deleted first. */
   deleteUnlessNewest(command: Message): Promise<Message | undefined> {
-    return deleteUnlessNewest(this.bus, STREAM.inbox, command);
+    return this.stream.deleteUnlessNewest(command);
   }
 }

@@ -4,13 +4,11 @@ import { LIMITS, MIB } from '../../../../schemas/limits.js';
 import type { ControlEntry } from '../../../../schemas/records/control-entry.js';
 import { orderOf } from '../../../../schemas/records/position.js';
 import { type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
-import { eachMessage, publishAfter, streamInfo } from '../../storage/messages.js';
 import { Queue } from '../../storage/queue.js';
 import { encodeJson, type Message } from '../../stored.js';
 import { STREAM } from '../../streams/definitions.js';
-import { PREFIX, subjects } from '../../streams/subjects.js';
+import { subjects } from '../../streams/subjects.js';
 
 /** The part of the stream that only deletes may use. */
 const RESERVE = 1 / 8;
@@ -21,10 +19,6 @@ const NEWEST_HEADER = 'Torpor-Newest';
 
 /** Each VM's control lane, where its checked commands wait until its owner has applied them. */
 export class ControlLanes extends Queue {
-  constructor(bus: Connection) {
-    super(bus, STREAM.control, PREFIX.control);
-  }
-
   /**
    * Appends a command to its VM's lane, or throws `queue_full`. The budget does not apply to a delete, nor to a command
    * that is older than one in the lane, as another host may have appended it already. The owner skips a second copy.
@@ -36,20 +30,23 @@ export class ControlLanes extends Queue {
     const order = orderOf(entry.cause);
     const bytes = Math.max(data.length, MIN_BYTES) - MESSAGE_OVERHEAD_BYTES;
     for (let seq; seq === undefined;) {
-      const budget = new StreamBudget(this.bus, 'control', lane);
-      const [last, isStreamFull] = await Promise.all([budget.newest(), this.#isDownToReserve()]);
+      const budget = new StreamBudget(this.stream.bus, 'control', lane);
+      const [last, isStreamFull] = await Promise.all([
+        budget.newest(),
+        this.stream.isFullerThan(1 - RESERVE),
+      ]);
       const newest = Number(headerValue(last?.headers ?? [], NEWEST_HEADER) ?? -1);
       const isCounted = subject !== 'vm.delete' && order > newest;
       if (isCounted && (isStreamFull || !(await budget.hasRoom(bytes)))) throw noRoom(body.vm, isStreamFull);
       const headers: HeaderList = [[NEWEST_HEADER, String(Math.max(newest, order))]];
       seq = await budget.charge(bytes, (tally) =>
-        publishAfter(this.bus, lane, data, [...headers, ...tally], last?.position.seq ?? 0, 'refuse'),
+        this.stream.publishAfter(lane, data, [...headers, ...tally], last?.position.seq ?? 0, 'refuse'),
       );
     }
   }
 
   each(vm: string, fromSeq = 0): AsyncGenerator<Message> {
-    return eachMessage(this.bus, STREAM.control, subjects.control(vm), fromSeq);
+    return this.stream.each(subjects.control(vm), fromSeq);
   }
 
   /**
@@ -61,11 +58,6 @@ export class ControlLanes extends Queue {
     const kept = waiting.length > 0 && waiting.every((seq) => seq < newest) ? newest : undefined;
     for (const seq of done.toSorted((a, b) => a - b)) if (seq !== kept) await this.delete(seq);
     return kept;
-  }
-
-  async #isDownToReserve(): Promise<boolean> {
-    const { config, state } = await streamInfo(this.bus, STREAM.control);
-    return config.max_bytes > 0 && state.bytes > config.max_bytes * (1 - RESERVE);
   }
 }
 

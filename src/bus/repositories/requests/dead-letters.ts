@@ -6,22 +6,9 @@ import { parseStored } from '../../../../schemas/parsing/parse.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { DeadLetter } from '../../../../schemas/records/dead-letter.js';
 import { type Position, positionKey, positionOf } from '../../../../schemas/records/position.js';
-import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
-import {
-  append,
-  deleteMessage,
-  deleteUnlessNewest,
-  eachMessage,
-  isHalfFull,
-  lastMessage,
-  messageAt,
-  nextMessage,
-  streamInfo,
-  subjectsUnder,
-} from '../../storage/messages.js';
+import type { Stream, Streams } from '../../storage/stream.js';
 import { encodeJson, type Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { PREFIX, subjects } from '../../streams/subjects.js';
 
 /** A letter counts for at least this much, which limits how many a VM has. */
@@ -38,15 +25,18 @@ export interface Refusal {
   attempts: number;
 }
 
+/** `seq` is where a later list can go on from. */
+type ListedLetter = { seq: number; key: string; letter: DeadLetter };
+
 /** One of the two places where a letter and its body can be. */
 interface Location {
   letter: Message | undefined;
   body: Message | undefined;
-  streams: { letter: string; body: string };
+  streams: { letter: Stream; body: Stream };
 }
 
 export class DeadLetters {
-  constructor(private readonly bus: Connection) {}
+  constructor(private readonly streams: Pick<Streams, 'dead' | 'held' | 'inbox'>) {}
 
   /**
    * Returns the letter's subject. A message that no VM took is held only while the inbox's stream is under half full,
@@ -56,13 +46,13 @@ export class DeadLetters {
     const { subject, headers, position } = message;
     const body = subjects.deadBody(vm, position);
     const letter: DeadLetter = { format: 1, vm, uid, id: cause.id, subject, headers, error, attempts, body };
-    const isBehindOthers = await nextMessage(this.bus, STREAM.held, subjects.heldLetters(vm));
+    const isBehindOthers = await this.streams.held.next(subjects.heldLetters(vm));
     if (isBehindOthers || !(await this.#store(this.#budget(vm), letter, message))) {
-      if (uid === null && (error.code === 'queue_full' || (await isHalfFull(this.bus, STREAM.inbox)))) {
+      if (uid === null && (error.code === 'queue_full' || (await this.streams.inbox.isFullerThan(1 / 2)))) {
         await this.delete(vm, positionKey(position));
         return null;
       }
-      await append(this.bus, subjects.heldLetter(vm, position), encodeJson(letter), []);
+      await this.streams.held.append(subjects.heldLetter(vm, position), encodeJson(letter));
     }
     return this.subjectOf(vm, position);
   }
@@ -72,15 +62,11 @@ export class DeadLetters {
     return subjects.deadLetter(vm, position);
   }
 
-  /** The letters of one VM or of all. `seq` is where a later list can go on from. */
-  async *each(
-    vm: string | undefined,
-    afterSeq = 0,
-  ): AsyncGenerator<{ seq: number; key: string; letter: DeadLetter }> {
-    const { bus } = this;
-    for await (const stored of eachMessage(bus, STREAM.dead, subjects.deadLetters(vm), afterSeq + 1))
+  /** The letters of one VM or of all. */
+  async *each(vm: string | undefined, afterSeq = 0): AsyncGenerator<ListedLetter> {
+    for await (const stored of this.streams.dead.each(subjects.deadLetters(vm), afterSeq + 1))
       yield { seq: stored.position.seq, key: keyOf(stored), letter: readLetter(stored) };
-    for await (const held of eachMessage(bus, STREAM.held, subjects.heldLetters(vm), afterSeq + 1 - HELD_SEQ))
+    for await (const held of this.streams.held.each(subjects.heldLetters(vm), afterSeq + 1 - HELD_SEQ))
       yield { seq: held.position.seq + HELD_SEQ, key: keyOf(held), letter: readLetter(held) };
   }
 
@@ -93,57 +79,61 @@ export class DeadLetters {
   /** Removes the letter of a message that has a reply after all. The message itself stays in the inbox. */
   async withdraw(vm: string, position: Position): Promise<void> {
     for await (const { letter, body, streams } of this.#locate(vm, positionKey(position))) {
-      if (body && streams.body !== STREAM.inbox)
-        await deleteMessage(this.bus, streams.body, body.position.seq);
-      if (letter) await deleteMessage(this.bus, streams.letter, letter.position.seq);
+      if (body && streams.body !== this.streams.inbox) await streams.body.delete(body.position.seq);
+      if (letter) await streams.letter.delete(letter.position.seq);
     }
   }
 
   async delete(vm: string, key: string): Promise<void> {
     for await (const { letter, body, streams } of this.#locate(vm, key)) {
-      if (body) await deleteUnlessNewest(this.bus, streams.body, body);
-      if (letter) await deleteMessage(this.bus, streams.letter, letter.position.seq);
+      if (body) await streams.body.deleteUnlessNewest(body);
+      if (letter) await streams.letter.delete(letter.position.seq);
     }
   }
 
+  /** Whether the message has a letter in the stream of dead letters. A held letter does not count. */
+  async isStored(vm: string, position: Position): Promise<boolean> {
+    return (await this.streams.dead.last(subjects.deadLetter(vm, position))) !== undefined;
+  }
+
   async isHeld(vm: string, position: Position): Promise<boolean> {
-    return (await lastMessage(this.bus, STREAM.held, subjects.heldLetter(vm, position))) !== undefined;
+    return (await this.streams.held.last(subjects.heldLetter(vm, position))) !== undefined;
   }
 
   /** The `positionKey` of each of a VM's messages whose letter is held. */
   async heldKeys(vm: string): Promise<Set<string>> {
-    return new Set(await subjectsUnder(this.bus, STREAM.held, subjects.heldLetters(vm).slice(0, -1)));
+    return new Set(await this.streams.held.subjectsUnder(subjects.heldLetters(vm).slice(0, -1)));
   }
 
   /** The names that have held letters. One may be `UNREADABLE_NAME`. */
   async namesWithHeld(): Promise<Set<string>> {
-    const held = await subjectsUnder(this.bus, STREAM.held, PREFIX.held);
+    const held = await this.streams.held.subjectsUnder(PREFIX.held);
     return new Set(held.map((subject) => subject.split('.')[0] ?? ''));
   }
 
   /** Moves a VM's held letters to the stream of dead letters, oldest first, while there is room and `mayMove` agrees. */
   async moveHeld(vm: string, mayMove: (message: Position) => boolean): Promise<void> {
     const budget = this.#budget(vm);
-    for await (const held of eachMessage(this.bus, STREAM.held, subjects.heldLetters(vm))) {
+    for await (const held of this.streams.held.each(subjects.heldLetters(vm))) {
       const position = positionOf(keyOf(held));
       if (!mayMove(position)) return;
-      const message = await messageAt(this.bus, STREAM.inbox, position);
+      const message = await this.streams.inbox.at(position);
       if (message && !(await this.#store(budget, readLetter(held), message))) return;
-      if (message) await deleteUnlessNewest(this.bus, STREAM.inbox, message);
-      await deleteMessage(this.bus, STREAM.held, held.position.seq);
+      if (message) await this.streams.inbox.deleteUnlessNewest(message);
+      await this.streams.held.delete(held.position.seq);
     }
   }
 
   /** A text that changes whenever any letter is added or removed, or the streams get other limits. */
   async fingerprint(): Promise<string> {
-    const infos = await Promise.all([STREAM.held, STREAM.dead].map((name) => streamInfo(this.bus, name)));
+    const infos = await Promise.all([this.streams.held.info(), this.streams.dead.info()]);
     return infos
       .map(({ config, state }) => [state.last_seq, state.messages, config.max_bytes, config.max_msgs])
       .join();
   }
 
   #budget(vm: string): StreamBudget {
-    return new StreamBudget(this.bus, 'dead', subjects.deadLetters(vm));
+    return new StreamBudget(this.streams.dead.bus, 'dead', subjects.deadLetters(vm));
   }
 
   /** False if the VM's budget or the stream has no room. A body that was stored stays, as another host may need it. */
@@ -153,10 +143,9 @@ export class DeadLetters {
     if (!(await budget.hasRoom(bytes))) await budget.recount();
     if (!(await budget.hasRoom(bytes))) return false;
     try {
-      await append(this.bus, letter.body, data, []);
-      await budget.charge(bytes, (tally) =>
-        append(this.bus, this.subjectOf(letter.vm, position), encoded, tally),
-      );
+      await this.streams.dead.append(letter.body, data);
+      const subject = this.subjectOf(letter.vm, position);
+      await budget.charge(bytes, (tally) => this.streams.dead.append(subject, encoded, tally));
       return true;
     } catch (error) {
       if (!hasCode(error, 'queue_full')) throw error;
@@ -167,16 +156,15 @@ export class DeadLetters {
   /** Looks among the held letters first, as a letter that moves is written to its new place before it leaves the old. */
   async *#locate(vm: string, key: string): AsyncGenerator<Location> {
     const position = positionOf(key);
-    const held = await lastMessage(this.bus, STREAM.held, subjects.heldLetter(vm, position));
-    if (held) {
-      const streams = { letter: STREAM.held, body: STREAM.inbox };
-      yield { letter: held, body: await messageAt(this.bus, STREAM.inbox, position), streams };
-    }
+    const { held, inbox, dead } = this.streams;
+    const heldLetter = await held.last(subjects.heldLetter(vm, position));
+    if (heldLetter)
+      yield { letter: heldLetter, body: await inbox.at(position), streams: { letter: held, body: inbox } };
     const [letter, body] = await Promise.all([
-      lastMessage(this.bus, STREAM.dead, subjects.deadLetter(vm, position)),
-      lastMessage(this.bus, STREAM.dead, subjects.deadBody(vm, position)),
+      dead.last(subjects.deadLetter(vm, position)),
+      dead.last(subjects.deadBody(vm, position)),
     ]);
-    yield { letter, body, streams: { letter: STREAM.dead, body: STREAM.dead } };
+    yield { letter, body, streams: { letter: dead, body: dead } };
   }
 }
 

@@ -1,16 +1,7 @@
 import { isAfter, type Position, positionKey } from '../../../../schemas/records/position.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
-import {
-  deleteMessage,
-  deleteUnlessNewest,
-  eachMessage,
-  lastMessage,
-  messageAt,
-  nextMessage,
-} from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import type { Message } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 import type { DeadLetters } from './dead-letters.js';
 import type { MessageParts } from './parts.js';
@@ -30,7 +21,7 @@ export class InboxLane {
   #rewinds = 0;
 
   constructor(
-    private readonly bus: Connection,
+    private readonly stream: Stream,
     private readonly deps: InboxLaneDeps,
     private readonly vm: string,
   ) {}
@@ -61,7 +52,7 @@ export class InboxLane {
       if (!this.#mayHaveMore) return undefined;
       this.#mayHaveMore = false;
       const rewinds = this.#rewinds;
-      const next = await nextMessage(this.bus, STREAM.inbox, subjects.inbox(this.vm), this.#fromSeq);
+      const next = await this.stream.next(subjects.inbox(this.vm), this.#fromSeq);
       if (rewinds === this.#rewinds) this.#head = next;
     }
   }
@@ -75,29 +66,28 @@ export class InboxLane {
 
   /** Deletes every message up to the cursor, with its parts. Held messages stay, and are found by their sequences. */
   async trim(cursor: Position): Promise<void> {
-    const { bus, deps, vm } = this;
+    const { deps, vm } = this;
     let held: Set<string> | undefined;
     for await (const { position, headers } of this.all()) {
       if (isAfter(position, cursor)) break;
       held ??= await deps.deadLetters.heldKeys(vm);
       if (held.has(positionKey(position))) continue;
-      await deleteMessage(bus, STREAM.inbox, position.seq);
+      await this.stream.delete(position.seq);
       const isInParts = headerValue(headers, HEADER.parts) !== undefined;
-      if (isInParts && !(await lastMessage(bus, STREAM.dead, subjects.deadLetter(vm, position))))
+      if (isInParts && !(await deps.deadLetters.isStored(vm, position)))
         await deps.parts.deleteNamedBy(vm, headers);
     }
     await this.#removeUnwanted();
   }
 
   all(): AsyncGenerator<Message> {
-    return eachMessage(this.bus, STREAM.inbox, subjects.inbox(this.vm));
+    return this.stream.each(subjects.inbox(this.vm));
   }
 
   async #removeUnwanted(): Promise<void> {
     for (const message of this.#unwanted) {
-      const isThere = (await messageAt(this.bus, STREAM.inbox, message.position)) !== undefined;
-      if (!isThere || !(await deleteUnlessNewest(this.bus, STREAM.inbox, message)))
-        this.#unwanted.delete(message);
+      const isThere = (await this.stream.at(message.position)) !== undefined;
+      if (!isThere || !(await this.stream.deleteUnlessNewest(message))) this.#unwanted.delete(message);
     }
   }
 }

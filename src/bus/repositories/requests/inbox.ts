@@ -3,11 +3,9 @@ import pLimit from 'p-limit';
 import { SMALL_MESSAGE_BYTES } from '../../../../schemas/budgets.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { HeaderList } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
-import { append } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { Queue } from '../../storage/queue.js';
 import { submit } from '../../storage/submit.js';
-import { STREAM } from '../../streams/definitions.js';
 import { PREFIX, subjects } from '../../streams/subjects.js';
 import type { Backlog } from './backlog.js';
 import { InboxLane, type InboxLaneDeps } from './inbox-lane.js';
@@ -20,21 +18,21 @@ export class Inbox extends Queue {
   readonly #limitLarge = pLimit(LARGE_AT_ONCE);
 
   constructor(
-    bus: Connection,
+    stream: Stream,
     private readonly deps: InboxLaneDeps & { backlog: Backlog },
   ) {
-    super(bus, STREAM.inbox, PREFIX.inbox);
+    super(stream, PREFIX.inbox);
   }
 
   /** Opens a VM's messages for its owner to read. */
   lane(vm: string): InboxLane {
-    return new InboxLane(this.bus, this.deps, vm);
+    return new InboxLane(this.stream, this.deps, vm);
   }
 
   /** Returns once the bus has stored the whole message. A large one is refused if the VM is over its budget. */
   send(vm: string, data: Uint8Array, headers: HeaderList, signal?: AbortSignal): Promise<void> {
     if (data.length <= SMALL_MESSAGE_BYTES)
-      return submit(this.bus, subjects.inbox(vm), data, headers, signal);
+      return submit(this.stream.bus, subjects.inbox(vm), data, headers, signal);
     return this.#limitLarge(async () => {
       await this.deps.backlog.assertRoom(vm);
       await this.sendOverBudget(vm, data, headers, signal);
@@ -49,9 +47,9 @@ export class Inbox extends Queue {
     signal?: AbortSignal,
   ): Promise<void> {
     if (data.length <= LIMITS.messageBytes - 2 * LIMITS.messageHeaderBytes)
-      return submit(this.bus, subjects.inbox(vm), data, headers, signal);
+      return submit(this.stream.bus, subjects.inbox(vm), data, headers, signal);
     const partsHeader = await this.deps.parts.store(vm, data, signal);
-    await submit(this.bus, subjects.inbox(vm), new Uint8Array(), [partsHeader, ...headers], signal);
+    await submit(this.stream.bus, subjects.inbox(vm), new Uint8Array(), [partsHeader, ...headers], signal);
   }
 
   /**
@@ -59,6 +57,6 @@ export class Inbox extends Queue {
    * later call for a duplicate of one that a full inbox had refused.
    */
   append(vm: string, data: Uint8Array, headers: HeaderList): Promise<number> {
-    return append(this.bus, subjects.inbox(vm), data, headers, randomUUID());
+    return this.stream.append(subjects.inbox(vm), data, headers, randomUUID());
   }
 }

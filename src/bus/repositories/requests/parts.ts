@@ -3,12 +3,10 @@ import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
 import { isName } from '../../../../schemas/values/names.js';
-import type { Connection } from '../../connection/connection.js';
-import { deleteAll, eachMessage, lastMessage } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { Queue } from '../../storage/queue.js';
 import { submit } from '../../storage/submit.js';
 import type { Content } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { PREFIX, subjects } from '../../streams/subjects.js';
 import type { DeadLetters } from './dead-letters.js';
 
@@ -27,10 +25,11 @@ interface PartsHeader {
 /** The bodies that are too large for one NATS message. The parts are stored first, and then a message names them. */
 export class MessageParts extends Queue {
   constructor(
-    bus: Connection,
+    stream: Stream,
+    private readonly inbox: Stream,
     private readonly deadLetters: DeadLetters,
   ) {
-    super(bus, STREAM.parts, PREFIX.part);
+    super(stream, PREFIX.part);
   }
 
   /** Stores a body in parts, and returns the header that names them. */
@@ -45,7 +44,7 @@ export class MessageParts extends Queue {
     const startMs = Date.now();
     for (let index = 0; index < count; index++) {
       const part = data.subarray(index * LIMITS.partBytes, (index + 1) * LIMITS.partBytes);
-      await submit(this.bus, subjects.part(vm, key, index), part, [], signal);
+      await submit(this.stream.bus, subjects.part(vm, key, index), part, [], signal);
       if (Date.now() - startMs > SENDING_MS)
         throw new TorporError(
           'bus_unavailable',
@@ -56,7 +55,7 @@ export class MessageParts extends Queue {
   }
 
   async read(vm: string, { key }: PartsHeader, index: number): Promise<Uint8Array> {
-    const part = await lastMessage(this.bus, STREAM.parts, subjects.part(vm, key, index));
+    const part = await this.stream.last(subjects.part(vm, key, index));
     if (!part)
       throw new TorporError(
         'not_found',
@@ -73,7 +72,7 @@ export class MessageParts extends Queue {
   /** Deletes the parts that these headers name. Call it once their message has a reply and has left the inbox. */
   async deleteNamedBy(vm: string, headers: HeaderList): Promise<void> {
     const key = keyOf(headers);
-    if (isName(key)) await deleteAll(this.bus, STREAM.parts, subjects.parts(vm, key));
+    if (isName(key)) await this.stream.deleteAll(subjects.parts(vm, key));
   }
 
   /** Removes the parts that no message in an inbox and no dead letter names. */
@@ -85,7 +84,7 @@ export class MessageParts extends Queue {
       const keys = keysByVm.get(vm) ?? (isName(vm) ? await this.#keysInUse(vm) : new Set<string>());
       keysByVm.set(vm, keys);
       if (keys.has(key)) continue;
-      const part = await lastMessage(this.bus, STREAM.parts, PREFIX.part + subject);
+      const part = await this.stream.last(PREFIX.part + subject);
       if (part && nowMs - part.position.timeUs / 1000 > ORPHAN_MS) await this.delete(part.position.seq);
     }
   }
@@ -93,10 +92,9 @@ export class MessageParts extends Queue {
   /** A message is written to its new place before it leaves the old, so one that moves meanwhile is seen in either. */
   async #keysInUse(vm: string): Promise<Set<string>> {
     const keys = new Set<string>();
-    const inbox = subjects.inbox(vm);
     let seq = 0;
     const readInbox = async (): Promise<void> => {
-      for await (const { headers, position } of eachMessage(this.bus, STREAM.inbox, inbox, seq)) {
+      for await (const { headers, position } of this.inbox.each(subjects.inbox(vm), seq)) {
         keys.add(keyOf(headers));
         seq = position.seq + 1;
       }

@@ -5,14 +5,18 @@ import { UsedId } from '../../../../schemas/records/agent.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
 import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import type { Connection } from '../../connection/connection.js';
 import { StreamBudget } from '../../storage/budget.js';
-import { lastMessage, publishAfter } from '../../storage/messages.js';
+import type { Stream } from '../../storage/stream.js';
 import { type Content, encodeJson } from '../../stored.js';
-import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
-export type ResponseKind = 'result' | 'reply';
+/** Where the responses of one kind are stored, and where the ids of their requests are. */
+export interface ResponseStreams {
+  kind: 'result' | 'reply';
+  responses: Stream;
+  ids: Stream;
+}
+
 /** `isOwn` is false if the response belongs to an earlier request with the same id. */
 export type StoredResponse = Content & { isOwn: boolean };
 
@@ -22,13 +26,13 @@ interface Entry {
   receipt: string | undefined;
 }
 
-export const STREAM_OF = { result: 'results', reply: 'replies' } as const;
 const JSON_TYPE: HeaderList = [[HEADER.contentType, 'application/json']];
 /** No subject's last message has this sequence, so the stream refuses a publish that expects it. */
 const NO_SEQUENCE = Number.MAX_SAFE_INTEGER;
 
-export function budgetOf(bus: Connection, kind: ResponseKind, name: string): StreamBudget {
-  return new StreamBudget(bus, STREAM_OF[kind], subjects[STREAM_OF[kind]](name));
+export function budgetOf({ kind, responses }: ResponseStreams, name: string): StreamBudget {
+  const plural = kind === 'result' ? 'results' : 'replies';
+  return new StreamBudget(responses.bus, plural, subjects[plural](name));
 }
 
 /**
@@ -41,14 +45,13 @@ export class ResponseSlot {
   readonly #idSubject: string;
 
   constructor(
-    private readonly bus: Connection,
-    private readonly kind: ResponseKind,
+    private readonly streams: ResponseStreams,
     private readonly name: string,
     private readonly cause: Cause,
   ) {
     this.#receipt = positionKey(cause.position);
-    this.#subject = subjects[kind](name, cause.id);
-    this.#idSubject = subjects.usedId(kind, name, cause.id);
+    this.#subject = subjects[streams.kind](name, cause.id);
+    this.#idSubject = subjects.usedId(streams.kind, name, cause.id);
   }
 
   /** The response under this id. If an earlier request's has been removed, an `outcome_gone` error takes its place. */
@@ -62,22 +65,19 @@ export class ResponseSlot {
   }
 
   /** Stores the response unless one exists. It looks first, because subscribers also hear a publish that is refused. */
-  async settle(
-    data: Uint8Array,
-    headers: HeaderList,
-    budget = budgetOf(this.bus, this.kind, this.name),
-  ): Promise<void> {
+  async settle(data: Uint8Array, headers: HeaderList, budget?: StreamBudget): Promise<void> {
+    budget ??= budgetOf(this.streams, this.name);
     const [stored, used] = await Promise.all([this.#stored(), this.#usedId(), budget.load()]);
     if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
     if (used?.receipt === undefined) {
       const record: UsedId = { format: 1, receipt: this.#receipt };
       if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
-      await publishAfter(this.bus, this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
+      await this.streams.ids.publishAfter(this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
     }
     await budget.makeRoom(data.length);
     await budget.charge(data.length, (tally) => {
       const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
-      return publishAfter(this.bus, this.#subject, data, all, stored?.seq ?? 0);
+      return this.streams.responses.publishAfter(this.#subject, data, all, stored?.seq ?? 0);
     });
   }
 
@@ -95,18 +95,18 @@ export class ResponseSlot {
   /** Answers the sender of a repeated request: subscribers hear the response again, and the stream refuses the copy. */
   async repeat({ data, headers }: Content): Promise<void> {
     const kept = headers.filter(([name]) => !name.startsWith('Nats-'));
-    await publishAfter(this.bus, this.#subject, data, kept, NO_SEQUENCE);
+    await this.streams.responses.publishAfter(this.#subject, data, kept, NO_SEQUENCE);
   }
 
   async #stored(): Promise<(Entry & Content) | undefined> {
-    const message = await lastMessage(this.bus, STREAM[STREAM_OF[this.kind]], this.#subject);
+    const message = await this.streams.responses.last(this.#subject);
     if (!message) return undefined;
     const receipt = this.#unlessStale(headerValue(message.headers, HEADER.receipt) ?? '');
     return { data: message.data, headers: message.headers, seq: message.position.seq, receipt };
   }
 
   async #usedId(): Promise<(Entry & Pick<UsedId, 'isCancelled'>) | undefined> {
-    const message = await lastMessage(this.bus, STREAM.ids, this.#idSubject);
+    const message = await this.streams.ids.last(this.#idSubject);
     if (!message) return undefined;
     const { receipt, isCancelled } = parseStored(UsedId, message.data, 'record of an id');
     return { seq: message.position.seq, receipt: this.#unlessStale(receipt), isCancelled };
@@ -123,10 +123,10 @@ export class ResponseSlot {
   #goneError(receipt: string): Content {
     const error = new TorporError(
       'outcome_gone',
-      `A request with the id ${this.cause.id} was handled before, so this one did no work. Its ${this.kind} has since been removed to make room. To do the work again, use a new id.`,
+      `A request with the id ${this.cause.id} was handled before, so this one did no work. Its ${this.streams.kind} has since been removed to make room. To do the work again, use a new id.`,
     ).toJSON();
     const headers = [...this.#ownHeaders(receipt), ...JSON_TYPE];
-    return this.kind === 'result'
+    return this.streams.kind === 'result'
       ? { data: encodeJson({ ok: false, error }), headers }
       : { data: encodeJson(error), headers: [...headers, [HEADER.error, error.code]] };
   }

@@ -6,8 +6,7 @@ import type { VmData } from '../../../../schemas/records/vm.js';
 import { formerSecretsAmong } from '../../../lifecycle/admission/held-secrets.js';
 import type { Bus } from '../../bus.js';
 import { decodeEvent } from '../../repositories/events/events.js';
-import { eachMessage } from '../../storage/messages.js';
-import { STREAM } from '../definitions.js';
+import { streamsOf } from '../../storage/stream.js';
 import { subjects } from '../subjects.js';
 
 /** This step reads the options of deleted VMs and snapshots too, so it runs before those are removed. */
@@ -47,7 +46,7 @@ async function everHeld(
 ): Promise<string[]> {
   const held = [...(options.secrets ?? [])];
   let wasUpdated = false;
-  for await (const { data } of eachMessage(bus, STREAM.events, subjects.events('vm.updated', name))) {
+  for await (const { data } of streamsOf(bus).events.each(subjects.events('vm.updated', name))) {
     const update = EVENT_DATA['vm.updated'].safeParse(decodeEvent(Buffer.from(data).toString())?.data).data;
     if (update?.uid !== uid) continue;
     held.push(...(update.options.secrets ?? []));

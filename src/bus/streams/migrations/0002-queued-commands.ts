@@ -6,32 +6,32 @@ import type { Cause } from '../../../../schemas/records/cause.js';
 import { StoredControlEntry } from '../../../../schemas/records/control-entry.js';
 import { isAfter, type Position, START } from '../../../../schemas/records/position.js';
 import type { Bus } from '../../bus.js';
-import { append, deleteMessage, eachMessage } from '../../storage/messages.js';
+import { type Stream, streamsOf } from '../../storage/stream.js';
 import { causeOf, encodeJson, type Message } from '../../stored.js';
-import { STREAM } from '../definitions.js';
 import { PREFIX, subjects } from '../subjects.js';
 
 /** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
 export async function orderQueuedCommands(bus: Bus): Promise<void> {
-  const ordered = orderer(bus);
+  const { control, commands, inbox } = streamsOf(bus);
+  const ordered = orderer(inbox);
   const requeue = async (vm: string, entry: StoredControlEntry): Promise<unknown> =>
-    append(bus, subjects.control(vm), encodeJson({ ...entry, cause: await ordered(vm, entry.cause) }), []);
+    control.append(subjects.control(vm), encodeJson({ ...entry, cause: await ordered(vm, entry.cause) }));
 
-  for await (const stored of eachMessage(bus, STREAM.control, `${PREFIX.control}*`)) {
+  for await (const stored of control.each(`${PREFIX.control}*`)) {
     const entry = orNothing(() => parseStored(StoredControlEntry, stored.data, 'control entry'));
     if (!entry || entry.cause.afterSeq !== undefined) continue;
     const vm = stored.subject.slice(PREFIX.control.length);
     const applied = (await bus.vms.get(vm))?.value.control ?? START;
     if (isAfter(entry.cause.position, applied)) await requeue(vm, entry);
-    await deleteMessage(bus, STREAM.control, stored.position.seq);
+    await control.delete(stored.position.seq);
   }
   // A command that is invalid, or is not for a VM, stays for a host to answer.
-  for await (const stored of eachMessage(bus, STREAM.commands, '*.*')) {
+  for await (const stored of commands.each('*.*')) {
     const { hasInvalidId, ...cause } = causeOf(stored);
     const command = hasInvalidId ? undefined : vmCommandOf(stored);
     if (!command) continue;
     await requeue(command.body.vm, { format: 1, cause, command });
-    await deleteMessage(bus, STREAM.commands, stored.position.seq);
+    await commands.delete(stored.position.seq);
   }
   // An evict that has started still waits for the messages that were sent before it.
   for await (const { value, revision } of bus.vms.entries()) {
@@ -44,19 +44,16 @@ export async function orderQueuedCommands(bus: Bus): Promise<void> {
 }
 
 /** Returns a function that adds a command's order to its cause. It reads each inbox once. */
-function orderer(bus: Bus): (vm: string, cause: Cause) => Promise<Cause> {
+function orderer(inbox: Stream): (vm: string, cause: Cause) => Promise<Cause> {
   const inboxes = new Map<string, Position[]>();
   return async (vm, cause) => {
     let messages = inboxes.get(vm);
     if (!messages) {
       inboxes.set(vm, (messages = []));
-      for await (const { position } of eachMessage(bus, STREAM.inbox, subjects.inbox(vm)))
-        messages.push(position);
+      for await (const { position } of inbox.each(subjects.inbox(vm))) messages.push(position);
     }
-    return {
-      ...cause,
-      afterSeq: messages.findLast(({ timeUs }) => timeUs <= cause.position.timeUs)?.seq ?? 0,
-    };
+    const previous = messages.findLast(({ timeUs }) => timeUs <= cause.position.timeUs);
+    return { ...cause, afterSeq: previous?.seq ?? 0 };
   };
 }
 

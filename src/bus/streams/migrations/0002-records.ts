@@ -4,8 +4,7 @@ import { DEFAULT_OPTIONS, type Options } from '../../../../schemas/values/option
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { provenanceFromTemplate } from '../../../lifecycle/upgrade/options.js';
 import type { Bus } from '../../bus.js';
-import { nextMessage } from '../../storage/messages.js';
-import { STREAM } from '../definitions.js';
+import { streamsOf } from '../../storage/stream.js';
 import { subjects } from '../subjects.js';
 
 /** This step compares options with those of templates and snapshots, so it runs before those are removed. */
@@ -50,7 +49,7 @@ export async function removeOptionsOfDeleted(bus: Bus): Promise<void> {
 export async function removeUnusedNames(bus: Bus): Promise<void> {
   for await (const { value, revision } of bus.vms.entries()) {
     const { name, vm, owner } = value;
-    if (vm || owner !== null || (await nextMessage(bus, STREAM.inbox, subjects.inbox(name)))) continue;
+    if (vm || owner !== null || (await streamsOf(bus).inbox.next(subjects.inbox(name)))) continue;
     await bus.vms.purge(name, revision);
   }
 }

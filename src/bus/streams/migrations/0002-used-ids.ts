@@ -3,24 +3,19 @@ import type { UsedId } from '../../../../schemas/records/agent.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import { isName, UNREADABLE_NAME } from '../../../../schemas/values/names.js';
 import type { Bus } from '../../bus.js';
-import { eachMessage, publishAfter } from '../../storage/messages.js';
+import { streamsOf } from '../../storage/stream.js';
 import { encodeJson } from '../../stored.js';
-import { STREAM } from '../definitions.js';
 import { subjects } from '../subjects.js';
 
-const RESPONSES = [
-  ['result', STREAM.results],
-  ['reply', STREAM.replies],
-] as const;
-
 export async function recordUsedIds(bus: Bus): Promise<void> {
-  for (const [kind, stream] of RESPONSES) {
-    for await (const { subject, headers } of eachMessage(bus, stream, '>')) {
+  const { results, replies, ids } = streamsOf(bus);
+  for (const kind of ['result', 'reply'] as const) {
+    for await (const { subject, headers } of (kind === 'result' ? results : replies).each('>')) {
       const [name, id] = subject.split('.').slice(-2);
       const receipt = headerValue(headers, HEADER.receipt);
       if (receipt === undefined || !isName(id) || !(name === UNREADABLE_NAME || isName(name))) continue;
       const record: UsedId = { format: 1, receipt };
-      await publishAfter(bus, subjects.usedId(kind, name, id), encodeJson(record), [], 0);
+      await ids.publishAfter(subjects.usedId(kind, name, id), encodeJson(record), [], 0);
     }
   }
 }

@@ -2,9 +2,9 @@
 import type { StreamConfig, StreamInfo } from '@nats-io/jetstream';
 import type { Bus } from '../../bus.js';
 import { isJetStreamError } from '../../connection/errors.js';
-import { streamInfo } from '../../storage/messages.js';
+import { streamsOf } from '../../storage/stream.js';
 import { createStreams, existingStreams, noRoomFor, STREAM_DEFAULTS } from '../create-streams.js';
-import { CONFIGS, STREAM, STREAM_NAMES } from '../definitions.js';
+import { CONFIGS, STREAM_NAMES } from '../definitions.js';
 
 type Definition = Partial<StreamConfig>;
 
@@ -40,7 +40,7 @@ export async function reshapeStreams(
       subjects: wanted.subjects,
     }));
   }
-  const { config } = await streamInfo(bus, STREAM.fleet);
+  const { config } = await streamsOf(bus).fleet.info();
   const missing = STREAM_NAMES.filter((name) => !existing.has(name));
   await createStreams(bus, missing, replicas ?? config.num_replicas);
 }

@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { parseJson } from '../../../../schemas/parsing/parse.js';
 import type { Bus } from '../../bus.js';
-import { lastMessage, publishAfter } from '../../storage/messages.js';
+import { streamsOf } from '../../storage/stream.js';
 import { encodeJson } from '../../stored.js';
-import { STREAM } from '../definitions.js';
 import { PREFIX } from '../subjects.js';
 
 const BINDING_SUBJECT = `${PREFIX.fleet}store`;
@@ -14,9 +13,10 @@ const AnyFormat = z.looseObject({ format: z.int() });
  * the store's binding before any work, and refuses a later format of that with "Upgrade Torpor".
  */
 export async function shutOutVersion1(bus: Bus): Promise<void> {
-  for (let stored; (stored = await lastMessage(bus, STREAM.fleet, BINDING_SUBJECT));) {
+  const { fleet } = streamsOf(bus);
+  for (let stored; (stored = await fleet.last(BINDING_SUBJECT));) {
     const binding = parseJson(AnyFormat, stored.data, "record of the store's binding", 'internal');
     if (binding.format > 1) return;
-    await publishAfter(bus, BINDING_SUBJECT, encodeJson({ ...binding, format: 2 }), [], stored.position.seq);
+    await fleet.publishAfter(BINDING_SUBJECT, encodeJson({ ...binding, format: 2 }), [], stored.position.seq);
   }
 }
