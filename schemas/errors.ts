@@ -55,11 +55,8 @@ export class TorporError extends Error {
   }
 
   toJSON(): ErrorBody {
-    return {
-      code: this.code,
-      message: this.message.slice(0, LIMITS.errorCharacters),
-      retryable: this.retryable,
-    };
+    const message = this.message.slice(0, LIMITS.errorCharacters);
+    return { code: this.code, message, retryable: this.retryable };
   }
 }
 

@@ -48,7 +48,5 @@ export function withShortForm<T>(
 
 /** People write one item where a list is allowed. */
 export function listOrOne<Item extends z.ZodType>(list: z.ZodArray<Item>): z.ZodType<z.output<Item>[]> {
-  return withShortForm(list, list.element, (value) =>
-    Array.isArray(value) ? (value as unknown[]) : [value],
-  );
+  return withShortForm(list, list.element, (value) => [value].flat());
 }

@@ -41,10 +41,8 @@ const Token = z.strictObject({
 });
 
 const Path = z.string().regex(/^[^.]+(\.[^.]+)*$/, 'use a path in the payload, such as "sender.id"');
-const Conditions = z.record(
-  Path,
-  oneOrMore(z.union([z.string(), z.number(), z.boolean()], 'give text, a number, true or false')),
-);
+const Scalar = z.union([z.string(), z.number(), z.boolean()], 'give text, a number, true or false');
+const Conditions = z.record(Path, oneOrMore(Scalar));
 
 const FullTarget = z
   .strictObject({
@@ -61,6 +59,7 @@ const Target = withShortForm(withEmptyFields(FullTarget, ['by']), Name, (value) 
 );
 export type Target = z.infer<typeof Target>;
 
+const RouteSignal = z.strictObject({ key: z.string().min(1), data: z.record(z.string(), Path).optional() });
 const Route = z
   .strictObject({
     types: oneOrMore(z.string().min(1)).optional(),
@@ -70,9 +69,7 @@ const Route = z
     ignore: YesOrNo.optional(),
     template: TemplateReference.optional(),
     snapshot: Name.optional(),
-    signal: withEmptyFields(
-      z.strictObject({ key: z.string().min(1), data: z.record(z.string(), Path).optional() }),
-    ).optional(),
+    signal: withEmptyFields(RouteSignal).optional(),
   })
   .refine(({ vm, ignore }) => (vm === undefined) === (ignore === true), 'give either "vm" or "ignore: true"')
   .refine(
@@ -98,20 +95,17 @@ const Webhook = z.strictObject({
   routes: z.array(withEmptyFields(Route, ['types', 'where', 'unless'])).min(1),
 });
 
+const EventPattern = z
+  .string()
+  .regex(/^(torpor\.)?(\*|([a-z]+|\*)\.([a-z]+|\*))$/, 'use a type such as "vm.failed", "exec.*" or "*"');
+
 const Outbound = z
   .strictObject({
     url: z
       .url({ protocol: /^https?$/, error: 'use an http or https URL' })
       .refine((url) => !/^\w+:\/\/[^/]*@/.test(url), 'must not hold a password'),
     secret: oneOrMore(Secret),
-    events: oneOrMore(
-      z
-        .string()
-        .regex(
-          /^(torpor\.)?(\*|([a-z]+|\*)\.([a-z]+|\*))$/,
-          'use a type such as "vm.failed", "exec.*" or "*"',
-        ),
-    ).optional(),
+    events: oneOrMore(EventPattern).optional(),
     replies: YesOrNo.optional(),
     outbox: YesOrNo.optional(),
     vms: NamePatterns.optional(),

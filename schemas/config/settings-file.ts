@@ -11,15 +11,9 @@ export async function readSettingsFile(
   path: string,
   onUnreadable: (error: unknown) => Buffer,
 ): Promise<Buffer> {
-  let bytes: Buffer;
-  try {
-    bytes = await buffer(createReadStream(path, { end: LIMITS.settingsBytes }));
-  } catch (error) {
-    return onUnreadable(error);
-  }
+  const bytes = await buffer(createReadStream(path, { end: LIMITS.settingsBytes })).catch(onUnreadable);
   if (bytes.length <= LIMITS.settingsBytes) return bytes;
-  throw new TorporError(
-    'too_large',
-    `${path} is over the limit of ${LIMITS.settingsBytes / 1024} KiB for a file of settings. Check the path, and keep large content in files of its own.`,
-  );
+  const problem = `${path} is over the limit of ${LIMITS.settingsBytes / 1024} KiB for a file of settings.`;
+  const remedy = 'Check the path, and keep large content in files of its own.';
+  throw new TorporError('too_large', `${problem} ${remedy}`);
 }

@@ -1,15 +1,6 @@
 // Applies the size and depth limits for JSON to a YAML file. An alias counts as a copy of what it names.
-import {
-  type Document,
-  isAlias,
-  isCollection,
-  isNode,
-  isPair,
-  isScalar,
-  parseDocument,
-  visit,
-  YAMLParseError,
-} from 'yaml';
+import { isAlias, isCollection, isNode, isPair, isScalar, parseDocument, visit, YAMLParseError } from 'yaml';
+import type { Document, ParseOptions, SchemaOptions } from 'yaml';
 import { TorporError } from '../errors.js';
 import { TOO_DEEP, tooManyValues } from '../parsing/json-bounds.js';
 import { LIMITS } from '../limits.js';
@@ -20,11 +11,7 @@ interface Size {
 }
 
 /** Throws `too_large`. Syntax errors are left in the document's `errors`. */
-export function parseBounded(
-  file: string,
-  text: string,
-  options: Parameters<typeof parseDocument>[1],
-): Document {
+export function parseBounded(file: string, text: string, options: ParseOptions & SchemaOptions): Document {
   const tooLarge = (excess: string): TorporError => new TorporError('too_large', `${file} ${excess}.`);
   let document: Document;
   try {

@@ -25,26 +25,20 @@ export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: stri
     throwIfPasteMistake(text, file);
     const { line, col } = lineCounter.linePos(fault.pos[0]);
     const kind = fault.code.toLowerCase().replaceAll('_', ' ');
-    throw new TorporError(
-      'invalid_request',
-      `${file} is not valid YAML at line ${line}, column ${col} (${kind}). Check the indents and quotes there.`,
-    );
+    const problem = `${file} is not valid YAML at line ${line}, column ${col} (${kind}).`;
+    throw new TorporError('invalid_request', `${problem} Check the indents and quotes there.`);
   }
   let value: unknown;
   try {
     value = document.toJS({ maxAliasCount: -1 });
   } catch {
-    throw new TorporError(
-      'invalid_request',
-      `${file} has an alias that cannot be resolved. Quote any value that starts with "*".`,
-    );
+    const message = `${file} has an alias that cannot be resolved. Quote any value that starts with "*".`;
+    throw new TorporError('invalid_request', message);
   }
   const [issue] = schema.safeParse(value).error?.issues ?? [];
   if (issue) throwIfPasteMistake(text, file);
-  const path = [
-    ...(issue?.path ?? []),
-    ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : []),
-  ];
+  const unknownKey = issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : [];
+  const path = [...(issue?.path ?? []), ...unknownKey];
   // A missing field has no line of its own, so the error names the line of its nearest parent.
   const nodes = path.map((_, index) => document.getIn(path.slice(0, index + 1), true));
   const offset = nodes.findLast(isNode)?.range?.[0];

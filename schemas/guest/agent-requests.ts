@@ -16,9 +16,7 @@ const Count = z.int().min(0);
 const effect = { key: Key, scope: EffectScope };
 const contentType = ContentType.optional();
 
-/**
- * `index` numbers the calls of one kind within an attempt, so that the host can tell when a later attempt repeats one.
- */
+/** `index` numbers the calls of one kind within an attempt, so the host can tell when a later attempt repeats one. */
 export const Operation = z.discriminatedUnion('op', [
   z.object({ op: z.literal('chunk'), index: Count, attempt: Count, body: base64(LIMITS.chunkBytes) }),
   z.object({ op: z.literal('outbox'), index: Count, body: base64(LIMITS.outboxBytes), contentType }),

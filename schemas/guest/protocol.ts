@@ -127,9 +127,7 @@ export const CALLS = {
     }),
   },
   describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
-  /**
-   * Sends part of the body for the next `deliver` with this key. No parts are needed if that attempt `isInProgress`.
-   */
+  /** Sends part of the body for the next `deliver` with this key. None is needed if that attempt `isInProgress`. */
   stage: {
     params: z.object({ key: z.string(), attempt: z.number(), index: z.int(), data: z.string() }),
     result: z.object({ isInProgress: z.boolean().optional() }),

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import type { z } from 'zod';
 import { type ErrorCode, messageOf, TorporError } from '../errors.js';
 
@@ -18,14 +19,10 @@ export function parse<T>(
 
 /** Reads UTF-8 JSON, with or without a byte order mark. */
 export function decodeJson(bytes: Uint8Array, what: string, code: ErrorCode = 'invalid_request'): unknown {
-  let text: string;
-  try {
-    text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
+  if (!isUtf8(bytes))
     throw new TorporError(code, `Invalid ${what}: it is not UTF-8. Encode the JSON as UTF-8.`);
-  }
   try {
-    return JSON.parse(text);
+    return JSON.parse(new TextDecoder().decode(bytes));
   } catch (error) {
     // V8's own message quotes the text, so only the position is kept.
     const position = / at position \d+/.exec(messageOf(error))?.[0] ?? '';
@@ -35,11 +32,8 @@ export function decodeJson(bytes: Uint8Array, what: string, code: ErrorCode = 'i
 
 /** Decodes a user's file, and drops its byte order mark. `what` names the file in the error. */
 export function decodeText(bytes: Uint8Array, what: string): string {
-  try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    throw new TorporError('invalid_request', `${what} is not UTF-8. Save it as UTF-8.`);
-  }
+  if (!isUtf8(bytes)) throw new TorporError('invalid_request', `${what} is not UTF-8. Save it as UTF-8.`);
+  return new TextDecoder().decode(bytes);
 }
 
 export function parseJson<T>(schema: z.ZodType<T>, bytes: Uint8Array, what: string, code?: ErrorCode): T {
@@ -60,10 +54,8 @@ export function parseStored<T>(
   const known = schema.shape.format.value;
   const found = value instanceof Object && 'format' in value ? value.format : undefined;
   if (typeof found === 'number' && found > known) {
-    throw new TorporError(
-      'incompatible',
-      `The ${what} has format ${found}; this release reads ${known}. Upgrade Torpor.`,
-    );
+    const message = `The ${what} has format ${found}; this release reads ${known}. Upgrade Torpor.`;
+    throw new TorporError('incompatible', message);
   }
   parse(schema, value, what, code);
   return value as T;

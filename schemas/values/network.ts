@@ -1,12 +1,6 @@
 import { z } from 'zod';
 import { LIMITS } from '../limits.js';
 
-/** IPv4 addresses from `first` to `last`, as numbers. */
-interface Range {
-  first: number;
-  last: number;
-}
-
 /** No allow-list can open the host's loopback, addresses that lead to it, or the link between guest and host. */
 export const NEVER_OPEN = ['0.0.0.0/8', '127.0.0.0/8', '192.0.0.0/24', '224.0.0.0/3'];
 
@@ -21,8 +15,8 @@ export const PRIVATE_RANGES = [
   '168.63.129.16', // Azure's machine agent
 ];
 
-/** Parses a range such as `10.0.0.0/8`, or a single address. */
-export function rangeOf(text: string): Range {
+/** Parses an IPv4 range such as `10.0.0.0/8`, or a single address, into its first and last address as numbers. */
+export function rangeOf(text: string): { first: number; last: number } {
   const [address = '', bits = '32'] = text.split('/');
   const first = address.split('.').reduce((sum, part) => sum * 256 + Number(part), 0);
   return { first, last: first + 2 ** (32 - Number(bits)) - 1 };
@@ -34,11 +28,9 @@ export function isWithin(inner: string, outer: string): boolean {
   return small.first >= large.first && small.last <= large.last;
 }
 
-const isRange = (text: string): boolean => z.regexes.ipv4.test(text) || z.regexes.cidrv4.test(text);
-
 function problemWith(entry: string): string | undefined {
   if (entry === 'public' || entry === 'dns') return undefined;
-  if (!isRange(entry))
+  if (!z.regexes.ipv4.test(entry) && !z.regexes.cidrv4.test(entry))
     return 'use "public", "dns", an IPv4 address or a range such as "10.1.0.0/16"; names and ports cannot be enforced';
   const { first, last } = rangeOf(entry);
   if (first % (last - first + 1) !== 0)
@@ -53,17 +45,12 @@ const Entry = z.string().superRefine((entry, context) => {
   if (message !== undefined) context.addIssue({ code: 'custom', message });
 });
 
+const TOO_LONG = `an allow-list has at most ${LIMITS.networkEntries} entries; join some into wider ranges`;
+const AllowList = z.array(Entry).refine(({ length }) => length <= LIMITS.networkEntries, TOO_LONG);
+
 /** A VM's network policy: the addresses that its guest may reach. */
 export const Network = z.union(
-  [
-    z.enum(['public', 'none']),
-    z
-      .array(Entry)
-      .refine(
-        ({ length }) => length <= LIMITS.networkEntries,
-        `an allow-list has at most ${LIMITS.networkEntries} entries; join some into wider ranges`,
-      ),
-  ],
+  [z.enum(['public', 'none']), AllowList],
   'use "public", "none" or an allow-list such as ["public", "10.1.0.0/16"]',
 );
 export type Network = z.infer<typeof Network>;
