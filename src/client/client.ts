@@ -16,7 +16,7 @@ import { call, prepareCommand, runExec } from './calls/commands.js';
 import { type LetterContent, readLetter } from './calls/dead-letters.js';
 import { type DrainOptions, orderHost } from './calls/hosts.js';
 import { parseVmName, toRequestId } from './calls/ids.js';
-import { type ExecStreams, runLive, writeTo } from './calls/live-exec.js';
+import { type ExecStreams, type OutputStream, runLive, writeTo } from './calls/live-exec.js';
 import { prepareMessage, send, toReply } from './calls/messages.js';
 import type { MessageBody, PostOptions, Reply, SendOptions } from './calls/messages.js';
 import { assertKnown, REQUEST_OPTIONS, type RequestOptions, splitOptions } from './calls/options.js';
@@ -124,18 +124,12 @@ export class Torpor {
    * Like `exec`, but streams input and output of any size. Aborting the signal kills the command.
    * A command that is still queued 3 s after the abort will run for up to 30 s.
    */
-  async execLive(
-    vm: string,
-    command: CommandLine,
-    { stdin, stdout, stderr, onControl, ...options }: LiveExecOptions,
-  ): Promise<ExecOutput> {
-    const [fields, request] = splitOptions(options);
-    const { control, ended } = runLive(
-      this.#bus,
-      { vm, command, ...fields },
-      { stdin: stdin ?? [], onOutput: (stream, data) => writeTo({ stdout, stderr }[stream], data) },
-      request,
-    );
+  async execLive(vm: string, command: CommandLine, options: LiveExecOptions): Promise<ExecOutput> {
+    const [{ stdin, stdout, stderr, onControl, ...fields }, request] = splitOptions(options);
+    const onOutput = (stream: OutputStream, data: Buffer): unknown =>
+      writeTo({ stdout, stderr }[stream], data);
+    const streams = { stdin: stdin ?? [], onOutput };
+    const { control, ended } = runLive(this.#bus, { vm, command, ...fields }, streams, request);
     onControl?.(control);
     return ended;
   }

@@ -60,15 +60,12 @@ export async function* storedEvents(
   const { after, last, until, follow = false, signal, onStream, onOther } = options;
   if (last !== undefined && until !== undefined)
     throw new TorporError('invalid_request', '"last" counts back from now. Remove it, or "until".');
-  yield* bus.events.read({
+  const range = {
     ...parseSelection(options),
     after: parse(z.int().min(0).optional(), after, '"after"'),
     last: parse(z.int().min(1).optional(), last, '"last"'),
-    follow,
-    signal,
-    onStream,
-    onOther,
-  }) as AsyncGenerator<StoredEvent>;
+  };
+  yield* bus.events.read({ ...range, follow, signal, onStream, onOther }) as AsyncGenerator<StoredEvent>;
 }
 
 export interface Selection {
@@ -84,20 +81,15 @@ export function parseSelection({ vm, type, since, until }: EventOptions): Select
   const untilMs = toMs(until, 'until');
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
     throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
-  return {
-    name: parse(Name.optional(), vm, 'VM name'),
-    kind: parse(EventType.optional(), type, 'event type'),
-    sinceMs,
-    untilMs,
-  };
+  const name = parse(Name.optional(), vm, 'VM name');
+  const kind = parse(EventType.optional(), type, 'event type');
+  return { name, kind, sinceMs, untilMs };
 }
 
 function toMs(moment: Date | string | undefined, what: string): number | undefined {
   if (moment === undefined) return undefined;
   const parsed = Moment.safeParse(moment);
   if (parsed.success) return parsed.data;
-  throw new TorporError(
-    'invalid_request',
-    `Invalid "${what}": use a time such as "2026-03-01T12:00:00Z", a date, or a duration such as "2h".`,
-  );
+  const remedy = 'use a time such as "2026-03-01T12:00:00Z", a date, or a duration such as "2h"';
+  throw new TorporError('invalid_request', `Invalid "${what}": ${remedy}.`);
 }

@@ -2,12 +2,8 @@ import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { hasCode, TorporError } from '../../schemas/errors.js';
 import { CloudEvent } from '../../schemas/events/events.js';
-import {
-  GATEWAY_LIMITS,
-  OutboundLetter,
-  OutboundLetterKey,
-  type OutboundRecord,
-} from '../../schemas/records/gateway.js';
+import { GATEWAY_LIMITS, OutboundLetter, OutboundLetterKey } from '../../schemas/records/gateway.js';
+import type { OutboundRecord } from '../../schemas/records/gateway.js';
 import { parse, parseJson } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
 import type { StoredLetter } from '../bus/repositories/gateway/outbound-letters.js';
@@ -69,6 +65,7 @@ type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
 export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Array): CloudEvent {
   if (!said) return parseJson(CloudEvent, body, 'event');
   const bytes = Buffer.from(body);
+  const content = isUtf8(bytes) ? { text: bytes.toString() } : { base64: bytes.toString('base64') };
   const { traceparent, ...about } = said;
   return {
     specversion: '1.0',
@@ -79,9 +76,6 @@ export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Arr
     time: sentAt,
     datacontenttype: 'application/json',
     ...(traceparent !== undefined && { traceparent }),
-    data: {
-      ...about,
-      ...(isUtf8(bytes) ? { text: bytes.toString() } : { base64: bytes.toString('base64') }),
-    },
+    data: { ...about, ...content },
   };
 }

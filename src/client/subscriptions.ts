@@ -69,11 +69,7 @@ export async function subscribe<S extends Source>(
   bus: Pick<Bus, 'subscriptions'>,
   name: string,
   handle: Handler<S>,
-  {
-    onError = (error) =>
-      process.emitWarning(`A subscription's handler failed, and is tried again: ${String(error)}`),
-    ...rest
-  }: SubscribeOptions<S>,
+  { onError = warn, ...rest }: SubscribeOptions<S>,
 ): Promise<Subscription> {
   const settings = parse(Settings, rest, 'options of a subscription');
   const { source, type } = settings;
@@ -82,11 +78,8 @@ export async function subscribe<S extends Source>(
   const closing = new AbortController();
   const deliver = async (message: Message, attempt: number): Promise<number | undefined> => {
     const item = source === 'events' ? decodeEvent(Buffer.from(message.data).toString()) : toSaid(message);
-    const delivery = {
-      key: positionKey(message.position),
-      time: new Date(message.position.timeUs / 1000),
-      attempt,
-    };
+    const { position } = message;
+    const delivery = { key: positionKey(position), time: new Date(position.timeUs / 1000), attempt };
     try {
       if (item) await handle(item as Item<S>, delivery);
       return undefined;
@@ -96,13 +89,15 @@ export async function subscribe<S extends Source>(
     }
   };
   const { ended } = await bus.subscriptions.start({ ...settings, name }, deliver, closing.signal);
-  return {
-    ended,
-    close() {
-      closing.abort();
-      return ended;
-    },
+  const close = (): Promise<void> => {
+    closing.abort();
+    return ended;
   };
+  return { ended, close };
+}
+
+function warn(error: unknown): void {
+  process.emitWarning(`A subscription's handler failed, and is tried again: ${String(error)}`);
 }
 
 function toSaid(message: Message): Said {

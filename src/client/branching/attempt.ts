@@ -1,24 +1,88 @@
-// Runs a step on a VM, and rolls the VM back if the step throws.
-import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+// Runs a step on a VM, and rolls the VM back if the step throws. `vm.lock` lets one attempt run at a time.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { randomUUID } from 'node:crypto';
+import { setTimeout } from 'node:timers/promises';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { z } from 'zod';
+import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/vm/lock.js';
+import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
+import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
+import { parse } from '../../../schemas/parsing/parse.js';
 import { call } from '../calls/commands.js';
+import type { RequestOptions } from '../calls/options.js';
 import { getVm } from '../calls/status.js';
 import type { VmContext } from '../calls/vm-context.js';
-import { type LockOptions, sharingLock, withLock } from './lock.js';
 
+const RENEWALS_PER_EXPIRY = 4;
+const FIRST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 1000;
+const RELEASE_WAIT = '30s';
 /** How long the snapshot for the rollback stays if this process dies before it can delete it. */
 const LEFTOVER_TTL = '7d';
 
-export type AttemptOptions = LockOptions;
+const Settings = z.strictObject({
+  /** How long to wait for the attempts that came first. */
+  wait: PositiveDuration.default('15m'),
+  /** How soon after this process dies the next attempt may begin. */
+  expiry: PositiveDuration.default(DEFAULT_LOCK_EXPIRY),
+});
+export type AttemptOptions = z.input<typeof Settings>;
 
-export function attempt<T>(
-  context: VmContext,
-  step: () => T | Promise<T>,
-  options: AttemptOptions,
-): Promise<T> {
-  return withLock(context, options, (lock) => tryStep(context, step, lock));
+type Step<T> = () => T | Promise<T>;
+
+/** An attempt whose step is running. Attempts within the step share its lock, and run one at a time. */
+interface RunningAttempt extends Pick<VmContext, 'bus' | 'name'> {
+  holder: string;
+  oneAtATime: LimitFunction;
+  isOpen: boolean;
 }
 
-async function tryStep<T>(context: VmContext, step: () => T | Promise<T>, lock: string): Promise<T> {
+/** The attempts that the current code runs inside, innermost first. */
+const enclosing = new AsyncLocalStorage<RunningAttempt[]>();
+
+/** Waits for the VM's lock, and holds it while the step is tried. */
+export async function attempt<T>(context: VmContext, step: Step<T>, options: AttemptOptions): Promise<T> {
+  const { wait, expiry } = parse(Settings, options, 'options of an attempt');
+  const outer = enclosing
+    .getStore()
+    ?.find(({ bus, name, isOpen }) => isOpen && bus === context.bus && name === context.name);
+  if (outer) return outer.oneAtATime(() => tryStep(context, step, outer.holder));
+
+  const holder = randomUUID();
+  const send = async (action: LockVm['action'], request: RequestOptions): Promise<number> => {
+    const body = { vm: context.name, holder, action, expiry };
+    return (await call(context.bus, 'vm.lock', body, request)).ahead ?? 0;
+  };
+  const deadlineMs = performance.now() + durationMs(wait);
+  const mustWait = async (): Promise<boolean> => (await send('take', { signal: context.signal })) > 0;
+  // Renewals start now, to keep the place in the queue while the VM's owner is slow to answer.
+  // If one comes too late, the rollback or the release reports that.
+  const renewing = setInterval(
+    () => void send('renew', { wait: expiry }).catch(() => undefined),
+    durationMs(expiry) / RENEWALS_PER_EXPIRY,
+  );
+  let value: T;
+  let releaseError: unknown;
+  try {
+    for (let pauseMs = FIRST_PAUSE_MS; await mustWait(); pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+      if (performance.now() >= deadlineMs)
+        throw new TorporError(
+          'timeout',
+          `Another attempt on ${context.name} did not end within ${wait}, and this one has not begun. Try again, or give a longer "wait".`,
+        );
+      await setTimeout(pauseMs);
+    }
+    value = await tryStep(context, step, holder);
+  } finally {
+    clearInterval(renewing);
+    // If this fails the lock expires.
+    await send('release', { wait: RELEASE_WAIT }).catch((error: unknown) => (releaseError = error));
+  }
+  if (hasCode(releaseError, 'conflict')) throw releaseError;
+  return value;
+}
+
+async function tryStep<T>(context: VmContext, step: Step<T>, lock: string): Promise<T> {
   const { bus, name: vm, signal } = context;
   // A pending upgrade happens first. Otherwise the step would trigger it, and a rollback would undo it too.
   if ((await getVm(bus, vm)).nextTemplate) await call(bus, 'vm.restore', { vm }, { signal });
@@ -40,4 +104,15 @@ async function tryStep<T>(context: VmContext, step: () => T | Promise<T>, lock: 
   }
   await deleteSnapshot();
   return value;
+}
+
+/** Runs `step` so that attempts inside it share the lock. Returns after all of them, even those that it did not await. */
+async function sharingLock<T>({ bus, name }: VmContext, holder: string, step: Step<T>): Promise<T> {
+  const running = { bus, name, holder, oneAtATime: pLimit(1), isOpen: true };
+  try {
+    return await enclosing.run([running, ...(enclosing.getStore() ?? [])], step);
+  } finally {
+    running.isOpen = false;
+    await running.oneAtATime(() => undefined);
+  }
 }

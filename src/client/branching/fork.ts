@@ -99,10 +99,8 @@ export async function parentOf(context: VmContext): Promise<string> {
   const parent = await originOf(context);
   const found = await getVm(bus, parent.vm);
   if (found.uid === parent.uid && found.state !== 'deleted') return parent.vm;
-  throw new TorporError(
-    'not_found',
-    `${parent.vm}, which ${name} was forked from, has been deleted. Go on with ${name} itself.`,
-  );
+  const problem = `${parent.vm}, which ${name} was forked from, has been deleted.`;
+  throw new TorporError('not_found', `${problem} Go on with ${name} itself.`);
 }
 
 export async function promote(context: VmContext, options: PromoteOptions): Promise<Restored> {

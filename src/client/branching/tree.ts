@@ -31,7 +31,6 @@ export async function tree({ bus, name }: VmContext, limit: number | undefined):
     const node = nodes.get(uid);
     if (node) nodes.get(parent.uid)?.forks.push(node);
   }
-  return roots.length > 0
-    ? roots
-    : [{ name, uid: own.uid, state: own.state, snapshot: own.parent?.snapshot ?? null, forks: [] }];
+  if (roots.length > 0) return roots;
+  return [{ name, uid: own.uid, state: own.state, snapshot: own.parent?.snapshot ?? null, forks: [] }];
 }

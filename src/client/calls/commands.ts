@@ -1,13 +1,7 @@
 // Sends any command of the table in schemas/commands/, and reads its result.
 import type { z } from 'zod';
-import {
-  COMMANDS,
-  type CommandBody,
-  type CommandResult,
-  type CommandSubject,
-  isCommandSubject,
-  namedBy,
-} from '../../../schemas/commands/table.js';
+import { COMMANDS, isCommandSubject, namedBy } from '../../../schemas/commands/table.js';
+import type { CommandBody, CommandResult, CommandSubject } from '../../../schemas/commands/table.js';
 import { DEFAULT_EXEC_TIMEOUT } from '../../../schemas/commands/vm/exec.js';
 import { DEFAULT_STOP_GRACE } from '../../../schemas/commands/vm/process.js';
 import { TorporError } from '../../../schemas/errors.js';

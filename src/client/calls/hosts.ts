@@ -25,9 +25,8 @@ export async function orderHost(
   const deadlineMs = performance.now() + durationMs(parse(PositiveDuration, wait, 'wait'));
   const endpoint = bus.live.host(parse(Name, id, 'host id'));
   await endpoint.request(parse(HostOrder, order, 'order')).catch((error: unknown) => {
-    throw hasCode(error, 'no_host')
-      ? new TorporError('not_found', `No host named ${id} is running. List them with "torpor host ls".`)
-      : error;
+    if (!hasCode(error, 'no_host')) throw error;
+    throw new TorporError('not_found', `No host named ${id} is running. List them with "torpor host ls".`);
   });
   for (;;) {
     const host = Host.optional().parse((await bus.hosts.get(id))?.value);

@@ -96,10 +96,8 @@ class LiveExec implements Control {
       if (!failed.signal.aborted && !(error instanceof WaitError)) throw error;
       await this.#kill();
       failed.signal.throwIfAborted();
-      throw new TorporError(
-        'timeout',
-        'The command did not end within the wait, and was told to stop. Wait longer.',
-      );
+      const message = 'The command did not end within the wait, and was told to stop. Wait longer.';
+      throw new TorporError('timeout', message);
     } finally {
       options.signal?.removeEventListener('abort', stop);
       this.#closing.abort();

@@ -99,10 +99,7 @@ export function toReply({ id, headers, data }: Content & { id: string }): Reply 
 }
 
 function toChunk({ headers, data }: Content): Chunk {
-  return {
-    index: Number(headerValue(headers, HEADER.index)),
-    attempt: Number(headerValue(headers, HEADER.attempt)),
-    data,
-    text: () => new TextDecoder().decode(data),
-  };
+  const index = Number(headerValue(headers, HEADER.index));
+  const attempt = Number(headerValue(headers, HEADER.attempt));
+  return { index, attempt, data, text: () => new TextDecoder().decode(data) };
 }

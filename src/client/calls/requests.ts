@@ -41,11 +41,9 @@ export async function submitAndWait(
     request.submit?.(requestHeaders(id, options)),
   );
   if (response) return { ...response, id };
+  const advice = `The request stays queued: repeat it with the id ${id} to wait again.`;
   const hint = await explainDelay(bus, request);
-  throw new WaitError(
-    'timeout',
-    `No ${kind} came within ${wait}. The request stays queued: repeat it with the id ${id} to wait again. ${hint}`,
-  );
+  throw new WaitError('timeout', `No ${kind} came within ${wait}. ${advice} ${hint}`);
 }
 
 /** Returns the id once the bus has stored the request. A call that failed may have stored it, so repeat it with the same id. */

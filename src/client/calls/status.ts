@@ -2,12 +2,8 @@
 import { setTimeout } from 'node:timers/promises';
 import { hasCode } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
-import {
-  STATUS,
-  type StatusRequest,
-  type StatusResponse,
-  type StatusSubject,
-} from '../../../schemas/requests/status.js';
+import { STATUS } from '../../../schemas/requests/status.js';
+import type { StatusRequest, StatusResponse, StatusSubject } from '../../../schemas/requests/status.js';
 import type { LogPiece, Vm } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
 import { answerStatus } from '../../bus/status.js';

@@ -28,16 +28,13 @@ export async function buildTemplate(
 ): Promise<Template> {
   const { template, folder } = await readTemplateFile(path);
   const entries = await listFiles(template.files ?? {}, folder);
-  const archive =
-    template.base?.archive === undefined
-      ? undefined
-      : await openArchive(resolve(folder, template.base.archive));
+  const archivePath = template.base?.archive;
+  const archive = archivePath === undefined ? undefined : await openArchive(resolve(folder, archivePath));
   const id = randomUUID();
   const opening = bus.live.openBuild().request({ id, template });
   const { host } = await opening.catch((error: unknown) => {
-    throw hasCode(error, 'no_host')
-      ? new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".')
-      : error;
+    if (!hasCode(error, 'no_host')) throw error;
+    throw new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".');
   });
   const build = bus.live.build(id);
   const requestBuild = async (body: BuildRequest): Promise<BuildResponse> => {

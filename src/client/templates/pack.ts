@@ -32,12 +32,8 @@ export function packFiles(entries: Entry[]): AsyncIterable<Buffer> {
   // The reader gets any error, even one from before it starts. This listener keeps that from being uncaught.
   archive.on('error', () => undefined);
   fill(archive, entries).catch((error: unknown) => {
-    archive.destroy(
-      new TorporError(
-        'invalid_request',
-        `A file could not be packed (${messageOf(error)}). Did it change meanwhile?`,
-      ),
-    );
+    const message = `A file could not be packed (${messageOf(error)}). Did it change meanwhile?`;
+    archive.destroy(new TorporError('invalid_request', message));
   });
   return archive as AsyncIterable<Buffer>;
 }

@@ -44,12 +44,9 @@ export async function listFiles(files: Record<string, string>, folder: string): 
 
 export async function openArchive(path: string): Promise<AsyncIterable<Buffer>> {
   const stats = await stat(path).catch(unreadable('The base\'s "archive"'));
-  if (!stats.isFile() || stats.size === 0 || stats.size > BUILD_LIMITS.archiveBytes)
-    throw new TorporError(
-      'invalid_request',
-      `${path} must be a tar file of at most ${BUILD_LIMITS.archiveBytes} bytes.`,
-    );
-  return createReadStream(path);
+  const { archiveBytes } = BUILD_LIMITS;
+  if (stats.isFile() && stats.size > 0 && stats.size <= archiveBytes) return createReadStream(path);
+  throw new TorporError('invalid_request', `${path} must be a tar file of at most ${archiveBytes} bytes.`);
 }
 
 function unreadable(what: string): (error: unknown) => never {

@@ -23,18 +23,10 @@ export type Resolver = (conflict: Conflict) => Resolution | Promise<Resolution>;
 
 /** A merge had unresolved conflicts, and changed nothing. */
 export class MergeConflictError extends TorporError {
-  readonly conflicts: Conflict[];
-
-  constructor(conflicts: Conflict[]) {
-    const named = conflicts
-      .slice(0, MAX_NAMED_PATHS)
-      .map(({ path }) => quote(path))
-      .join(', ');
+  constructor(readonly conflicts: Conflict[]) {
+    const named = conflicts.slice(0, MAX_NAMED_PATHS).map(({ path }) => quote(path));
     const more = conflicts.length > MAX_NAMED_PATHS ? ` and ${conflicts.length - MAX_NAMED_PATHS} more` : '';
-    super(
-      'conflict',
-      `The parent and the branch both changed ${named}${more}. Nothing was merged. Resolve that, and merge again.`,
-    );
-    this.conflicts = conflicts;
+    const problem = `The parent and the branch both changed ${named.join(', ')}${more}.`;
+    super('conflict', `${problem} Nothing was merged. Resolve that, and merge again.`);
   }
 }

@@ -7,7 +7,8 @@ import { call } from '../../calls/commands.js';
 import { type VmContext, withContextSignal } from '../../calls/vm-context.js';
 import { readable } from '../../workbench/listing.js';
 import { originOf } from '../fork.js';
-import { type FolderOptions, isSame, Side, textOf, touchedPaths, type Version, withSpool } from './side.js';
+import { isSame, Side, textOf, touchedPaths, withSpool } from './side.js';
+import type { FolderJob, FolderOptions, Version } from './side.js';
 
 const PATCHES_CHARACTERS = 32 * MIB;
 const MAX_EDITS = 5000;
@@ -27,6 +28,8 @@ export interface Change {
   patch?: string;
 }
 
+type FolderState = ReadonlyMap<string, Version | undefined>;
+
 interface Comparison {
   base: Side;
   branch: Side;
@@ -36,17 +39,14 @@ interface Comparison {
 
 export function diff(context: VmContext, folder: string, options: DiffOptions): Promise<Change[]> {
   return withSpool(async (spool) => {
-    const { base, branch, paths } = await compare(context, { folder, spool }, options);
-    return describe(paths.map((path) => [path, base.versions.get(path), branch.versions.get(path)]));
+    const { base, branch, paths } = await compare(context, { folder, spool, options });
+    return describe(paths, base.versions, branch.versions);
   });
 }
 
 /** Reads the folder as it was at the fork from a temporary VM, which has the snapshot's files and none of its processes. */
-export async function compare(
-  context: VmContext,
-  { folder, spool }: { folder: string; spool: string },
-  options: FolderOptions,
-): Promise<Comparison> {
+export async function compare(context: VmContext, job: FolderJob): Promise<Comparison> {
+  const { folder, options } = job;
   const parent = await originOf(context);
   const gone = new TorporError(
     'not_found',
@@ -62,36 +62,32 @@ export async function compare(
     deleteAfter: LEFTOVER_TTL,
   };
   try {
-    const { vm } = await call(context.bus, 'vm.create', body, { wait, signal, traceparent }).catch(
-      (error: unknown) => {
-        throw hasCode(error, 'not_found') ? gone : error;
-      },
-    );
+    const creating = call(context.bus, 'vm.create', body, { wait, signal, traceparent });
+    const { vm } = await creating.catch((error: unknown) => {
+      throw hasCode(error, 'not_found') ? gone : error;
+    });
     if (vm.parent?.digest !== parent.digest) throw gone;
-    const [base, branch] = await Promise.all([
-      new Side({ ...context, name }, folder, options).list(),
-      new Side(context, folder, options).list(),
-    ]);
+    const base = new Side({ ...context, name }, job);
+    const branch = new Side(context, job);
+    await Promise.all([base.list(), branch.list()]);
     if (!base.exists && !branch.exists)
       throw new TorporError('not_found', `There is no folder ${folder} in ${context.name}. Check the path.`);
     const touched = touchedPaths(base.versions, branch.versions);
-    await Promise.all([base.fetch(touched, spool), branch.fetch(touched, spool)]);
-    return {
-      base,
-      branch,
-      paths: touched.filter((path) => !isSame(base.versions.get(path), branch.versions.get(path))),
-    };
+    await Promise.all([base.fetch(touched), branch.fetch(touched)]);
+    const paths = touched.filter((path) => !isSame(base.versions.get(path), branch.versions.get(path)));
+    return { base, branch, paths };
   } finally {
     await call(context.bus, 'vm.delete', { vm: name }, { wait: '1m' }).catch(() => undefined);
   }
 }
 
-export async function describe(
-  pairs: [path: string, before: Version | undefined, after: Version | undefined][],
-): Promise<Change[]> {
+/** Describes how each of the paths differs between two states of the folder. */
+export async function describe(paths: string[], old: FolderState, fresh: FolderState): Promise<Change[]> {
   const changes: Change[] = [];
   let characters = 0;
-  for (const [name, before, after] of pairs) {
+  for (const name of paths) {
+    const before = old.get(name);
+    const after = fresh.get(name);
     const path = readable(name);
     const type = (after ?? before)?.type;
     const patch = characters < PATCHES_CHARACTERS ? await patchOf(path, before, after) : undefined;
@@ -107,23 +103,12 @@ export async function describe(
   return changes;
 }
 
-async function patchOf(
-  path: string,
-  before: Version | undefined,
-  after: Version | undefined,
-): Promise<string | undefined> {
-  const [old, fresh] = await Promise.all(
-    [before, after].map(async (version) => (version ? (await textOf(version))?.toString() : '')),
-  );
+async function patchOf(path: string, before?: Version, after?: Version): Promise<string | undefined> {
+  const old = before ? (await textOf(before))?.toString() : '';
+  const fresh = after ? (await textOf(after))?.toString() : '';
   if (old === undefined || fresh === undefined || old === fresh) return undefined;
   const settings = { context: 3, headerOptions: FILE_HEADERS_ONLY, maxEditLength: MAX_EDITS };
-  return createTwoFilesPatch(
-    before ? `a/${path}` : '/dev/null',
-    after ? `b/${path}` : '/dev/null',
-    old,
-    fresh,
-    undefined,
-    undefined,
-    settings,
-  );
+  const oldName = before ? `a/${path}` : '/dev/null';
+  const newName = after ? `b/${path}` : '/dev/null';
+  return createTwoFilesPatch(oldName, newName, old, fresh, undefined, undefined, settings);
 }

@@ -12,7 +12,8 @@ import { runTool, toolError } from '../../workbench/tools.js';
 import type { Resolver } from './conflict.js';
 import { type Change, compare, describe } from './diff.js';
 import { parentOf } from '../fork.js';
-import { type FolderOptions, Side, spoolFile, type Version, type Versions, withSpool } from './side.js';
+import { Side, spoolFile, withSpool } from './side.js';
+import type { FolderJob, FolderOptions, Version, Versions } from './side.js';
 import { type MergeResult, threeWay } from './three-way.js';
 
 const STAGE = `${BUSYBOX} mkdir -p -m 700 -- "$0" && exec ${BUSYBOX} tar -x -C "$0"`;
@@ -36,31 +37,21 @@ interface Step {
   after?: Version | undefined;
 }
 
-export async function merge(
-  context: VmContext,
-  folder: string,
-  { resolve, dryRun, ...options }: MergeOptions,
-): Promise<Change[]> {
+export async function merge(context: VmContext, folder: string, options: MergeOptions): Promise<Change[]> {
+  const { resolve, dryRun, ...folderOptions } = options;
   const target = { ...context, name: await parentOf(context), watch: undefined };
   return withSpool(async (spool) => {
-    const { base, branch, paths } = await compare(context, { folder, spool }, options);
+    const job = { folder, spool, options: folderOptions };
+    const { base, branch, paths } = await compare(context, job);
     if (paths.length === 0) return [];
-    const parent = await new Side(target, folder, options).list();
-    await parent.fetch(paths, spool);
-    const result = await threeWay(
-      { base: base.versions, parent: parent.versions, branch: branch.versions, paths },
-      spool,
-      resolve,
-    );
-    await branch.fetch(
-      [...result].filter(([, version]) => version && !version.content).map(([path]) => path),
-      spool,
-    );
-    const changes = await describe(
-      [...result.keys()].sort().map((path) => [path, parent.versions.get(path), result.get(path)]),
-    );
-    if (!dryRun && result.size > 0)
-      await apply(target, { folder, spool }, stepsFor(result, parent.versions), options);
+    const parent = await new Side(target, job).list();
+    await parent.fetch(paths);
+    const sides = { base: base.versions, parent: parent.versions, branch: branch.versions, paths };
+    const result = await threeWay(sides, spool, resolve);
+    const unfetched = [...result].filter(([, version]) => version && !version.content);
+    await branch.fetch(unfetched.map(([path]) => path));
+    const changes = await describe([...result.keys()].sort(), parent.versions, result);
+    if (!dryRun && result.size > 0) await apply(target, job, stepsFor(result, parent.versions));
     return changes;
   });
 }
@@ -83,12 +74,7 @@ function stepsFor(result: MergeResult, parent: Versions): Step[] {
 }
 
 /** The plan runs as a background process, so it finishes even if this client dies, or the VM recovers from a snapshot taken midway. */
-async function apply(
-  target: VmContext,
-  { folder, spool }: { folder: string; spool: string },
-  steps: Step[],
-  options: FolderOptions,
-): Promise<void> {
+async function apply(target: VmContext, { folder, spool, options }: FolderJob, steps: Step[]): Promise<void> {
   const id = `merge-${randomBytes(6).toString('hex')}`;
   const stage = `/tmp/.torpor-${id}`;
   const lines = steps.map(
@@ -102,20 +88,16 @@ async function apply(
     if (!after) continue;
     const { type, mode, uid, gid, size, content } = after;
     const header = { name: String(index), type: TAR_TYPES[type], mode, uid, gid, size: content ? size : 0 };
-    entries.push({
-      header: { ...header, ...(type === 'symlink' && { linkname: readable(after.target) }) },
-      from: content?.file,
-    });
+    const link = type === 'symlink' && { linkname: readable(after.target) };
+    entries.push({ header: { ...header, ...link }, from: content?.file });
   }
   const unstage = async (error: unknown): Promise<never> => {
-    await runTool({ ...target, signal: undefined }, [BUSYBOX, 'rm', '-rf', stage], { wait: '30s' }).catch(
-      () => undefined,
-    );
+    const remove = [BUSYBOX, 'rm', '-rf', stage];
+    await runTool({ ...target, signal: undefined }, remove, { wait: '30s' }).catch(() => undefined);
     throw error;
   };
-  await runTool(target, [BUSYBOX, 'sh', '-c', STAGE, stage], options, { stdin: packFiles(entries) }).catch(
-    unstage,
-  );
+  const stdin = packFiles(entries);
+  await runTool(target, [BUSYBOX, 'sh', '-c', STAGE, stage], options, { stdin }).catch(unstage);
   const applying = await new Commands(target)
     .run([BUSYBOX, 'sh', '-c', APPLY, stage, folder], { background: id, traceparent: options.traceparent })
     .catch((error: unknown) => {

@@ -26,32 +26,33 @@ export interface FolderOptions extends Omit<ToolOptions, 'user'> {
   exclude?: string[] | undefined;
 }
 
+/** What all the steps of one diff or merge share. */
+export interface FolderJob {
+  folder: string;
+  spool: string;
+  options: FolderOptions;
+}
+
 export class Side {
   readonly versions: Versions = new Map();
   exists = true;
 
   constructor(
     private readonly context: VmContext,
-    private readonly folder: string,
-    private readonly options: FolderOptions,
+    private readonly job: FolderJob,
   ) {}
 
   /** Lists the folder, without its sockets and devices. */
   async list(): Promise<this> {
-    const exclude = [
-      '.git',
-      ...(this.options.exclude ?? []).map((pattern) => pattern.replace(/^\.\/|\/+$/g, '')),
-    ];
+    const { folder, options } = this.job;
+    const patterns = (options.exclude ?? []).map((pattern) => pattern.replace(/^\.\/|\/+$/g, ''));
+    const query = { path: folder, depth: ANY_DEPTH, exclude: ['.git', ...patterns] };
     try {
-      for (const item of await listItems(
-        this.context,
-        { path: this.folder, depth: ANY_DEPTH, exclude },
-        this.options,
-      ))
+      for (const item of await listItems(this.context, query, options))
         if (item.type !== 'other') this.versions.set(item.path, item);
     } catch (error) {
       // Only the folder's own absence counts. Mistaking another missing file for it would make a merge delete everything.
-      const missing = `In ${this.context.name}: ${this.folder}: No such file`;
+      const missing = `In ${this.context.name}: ${folder}: No such file`;
       if (!hasCode(error, 'not_found') || !messageOf(error).startsWith(missing)) throw error;
       this.exists = false;
     }
@@ -59,8 +60,9 @@ export class Side {
   }
 
   /** Copies files into the spool. The guest sends each as its size in 16 hexadecimal digits, and then its bytes. */
-  async fetch(paths: Iterable<string>, spool: string): Promise<void> {
-    const wanted = [...paths]
+  async fetch(paths: string[]): Promise<void> {
+    const { folder, spool, options } = this.job;
+    const wanted = paths
       .map((path) => this.versions.get(path))
       .filter((each): each is Version => each?.type === 'file' && !each.content);
     if (wanted.length === 0) return;
@@ -70,7 +72,7 @@ export class Side {
         `The changed files are over ${FETCHED_BYTES / MIB} MiB. Leave some out with "exclude".`,
       );
     const names = [Buffer.from(wanted.map(({ path }) => `${path}\0`).join(''), 'latin1')];
-    const output = toolOutput(this.context, [FILES, 'pack', this.folder], this.options, names);
+    const output = toolOutput(this.context, [FILES, 'pack', folder], options, names);
     const changing = new TorporError(
       'conflict',
       `A file of ${this.context.name} is being written. Let its work end, or leave the file out with "exclude".`,
@@ -127,9 +129,8 @@ export async function withSpool<T>(use: (spool: string) => Promise<T>): Promise<
 /** A fork starts with its snapshot's disk, so a file with the same change time has not been touched. */
 export function isUntouched(base: Version | undefined, later: Version | undefined): boolean {
   if (base?.type !== 'file' || later?.type !== 'file') return isSame(base, later);
-  return (['changedNs', 'modifiedNs', 'size', 'mode'] as const).every(
-    (field) => base[field] === later[field],
-  );
+  const fields = ['changedNs', 'modifiedNs', 'size', 'mode'] as const;
+  return fields.every((field) => base[field] === later[field]);
 }
 
 /** Compares by content, so files must have been fetched. */
@@ -140,9 +141,8 @@ export function isSame(one: Version | undefined, other: Version | undefined): bo
 }
 
 export function touchedPaths(base: Versions, later: Versions): string[] {
-  return [...new Set([...base.keys(), ...later.keys()])]
-    .filter((path) => !isUntouched(base.get(path), later.get(path)))
-    .sort();
+  const paths = new Set([...base.keys(), ...later.keys()]);
+  return [...paths].filter((path) => !isUntouched(base.get(path), later.get(path))).sort();
 }
 
 /** Reads a fetched text file. Returns undefined if it is binary, large or not a file. */

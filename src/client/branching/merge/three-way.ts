@@ -27,11 +27,7 @@ interface Sides {
 /** The new version of each path that must change in the parent, or undefined to remove it. */
 export type MergeResult = Map<string, Version | undefined>;
 
-export async function threeWay(
-  sides: Sides,
-  spool: string,
-  resolve: Resolver | undefined,
-): Promise<MergeResult> {
+export async function threeWay(sides: Sides, spool: string, resolve?: Resolver): Promise<MergeResult> {
   const { base, parent, branch, paths } = sides;
   const result: MergeResult = new Map();
   const conflicts: Conflict[] = [];
@@ -79,11 +75,8 @@ export async function threeWay(
       for (const inner of under(branch, path)) result.set(inner, branch.get(inner));
     } else {
       const like = [ours, theirs].find((version) => version?.type === 'file') ?? ours ?? theirs;
-      if (like)
-        result.set(
-          path,
-          await asFile(like, Buffer.from(answer.content), like.type === 'file' ? like.mode : 0o644, spool),
-        );
+      const mode = like?.type === 'file' ? like.mode : 0o644;
+      if (like) result.set(path, await asFile(like, Buffer.from(answer.content), mode, spool));
     }
   }
   if (conflicts.length > 0) throw new MergeConflictError(conflicts);
@@ -100,15 +93,13 @@ async function mergeFiles(
 ): Promise<{ merged?: Version; marked?: Buffer }> {
   if (ours?.type !== 'file' || theirs?.type !== 'file') return {};
   const mode = ours.mode === old?.mode ? theirs.mode : ours.mode;
-  const [oldDigest, ourDigest, theirDigest] = [old, ours, theirs].map((version) => version?.content?.digest);
-  if (ourDigest === oldDigest || ourDigest === theirDigest) return { merged: { ...theirs, mode } };
-  if (theirDigest === oldDigest) return { merged: { ...ours, mode } };
-  const texts = await Promise.all([
-    old?.type === 'file' ? textOf(old) : Buffer.alloc(0),
-    textOf(ours),
-    textOf(theirs),
-  ]);
-  const text = texts[0] && texts[1] && texts[2] && mergeText(texts[0], texts[1], texts[2]);
+  const isSameContent = (a?: Version, b?: Version): boolean => a?.content?.digest === b?.content?.digest;
+  if (isSameContent(ours, old) || isSameContent(ours, theirs)) return { merged: { ...theirs, mode } };
+  if (isSameContent(theirs, old)) return { merged: { ...ours, mode } };
+  const oldText = old?.type === 'file' ? await textOf(old) : Buffer.alloc(0);
+  const ourText = await textOf(ours);
+  const theirText = await textOf(theirs);
+  const text = oldText && ourText && theirText && mergeText(oldText, ourText, theirText);
   if (!text) return {};
   return text.isClean ? { merged: await asFile(ours, text.merged, mode, spool) } : { marked: text.merged };
 }
@@ -122,13 +113,11 @@ async function asFile(like: Version, bytes: Buffer, mode: number, spool: string)
 /** A folder that one side deleted stays if the other has put something in it. */
 function keepFolders(result: MergeResult, { parent, branch }: Sides): void {
   const finalOf = (path: string): Version | undefined => (result.has(path) ? result : parent).get(path);
+  const isFolder = (version: Version | undefined): boolean => version?.type === 'dir';
   for (const path of [...parent.keys(), ...result.keys()].filter(finalOf)) {
     for (let folder = folderOf(path); folder !== '' && !finalOf(folder); folder = folderOf(folder))
-      result.set(
-        folder,
-        [parent.get(folder), branch.get(folder)].find((version) => version?.type === 'dir'),
-      );
-    if (path.includes('/') && finalOf(folderOf(path))?.type !== 'dir')
+      result.set(folder, [parent.get(folder), branch.get(folder)].find(isFolder));
+    if (path.includes('/') && !isFolder(finalOf(folderOf(path))))
       throw new MergeConflictError([{ path: readable(folderOf(path)), kind: 'type' }]);
   }
 }
@@ -140,7 +129,6 @@ function withFolders(paths: string[]): Set<string> {
 }
 
 function under(versions: Versions, path: string): string[] {
-  return versions.get(path)?.type === 'dir'
-    ? [...versions.keys()].filter((inner) => inner.startsWith(`${path}/`))
-    : [];
+  if (versions.get(path)?.type !== 'dir') return [];
+  return [...versions.keys()].filter((inner) => inner.startsWith(`${path}/`));
 }

@@ -50,7 +50,7 @@ export interface RunnerDeps<T, Branch> extends Task<T, Branch> {
   raceId: string;
   judges: Judge[];
   turns: 'calls' | 'lines';
-  traceparent: string | undefined;
+  traceparent?: string | undefined;
   raceEnded: AbortSignal;
   failRace: (error: unknown) => void;
   onVerdict: ((outcome: Outcome<T>) => void) | undefined;
@@ -86,7 +86,7 @@ export class BranchRunner<T, Branch extends RunnableBranch> {
     if (!this.#isDone) this.#stopping.abort(new TorporError('cancelled', reason));
   }
 
-  /** Returns at once when the branch is stopped, even if the user's code goes on. Any score has the verdict `lost` so far. */
+  /** Returns at once when the branch is stopped, even if the user's code goes on. A scored branch is `lost` until the race picks it. */
   async compete(createError: TorporError | undefined): Promise<Outcome<T>> {
     const { signal } = this.#stopping;
     const stopped = once(signal, 'abort').then(() => undefined);
@@ -123,13 +123,8 @@ export class BranchRunner<T, Branch extends RunnableBranch> {
 
   async #runAndScore(): Promise<Score> {
     const { run, score, judges, turns, failRace } = this.deps;
-    this.#panel = new JudgePanel({
-      judges,
-      turns,
-      branch: this.branch,
-      stopBranch: (reason) => this.stop(reason),
-      failRace,
-    });
+    const stopBranch = (reason: string): void => this.stop(reason);
+    this.#panel = new JudgePanel({ judges, turns, branch: this.branch, stopBranch, failRace });
     const value = await run(this.branch);
     this.branch.signal.throwIfAborted();
     this.#panel.end();

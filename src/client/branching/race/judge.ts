@@ -28,15 +28,13 @@ export interface Judge {
 }
 
 export function clip(text: string, characters: number): string {
-  return text.length <= characters
-    ? text
-    : `${text.slice(0, characters / 2)}\n…\n${text.slice(-characters / 2)}`;
+  if (text.length <= characters) return text;
+  return `${text.slice(0, characters / 2)}\n…\n${text.slice(-characters / 2)}`;
 }
 
 export function silenceMsOf(judges: Judge[]): number {
-  return Math.min(
-    ...judges.map(({ silence = 'never' }) => durationMs(parse(PositiveDuration, silence, 'silence'))),
-  );
+  const silences = judges.map(({ silence = 'never' }) => parse(PositiveDuration, silence, 'silence'));
+  return Math.min(...silences.map(durationMs));
 }
 
 interface PanelDeps {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { durationMs, PositiveDuration } from '../../../../schemas/values/duration.js';
+import { durationMs, LONGEST_TIMER_MS, PositiveDuration } from '../../../../schemas/values/duration.js';
 import { messageOf, TorporError } from '../../../../schemas/errors.js';
 import { MIB } from '../../../../schemas/limits.js';
 import { parse } from '../../../../schemas/parsing/parse.js';
@@ -33,14 +33,12 @@ const Completion = z.object({ choices: z.array(z.object({ message: z.object({ co
 const Opinion = z.object({ stop: z.boolean(), reason: z.string().nullish() });
 
 /** A judge that asks a model at an OpenAI-compatible endpoint. It sends the branch's latest input and output there. */
-export function modelJudge({
-  onError = (error) => process.emitWarning(error.message),
-  ...options
-}: ModelJudgeOptions): Judge {
-  const settings = parse(Settings, options, 'options of modelJudge');
+export function modelJudge(options: ModelJudgeOptions): Judge {
+  const { onError = (error) => process.emitWarning(error.message), ...rest } = options;
+  const settings = parse(Settings, rest, 'options of modelJudge');
   return async (turns, { signal }) => {
     if (((turns.at(-1)?.index ?? 0) + 1) % settings.every !== 0) return undefined;
-    const limit = AbortSignal.timeout(Math.min(durationMs(settings.timeout), 2 ** 31 - 1));
+    const limit = AbortSignal.timeout(Math.min(durationMs(settings.timeout), LONGEST_TIMER_MS));
     try {
       const { stop, reason } = await askModel(settings, turns, AbortSignal.any([signal, limit]));
       return stop ? reason || 'the model said to stop' : undefined;
@@ -48,13 +46,8 @@ export function modelJudge({
       const why = limit.aborted
         ? `no answer within ${settings.timeout}`
         : messageOf(error instanceof TypeError ? (error.cause ?? error) : error);
-      if (!signal.aborted)
-        onError(
-          new TorporError(
-            'unsupported',
-            `The judge's model failed (${why}), and the branch goes on. Check baseUrl, model and apiKey.`,
-          ),
-        );
+      const message = `The judge's model failed (${why}), and the branch goes on. Check baseUrl, model and apiKey.`;
+      if (!signal.aborted) onError(new TorporError('unsupported', message));
       return undefined;
     }
   };

@@ -8,15 +8,9 @@ import { parse } from '../../../../schemas/parsing/parse.js';
 import { call } from '../../calls/commands.js';
 import type { Restored } from '../../calls/restored.js';
 import { type VmContext, withContextSignal } from '../../calls/vm-context.js';
-import {
-  BranchRunner,
-  type Outcome,
-  type RunnableBranch,
-  type RunnerDeps,
-  type ScoredOutcome,
-  type Task,
-} from './branch-runner.js';
 import { fork, type ForkOptions, forkNames, promote } from '../fork.js';
+import { BranchRunner } from './branch-runner.js';
+import type { Outcome, RunnableBranch, RunnerDeps, ScoredOutcome, Task } from './branch-runner.js';
 import { type Judge, silenceMsOf } from './judge.js';
 
 const RENEWALS_PER_EXPIRY = 4;
@@ -70,7 +64,7 @@ export async function race<T, Branch extends RunnableBranch>(
 ): Promise<RaceResult<T>> {
   const { bus } = context;
   const settings = parse(Settings, rest, 'options of a race');
-  const { count, first, force, turns, timeout, expiry, traceparent } = settings;
+  const { count, first, force, timeout, expiry, traceparent } = settings;
   if (typeof run !== 'function' || !['string', 'function', 'object'].includes(typeof score))
     throw new TorporError(
       'invalid_request',
@@ -85,18 +79,7 @@ export async function race<T, Branch extends RunnableBranch>(
   const raceEnded = withContextSignal(context, { signal }, ending.signal).signal ?? ending.signal;
   setMaxListeners(0, raceEnded);
   const failRace = (error: unknown): void => ending.abort(error);
-  const deps = {
-    raceId: id,
-    run,
-    score,
-    judges,
-    turns,
-    traceparent,
-    raceEnded,
-    failRace,
-    onVerdict,
-    makeBranch,
-  };
+  const deps = { ...settings, raceId: id, run, score, judges, raceEnded, failRace, onVerdict, makeBranch };
   const runners = names.map((name, index) => new BranchRunner({ ...context, name }, index, deps));
 
   // Each branch has a `deleteAfter` that is renewed here, so a branch expires if this process dies or its delete fails.
