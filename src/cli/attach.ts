@@ -1,12 +1,12 @@
 // Joins this process's streams, signals and exit code to a command in a VM.
 import { type Control, type OutputStream, writeTo } from '../client/calls/live-exec.js';
-import { CommandExitError, type CommandResult, type VmHandle } from '../client/index.js';
-import type { ExecFlags } from './command.js';
+import { CommandExitError, type CommandResult, type Torpor, type VmHandle } from '../client/index.js';
+import type { BusFlags, ExecFlags } from './command.js';
 import { INTERRUPTED, reportFailure } from './failure.js';
 import { commandOf } from './flags/parsers.js';
 import { ECHO_MS } from './interrupt.js';
 import { note, printJson } from './output/print.js';
-import { requestOptions } from './with-client.js';
+import { requestOptions, withClient } from './with-client.js';
 
 // The programs `timeout` and `env` use these exit codes too, as commands rarely do.
 const TIMED_OUT = 124;
@@ -16,8 +16,10 @@ const GRACE_MS = 10_000;
 
 export const COMMAND_EXIT_HELP = `\nIt exits with ${TIMED_OUT} if the command timed out, and ${NOT_RUN} if Torpor could not run it or pass on all its output.`;
 
+type AttachFlags = ExecFlags & { tty?: boolean };
+
 /** Runs a command on this process's stdin, output and signals. With `json`, its output is kept for the result instead. */
-export function runAttached(vm: VmHandle, argv: string[], flags: ExecFlags): Promise<CommandResult> {
+export function runAttached(vm: VmHandle, argv: string[], flags: AttachFlags): Promise<CommandResult> {
   const { cwd, env, user, timeout } = flags;
   const killing = new AbortController();
   const command = vm.commands.start(commandOf(argv), {
@@ -65,14 +67,14 @@ function passTerminal(command: Control): void {
   process.stdout.on('resize', () => void command.resize(terminalSize()).catch(() => undefined));
 }
 
-/** Sets this process's exit code to the command's. `onResult` replaces the warnings about a time-out or lost output. */
+/** Connects to the bus, runs a command with `run`, and sets this process's exit code to the command's. */
 export async function exitLikeCommand(
-  run: () => Promise<CommandResult>,
-  json = false,
-  onResult = warnIfIncomplete,
+  flags: BusFlags,
+  run: (client: Torpor) => Promise<CommandResult>,
+  onResult = flags.json ? printExecJson : warnIfIncomplete,
 ): Promise<void> {
   try {
-    const result = await run()
+    const result = await withClient(flags, run)
       .catch((error: unknown) => {
         if (error instanceof CommandExitError) return error;
         throw error;
@@ -81,7 +83,7 @@ export async function exitLikeCommand(
     onResult(result);
     process.exitCode = result.timedOut ? TIMED_OUT : result.truncated ? NOT_RUN : result.exitCode;
   } catch (error) {
-    process.exitCode = reportFailure(error, json) === INTERRUPTED ? INTERRUPTED : NOT_RUN;
+    process.exitCode = reportFailure(error, flags.json ?? false) === INTERRUPTED ? INTERRUPTED : NOT_RUN;
   }
 }
 
@@ -90,12 +92,11 @@ function releaseInput(): void {
   process.stdin.destroy();
 }
 
-function warnIfIncomplete({ timedOut, truncated }: CommandResult): void {
+export function warnIfIncomplete({ timedOut, truncated }: CommandResult): void {
   if (timedOut) note('torpor: The command timed out and was killed. Raise --timeout if it needs longer.');
   else if (truncated) note('torpor: Some output is lost, because it was not read in time.');
 }
 
-export function printExecJson(result: CommandResult): void {
-  const { exitCode, signal, timedOut, truncated, stdout, stderr } = result;
+function printExecJson({ exitCode, signal, timedOut, truncated, stdout, stderr }: CommandResult): void {
   printJson({ exitCode, signal, timedOut, truncated, stdout, stderr });
 }

@@ -1,5 +1,5 @@
 // Turns an error into a message and an exit code.
-import { CommanderError } from 'commander';
+import { CommanderError } from '@commander-js/extra-typings';
 import { hasCode, TorporError, toTorporError } from '../../schemas/errors.js';
 import { formatError, note, printJson } from './output/print.js';
 

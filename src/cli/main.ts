@@ -1,29 +1,29 @@
 #!/usr/bin/env node
-// The `torpor` program. Each file in commands/ exports a list of commands, and this file puts the lists in order.
-// To add a command, define it in the file of its topic, and add it to that file's list.
+// The `torpor` program. Each file in commands/ exports a command or a list of them, and this file puts them in order.
+// To add a command, define it in the file of its topic, and add it to that file's list or to the one below.
 import { readFileSync } from 'node:fs';
-import type { Command } from 'commander';
+import type { CommandUnknownOpts } from '@commander-js/extra-typings';
 import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
 import { group } from './command.js';
 import { auditCommands } from './commands/audit.js';
 import { effectCommands } from './commands/effect.js';
-import { eventCommands } from './commands/events.js';
+import { events } from './commands/events.js';
 import { fileCommands } from './commands/file.js';
 import { hostCommands } from './commands/fleet/host.js';
-import { migrateCommands } from './commands/fleet/migrate.js';
+import { migrate } from './commands/fleet/migrate.js';
 import { storeCommands } from './commands/fleet/store.js';
-import { gatewayCommands } from './commands/gateway.js';
+import { gateway } from './commands/gateway.js';
 import { letterCommands } from './commands/letter.js';
-import { benchCommands } from './commands/local/bench.js';
-import { demoCommands } from './commands/local/demo.js';
-import { doctorCommands } from './commands/local/doctor.js';
-import { tryCommands } from './commands/local/try.js';
-import { upCommands } from './commands/local/up.js';
-import { urlCommands } from './commands/local/url.js';
-import { mcpCommands } from './commands/mcp.js';
+import { bench } from './commands/local/bench.js';
+import { demo } from './commands/local/demo.js';
+import { doctor } from './commands/local/doctor.js';
+import { tryCommand } from './commands/local/try.js';
+import { up } from './commands/local/up.js';
+import { url } from './commands/local/url.js';
+import { mcp } from './commands/mcp.js';
 import { processCommands } from './commands/process.js';
-import { sendCommands } from './commands/send.js';
+import { send } from './commands/send.js';
 import { snapshotCommands } from './commands/snapshot.js';
 import { templateCommands } from './commands/template.js';
 import { vmAgentCommands } from './commands/vm/agent.js';
@@ -39,11 +39,11 @@ const manifest = readFileSync(new URL('../../../package.json', import.meta.url),
 const { version } = z.object({ version: z.string() }).parse(JSON.parse(manifest));
 
 const program = group('torpor', 'A microVM for every AI agent: asleep when idle, woken by a message.', [
-  ...demoCommands,
-  ...upCommands,
-  ...sendCommands,
-  ...tryCommands,
-  ...gatewayCommands,
+  demo,
+  up,
+  send,
+  tryCommand,
+  gateway,
   group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
     ...vmRecordCommands,
     ...vmWorkbenchCommands,
@@ -58,28 +58,28 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   group('template', 'build, list and delete templates', templateCommands),
   group('letter', 'list, read, resend and delete dead letters', letterCommands),
   group('effect', "list and settle an agent's effects", effectCommands),
-  ...eventCommands,
+  events,
   group('audit', 'keep a SQLite copy of the events; query, export and verify it', auditCommands).hook(
     'preAction',
     requirePlatform({ modules: ['better-sqlite3'] }),
   ),
-  ...urlCommands,
-  ...mcpCommands,
+  url,
+  mcp,
   group('host', 'run, list, drain and resume hosts', hostCommands, 'run').addHelpText(
     'after',
     '\n"torpor host --data-dir DIR" is short for "torpor host run", whose --help has its flags.',
   ),
   group('store', 'check the snapshot store, and free what nothing needs', storeCommands),
-  ...migrateCommands,
-  ...doctorCommands,
-  ...benchCommands,
+  migrate,
+  doctor,
+  bench,
 ])
   .version(version)
   .enablePositionalOptions()
   .addHelpText('after', EXIT_CODE_HELP);
 
 /** Has a usage error thrown, so that `reportFailure` chooses the exit code. */
-function throwOnUsageErrors(command: Command): void {
+function throwOnUsageErrors(command: CommandUnknownOpts): void {
   command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
   command.commands.forEach(throwOnUsageErrors);
 }

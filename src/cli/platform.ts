@@ -1,5 +1,5 @@
 // The client runs wherever Node does. A command that needs more says so before it loads or writes anything.
-import type { Command } from 'commander';
+import type { CommandUnknownOpts } from '@commander-js/extra-typings';
 import { loadingObstacle, type NativeModule } from '../../hosts/tools/local/native-modules.js';
 import { TorporError } from '../../schemas/errors.js';
 
@@ -22,11 +22,8 @@ export const RUNS_VMS: Requirement = {
 };
 
 /** Returns a `preAction` hook. Such a hook also runs for subcommands, and never for `--help`. */
-export function requirePlatform({
-  platforms,
-  arch,
-  modules = [],
-}: Requirement): (command: Command) => Promise<void> {
+export function requirePlatform(requirement: Requirement): (command: CommandUnknownOpts) => Promise<void> {
+  const { platforms, arch, modules = [] } = requirement;
   return async (command) => {
     const name = `"${fullNameOf(command)}"`;
     if (platforms?.includes(process.platform) === false || (arch && arch !== process.arch)) {
@@ -51,6 +48,6 @@ function systemNameOf(platform: NodeJS.Platform): string {
   return SYSTEM_NAMES[platform] ?? platform;
 }
 
-function fullNameOf(command: Command): string {
+function fullNameOf(command: CommandUnknownOpts): string {
   return command.parent ? `${fullNameOf(command.parent)} ${command.name()}` : command.name();
 }

@@ -2,20 +2,15 @@
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { Command } from 'commander';
+import { Command, Option } from '@commander-js/extra-typings';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Row } from '../../audit/query.js';
 import { torporHome } from '../../bus/connection/address.js';
 import { parseSelection } from '../../client/events.js';
-import { busCommand, type BusFlags, type EventFilterFlags, withEventFilters } from '../command.js';
+import { busCommand, withEventFilters } from '../command.js';
 import { interruption } from '../interrupt.js';
 import { formatCount, note, printable, printableJson, printResult, printTable } from '../output/print.js';
 import { withClient } from '../with-client.js';
-
-interface Flags extends BusFlags, EventFilterFlags {
-  db?: string;
-  follow?: boolean;
-}
 
 /** On a terminal, columns are fitted to this many rows at a time. */
 const TABLE_ROWS = 1000;
@@ -29,19 +24,18 @@ Tables:
 Example:
   torpor audit sql 'SELECT name, count(*), avg(wake_ms) FROM generations GROUP BY name'`;
 
-const fileOf = ({ db }: Flags): string => db || join(torporHome(), 'audit.sqlite');
+const dbOption = new Option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)');
+const fileOf = ({ db }: { db?: string }): string => db || join(torporHome(), 'audit.sqlite');
 
 const sync = busCommand('sync')
   .description("copy the bus's new events; exits with 1 if some were lost or altered")
   .option('-f, --follow', 'go on copying new ones')
-  .action(async (flags: Flags) => {
+  .addOption(dbOption)
+  .action(async (flags) => {
     const { sync } = await import('../../audit/sync.js');
+    const onIncident = ({ message }: { message: string }): void => note(message);
     const synced = await withClient(flags, (client) =>
-      sync(client, fileOf(flags), {
-        follow: flags.follow,
-        signal: interruption(),
-        onIncident: ({ message }) => note(message),
-      }),
+      sync(client, fileOf(flags), { follow: flags.follow, signal: interruption(), onIncident }),
     );
     const text = `Copied ${formatCount(synced.added, 'new event')} to ${printable(fileOf(flags))}.`;
     printResult(flags, { ok: synced.incidents === 0, ...synced }, text);
@@ -54,7 +48,8 @@ const sql = new Command('sql')
   .argument('[values...]', 'one for each "?" in it')
   .option('--json', 'print one JSON object a row')
   .addHelpText('after', TABLES_HELP)
-  .action(async (text: string, values: string[], flags: Flags) => {
+  .addOption(dbOption)
+  .action(async (text, values, flags) => {
     const rows = (await import('../../audit/query.js')).query(fileOf(flags), text, values);
     if (flags.json) await printLines(rows, (row) => printableJson(JSON.stringify(toObject(row))));
     else if (process.stdout.isTTY) printAligned(rows);
@@ -64,7 +59,8 @@ const sql = new Command('sql')
 const exportCommand = withEventFilters(new Command('export'))
   .description('print the events as JSON Lines, each once, oldest first')
   .option('--json', 'print a failure as JSON too')
-  .action(async (vm: string | undefined, flags: Flags) => {
+  .addOption(dbOption)
+  .action(async (vm, flags) => {
     const { exportLines } = await import('../../audit/query.js');
     await printLines(exportLines(fileOf(flags), parseSelection({ ...flags, vm })), printableJson);
   });
@@ -73,7 +69,8 @@ const verify = new Command('verify')
   .description('report gaps, reused tokens and overlapping generations; exits with 1 if there is any')
   .option('--since <time>', 'report only what showed from this time on')
   .option('--json', 'print one JSON object a finding, and then the totals')
-  .action(async (flags: Flags) => {
+  .addOption(dbOption)
+  .action(async (flags) => {
     const { verify } = await import('../../audit/verify.js');
     const findings = verify(fileOf(flags), parseSelection(flags).sinceMs);
     function* report(): Generator<string> {
@@ -94,9 +91,7 @@ const verify = new Command('verify')
     await printLines(report(), String);
   });
 
-export const auditCommands = [sync, sql, exportCommand, verify].map((command) =>
-  command.option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)'),
-);
+export const auditCommands = [sync, sql, exportCommand, verify];
 
 /** Prints no faster than stdout is read, and stops when a reader such as `head` closes it. */
 async function printLines<T>(items: Iterable<T>, toLine: (item: T) => string): Promise<void> {

@@ -1,6 +1,6 @@
 // `torpor effect`: the side effects that an agent has recorded, so as to perform each only once.
 import { TorporError } from '../../../schemas/errors.js';
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../command.js';
+import { busCommand, requestCommand } from '../command.js';
 import { jsonOrText } from '../flags/parsers.js';
 import { printList, printResult } from '../output/print.js';
 import { withClient, withRequest } from '../with-client.js';
@@ -8,7 +8,7 @@ import { withClient, withRequest } from '../with-client.js';
 const ls = busCommand('ls <vm>')
   .alias('list')
   .description("list a VM's effects, and those of its family")
-  .action(async (vm: string, flags: BusFlags) => {
+  .action(async (vm, flags) => {
     const effects = await withClient(flags, async (client) => [
       ...(await client.listEffects(vm)),
       ...(await client.listEffects(vm, { scope: 'family' })),
@@ -22,29 +22,18 @@ const ls = busCommand('ls <vm>')
     });
   });
 
-interface SettleFlags extends RequestFlags {
-  done?: boolean;
-  notDone?: boolean;
-  result?: string;
-  family?: boolean;
-}
-
 const settle = requestCommand('settle <vm> <key>')
   .description('say how an unknown effect ended, without waking the VM')
   .option('--done', 'it happened, and is not performed again')
   .option('--not-done', 'it did not happen, and the agent may perform it')
   .option('--result <json>', 'what the agent gets for one that happened: JSON, or else text')
   .option('--family', 'the effect is scoped to the family')
-  .action(async (vm: string, key: string, flags: SettleFlags) => {
-    const { done = false, notDone = false, result, family } = flags;
+  .action(async (vm, key, flags) => {
+    const { done = false, notDone = false } = flags;
     if (done === notDone) throw new TorporError('invalid_request', 'Give --done or --not-done.');
+    const scope = flags.family ? 'family' : 'vm';
     const effect = await withRequest(flags, 'Settling', (client, options) =>
-      client.settleEffect(vm, key, {
-        ...options,
-        done,
-        result: jsonOrText(result),
-        scope: family ? 'family' : 'vm',
-      }),
+      client.settleEffect(vm, key, { ...options, done, result: jsonOrText(flags.result), scope }),
     );
     printResult(flags, effect, `The effect is ${effect.state}`);
   });

@@ -1,5 +1,5 @@
 // `torpor events`: the events that the bus has stored.
-import { busCommand, type BusFlags, type EventFilterFlags, withEventFilters } from '../command.js';
+import { busCommand, withEventFilters } from '../command.js';
 import { interruption } from '../interrupt.js';
 import { eventCells } from '../output/event-text.js';
 import { printJsonLine, printRow } from '../output/print.js';
@@ -8,10 +8,10 @@ import { withClient } from '../with-client.js';
 /** Rows are printed as they come, so the columns cannot be fitted to them. */
 const WIDTHS = [24, 16, 4, 20];
 
-const events = withEventFilters(busCommand('events'))
+export const events = withEventFilters(busCommand('events'))
   .description('print the stored events, oldest first; with --json, one CloudEvent a line')
   .option('-f, --follow', 'go on printing new ones')
-  .action((vm: string | undefined, flags: BusFlags & EventFilterFlags & { follow?: boolean }) =>
+  .action((vm, flags) =>
     withClient(flags, async (client) => {
       const { type, since, until, follow, json } = flags;
       if (process.stdout.isTTY && !json) printRow(['TIME', 'NAME', 'SEQ', 'TYPE', 'DETAILS'], WIDTHS);
@@ -21,5 +21,3 @@ const events = withEventFilters(busCommand('events'))
       }
     }),
   );
-
-export const eventCommands = [events];

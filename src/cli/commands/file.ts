@@ -1,6 +1,6 @@
 // `torpor file`: single files and folders in a VM.
 import { pipeline } from 'node:stream/promises';
-import type { Command } from 'commander';
+import type { Command } from '@commander-js/extra-typings';
 import type { VmHandle } from '../../client/index.js';
 import { type BusFlags, commandWithUrl } from '../command.js';
 import { integer } from '../flags/parsers.js';
@@ -8,23 +8,19 @@ import { interruption } from '../interrupt.js';
 import { printList } from '../output/print.js';
 import { withClient } from '../with-client.js';
 
-interface Flags extends BusFlags {
-  user?: string;
-  depth?: number;
-}
-
 type FileAction = (
   files: VmHandle['files'],
   path: string,
   options: { user: string | undefined; signal: AbortSignal },
-  flags: Flags,
+  flags: BusFlags & { depth?: number },
 ) => Promise<void>;
 
-function fileCommand(name: string, description: string, act: FileAction): Command {
-  return commandWithUrl(`${name} <vm> <path>`)
+function fileCommand(name: string, description: string, act: FileAction): Command<[string, string]> {
+  return commandWithUrl(name)
+    .arguments('<vm> <path>')
     .description(description)
     .option('-u, --user <user>', 'act as this user (default: root)')
-    .action((vm: string, path: string, flags: Flags) =>
+    .action((vm, path, flags) =>
       withClient(flags, (client) =>
         act(client.vm(vm).files, path, { user: flags.user, signal: interruption() }, flags),
       ),

@@ -10,7 +10,7 @@ const ls = busCommand('ls')
   .alias('list')
   .description('list them, oldest first')
   .argument('[vm]', "only this VM's")
-  .action(async (name: string | undefined, flags: BusFlags) => {
+  .action(async (name, flags) => {
     const letters = await withClient(flags, (client) => client.outboundLetters.list(name));
     printList(flags, letters, {
       VM: (letter) => letter.vm,
@@ -25,7 +25,7 @@ const ls = busCommand('ls')
 const show = busCommand('show <vm> <letter>')
   .alias('get')
   .description('print one: why it failed to stderr, and its CloudEvent to stdout')
-  .action(async (vm: string, letter: string, flags: BusFlags) => {
+  .action(async (vm, letter, flags) => {
     const found = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
     if (!flags.json) note(`The target ${found.target} failed ${found.attempts} attempts: ${found.reason}`);
     printJson(flags.json ? found : found.event);
@@ -33,7 +33,7 @@ const show = busCommand('show <vm> <letter>')
 
 const resend = busCommand('resend <vm> <letter>')
   .description('have a running gateway try one again; it is deleted if the target takes it')
-  .action(async (vm: string, letter: string, flags: BusFlags) => {
+  .action(async (vm, letter, flags) => {
     await withClient(flags, (client) => client.outboundLetters.resend(vm, letter));
     printResult(flags, { letter }, `${letter} is delivered`);
   });
@@ -41,7 +41,7 @@ const resend = busCommand('resend <vm> <letter>')
 const rm = busCommand('rm <vm> <letter>')
   .alias('delete')
   .description('delete one')
-  .action(async (vm: string, letter: string, flags: BusFlags) => {
+  .action(async (vm, letter, flags) => {
     await withClient(flags, (client) => client.outboundLetters.delete(vm, letter));
     printResult(flags, { letter }, `${letter} is deleted`);
   });
@@ -52,13 +52,7 @@ const letterGroup = group(
   [ls, show, resend, rm],
 );
 
-interface Flags extends BusFlags {
-  config?: string;
-  listen?: string;
-  check?: boolean;
-}
-
-const gateway = commandWithUrl('gateway')
+export const gateway = commandWithUrl('gateway')
   .description(
     'serve webhooks, the REST API and the console, until SIGINT or SIGTERM; it logs JSON to stderr',
   )
@@ -69,13 +63,11 @@ const gateway = commandWithUrl('gateway')
   .enablePositionalOptions()
   .addCommand(letterGroup)
   .addHelpText('after', '\nTORPOR_GATEWAY_TOKEN is a token that may do everything. It needs that, or a file.')
-  .action(async ({ config: file, listen, check, ...flags }: Flags) => {
+  .action(async ({ config: file, listen, check, ...flags }) => {
     const config = await (await import('../../gateway/config.js')).readConfig(file);
     if (check) return printConfigSummary(config, flags);
-    const [{ pino }, { startGateway }] = await Promise.all([
-      import('pino'),
-      import('../../gateway/gateway.js'),
-    ]);
+    const { pino } = await import('pino');
+    const { startGateway } = await import('../../gateway/gateway.js');
     await withClient(flags, async (client) => {
       const stopped = once(interruption(), 'abort');
       const log = pino(process.stderr);
@@ -94,5 +86,3 @@ function printConfigSummary(config: Config, flags: BusFlags): void {
   const text = `It is valid. Tokens: ${tokens.length}, webhooks: ${webhooks.length}, outbound: ${outbound.length}.`;
   printResult(flags, { tokens, webhooks, outbound }, text);
 }
-
-export const gatewayCommands = [gateway];

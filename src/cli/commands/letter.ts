@@ -1,5 +1,5 @@
 // `torpor letter`: dead letters, the messages that an agent failed to answer.
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../command.js';
+import { busCommand, requestCommand } from '../command.js';
 import {
   bodyAsJson,
   formatError,
@@ -15,7 +15,7 @@ const ls = busCommand('ls')
   .alias('list')
   .description('list the dead letters, oldest first')
   .argument('[vm]', "only this VM's")
-  .action(async (name: string | undefined, flags: BusFlags) => {
+  .action(async (name, flags) => {
     const letters = await withClient(flags, (client) => client.listLetters(name));
     printList(flags, letters, {
       VM: (letter) => letter.vm,
@@ -30,7 +30,7 @@ const ls = busCommand('ls')
 const show = busCommand('show <vm> <letter>')
   .alias('get')
   .description('print a dead letter: its headers and error to stderr, and its bytes to stdout')
-  .action(async (vm: string, letter: string, flags: BusFlags) => {
+  .action(async (vm, letter, flags) => {
     const { data, ...details } = await withClient(flags, (client) => client.readLetter(vm, letter));
     if (flags.json) return printJson({ ...details, ...bodyAsJson(data) });
     for (const [name, value] of details.headers) note(`${name}: ${value}`);
@@ -40,7 +40,7 @@ const show = busCommand('show <vm> <letter>')
 
 const resend = requestCommand('resend <vm> <letter>')
   .description("put a dead letter back in its VM's inbox; effects that it finished are not repeated")
-  .action(async (vm: string, letter: string, flags: RequestFlags) => {
+  .action(async (vm, letter, flags) => {
     const message = await withRequest(flags, 'Sending it again', (client, options) =>
       client.resendLetter(vm, letter, options),
     );
@@ -50,7 +50,7 @@ const resend = requestCommand('resend <vm> <letter>')
 const rm = requestCommand('rm <vm> <letter>')
   .alias('delete')
   .description('delete a dead letter')
-  .action(async (vm: string, letter: string, flags: RequestFlags) => {
+  .action(async (vm, letter, flags) => {
     await withRequest(flags, 'Deleting it', (client, options) => client.deleteLetter(vm, letter, options));
     printResult(flags, { letter }, `${letter} is deleted`);
   });

@@ -8,13 +8,6 @@ import { interruption } from '../interrupt.js';
 /** This is below the 60 s after which the official MCP client cancels a request. */
 const DEFAULT_CALL_WAIT = '50s';
 
-interface Flags {
-  url?: string;
-  vms?: string[];
-  secret?: string[];
-  wait: string;
-}
-
 export const mcp = commandWithUrl('mcp')
   .description('serve VMs as tools of the Model Context Protocol, on stdin and stdout')
   .option(
@@ -28,17 +21,9 @@ export const mcp = commandWithUrl('mcp')
     'how long a call may take before it answers with a handle, or "never"',
     DEFAULT_CALL_WAIT,
   )
-  .action(async ({ url, vms, secret, wait }: Flags) => {
+  .action(async ({ url, vms, secret: secrets, wait }) => {
     const { serveMcp } = await import('../../gateway/mcp/server.js');
-    await serveMcp({
-      url,
-      findUrl: () => findBusUrl(url),
-      vms,
-      secrets: secret,
-      wait,
-      folder: join(torporHome(), 'mcp'),
-      signal: interruption(),
-    });
+    const findUrl = (): Promise<string> => findBusUrl(url);
+    const folder = join(torporHome(), 'mcp');
+    await serveMcp({ url, findUrl, vms, secrets, wait, folder, signal: interruption() });
   });
-
-export const mcpCommands = [mcp];

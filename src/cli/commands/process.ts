@@ -4,24 +4,17 @@ import { Signal } from '../../../schemas/guest/processes.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { Process } from '../../client/index.js';
 import { exitLikeCommand, writeToOwnOutput } from '../attach.js';
-import {
-  type BusFlags,
-  commandWithUrl,
-  execCommand,
-  type ExecFlags,
-  requestCommand,
-  type RequestFlags,
-} from '../command.js';
+import { type BusFlags, commandWithUrl, execCommand, requestCommand } from '../command.js';
 import { commandOf, integer } from '../flags/parsers.js';
 import { interruption } from '../interrupt.js';
 import { note, printJson, printList, printResult } from '../output/print.js';
-import { withClient, withRequest } from '../with-client.js';
+import { withRequest } from '../with-client.js';
 
 const start = execCommand('start <vm> <command...>', 'never')
   .description('start a command in the background, and print its id; it does not keep the VM awake')
   .usage('[options] <vm> -- <command...>')
   .option('--name <id>', 'its id (default: made up)')
-  .action(async (vm: string, argv: string[], flags: ExecFlags & { name?: string }) => {
+  .action(async (vm, argv, flags) => {
     const { cwd, env, user, timeout } = flags;
     const background = flags.name || true;
     const { id, pid } = await withRequest(flags, 'Starting it', (client, options) =>
@@ -33,7 +26,7 @@ const start = execCommand('start <vm> <command...>', 'never')
 const ls = requestCommand('ls <vm>')
   .alias('list')
   .description("list a VM's background processes, which wakes it")
-  .action(async (vm: string, flags: RequestFlags) => {
+  .action(async (vm, flags) => {
     const found = await withRequest(flags, `Asking ${vm}`, (client, options) =>
       client.vm(vm).commands.list(options),
     );
@@ -50,26 +43,22 @@ const attach = commandWithUrl('attach <vm> <id>')
     integer(0, Number.MAX_SAFE_INTEGER),
   )
   .option('-i, --stdin', 'pass on stdin, and its end')
-  .action((vm: string, id: string, flags: BusFlags & { from?: number; stdin?: boolean }) =>
-    exitLikeCommand(() =>
-      withClient(flags, (client) => {
-        const signal = interruption();
-        const stdin = flags.stdin ? process.stdin : undefined;
-        const attached = client
-          .vm(vm)
-          .commands.connect(id, { from: flags.from, signal, stdin, onData: writeToOwnOutput });
-        return attached.wait().finally(() => {
-          if (signal.aborted)
-            note(`${id} goes on. To continue from here, add --from ${attached.offset ?? 0}`);
-        });
-      }),
-    ),
+  .action((vm, id, flags) =>
+    exitLikeCommand(flags, (client) => {
+      const signal = interruption();
+      const stdin = flags.stdin ? process.stdin : undefined;
+      const options = { from: flags.from, signal, stdin, onData: writeToOwnOutput };
+      const attached = client.vm(vm).commands.connect(id, options);
+      return attached.wait().finally(() => {
+        if (signal.aborted) note(`${id} goes on. To continue from here, add --from ${attached.offset ?? 0}`);
+      });
+    }),
   );
 
 const signal = requestCommand('signal <vm> <id>')
   .description('send a signal to a background process')
   .argument('<signal>', 'such as HUP or SIGINT')
-  .action(async (vm: string, id: string, name: string, flags: RequestFlags) => {
+  .action(async (vm, id, name, flags) => {
     const sent = parse(Signal, name.toUpperCase().replace(/^(SIG)?/, 'SIG'), 'signal');
     const found = await withRequest(flags, `Asking ${vm}`, (client, options) =>
       client.vm(vm).commands.signal(id, sent, options),
@@ -80,7 +69,7 @@ const signal = requestCommand('signal <vm> <id>')
 const stop = requestCommand('stop <vm> <id>')
   .description('end a background process and all that it started')
   .option('--grace <duration>', `from SIGTERM until the kill (default: ${DEFAULT_STOP_GRACE})`)
-  .action(async (vm: string, id: string, flags: RequestFlags & { grace?: string }) => {
+  .action(async (vm, id, flags) => {
     const found = await withRequest(flags, `Stopping ${id}`, (client, options) =>
       client.vm(vm).commands.stop(id, { ...options, grace: flags.grace }),
     );

@@ -2,37 +2,25 @@
 import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Chunk, Reply, RequestOptions, Torpor } from '../../client/index.js';
-import { requestCommand, type RequestFlags } from '../command.js';
-import { collectHeader, type Pairs } from '../flags/parsers.js';
+import { requestCommand } from '../command.js';
+import { collectHeader } from '../flags/parsers.js';
 import { bodyAsJson, note, printBody, printJson, printJsonLine, writeText } from '../output/print.js';
 import { requestOptions, withClient, withRequest } from '../with-client.js';
 
-interface Flags extends RequestFlags {
-  template?: string;
-  snapshot?: string;
-  header?: Pairs;
-  stream?: boolean;
-}
-
-const send = requestCommand('send <vm>')
+export const send = requestCommand('send <vm>')
   .description("send a message to a VM's agent, waking it if need be, and print the answer")
   .argument('[message...]', 'the text; without it, or with "-", standard input')
   .option('--template <name>', 'create the VM from this template if it does not exist')
   .option('--snapshot <name>', 'create the VM from this snapshot if it does not exist')
   .option('-H, --header <header>', 'a header for the agent, as "Name: value"; repeatable', collectHeader)
   .option('--stream', 'also print the parts that the agent streams, to stderr, or with --json one a line')
-  .action(async (vm: string, words: string[], flags: Flags) => {
+  .action(async (vm, words, flags) => {
     const { template, snapshot, header: headers } = flags;
     const message = words.length === 0 || words.join(' ') === '-' ? await readInput() : words.join(' ');
     const chunks = new ChunkPrinter(flags.json ?? false);
+    const onChunk = flags.stream ? chunks.print : undefined;
     const deliver = (client: Torpor, options: RequestOptions): Promise<Reply> =>
-      client.send(vm, message, {
-        ...options,
-        template,
-        snapshot,
-        headers,
-        onChunk: flags.stream ? chunks.print : undefined,
-      });
+      client.send(vm, message, { ...options, template, snapshot, headers, onChunk });
     // A line that counts the seconds would be drawn over the chunks.
     const { id, generation, attempt, contentType, data } = await (flags.stream
       ? withClient(flags, (client) => deliver(client, requestOptions(flags))).finally(chunks.end)
@@ -78,5 +66,3 @@ async function readInput(): Promise<Buffer> {
   }
   return Buffer.concat(pieces);
 }
-
-export const sendCommands = [send];

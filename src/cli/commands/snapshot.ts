@@ -1,5 +1,5 @@
 // `torpor snapshot`: named snapshots.
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../command.js';
+import { busCommand, requestCommand } from '../command.js';
 import { printList, printResult } from '../output/print.js';
 import { withClient, withRequest } from '../with-client.js';
 
@@ -7,7 +7,7 @@ const take = requestCommand('take <vm>')
   .description("capture a VM, which runs on or stays asleep, and print the snapshot's name")
   .argument('[name]', 'without it, one is made up')
   .option('--ttl <duration>', 'delete it after this long')
-  .action(async (vm: string, name: string | undefined, flags: RequestFlags & { ttl?: string }) => {
+  .action(async (vm, name, flags) => {
     const snapshot = await withRequest(flags, `Capturing ${vm}`, (client, options) =>
       client.snapshot(vm, { ...options, name, ttl: flags.ttl }),
     );
@@ -17,7 +17,7 @@ const take = requestCommand('take <vm>')
 const ls = busCommand('ls')
   .alias('list')
   .description('list the named snapshots')
-  .action(async (flags: BusFlags) => {
+  .action(async (flags) => {
     const snapshots = await withClient(flags, (client) => client.listSnapshots());
     printList(flags, snapshots, {
       NAME: (snapshot) => snapshot.name,
@@ -30,7 +30,7 @@ const ls = busCommand('ls')
 const rm = requestCommand('rm <name>')
   .alias('delete')
   .description('delete a named snapshot; VMs that were forked from it go on')
-  .action(async (name: string, flags: RequestFlags) => {
+  .action(async (name, flags) => {
     const snapshot = await withRequest(flags, `Deleting ${name}`, (client, options) =>
       client.deleteSnapshot(name, options),
     );

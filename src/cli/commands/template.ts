@@ -1,5 +1,5 @@
 // `torpor template`: the templates that VMs start from.
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../command.js';
+import { busCommand, requestCommand } from '../command.js';
 import { interruption } from '../interrupt.js';
 import { formatTemplate, printList, printResult, writeText } from '../output/print.js';
 import { Progress } from '../output/progress.js';
@@ -8,7 +8,7 @@ import { withClient, withRequest } from '../with-client.js';
 const build = busCommand('build')
   .description('have a host build the next version of a template; a failure leaves the last one in place')
   .argument('[file]', "the template's file, or the folder with its torpor.yaml", '.')
-  .action(async (file: string, flags: BusFlags) => {
+  .action(async (file, flags) => {
     const progress = new Progress();
     let isMidLine = false;
     const endLine = (): void => {
@@ -39,7 +39,7 @@ const build = busCommand('build')
 const ls = busCommand('ls')
   .alias('list')
   .description('list every version of every template')
-  .action(async (flags: BusFlags) => {
+  .action(async (flags) => {
     const templates = await withClient(flags, (client) => client.listTemplates());
     printList(flags, templates, {
       TEMPLATE: formatTemplate,
@@ -51,7 +51,7 @@ const ls = busCommand('ls')
 const rm = requestCommand('rm <template>')
   .alias('delete')
   .description('delete one version, such as bot@8, or all; VMs that stand on them go on')
-  .action(async (template: string, flags: RequestFlags) => {
+  .action(async (template, flags) => {
     const versions = await withRequest(flags, `Deleting ${template}`, (client, options) =>
       client.deleteTemplate(template, options),
     );

@@ -1,12 +1,12 @@
 // The flags that `torpor up` and `torpor host run` share.
-import { type Command, Option } from 'commander';
+import { type Command, Option, type OptionValues } from '@commander-js/extra-typings';
 import type { HostOptions } from '../../../hosts/worker/startup/host-options.js';
 import { collectPair, integer } from './parsers.js';
 
-export type HostFlags = Omit<HostOptions, 'url' | 'dataDir' | 'log' | 'progress' | 'signal'>;
+type HostFlags = Omit<HostOptions, 'url' | 'dataDir' | 'log' | 'progress' | 'signal'>;
 
-export function withHostFlags(command: Command): Command {
-  return command
+export function withHostFlags<T extends OptionValues>(command: Command<[], T>): Command<[], T & HostFlags> {
+  command
     .option(
       '--store <location>',
       'where snapshots last, the same for all hosts: a folder or s3://BUCKET (default: "store" in the data folder)',
@@ -59,4 +59,5 @@ export function withHostFlags(command: Command): Command {
       '--cpu <baseline>',
       'the CPU that new VMs see, so that hosts with fewer CPU features accept them: a QEMU model, or a Firecracker CPU template by name or path',
     );
+  return command;
 }

@@ -1,5 +1,7 @@
 // Parsers for the values of flags and arguments. Each `collect` function gathers a flag that can be repeated.
-import { InvalidArgumentError } from 'commander';
+// The earlier value is false if the flag's `--no-` form came before it.
+import { InvalidArgumentError } from '@commander-js/extra-typings';
+import { Traceparent } from '../../../schemas/values/names.js';
 
 export function integer(least: number, most: number): (text: string) => number {
   return (text) => {
@@ -8,9 +10,15 @@ export function integer(least: number, most: number): (text: string) => number {
   };
 }
 
+export function parseTraceparent(text: string): string {
+  const parsed = Traceparent.safeParse(text.trim().toLowerCase());
+  if (parsed.success) return parsed.data;
+  throw new InvalidArgumentError('Write it as 00-<32 hex digits>-<16 hex digits>-01.');
+}
+
 export type Pairs = Record<string, string>;
 
-export function collectPair(text: string, pairs: Pairs = {}): Pairs {
+export function collectPair(text: string, pairs?: Pairs | false): Pairs {
   const at = text.indexOf('=');
   if (at < 1) throw new InvalidArgumentError('Write it as NAME=VALUE.');
   return { ...pairs, [text.slice(0, at)]: text.slice(at + 1) };
@@ -45,6 +53,6 @@ export function jsonOrText(text: string | undefined): unknown {
   }
 }
 
-export function collect(text: string, texts: string[] = []): string[] {
-  return [...texts, text];
+export function collect(text: string, texts?: string[] | false): string[] {
+  return [...(texts || []), text];
 }

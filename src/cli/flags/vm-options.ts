@@ -1,34 +1,31 @@
 // The flags for a VM's options, which `vm create`, `vm update` and `vm fork` share.
-import type { Command } from 'commander';
+import type { Command, OptionValues } from '@commander-js/extra-typings';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Network } from '../../../schemas/values/network.js';
 import { DEFAULT_OPTIONS, type Options, toArgv } from '../../../schemas/values/options.js';
 import type { RequestFlags } from '../command.js';
-import { collectPair, collectVariable, commandOf, integer, type Pairs } from './parsers.js';
+import { collect, collectPair, collectVariable, commandOf, integer, type Pairs } from './parsers.js';
 
-export interface VmOptionFlags extends Partial<
-  Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels'>
-> {
+type VmOptionFlags = Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels'>> & {
   hostLabel?: Pairs | false;
   /** `--no-secret` sets this to false. */
   secret?: string[] | false;
   label?: Pairs;
   deleteAfter?: string;
-}
+};
 
-export function withVmOptionFlags(command: Command, { showDefaults }: { showDefaults: boolean }): Command {
+export function withVmOptionFlags<Args extends unknown[], Flags extends OptionValues>(
+  command: Command<Args, Flags>,
+  { showDefaults }: { showDefaults: boolean },
+): Command<Args, Flags & VmOptionFlags> {
   const help = (
     text: string,
     name: 'keepalive' | 'checkpoint' | 'timeout' | 'maxAttempts' | 'memoryMib',
   ): string => (showDefaults ? `${text} (default: ${DEFAULT_OPTIONS[name]})` : text);
-  return command
+  command
     .option('-e, --env <name[=value]>', 'a variable for the agent; repeatable', collectVariable)
     .option('--cwd <folder>', 'the working folder of the agent and of execs')
-    .option(
-      '--secret <name>',
-      'a secret for the host to give it; repeatable',
-      (name, names: string[] | false | undefined) => [...(names || []), name],
-    )
+    .option('--secret <name>', 'a secret for the host to give it; repeatable', collect)
     .option('--no-secret', 'give it no secrets')
     .option('-l, --label <name=value>', 'a label; repeatable', collectPair)
     .option('--keepalive <duration>', help('idle time before it hibernates, "auto" or "never"', 'keepalive'))
@@ -49,11 +46,7 @@ export function withVmOptionFlags(command: Command, { showDefaults }: { showDefa
       'how many automatic snapshots are kept, with the latest',
       integer(1, LIMITS.keptSnapshots),
     )
-    .option(
-      '--host-label <name=value>',
-      'wake it only on hosts with this label; repeatable',
-      (text, pairs: Pairs | false | undefined) => collectPair(text, pairs || {}),
-    )
+    .option('--host-label <name=value>', 'wake it only on hosts with this label; repeatable', collectPair)
     .option('--no-host-label', 'wake it on any host')
     .option('--memory-mib <n>', help('memory for the agent', 'memoryMib'), integer(32, 65_536))
     .option(
@@ -61,6 +54,7 @@ export function withVmOptionFlags(command: Command, { showDefaults }: { showDefa
       `"public", "none", or an allow-list such as "public,10.1.0.0/16"${showDefaults ? ' (default: public, if the host can enforce it)' : ''}`,
       collectNetwork,
     );
+  return command;
 }
 
 /** Separates the flags of the request itself from those that set the VM's options. `argv` is the agent's command. */

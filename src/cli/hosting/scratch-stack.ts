@@ -32,12 +32,8 @@ export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promis
   let client: Torpor | undefined;
   try {
     signal.throwIfAborted();
-    stack = await startStack({
-      dataDir: folder,
-      log: await plainLogger(),
-      progress: progress.step,
-      signal: stop.signal,
-    });
+    const log = await plainLogger();
+    stack = await startStack({ dataDir: folder, log, progress: progress.step, signal: stop.signal });
     signal.removeEventListener('abort', interruptStart);
     progress.done();
     client = new Torpor(await Bus.connect({ url: stack.url, name: 'torpor client', environment: {} }));

@@ -5,20 +5,16 @@ import { formatError, formatPairs, formatTemplate, note, printResult } from './p
 
 export function printState(vm: Vm, flags: { json?: boolean }): void {
   const generation = vm.state === 'running' && vm.generation ? ` (generation ${vm.generation.counter})` : '';
-  printResult(
-    flags,
-    vm,
-    `${vm.name} is ${vm.state}${generation}${vm.unplaced ? `. ${vm.unplaced.message}` : ''}`,
-  );
+  const unplaced = vm.unplaced ? `. ${vm.unplaced.message}` : '';
+  printResult(flags, vm, `${vm.name} is ${vm.state}${generation}${unplaced}`);
 }
 
 /** Says how to undo a promotion, a rollback or a boot. */
 export function noteHowToUndo(vm: Pick<Restored, 'name' | 'replaced' | 'replacedError'>): void {
   if (vm.replaced === undefined) return;
-  if (vm.replacedError)
-    note(
-      `Its latest state could not be saved, so its last snapshot was kept instead. ${vm.replacedError.message}`,
-    );
+  const reason = vm.replacedError?.message;
+  if (reason !== undefined)
+    note(`Its latest state could not be saved, so its last snapshot was kept instead. ${reason}`);
   note(`To go back: torpor vm restore ${vm.name} --snapshot ${vm.replaced}`);
 }
 

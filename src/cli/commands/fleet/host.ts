@@ -1,20 +1,14 @@
 // `torpor host`: the hosts of a fleet.
-import { Option } from 'commander';
+import { Option } from '@commander-js/extra-typings';
 import { findBusUrl } from '../../../bus/connection/address.js';
-import { busCommand, type BusFlags, commandWithUrl } from '../../command.js';
-import { type HostFlags, withHostFlags } from '../../flags/host.js';
+import { busCommand, commandWithUrl } from '../../command.js';
+import { withHostFlags } from '../../flags/host.js';
 import { integer } from '../../flags/parsers.js';
 import { untilStopped } from '../../hosting/host.js';
 import { interruption } from '../../interrupt.js';
 import { formatPairs, printList, printResult } from '../../output/print.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
 import { withClient, withRequest } from '../../with-client.js';
-
-interface RunFlags extends HostFlags {
-  url?: string;
-  dataDir: string;
-  logLevel: string;
-}
 
 const run = withHostFlags(commandWithUrl('run'))
   .description(
@@ -24,11 +18,9 @@ const run = withHostFlags(commandWithUrl('run'))
   .option('--replicas <n>', 'of the streams that it creates (default: 3 on a cluster, else 1)', integer(1, 5))
   .addOption(new Option('--log-level <level>').choices(['debug', 'info', 'warn', 'error']).default('info'))
   .hook('preAction', requirePlatform(RUNS_VMS))
-  .action(async ({ url, logLevel, ...flags }: RunFlags) => {
-    const [{ pino }, { startHost }] = await Promise.all([
-      import('pino'),
-      import('../../../../hosts/worker/startup/host.js'),
-    ]);
+  .action(async ({ url, logLevel, ...flags }) => {
+    const { pino } = await import('pino');
+    const { startHost } = await import('../../../../hosts/worker/startup/host.js');
     const log = pino({ level: logLevel }, process.stderr);
     const signal = interruption();
     signal.addEventListener('abort', () => log.info('Hibernating every VM.'));
@@ -47,7 +39,7 @@ const run = withHostFlags(commandWithUrl('run'))
 const ls = busCommand('ls')
   .alias('list')
   .description('list the hosts, as of their latest renewals')
-  .action(async (flags: BusFlags) => {
+  .action(async (flags) => {
     const hosts = await withClient(flags, (client) => client.listHosts());
     printList(flags, hosts, {
       ID: (host) => host.id,
@@ -68,7 +60,7 @@ const drain = busCommand('drain <id>')
     'how long work in progress may go on before it is moved as it is (default: 5m)',
   )
   .option('--wait <duration>', 'how long to wait until it is drained (default: 15m)')
-  .action(async (id: string, flags: BusFlags & { grace?: string; wait?: string }) => {
+  .action(async (id, flags) => {
     const host = await withRequest(flags, `Draining ${id}`, (client) =>
       client.drainHost(id, { grace: flags.grace, wait: flags.wait }),
     );
@@ -77,7 +69,7 @@ const drain = busCommand('drain <id>')
 
 const resume = busCommand('resume <id>')
   .description('have a drained host serve again')
-  .action(async (id: string, flags: BusFlags) => {
+  .action(async (id, flags) => {
     const host = await withRequest(flags, `Resuming ${id}`, (client) => client.resumeHost(id));
     printResult(flags, host, `${id} is ${host.state}`);
   });

@@ -2,17 +2,12 @@
 import { Bus } from '../../../bus/bus.js';
 import { findBusUrl } from '../../../bus/connection/address.js';
 import { migrate as migrateBus, type MigrationReport } from '../../../bus/streams/migrations/migrate.js';
-import { busCommand, type BusFlags } from '../../command.js';
+import { busCommand } from '../../command.js';
 import { integer } from '../../flags/parsers.js';
 import { interruption } from '../../interrupt.js';
 import { note, printResult } from '../../output/print.js';
 
-interface Flags extends BusFlags {
-  dryRun?: boolean;
-  replicas?: number;
-}
-
-const migrate = busCommand('migrate')
+export const migrate = busCommand('migrate')
   .description("bring a fleet's bus to the version of this release; stop its hosts first")
   .option('--dry-run', 'say what would be done, and change nothing')
   .option(
@@ -20,7 +15,7 @@ const migrate = busCommand('migrate')
     'of the streams that it creates (default: as many as the others have)',
     integer(1, 5),
   )
-  .action(async ({ dryRun = false, replicas, ...flags }: Flags) => {
+  .action(async ({ dryRun = false, replicas, ...flags }) => {
     const url = await findBusUrl(flags.url);
     const report = await migrateBus((options) => Bus.connect({ url, name: 'torpor migrate', ...options }), {
       replicas,
@@ -39,5 +34,3 @@ function describe({ from, to, migrations }: MigrationReport, dryRun: boolean): s
     ...migrations.map(({ version, summary }) => `  ${version}. ${summary}`),
   ].join('\n');
 }
-
-export const migrateCommands = [migrate];

@@ -1,5 +1,5 @@
 // `torpor store`: upkeep of the snapshot store. The store's code is imported lazily, because it is host code.
-import type { Command } from 'commander';
+import type { Command } from '@commander-js/extra-typings';
 import type { Store } from '../../../../hosts/snapshots/stores/store.js';
 import type { Bus } from '../../../bus/bus.js';
 import { findBusUrl } from '../../../bus/connection/address.js';
@@ -9,12 +9,9 @@ import { formatCount, formatMib, note, print, printJson, printTable } from '../.
 import { Progress } from '../../output/progress.js';
 import { requirePlatform } from '../../platform.js';
 
-interface StoreFlags extends BusFlags {
-  store?: string;
-  storeKey?: string;
-}
+type StoreFlags = BusFlags & { store?: string; storeKey?: string };
 
-function storeCommand(name: string): Command {
+function storeCommand(name: string): Command<[], StoreFlags> {
   return busCommand(name)
     .option('--store <location>', "a folder or s3://BUCKET[/PREFIX] (default: that of the bus's latest host)")
     .option('--store-key <file>', 'the key file, if the store is encrypted');
@@ -38,7 +35,7 @@ const verify = storeCommand('verify')
     'read every stored byte that is in use, and name the VMs, snapshots and templates that are damaged',
   )
   .hook('preAction', requirePlatform({ platforms: ['linux'], modules: ['koffi'] }))
-  .action(async (flags: StoreFlags) => {
+  .action(async (flags) => {
     const { verifyStore } = await import('../../../../hosts/snapshots/collection/verify.js');
     const { manifests, chunks, hurt } = await withStore(flags, 'Verifying', verifyStore);
     if (hurt.length > 0) process.exitCode = 1;
@@ -58,7 +55,7 @@ const gc = storeCommand('gc')
     'set aside what nothing uses, and free what was set aside over an hour ago; VMs may run meanwhile',
   )
   .option('--dry-run', 'say what would be done, and change nothing')
-  .action(async ({ dryRun = false, ...flags }: StoreFlags & { dryRun?: boolean }) => {
+  .action(async ({ dryRun = false, ...flags }) => {
     const { collect } = await import('../../../../hosts/snapshots/collection/collect.js');
     const signal = interruption();
     const report = await withStore(flags, 'Collecting', (bus, store) =>

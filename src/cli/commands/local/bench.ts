@@ -1,6 +1,6 @@
 // `torpor bench`: runs the benchmarks on a throw-away installation, and prints their report.
 import { cpus } from 'node:os';
-import { Command, Option } from 'commander';
+import { Command, Option } from '@commander-js/extra-typings';
 import { type BenchmarkName, BENCHMARKS } from '../../../../hosts/tools/bench/measures.js';
 import { report, type Report } from '../../../../hosts/tools/bench/report.js';
 import { integer } from '../../flags/parsers.js';
@@ -9,21 +9,11 @@ import { print, printJson, printTable } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
 
-interface Flags {
-  only: BenchmarkName[];
-  runs: number;
-  cycles: number;
-  agent: 'node' | 'python';
-  json?: boolean;
-}
+const NAMES = Object.keys(BENCHMARKS) as BenchmarkName[];
 
-const bench = new Command('bench')
+export const bench = new Command('bench')
   .description('measure wakes and snapshots against their baselines, on a throw-away bus')
-  .addOption(
-    new Option('--only <part...>', 'the parts to run')
-      .choices(Object.keys(BENCHMARKS))
-      .default(Object.keys(BENCHMARKS), 'all'),
-  )
+  .addOption(new Option('--only <part...>', 'the parts to run').choices(NAMES).default(NAMES, 'all'))
   .option('--runs <n>', 'samples of a wake; slower measures get fewer', integer(1, 1000), 30)
   .option('--cycles <n>', 'of sleep and wake, for the aged VM', integer(0, 10_000), 200)
   .addOption(
@@ -33,25 +23,19 @@ const bench = new Command('bench')
   )
   .option('--json', 'print JSON, with every sample')
   .hook('preAction', requirePlatform(RUNS_VMS))
-  .action(async ({ only, runs, cycles, agent, json }: Flags) => {
+  .action(async ({ only, runs, cycles, agent, json }) => {
     const { samples, driver, accelerator } = await withScratchStack(async ({ stack, ...scratch }) => {
       const { runBench } = await import('../../../../hosts/tools/bench/bench.js');
-      const setting = { ...scratch, url: stack.url, command: await exampleAgent(agent), runs, cycles };
+      const setup = { ...scratch, url: stack.url, command: await exampleAgent(agent), runs, cycles };
       const progress = new Progress();
-      return {
-        ...stack,
-        samples: await runBench(setting, only, progress.step).finally(() => progress.done()),
-      };
+      const samples = await runBench(setup, only, progress.step).finally(() => progress.done());
+      return { ...stack, samples };
     });
-    const machine = {
-      cpu: cpus()[0]?.model ?? 'unknown',
-      cores: cpus().length,
-      driver,
-      emulated: accelerator !== 'kvm',
-    };
+    const cpu = cpus()[0]?.model ?? 'unknown';
+    const machine = { cpu, cores: cpus().length, driver, emulated: accelerator !== 'kvm' };
     if (json) return printJson({ machine, agent, cycles, ...report(samples), samples: samples.values });
     print(
-      `\n${machine.cores} x ${machine.cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}, ${agent} agent\n`,
+      `\n${machine.cores} x ${cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}, ${agent} agent\n`,
     );
     printReport(report(samples));
   });
@@ -75,5 +59,3 @@ function printReport({ measures, targets }: Report): void {
   print('');
   printTable(['AT P50', 'MEASURED', 'TARGET', ''], targetRows, true);
 }
-
-export const benchCommands = [bench];

@@ -1,5 +1,5 @@
 // `torpor demo`: a guided tour, on a throw-away installation.
-import { Command } from 'commander';
+import { Command } from '@commander-js/extra-typings';
 import { TorporError } from '../../../../schemas/errors.js';
 import type { CloudEvent, Reply } from '../../../client/index.js';
 import { exampleAgent, type ScratchStack, withScratchStack } from '../../hosting/scratch-stack.js';
@@ -9,11 +9,11 @@ import { requirePlatform, RUNS_VMS } from '../../platform.js';
 
 const FORKS = ['fork-1', 'fork-2', 'fork-3'];
 
-const demo = new Command('demo')
+export const demo = new Command('demo')
   .description('install what is missing, then show an agent sleep, wake and fork on a throw-away bus')
   .option('--json', 'print the replies and events as JSON instead')
   .hook('preAction', requirePlatform(RUNS_VMS))
-  .action(async ({ json }: { json?: boolean }) => {
+  .action(async ({ json }) => {
     const say = json ? (): void => undefined : print;
     const transcript = await withScratchStack(async (scratch) => {
       const recorded = await runDemo(scratch, say);
@@ -46,13 +46,11 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
     return reply;
   };
 
-  say(
-    `\nThese are real Linux VMs${stack.accelerator === 'kvm' ? '' : '. With no KVM here they are emulated, and many times slower than on hardware'}.`,
-  );
+  const caveat = '. With no KVM here they are emulated, and many times slower than on hardware';
+  say(`\nThese are real Linux VMs${stack.accelerator === 'kvm' ? '' : caveat}.`);
   say('\n1. Create an agent that counts in memory');
-  const [, createMs] = await timed(
-    client.create('alice', { command: await exampleAgent('python'), keepalive: '2s', signal }),
-  );
+  const command = await exampleAgent('python');
+  const [, createMs] = await timed(client.create('alice', { command, keepalive: '2s', signal }));
   say(`   alice is running  (${formatMs(createMs)})`);
 
   say('\n2. Talk to it');
@@ -84,5 +82,3 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
 function check(isTrue: boolean, expectation: string): void {
   if (!isTrue) throw new TorporError('internal', `The demo went wrong: ${expectation}.`);
 }
-
-export const demoCommands = [demo];

@@ -1,19 +1,12 @@
 // `torpor doctor`: checks that this machine can run VMs, and installs what is missing.
 import { createInterface } from 'node:readline';
-import { Command } from 'commander';
+import { Command } from '@commander-js/extra-typings';
 import { torporHome } from '../../../bus/connection/address.js';
 import { note, print, printJson, printTable } from '../../output/print.js';
 
 const CONFIRM_TIMEOUT_MS = 120_000;
 
-interface Flags {
-  fix?: boolean;
-  allowUserNamespaces?: boolean;
-  json?: boolean;
-  dataDir?: string;
-}
-
-const doctor = new Command('doctor')
+export const doctor = new Command('doctor')
   .description('check what this machine needs to run VMs, and say how to get what is missing')
   .option('--fix', 'install the missing packages with apt, through sudo if need be')
   .option(
@@ -22,7 +15,7 @@ const doctor = new Command('doctor')
   )
   .option('--data-dir <folder>', 'the data folder whose file system is checked (default: TORPOR_HOME)')
   .option('--json', 'print JSON')
-  .action(async ({ fix, allowUserNamespaces, json, dataDir = torporHome() }: Flags) => {
+  .action(async ({ fix, allowUserNamespaces, json, dataDir = torporHome() }) => {
     const { checkMachine, installPackages } = await import('../../../../hosts/tools/local/requirements.js');
     let findings = await checkMachine(dataDir);
     const missingPackages = (): string[] => findings.flatMap((finding) => finding.packages ?? []);
@@ -75,5 +68,3 @@ function confirm(question: string): Promise<boolean> {
     });
   });
 }
-
-export const doctorCommands = [doctor];

@@ -1,7 +1,7 @@
 // `torpor try`: runs an agent as a plain process, for quick tests while writing it.
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { Command } from 'commander';
+import { Command } from '@commander-js/extra-typings';
 import type { AgentOutput } from '../../../../hosts/tools/try/in-memory-host.js';
 import type { LocalAgent } from '../../../../hosts/tools/try/local-agent.js';
 import { TorporError } from '../../../../schemas/errors.js';
@@ -10,23 +10,15 @@ import { PositiveDuration } from '../../../../schemas/values/duration.js';
 import { Name } from '../../../../schemas/values/names.js';
 import { DEFAULT_OPTIONS, toArgv } from '../../../../schemas/values/options.js';
 import { INTERRUPTED } from '../../failure.js';
-import { collectVariable, commandOf, integer, jsonOrText, type Pairs } from '../../flags/parsers.js';
+import { collectVariable, commandOf, integer, jsonOrText } from '../../flags/parsers.js';
 import { interruption } from '../../interrupt.js';
 import { bodyAsJson, formatError, note, printJsonLine, writeText } from '../../output/print.js';
 import { requirePlatform } from '../../platform.js';
 
-interface Flags {
-  env?: Pairs;
-  secret?: Pairs;
-  timeout: string;
-  maxAttempts: number;
-  json?: boolean;
-}
-
 const INPUT_HELP =
   'Each line is a message. /signal KEY [DATA] ends a wait, /cancel interrupts, /sleep suspends and resumes, and // starts a message with "/".';
 
-const tryCommand = new Command('try')
+export const tryCommand = new Command('try')
   .description('run an agent on this machine, with no VM and no bus, and send it each line of stdin')
   .usage('[options] -- command...')
   .argument('<command...>', 'starts the agent')
@@ -44,7 +36,7 @@ const tryCommand = new Command('try')
     `\n${INPUT_HELP}\nEffects, timers and signals last until it ends. The agent is not isolated.`,
   )
   .hook('preAction', requirePlatform({ platforms: ['linux', 'darwin'] }))
-  .action(async (argv: string[], { env = {}, secret: secrets = {}, maxAttempts, json, ...flags }: Flags) => {
+  .action(async (argv, { env = {}, secret: secrets = {}, maxAttempts, json, ...flags }) => {
     const command = toArgv(commandOf(argv), '/bin/sh');
     const timeout = parse(PositiveDuration, flags.timeout, '--timeout');
     for (const name of Object.keys(secrets)) parse(Name, name, "secret's name");
@@ -55,7 +47,7 @@ const tryCommand = new Command('try')
     const signal = interruption();
     const interrupted = once(signal, 'abort').then(() => undefined);
     const { LocalAgent } = await import('../../../../hosts/tools/try/local-agent.js');
-    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, onOutput: onOutput });
+    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, onOutput });
     try {
       if (process.stdin.isTTY) note(INPUT_HELP);
       const key = await Promise.race([feedInput(agent), interrupted]);
@@ -103,5 +95,3 @@ function printOutput(output: AgentOutput, json: boolean): void {
     note(`[torpor] ${'text' in output ? output.text : formatError(output)}`);
   }
 }
-
-export const tryCommands = [tryCommand];

@@ -1,10 +1,10 @@
 // `torpor up`: a whole installation on one machine.
 import { aborted } from 'node:util';
-import { Command } from 'commander';
+import { Command } from '@commander-js/extra-typings';
 import { messageOf } from '../../../../schemas/errors.js';
 import { torporHome } from '../../../bus/connection/address.js';
 import { markStarting } from '../../../bus/connection/starting.js';
-import { type HostFlags, withHostFlags } from '../../flags/host.js';
+import { withHostFlags } from '../../flags/host.js';
 import { integer } from '../../flags/parsers.js';
 import { plainLogger, requireHostPrograms, untilStopped } from '../../hosting/host.js';
 import {
@@ -17,17 +17,9 @@ import { note, print, printJsonLine } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
 
-interface Flags extends HostFlags {
-  dataDir?: string;
-  port?: number;
-  gateway?: string;
-  gatewayConfig?: string;
-  json?: boolean;
-}
-
 const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
 
-const up = withHostFlags(new Command('up'))
+export const up = withHostFlags(new Command('up'))
   .description(
     'run a private bus, a host and the gateway on this machine, until Ctrl-C hibernates everything',
   )
@@ -47,14 +39,15 @@ const up = withHostFlags(new Command('up'))
   .option('--gateway-config <file>', 'its webhooks and tokens (default: gateway.yaml in the data folder)')
   .option('--json', 'print one line of JSON when it is ready')
   .hook('preAction', requirePlatform(RUNS_VMS))
-  .action(async ({ dataDir = torporHome(), json, gateway: listen, gatewayConfig, ...flags }: Flags) => {
+  .action(async ({ dataDir = torporHome(), json, gateway: listen, gatewayConfig, ...flags }) => {
     // Other commands wait while this mark is set. If the start fails, their wait ends when this process exits.
     const markStarted = await markStarting(torporHome());
     const { config, token } = await loadLocalGatewayConfig(dataDir, gatewayConfig);
     await requireHostPrograms({ fix: false });
     const { startStack, writeBusFile } = await import('../../../../hosts/tools/local/stack.js');
-    const failed = new AbortController();
-    const signal = AbortSignal.any([interruption(STOPPING), failed.signal]);
+    // This stops the host if the gateway cannot start, and the gateway if the host stops by itself.
+    const stopping = new AbortController();
+    const signal = AbortSignal.any([interruption(STOPPING), stopping.signal]);
     const log = await plainLogger();
     const progress = new Progress();
     const stack = await startStack({ ...flags, dataDir, log, progress: progress.step, signal })
@@ -65,7 +58,7 @@ const up = withHostFlags(new Command('up'))
       .finally(() => progress.done());
     config.listen = listen ?? config.listen;
     const gateway = await startLocalGateway(stack.url, config, log).catch(async (error: unknown) => {
-      failed.abort();
+      stopping.abort();
       await stack.stopped;
       throw error;
     });
@@ -98,10 +91,8 @@ const up = withHostFlags(new Command('up'))
     if (process.env.NATS_URL)
       note('NATS_URL is set, and other commands prefer it. Unset it to use this bus.');
     await untilStopped(stack).finally(() => {
-      failed.abort();
+      stopping.abort();
       return gatewayClosed;
     });
     note('Stopped. Every VM is hibernated.');
   });
-
-export const upCommands = [up];

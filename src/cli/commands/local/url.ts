@@ -1,7 +1,7 @@
 // `torpor url`: prints the addresses and the token of `torpor up`.
 import { once } from 'node:events';
 import { createConnection } from 'node:net';
-import { Command, Option } from 'commander';
+import { Command, Option } from '@commander-js/extra-typings';
 import { TorporError } from '../../../../schemas/errors.js';
 import { findBusUrl, namedBusUrl, torporHome } from '../../../bus/connection/address.js';
 import { readGatewayAccess } from '../../hosting/local-gateway.js';
@@ -10,9 +10,7 @@ import { untilUpIsReady } from '../../with-client.js';
 
 const CONNECT_TIMEOUT_MS = 5000;
 
-type Flags = Partial<Record<'json' | 'gateway' | 'token' | 'console', boolean>>;
-
-const url = new Command('url')
+export const url = new Command('url')
   .description("print the bus's address with its credentials, for a plain NATS client")
   .addOption(
     new Option('--gateway', 'the URL of the gateway of "torpor up" instead').conflicts(['token', 'console']),
@@ -20,7 +18,7 @@ const url = new Command('url')
   .addOption(new Option('--token', 'its token, which may do everything').conflicts('console'))
   .option('--console', 'a link to its console, with that token')
   .option('--json', 'print JSON')
-  .action(async (flags: Flags) => {
+  .action(async (flags) => {
     const found =
       (flags.gateway ?? flags.token ?? flags.console) ? await gatewayDetail(flags) : await busUrl();
     printResult(flags, { [flags.token ? 'token' : 'url']: found }, found);
@@ -35,7 +33,7 @@ async function busUrl(): Promise<string> {
   return found;
 }
 
-async function gatewayDetail(flags: Flags): Promise<string> {
+async function gatewayDetail(flags: { token?: boolean; console?: boolean }): Promise<string> {
   await untilUpIsReady();
   const access = await readGatewayAccess(torporHome());
   if (!access) throw new TorporError('not_found', 'No gateway was found. Start one with "torpor up".');
@@ -60,5 +58,3 @@ async function assertListens(address: string): Promise<void> {
     socket.destroy();
   }
 }
-
-export const urlCommands = [url];

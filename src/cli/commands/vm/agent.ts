@@ -1,6 +1,6 @@
 // `torpor vm`: the commands about the agent's output, waits, messages and timers.
 import { quote } from '../../../../schemas/parsing/parse.js';
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../../command.js';
+import { busCommand, requestCommand } from '../../command.js';
 import { jsonOrText } from '../../flags/parsers.js';
 import { interruption } from '../../interrupt.js';
 import { printable, printJsonLine, printList, printResult, writeText } from '../../output/print.js';
@@ -9,7 +9,7 @@ import { withClient, withRequest } from '../../with-client.js';
 const logs = busCommand('logs <name>')
   .description("print the agent's output, without waking the VM")
   .option('-f, --follow', 'go on printing new output')
-  .action((name: string, flags: BusFlags & { follow?: boolean }) =>
+  .action((name, flags) =>
     withClient(flags, async (client) => {
       for await (const piece of client.logs(name, { follow: flags.follow, signal: interruption() })) {
         if (flags.json) printJsonLine(piece);
@@ -21,7 +21,7 @@ const logs = busCommand('logs <name>')
 const signal = requestCommand('signal <name> <key>')
   .description("end the agent's wait on a key, now or when it comes")
   .argument('[data]', 'JSON, or else text')
-  .action(async (name: string, key: string, data: string | undefined, flags: RequestFlags) => {
+  .action(async (name, key, data, flags) => {
     const vm = await withRequest(flags, `Signalling ${name}`, (client, options) =>
       client.signal(name, key, jsonOrText(data), options),
     );
@@ -32,7 +32,7 @@ const signal = requestCommand('signal <name> <key>')
 const cancel = requestCommand('cancel <name>')
   .description('interrupt the message in progress, or drop a queued one')
   .argument('[message]', 'its id; without it, the oldest that has no answer')
-  .action(async (name: string, id: string | undefined, flags: RequestFlags) => {
+  .action(async (name, id, flags) => {
     const message = await withRequest(flags, `Cancelling in ${name}`, (client, options) =>
       client.cancel(name, { ...options, message: id }),
     );
@@ -43,7 +43,7 @@ const cancel = requestCommand('cancel <name>')
 
 const timers = busCommand('timers <name>')
   .description("list the agent's timers, without waking the VM")
-  .action(async (name: string, flags: BusFlags) => {
+  .action(async (name, flags) => {
     const found = await withClient(flags, (client) => client.listTimers(name));
     printList(flags, found, {
       KEY: (timer) => timer.key,

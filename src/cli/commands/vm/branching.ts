@@ -3,17 +3,10 @@ import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/vm/exec.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import { CommandExitError, loopJudge, type Tree } from '../../../client/index.js';
-import { COMMAND_EXIT_HELP, exitLikeCommand, printExecJson, runAttached } from '../../attach.js';
-import {
-  busCommand,
-  type BusFlags,
-  execCommand,
-  type ExecFlags,
-  requestCommand,
-  type RequestFlags,
-} from '../../command.js';
+import { COMMAND_EXIT_HELP, exitLikeCommand, runAttached } from '../../attach.js';
+import { busCommand, execCommand, requestCommand } from '../../command.js';
 import { collect, integer } from '../../flags/parsers.js';
-import { splitVmFlags, type VmOptionFlags, withVmOptionFlags } from '../../flags/vm-options.js';
+import { splitVmFlags, withVmOptionFlags } from '../../flags/vm-options.js';
 import { interruption } from '../../interrupt.js';
 import { formatError, note, print, printable, printJson } from '../../output/print.js';
 import { noteHowToUndo, printState } from '../../output/vm-text.js';
@@ -23,25 +16,23 @@ const fork = requestCommand('fork <name>')
   .description('start copies of a running or sleeping VM, and print their names')
   .argument('[children...]', 'their names; without any, they are made up')
   .option('-n, --count <n>', 'how many (default: 1)', integer(1, LIMITS.forks));
-withVmOptionFlags(fork, { showDefaults: false }).action(
-  async (name: string, names: string[], flags: RequestFlags & VmOptionFlags & { count?: number }) => {
-    const { request, vmOptions } = splitVmFlags(flags, []);
-    const { snapshot, children } = await withRequest(request, `Forking ${name}`, (client, options) =>
-      client.vm(name).fork({ ...vmOptions, ...options, names: names.length > 0 ? names : undefined }),
-    );
-    const results = children.map((child) => ({
-      name: child.name,
-      ok: child.ok,
-      error: child.ok ? undefined : child.error,
-    }));
-    if (flags.json) printJson({ snapshot, children: results });
-    for (const child of flags.json ? [] : results) {
-      if (child.error) note(`torpor: ${child.name} failed: ${formatError(child.error)}`);
-      else print(child.name);
-    }
-    if (results.some(({ ok }) => !ok)) process.exitCode = 1;
-  },
-);
+withVmOptionFlags(fork, { showDefaults: false }).action(async (name, names, flags) => {
+  const { request, vmOptions } = splitVmFlags(flags, []);
+  const { snapshot, children } = await withRequest(request, `Forking ${name}`, (client, options) =>
+    client.vm(name).fork({ ...vmOptions, ...options, names: names.length > 0 ? names : undefined }),
+  );
+  const results = children.map((child) => ({
+    name: child.name,
+    ok: child.ok,
+    error: child.ok ? undefined : child.error,
+  }));
+  if (flags.json) printJson({ snapshot, children: results });
+  for (const child of flags.json ? [] : results) {
+    if (child.error) note(`torpor: ${child.name} failed: ${formatError(child.error)}`);
+    else print(child.name);
+  }
+  if (results.some(({ ok }) => !ok)) process.exitCode = 1;
+});
 
 const promote = requestCommand('promote <winner>')
   .description("have a fork's parent continue from it, and delete the forks of the same snapshot")
@@ -54,7 +45,7 @@ const promote = requestCommand('promote <winner>')
     'after',
     '\nIt is refused if the parent has changed since the fork. "torpor vm merge" keeps the work of both.',
   )
-  .action(async (name: string, flags: RequestFlags & { keep?: boolean; force?: boolean }) => {
+  .action(async (name, flags) => {
     const vm = await withRequest(flags, `Promoting ${name}`, (client, options) =>
       client.vm(name).promote({ ...options, keep: flags.keep, force: flags.force }),
     );
@@ -64,7 +55,7 @@ const promote = requestCommand('promote <winner>')
 
 const tree = busCommand('tree <name>')
   .description("print a VM's family of forks, without waking any")
-  .action(async (name: string, flags: BusFlags) => {
+  .action(async (name, flags) => {
     const roots = await withClient(flags, (client) => client.vm(name).tree());
     if (flags.json) printJson(roots);
     else for (const root of roots) printTree(root, '', '');
@@ -82,30 +73,16 @@ const attempt = execCommand('attempt <name> <command...>', DEFAULT_EXEC_TIMEOUT)
   .description('run a command, and roll the VM back to before it if it fails')
   .usage('[options] <name> -- <command...>')
   .addHelpText('after', COMMAND_EXIT_HELP)
-  .action((name: string, argv: string[], flags: ExecFlags) =>
-    exitLikeCommand(
-      () =>
-        withClient(flags, (client) => client.vm(name).attempt((vm) => runAttached(vm, argv, flags))).catch(
-          (error: unknown) => {
-            if (error instanceof CommandExitError) note(`The command failed, and ${name} was rolled back.`);
-            throw error;
-          },
-        ),
-      flags.json,
-      flags.json ? printExecJson : undefined,
-    ),
+  .action((name, argv, flags) =>
+    exitLikeCommand(flags, async (client) => {
+      try {
+        return await client.vm(name).attempt((vm) => runAttached(vm, argv, flags));
+      } catch (error) {
+        if (error instanceof CommandExitError) note(`The command failed, and ${name} was rolled back.`);
+        throw error;
+      }
+    }),
   );
-
-interface RaceFlags extends BusFlags {
-  run: string[];
-  score: string;
-  count?: number;
-  first?: boolean;
-  force?: boolean;
-  stopLoops?: boolean;
-  timeout?: string;
-  merge?: string;
-}
 
 const race = busCommand('race <name>')
   .description(
@@ -127,7 +104,7 @@ const race = busCommand('race <name>')
   .option('--stop-loops', 'stop a fork whose lines of output go round in a loop, or that is silent for 5m')
   .option('--merge <folder>', "merge this folder of the winner's, in place of promoting it")
   .option('--timeout <duration>', 'for the whole race (default: 1h)')
-  .action(async (name: string, flags: RaceFlags) => {
+  .action(async (name, flags) => {
     const { run: scripts, merge } = flags;
     const { id, winner, branches, replaced, replacedError } = await withClient(flags, (client) =>
       client.vm(name).race({

@@ -1,5 +1,5 @@
 // `torpor vm`: the commands that compare a fork's folder with its parent's, and merge it back.
-import { type Command, Option } from 'commander';
+import { type Command, Option } from '@commander-js/extra-typings';
 import { type Change, MergeConflictError } from '../../../client/index.js';
 import { busCommand, type BusFlags } from '../../command.js';
 import { collect } from '../../flags/parsers.js';
@@ -7,11 +7,7 @@ import { interruption } from '../../interrupt.js';
 import { print, printable, printJson, printTable, writeText } from '../../output/print.js';
 import { withRequest } from '../../with-client.js';
 
-interface FolderFlags extends BusFlags {
-  exclude?: string[];
-}
-
-function folderCommand(name: string): Command {
+function folderCommand(name: 'diff' | 'merge'): Command<[string, string], BusFlags & { exclude?: string[] }> {
   return busCommand(`${name} <fork> <folder>`).option(
     '-x, --exclude <pattern>',
     'leave out such files and folders, as .git always is; repeatable',
@@ -33,7 +29,7 @@ function printPatch({ path, change, type, mode, patch }: Change): void {
 const diff = folderCommand('diff')
   .description('print what a fork has changed in a folder since it was forked')
   .option('--names', 'only list the changes')
-  .action(async (name: string, folder: string, flags: FolderFlags & { names?: boolean }) => {
+  .action(async (name, folder, flags) => {
     const changes = await withRequest(flags, `Comparing ${folder}`, (client) =>
       client.vm(name).diff(folder, { exclude: flags.exclude, signal: interruption() }),
     );
@@ -41,11 +37,6 @@ const diff = folderCommand('diff')
     else if (flags.names) printChanges(changes);
     else changes.forEach(printPatch);
   });
-
-interface MergeFlags extends FolderFlags {
-  conflicts?: 'parent' | 'branch' | 'mark';
-  dryRun?: boolean;
-}
 
 const merge = folderCommand('merge')
   .description("apply a fork's changes in a folder to its parent, whole or not at all")
@@ -56,7 +47,7 @@ const merge = folderCommand('merge')
     ).choices(['parent', 'branch', 'mark']),
   )
   .option('--dry-run', 'only say what would change')
-  .action(async (name: string, folder: string, { conflicts: how, exclude, dryRun, ...flags }: MergeFlags) => {
+  .action(async (name, folder, { conflicts: how, exclude, dryRun, ...flags }) => {
     try {
       const changes = await withRequest(flags, `Merging ${folder}`, (client) =>
         client.vm(name).merge(folder, {
@@ -70,11 +61,9 @@ const merge = folderCommand('merge')
       if (flags.json) printJson(changes);
       else printChanges(changes);
     } catch (error) {
-      if (error instanceof MergeConflictError && !flags.json)
-        printTable(
-          undefined,
-          error.conflicts.map(({ kind, path }) => [`conflict (${kind})`, path]),
-        );
+      if (!(error instanceof MergeConflictError) || flags.json) throw error;
+      const rows = error.conflicts.map(({ kind, path }) => [`conflict (${kind})`, path]);
+      printTable(undefined, rows);
       throw error;
     }
   });

@@ -1,10 +1,9 @@
 // `torpor vm`: the commands that create a VM, and read or change its record.
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { PageRequest } from '../../../../schemas/requests/status.js';
-import { busCommand, type BusFlags, requestCommand, type RequestFlags } from '../../command.js';
+import { busCommand, requestCommand } from '../../command.js';
 import { integer } from '../../flags/parsers.js';
-import { splitVmFlags, type VmOptionFlags, withVmOptionFlags } from '../../flags/vm-options.js';
+import { splitVmFlags, withVmOptionFlags } from '../../flags/vm-options.js';
 import {
   formatPairs,
   formatTemplate,
@@ -16,12 +15,6 @@ import {
 } from '../../output/print.js';
 import { describeVm, printState } from '../../output/vm-text.js';
 import { withClient, withRequest } from '../../with-client.js';
-
-interface CreateFlags extends RequestFlags, VmOptionFlags {
-  template?: string;
-  snapshot?: string;
-  filesOnly?: boolean;
-}
 
 const create = requestCommand('create <name>')
   .description('start a VM from a template, or fork it from a snapshot')
@@ -35,7 +28,7 @@ withVmOptionFlags(create, { showDefaults: true })
     'after',
     '\nExample:\n  torpor vm create alice --keepalive 30s -- python3 -c "$(cat examples/counter.py)"',
   )
-  .action(async (name: string, argv: string[], flags: CreateFlags) => {
+  .action(async (name, argv, flags) => {
     const { request, vmOptions } = splitVmFlags(flags, argv);
     const vm = await withRequest(request, `Creating ${name}`, (client, options) =>
       client.create(name, { ...vmOptions, ...options }),
@@ -48,7 +41,7 @@ const ls = busCommand('ls')
   .description('list the VMs, without waking any')
   .option('--limit <n>', 'list only one page, of at most this many', integer(1, LIMITS.pageItems))
   .option('--after <name>', 'list only the page that follows this name')
-  .action(async ({ limit, after, ...flags }: BusFlags & PageRequest) => {
+  .action(async ({ limit, after, ...flags }) => {
     const { vms, next } = await withClient(flags, async (client) =>
       (limit ?? after) === undefined
         ? { vms: await client.list(), next: null }
@@ -68,7 +61,7 @@ const ls = busCommand('ls')
 const show = busCommand('show <name>')
   .alias('get')
   .description("print a VM's record, without waking it")
-  .action(async (name: string, flags: BusFlags) => {
+  .action(async (name, flags) => {
     const vm = await withClient(flags, (client) => client.get(name));
     const rows = Object.entries(describeVm(vm)).map(([field, value]) => [field, String(value || '-')]);
     if (flags.json) printJson(vm);
@@ -88,19 +81,16 @@ withVmOptionFlags(update, { showDefaults: false })
     'after',
     '\nMemory can only grow. Variables are added, and labels are replaced.\n\nExample:\n  torpor vm update alice --memory-mib 1024',
   )
-  .action(
-    async (name: string, argv: string[], flags: RequestFlags & VmOptionFlags & { template?: string }) => {
-      const { request, vmOptions } = splitVmFlags(flags, argv);
-      if (Object.keys(vmOptions).length === 0)
-        throw new TorporError('invalid_request', 'Give an option to change, such as --memory-mib 512.');
-      const vm = await withRequest(request, `Updating ${name}`, (client, options) =>
-        client.update(name, { ...vmOptions, ...options }),
-      );
-      const upgrade = vm.nextTemplate
-        ? `; it moves to ${formatTemplate(vm.nextTemplate)} at its next wake`
-        : '';
-      printResult(flags, vm, `${vm.name} is updated, and is ${vm.state}${upgrade}`);
-    },
-  );
+  .action(async (name, argv, flags) => {
+    const { request, vmOptions } = splitVmFlags(flags, argv);
+    if (Object.keys(vmOptions).length === 0)
+      throw new TorporError('invalid_request', 'Give an option to change, such as --memory-mib 512.');
+    const vm = await withRequest(request, `Updating ${name}`, (client, options) =>
+      client.update(name, { ...vmOptions, ...options }),
+    );
+    const next = vm.nextTemplate && formatTemplate(vm.nextTemplate);
+    const upgrade = next ? `; it moves to ${next} at its next wake` : '';
+    printResult(flags, vm, `${vm.name} is updated, and is ${vm.state}${upgrade}`);
+  });
 
 export const vmRecordCommands = [create, ls, show, update];

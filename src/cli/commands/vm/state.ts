@@ -1,5 +1,5 @@
 // `torpor vm`: the commands that hibernate, restore and delete a VM.
-import { requestCommand, type RequestFlags } from '../../command.js';
+import { requestCommand } from '../../command.js';
 import { note } from '../../output/print.js';
 import { noteHowToUndo, printState } from '../../output/vm-text.js';
 import { withRequest } from '../../with-client.js';
@@ -7,7 +7,7 @@ import { withRequest } from '../../with-client.js';
 const evict = requestCommand('evict <name>')
   .description('hibernate a VM once its agent is quiescent')
   .option('--force', 'do not wait; work in progress goes on after the next wake')
-  .action(async (name: string, flags: RequestFlags & { force?: boolean }) => {
+  .action(async (name, flags) => {
     const vm = await withRequest(flags, `Hibernating ${name}`, (client, options) =>
       client.evict(name, { ...options, force: flags.force }),
     );
@@ -24,7 +24,7 @@ const restore = requestCommand('restore <name>')
     '--boot',
     'start from the disk alone, as a rescue: files are kept, and memory and processes are lost',
   )
-  .action(async (name: string, flags: RequestFlags & { snapshot?: string; boot?: boolean }) => {
+  .action(async (name, flags) => {
     const { snapshot, boot } = flags;
     const vm = await withRequest(flags, `Restoring ${name}`, (client, options) =>
       client.restore(name, { ...options, snapshot, boot }),
@@ -37,7 +37,7 @@ const restore = requestCommand('restore <name>')
 const rm = requestCommand('rm <name>')
   .alias('delete')
   .description('delete a VM and dead-letter its unanswered messages; its named snapshots stay')
-  .action(async (name: string, flags: RequestFlags) => {
+  .action(async (name, flags) => {
     const vm = await withRequest(flags, `Deleting ${name}`, (client, options) =>
       client.delete(name, options),
     );

@@ -1,13 +1,13 @@
 // `torpor vm`: the commands for working inside a VM.
 import { once } from 'node:events';
-import { InvalidArgumentError } from 'commander';
+import { InvalidArgumentError } from '@commander-js/extra-typings';
 import { DEFAULT_EXEC_TIMEOUT } from '../../../../schemas/commands/vm/exec.js';
 import { TorporError } from '../../../../schemas/errors.js';
 import { SHELL } from '../../../../schemas/guest/tools.js';
 import { unknownVm } from '../../../bus/repositories/records/vms.js';
 import type { CopyOptions } from '../../../client/index.js';
-import { COMMAND_EXIT_HELP, exitLikeCommand, printExecJson, runAttached } from '../../attach.js';
-import { busCommand, type BusFlags, execCommand, type ExecFlags } from '../../command.js';
+import { COMMAND_EXIT_HELP, exitLikeCommand, runAttached, warnIfIncomplete } from '../../attach.js';
+import { busCommand, execCommand } from '../../command.js';
 import { integer } from '../../flags/parsers.js';
 import { interruption } from '../../interrupt.js';
 import { formatCount, formatMib, note, print, printJson, printJsonLine } from '../../output/print.js';
@@ -19,22 +19,19 @@ const exec = execCommand('exec <name> <command...>', DEFAULT_EXEC_TIMEOUT)
   .usage('[options] <name> -- <command...>')
   .option('-t, --tty', 'give it a terminal')
   .addHelpText('after', `${COMMAND_EXIT_HELP}\nTo leave a command running, use "torpor process start".`)
-  .action((name: string, argv: string[], flags: ExecFlags) =>
-    exitLikeCommand(
-      () => withClient(flags, (client) => runAttached(client.vm(name), argv, flags)),
-      flags.json,
-      flags.json ? printExecJson : undefined,
-    ),
+  .action((name, argv, flags) =>
+    exitLikeCommand(flags, (client) => runAttached(client.vm(name), argv, flags)),
   );
 
 const shell = execCommand('shell <name>', 'never')
   .description('open a terminal in a VM, which stays awake until you leave it')
-  .action((name: string, flags: ExecFlags) => {
+  .action((name, flags) => {
     const env = { ...(process.env.TERM && { TERM: process.env.TERM }), ...flags.env };
     const options = { timeout: 'never', ...flags, env, json: false, tty: process.stdin.isTTY };
     return exitLikeCommand(
-      () => withClient(flags, (client) => runAttached(client.vm(name), [SHELL], options)),
-      flags.json,
+      flags,
+      (client) => runAttached(client.vm(name), [SHELL], options),
+      warnIfIncomplete,
     );
   });
 
@@ -49,15 +46,16 @@ const cp = busCommand('cp')
     'after',
     '\nA target that is a folder gets the source inside it. "src/." is only the contents of src.\n\nExample:\n  torpor vm cp ./app alice:/srv',
   )
-  .action(async (from: string, to: string, flags: BusFlags & { user?: string }) => {
+  .action(async (from, to, flags) => {
     const source = matchVmPath(from, to);
     const target = matchVmPath(to, from);
-    const [, vm, guestPath] = source ?? target ?? [];
+    const [, vm, path] = source ?? target ?? [];
     if (vm === undefined || (source && target))
       throw new TorporError(
         'invalid_request',
         'Write exactly one of the two as VM:PATH. Put "./" before a local name that has a colon.',
       );
+    const guestPath = path || '.';
     const progress = new Progress();
     const options: CopyOptions = {
       user: flags.user,
@@ -67,12 +65,10 @@ const cp = busCommand('cp')
     };
     const copied = await withClient(flags, (client) => {
       const { files } = client.vm(vm);
-      return progress.during(
-        'Copying',
-        source
-          ? files.download(guestPath || '.', to, options)
-          : files.upload(from, guestPath || '.', options),
-      );
+      const copying = source
+        ? files.download(guestPath, to, options)
+        : files.upload(from, guestPath, options);
+      return progress.during('Copying', copying);
     });
     if (flags.json) printJson(copied);
     else
@@ -85,9 +81,7 @@ function matchVmPath(path: string, other: string): RegExpExecArray | null {
   return process.platform === 'win32' && isDrive ? null : VM_PATH.exec(path);
 }
 
-type Ports = Record<'local' | 'guest', number>;
-
-function parsePorts(text: string): Ports {
+function parsePorts(text: string): { local: number; guest: number } {
   const [local = '', guest = local, extra] = text.split(':');
   if (extra !== undefined) throw new InvalidArgumentError('Write it as PORT or LOCAL:PORT.');
   return { local: integer(0, 65_535)(local || '0'), guest: integer(1, 65_535)(guest) };
@@ -97,14 +91,13 @@ const forward = busCommand('forward <name>')
   .description('join a local port to a port in a VM, until Ctrl-C; a connection wakes the VM')
   .argument('<[local:]port>', 'a local port of 0 is any free one', parsePorts)
   .option('--address <address>', 'where to listen (default: 127.0.0.1)')
-  .action((name: string, { local, guest }: Ports, flags: BusFlags & { address?: string }) =>
+  .action((name, { local, guest }, flags) =>
     withClient(flags, async (client) => {
       if ((await client.get(name)).state === 'deleted') throw unknownVm(name);
       const stopped = once(interruption(), 'abort');
       const onError = (error: Error): void => note(`torpor: ${error.message}`);
-      const listener = await client
-        .vm(name)
-        .forward(guest, { localPort: local, localAddress: flags.address, onError });
+      const options = { localPort: local, localAddress: flags.address, onError };
+      const listener = await client.vm(name).forward(guest, options);
       const { address, port } = listener;
       if (flags.json) printJsonLine({ address, port });
       else print(`${address}:${port} leads to port ${guest} of ${name}. Ctrl-C ends that.`);
