@@ -38,7 +38,8 @@ const Columns = z.object({
 export class AuditCopy {
   readonly #database: Database.Database;
   readonly #statements: Record<'add' | 'find' | 'report' | 'position' | 'move', Database.Statement>;
-  #position: Position;
+  /** The position after the last commit. */
+  position: Position;
 
   constructor(private readonly file: string) {
     const database = openToWrite(file);
@@ -56,11 +57,7 @@ export class AuditCopy {
       position: database.prepare('SELECT seq, id FROM position'),
       move: database.prepare('UPDATE position SET seq = @seq, id = @id'),
     };
-    this.#position = Position.parse(this.#statements.position.get());
-  }
-
-  get position(): Position {
-    return this.#position;
+    this.position = Position.parse(this.#statements.position.get());
   }
 
   /** Writes the batch in one transaction. Returns how many events were new, and the batch's incidents plus any conflicts. */
@@ -68,7 +65,7 @@ export class AuditCopy {
     const result = { added: 0, incidents: [...incidents] };
     this.#database
       .transaction(() => {
-        if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.#position))
+        if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.position))
           throw new TorporError('conflict', `Another sync is writing to ${this.file}. Run one at a time.`);
         for (const incident of incidents) this.#report(incident);
         for (const { event, seq } of events) {
@@ -78,7 +75,7 @@ export class AuditCopy {
         this.#statements.move.run(position);
       })
       .immediate();
-    this.#position = position;
+    this.position = position;
     return result;
   }
 

@@ -5,7 +5,7 @@ import { AuditCopy, type Batch, type Incident, type Position } from './copy.js';
 const BATCH_EVENTS = 2000;
 const COMMIT_MS = 250;
 
-type EventSource = Pick<Torpor, 'storedEvents'>;
+type Client = Pick<Torpor, 'storedEvents'>;
 
 interface SyncOptions {
   follow?: boolean | undefined;
@@ -20,7 +20,7 @@ interface SyncResult {
   incidents: number;
 }
 
-export async function sync(client: EventSource, file: string, options: SyncOptions): Promise<SyncResult> {
+export async function sync(client: Client, file: string, options: SyncOptions): Promise<SyncResult> {
   const copy = new AuditCopy(file);
   const writer = new BatchWriter(copy, options.onIncident);
   // A timer commits too, because events that trickle in never fill a batch.
@@ -47,11 +47,7 @@ export async function sync(client: EventSource, file: string, options: SyncOptio
 class StartOver extends Error {}
 
 /** Reads from the last copied event, which must still be the same on the bus. Returns true if it must be called again. */
-async function copyEvents(
-  client: EventSource,
-  writer: BatchWriter,
-  { follow, signal }: SyncOptions,
-): Promise<boolean> {
+async function copyEvents(client: Client, writer: BatchWriter, options: SyncOptions): Promise<boolean> {
   const { seq: startSeq, id } = writer.position;
   let seenSeq = startSeq;
   let isOpen = false;
@@ -60,7 +56,7 @@ async function copyEvents(
       'reset',
       `The bus's stream of events was reset, or this is another bus: ${evidence}. Events that were not yet copied may be lost. The copy keeps what it has, and goes on from the stream's start.`,
     );
-    writer.moveTo({ seq: 0, id: null });
+    writer.position = { seq: 0, id: null };
     throw new StartOver();
   };
   const reportGapBefore = (seq: number): void => {
@@ -70,7 +66,7 @@ async function copyEvents(
       `The bus dropped its messages ${seenSeq + 1} to ${seq - 1} before they were copied. Sync more often, or raise the limits of its stream of events.`,
     );
     seenSeq = seq - 1;
-    writer.moveTo({ seq: seenSeq, id: null });
+    writer.position = { seq: seenSeq, id: null };
   };
   const onMessage = (seq: number, event?: CloudEvent): void => {
     if (seq === startSeq) {
@@ -80,13 +76,13 @@ async function copyEvents(
     reportGapBefore(seq);
     seenSeq = seq;
     if (event) writer.add(event, seq);
-    else writer.moveTo({ seq, id: null });
+    else writer.position = { seq, id: null };
   };
   try {
     const events = client.storedEvents({
       after: Math.max(startSeq - 1, 0),
-      follow,
-      signal,
+      follow: options.follow,
+      signal: options.signal,
       onOther: onMessage,
       onStream({ firstSeq, lastSeq }) {
         // A second call follows an outage, after which the stream may be a different one.
@@ -104,23 +100,18 @@ async function copyEvents(
   }
 }
 
+/** Gathers events and incidents, so that many are committed in one transaction. */
 class BatchWriter {
   readonly totals = { added: 0, incidents: 0 };
-  #batch: Batch;
+  /** How far the stream has been read. The next commit stores it. */
+  position: Position;
+  #batch: Omit<Batch, 'position'> = { events: [], incidents: [] };
 
   constructor(
     private readonly copy: AuditCopy,
     private readonly onIncident: SyncOptions['onIncident'],
   ) {
-    this.#batch = { events: [], incidents: [], position: copy.position };
-  }
-
-  get position(): Position {
-    return this.#batch.position;
-  }
-
-  moveTo(position: Position): void {
-    this.#batch.position = position;
+    this.position = copy.position;
   }
 
   report(kind: Incident['kind'], message: string): void {
@@ -128,14 +119,14 @@ class BatchWriter {
   }
 
   add(event: CloudEvent, seq: number): void {
-    this.moveTo({ seq, id: event.id });
+    this.position = { seq, id: event.id };
     if (this.#batch.events.push({ event, seq }) >= BATCH_EVENTS) this.commit();
   }
 
   commit(): void {
     if (this.position === this.copy.position) return;
-    const { added, incidents } = this.copy.commit(this.#batch);
-    this.#batch = { events: [], incidents: [], position: this.position };
+    const { added, incidents } = this.copy.commit({ ...this.#batch, position: this.position });
+    this.#batch = { events: [], incidents: [] };
     this.totals.added += added;
     this.totals.incidents += incidents.length;
     for (const incident of incidents) this.onIncident(incident);

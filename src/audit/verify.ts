@@ -14,8 +14,6 @@ interface Finding {
 }
 
 const Totals = z.object({ events: z.int(), vms: z.int(), until: z.string().nullable() });
-type Totals = z.infer<typeof Totals>;
-
 const Reuse = NumberedEvent.extend({ firstName: z.string(), firstGeneration: z.int().nullable() });
 const Incident = z.object({
   kind: IncidentKind,
@@ -25,7 +23,7 @@ const Incident = z.object({
 });
 
 /** The whole copy is checked. Findings from before `sinceMs` are left out. */
-export function* verify(file: string, sinceMs = -Infinity): Generator<Finding, Totals> {
+export function* verify(file: string, sinceMs = -Infinity): Generator<Finding, z.infer<typeof Totals>> {
   const database = openToRead(file);
   try {
     // A transaction keeps the view consistent while a sync goes on writing.

@@ -20,9 +20,7 @@ const HEADERS = {
   'Content-Security-Policy': [
     "default-src 'none'",
     ...['script', 'style', 'img', 'connect'].map((kind) => `${kind}-src 'self'`),
-    ...['base-uri', 'form-action', 'frame-ancestors', 'trusted-types'].map(
-      (directive) => `${directive} 'none'`,
-    ),
+    ...['base-uri', 'form-action', 'frame-ancestors', 'trusted-types'].map((name) => `${name} 'none'`),
     "require-trusted-types-for 'script'",
   ].join('; '),
   'Cache-Control': 'no-store',

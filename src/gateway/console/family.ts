@@ -39,13 +39,8 @@ export class Families {
     for (let count = 0; parent && count < MAX_ANCESTORS; count++) {
       const found: Vm | undefined = await new Lookups(this.client).findVm(parent.vm);
       const same: Vm | undefined = found?.uid === parent.uid ? found : undefined;
-      ancestry = {
-        name: parent.vm,
-        uid: parent.uid,
-        state: same?.state ?? 'deleted',
-        snapshot: null,
-        forks: [ancestry],
-      };
+      const state = same?.state ?? 'deleted';
+      ancestry = { name: parent.vm, uid: parent.uid, state, snapshot: null, forks: [ancestry] };
       parent = same?.parent ?? null;
     }
     return ancestry;
@@ -89,12 +84,11 @@ export function prune(roots: Tree[], principal: Principal, chosenUid: string): F
   for (const node of [...nodes.filter(({ parent }) => parent === chosen), ...nodes])
     if (kept.size < MAX_NODES) kept.add(node);
   const depths = new Map<Node | undefined, number>();
-  const shown = nodes
-    .filter((node) => kept.has(node))
-    .map((node) => {
-      const depth = (depths.get(node.parent) ?? -1) + 1;
-      depths.set(node, depth);
-      return { name: node.tree.name, state: node.tree.state, depth, isChosen: node === chosen };
-    });
+  const shown: Family['nodes'] = [];
+  for (const node of nodes.filter((each) => kept.has(each))) {
+    const depth = (depths.get(node.parent) ?? -1) + 1;
+    depths.set(node, depth);
+    shown.push({ name: node.tree.name, state: node.tree.state, depth, isChosen: node === chosen });
+  }
   return { nodes: shown, more: nodes.length - shown.length };
 }

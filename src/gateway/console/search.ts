@@ -14,7 +14,7 @@ const NAME_CHARACTERS = 63;
 export async function searchVms(
   client: Pick<Torpor, 'listPage'>,
   principal: Principal,
-  { prefix = '', after = '' }: { prefix?: string | undefined; after?: string | undefined },
+  { prefix = '', after = '' }: { prefix?: string; after?: string },
 ): Promise<VmPage> {
   const vms: VmPage['vms'] = [];
   let cursor = after;
@@ -22,13 +22,11 @@ export async function searchVms(
   for (const stem of stemsOf(principal, prefix)) {
     if (nameBefore(stem) > cursor) cursor = nameBefore(stem);
     for (let limit = PAGE_VMS + 1; cursor < stem || cursor.startsWith(stem); limit = LATER_READ_RECORDS) {
-      // The cursor may be the name of a VM that the token may not see, and is then not given out.
-      if (limit === LATER_READ_RECORDS && ++reads === MAX_READS)
-        return {
-          vms,
-          next: matchesAny(principal.vms, cursor) ? cursor : (vms.at(-1)?.name ?? null),
-          isCut: true,
-        };
+      if (limit === LATER_READ_RECORDS && ++reads === MAX_READS) {
+        // The cursor may be the name of a VM that the token may not see, and is then not given out.
+        const next = matchesAny(principal.vms, cursor) ? cursor : (vms.at(-1)?.name ?? null);
+        return { vms, next, isCut: true };
+      }
       const page = await client.listPage({ after: cursor || undefined, limit });
       for (const { name, state, generation } of page.vms) {
         if (!name.startsWith(stem) || !matchesAny(principal.vms, name)) continue;

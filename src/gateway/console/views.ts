@@ -15,22 +15,20 @@ export const VmPage = z.object({
 });
 export type VmPage = z.infer<typeof VmPage>;
 
+const Host = z.object({
+  id: text,
+  hostname: text,
+  state: text,
+  driver: text,
+  vms: number,
+  memoryMib: number,
+  freeMib: number,
+  labels: z.record(text, text),
+});
+
 export const HostList = z.object({
   /** Null for a token that is limited to some VMs. */
-  hosts: z.nullable(
-    z.array(
-      z.object({
-        id: text,
-        hostname: text,
-        state: text,
-        driver: text,
-        vms: number,
-        memoryMib: number,
-        freeMib: number,
-        labels: z.record(text, text),
-      }),
-    ),
-  ),
+  hosts: z.nullable(z.array(Host)),
   more: number,
 });
 export type HostList = z.infer<typeof HostList>;
@@ -82,12 +80,8 @@ export const Failure = z.object({ error: z.object({ code: text, message: text })
 
 /** The share of time that the VM slept, from 0 to 1. Time in which it was failed counts as neither asleep nor awake. */
 export function shareAsleep(spans: Span[], nowMs: number): number | undefined {
-  const total = (wanted: Span['state']): number =>
-    spans.reduce(
-      (sum, { state, fromMs, toMs }) => sum + (state === wanted ? Math.max((toMs ?? nowMs) - fromMs, 0) : 0),
-      0,
-    );
-  const asleep = total('asleep');
-  const awake = total('awake');
+  const totalMs = { awake: 0, asleep: 0, failed: 0 };
+  for (const { state, fromMs, toMs } of spans) totalMs[state] += Math.max((toMs ?? nowMs) - fromMs, 0);
+  const { asleep, awake } = totalMs;
   return asleep + awake > 0 ? asleep / (asleep + awake) : undefined;
 }

@@ -62,27 +62,19 @@ function subscribe(
         throw new Error(message, { cause });
       });
       const { vm, letter, id, reason } = record;
-      log.error(
-        { vm, letter, id },
-        `A delivery is kept as a dead letter: ${reason}. See "torpor gateway letter".`,
-      );
+      const message = `A delivery is kept as a dead letter: ${reason}. See "torpor gateway letter".`;
+      log.error({ vm, letter, id }, message);
     }
   };
   const onError = (error: unknown, { attempt }: Delivery): void => {
     if (!closing.aborted) log.warn({ attempt }, `A delivery failed, and is tried again: ${reasonOf(error)}`);
   };
+  const options = { source, from: 'now', concurrency: CONCURRENCY, onError } as const;
   const open = (): Promise<Subscription | undefined> =>
-    client
-      .subscribe(`outbound-${target.name}`, handle, {
-        source,
-        from: 'now',
-        concurrency: CONCURRENCY,
-        onError,
-      })
-      .catch((error: unknown) => {
-        log.warn(`Nothing is delivered yet: ${messageOf(error)}`);
-        return undefined;
-      });
+    client.subscribe(`outbound-${target.name}`, handle, options).catch((error: unknown) => {
+      log.warn(`Nothing is delivered yet: ${messageOf(error)}`);
+      return undefined;
+    });
   const keepOpen = async (first: Subscription | undefined): Promise<void> => {
     let subscription = first;
     while (!subscription && (await setTimeout(OPEN_RETRY_MS, true, { signal: closing }).catch(() => false)))

@@ -12,6 +12,7 @@ const MAX_HELD_BYTES = 256 * MIB;
 /** A body over 1 MiB is refused at this lower total, so that large bodies cannot shut out small ones. */
 const MAX_HELD_BYTES_IF_LARGE = 192 * MIB;
 
+const COMPRESSED = 'A compressed body cannot be checked. Send it with no Content-Encoding.';
 const BODY_LIMITS: BodyLimits = {
   maxBytes: MAX_BODY_MIB * MIB,
   initialCreditMs: 5000,
@@ -22,12 +23,7 @@ const BODY_LIMITS: BodyLimits = {
   errors: {
     tooLarge: () =>
       new TorporError('too_large', `The body is over ${MAX_BODY_MIB} MiB. Send a reference instead.`),
-    compressed: () =>
-      new HttpError(
-        415,
-        'unsupported',
-        'A compressed body cannot be checked. Send it with no Content-Encoding.',
-      ),
+    compressed: () => new HttpError(415, 'unsupported', COMPRESSED),
     tooSlow: () => new HttpError(408, 'timeout', 'The body came too slowly. Send it again, with no pause.'),
   },
 };

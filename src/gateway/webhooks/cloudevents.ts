@@ -26,10 +26,8 @@ const Attributes = z.looseObject({
 
 export const cloudevents: Provider = {
   authenticate(request, secrets) {
-    const token =
-      /^bearer +(\S+)$/i.exec(request.header('Authorization') ?? '')?.[1] ??
-      request.query.get('access_token') ??
-      '';
+    const bearer = /^bearer +(\S+)$/i.exec(request.header('Authorization') ?? '')?.[1];
+    const token = bearer ?? request.query.get('access_token') ?? '';
     if (secrets.some((secret) => isSameSecret(secret, token))) return () => true;
     throw new TorporError(
       'unauthenticated',
@@ -76,10 +74,8 @@ function fromBinary(request: WebhookRequest, body: Buffer): Payload {
     return Payload.parse(Buffer.concat([Buffer.from(start), Payload.parse(body).bytes, Buffer.from('}')]));
   }
   const isText = /^text\/|[/+]xml$|form-urlencoded$/.test(mediaType) && isUtf8(body);
-  return Payload.of({
-    ...event,
-    ...(isText ? { data: body.toString() } : { data_base64: body.toString('base64') }),
-  });
+  const data = isText ? { data: body.toString() } : { data_base64: body.toString('base64') };
+  return Payload.of({ ...event, ...data });
 }
 
 function attributesOf(request: WebhookRequest): object {
@@ -112,7 +108,6 @@ function invalidEvent(what: string, cause: unknown): TorporError {
   const reason =
     typeof fault === 'object' ? `${fault.instancePath.slice(1)} ${fault.message ?? ''}` : messageOf(cause);
   const remedy = 'Send specversion, id, source and type, and keep every attribute to the specification.';
-  return new TorporError('invalid_request', `${what} is not a valid CloudEvent (${reason}). ${remedy}`, {
-    cause,
-  });
+  const message = `${what} is not a valid CloudEvent (${reason}). ${remedy}`;
+  return new TorporError('invalid_request', message, { cause });
 }

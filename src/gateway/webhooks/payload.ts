@@ -39,20 +39,15 @@ export class Payload {
           : undefined;
     if (this.#hasExactIntegers || !Number.isInteger(found) || Number.isSafeInteger(found)) return found;
     this.#hasExactIntegers = true;
-    this.#value = JSON.parse(
-      this.bytes
-        .toString()
-        .replace(STRING_OR_NUMBER, (token) => (/^-?\d{16,}$/.test(token) ? `"${token}"` : token)),
-    );
+    const quoteIfLong = (token: string): string => (/^-?\d{16,}$/.test(token) ? `"${token}"` : token);
+    this.#value = JSON.parse(this.bytes.toString().replace(STRING_OR_NUMBER, quoteIfLong));
     return this.at(path);
   }
 
   /** Returns undefined unless the value at `path` is text, a number or a boolean. */
   text(path: string): string | undefined {
     const found = this.at(path);
-    return typeof found === 'string' || typeof found === 'number' || typeof found === 'boolean'
-      ? String(found)
-      : undefined;
+    return ['string', 'number', 'boolean'].includes(typeof found) ? String(found) : undefined;
   }
 
   /** Splits an array of objects into payloads that each keep their own bytes. */

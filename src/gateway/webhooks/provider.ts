@@ -74,6 +74,6 @@ export function readPayload(request: WebhookRequest, body: Buffer): Payload {
   return json === null ? Payload.of(Object.fromEntries(form)) : Payload.parse(Buffer.from(json));
 }
 
-export function digestOf(body: Buffer): string {
-  return createHash('sha256').update(body).digest('hex');
+export function digestOf(data: Buffer | string): string {
+  return createHash('sha256').update(data).digest('hex');
 }

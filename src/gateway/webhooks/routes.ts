@@ -1,9 +1,8 @@
 // Chooses the VM, and any signal, for a webhook's event from the routes in the gateway's file. It does no I/O.
-import { createHash } from 'node:crypto';
 import type { Route, Target } from '../../../schemas/config/gateway.js';
 import { matches } from '../../access/patterns.js';
 import type { Payload } from './payload.js';
-import type { WebhookEvent } from './provider.js';
+import { digestOf, type WebhookEvent } from './provider.js';
 
 const READABLE_CHARACTERS = 16;
 const HASH_CHARACTERS = 24;
@@ -18,17 +17,10 @@ interface Destination {
 /** Uses the first route that matches. A route is skipped if the payload lacks a field that its VM name or signal key needs. */
 export function destinationOf(routes: Route[], event: WebhookEvent): Destination | undefined {
   const { type, payload } = event;
+  const isMet = ([path, wanted]: [string, (string | number | boolean)[]]): boolean =>
+    wanted.some((pattern) => fieldMatches(payload, path, String(pattern)));
   for (const route of routes) {
     const { types, where = {}, unless = {}, signal } = route;
-    const isMet = ([path, wanted]: [string, (string | number | boolean)[]]): boolean => {
-      const text = payload.text(path) ?? (payload.at(path) instanceof Object ? '' : undefined);
-      return wanted
-        .map(String)
-        .some(
-          (pattern) =>
-            equalsAsValue(pattern, payload.at(path)) || (text !== undefined && matches(pattern, text)),
-        );
-    };
     // The type "pull_request" also matches each of its actions, such as "pull_request.opened".
     if (types && !types.some((pattern) => matches(pattern, type) || type.startsWith(`${pattern}.`))) continue;
     if (!Object.entries(where).every(isMet) || Object.entries(unless).some(isMet)) continue;
@@ -37,12 +29,17 @@ export function destinationOf(routes: Route[], event: WebhookEvent): Destination
     const key = signal && fillPlaceholders(signal.key, payload);
     if (vm === undefined || (signal && key === undefined)) continue;
     if (key === undefined) return { vm, route, signal: undefined };
-    const fields = Object.entries(signal?.data ?? {}).map(
-      ([name, path]) => [name, payload.at(path)] as const,
-    );
-    return { vm, route, signal: { key, data: signal?.data ? Object.fromEntries(fields) : { type } } };
+    const fields =
+      signal?.data && Object.entries(signal.data).map(([name, path]) => [name, payload.at(path)] as const);
+    return { vm, route, signal: { key, data: fields ? Object.fromEntries(fields) : { type } } };
   }
   return undefined;
+}
+
+/** An object or an array counts as empty text, so that the pattern "*" matches it. */
+function fieldMatches(payload: Payload, path: string, pattern: string): boolean {
+  const text = payload.text(path) ?? (payload.at(path) instanceof Object ? '' : undefined);
+  return equalsAsValue(pattern, payload.at(path)) || (text !== undefined && matches(pattern, text));
 }
 
 /** The file's values are text, and `1.10` or `True` there still equals the payload's `1.1` or `true`. */
@@ -56,20 +53,14 @@ function vmNameFor({ name, by, pool }: Target, { id, payload }: WebhookEvent): s
   if (by === undefined && pool === undefined) return name;
   const values = by?.map((path) => payload.text(path)) ?? [id];
   if (values.some((value) => !value)) return undefined;
-  const hash = createHash('sha256')
-    .update(JSON.stringify([name, ...values]))
-    .digest('hex');
+  const hash = digestOf(JSON.stringify([name, ...values]));
   if (pool !== undefined) return `${name}-${(Number.parseInt(hash.slice(0, 12), 16) % pool) + 1}`;
-  const readable = values
-    .join('-')
-    .slice(-READABLE_CHARACTERS)
-    .replace(/[^A-Za-z0-9]/g, '-');
-  return `${name}-${readable}-${hash.slice(0, HASH_CHARACTERS)}`;
+  const tail = values.join('-').slice(-READABLE_CHARACTERS);
+  return `${name}-${tail.replace(/[^A-Za-z0-9]/g, '-')}-${hash.slice(0, HASH_CHARACTERS)}`;
 }
 
 function fillPlaceholders(template: string, payload: Payload): string | undefined {
-  const hasAll = [...template.matchAll(PLACEHOLDER)].every(
-    ([, path = '']) => payload.text(path) !== undefined,
-  );
+  const paths = [...template.matchAll(PLACEHOLDER)].map(([, path = '']) => path);
+  const hasAll = paths.every((path) => payload.text(path) !== undefined);
   return hasAll ? template.replace(PLACEHOLDER, (_, path: string) => payload.text(path) ?? '') : undefined;
 }

@@ -1,6 +1,14 @@
 // The senders that sign each body with HMAC-SHA256.
 import { hmacHex, isSameSecret, standardSignature } from '../signing.js';
-import { digestOf, freshTimestamp, isForm, type Provider, readPayload, requiredHeader } from './provider.js';
+import {
+  digestOf,
+  freshTimestamp,
+  isForm,
+  type Provider,
+  readPayload,
+  requiredHeader,
+  type WebhookRequest,
+} from './provider.js';
 
 type Sign = (secret: string, body: Buffer) => string;
 
@@ -57,11 +65,8 @@ export const slack: Provider = {
     if (!request.header('X-Slack-Signature') && isForm(request)) return isSslCheck;
     const signature = requiredHeader(request, 'X-Slack-Signature');
     const seconds = freshTimestamp(requiredHeader(request, 'X-Slack-Request-Timestamp'));
-    return isSignedBy(
-      secrets,
-      [signature],
-      (secret, body) => `v0=${hmacHex(secret, `v0:${seconds}:`, body)}`,
-    );
+    const sign: Sign = (secret, body) => `v0=${hmacHex(secret, `v0:${seconds}:`, body)}`;
+    return isSignedBy(secrets, [signature], sign);
   },
   read(request, body) {
     // This comes first, because the check is unsigned, and so nothing else in its body may be read.
@@ -75,7 +80,7 @@ export const slack: Provider = {
 };
 
 /** Svix sends the headers of Standard Webhooks with its own prefix. */
-const standardHeader = (request: Parameters<Provider['read']>[0], name: string): string =>
+const standardHeader = (request: WebhookRequest, name: string): string =>
   request.header(`webhook-${name}`) ||
   request.header(`svix-${name}`) ||
   requiredHeader(request, `webhook-${name}`);

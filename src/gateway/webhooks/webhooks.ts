@@ -1,5 +1,5 @@
 // POST /hooks/NAME. A 2xx means that the bus has the event, or that no route wants it.
-import { createHash, randomBytes } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
@@ -105,9 +105,8 @@ async function readCheckingReplay(
   if (header === undefined) return parsed;
   assertConnected(client);
   const event = (incoming.header(header) ?? '').slice(0, MAX_EVENT_NAME_CHARACTERS);
-  const first = await records
-    .firstSeen(keyOf(hook, digestOf(body)), event, STORE_WAIT)
-    .catch(throwAsHttpError);
+  const key = keyOf(hook, digestOf(body));
+  const first = await records.firstSeen(key, event, STORE_WAIT).catch(throwAsHttpError);
   if (Date.now() - first.timeMs >= REPEAT_MS) return [];
   if (first.event === incoming.header(header)) return parsed;
   const withFirstName = (name: string): string | undefined =>
@@ -138,17 +137,13 @@ async function store(
     'Torpor-Webhook-Id': asHeader(event.shownId ?? event.id),
   };
   const { template, snapshot } = route;
-  try {
-    if (signal) await client.postSignal(vm, signal.key, signal.data, options);
-    else await client.post(vm, bytes, { ...options, headers, template, snapshot });
-  } catch (thrown) {
-    throwAsHttpError(thrown);
-  }
+  if (signal) await client.postSignal(vm, signal.key, signal.data, options).catch(throwAsHttpError);
+  else await client.post(vm, bytes, { ...options, headers, template, snapshot }).catch(throwAsHttpError);
   return { vm, id: options.id };
 }
 
 function keyOf(hook: Webhook, id: string): string {
-  return createHash('sha256').update(`${hook.name} ${id}`).digest('hex').slice(0, 32);
+  return digestOf(`${hook.name} ${id}`).slice(0, 32);
 }
 
 function assertConnected(client: WebhookDeps['client']): void {

@@ -18,9 +18,7 @@ export class Fleet {
 
   /** `onFirst` is called with the first VM of each page that is read. */
   constructor(private readonly onFirst: (vm: string | undefined) => void) {
-    this.#search.addEventListener('input', () => {
-      this.#goToPage([]);
-    });
+    this.#search.addEventListener('input', () => this.#goToPage([]));
     byId('vms').addEventListener('click', ({ target }) => {
       if (!(target instanceof HTMLButtonElement) || target.ariaDisabled === 'true') return;
       const next = this.#page?.next;
@@ -32,9 +30,7 @@ export class Fleet {
   start(session: Session): void {
     this.#session = session;
     this.#goToPage([]);
-    this.#pollers.hosts.start(session, REFRESH_MS, async (get) => {
-      showHosts(await get(HostList, 'hosts'));
-    });
+    this.#pollers.hosts.start(session, REFRESH_MS, async (get) => showHosts(await get(HostList, 'hosts')));
   }
 
   stop(): void {
@@ -74,17 +70,15 @@ export class Fleet {
       element('button', { type: 'button', value, 'aria-disabled': String(isOff) }, text);
     const isFirst = this.#cursors.length === 0;
     const none = this.#search.value ? 'No name begins with that.' : 'There is no VM here.';
+    const pager = [
+      button('previous', 'Previous', isFirst),
+      element('small', {}, `Page ${this.#cursors.length + 1}`),
+      button('next', 'Next', next === null),
+    ];
     show(
       'vms',
       element('ul', { class: 'rows' }, ...rows),
-      (next !== null || !isFirst) &&
-        element(
-          'div',
-          { class: 'heading' },
-          button('previous', 'Previous', isFirst),
-          element('small', {}, `Page ${this.#cursors.length + 1}`),
-          button('next', 'Next', next === null),
-        ),
+      (next !== null || !isFirst) && element('div', { class: 'heading' }, ...pager),
       isCut ? quiet('There may be more. Type the beginning of a name.') : vms.length === 0 && quiet(none),
     );
   }
@@ -96,19 +90,10 @@ function showHosts({ hosts, more }: HostList): void {
     const usedMib = Math.max(memoryMib - freeMib, 0);
     const used = styled(element('span'), { width: `${(100 * usedMib) / Math.max(memoryMib, 1)}%` });
     const load = `${driver} · ${vms} ${vms === 1 ? 'VM' : 'VMs'} · ${formatMib(usedMib)} of ${formatMib(memoryMib)}`;
-    return element(
-      'li',
-      {},
-      element('div', { class: 'row' }, ...nameAndState(id, state, hostname)),
-      element('div', { class: 'meter' }, used),
-      element('small', {}, load),
-      chips(labels),
-    );
+    const title = element('div', { class: 'row' }, ...nameAndState(id, state, hostname));
+    const meter = element('div', { class: 'meter' }, used);
+    return element('li', {}, title, meter, element('small', {}, load), chips(labels));
   });
-  show(
-    'hosts',
-    element('ul', { class: 'hosts' }, ...rows),
-    rows.length === 0 && quiet('No host has joined.'),
-    more > 0 && quiet(`And ${more} more.`),
-  );
+  const remark = rows.length === 0 ? 'No host has joined.' : more > 0 && `And ${more} more.`;
+  show('hosts', element('ul', { class: 'hosts' }, ...rows), remark && quiet(remark));
 }

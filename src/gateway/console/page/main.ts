@@ -66,10 +66,8 @@ function showSignedIn(isSignedIn: boolean): void {
 }
 
 function report(poller: string, error: unknown): void {
-  if (error instanceof GatewayError && ['unauthenticated', 'forbidden'].includes(error.code)) {
-    signOut(error.code === 'forbidden' ? error.message : 'The gateway does not know that token.');
-    return;
-  }
+  if (error instanceof GatewayError && ['unauthenticated', 'forbidden'].includes(error.code))
+    return signOut(error.code === 'forbidden' ? error.message : 'The gateway does not know that token.');
   if (error === undefined) errors.delete(poller);
   else errors.set(poller, error instanceof GatewayError ? error.message : 'The gateway does not answer.');
   const [message] = errors.values();
@@ -99,9 +97,7 @@ byId('sign-in').addEventListener('submit', (event) => {
   choose(chosen);
   if (session) byId('search').focus();
 });
-byId('sign-out').addEventListener('click', () => {
-  signOut('');
-});
+byId('sign-out').addEventListener('click', () => signOut(''));
 addEventListener('hashchange', readAddress);
 addEventListener('keydown', onKey);
 readAddress();

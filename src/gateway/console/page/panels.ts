@@ -14,29 +14,15 @@ export function summary(vm: VmDetail, nowMs: number): Child[] {
   const medianMs = wakes.filter((ms) => ms !== null).sort((one, other) => one - other)[wakes.length >> 1];
   const figure = (label: string, value: string): HTMLElement =>
     element('div', { class: 'card' }, element('dt', {}, label), element('dd', {}, value));
-  const where = host === null ? '' : ` · on ${host}`;
+  const badge = element('span', { class: 'state' }, dot(state), state);
+  const origin = `${template} · created ${formatTime(Date.parse(createdAt))}${host === null ? '' : ` · on ${host}`}`;
+  const forkedFrom = parent === null ? [] : [' · forked from ', linkTo(parent, false, parent)];
+  const score = verdict?.score !== undefined && `, score ${verdict.score}`;
+  const reason = verdict?.reason && `. ${verdict.reason}`;
   return [
-    element(
-      'div',
-      { class: 'title' },
-      element('h2', {}, name),
-      element('span', { class: 'state' }, dot(state), state),
-      chips(vm.labels),
-    ),
-    element(
-      'p',
-      { class: 'quiet' },
-      `${template} · created ${formatTime(Date.parse(createdAt))}${where}`,
-      ...(parent === null ? [] : [' · forked from ', linkTo(parent, false, parent)]),
-    ),
-    verdict &&
-      element(
-        'p',
-        { class: 'verdict' },
-        `Verdict: ${verdict.verdict}`,
-        verdict.score !== undefined && `, score ${verdict.score}`,
-        verdict.reason && `. ${verdict.reason}`,
-      ),
+    element('div', { class: 'title' }, element('h2', {}, name), badge, chips(vm.labels)),
+    element('p', { class: 'quiet' }, origin, ...forkedFrom),
+    verdict && element('p', { class: 'verdict' }, `Verdict: ${verdict.verdict}`, score, reason),
     vm.error && element('p', { class: 'error' }, vm.error),
     element(
       'dl',
@@ -52,20 +38,15 @@ export function summary(vm: VmDetail, nowMs: number): Child[] {
 export function generations({ spans }: VmDetail, nowMs: number): Child[] {
   const all = spans.flatMap(({ restore, ...span }) => (restore ? [{ ...span, ...restore }] : []));
   if (all.length === 0) return [quiet('None began in this range.')];
-  const rows = all
-    .slice(-MAX_ROWS)
-    .reverse()
-    .map(({ counter, token, reason, host, wakeMs, fromMs, toMs, endedBy }) => {
-      const restoredIn = wakeMs === null ? NONE : formatDuration(wakeMs);
-      const awakeFor = formatDuration((toMs ?? nowMs) - fromMs);
-      const cells = [String(counter), reason, formatTime(fromMs), restoredIn, awakeFor, endedBy ?? NONE];
-      return element(
-        'tr',
-        { title: `On ${host}` },
-        ...cells.map((cell) => element('td', {}, cell)),
-        element('td', {}, element('code', { title: token }, token.slice(0, 8))),
-      );
-    });
+  const latest = all.slice(-MAX_ROWS).reverse();
+  const rows = latest.map(({ counter, token, reason, host, wakeMs, fromMs, toMs, endedBy }) => {
+    const restoredIn = wakeMs === null ? NONE : formatDuration(wakeMs);
+    const awakeFor = formatDuration((toMs ?? nowMs) - fromMs);
+    const texts = [String(counter), reason, formatTime(fromMs), restoredIn, awakeFor, endedBy ?? NONE];
+    const code = element('code', { title: token }, token.slice(0, 8));
+    const cells = [...texts, code].map((content) => element('td', {}, content));
+    return element('tr', { title: `On ${host}` }, ...cells);
+  });
   const headings = ['#', 'Reason', 'Began', 'Restored in', 'Awake for', 'Ended by', 'Token'];
   const head = element('tr', {}, ...headings.map((heading) => element('th', { scope: 'col' }, heading)));
   return [
