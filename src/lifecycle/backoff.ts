@@ -3,22 +3,18 @@ const LONGEST_MS = 15_000;
 
 /** When to try again something that keeps failing. */
 export class Backoff {
+  readyAtMs = 0;
   #failures = 0;
-  #readyAtMs = 0;
-
-  get readyAtMs(): number {
-    return this.#readyAtMs;
-  }
 
   /** Returns how long to wait. */
   fail(nowMs: number): number {
     const delayMs = Math.min(FIRST_MS * 2 ** this.#failures++, LONGEST_MS);
-    this.#readyAtMs = nowMs + delayMs;
+    this.readyAtMs = nowMs + delayMs;
     return delayMs;
   }
 
   reset(): void {
     this.#failures = 0;
-    this.#readyAtMs = 0;
+    this.readyAtMs = 0;
   }
 }

@@ -12,10 +12,8 @@ interface Envelope {
 }
 
 /** Throws if the event would break the specification, before any record owes it to the bus. */
-export function toCloudEvent(
-  { kind, data }: EventDraft,
-  { id, source, subject, time, sequence, cause }: Envelope,
-): CloudEvent {
+export function toCloudEvent({ kind, data }: EventDraft, envelope: Envelope): CloudEvent {
+  const { id, source, subject, time, sequence, cause } = envelope;
   const event: CloudEvent = {
     specversion: '1.0',
     id,

@@ -58,9 +58,7 @@ export interface Observations {
 }
 
 export type Step =
-  | {
-      do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'quietCheckpoint' | 'expire';
-    }
+  | { do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'quietCheckpoint' | 'expire' }
   /** Give the VM up: to sleep, to any host that can work on it, or by exiting while still its owner. */
   | { do: 'release' | 'handOver' | 'leave' }
   | { do: 'evict'; reason: 'command' | 'idle' | 'agent' | 'pressure' | 'shutdown' }
@@ -73,15 +71,9 @@ export function nextStep(record: VmRecord, observed: Observations): Step {
   const vm = liveVm(record);
   if (observed.machine === 'lost') return { do: 'recover' };
   if (observed.drainByMs !== undefined) return whileDraining(vm, observed, observed.drainByMs);
-  const commandAtMs =
-    observed.command === undefined
-      ? Infinity
-      : awaitsReplay(observed)
-        ? observed.activeAtMs + REPLAY_WAIT_MS
-        : 0;
-  if (observed.nowMs >= commandAtMs) return { do: 'command' };
+  if (observed.nowMs >= commandDueMs(observed)) return { do: 'command' };
   if (observed.overdue) return { do: observed.command === undefined ? 'expire' : 'command' };
-  if (vm && observed.machine === 'up') return whileRunning(vm, observed, commandAtMs);
+  if (vm && observed.machine === 'up') return whileRunning(vm, observed);
 
   const hasMessage = observed.messageSeq !== undefined;
   if (vm && (hasMessage || wantsToRun(vm))) {
@@ -94,8 +86,9 @@ export function nextStep(record: VmRecord, observed: Observations): Step {
 }
 
 /** Some commands must not see a VM that lacks what it has already answered. */
-function awaitsReplay({ replaying, machine, command }: Observations): boolean {
-  return replaying && machine === 'up' && command !== undefined && COMMANDS[command].waitsForReplay;
+function commandDueMs({ command, replaying, machine, activeAtMs }: Observations): number {
+  if (command === undefined) return Infinity;
+  return replaying && machine === 'up' && COMMANDS[command].waitsForReplay ? activeAtMs + REPLAY_WAIT_MS : 0;
 }
 
 function wantsToRun(vm: VmData): boolean {
@@ -104,13 +97,10 @@ function wantsToRun(vm: VmData): boolean {
 
 /** Since when the VM could have been evicted for another. Undefined if it is busy, or is never to sleep. */
 export function idleSinceMs(vm: VmData, observed: Observations): number | undefined {
+  const { machine, turn, messageSeq, captureAtMs, nowMs, activeAtMs } = observed;
   const isIdle =
-    observed.machine === 'up' &&
-    isQuiescent(vm, observed) &&
-    (observed.turn === 'parked' || observed.messageSeq === undefined);
-  return isIdle && observed.captureAtMs <= observed.nowMs && vm.options.keepalive !== 'never'
-    ? observed.activeAtMs
-    : undefined;
+    machine === 'up' && isQuiescent(vm, observed) && (turn === 'parked' || messageSeq === undefined);
+  return isIdle && captureAtMs <= nowMs && vm.options.keepalive !== 'never' ? activeAtMs : undefined;
 }
 
 function isQuiescent(vm: VmData, observed: Observations): boolean {
@@ -118,7 +108,7 @@ function isQuiescent(vm: VmData, observed: Observations): boolean {
   return !isWorking && !vm.pending.some((pending) => pending.kind === 'exec');
 }
 
-function whileRunning(vm: VmData, observed: Observations, commandAtMs: number): Step {
+function whileRunning(vm: VmData, observed: Observations): Step {
   const { nowMs, turn, sleepAsked } = observed;
   // No message can get past one that is parked.
   const messageSeq = turn === 'parked' ? undefined : observed.messageSeq;
@@ -139,7 +129,7 @@ function whileRunning(vm: VmData, observed: Observations, commandAtMs: number): 
   if (messageSeq !== undefined && turn === 'none') return { do: 'message' };
   const quietAtMs = quietCheckpointDueMs(vm, observed);
   if (nowMs >= quietAtMs) return { do: 'quietCheckpoint' };
-  return wait(idleAtMs, checkpointAtMs, quietAtMs, commandAtMs);
+  return wait(idleAtMs, checkpointAtMs, quietAtMs, commandDueMs(observed));
 }
 
 /** An open terminal or a hold does not put off a quiet checkpoint, as either can last for hours in which nothing changes. */
@@ -158,21 +148,16 @@ function checkpointDueMs({ options }: VmData, { turn, unsaved }: Observations): 
 
 /** While the host stops, nothing new starts. A VM that still has work is left for any host to take up. */
 function whileDraining(vm: VmData | undefined, observed: Observations, byMs: number): Step {
+  const { nowMs, command, captureAtMs, upload, isExiting } = observed;
   if (vm && observed.machine === 'up') {
     // A VM that cannot be captured runs on, for the next worker to adopt.
-    if (observed.captureAtMs > 0 && observed.isExiting) return { do: 'leave' };
-    if (observed.nowMs < observed.captureAtMs) return wait(observed.captureAtMs);
-    if (observed.command === 'vm.cancel' || observed.command === 'vm.delete') return { do: 'command' };
+    if (captureAtMs > 0 && isExiting) return { do: 'leave' };
+    if (nowMs < captureAtMs) return wait(captureAtMs);
+    if (command === 'vm.cancel' || command === 'vm.delete') return { do: 'command' };
     if (observed.turn === 'answered') return { do: 'checkpoint' };
-    return isQuiescent(vm, observed) || observed.nowMs >= byMs
-      ? { do: 'evict', reason: 'shutdown' }
-      : wait(byMs);
+    return isQuiescent(vm, observed) || nowMs >= byMs ? { do: 'evict', reason: 'shutdown' } : wait(byMs);
   }
-  if (observed.upload !== 'done')
-    return observed.upload === 'failing' && observed.isExiting ? { do: 'leave' } : wait(Infinity);
-  const hasWork =
-    observed.command !== undefined ||
-    observed.messageSeq !== undefined ||
-    (vm !== undefined && wantsToRun(vm));
+  if (upload !== 'done') return upload === 'failing' && isExiting ? { do: 'leave' } : wait(Infinity);
+  const hasWork = command !== undefined || observed.messageSeq !== undefined || (vm && wantsToRun(vm));
   return { do: hasWork ? 'handOver' : 'release' };
 }

@@ -13,15 +13,12 @@ export interface TimerRequest extends Pick<TimerEntry, 'key' | 'origin' | 'body'
 }
 
 /** A timer replaces the one with its key. A recurring timer that is set again with the same interval keeps its times. */
-export function withTimer(
-  timers: TimerEntry[],
-  { schedule, ...request }: TimerRequest,
-  nowMs: number,
-): TimerEntry[] {
+export function withTimer(timers: TimerEntry[], timer: TimerRequest, nowMs: number): TimerEntry[] {
+  const { schedule, ...request } = timer;
   const { every, cron, timezone } = schedule;
   const existing = timers.find(({ key }) => key === request.key);
   if (existing?.origin === request.origin) return timers;
-  const others = timers.filter((timer) => timer !== existing);
+  const others = timers.filter((other) => other !== existing);
   const isSameStep = every !== undefined && durationMs(existing?.every ?? 'never') === durationMs(every);
   if (existing && isSameStep && (schedule.in ?? schedule.at) === undefined)
     return [...others, { ...existing, body: request.body, contentType: request.contentType }];

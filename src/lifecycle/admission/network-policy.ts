@@ -72,13 +72,9 @@ export function assertMayRestore(vm: VmData, origin: Origin, caller: string): vo
 /** The entries of `network`, less those that name a guarded address which `granted` does not name. */
 export function withoutGuarded(network: Network, granted: Network, guarded: string[]): string[] {
   const named = rangesOf(granted).filter(isOneAddress);
-  return entriesOf(network).filter(
-    (entry) =>
-      !isRange(entry) ||
-      !isOneAddress(entry) ||
-      named.some((address) => isWithin(entry, address)) ||
-      !guarded.some((range) => isWithin(entry, range)),
-  );
+  const isGuarded = (entry: string): boolean =>
+    isRange(entry) && isOneAddress(entry) && guarded.some((range) => isWithin(entry, range));
+  return entriesOf(network).filter((entry) => !isGuarded(entry) || named.some((own) => isWithin(entry, own)));
 }
 
 /** A policy that opens only what both do. */
@@ -112,9 +108,8 @@ function opensAddress(network: Network): (address: number) => boolean {
   const isNeverOpen = anyOf(NEVER_OPEN);
   const isPrivate = anyOf(PRIVATE_RANGES);
   const isListed = anyOf(ranges);
-  const isListedPrivate = anyOf(
-    ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block))),
-  );
+  const privateRanges = ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block)));
+  const isListedPrivate = anyOf(privateRanges);
   const isPublic = entriesOf(network).includes('public');
   return (address) =>
     !isNeverOpen(address) && (isPrivate(address) ? isListedPrivate(address) : isPublic || isListed(address));

@@ -6,18 +6,11 @@ import type { Options } from '../../../schemas/values/options.js';
 export function assertOptionsFit(options: Options, maxMemoryMib = Infinity): void {
   const bytes = Buffer.byteLength(JSON.stringify(options));
   if (bytes > LIMITS.optionsBytes) {
-    const remedy = 'Put large scripts and data in files, with exec.';
-    throw new TorporError(
-      'too_large',
-      `command, env and labels have ${bytes} bytes, and the limit is ${LIMITS.optionsBytes}. ${remedy}`,
-    );
+    const problem = `command, env and labels have ${bytes} bytes, and the limit is ${LIMITS.optionsBytes}.`;
+    throw new TorporError('too_large', `${problem} Put large scripts and data in files, with exec.`);
   }
   if (options.memoryMib > maxMemoryMib) {
-    const remedy =
-      'Ask for less, or use a template with a higher maxMemoryMib. For "default", that is the host\'s --max-memory-mib.';
-    throw new TorporError(
-      'invalid_request',
-      `memoryMib is ${options.memoryMib}, and the template allows ${maxMemoryMib}. ${remedy}`,
-    );
+    const message = `memoryMib is ${options.memoryMib}, and the template allows ${maxMemoryMib}. Ask for less, or use a template with a higher maxMemoryMib. For "default", that is the host's --max-memory-mib.`;
+    throw new TorporError('invalid_request', message);
   }
 }

@@ -16,6 +16,7 @@ const PASTS_BYTES = 2 * LIMITS.optionsBytes;
 const StoredOptions = Options.loose();
 
 type Values = Record<string, unknown>;
+type History = Pick<VmData, 'earlier' | 'kept' | 'pasts'>;
 
 export interface OwnOrigin extends Origin, Pick<VmData, 'filesOnly'> {
   /** The origin is one of the VM's own snapshots, so the VM takes all its options. */
@@ -50,11 +51,7 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
 }
 
 /** What the VM remembers once its stored snapshot is kept as `newest`, and its options are `next`. */
-export function remembered(
-  vm: VmData,
-  newest: Kept,
-  next: Options,
-): Pick<VmData, 'earlier' | 'kept' | 'pasts'> {
+export function remembered(vm: VmData, newest: Kept, next: Options): History {
   const kept = keptWith(newest, vm.kept ?? []);
   const earlier = keptSnapshots(vm.earlier ?? [], next);
   const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;

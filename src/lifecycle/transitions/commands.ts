@@ -1,5 +1,5 @@
 // How commands move a record's control cursor and its list of pending commands.
-import type { Verdict } from '../../../schemas/commands/fields.js';
+import { Verdict } from '../../../schemas/commands/fields.js';
 import type { CommandResult, CommandSubject } from '../../../schemas/commands/table.js';
 import { type ErrorBody, TorporError } from '../../../schemas/errors.js';
 import type { EventData } from '../../../schemas/events/events.js';
@@ -107,12 +107,9 @@ export function signalled({ uid, parked }: VmData, key: string, cause: Cause, wa
   });
 }
 
-export function judged(
-  { uid, parent }: VmData,
-  { race, verdict, score, reason }: Verdict,
-  cause: Cause,
-): Change {
-  const data = { uid, parent, race, verdict, score, reason };
+/** The event has only the verdict's own fields, and no others of the command's body. */
+export function judged({ uid, parent }: VmData, body: Verdict, cause: Cause): Change {
+  const data = { uid, parent, ...Verdict.parse(body) };
   return change({ ...succeeded(cause), events: [{ kind: 'branch.judged', data, cause }] });
 }
 

@@ -35,8 +35,6 @@ export function assertHolds(name: string, { lockHolders }: VmData, holder: strin
 }
 
 function lockLost(name: string): TorporError {
-  return new TorporError(
-    'conflict',
-    `This attempt's turn on ${name} was not renewed in time, and another attempt has had one since, which may have undone part of it. Give it a longer "expiry".`,
-  );
+  const message = `This attempt's turn on ${name} was not renewed in time, and another attempt has had one since, which may have undone part of it. Give it a longer "expiry".`;
+  return new TorporError('conflict', message);
 }

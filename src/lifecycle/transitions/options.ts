@@ -24,11 +24,7 @@ export function mergeOptions(inherited: Options, given: Partial<Options>): Optio
 }
 
 /** The options and their provenance after an update. `caller` is a token that is not an admin. */
-export function reconfigured(
-  before: Configured,
-  given: Partial<Options>,
-  caller: string | undefined,
-): Configured {
+export function reconfigured(before: Configured, given: Partial<Options>, caller?: string): Configured {
   const options = mergeOptions(before.options, given);
   // A token's policy is recorded in `narrowing`, so that it never takes the place of a template's.
   const sourced = caller === undefined ? given : { ...given, network: undefined };
@@ -41,6 +37,12 @@ export function reconfigured(
   };
 }
 
+interface Creation extends Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> {
+  inbox: Position;
+  cause: Cause;
+  caller?: string | undefined;
+}
+
 /** What a new VM has from its origin, before its own options apply. */
 function inheritedFrom(origin: Origin, filesOnly = false): Configured {
   const { given, inherited } = origin.parent ? sourcesOf(origin) : { given: [], inherited: [] };
@@ -51,15 +53,7 @@ function inheritedFrom(origin: Origin, filesOnly = false): Configured {
   };
 }
 
-export function created(
-  origin: Origin,
-  given: Partial<Options>,
-  details: Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> & {
-    inbox: Position;
-    cause: Cause;
-    caller?: string | undefined;
-  },
-): Change {
+export function created(origin: Origin, given: Partial<Options>, details: Creation): Change {
   const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = details;
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
@@ -95,17 +89,14 @@ export function created(
 }
 
 export function changedOptions(before: Options, after: Options): (keyof Options)[] {
-  return Options.keyof().options.filter(
-    (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
-  );
+  const names = Options.keyof().options;
+  return names.filter((name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]));
 }
 
+type Update = Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>;
+
 /** A new `command` replaces the agent. New variables reach the agent when it is next started. */
-export function updated(
-  vm: VmData,
-  next: Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>,
-  cause: Cause,
-): Change {
+export function updated(vm: VmData, next: Update, cause: Cause): Change {
   const { options, nextTemplate, deleteAtMs } = next;
   const changed: string[] = changedOptions(vm.options, options);
   const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;

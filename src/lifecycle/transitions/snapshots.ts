@@ -24,12 +24,8 @@ export function captured(vm: VmData, { pointer }: Pick<Capture, 'pointer'>): Cha
 
 /** `name` is null for a checkpoint. */
 export function snapshotTaken(vm: VmData, capture: Capture, name: string | null): Change {
-  const isQuiet = name === null && capture.pointer.isQuiet;
-  const data = {
-    ...captureEventData(vm, capture),
-    snapshot: name,
-    ...(isQuiet && { reason: 'quiet' as const }),
-  };
+  const quiet = name === null && capture.pointer.isQuiet ? { reason: 'quiet' as const } : undefined;
+  const data = { ...captureEventData(vm, capture), snapshot: name, ...quiet };
   return change({ events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] });
 }
 
@@ -41,10 +37,8 @@ export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change
 
 /** Like `stored`, and clears the error of an earlier upload. A failed VM keeps the error that says why it failed. */
 export function uploaded(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
-  return combine(
-    stored(vm, pointer, time),
-    vm.state === 'failed' ? undefined : change({ vm: { error: null } }),
-  );
+  const errorCleared = vm.state === 'failed' ? undefined : change({ vm: { error: null } });
+  return combine(stored(vm, pointer, time), errorCleared);
 }
 
 /** Emits `snapshot.failed` only when the error's code changes. */

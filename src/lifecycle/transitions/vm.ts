@@ -14,6 +14,8 @@ import { type Capture, captured, captureEventData } from './snapshots.js';
 
 const KEPT_LOSSES = 5;
 
+export type EvictReason = EventData<'vm.evicted'>['reason'];
+
 export interface Restore extends Pick<EventData<'vm.restored'>, 'replaced' | 'replacedError' | 'promoted'> {
   host: string;
   generation: Generation;
@@ -63,12 +65,7 @@ export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
 }
 
 /** Also answers each `vm.evict` that was waiting. */
-export function evicted(
-  vm: VmData,
-  capture: Capture,
-  reason: EventData<'vm.evicted'>['reason'],
-  notes?: StopNotes,
-): Change {
+export function evicted(vm: VmData, capture: Capture, reason: EvictReason, notes?: StopNotes): Change {
   const evicts = vm.pending.filter((pending) => pending.kind === 'evict');
   const cause = capture.cause ?? evicts[0]?.cause;
   const slept = change({
@@ -139,6 +136,7 @@ export const wakeOwed = (isWakeOwed: boolean): Change => change({ vm: { isWakeOw
 
 /** The tombstone keeps none of the options, as they may be secret. */
 export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
+  const data = { uid: vm.uid, ...(typeof by === 'string' && { reason: by }) };
   return change({
     record: { attempts: null },
     vm: {
@@ -158,17 +156,14 @@ export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
       options: DEFAULT_OPTIONS,
       isClearOwed: true,
     },
-    events: [
-      typeof by === 'string'
-        ? { kind: 'vm.deleted', data: { uid: vm.uid, reason: by } }
-        : { kind: 'vm.deleted', data: { uid: vm.uid }, cause: by },
-    ],
+    events: [{ kind: 'vm.deleted', data, cause: typeof by === 'string' ? undefined : by }],
   });
 }
 
 /** What a deleted VM had elsewhere on the bus has been freed. */
 export const cleared = (): Change => change({ vm: { isClearOwed: undefined } });
 
+/** The number of the VM's present run. A run lasts through sleeps, and ends with a recovery or a replacement. */
 export function runOf(vm: VmData): number {
   return vm.run ?? 0;
 }

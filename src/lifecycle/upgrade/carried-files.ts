@@ -11,11 +11,7 @@ export interface FileInfo {
 /** Maps each path to its file, with a folder before its contents. The folder itself is `.`, and its files `./name`. */
 export type Listing = Map<string, FileInfo>;
 
-interface Listings {
-  vm: Listing;
-  oldTemplate: Listing;
-  newTemplate: Listing;
-}
+type Listings = Record<'vm' | 'oldTemplate' | 'newTemplate', Listing>;
 
 interface CarriedFiles {
   /** The folders to make first, without their contents. A folder comes before those in it. */
@@ -52,12 +48,11 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
 
   const paths = carried.map(([path]) => path);
   const whole = new Set(paths.filter((path) => !partial.has(path)));
+  const links = carried.filter(([, { kind }]) => kind === 'link');
   return {
     folders: paths.filter((path) => partial.has(path)),
     trees: [...whole].filter((path) => !whole.has(parentOf(path))),
-    links: new Map(
-      carried.filter(([, { kind }]) => kind === 'link').map(([path, { owner }]) => [path, owner]),
-    ),
+    links: new Map(links.map(([path, { owner }]) => [path, owner])),
   };
 }
 

@@ -15,9 +15,8 @@ export function upgraded(vm: Configured, template: Options): Configured {
   const setByTemplate = new Set(differences(template, DEFAULT_OPTIONS));
   const stillInherited = inherited.filter((name) => name === 'network' || !setByTemplate.has(name));
   const kept = new Set([...given, ...stillInherited]);
-  const own = [...settingsOf({ ...vm.options, network: grantedNetwork(vm) })].filter(([name]) =>
-    kept.has(name),
-  );
+  const settings = settingsOf({ ...vm.options, network: grantedNetwork(vm) });
+  const own = [...settings].filter(([name]) => kept.has(name));
   const merged = optionsOf(new Map([...settingsOf(template), ...own]));
 
   const isShared = inherited.includes('network') && setByTemplate.has('network');

@@ -6,7 +6,7 @@ import { VmRecord } from '#dist/schemas/records/vm.js';
 import { Backoff } from '#dist/src/lifecycle/backoff.js';
 import { applyChange, claim } from '#dist/src/lifecycle/transitions/change.js';
 import { nextStep } from '#dist/src/lifecycle/next-step.js';
-import { evictQueued, execStarted } from '#dist/src/lifecycle/transitions/commands.js';
+import { evictQueued, execStarted, judged } from '#dist/src/lifecycle/transitions/commands.js';
 import { attemptFailed, failedAttempts, messageDone } from '#dist/src/lifecycle/transitions/messages.js';
 import { created } from '#dist/src/lifecycle/transitions/options.js';
 import { captured, stored } from '#dist/src/lifecycle/transitions/snapshots.js';
@@ -284,4 +284,10 @@ test('an upload counts even when a later capture is already waiting', () => {
     ({ vm }) => stored(vm, first, new Date(0)),
   );
   assert.deepEqual([vm.stored, vm.local], [first, second]);
+});
+
+test("a verdict's event has no other field of the command's body", () => {
+  const body = { vm: 'a', verdict: 'won', score: 1 };
+  const { outbox } = evolve(running, ({ vm }) => judged(vm, body, cause(2)));
+  assert.deepEqual(outbox.events[0].data, { uid: 'u', parent: null, verdict: 'won', score: 1 });
 });
