@@ -50,20 +50,15 @@ export class Actor {
     private readonly services: Services,
     private readonly record: OwnedRecord,
   ) {
-    this.#inbox = services.bus.inbox.lane(record.name);
+    const inbox = services.bus.inbox.lane(record.name);
     // Each unit's type says which of these it may touch. A function stands in for a unit that is made later.
-    const shared = {
-      ...services,
-      record,
-      doorbell: this.#doorbell,
-      activity: this.#activity,
-      inbox: this.#inbox,
-    };
+    const shared = { ...services, record, inbox, doorbell: this.#doorbell, activity: this.#activity };
     const machine = new VmMachine({ ...shared, agent: () => this.#calls });
     const messages = new Messages({ ...shared, machine, commands: () => this.#commands });
     const calls = new AgentCalls({ ...shared, machine, messages, control: () => this.#commands.lane });
     this.#openWork = new OpenWork({ ...shared, messages, calls });
     this.#commands = new Commands({ ...shared, machine, messages, calls, openWork: this.#openWork });
+    this.#inbox = inbox;
     this.#machine = machine;
     this.#messages = messages;
     this.#calls = calls;
@@ -90,7 +85,9 @@ export class Actor {
   };
 
   readonly #onStop = (): void => {
-    this.#machine.retryNow();
+    // A capture or an upload that has failed is tried again at once.
+    this.#machine.capturer.backoff.reset();
+    this.#machine.uploader.backoff.reset();
     this.#doorbell.ring();
   };
 
@@ -105,7 +102,7 @@ export class Actor {
       return ending;
     } finally {
       this.#isEnding = true;
-      this.#commands.close();
+      this.#commands.execs.close();
       this.#machine.placement.leave();
       bus.off('reconnect', this.#rereadLanes);
       for (const signal of [stopping, exiting]) signal.removeEventListener('abort', this.#onStop);
@@ -150,9 +147,9 @@ export class Actor {
     await this.#commands.finishDelete();
     await this.record.publish();
     await this.#openWork.note();
-    await this.#machine.advance();
+    await this.#machine.uploader.advance();
     await this.#messages.advance();
-    await this.#commands.advance();
+    await this.#commands.execs.advance();
     await this.#calls.advance();
     await this.#openWork.note();
   }
@@ -178,18 +175,23 @@ export class Actor {
 
   #observe({ command, message }: Queued, expired: boolean, overdue: boolean): Observations {
     const { stopping, exiting, drainByMs } = this.services;
+    const { status, restoreAtMs, capturer, uploader } = this.#machine;
     const { held, sleepAsked } = this.#calls.status;
     const { activeAtMs, unsaved, changedAtMs } = this.#activity;
     const nowMs = performance.now();
     const busyTurn = this.#messages.awaitsCapture ? 'answered' : this.#calls.parked ? 'parked' : 'working';
     return {
-      ...this.#machine.observe(),
       nowMs,
+      machine: status,
+      restoreAtMs,
+      captureAtMs: capturer.backoff.readyAtMs,
+      quietCheckpointAtMs: capturer.quietCheckpointAtMs,
+      upload: uploader.status,
       command: command?.command.subject,
       replaying: message !== undefined && wasAnswered(this.record.value, message.position),
       messageSeq: message?.position.seq,
       turn: this.#messages.turn ? busyTurn : 'none',
-      held: held || nowMs < this.#machine.capturer.busyUntilMs,
+      held: held || nowMs < capturer.busyUntilMs,
       sleepAsked,
       activeAtMs,
       unsaved,
@@ -281,10 +283,8 @@ export class Actor {
     const { log } = this.services;
     const vm = this.record.name;
     this.#isEnding = true;
-    log.error(
-      { vm },
-      `${error.message} Its machine here is stopped. Another host has taken it, or the bus has lost writes.`,
-    );
+    const why = 'Another host has taken it, or the bus has lost writes.';
+    log.error({ vm }, `${error.message} Its machine here is stopped. ${why}`);
     await this.#machine.kill().catch((cause: unknown) => {
       log.error({ err: cause, vm }, 'The machine could not be stopped.');
     });

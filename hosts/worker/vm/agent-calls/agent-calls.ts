@@ -37,12 +37,12 @@ interface AgentCallsDeps extends HelperDeps, Pick<ActorServices, 'activity' | 'd
 export class AgentCalls {
   readonly effects: Effects;
   readonly timers: Timers;
+  readonly output: Output;
   readonly #waits: Waits;
-  readonly #output: Output;
   readonly #retryAtMs = new WeakMap<AgentRequest, number>();
   #poller: ReportPoller | undefined;
   #poll: Job<Report> | undefined;
-  #parked: (Parked & { ref: number }) | undefined;
+  #parked: { ref: number; wait: Parked } | undefined;
   /** The keys that the agent went to sleep waiting for. After a wake they count until the guest has reported. */
   #sleptOn: string[] = [];
   #cancelledTurn: string | undefined;
@@ -52,7 +52,7 @@ export class AgentCalls {
     this.effects = new Effects(deps);
     this.timers = new Timers(deps);
     this.#waits = new Waits(deps);
-    this.#output = new Output(deps);
+    this.output = new Output(deps);
   }
 
   get status(): GuestStatus {
@@ -61,9 +61,8 @@ export class AgentCalls {
 
   /** The wait that the turn is in. It stays while a lost machine is being recorded. */
   get parked(): Parked | undefined {
-    const parked = this.#parked;
-    if (!parked || this.deps.messages.turn?.key !== positionKey(parked.position)) return undefined;
-    return { position: parked.position, keys: parked.keys, untilMs: parked.untilMs };
+    const wait = this.#parked?.wait;
+    return wait && this.deps.messages.turn?.key === positionKey(wait.position) ? wait : undefined;
   }
 
   /** When, on the wall clock, a timer or an open request needs the loop even if the guest reports nothing. */
@@ -92,10 +91,6 @@ export class AgentCalls {
     const hasOtherCalls = open.join() !== (parked ? String(ref) : '');
     const isBusy = status.held || isResuming || hasOtherCalls || (caught && !parked);
     return { isBusy, parked: ref !== undefined && open.includes(ref) ? parked : undefined, caught };
-  }
-
-  publishLog(log: Report['log']): Promise<void> {
-    return this.#output.log(log);
   }
 
   /** Serves the agent's calls until `work` ends, as while its suspend hooks run. */
@@ -130,7 +125,7 @@ export class AgentCalls {
       return;
     }
     if (polled) {
-      await this.#output.log(polled.value.log);
+      await this.output.log(polled.value.log);
       if (polled.value.status.held !== poller.status.held) activity.worked();
       poller.apply(polled.value);
       this.#sleptOn = [];
@@ -183,9 +178,9 @@ export class AgentCalls {
     const isFirstRun = !turn?.isReplay;
     switch (operation.op) {
       case 'chunk':
-        return turn && isFirstRun ? this.#output.chunk(operation, turn) : undefined;
+        return turn && isFirstRun ? this.output.chunk(operation, turn) : undefined;
       case 'outbox':
-        return isFirstRun ? this.#output.outbox(operation, origin, turn) : undefined;
+        return isFirstRun ? this.output.outbox(operation, origin, turn) : undefined;
       case 'timerSet': {
         const { key, schedule, body, contentType, index } = operation;
         const timer = { key, schedule, body, contentType, origin: `${origin}-${index}` };
@@ -200,7 +195,7 @@ export class AgentCalls {
         const ending = await this.#waits.end(operation, turn);
         if (ending) return ending;
         const { position } = turn.message;
-        this.#parked = { ref, position, keys: [operation.key], untilMs: operation.untilMs };
+        this.#parked = { ref, wait: { position, keys: [operation.key], untilMs: operation.untilMs } };
         const untilMs = operation.untilMs ?? Infinity;
         return this.#later(untilMs > Date.now() ? untilMs : Date.now() + RETRY_MS);
       }

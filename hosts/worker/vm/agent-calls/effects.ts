@@ -6,7 +6,7 @@ import { parse, quote } from '../../../../schemas/parsing/parse.js';
 import type { Claim, EffectRecord } from '../../../../schemas/records/agent.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
-import { Effect, EffectResult, type EffectScope } from '../../../../schemas/values/effects.js';
+import { Effect, EffectResult } from '../../../../schemas/values/effects.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import type { EffectTable } from '../../../../src/bus/repositories/agent/effects.js';
 import { isAwake, liveVm } from '../../../../src/lifecycle/transitions/change.js';
@@ -20,11 +20,7 @@ const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
 
 export type EffectsDeps = Pick<ActorServices, 'record' | 'step'> & BusWith<'effects' | 'vms'>;
 
-interface EffectName {
-  key: string;
-  scope: EffectScope;
-}
-
+type EffectName = Pick<Effect, 'key' | 'scope'>;
 type Update = Pick<EffectRecord, 'state' | 'claim' | 'result' | 'isOfMessage'>;
 type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
 
@@ -48,11 +44,8 @@ export class Effects {
     const effect = await this.#change(name, async (before) => {
       if (isOwn(before?.claim)) return undefined;
       // An id that is used again after its outcome has expired names another message.
-      const isPast =
-        isOfMessage &&
-        firstId === undefined &&
-        before &&
-        turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) > KEPT_MS;
+      const ageMs = turn && before ? turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) : 0;
+      const isPast = isOfMessage && firstId === undefined && ageMs > KEPT_MS;
       if (isPast) return { state: 'unknown', claim: { ...own, found: 'new' } };
       if (before?.state === 'done') return undefined;
       if (before?.claim?.uid !== vm.uid && (await this.#claimant(before))) return undefined;
@@ -149,10 +142,8 @@ export class Effects {
     const count = this.#counts.get(counter) ?? (await table.names()).length;
     this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));
     if (count < LIMITS.effects || (await this.#forgetOldest(table))) return;
-    throw new TorporError(
-      'queue_full',
-      `The journal has ${LIMITS.effects} effects, which is the limit. Only those of messages are forgotten, after ${LIMITS.outcomeDays} days.`,
-    );
+    const message = `The journal has ${LIMITS.effects} effects, which is the limit. Only those of messages are forgotten, after ${LIMITS.outcomeDays} days.`;
+    throw new TorporError('queue_full', message);
   }
 
   /** Counts a large result against the VM's budget. The stream is shared, so one VM must not be able to fill it. */
@@ -161,10 +152,8 @@ export class Effects {
     if (bytes === 0) return;
     while ((record.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
       if (await this.#forgetOldest(this.deps.bus.effects.of(record.vm, 'vm'))) continue;
-      throw new TorporError(
-        'too_large',
-        `The effect ${quote(key)} has happened, but the journal has no room for another result over ${LIMITS.smallResultBytes} bytes. Return a reference instead.`,
-      );
+      const message = `The effect ${quote(key)} has happened, but the journal has no room for another result over ${LIMITS.smallResultBytes} bytes. Return a reference instead.`;
+      throw new TorporError('too_large', message);
     }
     await record.commit(effectBytesAdded(record.vm, bytes));
   }

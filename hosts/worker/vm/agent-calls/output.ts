@@ -44,11 +44,8 @@ export class Output {
   }
 
   /** `origin` is the same for the same call of every attempt, and with the index makes the message's id. */
-  async outbox(
-    { index, body, contentType }: OperationOf<'outbox'>,
-    origin: string,
-    turn: Turn | undefined,
-  ): Promise<void> {
+  async outbox(operation: OperationOf<'outbox'>, origin: string, turn: Turn | undefined): Promise<void> {
+    const { index, body, contentType } = operation;
     const { name, vm } = this.deps.record;
     const prefix = `${vm.uid}-${origin}-`;
     // The stream would drop a recent repeat, but only after its subscribers had heard it.
@@ -63,9 +60,9 @@ export class Output {
   /** Publishes new log text. A restored guest offers again what was published after its snapshot, and that is left out. */
   async log({ from, end, text }: Report['log']): Promise<void> {
     if (text === '') return;
-    const { bus } = this.deps;
-    const { uid } = this.deps.record.vm;
-    const run = runOf(this.deps.record.vm);
+    const { bus, record } = this.deps;
+    const { uid } = record.vm;
+    const run = runOf(record.vm);
     if (this.#logged?.uid !== uid || this.#logged.run !== run) {
       const last = await bus.logs.last(uid);
       this.#logged = { uid, run, end: last?.run === run ? last.end : 0, write: bus.logs.writer(uid) };

@@ -21,17 +21,13 @@ type CommandsDeps = HelperDeps & { messages: Pick<Messages, 'storedBy' | 'offer'
 /** The actor's unit that runs a VM's commands in order, watches its execs, and deletes it when its time is up. */
 export class Commands {
   readonly lane: ControlLane;
-  readonly #execs: Execs;
+  readonly execs: Execs;
   readonly #handlerDeps: HandlerDeps;
 
   constructor(private readonly deps: CommandsDeps) {
     this.lane = new ControlLane(deps);
-    this.#execs = new Execs(deps);
-    this.#handlerDeps = { ...deps, execs: this.#execs, lane: this.lane };
-  }
-
-  advance(): Promise<void> {
-    return this.#execs.advance();
+    this.execs = new Execs(deps);
+    this.#handlerDeps = { ...deps, execs: this.execs, lane: this.lane };
   }
 
   /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer means to go on. */
@@ -86,10 +82,6 @@ export class Commands {
 
   finishDelete(): Promise<void> {
     return finishDelete(this.deps);
-  }
-
-  close(): void {
-    this.#execs.close();
   }
 
   /** A message that was sent before the command may create the VM. The command comes up again after it. */

@@ -75,13 +75,9 @@ export class ControlLane {
   /** Whether the bus has a signal with this key that the VM has yet to be given. */
   async hasSignal(key: string): Promise<boolean> {
     await this.#catchUp((await this.deps.bus.inbox.lastSeq()) + 1);
-    return this.#queued.some(
-      (queued) =>
-        !('refusal' in queued) &&
-        queued.command.subject === 'vm.signal' &&
-        queued.command.body.key === key &&
-        !this.#isApplied(queued),
-    );
+    const waiting = this.#queued.filter((queued) => !this.#isApplied(queued));
+    const commands = waiting.flatMap((queued) => ('refusal' in queued ? [] : [queued.command]));
+    return commands.some(({ subject, body }) => subject === 'vm.signal' && body.key === key);
   }
 
   /** The forks that a `vm.promote` names, among all the commands that the bus has for this VM now. */
@@ -133,10 +129,8 @@ export class ControlLane {
       entry = parseStored(StoredControlEntry, data, 'control entry');
     } catch (error) {
       if (hasCode(error, 'incompatible')) throw error;
-      this.deps.log.error(
-        { err: error, vm: this.deps.record.name },
-        'Something that is not a command was put in a control lane, and is dropped.',
-      );
+      const message = 'Something that is not a command was put in a control lane, and is dropped.';
+      this.deps.log.error({ err: error, vm: this.deps.record.name }, message);
       return undefined;
     }
     const { cause, command } = entry;

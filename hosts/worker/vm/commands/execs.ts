@@ -12,6 +12,7 @@ import { type PendingExec, viewOf } from '../../../../schemas/records/vm.js';
 import type { Vm } from '../../../../schemas/values/views.js';
 import { encodeJson } from '../../../../src/bus/stored.js';
 import {
+  assertMayPend,
   execFinished,
   execStarted,
   pendingDone,
@@ -22,13 +23,14 @@ import type { Guest } from '../../machines/guest.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
 import type { VmMachine } from '../machine/machine.js';
+import type { Unplaced } from '../machine/placement.js';
 import { type ExecPlan, planAction, planExec } from './exec-plan.js';
 import { redactOutcome, redactText } from './redact-outcome.js';
+import { isUpToDate, type UpToDateDeps } from './up-to-date.js';
 
-export interface ExecsDeps
-  extends Pick<ActorServices, 'activity' | 'doorbell' | 'record'>, BusWith<'live' | 'results'> {
-  machine: Pick<VmMachine, 'guest' | 'secrets'>;
-}
+export type ExecsDeps = UpToDateDeps &
+  Pick<ActorServices, 'activity' | 'doorbell'> &
+  BusWith<'live' | 'results'> & { machine: Pick<VmMachine, 'guest' | 'secrets' | 'wake'> };
 
 interface Watch {
   guest: Guest;
@@ -42,14 +44,19 @@ export class Execs {
 
   constructor(private readonly deps: ExecsDeps) {}
 
-  async start(body: ExecVm | OnProcess, cause: Cause): Promise<void> {
-    const { guest } = this.deps.machine;
+  /** Runs `vm.exec` and `vm.process`. The command is pending from here on, and `advance` gives its result. */
+  async start(body: ExecVm | OnProcess, cause: Cause): Promise<Unplaced | undefined> {
+    const { record, machine } = this.deps;
+    assertMayPend(record.name, record.vm);
+    if (!(await isUpToDate(this.deps, 'awake'))) return machine.wake(cause);
+    const { guest } = machine;
     // The machine has just been lost. The command comes up again after the recovery.
-    if (!guest) return;
+    if (!guest) return undefined;
     const { spec, details, ...fields } = 'action' in body ? planAction(body) : planExec(body, cause);
     const exec: PendingExec = { kind: 'exec', cause, ...fields, finished: false };
-    await this.deps.record.commit(execStarted(this.deps.record.vm, exec, details));
+    await record.commit(execStarted(record.vm, exec, details));
     this.#watch(guest, exec, spec);
+    return undefined;
   }
 
   /** Publishes the results of execs that have ended, and finds the others again after a sleep or an adoption. */
@@ -95,7 +102,7 @@ export class Execs {
     };
     const outcome = await ended.catch(async (error: unknown) => {
       const redactor = await findRedactor();
-      throw redactor ? new Error(redactText(messageOf(error), redactor)) : error;
+      throw redactor ? new Error(redactText(messageOf(error), redactor, LIMITS.errorCharacters)) : error;
     });
     const redactor = await findRedactor();
     return outcome && redactor ? redactOutcome(outcome, redactor) : outcome;

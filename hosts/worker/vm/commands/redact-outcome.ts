@@ -19,21 +19,19 @@ export function redactOutcome(outcome: GuestExecResult, redactor: Redactor): Gue
       ...process,
       command: redactText(process.command, redactor, LIMITS.processCommandCharacters),
     })),
-    refusal: refusal && { ...refusal, message: redactText(refusal.message, redactor) },
+    refusal: refusal && {
+      ...refusal,
+      message: redactText(refusal.message, redactor, LIMITS.errorCharacters),
+    },
   };
 }
 
 /** The guest cuts the text at `mostCharacters`, and the result is no longer than that. */
-export function redactText(
-  text: string,
-  redactor: Redactor,
-  mostCharacters: number = LIMITS.errorCharacters,
-): string {
+export function redactText(text: string, redactor: Redactor, mostCharacters: number): string {
   // A cut can leave half of a surrogate pair, which no secret starts with.
   const bytes = Buffer.from(text.replace(/\p{Surrogate}$/u, ''));
-  return redactBytes(bytes, redactor, text.length >= mostCharacters)
-    .toString()
-    .slice(0, mostCharacters);
+  const isCut = text.length >= mostCharacters;
+  return redactBytes(bytes, redactor, isCut).toString().slice(0, mostCharacters);
 }
 
 /** Bytes that were cut short may end with the start of a secret, which is dropped. */

@@ -1,11 +1,11 @@
-import { TorporError } from '../../../../../schemas/errors.js';
-import type { VmMachine } from '../../machine/machine.js';
-import type { Messages } from '../../messages/messages.js';
-import type { OwnedRecord } from '../../owned-record.js';
+import { TorporError } from '../../../../schemas/errors.js';
+import type { VmMachine } from '../machine/machine.js';
+import type { Messages } from '../messages/messages.js';
+import type { OwnedRecord } from '../owned-record.js';
 
 export interface UpToDateDeps {
   record: OwnedRecord;
-  machine: Pick<VmMachine, 'status' | 'wake'>;
+  machine: Pick<VmMachine, 'status'>;
   messages: Pick<Messages, 'isReplaying'>;
 }
 
@@ -15,10 +15,8 @@ export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or
   const isReplaying = await messages.isReplaying();
   if (machine.status === 'up') {
     if (!isReplaying) return true;
-    throw new TorporError(
-      'timeout',
-      `${record.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`,
-    );
+    const message = `${record.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`;
+    throw new TorporError('timeout', message);
   }
   const isSoundAsleep = machine.status === 'none' && record.vm.nextReason === 'wake' && !isReplaying;
   return wanted === 'awake or asleep' && isSoundAsleep;

@@ -1,8 +1,7 @@
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
-import type { EventData } from '../../../../schemas/events/events.js';
 import type { CallResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
-import type { SnapshotPointer, StopNotes } from '../../../../schemas/records/vm.js';
+import type { StopNotes } from '../../../../schemas/records/vm.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import { combine } from '../../../../src/lifecycle/transitions/change.js';
 import { pendingFailed, succeeded } from '../../../../src/lifecycle/transitions/commands.js';
@@ -12,7 +11,12 @@ import {
   snapshotFailed,
   snapshotTaken,
 } from '../../../../src/lifecycle/transitions/snapshots.js';
-import { evicted, hibernating, keptRunning } from '../../../../src/lifecycle/transitions/vm.js';
+import {
+  evicted,
+  type EvictReason,
+  hibernating,
+  keptRunning,
+} from '../../../../src/lifecycle/transitions/vm.js';
 import type { Guest } from '../../machines/guest.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
 import type { ActorServices } from '../actor-services.js';
@@ -28,7 +32,7 @@ export interface EvictedAgent {
   serveUntil(work: Promise<void>): Promise<void>;
   /** What the agent was doing when it was frozen. */
   workIn(report: Frozen): Pick<StopNotes, 'parked' | 'caught'> & { isBusy: boolean };
-  publishLog(log: Frozen['log']): Promise<void>;
+  output: { log(log: Frozen['log']): Promise<void> };
 }
 
 export interface CapturerDeps extends Pick<
@@ -64,10 +68,7 @@ export class Capturer {
    * Without `force`, a VM whose agent turns out to be at work runs on.
    * `askedBy` is a command that gets its result with the eviction. Waiting evicts get theirs too.
    */
-  async evict(
-    reason: EventData<'vm.evicted'>['reason'],
-    { force, askedBy }: { force: boolean; askedBy?: Cause },
-  ): Promise<void> {
+  async evict(reason: EvictReason, { force, askedBy }: { force: boolean; askedBy?: Cause }): Promise<void> {
     const { step, record, activity } = this.deps;
     const agent = this.deps.agent();
     await record.commit(hibernating());
@@ -79,13 +80,10 @@ export class Capturer {
         async frozen(report) {
           const { isBusy, ...unfinished } = agent.workIn(report);
           if (isBusy && !force) throw new BusyError();
-          notes = {
-            ...unfinished,
-            isWakeOwed:
-              reason === 'shutdown' && (report.status.held || record.vm.options.keepalive === 'never'),
-            idleSinceMs: Date.now() - (isBusy ? 0 : performance.now() - activity.activeAtMs),
-          };
-          await agent.publishLog(report.log);
+          const wantsToRun = report.status.held || record.vm.options.keepalive === 'never';
+          const idleSinceMs = Date.now() - (isBusy ? 0 : performance.now() - activity.activeAtMs);
+          notes = { ...unfinished, isWakeOwed: reason === 'shutdown' && wantsToRun, idleSinceMs };
+          await agent.output.log(report.log);
         },
       });
     } catch (error) {
@@ -118,10 +116,7 @@ export class Capturer {
   }
 
   /** Captures for a named snapshot or a replacement, whose event follows once the capture is stored. */
-  async refreshLocal(
-    cause: Cause | undefined,
-    marks?: Pick<SnapshotPointer, 'isToBeReplaced'>,
-  ): Promise<Capture> {
+  async refreshLocal(cause: Cause | undefined, marks?: { isToBeReplaced: true }): Promise<Capture> {
     const { record } = this.deps;
     const capture = await this.#capture(cause);
     Object.assign(capture.pointer, marks);

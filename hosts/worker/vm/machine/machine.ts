@@ -68,21 +68,9 @@ export class VmMachine {
     return this.#guest || isAwake(this.deps.record.liveVm) ? 'lost' : 'none';
   }
 
-  observe(): Pick<
-    Observations,
-    'machine' | 'restoreAtMs' | 'captureAtMs' | 'quietCheckpointAtMs' | 'upload'
-  > {
-    return {
-      machine: this.status,
-      restoreAtMs: Math.max(this.#restoreBackoff.readyAtMs, this.#lossBackoff.readyAtMs),
-      captureAtMs: this.capturer.backoff.readyAtMs,
-      quietCheckpointAtMs: this.capturer.quietCheckpointAtMs,
-      upload: this.uploader.status,
-    };
-  }
-
-  advance(): Promise<void> {
-    return this.uploader.advance();
+  /** When a VM whose restore has failed, or that keeps losing its machine, may be woken again. */
+  get restoreAtMs(): number {
+    return Math.max(this.#restoreBackoff.readyAtMs, this.#lossBackoff.readyAtMs);
   }
 
   /** When the loop, which last observed the VM at `observedAtMs`, must look again. Both are on the monotonic clock. */
@@ -93,12 +81,6 @@ export class VmMachine {
     );
   }
 
-  /** Lets a capture or an upload that has failed be tried again at once. */
-  retryNow(): void {
-    this.capturer.backoff.reset();
-    this.uploader.backoff.reset();
-  }
-
   /** Takes over the machine that the record names, if an earlier worker left it alive. */
   async adopt(): Promise<void> {
     const { machines, networks, record, activity } = this.deps;
@@ -106,7 +88,7 @@ export class VmMachine {
     if (this.#guest || !isAwake(vm)) return;
     const guest = await machines.adopt(vm.generation.token);
     if (!guest) return;
-    this.#use(guest, secretsOf(this.deps, record.name, vm));
+    this.#use(guest, secretsOf(this.deps, vm));
     networks.track(record.name, guest.machine, vm.options.network, grantedNetwork(vm));
     activity.worked();
     activity.changed();
@@ -144,8 +126,7 @@ export class VmMachine {
     }
     let started: Started;
     try {
-      const { name, vm } = record;
-      started = await startGuest(this.deps, { name, vm, reason: vm.nextReason, cause, recorded });
+      started = await startGuest(this.deps, { vm: record.vm, reason: record.vm.nextReason, cause, recorded });
     } catch (thrown) {
       await recorded;
       record.rethrowIfFatal(thrown);
@@ -196,11 +177,9 @@ export class VmMachine {
     const { log, record } = this.deps;
     const reason = (await this.#guest?.explainEnd()) ?? 'its host stopped';
     await this.kill();
-    const error = new TorporError(
-      'machine_failed',
-      `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`,
-    );
-    log.warn({ vm: record.name }, error.message);
+    const message = `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`;
+    log.warn({ vm: record.name }, message);
+    const error = new TorporError('machine_failed', message);
     await record.commit(combine(alsoCommit, this.#lostSince(record.vm.local, error)));
   }
 
@@ -210,12 +189,11 @@ export class VmMachine {
     const guest = this.#guest;
     const { agent, options } = record.vm;
     const { command, env, cwd, memoryMib } = options;
-    guest
-      ?.thaw({ agent: agent !== null && command ? { id: agent, command } : null, env, cwd, memoryMib })
-      .catch((error: unknown) => {
-        if (guest.endReason === undefined)
-          log.warn({ err: error, vm: record.name }, 'The guest did not confirm its thaw.');
-      });
+    const program = agent !== null && command ? { id: agent, command } : null;
+    guest?.thaw({ agent: program, env, cwd, memoryMib }).catch((error: unknown) => {
+      if (guest.endReason === undefined)
+        log.warn({ err: error, vm: record.name }, 'The guest did not confirm its thaw.');
+    });
   }
 
   async kill(): Promise<void> {
@@ -230,7 +208,7 @@ export class VmMachine {
     const target = dueUpgrade(record.value);
     if (!target) return false;
     try {
-      const origin = await prepareUpgrade(this.deps, record.name, record.vm, target);
+      const origin = await prepareUpgrade(this.deps, target);
       await step('upgrade:prepared', record.name);
       await this.replace({ origin, inbox: record.value.inbox, reason: 'upgrade', cause });
       return true;

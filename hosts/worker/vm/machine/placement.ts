@@ -34,11 +34,11 @@ export class Placement {
 
   /** Gives undefined if a machine may start here now. Without `digest`, any host's kind of machine will do. */
   async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
-    const { peers, memory: room } = this.deps;
+    const { peers, memory } = this.deps;
     const needs = await this.#needsOf(options, digest);
     const refusal = refusalOf(this.deps, needs);
-    if (refusal) room.leave(needs.vm);
-    const here = refusal ? 'never' : room.ask(needs.vm, needs.memoryMib, this.deps.doorbell.ring);
+    if (refusal) memory.leave(needs.vm);
+    const here = refusal ? 'never' : memory.ask(needs.vm, needs.memoryMib, this.deps.doorbell.ring);
     if (here === 'now') return undefined;
 
     // A host that has only just joined may be able to run the VM.
@@ -51,22 +51,17 @@ export class Placement {
       const host = await this.#offer({ ...needs, when });
       if (host !== undefined) return { do: 'move', host };
     }
-    room.balance();
-    const full = new TorporError(
-      'no_room',
-      `No host has ${needs.memoryMib} MiB for it, and it waits until other VMs are idle. Add a host to wait less.`,
-    );
+    memory.balance();
+    const message = `No host has ${needs.memoryMib} MiB for it, and it waits until other VMs are idle. Add a host to wait less.`;
     const until = here === 'never' && this.#candidates(needs).length > 0 ? 'ever' : here;
-    return { do: 'wait', until, reason: refusal ?? full.toJSON() };
+    return { do: 'wait', until, reason: refusal ?? new TorporError('no_room', message).toJSON() };
   }
 
   /** The error for a command that found no place, once it has waited enough. Undefined while it is to go on waiting. */
   refusalFor(plan: Unplaced, isDeleteQueued: boolean): TorporError | undefined {
     if (plan.do === 'move' || plan.until === 'soon') return undefined;
-    const isOver =
-      plan.until === 'never' ||
-      isDeleteQueued ||
-      performance.now() - (this.#waitingSinceMs ?? Infinity) > COMMAND_WAIT_MS;
+    const waitedMs = performance.now() - (this.#waitingSinceMs ?? Infinity);
+    const isOver = plan.until === 'never' || isDeleteQueued || waitedMs > COMMAND_WAIT_MS;
     return isOver ? new TorporError(plan.reason) : undefined;
   }
 
@@ -93,10 +88,8 @@ export class Placement {
   assertMayGrow(before: Options, after: Options): void {
     const { freeMib, idleMib } = this.deps.memory.spare;
     if (machineMemoryMib(after.memoryMib) - machineMemoryMib(before.memoryMib) <= freeMib + idleMib) return;
-    throw new TorporError(
-      'no_room',
-      'Its host has no room for that. Evict it first, and it wakes where there is.',
-    );
+    const message = 'Its host has no room for that. Evict it first, and it wakes where there is.';
+    throw new TorporError('no_room', message);
   }
 
   leave(): void {

@@ -36,17 +36,17 @@ interface OldMachine {
 
 /** Gives the new machine, with its agent still frozen, and the change that makes it the VM's. */
 export async function startReplacement(
-  deps: StartDeps & { record: OwnedRecord },
+  deps: StartDeps,
   machine: OldMachine,
   replacement: Replacement,
 ): Promise<{ started: Started; change: Change; kept: Replaced }> {
   const { origin, inbox, reason, isRecovery = false, cause, promotion } = replacement;
   const snapshot = await keepState(deps.record, machine, replacement);
-  const { name, vm } = deps.record;
+  const { vm } = deps.record;
   const how = reason === 'boot' ? 'rebooted' : promotion ? 'replaced by its fork' : 'rolled back';
   const interrupted = execsInterrupted(vm, `The VM was ${how} while the command ran.`);
   const next = replacedBy(vm, origin, { inbox, kept: snapshot, isRecovery });
-  const started = await startGuest(deps, { name, vm: next, reason, cause }).catch(async (error: unknown) => {
+  const started = await startGuest(deps, { vm: next, reason, cause }).catch(async (error: unknown) => {
     throw await deps.machines.explain(error);
   });
   const kept = { replaced: snapshot.name, replacedError: snapshot.error };

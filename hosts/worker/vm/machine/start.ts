@@ -9,17 +9,15 @@ import { type Guest, newToken } from '../../machines/guest.js';
 import { takeRestoreSlot } from '../../machines/restore-slots.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
 import { GuestSecrets } from '../../secrets/guest-secrets.js';
-import type { Services } from '../../services.js';
 import type { Restorable } from '../../snapshots/snapshots.js';
 import { machineMemoryMib } from '../../templates/boot.js';
+import type { ActorServices } from '../actor-services.js';
 
-export type StartDeps = Pick<
-  Services,
-  'bus' | 'hostId' | 'log' | 'machines' | 'networks' | 'restoreSlots' | 'secrets' | 'snapshots' | 'step'
->;
+export type StartDeps = ConstructorParameters<typeof GuestSecrets>[0] &
+  Pick<ActorServices, 'hostId' | 'machines' | 'networks' | 'record' | 'restoreSlots' | 'snapshots' | 'step'>;
 
 interface StartRequest {
-  name: string;
+  /** The VM to start, which in a replacement is not yet the record's. */
   vm: VmData;
   reason: RestoreReason;
   cause: Cause | undefined;
@@ -33,15 +31,15 @@ export interface Started {
   restore: Restore;
 }
 
-export function secretsOf(deps: StartDeps, name: string, { template, options }: VmData): GuestSecrets {
-  return new GuestSecrets(deps, { vm: name, template: template.name }, options.secrets);
+export function secretsOf(deps: StartDeps, { template, options }: VmData): GuestSecrets {
+  return new GuestSecrets(deps, { vm: deps.record.name, template: template.name }, options.secrets);
 }
 
 /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
 export async function startGuest(deps: StartDeps, request: StartRequest): Promise<Started> {
   const { snapshots, step } = deps;
-  const { name, vm } = request;
-  const { local, stored, template } = vm;
+  const { name } = deps.record;
+  const { local, stored, template } = request.vm;
   await step('restore:starting', name);
   const watch = new Stopwatch();
   const cached = await snapshots.fetchUnverified(name, local.digest, template.digest);
@@ -58,17 +56,18 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
 
 async function startFrom(
   deps: StartDeps,
-  { name, vm, reason, cause, recorded }: StartRequest,
+  { vm, reason, cause, recorded }: StartRequest,
   { isSound, ...restorable }: Restorable & { isSound?: Promise<boolean> },
   watch: Stopwatch,
 ): Promise<Started> {
-  const { hostId, machines, networks, restoreSlots: restores, snapshots, step } = deps;
+  const { hostId, machines, networks, restoreSlots, snapshots, step } = deps;
+  const { name } = deps.record;
   const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
   watch.lap('fetch');
-  const secrets = secretsOf(deps, name, vm);
+  const secrets = secretsOf(deps, vm);
   await secrets.fetch();
   if (vm.options.secrets?.length) watch.lap('secrets');
-  const freeSlot = await takeRestoreSlot(restores);
+  const freeSlot = await takeRestoreSlot(restoreSlots);
   watch.lap('queue');
   let guest: Guest | undefined;
   try {
@@ -76,14 +75,9 @@ async function startFrom(
     await recorded;
     watch.lap('load');
     await step('restore:loaded', name);
-    const keepExecs = vm.pending
-      .filter(({ kind }) => kind === 'exec')
-      .map((exec) => positionKey(exec.cause.position));
+    const execs = vm.pending.filter(({ kind }) => kind === 'exec');
     // After a rollback the template may be another, and a smaller one.
-    const memoryMib = Math.min(
-      machineMemoryMib(vm.options.memoryMib),
-      restorable.snapshot.manifest.shape.memoryMib,
-    );
+    const mostMib = restorable.snapshot.manifest.shape.memoryMib;
     const wakeUp = async (loaded: Guest): Promise<void> => {
       await loaded.resume();
       await loaded.announce({
@@ -92,10 +86,10 @@ async function startFrom(
         reason,
         secrets: secrets.values,
         cancelTurn: vm.local.foreign,
-        keepExecs,
+        keepExecs: execs.map((exec) => positionKey(exec.cause.position)),
         filesOnly: vm.local.foreign && vm.filesOnly,
       });
-      await loaded.machine.grow(memoryMib);
+      await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), mostMib));
     };
     const assertSound = async (): Promise<void> => {
       if ((await isSound) === false)

@@ -53,7 +53,9 @@ export async function listFolders(guest: Guest, folders: string[]): Promise<List
       ...tool(`Listing ${folder}`, LIST, folder, ...patterns),
       onOutput(data, stream) {
         if (stream === 'stdout') pieces.push(data);
-        if ((bytes += data.length) > LISTING_BYTES) throw tooManyFiles(folder);
+        if ((bytes += data.length) <= LISTING_BYTES) return;
+        const message = `${folder} has too many files for an upgrade: their list is over ${LISTING_BYTES / MIB} MiB. Delete some, or move them to /data, which has no such limit.`;
+        throw new TorporError('too_large', message);
       },
     });
     listings.set(folder, parseListing(Buffer.concat(pieces).toString('latin1')));
@@ -133,13 +135,10 @@ function parseListing(text: string): Listing {
 async function pipe(from: Guest, writer: Program, to: Guest, reader: Program): Promise<void> {
   const archive = new PassThrough();
   const write = promisify((data: Buffer, done: (error?: Error | null) => void) => archive.write(data, done));
+  const onOutput: Program['onOutput'] = (data, stream) => stream === 'stdout' && write(data);
   try {
-    await Promise.all([
-      runIn(from, { ...writer, onOutput: (data, stream) => stream === 'stdout' && write(data) }).then(() =>
-        archive.end(),
-      ),
-      runIn(to, { ...reader, input: archive }),
-    ]);
+    const packed = runIn(from, { ...writer, onOutput }).then(() => archive.end());
+    await Promise.all([packed, runIn(to, { ...reader, input: archive })]);
   } finally {
     archive.destroy();
   }
@@ -148,11 +147,4 @@ async function pipe(from: Guest, writer: Program, to: Guest, reader: Program): P
 function tool(what: string, script: string, ...args: string[]): Program {
   const command = [BUSYBOX, 'sh', '-ec', script, 'sh', ...args];
   return { what, command, cwd: '/', isTool: true, timeoutMs: COPY_TIMEOUT_MS };
-}
-
-function tooManyFiles(folder: string): TorporError {
-  return new TorporError(
-    'too_large',
-    `${folder} has too many files for an upgrade: their list is over ${LISTING_BYTES / MIB} MiB. Delete some, or move them to /data, which has no such limit.`,
-  );
 }

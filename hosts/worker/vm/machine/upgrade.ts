@@ -3,7 +3,7 @@
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import { isAfter } from '../../../../schemas/records/position.js';
 import type { Configured } from '../../../../schemas/records/provenance.js';
-import type { VmData, VmRecord } from '../../../../schemas/records/vm.js';
+import type { VmRecord } from '../../../../schemas/records/vm.js';
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../src/lifecycle/admission/option-limits.js';
@@ -14,17 +14,16 @@ import { type Guest, newToken } from '../../machines/guest.js';
 import { requirementsOf } from '../../machines/machines.js';
 import { GuestSecrets } from '../../secrets/guest-secrets.js';
 import { SecretHistory } from '../../secrets/secret-history.js';
-import type { Services } from '../../services.js';
 import type { Restorable } from '../../snapshots/snapshots.js';
 import { machineMemoryMib } from '../../templates/boot.js';
 import { findTemplate, type TemplateOrigin } from '../../templates/origins.js';
 import { awaitReady, pollWhilePreparing } from '../../templates/preparing.js';
+import type { ActorServices, BusWith } from '../actor-services.js';
 import { copyFiles, foldersToCopy, listFolders, type Listings, makeFolder } from './upgrade-files.js';
 
-export type UpgradeDeps = Pick<
-  Services,
-  'bus' | 'defaultVersion' | 'log' | 'machines' | 'networks' | 'secrets' | 'snapshots' | 'stopping'
->;
+export type UpgradeDeps = ConstructorParameters<typeof GuestSecrets>[0] &
+  BusWith<'templates'> &
+  Pick<ActorServices, 'defaultVersion' | 'machines' | 'networks' | 'record' | 'snapshots' | 'stopping'>;
 
 /** Work that the old machine has begun, or must replay, is finished first. The upgrade comes at a later wake. */
 export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion | undefined {
@@ -35,38 +34,31 @@ export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion |
 /** Refuses a template that could not hold the VM. Gives the template with the options that the VM would have. */
 export async function planUpgrade(
   deps: UpgradeDeps,
-  name: string,
   vm: Configured,
   target: TemplateVersion,
 ): Promise<{ origin: TemplateOrigin; restorable: Restorable }> {
-  const { machines, networks, secrets, snapshots } = deps;
+  const { machines, networks, secrets, snapshots, record } = deps;
   const reference = `${target.name}@${target.version}`;
   const to = await findTemplate(deps, reference).catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;
-    throw new TorporError(
-      'not_found',
-      `The template ${reference} was deleted before ${name} could be upgraded to it. Update the VM with another template.`,
-    );
+    const message = `The template ${reference} was deleted before ${record.name} could be upgraded to it. Update the VM with another template.`;
+    throw new TorporError('not_found', message);
   });
   const configured = upgraded(vm, to.options);
   const { options } = configured;
   await secrets.assertAllowed(options.secrets, target.name);
   networks.assertEnforceable(options.network);
-  const restorable = await snapshots.fetch(name, to.digest, to.digest, true);
+  const restorable = await snapshots.fetch(record.name, to.digest, to.digest, true);
   machines.assertCompatible(requirementsOf(restorable.snapshot));
   assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
   return { origin: { ...to, ...configured, isUpgrade: true }, restorable };
 }
 
 /** Gives a stored snapshot of the new template, with the VM's files and an agent that has started on them. */
-export async function prepareUpgrade(
-  deps: UpgradeDeps,
-  name: string,
-  vm: VmData,
-  target: TemplateVersion,
-): Promise<Origin> {
+export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion): Promise<Origin> {
   const { machines, networks, snapshots, stopping } = deps;
-  const { origin, restorable } = await planUpgrade(deps, name, vm, target);
+  const { name, vm } = deps.record;
+  const { origin, restorable } = await planUpgrade(deps, vm, target);
   const { command, env, cwd, memoryMib, network, secrets: names } = origin.options;
   const secrets = new GuestSecrets(deps, { vm: name, template: target.name }, names);
   await secrets.fetch();
@@ -91,7 +83,7 @@ export async function prepareUpgrade(
     // Without the old template, every file counts as the VM's own.
     const folders = foldersToCopy(keptFolders(origin));
     let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
-    const built = await builtTemplate(deps, name, vm.template);
+    const built = await builtTemplate(deps);
     if (built) {
       const pristine = await start(built);
       unchanged = await listFolders(pristine, folders);
@@ -123,16 +115,14 @@ export async function prepareUpgrade(
 }
 
 /** The template as it was built. A VM that was booted runs on a copy that has its own files too. */
-async function builtTemplate(
-  { bus, machines, snapshots }: UpgradeDeps,
-  name: string,
-  { name: template, version }: TemplateVersion,
-): Promise<Restorable | undefined> {
+async function builtTemplate(deps: UpgradeDeps): Promise<Restorable | undefined> {
+  const { bus, machines, snapshots, record } = deps;
+  const { name: template, version } = record.vm.template;
   const versions = (await bus.templates.get(template))?.value.versions;
   const digest = versions?.find((entry) => entry.version === version)?.digest;
   if (digest === undefined) return undefined;
   try {
-    const restorable = await snapshots.fetch(name, digest, digest, true);
+    const restorable = await snapshots.fetch(record.name, digest, digest, true);
     machines.assertCompatible(requirementsOf(restorable.snapshot));
     return restorable;
   } catch (error) {

@@ -97,10 +97,8 @@ export class Uploader {
     }
     const error = toTorporError(result.reason, 'store_unavailable');
     this.backoff.fail(performance.now());
-    log.warn(
-      { err: error, vm: name },
-      'The snapshot could not be stored. It stays on this host, which will try again.',
-    );
+    const message = 'The snapshot could not be stored. It stays on this host, which will try again.';
+    log.warn({ err: error, vm: name }, message);
     if (vm.state !== 'failed') await record.commit(snapshotFailed(vm, hostId, error.toJSON()));
     return error;
   }

@@ -12,20 +12,16 @@ const RESERVED =
 export function headersForAgent(headers: HeaderList): HeaderList {
   const passed = headers
     .filter(([name]) => HTTP_TOKEN.test(name) && !RESERVED.test(name))
-    .map(([name, value]): [string, string] => [
-      name,
-      Buffer.from(value)
-        .toString('latin1')
-        .replace(/[^\t -~\x80-\xff]/g, ' '),
-    ]);
+    .map(([name, value]): [string, string] => [name, httpValue(value)]);
   const bytes = passed.reduce((sum, [name, value]) => sum + name.length + value.length + 4, 0);
-  if (bytes > LIMITS.messageHeaderBytes) {
-    throw new TorporError(
-      'too_large',
-      `The headers have ${bytes} bytes, and the limit is ${LIMITS.messageHeaderBytes}. Move data to the body.`,
-    );
-  }
-  return passed;
+  if (bytes <= LIMITS.messageHeaderBytes) return passed;
+  const message = `The headers have ${bytes} bytes, and the limit is ${LIMITS.messageHeaderBytes}. Move data to the body.`;
+  throw new TorporError('too_large', message);
+}
+
+function httpValue(value: string): string {
+  const bytes = Buffer.from(value).toString('latin1');
+  return bytes.replace(/[^\t -~\x80-\xff]/g, ' ');
 }
 
 export function generationHeaders(generation: Generation | null | undefined): HeaderList {

@@ -2,8 +2,7 @@ import { type ErrorBody, TorporError } from '../../../../schemas/errors.js';
 import type { AttemptResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
-import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values/headers.js';
-import type { Refusal } from '../../../../src/bus/repositories/requests/dead-letters.js';
+import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
 import type {
   ResponseSlot,
   StoredResponse,
@@ -118,8 +117,10 @@ export class Answers {
     const refusal = { vm: name, uid: vm?.uid ?? null, cause, error, attempts };
     const letter = await this.deps.bus.deadLetters.keep(message, refusal);
     const headers = attempts > 0 ? generationHeaders(vm?.generation) : [];
-    if (await this.#refuse(message, refusal, headers, this.#budget))
-      await this.drop(message, deadLettered(value, cause, { code: error.code, attempts, letter }));
+    await this.deps.bus.replies.refuse(refusal, headers, this.#budget);
+    // A lost host's answer can have come first. The message then comes up again, and finds that answer.
+    if (await this.#isAnswered(message)) return;
+    await this.drop(message, deadLettered(value, cause, { code: error.code, attempts, letter }));
   }
 
   /** Whether the command `cancel` may end the message: it has no reply, or has one from this command before a crash. */
@@ -131,29 +132,19 @@ export class Answers {
     return isCancelled && by === positionKey(cancel.position);
   }
 
-  /** Replies with the error `cancelled`. False if the agent's answer came first. */
-  replyCancelled(message: Message, cancel: Cause, attempts: number): Promise<boolean> {
+  /** Replies with the error `cancelled`. False if a lost host's answer came first, and the command must come up again. */
+  async replyCancelled(message: Message, cancel: Cause, attempts: number): Promise<boolean> {
     const { name, vm } = this.deps.record;
     const error = new TorporError('cancelled', 'The message was cancelled.').toJSON();
     const refusal = { vm: name, uid: vm.uid, cause: causeOf(message), error, attempts };
-    return this.#refuse(message, refusal, [[CANCELLED_BY, positionKey(cancel.position)]]);
+    await this.deps.bus.replies.refuse(refusal, [[CANCELLED_BY, positionKey(cancel.position)]]);
+    return !(await this.#isAnswered(message));
   }
 
   /** Ends a message that no replay will need, and so need not wait for a snapshot to leave the inbox. */
   async drop(message: Message, change: Change): Promise<void> {
     await this.deps.record.commit(change);
     await this.deps.inbox.remove(message);
-  }
-
-  /** False if a lost host's answer came first. The request then comes up again, and finds that answer. */
-  async #refuse(
-    message: Message,
-    refusal: Refusal,
-    headers: HeaderList,
-    budget?: StreamBudget,
-  ): Promise<boolean> {
-    await this.deps.bus.replies.refuse(refusal, headers, budget);
-    return !(await this.#isAnswered(message));
   }
 
   /** With `token`, only an answer from that generation counts. */

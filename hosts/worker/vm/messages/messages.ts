@@ -148,7 +148,7 @@ export class Messages {
 
   /** Like `work`, for a message that is known to come before every queued command. */
   async offer(message: Message, found = this.#answers.find(causeOf(message))): Promise<Unplaced | undefined> {
-    const { record, machine, activity, doorbell } = this.deps;
+    const { record, machine, activity } = this.deps;
     const { hasInvalidId, ...cause } = causeOf(message);
     const earlier = await this.#answers.passIfSettled(message, cause, found);
     if (earlier === 'passed') return undefined;
@@ -166,7 +166,7 @@ export class Messages {
       // The turn begins on a later round: a wake can rewind the inbox, and a command can come meanwhile.
       if (!guest) return await machine.wake(cause);
       if (!(await this.#staging.sendPart(guest, next)))
-        this.#turn = beginTurn(guest, record.vm, next, doorbell, this.#asking);
+        this.#turn = beginTurn(this.deps, guest, next, this.#asking);
       activity.worked();
     } catch (thrown) {
       record.rethrowIfFatal(thrown);

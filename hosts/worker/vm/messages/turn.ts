@@ -1,12 +1,11 @@
 import type { AttemptResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
-import type { VmData } from '../../../../schemas/records/vm.js';
 import { durationMs, durationMsOrNull } from '../../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import type { Message } from '../../../../src/bus/stored.js';
 import type { Guest } from '../../machines/guest.js';
-import type { Doorbell } from '../doorbell.js';
+import type { ActorServices } from '../actor-services.js';
 import { Job } from '../job.js';
 import { generationHeaders } from './agent-headers.js';
 import type { AskingWatch } from './asking-watch.js';
@@ -31,17 +30,13 @@ export interface Turn extends Attempt {
   wasHeldUp: () => boolean;
 }
 
-export function beginTurn(
-  guest: Guest,
-  vm: VmData,
-  attempt: Attempt,
-  doorbell: Doorbell,
-  asking: AskingWatch,
-): Turn {
+type TurnDeps = Pick<ActorServices, 'doorbell' | 'record'>;
+
+export function beginTurn(deps: TurnDeps, guest: Guest, attempt: Attempt, asking: AskingWatch): Turn {
   const { message, cause, isReplay, standing } = attempt;
   const key = positionKey(message.position);
-  const { timeout } = vm.options;
-  const headers = [...attempt.headers, ...generationHeaders(vm.generation)];
+  const { options, generation } = deps.record.vm;
+  const headers = [...attempt.headers, ...generationHeaders(generation)];
   if (isReplay) headers.push([HEADER.replay, 'true']);
   const delivered = guest.deliver({
     key,
@@ -50,9 +45,9 @@ export function beginTurn(
     attempt: attempt.attempt,
     headers,
     body: Buffer.from(message.data).toString('base64'),
-    timeoutMs: durationMsOrNull(timeout),
+    timeoutMs: durationMsOrNull(options.timeout),
   });
   const outcome = asking.outcomeOf(guest, { key, id: cause.id }, delivered);
-  const job = new Job(guest.watch(outcome, durationMs(timeout)), doorbell);
+  const job = new Job(guest.watch(outcome, durationMs(options.timeout)), deps.doorbell);
   return { ...attempt, key, guest, job, wasHeldUp: guest.watchForStalls() };
 }

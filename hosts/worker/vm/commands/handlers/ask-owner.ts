@@ -8,16 +8,12 @@ import { unwrap } from '../../../../../src/bus/connection/rpc.js';
 import { encodeJson } from '../../../../../src/bus/stored.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
 
-interface Question<S extends CommandSubject> extends Pick<Cause, 'id' | 'traceparent'> {
-  subject: S;
-  body: CommandBody<S> & { vm: string };
-  timeoutMs: number;
-}
-
 /** With the same id, a repeat after a crash gets the first result. Throws when the host begins to stop. */
 export async function askOwner<S extends CommandSubject>(
   { bus, stopping }: Pick<ActorServices, 'stopping'> & BusWith<'commands' | 'results'>,
-  { subject, body, id, traceparent, timeoutMs }: Question<S>,
+  subject: S,
+  body: CommandBody<S> & { vm: string },
+  { id, traceparent, timeoutMs }: Pick<Cause, 'id' | 'traceparent'> & { timeoutMs: number },
 ): Promise<unknown> {
   const headers: HeaderList = [[HEADER.id, id]];
   if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
@@ -25,8 +21,6 @@ export async function askOwner<S extends CommandSubject>(
     bus.commands.submit(subject, encodeJson(body), headers),
   );
   if (result) return unwrap(result.data, z.object({}), `result of ${subject}`);
-  throw new TorporError(
-    'timeout',
-    `${body.vm} did not answer ${subject} within ${timeoutMs / 1000} s. See "torpor vm show ${body.vm}", and try again.`,
-  );
+  const message = `${body.vm} did not answer ${subject} within ${timeoutMs / 1000} s. See "torpor vm show ${body.vm}", and try again.`;
+  throw new TorporError('timeout', message);
 }

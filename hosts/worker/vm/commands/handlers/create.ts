@@ -13,14 +13,14 @@ import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/
 import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
 import { findSnapshot, findTemplate } from '../../../templates/origins.js';
-import type { ActorServices } from '../../actor-services.js';
+import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
 import type { Handler } from './handler.js';
 
-type HostDeps = BootDeps & Pick<ActorServices, 'bus' | 'defaultVersion' | 'networks' | 'secrets' | 'step'>;
-export interface CreateDeps extends HostDeps, Pick<ActorServices, 'record'> {
+type HostDeps = BootDeps & Pick<ActorServices, 'defaultVersion' | 'networks' | 'record' | 'secrets' | 'step'>;
+export interface CreateDeps extends HostDeps, BusWith<'forks' | 'snapshots' | 'templates'> {
   machine: Pick<VmMachine, 'placement' | 'wake'>;
 }
 
@@ -52,10 +52,8 @@ export async function recordNewVm(
   const existing = record.liveVm;
   if (existing?.requestDigest === requestDigest) return undefined;
   if (existing) {
-    throw new TorporError(
-      'conflict',
-      `A VM named ${vm} exists, and was created with other options. Delete it, or use another name.`,
-    );
+    const message = `A VM named ${vm} exists, and was created with other options. Delete it, or use another name.`;
+    throw new TorporError('conflict', message);
   }
 
   const source =
@@ -81,9 +79,8 @@ export async function recordNewVm(
   if (parent && family) await bus.forks.add(family, { name: vm, uid, parent });
   const deleteAtMs = endMs(Date.now(), deleteAfter);
   const { inbox } = record.value;
-  await record.write(
-    created(origin, given, { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller }),
-  );
+  const details = { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller };
+  await record.write(created(origin, given, details));
   await step('create:recorded', vm);
   await record.publish();
   return undefined;

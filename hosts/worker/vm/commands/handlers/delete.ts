@@ -1,17 +1,20 @@
 import { TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
+import type { Bus } from '../../../../../src/bus/bus.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
 import { pendingFailed, succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
 import { cleared, deleted } from '../../../../../src/lifecycle/transitions/vm.js';
 import { freeVmData, scheduleSecondCleanup } from '../../../cleanup/deleted-vm.js';
 import { freeFamilyIfGone } from '../../../cleanup/family.js';
 import { deleteIfUnforked } from '../../../cleanup/fork-snapshot.js';
+import type { DeletionBus } from '../../../cleanup/snapshot-deletion.js';
 import type { ActorServices } from '../../actor-services.js';
 import type { AgentCalls } from '../../agent-calls/agent-calls.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Messages } from '../../messages/messages.js';
 
-export interface DeleteDeps extends Pick<ActorServices, 'bus' | 'record' | 'step'> {
+export interface DeleteDeps extends Pick<ActorServices, 'record' | 'step'> {
+  bus: DeletionBus & Pick<Bus, 'logs' | 'results' | 'signals'>;
   machine: Pick<VmMachine, 'kill'>;
   messages: Pick<Messages, 'advance' | 'refuseUpTo'>;
   calls: Pick<AgentCalls, 'timers'>;

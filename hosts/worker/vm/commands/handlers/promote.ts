@@ -6,12 +6,13 @@ import { hasCode, TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { isSamePosition, positionKey, START } from '../../../../../schemas/records/position.js';
 import type { VmData } from '../../../../../schemas/records/vm.js';
+import type { Bus } from '../../../../../src/bus/bus.js';
 import { unknownVm } from '../../../../../src/bus/repositories/records/vms.js';
 import { assertMayRestore } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { promotionApplied, promotionFinished } from '../../../../../src/lifecycle/transitions/replacement.js';
 import { isUnchangedSince } from '../../../../../src/lifecycle/transitions/unchanged.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
-import { deleteSnapshot } from '../../../cleanup/snapshot-deletion.js';
+import { deleteSnapshot, type DeletionBus } from '../../../cleanup/snapshot-deletion.js';
 import { findSnapshot } from '../../../templates/origins.js';
 import type { ActorServices } from '../../actor-services.js';
 import type { ControlLane } from '../control-lane.js';
@@ -28,7 +29,8 @@ const DELETE_WAIT_MS = 30_000;
 /** The fork's snapshot expires, in case it comes after the promotion has given up on it. */
 const SNAPSHOT_TTL = '7d';
 
-export interface PromoteDeps extends Pick<ActorServices, 'bus' | 'log' | 'record' | 'step' | 'stopping'> {
+export interface PromoteDeps extends Pick<ActorServices, 'log' | 'record' | 'step' | 'stopping'> {
+  bus: DeletionBus & Pick<Bus, 'commands' | 'results'>;
   machine: Pick<VmMachine, 'status' | 'placement' | 'replace'>;
   lane: Pick<ControlLane, 'queuedPromotions'>;
   openWork: Pick<OpenWork, 'exists'>;
@@ -45,10 +47,7 @@ export const promoteVm: Handler<'vm.promote', PromoteDeps> = async (deps, body, 
   const { bus, log, step, stopping, record } = deps;
   const name = `promote-${sha256(Buffer.from(record.vm.uid + positionKey(cause.position))).slice(0, 20)}`;
   const isApplied = (): boolean => isSamePosition(record.vm.promotedBy ?? START, cause.position);
-  const forgetSnapshot = (): Promise<unknown> =>
-    deleteSnapshot(bus, name, cause).catch((error: unknown) => {
-      if (!hasCode(error, 'not_found')) throw error;
-    });
+  const forgetSnapshot = (): Promise<unknown> => deleteSnapshot(bus, name, cause).catch(ignoreNotFound);
   try {
     const noPlace = isApplied() ? undefined : await replaceByFork(deps, { body, cause, name });
     if (noPlace) return noPlace;
@@ -69,22 +68,15 @@ export const promoteVm: Handler<'vm.promote', PromoteDeps> = async (deps, body, 
   return undefined;
 };
 
-async function replaceByFork(
-  deps: PromoteDeps,
-  { body, cause, name }: Promotion,
-): Promise<Unplaced | undefined> {
+async function replaceByFork(deps: PromoteDeps, request: Promotion): Promise<Unplaced | undefined> {
+  const { body, cause, name } = request;
   const { bus, record, machine } = deps;
   const fork = await findFork(deps, body);
   // A wait for room comes first, or the fork's snapshot would lack what it did during that wait.
   const noRoom = await machine.placement.secureInstead(fork, undefined, machine.status === 'up');
   if (noRoom) return noRoom;
-  await askOwner(deps, {
-    subject: 'snapshot.take',
-    body: { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL },
-    id: name,
-    traceparent: cause.traceparent,
-    timeoutMs: SNAPSHOT_WAIT_MS,
-  });
+  const options = { id: name, traceparent: cause.traceparent, timeoutMs: SNAPSHOT_WAIT_MS };
+  await askOwner(deps, 'snapshot.take', { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL }, options);
   const origin = await findSnapshot(bus, name, cause);
   // The name may have passed to another VM meanwhile.
   if (origin.parent?.uid !== fork.uid) throw unknownVm(body.fork);
@@ -134,18 +126,11 @@ async function deleteForks(deps: PromoteDeps, { body, cause, name }: Promotion):
     if (isSibling && fork.state !== 'deleted') siblings.push(fork.name);
   }
   const rivals = await lane.queuedPromotions();
-  const deletes = siblings
-    .filter((vm) => vm === winner || !rivals.has(vm))
-    .map((vm) =>
-      askOwner(deps, {
-        subject: 'vm.delete',
-        body: { vm },
-        id: `${name}-end`,
-        traceparent: cause.traceparent,
-        timeoutMs: DELETE_WAIT_MS,
-      }).catch((error: unknown) => {
-        if (!hasCode(error, 'not_found')) throw error;
-      }),
-    );
-  await Promise.all(deletes);
+  const unwanted = siblings.filter((vm) => vm === winner || !rivals.has(vm));
+  const options = { id: `${name}-end`, traceparent: cause.traceparent, timeoutMs: DELETE_WAIT_MS };
+  await Promise.all(unwanted.map((vm) => askOwner(deps, 'vm.delete', { vm }, options).catch(ignoreNotFound)));
+}
+
+function ignoreNotFound(error: unknown): void {
+  if (!hasCode(error, 'not_found')) throw error;
 }

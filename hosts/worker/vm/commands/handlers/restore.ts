@@ -5,13 +5,13 @@ import type { Origin } from '../../../../../src/lifecycle/origin.js';
 import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
 import { assertHolds } from '../../../../../src/lifecycle/transitions/lock.js';
 import { findSnapshot } from '../../../templates/origins.js';
-import type { ActorServices } from '../../actor-services.js';
+import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Handler } from './handler.js';
 
 export interface RestoreDeps
-  extends BootDeps, Pick<ActorServices, 'activity' | 'bus' | 'networks' | 'record'> {
+  extends BootDeps, BusWith<'snapshots'>, Pick<ActorServices, 'activity' | 'networks' | 'record'> {
   machine: Pick<VmMachine, 'status' | 'wake' | 'replace' | 'recordLoss' | 'placement' | 'capturer'>;
 }
 
@@ -20,10 +20,8 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
   const { bus, record, machine, activity } = deps;
   const { snapshot, boot, lock, caller } = body;
   if (lock !== undefined) assertHolds(record.name, record.vm, lock);
-  const origin =
-    snapshot === undefined
-      ? undefined
-      : (ownOrigin(record.vm, snapshot) ?? (await findSnapshot(bus, snapshot, cause)));
+  let origin = snapshot === undefined ? undefined : ownOrigin(record.vm, snapshot);
+  if (snapshot !== undefined) origin ??= await findSnapshot(bus, snapshot, cause);
   if (origin && caller !== undefined) assertMayRestore(record.vm, origin, caller);
   const digest = boot ? undefined : origin?.digest;
   const noPlace = await (boot || origin
@@ -55,7 +53,6 @@ async function reboot(deps: RestoreDeps, named: Origin | undefined, cause: Cause
   // After a loss the disk lacks the messages since its snapshot, so they are replayed, as in any recovery.
   const isRecovery = !named && vm.nextReason === 'recover';
   const inbox = named ? value.answered : isRecovery ? vm.local.inbox : value.inbox;
-  await machine.replace({ origin, inbox, reason: 'boot', isRecovery, cause }, (kept) =>
-    succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept }),
-  );
+  const boot = { origin, inbox, reason: 'boot', isRecovery, cause } as const;
+  await machine.replace(boot, (kept) => succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept }));
 }

@@ -5,10 +5,10 @@ import { judged } from '../../../../../src/lifecycle/transitions/commands.js';
 import { locked } from '../../../../../src/lifecycle/transitions/lock.js';
 import type { AgentCalls } from '../../agent-calls/agent-calls.js';
 import type { Messages } from '../../messages/messages.js';
+import type { Execs } from '../execs.js';
 import { type CreateDeps, createVm } from './create.js';
 import { type DeleteDeps, deleteVm } from './delete.js';
 import { type EvictDeps, evictVm } from './evict.js';
-import { type ExecDeps, execInVm } from './exec.js';
 import type { Bodies, Handled, Handler } from './handler.js';
 import { type PromoteDeps, promoteVm } from './promote.js';
 import { type RestoreDeps, restoreVm } from './restore.js';
@@ -22,8 +22,8 @@ export type HandlerDeps = CreateDeps &
   PromoteDeps &
   EvictDeps &
   UpdateDeps &
-  ExecDeps &
   DeleteDeps & {
+    execs: Pick<Execs, 'start'>;
     messages: Pick<Messages, 'cancel'>;
     calls: Pick<AgentCalls, 'signal' | 'effects'>;
   };
@@ -36,8 +36,8 @@ const HANDLERS: { [S in keyof Bodies]: Handler<S, HandlerDeps> } = {
   'vm.lock': ({ record }, body, cause) => record.commit(locked(record.vm, body, cause)),
   'vm.evict': evictVm,
   'vm.update': updateVm,
-  'vm.exec': execInVm,
-  'vm.process': execInVm,
+  'vm.exec': ({ execs }, body, cause) => execs.start(body, cause),
+  'vm.process': ({ execs }, body, cause) => execs.start(body, cause),
   'vm.judge': ({ record }, body, cause) => record.commit(judged(record.vm, body, cause)),
   'vm.delete': (deps, _body, cause) => deleteVm(deps, cause, orderOf(cause)),
   'vm.cancel': ({ messages }, { id }, cause) => messages.cancel(id, cause),

@@ -4,6 +4,7 @@ import { isSamePosition, positionKey } from '../../../../../schemas/records/posi
 import { Provenance } from '../../../../../schemas/records/provenance.js';
 import { snapshotViewOf } from '../../../../../schemas/records/snapshot.js';
 import { endMs, toTime } from '../../../../../schemas/values/duration.js';
+import type { Bus } from '../../../../../src/bus/bus.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
 import { snapshotTaken } from '../../../../../src/lifecycle/transitions/snapshots.js';
@@ -13,14 +14,13 @@ import { scheduleForkCheck } from '../../../cleanup/fork-snapshot.js';
 import { scheduleExpiry } from '../../../cleanup/snapshot-deletion.js';
 import type { ActorServices } from '../../actor-services.js';
 import type { VmMachine } from '../../machine/machine.js';
-import type { Messages } from '../../messages/messages.js';
 import type { OpenWork } from '../../open-work.js';
+import { isUpToDate, type UpToDateDeps } from '../up-to-date.js';
 import type { Handler } from './handler.js';
-import { isUpToDate } from './up-to-date.js';
 
-export interface TakeSnapshotDeps extends Pick<ActorServices, 'bus' | 'hostId' | 'record' | 'step'> {
+export interface TakeSnapshotDeps extends UpToDateDeps, Pick<ActorServices, 'hostId' | 'step'> {
   machine: Pick<VmMachine, 'status' | 'wake' | 'capturer' | 'uploader'>;
-  messages: Pick<Messages, 'isReplaying'>;
+  bus: Pick<Bus, 'snapshots' | 'wakeUps'>;
   openWork: Pick<OpenWork, 'exists'>;
 }
 
@@ -29,10 +29,8 @@ export const takeSnapshot: Handler<'snapshot.take', TakeSnapshotDeps> = async (d
   const { bus, hostId, step, record, machine, openWork } = deps;
   if (!(await isUpToDate(deps, 'awake or asleep'))) return machine.wake(cause);
   const name = body.snapshot ?? madeUpName(record.name, cause);
-  const conflict = new TorporError(
-    'conflict',
-    `A snapshot named ${name} exists. Delete it, or use another name.`,
-  );
+  const taken = `A snapshot named ${name} exists. Delete it, or use another name.`;
+  const conflict = new TorporError('conflict', taken);
   const found = await bus.snapshots.get(name);
   // After a crash the name may be there already, from this same command.
   let snapshot = found && isSamePosition(found.value.takenBy, cause.position) ? found.value : undefined;
@@ -67,13 +65,9 @@ export const takeSnapshot: Handler<'snapshot.take', TakeSnapshotDeps> = async (d
 
   await Promise.all([scheduleExpiry(bus, snapshot), scheduleForkCheck(bus, snapshot)]);
   const capture = { host: hostId, pointer: { ...record.vm.local, digest: snapshot.digest }, timings, cause };
-  await record.commit(
-    combine(
-      snapshotTaken(record.vm, capture, name),
-      openWork.exists ? undefined : unchangedFrom(record.vm, snapshot.digest),
-      succeeded<'snapshot.take'>(cause, { snapshot: snapshotViewOf(snapshot) }),
-    ),
-  );
+  const unchanged = openWork.exists ? undefined : unchangedFrom(record.vm, snapshot.digest);
+  const answered = succeeded<'snapshot.take'>(cause, { snapshot: snapshotViewOf(snapshot) });
+  await record.commit(combine(snapshotTaken(record.vm, capture, name), unchanged, answered));
   return undefined;
 };
 

@@ -20,7 +20,7 @@ import type { VmMachine } from '../../machine/machine.js';
 import { planUpgrade, type UpgradeDeps } from '../../machine/upgrade.js';
 import type { Handler } from './handler.js';
 
-export interface UpdateDeps extends UpgradeDeps, Pick<ActorServices, 'activity' | 'record'> {
+export interface UpdateDeps extends UpgradeDeps, Pick<ActorServices, 'activity'> {
   machine: Pick<VmMachine, 'guest' | 'secrets' | 'placement' | 'thaw'>;
 }
 
@@ -41,10 +41,8 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
   if (changed.length === 0 && next?.digest === vm.nextTemplate?.digest && deleteAtMs === vm.deleteAtMs)
     return record.commit(reaffirmed(configured, cause));
   if (options.memoryMib < before.memoryMib) {
-    throw new TorporError(
-      'invalid_request',
-      `memoryMib can only grow, and ${name} has ${before.memoryMib}. For a smaller VM, create a new one.`,
-    );
+    const message = `memoryMib can only grow, and ${name} has ${before.memoryMib}. For a smaller VM, create a new one.`;
+    throw new TorporError('invalid_request', message);
   }
   const grown =
     options.memoryMib > before.memoryMib ? await snapshots.manifest(vm.template.digest) : undefined;
@@ -58,7 +56,7 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
     );
   if (changed.includes('secrets')) await secrets.assertAllowed(options.secrets, vm.template.name);
   if (next && template !== undefined) {
-    const { origin } = await planUpgrade(deps, name, configured, next);
+    const { origin } = await planUpgrade(deps, configured, next);
     if (caller !== undefined) assertMayUpgrade(vm, caller, origin.options.network, await networks.guarded());
   }
 
