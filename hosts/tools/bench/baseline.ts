@@ -3,7 +3,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import { IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
 import { ensureImage } from '../../image/image.js';
-import { Guest, newToken } from '../../worker/machines/guest.js';
+import { Guest, newToken, NO_VM } from '../../worker/machines/guest.js';
 import { load } from '../../worker/machines/machines.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
 import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
@@ -44,14 +44,7 @@ export class BareMachines {
   async wake({ vm, restorable }: HibernatedVm, name: string): Promise<void> {
     const guest = await this.restore(restorable);
     const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
-    await guest.announce({
-      vm: name,
-      generation,
-      reason: 'wake',
-      secrets: {},
-      cancelTurn: false,
-      keepExecs: [],
-    });
+    await guest.announce({ ...NO_VM, vm: name, generation, reason: 'wake', cancelTurn: false });
     const { command, env, memoryMib } = vm.options;
     const thawed = guest.thaw({ agent: { id: vm.agent ?? '', command: command ?? [] }, env, memoryMib });
     // A worker polls too. The poll is not awaited: it ends only when the agent has news or the machine is killed.

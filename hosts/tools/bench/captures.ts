@@ -88,11 +88,9 @@ async function withSizedMachine(
       const { memory, disk } = await capture(booted, folder, () => undefined);
       for (const name of ['system', 'root'] as const) await cloneFile(image[name], join(folder, name));
       const guest = { protocol: PROTOCOL_VERSION, kernel: '0'.repeat(64), maxMemoryMib: SIZES_MIB[size] };
-      const template = await finalizeSnapshot(
-        folder,
-        { base: null, platform: booted.machine.platform, shape, guest },
-        { devices: 'whole', memory: memory.extents, disk: disk.extents },
-      );
+      const metadata = { base: null, platform: booted.machine.platform, shape, guest };
+      const contents = { devices: 'whole' as const, memory: memory.extents, disk: disk.extents };
+      const template = await finalizeSnapshot(folder, metadata, contents);
       await use({ size, booted, restorable: { snapshot: template, template } });
     }),
   );

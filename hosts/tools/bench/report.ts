@@ -2,7 +2,8 @@
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
 import { type Measure, MEASURES, type Samples } from './measures.js';
 
-type Target = { name: string; value: number; unit: string } & ({ most: number } | { least: number });
+type Quantity = { value: number; unit: string };
+type Target = Quantity & { name: string } & ({ most: number } | { least: number });
 
 export interface Report {
   measures: { id: Measure; name: string; unit: 'ms' | 'MiB'; count: number; p50: number; p99: number }[];
@@ -30,10 +31,7 @@ export function report(samples: Samples): Report {
 }
 
 function targetsOf(p50: (id: Measure) => number): Target[] {
-  const ratio = (of: Measure, to: Measure): { value: number; unit: string } => ({
-    value: p50(of) / p50(to),
-    unit: 'x',
-  });
+  const ratio = (of: Measure, to: Measure): Quantity => ({ value: p50(of) / p50(to), unit: 'x' });
   return [
     { name: 'Wake / floor', ...ratio('wakeMs', 'floorMs'), most: 1.15 },
     { name: 'Cold boot / wake', ...ratio('coldBootMs', 'wakeMs'), least: 20 },

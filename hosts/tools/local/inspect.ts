@@ -14,9 +14,8 @@ export async function processOf(token: string): Promise<number | undefined> {
 }
 
 export async function folderBytes(folder: string): Promise<number> {
-  const files = await Promise.all(
-    (await readdir(folder, { recursive: true })).map((path) => stat(join(folder, path))),
-  );
+  const paths = await readdir(folder, { recursive: true });
+  const files = await Promise.all(paths.map((path) => stat(join(folder, path))));
   return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
 }
 

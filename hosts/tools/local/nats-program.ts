@@ -62,16 +62,12 @@ export async function provideNatsServer(
 async function requireSupported(name: string): Promise<Program> {
   const program = await identify(name);
   if (!program) {
-    throw new TorporError(
-      'not_installed',
-      `NATS_SERVER_BIN names ${name}, which is no nats-server that runs here. Correct it or unset it.`,
-    );
+    const message = `NATS_SERVER_BIN names ${name}, which is no nats-server that runs here. Correct it or unset it.`;
+    throw new TorporError('not_installed', message);
   }
   if (isSupportedServer(program.version)) return program;
-  throw new TorporError(
-    'unsupported',
-    `NATS_SERVER_BIN names nats-server ${program.version}, and Torpor needs ${OLDEST_SERVER} or later. Name a newer one, or unset it and Torpor gets one.`,
-  );
+  const message = `NATS_SERVER_BIN names nats-server ${program.version}, and Torpor needs ${OLDEST_SERVER} or later. Name a newer one, or unset it and Torpor gets one.`;
+  throw new TorporError('unsupported', message);
 }
 
 async function identify(name: string): Promise<Program | undefined> {

@@ -1,19 +1,21 @@
 // Starts and stops one nats-server process as a private bus.
 import { randomBytes } from 'node:crypto';
-import { mkdir, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, readlink, realpath, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { setTimeout } from 'node:timers/promises';
 import { execa } from 'execa';
 import pTimeout from 'p-timeout';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { OUT_OF_DISK, PRIVATE_SERVER } from '../../../src/bus/connection/full-disk.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
-import { untilNoServerIn } from './earlier-server.js';
 import { provideNatsServer } from './nats-program.js';
 
 const START_TIMEOUT_MS = 120_000;
 const STOP_TIMEOUT_MS = 10_000;
+const EARLIER_SERVER_TIMEOUT_MS = 30_000;
+const POLL_MS = 50;
 /** The free space needed to start. A server that cannot write as it starts omits the streams that it could not open. */
 export const MIN_FREE_BYTES = 16 * MIB;
 /**
@@ -49,14 +51,11 @@ export class PortInUseError extends TorporError {
 }
 
 /** The server listens on loopback, requires a password, and keeps its data in `folder`. */
-export async function startNatsServer({
-  folder,
-  port,
-  password = randomBytes(24).toString('hex'),
-}: NatsServerOptions): Promise<NatsServer> {
+export async function startNatsServer(options: NatsServerOptions): Promise<NatsServer> {
+  const { folder, port, password = randomBytes(24).toString('hex') } = options;
   const program = await provideNatsServer();
   await mkdir(folder, { recursive: true, mode: 0o700 });
-  await untilNoServerIn(folder, ARGUMENTS);
+  await untilNoServerIn(folder);
   if ((await freeBytesIn(folder)) < MIN_FREE_BYTES) {
     throw new TorporError(
       'disk_full',
@@ -101,14 +100,30 @@ export async function startNatsServer({
       if (line.endsWith('Server is ready')) resolve(true);
     });
   });
-  const result = await pTimeout(Promise.race([ready, exited]), {
-    milliseconds: START_TIMEOUT_MS,
-    fallback: kill,
-  });
+  const readyOrExited = Promise.race([ready, exited]);
+  const result = await pTimeout(readyOrExited, { milliseconds: START_TIMEOUT_MS, fallback: kill });
   if (result === true) {
     const url = `nats://torpor:${password}@${listening}`;
     return { url, pid: child.pid, exited, hasLoggedFullDisk: () => hasLoggedFullDisk, stop };
   }
   if (result.includes('address already in use')) throw new PortInUseError(port);
   throw new TorporError('bus_unavailable', `nats-server did not start: ${result}`);
+}
+
+/** The server of a "torpor up" that was killed takes a moment to end. Two servers on one folder would damage it. */
+async function untilNoServerIn(folder: string): Promise<void> {
+  const cwd = await realpath(folder);
+  const ending = `\0${ARGUMENTS.join('\0')}\0`;
+  // Another user's process cannot be read, and neither can one that has just ended.
+  const isServer = async (pid: string): Promise<boolean> =>
+    (await readlink(`/proc/${pid}/cwd`).catch(() => '')) === cwd &&
+    (await readFile(`/proc/${pid}/cmdline`, 'latin1').catch(() => '')).endsWith(ending);
+  const deadline = performance.now() + EARLIER_SERVER_TIMEOUT_MS;
+  for (const pid of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
+    while (await isServer(pid)) {
+      const message = `An earlier nats-server still runs in ${folder}. End it with "kill -9 ${pid}", and start again.`;
+      if (performance.now() > deadline) throw new TorporError('conflict', message);
+      await setTimeout(POLL_MS);
+    }
+  }
 }

@@ -63,10 +63,8 @@ export async function checkMachine(dataDir: string): Promise<Finding[]> {
 /** Installs with apt, through sudo if need be, after saying what it will run. */
 export async function installPackages(packages: string[], say: (text: string) => void): Promise<void> {
   if (!(await findProgram('apt-get'))) {
-    throw new TorporError(
-      'not_installed',
-      `Only Debian and Ubuntu can be set up by Torpor. Install the like of: ${packages.join(' ')}`,
-    );
+    const message = `Only Debian and Ubuntu can be set up by Torpor. Install the like of: ${packages.join(' ')}`;
+    throw new TorporError('not_installed', message);
   }
   const sudo = isRoot() ? [] : ['sudo'];
   const aptOptions = ['-qq', '-o', 'DPkg::Lock::Timeout=120'];
@@ -80,11 +78,8 @@ export async function installPackages(packages: string[], say: (text: string) =>
   // One unreachable source fails the update, and the install may still work.
   await run([...apt, 'update']);
   const { failed, stderr } = await run([...apt, ...install]);
-  if (failed)
-    throw new TorporError(
-      'not_installed',
-      `The packages could not be installed. Run this yourself:\n  ${shown}\n${stderr}`.trim(),
-    );
+  const failure = `The packages could not be installed. Run this yourself:\n  ${shown}\n${stderr}`;
+  if (failed) throw new TorporError('not_installed', failure.trim());
 }
 
 async function program(name: string, purpose: string): Promise<Finding> {
@@ -130,18 +125,14 @@ async function rootless(): Promise<Finding> {
   if (ranges.split('\n').some((line) => line.startsWith(`${user}:`)))
     return { name, status: 'ok', detail: 'in /etc/subuid' };
   const remedy = `sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 ${user}`;
-  return {
-    name,
-    status: (await hasDebian()) ? 'note' : 'missing',
-    detail: `You have no range in /etc/subuid, which making the guest's image needs. Run: ${remedy}`,
-  };
+  const detail = `You have no range in /etc/subuid, which making the guest's image needs. Run: ${remedy}`;
+  return { name, status: (await hasDebian()) ? 'note' : 'missing', detail };
 }
 
 async function nativeModule(name: NativeModule): Promise<Finding> {
   const obstacle = await loadingObstacle(name);
-  return obstacle === undefined
-    ? { name, status: 'ok', detail: 'loads' }
-    : { name, status: 'missing', detail: `It ${obstacle}` };
+  if (obstacle === undefined) return { name, status: 'ok', detail: 'loads' };
+  return { name, status: 'missing', detail: `It ${obstacle}` };
 }
 
 async function space(folder = cacheFolder()): Promise<Finding> {

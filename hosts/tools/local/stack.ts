@@ -8,9 +8,7 @@ import { type Host, startHost } from '../../worker/startup/host.js';
 import { type RestartingServer, startRestartingServer } from './restarting-server.js';
 import { provideNatsServer } from './nats-program.js';
 
-interface StackOptions extends Omit<HostOptions, 'url'> {
-  port?: number | undefined;
-}
+type StackOptions = Omit<HostOptions, 'url'> & { port?: number | undefined };
 
 export interface Stack extends Host {
   url: string;
@@ -20,11 +18,9 @@ export interface Stack extends Host {
 export async function startStack({ port, ...options }: StackOptions): Promise<Stack> {
   const dataDir = resolve(options.dataDir);
   await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  const conflict = `Torpor is already running in ${dataDir}. Use that one, or stop it first.`;
   // The lock is taken first, because two servers on one folder would damage it.
-  const unlock = lockFile(
-    join(dataDir, 'up.lock'),
-    `Torpor is already running in ${dataDir}. Use that one, or stop it first.`,
-  );
+  const unlock = lockFile(join(dataDir, 'up.lock'), conflict);
   let server: RestartingServer | undefined;
   const close = async (): Promise<void> => {
     await server?.stop();

@@ -15,7 +15,7 @@ export function checkVirtualization(dataDir: string): Promise<Finding[]> {
 }
 
 function finding(name: string, detail: string, problem: string | undefined): Finding {
-  return problem === undefined ? { name, status: 'ok', detail: detail } : note(name, problem);
+  return problem === undefined ? { name, status: 'ok', detail } : note(name, problem);
 }
 
 function note(name: string, detail: string): Finding {

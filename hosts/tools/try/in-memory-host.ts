@@ -66,7 +66,8 @@ export class InMemoryHost {
       }
       return false;
     });
-    this.#noteWait(before);
+    if (this.waitingFor !== undefined && this.waitingFor !== before)
+      this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
     for (const timer of this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now())) {
       this.#timers = afterFiring(this.#timers, timer, undefined, Date.now());
       this.onTimer(timer);
@@ -77,11 +78,6 @@ export class InMemoryHost {
     this.#stopTimer?.();
     const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
     this.#stopTimer = setLongTimeout(delayMs, () => this.#advance(), { keepsProcess: false });
-  }
-
-  #noteWait(before: string | undefined): void {
-    if (this.waitingFor !== undefined && this.waitingFor !== before)
-      this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
   }
 
   #handle({ ref, turn, operation }: AgentRequest): unknown {
@@ -107,11 +103,8 @@ export class InMemoryHost {
       case 'effectRelease': {
         const name = `${operation.scope}/${operation.key}`;
         const found = this.#effects.get(name) ?? { state: 'new' };
-        const idempotencyKey = createHash('sha256')
-          .update(this.#salt)
-          .update(name)
-          .digest('hex')
-          .slice(0, 32);
+        const salted = this.#salt + name;
+        const idempotencyKey = createHash('sha256').update(salted).digest('hex').slice(0, 32);
         if (found.state === 'done') return { ...found, idempotencyKey };
         const isUndone = operation.op === 'effectRelease' && operation.undone;
         const next: Effect =

@@ -151,7 +151,8 @@ export class LocalAgent {
 
   async #attempt(queued: QueuedMessage, attempt: number): Promise<AgentOutput> {
     const { timeout, maxAttempts } = this.options;
-    const { id, body } = queued;
+    const { id } = queued;
+    const body = queued.body.toString('base64');
     const { token, counter } = this.#generation;
     const headers: HeaderList = [
       ...queued.headers,
@@ -161,14 +162,8 @@ export class LocalAgent {
     const cancelNote = setLongTimeout(NOT_SERVING_MS, () => {
       if (!this.#core.turns.hasAsked && !this.#isClosed) this.#emit({ kind: 'note', text: NOT_SERVING_HINT });
     });
-    const result = await this.#core.deliver({
-      key: id,
-      id,
-      attempt,
-      headers,
-      body: body.toString('base64'),
-      timeoutMs: durationMsOrNull(timeout),
-    });
+    const timeoutMs = durationMsOrNull(timeout);
+    const result = await this.#core.deliver({ key: id, id, attempt, headers, body, timeoutMs });
     cancelNote();
     if (queued.isCancelled)
       return { kind: 'failure', id, code: 'cancelled', message: 'The message was cancelled.' };

@@ -35,9 +35,7 @@ class Family {
     if (uid === family) this.#rootName = vm;
   }
 
-  /**
-   * VMs and snapshots are each looked for twice, as one can be made from the other and outlive it during the search.
-   */
+  /** Looks twice for VMs and snapshots, as one can be made from the other and outlive it during the search. */
   async isGone(): Promise<boolean> {
     if ((await this.#hasFork()) || (this.#rootName !== undefined && (await this.#hasRoot()))) return false;
     if (await this.#hasSnapshot()) return false;

@@ -40,19 +40,11 @@ export class HostDatabase {
       this.#cachedBytes = this.#value(z.number(), 'SELECT total(bytes) FROM sizes');
     } catch (error) {
       database.close();
-      if (hasCode(error, 'SQLITE_BUSY')) {
-        throw new TorporError(
-          'conflict',
-          `Another host is using ${file}. Stop it, or give this one its own data folder.`,
-        );
-      }
-      if (hasCode(error, 'SQLITE_NOTADB', 'SQLITE_CORRUPT')) {
-        throw new TorporError(
-          'internal',
-          `The journal ${file} is damaged (${messageOf(error)}). Put it back from a backup.`,
-        );
-      }
-      throw error;
+      const inUse = `Another host is using ${file}. Stop it, or give this one its own data folder.`;
+      if (hasCode(error, 'SQLITE_BUSY')) throw new TorporError('conflict', inUse);
+      if (!hasCode(error, 'SQLITE_NOTADB', 'SQLITE_CORRUPT')) throw error;
+      const damaged = `The journal ${file} is damaged (${messageOf(error)}). Put it back from a backup.`;
+      throw new TorporError('internal', damaged);
     }
   }
 

@@ -23,7 +23,7 @@ export class Lease {
   readonly #worker = randomUUID();
   readonly #lost = new AbortController();
   readonly #doorbell = new Doorbell();
-  #state: Host['state'];
+  #state: Host['state'] = 'serving';
   /** Renewals start from this record, so they keep the fields that this release does not know. */
   #recordAtJoin: HostRecord | undefined;
   #revision = 0;
@@ -33,15 +33,11 @@ export class Lease {
   #renewing: Promise<void> | undefined;
   #isEnding = false;
 
-  private constructor(
-    private readonly deps: LeaseDeps,
-    state: Host['state'],
-  ) {
-    this.#state = state;
-  }
+  private constructor(private readonly deps: LeaseDeps) {}
 
   static async join(deps: LeaseDeps, state: Host['state']): Promise<Lease> {
-    const lease = new Lease(deps, state);
+    const lease = new Lease(deps);
+    lease.#state = state;
     do {
       const found = await deps.bus.hosts.get(deps.describe().id);
       lease.#recordAtJoin = found?.value;
@@ -101,12 +97,8 @@ export class Lease {
       this.#revision = found.revision;
       this.#doorbell.ring();
     } else if (found && found.value.worker !== this.#worker && found.revision > this.#revision) {
-      this.#lost.abort(
-        new TorporError(
-          'conflict',
-          `Another worker has joined as ${id}, from ${found.value.hostname}. Give each host a data folder that is no copy of another's.`,
-        ),
-      );
+      const message = `Another worker has joined as ${id}, from ${found.value.hostname}. Give each host a data folder that is no copy of another's.`;
+      this.#lost.abort(new TorporError('conflict', message));
     } else {
       this.#lost.abort(new TorporError('timeout', 'The lease ran out, and other hosts take over its VMs.'));
     }

@@ -81,12 +81,11 @@ export class FleetMembership {
     for (;;) {
       const isDrained = this.#orderedGraceMs !== undefined;
       const lease = await this.#join(isDrained ? 'drained' : 'serving');
-      const endings = await (isDrained ? this.#stayDrained(lease) : this.#serve(lease)).catch(
-        async (error: unknown) => {
-          await Promise.all([bus.close(), lease.end()]);
-          throw error;
-        },
-      );
+      const ended = isDrained ? this.#stayDrained(lease) : this.#serve(lease);
+      const endings = await ended.catch(async (error: unknown) => {
+        await Promise.all([bus.close(), lease.end()]);
+        throw error;
+      });
       if (lease.lost.aborted && hasCode(lease.lost.reason, 'conflict')) throw lease.lost.reason;
       if (lease.lost.aborted)
         log.error('The lease ran out, and other hosts take over. The machines here are ended.');
@@ -130,24 +129,22 @@ export class FleetMembership {
 
   /** A host that still owns a VM lets its lease run out, which gives it that long to come back for the VM. */
   async #leave(lease: Lease, endings: Endings): Promise<Endings> {
+    const { log } = this.deps;
     const keepsNone = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');
     try {
       await lease.end(keepsNone ? 'stopped' : undefined);
       if (keepsNone) await this.#publishLeft('stopped');
     } catch (error) {
-      this.deps.log.warn(
-        { err: error },
-        'The host could not say that it has stopped, and will be taken for lost.',
-      );
+      log.warn({ err: error }, 'The host could not say that it has stopped, and will be taken for lost.');
     }
     return endings;
   }
 
   readonly #describe = (): HostDescription => {
-    const { hostId: id, labels, machines, memory: room } = this.deps;
+    const { hostId: id, labels, machines, memory } = this.deps;
     const { driver } = machines.driver.platform;
     const vms = this.actors.length;
-    return { id, hostname: hostname(), labels, driver, memoryMib: room.totalMib, ...room.spare, vms };
+    return { id, hostname: hostname(), labels, driver, memoryMib: memory.totalMib, ...memory.spare, vms };
   };
 
   #publishLeft(reason: 'drained' | 'stopped'): Promise<void> {

@@ -11,28 +11,26 @@ const RESERVATION_MS = 10_000;
 type RefusalDeps = Pick<Services, 'labels' | 'machines' | 'networks' | 'memory'>;
 
 export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' | 'stopping'>): void {
-  const { bus, hostId, memory: room, stopping } = deps;
+  const { bus, hostId, memory, stopping } = deps;
   bus.live.offer(hostId).serve(({ when, ...needs }) => {
     const refusal = refusalOf(deps, needs);
-    const { freeMib, idleMib } = room.spare;
+    const { freeMib, idleMib } = memory.spare;
     const isTaken =
       !refusal &&
       !stopping.aborted &&
       needs.memoryMib <= { now: freeMib, soon: freeMib + idleMib, ever: Infinity }[when];
     if (isTaken) {
-      room.ask(needs.vm, needs.memoryMib);
-      setLongTimeout(RESERVATION_MS, () => room.withdraw(needs.vm), { keepsProcess: false });
+      memory.ask(needs.vm, needs.memoryMib);
+      setLongTimeout(RESERVATION_MS, () => memory.withdraw(needs.vm), { keepsProcess: false });
     }
     return Promise.resolve({ ok: true, isTaken, refusal });
   });
 }
 
 /** Why this host could not run the VM even with free memory. Undefined if it could. */
-export function refusalOf(
-  { labels, machines, networks, memory: room }: RefusalDeps,
-  needs: HostRequirements,
-): ErrorBody | undefined {
-  const refusal = labelOrSizeRefusal({ labels, memoryMib: room.totalMib }, needs);
+export function refusalOf(deps: RefusalDeps, needs: HostRequirements): ErrorBody | undefined {
+  const { labels, machines, networks, memory } = deps;
+  const refusal = labelOrSizeRefusal({ labels, memoryMib: memory.totalMib }, needs);
   if (refusal) return refusal;
   try {
     networks.assertEnforceable(needs.network);
@@ -51,14 +49,10 @@ export function labelOrSizeRefusal(
   const wanted = Object.entries(needs.hostLabels);
   if (wanted.some(([name, value]) => labels[name] !== value)) {
     const text = quote(wanted.map((pair) => pair.join('=')).join());
-    return new TorporError(
-      'no_host',
-      `No host that can run it has the labels ${text}. Start one with --label, or change "hostLabels".`,
-    ).toJSON();
+    const message = `No host that can run it has the labels ${text}. Start one with --label, or change "hostLabels".`;
+    return new TorporError('no_host', message).toJSON();
   }
   if (needs.memoryMib <= memoryMib) return undefined;
-  return new TorporError(
-    'no_room',
-    `Its machine needs ${needs.memoryMib} MiB, and no host that can run it has that much. Add one, or raise --memory-mib.`,
-  ).toJSON();
+  const message = `Its machine needs ${needs.memoryMib} MiB, and no host that can run it has that much. Add one, or raise --memory-mib.`;
+  return new TorporError('no_room', message).toJSON();
 }

@@ -30,10 +30,7 @@ export class Peers {
     return this.#peers.get(id)?.value.state === 'serving';
   }
 
-  /**
-   * Only a fresh read can say that a host is gone. Read the VM's record first, as a returning host writes that
-   * second.
-   */
+  /** Only a fresh read shows that a host is gone. Read the VM's record first: a returning host writes it second. */
   readonly isGone = async (id: string): Promise<boolean> =>
     !this.isServing(id) && isGone((await this.bus.hosts.get(id))?.value);
 

@@ -1,11 +1,10 @@
 // Watches the other hosts, and takes over the VMs of those that are gone.
 import { setTimeout } from 'node:timers/promises';
 import pMap from 'p-map';
-import { isGone } from '../../../schemas/records/hosts.js';
+import { type HostRecord, isGone } from '../../../schemas/records/hosts.js';
 import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
 import { RENEWALS } from './lease.js';
-import type { Peer } from './peers.js';
 
 /** How long a host that has ended stays in the list. */
 const LISTED_MS = 3_600_000;
@@ -24,11 +23,11 @@ export async function watchPeers(deps: TakeoverDeps): Promise<void> {
     try {
       await peers.refresh();
       await peers.markLost();
-      for (const peer of peers.all.filter(({ value }) => isGone(value))) {
-        const { id, updatedAt } = peer.value;
-        if (emptied.get(id) !== peer.revision && (await takeOver(deps, peer))) emptied.set(id, peer.revision);
-        if (emptied.get(id) !== peer.revision || Date.now() - Date.parse(updatedAt) < LISTED_MS) continue;
-        await bus.hosts.remove(peer.revision);
+      for (const { value: host, revision } of peers.all.filter(({ value }) => isGone(value))) {
+        const { id, updatedAt } = host;
+        if (emptied.get(id) !== revision && (await takeOver(deps, host))) emptied.set(id, revision);
+        if (emptied.get(id) !== revision || Date.now() - Date.parse(updatedAt) < LISTED_MS) continue;
+        await bus.hosts.remove(revision);
         emptied.delete(id);
       }
     } catch (error) {
@@ -40,10 +39,8 @@ export async function watchPeers(deps: TakeoverDeps): Promise<void> {
 }
 
 /** Finds an owner for each VM of a host that is gone. Returns true if the host had none left. */
-async function takeOver(
-  { bus, dispatcher, log, peers }: TakeoverDeps,
-  { value: host }: Peer,
-): Promise<boolean> {
+async function takeOver(deps: TakeoverDeps, host: HostRecord): Promise<boolean> {
+  const { bus, dispatcher, log, peers } = deps;
   if (host.state === 'lost') await peers.publishLost(host);
   const names = await bus.owners.vmsOf(host.id);
   if (names.length === 0) return true;

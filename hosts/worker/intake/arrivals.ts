@@ -11,16 +11,15 @@ import type { Services } from '../services.js';
 
 const RECOVERY_CONCURRENCY = 32;
 
+type Lane = 'inbox' | 'control';
+
 interface ArrivalDeps extends Pick<Services, 'bus' | 'hostId' | 'intake' | 'log'> {
   dispatcher: Pick<Dispatcher, 'ensureOwner'>;
 }
 
 /** Takes a command, or makes sure that the lane's VM has an owner. Returns whether to acknowledge the arrival. */
-export async function onArrival(
-  { bus, dispatcher, intake }: ArrivalDeps,
-  lane: 'inbox' | 'control',
-  arrival: Message,
-): Promise<boolean> {
+export async function onArrival(deps: ArrivalDeps, lane: Lane, arrival: Message): Promise<boolean> {
+  const { bus, dispatcher, intake } = deps;
   const { seq } = arrival.position;
   const name = bus[lane].nameOf(arrival);
   if (name === undefined) return intake.takeAt(seq).then(() => true);
@@ -29,9 +28,8 @@ export async function onArrival(
   const message = await bus[lane].get(seq);
   if (!message) return true;
   const text = `${quote(name)} is not a VM's name. Use 1 to 63 letters, digits, "_" or "-".`;
-  if (lane === 'inbox')
-    await refuseMessage(bus, UNREADABLE_NAME, message, new TorporError('invalid_request', text));
-  else await bus[lane].delete(seq);
+  const error = new TorporError('invalid_request', text);
+  await (lane === 'inbox' ? refuseMessage(bus, UNREADABLE_NAME, message, error) : bus.control.delete(seq));
   return true;
 }
 

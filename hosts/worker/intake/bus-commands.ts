@@ -80,8 +80,8 @@ async function deleteTemplate(bus: HandlerBus, reference: string, cause: Cause):
     const versions = record.value.versions.map((entry) =>
       chosen.includes(entry) ? { ...emptiedVersion(entry), deletedBy: cause.position } : entry,
     );
-    if ((await bus.templates.put(name, { ...record.value, versions }, record.revision)) === undefined)
-      continue;
+    const written = await bus.templates.put(name, { ...record.value, versions }, record.revision);
+    if (written === undefined) continue;
     const data = { template: name, versions: chosen.map(({ version }) => version) };
     await bus.events.publish(notice({ kind: 'template.deleted', data }, name, cause));
     return data.versions;

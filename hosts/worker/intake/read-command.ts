@@ -28,11 +28,8 @@ export function readCommand(message: Message): ParsedCommand {
 
     if (causeOf(message).hasInvalidId) throw invalidId();
     if (data.length > LIMITS.commandBytes) {
-      const remedy = 'Pass large input in a message or a live exec.';
-      throw new TorporError(
-        'too_large',
-        `The command has ${data.length} bytes, and the limit is ${LIMITS.commandBytes}. ${remedy}`,
-      );
+      const text = `The command has ${data.length} bytes, and the limit is ${LIMITS.commandBytes}. Pass large input in a message or a live exec.`;
+      throw new TorporError('too_large', text);
     }
     assertBounded(data, 'command');
     const forBus = BusCommand.safeParse({ subject, body }).data;
@@ -44,10 +41,8 @@ export function readCommand(message: Message): ParsedCommand {
 
 export function readVmCommand(subject: string, body: unknown): VmCommand {
   if (!isCommandSubject(subject)) {
-    throw new TorporError(
-      'unsupported',
-      `${quote(subject)} is not a command. They are: ${Object.keys(COMMANDS).join(', ')}.`,
-    );
+    const known = Object.keys(COMMANDS).join(', ');
+    throw new TorporError('unsupported', `${quote(subject)} is not a command. They are: ${known}.`);
   }
   // The body is parsed alone first, so that an error names its fields as the sender wrote them.
   parse<unknown>(COMMANDS[subject].body, body, subject);
@@ -56,8 +51,6 @@ export function readVmCommand(subject: string, body: unknown): VmCommand {
 
 export function invalidId(): TorporError {
   const rule = 'Use 1 to 63 letters, digits, "_" or "-", and hash an id that does not fit.';
-  return new TorporError(
-    'invalid_request',
-    `The header ${HEADER.id} is not valid, or the headers cannot be read. ${rule}`,
-  );
+  const fault = `The header ${HEADER.id} is not valid, or the headers cannot be read.`;
+  return new TorporError('invalid_request', `${fault} ${rule}`);
 }

@@ -12,6 +12,9 @@ const HUNG_AFTER_MS = 300_000;
 const TOOL_TIMEOUT_MS = 60_000;
 const EXIT_TIMEOUT_MS = 5000;
 
+/** What `announce` tells a machine that belongs to no VM. */
+export const NO_VM = { vm: '', secrets: {}, cancelTurn: true, keepExecs: [] };
+
 /** A machine and the link to its supervisor. */
 export class Guest {
   readonly link: GuestLink;
@@ -43,9 +46,7 @@ export class Guest {
     return this.#endReason;
   }
 
-  /**
-   * Like `endReason`, but waits for the VMM's own reason, because an exiting VMM closes the channel a moment earlier.
-   */
+  /** Like `endReason`, but waits for the VMM's own reason: an exiting VMM closes the channel a moment earlier. */
   explainEnd(): Promise<string | undefined> {
     if (this.#endReason !== CHANNEL_CLOSED) return Promise.resolve(this.#endReason);
     return pTimeout(this.machine.exited, { milliseconds: EXIT_TIMEOUT_MS, fallback: () => CHANNEL_CLOSED });
@@ -104,10 +105,7 @@ export class Guest {
   /** Like `announce`, for a machine that belongs to no VM yet. Its agent gets no notice. */
   announcePreparation(secrets: Record<string, string> = {}, timeoutMs?: number): Promise<void> {
     const generation = { token: newToken(), counter: 1 };
-    return this.announce(
-      { vm: '', generation, reason: null, secrets, cancelTurn: true, keepExecs: [] },
-      timeoutMs,
-    );
+    return this.announce({ ...NO_VM, generation, reason: null, secrets }, timeoutMs);
   }
 
   /** Stops the time limit of `watch` while the agent waits for a signal. */
@@ -116,9 +114,7 @@ export class Guest {
     this.#isParked = isParked;
   }
 
-  /**
-   * Returns `answer`, and gives up on the guest if that comes long after `dueMs`, unless the host stalled the guest.
-   */
+  /** Returns `answer`. Gives up on the guest if that comes long after `dueMs`, unless the host stalled the guest. */
   watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
     let cancel: () => void;
     const arm = (): void => {

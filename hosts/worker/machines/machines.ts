@@ -89,22 +89,16 @@ export class Machines {
   }
 
   assertProtocolSupported({ digest, protocol }: SnapshotRequirements): void {
-    if (protocol <= PROTOCOL_VERSION) return;
-    throw new TorporError(
-      'incompatible',
-      `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`,
-    );
+    const message = `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`;
+    if (protocol > PROTOCOL_VERSION) throw new TorporError('incompatible', message);
   }
 
   assertCompatible(snapshot: SnapshotRequirements): void {
     this.assertProtocolSupported(snapshot);
-    const { platform } = snapshot;
+    const { digest, platform } = snapshot;
     const refusal = this.#driverOf(platform).refusal(platform);
     if (refusal === undefined) return;
-    throw new TorporError(
-      'incompatible',
-      `Snapshot ${snapshot.digest} cannot run here: ${refusal}. ${RESCUE_REMEDY}`,
-    );
+    throw new TorporError('incompatible', `Snapshot ${digest} cannot run here: ${refusal}. ${RESCUE_REMEDY}`);
   }
 
   /** A capture syncs the guest's disk, and a guest hangs if the host's disk has no space for that. */
@@ -132,9 +126,10 @@ export class Machines {
    * the machine is gone. Call it only after claiming the VM.
    */
   async adopt(token: string): Promise<Guest | undefined> {
+    const { log, watchdog } = this.deps;
     // An unknown token may belong to another host on this computer.
     if (!(await this.tokens()).includes(token)) return undefined;
-    this.deps.watchdog.guard(token);
+    watchdog.guard(token);
     try {
       let machine: Machine | undefined;
       for (const driver of this.drivers) machine ??= await driver.adopt(this.folderOf(token));
@@ -142,10 +137,7 @@ export class Machines {
       await guest?.resume();
       if (guest) return guest;
     } catch (error) {
-      this.deps.log.warn(
-        { err: error, token },
-        'A machine could not be adopted, and its VM will be recovered.',
-      );
+      log.warn({ err: error, token }, 'A machine could not be adopted, and its VM will be recovered.');
     }
     await this.#discard(token);
     return undefined;
@@ -174,14 +166,12 @@ export class Machines {
   }
 
   #wrap(token: string, machine: Machine): Guest {
+    const { log, watchdog } = this.deps;
     machine.onStall(() => {
-      this.deps.log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
+      log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
     });
-    const guest = new Guest(
-      machine,
-      () => this.#forget(token),
-      () => this.deps.watchdog.pausedMs,
-    );
+    const forget = (): void => this.#forget(token);
+    const guest = new Guest(machine, forget, () => watchdog.pausedMs);
     // Without its folder the machine can never be captured again, so all its further work would be lost.
     const timer = setInterval(() => {
       access(this.folderOf(token)).catch((error: unknown) => {
@@ -199,14 +189,12 @@ export class Machines {
   }
 
   #forget(token: string): void {
-    this.deps.watchdog.drop(token);
+    const { database, log, watchdog } = this.deps;
+    watchdog.drop(token);
     try {
-      this.deps.database.removeMachine(token);
-    } catch (error) {
-      this.deps.log.warn(
-        { err: error, token },
-        'A machine that has ended stays in the journal until the next start.',
-      );
+      database.removeMachine(token);
+    } catch (err) {
+      log.warn({ err, token }, 'A machine that has ended stays in the journal until the next start.');
     }
   }
 }

@@ -8,7 +8,6 @@ import { withoutGuarded } from '../../../src/lifecycle/admission/network-policy.
 import type { Machine } from '../../drivers/driver.js';
 import { readOwnAddresses } from '../../network/firewall/own-addresses.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import { networkObstacle } from '../../network/probe.js';
 
 const REFRESH_MS = 2000;
 
@@ -22,22 +21,18 @@ interface Policy {
 
 /** Enforces each machine's network policy, and renews it as the addresses of the host and the bus change. */
 export class Networks {
-  readonly #endpoints: ServerAddresses;
+  readonly #busAddresses: ServerAddresses;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
 
-  private constructor(
+  /** The policies are renewed until `bus` is closed. */
+  constructor(
     /** Why this host can enforce no policy but `none`. Undefined if it can enforce all. */
     readonly obstacle: string | undefined,
     private readonly bus: Bus,
     private readonly log: Logger,
   ) {
-    this.#endpoints = new ServerAddresses(bus);
+    this.#busAddresses = new ServerAddresses(bus);
     void this.#refreshPeriodically();
-  }
-
-  /** The policies are renewed until `bus` is closed. */
-  static async open(bus: Bus, log: Logger): Promise<Networks> {
-    return new Networks(await networkObstacle(), bus, log);
   }
 
   assertEnforceable(network: Network): void {
@@ -71,7 +66,7 @@ export class Networks {
   }
 
   async #readAddresses(): Promise<GuardedAddresses> {
-    const [own, bus] = await Promise.all([readOwnAddresses(), this.#endpoints.list()]);
+    const [own, bus] = await Promise.all([readOwnAddresses(), this.#busAddresses.list()]);
     return { own, bus };
   }
 
@@ -92,9 +87,10 @@ export class Networks {
         await machine.setNetwork(firewallOf(policy, addresses));
         policy.isFailing = false;
       } catch (error) {
-        if (!policy.isFailing && this.#policies.has(machine) && !hasCode(error, 'ENOENT'))
+        const { vm, isFailing } = policy;
+        if (!isFailing && this.#policies.has(machine) && !hasCode(error, 'ENOENT'))
           this.log.warn(
-            { err: error, vm: policy.vm },
+            { err: error, vm },
             "The VM's network could not be renewed, and will be tried again.",
           );
         policy.isFailing = true;

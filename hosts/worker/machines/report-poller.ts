@@ -29,11 +29,8 @@ export class ReportPoller {
     await this.#answered;
     const owedMs = this.#paidUntilMs - performance.now();
     if (owedMs > 0) await setTimeout(owedMs);
-    return this.guest.link.request('poll', {
-      afterRef: this.#afterRef,
-      logFrom: this.#logFrom,
-      seen: this.status,
-    });
+    const cursor = { afterRef: this.#afterRef, logFrom: this.#logFrom, seen: this.status };
+    return this.guest.link.request('poll', cursor);
   }
 
   /** Applies a report. Call it once the report's log is stored on the bus. */

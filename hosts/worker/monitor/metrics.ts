@@ -25,15 +25,9 @@ export class Metrics {
   });
   readonly #ready = this.#gauge('ready', 'Whether this host serves, under a valid lease.');
   readonly #owned = this.#gauge('host_vms', 'The VMs that this host owns.', 'state');
-  readonly #unplaced = this.#gauge(
-    'unplaced_vms',
-    'Those of them that wait for room, or for a host that can run them.',
-  );
+  readonly #unplaced = this.#gauge('unplaced_vms', 'Owned VMs that wait for room or for a suitable host.');
   readonly #memory = this.#gauge('memory_bytes', 'What this host may give to VMs.', 'kind');
-  readonly #lag = this.#gauge(
-    'upload_lag_seconds',
-    'For how long the store has lacked a snapshot that this host has.',
-  );
+  readonly #lag = this.#gauge('upload_lag_seconds', 'How long a snapshot here has waited to be stored.');
   readonly #depths = this.#gauge('queue_messages', "What the fleet's queues hold.", 'queue');
   readonly #fleet = this.#gauge('fleet_vms', "The fleet's VMs at the latest collection.", 'state');
   readonly #stored = this.#gauge('stored_bytes', 'What the store held at the latest collection.');

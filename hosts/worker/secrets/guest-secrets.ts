@@ -33,11 +33,9 @@ export class GuestSecrets {
 
   /** Fetches all the secrets or none. A failure is retryable, so that messages wait until the operator has fixed it. */
   async fetch(names = [...this.#secrets.keys()]): Promise<void> {
-    const fetchOne = async (name: string): Promise<[string, Secret]> => [
-      name,
-      await this.deps.secrets.fetch(name, this.requester),
-    ];
-    const fetched = await Promise.all(names.map(fetchOne)).catch((error: unknown) => {
+    const { secrets } = this.deps;
+    const fetches = names.map(async (name) => [name, await secrets.fetch(name, this.requester)] as const);
+    const fetched = await Promise.all(fetches).catch((error: unknown) => {
       throw new TorporError({ ...toTorporError(error).toJSON(), retryable: true });
     });
     this.#secrets = new Map(fetched);
@@ -71,37 +69,29 @@ export class GuestSecrets {
     const dueMs = [...this.#secrets.values()].map((secret) =>
       Math.min(Math.max(secret?.renewAtMs ?? 0, this.#backoff.readyAtMs), secret?.expiresAtMs ?? Infinity),
     );
-    this.#stopTimer = setLongTimeout(
-      Math.min(...dueMs) - Date.now(),
-      () => void (this.#renewal = this.#renew()),
-      {
-        keepsProcess: false,
-      },
-    );
+    const renew = (): void => void (this.#renewal = this.#renew());
+    this.#stopTimer = setLongTimeout(Math.min(...dueMs) - Date.now(), renew, { keepsProcess: false });
   }
 
   /** If a secret's source fails, the old value stays until it expires. */
   async #renew(): Promise<void> {
+    const { log, secrets: sources } = this.deps;
+    const { vm } = this.requester;
     const secrets = this.#secrets;
     const due = [...secrets].filter(([, secret]) => (secret?.renewAtMs ?? 0) <= Date.now());
-    const renewed = await Promise.all(
-      due.map(async ([name, before]) => {
-        try {
-          secrets.set(name, await this.deps.secrets.fetch(name, this.requester));
-          return true;
-        } catch (error) {
-          if (this.#backoff.readyAtMs === 0)
-            this.deps.log.warn(
-              { err: error, vm: this.requester.vm },
-              'A secret could not be renewed, and will be tried again.',
-            );
-          if (hasCode(error, 'forbidden') || (before && before.expiresAtMs <= Date.now()))
-            secrets.set(name, null);
-          return false;
-        }
-      }),
-    );
-    if (renewed.includes(false)) this.#backoff.fail(Date.now());
+    const renewals = due.map(async ([name, before]) => {
+      try {
+        secrets.set(name, await sources.fetch(name, this.requester));
+        return true;
+      } catch (error) {
+        if (this.#backoff.readyAtMs === 0)
+          log.warn({ err: error, vm }, 'A secret could not be renewed, and will be tried again.');
+        if (hasCode(error, 'forbidden') || (before && before.expiresAtMs <= Date.now()))
+          secrets.set(name, null);
+        return false;
+      }
+    });
+    if ((await Promise.all(renewals)).includes(false)) this.#backoff.fail(Date.now());
     else this.#backoff.reset();
     this.#sendToGuest();
     this.#scheduleRenewal();

@@ -97,9 +97,8 @@ function encrypt(key: Buffer, values: string[]): Buffer {
 /** A file that is missing, or that the guest has changed, has no values. */
 function decrypt(key: Buffer, file: Buffer): string[] {
   try {
-    const decipher = createDecipheriv(CIPHER, key, file.subarray(0, NONCE_BYTES), {
-      authTagLength: TAG_BYTES,
-    });
+    const nonce = file.subarray(0, NONCE_BYTES);
+    const decipher = createDecipheriv(CIPHER, key, nonce, { authTagLength: TAG_BYTES });
     decipher.setAuthTag(file.subarray(-TAG_BYTES));
     const text = Buffer.concat([decipher.update(file.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
     return Values.parse(JSON.parse(text.toString()));

@@ -76,10 +76,7 @@ export class SecretSources {
     const requestedAtMs = Date.now();
     try {
       const bytes = await this.#output(name, source, requester);
-      const { value, expiresAt } =
-        source.format === 'json'
-          ? parseJson(JsonSecret, bytes, 'JSON')
-          : { value: asText(bytes), expiresAt: undefined };
+      const { value, expiresAt } = decode(bytes, source.format);
       if (value === '') throw new Error('it is empty');
       const expiresAtMs = Math.min(
         expiresAt === undefined ? Infinity : Date.parse(expiresAt),
@@ -89,10 +86,8 @@ export class SecretSources {
       const lifeMs = expiresAtMs === Infinity ? REREAD_MS : RENEW_AT * (expiresAtMs - requestedAtMs);
       return { value, expiresAtMs, renewAtMs: requestedAtMs + Math.max(lifeMs, MIN_RENEW_MS) };
     } catch (error) {
-      throw new TorporError(
-        'secret_unavailable',
-        `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}. Check its entry in ${this.file} on the host.`,
-      );
+      const fault = `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}`;
+      throw new TorporError('secret_unavailable', `${fault}. Check its entry in ${this.file} on the host.`);
     }
   }
 
@@ -105,28 +100,21 @@ export class SecretSources {
     const fault = source
       ? `The template ${template} may not have the secret ${name}`
       : `The host has no secret named ${name}`;
-    throw new TorporError(
-      'forbidden',
-      `${fault}. Allow it in ${this.file} on the host, or take it out of "secrets".`,
-    );
+    const remedy = `Allow it in ${this.file} on the host, or take it out of "secrets".`;
+    throw new TorporError('forbidden', `${fault}. ${remedy}`);
   }
 
   async #read(mustExist: boolean): Promise<Map<string, Source>> {
     const bytes = await readSettingsFile(this.file, (error) => {
       if (!mustExist && hasCode(error, 'ENOENT')) return Buffer.alloc(0);
-      throw new TorporError(
-        'invalid_request',
-        `The list of secrets cannot be read (${messageOf(error)}). Check --secrets.`,
-      );
+      const message = `The list of secrets cannot be read (${messageOf(error)}). Check --secrets.`;
+      throw new TorporError('invalid_request', message);
     });
     return new Map(Object.entries(parseYaml(Sources, bytes, this.file)));
   }
 
-  async #output(
-    name: string,
-    { file = '', command }: Source,
-    { vm, template }: SecretRequester,
-  ): Promise<Uint8Array> {
+  async #output(name: string, source: Source, { vm, template }: SecretRequester): Promise<Uint8Array> {
+    const { file = '', command } = source;
     const cwd = dirname(this.file);
     const tooLarge = new Error(`it is over the limit of ${LIMITS.secretBytes} bytes`);
     if (!command) {
@@ -154,15 +142,14 @@ export class SecretSources {
     if (result.isMaxBuffer) throw tooLarge;
     if (result.timedOut || result.durationMs > FETCH_TIMEOUT_MS)
       throw new Error(`its command took over ${FETCH_TIMEOUT_MS / 1000} s`);
-    if (result.failed)
-      throw new Error(
-        `its command failed (${result.code ?? result.signal ?? `exit code ${result.exitCode ?? ''}`})`,
-      );
-    return result.stdout;
+    if (!result.failed) return result.stdout;
+    const reason = result.code ?? result.signal ?? `exit code ${result.exitCode ?? ''}`;
+    throw new Error(`its command failed (${reason})`);
   }
 }
 
-/** Drops the byte order mark and the last line break that an editor or `echo` adds. */
-function asText(bytes: Uint8Array): string {
-  return decodeText(bytes, 'its value').replace(/\r?\n$/, '');
+/** A text loses the byte order mark and the last line break that an editor or `echo` adds. */
+function decode(bytes: Uint8Array, format: Source['format']): z.infer<typeof JsonSecret> {
+  if (format === 'json') return parseJson(JsonSecret, bytes, 'JSON');
+  return { value: decodeText(bytes, 'its value').replace(/\r?\n$/, '') };
 }

@@ -57,9 +57,8 @@ export class Snapshots {
   /** Reads a snapshot's manifest without downloading its data. */
   async manifest(digest: string): Promise<Manifest> {
     const template = await this.#templates.get(digest)?.catch(() => undefined);
-    return (
-      template ?? (await this.cache.peekCached(digest).catch(() => fetchManifest(digest, this.deps.store)))
-    ).manifest;
+    if (template) return template.manifest;
+    return (await this.cache.peekCached(digest).catch(() => fetchManifest(digest, this.deps.store))).manifest;
   }
 
   isCached(digest: string): Promise<boolean> {
@@ -169,11 +168,8 @@ export class Snapshots {
     const { digest } = await this.add(vm, async (folder) => {
       const { memory, disk } = await machine.capture(folder, pause);
       const description = { base: template.digest, platform: machine.platform, shape, guest };
-      return finalizeSnapshot(folder, description, {
-        devices: 'whole',
-        memory: memory.extents,
-        disk: disk.extents,
-      });
+      const contents = { devices: 'whole' as const, memory: memory.extents, disk: disk.extents };
+      return finalizeSnapshot(folder, description, contents);
     });
     return digest;
   }
@@ -192,9 +188,8 @@ export class Snapshots {
   async markSpareExcept(owned: string[]): Promise<void> {
     for (const vm of owned) this.markInUse(vm);
     this.#evictor.start();
-    const left = this.deps.database
-      .holdersInUse()
-      .filter((name) => name !== TEMPLATE_HOLDER && !owned.includes(name));
+    const isLeft = (holder: string): boolean => holder !== TEMPLATE_HOLDER && !owned.includes(holder);
+    const left = this.deps.database.holdersInUse().filter(isLeft);
     await Promise.all(left.map((holder) => this.#evictor.markSpare(holder)));
   }
 

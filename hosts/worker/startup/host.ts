@@ -9,6 +9,7 @@ import { ensureStreams } from '../../../src/bus/streams/set-up.js';
 import { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
+import { networkObstacle } from '../../network/probe.js';
 import { bindStore } from '../../snapshots/collection/bind.js';
 import { collectPeriodically } from '../../snapshots/collection/periodic.js';
 import { stopBulkThreads } from '../../snapshots/extents/bulk.js';
@@ -44,12 +45,14 @@ export interface Host {
   stopped: Promise<Endings>;
 }
 
+type Closer = (() => void) | (() => Promise<unknown>);
+
 /** Tests replace these two with models. */
 const REAL_MACHINERY = { chooseDrivers, ensureDefaultTemplate };
 
 /** Returns once the host serves, and has published `host.joined`. */
 export async function startHost(options: HostOptions, machinery = REAL_MACHINERY): Promise<Host> {
-  const closers: (() => unknown)[] = [stopBulkThreads];
+  const closers: Closer[] = [stopBulkThreads];
   const close = async (): Promise<void> => {
     for (const closer of closers.splice(0).reverse()) await closer();
   };
@@ -65,9 +68,10 @@ export async function startHost(options: HostOptions, machinery = REAL_MACHINERY
 async function assemble(
   options: HostOptions,
   machinery: typeof REAL_MACHINERY,
-  atClose: (closer: () => unknown) => void,
+  atClose: (closer: Closer) => void,
 ): Promise<Host> {
-  const { url, log, signal, progress, maxMemoryMib = DEFAULT_MAX_MEMORY_MIB } = options;
+  const { url, environment, cpu, replicas, log, signal, progress } = options;
+  const warn = (message: string): void => log.warn(message);
   const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores } = settingsOf(options);
   const monitor =
     options.listen === undefined
@@ -80,67 +84,44 @@ async function assemble(
   await mkdir(folder, { recursive: true, mode: 0o700 });
   if ((await statfs(dataDir)).type === TMPFS)
     log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
-  const secrets = await SecretSources.open(
-    options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE),
-    { mustExist: options.secrets !== undefined },
-  );
+  const secretsFile = options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE);
+  const secrets = await SecretSources.open(secretsFile, { mustExist: options.secrets !== undefined });
   const database = new HostDatabase(join(dataDir, 'journal.sqlite'));
-  atClose(() => {
-    database.close();
-  });
+  atClose(() => database.close());
   const { hostId } = database;
-  const { drivers, reason } = await machinery.chooseDrivers(options.driver ?? 'auto', {
-    folder,
-    cpu: options.cpu,
-  });
+  const driverName = options.driver ?? 'auto';
+  const { drivers, reason: driverReason } = await machinery.chooseDrivers(driverName, { folder, cpu });
   const keyFile = options.storeKey === undefined ? undefined : resolve(options.storeKey);
   const location = normalizeLocation(options.store ?? join(dataDir, 'store'));
   const opened = await openStore({ location, keyFile, mustExist: database.hasUsedStore(location) });
   database.addStore(location);
 
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
-    Bus.connect({
-      url,
-      environment: options.environment,
-      name: `torpor ${hostId}`,
-      onTrouble: (message) => log.warn(message),
-      ...more,
-    });
-  const bus = await connect({
-    name: `torpor ${hostId} lease`,
-    signal,
-    timeoutMs: Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS),
-  });
+    Bus.connect({ url, environment, name: `torpor ${hostId}`, onTrouble: warn, ...more });
+  const timeoutMs = Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS);
+  const bus = await connect({ name: `torpor ${hostId} lease`, signal, timeoutMs });
   atClose(() => bus.close());
   const interrupt = (): void => void bus.close();
   signal.addEventListener('abort', interrupt);
-  const { replicas } = options;
-  const setUpStreams = (on: Bus): Promise<void> =>
-    ensureStreams(on, { replicas, signal, onWait: (message) => log.warn(message) });
+  const setUpStreams = (on: Bus): Promise<void> => ensureStreams(on, { replicas, signal, onWait: warn });
   for (const warning of options.ownsBus ? [] : await inspectBus(bus)) log.warn(warning);
   if (options.ownsBus) await migrate(connect, { replicas, ownHost: hostId, progress, signal });
   await setUpStreams(bus);
   await assertHostIdUnused(bus, hostId);
-  const { store, outage: away } = await bindStore(bus, opened);
-  if (away) log.warn(away.message);
+  const { store, outage } = await bindStore(bus, opened);
+  if (outage) log.warn(outage.message);
 
   const watchdog = new Watchdog(hostId);
-  atClose(() => {
-    watchdog.close();
-  });
+  atClose(() => watchdog.close());
   const machines = new Machines(folder, drivers, { database, watchdog, log });
-  const networks = await Networks.open(bus, log);
+  const networks = new Networks(await networkObstacle(), bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);
-  const snapshots = await Snapshots.open(join(dataDir, 'cache'), {
-    store,
-    database,
-    log,
-    limitBytes: cacheBytes,
-  });
+  const cacheFolder = join(dataDir, 'cache');
+  const snapshots = await Snapshots.open(cacheFolder, { store, database, log, limitBytes: cacheBytes });
   atClose(() => snapshots.close());
   const defaultVersion = await machinery.ensureDefaultTemplate(
     { log, machines, networks, snapshots, bus, stopping: signal },
-    { maxMemoryMib, progress },
+    { maxMemoryMib: options.maxMemoryMib ?? DEFAULT_MAX_MEMORY_MIB, progress },
   );
   signal.throwIfAborted();
   signal.removeEventListener('abort', interrupt);
@@ -163,32 +144,18 @@ async function assemble(
     onRestore: (cause, timings) => monitor?.metrics.onRestore(cause, timings),
     ensureStreams: setUpStreams,
     async startBackgroundWork(services) {
-      const { bus, stopping: signal } = services;
-      const collecting = collectPeriodically({
-        bus,
-        url,
-        location,
-        keyFile,
-        everyMs: gcEveryMs,
-        log,
-        signal,
-      });
+      const collection = { url, location, keyFile, everyMs: gcEveryMs, log };
+      const collecting = collectPeriodically({ ...collection, bus: services.bus, signal: services.stopping });
       const buildEnded = await serveBuilds(services, join(dataDir, 'builds'));
       return () => collecting.then(buildEnded);
     },
   };
   await watchdog.start(await machines.tokens());
   const startServing = (lease: Lease): ServingPeriod => new ServingPeriod(deps, lease);
-  const membership = new FleetMembership({
-    ...deps,
-    bus,
-    signal,
-    graceMs,
-    driverReason: reason,
-    startServing,
-  });
+  const membership = new FleetMembership({ ...deps, bus, signal, graceMs, driverReason, startServing });
   if (monitor) monitor.sources = { bus, memory: deps.memory, host: membership };
   await membership.joined;
   const { driver, accelerator } = machines.driver.platform;
-  return { id: hostId, driver, reason, accelerator, port: monitor?.port, stopped: membership.stopped };
+  const { stopped } = membership;
+  return { id: hostId, driver, reason: driverReason, accelerator, port: monitor?.port, stopped };
 }

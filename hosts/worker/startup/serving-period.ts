@@ -53,10 +53,7 @@ export class ServingPeriod {
     return this.dispatcher !== undefined && !this.#stopping.signal.aborted && this.lease.isValid;
   }
 
-  /**
-   * Moves the VMs away. With `mayLeave`, the period ends even if a VM cannot be captured or stored, or the bus is
-   * down.
-   */
+  /** Moves the VMs away. With `mayLeave`, the period ends even if a capture, an upload or the bus fails. */
   drain(graceMs: number, { mayLeave }: { mayLeave: boolean }): void {
     this.#drainByMs = Math.min(this.#drainByMs, performance.now() + graceMs);
     this.lease.setState('draining');
@@ -82,11 +79,9 @@ export class ServingPeriod {
     addAbortListener(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
     const intake = new Intake(bus, this.deps.step);
+    const drainByMs = (): number => this.#drainByMs;
     try {
-      return await this.#serve(
-        { ...this.deps, bus, peers, intake, stopping, exiting, drainByMs: () => this.#drainByMs },
-        onStarted,
-      );
+      return await this.#serve({ ...this.deps, bus, peers, intake, stopping, exiting, drainByMs }, onStarted);
     } catch (error) {
       if (!lease.lost.aborted) throw error;
       return new Map();

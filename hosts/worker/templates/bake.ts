@@ -26,11 +26,7 @@ export interface BakeOptions {
   signal: AbortSignal;
 }
 
-interface BakedTemplate {
-  digest: string;
-  store: Store;
-  folder: string;
-}
+type BakedTemplate = { digest: string; store: Store; folder: string };
 
 /** A digest of all the inputs that decide what the default template contains. */
 export async function templateRecipe(options: Pick<BakeOptions, 'driver' | 'maxMemoryMib'>): Promise<string> {
@@ -40,18 +36,14 @@ export async function templateRecipe(options: Pick<BakeOptions, 'driver' | 'maxM
 
 /** Returns the default template, from a small store in the user's cache. Each computer boots it only once. */
 export async function bakeTemplate(options: BakeOptions): Promise<BakedTemplate> {
-  const folder = await cached('template', await templateRecipe(options), (built, scratch) =>
-    bake(options, built, scratch),
-  );
+  const recipe = await templateRecipe(options);
+  const folder = await cached('template', recipe, (built, scratch) => bake(options, built, scratch));
   const digest = Digest.parse(await readFile(join(folder, 'digest'), 'utf8'));
   return { digest, store: await DirectoryStore.open(folder), folder };
 }
 
-async function bake(
-  { driver, maxMemoryMib, machineFolder, progress, signal }: BakeOptions,
-  built: string,
-  scratch: string,
-): Promise<void> {
+async function bake(options: BakeOptions, built: string, scratch: string): Promise<void> {
+  const { driver, maxMemoryMib, machineFolder, progress, signal } = options;
   const image = await ensureImage(progress, signal);
   const shape = shapeFor(maxMemoryMib);
   const folder = join(scratch, 'snapshot');
@@ -86,9 +78,6 @@ export async function makeTemplate(
     contents[name] = await differingPages(image[name], ZEROS, await dataExtents(image[name]));
 
   const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
-  return finalizeSnapshot(
-    folder,
-    { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } },
-    { ...contents, kernel: 'whole', initramfs: 'whole' },
-  );
+  const metadata = { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } };
+  return finalizeSnapshot(folder, metadata, { ...contents, kernel: 'whole', initramfs: 'whole' });
 }

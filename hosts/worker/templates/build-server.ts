@@ -1,5 +1,5 @@
 // Serves template builds. The client has the files, so a build uses plain request and reply, and ends with its client.
-import { once, EventEmitter } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { constants } from 'node:fs';
 import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -7,7 +7,7 @@ import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import {
   BUILD_LIMITS,
   type BuildNews,
-  BuildRequest,
+  type BuildRequest,
   type BuildResponse,
   type TemplateFile,
 } from '../../../schemas/config/template.js';
@@ -34,12 +34,9 @@ export async function serveBuilds(deps: BuildServerDeps, folder: string): Promis
   await clear(folder);
   let current: { id: string; session: BuildSession; ended: Promise<void> } | undefined;
   const stopServing = deps.bus.live.openBuild().serve(({ id, template }) => {
-    if (current && current.id !== id && current.session.isBusy)
-      throw new TorporError(
-        'queue_full',
-        'The host is building another template. Try again when that has ended.',
-      );
     if (current?.id !== id) {
+      const busy = 'The host is building another template. Try again when that has ended.';
+      if (current?.session.isBusy) throw new TorporError('queue_full', busy);
       const scratch = join(folder, newToken());
       const session = new BuildSession(deps, id, template, scratch);
       current = { id, session, ended: session.ended.then(() => clear(scratch)) };
@@ -89,17 +86,13 @@ class BuildSession {
       const build = { file, scratch: this.scratch, showStep, showOutput, signal };
       this.#result = { template: await buildTemplate(deps, build) };
     } catch (thrown) {
+      const stopped = `The build was stopped${stopping.aborted ? ', with its host' : ''}. Nothing was changed.`;
       const error = signal.aborted
-        ? new TorporError(
-            'interrupted',
-            `The build was stopped${stopping.aborted ? ', with its host' : ''}. Nothing was changed.`,
-          )
+        ? new TorporError('interrupted', stopped)
         : await machines.explain(toTorporError(thrown)).catch(toTorporError);
       log.info({ template: file.name, code: error.code }, 'A build failed.');
-      const failure = error.toJSON();
-      this.#result = {
-        failure: failure.code === 'internal' ? { ...failure, code: 'build_failed' } : failure,
-      };
+      const code = error.code === 'internal' ? 'build_failed' : error.code;
+      this.#result = { failure: { ...error.toJSON(), code } };
     }
     stopping.removeEventListener('abort', onStop);
     this.isBusy = false;

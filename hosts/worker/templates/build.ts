@@ -64,21 +64,20 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   assertOptionsFit(mergeOptions(defaults, fileOptions), maxMemoryMib);
   const setupNetwork = file.setup?.network ?? network;
   for (const policy of [setupNetwork, fileOptions.network ?? network]) networks.assertEnforceable(policy);
-  const driver = await driverFor(deps, build);
+  const driver = await driverFor(deps, file.cpu);
 
   // This is checked first, because making the image moves the archive away.
   const hasFiles = existsSync(join(scratch, 'files'));
   const { image, settings } = await makeImage(build, shape.diskMib, hasFiles);
   const options = mergeOptions({ ...defaults, ...settings }, fileOptions);
   const agent = options.command && `${file.name}-${newToken()}`;
+  const preparation = { options, agent, setupNetwork, hasFiles };
   showStep('Booting');
   const boot = { driver, folder: machines.folderOf(newToken()), shape, image, signal };
   snapshots.markInUse(HOLDER);
   try {
     const { digest } = await snapshots.add(HOLDER, (folder) =>
-      makeTemplate(boot, maxMemoryMib, folder, (guest) =>
-        prepare(deps, build, guest, { options, agent, setupNetwork, hasFiles }),
-      ),
+      makeTemplate(boot, maxMemoryMib, folder, (guest) => prepare(deps, build, guest, preparation)),
     );
     showStep('Storing');
     await snapshots.upload(digest);
@@ -98,7 +97,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   }
 }
 
-async function driverFor({ machines }: BuildDeps, { file: { cpu } }: Build): Promise<Driver> {
+async function driverFor({ machines }: BuildDeps, cpu: string | undefined): Promise<Driver> {
   if (cpu === undefined) return machines.driver;
   const name = machines.driver.platform.driver === 'qemu' ? 'qemu' : 'firecracker';
   return (await chooseDrivers(name, { folder: machines.folderOf(''), cpu })).drivers[0];
@@ -151,9 +150,7 @@ async function prepare(
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
   const shell = (what: string, script: string, ...args: string[]): Program => ({
     what,
-    onOutput: (data, stream) => {
-      showOutput(decoders[stream].write(data));
-    },
+    onOutput: (data, stream) => showOutput(decoders[stream].write(data)),
     cwd: '/',
     timeoutMs: STEP_TIMEOUT_MS,
     command: [BUSYBOX, 'sh', '-ec', script, 'sh', ...args],

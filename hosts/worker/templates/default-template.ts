@@ -5,6 +5,7 @@ import { remove } from '../../snapshots/extents/files.js';
 import { digestOf } from '../../image/cache.js';
 import { bakeTemplate, type BakeOptions, templateRecipe } from './bake.js';
 import { newToken } from '../machines/guest.js';
+import type { Networks } from '../machines/networks.js';
 import type { Services } from '../services.js';
 import { TEMPLATE_HOLDER } from '../snapshots/snapshots.js';
 
@@ -20,12 +21,8 @@ export async function ensureDefaultTemplate(
   settings: Pick<BakeOptions, 'maxMemoryMib' | 'progress'>,
 ): Promise<number> {
   const { bus, log, machines, networks, snapshots, stopping } = deps;
-  const bakeOptions = {
-    ...settings,
-    driver: machines.driver,
-    machineFolder: machines.folderOf(newToken()),
-    signal: stopping,
-  };
+  const machineFolder = machines.folderOf(newToken());
+  const bakeOptions = { ...settings, driver: machines.driver, machineFolder, signal: stopping };
   const options = defaultOptions(networks, settings.maxMemoryMib);
   const recipe = digestOf(await templateRecipe(bakeOptions), options);
   const use = ({ digest, version }: { digest: string; version: number }): number => {
@@ -49,12 +46,8 @@ export async function ensureDefaultTemplate(
     const digest = await importBaked(deps, bakeOptions);
     if (digest === own?.digest) return use(own);
     const version = { version: (versions.at(-1)?.version ?? 0) + 1, digest, recipe, options };
-    const value = {
-      ...record?.value,
-      format: 1 as const,
-      name: DEFAULT_TEMPLATE,
-      versions: [...versions, version],
-    };
+    const base = { ...record?.value, format: 1 as const, name: DEFAULT_TEMPLATE };
+    const value = { ...base, versions: [...versions, version] };
     // If another host was quicker, the next round may take its version.
     if ((await bus.templates.put(DEFAULT_TEMPLATE, value, record?.revision ?? 0)) !== undefined)
       return use(version);
@@ -62,10 +55,7 @@ export async function ensureDefaultTemplate(
 }
 
 /** The options that a template starts with. They allow no network if this host cannot enforce a policy. */
-export function defaultOptions(
-  { obstacle }: { obstacle: string | undefined },
-  maxMemoryMib: number,
-): Options {
+export function defaultOptions({ obstacle }: Pick<Networks, 'obstacle'>, maxMemoryMib: number): Options {
   return {
     ...DEFAULT_OPTIONS,
     memoryMib: Math.min(DEFAULT_OPTIONS.memoryMib, maxMemoryMib),

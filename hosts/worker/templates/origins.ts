@@ -30,25 +30,17 @@ export async function findTemplate(
 export async function findSnapshot(bus: Pick<Bus, 'snapshots'>, name: string, cause: Cause): Promise<Origin> {
   const snapshot = (await bus.snapshots.get(name))?.value;
   // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
-  if (
-    !snapshot ||
-    snapshot.isEmptied ||
-    (snapshot.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs)
-  )
-    throw unknownSnapshot(name);
+  const wasDeletedEarlier = snapshot?.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs;
+  if (!snapshot || snapshot.isEmptied || wasDeletedEarlier) throw unknownSnapshot(name);
   return originOf(snapshot);
 }
 
 export function unknownSnapshot(name: string): TorporError {
-  return new TorporError(
-    'not_found',
-    `There is no snapshot named ${name}. List them with "torpor snapshot ls".`,
-  );
+  const message = `There is no snapshot named ${name}. List them with "torpor snapshot ls".`;
+  return new TorporError('not_found', message);
 }
 
 export function unknownTemplate(reference: string): TorporError {
-  return new TorporError(
-    'not_found',
-    `There is no template ${reference}. List them with "torpor template ls".`,
-  );
+  const message = `There is no template ${reference}. List them with "torpor template ls".`;
+  return new TorporError('not_found', message);
 }

@@ -33,10 +33,8 @@ export interface Program {
 }
 
 /** Runs a program in the guest. Unless it exits with 0, throws an error with the end of its output. */
-export async function runIn(
-  guest: Guest,
-  { what, input, onOutput, timeoutMs, isPrivate, ...program }: Program,
-): Promise<void> {
+export async function runIn(guest: Guest, program: Program): Promise<void> {
+  const { what, input, onOutput, timeoutMs, isPrivate, ...execFields } = program;
   const key = newToken();
   const callExec = async (request: LiveRequest): Promise<LiveResponse> => {
     for (;;) {
@@ -65,13 +63,8 @@ export async function runIn(
     }
     await callExec({ op: 'write', index, data: '', end: true });
   };
-  const spec = {
-    ...program,
-    env: {},
-    stdin: '',
-    live: true,
-    timeoutMs: timeoutMs === Infinity ? null : timeoutMs,
-  };
+  const limitMs = timeoutMs === Infinity ? null : timeoutMs;
+  const spec = { ...execFields, env: {}, stdin: '', live: true, timeoutMs: limitMs };
   const ended = guest.watch(guest.link.request('exec', { key, spec }), timeoutMs).then((outcome) => {
     if (outcome?.exitCode === 0) return;
     const how = outcome?.timedOut
@@ -79,10 +72,8 @@ export async function runIn(
       : `ended with code ${outcome?.exitCode ?? ''}`;
     const hint =
       outcome?.signal === 'SIGKILL' && !outcome.timedOut ? ' If it ran out of memory, raise memoryMib.' : '';
-    throw new TorporError(
-      'build_failed',
-      `${what} ${how}.${hint}${tail.trim() && ` Its last output:\n${tail.trim()}`}`,
-    );
+    const lastOutput = tail.trim() && ` Its last output:\n${tail.trim()}`;
+    throw new TorporError('build_failed', `${what} ${how}.${hint}${lastOutput}`);
   });
   await Promise.all([ended, read(), write()]);
   await guest.watch(guest.link.request('execForget', { key }), 0);

@@ -2,7 +2,7 @@
 // memory that all clones share, and is neither redone nor stored with each.
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
-import { type Guest, newToken } from '../machines/guest.js';
+import { type Guest, newToken, NO_VM } from '../machines/guest.js';
 import { BUSYBOX, runIn } from './preparing.js';
 
 const TURNS = 20;
@@ -29,26 +29,15 @@ export const WARM_UP_RECIPE = [TURNS, ECHO_AGENTS, READ_PROGRAMS];
 export async function warmUp(guest: Guest, image: keyof typeof ECHO_AGENTS): Promise<void> {
   const settings = { env: {}, memoryMib: DEFAULT_OPTIONS.memoryMib };
   await guest.thaw({ ...settings, agent: null });
-  if (image === 'debian')
-    await runIn(guest, {
-      what: 'The warm-up',
-      command: ['sh', '-ec', READ_PROGRAMS],
-      timeoutMs: STEP_TIMEOUT_MS,
-    });
+  const command = ['sh', '-ec', READ_PROGRAMS];
+  if (image === 'debian') await runIn(guest, { what: 'The warm-up', command, timeoutMs: STEP_TIMEOUT_MS });
 
   const agent = { id: 'warm-up', command: ECHO_AGENTS[image] };
   for (let turn = 1; turn <= TURNS; turn++) {
     await guest.link.suspend('idle');
     await guest.link.freeze();
     const generation = { token: newToken(), counter: turn };
-    await guest.announce({
-      vm: '',
-      generation,
-      reason: 'wake',
-      secrets: {},
-      cancelTurn: true,
-      keepExecs: [],
-    });
+    await guest.announce({ ...NO_VM, generation, reason: 'wake' });
     await guest.thaw({ ...settings, agent });
     const id = `warm-up-${turn}`;
     const message = { key: id, id, attempt: 1, body: btoa(id), timeoutMs: STEP_TIMEOUT_MS };
