@@ -66,8 +66,7 @@ export class InMemoryHost {
       }
       return false;
     });
-    if (this.waitingFor !== undefined && this.waitingFor !== before)
-      this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
+    this.#noteWait(before);
     for (const timer of this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now())) {
       this.#timers = afterFiring(this.#timers, timer, undefined, Date.now());
       this.onTimer(timer);
@@ -78,6 +77,11 @@ export class InMemoryHost {
     this.#stopTimer?.();
     const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
     this.#stopTimer = setLongTimeout(delayMs, () => this.#advance(), { keepsProcess: false });
+  }
+
+  #noteWait(before: string | undefined): void {
+    if (this.waitingFor !== undefined && this.waitingFor !== before)
+      this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
   }
 
   #handle({ ref, turn, operation }: AgentRequest): unknown {

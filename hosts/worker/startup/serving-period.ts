@@ -96,7 +96,7 @@ export class ServingPeriod {
     const { bus, hostId, intake, log, machines, peers, snapshots, stopping } = services;
     const isCurrent = async (name: string, token: string): Promise<boolean> => {
       const record = (await bus.vms.get(name))?.value;
-      return record?.owner === hostId && isAwake(record.vm) && record.vm?.generation?.token === token;
+      return record?.owner === hostId && isAwake(record.vm) && record.vm.generation.token === token;
     };
     await machines.sweep(isCurrent);
     const inherited = await machines.tokens();

@@ -150,7 +150,9 @@ async function prepare(
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
   const shell = (what: string, script: string, ...args: string[]): Program => ({
     what,
-    onOutput: (data, stream) => showOutput(decoders[stream].write(data)),
+    onOutput: (data, stream) => {
+      showOutput(decoders[stream].write(data));
+    },
     cwd: '/',
     timeoutMs: STEP_TIMEOUT_MS,
     command: [BUSYBOX, 'sh', '-ec', script, 'sh', ...args],
