@@ -34,7 +34,7 @@ const Opinion = z.object({ stop: z.boolean(), reason: z.string().nullish() });
 
 /** A judge that asks a model at an OpenAI-compatible endpoint. It sends the branch's latest input and output there. */
 export function modelJudge(options: ModelJudgeOptions): Judge {
-  const { onError = (error) => process.emitWarning(error.message), ...rest } = options;
+  const { onError = (error: TorporError) => process.emitWarning(error.message), ...rest } = options;
   const settings = parse(Settings, rest, 'options of modelJudge');
   return async (turns, { signal }) => {
     if (((turns.at(-1)?.index ?? 0) + 1) % settings.every !== 0) return undefined;
