@@ -1,6 +1,7 @@
 // The entry to everything on NATS. Code outside src/bus/ names no stream or subject, and uses these fields instead.
 import { FullInbox, TimersRecord } from '../../schemas/records/agent.js';
 import { HostRecord } from '../../schemas/records/hosts.js';
+import { StoreBinding, StoreLease, StoreReport } from '../../schemas/records/store.js';
 import { TemplateRecord } from '../../schemas/records/template.js';
 import { VmRecord } from '../../schemas/records/vm.js';
 import { Connection } from './connection/connection.js';
@@ -18,7 +19,6 @@ import { WebhookBodies } from './repositories/gateway/webhook-bodies.js';
 import { Forks } from './repositories/records/forks.js';
 import { Owners } from './repositories/records/owners.js';
 import { Snapshots } from './repositories/records/snapshots.js';
-import { storeRecords } from './repositories/records/store.js';
 import { Templates } from './repositories/records/templates.js';
 import { Vms } from './repositories/records/vms.js';
 import { WakeUps } from './repositories/records/wake-ups.js';
@@ -48,7 +48,16 @@ export class Bus extends Connection {
   readonly hosts = new Table(this, TABLE.hosts, HostRecord);
   readonly owners = new Owners(this.#streams.owners, this.vms);
   readonly forks = new Forks(this.#streams.forks, this.vms);
-  readonly store = storeRecords(this);
+  readonly store = {
+    /** Names the snapshot store that this bus uses. */
+    binding: new Table(this, TABLE.fleet, StoreBinding).record('store'),
+    /** What the latest garbage collection found. It is missing until the first one has ended. */
+    report: new Table(this, TABLE.fleet, StoreReport).record('store-report'),
+    /** A lease that is held while a collection runs. */
+    collector: new Table(this, TABLE.fleet, StoreLease).record('store-collector'),
+    /** A lease that the host which started the latest collection holds until the next is due. */
+    schedule: new Table(this, TABLE.fleet, StoreLease).record('store-schedule'),
+  };
 
   // Messages and commands on their way to a VM, and their responses.
   readonly backlog = new Backlog(this.#streams, new Table(this, TABLE.full, FullInbox));

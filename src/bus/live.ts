@@ -11,12 +11,8 @@ import { hasCode } from '../../schemas/errors.js';
 import { ResendRequest } from '../../schemas/records/gateway.js';
 import { HostOrder, Offer, OfferAnswer } from '../../schemas/records/hosts.js';
 import { LiveRequest, LiveResponse } from '../../schemas/requests/live-exec.js';
-import {
-  STATUS,
-  type StatusRequest,
-  type StatusResponse,
-  type StatusSubject,
-} from '../../schemas/requests/status.js';
+import { STATUS } from '../../schemas/requests/status.js';
+import type { StatusRequest, StatusResponse, StatusSubject } from '../../schemas/requests/status.js';
 import { Name } from '../../schemas/values/names.js';
 import type { Connection } from './connection/connection.js';
 import { Endpoint } from './connection/rpc.js';
@@ -54,11 +50,9 @@ export class LiveEndpoints {
 
   /** Asks any one host for status. See status.ts for the answers. */
   status<S extends StatusSubject>(subject: S): Endpoint<StatusRequest<S>, StatusResponse<S>> {
-    const { request, response }: { request: z.ZodType; response: z.ZodType } = STATUS[subject];
-    return new Endpoint(this.bus, subject, request, response) as Endpoint<
-      StatusRequest<S>,
-      StatusResponse<S>
-    >;
+    const { request, response } = STATUS[subject];
+    const endpoint = new Endpoint<unknown, unknown>(this.bus, subject, request, response);
+    return endpoint as Endpoint<StatusRequest<S>, StatusResponse<S>>;
   }
 
   /** Returns the function that gives the endpoint for one host, exec, build or target. */

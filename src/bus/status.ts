@@ -6,13 +6,8 @@ import { Host } from '../../schemas/records/hosts.js';
 import { positionOf } from '../../schemas/records/position.js';
 import { snapshotViewOf } from '../../schemas/records/snapshot.js';
 import { viewOf, type VmData } from '../../schemas/records/vm.js';
-import {
-  type PageRequest,
-  STATUS,
-  type StatusRequest,
-  type StatusResponse,
-  type StatusSubject,
-} from '../../schemas/requests/status.js';
+import { type PageRequest, STATUS } from '../../schemas/requests/status.js';
+import type { StatusRequest, StatusResponse, StatusSubject } from '../../schemas/requests/status.js';
 import { Effect } from '../../schemas/values/effects.js';
 import { Timer } from '../../schemas/values/timers.js';
 import { Letter, Template, type Vm } from '../../schemas/values/views.js';
@@ -48,10 +43,7 @@ const ANSWERS: Answers = {
     );
     return { ok: true, snapshots: items, next };
   },
-  async 'status.template.list'(bus, request) {
-    const { items, next } = await pageOfTemplates(bus, request);
-    return { ok: true, templates: items, next };
-  },
+  'status.template.list': listTemplates,
   async 'status.host.list'(bus, request) {
     const { items, next } = await pageByName(bus.hosts, request, (record) => Host.parse(record));
     return { ok: true, hosts: items, next };
@@ -77,10 +69,7 @@ const ANSWERS: Answers = {
   },
   async 'status.effect.list'(bus, { vm, scope = 'vm', after }) {
     const stored = bus.effects.of(await requireVm(bus, vm), scope).entries(after);
-    const { items, next } = await pageBySequence(stored, ({ value, revision }) => [
-      revision,
-      Effect.parse(value),
-    ]);
+    const { items, next } = await pageBySequence(stored, (row) => [row.revision, Effect.parse(row.value)]);
     return { ok: true, effects: items, next };
   },
   async 'status.letter.list'(bus, { vm, after = 0 }) {
@@ -121,10 +110,11 @@ function toTime(timeUs: number): string {
 }
 
 /** A version that does not fit goes on the next page, whose `after` is then as in `bot@8`. */
-async function pageOfTemplates(
+async function listTemplates(
   bus: Bus,
-  { after = '', limit = LIMITS.pageItems }: PageRequest,
-): Promise<{ items: Template[]; next: string | null }> {
+  request: PageRequest,
+): Promise<StatusResponse<'status.template.list'>> {
+  const { after = '', limit = LIMITS.pageItems } = request;
   const [afterName = '', afterVersion] = after.split('@');
   const names = await bus.templates.namesAfter(afterName, limit + 1);
   if (afterVersion !== undefined) names.unshift(afterName);
@@ -133,10 +123,10 @@ async function pageOfTemplates(
   for (const name of names.slice(0, limit)) {
     for (const entry of (await bus.templates.get(name))?.value.versions ?? []) {
       if (entry.deletedBy || (name === afterName && entry.version <= Number(afterVersion))) continue;
-      if (!page.add(Template.parse({ name, ...entry }))) return { items: page.items, next };
+      if (!page.add(Template.parse({ name, ...entry }))) return { ok: true, templates: page.items, next };
       next = `${name}@${entry.version}`;
     }
     next = name;
   }
-  return { items: page.items, next: names.length > limit ? next : null };
+  return { ok: true, templates: page.items, next: names.length > limit ? next : null };
 }

@@ -20,6 +20,12 @@ export interface Revised<T> {
   revision: number;
 }
 
+/** One record of a table, with the table's `get` and `put`. */
+export interface SingleRecord<T> {
+  get(): Promise<Revised<T> | undefined>;
+  put(value: T, revision: number): Promise<number | undefined>;
+}
+
 /** Reads a request's id and trace. An invalid id is replaced like a missing one, so that the refusal has a subject. */
 export function causeOf({ headers, position }: Message): Cause & { hasInvalidId: boolean } {
   const sentId = headerValue(headers, HEADER.id);

@@ -71,10 +71,8 @@ export function parseAddress(urls: string): Address {
       if (pass !== '') Object.assign(address, { user, pass });
       else if (user !== '') address.token = user;
     } catch {
-      throw new TorporError(
-        'invalid_request',
-        'The address of the bus is not valid. Write it as nats://user:password@host:4222.',
-      );
+      const message = 'The address of the bus is not valid. Write it as nats://user:password@host:4222.';
+      throw new TorporError('invalid_request', message);
     }
   }
   return address;

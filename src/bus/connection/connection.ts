@@ -13,12 +13,6 @@ import { asDenial, remedyForRefusal } from './refusals.js';
 const PATIENCE_MS = 10_000;
 /** A client of a cluster waits longer: an election takes up to 9 s, and can need a second round. */
 const CLUSTER_PATIENCE_MS = 25_000;
-const TRANSIENT_ERRORS = [
-  'duplicateInFlight',
-  'wrongSequenceInCluster',
-  'streamOffline',
-  'tooManyRequests',
-] as const;
 
 /** A connection to NATS that comes back after an outage, and retries the calls that the outage broke. */
 export class Connection extends EventEmitter<{ reconnect: [] }> {
@@ -33,17 +27,14 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
   #connected = true;
   #givingUp = false;
 
-  constructor(
-    { nc, js, jsm, servers }: Clients,
-    { onTrouble, mayCall = () => true }: Pick<BusOptions, 'onTrouble' | 'mayCall'>,
-  ) {
+  constructor({ nc, js, jsm, servers }: Clients, options: Pick<BusOptions, 'onTrouble' | 'mayCall'>) {
     super();
     this.nc = nc;
     this.servers = servers;
     this.js = withTrueReceipts(js);
-    this.#mayCall = mayCall;
     this.jsm = jsm;
-    this.#onTrouble = onTrouble;
+    this.#onTrouble = options.onTrouble;
+    this.#mayCall = options.mayCall ?? (() => true);
     // Every waiting call listens both for a reconnect and for the close.
     this.setMaxListeners(0);
     setMaxListeners(0, this.#closing.signal);
@@ -95,10 +86,9 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
               : `The bus does not answer (${messageOf(error)}). Check that nats-server is running.`;
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
+        const reason = isUnanswered(error) ? 'no stream answers' : messageOf(error);
         if (attempt % 100 === 0 && this.#connected && this.#mayCall())
-          this.#onTrouble?.(
-            `A call to the bus failed and is tried again: ${isUnanswered(error) ? 'no stream answers' : messageOf(error)}`,
-          );
+          this.#onTrouble?.(`A call to the bus failed and is tried again: ${reason}`);
         await setTimeout(RETRY_MS);
       }
     }
@@ -125,14 +115,13 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
 
   #isTransient(error: unknown): boolean {
     if (error instanceof errors.TimeoutError || error instanceof errors.ConnectionError) return true;
-    if (error instanceof NotStoredError) return true;
-    if (isJetStreamError(error, ...TRANSIENT_ERRORS)) return true;
+    if (error instanceof errors.RequestError || error instanceof NotStoredError) return true;
+    if (isJetStreamError(error, 'duplicateInFlight', 'wrongSequenceInCluster')) return true;
+    if (isJetStreamError(error, 'streamOffline', 'tooManyRequests')) return true;
     // A stream that is choosing a leader looks like one that does not exist.
     if (this.isCluster && isUnanswered(error)) return true;
     if (isNotSetUp(error) || isJetStreamError(error, 'storeFailed')) return this.#onTrouble !== undefined;
-    return (
-      error instanceof errors.RequestError || (error instanceof JetStreamApiError && error.status === 503)
-    );
+    return error instanceof JetStreamApiError && error.status === 503;
   }
 
   async #watch(): Promise<void> {
@@ -164,9 +153,6 @@ function isNotSetUp(error: unknown): boolean {
 
 function explain(error: unknown): unknown {
   if (!isNotSetUp(error)) return error;
-  return new TorporError(
-    'no_host',
-    'No host has set up this bus yet. Run "torpor up" or "torpor host", or after an upgrade "torpor migrate".',
-    { cause: error },
-  );
+  const remedy = 'Run "torpor up" or "torpor host", or after an upgrade "torpor migrate".';
+  return new TorporError('no_host', `No host has set up this bus yet. ${remedy}`, { cause: error });
 }

@@ -3,12 +3,8 @@ import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { checkServerIdentity, type PeerCertificate } from 'node:tls';
-import {
-  type Authenticator,
-  credsAuthenticator,
-  nkeyAuthenticator,
-  type NodeConnectionOptions,
-} from '@nats-io/transport-node';
+import { credsAuthenticator, nkeyAuthenticator } from '@nats-io/transport-node';
+import type { Authenticator, NodeConnectionOptions } from '@nats-io/transport-node';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { decodeText, parse } from '../../../schemas/parsing/parse.js';
@@ -58,6 +54,7 @@ const CONTENT = {
   certFile: 'a certificate in PEM',
   keyFile: 'a private key in PEM, without a passphrase',
 } as const;
+type FileOption = keyof typeof CONTENT;
 
 const IDENTITY = ['credsFile', 'nkeyFile', 'user', 'password'] as const;
 
@@ -70,12 +67,8 @@ export function accessOptions(
   const chosen = choose(address, explicit, environment);
   const identity = identityOptions(chosen);
   const ownInbox = isName(identity.user) ? `_INBOX.${identity.user}` : '_INBOX';
-  return {
-    servers: address.servers,
-    inboxPrefix: chosen.inboxPrefix ?? ownInbox,
-    ...identity,
-    ...tlsOptions(address, chosen),
-  };
+  const inboxPrefix = chosen.inboxPrefix ?? ownInbox;
+  return { servers: address.servers, inboxPrefix, ...identity, ...tlsOptions(address, chosen) };
 }
 
 /** An identity comes whole from one place: the options, else the address, else the environment. */
@@ -96,20 +89,14 @@ function identityOptions({ credsFile, nkeyFile, user, password }: Credentials): 
   if ([credsFile, nkeyFile, user].filter(Boolean).length > 1)
     throw invalid('The bus takes one identity. Set only one of NATS_CREDS, NATS_NKEY and NATS_USER.');
   if (password && !user) throw invalid('The password has no user. Set NATS_USER too.');
-  if (credsFile)
-    return { authenticator: signer('credsFile', credsFile, (text) => credsAuthenticator(toCreds(text))) };
-  if (nkeyFile)
-    return { authenticator: signer('nkeyFile', nkeyFile, (text) => nkeyAuthenticator(toSeed(text))) };
+  if (credsFile) return { authenticator: signer('credsFile', credsFile, fromCreds) };
+  if (nkeyFile) return { authenticator: signer('nkeyFile', nkeyFile, fromSeed) };
   if (!user) return {};
   return password ? { user, pass: password } : { token: user };
 }
 
 /** Reads the file at each connection, so that a renewed one needs no restart. */
-function signer(
-  key: keyof typeof CONTENT,
-  file: string,
-  make: (text: string) => Authenticator,
-): Authenticator {
+function signer(key: FileOption, file: string, make: (text: string) => Authenticator): Authenticator {
   const read = (): Authenticator =>
     load(key, file, (text) => {
       const authenticator = make(text);
@@ -128,14 +115,14 @@ function signer(
 }
 
 /** The client's parser needs the last newline, which secret stores often trim. */
-function toCreds(text: string): Uint8Array {
-  return Buffer.from(`${text.replaceAll('\r', '')}\n`);
+function fromCreds(text: string): Authenticator {
+  return credsAuthenticator(Buffer.from(`${text.replaceAll('\r', '')}\n`));
 }
 
-function toSeed(text: string): Uint8Array {
+function fromSeed(text: string): Authenticator {
   const seed = /^\s*(SU[A-Z2-7]+)\s*$/m.exec(text)?.[1];
   if (seed === undefined) throw new RangeError('no seed');
-  return Buffer.from(seed);
+  return nkeyAuthenticator(Buffer.from(seed));
 }
 
 function tlsOptions(address: Address, { caFile, certFile, keyFile }: Credentials): NodeConnectionOptions {
@@ -173,7 +160,7 @@ function identityCheck({ servers }: Address): typeof checkServerIdentity {
   };
 }
 
-function load<T>(key: keyof typeof CONTENT, file: string, read: (text: string) => T): T {
+function load<T>(key: FileOption, file: string, read: (text: string) => T): T {
   // A secret that was given in place of its path must not reach a log.
   if (/\n|^SU[A-Z2-7]{56}$/.test(file))
     throw invalid(`${VARIABLE[key]} (${key}) holds a file's content. Give it the file's path.`);

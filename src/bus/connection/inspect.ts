@@ -36,12 +36,9 @@ export function isSupportedServer(version: string): boolean {
 export function requireServer(bus: Connection): void {
   const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
   requireVersion({ name, version }, bus.isCluster);
-  if (maxPayload < LIMITS.messageBytes) {
-    throw new TorporError(
-      'unsupported',
-      `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`,
-    );
-  }
+  if (maxPayload >= LIMITS.messageBytes) return;
+  const message = `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`;
+  throw new TorporError('unsupported', message);
 }
 
 /**
@@ -59,11 +56,8 @@ export async function inspectBus(bus: Connection): Promise<string[]> {
 function syncWarnings(server: Server, isCluster: boolean): string[] {
   const title = titleOf(server, isCluster);
   const remedy = 'Set "sync_interval: always" in its jetstream block';
-  if (server.syncsAlways === undefined) {
-    return [
-      `${title} does not show whether it syncs each message. By default it does not, and a power cut can lose acknowledged ones. ${remedy}, and lend hosts ${SETTINGS_SUBJECT} as deploy/nats/roles.conf does.`,
-    ];
-  }
+  const unknown = `${title} does not show whether it syncs each message. By default it does not, and a power cut can lose acknowledged ones. ${remedy}, and lend hosts ${SETTINGS_SUBJECT} as deploy/nats/roles.conf does.`;
+  if (server.syncsAlways === undefined) return [unknown];
   if (server.syncsAlways) return [];
   return [`${title} acknowledges messages before it syncs them, so a power cut can lose them. ${remedy}.`];
 }

@@ -55,10 +55,8 @@ export async function openClients(options: BusOptions): Promise<Clients> {
       });
       if (nc.info?.jetstream !== true) {
         await nc.close();
-        throw new TorporError(
-          'unsupported',
-          `The bus at ${where} has no JetStream. Start nats-server with "-js -sd FOLDER".`,
-        );
+        const message = `The bus at ${where} has no JetStream. Start nats-server with "-js -sd FOLDER".`;
+        throw new TorporError('unsupported', message);
       }
       const jsm = await jetstreamManager(nc, { checkAPI: false, timeout });
       return { nc, js: jetstream(nc, { timeout }), jsm, servers: address.servers };

@@ -41,16 +41,14 @@ export function isCertificateRefused(error: unknown): error is Error {
 export function asDenial(error: unknown): TorporError | undefined {
   const denied = causesOf(error).find((cause) => cause instanceof errors.PermissionViolationError);
   if (!denied) return undefined;
-  const isPublish = denied.operation === 'publish';
+  const { operation, subject } = denied;
+  const verb = operation === 'publish' ? 'publish' : 'subscribe';
   const remedy =
-    !isPublish && denied.subject.startsWith('_INBOX')
+    verb === 'subscribe' && subject.startsWith('_INBOX')
       ? 'Set NATS_INBOX_PREFIX to the inbox that this user is granted.'
       : 'Connect as a user that may, or grant it in the configuration of the bus.';
-  return new TorporError(
-    'forbidden',
-    `The bus does not let this user ${isPublish ? 'publish' : 'subscribe'} to ${denied.subject}. ${remedy}`,
-    { cause: denied },
-  );
+  const message = `The bus does not let this user ${verb} to ${subject}. ${remedy}`;
+  return new TorporError('forbidden', message, { cause: denied });
 }
 
 function causesOf(error: unknown): Error[] {

@@ -33,15 +33,14 @@ export class Endpoint<Request, Response> {
   async request(body: Request, timeoutMs = TIMEOUT_MS): Promise<Response> {
     const { bus, subject } = this;
     bus.closed.throwIfAborted();
-    const response = await bus.nc
-      .request(subject, encodeJson(body), { timeout: timeoutMs })
-      .catch((error: unknown) => {
-        if (error instanceof errors.RequestError && error.isNoResponders())
-          throw new TorporError('no_host', `No host answers on ${subject}.`);
-        if (error instanceof errors.TimeoutError)
-          throw new TorporError('timeout', `No answer came on ${subject} in ${timeoutMs} ms.`);
-        throw asDenial(error) ?? toTorporError(error, 'bus_unavailable');
-      });
+    const answered = bus.nc.request(subject, encodeJson(body), { timeout: timeoutMs });
+    const response = await answered.catch((error: unknown) => {
+      if (error instanceof errors.RequestError && error.isNoResponders())
+        throw new TorporError('no_host', `No host answers on ${subject}.`);
+      if (error instanceof errors.TimeoutError)
+        throw new TorporError('timeout', `No answer came on ${subject} in ${timeoutMs} ms.`);
+      throw asDenial(error) ?? toTorporError(error, 'bus_unavailable');
+    });
     return unwrap(response.data, this.responseSchema, `answer on ${subject}`);
   }
 

@@ -22,10 +22,8 @@ export class ServerAddresses {
       [...servers].sort().map(async (server) => {
         const [, host = '', port] = /^(.*):(\d+)$/.exec(server) ?? [];
         const addresses = isIPv4(host) ? [host] : await this.#resolve(host);
-        return (addresses.length > 0 ? addresses : [undefined]).map((address) => ({
-          address,
-          port: Number(port),
-        }));
+        const known = addresses.length > 0 ? addresses : [undefined];
+        return known.map((address) => ({ address, port: Number(port) }));
       }),
     );
     return found.flat();

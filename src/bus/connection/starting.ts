@@ -29,10 +29,8 @@ export async function untilStarted(home: string, signal?: AbortSignal): Promise<
   const deadline = performance.now() + WAIT_MINUTES * 60_000;
   while (await isStarting(home)) {
     if (performance.now() > deadline) {
-      throw new TorporError(
-        'bus_unavailable',
-        `"torpor up" is not ready after ${WAIT_MINUTES} minutes. Its output says what it is doing.`,
-      );
+      const message = `"torpor up" is not ready after ${WAIT_MINUTES} minutes. Its output says what it is doing.`;
+      throw new TorporError('bus_unavailable', message);
     }
     await setTimeout(POLL_MS, undefined, { signal });
   }

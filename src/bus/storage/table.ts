@@ -2,18 +2,12 @@ import type { z } from 'zod';
 import { parse, parseStored } from '../../../schemas/parsing/parse.js';
 import { Name } from '../../../schemas/values/names.js';
 import type { Connection } from '../connection/connection.js';
-import { encodeJson, type Revised } from '../stored.js';
+import { encodeJson, type Revised, type SingleRecord } from '../stored.js';
 import type { TableLocation } from '../streams/definitions.js';
 import { NameIndex } from './name-index.js';
 import { Stream } from './stream.js';
 
 export type StoredSchema<T> = z.ZodType<T> & { shape: { format: z.ZodLiteral<number> } };
-
-/** One record of a table, with the table's `get` and `put`. */
-export interface SingleRecord<T> {
-  get(): Promise<Revised<T> | undefined>;
-  put(value: T, revision: number): Promise<number | undefined>;
-}
 
 /** Named records, one on each subject, that change only by compare-and-set. */
 export class Table<T> {

@@ -13,7 +13,7 @@ import { STREAM } from './definitions.js';
 const ACK_WAIT_MS = 2000;
 const RETRY_MS = 1000;
 /** A pull is lost silently when its leader dies. The client pulls again after two missed beats, or else after an expiry. */
-const PULL = { idle_heartbeat: 1000, expires: 3000 };
+const PULL = { idle_heartbeat: 1000, expires: 3000, abort_on_missing_resource: true };
 
 const arrivals = { name: 'arrivals', atOnce: 64, config: { headers_only: true, max_ack_pending: -1 } };
 
@@ -80,11 +80,7 @@ export async function consume(bus: Connection, which: ConsumerName, options: Con
   while (!stopped()) {
     try {
       const consumer = await bus.call(() => bus.js.consumers.get(stream, name));
-      const deliveries = await consumer.consume({
-        max_messages: Math.max(atOnce, 8),
-        ...PULL,
-        abort_on_missing_resource: true,
-      });
+      const deliveries = await consumer.consume({ ...PULL, max_messages: Math.max(atOnce, 8) });
       const stop = (): void => deliveries.stop();
       signal.addEventListener('abort', stop);
       // A pull that was sent before the outage is gone, and the client can take long to notice.

@@ -30,11 +30,7 @@ export async function existingStreams(bus: Connection): Promise<Set<string>> {
 }
 
 /** Creates the named streams. The default for `replicas` is 3 on a cluster, and else 1. */
-export async function createStreams(
-  bus: Connection,
-  names: string[],
-  replicas: number | undefined,
-): Promise<void> {
+export async function createStreams(bus: Connection, names: string[], replicas?: number): Promise<void> {
   const num_replicas = parse(Replicas, replicas, 'replicas') ?? (bus.isCluster ? CLUSTER_REPLICAS : 1);
   for (const [name, config] of CONFIGS.filter(([name]) => names.includes(name)))
     await addStream(bus, { name, ...STREAM_DEFAULTS, num_replicas, ...config });
@@ -50,26 +46,22 @@ type NewStream = Partial<StreamConfig> & Pick<StreamConfig, 'name' | 'num_replic
 
 async function addStream(bus: Connection, config: NewStream): Promise<void> {
   for (const deadline = performance.now() + PEERS_WAIT_MS; ;) {
-    const refusal = await bus.call(async () => {
-      try {
-        await bus.jsm.streams.add(config);
-      } catch (error) {
-        if (isJetStreamError(error, 'noStorage', 'noResources', 'noPeers', 'notClustered')) return error;
-        // Another host, with other settings, was first.
-        if (!isJetStreamError(error, 'streamNameInUse')) throw error;
-      }
-      return undefined;
-    });
+    const refusal = await bus.call(() => bus.jsm.streams.add(config).then(() => undefined, asRefusal));
     if (!refusal) return;
     if (refusal.message.includes('insufficient storage')) throw noRoomFor(config.name, refusal);
     const isTransient = bus.isCluster && isJetStreamError(refusal, 'noPeers', 'noResources');
     if (!isTransient || performance.now() > deadline) {
-      throw new TorporError(
-        'unsupported',
-        `The bus cannot keep ${config.num_replicas} replicas of ${config.name} (${refusal.message}). Start that many servers in a cluster, or lower --replicas.`,
-        { cause: refusal },
-      );
+      const message = `The bus cannot keep ${config.num_replicas} replicas of ${config.name} (${refusal.message}). Start that many servers in a cluster, or lower --replicas.`;
+      throw new TorporError('unsupported', message, { cause: refusal });
     }
     await setTimeout(RETRY_MS);
   }
+}
+
+/** Returns the error if the bus lacks room or servers, so that `bus.call` does not retry it. */
+function asRefusal(error: unknown): Error | undefined {
+  if (isJetStreamError(error, 'noStorage', 'noResources', 'noPeers', 'notClustered')) return error;
+  // Another host, with other settings, was first.
+  if (isJetStreamError(error, 'streamNameInUse')) return undefined;
+  throw error;
 }

@@ -31,26 +31,19 @@ export const STREAM = {
   full: 'TORPOR_FULL',
 } as const;
 
-export const BUCKET = {
-  vms: 'torpor_vms',
-  snapshots: 'torpor_snapshots',
-  templates: 'torpor_templates',
-  timers: 'torpor_timers',
-} as const;
-
-const bucketTable = (name: string): TableLocation => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
-
 /** A table keeps each record on the subject that is `prefix` and then the record's name. */
 export interface TableLocation {
   stream: string;
   prefix: string;
 }
 
+const bucketTable = (name: string): TableLocation => ({ stream: `KV_${name}`, prefix: `$KV.${name}.` });
+
 export const TABLE = {
-  vms: bucketTable(BUCKET.vms),
-  snapshots: bucketTable(BUCKET.snapshots),
-  templates: bucketTable(BUCKET.templates),
-  timers: bucketTable(BUCKET.timers),
+  vms: bucketTable('torpor_vms'),
+  snapshots: bucketTable('torpor_snapshots'),
+  templates: bucketTable('torpor_templates'),
+  timers: bucketTable('torpor_timers'),
   hosts: { stream: STREAM.hosts, prefix: PREFIX.host },
   fleet: { stream: STREAM.fleet, prefix: PREFIX.fleet },
   full: { stream: STREAM.full, prefix: PREFIX.full },
@@ -70,76 +63,76 @@ const lane = (messages: number): Partial<StreamConfig> => ({
 });
 
 /** A KV bucket as the clients would make it, but read from the leader only: a replica's answer may be stale. */
-const bucket = (name: string): [string, Partial<StreamConfig>] => [
-  `KV_${name}`,
-  {
-    subjects: [`$KV.${name}.>`],
-    max_msgs_per_subject: 1,
-    allow_rollup_hdrs: true,
-    deny_delete: true,
-    allow_direct: false,
-  },
-];
+const bucket = (table: TableLocation): Partial<StreamConfig> => ({
+  subjects: [`${table.prefix}>`],
+  max_msgs_per_subject: 1,
+  allow_rollup_hdrs: true,
+  deny_delete: true,
+  allow_direct: false,
+});
 
-export const CONFIGS: [string, Partial<StreamConfig>][] = [
-  [
-    STREAM.commands,
-    { subjects: [`${PREFIX.urgent}*.delete`], retention: RetentionPolicy.Workqueue, max_bytes: 128 * MIB },
-  ],
-  [STREAM.control, { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB }],
-  [
-    STREAM.inbox,
-    {
-      // Commands are here so that one sequence orders them with the messages. A wildcard stands for each verb, so that
-      // a command that this release does not serve gets an error instead of silence.
-      subjects: [`${PREFIX.inbox}>`, 'vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
-      max_bytes: 1024 * MIB,
-      max_msg_size: LIMITS.messageBytes,
-      ...lane(LIMITS.inboxMessages),
-    },
-  ],
-  [STREAM.results, { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...expiring }],
-  [STREAM.replies, { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...expiring }],
-  [
-    STREAM.dead,
-    { subjects: ['dead.letter.*.*', 'dead.body.*.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
-  ],
-  [STREAM.events, { subjects: ['event.*.*.*'] }],
-  [STREAM.owners, { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 }],
-  [
-    STREAM.chunks,
-    {
-      subjects: ['vm.chunk.*.*'],
-      max_bytes: 256 * MIB,
-      discard: DiscardPolicy.Old,
-      max_age: nanos(3_600_000),
-    },
-  ],
+export const CONFIGS = Object.entries<Partial<StreamConfig>>({
+  [STREAM.commands]: {
+    subjects: [`${PREFIX.urgent}*.delete`],
+    retention: RetentionPolicy.Workqueue,
+    max_bytes: 128 * MIB,
+  },
+  [STREAM.control]: { subjects: [`${PREFIX.control}*`], max_bytes: 256 * MIB },
+  [STREAM.inbox]: {
+    // Commands are here so that one sequence orders them with the messages. A wildcard stands for each verb, so that
+    // a command that this release does not serve gets an error instead of silence.
+    subjects: [`${PREFIX.inbox}>`, 'vm.*', 'snapshot.*', 'template.*', 'effect.*', 'letter.*'],
+    max_bytes: 1024 * MIB,
+    max_msg_size: LIMITS.messageBytes,
+    ...lane(LIMITS.inboxMessages),
+  },
+  [STREAM.results]: { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...expiring },
+  [STREAM.replies]: { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...expiring },
+  [STREAM.dead]: {
+    subjects: ['dead.letter.*.*', 'dead.body.*.*'],
+    max_bytes: 512 * MIB,
+    max_msgs_per_subject: 1,
+  },
+  [STREAM.events]: { subjects: ['event.*.*.*'] },
+  [STREAM.owners]: { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 },
+  [STREAM.chunks]: {
+    subjects: ['vm.chunk.*.*'],
+    max_bytes: 256 * MIB,
+    discard: DiscardPolicy.Old,
+    max_age: nanos(3_600_000),
+  },
   // Hosts remove the outbox's messages, as only they can ask whether each durable subscriber has had one.
-  [STREAM.outbox, { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB }],
-  [
-    STREAM.logs,
-    { subjects: ['torpor.log.*'], max_bytes: 512 * MIB, ...expiring, max_msgs_per_subject: LIMITS.logPieces },
-  ],
-  [STREAM.effects, { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
-  [
-    STREAM.signals,
-    { subjects: ['torpor.signal.*', 'torpor.wait.*'], max_bytes: 256 * MIB, ...lane(LIMITS.signals) },
-  ],
-  [STREAM.alarms, { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue }],
-  [STREAM.hosts, { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 }],
-  [STREAM.fleet, { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 }],
-  [STREAM.forks, { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 }],
-  [STREAM.parts, { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 }],
-  [
-    STREAM.gateway,
-    { subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'], max_bytes: 512 * MIB, max_msgs_per_subject: 1 },
-  ],
+  [STREAM.outbox]: { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB },
+  [STREAM.logs]: {
+    subjects: ['torpor.log.*'],
+    max_bytes: 512 * MIB,
+    ...expiring,
+    max_msgs_per_subject: LIMITS.logPieces,
+  },
+  [STREAM.effects]: { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 },
+  [STREAM.signals]: {
+    subjects: ['torpor.signal.*', 'torpor.wait.*'],
+    max_bytes: 256 * MIB,
+    ...lane(LIMITS.signals),
+  },
+  [STREAM.alarms]: { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue },
+  [STREAM.hosts]: { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 },
+  [STREAM.fleet]: { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 },
+  [STREAM.forks]: { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 },
+  [STREAM.parts]: { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 },
+  [STREAM.gateway]: {
+    subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'],
+    max_bytes: 512 * MIB,
+    max_msgs_per_subject: 1,
+  },
   // The used ids have no limit in bytes, so that no VM can make the bus forget another's ids.
-  [STREAM.ids, { subjects: ['torpor.id.*.*.*'], ...expiring }],
-  [STREAM.held, { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 }],
-  [STREAM.full, { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 }],
-  ...Object.values(BUCKET).map(bucket),
-];
+  [STREAM.ids]: { subjects: ['torpor.id.*.*.*'], ...expiring },
+  [STREAM.held]: { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 },
+  [STREAM.full]: { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 },
+  [TABLE.vms.stream]: bucket(TABLE.vms),
+  [TABLE.snapshots.stream]: bucket(TABLE.snapshots),
+  [TABLE.templates.stream]: bucket(TABLE.templates),
+  [TABLE.timers.stream]: bucket(TABLE.timers),
+});
 
 export const STREAM_NAMES = CONFIGS.map(([name]) => name);

@@ -4,7 +4,7 @@ import type { Connection } from '../connection/connection.js';
 import { createStreams, existingStreams } from './create-streams.js';
 import { requireServer } from '../connection/inspect.js';
 import { STREAM, STREAM_NAMES } from './definitions.js';
-import { BUS_VERSION, mismatchOf, readVersion, writeVersion } from './version.js';
+import { BUS_VERSION, mismatchOf, readVersion, versionRecord } from './version.js';
 
 const POLL_MS = 500;
 
@@ -30,7 +30,7 @@ export async function ensureStreams(
     if (!stored) {
       // The version comes first, so that a bus which a crash left half made is not taken for one of version 1.
       await createStreams(bus, [STREAM.fleet], replicas);
-      await writeVersion(bus, { format: 1, version: BUS_VERSION }, 0);
+      await versionRecord(bus).put({ format: 1, version: BUS_VERSION }, 0);
       continue;
     }
     const mismatch = mismatchOf(stored.value);

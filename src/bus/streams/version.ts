@@ -3,12 +3,12 @@ import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Connection } from '../connection/connection.js';
 import { Table } from '../storage/table.js';
+import type { Revised, SingleRecord } from '../stored.js';
 import { existingStreams } from './create-streams.js';
 import { STREAM, TABLE } from './definitions.js';
 
 /** The version that this release reads and writes. It is the number of the last migration. */
 export const BUS_VERSION = 2;
-const RECORD = 'version';
 
 /** Every release reads this record, so its `format` can never change. */
 const VersionRecord = z.object({
@@ -19,31 +19,21 @@ const VersionRecord = z.object({
 });
 export type VersionRecord = z.infer<typeof VersionRecord>;
 
-export interface StoredVersion {
-  value: VersionRecord;
-  /** 0 if the bus has no record. */
-  revision: number;
-}
+/** The revision is 0 if the bus has no record. */
+export type StoredVersion = Revised<VersionRecord>;
 
-const table = (bus: Connection): Table<VersionRecord> => new Table(bus, TABLE.fleet, VersionRecord);
+export function versionRecord(bus: Connection): SingleRecord<VersionRecord> {
+  return new Table(bus, TABLE.fleet, VersionRecord).record('version');
+}
 
 /** Undefined if no host has set the bus up. */
 export async function readVersion(bus: Connection): Promise<StoredVersion | undefined> {
   // A host stores the record before it creates any other stream, so the streams are listed first.
   const existing = await existingStreams(bus);
-  const stored = existing.has(STREAM.fleet) ? await table(bus).get(RECORD) : undefined;
+  const stored = existing.has(STREAM.fleet) ? await versionRecord(bus).get() : undefined;
   if (stored) return stored;
   // Version 1 had no record, and created this stream first.
   return existing.has('TORPOR_COMMANDS') ? { value: { format: 1, version: 1 }, revision: 0 } : undefined;
-}
-
-/** Returns the new revision, or undefined if someone else wrote since `revision`. */
-export function writeVersion(
-  bus: Connection,
-  record: VersionRecord,
-  revision: number,
-): Promise<number | undefined> {
-  return table(bus).put(RECORD, record, revision);
 }
 
 /** Says why this release cannot use a bus that has this record. Undefined if it can. */

@@ -10,7 +10,7 @@ import { migrate } from '#dist/src/bus/streams/migrations/migrate.js';
 import { reshapeStreams } from '#dist/src/bus/streams/migrations/reshape-streams.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { CONFIGS, STREAM, STREAM_NAMES } from '#dist/src/bus/streams/definitions.js';
-import { BUS_VERSION, readVersion, writeVersion } from '#dist/src/bus/streams/version.js';
+import { BUS_VERSION, readVersion, versionRecord } from '#dist/src/bus/streams/version.js';
 import { torporIn } from '../../support/cli.js';
 import { folderFor } from '../../support/folders.js';
 import { TestHost } from '../../support/test-host.js';
@@ -69,7 +69,7 @@ test('hosts that start at once set an empty bus up at the current version, also 
     (bus) => createStreams(bus, [STREAM.fleet], 1),
     async (bus) => {
       await createStreams(bus, [STREAM.fleet], 1);
-      await writeVersion(bus, CURRENT, 0);
+      await versionRecord(bus).put(CURRENT, 0);
       await createStreams(bus, [STREAM.commands], 1);
     },
   ];
@@ -223,7 +223,7 @@ test('a bus that is ahead is left alone by a host, a migration and a collection'
   const { bus, torpor } = await emptyBus(t);
   await ensureStreams(bus);
   const later = { format: 1, version: BUS_VERSION + 1, unknown: true };
-  await writeVersion(bus, later, (await readVersion(bus)).revision);
+  await versionRecord(bus).put(later, (await readVersion(bus)).revision);
   await bus.jsm.streams.delete(STREAM.logs);
 
   const [stop, said] = [new AbortController(), []];

@@ -87,8 +87,8 @@ export class Events {
   }
 
   /**
-   * The sequence of the oldest of the last `count` events before `endSeq`. They are read and counted here, going further back
-   * until there are enough. The server's own count includes later writes and messages that the filter passes over.
+   * The sequence of the oldest of the last `count` events before `endSeq`. They are read and counted here, going
+   * further back until there are enough. The server's own count includes later writes and filtered messages.
    */
   async #seqOfLast(filter: EventFilter, firstSeq: number, endSeq: number, count: number): Promise<number> {
     const subject = subjects.events(filter.kind, filter.name);

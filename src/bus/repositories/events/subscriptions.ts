@@ -19,7 +19,7 @@ const RETRY_MS = 1000;
 /** In an unordered subscription, this many messages can wait for a retry before later ones are held back. */
 const MAX_UNFINISHED = 10_000;
 
-interface SubscriptionSettings {
+interface Settings {
   source: Source;
   name: string;
   vm?: string | undefined;
@@ -39,11 +39,7 @@ export class Subscriptions {
   constructor(private readonly streams: Pick<Streams, Source>) {}
 
   /** Creates the subscription unless it exists, and starts to read it. See `Subscription.read` for when `ended` settles. */
-  async start(
-    settings: SubscriptionSettings,
-    handle: Handle,
-    signal: AbortSignal,
-  ): Promise<{ ended: Promise<void> }> {
+  async start(settings: Settings, handle: Handle, signal: AbortSignal): Promise<{ ended: Promise<void> }> {
     const subscription = new Subscription(this.streams[settings.source], settings);
     return { ended: subscription.read(await subscription.open(), handle, signal) };
   }
@@ -69,10 +65,11 @@ function consumerName(name: string): string {
   return `user-${parse(Name, name, 'name of a subscription')}`;
 }
 
+/** One durable consumer, and the loops that read it. */
 class Subscription {
   constructor(
     private readonly stream: Stream,
-    private readonly settings: SubscriptionSettings,
+    private readonly settings: Settings,
   ) {}
 
   async open(): Promise<Consumer> {
@@ -143,9 +140,7 @@ class Subscription {
   }
 
   #info(): Promise<ConsumerInfo | undefined> {
-    const { bus, name: stream } = this.stream;
-    return bus.jsm.consumers
-      .info(stream, consumerName(this.settings.name))
-      .catch(ignoring('consumerNotFound'));
+    const name = consumerName(this.settings.name);
+    return this.stream.bus.jsm.consumers.info(this.stream.name, name).catch(ignoring('consumerNotFound'));
   }
 }

@@ -45,11 +45,8 @@ export class Forks {
   }
 
   /** The forks that users see, oldest first. A deleted fork is among them only if it has children. */
-  async *list(
-    { uid, family = uid }: VmData,
-    scope: 'children' | 'family',
-    afterSeq = 0,
-  ): AsyncGenerator<[seq: number, Fork]> {
+  async *list(vm: VmData, scope: 'children' | 'family', afterSeq = 0): AsyncGenerator<[seq: number, Fork]> {
+    const { uid, family = uid } = vm;
     const filter = subjects.forks(family, scope === 'children' ? uid : undefined);
     for await (const entry of this.stream.each(filter, afterSeq + 1)) {
       const fork = await this.#read(entry);

@@ -7,6 +7,7 @@ import { encodeJson, type Message } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 
 type WakeUp = AlarmRecord | ExpiryRecord | DeletedRecord;
+type Condition = Pick<ExpiryRecord, 'ifUnforked'>;
 
 /** Work that some host must do at a later time, `atMs`. Hosts receive it through the shared `alarms` consumer. */
 export class WakeUps {
@@ -18,11 +19,8 @@ export class WakeUps {
   }
 
   /** Has a host delete the snapshot or, if it is deleted already, empty its record. */
-  scheduleSnapshot(
-    { name, takenBy }: SnapshotRecord,
-    atMs: number,
-    { ifUnforked }: Pick<ExpiryRecord, 'ifUnforked'> = {},
-  ): Promise<void> {
+  scheduleSnapshot(snapshot: SnapshotRecord, atMs: number, { ifUnforked }: Condition = {}): Promise<void> {
+    const { name, takenBy } = snapshot;
     const id = `expiry-${positionKey(takenBy)}-${atMs}-${ifUnforked ?? ''}`;
     return this.#add(subjects.expiry, { format: 1, snapshot: name, takenBy, atMs, ifUnforked }, id);
   }

@@ -56,17 +56,12 @@ export class MessageParts extends Queue {
 
   async read(vm: string, { key }: PartsHeader, index: number): Promise<Uint8Array> {
     const part = await this.stream.last(subjects.part(vm, key, index));
-    if (!part)
-      throw new TorporError(
-        'not_found',
-        `Part ${index} of the message is missing. Store each part before the message, and send it again.`,
-      );
-    if (part.data.length > LIMITS.partBytes)
-      throw new TorporError(
-        'too_large',
-        `Part ${index} of the message is over ${LIMITS.partBytes} bytes. Cut it smaller.`,
-      );
-    return part.data;
+    if (part && part.data.length <= LIMITS.partBytes) return part.data;
+    const title = `Part ${index} of the message`;
+    if (part)
+      throw new TorporError('too_large', `${title} is over ${LIMITS.partBytes} bytes. Cut it smaller.`);
+    const remedy = 'Store each part before the message, and send it again.';
+    throw new TorporError('not_found', `${title} is missing. ${remedy}`);
   }
 
   /** Deletes the parts that these headers name. Call it once their message has a reply and has left the inbox. */

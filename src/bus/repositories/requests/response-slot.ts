@@ -26,7 +26,7 @@ interface Entry {
   receipt: string | undefined;
 }
 
-const JSON_TYPE: HeaderList = [[HEADER.contentType, 'application/json']];
+export const JSON_TYPE: HeaderList = [[HEADER.contentType, 'application/json']];
 /** No subject's last message has this sequence, so the stream refuses a publish that expects it. */
 const NO_SEQUENCE = Number.MAX_SAFE_INTEGER;
 
@@ -133,11 +133,7 @@ export class ResponseSlot {
 
   #ownHeaders(receipt: string): HeaderList {
     const { id, traceparent } = this.cause;
-    const headers: HeaderList = [
-      [HEADER.id, id],
-      [HEADER.receipt, receipt],
-    ];
-    if (traceparent !== undefined) headers.push([HEADER.traceparent, traceparent]);
-    return headers;
+    const trace: HeaderList = traceparent === undefined ? [] : [[HEADER.traceparent, traceparent]];
+    return [[HEADER.id, id], [HEADER.receipt, receipt], ...trace];
   }
 }

@@ -8,7 +8,7 @@ import { fromHeaders } from '../../storage/stream.js';
 import { type Content, encodeJson } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 import type { Refusal } from './dead-letters.js';
-import { budgetOf, ResponseSlot, type ResponseStreams } from './response-slot.js';
+import { budgetOf, JSON_TYPE, ResponseSlot, type ResponseStreams } from './response-slot.js';
 
 export type { StreamBudget };
 
@@ -59,13 +59,9 @@ export class Responses {
     const listeners = signals.map((each) => addAbortListener(each, () => finish()));
     try {
       await send();
-      const poll = setInterval(() => {
-        // A read that fails is made up for by the next.
-        this.find(name, id).then(
-          (stored) => stored && finish(stored),
-          () => undefined,
-        );
-      }, POLL_MS);
+      // A read that fails is made up for by the next.
+      const readStored = (): Promise<Content | undefined> => this.find(name, id).catch(() => undefined);
+      const poll = setInterval(() => void readStored().then((stored) => stored && finish(stored)), POLL_MS);
       const cancelTimeout = setLongTimeout(timeoutMs, () => finish());
       const response = await finished;
       clearInterval(poll);
@@ -84,11 +80,7 @@ export class Replies extends Responses {
   /** Stores an error as a message's reply, unless the message has a reply already. */
   refuse(refusal: Refusal, headers: HeaderList = [], budget?: StreamBudget): Promise<void> {
     const { vm, cause, error, attempts } = refusal;
-    const own: HeaderList = [
-      [HEADER.error, error.code],
-      [HEADER.contentType, 'application/json'],
-      [HEADER.attempt, String(attempts)],
-    ];
+    const own: HeaderList = [[HEADER.error, error.code], ...JSON_TYPE, [HEADER.attempt, String(attempts)]];
     return this.slot(vm, cause).settle(encodeJson(error), [...own, ...headers], budget);
   }
 }

@@ -5,30 +5,25 @@ import { recordFormerSecrets } from './0002-former-secrets.js';
 import { orderQueuedCommands } from './0002-queued-commands.js';
 import { recordOptionSources, removeOptionsOfDeleted, removeUnusedNames } from './0002-records.js';
 import { recordUsedIds } from './0002-used-ids.js';
-import type { Migration } from './migration.js';
 import { makeRoom, reshapeStreams } from './reshape-streams.js';
 import { STREAMS_OF_VERSION_1 } from './streams-of-version-1.js';
 
 /** An upper bound on how much a command grows when it is queued with its cause and its order. */
 const ENTRY_OVERHEAD_BYTES = 512;
 
-/** These steps run in this order, once the streams have their new definitions. Each must be safe to repeat. */
-const DATA_STEPS: ((bus: Bus) => Promise<void>)[] = [
-  makeRoomForCommands,
-  orderQueuedCommands,
-  recordOptionSources,
-  recordFormerSecrets,
-  removeOptionsOfDeleted,
-  removeUnusedNames,
-  recordUsedIds,
-];
-
-export const budgetsAndOrder: Migration = {
+export const budgetsAndOrder = {
   version: 2,
   summary: "Store each VM's commands in order with its messages, and give the streams their new limits",
-  async run(bus, { replicas }) {
+  /** The order of these steps matters, and each must be safe to repeat. */
+  async run(bus: Bus, replicas: number | undefined): Promise<void> {
     await reshapeStreams(bus, STREAMS_OF_VERSION_1, replicas);
-    for (const step of DATA_STEPS) await step(bus);
+    await makeRoomForCommands(bus);
+    await orderQueuedCommands(bus);
+    await recordOptionSources(bus);
+    await recordFormerSecrets(bus);
+    await removeOptionsOfDeleted(bus);
+    await removeUnusedNames(bus);
+    await recordUsedIds(bus);
   },
 };
 

@@ -33,10 +33,9 @@ export async function requireNoLiveHost(
     return found;
   };
   const first = await leaseholders();
+  const seen = first.map(({ revision }) => revision);
   const requireSilence = async (): Promise<void> => {
-    const live = (await leaseholders()).find(
-      ({ revision }) => !first.some((seen) => seen.revision === revision),
-    );
+    const live = (await leaseholders()).find(({ revision }) => !seen.includes(revision));
     if (!live) return;
     throw new TorporError(
       'conflict',

@@ -2,7 +2,7 @@
 import { setTimeout } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Bus } from '../../bus.js';
-import { readVersion, type StoredVersion, type VersionRecord, writeVersion } from '../version.js';
+import { readVersion, type StoredVersion, type VersionRecord, versionRecord } from '../version.js';
 
 const RENEWAL_MS = 1000;
 /** The holder makes no call later than this after it sent its last renewal. */
@@ -12,9 +12,10 @@ const TAKEOVER_MS = 10_000;
 const POLL_MS = 250;
 
 export class MigrationLock {
+  /** Whether another process has taken the lock over. */
+  isLost = false;
   readonly #oneAtATime = pLimit(1);
   #sentAtMs = -Infinity;
-  #isLost = false;
   #timer: NodeJS.Timeout | undefined;
 
   private constructor(
@@ -51,12 +52,7 @@ export class MigrationLock {
   }
 
   get isHeld(): boolean {
-    return !this.#isLost && performance.now() < this.#sentAtMs + HOLD_MS;
-  }
-
-  /** Whether another process has taken the lock over. */
-  get isLost(): boolean {
-    return this.#isLost;
+    return !this.isLost && performance.now() < this.#sentAtMs + HOLD_MS;
   }
 
   /** With `version`, also records that the bus has reached it. False if the lock is lost. */
@@ -83,13 +79,13 @@ export class MigrationLock {
     return this.#oneAtATime(async () => {
       const value = change(this.stored.value);
       const sentAtMs = performance.now();
-      const revision = await writeVersion(this.bus, value, this.stored.revision);
-      if (revision === undefined) this.#isLost = true;
+      const revision = await versionRecord(this.bus).put(value, this.stored.revision);
+      if (revision === undefined) this.isLost = true;
       else {
         this.stored = { value, revision };
         this.#sentAtMs = sentAtMs;
       }
-      return !this.#isLost;
+      return !this.isLost;
     });
   }
 }

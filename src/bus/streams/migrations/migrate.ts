@@ -10,8 +10,18 @@ import { BUS_VERSION, mismatchOf, type StoredVersion } from '../version.js';
 import { budgetsAndOrder } from './0002-budgets-and-order.js';
 import { requireNoLiveHost } from './live-hosts.js';
 import { MigrationLock } from './lock.js';
-import type { Migration } from './migration.js';
 import { shutOutVersion1 } from './version-1-hosts.js';
+
+/**
+ * Takes a bus from the version before to `version`. No host serves while it runs, but clients may publish. It runs
+ * again from its start after a crash, so each step must be safe to repeat.
+ */
+interface Migration {
+  version: number;
+  /** What the migration changes, for the operator. */
+  summary: string;
+  run(bus: Bus, replicas: number | undefined): Promise<void>;
+}
 
 const MIGRATIONS: Migration[] = [budgetsAndOrder];
 
@@ -96,7 +106,7 @@ async function tryMigrations(
       if (stored.value.version === 1) await shutOutVersion1(fenced);
       for (const migration of due) {
         progress(`Migrating the bus to version ${migration.version}`);
-        await migration.run(fenced, { replicas });
+        await migration.run(fenced, replicas);
         if (migration.version < BUS_VERSION) await lock.renew(migration.version);
       }
       return lock.release(BUS_VERSION);

@@ -7,6 +7,7 @@ import { createStreams, existingStreams, noRoomFor, STREAM_DEFAULTS } from '../c
 import { CONFIGS, STREAM_NAMES } from '../definitions.js';
 
 type Definition = Partial<StreamConfig>;
+type Definitions = Record<string, Definition>;
 
 /** Each limit, and the value that means none. */
 const NO_LIMIT = { max_bytes: -1, max_msgs: -1, max_msgs_per_subject: -1, max_msg_size: -1, max_age: 0 };
@@ -19,11 +20,7 @@ const UNSET: Definition = { ...STREAM_DEFAULTS, ...NO_LIMIT, discard_new_per_sub
  * Changes only the settings that differ between the two definitions, and keeps a limit that an operator has raised.
  * Missing streams are created, by default with as many replicas as the others have.
  */
-export async function reshapeStreams(
-  bus: Bus,
-  earlier: Record<string, Definition>,
-  replicas: number | undefined,
-): Promise<void> {
+export async function reshapeStreams(bus: Bus, earlier: Definitions, replicas?: number): Promise<void> {
   const existing = await existingStreams(bus);
   const present = CONFIGS.filter(([name]) => existing.has(name));
   // Two streams cannot have one subject, so each gives up its old subjects before any takes new ones.
@@ -35,10 +32,8 @@ export async function reshapeStreams(
     });
   }
   for (const [name, wanted] of present) {
-    await update(bus, name, (info) => ({
-      ...changesOf(info, earlier[name] ?? wanted, wanted),
-      subjects: wanted.subjects,
-    }));
+    const before = earlier[name] ?? wanted;
+    await update(bus, name, (info) => ({ ...changesOf(info, before, wanted), subjects: wanted.subjects }));
   }
   const { config } = await streamsOf(bus).fleet.info();
   const missing = STREAM_NAMES.filter((name) => !existing.has(name));
