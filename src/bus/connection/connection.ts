@@ -77,7 +77,7 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
           const message = "The bus's disk is full. Free some space there and try again.";
           throw new TorporError('disk_full', message, { cause: error });
         }
-        if (!isFull && !this.#isTransient(error)) throw explain(error);
+        if (!isFull && !this.#isTransient(error)) throw isNotSetUp(error) ? notSetUp(error) : error;
         if (performance.now() > deadline && (!this.#onTrouble || this.#givingUp)) {
           if (this.#givingUp) await this.close();
           const message =
@@ -151,8 +151,7 @@ function isNotSetUp(error: unknown): boolean {
   return isJetStreamError(error, 'streamNotFound') || isUnanswered(error);
 }
 
-function explain(error: unknown): unknown {
-  if (!isNotSetUp(error)) return error;
+function notSetUp(cause: unknown): TorporError {
   const remedy = 'Run "torpor up" or "torpor host", or after an upgrade "torpor migrate".';
-  return new TorporError('no_host', `No host has set up this bus yet. ${remedy}`, { cause: error });
+  return new TorporError('no_host', `No host has set up this bus yet. ${remedy}`, { cause });
 }

@@ -96,9 +96,8 @@ async function replicaWarnings(bus: Connection): Promise<string[]> {
   const thin = await bus.call(async () => {
     const names: string[] = [];
     for await (const { config } of bus.jsm.streams.list())
-      if (STREAM_NAMES.includes(config.name) && config.num_replicas < CLUSTER_REPLICAS)
-        names.push(config.name);
-    return names.sort();
+      if (config.num_replicas < CLUSTER_REPLICAS) names.push(config.name);
+    return names.filter((name) => STREAM_NAMES.includes(name)).sort();
   });
   if (thin.length === 0) return [];
   return [

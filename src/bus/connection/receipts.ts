@@ -5,9 +5,7 @@ export type JetStreamWriter = Pick<JetStreamClient, 'publish' | 'consumers'>;
 
 /** The outcome is as unknown as after a timeout, so the write is tried again. */
 export class NotStoredError extends Error {
-  constructor() {
-    super('an earlier try at this write has not been stored yet');
-  }
+  override message = 'an earlier try at this write has not been stored yet';
 }
 
 /**

@@ -76,8 +76,8 @@ export async function consume(bus: Connection, which: ConsumerName, options: Con
   const { stream, name, atOnce } = CONSUMERS[which];
   const { signal } = options;
   const working = new Set<Promise<void>>();
-  const stopped = (): boolean => signal.aborted || bus.closed.aborted;
-  while (!stopped()) {
+  const isStopped = (): boolean => signal.aborted || bus.closed.aborted;
+  while (!isStopped()) {
     try {
       const consumer = await bus.call(() => bus.js.consumers.get(stream, name));
       const deliveries = await consumer.consume({ ...PULL, max_messages: Math.max(atOnce, 8) });
@@ -86,7 +86,7 @@ export async function consume(bus: Connection, which: ConsumerName, options: Con
       // A pull that was sent before the outage is gone, and the client can take long to notice.
       bus.once('reconnect', stop);
       try {
-        if (stopped()) break;
+        if (isStopped()) break;
         for await (const delivery of deliveries) {
           const work = handleOne(delivery, options).finally(() => working.delete(work));
           working.add(work);
@@ -98,7 +98,7 @@ export async function consume(bus: Connection, which: ConsumerName, options: Con
         bus.off('reconnect', stop);
       }
     } catch (error) {
-      if (stopped()) break;
+      if (isStopped()) break;
       options.onError(`Reading ${stream} failed and starts again: ${messageOf(error)}`);
       await setTimeout(RETRY_MS);
       await ensureConsumers(bus).catch((cause: unknown) => options.onError(messageOf(cause)));

@@ -56,6 +56,9 @@ const expiring = {
   max_msgs_per_subject: 1,
 };
 
+/** A stream of records keeps only the latest message on each subject. */
+const latestOnly = { max_msgs_per_subject: 1 };
+
 /** Without `discard_new_per_subject`, a full lane would drop its oldest message in silence. */
 const lane = (messages: number): Partial<StreamConfig> => ({
   max_msgs_per_subject: messages,
@@ -88,13 +91,9 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
   },
   [STREAM.results]: { subjects: ['result.*.*'], max_bytes: 512 * MIB, ...expiring },
   [STREAM.replies]: { subjects: ['vm.reply.*.*'], max_bytes: 1024 * MIB, ...expiring },
-  [STREAM.dead]: {
-    subjects: ['dead.letter.*.*', 'dead.body.*.*'],
-    max_bytes: 512 * MIB,
-    max_msgs_per_subject: 1,
-  },
+  [STREAM.dead]: { subjects: ['dead.letter.*.*', 'dead.body.*.*'], max_bytes: 512 * MIB, ...latestOnly },
   [STREAM.events]: { subjects: ['event.*.*.*'] },
-  [STREAM.owners]: { subjects: [`${PREFIX.owner}*.*`], max_msgs_per_subject: 1 },
+  [STREAM.owners]: { subjects: [`${PREFIX.owner}*.*`], ...latestOnly },
   [STREAM.chunks]: {
     subjects: ['vm.chunk.*.*'],
     max_bytes: 256 * MIB,
@@ -109,26 +108,26 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
     ...expiring,
     max_msgs_per_subject: LIMITS.logPieces,
   },
-  [STREAM.effects]: { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 },
+  [STREAM.effects]: { subjects: ['torpor.effect.*.*.*'], max_bytes: 1024 * MIB, ...latestOnly },
   [STREAM.signals]: {
     subjects: ['torpor.signal.*', 'torpor.wait.*'],
     max_bytes: 256 * MIB,
     ...lane(LIMITS.signals),
   },
   [STREAM.alarms]: { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue },
-  [STREAM.hosts]: { subjects: [`${PREFIX.host}*`], max_msgs_per_subject: 1 },
-  [STREAM.fleet]: { subjects: [`${PREFIX.fleet}*`], max_msgs_per_subject: 1 },
-  [STREAM.forks]: { subjects: ['torpor.fork.*.*.*'], max_msgs_per_subject: 1 },
-  [STREAM.parts]: { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, max_msgs_per_subject: 1 },
+  [STREAM.hosts]: { subjects: [`${PREFIX.host}*`], ...latestOnly },
+  [STREAM.fleet]: { subjects: [`${PREFIX.fleet}*`], ...latestOnly },
+  [STREAM.forks]: { subjects: ['torpor.fork.*.*.*'], ...latestOnly },
+  [STREAM.parts]: { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, ...latestOnly },
   [STREAM.gateway]: {
     subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'],
     max_bytes: 512 * MIB,
-    max_msgs_per_subject: 1,
+    ...latestOnly,
   },
   // The used ids have no limit in bytes, so that no VM can make the bus forget another's ids.
   [STREAM.ids]: { subjects: ['torpor.id.*.*.*'], ...expiring },
-  [STREAM.held]: { subjects: [`${PREFIX.held}*.*`], max_msgs_per_subject: 1 },
-  [STREAM.full]: { subjects: [`${PREFIX.full}*`], max_msgs_per_subject: 1 },
+  [STREAM.held]: { subjects: [`${PREFIX.held}*.*`], ...latestOnly },
+  [STREAM.full]: { subjects: [`${PREFIX.full}*`], ...latestOnly },
   [TABLE.vms.stream]: bucket(TABLE.vms),
   [TABLE.snapshots.stream]: bucket(TABLE.snapshots),
   [TABLE.templates.stream]: bucket(TABLE.templates),

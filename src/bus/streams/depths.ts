@@ -1,18 +1,17 @@
 import type { Connection } from '../connection/connection.js';
-import { streamsOf } from '../storage/stream.js';
+import { type Stream, streamsOf } from '../storage/stream.js';
 import { subjects } from './subjects.js';
 
 /** How many messages each queue holds. The inbox's count includes answered ones that no stored snapshot covers. */
 export async function readDepths(bus: Connection): Promise<Record<string, number>> {
   const streams = streamsOf(bus);
-  const count = async (key: keyof typeof streams): Promise<number> =>
-    (await streams[key].info()).state.messages;
+  const count = async (stream: Stream): Promise<number> => (await stream.info()).state.messages;
   const [{ state }, urgent, control, dead, held] = await Promise.all([
     streams.inbox.info(subjects.commands),
-    count('commands'),
-    count('control'),
-    count('dead'),
-    count('held'),
+    count(streams.commands),
+    count(streams.control),
+    count(streams.dead),
+    count(streams.held),
   ]);
   const commands = Object.values(state.subjects ?? {}).reduce((sum, each) => sum + each, 0);
   return {

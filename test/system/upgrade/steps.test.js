@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { recordFormerSecrets } from '#dist/src/bus/streams/migrations/0002-former-secrets.js';
-import { recordUsedIds } from '#dist/src/bus/streams/migrations/0002-used-ids.js';
+import { recordUsedIds } from '#dist/src/bus/streams/migrations/0002-records.js';
 import { addTemplate, giveSecrets } from '../../src/access/secret-templates.js';
 import { startFleet } from '../../support/model-fleet.js';
 

@@ -31,7 +31,10 @@ export class Outbox {
           `The outbox has ${BUDGETS.outbox / MIB} MiB that a durable subscriber has yet to read. Publish this later, or start that subscriber.`,
         );
       // Subscribers hear a publish that the stream refuses, so room is made first.
-      await this.#makeRoomInStream(data.length + SPARE_BYTES);
+      const wanted = data.length + SPARE_BYTES;
+      let searched = 0;
+      if (await this.stream.isFullerThan(1, wanted))
+        await this.#removeRead((_next, freedBytes) => freedBytes < 2 * wanted && searched++ < MAX_SEARCHED);
       await budget.charge(data.length, (tally) =>
         this.stream.append(subject, data, [...headers, ...tally], id),
       );
@@ -48,12 +51,6 @@ export class Outbox {
   expire(signal: AbortSignal, nowMs = Date.now()): Promise<void> {
     const untilMs = nowMs - LIMITS.outcomeDays * 86_400_000;
     return this.#removeRead(({ position }) => !signal.aborted && position.timeUs / 1000 < untilMs);
-  }
-
-  async #makeRoomInStream(bytes: number): Promise<void> {
-    let searched = 0;
-    if (await this.stream.isFullerThan(1, bytes))
-      await this.#removeRead((_next, freedBytes) => freedBytes < 2 * bytes && searched++ < MAX_SEARCHED);
   }
 
   /** Removes messages that every subscriber has read, from the oldest of any VM, while `shouldContinue` agrees. */

@@ -76,7 +76,8 @@ export async function* readStream(
         throw error;
       await setTimeout(RETRY_MS);
     } finally {
-      if (consumer) drop(consumer);
+      // The delete is not awaited, because the bus may be away. The server then drops the idle consumer by itself.
+      consumer?.delete().catch(() => false);
     }
   }
 }
@@ -91,18 +92,13 @@ class PullError extends TorporError {
 /** About how many messages there are from `seq` on. A new consumer tells this without reading them. */
 export async function countFrom(stream: Stream, subject: string, seq: number): Promise<number> {
   const { consumer, pending } = await open(stream, subject, seq);
-  drop(consumer);
+  consumer.delete().catch(() => false);
   return pending;
 }
 
 function open(stream: Stream, subject: string, seq: number): ReturnType<Stream['openTemporaryConsumer']> {
   const config = { filter_subject: subject, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: seq };
   return stream.openTemporaryConsumer('reader', INACTIVE_MS, config);
-}
-
-/** The delete is not awaited, because the bus may be away. The server then drops the idle consumer by itself. */
-function drop(consumer: Consumer): void {
-  consumer.delete().catch(() => false);
 }
 
 /** Ends when a delivery may have been missed, or none comes and there is no more time to wait. */

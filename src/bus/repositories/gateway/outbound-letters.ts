@@ -30,11 +30,9 @@ export class OutboundLetters {
     const kept = Object.keys(state.subjects ?? {});
     if (kept.includes(subject)) return;
     const remedy = 'Resend or delete some with "torpor gateway letter".';
-    if (kept.reduce((sum, each) => sum + Number(each.split('.').at(-1)), bytes) > letterBytesPerVm)
-      throw new TorporError(
-        'queue_full',
-        `The dead outbound letters of ${record.vm} have reached ${letterBytesPerVm / MIB} MiB. ${remedy}`,
-      );
+    const total = kept.reduce((sum, each) => sum + Number(each.split('.').at(-1)), bytes);
+    const reached = `The dead outbound letters of ${record.vm} have reached ${letterBytesPerVm / MIB} MiB.`;
+    if (total > letterBytesPerVm) throw new TorporError('queue_full', `${reached} ${remedy}`);
     if (config.max_bytes > 0 && state.bytes + bytes > config.max_bytes * letterShare)
       throw new TorporError('queue_full', `${this.stream.name} has no room for more dead letters. ${remedy}`);
     await this.stream.append(subject, Buffer.concat([encodeJson(record), Buffer.of(NEW_LINE), body]));
@@ -50,10 +48,8 @@ export class OutboundLetters {
     const subject = subjects.outboundLetters(tokenOf(vm), letter);
     const message = await this.stream.next(subject);
     if (message) return toLetter(message);
-    throw new TorporError(
-      'not_found',
-      `${vm} has no dead outbound letter ${letter}. List them with "torpor gateway letter ls".`,
-    );
+    const remedy = 'List them with "torpor gateway letter ls".';
+    throw new TorporError('not_found', `${vm} has no dead outbound letter ${letter}. ${remedy}`);
   }
 
   delete({ seq }: StoredLetter): Promise<void> {

@@ -28,12 +28,8 @@ export interface Refusal {
 /** `seq` is where a later list can go on from. */
 type ListedLetter = { seq: number; key: string; letter: DeadLetter };
 
-/** One of the two places where a letter and its body can be. */
-interface Location {
-  letter: Message | undefined;
-  body: Message | undefined;
-  streams: { letter: Stream; body: Stream };
-}
+/** What one of the two places has of a letter and its body, and the streams that they are in. */
+type Location = { letter?: Message; body?: Message; streams: { letter: Stream; body: Stream } };
 
 export class DeadLetters {
   constructor(private readonly streams: Pick<Streams, 'dead' | 'held' | 'inbox'>) {}

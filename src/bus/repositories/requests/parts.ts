@@ -110,10 +110,8 @@ export function partsOf(headers: HeaderList): PartsHeader | undefined {
   const [key, count] = value.trim().split(/ +/);
   if (isName(key) && /^[1-9]\d*$/.test(count ?? '') && Number(count) <= MAX_PARTS)
     return { key, count: Number(count) };
-  throw new TorporError(
-    'invalid_request',
-    `Write the header ${HEADER.parts} as "<key> <count>", with at most ${MAX_PARTS} parts.`,
-  );
+  const message = `Write the header ${HEADER.parts} as "<key> <count>", with at most ${MAX_PARTS} parts.`;
+  throw new TorporError('invalid_request', message);
 }
 
 /** The size of a message's body. For a message in parts, this is an upper bound. */

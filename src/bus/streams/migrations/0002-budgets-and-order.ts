@@ -3,8 +3,12 @@ import type { Bus } from '../../bus.js';
 import { STREAM } from '../definitions.js';
 import { recordFormerSecrets } from './0002-former-secrets.js';
 import { orderQueuedCommands } from './0002-queued-commands.js';
-import { recordOptionSources, removeOptionsOfDeleted, removeUnusedNames } from './0002-records.js';
-import { recordUsedIds } from './0002-used-ids.js';
+import {
+  recordOptionSources,
+  recordUsedIds,
+  removeOptionsOfDeleted,
+  removeUnusedNames,
+} from './0002-records.js';
 import { makeRoom, reshapeStreams } from './reshape-streams.js';
 import { STREAMS_OF_VERSION_1 } from './streams-of-version-1.js';
 

@@ -1,7 +1,6 @@
 // Version 1 did not record the secrets that stay in a VM's memory after a fork or an update has dropped them.
 // This step works them out from each VM's ancestors and events.
 import { EVENT_DATA } from '../../../../schemas/events/events.js';
-import type { Options } from '../../../../schemas/values/options.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { formerSecretsAmong } from '../../../lifecycle/admission/held-secrets.js';
 import type { Bus } from '../../bus.js';
@@ -21,19 +20,17 @@ export async function recordFormerSecrets(bus: Bus): Promise<void> {
     known.set(uid, held);
     return held;
   };
-  const formerOf = async (name: string, uid: string, options: Options): Promise<string[] | undefined> =>
-    formerSecretsAmong(await everHeldBy(name, uid), options);
 
   for await (const { value, revision } of vms.entries()) {
     const { name, vm } = value;
     if (!vm || vm.state === 'deleted' || vm.formerSecrets) continue;
-    const formerSecrets = await formerOf(name, vm.uid, vm.options);
+    const formerSecrets = formerSecretsAmong(await everHeldBy(name, vm.uid), vm.options);
     if (formerSecrets) await vms.put(name, { ...value, vm: { ...vm, formerSecrets } }, revision);
   }
   // No record says what a VM held when a snapshot was taken, so a snapshot counts all that its VM ever held.
   for await (const { value, revision } of snapshots.entries()) {
     if (value.deletedBy || value.formerSecrets) continue;
-    const formerSecrets = await formerOf(value.vm, value.uid, value.options);
+    const formerSecrets = formerSecretsAmong(await everHeldBy(value.vm, value.uid), value.options);
     if (formerSecrets) await snapshots.put(value.name, { ...value, formerSecrets }, revision);
   }
 }

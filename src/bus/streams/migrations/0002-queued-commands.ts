@@ -7,7 +7,7 @@ import { StoredControlEntry } from '../../../../schemas/records/control-entry.js
 import { isAfter, type Position, START } from '../../../../schemas/records/position.js';
 import type { Bus } from '../../bus.js';
 import { type Stream, streamsOf } from '../../storage/stream.js';
-import { causeOf, encodeJson, type Message } from '../../stored.js';
+import { causeOf, encodeJson } from '../../stored.js';
 import { PREFIX, subjects } from '../subjects.js';
 
 /** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
@@ -28,8 +28,9 @@ export async function orderQueuedCommands(bus: Bus): Promise<void> {
   // A command that is invalid, or is not for a VM, stays for a host to answer.
   for await (const stored of commands.each('*.*')) {
     const { hasInvalidId, ...cause } = causeOf(stored);
-    const command = hasInvalidId ? undefined : vmCommandOf(stored);
-    if (!command) continue;
+    const { subject, data } = stored;
+    const command = orNothing(() => VmCommand.parse({ subject, body: decodeJson(data, 'command') }));
+    if (hasInvalidId || !command) continue;
     await requeue(command.body.vm, { format: 1, cause, command });
     await commands.delete(stored.position.seq);
   }
@@ -55,10 +56,6 @@ function orderer(inbox: Stream): (vm: string, cause: Cause) => Promise<Cause> {
     const previous = messages.findLast(({ timeUs }) => timeUs <= cause.position.timeUs);
     return { ...cause, afterSeq: previous?.seq ?? 0 };
   };
-}
-
-function vmCommandOf({ subject, data }: Message): VmCommand | undefined {
-  return orNothing(() => VmCommand.parse({ subject, body: decodeJson(data, 'command') }));
 }
 
 function orNothing<T>(read: () => T): T | undefined {

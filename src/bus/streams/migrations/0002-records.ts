@@ -1,10 +1,14 @@
 // The steps that bring the records of version 1 up to date. Each leaves alone a record that it has already changed.
+import type { UsedId } from '../../../../schemas/records/agent.js';
 import { emptiedVersion } from '../../../../schemas/records/template.js';
+import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import { isName, UNREADABLE_NAME } from '../../../../schemas/values/names.js';
 import { DEFAULT_OPTIONS, type Options } from '../../../../schemas/values/options.js';
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { provenanceFromTemplate } from '../../../lifecycle/upgrade/options.js';
 import type { Bus } from '../../bus.js';
 import { streamsOf } from '../../storage/stream.js';
+import { encodeJson } from '../../stored.js';
 import { subjects } from '../subjects.js';
 
 /** This step compares options with those of templates and snapshots, so it runs before those are removed. */
@@ -51,5 +55,19 @@ export async function removeUnusedNames(bus: Bus): Promise<void> {
     const { name, vm, owner } = value;
     if (vm || owner !== null || (await streamsOf(bus).inbox.next(subjects.inbox(name)))) continue;
     await bus.vms.purge(name, revision);
+  }
+}
+
+/** Version 1 knew a used id only by its response, which can now be removed early. This step records the ids apart. */
+export async function recordUsedIds(bus: Bus): Promise<void> {
+  const { results, replies, ids } = streamsOf(bus);
+  for (const kind of ['result', 'reply'] as const) {
+    for await (const { subject, headers } of (kind === 'result' ? results : replies).each('>')) {
+      const [name, id] = subject.split('.').slice(-2);
+      const receipt = headerValue(headers, HEADER.receipt);
+      if (receipt === undefined || !isName(id) || !(name === UNREADABLE_NAME || isName(name))) continue;
+      const record: UsedId = { format: 1, receipt };
+      await ids.publishAfter(subjects.usedId(kind, name, id), encodeJson(record), [], 0);
+    }
   }
 }
