@@ -60,7 +60,10 @@ export class Detail {
     show('ranges', ...RANGES.map(button));
     this.#pollers.vm.start(session, TICK_MS, async (get) => {
       const vm = await get(VmDetail, path, { range }).catch(catchBadLink);
-      if (vm instanceof GatewayError) return this.showMessage(vm.message);
+      if (vm instanceof GatewayError) {
+        this.showMessage(vm.message);
+        return;
+      }
       this.#shown = { vm, atMs: Date.now() };
       this.#draw();
       await get(Change, `${path}/change`, { after: String(vm.seq) });

@@ -18,7 +18,9 @@ export class Fleet {
 
   /** `onFirst` is called with the first VM of each page that is read. */
   constructor(private readonly onFirst: (vm: string | undefined) => void) {
-    this.#search.addEventListener('input', () => this.#goToPage([]));
+    this.#search.addEventListener('input', () => {
+      this.#goToPage([]);
+    });
     byId('vms').addEventListener('click', ({ target }) => {
       if (!(target instanceof HTMLButtonElement) || target.ariaDisabled === 'true') return;
       const next = this.#page?.next;
@@ -30,7 +32,9 @@ export class Fleet {
   start(session: Session): void {
     this.#session = session;
     this.#goToPage([]);
-    this.#pollers.hosts.start(session, REFRESH_MS, async (get) => showHosts(await get(HostList, 'hosts')));
+    this.#pollers.hosts.start(session, REFRESH_MS, async (get) => {
+      showHosts(await get(HostList, 'hosts'));
+    });
   }
 
   stop(): void {

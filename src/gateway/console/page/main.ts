@@ -97,7 +97,9 @@ byId('sign-in').addEventListener('submit', (event) => {
   choose(chosen);
   if (session) byId('search').focus();
 });
-byId('sign-out').addEventListener('click', () => signOut(''));
+byId('sign-out').addEventListener('click', () => {
+  signOut('');
+});
 addEventListener('hashchange', readAddress);
 addEventListener('keydown', onKey);
 readAddress();
