@@ -15,7 +15,11 @@ export function isDiskFull(error: unknown): boolean {
 
 /** nats-server 2.15 gives no answer at all to a write that fails, so `torpor up` answers this subject while its disk is full. */
 export function sayDiskIsFull({ nc }: { nc: NatsConnection }): void {
-  nc.subscribe(SUBJECT, { callback: (error, message) => void (!error && message.respond()) });
+  nc.subscribe(SUBJECT, {
+    callback(error, message) {
+      if (!error) message.respond();
+    },
+  });
 }
 
 export async function isSilentForFullDisk(nc: NatsConnection, error: unknown): Promise<boolean> {
