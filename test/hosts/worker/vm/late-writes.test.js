@@ -8,7 +8,7 @@ import { Messages } from '#dist/hosts/worker/vm/messages/messages.js';
 import { OwnedRecord } from '#dist/hosts/worker/vm/owned-record.js';
 import { START } from '#dist/schemas/records/position.js';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
-import { lastMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { causeOf } from '#dist/src/bus/stored.js';
 import { claim } from '#dist/src/lifecycle/transitions/change.js';
 import { created } from '#dist/src/lifecycle/transitions/options.js';
@@ -52,14 +52,14 @@ test('late writes of a lost host', async (t) => {
       ];
       for (const [, subject] of late) await bus.js.publish(subject, '{}');
 
-      const { data } = await lastMessage(bus, 'TORPOR_ALARMS', 'torpor.alarm._deleted');
+      const { data } = await new Stream(bus, 'TORPOR_ALARMS').last('torpor.alarm._deleted');
       // As it will be when it is due.
       await bus.js.publish(
         'torpor.alarm._deleted',
         JSON.stringify({ ...JSON.parse(Buffer.from(data)), atMs: 0 }),
       );
       for (const [stream, subject] of late)
-        await until(`${subject} is freed`, async () => !(await lastMessage(bus, stream, subject)));
+        await until(`${subject} is freed`, async () => !(await new Stream(bus, stream).last(subject)));
       assert.equal((await client.listEffects('a')).length, 1);
     },
   );

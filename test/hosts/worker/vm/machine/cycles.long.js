@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { range, until } from '../../../../support/until.js';
 import { useWorld } from '../../../../support/world.js';
 
@@ -53,8 +53,12 @@ test('memory, an unsynced file and a background process survive 20 hibernations,
 
   const { snapshots, template } = await world.sleep('keeper');
   assert.equal(snapshots.stored, snapshots.local);
-  assert.deepEqual(await subjectsUnder(world.bus, 'TORPOR_INBOX', 'vm.inbox.'), [], 'the inbox is trimmed');
-  assert.deepEqual(await subjectsUnder(world.bus, 'TORPOR_OWNERS', 'torpor.owner.'), []);
+  assert.deepEqual(
+    await new Stream(world.bus, 'TORPOR_INBOX').subjectsUnder('vm.inbox.'),
+    [],
+    'the inbox is trimmed',
+  );
+  assert.deepEqual(await new Stream(world.bus, 'TORPOR_OWNERS').subjectsUnder('torpor.owner.'), []);
   const cache = () => readdir(join(world.host.dataDir, 'cache'));
   await until('earlier snapshots have left the cache', async () => (await cache()).length === 2);
   assert.deepEqual((await cache()).sort(), [snapshots.local, template.digest].sort());

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { STEPS } from '#dist/hosts/worker/steps.js';
-import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { range, until } from '../../../../support/until.js';
 import { useWorld } from '../../../../support/world.js';
 
@@ -66,7 +66,7 @@ test('a VM that stays awake is checkpointed, and its inbox is trimmed behind tha
   await world.ask('steady');
   await until(
     'the inbox is empty',
-    async () => (await subjectsUnder(world.bus, 'TORPOR_INBOX', 'vm.inbox.')).length === 0,
+    async () => (await new Stream(world.bus, 'TORPOR_INBOX').subjectsUnder('vm.inbox.')).length === 0,
   );
 
   const [checkpoint] = await world.events('steady', 'snapshot.taken');
