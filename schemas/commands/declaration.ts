@@ -5,11 +5,13 @@ import type { EventKind } from '../events/events.js';
 import { Vm } from '../values/views.js';
 import type { Resource } from './resources.js';
 
+export type Endpoint = `${'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE'} /${string}`;
+
 /** Where a REST route is, and who may call it. */
 export interface RouteBase {
   /** OpenAPI's `operationId`. */
   id: string;
-  endpoint: `${'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE'} /${string}`;
+  endpoint: Endpoint;
   /** A token needs all of these scopes. */
   scopes: readonly [Scope, ...Scope[]];
   /** A token that is limited to some VMs is refused, before anything of its request is read. */
@@ -29,11 +31,10 @@ export interface PlainRoute<Body = unknown, Result = unknown, Response = unknown
   response?: { schema: z.ZodType<Response>; from(result: Result, body: Body): NoInfer<Response> };
 }
 
-export interface CommandDeclaration<
-  Body extends z.ZodObject = z.ZodObject,
-  Result extends z.ZodObject = z.ZodObject,
-  Response = unknown,
-> {
+/** `control`: the VM's owner runs the command, in order with that VM's other work. `none`: any host runs it at once. */
+export type Lane = 'control' | 'none';
+
+export interface CommandDeclaration<Body = z.ZodObject, Result = z.ZodObject, Response = unknown> {
   subject: string;
   summary: string;
   body: Body;
@@ -41,8 +42,7 @@ export interface CommandDeclaration<
   result: Result;
   /** The events that the command can cause, besides `command.rejected`. */
   events: EventKind[];
-  /** `control`: the VM's owner runs it, in order with that VM's other work. `none`: any host runs it at once. */
-  lane: 'control' | 'none';
+  lane: Lane;
   /** After a recovery, the command waits until the VM has replayed the messages that it had already answered. */
   waitsForReplay?: boolean;
   /** The field that names what the command is about. The result is published under that name. The default is `vm`. */
@@ -56,20 +56,8 @@ export interface CommandDeclaration<
 export const RESPOND_WITH_VM = { schema: Vm, from: ({ vm }: { vm: Vm }): Vm => vm };
 
 /** Fills in the defaults, and keeps the exact types from which the table derives its own. */
-export function declareCommand<
-  Subject extends string,
-  Lane extends CommandDeclaration['lane'],
-  Body extends z.ZodObject,
-  Result extends z.ZodObject,
-  Response,
->(
-  declaration: CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: Lane },
-): Omit<CommandDeclaration<Body, Result, Response>, 'resources'> & {
-  subject: Subject;
-  lane: Lane;
-  waitsForReplay: boolean;
-  target: string;
-  resources: (body: z.output<Body>) => Resource[];
-} {
+export function declareCommand<Subject extends string, L extends Lane, Body, Result, Response>(
+  declaration: CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: L },
+): typeof declaration & { waitsForReplay: boolean; target: string } {
   return { waitsForReplay: false, target: 'vm', ...declaration };
 }

@@ -1,7 +1,7 @@
 // Lists every command, and derives the unions and types that the client, the worker and the gateway use.
 import { z } from 'zod';
 import { Name, UNREADABLE_NAME } from '../values/names.js';
-import type { CommandDeclaration } from './declaration.js';
+import type { CommandDeclaration, Lane } from './declaration.js';
 import type { Failure } from './results.js';
 import { effectSettle } from './effect/settle.js';
 import { letterDelete } from './letter/delete.js';
@@ -60,20 +60,16 @@ export type CommandResult<S extends CommandSubject> = z.output<Commands[S]['resu
 export type PublishedResult<S extends CommandSubject = CommandSubject> = Success<CommandResult<S>> | Failure;
 type Success<Fields> = { ok: true } & (Fields extends Record<string, never> ? unknown : Fields);
 
-type Lane = CommandDeclaration['lane'];
+type Parsed<S extends CommandSubject> = { subject: S; body: z.output<Commands[S]['body']> };
 type ParsedCommand<L extends Lane> = {
-  [S in CommandSubject]: Commands[S]['lane'] extends L
-    ? { subject: S; body: z.output<Commands[S]['body']> }
-    : never;
+  [S in CommandSubject]: Commands[S]['lane'] extends L ? Parsed<S> : never;
 }[CommandSubject];
 
 function commandsIn<L extends Lane>(lane: L): z.ZodType<ParsedCommand<L>> {
-  const options = ALL_COMMANDS.filter((command) => command.lane === lane).map(({ subject, body }) =>
-    z.object({ subject: z.literal(subject), body }),
-  );
-  return z.discriminatedUnion('subject', options as [(typeof options)[number]]) as z.ZodType as z.ZodType<
-    ParsedCommand<L>
-  >;
+  const commands = ALL_COMMANDS.filter((command) => command.lane === lane);
+  const options = commands.map(({ subject, body }) => z.object({ subject: z.literal(subject), body }));
+  const union: z.ZodType = z.discriminatedUnion('subject', options as [(typeof options)[number]]);
+  return union as z.ZodType<ParsedCommand<L>>;
 }
 
 /** The commands that go through a VM's control lane. */

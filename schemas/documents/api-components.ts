@@ -6,27 +6,18 @@ import { Host } from '../records/hosts.js';
 import { Process } from '../guest/processes.js';
 import { ExecOutput, Failure } from '../commands/results.js';
 import { Timer } from '../values/timers.js';
-import {
-  Fork,
-  Generation,
-  Letter,
-  LogPiece,
-  Snapshot,
-  Template,
-  TemplateVersion,
-  Vm,
-} from '../values/views.js';
+import * as views from '../values/views.js';
 
 /** The schemas that both documents name. */
 const SHARED = {
-  Vm,
-  Snapshot,
-  Template,
-  TemplateVersion,
-  Generation,
-  Fork,
-  Letter,
-  LogPiece,
+  Vm: views.Vm,
+  Snapshot: views.Snapshot,
+  Template: views.Template,
+  TemplateVersion: views.TemplateVersion,
+  Generation: views.Generation,
+  Fork: views.Fork,
+  Letter: views.Letter,
+  LogPiece: views.LogPiece,
   Timer,
   Effect,
   Host,
@@ -43,7 +34,7 @@ const pointerTo = (name: string): string => `#/components/schemas/${name}`;
 export class Components {
   readonly #registry = z.registry<{ id: string }>();
 
-  constructor(more: Record<string, z.ZodType> = {}) {
+  constructor(more: Record<string, z.ZodType>) {
     for (const [name, schema] of Object.entries({ ...SHARED, ...more })) this.refer(name, schema);
   }
 

@@ -67,12 +67,9 @@ const ReplyHeaders = OutcomeHeaders.extend({
   [HEADER.contentType]: z.string(),
 }).partial();
 
-const received = (address: string, summary: string, message: Partial<Subject> = {}): Subject => ({
-  address,
-  summary,
-  action: 'receive',
-  ...message,
-});
+function received(address: string, summary: string, message: Partial<Subject> = {}): Subject {
+  return { address, summary, action: 'receive', ...message };
+}
 
 /** A subject that is not stored, and is answered by NATS's own request and reply. */
 function plain(address: string, summary: string, payload: z.ZodType, response: z.ZodType): Subject {

@@ -6,29 +6,19 @@ import { otherForms } from '../config/file-fields.js';
 type JsonSchema = z.core.JSONSchema.BaseSchema;
 
 export function fileJsonSchema(schema: z.ZodType): JsonSchema {
-  return z.toJSONSchema(schema, { io: 'input', override: widen });
+  return z.toJSONSchema(schema, { io: 'input', override: (node) => widen(node.zodSchema, node.jsonSchema) });
 }
 
-function widen({
-  zodSchema,
-  jsonSchema: json,
-}: {
-  zodSchema: z.core.$ZodType;
-  jsonSchema: JsonSchema;
-}): void {
+function widen(zodSchema: z.core.$ZodType, json: JsonSchema): void {
   const { short, limits } = otherForms.get(zodSchema) ?? {};
   if (json.type === 'string' && !json.enum) Object.assign(json, { type: ['string', 'number', 'boolean'] });
   // In a map such as `env`, an empty value is empty text.
   if (zodSchema instanceof z.ZodRecord && z.safeParse(zodSchema.valueType, '').success)
     json.additionalProperties = orNull(json.additionalProperties);
   if (limits) {
-    const mayBeEmpty = (name: string): boolean => !limits.includes(name) && !json.required?.includes(name);
-    json.properties = Object.fromEntries(
-      Object.entries(json.properties ?? {}).map(([name, field]) => [
-        name,
-        mayBeEmpty(name) ? orNull(field) : field,
-      ]),
-    );
+    const properties = (json.properties ??= {});
+    for (const [name, field] of Object.entries(properties))
+      if (!limits.includes(name) && !json.required?.includes(name)) properties[name] = orNull(field);
   }
   if (short) {
     const anyOf = [{ ...json }, fileJsonSchema(short)];

@@ -26,9 +26,8 @@ export function jsonSchemas(): Map<string, unknown> {
   for (const { subject, body, result } of ALL_COMMANDS)
     schemas.set(`command.${subject}`, body).set(`result.${subject}`, successOrFailure(result.shape));
   for (const [kind, data] of Object.entries(EVENT_DATA)) schemas.set(`event.${kind}`, data);
-  for (const [subject, { request, response }] of Object.entries(STATUS)) {
+  for (const [subject, { request, response }] of Object.entries(STATUS))
     schemas.set(`${subject}.request`, request).set(`${subject}.response`, response);
-  }
   // The input side of each schema is written, where an object that is not strict allows the fields of later releases.
   const documents = new Map<string, object>();
   for (const [title, schema] of schemas) documents.set(title, z.toJSONSchema(schema, { io: 'input' }));

@@ -11,9 +11,8 @@ export function successOrFailure(fields: z.ZodRawShape): z.ZodType {
 export function anyResult(): z.ZodType {
   const fields = ALL_COMMANDS.flatMap(({ result }) => Object.entries<z.ZodType>(result.shape));
   const merged = fields.map(([name]): [string, z.ZodType] => {
-    const [first = z.never(), ...others] = new Set(
-      fields.flatMap(([other, schema]) => (other === name ? schema : [])),
-    );
+    const variants = fields.flatMap(([other, schema]) => (other === name ? schema : []));
+    const [first = z.never(), ...others] = new Set(variants);
     return [name, (others.length > 0 ? z.union([first, ...others]) : first).optional()];
   });
   return successOrFailure(Object.fromEntries(merged));

@@ -6,7 +6,8 @@ import { ExecVm } from '../commands/vm/exec.js';
 import { PromoteVm } from '../commands/vm/promote.js';
 import { durationMs, PositiveDuration } from '../values/duration.js';
 import { LIMITS, MIB } from '../limits.js';
-import { Name } from '../values/names.js';
+import { OutboundLetterKey } from '../records/gateway.js';
+import { LetterKey, Name, TemplateReference, UNREADABLE_NAME } from '../values/names.js';
 import { Argument, CommandLine } from '../values/options.js';
 import { ExecExit } from '../guest/processes.js';
 import { Failure, Replaced } from '../commands/results.js';
@@ -31,6 +32,20 @@ export const API_LIMITS = {
 /** The version of the OpenAPI and AsyncAPI documents. */
 export const API_VERSION = '1.0.0';
 
+/** Every parameter that a route's path can have. */
+export const PathParameters = z.object({
+  vm: z.union([Name, z.literal(UNREADABLE_NAME)]),
+  snapshot: Name,
+  template: TemplateReference.describe('A name alone is every version.'),
+  host: Name,
+  process: Name,
+  letter: LetterKey,
+  delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
+  message: z.string().min(1).describe('Its id, or the Idempotency-Key that it was sent with.'),
+});
+
+export const IdempotencyKey = z.string().min(1).max(255);
+
 export const Wait = PositiveDuration.refine(
   (text) => durationMs(text) <= durationMs('24h'),
   'must be at most "24h"',
@@ -47,7 +62,6 @@ export const RunCommand = z
     path: ['stdin'],
     error: 'is not base64',
   });
-export type RunCommand = z.infer<typeof RunCommand>;
 
 export const StartProcess = RunCommand.safeExtend({
   id: Name.optional().describe("The process's id. By default one is made up."),
@@ -149,40 +163,33 @@ export const Diff = z.strictObject({
 });
 
 const Side = z.enum(['parent', 'branch']);
+const Resolution = z.union([Side, z.strictObject({ content: z.string() })]);
 export const Merge = Diff.extend({
   dryRun: z.boolean().optional(),
-  resolve: z
-    .record(z.string(), z.union([Side, z.strictObject({ content: z.string() })]))
-    .optional()
-    .describe('How to resolve each conflict, by its path.'),
+  resolve: z.record(z.string(), Resolution).optional().describe('How to resolve each conflict, by its path.'),
   prefer: Side.optional().describe('The side that wins each conflict that "resolve" does not name.'),
 });
 
-export const Changes = z.object({
-  changes: z.array(
-    z.object({
-      path: z.string(),
-      change: z.enum(['added', 'modified', 'deleted']),
-      type: FileType,
-      mode: z.int().optional(),
-      patch: z.string().optional(),
-    }),
-  ),
+const Change = z.object({
+  path: z.string(),
+  change: z.enum(['added', 'modified', 'deleted']),
+  type: FileType,
+  mode: z.int().optional(),
+  patch: z.string().optional(),
+});
+export const Changes = z.object({ changes: z.array(Change) });
+
+const Conflict = z.object({
+  path: z.string(),
+  kind: z.enum(['content', 'deleted', 'type']),
+  base: z.string().optional(),
+  parent: z.string().optional(),
+  branch: z.string().optional(),
+  marked: z.string().optional(),
+});
+export const Refusal = Failure.extend({
+  conflicts: z.array(Conflict).optional().describe('The conflicts that stopped a merge.'),
 });
 
-const Text = z.string().optional();
-export const Refusal = Failure.extend({
-  conflicts: z
-    .array(
-      z.object({
-        path: z.string(),
-        kind: z.enum(['content', 'deleted', 'type']),
-        base: Text,
-        parent: Text,
-        branch: Text,
-        marked: Text,
-      }),
-    )
-    .optional()
-    .describe('The conflicts that stopped a merge.'),
-});
+/** The schemas that the OpenAPI document writes once, under these names. */
+export const NAMED_SCHEMAS = { Tree, FileInfo, Branch, Changes, RunCommand };

@@ -10,8 +10,7 @@ import { VmChecks } from './vm-checks.js';
 
 /**
  * Checks the resources in order, and throws the first refusal. An operation that declares none is refused.
- * The command or message must be sent with the source that this returns, which names the template's version that
- * was checked.
+ * Send the command or message with the source that this returns: it names the template version that was checked.
  */
 export async function authorize(
   client: Torpor,
@@ -24,80 +23,70 @@ export async function authorize(
   const vms = new VmChecks(client, lookups, principal);
   const secrets = new SecretChecks(client, lookups, principal);
   let source: VmSource = {};
-  for (const resource of resources) {
+  for (const resource of resources) await check(resource);
+  return source;
+
+  async function check(resource: Resource): Promise<void> {
     switch (resource.kind) {
-      case 'scope':
-        if (principal.scopes.includes(resource.scope) || principal.scopes.includes('admin')) break;
-        throw new TorporError(
-          'forbidden',
-          `${principal.label} lacks the scope "${resource.scope}". Add that in the gateway's file.`,
-        );
+      case 'scope': {
+        if (principal.scopes.includes(resource.scope) || principal.scopes.includes('admin')) return;
+        const message = `${principal.label} lacks the scope "${resource.scope}". Add that in the gateway's file.`;
+        throw new TorporError('forbidden', message);
+      }
       case 'fleet':
-        vms.assertUnlimited(resource.what ?? 'what all VMs share');
-        break;
+        return vms.assertUnlimited(resource.what ?? 'what all VMs share');
       case 'templateList':
-        break;
+        return;
       case 'listing':
       case 'vmName':
         if (resource.vm !== undefined) vms.assertName(resource.vm);
-        break;
+        return;
       case 'vm':
-        await vms.assertVm(resource.vm);
-        break;
+        return vms.assertVm(resource.vm);
       case 'vmContents':
         await vms.assertVm(resource.vm);
-        await secrets.assertVm(resource.vm);
-        break;
+        return secrets.assertVm(resource.vm);
       case 'newVm':
         source = { template: await secrets.checkCreate(resource.vm, resource, resource.secrets) };
-        break;
+        return;
       case 'messageSource':
         source = await secrets.checkMessage(resource.vm, resource);
-        break;
+        return;
       case 'letterSource': {
-        if (!principal.vms && !secrets.isLimited) break;
+        if (!principal.vms && !secrets.isLimited) return;
         const { headers } = await client.readLetter(resource.vm, resource.letter);
         const template = headerValue(headers, HEADER.template);
         const snapshot = headerValue(headers, HEADER.snapshot);
+        if ((template ?? snapshot) === undefined) return;
         await vms.assertSnapshot(snapshot);
-        if ((template ?? snapshot) !== undefined)
-          await secrets.checkCreate(resource.vm, { template, snapshot });
-        break;
+        await secrets.checkCreate(resource.vm, { template, snapshot });
+        return;
       }
       case 'secrets':
-        secrets.assertNamed(resource.secrets);
-        break;
+        return secrets.assertNamed(resource.secrets);
       case 'template':
         source = { template: resource.template && (await secrets.checkTemplate(resource.template)) };
-        break;
+        return;
       case 'snapshot':
-        await vms.assertSnapshot(resource.snapshot);
-        break;
+        return vms.assertSnapshot(resource.snapshot);
       case 'snapshotName':
-        await vms.assertSnapshotName(resource.snapshot);
-        break;
+        return vms.assertSnapshotName(resource.snapshot);
       case 'rollback':
         await vms.assertSnapshot(resource.snapshot, resource.vm);
-        await secrets.assertRollback(resource.vm, resource.snapshot);
-        break;
+        return secrets.assertRollback(resource.vm, resource.snapshot);
       case 'forks':
-        vms.assertForkNames(resource.vm, resource.names);
-        break;
+        return vms.assertForkNames(resource.vm, resource.names);
       case 'parent':
         await vms.assertParent(resource.fork, resource.withSiblings);
-        await secrets.assertForkAndParent(resource.fork);
-        break;
+        return secrets.assertForkAndParent(resource.fork);
       default:
         resource satisfies never;
         throw undeclared(operation);
     }
   }
-  return source;
 }
 
 function undeclared(operation: string): TorporError {
-  return new TorporError(
-    'forbidden',
-    `${operation} does not declare the resources that it touches, so nobody may use it. Report this as a bug.`,
-  );
+  const message = `${operation} does not declare the resources that it touches, so nobody may use it. Report this as a bug.`;
+  return new TorporError('forbidden', message);
 }

@@ -58,11 +58,8 @@ export class SecretChecks {
   }
 
   /** Returns the `template` to send, which names the version that was checked. */
-  async checkCreate(
-    name: string,
-    { template, snapshot }: VmSource,
-    secrets?: string[],
-  ): Promise<string | undefined> {
+  async checkCreate(name: string, source: VmSource, secrets?: string[]): Promise<string | undefined> {
+    const { template, snapshot } = source;
     if (!this.isLimited) return template;
     this.assertNamed(secrets);
     if (snapshot !== undefined) return this.#assertSnapshot(snapshot).then(() => template);
@@ -70,10 +67,8 @@ export class SecretChecks {
     if (secrets !== undefined) return template;
     // A repeat of a create must name the version that the first named.
     const existing = await this.lookups.findVm(name);
-    const version =
-      existing?.state !== 'deleted' && existing?.template.name === template
-        ? existing?.template.version
-        : undefined;
+    const isRepeat = existing && existing.state !== 'deleted' && existing.template.name === template;
+    const version = isRepeat ? existing.template.version : undefined;
     const checked = await this.checkTemplate(template ?? DEFAULT_TEMPLATE, version);
     return template && checked;
   }
@@ -122,30 +117,22 @@ export class SecretChecks {
     const reference = `${nextTemplate.name}@${nextTemplate.version}`;
     await this.checkTemplate(reference).catch((error: unknown) => {
       if (!hasCode(error, 'not_found')) throw error;
-      throw new TorporError(
-        'forbidden',
-        `${name} is to be upgraded to ${reference}, which is deleted, so its secrets cannot be checked. Wake the VM to finish the upgrade.`,
-      );
+      const message = `${name} is to be upgraded to ${reference}, which is deleted, so its secrets cannot be checked. Wake the VM to finish the upgrade.`;
+      throw new TorporError('forbidden', message);
     });
   }
 
   async #assertSnapshot(name: string): Promise<void> {
     const snapshot = await this.lookups.findSnapshot(name);
-    if (!snapshot)
-      throw new TorporError(
-        'not_found',
-        `There is no snapshot named ${name}. List them, and check the name.`,
-      );
-    this.#assert(snapshot.heldSecrets, `the snapshot ${name} holds`);
+    if (snapshot) return this.#assert(snapshot.heldSecrets, `the snapshot ${name} holds`);
+    throw new TorporError('not_found', `There is no snapshot named ${name}. List them, and check the name.`);
   }
 
   #assert(secrets: string[], holder: string): void {
     const { label, secrets: patterns, remedies } = this.principal;
     const secret = secrets.find((name) => !matchesAny(patterns, name));
-    if (secret !== undefined)
-      throw new TorporError(
-        'forbidden',
-        `${label} was not given the secret ${secret}, which ${holder}. ${remedies.secrets}`,
-      );
+    if (secret === undefined) return;
+    const message = `${label} was not given the secret ${secret}, which ${holder}. ${remedies.secrets}`;
+    throw new TorporError('forbidden', message);
   }
 }

@@ -36,10 +36,8 @@ export class VmChecks {
     const found = await this.lookups.findSnapshot(snapshot);
     if (found && allowsVm(this.principal, found.vm, found.uid)) return;
     if (!found && vm !== undefined && isOwnSnapshot(await this.client.get(vm), snapshot)) return;
-    throw new TorporError(
-      'not_found',
-      `None of your VMs has a snapshot named ${snapshot}. List them, and check the name.`,
-    );
+    const message = `None of your VMs has a snapshot named ${snapshot}. List them, and check the name.`;
+    throw new TorporError('not_found', message);
   }
 
   /** Refuses a name that someone else's snapshot has, because the host's own refusal would say whose it is. */
@@ -51,14 +49,10 @@ export class VmChecks {
   }
 
   assertForkNames(parent: string, names?: string[]): void {
-    if (names) {
-      names.forEach((name) => this.assertName(name));
-      return;
-    }
+    if (names) return names.forEach((name) => this.assertName(name));
     // Made-up names end at random, so a pattern has to allow every ending.
-    const stem = forkNames(parent, '', 1)
-      .names.join()
-      .replace(/\w+-1$/, '');
+    const [example = ''] = forkNames(parent, '', 1).names;
+    const stem = example.replace(/\w+-1$/, '');
     if (this.principal.vms?.some((pattern) => pattern.endsWith('*') && matches(pattern, stem)) === false)
       throw this.#refusal(`forks named ${stem}*`);
   }

@@ -20,8 +20,6 @@ export function authenticate(tokens: Token[], { headers }: FastifyRequest): Gran
   // Every token is compared, so that the time taken does not say which one matched.
   const [token] = tokens.filter(({ secret }) => isSameSecret(secret, bearer));
   if (token) return token;
-  throw new TorporError(
-    'unauthenticated',
-    'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".',
-  );
+  const message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".';
+  throw new TorporError('unauthenticated', message);
 }

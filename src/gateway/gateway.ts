@@ -40,10 +40,9 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
   Object.assign(app.server, { headersTimeout: HEADERS_MS, maxConnections: MAX_CONNECTIONS });
   app.setErrorHandler(sendError);
   app.setNotFoundHandler(() => {
-    throw new TorporError(
-      'not_found',
-      'There is no such path. /openapi.json lists them, and a webhook is a POST to /hooks/NAME.',
-    );
+    const message =
+      'There is no such path. /openapi.json lists them, and a webhook is a POST to /hooks/NAME.';
+    throw new TorporError('not_found', message);
   });
   app.addHook('onRequest', (_request, reply, done) => {
     reply.header('X-Content-Type-Options', 'nosniff');
@@ -60,10 +59,8 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
 
   const [, host = '127.0.0.1', port] = /^(?:\[?(.*?)\]?:)?(\d+)$/.exec(listen) ?? [];
   const url = await app.listen({ host, port: Number(port) }).catch((error: unknown) => {
-    throw new TorporError(
-      'conflict',
-      `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`,
-    );
+    const message = `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`;
+    throw new TorporError('conflict', message);
   });
   const { stopped } = await deliverOutbound(deps, log);
   return {

@@ -19,7 +19,6 @@ export const TakeSnapshot = z.strictObject({
       "The VMs that will be created from it, each with the snapshot's name as the id of its request. The snapshot is deleted with its last fork.",
     ),
 });
-export type TakeSnapshot = z.infer<typeof TakeSnapshot>;
 
 export const snapshotTake = declareCommand({
   subject: 'snapshot.take',

@@ -3,16 +3,13 @@ import { Name } from '../../values/names.js';
 import { declareCommand } from '../declaration.js';
 import { VmResult } from '../results.js';
 
-export const CancelMessage = z.strictObject({
-  vm: Name,
-  id: Name.optional().describe('Without it, the oldest message that has no answer.'),
-});
-export type CancelMessage = z.infer<typeof CancelMessage>;
-
 export const vmCancel = declareCommand({
   subject: 'vm.cancel',
   summary: 'Interrupt the message in progress, or drop a queued one.',
-  body: CancelMessage,
+  body: z.strictObject({
+    vm: Name,
+    id: Name.optional().describe('Without it, the oldest message that has no answer.'),
+  }),
   result: VmResult.extend({
     message: Name.nullable().describe('The id of the cancelled message, or null if there was none.'),
   }),

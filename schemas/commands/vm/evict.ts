@@ -3,11 +3,10 @@ import { Name } from '../../values/names.js';
 import { RESPOND_WITH_VM, declareCommand } from '../declaration.js';
 import { VmResult } from '../results.js';
 
-export const EvictVm = z.strictObject({
+const EvictVm = z.strictObject({
   vm: Name,
   force: z.boolean().optional().describe('Do not wait until the agent is quiescent.'),
 });
-export type EvictVm = z.infer<typeof EvictVm>;
 
 export const vmEvict = declareCommand({
   subject: 'vm.evict',

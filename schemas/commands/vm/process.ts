@@ -38,10 +38,7 @@ export const vmProcess = declareCommand({
   summary: "List a VM's background processes, or attach to, signal or stop one.",
   body: OnProcess,
   result: ExecResult.extend({
-    processes: z
-      .array(Process)
-      .default([])
-      .describe('The processes that were listed, or the one that was named.'),
+    processes: z.array(Process).default([]).describe('All the processes, or the one that was named.'),
   }),
   events: ['exec.started', 'exec.finished', 'vm.restored', 'vm.failed'],
   lane: 'control',

@@ -4,7 +4,7 @@ import { declareCommand } from '../declaration.js';
 import { caller } from '../fields.js';
 import { Replaced, RestoredVm, VmResult } from '../results.js';
 
-export const RestoreVm = z.strictObject({
+const RestoreVm = z.strictObject({
   vm: Name,
   snapshot: Name.optional().describe('Continue from this snapshot instead of the latest state.'),
   boot: z
@@ -14,7 +14,6 @@ export const RestoreVm = z.strictObject({
   lock: Name.optional().describe('Refuse the command unless this holder still has the lock of "vm.lock".'),
   caller,
 });
-export type RestoreVm = z.infer<typeof RestoreVm>;
 
 export const vmRestore = declareCommand({
   subject: 'vm.restore',

@@ -5,14 +5,13 @@ import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
-export const UpdateVm = z.strictObject({
+const UpdateVm = z.strictObject({
   vm: Name,
   template: TemplateReference.optional().describe("Applies at the next wake, and keeps the VM's files."),
   deleteAfter,
   caller,
   ...OptionsInput.shape,
 });
-export type UpdateVm = z.infer<typeof UpdateVm>;
 
 /** These fields change neither what a VM runs nor where it can send. Any other could expose the VM's secrets. */
 const HARMLESS_FIELDS: string[] = [
@@ -26,7 +25,7 @@ const HARMLESS_FIELDS: string[] = [
   'ttl',
   'deleteAfter',
   'keepSnapshots',
-] satisfies (keyof UpdateVm)[];
+] satisfies (keyof typeof UpdateVm.shape)[];
 
 export const vmUpdate = declareCommand({
   subject: 'vm.update',

@@ -7,22 +7,16 @@ import type { Snapshot } from '../../client/index.js';
 import type { Restored } from '../../client/calls/restored.js';
 import { briefOf, MAX_ITEMS, tool, type ToolResult } from './tool.js';
 
-const viewOf = ({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult => ({
-  name,
-  vm,
-  createdAt,
-  expiresAt,
-});
+function viewOf({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult {
+  return { name, vm, createdAt, expiresAt };
+}
 
-const restoredOf = (vm: Restored): ToolResult => ({
-  ...briefOf(vm),
-  replaced: vm.replaced,
-  replacedError: vm.replacedError?.message,
-});
+function restoredOf(vm: Restored): ToolResult {
+  return { ...briefOf(vm), replaced: vm.replaced, replacedError: vm.replacedError?.message };
+}
 
 export const BRANCH_TOOLS = [
-  tool({
-    name: 'snapshot',
+  tool('snapshot', {
     effect: 'adds',
     description: "Save a VM's files, memory and processes, to roll back to later. The VM runs on.",
     input: { vm: Name, name: TakeSnapshot.shape.snapshot, ttl: TakeSnapshot.shape.ttl },
@@ -30,8 +24,7 @@ export const BRANCH_TOOLS = [
     run: async ({ vm, ...options }, { client, signal }) =>
       viewOf(await client.snapshot(vm, { ...options, signal })),
   }),
-  tool({
-    name: 'list_snapshots',
+  tool('list_snapshots', {
     effect: 'reads',
     description: `List the newest ${MAX_ITEMS} snapshots, of one VM or of all.`,
     input: { vm: Name.optional() },
@@ -42,8 +35,7 @@ export const BRANCH_TOOLS = [
       return { snapshots: found.slice(0, MAX_ITEMS).map(viewOf), total: found.length };
     },
   }),
-  tool({
-    name: 'rollback',
+  tool('rollback', {
     effect: 'destroys',
     description:
       'Have a VM continue from a snapshot. To undo this, roll back to the snapshot that "replaced" names.',
@@ -55,17 +47,15 @@ export const BRANCH_TOOLS = [
     run: async ({ vm, snapshot }, { client, visibility, principal: { caller }, signal }) =>
       restoredOf(visibility.hideParent(await client.restore(vm, { snapshot, caller, signal }))),
   }),
-  tool({
-    name: 'delete_snapshot',
+  tool('delete_snapshot', {
     effect: 'destroys',
     description: 'Delete a snapshot. VMs that were made from it go on.',
     input: { snapshot: Name },
-    resources: snapshotDelete.resources,
+    resources: (input) => snapshotDelete.resources(input),
     run: async ({ snapshot }, { client, signal }) =>
       viewOf(await client.deleteSnapshot(snapshot, { signal })),
   }),
-  tool({
-    name: 'fork',
+  tool('fork', {
     effect: 'adds',
     description: 'Start copies of a VM, with its files, memory and running processes.',
     input: { vm: Name, count: ForkVm.shape.count, names: ForkVm.shape.names },
@@ -89,8 +79,7 @@ export const BRANCH_TOOLS = [
       return { snapshot, forks };
     },
   }),
-  tool({
-    name: 'promote',
+  tool('promote', {
     effect: 'destroys',
     description:
       "Have a fork's parent continue from that fork. It and the forks that were made with it are deleted. " +

@@ -90,10 +90,8 @@ export class Calls {
   #find(handle: string): Call {
     const call = this.#running.get(handle) ?? this.#ended.peek(handle);
     if (call) return call;
-    throw new TorporError(
-      'not_found',
-      `There is no call ${quote(handle)}. The server keeps the last ${MAX_ENDED} until it is restarted. Look at the VM to see what was done.`,
-    );
+    const message = `There is no call ${quote(handle)}. The server keeps the last ${MAX_ENDED} until it is restarted. Look at the VM to see what was done.`;
+    throw new TorporError('not_found', message);
   }
 }
 

@@ -57,11 +57,11 @@ interface McpOptions extends BusAddress {
 
 /** Returns when the input ends or the signal is aborted. */
 export async function serveMcp(options: McpOptions): Promise<void> {
-  const { url, findUrl, vms, secrets, folder, signal } = options;
+  const { vms, secrets, folder, signal } = options;
   parse(NamePatterns.optional(), vms, '--vms');
   parse(NamePatterns.optional(), secrets, '--secret');
   const calls = new Calls(durationMsOrNull(parse(PositiveDuration, options.wait, '--wait')));
-  const connection = new Connection({ url, findUrl }, () => calls.settled());
+  const connection = new Connection(options, () => calls.settled());
 
   const server = new McpServer(
     { name: 'torpor', version: API_VERSION },

@@ -25,19 +25,17 @@ interface ToolContext {
   report: (soFar: () => ToolResult) => void;
 }
 
+/** `source` is what `authorize` returned for the tool's resources. */
+type AuthorizedContext = ToolContext & { visibility: Visibility; source: VmSource };
+
 interface ToolDefinition<Shape extends z.ZodRawShape, Input = z.output<z.ZodObject<Shape, z.core.$strict>>> {
-  name: string;
   description: string;
   /** Clients ask their user before they run a tool that destroys. */
   effect: 'reads' | 'adds' | 'destroys';
   input: Shape;
   /** What the call touches. A tool that declares nothing is refused. */
   resources: (input: NoInfer<Input>) => Resource[];
-  /** `source` is what `authorize` returned for the resources. */
-  run: (
-    input: Input,
-    context: ToolContext & { visibility: Visibility; source: VmSource },
-  ) => Promise<ToolResult>;
+  run: (input: Input, context: AuthorizedContext) => Promise<ToolResult>;
 }
 
 export interface Tool {
@@ -49,14 +47,12 @@ export interface Tool {
   run: (input: unknown, context: ToolContext) => Promise<ToolResult>;
 }
 
-/** The resources of a tool that runs a command in the VM that its input names, or touches its files. */
-export const vmContents = ({ vm }: { vm: string }): Resource[] => [{ kind: 'vmContents', vm }];
-
-export function tool<Shape extends z.ZodRawShape>(definition: ToolDefinition<Shape>): Tool {
-  const { name, effect, resources, run } = definition;
+export function tool<Shape extends z.ZodRawShape>(name: string, definition: ToolDefinition<Shape>): Tool {
+  const { effect, resources, run } = definition;
   const inputSchema = z.strictObject(definition.input);
   return {
     ...definition,
+    name,
     inputSchema,
     annotations: { readOnlyHint: effect === 'reads', destructiveHint: effect === 'destroys' },
     async run(unparsed, context) {
@@ -70,12 +66,6 @@ export function tool<Shape extends z.ZodRawShape>(definition: ToolDefinition<Sha
 
 /** A short view of a VM. The whole record is mostly digests, which tell a model nothing. */
 export function briefOf({ name, state, template, parent, memoryMib, error, unplaced }: Vm): ToolResult {
-  return {
-    name,
-    state,
-    template: template.name,
-    parent: parent?.vm,
-    memoryMib,
-    error: (error ?? unplaced)?.message,
-  };
+  const reason = (error ?? unplaced)?.message;
+  return { name, state, template: template.name, parent: parent?.vm, memoryMib, error: reason };
 }

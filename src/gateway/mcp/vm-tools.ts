@@ -1,6 +1,6 @@
 // The MCP tools that create, list, message and delete VMs.
 import { z } from 'zod';
-import { Wait } from '../../../schemas/requests/rest.js';
+import { IdempotencyKey, Wait } from '../../../schemas/requests/rest.js';
 import { CreateVm, vmCreate } from '../../../schemas/commands/vm/create.js';
 import { vmDelete } from '../../../schemas/commands/vm/delete.js';
 import { SendSignal, vmSignal } from '../../../schemas/commands/vm/signal.js';
@@ -13,12 +13,11 @@ import { briefOf, MAX_ITEMS, tool } from './tool.js';
 const { template, snapshot, command, env, cwd, memoryMib, ttl } = CreateVm.shape;
 
 export const VM_TOOLS = [
-  tool({
-    name: 'create_vm',
+  tool('create_vm', {
     effect: 'adds',
     description: 'Start a Linux VM. The default template has node, python3, git and curl.',
     input: { vm: Name.describe('Its name.'), template, snapshot, command, env, cwd, memoryMib, ttl },
-    resources: vmCreate.resources,
+    resources: (input) => vmCreate.resources(input),
     async run({ vm, ...options }, { client, principal: { caller }, ownVms, source, signal }) {
       const id = ownVms?.newCreateId();
       const created = await client.create(vm, { ...options, ...source, caller, id, signal });
@@ -26,8 +25,7 @@ export const VM_TOOLS = [
       return briefOf(created);
     },
   }),
-  tool({
-    name: 'list_vms',
+  tool('list_vms', {
     effect: 'reads',
     description: 'List the VMs. One that is hibernated wakes by itself when it is used.',
     input: { after: PageRequest.shape.after },
@@ -37,14 +35,13 @@ export const VM_TOOLS = [
       return { vms: vms.map(briefOf), next };
     },
   }),
-  tool({
-    name: 'send',
+  tool('send', {
     effect: 'destroys',
     description: 'Send a message to the agent that runs in a VM, and wait for its answer.',
     input: {
       vm: Name,
       message: z.string(),
-      id: z.string().min(1).max(255).optional().describe('A repeat with the same id gets the first answer.'),
+      id: IdempotencyKey.optional().describe('A repeat with the same id gets the first answer.'),
       wait: Wait.optional(),
     },
     resources: ({ vm }) => [{ kind: 'vm', vm }],
@@ -54,24 +51,22 @@ export const VM_TOOLS = [
       return { id, reply: answer.text(), truncated: answer.isCut };
     },
   }),
-  tool({
-    name: 'signal',
+  tool('signal', {
     effect: 'destroys',
     description:
       'End the wait of the agent in a VM for a key. If "wasWaiting" is false, nothing was waiting, and the signal is stored for the next wait on that key.',
     input: SendSignal.shape,
-    resources: vmSignal.resources,
+    resources: (input) => vmSignal.resources(input),
     async run({ vm, key, data }, { client, signal }) {
       const { wasWaiting } = await client.signal(vm, key, data, { signal });
       return { wasWaiting };
     },
   }),
-  tool({
-    name: 'delete_vm',
+  tool('delete_vm', {
     effect: 'destroys',
     description: 'Delete a VM with its files. Its snapshots stay.',
     input: { vm: Name },
-    resources: vmDelete.resources,
+    resources: (input) => vmDelete.resources(input),
     run: async ({ vm }, { client, visibility, signal }) =>
       briefOf(visibility.hideParent(await client.delete(vm, { signal }))),
   }),

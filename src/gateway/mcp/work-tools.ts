@@ -3,20 +3,21 @@ import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { GuestPath } from '../../../schemas/requests/rest.js';
 import { Encoding } from '../../../schemas/commands/fields.js';
+import type { Resource } from '../../../schemas/commands/resources.js';
 import { ExecVm } from '../../../schemas/commands/vm/exec.js';
 import { Name } from '../../../schemas/values/names.js';
 import { CommandLine } from '../../../schemas/values/options.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { waitForExit, unfinishedBytes } from '../rest/command-output.js';
 import { Excerpt } from './excerpt.js';
-import { MAX_ITEMS, type ToolResult, tool, vmContents } from './tool.js';
+import { MAX_ITEMS, type ToolResult, tool } from './tool.js';
 
 const READ_BYTES = 32 * 1024;
 const { cwd, env, timeout, stdin, user } = ExecVm.shape;
+const vmContents = ({ vm }: { vm: string }): Resource[] => [{ kind: 'vmContents', vm }];
 
 export const WORK_TOOLS = [
-  tool({
-    name: 'exec',
+  tool('exec', {
     effect: 'destroys',
     description:
       'Run a command in a VM, as root by default. Of a long output you get the start and the end, so write that to a file. ' +
@@ -31,16 +32,13 @@ export const WORK_TOOLS = [
         truncated: kept.stdout.isCut || kept.stderr.isCut,
       });
       report(output);
-      const { exitCode, timedOut } = await waitForExit(
-        client
-          .vm(vm)
-          .commands.start(command, { ...options, signal, onData: (data, stream) => kept[stream].add(data) }),
-      );
+      const onData = (data: Uint8Array, stream: keyof typeof kept): unknown => kept[stream].add(data);
+      const running = client.vm(vm).commands.start(command, { ...options, signal, onData });
+      const { exitCode, timedOut } = await waitForExit(running);
       return { exitCode, timedOut, ...output() };
     },
   }),
-  tool({
-    name: 'read_file',
+  tool('read_file', {
     effect: 'reads',
     description: `Read up to ${READ_BYTES} bytes of a file. If there is more, pass "next" as "offset". What is not text comes in base64.`,
     input: { vm: Name, path: GuestPath, offset: z.int().min(0).optional().describe('In bytes.') },
@@ -55,23 +53,19 @@ export const WORK_TOOLS = [
       return { content: shown.toString(encoding), encoding, next: hasMore ? offset + shown.length : null };
     },
   }),
-  tool({
-    name: 'write_file',
+  tool('write_file', {
     effect: 'destroys',
     description: 'Create or replace a file, and make missing folders.',
     input: { vm: Name, path: GuestPath, content: z.string(), encoding: Encoding.optional() },
     resources: vmContents,
     async run({ vm, path, content, encoding }, { client, signal }) {
-      const data = Buffer.from(
-        encoding === 'base64' ? parse(z.base64(), content, 'content') : content,
-        encoding,
-      );
+      if (encoding === 'base64') parse(z.base64(), content, 'content');
+      const data = Buffer.from(content, encoding);
       await client.vm(vm).files.write(path, data, { signal });
       return { path, bytes: data.length };
     },
   }),
-  tool({
-    name: 'list_files',
+  tool('list_files', {
     effect: 'reads',
     description: `List a folder: its first ${MAX_ITEMS} entries, and how many there are.`,
     input: {
@@ -82,9 +76,7 @@ export const WORK_TOOLS = [
     resources: vmContents,
     async run({ vm, path, depth }, { client, signal }) {
       const found = await client.vm(vm).files.list(path, { depth, signal });
-      const files = found
-        .slice(0, MAX_ITEMS)
-        .map((file) => ({ path: file.path, type: file.type, size: file.size }));
+      const files = found.slice(0, MAX_ITEMS).map(({ path, type, size }) => ({ path, type, size }));
       return { files, total: found.length };
     },
   }),

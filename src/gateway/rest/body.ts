@@ -1,16 +1,10 @@
 // The REST API's limits on a request's body.
-import type { IncomingMessage } from 'node:http';
 import { API_LIMITS } from '../../../schemas/requests/rest.js';
 import { HttpError } from '../errors.js';
-import type { Budget } from '../http/budget.js';
 import { readBody } from '../http/read-body.js';
+import type { RequestContext } from './request-context.js';
 
-interface BodySource {
-  request: { raw: IncomingMessage };
-  budgets: { bytes: Budget };
-  /** Aborted when the request ends. */
-  signal: AbortSignal;
-}
+type BodySource = Pick<RequestContext, 'request' | 'budgets' | 'signal'>;
 
 /** Reads the body into memory, where it counts against the gateway's budget until the request ends. */
 export async function readWhole(source: BodySource, maxBytes: number): Promise<Buffer> {
@@ -25,10 +19,7 @@ export async function readWhole(source: BodySource, maxBytes: number): Promise<B
   return Buffer.concat(pieces.splice(0));
 }
 
-export function readPieces(
-  { request }: Pick<BodySource, 'request'>,
-  maxBytes: number,
-): AsyncGenerator<Buffer> {
+export function readPieces({ request }: BodySource, maxBytes: number): AsyncGenerator<Buffer> {
   const { bodyLagMs, bodyBytesPerSecond } = API_LIMITS;
   const tooLarge = `The body is over the limit of ${maxBytes} bytes. Write it to a file in the VM, and send its path.`;
   const tooSlow = `The body came too slowly. Send ${bodyBytesPerSecond} bytes a second or more, with no pause of ${bodyLagMs / 1000} s.`;

@@ -1,27 +1,18 @@
 // Describes the table of routes as an OpenAPI 3.1 document.
 import { z } from 'zod';
 import { Components } from '../../../schemas/documents/api-components.js';
-import {
-  API_VERSION,
-  Branch,
-  Changes,
-  FileInfo,
-  Refusal,
-  RunCommand,
-  Tree,
-} from '../../../schemas/requests/rest.js';
+import * as api from '../../../schemas/requests/rest.js';
 import { HEADER } from '../../../schemas/values/headers.js';
 import { Failure } from '../../../schemas/commands/results.js';
-import { IdempotencyKey, PathParameters } from './request-context.js';
 import type { Route } from './route.js';
 
 const BYTES = { '*/*': { schema: { type: 'string', format: 'binary' } } };
 
 export function openApi(routes: (Route & { tag: string })[]): Record<string, unknown> {
-  const components = new Components({ Tree, FileInfo, Branch, Changes, RunCommand });
+  const components = new Components(api.NAMED_SCHEMAS);
   const refused = {
     description: 'It failed. "error.code" says how, and "error.message" what to do.',
-    content: { 'application/json': { schema: components.refer('Refusal', Refusal) } },
+    content: { 'application/json': { schema: components.refer('Refusal', api.Refusal) } },
   };
   const paths: Record<string, Record<string, unknown>> = {};
   for (const route of routes) {
@@ -42,7 +33,7 @@ export function openApi(routes: (Route & { tag: string })[]): Record<string, unk
   }
   return {
     openapi: '3.1.0',
-    info: { title: 'Torpor', version: API_VERSION, description: 'A microVM for every AI agent.' },
+    info: { title: 'Torpor', version: api.API_VERSION, description: 'A microVM for every AI agent.' },
     servers: [{ url: '/' }],
     paths,
     components: {
@@ -54,17 +45,15 @@ export function openApi(routes: (Route & { tag: string })[]): Record<string, unk
 }
 
 function parametersOf({ path, query, mode, headers }: Route): unknown[] {
-  const inPath = Object.entries(PathParameters.shape).filter(([name]) => path.includes(`{${name}}`));
-  const inHeaders = z.object({
-    ...(mode === 'idempotent' && {
-      'Idempotency-Key': IdempotencyKey.describe('A repeat within seven days gets the first outcome.'),
-    }),
-    traceparent: z.string().describe('Is carried to the guest, the outcome and the events.'),
-    ...Object.fromEntries(
-      Object.entries(headers ?? {}).map(([name, text]) => [name, z.string().describe(text)]),
-    ),
-  });
-  const places = { path: z.object(Object.fromEntries(inPath)), query, header: inHeaders.partial() };
+  const inPath = Object.entries(api.PathParameters.shape).filter(([name]) => path.includes(`{${name}}`));
+  const inHeaders: Record<string, z.ZodType> = {};
+  if (mode === 'idempotent')
+    inHeaders['Idempotency-Key'] = api.IdempotencyKey.describe(
+      'A repeat within seven days gets the first outcome.',
+    );
+  inHeaders.traceparent = z.string().describe('It is passed on to the guest, the outcome and the events.');
+  for (const [name, text] of Object.entries(headers ?? {})) inHeaders[name] = z.string().describe(text);
+  const places = { path: z.object(Object.fromEntries(inPath)), query, header: z.object(inHeaders).partial() };
   return Object.entries(places).flatMap(([place, object]) => {
     // The output schema is used, so that a flag is described as a boolean and not as the text that stands for it.
     const { properties = {}, required = [] } = z.toJSONSchema(object, { io: 'output' });
@@ -81,12 +70,9 @@ function parametersOf({ path, query, mode, headers }: Route): unknown[] {
 function requestOf({ id, body, maxRawBodyBytes }: Route, components: Components): unknown {
   if (maxRawBodyBytes !== undefined)
     return { description: `Any bytes, at most ${maxRawBodyBytes}.`, content: BYTES };
-  return (
-    body && {
-      required: !body.safeParse({}).success,
-      content: { 'application/json': { schema: components.refer(`${id}Request`, body) } },
-    }
-  );
+  if (!body) return undefined;
+  const schema = components.refer(`${id}Request`, body);
+  return { required: !body.safeParse({}).success, content: { 'application/json': { schema } } };
 }
 
 function responseOf({ id, mode, response, sendsBytes, events }: Route, components: Components): unknown {

@@ -52,10 +52,8 @@ export async function race(
     run: ({ commands, index }) => commands.run(run[index % run.length] ?? '', optionsFor(index)),
     async score({ commands, index }) {
       let stdout = '';
-      await commands.run(
-        score,
-        optionsFor(index, (text) => (stdout = tailOf(stdout + text))),
-      );
+      const keepStdout = (text: string): void => void (stdout = tailOf(stdout + text));
+      await commands.run(score, optionsFor(index, keepStdout));
       return scoreBy === 'output' ? Number(stdout.trim().split('\n').at(-1) || undefined) : true;
     },
   });

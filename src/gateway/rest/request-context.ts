@@ -1,18 +1,12 @@
 // What is checked and prepared for every REST request, before its query and its body are read.
 import { setMaxListeners } from 'node:events';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { z } from 'zod';
+import type { z } from 'zod';
 import type { RouteBase } from '../../../schemas/commands/declaration.js';
 import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
 import { TorporError } from '../../../schemas/errors.js';
-import { OutboundLetterKey } from '../../../schemas/records/gateway.js';
-import {
-  LetterKey,
-  Name,
-  TemplateReference,
-  Traceparent,
-  UNREADABLE_NAME,
-} from '../../../schemas/values/names.js';
+import { IdempotencyKey, PathParameters } from '../../../schemas/requests/rest.js';
+import { Traceparent } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { authorize } from '../../access/authorize.js';
 import { principalOf } from '../../access/principal.js';
@@ -20,20 +14,6 @@ import { Visibility } from '../../access/visibility.js';
 import type { Torpor } from '../../client/index.js';
 import { type ApiDeps, authenticate } from '../auth.js';
 import type { Budget } from '../http/budget.js';
-
-/** Every parameter that a route's path can have. */
-export const PathParameters = z.object({
-  vm: z.union([Name, z.literal(UNREADABLE_NAME)]),
-  snapshot: Name,
-  template: TemplateReference.describe('A name alone is every version.'),
-  host: Name,
-  process: Name,
-  letter: LetterKey,
-  delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
-  message: z.string().min(1).describe('Its id, or the Idempotency-Key that it was sent with.'),
-});
-
-export const IdempotencyKey = z.string().min(1).max(255);
 
 interface HttpExchange {
   request: FastifyRequest;

@@ -1,6 +1,6 @@
 // Turns a route's definition into the code that parses a request, checks access and responds. OpenAPI is made from it too.
 import { z } from 'zod';
-import type { RouteBase } from '../../../schemas/commands/declaration.js';
+import type { Endpoint, RouteBase } from '../../../schemas/commands/declaration.js';
 import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { API_LIMITS, Wait } from '../../../schemas/requests/rest.js';
@@ -17,7 +17,7 @@ type NamesIn<Path> = Path extends `${string}{${infer Name}}${infer Rest}` ? Name
 type Schemas = Record<string, z.ZodType>;
 type Parsed<Shape extends Schemas> = z.output<z.ZodObject<Shape>>;
 
-interface RouteMetadata extends RouteBase {
+interface RouteMetadata extends Omit<RouteBase, 'id' | 'endpoint'> {
   summary: string;
   /** `idempotent` takes `Idempotency-Key` and `wait`, `waits` takes only `wait`, and `unrepeatable` refuses the key. */
   mode?: 'idempotent' | 'waits' | 'unrepeatable';
@@ -46,27 +46,21 @@ export interface RouteCall<Path = '', Query = unknown, Body = unknown>
   source: VmSource;
 }
 
-interface RouteDefinition<
-  Path,
-  Query extends Schemas,
-  Body,
-  Response extends z.ZodType,
-  Events extends Schemas,
-> extends Omit<RouteMetadata, 'endpoint'> {
-  endpoint: Path;
+interface RouteDefinition<Path, Query extends Schemas, Body, Response, Events> extends RouteMetadata {
   query?: Query;
   body?: z.ZodType<Body>;
   /** What the request touches. A route that declares nothing is refused. */
   resources: (input: NoInfer<RouteInput<Path, Parsed<Query>, Body>>) => Resource[];
-  response?: Response | undefined;
-  handle?: (call: RouteCall<Path, Parsed<Query>, Body>) => Promise<NoInfer<z.output<Response>>>;
+  response?: z.ZodType<Response> | undefined;
+  handle?: (call: RouteCall<Path, Parsed<Query>, Body>) => Promise<NoInfer<Response>>;
   /** The data of each server-sent event, by the event's name. */
-  events?: Events;
+  events?: Events & Schemas;
   /** Serves a request that accepts `text/event-stream`, or every request if there is no `handle`. */
   stream?: (call: RouteCall<Path, Parsed<Query>, Body>, send: SendEvent<Events>) => Promise<void>;
 }
 
 export interface Route extends Omit<RouteMetadata, 'status'> {
+  id: string;
   method: string;
   path: string;
   query: z.ZodObject;
@@ -81,28 +75,29 @@ export interface Route extends Omit<RouteMetadata, 'status'> {
 /** The resources of a route that touches the record, messages or lifecycle of the VM in its path. */
 export const pathVm = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [{ kind: 'vm', vm }];
 
-/** The resources of a route that runs a command in the VM in its path, or touches its files. */
-export const pathVmContents = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [
-  { kind: 'vmContents', vm },
-];
+/** Access for a route that runs a command in the VM in its path or touches its files, and so can read its secrets. */
+export const INSIDE_VM = {
+  scopes: ['exec'],
+  resources: ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [{ kind: 'vmContents', vm }],
+} as const;
 
 /** The resources of a filtered list, which the query may narrow to one VM. */
 export const listing = ({ query }: { query: { vm?: string | undefined } }): Resource[] => [
   { kind: 'listing', vm: query.vm },
 ];
 
-/** Part of the definition of a route that touches what all VMs share. */
+/** Access for a route that touches what all VMs share. */
 export const FLEET_WIDE = { isFleetWide: true, resources: (): Resource[] => [{ kind: 'fleet' }] } as const;
+export const ADMIN_ONLY = { ...FLEET_WIDE, scopes: ['admin'] } as const;
 
-export function route<
-  Path extends RouteBase['endpoint'],
-  Query extends Schemas,
-  Body,
-  Response extends z.ZodType,
-  Events extends Schemas,
->(definition: RouteDefinition<Path, Query, Body, Response, Events>): Route {
+/** `operationId` names the route in the OpenAPI document. */
+export function route<Path extends Endpoint, Query extends Schemas, Body, Response, Events>(
+  operationId: string,
+  endpoint: Path,
+  definition: RouteDefinition<NoInfer<Path>, Query, Body, Response, Events>,
+): Route {
   const { mode, response, sendsBytes, handle, stream } = definition;
-  const [method = '', path = ''] = definition.endpoint.split(' ');
+  const [method = '', path = ''] = endpoint.split(' ');
   const takesWait = mode === 'idempotent' || mode === 'waits';
   const querySchema = z.strictObject({ ...definition.query, ...(takesWait && { wait: Wait.optional() }) });
   const status = definition.status ?? ((response ?? sendsBytes ?? definition.events) ? 200 : 204);
@@ -115,11 +110,8 @@ export function route<
         'This request does its work anew each time, whatever its key. Send it without Idempotency-Key.',
       );
     reply.header('Cache-Control', 'no-store');
-    const { wait, ...query } = parse<{ wait?: unknown }>(
-      querySchema,
-      { ...(request.query as object) },
-      'query',
-    );
+    const unparsedQuery = { ...(request.query as object) };
+    const { wait, ...query } = parse<{ wait?: unknown }>(querySchema, unparsedQuery, 'query');
     const id = mode === 'idempotent' ? toRequestId(idempotencyKey) : undefined;
     if (id !== undefined) reply.header(HEADER.id, id);
     const body = definition.body && (await readJson(context, definition.body));
@@ -144,7 +136,7 @@ export function route<
     const result = await handle?.(call);
     if (!sendsBytes) void reply.code(status).send(response && context.visibility.hideParent(result));
   }
-  return { ...definition, method, path, query: querySchema, status, run };
+  return { ...definition, id: operationId, method, path, query: querySchema, status, run };
 }
 
 async function readJson<Body>(context: RequestContext, schema: z.ZodType<Body>): Promise<Body> {

@@ -35,13 +35,12 @@ export function serveApi(app: FastifyInstance, deps: ApiDeps): void {
       },
     });
 
-  for (const [path, write] of [
-    ['/openapi.json', () => openApi(ROUTES)],
-    ['/asyncapi.json', asyncApi],
-  ] as const) {
-    let text: string | undefined;
-    app.get(path, (_request, reply) =>
-      reply.type('application/json').send((text ??= JSON.stringify(write()))),
-    );
-  }
+  serveDocument(app, '/openapi.json', () => openApi(ROUTES));
+  serveDocument(app, '/asyncapi.json', asyncApi);
+}
+
+/** The document is made at the first request for it. */
+function serveDocument(app: FastifyInstance, path: string, make: () => unknown): void {
+  let text: string | undefined;
+  app.get(path, (_request, reply) => reply.type('application/json').send((text ??= JSON.stringify(make()))));
 }

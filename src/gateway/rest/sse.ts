@@ -39,11 +39,11 @@ export async function streamEvents<Events>(
     response.end();
   } catch (thrown) {
     if (!response.isOpen) throw thrown;
-    if (!(thrown instanceof TorporError)) context.request.log.error({ err: thrown }, 'A stream failed.');
-    const error =
-      thrown instanceof TorporError
-        ? thrown
-        : new TorporError('internal', "The stream failed. The gateway's log says why.");
+    const isKnown = thrown instanceof TorporError;
+    if (!isKnown) context.request.log.error({ err: thrown }, 'A stream failed.');
+    const error = isKnown
+      ? thrown
+      : new TorporError('internal', "The stream failed. The gateway's log says why.");
     response.end(frame('error', { ok: false, error }));
   } finally {
     clearInterval(opening);

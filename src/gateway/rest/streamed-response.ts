@@ -6,6 +6,7 @@ import type { RequestContext } from './request-context.js';
 
 export type ResponseContext = Pick<RequestContext, 'request' | 'reply' | 'signal' | 'budgets'>;
 
+const ANY_BYTES = 'application/octet-stream';
 /** Bytes from a guest could be a web page, which must not run in the console's origin. */
 const SANDBOX_HEADERS = { 'Content-Security-Policy': "sandbox; default-src 'none'" };
 
@@ -61,10 +62,7 @@ export async function sendBytes(
   context: ResponseContext,
   open: () => Promise<AsyncIterable<Uint8Array>>,
 ): Promise<void> {
-  const response = new StreamedResponse(context, {
-    'Content-Type': 'application/octet-stream',
-    ...SANDBOX_HEADERS,
-  });
+  const response = new StreamedResponse(context, { 'Content-Type': ANY_BYTES, ...SANDBOX_HEADERS });
   try {
     for await (const piece of await open()) await response.write(piece);
     response.end();
@@ -76,7 +74,6 @@ export async function sendBytes(
 
 /** Sends bytes that a guest or a sender wrote. Their `type` is untrusted too, and may not be fit for a header. */
 export function sendUntrusted(reply: FastifyReply, data: Uint8Array, type: string | undefined): void {
-  const safeType =
-    type !== undefined && /^[\w.+-]+\/[ -~]{1,200}$/.test(type) ? type : 'application/octet-stream';
+  const safeType = type !== undefined && /^[\w.+-]+\/[ -~]{1,200}$/.test(type) ? type : ANY_BYTES;
   void reply.headers(SANDBOX_HEADERS).type(safeType).send(Buffer.from(data));
 }

@@ -59,9 +59,7 @@ test('every MCP tool declares a resource, and the VM in its input', async (t) =>
 
 test('a route that declares no resource is refused, also for an admin', async (t) => {
   const handle = t.mock.fn();
-  ROUTES.push(
-    route({ id: 'careless', endpoint: 'GET /v1/careless', scopes: ['read'], resources: () => [], handle }),
-  );
+  ROUTES.push(route('careless', 'GET /v1/careless', { scopes: ['read'], resources: () => [], handle }));
   t.after(() => ROUTES.pop());
   const config = { listen: '0', tokens: [ADMIN], webhooks: [], outbound: [] };
   const gateway = await startGateway({}, config, pino({ level: 'silent' }));
@@ -78,7 +76,7 @@ test('a route that declares no resource is refused, also for an admin', async (t
 test('a tool that declares no resource is refused, and so is a resource of an unknown kind', async (t) => {
   const principal = principalOf(ADMIN);
   const run = t.mock.fn();
-  const careless = tool({ name: 'careless', effect: 'reads', input: {}, resources: () => [], run });
+  const careless = tool('careless', { effect: 'reads', input: {}, resources: () => [], run });
   await assert.rejects(careless.run({}, { client: {}, principal }), UNDECLARED);
   assert.equal(run.mock.callCount(), 0);
   await assert.rejects(authorize({}, principal, 'careless', [{ kind: 'misspelt' }]), UNDECLARED);

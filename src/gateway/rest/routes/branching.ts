@@ -1,18 +1,6 @@
 // The routes that fork a VM and work with its forks. Most send several commands, so they are written by hand.
 import { z } from 'zod';
-import {
-  Branch,
-  Changes,
-  Diff,
-  ForkResult,
-  ForkVm,
-  Merge,
-  Promotion,
-  Race,
-  RaceResult,
-  RunCommand,
-  Tree,
-} from '../../../../schemas/requests/rest.js';
+import * as api from '../../../../schemas/requests/rest.js';
 import type { Resource } from '../../../../schemas/commands/resources.js';
 import { promotionResources } from '../../../../schemas/commands/vm/promote.js';
 import { ExecOutput, RestoredVm } from '../../../../schemas/commands/results.js';
@@ -20,7 +8,7 @@ import { STATUS } from '../../../../schemas/requests/status.js';
 import { Fork, Vm } from '../../../../schemas/values/views.js';
 import { CommandExitError } from '../../../client/index.js';
 import { race } from '../race.js';
-import { pathVm, pathVmContents, route, type RouteInput } from '../route.js';
+import { INSIDE_VM, pathVm, route, type RouteInput } from '../route.js';
 
 const forkAndParent = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [
   { kind: 'vmContents', vm },
@@ -28,32 +16,26 @@ const forkAndParent = ({ params: { vm } }: RouteInput<'{vm}'>): Resource[] => [
 ];
 
 export const BRANCHING = [
-  route({
-    id: 'forkVm',
-    endpoint: 'POST /v1/vms/{vm}/forks',
+  route('forkVm', 'POST /v1/vms/{vm}/forks', {
     scopes: ['manage'],
     mode: 'idempotent',
     summary: "Start copies of a VM. One child's failure does not stop the others.",
-    body: ForkVm,
+    body: api.ForkVm,
     resources: ({ params: { vm }, body }) => [
       { kind: 'forks', vm, names: body.names },
       { kind: 'secrets', secrets: body.secrets },
       { kind: 'vmContents', vm },
     ],
-    response: ForkResult,
+    response: api.ForkResult,
     async handle({ vm, caller, body, requestOptions }) {
       const { snapshot, children } = await vm.fork({ ...body, ...requestOptions, caller });
-      return {
-        snapshot,
-        children: children.map((child) =>
-          child.ok ? { name: child.name, ok: child.ok } : { ...child, error: child.error.toJSON() },
-        ),
-      };
+      const views = children.map((child) =>
+        child.ok ? { name: child.name, ok: child.ok } : { ...child, error: child.error.toJSON() },
+      );
+      return { snapshot, children: views };
     },
   }),
-  route({
-    id: 'listForks',
-    endpoint: 'GET /v1/vms/{vm}/forks',
+  route('listForks', 'GET /v1/vms/{vm}/forks', {
     scopes: ['read'],
     summary: "List a VM's forks, oldest first.",
     query: { scope: STATUS['status.fork.list'].request.shape.scope },
@@ -65,36 +47,30 @@ export const BRANCHING = [
         .map((fork) => visibility.hideParent(fork)),
     }),
   }),
-  route({
-    id: 'getTree',
-    endpoint: 'GET /v1/vms/{vm}/tree',
+  route('getTree', 'GET /v1/vms/{vm}/tree', {
     scopes: ['read'],
     summary: "Read a VM's whole family.",
     resources: pathVm,
-    response: z.object({ roots: z.array(Tree) }),
+    response: z.object({ roots: z.array(api.Tree) }),
     handle: async ({ vm, visibility }) => ({ roots: visibility.prune(await vm.tree()) }),
   }),
-  route({
-    id: 'promoteVm',
-    endpoint: 'POST /v1/vms/{vm}/promote',
+  route('promoteVm', 'POST /v1/vms/{vm}/promote', {
     scopes: ['manage'],
     mode: 'idempotent',
     summary:
       'Have the parent continue from this fork, and delete the forks of the same snapshot. Gives the parent, or 409 if that has changed since the fork.',
-    body: Promotion,
+    body: api.Promotion,
     resources: ({ params, body }) => promotionResources({ fork: params.vm, keep: body.keep }),
     response: RestoredVm,
     handle: ({ vm, caller, body, requestOptions }) => vm.promote({ ...body, ...requestOptions, caller }),
   }),
-  route({
-    id: 'attempt',
-    endpoint: 'POST /v1/vms/{vm}/attempt',
+  route('attempt', 'POST /v1/vms/{vm}/attempt', {
     scopes: ['exec', 'manage'],
     mode: 'unrepeatable',
     summary:
       'Run a command, and roll the VM back if it fails or its client hangs up. Attempts on one VM take turns.',
-    body: RunCommand,
-    resources: pathVmContents,
+    body: api.RunCommand,
+    resources: INSIDE_VM.resources,
     response: ExecOutput.extend({ rolledBack: z.boolean() }),
     async handle({ client, vm, authorize, params, body: { command, ...options }, requestOptions }) {
       let failed: ExecOutput | undefined;
@@ -112,51 +88,44 @@ export const BRANCHING = [
       }
     },
   }),
-  route({
-    id: 'race',
-    endpoint: 'POST /v1/vms/{vm}/race',
+  route('race', 'POST /v1/vms/{vm}/race', {
     scopes: ['exec', 'manage'],
     mode: 'unrepeatable',
     summary: 'Run commands on forks, promote the best and delete them all. It ends if its client hangs up.',
-    body: Race,
+    body: api.Race,
     resources: ({ params: { vm }, body }) => [
       { kind: 'vmContents', vm },
       { kind: 'forks', vm },
       { kind: 'secrets', secrets: body.options?.secrets },
     ],
-    response: RaceResult,
+    response: api.RaceResult,
     handle: race,
-    events: { verdict: Branch, result: RaceResult },
+    events: { verdict: api.Branch, result: api.RaceResult },
     async stream(call, send) {
       // If the client is gone, the race hears of it by its signal.
       await send('result', await race(call, (branch) => void send('verdict', branch).catch(() => undefined)));
     },
   }),
-  route({
-    id: 'diffVm',
-    endpoint: 'POST /v1/vms/{vm}/diff',
+  route('diffVm', 'POST /v1/vms/{vm}/diff', {
     scopes: ['exec'],
     mode: 'waits',
     summary: 'List what a fork has changed in a folder.',
-    body: Diff,
+    body: api.Diff,
     resources: forkAndParent,
-    response: Changes,
+    response: api.Changes,
     handle: async ({ vm, body: { folder, exclude }, requestOptions }) => ({
       changes: await vm.diff(folder, { exclude, ...requestOptions }),
     }),
   }),
-  route({
-    id: 'mergeVm',
-    endpoint: 'POST /v1/vms/{vm}/merge',
+  route('mergeVm', 'POST /v1/vms/{vm}/merge', {
     scopes: ['exec'],
     mode: 'waits',
     summary:
       'Apply a fork\'s changes in a folder to its parent, whole or not at all. A 409 lists the "conflicts".',
-    body: Merge,
+    body: api.Merge,
     resources: forkAndParent,
-    response: Changes,
-    async handle({ vm, body, requestOptions }) {
-      const { folder, resolve = {}, prefer, ...options } = body;
+    response: api.Changes,
+    async handle({ vm, body: { folder, resolve = {}, prefer, ...options }, requestOptions }) {
       const resolutions = new Map(Object.entries(resolve));
       const changes = await vm.merge(folder, {
         ...options,

@@ -6,13 +6,13 @@ import type { FileInfo as ClientFileInfo } from '../../../client/index.js';
 import { ANY_DEPTH } from '../../../client/workbench/listing.js';
 import { readPieces } from '../body.js';
 import { sendBytes } from '../streamed-response.js';
-import { pathVmContents, route } from '../route.js';
+import { INSIDE_VM, route } from '../route.js';
 
 const user = User.optional().describe('The default is root.');
 const FILE_QUERY = { path: GuestPath, user };
 
-/** Each of these routes wakes the VM and waits for it. Whoever touches a VM's files can read its secrets. */
-const FILE_ACCESS = { scopes: ['exec'], mode: 'waits', resources: pathVmContents } as const;
+/** Each of these routes wakes the VM and waits for it. */
+const FILE_ACCESS = { ...INSIDE_VM, mode: 'waits' } as const;
 
 const viewOf = (file: ClientFileInfo): z.infer<typeof FileInfo> => ({
   ...file,
@@ -20,23 +20,18 @@ const viewOf = (file: ClientFileInfo): z.infer<typeof FileInfo> => ({
 });
 
 export const FILES = [
-  route({
-    id: 'readFile',
-    endpoint: 'GET /v1/vms/{vm}/files',
+  route('readFile', 'GET /v1/vms/{vm}/files', {
     ...FILE_ACCESS,
     summary: 'Download a file of any size.',
     query: FILE_QUERY,
     sendsBytes: true,
     handle(call) {
       const { vm, query, requestOptions } = call;
-      return sendBytes(call, () =>
-        vm.files.read(query.path, { ...requestOptions, user: query.user, format: 'stream' }),
-      );
+      const options = { ...requestOptions, user: query.user, format: 'stream' } as const;
+      return sendBytes(call, () => vm.files.read(query.path, options));
     },
   }),
-  route({
-    id: 'writeFile',
-    endpoint: 'PUT /v1/vms/{vm}/files',
+  route('writeFile', 'PUT /v1/vms/{vm}/files', {
     ...FILE_ACCESS,
     summary: 'Upload a file, and make missing folders. It is replaced only once all of it has come.',
     query: FILE_QUERY,
@@ -47,18 +42,14 @@ export const FILES = [
       return vm.files.write(query.path, pieces, { ...requestOptions, user: query.user });
     },
   }),
-  route({
-    id: 'removeFile',
-    endpoint: 'DELETE /v1/vms/{vm}/files',
+  route('removeFile', 'DELETE /v1/vms/{vm}/files', {
     ...FILE_ACCESS,
     summary: 'Remove a file, or a folder with all in it. One that is not there is no error.',
     query: FILE_QUERY,
     handle: ({ vm, query: { path, ...options }, requestOptions }) =>
       vm.files.remove(path, { ...options, ...requestOptions }),
   }),
-  route({
-    id: 'getFileInfo',
-    endpoint: 'GET /v1/vms/{vm}/files/info',
+  route('getFileInfo', 'GET /v1/vms/{vm}/files/info', {
     ...FILE_ACCESS,
     summary: 'Describe a file or a folder.',
     query: FILE_QUERY,
@@ -66,18 +57,14 @@ export const FILES = [
     handle: async ({ vm, query: { path, ...options }, requestOptions }) =>
       viewOf(await vm.files.getInfo(path, { ...options, ...requestOptions })),
   }),
-  route({
-    id: 'renameFile',
-    endpoint: 'POST /v1/vms/{vm}/files/rename',
+  route('renameFile', 'POST /v1/vms/{vm}/files/rename', {
     ...FILE_ACCESS,
     summary: 'Move a file or a folder.',
     body: z.strictObject({ from: GuestPath, to: GuestPath, user }),
     handle: ({ vm, body: { from, to, ...options }, requestOptions }) =>
       vm.files.rename(from, to, { ...options, ...requestOptions }),
   }),
-  route({
-    id: 'listFolder',
-    endpoint: 'GET /v1/vms/{vm}/folders',
+  route('listFolder', 'GET /v1/vms/{vm}/folders', {
     ...FILE_ACCESS,
     summary: 'List a folder. Links are not followed.',
     query: { ...FILE_QUERY, depth: Count.min(1).max(ANY_DEPTH).optional().describe('The default is 1.') },
@@ -86,9 +73,7 @@ export const FILES = [
       files: (await vm.files.list(path, { ...options, ...requestOptions })).map(viewOf),
     }),
   }),
-  route({
-    id: 'makeFolder',
-    endpoint: 'PUT /v1/vms/{vm}/folders',
+  route('makeFolder', 'PUT /v1/vms/{vm}/folders', {
     ...FILE_ACCESS,
     summary: 'Make a folder, and those above it.',
     query: FILE_QUERY,

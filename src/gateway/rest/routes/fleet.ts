@@ -2,32 +2,25 @@
 import { z } from 'zod';
 import { Host, HostOrder } from '../../../../schemas/records/hosts.js';
 import { Template } from '../../../../schemas/values/views.js';
-import { FLEET_WIDE, route } from '../route.js';
+import { ADMIN_ONLY, FLEET_WIDE, route } from '../route.js';
 
 export const FLEET = [
-  route({
-    id: 'listTemplates',
-    endpoint: 'GET /v1/templates',
+  route('listTemplates', 'GET /v1/templates', {
     scopes: ['read'],
     summary: 'List every version of each template.',
     resources: () => [{ kind: 'templateList' }],
     response: z.object({ templates: z.array(Template) }),
     handle: async ({ client }) => ({ templates: await client.listTemplates() }),
   }),
-  route({
-    id: 'listHosts',
-    endpoint: 'GET /v1/hosts',
+  route('listHosts', 'GET /v1/hosts', {
     scopes: ['read'],
     ...FLEET_WIDE,
     summary: 'List the hosts.',
     response: z.object({ hosts: z.array(Host) }),
     handle: async ({ client }) => ({ hosts: await client.listHosts() }),
   }),
-  route({
-    id: 'drainHost',
-    endpoint: 'POST /v1/hosts/{host}/drain',
-    scopes: ['admin'],
-    ...FLEET_WIDE,
+  route('drainHost', 'POST /v1/hosts/{host}/drain', {
+    ...ADMIN_ONLY,
     mode: 'waits',
     summary: "Move a host's VMs to others.",
     body: HostOrder.options[0].omit({ op: true }),
@@ -35,11 +28,8 @@ export const FLEET = [
     handle: ({ client, params, body, requestOptions }) =>
       client.drainHost(params.host, { ...body, ...requestOptions }),
   }),
-  route({
-    id: 'resumeHost',
-    endpoint: 'POST /v1/hosts/{host}/resume',
-    scopes: ['admin'],
-    ...FLEET_WIDE,
+  route('resumeHost', 'POST /v1/hosts/{host}/resume', {
+    ...ADMIN_ONLY,
     mode: 'waits',
     summary: 'Have a drained host serve again.',
     response: Host,

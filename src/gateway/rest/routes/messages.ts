@@ -25,9 +25,7 @@ const SourceQuery = z.object({
 type SourceQuery = z.infer<typeof SourceQuery>;
 
 export const MESSAGES = [
-  route({
-    id: 'sendMessage',
-    endpoint: 'POST /v1/vms/{vm}/messages',
+  route('sendMessage', 'POST /v1/vms/{vm}/messages', {
     scopes: ['send'],
     mode: 'idempotent',
     summary:
@@ -51,9 +49,7 @@ export const MESSAGES = [
       await send('reply', { id, data: encode(data), contentType, generation, attempt });
     },
   }),
-  route({
-    id: 'postMessage',
-    endpoint: 'POST /v1/vms/{vm}/inbox',
+  route('postMessage', 'POST /v1/vms/{vm}/inbox', {
     scopes: ['send'],
     mode: 'idempotent',
     summary: 'Send a message, and return as soon as the bus has it. "Location" is where its answer will be.',
@@ -68,9 +64,7 @@ export const MESSAGES = [
       return { id };
     },
   }),
-  route({
-    id: 'getReply',
-    endpoint: 'GET /v1/vms/{vm}/replies/{message}',
+  route('getReply', 'GET /v1/vms/{vm}/replies/{message}', {
     scopes: ['send'],
     mode: 'waits',
     summary: 'Wait for the answer to a message of the last seven days.',
@@ -80,9 +74,7 @@ export const MESSAGES = [
       sendReply(reply, await client.reply(params.vm, params.message, requestOptions));
     },
   }),
-  route({
-    id: 'cancelMessage',
-    endpoint: 'POST /v1/vms/{vm}/cancel',
+  route('cancelMessage', 'POST /v1/vms/{vm}/cancel', {
     scopes: ['send'],
     mode: 'idempotent',
     summary: vmCancel.summary,
@@ -132,12 +124,9 @@ function agentHeaders(received: NodeJS.Dict<string | string[]>): Record<string, 
       );
   }
   const reserved = [...headers.keys()].find((name) => RESERVED.test(name));
-  if (reserved !== undefined)
-    throw new TorporError(
-      'invalid_request',
-      `The header ${quote(reserved)} cannot be set for the agent. Use another name.`,
-    );
-  return Object.fromEntries(headers);
+  if (reserved === undefined) return Object.fromEntries(headers);
+  const message = `The header ${quote(reserved)} cannot be set for the agent. Use another name.`;
+  throw new TorporError('invalid_request', message);
 }
 
 function sendReply(reply: FastifyReply, { id, data, contentType, generation, attempt }: Reply): void {

@@ -5,41 +5,30 @@ import { OnProcess } from '../../../../schemas/commands/vm/process.js';
 import { Process, Signal } from '../../../../schemas/guest/processes.js';
 import { ExecOutput } from '../../../../schemas/commands/results.js';
 import { OUTPUT_EVENTS, streamOutput } from '../command-output.js';
-import { pathVmContents, route } from '../route.js';
+import { INSIDE_VM, route } from '../route.js';
 import { lastEventId, RESUME_HEADER } from '../sse.js';
 
 export const PROCESSES = [
-  route({
-    id: 'exec',
-    endpoint: 'POST /v1/vms/{vm}/exec',
-    scopes: ['exec'],
+  route('exec', 'POST /v1/vms/{vm}/exec', {
+    ...INSIDE_VM,
     mode: 'idempotent',
     summary:
       'Run a command, at most once. Any exit code is a success. A streamed one is killed if its client hangs up.',
     body: RunCommand,
-    resources: pathVmContents,
     response: ExecOutput,
     handle: ({ client, params, body: { command, ...options }, requestOptions }) =>
       client.exec(params.vm, command, { ...options, ...requestOptions }),
     events: OUTPUT_EVENTS,
-    stream: ({ vm, body: { command, stdin = '', encoding, ...options }, requestOptions }, send) =>
-      streamOutput(send, encoding, (onData) =>
-        vm.commands.start(command, {
-          ...options,
-          ...requestOptions,
-          stdin: Buffer.from(stdin, encoding),
-          onData,
-        }),
-      ),
+    stream({ vm, body: { command, stdin = '', encoding, ...fields }, requestOptions }, send) {
+      const options = { ...fields, ...requestOptions, stdin: Buffer.from(stdin, encoding) };
+      return streamOutput(send, encoding, (onData) => vm.commands.start(command, { ...options, onData }));
+    },
   }),
-  route({
-    id: 'startProcess',
-    endpoint: 'POST /v1/vms/{vm}/processes',
-    scopes: ['exec'],
+  route('startProcess', 'POST /v1/vms/{vm}/processes', {
+    ...INSIDE_VM,
     mode: 'idempotent',
     summary: 'Leave a command running in the background. It sleeps and forks with the VM.',
     body: StartProcess,
-    resources: pathVmContents,
     response: Process.pick({ id: true, pid: true }),
     status: 201,
     async handle({ vm, body: { command, id: chosen, stdin, encoding, ...options }, requestOptions }) {
@@ -52,20 +41,15 @@ export const PROCESSES = [
       return { id, pid };
     },
   }),
-  route({
-    id: 'listProcesses',
-    endpoint: 'GET /v1/vms/{vm}/processes',
-    scopes: ['exec'],
+  route('listProcesses', 'GET /v1/vms/{vm}/processes', {
+    ...INSIDE_VM,
     mode: 'waits',
     summary: 'List the background processes. This wakes the VM.',
-    resources: pathVmContents,
     response: z.object({ processes: z.array(Process) }),
     handle: async ({ vm, requestOptions }) => ({ processes: await vm.commands.list(requestOptions) }),
   }),
-  route({
-    id: 'attachProcess',
-    endpoint: 'GET /v1/vms/{vm}/processes/{process}/output',
-    scopes: ['exec'],
+  route('attachProcess', 'GET /v1/vms/{vm}/processes/{process}/output', {
+    ...INSIDE_VM,
     summary:
       "Stream a process's kept output, and then the new, until it ends. It goes on if the client hangs up.",
     query: {
@@ -73,7 +57,6 @@ export const PROCESSES = [
       encoding: EncodingOfEvents,
     },
     headers: RESUME_HEADER,
-    resources: pathVmContents,
     events: OUTPUT_EVENTS,
     stream(call, send) {
       const { vm, params, query, requestOptions } = call;
@@ -83,26 +66,20 @@ export const PROCESSES = [
       );
     },
   }),
-  route({
-    id: 'signalProcess',
-    endpoint: 'POST /v1/vms/{vm}/processes/{process}/signal',
-    scopes: ['exec'],
+  route('signalProcess', 'POST /v1/vms/{vm}/processes/{process}/signal', {
+    ...INSIDE_VM,
     mode: 'idempotent',
     summary: "Signal a process's group.",
     body: z.strictObject({ signal: Signal }),
-    resources: pathVmContents,
     response: Process,
     handle: ({ vm, params, body, requestOptions }) =>
       vm.commands.signal(params.process, body.signal, requestOptions),
   }),
-  route({
-    id: 'stopProcess',
-    endpoint: 'DELETE /v1/vms/{vm}/processes/{process}',
-    scopes: ['exec'],
+  route('stopProcess', 'DELETE /v1/vms/{vm}/processes/{process}', {
+    ...INSIDE_VM,
     mode: 'idempotent',
     summary: 'Send a process SIGTERM, and after "grace" kill all that it started.',
     query: { grace: OnProcess.shape.grace },
-    resources: pathVmContents,
     response: Process,
     handle: ({ vm, params, query, requestOptions }) =>
       vm.commands.stop(params.process, { ...query, ...requestOptions }),

@@ -16,17 +16,11 @@ const FOLLOW_QUERY = {
   after: Count.optional().describe('Start after the event that had this id.'),
   follow: Flag.optional().describe('After the stored items, keep sending new ones.'),
 };
-const Moment = z
-  .string()
-  .max(64)
-  .optional()
-  .describe('A time, or a duration such as "2h" for that long ago.');
+const Moment = z.string().max(64).optional().describe('A time, or how long ago, such as "2h".');
 const End = z.object({}).describe('There is no more, so do not connect again.');
 
 export const RECORDS = [
-  route({
-    id: 'streamEvents',
-    endpoint: 'GET /v1/events',
+  route('streamEvents', 'GET /v1/events', {
     scopes: ['read'],
     summary: 'Replay or follow the events, oldest first. One can come twice, with the same "id" in its data.',
     query: {
@@ -48,9 +42,7 @@ export const RECORDS = [
       await send('end', {});
     },
   }),
-  route({
-    id: 'streamLogs',
-    endpoint: 'GET /v1/vms/{vm}/logs',
+  route('streamLogs', 'GET /v1/vms/{vm}/logs', {
     scopes: ['read'],
     summary: "Replay or follow the agent's output.",
     query: FOLLOW_QUERY,
@@ -65,18 +57,14 @@ export const RECORDS = [
       await send('end', {});
     },
   }),
-  route({
-    id: 'listTimers',
-    endpoint: 'GET /v1/vms/{vm}/timers',
+  route('listTimers', 'GET /v1/vms/{vm}/timers', {
     scopes: ['read'],
     summary: "List the agent's timers.",
     resources: pathVm,
     response: z.object({ timers: z.array(Timer) }),
     handle: async ({ client, params }) => ({ timers: await client.listTimers(params.vm) }),
   }),
-  route({
-    id: 'listEffects',
-    endpoint: 'GET /v1/vms/{vm}/effects',
+  route('listEffects', 'GET /v1/vms/{vm}/effects', {
     scopes: ['read'],
     summary: "List the agent's effects.",
     query: { scope: EffectScope.optional() },
@@ -86,9 +74,7 @@ export const RECORDS = [
       effects: (await client.listEffects(params.vm, query)).filter(({ vm }) => visibility.showsName(vm)),
     }),
   }),
-  route({
-    id: 'listLetters',
-    endpoint: 'GET /v1/letters',
+  route('listLetters', 'GET /v1/letters', {
     scopes: ['read'],
     summary: 'List the dead letters, oldest first.',
     query: { vm: Name.optional().describe("Only this VM's.") },
@@ -98,9 +84,7 @@ export const RECORDS = [
       letters: (await client.listLetters(query.vm)).filter(({ vm }) => visibility.showsName(vm)),
     }),
   }),
-  route({
-    id: 'getLetter',
-    endpoint: 'GET /v1/vms/{vm}/letters/{letter}',
+  route('getLetter', 'GET /v1/vms/{vm}/letters/{letter}', {
     scopes: ['send'],
     summary: "Read a dead letter's headers and error.",
     resources: pathVm,
@@ -110,9 +94,7 @@ export const RECORDS = [
       return { id, headers, error, attempts };
     },
   }),
-  route({
-    id: 'readLetter',
-    endpoint: 'GET /v1/vms/{vm}/letters/{letter}/body',
+  route('readLetter', 'GET /v1/vms/{vm}/letters/{letter}/body', {
     scopes: ['send'],
     summary: "Read a dead letter's bytes.",
     resources: pathVm,

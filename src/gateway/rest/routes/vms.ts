@@ -8,9 +8,7 @@ import { Snapshot, Vm } from '../../../../schemas/values/views.js';
 import { listing, pathVm, route } from '../route.js';
 
 export const VMS = [
-  route({
-    id: 'listVms',
-    endpoint: 'GET /v1/vms',
+  route('listVms', 'GET /v1/vms', {
     scopes: ['read'],
     summary: 'List one page of VMs, by name. A page can be short and still have a "next".',
     query: { after: PageRequest.shape.after, limit: Count.min(1).max(LIMITS.pageItems).optional() },
@@ -18,9 +16,7 @@ export const VMS = [
     response: z.object({ vms: z.array(Vm), next: Name.nullable() }),
     handle: ({ visibility, query, signal }) => visibility.listVms(query, signal),
   }),
-  route({
-    id: 'getVm',
-    endpoint: 'GET /v1/vms/{vm}',
+  route('getVm', 'GET /v1/vms/{vm}', {
     scopes: ['read'],
     summary: "Read a VM's record, without waking it.",
     resources: pathVm,
@@ -30,9 +26,7 @@ export const VMS = [
 ];
 
 export const SNAPSHOTS = [
-  route({
-    id: 'listSnapshots',
-    endpoint: 'GET /v1/snapshots',
+  route('listSnapshots', 'GET /v1/snapshots', {
     scopes: ['read'],
     summary: 'List the named snapshots.',
     query: { vm: Name.optional().describe("Only this VM's.") },
