@@ -53,6 +53,9 @@ export interface CommandDeclaration<Body = z.ZodObject, Result = z.ZodObject, Re
   rest?: PlainRoute<z.output<Body>, z.output<Result>, Response>;
 }
 
+/** The events of a command that may have to wake its VM. */
+export const WAKE_EVENTS: EventKind[] = ['vm.restored', 'vm.failed', 'vm.unplaced', 'upgrade.failed'];
+
 export const RESPOND_WITH_VM = { schema: Vm, from: ({ vm }: { vm: Vm }): Vm => vm };
 
 /** Fills in the defaults, and keeps the exact types from which the table derives its own. */

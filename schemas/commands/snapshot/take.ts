@@ -3,7 +3,7 @@ import { LIMITS } from '../../limits.js';
 import { PositiveDuration } from '../../values/duration.js';
 import { Name } from '../../values/names.js';
 import { Snapshot } from '../../values/views.js';
-import { declareCommand } from '../declaration.js';
+import { declareCommand, WAKE_EVENTS } from '../declaration.js';
 import { VmResult } from '../results.js';
 
 export const TakeSnapshot = z.strictObject({
@@ -25,7 +25,7 @@ export const snapshotTake = declareCommand({
   summary: 'Capture a VM, which runs on or stays asleep.',
   body: TakeSnapshot,
   result: VmResult.extend({ snapshot: Snapshot }),
-  events: ['snapshot.taken', 'snapshot.failed', 'vm.restored', 'vm.failed'],
+  events: ['snapshot.taken', 'snapshot.failed', ...WAKE_EVENTS],
   lane: 'control',
   waitsForReplay: true,
   resources: ({ vm, snapshot }) => [

@@ -3,7 +3,7 @@ import { Process, TerminalSize, User } from '../../guest/processes.js';
 import { PositiveDuration } from '../../values/duration.js';
 import { Name } from '../../values/names.js';
 import { Argument, EnvInput, GuestCommand } from '../../values/options.js';
-import { declareCommand } from '../declaration.js';
+import { declareCommand, WAKE_EVENTS } from '../declaration.js';
 import { Encoding } from '../fields.js';
 import { ExecResult } from '../results.js';
 
@@ -49,7 +49,7 @@ export const vmExec = declareCommand({
   result: ExecResult.extend({
     processes: z.array(Process).optional().describe('With "background": the process that was started.'),
   }),
-  events: ['exec.started', 'exec.finished', 'vm.restored', 'vm.failed'],
+  events: ['exec.started', 'exec.finished', ...WAKE_EVENTS],
   lane: 'control',
   waitsForReplay: true,
   resources: ({ vm }) => [{ kind: 'vmContents', vm }],

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { Process, Signal } from '../../guest/processes.js';
 import { Duration } from '../../values/duration.js';
 import { Name } from '../../values/names.js';
-import { declareCommand } from '../declaration.js';
+import { declareCommand, WAKE_EVENTS } from '../declaration.js';
 import { ProcessAction } from '../fields.js';
 import { ExecResult } from '../results.js';
 
@@ -40,7 +40,7 @@ export const vmProcess = declareCommand({
   result: ExecResult.extend({
     processes: z.array(Process).default([]).describe('All the processes, or the one that was named.'),
   }),
-  events: ['exec.started', 'exec.finished', 'vm.restored', 'vm.failed'],
+  events: ['exec.started', 'exec.finished', ...WAKE_EVENTS],
   lane: 'control',
   waitsForReplay: true,
   resources: ({ vm }) => [{ kind: 'vmContents', vm }],

@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { Name } from '../../values/names.js';
-import { declareCommand } from '../declaration.js';
+import { declareCommand, WAKE_EVENTS } from '../declaration.js';
 import { caller } from '../fields.js';
 import type { Resource } from '../resources.js';
 import { Replaced, VmResult } from '../results.js';
+import { vmDelete } from './delete.js';
 
 export const PromoteVm = z.strictObject({
   vm: Name.describe('The parent, which continues from the fork.'),
@@ -19,7 +20,7 @@ export const vmPromote = declareCommand({
   summary: 'Have a parent continue from its fork, and delete the forks of the same snapshot.',
   body: PromoteVm,
   result: VmResult.extend(Replaced.shape),
-  events: ['snapshot.taken', 'vm.restored', 'exec.finished', 'vm.deleted', 'snapshot.deleted'],
+  events: ['snapshot.taken', 'snapshot.failed', ...WAKE_EVENTS, ...vmDelete.events],
   lane: 'control',
   resources: promotionResources,
 });

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { Name } from '../../values/names.js';
-import { declareCommand } from '../declaration.js';
+import { declareCommand, WAKE_EVENTS } from '../declaration.js';
 import { caller } from '../fields.js';
 import { Replaced, RestoredVm, VmResult } from '../results.js';
 
@@ -23,7 +23,7 @@ export const vmRestore = declareCommand({
     memoryLost: z.boolean().optional().describe('True after a restore with "boot".'),
     ...Replaced.shape,
   }),
-  events: ['vm.restored', 'vm.failed', 'exec.finished'],
+  events: [...WAKE_EVENTS, 'vm.evicted', 'snapshot.failed', 'exec.finished'],
   lane: 'control',
   resources: ({ vm, snapshot, boot }) => {
     // A boot forgets the secrets that the VM had before, though its disk may have a copy.
