@@ -6,7 +6,7 @@ import { writeFile } from 'node:fs/promises';
 import { Agent, request } from 'node:http';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { modelHost } from '../../../support/model-fleet.js';
 import { torporIn } from '../../../support/cli.js';
 import { World } from '../../../support/world.js';
@@ -67,7 +67,7 @@ try {
   );
 
   const stored = new Set();
-  for await (const { subject, data } of eachMessage(world.bus, 'TORPOR_INBOX', 'vm.inbox.*'))
+  for await (const { subject, data } of new Stream(world.bus, 'TORPOR_INBOX').each('vm.inbox.*'))
     if (subject.startsWith('vm.inbox.hook-')) stored.add(JSON.parse(Buffer.from(data).toString()).number);
   console.log(
     `The gateway takes ${(hookedMs / bareMs).toFixed(2)} times as long at p50. Lost: ${RATE * SECONDS - stored.size}`,

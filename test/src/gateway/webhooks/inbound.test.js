@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { after, before, test } from 'node:test';
 import { CloudEvent, HTTP } from 'cloudevents';
-import { eachMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { modelHost } from '../../../support/model-fleet.js';
 import { gatewayFor } from '../../../support/gateway.js';
 import { until } from '../../../support/until.js';
@@ -26,7 +26,7 @@ async function start(t) {
   const gateway = await gatewayFor(t, world, { webhooks }, { SECRET: `${SECRET}\r\n` });
   const stored = async () => {
     const all = [];
-    for await (const { headers, data } of eachMessage(world.bus, 'TORPOR_INBOX', `vm.inbox.${vm}`))
+    for await (const { headers, data } of new Stream(world.bus, 'TORPOR_INBOX').each(`vm.inbox.${vm}`))
       all.push({ ...Object.fromEntries(headers), text: Buffer.from(data).toString() });
     return all;
   };
