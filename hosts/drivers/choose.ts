@@ -1,7 +1,10 @@
 import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
 import type { Driver, DriverOptions } from './driver.js';
 import { FirecrackerDriver } from './firecracker/driver.js';
+import { probeFirecracker } from './firecracker/probe.js';
+import { kvmObstacle } from './kvm.js';
 import { QemuDriver } from './qemu/driver.js';
+import { probeQemu } from './qemu/probe.js';
 
 export type DriverName = 'auto' | 'firecracker' | 'qemu';
 
@@ -12,24 +15,26 @@ interface DriverChoice {
 }
 
 export async function chooseDrivers(name: DriverName, options: DriverOptions): Promise<DriverChoice> {
-  if (name === 'qemu') return { drivers: [await QemuDriver.probe(options)], reason: 'it was asked for' };
+  if (name === 'qemu') return { drivers: [await qemuDriver(options.cpu)], reason: 'it was asked for' };
   let firecracker: FirecrackerDriver;
   try {
-    firecracker = await FirecrackerDriver.probe(options);
+    firecracker = new FirecrackerDriver(await probeFirecracker(options));
   } catch (error) {
     if (!hasCode(error, 'not_installed')) throw error;
     const reason = `Firecracker cannot run here: ${messageOf(error)}`;
-    if (name === 'auto') return { drivers: [await QemuDriver.probe(options)], reason };
+    if (name === 'auto') return { drivers: [await qemuDriver(options.cpu)], reason };
     throw new TorporError('not_installed', `${reason}. Run "torpor doctor", or use --driver qemu.`);
   }
   if (name === 'firecracker') return { drivers: [firecracker], reason: 'it was asked for' };
 
   // VMs that went to sleep before Firecracker was installed must still wake.
-  const qemu = await QemuDriver.probe({ folder: options.folder }).catch((error: unknown) => {
+  const qemu = await qemuDriver().catch((error: unknown) => {
     if (!hasCode(error, 'not_installed')) throw error;
   });
-  return {
-    drivers: qemu ? [firecracker, qemu] : [firecracker],
-    reason: 'KVM works and Firecracker is installed',
-  };
+  const reason = 'KVM works and Firecracker is installed';
+  return { drivers: qemu ? [firecracker, qemu] : [firecracker], reason };
+}
+
+async function qemuDriver(cpu?: string): Promise<QemuDriver> {
+  return new QemuDriver(await probeQemu(cpu, await kvmObstacle()));
 }

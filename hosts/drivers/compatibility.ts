@@ -15,16 +15,12 @@ const FIELD_LABELS = {
   stateFormat: 'snapshot format',
 } as const;
 
-export function mismatch(
-  needed: Platform,
-  own: Platform,
-  keys: (keyof typeof FIELD_LABELS)[],
-): string | undefined {
-  const key = keys.find((each) => needed[each] !== own[each]);
-  return (
-    key &&
-    `it needs the ${FIELD_LABELS[key]} ${needed[key] ?? 'none'}, and this host has ${own[key] ?? 'none'}`
-  );
+type Field = keyof typeof FIELD_LABELS;
+
+export function mismatch(needed: Platform, own: Platform, fields: Field[]): string | undefined {
+  const key = fields.find((field) => needed[field] !== own[field]);
+  if (key === undefined) return undefined;
+  return `it needs the ${FIELD_LABELS[key]} ${needed[key] ?? 'none'}, and this host has ${own[key] ?? 'none'}`;
 }
 
 export function missingFeatures({ cpuFeatures }: Platform, available: string[]): string | undefined {

@@ -24,9 +24,7 @@ export function cachedFolder(kind: string, recipe: string): string {
   return join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
 }
 
-/**
- * Returns the folder for `recipe`, a hash of the inputs, and builds it if need be. It gets its name only when complete.
- */
+/** Returns the folder for `recipe`, a hash of the inputs. A missing one is built, and named only once complete. */
 export async function cached(
   kind: string,
   recipe: string,

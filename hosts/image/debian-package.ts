@@ -17,10 +17,8 @@ interface UnpackOptions {
  * Returns the folder that has the packages' files. apt checks them against the archive's signature. It runs
  * with a root folder of its own, so it neither reads nor changes this machine's sources, lists and hooks.
  */
-export async function unpackPackages(
-  names: string[],
-  { suite, scratch, signal }: UnpackOptions,
-): Promise<string> {
+export async function unpackPackages(names: string[], options: UnpackOptions): Promise<string> {
+  const { suite, scratch, signal } = options;
   const root = join(scratch, 'apt');
   for (const folder of ['etc/apt/apt.conf.d', 'etc/apt/preferences.d', 'var/lib/apt/lists/partial', 'got'])
     await mkdir(join(root, folder), { recursive: true });
@@ -40,25 +38,17 @@ export async function unpackPackages(
     'Acquire::Languages': 'none',
     'Acquire::Retries': '3',
   };
-  await writeFile(
-    join(root, 'etc/apt/sources.list'),
-    sources.map((source) => `deb [signed-by=${KEYRING}] ${source} main\n`),
-  );
-  await writeFile(
-    join(root, 'apt.conf'),
-    Object.entries(settings).map(([key, value]) => `${key} "${value}";\n`),
-  );
+  const sourceLines = sources.map((source) => `deb [signed-by=${KEYRING}] ${source} main\n`);
+  await writeFile(join(root, 'etc/apt/sources.list'), sourceLines);
+  const settingLines = Object.entries(settings).map(([key, value]) => `${key} "${value}";\n`);
+  await writeFile(join(root, 'apt.conf'), settingLines);
 
   const cwd = join(root, 'got');
-  const options = {
-    cwd,
-    env: { APT_CONFIG: join(root, 'apt.conf') },
-    cancelSignal: signal,
-    timeout: TIMEOUT_MS,
-  };
-  await run('apt-get', ['-qq', 'update', '--error-on=any'], options);
-  await run('apt-get', ['-qq', 'download', ...names], options);
+  const env = { APT_CONFIG: join(root, 'apt.conf') };
+  const runOptions = { cwd, env, cancelSignal: signal, timeout: TIMEOUT_MS };
+  await run('apt-get', ['-qq', 'update', '--error-on=any'], runOptions);
+  await run('apt-get', ['-qq', 'download', ...names], runOptions);
   const tree = join(scratch, 'package');
-  for (const file of await readdir(cwd)) await run('dpkg-deb', ['--extract', file, tree], options);
+  for (const file of await readdir(cwd)) await run('dpkg-deb', ['--extract', file, tree], runOptions);
   return tree;
 }

@@ -104,7 +104,7 @@ export async function makeWritableDisk(
     await chmod(join(tree, name), 0o755);
   }
   for (const [name, file] of Object.entries(files)) await rename(file, join(tree, 'changes', name));
-  await run('fakeroot', makeExt4(tree, disk, sizeMib, { journal: true }));
+  await run('fakeroot', [...makeExt4(tree, disk, { journal: true }), `${sizeMib}M`]);
 }
 
 /** Measures the rate of this host's time stamp counter. */
@@ -134,7 +134,8 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await run('gcc', [...RANDOM_FLAGS, '-o', join(system, 'torpor/random.so'), ...randomSources]);
   for (const role of ['each', 'sh', 'files', 'connect'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
-  await run('fakeroot', makeExt4(system, join(folder, 'system.ext4'), SYSTEM_DISK_MIB, { journal: false }));
+  const mke2fs = makeExt4(system, join(folder, 'system.ext4'), { journal: false });
+  await run('fakeroot', [...mke2fs, `${SYSTEM_DISK_MIB}M`]);
   await makeWritableDisk(join(folder, 'disk.ext4'), DISK_MIB, scratch);
 }
 

@@ -23,9 +23,7 @@ export interface ImageSettings {
   cwd: string | undefined;
 }
 
-/**
- * Writes the root disk to `disk`, and leaves other files in `scratch`. An archive to build from must be in `scratch`.
- */
+/** Writes the root disk to `disk`, and leaves other files in `scratch`. A source archive must be in `scratch`. */
 export async function buildOciRoot(
   source: OciSource,
   disk: string,

@@ -37,12 +37,8 @@ export async function networkObstacle(): Promise<string | undefined> {
   try {
     await mkdir(folder, { recursive: true, mode: 0o700 });
     const command = inNamespace(['sh', '-c', `: > ready; exec sleep ${TRIAL_SECONDS}`, mark]);
-    const shell = await DetachedProcess.start({
-      command,
-      mark,
-      cwd: folder,
-      descriptors: ['ignore', 'ignore', 'ignore'],
-    });
+    const descriptors: 'ignore'[] = ['ignore', 'ignore', 'ignore'];
+    const shell = await DetachedProcess.start({ command, mark, cwd: folder, descriptors });
     const uplink = new Uplink(shell, folder);
     try {
       const isReadyOrGone = async (): Promise<boolean> =>

@@ -20,9 +20,7 @@ const NET_PATH = '/proc/self/fd/3';
 /** The nsenter options that give an ordinary user the capabilities that it has in the VM's namespace. */
 const AS_OWNER = ['--user=/proc/self/fd/4', '--preserve-credentials'];
 
-/**
- * slirp4netns's sandbox keeps /etc and /run, where uid 0 would find passwords and the sockets of systemd and Docker.
- */
+/** The slirp4netns sandbox keeps /etc and /run, where uid 0 finds passwords and systemd's and Docker's sockets. */
 const HIDE_HOST = `
 resolvers=$(cat /etc/resolv.conf || true)
 mount -n -t tmpfs -o size=64k,mode=755 tmpfs /run
@@ -73,9 +71,7 @@ export class Uplink {
     return this.#mutex.runExclusive(async () => this.#slirp?.kill());
   }
 
-  /**
-   * Opens the VMM's namespaces first and checks them afterwards, so the rules can never reach another's, or the host's.
-   */
+  /** Opens the VMM's namespaces before checking them, so that the rules can never reach another's or the host's. */
   async #withNamespaces(use: (fds: number[]) => Promise<void>): Promise<void> {
     const fds: number[] = [];
     try {
@@ -112,10 +108,8 @@ export class Uplink {
       const slirp = await DetachedProcess.start({ command, mark, cwd: folder, descriptors });
       this.#slirp = slirp;
       const isReady = (): boolean => fstatSync(ready).size > 0;
-      await pollUntil(async () => isReady() || !(await slirp.isAlive()), {
-        intervalMs: 2,
-        timeoutMs: TIMEOUT_MS,
-      });
+      const isReadyOrGone = async (): Promise<boolean> => isReady() || !(await slirp.isAlive());
+      await pollUntil(isReadyOrGone, { intervalMs: 2, timeoutMs: TIMEOUT_MS });
       if (isReady() && (await slirp.isAlive())) return;
       await slirp.kill();
       throw failed(`slirp4netns did not start (${(await readFile(logFile, 'utf8')).trim()})`);

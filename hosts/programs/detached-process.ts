@@ -48,10 +48,8 @@ export class DetachedProcess {
       env: { PATH: SEARCH_PATH },
     });
     if (child.pid !== undefined) return new DetachedProcess(child.pid, mark, child);
-    throw new TorporError(
-      'machine_failed',
-      `Cannot start ${program}: ${(await child).shortMessage}. Run "torpor doctor".`,
-    );
+    const message = `Cannot start ${program}: ${(await child).shortMessage}. Run "torpor doctor".`;
+    throw new TorporError('machine_failed', message);
   }
 
   /** Finds the processes that have one of these marks. While a program starts, its forks have its mark too. */

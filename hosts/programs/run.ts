@@ -5,10 +5,8 @@ import { SEARCH_PATH } from './search.js';
 /** Runs a build tool and returns its stdout. If the tool fails, the error quotes the end of its output. */
 export async function run(program: string, args: string[], options: Options = {}): Promise<string> {
   try {
-    const { stdout } = await execa(program, args, {
-      ...options,
-      env: { ...options.env, PATH: SEARCH_PATH, LC_ALL: 'C' },
-    });
+    const env = { ...options.env, PATH: SEARCH_PATH, LC_ALL: 'C' };
+    const { stdout } = await execa(program, args, { ...options, env });
     return typeof stdout === 'string' ? stdout : '';
   } catch (error) {
     if (!(error instanceof ExecaError)) throw error;
@@ -21,10 +19,8 @@ export async function run(program: string, args: string[], options: Options = {}
 }
 
 /** Runs a command that may fail. Returns the first line of its error output, or undefined if it succeeded. */
-export async function failureOf(
-  [program = '', ...args]: string[],
-  options: Options = {},
-): Promise<string | undefined> {
+export async function failureOf(command: string[], options: Options = {}): Promise<string | undefined> {
+  const [program = '', ...args] = command;
   const result = await execa(program, args, { ...options, env: { PATH: SEARCH_PATH }, reject: false });
   return result.failed ? String(result.stderr || result.shortMessage).split('\n')[0] : undefined;
 }

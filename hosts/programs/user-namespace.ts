@@ -26,16 +26,12 @@ interface NamespaceRefusal {
 /** Returns why this user cannot work in a user namespace. Returns undefined if it can, or is root and needs none. */
 export async function userNamespaceRefusal(): Promise<NamespaceRefusal | undefined> {
   if (isRoot()) return undefined;
-  // AppArmor lets the namespace be made, but takes away the capabilities in it. So a second `unshare` tries to use
-  // them.
+  // AppArmor lets the namespace be made, but takes away the capabilities in it. So a second `unshare` tries them.
   const failure = await unshareFailure(['--map-root-user', unshareProgram(), '--net', 'true']);
   if (failure === undefined) return undefined;
   for (const name of ['user.max_user_namespaces', 'kernel.unprivileged_userns_clone']) {
-    if ((await readSysctl(name)) === '0')
-      return {
-        reason: `user namespaces are turned off (raise ${name} in /etc/sysctl.d)`,
-        isByAppArmor: false,
-      };
+    const reason = `user namespaces are turned off (raise ${name} in /etc/sysctl.d)`;
+    if ((await readSysctl(name)) === '0') return { reason, isByAppArmor: false };
   }
   const isByAppArmor = (await readSysctl('kernel.apparmor_restrict_unprivileged_userns')) === '1';
   const reason = isByAppArmor

@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { parseJson } from '../../../schemas/parsing/parse.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { FILE } from './configuration.js';
+import { FILE } from './files.js';
 
 const TIMEOUT_MS = 60_000;
 /** A full snapshot writes and syncs all of a guest's memory. */
@@ -39,15 +39,9 @@ export class FirecrackerApi {
     const socket = await this.vmm.connect(FILE.api);
     const timeoutMs = path === '/snapshot/create' || path === '/' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;
     const signal = AbortSignal.timeout(timeoutMs);
+    const options = { method, path, createConnection: () => socket, signal, maxHeaderSize: MAX_ANSWER_BYTES };
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        const options = {
-          method,
-          path,
-          createConnection: () => socket,
-          signal,
-          maxHeaderSize: MAX_ANSWER_BYTES,
-        };
         // A body that is passed whole to `end` gets a Content-Length. Firecracker cannot read a chunked one.
         request(options, resolve)
           .on('error', reject)

@@ -11,9 +11,9 @@ import { createCaptureFiles } from '../capture-files.js';
 import type { Capture, PauseHooks } from '../driver.js';
 import { writeMachineInfo } from '../machine-folder.js';
 import type { FirecrackerApi } from './api.js';
-import { FILE, memoryOf } from './configuration.js';
+import { memoryOf } from './configuration.js';
+import { FILE, type FirecrackerInfo, savedFileOf } from './files.js';
 import type { Jail } from './jail.js';
-import { type FirecrackerInfo, savedFileOf } from './machine-info.js';
 
 const MAX_DEVICES_BYTES = 16 * MIB;
 /** The disk space that a capture leaves free for the other VMs' writes. */
@@ -76,10 +76,8 @@ export class Capturer {
 
   /** A guest whose write finds the disk full is lost, so a capture that could fill it is not begun. */
   async #assertDiskSpace(snapshotBytes: number, writtenBytes: number): Promise<void> {
-    const copiedBytes =
-      totalBytes(this.info.saved.extents) +
-      writtenBytes +
-      totalBytes(await dataExtents(this.jail.outside(FILE.disk)));
+    const diskBytes = totalBytes(await dataExtents(this.jail.outside(FILE.disk)));
+    const copiedBytes = totalBytes(this.info.saved.extents) + writtenBytes + diskBytes;
     // The guest syncs its disk first, which writes no more than it has in memory.
     const neededBytes = writtenBytes + snapshotBytes + copiedBytes + RESERVE_BYTES;
     if ((await freeBytesIn(this.jail.folder)) < neededBytes)
@@ -90,11 +88,8 @@ export class Capturer {
   async #copyChanges(name: string, baseName: string, target: string, within?: Extent[]): Promise<Extent[]> {
     const file = this.jail.outside(name);
     const base = this.jail.outside(baseName);
-    const changed = await differingPages(
-      file,
-      base,
-      within ?? union(await dataExtents(file), await dataExtents(base)),
-    );
+    const compared = within ?? union(await dataExtents(file), await dataExtents(base));
+    const changed = await differingPages(file, base, compared);
     await cloneExtents(file, target, changed);
     return changed;
   }

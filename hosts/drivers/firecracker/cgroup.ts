@@ -4,8 +4,8 @@ import { randomInt } from 'node:crypto';
 import { constants } from 'node:fs';
 import { mkdir, readFile, rmdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { hasCode, messageOf } from '../../../schemas/errors.js';
-import { pollUntil } from '../../programs/poll.js';
 import { isAccessible } from '../../programs/search.js';
 
 const ROOT = '/sys/fs/cgroup';
@@ -72,20 +72,18 @@ export async function limitMemory(uid: number, guestMib: number): Promise<void> 
 export async function releaseCgroup(folder: string): Promise<void> {
   const uid = Number(await readFile(join(folder, UID_FILE), 'utf8').catch(() => ''));
   if (!(uid > 0)) return;
-  let busyError: unknown;
-  const tryRemove = async (): Promise<boolean> => {
+  const group = join(ROOT, cgroupOf(uid));
+  for (const deadline = performance.now() + RELEASE_TIMEOUT_MS; ;) {
     try {
-      await writeIfThere(join(ROOT, cgroupOf(uid), 'cgroup.kill'), '1');
-      await rmdir(join(ROOT, cgroupOf(uid)));
-      return true;
+      await writeIfThere(join(group, 'cgroup.kill'), '1');
+      await rmdir(group);
+      return;
     } catch (error) {
-      if (hasCode(error, 'ENOENT', 'ENODEV')) return true;
-      if (!hasCode(error, 'EBUSY')) throw error;
-      busyError = error;
-      return false;
+      if (hasCode(error, 'ENOENT', 'ENODEV')) return;
+      if (!hasCode(error, 'EBUSY') || performance.now() > deadline) throw error;
     }
-  };
-  if (!(await pollUntil(tryRemove, { intervalMs: 5, timeoutMs: RELEASE_TIMEOUT_MS }))) throw busyError;
+    await setTimeout(5);
+  }
 }
 
 /** Not every kernel has every cgroup file. */

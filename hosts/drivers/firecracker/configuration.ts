@@ -1,27 +1,9 @@
-// The API requests that configure Firecracker for a boot or a restore, and the names of a machine's files.
+// The API requests that configure Firecracker for a boot or a restore.
 import type { MachineSize } from '../../../schemas/guest/machine.js';
 import { KERNEL_LINE } from '../kernel-line.js';
 import { GUEST } from '../../network/addresses.js';
 import type { CpuBaseline } from './cpu.js';
-
-/** A snapshot holds the paths of its drives and its vsock, so these names are the same in every machine. */
-export const FILE = {
-  info: 'firecracker.json',
-  api: 'api.sock',
-  vsock: 'v.sock',
-  kernel: 'kernel',
-  initramfs: 'initramfs',
-  system: 'system',
-  root: 'root',
-  disk: 'disk',
-  devices: 'devices',
-  memory: 'memory',
-  devicesOut: 'devices.out',
-  memoryOut: 'memory.out',
-  baseDisk: 'disk.base',
-  baseMemory: 'memory.base',
-  needsFull: 'needs-full',
-} as const;
+import { FILE } from './files.js';
 
 /** The name of the set of devices that `bootRequests` builds. A change of the devices needs a new name. */
 export const DEVICES = 'mmio-1';
@@ -97,16 +79,11 @@ export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequ
   return requests.filter((request) => request !== false);
 }
 
-export const LOAD_REQUESTS: PutRequest[] = [
-  SERIAL,
-  [
-    '/snapshot/load',
-    {
-      snapshot_path: FILE.devices,
-      mem_backend: { backend_type: 'File', backend_path: FILE.memory },
-      // This setting is not inherited from the snapshot.
-      track_dirty_pages: true,
-      resume_vm: false,
-    },
-  ],
-];
+const LOAD = {
+  snapshot_path: FILE.devices,
+  mem_backend: { backend_type: 'File', backend_path: FILE.memory },
+  // This setting is not inherited from the snapshot.
+  track_dirty_pages: true,
+  resume_vm: false,
+};
+export const LOAD_REQUESTS: PutRequest[] = [SERIAL, ['/snapshot/load', LOAD]];

@@ -58,10 +58,8 @@ export async function readBaseline(cpu: string | undefined, host: HostCpu): Prom
     return { name: builtIn, builtIn };
   }
   const bytes = await readSettingsFile(cpu, (error) => {
-    throw new TorporError(
-      'invalid_request',
-      `${quote(cpu)} is no CPU baseline of Firecracker (${messageOf(error)}). Give --cpu one of ${[...BUILT_IN.keys()].join(', ')}, or the path of a CPU template in JSON.`,
-    );
+    const message = `${quote(cpu)} is no CPU baseline of Firecracker (${messageOf(error)}). Give --cpu one of ${[...BUILT_IN.keys()].join(', ')}, or the path of a CPU template in JSON.`;
+    throw new TorporError('invalid_request', message);
   });
   assertBounded(bytes, `CPU template ${quote(cpu)}`);
   const custom = parseJson(CustomTemplate, bytes, `CPU template ${quote(cpu)}`);
@@ -76,10 +74,8 @@ function assertSupported(builtIn: string, { vendor, signature, name }: HostCpu):
   const fitting = [...BUILT_IN].flatMap(([each, models]) => (models.includes(model) ? [each] : []));
   if (fitting.includes(builtIn)) return;
   const others = fitting.length > 0 ? `${fitting.join(', ')} or ` : '';
-  throw new TorporError(
-    'invalid_request',
-    `Firecracker's CPU template ${builtIn} runs only on ${BUILT_IN.get(builtIn)?.join(', ')}, and this host has ${name} (family/model/stepping ${signature}). Leave --cpu out, or give it ${others}the path of a custom CPU template in JSON.`,
-  );
+  const message = `Firecracker's CPU template ${builtIn} runs only on ${BUILT_IN.get(builtIn)?.join(', ')}, and this host has ${name} (family/model/stepping ${signature}). Leave --cpu out, or give it ${others}the path of a custom CPU template in JSON.`;
+  throw new TorporError('invalid_request', message);
 }
 
 export function featuresAmong(flags: string[]): string[] {

@@ -6,24 +6,16 @@ import { MIB } from '../../../schemas/limits.js';
 import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
 import { createSparse } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, NESTING, releaseOf, RESCUE_REMEDY } from '../compatibility.js';
-import type {
-  BootFiles,
-  Capture,
-  Driver,
-  DriverOptions,
-  Machine,
-  MachineSpec,
-  TemplateFiles,
-} from '../driver.js';
+import type { BootFiles, Capture, Driver, Machine, MachineSpec, TemplateFiles } from '../driver.js';
 import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
 import { VmmProcess } from '../vmm-process.js';
 import { FirecrackerApi } from './api.js';
-import { bootRequests, FILE, LOAD_REQUESTS, memoryOf, type PutRequest } from './configuration.js';
+import { bootRequests, LOAD_REQUESTS, memoryOf, type PutRequest } from './configuration.js';
+import { FILE, FirecrackerInfo, savedFileOf } from './files.js';
 import { Jail } from './jail.js';
-import { FirecrackerInfo, savedFileOf } from './machine-info.js';
 import { FirecrackerMachine } from './machine.js';
 import { mergedMemory } from './merged-memory.js';
-import { type FirecrackerSetup, probeFirecracker } from './probe.js';
+import type { FirecrackerSetup } from './probe.js';
 
 /** Matches Firecracker's messages for the load failures that another try on this host cannot fix. */
 const INCOMPATIBLE =
@@ -35,10 +27,6 @@ export class FirecrackerDriver implements Driver {
 
   constructor(private readonly setup: FirecrackerSetup) {
     this.platform = setup.platform;
-  }
-
-  static async probe(options: DriverOptions): Promise<FirecrackerDriver> {
-    return new FirecrackerDriver(await probeFirecracker(options));
   }
 
   /** KVM and the baseline each hide some of the host's features, and only the guest can say which. */

@@ -3,18 +3,13 @@
 // path in it: each file that both need has a second hard link outside.
 import { chmod, chown, link, lstat, mkdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { z } from 'zod';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { cloneFile } from '../../snapshots/extents/bulk.js';
 import { createSparse, remove } from '../../snapshots/extents/files.js';
 import { inNamespace } from '../../network/namespace.js';
 import { markOf } from '../vmm-process.js';
 import { cgroupOf, claimCgroup, limitMemory } from './cgroup.js';
-import { FILE } from './configuration.js';
-
-/** `root` is relative to the machine's folder. Without the jailer there is no `uid`. */
-export const JailInfo = z.object({ root: z.string(), uid: z.int().nullable() });
-type JailInfo = z.infer<typeof JailInfo>;
+import { FILE, type FirecrackerInfo } from './files.js';
 
 export interface Programs {
   firecracker: string;
@@ -26,7 +21,7 @@ export class Jail {
 
   constructor(
     readonly folder: string,
-    readonly info: JailInfo,
+    readonly info: FirecrackerInfo['jail'],
   ) {
     this.root = join(folder, info.root);
   }
@@ -60,9 +55,7 @@ export class Jail {
     return join(this.folder, name);
   }
 
-  /**
-   * Call this only before Firecracker starts. The file keeps its owner, so no VM can write to what others have mapped.
-   */
+  /** Call it only before Firecracker starts. The file keeps its owner, so no VM can write to what others map. */
   async addReadOnly(file: string, name: string): Promise<void> {
     const inside = join(this.root, name);
     await link(file, inside).catch(async (error: unknown) => {

@@ -13,8 +13,8 @@ import { FirecrackerApi } from './api.js';
 import { Capturer } from './capturer.js';
 import { releaseCgroup } from './cgroup.js';
 import { BLOCK_MIB, memoryOf, roundUp, SLOT_MIB } from './configuration.js';
+import type { FirecrackerInfo } from './files.js';
 import { Jail } from './jail.js';
-import type { FirecrackerInfo } from './machine-info.js';
 import { dialGuest } from './vsock.js';
 
 const BOOT_TIMEOUT_MS = 600_000;
@@ -70,9 +70,7 @@ export class FirecrackerMachine implements Machine {
     return socket;
   }
 
-  /**
-   * Makes the cgroup's limit cover the guest's memory, with at least `moreMib` of the pool. Returns the pool's state.
-   */
+  /** Makes the cgroup's limit cover the guest's memory, with at least `moreMib` of the pool. Returns the pool. */
   async raiseMemoryLimit(moreMib = 0): Promise<z.infer<typeof MemoryPool>> {
     const { bootMib, poolMib } = memoryOf(this.deps.info.shape);
     const pool = await this.#readPool();

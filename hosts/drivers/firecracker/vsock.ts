@@ -3,7 +3,7 @@ import { setTimeout } from 'node:timers/promises';
 import pTimeout from 'p-timeout';
 import { TorporError } from '../../../schemas/errors.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { FILE } from './configuration.js';
+import { FILE } from './files.js';
 
 /** The guest's init/channel.c listens on this port. */
 const PORT = 1024;
@@ -19,10 +19,8 @@ export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Soc
     socket.destroy();
     await setTimeout(delayMs);
   }
-  throw new TorporError(
-    'timeout',
-    `The guest did not open its channel in ${timeoutMs / 1000} s. It may be overloaded or hung: ${await vmm.failureReason()}`,
-  );
+  const message = `The guest did not open its channel in ${timeoutMs / 1000} s. It may be overloaded or hung: ${await vmm.failureReason()}`;
+  throw new TorporError('timeout', message);
 }
 
 /** Reads byte by byte, so that what the guest sends behind the greeting stays in the socket. */

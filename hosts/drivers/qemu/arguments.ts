@@ -6,10 +6,7 @@ import { markOf } from '../vmm-process.js';
 import { BARE_MACHINE, QUEUE_OVERRIDE } from './cpu.js';
 import { FILE, type QemuInfo } from './files.js';
 
-/**
- * The name of the devices that `commonArguments` builds. A snapshot loads only into the same ones, so a change needs a
- * new name.
- */
+/** Names the set of devices in `commonArguments`. A change needs a new name, as a snapshot fits only its own. */
 export const DEVICES = 'microvm-1';
 
 /** A network card that offloaded work to the host would tie a snapshot to hosts that have a tap device. */

@@ -19,17 +19,15 @@ const DEFAULT = { name: 'qemu64', adds: ['ssse3', 'sse4.1', 'sse4.2', 'popcnt', 
  */
 export const QUEUE_OVERRIDE = 'x-override-queue-size';
 
-const Greeting = z.object({
-  QMP: z.object({
-    version: z.object({ qemu: z.object({ major: z.int(), minor: z.int(), micro: z.int() }) }),
-  }),
-});
+const Version = z.object({ major: z.int(), minor: z.int(), micro: z.int() });
+const Greeting = z.object({ QMP: z.object({ version: z.object({ qemu: Version }) }) });
 const QmpError = z.object({ error: z.object({ desc: z.string() }) });
-const Models = z.object({
-  return: z.array(
-    z.object({ name: z.string(), 'alias-of': z.string().optional(), 'migration-safe': z.boolean() }),
-  ),
+const Model = z.object({
+  name: z.string(),
+  'alias-of': z.string().optional(),
+  'migration-safe': z.boolean(),
 });
+const Models = z.object({ return: z.array(Model) });
 const Properties = z.object({ return: z.array(z.object({ name: z.string() })) });
 const Expansion = z.object({
   return: z.object({ model: z.object({ props: z.record(z.string(), z.unknown()) }) }),
@@ -37,19 +35,16 @@ const Expansion = z.object({
 
 interface QemuDescription {
   version: string;
-  /** The value for `-cpu`. It gives the same CPU on every host that has `features`. */
+  /** The value for `-cpu`. It gives the same CPU on every host that has `cpuFeatures`. */
   cpu: string;
-  features: string[];
+  cpuFeatures: string[];
   /** All the CPU features that this host can give a guest. */
   available: string[];
   hasQueueOverride: boolean;
 }
 
 /** `baseline` names one of QEMU's CPU models. The features that this host cannot give are turned off. */
-export async function describeQemu(
-  accelerator: string,
-  baseline: string | undefined,
-): Promise<QemuDescription> {
+export async function describeQemu(accelerator: string, baseline?: string): Promise<QemuDescription> {
   const { name, adds } = baseline === undefined ? DEFAULT : { name: baseline, adds: [] };
   const props = Object.fromEntries([
     ...adds.map((add) => [add, true] as const),
@@ -59,7 +54,7 @@ export async function describeQemu(
     execute: 'query-cpu-model-expansion',
     arguments: { type: 'static', model },
   });
-  const [greeting, , models, maximal, wanted, transport] = await runQmpSession(accelerator, [
+  const [greeting, , definitions, maximal, wanted, transport] = await runQmpSession(accelerator, [
     { execute: 'qmp_capabilities' },
     { execute: 'query-cpu-definitions' },
     expand({ name: 'max' }),
@@ -67,14 +62,11 @@ export async function describeQemu(
     { execute: 'device-list-properties', arguments: { typename: 'virtio-mmio' } },
   ]);
 
-  const model = parseAnswer(Models, models).return.find(
-    (each) => each.name === name && each['migration-safe'],
-  );
+  const models = parseAnswer(Models, definitions).return;
+  const model = models.find((each) => each.name === name && each['migration-safe']);
   if (!model) {
-    throw new TorporError(
-      'invalid_request',
-      `${quote(name)} is no CPU baseline of QEMU. Give --cpu a fixed model such as Haswell-noTSX or EPYC; "${QEMU} -cpu help" lists them.`,
-    );
+    const message = `${quote(name)} is no CPU baseline of QEMU. Give --cpu a fixed model such as Haswell-noTSX or EPYC; "${QEMU} -cpu help" lists them.`;
+    throw new TorporError('invalid_request', message);
   }
   const available = featuresOf(maximal);
   const all = featuresOf(wanted);
@@ -88,7 +80,7 @@ export async function describeQemu(
   return {
     version: `${major}.${minor}.${micro}`,
     cpu: cpu.join(','),
-    features: all.filter((feature) => available.includes(feature)),
+    cpuFeatures: all.filter((feature) => available.includes(feature)),
     available,
     hasQueueOverride: parseAnswer(Properties, transport).return.some((each) => each.name === QUEUE_OVERRIDE),
   };

@@ -6,16 +6,7 @@ import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
 import { PAGE_BYTES } from '../../snapshots/extents/extents.js';
 import { createSparse, freeBytesIn } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';
-import type {
-  TemplateFiles,
-  BootFiles,
-  Capture,
-  Driver,
-  DriverOptions,
-  Machine,
-  MachineSpec,
-} from '../driver.js';
-import { kvmObstacle } from '../kvm.js';
+import type { BootFiles, Capture, Driver, Machine, MachineSpec, TemplateFiles } from '../driver.js';
 import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
 import { inNamespace } from '../../network/namespace.js';
 import { VmmProcess } from '../vmm-process.js';
@@ -24,7 +15,7 @@ import { QEMU } from './cpu.js';
 import { FILE, QemuInfo } from './files.js';
 import { QemuMachine } from './machine.js';
 import { loadPages } from './memory.js';
-import { probeQemu, type QemuSetup } from './probe.js';
+import type { QemuSetup } from './probe.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
 import { buildMapper, preload, prepareMapping } from './saved-pages.js';
 
@@ -35,10 +26,6 @@ export class QemuDriver implements Driver {
 
   constructor(private readonly setup: QemuSetup) {
     this.platform = setup.platform;
-  }
-
-  static async probe({ cpu }: DriverOptions): Promise<QemuDriver> {
-    return new QemuDriver(await probeQemu(cpu, await kvmObstacle()));
   }
 
   /** The guest's flags add nothing, because QEMU has reported exactly what its CPU model has. */
@@ -105,9 +92,8 @@ export class QemuDriver implements Driver {
       } catch (error) {
         await vmm.kill();
         if (!hasCode(error, 'machine_failed')) throw error;
-        throw new TorporError('machine_failed', `QEMU could not restore the VM: ${messageOf(error)}`, {
-          cause: error,
-        });
+        const message = `QEMU could not restore the VM: ${messageOf(error)}`;
+        throw new TorporError('machine_failed', message, { cause: error });
       }
     });
   }

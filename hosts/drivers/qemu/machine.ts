@@ -121,11 +121,8 @@ export class QemuMachine implements Machine {
     await Promise.allSettled(steps);
     const [, finishPages, blocks] = await Promise.all(steps);
     await afterPause?.();
-    return {
-      devices,
-      memory: { file: memory, extents: await finishPages() },
-      disk: { file: disk, extents: blocks },
-    };
+    const pages = await finishPages();
+    return { devices, memory: { file: memory, extents: pages }, disk: { file: disk, extents: blocks } };
   }
 
   async kill(): Promise<void> {

@@ -5,14 +5,8 @@ import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { cloneExtents, copy, runTask, toMoves } from '../../snapshots/extents/bulk.js';
-import {
-  byWindow,
-  type Extent,
-  type Layer,
-  subtract,
-  totalBytes,
-  union,
-} from '../../snapshots/extents/extents.js';
+import type { Extent, Layer } from '../../snapshots/extents/extents.js';
+import { byWindow, subtract, totalBytes, union } from '../../snapshots/extents/extents.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { readProcess } from '../../snapshots/extents/process-memory.js';
 import type { VmmProcess } from '../vmm-process.js';
@@ -49,7 +43,7 @@ export async function savePages(
 ): Promise<() => Promise<() => Promise<Extent[]>>> {
   const { pid, isChild } = vmm.process;
   const [address, mapped] = await Promise.all([mappingAddress(vmm), mappedExtents(vmm.folder)]);
-  const findWritten = (): Promise<Extent[]> => runTask('privatePages', { pid, address, bytes });
+  const findWritten = (): Promise<Extent[]> => runTask('privatePages', pid, address, bytes);
   const [writtenSoFar] = await Promise.all([
     findWritten(),
     cloneExtents(join(vmm.folder, FILE.savedMemory), file, mapped),
@@ -60,10 +54,8 @@ export async function savePages(
   return async () => {
     const written = await findWritten();
     const withMapped = (saved: Extent[]): Extent[] => union(subtract(mapped, written), saved);
-    if (totalBytes(written) <= buffer.length && (await readProcess(pid, address, written, buffer))) {
-      const unlessIn = join(vmm.folder, FILE.memory);
-      return () => runTask('scatter', { file, extents: written, data: buffer, unlessIn }).then(withMapped);
-    }
+    if (totalBytes(written) <= buffer.length && (await readProcess(pid, address, written, buffer)))
+      return () => runTask('scatter', file, written, buffer, join(vmm.folder, FILE.memory)).then(withMapped);
     const saved = await saveWritten(vmm, qmp, address, written, file);
     return () => Promise.resolve(withMapped(saved));
   };

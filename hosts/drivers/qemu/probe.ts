@@ -42,17 +42,10 @@ async function probeAccelerator(
   accelerator: 'kvm' | 'tcg',
   baseline: string | undefined,
 ): Promise<{ platform: Platform; supported: Platform; hasQueueOverride: boolean }> {
-  const { version, cpu, features, available, hasQueueOverride } = await describeQemu(accelerator, baseline);
+  const description = await describeQemu(accelerator, baseline);
+  const { version, cpu, cpuFeatures, available, hasQueueOverride } = description;
   // KVM shows a guest the host's vendor, whatever the model.
   const vendor = accelerator === 'kvm' && { cpuVendor: (await readHostCpu()).vendor };
-  const platform = {
-    driver: 'qemu',
-    version,
-    accelerator,
-    devices: DEVICES,
-    cpu,
-    cpuFeatures: features,
-    ...vendor,
-  };
+  const platform = { driver: 'qemu', version, accelerator, devices: DEVICES, cpu, cpuFeatures, ...vendor };
   return { platform, supported: { ...platform, cpuFeatures: available }, hasQueueOverride };
 }

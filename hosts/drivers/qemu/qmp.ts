@@ -15,9 +15,7 @@ const Message = z.object({
 });
 type Message = z.infer<typeof Message>;
 
-/**
- * A client of QMP, QEMU's control protocol. Each error ends with QEMU's output, which is often the only reason given.
- */
+/** A client of QMP, QEMU's control protocol. Each error ends with QEMU's output, often the only reason given. */
 export class Qmp {
   readonly #messages = new EventEmitter<{ message: [Message]; close: [] }>();
   #count = 0;

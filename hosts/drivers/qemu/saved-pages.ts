@@ -42,9 +42,7 @@ export async function mappedExtents(folder: string): Promise<Extent[]> {
     if (hasCode(error, 'ENOENT')) return Buffer.alloc(0);
     throw error;
   });
-  const numberAt = (index: number): number => Number(list.readBigUInt64LE(index * 8));
-  return Array.from({ length: list.length / 16 }, (_, index) => [
-    numberAt(2 * index),
-    numberAt(2 * index + 1),
-  ]);
+  const numberAt = (offset: number): number => Number(list.readBigUInt64LE(offset));
+  const extentAt = (offset: number): Extent => [numberAt(offset), numberAt(offset + 8)];
+  return Array.from({ length: list.length / 16 }, (_, index) => extentAt(index * 16));
 }

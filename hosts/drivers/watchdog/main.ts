@@ -40,15 +40,11 @@ function sendSignals(signals: Map<string, NodeJS.Signals>): void {
 createInterface({ input: process.stdin })
   .on('line', (line) => {
     const [command, argument = ''] = line.split(' ');
-    const isPaused = machines.get(argument)?.isPaused;
+    // "resume" follows a restart of the watchdog. Whether the earlier one paused the machine is not known.
+    const isPaused = command === 'resume' ? undefined : (machines.get(argument)?.isPaused ?? false);
     if (command === 'until') untilMs = Number(argument);
     else if (command === 'drop') machines.delete(argument);
-    // "resume" follows a restart of the watchdog. Whether the earlier one paused the machine is not known.
-    else
-      machines.set(argument, {
-        isHeld: command === 'hold',
-        isPaused: command === 'resume' ? undefined : (isPaused ?? false),
-      });
+    else machines.set(argument, { isHeld: command === 'hold', isPaused });
     enforce();
   })
   .on('close', () => (hasWorker = false));

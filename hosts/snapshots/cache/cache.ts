@@ -97,9 +97,7 @@ export class SnapshotCache {
         return snapshot;
       } catch (error) {
         if (!store || !hasCode(error, 'snapshot_damaged')) throw error;
-        return this.#insert((folder) =>
-          download(digest, store, folder, { provide: (manifest) => this.#linkShared(manifest, folder) }),
-        );
+        return this.#insert((folder) => this.#download(digest, store, folder));
       }
     });
   }
@@ -114,9 +112,8 @@ export class SnapshotCache {
     return this.#withLock(digest, async () => {
       if (!(await this.has(digest))) return undefined;
       const snapshot = await this.peekCached(digest).catch(() => undefined);
-      return (
-        snapshot && { snapshot, isSound: this.#verifications.get(digest) ?? this.#startVerification(digest) }
-      );
+      if (!snapshot) return undefined;
+      return { snapshot, isSound: this.#verifications.get(digest) ?? this.#startVerification(digest) };
     });
   }
 
@@ -129,8 +126,11 @@ export class SnapshotCache {
     });
   }
 
-  async #linkShared(manifest: Manifest, folder: string): Promise<PartName[]> {
-    return manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
+  /** Parts that another template in the cache has too are linked, and not downloaded. */
+  #download(digest: string, store: Store, folder: string): Promise<LocalSnapshot> {
+    const provide = async (manifest: Manifest): Promise<PartName[]> =>
+      manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
+    return download(digest, store, folder, { provide });
   }
 
   #startVerification(digest: string): Promise<boolean> {

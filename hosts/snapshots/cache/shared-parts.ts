@@ -56,10 +56,8 @@ export async function linkSharedParts(
 }
 
 /** A new template has symbolic links to its image's files. This replaces each with a hard link or a copy. */
-export async function replaceImageSymlinks(
-  { manifest, folder }: LocalSnapshot,
-  templates: LocalSnapshot[],
-): Promise<void> {
+export async function replaceImageSymlinks(added: LocalSnapshot, templates: LocalSnapshot[]): Promise<void> {
+  const { manifest, folder } = added;
   await linkSharedParts(manifest, folder, templates);
   for (const file of IMAGE_PARTS.map((name) => join(folder, name))) {
     if (!(await lstat(file)).isSymbolicLink()) continue;

@@ -65,8 +65,6 @@ export async function collect(
 async function storeTimeMs(store: Store): Promise<number> {
   await store.put(CLOCK_KEY, Buffer.from('\n'));
   for await (const { key, writtenMs } of store.list(METADATA_FOLDER)) if (key === CLOCK_KEY) return writtenMs;
-  throw new TorporError(
-    'store_unavailable',
-    `The snapshot store ${store.location} does not list what was just written to it. Use a strongly consistent one.`,
-  );
+  const message = `The snapshot store ${store.location} does not list what was just written to it. Use a strongly consistent one.`;
+  throw new TorporError('store_unavailable', message);
 }

@@ -45,21 +45,19 @@ export async function mark(
     obstacle = `A record on the bus cannot be read. ${messageOf(error)}`;
   }
 
-  const visit = async (digest: string, isRequired: boolean): Promise<void> => {
+  const visit = async ([digest, isRequired]: [string, boolean]): Promise<void> => {
     await assertMayContinue();
     live.add(digest);
     try {
       const { manifest } = await fetchManifest(digest, store);
       for (const chunk of chunksOf(manifest)) live.add(chunk.digest);
-      if (manifest.base !== null && !roots.has(manifest.base)) await visit(manifest.base, isRequired);
+      if (manifest.base !== null && !roots.has(manifest.base)) await visit([manifest.base, isRequired]);
     } catch (error) {
       if (!hasCode(error, 'snapshot_damaged', 'incompatible')) throw error;
       if (isRequired || hasCode(error, 'incompatible')) obstacle ??= messageOf(error);
     }
   };
-  await forEachConcurrently(store.transfersAtOnce, roots, ([digest, isRequired]) =>
-    visit(digest, isRequired),
-  );
+  await forEachConcurrently(store.transfersAtOnce, roots, visit);
 
   const vms = { starting: 0, running: 0, hibernating: 0, hibernated: 0, failed: 0, deleted: 0 };
   for (const state of states.values()) vms[state]++;

@@ -24,9 +24,7 @@ export async function collectPeriodically(options: PeriodicOptions): Promise<voi
   const { bus, url, location, keyFile, everyMs, log, signal } = options;
   if (everyMs === Infinity) return;
   let reconnects = 0;
-  const onReconnect = (): void => {
-    reconnects++;
-  };
+  const onReconnect = (): number => ++reconnects;
   bus.on('reconnect', onReconnect);
   for (;;) {
     const before = reconnects;

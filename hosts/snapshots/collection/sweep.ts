@@ -18,11 +18,8 @@ interface SweepOptions {
 
 type SweepCounts = Pick<StoreReport, Extract<keyof StoreReport, `${string}Objects` | `${string}Bytes`>>;
 
-export async function sweep(
-  store: Store,
-  { live, obstacle }: Marks,
-  options: SweepOptions,
-): Promise<SweepCounts> {
+export async function sweep(store: Store, marks: Marks, options: SweepOptions): Promise<SweepCounts> {
+  const { live, obstacle } = marks;
   const { oldUntilMs, inheritedUntilMs, dryRun, assertMayContinue } = options;
   const counts: SweepCounts = {
     storedObjects: 0,

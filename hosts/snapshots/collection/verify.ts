@@ -41,7 +41,7 @@ export async function verifyStore(
 
   // The records are read again, as a snapshot that was deleted during a long check may rightly have been collected.
   const hurt = new Map<string, DamagedRoot>();
-  if (checker.faults.size > 0) {
+  if ([...checker.faults.values()].some((faults) => faults.length > 0)) {
     for await (const root of listRoots(bus)) {
       const { kind, name } = root;
       const digests = [...root.required, ...root.optional];
@@ -50,14 +50,13 @@ export async function verifyStore(
       else hurt.delete(`${kind} ${name}`);
     }
   }
-  return { manifests: checker.manifests.size, chunks: checker.chunks, hurt: [...hurt.values()] };
+  return { manifests: checker.faults.size, chunks: checker.chunks, hurt: [...hurt.values()] };
 }
 
 /** Reads each object once, however many snapshots share it. */
 class SnapshotChecker {
-  /** The faults of each snapshot by digest, including those of its base. */
+  /** For each snapshot that was checked, by digest: its faults, if any, including those of its base. */
   readonly faults = new Map<string, string[]>();
-  readonly manifests = new Set<string>();
   chunks = 0;
   readonly #seenChunks = new DigestSet();
   readonly #chunkFaults = new Map<string, string>();
@@ -65,18 +64,17 @@ class SnapshotChecker {
   constructor(private readonly store: Store) {}
 
   async check(digest: string): Promise<string[]> {
-    if (!this.manifests.has(digest)) {
-      this.manifests.add(digest);
-      const faults = await fetchManifest(digest, this.store).then(
-        ({ manifest }) => this.#checkContents(manifest),
-        (error: unknown) => {
-          if (!hasCode(error, 'snapshot_damaged')) throw error;
-          return [`snapshot ${digest}: ${error instanceof DamageError ? error.fault : messageOf(error)}`];
-        },
-      );
-      if (faults.length > 0) this.faults.set(digest, faults);
-    }
-    return this.faults.get(digest) ?? [];
+    const known = this.faults.get(digest);
+    if (known) return known;
+    const faults = await fetchManifest(digest, this.store).then(
+      ({ manifest }) => this.#checkContents(manifest),
+      (error: unknown) => {
+        if (!hasCode(error, 'snapshot_damaged')) throw error;
+        return [`snapshot ${digest}: ${error instanceof DamageError ? error.fault : messageOf(error)}`];
+      },
+    );
+    this.faults.set(digest, faults);
+    return faults;
   }
 
   async #checkContents(manifest: Manifest): Promise<string[]> {

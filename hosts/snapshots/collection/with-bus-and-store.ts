@@ -5,7 +5,7 @@ import { requireVersion } from '../../../src/bus/streams/version.js';
 import { openStore } from '../stores/open-store.js';
 import type { Store } from '../stores/store.js';
 
-export interface BusAndStoreOptions {
+interface BusAndStoreOptions {
   url: string;
   /** The store's location. It defaults to the one that the last host to start recorded on the bus. */
   location?: string | undefined;

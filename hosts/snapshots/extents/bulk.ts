@@ -25,7 +25,7 @@ export async function stopBulkThreads(): Promise<void> {
 
 export async function runTask<Task extends keyof Tasks>(
   task: Task,
-  input: Parameters<Tasks[Task]>[0],
+  ...args: Parameters<Tasks[Task]>
 ): Promise<ReturnType<Tasks[Task]>> {
   pool ??= new Tinypool({
     filename: new URL('./thread.js', import.meta.url).href,
@@ -33,7 +33,7 @@ export async function runTask<Task extends keyof Tasks>(
     minThreads: THREADS,
     maxThreads: THREADS,
   });
-  const result = (await pool.run({ task, input })) as TaskResult<ReturnType<Tasks[Task]>>;
+  const result = (await pool.run({ task, args })) as TaskResult<ReturnType<Tasks[Task]>>;
   if ('value' in result) return result.value;
   throw Object.assign(new Error(result.message), { code: result.code });
 }
@@ -42,14 +42,14 @@ export async function runTask<Task extends keyof Tasks>(
 export async function copy(from: string, to: string, moves: Move[], unlessIn?: string): Promise<Extent[]> {
   const written: Extent[][] = [];
   for (const batch of batches(moves, (move) => move[2], BATCH_BYTES))
-    written.push(await runTask('copy', { from, to, moves: batch, unlessIn }));
+    written.push(await runTask('copy', from, to, batch, unlessIn));
   return union(written.flat());
 }
 
 /** Copies `extents` to the same offsets in `to`. With reflinks it takes almost no time or space. */
 export async function cloneExtents(from: string, to: string, extents: Extent[]): Promise<void> {
   for (const moves of batches(toMoves(extents), (move) => move[2], BATCH_BYTES))
-    await runTask('cloneExtents', { from, to, moves });
+    await runTask('cloneExtents', from, to, moves);
 }
 
 /** Copies a file and keeps its holes. */
@@ -60,14 +60,14 @@ export async function cloneFile(from: string, to: string): Promise<void> {
 
 /** The ranges of a file that are not holes. Some file systems report more than was written, and some omit zeros. */
 export function dataExtents(file: string): Promise<Extent[]> {
-  return runTask('data', { file });
+  return runTask('dataExtents', file);
 }
 
 /** The pages within `extents` in which `file` differs from `base`. */
 export async function differingPages(file: string, base: string, extents: Extent[]): Promise<Extent[]> {
   const found: Extent[][] = [];
   for (const batch of batches(byWindow(extents, MOVE_BYTES).flat(), ([, length]) => length, BATCH_BYTES))
-    found.push(await runTask('differingPages', { file, base, extents: batch }));
+    found.push(await runTask('differingPages', file, base, batch));
   return union(found.flat());
 }
 
@@ -82,6 +82,6 @@ export function toMoves(extents: Extent[], fromShift = 0, toShift = 0): Move[] {
 export async function hash(file: string, groups: Extent[][]): Promise<string[]> {
   const hashes: string[] = [];
   for (const batch of batches(groups, totalBytes, BATCH_BYTES))
-    hashes.push(...(await runTask('hash', { file, groups: batch })));
+    hashes.push(...(await runTask('hash', file, batch)));
   return hashes;
 }

@@ -33,13 +33,9 @@ export function hasExactHoles(folder: string): Promise<boolean> {
 
 /** A probe that fails for any reason counts as "no". */
 async function withProbeFile(folder: string, probe: (file: string) => Promise<boolean>): Promise<boolean> {
-  let scratch: string | undefined;
-  try {
-    scratch = await mkdtemp(join(folder, 'trial-'));
-    return await probe(join(scratch, 'file'));
-  } catch {
-    return false;
-  } finally {
-    if (scratch !== undefined) await remove(scratch);
-  }
+  const scratch = await mkdtemp(join(folder, 'trial-')).catch(() => undefined);
+  if (scratch === undefined) return false;
+  const isSupported = await probe(join(scratch, 'file')).catch(() => false);
+  await remove(scratch);
+  return isSupported;
 }

@@ -25,10 +25,8 @@ export async function readProcess(
   let at = 0;
   for (const ranges of batches(byWindow(extents, CALL_BYTES).flat(), ([, length]) => length, CALL_BYTES)) {
     const bytes = totalBytes(ranges);
-    const remote = BigUint64Array.from(
-      ranges.flatMap(([offset, length]) => [address + offset, length]),
-      BigInt,
-    );
+    const addresses = ranges.flatMap(([offset, length]) => [address + offset, length]);
+    const remote = BigUint64Array.from(addresses, BigInt);
     const local = { start: into.subarray(at, (at += bytes)), bytes };
     calls.push(readRanges(pid, local, 1, remote, ranges.length, 0).then((read) => Number(read) === bytes));
   }

@@ -14,7 +14,7 @@ const cpu = pLimit(2);
 /** Reads a chunk from `file` and compresses it. Returns undefined if the bytes no longer match the chunk's digest. */
 export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8Array | undefined> {
   return cpu(async () => {
-    const data = await runTask('gather', { file, extents: chunk.extents });
+    const data = await runTask('gather', file, chunk.extents);
     if (!(await matches(data, chunk))) return undefined;
     const params = {
       [constants.BROTLI_PARAM_QUALITY]: quality,
@@ -31,7 +31,7 @@ export function unpack(packed: Uint8Array, chunk: Chunk, file?: string): Promise
     const options = { maxOutputLength, chunkSize: maxOutputLength + 64 };
     const data = await promisify(brotliDecompress)(packed, options).catch(() => undefined);
     if (!data || !(await matches(data, chunk))) return false;
-    if (file !== undefined) await runTask('scatter', { file, extents: chunk.extents, data });
+    if (file !== undefined) await runTask('scatter', file, chunk.extents, data);
     return true;
   });
 }

@@ -20,10 +20,8 @@ export class DirectoryStore implements Store {
   /** With `mustExist`, a store that is not mounted is an error. Otherwise an empty one is created. */
   static async open(root: string, { mustExist = false } = {}): Promise<DirectoryStore> {
     if (mustExist && !existsSync(join(root, 'manifests'))) {
-      throw new TorporError(
-        'store_unavailable',
-        `The snapshot store ${root}, which this host has used, is gone. Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.`,
-      );
+      const message = `The snapshot store ${root}, which this host has used, is gone. Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.`;
+      throw new TorporError('store_unavailable', message);
     }
     const store = new DirectoryStore(root);
     await store.#call(async () => {
@@ -108,10 +106,8 @@ export class DirectoryStore implements Store {
 
   async #call<T>(work: () => Promise<T>): Promise<T> {
     try {
-      return await pTimeout(work(), {
-        milliseconds: CALL_LIMIT_MS,
-        message: `no answer in ${CALL_LIMIT_MS / 1000} s`,
-      });
+      const message = `no answer in ${CALL_LIMIT_MS / 1000} s`;
+      return await pTimeout(work(), { milliseconds: CALL_LIMIT_MS, message });
     } catch (error) {
       const typed = toTorporError(error);
       if (typed.code === 'disk_full') throw typed;

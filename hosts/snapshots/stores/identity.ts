@@ -21,8 +21,6 @@ export function assertHasKey({ location, keyIds }: Store, { keyCheck }: StoreIde
     keyIds.length === 0
       ? 'Name its key file with --store-key.'
       : `The file of --store-key has only ${keyIds.join(', ')}. Use the store's key file; a new key goes beside the old.`;
-  throw new TorporError(
-    'forbidden',
-    `The snapshot store ${location} is encrypted with the key ${keyCheck}. ${remedy}`,
-  );
+  const message = `The snapshot store ${location} is encrypted with the key ${keyCheck}. ${remedy}`;
+  throw new TorporError('forbidden', message);
 }

@@ -1,14 +1,5 @@
 import { createHash } from 'node:crypto';
-import {
-  CopyObjectCommand,
-  DeleteObjectCommand,
-  GetObjectCommand,
-  HeadObjectCommand,
-  ListObjectsV2Command,
-  PutObjectCommand,
-  S3Client,
-  S3ServiceException,
-} from '@aws-sdk/client-s3';
+import { S3, S3ServiceException } from '@aws-sdk/client-s3';
 import pTimeout from 'p-timeout';
 import { z } from 'zod';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
@@ -30,7 +21,7 @@ export class S3Store implements Store {
   readonly location: string;
   readonly keyIds = [];
   readonly transfersAtOnce = 8;
-  readonly #client: S3Client;
+  readonly #client: S3;
 
   constructor(
     private readonly address: S3Address,
@@ -41,7 +32,7 @@ export class S3Store implements Store {
     process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
     const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
     const endpoint = AWS_ENDPOINT_URL_S3 || AWS_ENDPOINT_URL || undefined;
-    this.#client = new S3Client({
+    this.#client = new S3({
       endpoint,
       forcePathStyle: endpoint !== undefined,
       // Most other servers have no regions, but a request cannot be signed without one.
@@ -68,7 +59,7 @@ export class S3Store implements Store {
 
   async has(key: string): Promise<boolean> {
     const found = await this.#call((abortSignal) =>
-      this.#client.send(new HeadObjectCommand(this.#object(key)), { abortSignal }).catch((error: unknown) => {
+      this.#client.headObject(this.#object(key), { abortSignal }).catch((error: unknown) => {
         if (!hasStatus(error, 403, 404)) throw error;
       }),
     );
@@ -79,21 +70,16 @@ export class S3Store implements Store {
   async put(key: string, data: Uint8Array): Promise<void> {
     // Object Lock demands a checksum, and MD5 is the one that every server supports.
     const ContentMD5 = this.#isDirectoryBucket ? undefined : createHash('md5').update(data).digest('base64');
-    const command = new PutObjectCommand({ ...this.#object(key), Body: data, ContentMD5 });
-    await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
+    const request = { ...this.#object(key), Body: data, ContentMD5 };
+    await this.#call((abortSignal) => this.#client.putObject(request, { abortSignal }));
   }
 
   async copy(from: string, to: string): Promise<boolean> {
-    const command = new CopyObjectCommand({
-      ...this.#object(to),
-      CopySource: `${this.address.bucket}/${this.address.prefix}${from}`
-        .split('/')
-        .map(encodeURIComponent)
-        .join('/'),
-      MetadataDirective: 'REPLACE',
-    });
+    const source = this.#object(from);
+    const CopySource = `${source.Bucket}/${source.Key}`.split('/').map(encodeURIComponent).join('/');
+    const request = { ...this.#object(to), CopySource, MetadataDirective: 'REPLACE' } as const;
     try {
-      await this.#call((abortSignal) => this.#client.send(command, { abortSignal }));
+      await this.#call((abortSignal) => this.#client.copyObject(request, { abortSignal }));
       return true;
     } catch (error) {
       // Servers report a missing source in different ways.
@@ -103,8 +89,8 @@ export class S3Store implements Store {
   }
 
   async delete(key: string): Promise<void> {
-    const command = new DeleteObjectCommand(this.#object(key));
-    await this.#call((abortSignal) => this.#client.send(command, { abortSignal }).catch(ignore('NoSuchKey')));
+    const request = this.#object(key);
+    await this.#call((abortSignal) => this.#client.deleteObject(request, { abortSignal }).catch(ignoreNoKey));
   }
 
   list(folder: string): AsyncGenerator<StoredObject> {
@@ -113,9 +99,7 @@ export class S3Store implements Store {
 
   #read(key: string): Promise<Uint8Array | undefined> {
     return this.#call(async (abortSignal) => {
-      const found = await this.#client
-        .send(new GetObjectCommand(this.#object(key)), { abortSignal })
-        .catch(ignore('NoSuchKey'));
+      const found = await this.#client.getObject(this.#object(key), { abortSignal }).catch(ignoreNoKey);
       if (!found) return undefined;
       const data = await found.Body?.transformToByteArray();
       if (!data || data.length !== (found.ContentLength ?? data.length))
@@ -137,18 +121,15 @@ export class S3Store implements Store {
   }
 
   async *#listFrom(start: string): AsyncGenerator<StoredObject> {
+    const { bucket, prefix } = this.address;
     let token: string | undefined;
     do {
-      const command = new ListObjectsV2Command({
-        Bucket: this.address.bucket,
-        Prefix: this.address.prefix + start,
-        ContinuationToken: token,
-      });
+      const request = { Bucket: bucket, Prefix: prefix + start, ContinuationToken: token };
       const page = await this.#call(async (abortSignal) =>
-        Page.parse(await this.#client.send(command, { abortSignal })),
+        Page.parse(await this.#client.listObjectsV2(request, { abortSignal })),
       );
       for (const { Key, Size, LastModified } of page.Contents.filter(({ Key }) => !Key.endsWith('/')))
-        yield { key: Key.slice(this.address.prefix.length), bytes: Size, writtenMs: LastModified.getTime() };
+        yield { key: Key.slice(prefix.length), bytes: Size, writtenMs: LastModified.getTime() };
       token = page.NextContinuationToken;
     } while (token);
   }
@@ -180,9 +161,6 @@ function hasStatus(error: unknown, ...statuses: number[]): boolean {
   return error instanceof S3ServiceException && statuses.includes(error.$metadata.httpStatusCode ?? 0);
 }
 
-function ignore(name: string): (error: unknown) => undefined {
-  return (error) => {
-    if (error instanceof Error && error.name === name) return undefined;
-    throw error;
-  };
+function ignoreNoKey(error: unknown): undefined {
+  if (!(error instanceof Error && error.name === 'NoSuchKey')) throw error;
 }

@@ -111,10 +111,8 @@ async function writeSnapshot(store: Store, stored: StoredManifest, send: ChunkWo
     await store.put(manifestKey(digest), bytes);
     if (elapsedMs() <= TRUST_MS) return;
   }
-  throw new TorporError(
-    'store_unavailable',
-    `The chunks of snapshot ${digest} could not be confirmed within ${TRUST_MS / 60_000} minutes. Check the speed of ${store.location}.`,
-  );
+  const message = `The chunks of snapshot ${digest} could not be confirmed within ${TRUST_MS / 60_000} minutes. Check the speed of ${store.location}.`;
+  throw new TorporError('store_unavailable', message);
 }
 
 /**
