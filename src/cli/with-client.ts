@@ -1,5 +1,5 @@
 // How a command gets a connected client.
-import { namedBusUrl, torporHome } from '../bus/connection/address.js';
+import { explicitBusUrl, torporHome } from '../bus/connection/address.js';
 import { isStarting, untilStarted } from '../bus/connection/starting.js';
 import { connect, type RequestOptions, type Torpor } from '../client/index.js';
 import type { BusFlags, RequestFlags } from './command.js';
@@ -7,7 +7,7 @@ import { note } from './output/print.js';
 import { Progress } from './output/progress.js';
 
 /** Waits for a `torpor up` that is starting, and says so. */
-export async function untilUpIsReady(): Promise<void> {
+export async function waitForTorporUp(): Promise<void> {
   if (!(await isStarting(torporHome()))) return;
   note('"torpor up" is starting. Waiting until it is ready.');
   await untilStarted(torporHome());
@@ -15,7 +15,7 @@ export async function untilUpIsReady(): Promise<void> {
 
 /** Connects to the bus for as long as `use` takes. */
 export async function withClient<T>({ url }: BusFlags, use: (client: Torpor) => Promise<T>): Promise<T> {
-  if (namedBusUrl(url) === undefined) await untilUpIsReady();
+  if (explicitBusUrl(url) === undefined) await waitForTorporUp();
   const client = await connect({ url });
   try {
     return await use(client);

@@ -9,7 +9,7 @@ import type { Host } from '../../schemas/records/hosts.js';
 import type { PageRequest } from '../../schemas/requests/status.js';
 import type { Timer } from '../../schemas/values/timers.js';
 import type { Fork, Letter, LogPiece, Snapshot, Template, Vm } from '../../schemas/values/views.js';
-import { findBusUrl, namedBusUrl } from '../bus/connection/address.js';
+import { findBusUrl, explicitBusUrl } from '../bus/connection/address.js';
 import { Bus } from '../bus/bus.js';
 import type { Credentials } from '../bus/connection/credentials.js';
 import { call, prepareCommand, runExec } from './calls/commands.js';
@@ -55,7 +55,7 @@ export interface Signalled extends Vm {
 /** Connects to Torpor's bus. Call `close()` on the client when you are done. */
 export async function connect({ url, ...credentials }: ConnectOptions = {}): Promise<Torpor> {
   // Credentials in the environment are meant for a bus that the user named, not for that of `torpor up`.
-  const environment = namedBusUrl(url) === undefined ? {} : process.env;
+  const environment = explicitBusUrl(url) === undefined ? {} : process.env;
   return new Torpor(
     await Bus.connect({ url: await findBusUrl(url), name: 'torpor client', credentials, environment }),
   );

@@ -46,7 +46,7 @@ async function bind(bus: BindingBus, store: Store): Promise<void> {
   const identity = storedIdentity ?? (binding && (await readIdentity(store, proposalKey(binding.value.id))));
   if (!binding || identity?.id !== binding.value.id) throw mismatch(store, binding?.value);
   assertHasKey(store, identity);
-  const [keyCheck] = store.keyIds;
+  const [keyCheck] = store.encryptionKeyIds;
   if (!storedIdentity || keyCheck !== identity.keyCheck)
     await writeIdentity(store, { ...identity, keyCheck });
   if (binding.value.location !== store.location)
@@ -60,7 +60,11 @@ async function bind(bus: BindingBus, store: Store): Promise<void> {
 async function propose(bus: BindingBus, store: Store): Promise<void> {
   const id = randomUUID();
   const inheritedUntilMs = await findInheritedUntilMs(bus, store);
-  await writeIdentity(store, { format: 1, id, keyCheck: store.keyIds[0], inheritedUntilMs }, proposalKey(id));
+  await writeIdentity(
+    store,
+    { format: 1, id, keyCheck: store.encryptionKeyIds[0], inheritedUntilMs },
+    proposalKey(id),
+  );
   await bus.store.binding.put({ format: 2, id, location: store.location }, 0);
   if ((await bus.store.binding.get())?.value.id !== id) await store.delete(proposalKey(id));
 }
@@ -108,7 +112,7 @@ function bindOnFirstUse(bus: BindingBus, store: Store): Store {
     ));
   return {
     location: store.location,
-    keyIds: store.keyIds,
+    encryptionKeyIds: store.encryptionKeyIds,
     transfersAtOnce: store.transfersAtOnce,
     get: async (key) => (await bound()).get(key),
     has: async (key) => (await bound()).has(key),

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
 import type { StoreLease } from '../../../schemas/records/store.js';
-import type { SingleRecord } from '../../../src/bus/repositories/records/store.js';
+import type { SingleRecord } from '../../../src/bus/stored.js';
 import { startStopwatch } from '../stores/store.js';
 
 const RENEW_MS = 60_000;

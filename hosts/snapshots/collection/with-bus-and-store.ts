@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { torporHome } from '../../../src/bus/connection/address.js';
 import { Bus } from '../../../src/bus/bus.js';
-import { requireVersion } from '../../../src/bus/streams/version.js';
+import { requireBusVersion } from '../../../src/bus/streams/version.js';
 import { openStore } from '../stores/open-store.js';
 import type { Store } from '../stores/store.js';
 
@@ -20,7 +20,7 @@ export async function withBusAndStore<T>(
   const bus = await Bus.connect({ url, name: 'torpor upkeep' });
   try {
     // Records of another version could name snapshots in ways that this release would not see.
-    await requireVersion(bus);
+    await requireBusVersion(bus);
     location ??= (await bus.store.binding.get())?.value.location ?? join(torporHome(), 'store');
     return await use(bus, await openStore({ location, keyFile, mustExist: true }));
   } finally {

@@ -11,7 +11,7 @@ const CALL_LIMIT_MS = 120_000;
 
 /** A store in a local or mounted folder, with one file for each key. */
 export class DirectoryStore implements Store {
-  readonly keyIds = [];
+  readonly encryptionKeyIds = [];
   /** Each call takes one of Node's four threads, and a wake needs some of them for its own file calls. */
   readonly transfersAtOnce = 2;
 
@@ -20,7 +20,7 @@ export class DirectoryStore implements Store {
   /** With `mustExist`, a store that is not mounted is an error. Otherwise an empty one is created. */
   static async open(root: string, { mustExist = false } = {}): Promise<DirectoryStore> {
     if (mustExist && !existsSync(join(root, 'manifests'))) {
-      const message = `The snapshot store ${root}, which this host has used, is gone. Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.`;
+      const message = `The snapshot store ${root} is gone, or its path is wrong. Mount it or put it back. To begin an empty store there, make the folder "manifests" in it.`;
       throw new TorporError('store_unavailable', message);
     }
     const store = new DirectoryStore(root);

@@ -9,7 +9,7 @@ import { parseContentKey, type Store } from './store.js';
 export function withEncryption(store: Store, keys: StoreKey[]): Store {
   return {
     location: store.location,
-    keyIds: keys.map(({ id }) => id),
+    encryptionKeyIds: keys.map(({ id }) => id),
     transfersAtOnce: store.transfersAtOnce,
     has: (key) => store.has(key),
     copy: (from, to) => store.copy(from, to),

@@ -15,12 +15,12 @@ export function writeIdentity(store: Store, identity: StoreIdentity, key = IDENT
   return store.put(key, Buffer.from(`${JSON.stringify(identity)}\n`));
 }
 
-export function assertHasKey({ location, keyIds }: Store, { keyCheck }: StoreIdentity): void {
-  if (keyCheck === undefined || keyIds.includes(keyCheck)) return;
+export function assertHasKey({ location, encryptionKeyIds }: Store, { keyCheck }: StoreIdentity): void {
+  if (keyCheck === undefined || encryptionKeyIds.includes(keyCheck)) return;
   const remedy =
-    keyIds.length === 0
+    encryptionKeyIds.length === 0
       ? 'Name its key file with --store-key.'
-      : `The file of --store-key has only ${keyIds.join(', ')}. Use the store's key file; a new key goes beside the old.`;
+      : `The file of --store-key has only ${encryptionKeyIds.join(', ')}. Use the store's key file; a new key goes beside the old.`;
   const message = `The snapshot store ${location} is encrypted with the key ${keyCheck}. ${remedy}`;
   throw new TorporError('forbidden', message);
 }

@@ -19,7 +19,7 @@ const Page = z.object({
 /** A store in a bucket of Amazon S3 or a compatible server. The AWS_* environment variables configure it. */
 export class S3Store implements Store {
   readonly location: string;
-  readonly keyIds = [];
+  readonly encryptionKeyIds = [];
   readonly transfersAtOnce = 8;
   readonly #client: S3;
 

@@ -15,7 +15,7 @@ export interface Store {
   /** A path or an `s3://` address. */
   readonly location: string;
   /** The ids of the encryption keys that the store can read with. New objects are encrypted with the first. */
-  readonly keyIds: string[];
+  readonly encryptionKeyIds: string[];
   /** How many chunks to transfer concurrently, in each direction. */
   readonly transfersAtOnce: number;
   /** Returns undefined if there is no such key. */

@@ -20,8 +20,8 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
       !stopping.aborted &&
       needs.memoryMib <= { now: freeMib, soon: freeMib + idleMib, ever: Infinity }[when];
     if (isTaken) {
-      memory.ask(needs.vm, needs.memoryMib);
-      setLongTimeout(RESERVATION_MS, () => memory.withdraw(needs.vm), { keepsProcess: false });
+      memory.reserveOrQueue(needs.vm, needs.memoryMib);
+      setLongTimeout(RESERVATION_MS, () => memory.releaseIfUnclaimed(needs.vm), { keepsProcess: false });
     }
     return Promise.resolve({ ok: true, isTaken, refusal });
   });

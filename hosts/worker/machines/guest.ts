@@ -22,10 +22,10 @@ export class Guest {
   readonly ended: Promise<void>;
   #endReason: string | undefined;
   #resolveEnded!: () => void;
-  #stalls = 0;
+  #hangTimerResets = 0;
   #diskStalls = 0;
   #isParked = false;
-  #wasEndedByHost = false;
+  #wasLostByHostFault = false;
 
   /** `pausedMs` returns the total time for which the host's watchdog has kept machines paused. */
   constructor(
@@ -36,7 +36,7 @@ export class Guest {
     this.ended = new Promise((resolve) => (this.#resolveEnded = resolve));
     this.link = new GuestLink((reason) => this.giveUp(reason));
     machine.onStall(() => {
-      this.#stalls++;
+      this.#hangTimerResets++;
       this.#diskStalls++;
     });
     void machine.exited.then((reason) => this.giveUp(reason));
@@ -52,8 +52,8 @@ export class Guest {
     return pTimeout(this.machine.exited, { milliseconds: EXIT_TIMEOUT_MS, fallback: () => CHANNEL_CLOSED });
   }
 
-  get wasEndedByHost(): boolean {
-    return this.#wasEndedByHost;
+  get wasLostByHostFault(): boolean {
+    return this.#wasLostByHostFault;
   }
 
   /** Returns a function that says whether a full disk or an expired lease has stalled the guest since this call. */
@@ -81,11 +81,11 @@ export class Guest {
   }
 
   thaw(params: Omit<Params<'thaw'>, 'timeMs'>): Promise<void> {
-    return timed('thaw', () => this.watch(this.link.thaw({ ...params, timeMs: Date.now() }), 0));
+    return timed('thaw', () => this.giveUpIfHung(this.link.thaw({ ...params, timeMs: Date.now() }), 0));
   }
 
   /** Runs one of Torpor's own short programs, even while the agent is frozen. It leaves no record or event. */
-  async runTool(command: string[], input: Buffer = Buffer.alloc(0)): Promise<CallResult<'exec'>> {
+  async runInternalProgram(command: string[], input: Buffer = Buffer.alloc(0)): Promise<CallResult<'exec'>> {
     const key = newToken();
     const spec = {
       command,
@@ -96,7 +96,7 @@ export class Guest {
       isTool: true,
       timeoutMs: TOOL_TIMEOUT_MS,
     };
-    const outcome = await this.watch(this.link.request('exec', { key, spec }), TOOL_TIMEOUT_MS);
+    const outcome = await this.giveUpIfHung(this.link.request('exec', { key, spec }), TOOL_TIMEOUT_MS);
     // If this is cut off, the next restore makes the guest forget the exec.
     this.link.request('execForget', { key }).catch(() => undefined);
     return outcome;
@@ -110,18 +110,18 @@ export class Guest {
 
   /** Stops the time limit of `watch` while the agent waits for a signal. */
   setParked(isParked: boolean): void {
-    if (isParked !== this.#isParked) this.#stalls++;
+    if (isParked !== this.#isParked) this.#hangTimerResets++;
     this.#isParked = isParked;
   }
 
   /** Returns `answer`. Gives up on the guest if that comes long after `dueMs`, unless the host stalled the guest. */
-  watch<T>(answer: Promise<T>, dueMs: number): Promise<T> {
+  giveUpIfHung<T>(answer: Promise<T>, dueMs: number): Promise<T> {
     let cancel: () => void;
     const arm = (): void => {
-      const stalls = this.#stalls;
+      const stalls = this.#hangTimerResets;
       const pausedMs = this.pausedMs();
       cancel = setLongTimeout(dueMs + HUNG_AFTER_MS, () => {
-        if (stalls === this.#stalls && pausedMs === this.pausedMs() && !this.#isParked)
+        if (stalls === this.#hangTimerResets && pausedMs === this.pausedMs() && !this.#isParked)
           this.giveUp('it stopped answering');
         else arm();
       });
@@ -131,8 +131,8 @@ export class Guest {
   }
 
   /** Marks the machine as lost. The caller still has to kill it. */
-  giveUp(reason: string, { isHostsFault = false } = {}): void {
-    if (this.#endReason === undefined) this.#wasEndedByHost = isHostsFault;
+  giveUp(reason: string, { isHostFault = false } = {}): void {
+    if (this.#endReason === undefined) this.#wasLostByHostFault = isHostFault;
     this.#endReason ??= reason;
     this.link.close(reason);
     this.#resolveEnded();

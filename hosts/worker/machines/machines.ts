@@ -176,7 +176,7 @@ export class Machines {
     const timer = setInterval(() => {
       access(this.folderOf(token)).catch((error: unknown) => {
         if (hasCode(error, 'ENOENT'))
-          guest.giveUp('its folder on the host was removed', { isHostsFault: true });
+          guest.giveUp('its folder on the host was removed', { isHostFault: true });
       });
     }, FOLDER_CHECK_MS).unref();
     void guest.ended.then(() => clearInterval(timer));

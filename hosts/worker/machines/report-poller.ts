@@ -55,7 +55,7 @@ export class ReportPoller {
     this.requests.delete(answer.ref);
     // A failure means that the guest has ended, which the next poll shows.
     this.#answered = guest
-      .watch(guest.link.request('answer', { answers: [answer] }), 0)
+      .giveUpIfHung(guest.link.request('answer', { answers: [answer] }), 0)
       .catch(() => undefined);
   }
 }

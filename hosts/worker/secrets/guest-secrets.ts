@@ -3,6 +3,7 @@ import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import type { Redactor } from '../../guest/channel/redactor.js';
 import type { Guest } from '../machines/guest.js';
+import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
 import { SecretHistory } from './secret-history.js';
 import type { Secret, SecretRequester } from './sources.js';
@@ -18,7 +19,7 @@ export class GuestSecrets {
   #stopTimer: (() => void) | undefined;
 
   constructor(
-    private readonly deps: Pick<Services, 'bus' | 'secrets' | 'log'>,
+    private readonly deps: { bus: Pick<Bus, 'store'> } & Pick<Services, 'secrets' | 'log'>,
     private readonly requester: SecretRequester,
     names: string[] = [],
   ) {
@@ -102,6 +103,8 @@ export class GuestSecrets {
     const guest = this.#guest;
     const keep = [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
     // A failure means that the guest has ended, and the VM's next machine fetches its own secrets.
-    guest?.watch(guest.link.request('secrets', { secrets: this.values, keep }), 0).catch(() => undefined);
+    guest
+      ?.giveUpIfHung(guest.link.request('secrets', { secrets: this.values, keep }), 0)
+      .catch(() => undefined);
   }
 }

@@ -7,6 +7,7 @@ import { z } from 'zod';
 import { Redactor } from '../../guest/channel/redactor.js';
 import type { Guest } from '../machines/guest.js';
 import { TORPOR_FILES } from '../templates/preparing.js';
+import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
 
 const FILE = '/run/torpor/.redactions';
@@ -29,7 +30,7 @@ export class SecretHistory {
   readonly #fileLock = new Mutex();
 
   constructor(
-    private readonly deps: Pick<Services, 'bus' | 'log'>,
+    private readonly deps: { bus: Pick<Bus, 'store'> } & Pick<Services, 'log'>,
     private readonly guest: Guest,
   ) {}
 
@@ -73,7 +74,7 @@ export class SecretHistory {
   }
 
   async #runTool(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {
-    const outcome = await this.guest.runTool([TORPOR_FILES, action, FILE], input);
+    const outcome = await this.guest.runInternalProgram([TORPOR_FILES, action, FILE], input);
     if (outcome?.exitCode !== 0 && outcome?.exitCode !== ENOENT)
       throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);
     return Buffer.from(outcome.stdout, 'base64');

@@ -61,7 +61,7 @@ export function bootAndCapture(
 ): Promise<{ description: Omit<SnapshotMetadata, 'guest'>; contents: PartContents }> {
   return withBootedGuest(boot, async (guest) => {
     await prepare(guest);
-    const { cpuFlags } = await guest.watch(guest.link.request('describe', {}), 0);
+    const { cpuFlags } = await guest.giveUpIfHung(guest.link.request('describe', {}), 0);
     const { memory, disk } = await guest.machine.capture(folder, { beforePause: () => guest.link.freeze() });
     return {
       description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },

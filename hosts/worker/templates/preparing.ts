@@ -38,7 +38,7 @@ export async function runIn(guest: Guest, program: Program): Promise<void> {
   const key = newToken();
   const callExec = async (request: LiveRequest): Promise<LiveResponse> => {
     for (;;) {
-      const response = await guest.watch(guest.link.request('execLive', { key, request }), 0);
+      const response = await guest.giveUpIfHung(guest.link.request('execLive', { key, request }), 0);
       if (!response.again) return response;
       await setTimeout(REPORT_PAUSE_MS);
     }
@@ -65,7 +65,7 @@ export async function runIn(guest: Guest, program: Program): Promise<void> {
   };
   const limitMs = timeoutMs === Infinity ? null : timeoutMs;
   const spec = { ...execFields, env: {}, stdin: '', live: true, timeoutMs: limitMs };
-  const ended = guest.watch(guest.link.request('exec', { key, spec }), timeoutMs).then((outcome) => {
+  const ended = guest.giveUpIfHung(guest.link.request('exec', { key, spec }), timeoutMs).then((outcome) => {
     if (outcome?.exitCode === 0) return;
     const how = outcome?.timedOut
       ? `did not end within ${timeoutMs / 1000} s`
@@ -76,7 +76,7 @@ export async function runIn(guest: Guest, program: Program): Promise<void> {
     throw new TorporError('build_failed', `${what} ${how}.${hint}${lastOutput}`);
   });
   await Promise.all([ended, read(), write()]);
-  await guest.watch(guest.link.request('execForget', { key }), 0);
+  await guest.giveUpIfHung(guest.link.request('execForget', { key }), 0);
 }
 
 /** Passes on the agent's output, and refuses its requests for effects and the like, until the guest ends. */
@@ -106,7 +106,7 @@ export async function awaitReady(
   const deadlineMs = performance.now() + durationMs(timeout);
   for (let why = ''; ;) {
     await setTimeout(READY_POLL_MS);
-    const { isWaiting, crashes, crash } = await guest.watch(guest.link.request('agentState', {}), 0);
+    const { isWaiting, crashes, crash } = await guest.giveUpIfHung(guest.link.request('agentState', {}), 0);
     if (crashes >= MAX_CRASHES) throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
     const timeoutMs = Math.ceil(deadlineMs - performance.now());
     if (timeoutMs <= 0)

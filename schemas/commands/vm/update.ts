@@ -5,7 +5,7 @@ import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
 import { VmResult } from '../results.js';
 
-const UpdateVm = z.strictObject({
+export const UpdateVm = z.strictObject({
   vm: Name,
   template: TemplateReference.optional().describe("Applies at the next wake, and keeps the VM's files."),
   deleteAfter,

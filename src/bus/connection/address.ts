@@ -30,13 +30,13 @@ export function busFileIn(folder: string): string {
 }
 
 /** The `url` argument, else `NATS_URL`. Undefined means the bus of `torpor up`. */
-export function namedBusUrl(url?: string): string | undefined {
+export function explicitBusUrl(url?: string): string | undefined {
   return url?.trim() || process.env.NATS_URL?.trim() || undefined;
 }
 
 /** The named address, else that of `torpor up`, which is waited for if it is starting. */
 export async function findBusUrl(url?: string, signal?: AbortSignal): Promise<string> {
-  const named = namedBusUrl(url);
+  const named = explicitBusUrl(url);
   if (named !== undefined) return named;
   await untilStarted(torporHome(), signal);
   const privateUrl = await readBusFile(torporHome());

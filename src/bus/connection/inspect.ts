@@ -35,7 +35,7 @@ export function isSupportedServer(version: string): boolean {
 /** Throws `unsupported` if the server that we are connected to is too old or takes too small a message. */
 export function requireServer(bus: Connection): void {
   const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
-  requireVersion({ name, version }, bus.isCluster);
+  requireServerVersion({ name, version }, bus.isCluster);
   if (maxPayload >= LIMITS.messageBytes) return;
   const message = `The bus takes messages of ${maxPayload} bytes. Set its max_payload to 1MB or more.`;
   throw new TorporError('unsupported', message);
@@ -47,7 +47,7 @@ export function requireServer(bus: Connection): void {
  */
 export async function inspectBus(bus: Connection): Promise<string[]> {
   const servers = await findServers(bus);
-  for (const server of servers) requireVersion(server, bus.isCluster);
+  for (const server of servers) requireServerVersion(server, bus.isCluster);
   const warnings = servers.flatMap((server) => syncWarnings(server, bus.isCluster));
   return bus.isCluster ? [...warnings, ...(await replicaWarnings(bus))] : warnings;
 }
@@ -62,7 +62,7 @@ function syncWarnings(server: Server, isCluster: boolean): string[] {
   return [`${title} acknowledges messages before it syncs them, so a power cut can lose them. ${remedy}.`];
 }
 
-function requireVersion(server: Server, isCluster: boolean): void {
+function requireServerVersion(server: Server, isCluster: boolean): void {
   if (isSupportedServer(server.version)) return;
   throw new TorporError(
     'unsupported',

@@ -57,7 +57,7 @@ export async function findMismatch(bus: Connection): Promise<TorporError | undef
 }
 
 /** Call this before reading records without a host. Throws `incompatible` if the bus is behind or ahead. */
-export async function requireVersion(bus: Connection): Promise<void> {
+export async function requireBusVersion(bus: Connection): Promise<void> {
   const mismatch = await findMismatch(bus);
   if (mismatch) throw mismatch;
 }

@@ -7,7 +7,7 @@ import type { StatusRequest, StatusResponse, StatusSubject } from '../../../sche
 import type { LogPiece, Vm } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
 import { answerStatus } from '../../bus/status.js';
-import { requireVersion } from '../../bus/streams/version.js';
+import { requireBusVersion } from '../../bus/streams/version.js';
 import { parseVmName } from './ids.js';
 import { assertKnown } from './options.js';
 
@@ -26,7 +26,7 @@ export async function readStatus<S extends StatusSubject>(
     return await bus.live.status(subject).request(body, HOST_WAIT_MS);
   } catch (error) {
     if (!hasCode(error, 'no_host', 'timeout', 'too_large')) throw error;
-    await requireVersion(bus);
+    await requireBusVersion(bus);
     return answerStatus(bus, subject, body);
   }
 }

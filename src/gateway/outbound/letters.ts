@@ -39,7 +39,11 @@ export function toOutgoing(
 }
 
 /** Says whether to stop retrying. Each delivery gets a second attempt, even if it waited longer than `retryFor` for its first. */
-export function isSpent({ retryFor }: Outbound, source: Source, { attempt, time }: Delivery): boolean {
+export function shouldStopRetrying(
+  { retryFor }: Outbound,
+  source: Source,
+  { attempt, time }: Delivery,
+): boolean {
   const limitMs = Math.min(durationMs(retryFor), source === 'replies' ? MAX_REPLY_RETRY_MS : Infinity);
   return attempt > 1 && Date.now() - time.getTime() >= limitMs;
 }

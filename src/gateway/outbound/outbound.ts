@@ -9,7 +9,7 @@ import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../cli
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
 import { matches, matchesAny } from '../../access/patterns.js';
-import { isSpent, toOutgoing, resend } from './letters.js';
+import { shouldStopRetrying, toOutgoing, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
 
 const CONCURRENCY = 8;
@@ -55,7 +55,7 @@ function subscribe(
     try {
       await send(target, eventOf(outgoing.record, outgoing.body), closing);
     } catch (error) {
-      if (closing.aborted || !isSpent(target, source, delivery)) throw error;
+      if (closing.aborted || !shouldStopRetrying(target, source, delivery)) throw error;
       const record = { ...outgoing.record, reason: reasonOf(error).slice(0, MAX_REASON_CHARACTERS) };
       await records.keepLetter(record, outgoing.body).catch((cause: unknown) => {
         const message = `${record.reason}. It cannot be kept as a dead letter: ${messageOf(cause)}`;

@@ -22,7 +22,7 @@ export class MemoryAdmission {
   }
 
   /** Admits the VM or queues it, and says when it will have room. `soon` means that only idle VMs need to go. */
-  ask(vm: string, memoryMib: number, onChange?: () => void): 'now' | 'soon' | 'ever' {
+  reserveOrQueue(vm: string, memoryMib: number, onChange?: () => void): 'now' | 'soon' | 'ever' {
     const reservation = this.#reservations.get(vm) ?? { memoryMib, isAdmitted: false, onChange };
     const listener = onChange ?? reservation.onChange;
     reservation.isAdmitted &&= memoryMib <= reservation.memoryMib;
@@ -47,7 +47,7 @@ export class MemoryAdmission {
   }
 
   /** Frees the memory that was kept for an offered VM, unless an actor has come for it. */
-  withdraw(vm: string): void {
+  releaseIfUnclaimed(vm: string): void {
     if (!this.#reservations.get(vm)?.onChange) this.leave(vm);
   }
 

@@ -4,7 +4,7 @@ import { MemoryAdmission } from '#dist/src/lifecycle/admission/memory.js';
 
 function fullRoom() {
   const [room, rung] = [new MemoryAdmission(300), []];
-  const ask = (vm, memoryMib = 100) => room.ask(vm, memoryMib, () => rung.push(vm));
+  const ask = (vm, memoryMib = 100) => room.reserveOrQueue(vm, memoryMib, () => rung.push(vm));
   assert.deepEqual(
     ['a', 'b', 'c'].map((vm) => ask(vm)),
     ['now', 'now', 'now'],
@@ -41,8 +41,8 @@ test('a VM that waits for idle ones to go keeps its turn, and one that waits for
 
 test('room that was kept for an offer is freed unless an actor has come for it', () => {
   const room = new MemoryAdmission(300);
-  for (const vm of ['came', 'never-came']) room.ask(vm, 100);
-  room.ask('came', 100, () => undefined);
-  for (const vm of ['came', 'never-came']) room.withdraw(vm);
+  for (const vm of ['came', 'never-came']) room.reserveOrQueue(vm, 100);
+  room.reserveOrQueue('came', 100, () => undefined);
+  for (const vm of ['came', 'never-came']) room.releaseIfUnclaimed(vm);
   assert.equal(room.spare.freeMib, 200);
 });

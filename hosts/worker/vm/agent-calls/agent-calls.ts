@@ -142,7 +142,7 @@ export class AgentCalls {
     const head = await this.deps.messages.peek();
     if (head && positionKey(head.position) === caughtTurn) return;
     this.#cancelledTurn = caughtTurn;
-    guest.watch(guest.link.request('cancel', { key: caughtTurn }), 0).catch(() => undefined);
+    guest.giveUpIfHung(guest.link.request('cancel', { key: caughtTurn }), 0).catch(() => undefined);
   }
 
   async #answerRequests(poller: ReportPoller): Promise<void> {

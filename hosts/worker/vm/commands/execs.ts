@@ -86,7 +86,7 @@ export class Execs {
     const key = positionKey(cause.position);
     const ended = guest.link.request('exec', { key, spec });
     // A live exec also waits for its reader, for as long as that takes.
-    const watched = live || timeoutMs === null ? ended : guest.watch(ended, timeoutMs);
+    const watched = live || timeoutMs === null ? ended : guest.giveUpIfHung(ended, timeoutMs);
     const job = new Job(this.#redacted(watched), this.deps.doorbell);
     const endpoint = live ? this.deps.bus.live.exec(this.deps.record.name, cause.id) : undefined;
     const stopServing = endpoint?.serve((request) => guest.link.request('execLive', { key, request }));

@@ -159,7 +159,7 @@ export class VmMachine {
     const guest = this.#guest;
     if (!guest) return false;
     const error = new TorporError('machine_failed', guest.endReason);
-    return guest.wasEndedByHost || (await this.deps.machines.explain(error)).code === 'disk_full';
+    return guest.wasLostByHostFault || (await this.deps.machines.explain(error)).code === 'disk_full';
   }
 
   /** Records a loss, and has the VM woken at once. A VM that keeps dying waits for work instead, and ever longer. */

@@ -38,7 +38,9 @@ export class Placement {
     const needs = await this.#needsOf(options, digest);
     const refusal = refusalOf(this.deps, needs);
     if (refusal) memory.leave(needs.vm);
-    const here = refusal ? 'never' : memory.ask(needs.vm, needs.memoryMib, this.deps.doorbell.ring);
+    const here = refusal
+      ? 'never'
+      : memory.reserveOrQueue(needs.vm, needs.memoryMib, this.deps.doorbell.ring);
     if (here === 'now') return undefined;
 
     // A host that has only just joined may be able to run the VM.

@@ -91,7 +91,7 @@ async function mayBeInProgress(guest: Guest, id: string): Promise<boolean> {
 }
 
 async function outputOf(guest: Guest, command: string[]): Promise<string> {
-  return Buffer.from((await guest.runTool(command))?.stdout ?? '', 'base64').toString('latin1');
+  return Buffer.from((await guest.runInternalProgram(command))?.stdout ?? '', 'base64').toString('latin1');
 }
 
 function usageIn(counters: string): Usage {

@@ -27,7 +27,10 @@ export class Staging {
     if (index === parts.count) return false;
     const { bus, record } = this.deps;
     const data = Buffer.from(await bus.parts.read(record.name, parts, index)).toString('base64');
-    const { isInProgress } = await guest.watch(guest.link.request('stage', { key, attempt, index, data }), 0);
+    const { isInProgress } = await guest.giveUpIfHung(
+      guest.link.request('stage', { key, attempt, index, data }),
+      0,
+    );
     this.#latest.sent = isInProgress ? parts.count : index + 1;
     return true;
   }

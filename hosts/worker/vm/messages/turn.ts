@@ -48,6 +48,6 @@ export function beginTurn(deps: TurnDeps, guest: Guest, attempt: Attempt, asking
     timeoutMs: durationMsOrNull(options.timeout),
   });
   const outcome = asking.outcomeOf(guest, { key, id: cause.id }, delivered);
-  const job = new Job(guest.watch(outcome, durationMs(options.timeout)), deps.doorbell);
+  const job = new Job(guest.giveUpIfHung(outcome, durationMs(options.timeout)), deps.doorbell);
   return { ...attempt, key, guest, job, wasHeldUp: guest.watchForStalls() };
 }

@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { createConnection } from 'node:net';
 import { Command, Option } from '@commander-js/extra-typings';
 import { TorporError } from '../../../../schemas/errors.js';
-import { findBusUrl, namedBusUrl, torporHome } from '../../../bus/connection/address.js';
+import { findBusUrl, explicitBusUrl, torporHome } from '../../../bus/connection/address.js';
 import { readGatewayAccess } from '../../hosting/local-gateway.js';
 import { printResult } from '../../output/print.js';
-import { untilUpIsReady } from '../../with-client.js';
+import { waitForTorporUp } from '../../with-client.js';
 
 const CONNECT_TIMEOUT_MS = 5000;
 
@@ -25,16 +25,16 @@ export const url = new Command('url')
   });
 
 async function busUrl(): Promise<string> {
-  const named = namedBusUrl();
+  const named = explicitBusUrl();
   if (named !== undefined) return named;
-  await untilUpIsReady();
+  await waitForTorporUp();
   const found = await findBusUrl();
   await assertListens(found);
   return found;
 }
 
 async function gatewayDetail(flags: { token?: boolean; console?: boolean }): Promise<string> {
-  await untilUpIsReady();
+  await waitForTorporUp();
   const access = await readGatewayAccess(torporHome());
   if (!access) throw new TorporError('not_found', 'No gateway was found. Start one with "torpor up".');
   if (flags.token) return access.token;

@@ -1,14 +1,14 @@
 // What is deleted, or never was, leaves nothing that should not be there.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { eachMessage, lastMessage } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { range, until } from '../../../support/until.js';
 import { startFleet } from '../../../support/model-fleet.js';
 
 async function recordsWith({ bus }, text) {
   const subjects = [];
   for (const bucket of ['vms', 'snapshots', 'templates', 'timers'])
-    for await (const { subject, data } of eachMessage(bus, `KV_torpor_${bucket}`, '>'))
+    for await (const { subject, data } of new Stream(bus, `KV_torpor_${bucket}`).each('>'))
       if (Buffer.from(data).includes(text)) subjects.push(subject);
   return subjects;
 }
@@ -71,7 +71,7 @@ test('a snapshot whose forks never come is deleted an hour later', async (t) => 
   await world.client.create('a');
   await world.client.snapshot('a', { name: 'orphan', forks: ['never'] });
   const [alarm] = await until('its alarm is set', async () => {
-    const found = await lastMessage(world.bus, 'TORPOR_ALARMS', 'torpor.alarm._snapshot');
+    const found = await new Stream(world.bus, 'TORPOR_ALARMS').last('torpor.alarm._snapshot');
     return found && [JSON.parse(Buffer.from(found.data).toString())];
   });
   const { value, revision } = await world.bus.snapshots.get('orphan');

@@ -4,7 +4,7 @@ import { test } from 'node:test';
 import { BUDGETS } from '#dist/schemas/budgets.js';
 import { LIMITS, MIB } from '#dist/schemas/limits.js';
 import { StreamBudget } from '#dist/src/bus/storage/budget.js';
-import { subjectsUnder } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { startFleet } from '../../../support/model-fleet.js';
 import { range, until } from '../../../support/until.js';
 
@@ -238,7 +238,11 @@ test("one VM's dead letters stop at its budget, and those that it deletes make r
   await fail('b');
   assert.ok((await stateOf(world, 'DEAD')).bytes <= BUDGETS.dead + MIB);
   assert.deepEqual(
-    [...new Set((await subjectsUnder(world.bus, 'TORPOR_HELD', 'torpor.held.')).map(([vm]) => vm))],
+    [
+      ...new Set(
+        (await new Stream(world.bus, 'TORPOR_HELD').subjectsUnder('torpor.held.')).map(([vm]) => vm),
+      ),
+    ],
     ['a'],
   );
 
@@ -281,7 +285,7 @@ test("a timer's message gets its whole answer stored", async (t) => {
     await world.client.post('a', 'count', { id: `m${number}`.padEnd(63, 'x') });
   await world.ask('a', 'timer');
   const id = await until('the timer is answered', async () =>
-    (await subjectsUnder(world.bus, 'TORPOR_REPLIES', 'vm.reply.a.')).find((each) =>
+    (await new Stream(world.bus, 'TORPOR_REPLIES').subjectsUnder('vm.reply.a.')).find((each) =>
       each.startsWith('timer-'),
     ),
   );

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { SignalRecord } from '#dist/schemas/records/agent.js';
 import { List } from '#dist/src/bus/storage/list.js';
-import { append, nextMessage, subjectsUnder } from '#dist/src/bus/storage/messages.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { causeOf, encodeJson } from '#dist/src/bus/stored.js';
 import { modelHost, startFleet } from '../../../support/model-fleet.js';
 import { range, until } from '../../../support/until.js';
@@ -17,7 +17,10 @@ test("a command that a stuck host holds delays neither another VM's commands nor
 
   assert.deepEqual(await world.ask('free', 'count', { id: 'one' }), ['one']);
   assert.equal((await world.client.evict('free')).state, 'hibernated');
-  assert.ok((await subjectsUnder(world.bus, 'TORPOR_INBOX', 'vm.')).includes('evict'), 'it is still held');
+  assert.ok(
+    (await new Stream(world.bus, 'TORPOR_INBOX').subjectsUnder('vm.')).includes('evict'),
+    'it is still held',
+  );
   release();
 });
 
@@ -48,12 +51,15 @@ test('a cancel and a delete reach the messages that were stored before them, wha
   await world.host.stop();
   const seqs = [];
   for (const id of ['first', 'second'])
-    seqs.push(await append(world.bus, 'vm.inbox.a', Buffer.from('hang'), [['Torpor-Id', id]]));
+    seqs.push(
+      await new Stream(world.bus, 'TORPOR_INBOX').append('vm.inbox.a', Buffer.from('hang'), [
+        ['Torpor-Id', id],
+      ]),
+    );
   await world.post('vm.inbox.a', 'count', 'third', [['Torpor-Template', 'default']]);
   // As a leader would stamp them whose clock is decades behind, or ahead.
   const queue = (id, subject, seq, timeUs) =>
-    append(
-      world.bus,
+    new Stream(world.bus, 'TORPOR_CONTROL').append(
       'torpor.control.a',
       encodeJson({
         format: 1,
@@ -119,7 +125,7 @@ test('a message is not lost when a later one is cancelled, wherever the server h
   await world.post('vm.inbox.a', 'hang', 'second');
   assert.equal(await world.client.cancel('a'), 'second');
   await world.client.update('a', { labels: { after: 'the cancel has ended' } });
-  const oldest = await nextMessage(world.bus, 'TORPOR_INBOX', 'vm.inbox.a', 0);
+  const oldest = await new Stream(world.bus, 'TORPOR_INBOX').next('vm.inbox.a', 0);
   assert.equal(oldest && causeOf(oldest).id, 'first');
 
   await world.host.stop('SIGKILL');
@@ -142,7 +148,7 @@ test('nor is a signal when a later one is taken', async (t) => {
     ['first'],
   );
   await list().removeWhere(() => true);
-  assert.deepEqual(await subjectsUnder(world.bus, 'TORPOR_SIGNALS', 'torpor.signal.'), ['other']);
+  assert.deepEqual(await new Stream(world.bus, 'TORPOR_SIGNALS').subjectsUnder('torpor.signal.'), ['other']);
 });
 
 test('a snapshot that is asked for during a replay comes after it', async (t) => {

@@ -17,7 +17,7 @@ test('a secret is renewed, outlasts a failure of its source, and is taken away o
   const guest = {
     ended: new Promise((resolve) => (end = resolve)),
     watch: (answer) => answer,
-    runTool: () => Promise.resolve({ exitCode: 0, stdout: '' }),
+    runInternalProgram: () => Promise.resolve({ exitCode: 0, stdout: '' }),
     link: { request: (_method, { secrets }) => Promise.resolve(sent.push(secrets)) },
   };
   const bus = { store: { binding: { get: () => Promise.resolve({ value: { id: 'store' } }) } } };

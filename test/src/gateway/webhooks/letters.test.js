@@ -8,7 +8,7 @@ import { HTTP } from 'cloudevents';
 import { Webhook } from 'standardwebhooks';
 import { GATEWAY_LIMITS } from '#dist/schemas/records/gateway.js';
 import { LIMITS } from '#dist/schemas/limits.js';
-import { isSpent } from '#dist/src/gateway/outbound/letters.js';
+import { shouldStopRetrying } from '#dist/src/gateway/outbound/letters.js';
 import { callerOf } from '../rest/http.js';
 import { eventOf, Rig } from '../../audit/rig.js';
 import { torporIn } from '../../../support/cli.js';
@@ -115,7 +115,9 @@ test('a delivery that finds the stream full becomes a letter once there is room'
 test('a reply becomes a letter before the bus lets it expire, however long retryFor is', () => {
   const delivery = { attempt: 9, time: new Date(Date.now() - 6.5 * 86_400_000) };
   assert.deepEqual(
-    ['events', 'replies', 'outbox'].map((source) => isSpent({ retryFor: '30d' }, source, delivery)),
+    ['events', 'replies', 'outbox'].map((source) =>
+      shouldStopRetrying({ retryFor: '30d' }, source, delivery),
+    ),
     [false, true, false],
   );
 });

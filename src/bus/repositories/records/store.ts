@@ -1,1 +1,0 @@
-export type { SingleRecord } from '../../stored.js'; // SHIM
