@@ -21,7 +21,7 @@ export class Lookups {
   }
 }
 
-/** Whether the snapshot is one that the VM's own record keeps, as `earlier` or `kept`. */
+/** Whether the snapshot is in the VM's record: an automatic one (`earlier`), or a state that was replaced (`kept`). */
 export function isOwnSnapshot({ earlier, kept }: Vm, snapshot: string): boolean {
   return [...earlier, ...kept].some(({ name }) => name === snapshot);
 }

@@ -1,4 +1,4 @@
-/** In a pattern, `*` stands for any characters. The match never backtracks, as the text comes from outside. */
+/** In a pattern, `*` stands for any characters. The match never backtracks, so untrusted text cannot make it slow. */
 export function matches(pattern: string, text: string): boolean {
   const [first = '', ...middle] = pattern.split('*');
   const last = middle.pop();

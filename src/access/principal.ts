@@ -5,7 +5,7 @@ import { matchesAny } from './patterns.js';
 export interface Principal {
   /** How a refusal names the principal, as in "The token ci". */
   label: string;
-  /** Sent with commands, so that the host limits the networks that they may open. An admin has none. */
+  /** Sent with commands, so that the host limits which networks this principal may open to a VM. An admin has none. */
   caller: string | undefined;
   scopes: Scope[];
   /** Patterns of the names of the VMs that it may use. Undefined means every VM. */
@@ -16,7 +16,7 @@ export interface Principal {
   secrets: string[];
   /** What a refusal tells the user to do about each limit. */
   remedies: { vms: string; secrets: string };
-  /** Replaces the usual wording of a refusal by `vms`. */
+  /** Replaces the usual wording of a refusal that `vms` or `ownsUid` causes. */
   describeVmRefusal?: (what: string) => string;
 }
 
@@ -37,7 +37,7 @@ export function principalOf({ name, scopes, vms, secrets }: Grant): Principal {
     caller: isAdmin ? undefined : name,
     scopes,
     vms,
-    // Only an admin of all VMs has every secret by default. An admin of some would read those of all the others.
+    // Only an admin of all VMs has every secret by default. Otherwise an admin of some VMs could read the others' secrets.
     secrets: secrets ?? (isAdmin && !vms ? ['*'] : []),
     remedies: { vms: remedy('vms'), secrets: remedy('secrets') },
   };

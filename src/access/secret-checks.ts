@@ -10,8 +10,8 @@ import { matchesAny } from './patterns.js';
 import type { Principal } from './principal.js';
 
 /**
- * A VM, snapshot or template that does not exist is refused here. If that were left to the host, it could come to
- * exist, with a secret, after the check.
+ * A VM, snapshot or template that does not exist is refused here, and not left to the host: it could be created, with
+ * a secret, between this check and the command.
  */
 export class SecretChecks {
   constructor(
@@ -53,19 +53,20 @@ export class SecretChecks {
     await this.#assertHeld(vm);
     const pastSecrets = await this.client[GATEWAY_RECORDS].pastSecrets(name, snapshot);
     this.#assert(pastSecrets, `the snapshot ${snapshot} holds`);
+    // A snapshot in the VM's record need not be in the list of named snapshots. Any other must be.
     if (!isOwnSnapshot(vm, snapshot) || (await this.lookups.findSnapshot(snapshot)))
       await this.#assertSnapshot(snapshot);
   }
 
-  /** Returns the `template` to send, which names the version that was checked. */
+  /** Checks the secrets that a new VM would get. Returns the `template` to send, with the version that was checked. */
   async checkCreate(name: string, source: VmSource, secrets?: string[]): Promise<string | undefined> {
     const { template, snapshot } = source;
     if (!this.isLimited) return template;
     this.assertNamed(secrets);
     if (snapshot !== undefined) return this.#assertSnapshot(snapshot).then(() => template);
-    // A template's memory holds no secret, so a VM that names its own gets none of the template's.
+    // A template's memory holds no secret, so a VM that lists its own secrets gets none of the template's.
     if (secrets !== undefined) return template;
-    // A repeat of a create must name the version that the first named.
+    // A repeat of a create must send the same template version as the first create did.
     const existing = await this.lookups.findVm(name);
     const isRepeat = existing && existing.state !== 'deleted' && existing.template.name === template;
     const version = isRepeat ? existing.template.version : undefined;
@@ -85,7 +86,7 @@ export class SecretChecks {
     }
   }
 
-  /** Returns the reference with its version, so that a build that ends meanwhile is not the one that is used. */
+  /** Returns the reference with its version, so that a newer version that is built after the check is not used. */
   async checkTemplate(reference: string, preferred?: number): Promise<string> {
     if (!this.isLimited) return reference;
     const [name, wanted] = reference.split('@');
@@ -111,6 +112,7 @@ export class SecretChecks {
     throw new TorporError('not_found', `${name} has been deleted. Create it again, or check the name.`);
   }
 
+  /** Checks the secrets that may be in the VM's memory, and those of the template that its next wake upgrades it to. */
   async #assertHeld({ name, heldSecrets, nextTemplate }: Vm): Promise<void> {
     this.#assert(heldSecrets, `${name} holds`);
     if (!nextTemplate) return;

@@ -32,7 +32,7 @@ export class Visibility {
     return parent && !allowsVm(this.principal, parent.vm, parent.uid) ? { ...view, parent: null } : view;
   }
 
-  /** The forks of a VM that is left out take its place. */
+  /** Removes the VMs that the principal may not see. The forks of a removed VM take its place. */
   prune(trees: Tree[]): Tree[] {
     return trees.flatMap((tree) =>
       this.showsName(tree.name) ? [{ ...tree, forks: this.prune(tree.forks) }] : this.prune(tree.forks),
@@ -45,7 +45,7 @@ export class Visibility {
     return snapshots.filter(({ vm, uid }) => vm === (onlyVm ?? vm) && allowsVm(this.principal, vm, uid));
   }
 
-  /** The bus's own `next` may be the name of a hidden VM, so this reads on until it can give a visible one. */
+  /** Lists one page. The bus's `next` may name a hidden VM, so this reads on until its own `next` is a visible name. */
   async listVms(page: PageRequest, signal: AbortSignal): Promise<{ vms: Vm[]; next: string | null }> {
     if (!this.principal.vms) return this.client.listPage(page);
     const prefixes = this.principal.vms.map((pattern) => pattern.replace(/\*.*/, '')).sort();
@@ -56,7 +56,7 @@ export class Visibility {
       const at: string = after;
       const prefix = prefixes.find((each) => each > at || at.startsWith(each));
       if (prefix === undefined) break;
-      // The names between two prefixes are skipped, not read.
+      // The names between two prefixes are skipped, not read. `after` must be a valid name, so it starts with a letter or digit.
       const before = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
       const read = await this.client.listPage({ after: (before > at ? before : at) || undefined });
       const visible = read.vms.filter(({ name, uid }) => allowsVm(this.principal, name, uid));

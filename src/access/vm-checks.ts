@@ -30,7 +30,7 @@ export class VmChecks {
     if (this.principal.vms) throw this.#refusal(what);
   }
 
-  /** Someone else's snapshot is refused as if it did not exist. With `vm`, those that its record keeps pass too. */
+  /** Someone else's snapshot is refused as if it did not exist. With `vm`, the snapshots in that VM's record pass too. */
   async assertSnapshot(snapshot: string | undefined, vm?: string): Promise<void> {
     if (!this.principal.vms || snapshot === undefined) return;
     const found = await this.lookups.findSnapshot(snapshot);
@@ -50,7 +50,7 @@ export class VmChecks {
 
   assertForkNames(parent: string, names?: string[]): void {
     if (names) return names.forEach((name) => this.assertName(name));
-    // Made-up names end at random, so a pattern has to allow every ending.
+    // Generated names, such as "parent-1a2b3c4d-1", end at random, so a pattern has to allow every ending.
     const [example = ''] = forkNames(parent, '', 1).names;
     const stem = example.replace(/\w+-1$/, '');
     if (this.principal.vms?.some((pattern) => pattern.endsWith('*') && matches(pattern, stem)) === false)

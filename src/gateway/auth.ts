@@ -14,7 +14,7 @@ export interface ApiDeps {
   closing: AbortSignal;
 }
 
-/** Finds the request's bearer token among the gateway's. What it may do is decided by `authorize` in src/access/. */
+/** Finds the request's bearer token among the gateway's tokens. What the token may do is decided by `authorize` in src/access/. */
 export function authenticate(tokens: Token[], { headers }: FastifyRequest): Grant {
   const bearer = /^bearer +(\S+) *$/i.exec(headers.authorization ?? '')?.[1] ?? '';
   // Every token is compared, so that the time taken does not say which one matched.

@@ -1,4 +1,4 @@
-// Reads the gateway's file, and the secrets that it names.
+// Reads the gateway's file, and the secrets that it names from environment variables and other files.
 import { dirname, resolve } from 'node:path';
 import { GatewayFile, type Secret } from '../../schemas/config/gateway.js';
 import { readSettingsFile } from '../../schemas/config/settings-file.js';

@@ -55,7 +55,7 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
 
 const LINGER_MS = 2000;
 
-/** A sender that is cut off in mid-body may never read the answer, so it gets a moment to finish. */
+/** A sender that is cut off in mid-body may never read the answer, so the rest of its body is discarded for a moment first. */
 function closeAfterLinger({ raw }: FastifyRequest, reply: FastifyReply): void {
   reply.raw.once('finish', () => {
     raw.resume();

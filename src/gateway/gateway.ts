@@ -28,12 +28,14 @@ export interface Gateway {
 export async function startGateway(client: Torpor, config: Config, log: FastifyBaseLogger): Promise<Gateway> {
   const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
   const closing = new AbortController();
+  // Every REST request and outbound delivery in progress listens to this signal.
   setMaxListeners(0, closing.signal);
   const deps = { client, records: client[GATEWAY_RECORDS], config, closing: closing.signal };
-  // A request's URL may hold a token, so none is logged.
   const app = Fastify({
     loggerInstance: log,
+    // A request's URL may hold a token, so requests are not logged.
     logController: new LogController({ disableRequestLogging: true }),
+    // Node enforces the headers' time-out only this often. Its default is 30 s.
     http: { connectionsCheckingInterval: 1000 },
     frameworkErrors: sendError,
   });

@@ -105,6 +105,7 @@ export function serveConsole(app: FastifyInstance, deps: ApiDeps): void {
       const principal = principalOf(authenticate(deps.config.tokens, request));
       principal.describeVmRefusal = (vm) =>
         `${principal.label} is not for ${vm}. Add that to its "vms" in the gateway's file.`;
+      // The scope is checked first, because `resources` parses the path and can throw.
       await authorize(deps.client, principal, path, [{ kind: 'scope', scope: 'read' }]);
       await authorize(deps.client, principal, path, resources(request));
       return handle(principal, request, reply);

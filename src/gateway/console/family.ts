@@ -46,6 +46,7 @@ export class Families {
     return ancestry;
   }
 
+  /** Joins or starts the read of a whole family. Returns undefined if the cache is full of other families. */
   #read(rootUid: string, name: string): Promise<Tree[]> | undefined {
     const known = this.#cache.get(rootUid);
     if (known || this.#cache.size >= MAX_CACHED_FAMILIES) return known;

@@ -8,6 +8,7 @@ const PAGE_VMS = 25;
 /** Deleted VMs and those that the token may not see are read and skipped, so a page can take several reads. */
 const MAX_READS = 10;
 const LATER_READ_RECORDS = 250;
+/** The characters of a name, in sort order. A name cannot begin with "-" or "_". */
 const CHARACTERS = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz';
 const NAME_CHARACTERS = 63;
 
@@ -21,6 +22,7 @@ export async function searchVms(
   let reads = 0;
   for (const stem of stemsOf(principal, prefix)) {
     if (nameBefore(stem) > cursor) cursor = nameBefore(stem);
+    // A stem's first read asks for one VM more than a page, to learn whether there is a next page.
     for (let limit = PAGE_VMS + 1; cursor < stem || cursor.startsWith(stem); limit = LATER_READ_RECORDS) {
       if (limit === LATER_READ_RECORDS && ++reads === MAX_READS) {
         // The cursor may be the name of a VM that the token may not see, and is then not given out.

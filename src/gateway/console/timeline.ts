@@ -1,4 +1,4 @@
-// The console's page for one VM: its details, and a timeline of when it was awake, asleep or failed.
+// The data that the console shows for one VM: its details, and a timeline of when it was awake, asleep or failed.
 import { z } from 'zod';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { EVENT_DATA } from '../../../schemas/events/events.js';
@@ -28,6 +28,7 @@ export async function describeVm(
 ): Promise<VmDetail> {
   const { uid, createdAt } = await client.get(name);
   const fromMs = Math.max(Date.parse(createdAt), range === 'all' ? 0 : Date.now() - durationMs(range));
+  // The page waits for changes after `seq`. It is the lower of the two reads' ends, so that no event is missed.
   let seq = Infinity;
   const read = async (type: string, sinceMs: number, last: number): Promise<CloudEvent[]> => {
     const events: CloudEvent[] = [];
@@ -40,7 +41,7 @@ export async function describeVm(
     read('vm.*', fromMs, MAX_EVENTS),
     read('branch.judged', Date.parse(createdAt), 1),
   ]);
-  // A record changes before its event is published. Read after the events, it is never older than they are.
+  // A record changes before its event is published. So the record is read again here, and is never older than the events.
   const vm = await client.get(name);
   const distinct = [...new Map(changes.map((event) => [event.id, event])).values()];
   const own = distinct.filter(({ data }) => data.uid === uid);
@@ -63,7 +64,7 @@ export async function describeVm(
   };
 }
 
-/** Turns a VM's events into spans of time. With `fromMs`, no event since then is missing, and the spans begin there. */
+/** Turns a VM's events into spans of time. Pass `fromMs` only if no event since then is missing. The spans then begin there. */
 export function toSpans(events: CloudEvent[], now: Vm['state'], fromMs: number | undefined): Span[] {
   const changes = events.filter(({ type }) => STATE_AFTER[type]);
   const [first] = changes;

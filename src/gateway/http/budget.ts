@@ -9,7 +9,7 @@ export class Budget {
     private readonly unit: string,
   ) {}
 
-  /** Returns a function that releases the amount again. */
+  /** Reserves `amount`, or throws `queue_full`. Returns the function that releases the amount. */
   take(amount: number): () => void {
     if (this.#taken + amount > this.limit)
       throw new TorporError(

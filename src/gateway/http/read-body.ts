@@ -21,11 +21,11 @@ export function readBody(request: IncomingMessage, limits: BodyLimits): AsyncGen
   if (Number(length) > limits.maxBytes) throw limits.errors.tooLarge();
   if (!limits.plainEncoding.test(encoding)) throw limits.errors.compressed();
   // If the request were destroyed, its socket would be too, and the refusal could not be sent.
-  return paced(request.iterator({ destroyOnReturn: false }) as AsyncIterator<Buffer>, limits);
+  return readWithinLimits(request.iterator({ destroyOnReturn: false }) as AsyncIterator<Buffer>, limits);
 }
 
 /** Only time spent waiting for the sender counts, so a slow consumer is not held against the sender. */
-async function* paced(source: AsyncIterator<Buffer>, limits: BodyLimits): AsyncGenerator<Buffer> {
+async function* readWithinLimits(source: AsyncIterator<Buffer>, limits: BodyLimits): AsyncGenerator<Buffer> {
   let bytes = 0;
   let creditMs = limits.initialCreditMs;
   try {
@@ -40,7 +40,7 @@ async function* paced(source: AsyncIterator<Buffer>, limits: BodyLimits): AsyncG
       yield next.value;
     }
   } finally {
-    // This is not awaited, because it queues behind a read that may never end.
+    // `return` is not awaited, because it queues behind a read that may never end.
     source.return?.().catch(() => undefined);
   }
 }

@@ -8,7 +8,7 @@ import { exceededLimit } from '../../../schemas/parsing/json-bounds.js';
 /** The longest line, including its line break. This is the MCP library's own limit. */
 const LINE_BYTES = 10 * MIB;
 const NEWLINE = 0x0a;
-/** Clients write a request's id among the short fields before or after its `params`. */
+/** Clients write a request's id among the short fields before or after its `params`, so only a line's two ends are searched. */
 const EDGE_BYTES = 1024;
 const ID = /"id"\s*:\s*(-?\d{1,15}|"[\w .:/-]*")/.source;
 const ID_AT_START = new RegExp(`^\\s*\\{[^{]*?${ID}`);

@@ -64,7 +64,7 @@ export const BRANCH_TOOLS = [
       { kind: 'forks', vm, names },
     ],
     async run({ vm, ...options }, { client, principal: { caller }, ownVms }) {
-      // The call's signal is not passed on. Forks that were asked for must be noted as ours, or they could not be used.
+      // The call's signal is not passed on. Even if the call is cancelled, its forks must reach `ownVms`, or they could not be used.
       const { snapshot, children } = await client.vm(vm).fork({ ...options, caller });
       for (const { name } of children.filter(({ ok }) => ok)) {
         const child = await client.get(name);

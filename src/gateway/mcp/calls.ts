@@ -11,6 +11,7 @@ const MAX_RUNNING = 64;
 /** How many results are kept for calls that answered with a handle. */
 const MAX_ENDED = 256;
 
+/** The work calls `report` with a function that gives its partial result, such as a command's output so far. */
 type Work = (signal: AbortSignal, report: (soFar: () => ToolResult) => void) => Promise<ToolResult>;
 
 interface Call {

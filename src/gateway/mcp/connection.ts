@@ -9,7 +9,7 @@ export interface BusAddress {
 
 /**
  * An MCP client keeps its server for days, during which `torpor up` starts, stops, and may get another address.
- * So this connects to the bus when a tool is called, where the model or its user sees why it cannot be reached.
+ * So this connects to the bus only when a tool is called, and a failure to connect is that tool's error, which the model sees.
  */
 export class Connection {
   #client: Torpor | undefined;
@@ -23,17 +23,17 @@ export class Connection {
   ) {}
 
   async client(): Promise<Torpor> {
-    // A client learns only after a moment that its server has gone, so the address is compared too.
+    // `isConnected` stays true for a moment after the bus has gone, so the address is compared too.
     const url = await this.address.findUrl();
     if (url === this.#clientUrl && this.#client?.isConnected) return this.#client;
-    return (this.#connecting ??= this.#replace(url).finally(() => (this.#connecting = undefined)));
+    return (this.#connecting ??= this.#replaceClient(url).finally(() => (this.#connecting = undefined)));
   }
 
   async close(): Promise<void> {
     await this.#client?.close();
   }
 
-  async #replace(url: string): Promise<Torpor> {
+  async #replaceClient(url: string): Promise<Torpor> {
     const earlier = this.#client;
     this.#client = await connect({ url: this.address.url });
     this.#clientUrl = url;

@@ -7,10 +7,12 @@ export class Excerpt {
   #bytes = 0;
 
   add(data: Uint8Array): this {
-    const room = HALF_BYTES - this.#head.length;
+    const headFree = HALF_BYTES - this.#head.length;
     this.#bytes += data.length;
-    this.#head = Buffer.concat([this.#head, data.subarray(0, room)]);
-    this.#tail = Buffer.concat([this.#tail, data.subarray(room).subarray(-HALF_BYTES)]).subarray(-HALF_BYTES);
+    this.#head = Buffer.concat([this.#head, data.subarray(0, headFree)]);
+    this.#tail = Buffer.concat([this.#tail, data.subarray(headFree).subarray(-HALF_BYTES)]).subarray(
+      -HALF_BYTES,
+    );
     return this;
   }
 

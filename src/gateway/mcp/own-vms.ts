@@ -1,4 +1,4 @@
-// Records which VMs an MCP server made, as one small file for each uid. A label would not do, as forks inherit labels.
+// Records which VMs an MCP server made, as one small file on disk for each uid. A label would not do, as forks inherit labels.
 import { createHash, randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
@@ -28,7 +28,7 @@ export class OwnVms {
     return `${this.owner}-${randomUUID()}`;
   }
 
-  /** A create also succeeds if someone else made the VM with the same options, so its event must have one of our ids. */
+  /** A create also succeeds if someone else made the VM with the same options, so `vm.created` must have an id from `newCreateId`. */
   async addCreated(client: Pick<Torpor, 'events'>, vm: Vm): Promise<void> {
     if (this.has(vm.uid)) return;
     for await (const { data, causationid } of client.events({ vm: vm.name, type: 'vm.created' }))

@@ -96,7 +96,7 @@ export async function serveMcp(options: McpOptions): Promise<void> {
   await ended;
   await server.close();
   process.stdin.destroy();
-  // The calls need the bus to kill their commands.
+  // The calls are stopped before the connection closes, because they need the bus to kill their commands.
   await calls.stopAll();
   await connection.close();
 }
@@ -127,7 +127,7 @@ function serverPrincipal({ vms, secrets = [] }: McpOptions, ownVms: OwnVms): Pri
   return {
     label: 'This server',
     caller: ownVms.owner,
-    // Scopes limit tokens. No tool asks for one.
+    // Only tokens have scopes. No tool asks for a scope.
     scopes: [],
     vms: vms ?? ['*'],
     ...(!vms && { ownsUid: (uid: string) => ownVms.has(uid) }),

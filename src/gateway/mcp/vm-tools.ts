@@ -9,7 +9,7 @@ import { PageRequest } from '../../../schemas/requests/status.js';
 import { Excerpt } from './excerpt.js';
 import { briefOf, MAX_ITEMS, tool } from './tool.js';
 
-/** A model does not choose a VM's secrets, or open its network. Templates do. */
+/** The options for secrets and the network are left out, so that a model cannot set them. A template can. */
 const { template, snapshot, command, env, cwd, memoryMib, ttl } = CreateVm.shape;
 
 export const VM_TOOLS = [

@@ -82,7 +82,7 @@ export const WORK_TOOLS = [
   }),
 ];
 
-/** Reads a little past what is shown, to learn whether there is more. */
+/** Skips `offset` bytes, and reads a little more than one answer shows, so that the caller learns whether there is more. */
 async function readFrom(file: AsyncIterable<Uint8Array>, offset: number): Promise<Buffer> {
   let kept = Buffer.alloc(0);
   let toSkip = offset;

@@ -1,4 +1,4 @@
-// Turns a delivery that keeps failing into a dead letter, and sends one again on request.
+// What outbound.ts needs for dead letters: the record of a delivery, when to stop retrying it, and how to resend it.
 import { createHash } from 'node:crypto';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';
@@ -8,7 +8,7 @@ import type { CloudEvent, Delivery, Said, Torpor } from '../../client/index.js';
 import type { Outbound } from '../config.js';
 import { reasonOf, send } from './send.js';
 
-/** A reply must become a letter before the bus lets it expire. */
+/** The bus drops a reply after `outcomeDays`. Retries stop a day sooner, so that there is time to store its dead letter. */
 const MAX_REPLY_RETRY_MS = durationMs(`${LIMITS.outcomeDays - 1}d`);
 
 /** One item to deliver, in the form that its dead letter would be stored in. */
@@ -17,6 +17,7 @@ interface Outgoing {
   body: Uint8Array;
 }
 
+/** `item` is an event, or a `Said`: a reply or an outbox message from an agent. */
 export function toOutgoing(
   target: string,
   source: Source,
@@ -24,13 +25,16 @@ export function toOutgoing(
   delivery: Delivery,
 ): Outgoing {
   const { key, time, attempt } = delivery;
+  // The dead letter's key. It is the same at each attempt, so one delivery never becomes two letters.
   const letter = createHash('sha256').update(`${target} ${source} ${key}`).digest('hex').slice(0, 20);
   const common = { format: 1, letter, target, sentAt: time.toISOString(), attempts: attempt } as const;
+  // Only a CloudEvent has `specversion`.
   if ('specversion' in item) {
     const { subject, id, type } = item;
     return { record: { ...common, vm: subject, id, type }, body: Buffer.from(JSON.stringify(item)) };
   }
   const { vm, id, data, contentType, error, traceparent } = item;
+  // The id and the type of the CloudEvent that the target receives.
   const named =
     source === 'outbox'
       ? { id: `outbox-${id}`, type: 'torpor.outbox.sent' }
@@ -48,6 +52,7 @@ export function shouldStopRetrying(
   return attempt > 1 && Date.now() - time.getTime() >= limitMs;
 }
 
+/** Sends a dead letter to its target once more, and deletes the letter if the target accepts it. */
 export async function resend(
   { client, closing }: { client: Pick<Torpor, 'outboundLetters'>; closing: AbortSignal },
   target: Outbound,

@@ -1,4 +1,5 @@
-// Delivers events, replies and outbox messages to a URL. The bus keeps each one until it is delivered.
+// Delivers events, replies and outbox messages to the URLs in the gateway's file. The bus keeps each item until it is
+// delivered, or until its retries end and this file stores it as a dead letter.
 import { addAbortListener } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 import type { FastifyBaseLogger } from 'fastify';
@@ -88,6 +89,7 @@ function subscribe(
   return { opened, stopped: opened.then(keepOpen) };
 }
 
+/** `item` is a CloudEvent if it has `specversion`, and otherwise a reply or an outbox message (a `Said`). */
 function isWanted({ events = [], vms }: Outbound, item: CloudEvent | Said): boolean {
   if (!('specversion' in item)) return matchesAny(vms, item.vm);
   const isChosen = events.some((type) => matches(`torpor.${type.replace(/^torpor\./, '')}`, item.type));

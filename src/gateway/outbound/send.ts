@@ -1,4 +1,4 @@
-// One attempt at a delivery, as a structured CloudEvent that is signed as Standard Webhooks.
+// Makes one attempt at a delivery: an HTTP POST of a structured CloudEvent, signed as Standard Webhooks specifies.
 import { CloudEvent as SdkEvent, HTTP } from 'cloudevents';
 import { messageOf } from '../../../schemas/errors.js';
 import { GATEWAY_LIMITS } from '../../../schemas/records/gateway.js';
@@ -13,7 +13,7 @@ export async function send(
   event: CloudEvent,
   closing: AbortSignal,
 ): Promise<void> {
-  // Validation is off, so that an event of a later release is passed on.
+  // Validation is off, so that an event from a newer release of Torpor is passed on.
   const message = HTTP.structured(new SdkEvent(event, false));
   // The id must have no dot, because the parts of the signed text are joined by dots.
   const id = event.id.replace(/[^\w-]/g, '_');

@@ -1,4 +1,4 @@
-// The REST API's limits on a request's body.
+// Reads the body of a REST request, within the API's limits on size and speed.
 import { API_LIMITS } from '../../../schemas/requests/rest.js';
 import { HttpError } from '../errors.js';
 import { readBody } from '../http/read-body.js';

@@ -13,6 +13,7 @@ export async function streamOutput(
   encoding: Encoding | undefined,
   start: (onData: (data: Uint8Array, stream: Stream) => Promise<void>) => Command,
 ): Promise<void> {
+  // The start of a UTF-8 character that is split between two pieces is kept back until the rest comes.
   const held: Record<Stream, Buffer> = { stdout: Buffer.alloc(0), stderr: Buffer.alloc(0) };
   const pass = async (stream: Stream, bytes: Buffer, heldBytes: number): Promise<void> => {
     const end = bytes.length - heldBytes;

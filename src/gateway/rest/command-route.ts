@@ -23,8 +23,8 @@ export function commandRoute(command: CommandDeclaration, rest: PlainRoute): Rou
     async handle(call) {
       const { client, visibility, caller, source, requestOptions } = call;
       const body = { ...commandFields(call), ...source, ...('caller' in command.body.shape && { caller }) };
-      // Results are stored by name and id. A snapshot can have the name of someone else's VM, and this request must
-      // not be mistaken for one to that VM.
+      // Results are stored by the target's name and the request's id. A snapshot can have the name of someone else's VM,
+      // so the id then gets a prefix, or this request could be mistaken for a request to that VM.
       const isOwnName = visibility.showsName(namedBy(subject, body));
       const id = isOwnName ? requestOptions.id : `${target} ${requestOptions.id ?? ''}`;
       // The client parses the body with the command's schema.

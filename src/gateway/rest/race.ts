@@ -1,4 +1,5 @@
-// Runs the race of the REST API. Its branches and its score are shell commands, as functions cannot cross HTTP.
+// Runs a race for the REST API: forks a VM, runs a command on each fork, and promotes or merges the best fork.
+// The branches and the score are shell commands, because the SDK's functions cannot be sent over HTTP.
 import type { Replaced } from '../../../schemas/commands/results.js';
 import { API_LIMITS, type Branch, type Race, type RaceResult } from '../../../schemas/requests/rest.js';
 import { loopJudge, type Outcome, type RunOptions } from '../../client/index.js';
@@ -54,6 +55,7 @@ export async function race(
       let stdout = '';
       const keepStdout = (text: string): void => void (stdout = tailOf(stdout + text));
       await commands.run(score, optionsFor(index, keepStdout));
+      // The score is the last line of output. `|| undefined` turns an empty line into NaN instead of 0.
       return scoreBy === 'output' ? Number(stdout.trim().split('\n').at(-1) || undefined) : true;
     },
   });

@@ -23,10 +23,10 @@ interface HttpExchange {
 
 export interface RequestContext extends HttpExchange {
   client: Torpor;
-  /** Checks access for the request's token. A handler calls it only for a check that must follow a wait of its own. */
+  /** Checks access for the request's token. A handler calls it only to check after it has waited, as for a body or a lock. */
   authorize: (resources: Resource[]) => Promise<VmSource>;
   visibility: Visibility;
-  /** The token's name, unless it is an admin. The host limits the commands that carry it. */
+  /** The token's name, unless it is an admin. The host limits which networks a command with a caller may open. */
   caller: string | undefined;
   params: Partial<z.infer<typeof PathParameters>>;
   idempotencyKey: string | undefined;

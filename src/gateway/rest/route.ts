@@ -117,7 +117,7 @@ export function route<Path extends Endpoint, Query extends Schemas, Body, Respon
     const body = definition.body && (await readJson(context, definition.body));
     // Each part has just been parsed by the schema that its type comes from.
     const input = { params, query, body } as RouteInput<Path, Parsed<Query>, Body>;
-    // This check comes after the body is read, so that a slow sender cannot choose how old the check is.
+    // Access is checked after the JSON body is read, or a slow sender could hold the request until the check is out of date.
     const source = await context.authorize(definition.resources(input));
     const requestOptions = { id, wait: wait as string | undefined, signal, traceparent };
     const call = {
@@ -125,7 +125,7 @@ export function route<Path extends Endpoint, Query extends Schemas, Body, Respon
       ...input,
       requestOptions,
       source,
-      // This is a getter because some paths name no VM, or have "_" for a name that could not be read.
+      // A getter, because `client.vm` throws on an invalid name: some paths name no VM, or have "_" for an unreadable one.
       get vm(): VmHandle {
         return context.client.vm(params.vm ?? '');
       },

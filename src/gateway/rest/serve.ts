@@ -39,8 +39,8 @@ export function serveApi(app: FastifyInstance, deps: ApiDeps): void {
   serveDocument(app, '/asyncapi.json', asyncApi);
 }
 
-/** The document is made at the first request for it. */
-function serveDocument(app: FastifyInstance, path: string, make: () => unknown): void {
+/** The document is built at the first request for it, and needs no token. */
+function serveDocument(app: FastifyInstance, path: string, build: () => unknown): void {
   let text: string | undefined;
-  app.get(path, (_request, reply) => reply.type('application/json').send((text ??= JSON.stringify(make()))));
+  app.get(path, (_request, reply) => reply.type('application/json').send((text ??= JSON.stringify(build()))));
 }

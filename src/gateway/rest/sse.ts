@@ -11,7 +11,7 @@ const HEADERS = { 'Content-Type': 'text/event-stream', 'X-Accel-Buffering': 'no'
 
 export const RESUME_HEADER = { 'Last-Event-ID': 'Go on after the event that had this id.' };
 
-/** Sends one event, and resolves when there is room for the next. `Events` has the schema of each event's data. */
+/** Sends one event, and resolves when the connection can take the next. `Events` has the schema of each event's data. */
 export type SendEvent<Events> = <Name extends keyof Events & string>(
   name: Name,
   data: z.output<Events[Name]>,
@@ -27,7 +27,7 @@ export async function streamEvents<Events>(
   const beat = (): void => {
     if (!context.reply.raw.writableNeedDrain) response.write(':\n\n').catch(() => undefined);
   };
-  // A body that is still coming may yet be too slow or too large, which has a status of its own.
+  // A heartbeat opens the stream with status 200. That waits for the whole body, which may yet be refused with 408 or 413.
   const opening = setInterval(() => {
     if (!response.isOpen && context.request.raw.complete) beat();
   }, OPENING_MS);

@@ -10,7 +10,10 @@ const ANY_BYTES = 'application/octet-stream';
 /** Bytes from a guest could be a web page, which must not run in the console's origin. */
 const SANDBOX_HEADERS = { 'Content-Security-Policy': "sandbox; default-src 'none'" };
 
-/** A response that is written piece by piece, and no faster than the client reads it. */
+/**
+ * A response that is written piece by piece, and no faster than the client reads it.
+ * It counts against the budget of streams until the request ends, and a client that stops reading is cut off.
+ */
 export class StreamedResponse {
   constructor(
     private readonly context: ResponseContext,

@@ -1,11 +1,11 @@
-// The limits on a webhook's body. They are strict, because the body is read before its signature can be checked.
+// Reads a webhook's body. The limits are strict, because the body is read before its signature can be checked.
 import type { IncomingMessage } from 'node:http';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { HttpError } from '../errors.js';
 import { type BodyLimits, readBody } from '../http/read-body.js';
 
-/** GitHub's 25 MB, with room for the form encoding. */
+/** GitHub's 25 MB, plus a margin for the form encoding. */
 const MAX_BODY_MIB = 32;
 /** The total of all bodies that are being read or stored. */
 const MAX_HELD_BYTES = 256 * MIB;

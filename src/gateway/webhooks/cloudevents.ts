@@ -1,4 +1,4 @@
-// CloudEvents over HTTP. In every mode the agent gets one event in structured JSON.
+// The provider for CloudEvents over HTTP. Whether a request is structured, batched or binary, the agent gets each event as JSON.
 import { isUtf8 } from 'node:buffer';
 import { CloudEvent, HTTP, ValidationError } from 'cloudevents';
 import { z } from 'zod';
@@ -14,7 +14,7 @@ const MAX_URI_CHARACTERS = 8192;
 const URI_HEADERS = ['ce-source', 'ce-dataschema'];
 const URI_TEXT = /^([\w.~:/?#[\]@!$&'()*+,;=-]|%[\da-f]{2})*$/i;
 
-/** The attributes that the gateway reads. The CloudEvents SDK checks the others, but only for version 1.0. */
+/** The attributes that the gateway reads. The `cloudevents` library checks the others, but only for version 1.0. */
 const Attributes = z.looseObject({
   specversion: z.literal('1.0'),
   id: z.string().min(1),
@@ -56,7 +56,7 @@ function toWebhookEvent(payload: Payload): WebhookEvent {
   const event = parse(Attributes, payload.at(''), 'event');
   const { id, source, type, traceparent } = event;
   try {
-    // The SDK's constructor would also decode the data, and its parsers would round numbers and rewrite the time.
+    // Only `validate` is borrowed. The library's constructor would decode the data, and its parsers round numbers and rewrite the time.
     CloudEvent.prototype.validate.call(event);
   } catch (cause) {
     throw invalidEvent(`The event ${quote(id)}`, cause);
@@ -85,14 +85,14 @@ function attributesOf(request: WebhookRequest): object {
   );
   const headers = { ...attributes, 'content-type': request.header('Content-Type') };
   try {
-    // The SDK makes up a time that is missing or wrong, and rewrites one that is right.
+    // The sender's time is put back, as the library invents a time that is missing or wrong, and rewrites a valid one.
     return Object.assign({}, HTTP.toEvent({ headers, body: undefined }), { time: attributes['ce-time'] });
   } catch (cause) {
     throw invalidEvent('The request', cause);
   }
 }
 
-/** The SDK neither percent-encodes nor decodes. So a value is kept as it is if decoding fails or would spoil a URI. */
+/** The library neither percent-encodes nor decodes. So a value is kept as it is if decoding fails or would spoil a URI. */
 function decodeHeader(name: string, value: string): string {
   const bare = /^".*"$/.test(value) ? value.slice(1, -1).replace(/\\(.)/g, '$1') : value;
   try {

@@ -2,7 +2,7 @@ import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { decodeJson } from '../../../schemas/parsing/parse.js';
 
-/** Matches a JSON string. The usual pattern, with a group for each escape, overflows the stack on millions of them. */
+/** Matches a JSON string. The usual pattern, with a group for each escape, overflows the stack on millions of escapes. */
 const STRING = /".*?(?<!\\)(?:\\\\)*"/.source;
 const STRING_OR_NUMBER = new RegExp(`${STRING}|-?\\d[\\d.eE+-]*`, 'gs');
 const STRING_OR_BRACE = new RegExp(`${STRING}|[{}]`, 'gs');
@@ -29,7 +29,7 @@ export class Payload {
     return new Payload(Buffer.from(JSON.stringify(value)), value);
   }
 
-  /** Looks up a path such as "sender.id". A very large integer is returned as text, as rounding could merge two ids. */
+  /** Looks up a path such as "sender.id", or "" for the whole. A huge integer is returned as text, as rounding could merge two ids. */
   at(path: string): unknown {
     let found = this.#value;
     for (const step of path === '' ? [] : path.split('.'))

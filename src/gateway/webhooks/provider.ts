@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
 import { Payload } from './payload.js';
 
-const TOLERANCE_S = 300;
+const MAX_CLOCK_SKEW_S = 300;
 
 export interface WebhookRequest {
   header(name: string): string | undefined;
@@ -34,7 +34,7 @@ export interface Provider {
    * any time and under any name, so the gateway records each body with the name that it first had.
    */
   unsignedEventHeader?: string;
-  /** Slack shows the body of an answer to the user, so its answers have none. */
+  /** Slack shows the body of an answer to the user, so answers to Slack have no body. */
   wantsEmptyAnswer?: boolean;
 }
 
@@ -49,11 +49,11 @@ export function requiredHeader(request: WebhookRequest, name: string): string {
 
 /** Returns the timestamp, and throws unless it is close to the gateway's clock. */
 export function freshTimestamp(seconds = ''): string {
-  const isRecent = Math.abs(Date.now() / 1000 - Number(seconds)) <= TOLERANCE_S;
+  const isRecent = Math.abs(Date.now() / 1000 - Number(seconds)) <= MAX_CLOCK_SKEW_S;
   if (/^\d{1,12}$/.test(seconds) && isRecent) return seconds;
   throw new TorporError(
     'unauthenticated',
-    `The timestamp is not within ${TOLERANCE_S} s of the gateway's clock. Check both clocks, and sign it anew.`,
+    `The timestamp is not within ${MAX_CLOCK_SKEW_S} s of the gateway's clock. Check both clocks, and sign it anew.`,
   );
 }
 

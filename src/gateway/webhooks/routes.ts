@@ -24,6 +24,7 @@ export function destinationOf(routes: Route[], event: WebhookEvent): Destination
     // The type "pull_request" also matches each of its actions, such as "pull_request.opened".
     if (types && !types.some((pattern) => matches(pattern, type) || type.startsWith(`${pattern}.`))) continue;
     if (!Object.entries(where).every(isMet) || Object.entries(unless).some(isMet)) continue;
+    // A matching route with no `vm` drops the event.
     if (!route.vm) return undefined;
     const vm = vmNameFor(route.vm, event);
     const key = signal && fillPlaceholders(signal.key, payload);
@@ -42,13 +43,16 @@ function fieldMatches(payload: Payload, path: string, pattern: string): boolean 
   return equalsAsValue(pattern, payload.at(path)) || (text !== undefined && matches(pattern, text));
 }
 
-/** The file's values are text, and `1.10` or `True` there still equals the payload's `1.1` or `true`. */
+/** Values in the gateway's file are read as text, but `1.10` or `True` there still equals the payload's `1.1` or `true`. */
 function equalsAsValue(pattern: string, value: unknown): boolean {
   if (typeof value === 'number') return pattern.trim() !== '' && Number(pattern) === value;
   return (typeof value === 'boolean' || value === null) && pattern.toLowerCase() === String(value);
 }
 
-/** VMs have been created under these names, so the way they are derived must never change. */
+/**
+ * Gives one VM for each value of the fields in `by`, or with `pool` one of that many VMs, chosen by a hash.
+ * VMs have been created under these names, so the way they are derived must never change.
+ */
 function vmNameFor({ name, by, pool }: Target, { id, payload }: WebhookEvent): string | undefined {
   if (by === undefined && pool === undefined) return name;
   const values = by?.map((path) => payload.text(path)) ?? [id];

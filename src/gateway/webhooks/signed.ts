@@ -1,4 +1,4 @@
-// The senders that sign each body with HMAC-SHA256.
+// The providers for senders that sign each body with HMAC-SHA256.
 import { hmacHex, isSameSecret, standardSignature } from '../signing.js';
 import {
   digestOf,
@@ -61,7 +61,7 @@ const isSslCheck = (body: Buffer): boolean =>
 export const slack: Provider = {
   wantsEmptyAnswer: true,
   authenticate(request, secrets) {
-    // Slack does not sign its check of the certificate.
+    // Slack does not sign its `ssl_check` request, which only tests the gateway's TLS certificate.
     if (!request.header('X-Slack-Signature') && isForm(request)) return isSslCheck;
     const signature = requiredHeader(request, 'X-Slack-Signature');
     const seconds = freshTimestamp(requiredHeader(request, 'X-Slack-Request-Timestamp'));
@@ -69,7 +69,7 @@ export const slack: Provider = {
     return isSignedBy(secrets, [signature], sign);
   },
   read(request, body) {
-    // This comes first, because the check is unsigned, and so nothing else in its body may be read.
+    // An `ssl_check` is answered first, because it is unsigned, and so nothing else in its body may be read.
     if (isForm(request) && isSslCheck(body)) return { answer: '' };
     const payload = readPayload(request, body);
     if (payload.text('type') === 'url_verification') return { answer: payload.text('challenge') ?? '' };

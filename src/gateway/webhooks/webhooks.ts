@@ -1,4 +1,5 @@
-// POST /hooks/NAME. A 2xx means that the bus has the event, or that no route wants it.
+// Serves POST /hooks/NAME, and sends each event to its VM as a message or a signal.
+// A 2xx means that the bus has the event, or that no route wants it.
 import { randomBytes } from 'node:crypto';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { durationMs } from '../../../schemas/values/duration.js';
@@ -79,7 +80,7 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
           : reply.code(stored.length > 0 ? 202 : 200).send({ ok: true, stored });
       });
     });
-    // The callback that the handshake offers is never fetched.
+    // Answers the CloudEvents handshake. The callback URL that a sender may offer in it is never fetched.
     if (hook.provider === 'cloudevents')
       app.options(`/hooks/${hook.name}`, ({ headers }, reply) => {
         const origin = headers['webhook-request-origin'];
@@ -91,7 +92,8 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
 
 /**
  * A repeated body is read under the event name that it first had, so it takes the same route and its VM recognises it.
- * It is still stored, as the first may not have been. It is dropped once it is too old for the VM to recognise.
+ * The repeat is still posted, as the first post may have failed, unless it is too old for the VM to recognise.
+ * For a provider with an `unsignedEventHeader`, this records each body's digest and event name on the bus.
  */
 async function readCheckingReplay(
   { client, records }: WebhookDeps,

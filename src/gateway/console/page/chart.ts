@@ -27,6 +27,7 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
   const slowestMs = Math.max(1, ...wakes.map(({ wakeMs }) => wakeMs));
   const stems = wakes.map(({ left, wakeMs }, index) => {
     const hasRoom = (wakes[index + 1]?.left ?? Infinity) - left > TIME_WIDTH;
+    // Near the right edge a label goes left of its stem, where it shares the gap with the previous stem's label.
     const isAtEnd = 1 - left < TIME_WIDTH;
     const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * TIME_WIDTH : hasRoom;
     const label = fits && element('small', { class: isAtEnd && 'before' }, formatDuration(wakeMs));

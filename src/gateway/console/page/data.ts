@@ -2,7 +2,8 @@
 import type { ZodMiniType } from 'zod/mini';
 import { Failure } from '../views.js';
 
-const REQUEST_MS = 40_000;
+/** Longer than the 25 s for which the gateway holds a poll for a change. */
+const REQUEST_TIMEOUT_MS = 40_000;
 const RETRY_MS = 3000;
 
 export class GatewayError extends Error {
@@ -45,7 +46,7 @@ export class Poller {
       const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== ''));
       const response = await fetch(`console/data/${path}?${search.toString()}`, {
         headers: { Authorization: `Bearer ${session.token}` },
-        signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_MS)]),
+        signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_TIMEOUT_MS)]),
       });
       const body: unknown = await response.json();
       signal.throwIfAborted();

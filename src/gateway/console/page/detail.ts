@@ -66,6 +66,7 @@ export class Detail {
       }
       this.#shown = { vm, atMs: Date.now() };
       this.#draw();
+      // A long poll: it returns when the VM changes or the gateway's wait ends, and then this step runs again.
       await get(Change, `${path}/change`, { after: String(vm.seq) });
     });
   }

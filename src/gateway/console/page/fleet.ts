@@ -39,6 +39,7 @@ export class Fleet {
 
   stop(): void {
     this.#session = this.#page = undefined;
+    // Each poller's key is also the id of the element that it fills, which is emptied here.
     for (const [id, poller] of Object.entries(this.#pollers)) {
       poller.stop();
       show(id);
@@ -69,7 +70,7 @@ export class Fleet {
     const rows = vms.map(({ name, state }) =>
       element('li', {}, linkTo(name, name === this.#chosen, ...nameAndState(name, state))),
     );
-    // It uses `aria-disabled`, because a button that is really disabled loses the focus.
+    // The pager uses `aria-disabled`, because a button that is really disabled loses the focus.
     const button = (value: string, text: string, isOff: boolean): HTMLElement =>
       element('button', { type: 'button', value, 'aria-disabled': String(isOff) }, text);
     const isFirst = this.#cursors.length === 0;

@@ -17,6 +17,7 @@ const fleet = new Fleet((first) => {
 let session: Session | undefined;
 let chosen: string | undefined;
 
+/** Signs in and chooses a VM from `#token=…&vm=…`. The token is removed from the address bar and the history entry. */
 function readAddress(): void {
   // A token in base64 has "+", which a query would read as a space.
   const fields = new URLSearchParams(location.hash.slice(1).replaceAll('+', '%2B'));
@@ -78,12 +79,12 @@ function report(poller: string, error: unknown): void {
 function onKey(event: KeyboardEvent): void {
   const { key, target } = event;
   if (!(target instanceof HTMLElement) || event.ctrlKey || event.metaKey || event.altKey) return;
-  const stops = [...(target.closest('nav, .tree')?.querySelectorAll<HTMLElement>('input, a') ?? [])];
+  const focusable = [...(target.closest('nav, .tree')?.querySelectorAll<HTMLElement>('input, a') ?? [])];
   const step = key === 'ArrowDown' ? 1 : key === 'ArrowUp' ? -1 : 0;
   const isSearch = key === '/' && !(target instanceof HTMLInputElement);
   const next = isSearch
     ? byId('search')
-    : step && stops.includes(target) && stops[stops.indexOf(target) + step];
+    : step && focusable.includes(target) && focusable[focusable.indexOf(target) + step];
   if (!next) return;
   event.preventDefault();
   next.focus();

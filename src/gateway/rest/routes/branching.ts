@@ -73,17 +73,17 @@ export const BRANCHING = [
     resources: INSIDE_VM.resources,
     response: ExecOutput.extend({ rolledBack: z.boolean() }),
     async handle({ client, vm, authorize, params, body: { command, ...options }, requestOptions }) {
-      let failed: ExecOutput | undefined;
+      let failedOutput: ExecOutput | undefined;
       try {
         return await vm.attempt(async () => {
           // The attempt may have waited minutes for its turn, in which the VM can have been given a secret.
           await authorize([{ kind: 'vmContents', vm: params.vm }]);
           const output = await client.exec(params.vm, command, { ...options, ...requestOptions });
-          if (output.exitCode !== 0) throw new CommandExitError((failed = output));
+          if (output.exitCode !== 0) throw new CommandExitError((failedOutput = output));
           return { ...output, rolledBack: false };
         });
       } catch (error) {
-        if (failed && error instanceof CommandExitError) return { ...failed, rolledBack: true };
+        if (failedOutput && error instanceof CommandExitError) return { ...failedOutput, rolledBack: true };
         throw error;
       }
     },
@@ -102,7 +102,7 @@ export const BRANCHING = [
     handle: race,
     events: { verdict: api.Branch, result: api.RaceResult },
     async stream(call, send) {
-      // If the client is gone, the race hears of it by its signal.
+      // If the client is gone, the request's signal stops the race, so a failed send is ignored.
       await send('result', await race(call, (branch) => void send('verdict', branch).catch(() => undefined)));
     },
   }),

@@ -23,6 +23,7 @@ export const FLEET = [
     ...ADMIN_ONLY,
     mode: 'waits',
     summary: "Move a host's VMs to others.",
+    // The first member of the union is the order to drain.
     body: HostOrder.options[0].omit({ op: true }),
     response: Host,
     handle: ({ client, params, body, requestOptions }) =>

@@ -14,7 +14,7 @@ import { readWhole } from '../body.js';
 import { sendUntrusted } from '../streamed-response.js';
 import { pathVm, route, type RouteCall, type RouteInput } from '../route.js';
 
-/** Only headers with this prefix reach the agent, as any other may hold a credential. */
+/** Only Content-Type and the headers with this prefix reach the agent, as any other may hold a credential. */
 const AGENT_HEADER_PREFIX = 'torpor-header-';
 const RESERVED = /^$|^(torpor-|nats-|traceparent$)/;
 
@@ -106,7 +106,7 @@ async function readMessage(call: RouteCall<'{vm}', SourceQuery>): Promise<[Buffe
   const { template, snapshot } = call.query;
   const headers = agentHeaders(call.request.headers);
   const message = await readWhole(call, LIMITS.largeMessageBytes);
-  // Secrets are checked after the body is read, so that a slow sender cannot choose how old the check is.
+  // Secrets are checked after the body is read, or a slow sender could hold the request until the check is out of date.
   const source = await call.authorize([{ kind: 'messageSource', vm: call.params.vm, template, snapshot }]);
   return [message, { ...call.requestOptions, ...source, headers }];
 }
