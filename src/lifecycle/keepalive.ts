@@ -1,4 +1,5 @@
-// Chooses how long an idle VM stays awake with `keepalive: auto`. It weighs idle time against a capture and a wake.
+// Chooses how long an idle VM stays awake with `keepalive: auto`. That time is the "window". It is weighed against
+// a "cycle", which is a capture and a wake. A "gap" is the idle time between two messages.
 import { NO_RHYTHM, type Rhythm, type VmData } from '../../schemas/records/vm.js';
 import { durationMs } from '../../schemas/values/duration.js';
 
@@ -41,6 +42,7 @@ export function afterMessage(rhythm: Rhythm = NO_RHYTHM, arrivedMs: number, ende
   return { ...rhythm, gapsMs, quietSinceMs: endedMs };
 }
 
+/** Keeps a moving average, in which the new time counts for a quarter. */
 export function afterMeasuring(rhythm: Rhythm = NO_RHYTHM, what: 'captureMs' | 'wakeMs', tookMs = 0): Rhythm {
   return { ...rhythm, [what]: Math.round(rhythm[what] === 0 ? tookMs : (3 * rhythm[what] + tookMs) / 4) };
 }

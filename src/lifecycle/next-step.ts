@@ -10,7 +10,10 @@ import { keepaliveMs } from './keepalive.js';
 /** An inbox is trimmed only behind a stored snapshot, so a busy VM needs one long before its inbox is full. */
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
 
-/** A change is to be in the store within 10 s. The guest's report, the capture and the upload take the rest. */
+/**
+ * A quiet checkpoint comes this long after the VM's last change. A change is to be in the store within 10 s, and the
+ * guest's report, the capture and the upload take the rest.
+ */
 const QUIET_MS = 3000;
 
 /** A command that waits for a replay holds up those behind it, so it is refused when one message takes this long. */
@@ -59,7 +62,7 @@ export interface Observations {
 
 export type Step =
   | { do: 'recover' | 'command' | 'message' | 'wake' | 'checkpoint' | 'quietCheckpoint' | 'expire' }
-  /** Give the VM up: to sleep, to any host that can work on it, or by exiting while still its owner. */
+  /** `release`: the VM sleeps, unowned. `handOver`: any host is to take it up now. `leave`: exit, still its owner. */
   | { do: 'release' | 'handOver' | 'leave' }
   | { do: 'evict'; reason: 'command' | 'idle' | 'agent' | 'pressure' | 'shutdown' }
   | { do: 'wait'; untilMs: number };
@@ -85,7 +88,7 @@ export function nextStep(record: VmRecord, observed: Observations): Step {
   return observed.upload === 'done' ? { do: 'release' } : wait(Infinity);
 }
 
-/** Some commands must not see a VM that lacks what it has already answered. */
+/** When the first command may run. Some wait for a replay, as they must see all that the VM has answered. */
 function commandDueMs({ command, replaying, machine, activeAtMs }: Observations): number {
   if (command === undefined) return Infinity;
   return replaying && machine === 'up' && COMMANDS[command].waitsForReplay ? activeAtMs + REPLAY_WAIT_MS : 0;

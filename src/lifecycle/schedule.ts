@@ -28,7 +28,7 @@ export function withTimer(timers: TimerEntry[], timer: TimerRequest, nowMs: numb
   return [...others, { ...request, dueAt, every, cron, timezone, fired: 0 }];
 }
 
-/** Times that were missed are passed over, so a long outage gives one message and not a flood. */
+/** Moves a timer to its next time, or drops it. Missed times are skipped, so a long outage gives only one message. */
 export function afterFiring(
   timers: TimerEntry[],
   timer: TimerEntry,

@@ -17,7 +17,7 @@ export class Activity {
     this.captured();
   }
 
-  /** Keeps the VM awake. Work that only reads does that too, so only work on messages counts as a change. */
+  /** Keeps the VM awake. Only `messages` count as a change here, as other work may have only read. */
   worked(messages = 0): void {
     this.activeAtMs = performance.now();
     if (messages > 0) this.changed(messages);

@@ -30,8 +30,8 @@ interface Queued {
 }
 
 /**
- * Owns one VM, from the claim until the VM sleeps with nothing left to do. It wires the four units together, and runs
- * the one loop that calls them, one at a time.
+ * Owns one VM, from the claim until the VM sleeps with nothing left to do. It wires four units together (machine,
+ * messages, agent calls and commands), and runs the loop that calls them, one at a time. The constructor starts the loop.
  */
 export class Actor {
   readonly ended: Promise<Ending>;

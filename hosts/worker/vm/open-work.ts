@@ -19,7 +19,10 @@ export class OpenWork {
     return messages.turn !== undefined || record.vm.caught === true || this.#running().length > 0;
   }
 
-  /** Call before any work is settled, so that a crash cannot leave an answer from a VM that counts as unchanged. */
+  /**
+   * Tells `activity` of the open work and, if there is any, clears the record's `unchangedSince`. Call before any work
+   * is settled, so that a crash cannot leave an answer from a VM that counts as unchanged.
+   */
   async note(): Promise<void> {
     const { record, activity, calls } = this.deps;
     if (!record.liveVm) return;

@@ -23,7 +23,10 @@ export class OwnedRecord {
     private readonly removeFromIndex: () => Promise<void>,
   ) {}
 
-  /** Gives another host's id instead if that host is the owner, or with `prefersCached` if the VM last ran there. */
+  /**
+   * Makes this host the owner, and creates the record if the name has none. Gives another host's id instead if that
+   * host is the owner, or with `prefersCached` if the VM last ran there.
+   */
   static async claim(
     deps: OwnedRecordDeps & Pick<Services, 'hostId' | 'peers'>,
     name: string,

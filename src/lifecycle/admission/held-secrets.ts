@@ -15,7 +15,7 @@ export function formerSecretsAmong(held: string[], { secrets = [] }: Partial<Opt
   return former.length > 0 ? former : undefined;
 }
 
-/** True if the fork must be booted from the snapshot's disk to be rid of a secret. Refuses a fork that must and may not be. */
+/** True if the fork must boot from the snapshot's disk to be rid of a secret. Without `filesOnly`, throws instead. */
 export function mustLeaveMemory(origin: Origin, given: Partial<Options>, filesOnly = false): boolean {
   const dropped = given.secrets && formerSecretsAmong(secretsInMemory(origin), given);
   if (!dropped) return false;

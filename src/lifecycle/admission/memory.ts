@@ -17,11 +17,11 @@ export class MemoryAdmission {
 
   /** The memory that is free, and that idle VMs hold, once the VMs that are next have theirs. */
   get spare(): { freeMib: number; idleMib: number } {
-    const freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted) - sumOf(this.#next);
+    const freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted) - sumOf(this.#nextInLine);
     return { freeMib: Math.max(freeMib, 0), idleMib: Math.max(this.#sum(isIdle) + Math.min(freeMib, 0), 0) };
   }
 
-  /** Admits the VM or queues it, and says when it will have room. `soon` means that only idle VMs need to go. */
+  /** Admits the VM or queues it, and says when it has room. `soon`: after evictions. `ever`: once busy VMs are idle. */
   reserveOrQueue(vm: string, memoryMib: number, onChange?: () => void): 'now' | 'soon' | 'ever' {
     const reservation = this.#reservations.get(vm) ?? { memoryMib, isAdmitted: false, onChange };
     const listener = onChange ?? reservation.onChange;
@@ -33,7 +33,7 @@ export class MemoryAdmission {
     this.#admit();
     reservation.onChange = listener;
     if (reservation.isAdmitted) return 'now';
-    return this.#next.includes(reservation) ? 'soon' : 'ever';
+    return this.#nextInLine.includes(reservation) ? 'soon' : 'ever';
   }
 
   /** Counts a machine that runs already, and so has its memory whether or not there is room. */
@@ -66,7 +66,7 @@ export class MemoryAdmission {
   balance(): void {
     this.#admit();
     const stayingMib = this.#sum(({ isAdmitted, mustEvict }) => isAdmitted && !mustEvict);
-    let lackingMib = stayingMib + sumOf(this.#next) - this.totalMib;
+    let lackingMib = stayingMib + sumOf(this.#nextInLine) - this.totalMib;
     if (lackingMib <= 0) return;
     const idle = [...this.#reservations.values()].filter((each) => isIdle(each) && !each.mustEvict);
     for (const reservation of idle.sort((a, b) => (a.idleSinceMs ?? 0) - (b.idleSinceMs ?? 0))) {
@@ -78,7 +78,7 @@ export class MemoryAdmission {
   }
 
   /** The VMs that wait only for idle VMs to go. A VM that would not fit even then holds up no other. */
-  get #next(): Reservation[] {
+  get #nextInLine(): Reservation[] {
     let leftMib = this.totalMib - this.#sum((each) => each.isAdmitted && !isIdle(each));
     return [...this.#reservations.values()].filter(({ isAdmitted, memoryMib }) => {
       if (isAdmitted || memoryMib > leftMib) return false;
@@ -89,7 +89,7 @@ export class MemoryAdmission {
 
   #admit(): void {
     let freeMib = this.totalMib - this.#sum(({ isAdmitted }) => isAdmitted);
-    for (const reservation of this.#next) {
+    for (const reservation of this.#nextInLine) {
       if (reservation.memoryMib > freeMib) return;
       freeMib -= reservation.memoryMib;
       reservation.isAdmitted = true;

@@ -23,7 +23,10 @@ export function grantedNetwork({ options, narrowing }: Configured): Network {
   return narrowing?.granted ?? options.network;
 }
 
-/** `guarded` has the addresses of the host and the bus, which only an entry for that one address opens. */
+/**
+ * Refuses a `network` that is wider than the token may set. `guarded` has the addresses of the host and the bus, which
+ * only an entry for that one address opens.
+ */
 export function assertMaySet(before: Configured, caller: string, network: Network, guarded: string[]): void {
   const widest = widestFor(before, caller);
   const allowed = withoutGuarded(network, widest, guarded);
@@ -87,6 +90,7 @@ export function narrowerOf(a: Network, b: Network): Network {
   return shared.length === 0 ? 'none' : shared.slice(0, LIMITS.networkEntries);
 }
 
+/** The widest policy that this token may set. A token can undo its own narrowing, but not another's. */
 function widestFor({ options, narrowing }: Configured, caller: string): Network {
   return narrowing?.by === caller ? narrowing.from : options.network;
 }

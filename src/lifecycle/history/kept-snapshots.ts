@@ -8,6 +8,7 @@ const KEPT_SNAPSHOTS = 3;
 /** The limit applies to each reason separately, so that a loop of rollbacks does not push out the state from before an upgrade. */
 const KEPT_REPLACED = 5;
 
+/** `keepSnapshots` counts the stored snapshot too, which is not among the `earlier` ones. */
 export function keptSnapshots(earlier: Earlier[], { keepSnapshots = KEPT_SNAPSHOTS }: Options): Earlier[] {
   return earlier.slice(0, keepSnapshots - 1);
 }
@@ -17,8 +18,8 @@ export function checkpointMs({ checkpoint }: Options): number {
 }
 
 /**
- * The `earlier` snapshots once `next` is the stored one. Quiet checkpoints can come seconds apart, so one joins
- * them only in a run of such checkpoints, and no more often than the option `checkpoint` says.
+ * The `earlier` snapshots once `next` is the stored one. Quiet checkpoints can come seconds apart, so a quiet one
+ * is kept only if `next` is quiet too, and no more often than the option `checkpoint` says.
  */
 export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Earlier[] {
   const { stored, earlier = [], options } = vm;
@@ -32,6 +33,7 @@ export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Ear
   return keptSnapshots([joining, ...earlier], options);
 }
 
+/** Adds the snapshot of a replaced state to the VM's `kept` ones, and drops those over the limit. */
 export function keptWith(newest: Kept, older: Kept[]): Kept[] {
   const all = [newest, ...older.filter(({ name }) => name !== newest.name)];
   const surplus = all.filter(({ reason }) => reason === newest.reason).slice(KEPT_REPLACED);

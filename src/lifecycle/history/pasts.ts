@@ -1,5 +1,6 @@
-// What a VM was at each of its own snapshots, so that it can go back across a replacement. The record is written
-// with every message, so a past holds only the options that differ, and snapshots with the same past share it.
+// A "past" is the template, agent and options that a VM had at one of its own snapshots. It lets the VM go back across
+// a replacement (a promotion, rollback, boot or upgrade). The record is written with every message, so a past holds
+// only the options that differ, and snapshots with the same past share it.
 import { LIMITS } from '../../../schemas/limits.js';
 import { heldSecretsOf, provenanceOf } from '../../../schemas/records/provenance.js';
 import type { OptionChange, Past, VmData } from '../../../schemas/records/vm.js';

@@ -1,4 +1,5 @@
-// The queue behind `vm.lock`, in which attempts take turns. It stops no command but a `vm.restore` that names a holder.
+// The queue of clients that hold or wait for a VM's `vm.lock`. The lock is advisory: it stops only a `vm.restore` that
+// names a holder who does not have the lock.
 import { DEFAULT_LOCK_EXPIRY, type LockVm } from '../../../schemas/commands/vm/lock.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records/cause.js';
@@ -14,7 +15,7 @@ export function locked(vm: VmData, body: LockVm, cause: Cause): Change {
   const { holder, action, expiry = DEFAULT_LOCK_EXPIRY } = body;
   // The time is that at which the command was sent, so that a renewal is not late because the VM's owner was busy.
   const nowMs = cause.position.timeUs / 1000;
-  // A holder that is late keeps its place until another one asks.
+  // A holder whose time has run out keeps its place until another holder sends a `vm.lock`.
   const queue = (vm.lockHolders ?? []).filter((each) => each.holder === holder || each.untilMs > nowMs);
   const place = queue.findIndex((each) => each.holder === holder);
   if (place === -1 && action !== 'take') throw lockLost(body.vm);

@@ -45,7 +45,10 @@ export function attemptFailed(
   return change({ record: { attempts: { position, failed, error, ...(excused > 0 && { excused }) } } });
 }
 
-/** A later message's count of attempts outlives this replay, or a message that kills its VM would be tried for ever. */
+/**
+ * Moves the cursor past a message. A replay leaves a later message's count of attempts alone, or a message that kills
+ * its VM would be tried for ever.
+ */
 export function messageDone(record: VmRecord, position: Position): Change {
   const answered = wasAnswered(record, position) ? record.answered : advance(record.answered, position);
   const attempts = failedAttempts(record, position) > 0 ? null : record.attempts;

@@ -58,7 +58,7 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
-  // A template's agent is already running, and would never see a new command, folder or variable.
+  // A template's agent is already running, so it is restarted to see a new command, folder or variable.
   const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,

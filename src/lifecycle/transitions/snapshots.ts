@@ -29,7 +29,7 @@ export function snapshotTaken(vm: VmData, capture: Capture, name: string | null)
   return change({ events: [{ kind: 'snapshot.taken', data, cause: capture.cause }] });
 }
 
-/** An upload counts even if a later capture is waiting, or a VM that is captured often would never trim its inbox. */
+/** Moves `stored`, even if a later capture is waiting. Otherwise a VM that is captured often would never trim its inbox. */
 export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
   const unstoredExecs = pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs;
   return change({ vm: { stored: pointer, earlier: earlierAfter(vm, pointer, time), unstoredExecs } });

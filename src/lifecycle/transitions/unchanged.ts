@@ -20,7 +20,7 @@ export function isUnchangedSince(vm: VmData, digest: string | undefined): boolea
   return digest !== undefined && listed(vm).includes(digest.slice(0, DIGEST_CHARACTERS));
 }
 
-/** An update that replaces the agent is a change too. */
+/** Empty if an update has replaced the agent since, as that is a change too. */
 function listed({ unchangedSince, agent }: VmData): string[] {
   return unchangedSince?.agent === agent ? unchangedSince.digests : [];
 }

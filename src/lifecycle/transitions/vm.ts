@@ -32,6 +32,7 @@ export const keptRunning = (): Change => change({ vm: { state: 'running' } });
 export function restored(vm: VmData, { cause, ...restore }: Restore): Change {
   const { uid, template, local } = vm;
   const { reason, generation, timings } = restore;
+  // `wakeMs` predicts a later wake, which finds its snapshot cached, so the fetch of any other restore is left out.
   const wakeMs = (timings.totalMs ?? 0) - (reason === 'wake' ? 0 : (timings.fetchMs ?? 0));
   const data = {
     uid,

@@ -32,6 +32,7 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
     if (path === '.' || (reachable.has(parent) && isOpen)) reachable.add(path);
   }
 
+  // `needed` folders hold a file that is copied. `partial` ones hold a file that is not. Contents come before folders.
   const needed = new Set<string>();
   const partial = new Set<string>();
   const carried: [string, FileInfo][] = [];

@@ -43,7 +43,7 @@ export class AgentCalls {
   #poller: ReportPoller | undefined;
   #poll: Job<Report> | undefined;
   #parked: { ref: number; wait: Parked } | undefined;
-  /** The keys that the agent went to sleep waiting for. After a wake they count until the guest has reported. */
+  /** The signal keys that the agent went to sleep waiting for. After a wake they count until the guest has reported. */
   #sleptOn: string[] = [];
   #cancelledTurn: string | undefined;
   #requestDueAtMs = Infinity;
@@ -59,7 +59,7 @@ export class AgentCalls {
     return this.#poller?.status ?? IDLE_STATUS;
   }
 
-  /** The wait that the turn is in. It stays while a lost machine is being recorded. */
+  /** The signal that the current turn waits for. Still set after a machine's loss, so that the turn is not blamed. */
   get parked(): Parked | undefined {
     const wait = this.#parked?.wait;
     return wait && this.deps.messages.turn?.key === positionKey(wait.position) ? wait : undefined;
@@ -136,7 +136,7 @@ export class AgentCalls {
     this.#poll ??= new Job(poller.next(), doorbell);
   }
 
-  /** A message can be cancelled while the VM that was working on it sleeps. */
+  /** Tells a restored guest to drop its turn if the message has ended, as when it was cancelled while the VM slept. */
   async #cancelIfOver({ guest, status: { caughtTurn } }: ReportPoller): Promise<void> {
     if (caughtTurn === null || caughtTurn === this.#cancelledTurn) return;
     const head = await this.deps.messages.peek();
@@ -174,7 +174,7 @@ export class AgentCalls {
     const { effects, timers } = this;
     const { ref, operation } = request;
     const origin = turn?.key ?? `r${runOf(this.deps.record.vm)}-${ref}`;
-    // All that a replayed message said or set was done before it was answered.
+    // A replay's chunks, outbox messages and timer changes are skipped: they were made before its first answer.
     const isFirstRun = !turn?.isReplay;
     switch (operation.op) {
       case 'chunk':

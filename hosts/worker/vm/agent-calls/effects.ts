@@ -43,7 +43,7 @@ export class Effects {
       claim?.uid === own.uid && claim.run === own.run && claim.ref === ref;
     const effect = await this.#change(name, async (before) => {
       if (isOwn(before?.claim)) return undefined;
-      // An id that is used again after its outcome has expired names another message.
+      // A message id that is used again after its outcome has expired names another message.
       const ageMs = turn && before ? turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) : 0;
       const isPast = isOfMessage && firstId === undefined && ageMs > KEPT_MS;
       if (isPast) return { state: 'unknown', claim: { ...own, found: 'new' } };
@@ -68,6 +68,7 @@ export class Effects {
     return effect && found(effect);
   }
 
+  /** Gives up this VM's claim. `undone` says that the effect did not happen. Otherwise its outcome is unknown. */
   async release({ undone, ...name }: OperationOf<'effectRelease'>): Promise<void> {
     const { vm } = this.deps.record;
     await this.#change(name, (before) => {
@@ -138,6 +139,7 @@ export class Effects {
     }
   }
 
+  /** At the limit, deletes an old effect to make room for the new one, or else throws `queue_full`. */
   async #makeRoom(table: EffectTable, counter: string): Promise<void> {
     const count = this.#counts.get(counter) ?? (await table.names()).length;
     this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));

@@ -48,7 +48,7 @@ export class Output {
     const { index, body, contentType } = operation;
     const { name, vm } = this.deps.record;
     const prefix = `${vm.uid}-${origin}-`;
-    // The stream would drop a recent repeat, but only after its subscribers had heard it.
+    // A repeat is skipped here. The stream would drop a recent one too, but only after its subscribers had heard it.
     const lastId = await this.deps.bus.outbox.lastId(name);
     if (lastId?.startsWith(prefix) && Number(lastId.slice(prefix.length)) >= index) return;
     const headers: HeaderList = [[HEADER.id, prefix + String(index)], ...generationHeaders(vm.generation)];
@@ -57,7 +57,7 @@ export class Output {
     await this.#writeOutbox(Buffer.from(body, 'base64'), headers, prefix + String(index));
   }
 
-  /** Publishes new log text. A restored guest offers again what was published after its snapshot, and that is left out. */
+  /** Publishes new log text. Skips text that is already published, which a restored guest offers again. */
   async log({ from, end, text }: Report['log']): Promise<void> {
     if (text === '') return;
     const { bus, record } = this.deps;
@@ -73,6 +73,7 @@ export class Output {
     let gap = dropped > 0 ? `\n[torpor] ${dropped} characters were dropped.\n` : '';
     for (let at = Math.max(start, logged.end); at < end; at = logged.end, gap = '') {
       let piece = text.slice(at - start, at - start + LIMITS.logPieceCharacters);
+      // A piece must not end in the middle of a surrogate pair.
       if (piece.length > 1 && /[\ud800-\udbff]$/.test(piece)) piece = piece.slice(0, -1);
       await logged.write({ format: 1, run, end: at + piece.length, text: gap + piece });
       logged.end = at + piece.length;

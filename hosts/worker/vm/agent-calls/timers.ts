@@ -17,7 +17,10 @@ export type TimersDeps = Pick<ActorServices, 'inbox' | 'log' | 'record' | 'step'
 /** A VM's timers. Its owner fires them, and stores a wake-up for the next one before it lets the VM go. */
 export class Timers {
   readonly #backoff = new Backoff();
-  /** Each firing costs a second, so that a VM cannot flood the bus with messages to itself. */
+  /**
+   * A rate limit, so that a VM cannot flood the bus with messages to itself. Each firing adds `timerLeastMs`, and a
+   * quiet VM saves up for a burst of `LIMITS.timers` firings.
+   */
   #paidUntilMs = 0;
   #stored: Revised<TimersRecord> | undefined;
 
@@ -70,7 +73,7 @@ export class Timers {
     if (atMs !== Infinity) await this.deps.bus.wakeUps.scheduleVm(name, epoch, atMs);
   }
 
-  /** The message's id is fixed, so a timer that fires again after a crash is a repeat, and does no work. */
+  /** Puts the timer's message in the inbox. Its id is fixed, so a second firing after a crash is dropped as a repeat. */
   async #fire(timer: TimerEntry): Promise<void> {
     const { bus, step } = this.deps;
     const { name, vm, value } = this.deps.record;

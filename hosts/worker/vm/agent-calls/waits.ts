@@ -20,14 +20,14 @@ export interface WaitsDeps extends Pick<ActorServices, 'record' | 'step'>, BusWi
 
 /** Each signal ends one wait. How a wait ended is kept, so that a retry or replay of its message is told the same. */
 export class Waits {
-  #lists: SignalLists | undefined;
+  #openLists: SignalLists | undefined;
   #trimmedTo: Position | undefined;
 
   constructor(private readonly deps: WaitsDeps) {}
 
   /** Stores a signal for the next wait on its key. `isAwaited` says that the agent has such a wait open. */
   async signal({ key, data }: SendSignal, cause: Cause, isAwaited: boolean): Promise<void> {
-    const { signals } = this.#own;
+    const { signals } = this.#lists;
     const stored = await signals.all();
     const isFirst = !stored.some((each) => each.key === key && isAfter(cause.position, each.sentBy));
     if (!stored.some(({ sentBy }) => isSamePosition(sentBy, cause.position))) {
@@ -48,13 +48,14 @@ export class Waits {
     { key, index, untilMs }: OperationOf<'wait'>,
     turn: Turn,
   ): Promise<{ timedOut: boolean; data?: unknown } | undefined> {
-    const { signals, waits } = this.#own;
+    const { signals, waits } = this.#lists;
     const message = turn.message.position;
     const ended = await waits.all();
     const own = ended.filter(
       (each) => isSamePosition(each.message, message) && each.key === key && each.index === index,
     );
-    // A lost host's record of a time-out can arrive while the next owner still waits. No agent was told of that one.
+    // A lost host's record of a time-out can arrive while the next owner still waits. No agent was told of
+    // that time-out, so a record with a signal wins.
     let wait = own.find(({ signal }) => signal) ?? own[0];
     if (!wait) {
       // A wait that the first run of a message never made must not hold up its replay.
@@ -62,7 +63,7 @@ export class Waits {
       await this.#dropTaken(ended);
       const signal = (await signals.all()).find((each) => each.key === key) ?? null;
       if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
-      // A host that was busy or cut off finds the time-out due before it has run a signal that came in time.
+      // A signal that came in time may still be queued, if the host was busy or cut off. It beats the time-out.
       if (!signal && (await this.deps.control().hasSignal(key))) return undefined;
       wait = { format: 1, message, key, index, signal };
       await waits.add(wait, sha256(Buffer.from(JSON.stringify([message, key, index, signal?.sentBy]))));
@@ -75,11 +76,11 @@ export class Waits {
   /** Forgets the waits of messages that no recovery can replay. */
   async advance(): Promise<void> {
     const cursor = this.deps.record.liveVm?.stored.inbox;
-    // The first cursor was dealt with by the owner that stored it, and is not worth delaying a wake for.
+    // The first cursor seen is skipped, so as not to delay a wake. The owner that stored it has trimmed up to it.
     const isNew = cursor && this.#trimmedTo && !isSamePosition(cursor, this.#trimmedTo);
     this.#trimmedTo = cursor;
     if (!isNew) return;
-    const { waits } = this.#own;
+    const { waits } = this.#lists;
     await this.#dropTaken(await waits.all());
     await waits.removeWhere(({ message }) => !isAfter(message, cursor));
   }
@@ -87,12 +88,12 @@ export class Waits {
   /** Removes the signals that these waits took. A crash can come between a wait's record and that removal. */
   async #dropTaken(waits: WaitRecord[]): Promise<void> {
     const taken = new Set(waits.flatMap(({ signal }) => (signal ? [positionKey(signal.sentBy)] : [])));
-    if (taken.size > 0) await this.#own.signals.removeWhere(({ sentBy }) => taken.has(positionKey(sentBy)));
+    if (taken.size > 0) await this.#lists.signals.removeWhere(({ sentBy }) => taken.has(positionKey(sentBy)));
   }
 
-  get #own(): SignalLists {
+  get #lists(): SignalLists {
     const { uid } = this.deps.record.vm;
-    if (this.#lists?.uid !== uid) this.#lists = this.deps.bus.signals.open(uid);
-    return this.#lists;
+    if (this.#openLists?.uid !== uid) this.#openLists = this.deps.bus.signals.open(uid);
+    return this.#openLists;
   }
 }

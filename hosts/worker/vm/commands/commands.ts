@@ -55,6 +55,7 @@ export class Commands {
       return noPlace;
     } catch (thrown) {
       record.rethrowIfFatal(thrown);
+      // A command that is already committed can no longer be rejected.
       if (isSamePosition(cause.position, record.value.control)) throw thrown;
       const error = toTorporError(thrown);
       if (error.code === 'internal') log.error({ err: thrown, vm: record.name }, 'A command failed.');
@@ -68,7 +69,10 @@ export class Commands {
     return recordNewVm(this.deps, request, cause, { needsHost: false });
   }
 
-  /** Does nothing if a command has come after all, which may put the deadline off. A message saves only an idle VM. */
+  /**
+   * Deletes the VM at its `deleteAfter` deadline or at the end of its `ttl`. A queued command prevents both, as it may
+   * put the deadline off. A queued message prevents only the second.
+   */
   async expire(): Promise<void> {
     const { stopping, record, messages } = this.deps;
     const upToSeq = await this.lane.quietUpTo();

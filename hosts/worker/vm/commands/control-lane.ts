@@ -26,7 +26,7 @@ export class ControlLane {
   #mayHaveMore = true;
   #isStale = false;
   /** Every command that was stored before this place in the inbox's stream has been read. */
-  #completeTo = 0;
+  #readUpToSeq = 0;
 
   constructor(private readonly deps: ControlLaneDeps) {}
 
@@ -48,7 +48,7 @@ export class ControlLane {
       const [first] = this.#queued;
       if (!first) return undefined;
       if (applied) await this.#remove(applied);
-      else if (orderOf(first.cause) > this.#completeTo) await this.#catchUp(orderOf(first.cause));
+      else if (orderOf(first.cause) > this.#readUpToSeq) await this.#catchUp(orderOf(first.cause));
       else if ('refusal' in first) await this.#refuse(first, first.refusal);
       else return { format: 1, cause: first.cause, command: first.command };
     }
@@ -56,7 +56,7 @@ export class ControlLane {
 
   /** Whether a command waits, once all that were stored before this place in the inbox's stream have been looked for. */
   async hasCommandBy(seq: number): Promise<boolean> {
-    if (seq > this.#completeTo) await this.#catchUp(seq);
+    if (seq > this.#readUpToSeq) await this.#catchUp(seq);
     return (await this.peek()) !== undefined;
   }
 
@@ -93,12 +93,12 @@ export class ControlLane {
     return forks;
   }
 
-  /** A command is copied to the lane before it leaves the inbox's stream, so the lane is read second. */
+  /** Has the intake move the commands before `seq` from the inbox's stream to the lane, and only then reads it. */
   async #catchUp(seq: number): Promise<void> {
     await this.deps.intake.takeEarlier(this.deps.record.name, seq);
     this.nudge();
     await this.#read();
-    this.#completeTo = seq;
+    this.#readUpToSeq = seq;
   }
 
   async #read(): Promise<void> {
@@ -107,7 +107,7 @@ export class ControlLane {
       this.#queued = [];
       this.#doneSeq = undefined;
       this.#fromSeq = 0;
-      this.#completeTo = 0;
+      this.#readUpToSeq = 0;
       this.#isStale = false;
     }
     if (!this.#mayHaveMore) return;

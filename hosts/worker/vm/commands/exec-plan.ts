@@ -19,6 +19,7 @@ export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
   const timeoutMs = durationMsOrNull(body.timeout ?? (background ? 'never' : DEFAULT_EXEC_TIMEOUT));
   const stdin = Buffer.from(body.stdin ?? '', encoding).toString('base64');
   const spec = { command, cwd, env, user, terminal, background, live, stdin, timeoutMs };
+  // The exec that starts a background process ends at once. Only `spec` has the process's own time limit.
   if (background)
     return { spec, encoding, live, timeoutMs: 0, details: { action: 'start', process: background } };
   return { spec, encoding, live, timeoutMs, onlyReads: onlyReads(command), details: {} };

@@ -130,12 +130,12 @@ export class Execs {
     }
     this.#unwatch(exec.cause.id);
     this.deps.activity.worked();
-    // If this is cut off, the next restore forgets it.
+    // A failure is harmless: the next restore makes the guest forget the exec anyway.
     guest.link.request('execForget', { key: positionKey(exec.cause.position) }).catch(() => undefined);
   }
 }
 
-/** Control characters grow sixfold in JSON, so output within its own limit can still be too much for a message. */
+/** Halves the output until the result fits a message. Control characters grow sixfold in JSON, so it may not at first. */
 function fittedResult(vm: Vm, outcome: GuestExecResult, encoding: Encoding): PublishedResult<'vm.exec'> {
   const out = Buffer.from(outcome.stdout, 'base64');
   const err = Buffer.from(outcome.stderr, 'base64');

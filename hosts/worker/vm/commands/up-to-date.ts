@@ -9,7 +9,10 @@ export interface UpToDateDeps {
   messages: Pick<Messages, 'isReplaying'>;
 }
 
-/** Whether the VM has all that it has answered. If not, the caller wakes it, and the command comes up again after the replay. */
+/**
+ * Whether the VM is in the `wanted` state, with no answered message left to replay. If not, the caller wakes it, and
+ * the command comes up again after the replay. Throws `timeout` if the VM is awake and still replaying.
+ */
 export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or asleep'): Promise<boolean> {
   const { record, machine, messages } = deps;
   const isReplaying = await messages.isReplaying();
@@ -18,6 +21,6 @@ export async function isUpToDate(deps: UpToDateDeps, wanted: 'awake' | 'awake or
     const message = `${record.name} is still replaying messages after a recovery. Try again, or roll it back or delete it.`;
     throw new TorporError('timeout', message);
   }
-  const isSoundAsleep = machine.status === 'none' && record.vm.nextReason === 'wake' && !isReplaying;
-  return wanted === 'awake or asleep' && isSoundAsleep;
+  const isAsleepWithoutLoss = machine.status === 'none' && record.vm.nextReason === 'wake' && !isReplaying;
+  return wanted === 'awake or asleep' && isAsleepWithoutLoss;
 }

@@ -21,7 +21,7 @@ import type { Guest } from '../../machines/guest.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
 import type { ActorServices } from '../actor-services.js';
 
-/** An agent that turned out to be at work counts as busy for this long, by when its own report has come. */
+/** After an eviction finds the agent at work, it counts as busy for this long, until its own report can have come. */
 const BUSY_MS = 1000;
 
 /** After a quiet checkpoint, the next waits this many times as long as it took. */
@@ -186,7 +186,7 @@ export class Capturer {
       await guest.resume();
       this.machine.thaw();
     } catch (error) {
-      // The guest cannot answer while the lease has run out.
+      // The watchdog paused the machine meanwhile, as the lease had run out, so the guest could not answer.
       if (hasCode(error, 'timeout') && watchdog.pausedMs !== pausedMs) return this.#resume(guest);
       // A machine that stays paused must not be listed as running.
       guest.giveUp(`it could not be resumed (${(await this.deps.machines.explain(error)).message})`);

@@ -88,7 +88,7 @@ export class VmMachine {
     if (this.#guest || !isAwake(vm)) return;
     const guest = await machines.adopt(vm.generation.token);
     if (!guest) return;
-    this.#use(guest, secretsOf(this.deps, vm));
+    this.#attach(guest, secretsOf(this.deps, vm));
     networks.track(record.name, guest.machine, vm.options.network, grantedNetwork(vm));
     activity.worked();
     activity.changed();
@@ -107,10 +107,10 @@ export class VmMachine {
       'machine_failed',
       "The VM's host was lost before it had stored the latest snapshot. It goes on from the one before.",
     );
-    await record.commit(combine(this.#lostSince(vm.stored, error), isAwake(vm) ? wakeOwed(true) : undefined));
+    await record.commit(combine(this.#lossSince(vm.stored, error), isAwake(vm) ? wakeOwed(true) : undefined));
   }
 
-  /** Starts the VM, or says why it has no place here. A failure is in the record by the time that it is thrown. */
+  /** Starts the VM, upgraded if due, or says why it has no place here. A failure is recorded before it is thrown. */
   async wake(cause?: Cause): Promise<Unplaced | undefined> {
     const { hostId, log, machines, record } = this.deps;
     if (this.guest) return undefined;
@@ -135,7 +135,7 @@ export class VmMachine {
       const isLocalDamaged = error instanceof DamageError && error.digest === vm.local.digest;
       if (isLocalDamaged && vm.local.digest !== vm.stored.digest) {
         // The only copy is damaged. The stored snapshot and the messages since give the closest state.
-        await record.commit(this.#lostSince(vm.stored, error));
+        await record.commit(this.#lossSince(vm.stored, error));
         return this.wake(cause);
       }
       if (isHostTrouble(error)) this.#restoreBackoff.fail(performance.now());
@@ -180,7 +180,7 @@ export class VmMachine {
     const message = `The VM's machine was lost: ${reason}. It goes on from its last snapshot.`;
     log.warn({ vm: record.name }, message);
     const error = new TorporError('machine_failed', message);
-    await record.commit(combine(alsoCommit, this.#lostSince(record.vm.local, error)));
+    await record.commit(combine(alsoCommit, this.#lossSince(record.vm.local, error)));
   }
 
   /** Lets the agent run. The guest handles calls in order, so nothing needs to wait for its answer. */
@@ -224,7 +224,7 @@ export class VmMachine {
     }
   }
 
-  #lostSince(pointer: SnapshotPointer, error: TorporError): Change {
+  #lossSince(pointer: SnapshotPointer, error: TorporError): Change {
     const { hostId, record } = this.deps;
     const { vm } = record;
     const why = `The command's outcome is unknown, and its changes are lost. ${error.message}`;
@@ -243,7 +243,7 @@ export class VmMachine {
     }
     await step('restore:recorded', record.name);
     const previous = this.#guest;
-    this.#use(guest, secrets);
+    this.#attach(guest, secrets);
     await previous?.kill();
     this.#restoreBackoff.reset();
     activity.restored();
@@ -253,7 +253,7 @@ export class VmMachine {
     await record.publish();
   }
 
-  #use(guest: Guest, secrets: GuestSecrets): void {
+  #attach(guest: Guest, secrets: GuestSecrets): void {
     this.#guest = guest;
     this.secrets = secrets;
     this.placement.occupy(this.deps.record.vm.options);

@@ -9,13 +9,13 @@ import { machineMemoryMib } from '../../templates/boot.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 
 const OFFER_TIMEOUT_MS = 1000;
-/** A command that waits for room holds up those behind it. */
+/** A command is refused after waiting this long for memory, as it holds up the commands behind it. */
 const COMMAND_WAIT_MS = 60_000;
 
 /** The VM cannot start here now. What asked for it stays in its lane, and the actor's loop moves the VM or waits. */
 export type Unplaced =
   | { do: 'move'; host: string }
-  /** `soon`: idle VMs are making room. `ever`: others are at work. `never`: no host that serves now can run it. */
+  /** `soon`: once idle VMs are evicted. `ever`: once busy VMs go idle. `never`: no host that serves now can run it. */
   | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody };
 
 export type PlacementDeps = BusWith<'live'> &
@@ -32,7 +32,10 @@ export class Placement {
 
   constructor(private readonly deps: PlacementDeps) {}
 
-  /** Gives undefined if a machine may start here now. Without `digest`, any host's kind of machine will do. */
+  /**
+   * Reserves memory here and gives undefined, or else queues the VM and offers it to other hosts. Without `digest`, any
+   * host's kind of machine will do.
+   */
   async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
     const { peers, memory } = this.deps;
     const needs = await this.#needsOf(options, digest);
@@ -46,6 +49,7 @@ export class Placement {
     // A host that has only just joined may be able to run the VM.
     if (refusal && this.#waitingSinceMs === undefined) await peers.refresh();
     this.#waitingSinceMs ??= performance.now();
+    // Other hosts are asked only for a better offer than this host's own, best first.
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
     const vm = this.deps.record.liveVm;
     // A VM whose latest snapshot is not stored cannot move, as only this host has that snapshot.

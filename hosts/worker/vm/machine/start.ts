@@ -42,6 +42,7 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
   const { local, stored, template } = request.vm;
   await step('restore:starting', name);
   const watch = new Stopwatch();
+  // A cached copy is verified while it is being restored. If it proves damaged, the start is repeated with a full fetch.
   const cached = await snapshots.fetchUnverified(name, local.digest, template.digest);
   if (cached) {
     try {
@@ -76,7 +77,7 @@ async function startFrom(
     watch.lap('load');
     await step('restore:loaded', name);
     const execs = vm.pending.filter(({ kind }) => kind === 'exec');
-    // After a rollback the template may be another, and a smaller one.
+    // After a rollback the snapshot may be of another template, which allows less memory than the options ask for.
     const mostMib = restorable.snapshot.manifest.shape.memoryMib;
     const wakeUp = async (loaded: Guest): Promise<void> => {
       await loaded.resume();

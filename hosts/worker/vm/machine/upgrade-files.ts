@@ -22,11 +22,12 @@ const BATCH = { paths: 10_000, bytes: MIB };
 const LEFT_OUT = ['data', 'dev', 'proc', 'run', 'sys'];
 const FILE_TYPE = 0o170000;
 const KINDS: Record<number, FileInfo['kind']> = { 0o040000: 'folder', 0o120000: 'link', 0o140000: 'socket' };
+/** `MODE SIZE MTIME CTIME UID GID`, as hosts/guest/init/files.c prints it. The whole line is the file's version. */
 const STAT_LINE = /^(\d+) \S+ \S+ \S+ (\d+) (\d+)$/;
 
 const PACK_DATA = `${BUSYBOX} mkdir -p /data; exec ${BUSYBOX} tar -c -C /data .`;
 const UNPACK_DATA = `${BUSYBOX} rm -rf /data; ${BUSYBOX} mkdir /data; exec ${BUSYBOX} tar -x --numeric-owner -C /data`;
-// In each of these, $1 is the folder.
+// In each script below, $1 is the folder. The number after `list` is how many levels deep to go.
 const LIST = `[ -d "$1" ] || exit 0; cd -P "$1"; shift; ${TORPOR_FILES} list 0 .; exec ${TORPOR_FILES} list 4096 . "$@"`;
 const WITH_PATHS = `cd -P "$1"; shift; exec ${BUSYBOX} xargs -0 -x -n ${BATCH.paths} -s ${1.5 * BATCH.bytes} ${BUSYBOX} "$@"`;
 /** The folder may be a link that has been copied, and whose target has not. */
@@ -88,7 +89,7 @@ export function makeFolder(guest: Guest, folder: string): Promise<void> {
   return runIn(guest, tool(`Making ${folder}`, MAKE, folder));
 }
 
-/** BusyBox's tar leaves every symbolic link to root. */
+/** Gives symbolic links their owners back, as BusyBox's tar unpacks them all as owned by root. */
 async function restoreOwners(guest: Guest, folder: string, links: Map<string, string>): Promise<void> {
   const byOwner = new Map<string, string[]>();
   for (const [path, owner] of links) {

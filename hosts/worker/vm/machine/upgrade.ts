@@ -25,13 +25,13 @@ export type UpgradeDeps = ConstructorParameters<typeof GuestSecrets>[0] &
   BusWith<'templates'> &
   Pick<ActorServices, 'defaultVersion' | 'machines' | 'networks' | 'record' | 'snapshots' | 'stopping'>;
 
-/** Work that the old machine has begun, or must replay, is finished first. The upgrade comes at a later wake. */
+/** The template to upgrade to at this wake, if any. Unfinished work or a replay puts the upgrade off to a later wake. */
 export function dueUpgrade({ vm, inbox, answered }: VmRecord): TemplateVersion | undefined {
   if (vm?.nextReason !== 'wake' || vm.caught || isAfter(answered, inbox)) return undefined;
   return vm.pending.some(({ kind }) => kind === 'exec') ? undefined : vm.nextTemplate;
 }
 
-/** Refuses a template that could not hold the VM. Gives the template with the options that the VM would have. */
+/** Refuses a template that could not hold the VM. Fetches it, and gives it with the options that the VM would have. */
 export async function planUpgrade(
   deps: UpgradeDeps,
   vm: Configured,
@@ -80,8 +80,8 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
   };
   stopping.addEventListener('abort', giveUp);
   try {
-    // Without the old template, every file counts as the VM's own.
     const folders = foldersToCopy(keptFolders(origin));
+    // Without the old template, every file counts as the VM's own.
     let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
     const built = await builtTemplate(deps);
     if (built) {

@@ -19,7 +19,7 @@ export class Uploader {
   #trim: Job<void> | undefined;
   #trimmedTo: Position = START;
   /** The version of the record for which the cache was last told which snapshots to keep. */
-  #tidiedFor: VmRecord | undefined;
+  #cacheTrimmedFor: VmRecord | undefined;
 
   constructor(private readonly deps: UploaderDeps) {}
 
@@ -50,17 +50,17 @@ export class Uploader {
     }
 
     const inUse = [vm?.local.digest, vm?.template.digest, vm?.nextTemplate?.digest];
-    if (this.#tidiedFor !== value) snapshots.keepOnly(name, [...inUse, this.#upload?.pointer.digest]);
-    this.#tidiedFor = value;
+    if (this.#cacheTrimmedFor !== value) snapshots.keepOnly(name, [...inUse, this.#upload?.pointer.digest]);
+    this.#cacheTrimmedFor = value;
   }
 
   /** Returns once the local snapshot is in the store. */
   async storeNow(): Promise<void> {
     while (this.#unstored) {
-      const isFresh = !this.#upload;
+      const isNewUpload = !this.#upload;
       this.#startUpload({ isAwaited: true });
       const error = await this.#finishUpload();
-      if (error && isFresh) throw error;
+      if (error && isNewUpload) throw error;
     }
   }
 
@@ -73,7 +73,7 @@ export class Uploader {
     const pointer = this.#unstored;
     if (this.#upload || !pointer) return;
     const { snapshots, step } = this.deps;
-    // A quiet checkpoint is due in the store within seconds, and is soon replaced, so it is not worth packing well.
+    // An awaited upload is packed for speed. So is a quiet checkpoint: it is due within seconds, and is soon replaced.
     const work = snapshots
       .upload(pointer.digest, { isAwaited: isAwaited || pointer.isQuiet === true })
       .then(() => step('upload:done', this.deps.record.name));
@@ -85,7 +85,7 @@ export class Uploader {
     const { pointer, job, isObsolete } = this.#upload;
     const result = await job.settled;
     this.#upload = undefined;
-    this.#tidiedFor = undefined;
+    this.#cacheTrimmedFor = undefined;
     if (isObsolete) return undefined;
 
     const { hostId, log, record } = this.deps;

@@ -13,6 +13,7 @@ export function headersForAgent(headers: HeaderList): HeaderList {
   const passed = headers
     .filter(([name]) => HTTP_TOKEN.test(name) && !RESERVED.test(name))
     .map(([name, value]): [string, string] => [name, httpValue(value)]);
+  // HTTP adds 4 bytes to each header: ": " and the line's end.
   const bytes = passed.reduce((sum, [name, value]) => sum + name.length + value.length + 4, 0);
   if (bytes <= LIMITS.messageHeaderBytes) return passed;
   const message = `The headers have ${bytes} bytes, and the limit is ${LIMITS.messageHeaderBytes}. Move data to the body.`;

@@ -48,7 +48,7 @@ export class Answers {
     return this.#budget.makeRoom(0);
   }
 
-  /** The reply that stands under the message's id. */
+  /** The stored reply with the message's id, called the standing reply. It may be to an earlier message with that id. */
   find(cause: Cause): Promise<StoredResponse | undefined> {
     return this.#replyTo(cause).read();
   }

@@ -1,4 +1,5 @@
-// Fails a message that the agent will never ask for. The host decides, as a snapshot keeps its guest's programs.
+// Fails a message that the agent will never ask for. It tells by running small programs in the guest, which read the
+// guest's counters. The host decides, and not the supervisor, because an old snapshot keeps its old supervisor.
 import type { AttemptResult, Params } from '../../../../schemas/guest/protocol.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
@@ -104,6 +105,7 @@ function usageIn(counters: string): Usage {
     uptimeMs: numberAt(/^(\d+\.\d+) /) * 1000,
     cpuMs: numberAt(/^usage_usec (\d+)$/m) / 1000,
     readBytes: numberAt(/^pgpgin (\d+)$/m) * 1024 + numberAt(/^ *eth0: *(\d+)/m),
+    // 0A is the state LISTEN in /proc/net/tcp.
     isListening: /^ *\d+: [\dA-F:]+ [\dA-F:]+ 0A /m.test(counters),
   };
 }

@@ -111,7 +111,7 @@ export class Messages {
     return message && message.position.seq <= seq ? message : undefined;
   }
 
-  /** A worker can die between a reply and its record. That reply must count before any rollback or snapshot. */
+  /** Moves the cursor past a message whose worker died just after replying. Call before any rollback or snapshot. */
   async countStandingReply(): Promise<void> {
     const { record } = this.deps;
     const message = isAwake(record.value.vm) ? await this.peek() : undefined;
@@ -171,7 +171,7 @@ export class Messages {
     } catch (thrown) {
       record.rethrowIfFatal(thrown);
       const error = toTorporError(thrown);
-      // The message waits for a host that is only in trouble, and the VM's record says why.
+      // After an error that may pass, the message stays in the inbox, and the VM's record says why.
       if (error.retryable && record.liveVm) return undefined;
       if (isHostTrouble(error)) throw error;
       // A wake that failed may have rewound the inbox first.

@@ -63,10 +63,10 @@ export async function recordNewVm(
     assertMaySet(source, caller, given.network, await networks.guarded());
   const isBooted = mustLeaveMemory(source, given, filesOnly);
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
-  // Another host would start the VM from a default template of its own.
+  // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.
   const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
   const noPlace = await machine.placement.secure(options, isHostsOwn || isBooted ? undefined : source.digest);
-  // A VM that has to wait is recorded, so that it can say why. A boot needs its room before the record.
+  // A VM that has to wait is recorded, so that it can say why. One that must boot is not: the boot comes first.
   if (noPlace && (isBooted || noPlace.do === 'move' || (needsHost && noPlace.until === 'never')))
     return noPlace;
   await secrets.assertAllowed(options.secrets, source.template.name);

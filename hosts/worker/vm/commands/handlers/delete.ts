@@ -48,7 +48,7 @@ export async function finishDelete({ bus, step, record }: DeleteDeps): Promise<v
     bus.forks.drop(vm),
   ]);
   if (vm.parent) await deleteIfUnforked(bus, vm.parent.snapshot);
-  // A parent that the family began with spares the search for that VM.
+  // If the parent is the family's first VM, passing it here saves a search for that VM.
   const known = vm.parent && vm.parent.uid === vm.family ? vm.parent : { vm: name, uid: vm.uid };
   await freeFamilyIfGone(bus, { ...known, family: vm.family });
   await record.commit(cleared());

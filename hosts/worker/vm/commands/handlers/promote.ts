@@ -24,7 +24,7 @@ import type { Handler } from './handler.js';
 
 /** How long the parent waits for the fork's snapshot. It does nothing else meanwhile. */
 const SNAPSHOT_WAIT_MS = 240_000;
-/** A delete that takes longer stays queued. */
+/** How long the parent waits for a fork's delete. A delete that takes longer stays queued. */
 const DELETE_WAIT_MS = 30_000;
 /** The fork's snapshot expires, in case it comes after the promotion has given up on it. */
 const SNAPSHOT_TTL = '7d';
@@ -78,7 +78,7 @@ async function replaceByFork(deps: PromoteDeps, request: Promotion): Promise<Unp
   const options = { id: name, traceparent: cause.traceparent, timeoutMs: SNAPSHOT_WAIT_MS };
   await askOwner(deps, 'snapshot.take', { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL }, options);
   const origin = await findSnapshot(bus, name, cause);
-  // The name may have passed to another VM meanwhile.
+  // The fork's name may have passed to another VM meanwhile.
   if (origin.parent?.uid !== fork.uid) throw unknownVm(body.fork);
   if (body.caller !== undefined) assertMayRestore(record.vm, origin, body.caller);
   const noPlace = await machine.placement.secureInstead(origin, origin.digest, machine.status === 'up');

@@ -44,9 +44,9 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
     const message = `memoryMib can only grow, and ${name} has ${before.memoryMib}. For a smaller VM, create a new one.`;
     throw new TorporError('invalid_request', message);
   }
-  const grown =
+  const manifest =
     options.memoryMib > before.memoryMib ? await snapshots.manifest(vm.template.digest) : undefined;
-  assertOptionsFit(options, grown?.guest.maxMemoryMib);
+  assertOptionsFit(options, manifest?.guest.maxMemoryMib);
   if (machine.guest) machine.placement.assertMayGrow(before, options);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
   if (changed.includes('secrets') && template !== undefined && next && next.name !== vm.template.name)
@@ -81,6 +81,7 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
   await record.write(updated(vm, { ...configured, nextTemplate: next, deleteAtMs }, cause));
   if (machine.guest) machine.placement.occupy(options);
   if (changed.includes('ttl')) activity.activeAtMs = performance.now();
+  // A thaw is how the guest gets its new command, variables and memory limit.
   machine.thaw();
   await record.publish();
 };
