@@ -40,7 +40,7 @@ export class LiveEndpoints {
 
   constructor(private readonly bus: Connection) {}
 
-  /** Whether a worker answers under this host id. The probe names no VM, so a worker that hears it refuses it. */
+  /** Whether a worker answers under this host id. The probe names no VM, so a live worker answers `invalid_request`. */
   hasWorker(host: string, timeoutMs: number): Promise<boolean> {
     return new Endpoint(this.bus, subjects.nudge(host), AnyObject, Nudged).request({}, timeoutMs).then(
       () => false,

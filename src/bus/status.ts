@@ -109,7 +109,7 @@ function toTime(timeUs: number): string {
   return new Date(timeUs / 1000).toISOString();
 }
 
-/** A version that does not fit goes on the next page, whose `after` is then as in `bot@8`. */
+/** A page can end among one template's versions. Its `next` then names the last version listed, such as `bot@8`. */
 async function listTemplates(
   bus: Bus,
   request: PageRequest,

@@ -34,7 +34,7 @@ export function explicitBusUrl(url?: string): string | undefined {
   return url?.trim() || process.env.NATS_URL?.trim() || undefined;
 }
 
-/** The named address, else that of `torpor up`, which is waited for if it is starting. */
+/** The explicit URL, else the one in the bus file of `torpor up`. Waits for `torpor up` if it is starting. */
 export async function findBusUrl(url?: string, signal?: AbortSignal): Promise<string> {
   const named = explicitBusUrl(url);
   if (named !== undefined) return named;
@@ -56,7 +56,7 @@ export interface Address {
   tls?: Record<string, never>;
 }
 
-/** Reads a comma-separated list of `nats://user:password@host:port`. The client itself ignores credentials there. */
+/** Reads a comma-separated list of `nats://user:password@host:port`. The NATS client ignores credentials in a URL. */
 export function parseAddress(urls: string): Address {
   const address: Address = { servers: [] };
   for (const text of urls.split(',').map((entry) => entry.trim())) {

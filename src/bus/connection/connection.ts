@@ -21,10 +21,12 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
   readonly servers: string[];
   readonly js: JetStreamWriter;
   readonly jsm: JetStreamManager;
+  /** Only a host's connection has one, so its presence also means "wait for the bus without a limit". */
   readonly #onTrouble: BusOptions['onTrouble'];
   readonly #mayCall: () => boolean;
   readonly #closing = new AbortController();
   #connected = true;
+  /** Whether the host has begun to stop. See `stopWaiting`. */
   #givingUp = false;
 
   constructor({ nc, js, jsm, servers }: Clients, options: Pick<BusOptions, 'onTrouble' | 'mayCall'>) {
@@ -87,6 +89,7 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
           throw new TorporError('bus_unavailable', message, { cause: error });
         }
         const reason = isUnanswered(error) ? 'no stream answers' : messageOf(error);
+        // Report the first failure and every 100th, so that a long outage does not flood the log.
         if (attempt % 100 === 0 && this.#connected && this.#mayCall())
           this.#onTrouble?.(`A call to the bus failed and is tried again: ${reason}`);
         await setTimeout(RETRY_MS);
@@ -101,8 +104,8 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
 
   async close(): Promise<void> {
     this.#closing.abort(new TorporError('bus_unavailable', 'The connection to the bus was closed.'));
-    // The client drops its socket's error handler as it closes. A write that has just failed, because the server
-    // hung up, must report first, or its error would be uncaught and end the process.
+    // The NATS client drops its socket's error handler as it closes. A write that has just failed, because the
+    // server hung up, must report first, or its error would be uncaught and end the process.
     await setImmediate();
     await this.nc.close();
   }
@@ -142,7 +145,7 @@ export class Connection extends EventEmitter<{ reconnect: [] }> {
   }
 }
 
-/** The client words a publish that no stream takes as "jetstream is not enabled". */
+/** When no stream answers a publish, the NATS client reports "jetstream is not enabled". */
 function isUnanswered(error: unknown): boolean {
   return error instanceof Error && error.name === 'JetStreamNotEnabled';
 }

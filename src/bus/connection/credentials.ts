@@ -1,4 +1,4 @@
-// Turns credentials and TLS files into the client's options. The variables are those of the `nats` command line.
+// Reads credentials and TLS files into the NATS client's options. The variables are those of the `nats` CLI.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
@@ -47,6 +47,7 @@ const VARIABLE = {
   inboxPrefix: 'NATS_INBOX_PREFIX',
 } as const satisfies Record<keyof Credentials, string>;
 
+/** What each file must hold, for the error message. */
 const CONTENT = {
   credsFile: 'a .creds file with a JWT and a seed, as "nsc generate creds" writes',
   nkeyFile: 'a file with a user\'s seed, which begins with "SU"',
@@ -58,7 +59,7 @@ type FileOption = keyof typeof CONTENT;
 
 const IDENTITY = ['credsFile', 'nkeyFile', 'user', 'password'] as const;
 
-/** Checks every file now, so that a fault in one is not taken for an outage. */
+/** Reads and checks every file now, so that a bad file is not mistaken for an outage. */
 export function accessOptions(
   address: Address,
   explicit: Credentials,
@@ -82,6 +83,7 @@ function choose(address: Address, explicit: Credentials, environment: NodeJS.Pro
   const identity = [options, inAddress].find((source) => IDENTITY.some((key) => source[key])) ?? ambient;
   const chosen: Credentials = Object.fromEntries(keys.map((key) => [key, options[key] ?? ambient[key]]));
   for (const key of IDENTITY) chosen[key] = identity[key];
+  // Only the inbox prefix can still be invalid, so an error names its variable.
   return parse(Credentials, chosen, VARIABLE.inboxPrefix);
 }
 
@@ -95,11 +97,12 @@ function identityOptions({ credsFile, nkeyFile, user, password }: Credentials): 
   return password ? { user, pass: password } : { token: user };
 }
 
-/** Reads the file at each connection, so that a renewed one needs no restart. */
+/** Reads the file at each connection, so that a renewed file needs no restart. */
 function signer(key: FileOption, file: string, make: (text: string) => Authenticator): Authenticator {
   const read = (): Authenticator =>
     load(key, file, (text) => {
       const authenticator = make(text);
+      // The file is parsed only when something is signed, so sign a dummy now.
       authenticator('trial');
       return authenticator;
     });
@@ -149,7 +152,7 @@ function checkPair(certFile: string, keyFile: string): void {
     throw invalid(`The certificate ${certFile} (NATS_CERT) expired on ${certificate.validTo}. Renew it.`);
 }
 
-/** The client gives Node no name for a server that it dials by address, and Node then expects "localhost". */
+/** For a server dialled by IP address, Node gets no name and expects "localhost". This checks the addresses instead. */
 function identityCheck({ servers }: Address): typeof checkServerIdentity {
   const hosts = servers.map((server) => server.replace(/:\d+$/, '').replace(/^\[|\]$/g, ''));
   const addresses = hosts.filter((host) => isIP(host));

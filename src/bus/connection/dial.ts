@@ -1,11 +1,11 @@
 import { connect, type NatsConnection, type NodeConnectionOptions } from '@nats-io/transport-node';
 import { isCertificateRefused } from './refusals.js';
 
-const SUSPICION_MS = 1000;
+const PROBE_AFTER_MS = 1000;
 
 /**
  * In TLS 1.3 a server refuses a client's certificate after the handshake, and the client reports that as a
- * time-out. So a slow connection gets a second one beside it, in TLS 1.2, only to hear that refusal.
+ * time-out. So if connecting is slow, a second connection is opened in TLS 1.2, only to hear that refusal.
  */
 export async function dial(options: NodeConnectionOptions): Promise<NatsConnection> {
   const connecting = connect(options);
@@ -19,7 +19,7 @@ export async function dial(options: NodeConnectionOptions): Promise<NatsConnecti
         .catch((error: unknown) => {
           if (isCertificateRefused(error)) reject(error);
         });
-    }, SUSPICION_MS);
+    }, PROBE_AFTER_MS);
   });
   try {
     return await Promise.race([connecting, refused]);

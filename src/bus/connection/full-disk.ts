@@ -2,7 +2,7 @@
 import { JetStreamApiError } from '@nats-io/jetstream';
 import { errors, type NatsConnection } from '@nats-io/transport-node';
 
-/** nats-server has no code for a full disk, and passes on the words of Go's system call. */
+/** nats-server has no code for a full disk, and passes on the error text of the failed system call. */
 export const OUT_OF_DISK = /no space left on device|disk quota exceeded/i;
 /** The server of `torpor up` goes by this name. */
 export const PRIVATE_SERVER = 'torpor-up';
@@ -13,7 +13,10 @@ export function isDiskFull(error: unknown): boolean {
   return error instanceof JetStreamApiError && OUT_OF_DISK.test(error.message);
 }
 
-/** nats-server 2.15 gives no answer at all to a write that fails, so `torpor up` answers this subject while its disk is full. */
+/**
+ * Answers `SUBJECT` until the connection closes. nats-server 2.15 gives no answer at all to a write that fails, so
+ * `torpor up` calls this while its disk is full, and a client whose call has timed out asks there.
+ */
 export function sayDiskIsFull({ nc }: { nc: NatsConnection }): void {
   nc.subscribe(SUBJECT, {
     callback(error, message) {

@@ -32,7 +32,7 @@ export function isSupportedServer(version: string): boolean {
   return version.localeCompare(OLDEST_SERVER, 'en', { numeric: true }) >= 0;
 }
 
-/** Throws `unsupported` if the server that we are connected to is too old or takes too small a message. */
+/** Throws `unsupported` if the server that we are connected to is too old, or its `max_payload` is too small. */
 export function requireServer(bus: Connection): void {
   const { server_name: name = '', version = '0', max_payload: maxPayload = 0 } = bus.nc.info ?? {};
   requireServerVersion({ name, version }, bus.isCluster);

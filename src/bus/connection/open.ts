@@ -15,7 +15,7 @@ export interface BusOptions {
   url: string;
   name: string;
   credentials?: Credentials;
-  /** Where the default credentials are read from. It is `process.env`, unless the bus is a private one. */
+  /** Where the default credentials are read from, instead of `process.env`. Pass `{}` for the bus of `torpor up`. */
   environment?: NodeJS.ProcessEnv;
   /** Makes this a host's connection: it waits for the bus for as long as it takes, and reports trouble here. */
   onTrouble?: (message: string) => void;
@@ -23,7 +23,7 @@ export interface BusOptions {
   signal?: AbortSignal;
   /** The time-out of one try at a call. A server that is silent for a few times this long is disconnected. */
   timeoutMs?: number;
-  /** While this is false, calls wait as they do in an outage. */
+  /** While this returns false, as when a host's lease has ended, calls wait as they do in an outage. */
   mayCall?: () => boolean;
 }
 

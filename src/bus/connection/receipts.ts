@@ -1,9 +1,9 @@
-// Every write to a stream passes here, so that none is reported as stored before it is.
+// Every write to a stream passes here, so that no write is reported as stored too early.
 import type { JetStreamClient } from '@nats-io/jetstream';
 
 export type JetStreamWriter = Pick<JetStreamClient, 'publish' | 'consumers'>;
 
-/** The outcome is as unknown as after a timeout, so the write is tried again. */
+/** The write may or may not be stored in the end, as after a time-out, so `Connection.call` tries it again. */
 export class NotStoredError extends Error {
   override message = 'an earlier try at this write has not been stored yet';
 }

@@ -52,9 +52,9 @@ export class Endpoint<Request, Response> {
     const subscription = this.bus.nc.subscribe(this.subject, {
       queue: 'hosts',
       callback: (error, message) => {
-        // An answer on a stored subject would overwrite a record with the rights of a host.
+        // The sender picks the reply subject. Answering on a stored one would overwrite a record with a host's rights.
         if (error || RESERVED_SUBJECT.test(message.reply ?? '')) return;
-        // Only a connection that has closed refuses the answer, and the caller then times out.
+        // Responding fails only if the connection has closed, and the caller then times out.
         this.#answer(message.data, handle)
           .then((response) => message.respond(response))
           .catch(() => undefined);

@@ -29,7 +29,7 @@ export class ServerAddresses {
     return found.flat();
   }
 
-  /** Only the first lookup is waited for. A name that stops resolving keeps the addresses that it had. */
+  /** Asks DNS, and waits only for a name's first lookup. A name that stops resolving keeps the addresses that it had. */
   async #resolve(name: string): Promise<string[]> {
     const known = this.#names.get(name);
     const renew = async (): Promise<string[]> => {
@@ -42,6 +42,7 @@ export class ServerAddresses {
     };
     if (!known) return renew();
     if (performance.now() > known.dueMs) {
+      // No second lookup starts while this one runs.
       known.dueMs = Infinity;
       void renew();
     }

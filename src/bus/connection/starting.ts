@@ -10,7 +10,7 @@ const POLL_MS = 100;
 /** A first start builds the guest's image, which takes minutes. */
 const WAIT_MINUTES = 10;
 
-/** Returns the function that ends the others' wait. If the file cannot be written, they do not wait. */
+/** Writes the file, and returns the function that removes it. If the write fails, other commands just do not wait. */
 export async function markStarting(home: string): Promise<() => Promise<void>> {
   const identity = await identify(process.pid);
   if (identity === undefined || (await isStarting(home))) return () => Promise.resolve();
@@ -36,9 +36,10 @@ export async function untilStarted(home: string, signal?: AbortSignal): Promise<
   }
 }
 
-/** A process's id and the time at which it began, as the id alone is used again. Undefined if it has ended. */
+/** A process's id and start time, because ids are reused. Undefined if it has ended. */
 async function identify(pid: number): Promise<string | undefined> {
   const stat = await readFile(`/proc/${pid}/stat`, 'utf8').catch(() => undefined);
+  // After the command's name, field 0 is the state (Z for a zombie) and field 19 is the start time.
   const fields = stat?.slice(stat.lastIndexOf(')') + 2).split(' ');
   return fields === undefined || fields[0] === 'Z' ? undefined : `${pid} ${fields[19] ?? ''}\n`;
 }

@@ -44,7 +44,7 @@ export class StreamBudget {
     return newest;
   }
 
-  /** Reads the total ahead of its use, unless it is known. */
+  /** Returns the cached total, and reads it from the bus the first time. */
   async load(): Promise<Tally> {
     return (this.#tally ??= tallyOf(await this.#stream.last(this.filter)));
   }
@@ -56,7 +56,7 @@ export class StreamBudget {
     return this.#fits(tally, bytes);
   }
 
-  /** Reads every message, to learn what those that were removed out of order have freed. */
+  /** Reads every message, so that the bytes of messages that were removed out of order stop counting. */
   async recount(): Promise<void> {
     const tally = await this.load();
     let used = 0;
@@ -80,7 +80,7 @@ export class StreamBudget {
     return true;
   }
 
-  /** Has `write` store a message with these headers among its own, and counts it unless `write` throws. */
+  /** Passes `write` the header that its message must carry, and adds `bytes` to the total unless `write` throws. */
   async charge<T>(bytes: number, write: (headers: HeaderList) => Promise<T>): Promise<T> {
     const tally = await this.load();
     const start = tally.end;
@@ -90,7 +90,7 @@ export class StreamBudget {
     return written;
   }
 
-  /** Stores a message, and removes the oldest ones if the budget needs that. */
+  /** Stores a message, and first deletes the VM's oldest messages if it would not fit the budget. */
   async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
     await this.makeRoom(data.length);
     await this.charge(data.length, (tally) => this.#stream.append(subject, data, [...headers, ...tally], id));

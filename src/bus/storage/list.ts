@@ -8,7 +8,7 @@ import type { StoredSchema } from './table.js';
 export class List<T> {
   readonly #stream: Stream;
   #sequences: Map<T, number> | undefined;
-  /** Empty messages that keep the last record from being alone on its subject. See `deleteUnlessNewest` for why. */
+  /** Empty messages that keep the last record from being alone on its subject. `Stream.deleteUnlessNewest` says why. */
   #fillers: number[] = [];
 
   constructor(
@@ -37,6 +37,7 @@ export class List<T> {
     const unwanted = [...sequences].filter(([record]) => shouldRemove(record));
     const isOneLeft = sequences.size - unwanted.length === 1;
     for (const [record, seq] of unwanted) {
+      // This delete would leave a single message on the subject, so a filler is stored first.
       if (isOneLeft && sequences.size + this.#fillers.length === 2)
         this.#fillers.push(await this.#stream.append(this.subject, new Uint8Array()));
       await this.#stream.delete(seq);

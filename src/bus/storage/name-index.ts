@@ -38,6 +38,7 @@ export class NameIndex {
   async #update(earlier: Listing | undefined): Promise<Listing> {
     const { stream, prefix } = this;
     const seq = (await stream.info()).state.last_seq;
+    // List anew if the stream has lost its tail, or if reading the new writes would take longer.
     if (!earlier || seq < earlier.seq || (seq - earlier.seq) * NAMES_PER_WRITE > earlier.names.length)
       return { names: (await stream.subjectsUnder(prefix)).sort(), seq };
     const { names } = earlier;
@@ -53,6 +54,7 @@ export class NameIndex {
   }
 }
 
+/** The index of the first of the sorted `names` that is greater than `name`. */
 function firstAfter(names: string[], name: string): number {
   let low = 0;
   let high = names.length;

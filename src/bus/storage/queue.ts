@@ -12,7 +12,7 @@ export class Queue {
     return this.stream.get({ seq });
   }
 
-  /** Do not delete the newest of a VM's several messages with this: see `deleteUnlessNewest`. */
+  /** Never delete a VM's newest message while it has older ones. `Stream.deleteUnlessNewest` says why. */
   delete(seq: number): Promise<void> {
     return this.stream.delete(seq);
   }

@@ -55,8 +55,8 @@ export class Stream {
 
   /**
    * Deletes a message, unless it is the newest of several on its subject. In that case it returns the oldest of those,
-   * and the caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that this is
-   * the newest that it had, and a read by subject then misses an older one. So a queue must not lose its newest early.
+   * and the caller must try again later. When a subject is down to one message, nats-server 2.10.27 assumes that the
+   * survivor is the newest, and a read by subject misses it if it is older. So a queue must not lose its newest early.
    */
   async deleteUnlessNewest({ subject, position: { seq } }: Message): Promise<Message | undefined> {
     const oldest = await this.next(subject);
@@ -128,7 +128,7 @@ export class Stream {
     });
   }
 
-  /** Opens a consumer for one reading, which the server drops after `idleMs`. `pending` is about how much it has. */
+  /** Opens a consumer for one reading, which the server drops after `idleMs`. `pending` estimates its messages. */
   async openTemporaryConsumer(
     purpose: string,
     idleMs: number,
@@ -168,7 +168,7 @@ function fromStored(stored: StoredMsg): Message {
   return { subject: stored.subject, position, headers: fromHeaders(() => stored.header), data: stored.data };
 }
 
-/** The server stores headers that the client cannot parse. They count as an invalid id, so as not to block a lane. */
+/** The server stores headers that the client cannot parse. They are read as an invalid id, so as not to block a lane. */
 export function fromHeaders(read: () => MsgHdrs | undefined): HeaderList {
   try {
     const list: HeaderList = [];

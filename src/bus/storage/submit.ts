@@ -1,4 +1,4 @@
-// Stores a sender's request, and words the bus's refusals for that sender.
+// Stores a sender's request, and turns the bus's refusals into errors that tell the sender what to do.
 import { randomUUID } from 'node:crypto';
 import { errors, type MsgHdrs } from '@nats-io/transport-node';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
@@ -20,7 +20,7 @@ export async function submit(
   const options = { msgID: randomUUID(), headers: toValidHeaders(headers) };
   const publish = (): Promise<unknown> =>
     bus.js.publish(subject, data, options).catch((error: unknown) => {
-      // This is checked inside `bus.call`, which on a host would otherwise wait for room.
+      // A full stream is caught inside `bus.call`, which on a host would otherwise wait until there is space.
       if (!isStreamFull(error)) throw error;
       const message = `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`;
       throw new TorporError('queue_full', message);

@@ -35,6 +35,7 @@ export class Table<T> {
   async put(name: string, value: T, revision: number): Promise<number | undefined> {
     const subject = this.#subject(name);
     const data = encodeJson(value);
+    // If the stream is full, a host waits for a KV bucket. Any other table throws `queue_full`.
     const whenFull = this.#stream.name.startsWith('KV_') ? 'wait' : 'refuse';
     const written = await this.#stream.publishAfter(subject, data, [], revision, whenFull);
     if (written !== undefined) return written;
@@ -65,7 +66,7 @@ export class Table<T> {
     return (await this.#stream.subjectsUnder(this.#prefix)).sort();
   }
 
-  /** Up to `count` names, in order. One whose record was removed may be among them. */
+  /** Up to `count` names, in order. A name whose record was removed may be among them. */
   namesAfter(after: string, count: number): Promise<string[]> {
     return (this.#nameIndex ??= new NameIndex(this.#stream, this.#prefix)).namesAfter(after, count);
   }

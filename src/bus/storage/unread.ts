@@ -2,7 +2,7 @@ import type { ConsumerInfo } from '@nats-io/jetstream';
 import type { Message } from '../stored.js';
 import type { Stream } from './stream.js';
 
-/** The consumers' state is cached for this long, so that a run of removals asks only once. */
+/** The consumers' state is cached for this long, so that a series of deletes asks the server only once. */
 const FRESH_MS = 250;
 
 /** The durable consumers that had unacknowledged messages at `atMs`, when the stream ended at `coversSeq`. */

@@ -9,12 +9,13 @@ import { fromDelivery } from '../storage/stream.js';
 import type { Message } from '../stored.js';
 import { STREAM } from './definitions.js';
 
-/** How long a dead host's delivery waits for another. A duplicate does no harm, so this is short. */
+/** A dead host's delivery goes to another host after this long. A duplicate does no harm, so the wait is short. */
 const ACK_WAIT_MS = 2000;
 const RETRY_MS = 1000;
 /** A pull is lost silently when its leader dies. The client pulls again after two missed beats, or else after an expiry. */
 const PULL = { idle_heartbeat: 1000, expires: 3000, abort_on_missing_resource: true };
 
+/** Tells hosts that something was stored for a VM, without its body. In these configs, -1 means no limit. */
 const arrivals = { name: 'arrivals', atOnce: 64, config: { headers_only: true, max_ack_pending: -1 } };
 
 const CONSUMERS = {
@@ -30,7 +31,7 @@ export type ConsumerName = keyof typeof CONSUMERS;
 
 /**
  * Creates the missing consumers, and ignores the errors that come when another host was first. Returns the streams
- * that have lost messages which a consumer had been given.
+ * that have lost messages which a consumer had been given. Each such consumer is deleted and created anew.
  */
 export async function ensureConsumers(bus: Connection): Promise<string[]> {
   const shortened: string[] = [];
@@ -39,7 +40,7 @@ export async function ensureConsumers(bus: Connection): Promise<string[]> {
       const existing = await bus.jsm.consumers.info(stream, name).catch(ignoring('consumerNotFound'));
       if (existing) {
         if (existing.delivered.stream_seq <= (await bus.jsm.streams.info(stream)).state.last_seq) return;
-        // The consumer would skip the messages that reuse those sequences.
+        // The consumer is past the stream's end, and would skip new messages that reuse the lost sequences.
         shortened.push(stream);
         await bus.jsm.consumers.delete(stream, name).catch(ignoring('consumerNotFound'));
       }
@@ -48,7 +49,7 @@ export async function ensureConsumers(bus: Connection): Promise<string[]> {
         ack_policy: AckPolicy.Explicit,
         deliver_policy: DeliverPolicy.All,
         ack_wait: nanos(ACK_WAIT_MS),
-        // Zero means as many as its stream has, also after an operator changes that.
+        // Zero means as many replicas as the stream has, also after an operator changes that.
         num_replicas: 0,
         max_deliver: -1,
         ...config,

@@ -61,7 +61,7 @@ async function addStream(bus: Connection, config: NewStream): Promise<void> {
 /** Returns the error if the bus lacks room or servers, so that `bus.call` does not retry it. */
 function asRefusal(error: unknown): Error | undefined {
   if (isJetStreamError(error, 'noStorage', 'noResources', 'noPeers', 'notClustered')) return error;
-  // Another host, with other settings, was first.
+  // Another host has created the stream first, with other settings.
   if (isJetStreamError(error, 'streamNameInUse')) return undefined;
   throw error;
 }

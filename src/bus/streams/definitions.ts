@@ -7,6 +7,7 @@ import { PREFIX } from './subjects.js';
 export const CLUSTER_REPLICAS = 3;
 
 export const STREAM = {
+  /** Holds only the deletes that a full inbox refused. All other commands are in `inbox`. */
   commands: 'TORPOR_COMMANDS',
   control: 'TORPOR_CONTROL',
   inbox: 'TORPOR_INBOX',
@@ -20,6 +21,7 @@ export const STREAM = {
   logs: 'TORPOR_LOGS',
   effects: 'TORPOR_EFFECTS',
   signals: 'TORPOR_SIGNALS',
+  /** Holds the wake-ups. */
   alarms: 'TORPOR_ALARMS',
   hosts: 'TORPOR_HOSTS',
   fleet: 'TORPOR_FLEET',
@@ -27,7 +29,9 @@ export const STREAM = {
   parts: 'TORPOR_PARTS',
   gateway: 'TORPOR_GATEWAY',
   ids: 'TORPOR_IDS',
+  /** Holds the dead letters for which `dead` has no room yet. */
   held: 'TORPOR_HELD',
+  /** Holds a mark for each VM whose inbox is over its budget. */
   full: 'TORPOR_FULL',
 } as const;
 
@@ -65,7 +69,7 @@ const lane = (messages: number): Partial<StreamConfig> => ({
   discard_new_per_subject: true,
 });
 
-/** A KV bucket as the clients would make it, but read from the leader only: a replica's answer may be stale. */
+/** A KV bucket as NATS's clients would create it, but read from the leader only: a replica's answer may be stale. */
 const bucket = (table: TableLocation): Partial<StreamConfig> => ({
   subjects: [`${table.prefix}>`],
   max_msgs_per_subject: 1,
@@ -100,7 +104,7 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
     discard: DiscardPolicy.Old,
     max_age: nanos(3_600_000),
   },
-  // Hosts remove the outbox's messages, as only they can ask whether each durable subscriber has had one.
+  // Hosts remove the outbox's messages, as only they can ask whether every durable subscriber has read a message.
   [STREAM.outbox]: { subjects: ['vm.outbox.*'], max_bytes: 512 * MIB },
   [STREAM.logs]: {
     subjects: ['torpor.log.*'],

@@ -18,7 +18,7 @@ export async function readDepths(bus: Connection): Promise<Record<string, number
     commands: commands + urgent,
     control,
     inbox: state.messages - commands - held,
-    // A dead letter is two messages.
+    // A dead letter is two messages, the letter and its body. A held letter's body is still in the inbox's stream.
     dead: Math.ceil(dead / 2) + held,
   };
 }

@@ -11,13 +11,13 @@ const POLL_MS = 500;
 interface SetUpOptions {
   /** The number of replicas of each new stream. The default is 3 on a cluster, and else 1. */
   replicas?: number | undefined;
-  /** If given, a bus at another version is waited for, and this is called whenever the reason changes. */
+  /** If given, a bus at another version is waited for, and `onWait` is called whenever the reason changes. */
   onWait?: (message: string) => void;
   signal?: AbortSignal;
 }
 
 /**
- * Sets an empty bus up at the current version, and creates the streams that a current one lacks. A stream that
+ * Sets an empty bus up at the current version, and creates the streams that a current bus lacks. A stream that
  * exists is left as it is: only a migration changes one.
  */
 export async function ensureStreams(
@@ -28,7 +28,7 @@ export async function ensureStreams(
   for (let reported: string | undefined; ;) {
     const stored = await readVersion(bus);
     if (!stored) {
-      // The version comes first, so that a bus which a crash left half made is not taken for one of version 1.
+      // The version is stored first, so that a bus which a crash left half set up is not mistaken for version 1.
       await createStreams(bus, [STREAM.fleet], replicas);
       await versionRecord(bus).put({ format: 1, version: BUS_VERSION }, 0);
       continue;

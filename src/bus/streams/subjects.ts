@@ -1,4 +1,4 @@
-// Every subject is built here, from names that were checked: a `*` or a `.` in one would reach other VMs' data.
+// Every subject is built here, from names that were checked: a `*` or a `.` in a name would reach other VMs' data.
 import type { EffectScope } from '../../../schemas/values/effects.js';
 import { Name, UNREADABLE_NAME } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
@@ -66,7 +66,7 @@ export const subjects = {
   offer: (host: string): string => `torpor.offer.${token(host)}`,
   liveHost: (host: string): string => `live.host.${token(host)}`,
   liveOutbound: (target: string): string => `live.outbound.${token(target)}`,
-  /** In the next two, an argument that is left out matches any. */
+  /** In `outboundLetters` and `webhookBodies`, an argument that is left out matches any. */
   outboundLetters: (vm?: string, letter?: string, bytes?: number): string =>
     ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
   webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,

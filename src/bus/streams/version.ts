@@ -22,17 +22,19 @@ export type VersionRecord = z.infer<typeof VersionRecord>;
 /** The revision is 0 if the bus has no record. */
 export type StoredVersion = Revised<VersionRecord>;
 
+/** The record that the fleet's table keeps under the key `version`. */
 export function versionRecord(bus: Connection): SingleRecord<VersionRecord> {
   return new Table(bus, TABLE.fleet, VersionRecord).record('version');
 }
 
 /** Undefined if no host has set the bus up. */
 export async function readVersion(bus: Connection): Promise<StoredVersion | undefined> {
-  // A host stores the record before it creates any other stream, so the streams are listed first.
+  // List the streams before reading the record. In the other order, a host could store the record and create
+  // TORPOR_COMMANDS between the two reads, and the new bus would look like one of version 1.
   const existing = await existingStreams(bus);
   const stored = existing.has(STREAM.fleet) ? await versionRecord(bus).get() : undefined;
   if (stored) return stored;
-  // Version 1 had no record, and created this stream first.
+  // Version 1 had no record, and TORPOR_COMMANDS was the first stream that it created.
   return existing.has('TORPOR_COMMANDS') ? { value: { format: 1, version: 1 }, revision: 0 } : undefined;
 }
 
@@ -56,7 +58,10 @@ export async function findMismatch(bus: Connection): Promise<TorporError | undef
   return stored && mismatchOf(stored.value);
 }
 
-/** Call this before reading records without a host. Throws `incompatible` if the bus is behind or ahead. */
+/**
+ * Throws `incompatible` if the bus is behind or ahead of this release. A host checks that as it starts, so call this
+ * in any other process that reads records straight from the bus.
+ */
 export async function requireBusVersion(bus: Connection): Promise<void> {
   const mismatch = await findMismatch(bus);
   if (mismatch) throw mismatch;

@@ -4,7 +4,7 @@ import type { Stream } from '../../storage/stream.js';
 import type { Content } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 
-/** Nobody hears what is published during an outage, so the stream is also read this often. */
+/** A subscription misses what is published during an outage, so the stream is also read this often. */
 const POLL_MS = 1000;
 
 /** Stores a chunk of the reply to `messageId`. A repeat with the same `chunkId` is stored once. */
@@ -21,7 +21,7 @@ export class Chunks {
       budget.appendOverOldest(subjects.chunk(vm, messageId), data, headers, chunkId);
   }
 
-  /** Reads a message's chunks in order, until `until` has settled and all before that are read. Gives its value. */
+  /** Passes on a message's chunks in order. Once `until` settles, it reads the rest and returns the value of `until`. */
   async follow<T>(
     vm: string,
     messageId: string,

@@ -10,7 +10,7 @@ import { subjects } from '../../streams/subjects.js';
 
 /** The stream counts as full when it lacks this much room beyond the message that is to be stored. */
 const SPARE_BYTES = 64 * 1024;
-/** Room is made from among this many of the stream's oldest messages. */
+/** To free space, at most this many of the stream's oldest messages are looked at. */
 const MAX_SEARCHED = 1000;
 
 /** Throws `queue_full` if there is no room without losing a message. A repeat with the same `id` is stored once. */
@@ -20,7 +20,7 @@ export type OutboxWriter = (data: Uint8Array, headers: HeaderList, id: string) =
 export class Outbox {
   constructor(private readonly stream: Stream) {}
 
-  /** The VM's owner should keep one writer. */
+  /** The VM's owner should keep one writer. A write may delete acknowledged messages, also those of other VMs. */
   writer(vm: string): OutboxWriter {
     const subject = subjects.outbox(vm);
     const budget = new StreamBudget(this.stream.bus, 'outbox', subject);
@@ -30,7 +30,7 @@ export class Outbox {
           'queue_full',
           `The outbox has ${BUDGETS.outbox / MIB} MiB that a durable subscriber has yet to read. Publish this later, or start that subscriber.`,
         );
-      // Subscribers hear a publish that the stream refuses, so room is made first.
+      // Subscribers hear even a publish that the stream refuses, so a full stream is first cleared of read messages.
       const wanted = data.length + SPARE_BYTES;
       let searched = 0;
       if (await this.stream.isFullerThan(1, wanted))

@@ -31,7 +31,7 @@ interface ReadOptions {
   onStream: ((span: StreamSpan) => void) | undefined;
 }
 
-/** Pulls one batch at a time. The client's own ordered consumer would keep pulling, however slow its reader is. */
+/** Pulls one batch at a time. The NATS client's own ordered consumer would keep pulling, however slow its reader is. */
 export async function* readStream(
   stream: Stream,
   subject: string,
@@ -64,7 +64,7 @@ export async function* readStream(
         readSeq = message.seq;
         failures = 0;
         if (readSeq + 1 >= stopSeq) return;
-        // The server's count of what is left can be too low, so the stream itself is asked.
+        // The server's count of what is left can be too low, so the stream is asked for a next message too.
         const seemsDone = message.info.pending === 0 && Date.now() >= followUntilMs;
         if (seemsDone && !(await stream.next(subject, readSeq + 1))) return;
       }
@@ -120,6 +120,7 @@ async function* pull({ bus }: Stream, consumer: Consumer, options: ReadOptions):
       batch = await consumer.fetch({ max_messages: BATCH, expires });
       if (isEnded()) return;
       for await (const message of batch) {
+        // A gap in the consumer's numbering means that a delivery was lost.
         if (isEnded() || message.info.deliverySequence !== ++count) return;
         yield message;
       }

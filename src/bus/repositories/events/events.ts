@@ -6,7 +6,10 @@ import { encodeJson } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 import { countFrom, readStream, type StreamSpan } from './event-reader.js';
 
-/** How far a host's clock may be ahead of the bus's. An event can be stored any time after it happened. */
+/**
+ * How far a host's clock may be ahead of the bus's, and so how long before `sinceMs` a read starts. A read cannot
+ * stop early at `untilMs`, because an event can be stored any time after it happened.
+ */
 const SLACK_MS = 60_000;
 
 export interface StoredEvent {
@@ -19,7 +22,9 @@ interface EventFilter {
   name?: string | undefined;
   /** `<noun>.<verb>`, where either may be `*`. */
   kind?: string | undefined;
+  /** Only events with a later sequence are read. */
   after?: number | undefined;
+  /** Starts this many events before the end. */
   last?: number | undefined;
   sinceMs?: number | undefined;
   untilMs?: number | undefined;
@@ -106,7 +111,7 @@ export class Events {
     return firstSeq;
   }
 
-  /** A sequence before `endSeq` from which the stream has that many messages, or up to half as many more. */
+  /** A sequence before `endSeq` from which the stream has between `messages` and 1.5 times as many. */
   async #seqWithAbout(subject: string, firstSeq: number, endSeq: number, messages: number): Promise<number> {
     let low = firstSeq;
     let high = endSeq - 1;

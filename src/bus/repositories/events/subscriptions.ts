@@ -96,7 +96,7 @@ class Subscription {
     return bus.js.consumers.getConsumerFromInfo(info);
   }
 
-  /** Returns once `signal` is aborted or the consumer is deleted, and what was begun is finished. It waits out outages. */
+  /** Returns once `signal` aborts or the consumer is deleted, and running handlers have ended. Waits out outages. */
   async read(consumer: Consumer, handle: Handle, signal: AbortSignal): Promise<void> {
     const { bus } = this.stream;
     let isDeleted = false;
@@ -130,7 +130,7 @@ class Subscription {
     if (bus.isConnected) await bus.nc.flush().catch(() => undefined);
   }
 
-  /** Returns undefined if the consumer was unsubscribed. One that was lost with its whole stream is created again. */
+  /** Returns undefined if the consumer was unsubscribed. If it was lost with its whole stream, it is created again. */
   async #findAgain(consumer: Consumer): Promise<Consumer | undefined> {
     const known = await consumer.info(true);
     const info = await this.stream.bus.call(() => this.#info());

@@ -16,7 +16,7 @@ export interface StoredLetter {
   seq: number;
 }
 
-/** The outbound deliveries that gateways gave up on. Each is one message, so a crash cannot leave half of one. */
+/** The outbound deliveries that gateways gave up on. Record and body share a message, so a crash cannot part them. */
 export class OutboundLetters {
   constructor(private readonly stream: Stream) {}
 

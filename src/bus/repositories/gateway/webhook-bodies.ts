@@ -5,7 +5,7 @@ import { encodeJson } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
 
 const MAX_BODIES: number = GATEWAY_LIMITS.webhookBodies;
-/** Each new record removes up to this many old ones. It is more than one, so that a backlog shrinks. */
+/** Each new record removes up to this many old records. With more than 1, an excess of records shrinks. */
 const FORGOTTEN_PER_BODY = 2;
 
 export interface FirstSeen {
@@ -34,7 +34,7 @@ export class WebhookBodies {
     }
   }
 
-  /** The stream cannot drop its oldest messages by itself, because it also holds dead letters. */
+  /** Deletes a few records up to `seq`. The stream cannot drop its oldest by itself, as it also holds dead letters. */
   async #forgetUpTo(seq: number): Promise<void> {
     for (let count = 0; seq > 0 && count < FORGOTTEN_PER_BODY; count++) {
       const oldest = await this.stream.next(subjects.webhookBodies());

@@ -24,8 +24,9 @@ export class Owners {
   }
 
   /**
-   * Removes the entry of a host that has stopped claiming. Returns false, and keeps it, if the VM's record names that
-   * host or still could: a claim that it sent earlier can still arrive, and succeeds if there is no live owner.
+   * Removes the entry of a host that has stopped claiming. Returns false, and keeps the entry, if the VM's record names
+   * that host or still could: the host's earlier claim can still arrive, and succeeds if there is no live owner.
+   * It may rewrite the VM's record, unchanged.
    */
   async dropIfStale(host: string, vm: string, isGone: (host: string) => Promise<boolean>): Promise<boolean> {
     const entry = await this.stream.last(subjects.owner(host, vm));

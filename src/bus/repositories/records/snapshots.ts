@@ -10,7 +10,7 @@ import { TABLE } from '../../streams/definitions.js';
 import { PREFIX } from '../../streams/subjects.js';
 import type { WakeUps } from './wake-ups.js';
 
-/** How long a deleted snapshot stays whole for a request that was sent before the delete. Collection waits as long. */
+/** How long a deleted snapshot keeps its options for a request sent before the delete. Garbage collection waits too. */
 const GRACE_MS = 3_600_000;
 /** A longer queue is not searched, and is assumed to hold a request that names the snapshot. */
 const MAX_SEARCHED = 64;
@@ -40,7 +40,7 @@ export class Snapshots extends Table<SnapshotRecord> {
     if (!value.isEmptied) await this.put(value.name, emptied, revision);
   }
 
-  /** Whether a queued request may start from the snapshot. The streams are read in the order that a command moves. */
+  /** Whether a queued request may name the snapshot. The inbox is read first, as commands move from there to control. */
   async #mayBeRequested(name: string): Promise<boolean> {
     for (const stream of [this.streams.inbox, this.streams.control]) {
       if ((await stream.info()).state.messages > MAX_SEARCHED) return true;

@@ -7,7 +7,7 @@ import { encodeJson } from '../../stored.js';
 
 /** The limit for a record. It leaves a quarter of a message as room to mark every version as deleted. */
 const RECORD_BYTES = (LIMITS.messageBytes * 3) / 4;
-/** The store's garbage collection must still see a version for an hour after its deletion. */
+/** A deleted version is kept for a day, well over the hour for which garbage collection must still see it. */
 const DELETED_KEPT_MS = 86_400_000;
 
 /** One record for each template's name, which lists all its versions. */

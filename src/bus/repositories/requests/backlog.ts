@@ -19,8 +19,8 @@ export interface MessageSize {
 }
 
 /**
- * The bytes that wait for each VM. Anyone can publish them and JetStream cannot limit them by subject, so hosts measure
- * them and mark a VM that is over its budget. Torpor's clients look for that mark before they send a large message.
+ * The bytes that wait for each VM. Anyone can publish to a VM and JetStream cannot limit bytes by subject, so hosts
+ * measure each VM and mark one that is over its budget. Torpor's clients check the mark before a large message.
  */
 export class Backlog {
   constructor(
@@ -51,12 +51,12 @@ export class Backlog {
       }
       return sizes;
     } finally {
-      // If this fails, the bus drops the consumer by itself.
+      // A failed delete is harmless: the server drops an idle consumer by itself.
       await consumer.delete().catch(() => false);
     }
   }
 
-  /** The VM, valid or not, and the size of a message or a part that was delivered without its body. */
+  /** The VM's name, which may be invalid, and the size of a message or a part that was delivered without its body. */
   describeArrival(arrival: Message): { vm: string | undefined; bytes: number } {
     return { vm: arrival.subject.split('.')[2], bytes: announcedBytes(arrival) };
   }

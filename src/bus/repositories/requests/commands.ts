@@ -9,7 +9,7 @@ import { PREFIX, subjects } from '../../streams/subjects.js';
 export class Commands {
   constructor(private readonly stream: Stream) {}
 
-  /** A delete frees room, so it must not need any: if the stream is full, it goes to one that takes only deletes. */
+  /** A delete frees space, so it must work when the inbox's stream is full. It then goes to `STREAM.commands`. */
   async submit(subject: string, data: Uint8Array, headers: HeaderList, signal?: AbortSignal): Promise<void> {
     await submit(this.stream.bus, subject, data, headers, signal).catch((error: unknown) => {
       if (!hasCode(error, 'queue_full') || !subject.endsWith('.delete')) throw error;
@@ -17,7 +17,7 @@ export class Commands {
     });
   }
 
-  /** Gives a delete from that other stream its usual subject back. */
+  /** Gives a delete from `STREAM.commands` its usual subject back. */
   fromUrgent(message: Message): Message {
     return { ...message, subject: message.subject.replace(PREFIX.urgent, '') };
   }

@@ -10,9 +10,9 @@ import { encodeJson, type Message } from '../../stored.js';
 import { STREAM } from '../../streams/definitions.js';
 import { subjects } from '../../streams/subjects.js';
 
-/** The part of the stream that only deletes may use. */
+/** The share of the stream that only deletes may use. */
 const RESERVE = 1 / 8;
-/** Each command counts for at least this much, which limits their number. */
+/** Each command counts for at least this much, which limits how many a VM can queue. */
 const MIN_BYTES = Math.floor(BUDGETS.control / LIMITS.queuedCommands);
 /** Each entry has this header: the highest sequence in the inbox's stream that any command in the lane came from. */
 const NEWEST_HEADER = 'Torpor-Newest';
@@ -28,6 +28,7 @@ export class ControlLanes extends Queue {
     const lane = subjects.control(body.vm);
     const data = encodeJson(entry);
     const order = orderOf(entry.cause);
+    // The budget adds the overhead back, and exactly `LIMITS.queuedCommands` small commands must fit.
     const bytes = Math.max(data.length, MIN_BYTES) - MESSAGE_OVERHEAD_BYTES;
     for (let seq; seq === undefined;) {
       const budget = new StreamBudget(this.stream.bus, 'control', lane);

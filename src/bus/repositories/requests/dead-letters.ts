@@ -28,7 +28,7 @@ export interface Refusal {
 /** `seq` is where a later list can go on from. */
 type ListedLetter = { seq: number; key: string; letter: DeadLetter };
 
-/** What one of the two places has of a letter and its body, and the streams that they are in. */
+/** A letter and its body, held or stored, and the stream that each is in. Either may be missing. */
 type Location = { letter?: Message; body?: Message; streams: { letter: Stream; body: Stream } };
 
 export class DeadLetters {
@@ -43,7 +43,7 @@ export class DeadLetters {
     const body = subjects.deadBody(vm, position);
     const letter: DeadLetter = { format: 1, vm, uid, id: cause.id, subject, headers, error, attempts, body };
     const isBehindOthers = await this.streams.held.next(subjects.heldLetters(vm));
-    if (isBehindOthers || !(await this.#store(this.#budget(vm), letter, message))) {
+    if (isBehindOthers || !(await this.#store(this.#newBudget(vm), letter, message))) {
       if (uid === null && (error.code === 'queue_full' || (await this.streams.inbox.isFullerThan(1 / 2)))) {
         await this.delete(vm, positionKey(position));
         return null;
@@ -109,7 +109,7 @@ export class DeadLetters {
 
   /** Moves a VM's held letters to the stream of dead letters, oldest first, while there is room and `mayMove` agrees. */
   async moveHeld(vm: string, mayMove: (message: Position) => boolean): Promise<void> {
-    const budget = this.#budget(vm);
+    const budget = this.#newBudget(vm);
     for await (const held of this.streams.held.each(subjects.heldLetters(vm))) {
       const position = positionOf(keyOf(held));
       if (!mayMove(position)) return;
@@ -128,7 +128,7 @@ export class DeadLetters {
       .join();
   }
 
-  #budget(vm: string): StreamBudget {
+  #newBudget(vm: string): StreamBudget {
     return new StreamBudget(this.streams.dead.bus, 'dead', subjects.deadLetters(vm));
   }
 

@@ -53,18 +53,19 @@ export class InboxLane {
       this.#mayHaveMore = false;
       const rewinds = this.#rewinds;
       const next = await this.stream.next(subjects.inbox(this.vm), this.#fromSeq);
+      // A `rewind` during the read makes its result stale.
       if (rewinds === this.#rewinds) this.#head = next;
     }
   }
 
-  /** The newest message is deleted only after `trim` has deleted the older ones. One whose dead letter is held stays. */
+  /** Deletes a message, unless its dead letter is held. The newest waits until `trim` has deleted the older ones. */
   async remove(message: Message): Promise<void> {
     if (await this.deps.deadLetters.isHeld(this.vm, message.position)) return;
     this.#unwanted.add(message);
     await this.#removeUnwanted();
   }
 
-  /** Deletes every message up to the cursor, with its parts. Held messages stay, and are found by their sequences. */
+  /** Deletes every message up to the cursor, with its parts. A message whose dead letter is held stays, as its body. */
   async trim(cursor: Position): Promise<void> {
     const { deps, vm } = this;
     let held: Set<string> | undefined;

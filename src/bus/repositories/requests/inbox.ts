@@ -10,7 +10,7 @@ import { PREFIX, subjects } from '../../streams/subjects.js';
 import type { Backlog } from './backlog.js';
 import { InboxLane, type InboxLaneDeps } from './inbox-lane.js';
 
-/** A client sends this many large messages at once. More could all pass the check for room before any is counted. */
+/** A client sends at most this many large messages at once, as all could pass the budget check before any is counted. */
 const LARGE_AT_ONCE = 8;
 
 /** The messages that wait for each VM's agent. */
@@ -46,6 +46,7 @@ export class Inbox extends Queue {
     headers: HeaderList,
     signal?: AbortSignal,
   ): Promise<void> {
+    // NATS's limit includes the headers, so a body is sent whole only if it leaves ample space for them.
     if (data.length <= LIMITS.messageBytes - 2 * LIMITS.messageHeaderBytes)
       return submit(this.stream.bus, subjects.inbox(vm), data, headers, signal);
     const partsHeader = await this.deps.parts.store(vm, data, signal);

@@ -84,7 +84,10 @@ export class MessageParts extends Queue {
     }
   }
 
-  /** A message is written to its new place before it leaves the old, so one that moves meanwhile is seen in either. */
+  /**
+   * The keys that a VM's messages and dead letters name. A message can move between the inbox and the letters
+   * meanwhile. It is written to its new place before it leaves the old, so the inbox is read both first and last.
+   */
   async #keysInUse(vm: string): Promise<Set<string>> {
     const keys = new Set<string>();
     let seq = 0;

@@ -37,7 +37,7 @@ export function budgetOf({ kind, responses }: ResponseStreams, name: string): St
 
 /**
  * The subject that holds one request's result or reply. The first response that is stored there is final. It can be
- * removed early to make room, so the id is also recorded apart, for the whole time in which a repeat must do no work.
+ * removed early to make room, so the id is also stored separately, for as long as a repeat must do no work.
  */
 export class ResponseSlot {
   readonly #receipt: string;
@@ -56,7 +56,7 @@ export class ResponseSlot {
 
   /** The response under this id. If an earlier request's has been removed, an `outcome_gone` error takes its place. */
   async read(): Promise<StoredResponse | undefined> {
-    const [stored, used] = await Promise.all([this.#stored(), this.#usedId()]);
+    const [stored, used] = await Promise.all([this.#readResponse(), this.#readUsedId()]);
     if (stored?.receipt !== undefined) return { ...stored, isOwn: stored.receipt === this.#receipt };
     if (used?.receipt === undefined) return undefined;
     if (used.receipt !== this.#receipt) return { ...this.#goneError(used.receipt), isOwn: false };
@@ -67,13 +67,14 @@ export class ResponseSlot {
   /** Stores the response unless one exists. It looks first, because subscribers also hear a publish that is refused. */
   async settle(data: Uint8Array, headers: HeaderList, budget?: StreamBudget): Promise<void> {
     budget ??= budgetOf(this.streams, this.name);
-    const [stored, used] = await Promise.all([this.#stored(), this.#usedId(), budget.load()]);
+    const [stored, used] = await Promise.all([this.#readResponse(), this.#readUsedId(), budget.load()]);
     if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
     if (used?.receipt === undefined) {
       const record: UsedId = { format: 1, receipt: this.#receipt };
       if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
       await this.streams.ids.publishAfter(this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
     }
+    // This deletes the oldest responses. If a subscriber has yet to read them, the new one is stored over the budget.
     await budget.makeRoom(data.length);
     await budget.charge(data.length, (tally) => {
       const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
@@ -98,21 +99,21 @@ export class ResponseSlot {
     await this.streams.responses.publishAfter(this.#subject, data, kept, NO_SEQUENCE);
   }
 
-  async #stored(): Promise<(Entry & Content) | undefined> {
+  async #readResponse(): Promise<(Entry & Content) | undefined> {
     const message = await this.streams.responses.last(this.#subject);
     if (!message) return undefined;
     const receipt = this.#unlessStale(headerValue(message.headers, HEADER.receipt) ?? '');
     return { data: message.data, headers: message.headers, seq: message.position.seq, receipt };
   }
 
-  async #usedId(): Promise<(Entry & Pick<UsedId, 'isCancelled'>) | undefined> {
+  async #readUsedId(): Promise<(Entry & Pick<UsedId, 'isCancelled'>) | undefined> {
     const message = await this.streams.ids.last(this.#idSubject);
     if (!message) return undefined;
     const { receipt, isCancelled } = parseStored(UsedId, message.data, 'record of an id');
     return { seq: message.position.seq, receipt: this.#unlessStale(receipt), isCancelled };
   }
 
-  /** A request with no id is named after its sequence. If the bus has reused that, the old receipt does not count. */
+  /** A request with no id is named after its sequence. If the bus reuses the sequence, the old receipt is stale. */
   #unlessStale(receipt: string): string | undefined {
     const { id, position } = this.cause;
     const isStale =

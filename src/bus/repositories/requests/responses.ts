@@ -12,7 +12,7 @@ import { budgetOf, JSON_TYPE, ResponseSlot, type ResponseStreams } from './respo
 
 export type { StreamBudget };
 
-/** Nobody hears a response that is published during an outage, so the stream is also read this often. */
+/** A subscription misses a response that is published during an outage, so the stream is also read this often. */
 const POLL_MS = 1000;
 
 interface WaitOptions {
@@ -59,7 +59,7 @@ export class Responses {
     const listeners = signals.map((each) => addAbortListener(each, () => finish()));
     try {
       await send();
-      // A read that fails is made up for by the next.
+      // A failed read is harmless: the next poll reads again.
       const readStored = (): Promise<Content | undefined> => this.find(name, id).catch(() => undefined);
       const poll = setInterval(() => void readStored().then((stored) => stored && finish(stored)), POLL_MS);
       const cancelTimeout = setLongTimeout(timeoutMs, () => finish());

@@ -31,7 +31,7 @@ export const budgetsAndOrder = {
   },
 };
 
-/** In version 1 one VM could fill the control stream. Every queued command is about to be written to it anew. */
+/** Raises the control stream's limit if need be: version 1 could fill it, and each queued command is written anew. */
 async function makeRoomForCommands(bus: Bus): Promise<void> {
   const [{ state: control }, { state: commands }] = await bus.call(() =>
     Promise.all([bus.jsm.streams.info(STREAM.control), bus.jsm.streams.info(STREAM.commands)]),

@@ -8,7 +8,7 @@ import { decodeEvent } from '../../repositories/events/events.js';
 import { streamsOf } from '../../storage/stream.js';
 import { subjects } from '../subjects.js';
 
-/** This step reads the options of deleted VMs and snapshots too, so it runs before those are removed. */
+/** This step reads the options of deleted VMs and snapshots too, so it runs before `removeOptionsOfDeleted`. */
 export async function recordFormerSecrets(bus: Bus): Promise<void> {
   const { vms, snapshots } = bus;
   const known = new Map<string, string[]>();
@@ -35,6 +35,7 @@ export async function recordFormerSecrets(bus: Bus): Promise<void> {
   }
 }
 
+/** The names of the secrets that the VM or its ancestors ever had in memory. */
 async function everHeld(
   bus: Bus,
   name: string,

@@ -10,7 +10,7 @@ import { type Stream, streamsOf } from '../../storage/stream.js';
 import { causeOf, encodeJson } from '../../stored.js';
 import { PREFIX, subjects } from '../subjects.js';
 
-/** An entry is written anew before the old one goes. If a crash leaves both, the owner applies one. */
+/** An entry is written anew before the old one is deleted. If a crash leaves both, the VM's owner skips the second. */
 export async function orderQueuedCommands(bus: Bus): Promise<void> {
   const { control, commands, inbox } = streamsOf(bus);
   const ordered = orderer(inbox);

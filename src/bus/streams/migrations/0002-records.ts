@@ -11,7 +11,7 @@ import { streamsOf } from '../../storage/stream.js';
 import { encodeJson } from '../../stored.js';
 import { subjects } from '../subjects.js';
 
-/** This step compares options with those of templates and snapshots, so it runs before those are removed. */
+/** This step compares options with those of templates and snapshots, so it runs before `removeOptionsOfDeleted`. */
 export async function recordOptionSources(bus: Bus): Promise<void> {
   const { vms, snapshots } = bus;
   const optionsOf = async ({ name, version }: TemplateVersion): Promise<Options> =>
@@ -49,7 +49,7 @@ export async function removeOptionsOfDeleted(bus: Bus): Promise<void> {
   }
 }
 
-/** Version 1 kept a record of every name that was ever addressed. One with unfinished work is left for its next owner. */
+/** Version 1 kept a record of every name that was ever addressed. This step deletes those with no VM, owner or message. */
 export async function removeUnusedNames(bus: Bus): Promise<void> {
   for await (const { value, revision } of bus.vms.entries()) {
     const { name, vm, owner } = value;
@@ -58,7 +58,7 @@ export async function removeUnusedNames(bus: Bus): Promise<void> {
   }
 }
 
-/** Version 1 knew a used id only by its response, which can now be removed early. This step records the ids apart. */
+/** Version 1 knew a used id only by its response, which can now be removed early. This step stores the ids separately. */
 export async function recordUsedIds(bus: Bus): Promise<void> {
   const { results, replies, ids } = streamsOf(bus);
   for (const kind of ['result', 'reply'] as const) {

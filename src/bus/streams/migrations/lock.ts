@@ -5,7 +5,7 @@ import type { Bus } from '../../bus.js';
 import { readVersion, type StoredVersion, type VersionRecord, versionRecord } from '../version.js';
 
 const RENEWAL_MS = 1000;
-/** The holder makes no call later than this after it sent its last renewal. */
+/** The holder stops calling the bus this long after it sent its last successful renewal. */
 const HOLD_MS = 5000;
 /** Another process takes over after this much silence. The difference lets the holder's last call land. */
 const TAKEOVER_MS = 10_000;
@@ -28,7 +28,7 @@ export class MigrationLock {
   static async take(bus: Bus, id: string, stored: StoredVersion): Promise<MigrationLock | undefined> {
     const lock = new MigrationLock(bus, id, stored);
     if (!(await lock.renew())) return undefined;
-    // If renewals keep failing the lock runs out, which is all that must happen.
+    // A failure needs no handling: if renewals keep failing, `isHeld` turns false and the migration's calls stop.
     lock.#timer = setInterval(() => void lock.renew().catch(() => undefined), RENEWAL_MS);
     return lock;
   }
@@ -64,7 +64,7 @@ export class MigrationLock {
     }));
   }
 
-  /** Frees the lock, which lets hosts of that version serve. False if the lock is lost. */
+  /** Frees the lock, which lets hosts of `version` serve. False if the lock is lost. */
   release(version: number): Promise<boolean> {
     this.abandon();
     return this.#write((record) => ({ ...record, version, migrator: undefined }));

@@ -83,7 +83,7 @@ async function tryMigrations(
   { connect, id, stored, due }: Attempt,
   { replicas, ownHost, dryRun, progress, signal }: MigrateOptions,
 ): Promise<boolean> {
-  // The first host of version 1 may have died before it had created these.
+  // The leases and the lock are in these streams, and a host of version 1 may have died before it created them.
   const existing = await existingStreams(bus);
   const missing = [STREAM.hosts, STREAM.fleet].filter((name) => !existing.has(name));
   if (dryRun && missing.length > 0) return true;
@@ -93,7 +93,7 @@ async function tryMigrations(
   const lock = await MigrationLock.take(bus, id, stored);
   if (!lock) return false;
   try {
-    // A host looks at the lock after it has joined, so either it waits or it is seen here.
+    // A host reads the lock after it has joined. So a host that joins now either sees the lock, or is seen here.
     await requireSilence().catch(async (error: unknown) => {
       if (hasCode(error, 'conflict') && !stored.value.migrator) await lock.release(stored.value.version);
       throw error;
@@ -102,6 +102,7 @@ async function tryMigrations(
       if (lock.isLost) throw new TorporError('conflict', 'Another process has taken the migration over.');
       return lock.isHeld;
     };
+    // The steps use a second connection, which makes calls only while the lock is held.
     return await withBus(connect({ signal, mayCall }), signal, async (fenced) => {
       if (stored.value.version === 1) await shutOutVersion1(fenced);
       for (const migration of due) {

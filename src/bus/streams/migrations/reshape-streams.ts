@@ -23,11 +23,11 @@ const UNSET: Definition = { ...STREAM_DEFAULTS, ...NO_LIMIT, discard_new_per_sub
 export async function reshapeStreams(bus: Bus, earlier: Definitions, replicas?: number): Promise<void> {
   const existing = await existingStreams(bus);
   const present = CONFIGS.filter(([name]) => existing.has(name));
-  // Two streams cannot have one subject, so each gives up its old subjects before any takes new ones.
+  // Two streams cannot share a subject, so each gives up its old subjects before any takes new ones.
   for (const [name, { subjects = [] }] of present) {
     await update(bus, name, ({ config }) => {
       const kept = config.subjects.filter((subject) => subjects.includes(subject));
-      // A stream cannot be without subjects, and nothing is published on its name.
+      // A stream must have a subject, so its own name stands in: nothing is published there.
       return { subjects: kept.length > 0 ? kept : [name] };
     });
   }
@@ -40,10 +40,10 @@ export async function reshapeStreams(bus: Bus, earlier: Definitions, replicas?: 
   await createStreams(bus, missing, replicas ?? config.num_replicas);
 }
 
-/** Raises a stream's limit in bytes if it lacks that much room. The limit then stays, as an operator's does. */
+/** Raises a stream's limit in bytes if `bytes` more would not fit. The raise is kept, like an operator's. */
 export function makeRoom(bus: Bus, name: string, bytes: number): Promise<void> {
   return update(bus, name, ({ config, state }) =>
-    state.bytes + bytes > sizeOf(config.max_bytes) ? { max_bytes: state.bytes + bytes } : {},
+    state.bytes + bytes > limitOrInfinity(config.max_bytes) ? { max_bytes: state.bytes + bytes } : {},
   );
 }
 
@@ -57,15 +57,15 @@ function changesOf({ config, state }: StreamInfo, earlier: Definition, wanted: D
   const held: Partial<Record<Limit, number>> = { max_bytes: state.bytes, max_msgs: state.messages };
   for (const limit of Object.keys(NO_LIMIT) as Limit[]) {
     if (!(limit in changes)) continue;
-    const actual = sizeOf(config[limit]);
-    const next = sizeOf(after[limit]);
-    const wasRaised = actual > sizeOf(before[limit]);
+    const actual = limitOrInfinity(config[limit]);
+    const next = limitOrInfinity(after[limit]);
+    const wasRaised = actual > limitOrInfinity(before[limit]);
     if (actual > next && (wasRaised || (held[limit] ?? 0) > next)) changes[limit] = config[limit];
   }
   return changes;
 }
 
-function sizeOf(limit = 0): number {
+function limitOrInfinity(limit = 0): number {
   return limit > 0 ? limit : Infinity;
 }
 

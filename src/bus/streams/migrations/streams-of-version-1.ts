@@ -1,4 +1,4 @@
-// The streams as version 1 created them. Never change this file: it tells Torpor's limits from an operator's.
+// The streams as version 1 created them. Never change this file: a limit above these counts as raised by an operator.
 import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 
 const MIB = 2 ** 20;

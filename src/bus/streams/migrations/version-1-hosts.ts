@@ -9,8 +9,9 @@ const BINDING_SUBJECT = `${PREFIX.fleet}store`;
 const AnyFormat = z.looseObject({ format: z.int() });
 
 /**
- * A host or collector of version 1 does not look at the bus's version, and would misread later records. But it reads
- * the store's binding before any work, and refuses a later format of that with "Upgrade Torpor".
+ * Raises the `format` of the store's binding to 2. A host or collector of version 1 does not look at the bus's
+ * version, and would misread later records. But it reads the binding before any work, and refuses a later format
+ * with "Upgrade Torpor".
  */
 export async function shutOutVersion1(bus: Bus): Promise<void> {
   const { fleet } = streamsOf(bus);
