@@ -28,14 +28,14 @@ export interface HostServices {
   readonly memory: MemoryAdmission;
   /** Limits how many machines are restored at once. */
   readonly restoreSlots: Semaphore;
-  /** The version of the default template that this host bakes. */
+  /** The version of the default template that this host builds and uses. */
   readonly defaultVersion: number;
   /** Called at each labelled step, so that tests can crash the worker there. */
   readonly step: OnStep;
   readonly onRestore: (reason: RestoreReason, timings: Timings) => void;
 }
 
-/** Adds what lasts for one period of serving, under one lease. */
+/** Adds what lasts for one period of serving, under one lease (the right to run VMs; see fleet/lease.ts). */
 export interface Services extends HostServices {
   /** Calls on this connection wait while the lease has run out. It is closed when the lease is lost. */
   readonly bus: Bus;

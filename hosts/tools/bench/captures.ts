@@ -87,6 +87,7 @@ async function withSizedMachine(
       await sh(booted, `${WRITE_10_MIB}; rm /dev/shm/dirt`);
       const { memory, disk } = await capture(booted, folder, () => undefined);
       for (const name of ['system', 'root'] as const) await cloneFile(image[name], join(folder, name));
+      // The kernel's digest is a placeholder, as this snapshot is only restored and never booted.
       const guest = { protocol: PROTOCOL_VERSION, kernel: '0'.repeat(64), maxMemoryMib: SIZES_MIB[size] };
       const metadata = { base: null, platform: booted.machine.platform, shape, guest };
       const contents = { devices: 'whole' as const, memory: memory.extents, disk: disk.extents };

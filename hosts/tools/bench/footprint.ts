@@ -48,7 +48,7 @@ async function measureForks(bench: Harness, hibernated: HibernatedVm): Promise<v
   await bench.delete('parent', ...names);
 }
 
-/** `add` starts one more machine, and returns the folders of all machines so far. */
+/** `add` starts one more machine, and returns the folders of all so far, or their tokens, which name the folders. */
 async function mibForOneMore(add: () => Promise<string[]>): Promise<number> {
   let folders = await add();
   const before = await bytesInUse(folders);
@@ -56,7 +56,7 @@ async function mibForOneMore(add: () => Promise<string[]>): Promise<number> {
   return ((await bytesInUse(folders)) - before) / FURTHER_FORKS / MIB;
 }
 
-/** The PSS of the machines' processes, and this process's heap. */
+/** The machines' proportional set size plus this process's heap. Turns on V8's `gc()` to collect garbage first. */
 async function bytesInUse(folders: string[]): Promise<number> {
   setFlagsFromString('--expose-gc');
   runInNewContext('gc()');

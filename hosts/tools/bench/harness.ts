@@ -54,7 +54,7 @@ export class Harness {
     readonly driver: Driver,
   ) {}
 
-  /** Calls `work` for this fraction of the runs. Rounds count from 1. */
+  /** Calls `work` `runs * fraction` times, rounded up. Rounds count from 1. */
   async repeat(fraction: number, work: (round: number) => Promise<void>): Promise<void> {
     for (let round = 1; round <= Math.ceil(this.options.runs * fraction); round++) {
       this.options.signal.throwIfAborted();

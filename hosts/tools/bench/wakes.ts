@@ -29,6 +29,7 @@ export async function measureWakes(bench: Harness): Promise<void> {
     addPhases('wake', wake);
     samples.add('wakeOwnMs', wake.totalMs - wake.phaseMs('load', 'resume', 'announce', 'thaw', 'deliver'));
 
+    // Removing the cached snapshot makes the next wake download it.
     await remove((await bench.sleep('waker')).restorable.snapshot.folder);
     samples.add('uncachedWakeMs', (await bench.time(() => bench.send('waker'))).totalMs);
     if (round % ROUNDS_PER_COLD_BOOT === 1) samples.add('coldBootMs', await timeColdBoot(bench));

@@ -1,5 +1,5 @@
 // Ubuntu's AppArmor allows user namespaces only to programs whose profile says so. A profile for /usr/bin/unshare or
-// for Node would open them to every account, as the sysctl does. This one is for a copy that only one user can run.
+// for Node would open them to every account, as the sysctl does. Torpor's is for a copy that only one user can run.
 import { execa } from 'execa';
 import { TorporError } from '../../../schemas/errors.js';
 import { findProgram } from '../../programs/search.js';
@@ -16,7 +16,7 @@ profile torpor ${allowedUnshareOf('*')} flags=(unconfined) {
 }
 `;
 
-/** If AppArmor blocks user namespaces, explains the fix and applies it once `confirm` agrees. Returns whether it did. */
+/** If AppArmor blocks user namespaces, shows the fix, and runs it with sudo if `confirm` agrees. True if it ran. */
 export async function allowUserNamespaces(
   say: (text: string) => void,
   confirm: () => Promise<boolean>,

@@ -1,4 +1,4 @@
-// Chooses the nats-server that runs a private bus.
+// Finds the nats-server program for a private bus, or downloads Debian's package of it into the user's cache.
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { execa } from 'execa';

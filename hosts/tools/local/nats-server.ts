@@ -20,7 +20,7 @@ const POLL_MS = 50;
 export const MIN_FREE_BYTES = 16 * MIB;
 /**
  * By default the server offers three quarters of the disk's free space, and refuses each stream whose limit does not
- * fit in that, even one that exists and is empty. This is more than any disk has, so only what is written counts.
+ * fit in that, even one that exists and is empty. This limit exceeds any disk, so only what is written counts.
  */
 const MAX_FILE_STORE = '1024TB';
 const ARGUMENTS = ['--config', 'nats.conf'];
@@ -40,7 +40,7 @@ export interface NatsServer {
   exited: Promise<string>;
   /** Whether it has logged a write that failed for lack of room. */
   hasLoggedFullDisk(): boolean;
-  /** Kills the server if it does not end when asked. That is safe, as it syncs each write before acknowledging it. */
+  /** Kills the server if it does not end when asked. A kill is safe: it syncs each write before acknowledging it. */
   stop(): Promise<void>;
 }
 
@@ -72,7 +72,7 @@ export async function startNatsServer(options: NatsServerOptions): Promise<NatsS
   await writeFile(join(folder, 'nats.conf'), `${config.join('\n')}\n`, { mode: 0o600 });
 
   // The server is detached, so that it survives Ctrl-C until the VMs are asleep. setpriv kills it when this process
-  // exits, even if it hangs.
+  // exits, even if the server hangs.
   const child = execa('setpriv', ['--pdeathsig', 'KILL', program, ...ARGUMENTS], {
     cwd: folder,
     detached: true,
@@ -110,7 +110,7 @@ export async function startNatsServer(options: NatsServerOptions): Promise<NatsS
   throw new TorporError('bus_unavailable', `nats-server did not start: ${result}`);
 }
 
-/** The server of a "torpor up" that was killed takes a moment to end. Two servers on one folder would damage it. */
+/** Searches /proc, and waits for the server of a killed "torpor up" to end. Two servers would damage the folder. */
 async function untilNoServerIn(folder: string): Promise<void> {
   const cwd = await realpath(folder);
   const ending = `\0${ARGUMENTS.join('\0')}\0`;

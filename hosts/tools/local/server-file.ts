@@ -6,7 +6,7 @@ import { parseStored } from '../../../schemas/parsing/parse.js';
 import { busFileIn, readBusFile } from '../../../src/bus/connection/address.js';
 import { writeDurably } from '../../snapshots/extents/files.js';
 
-/** Format 2 has the same fields. It stops an earlier release before that opens the folder with its older server. */
+/** Format 2 has format 1's fields. An earlier release refuses it, and so never runs its older server on this folder. */
 const ServerFile = z.object({ format: z.literal(2), url: z.string() });
 
 export async function readServerFile(folder: string): Promise<URL | undefined> {

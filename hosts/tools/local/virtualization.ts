@@ -1,4 +1,5 @@
 // Checks the optional features of this machine, such as KVM. Without them Torpor is slower or can do less, but works.
+// Some checks try the feature: they write a probe file near the data folder, or start a network namespace.
 import { dirname } from 'node:path';
 import { messageOf } from '../../../schemas/errors.js';
 import { cgroupObstacle } from '../../drivers/firecracker/cgroup.js';

@@ -52,7 +52,7 @@ export class InMemoryHost {
     this.#advance();
   }
 
-  /** Answers every request that can be answered now, fires the timers that are due, and schedules the next call. */
+  /** Answers every request that can be answered now, fires the timers that are due, and schedules its own next run. */
   #advance(): void {
     const before = this.waitingFor;
     this.waitingFor = undefined;

@@ -1,4 +1,4 @@
-// Starts the agent's process for `torpor try`, with the libraries and environment that it would have in a guest.
+// Starts the agent's process for `torpor try`, with a guest's libraries but unconfined, as the user, on this computer.
 import { spawn } from 'node:child_process';
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
@@ -50,6 +50,7 @@ export function launchLocally({ command: [program = '', ...args], env, onOutput 
       resolve({ exitCode: 127, signal: null });
     });
     child.once('exit', (code, signal) => {
+      // As in a shell, death by a Unix signal is 128 plus its number, and 127 above means "cannot run".
       const exitCode = signal ? 128 + constants.signals[signal] : (code ?? 0);
       resolve(setTimeout(DRAIN_MS, { exitCode, signal }));
     });

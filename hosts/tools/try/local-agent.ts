@@ -124,7 +124,7 @@ export class LocalAgent {
     this.#changes.emit('change');
   }
 
-  /** Queues a timer's message, unless one of the same timer is still in the inbox. */
+  /** Queues a timer's message, unless an earlier message of that timer is still in the inbox. */
   #sendTimer({ key, body, contentType }: TimerEntry): void {
     const headers: HeaderList = [[HEADER.timer, Buffer.from(key).toString('latin1')]];
     if (contentType !== undefined) headers.push([HEADER.contentType, contentType]);

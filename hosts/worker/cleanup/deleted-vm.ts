@@ -1,5 +1,5 @@
 // Frees what a deleted VM had on the bus besides its record. A write that a lost host had already sent can arrive after
-// that, and no compare-and-set refuses it, so a wake-up makes some host free the same data once more.
+// the cleanup, and no compare-and-set refuses it, so a wake-up makes some host free the same data once more.
 import type { DeletedRecord } from '../../../schemas/records/agent.js';
 import type { Bus } from '../../../src/bus/bus.js';
 

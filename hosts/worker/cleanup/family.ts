@@ -23,7 +23,7 @@ export async function hasFamilyEffects(bus: FamilyBus, member: FamilyMember): Pr
 
 class Family {
   readonly #uid: string;
-  /** The name of the family's first VM, once it is known. That VM is in no index. */
+  /** The name of the family's first VM, once it is known. The index of forks does not list that VM. */
   #rootName: string | undefined;
   #snapshotsRead = 0;
 
@@ -35,7 +35,7 @@ class Family {
     if (uid === family) this.#rootName = vm;
   }
 
-  /** Looks twice for VMs and snapshots, as one can be made from the other and outlive it during the search. */
+  /** Looks twice for VMs and snapshots, as during the search a VM may leave a snapshot behind, or the reverse. */
   async isGone(): Promise<boolean> {
     if ((await this.#hasFork()) || (this.#rootName !== undefined && (await this.#hasRoot()))) return false;
     if (await this.#hasSnapshot()) return false;
@@ -59,7 +59,7 @@ class Family {
     return false;
   }
 
-  /** Until a deleted snapshot is emptied, a queued request may still start from it. A second call reads only changes. */
+  /** A deleted snapshot counts until `isEmptied`, as a queued request may use it. Later calls read only changes. */
   async #hasSnapshot(): Promise<boolean> {
     for await (const { value, revision } of this.bus.snapshots.entries(this.#snapshotsRead)) {
       this.#snapshotsRead = revision;

@@ -23,6 +23,7 @@ export async function deleteIfUnforked(bus: ForkBus, name: string): Promise<void
   if (await awaitsCreate(bus, snapshot)) return;
   for await (const fork of bus.forks.entries(snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
+  // No stored command causes this delete, so it gets a made-up position, with the present time.
   const position = { seq: snapshot.takenBy.seq, timeUs: Date.now() * 1000 };
   await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;

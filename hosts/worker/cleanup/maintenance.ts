@@ -31,8 +31,8 @@ export async function runMaintenance(deps: MaintenanceDeps): Promise<void> {
 }
 
 /**
- * Returns the job that files the dead letters which are held in an inbox for lack of room. Counting a VM's letters
- * means reading them all, so the job runs only when the streams have changed.
+ * Returns the job that moves dead letters to their stream, from the inbox where they were held while no more fitted.
+ * Counting a VM's letters means reading them all, so the job runs only when the streams have changed.
  */
 function heldLetterMover({ bus, dispatcher }: MaintenanceDeps): () => Promise<void> {
   let lastFingerprint = '';
@@ -43,7 +43,7 @@ function heldLetterMover({ bus, dispatcher }: MaintenanceDeps): () => Promise<vo
     for (const vm of await bus.deadLetters.namesWithHeld()) {
       const record = isName(vm) ? (await bus.vms.get(vm))?.value : undefined;
       await bus.deadLetters.moveHeld(vm, (position) => {
-        // The VM's owner has not answered this message yet, so the next round must try again.
+        // If the VM's owner has not answered the message yet, its letter stays, and the next round must try again.
         if (record && isAfter(position, record.answered)) lastFingerprint = '';
         return !record || !isAfter(position, record.answered);
       });

@@ -17,7 +17,7 @@ export async function scheduleExpiry(bus: Pick<Bus, 'wakeUps'>, snapshot: Snapsh
     await bus.wakeUps.scheduleSnapshot(snapshot, Date.parse(snapshot.expiresAt));
 }
 
-/** This is safe to repeat with the same cause. */
+/** Marks the snapshot as deleted, and publishes the event. It is safe to repeat with the same cause. */
 export async function deleteSnapshot(bus: DeletionBus, name: string, cause: Cause): Promise<Snapshot> {
   for (;;) {
     const record = await bus.snapshots.get(name);
@@ -47,7 +47,7 @@ async function finish(bus: DeletionBus, record: Revised<SnapshotRecord>, cause: 
   const data = { snapshot: name, digest };
   await bus.events.publish(notice({ kind: 'snapshot.deleted', data }, name, cause));
   await bus.snapshots.emptyWhenUnused(record);
-  // The search for the rest of its family can be long, so it is left to a wake-up, which no command waits for.
+  // Freeing the family's effects can need a long search, so it is left to a wake-up, which no command waits for.
   if ((await hasFamilyEffects(bus, record.value)) && (await bus.snapshots.get(name))?.value.isEmptied)
     await bus.wakeUps.scheduleSnapshot(record.value, Date.now());
 }

@@ -18,6 +18,7 @@ const MachineRow = z.object({ token: z.string(), vm: z.string() });
 
 /**
  * This host's SQLite file. It lists the VMM processes, and the holders (usually VMs) that need each cached snapshot.
+ * The table `resting` is the queue of spare holders (see `markSpare`). Messages to users call the file the journal.
  * It has no list of pending uploads, because each VM's record on the bus says which snapshot is not stored yet.
  */
 export class HostDatabase {
@@ -29,15 +30,15 @@ export class HostDatabase {
     const database = new Database(file, { timeout: 0 });
     this.#database = database;
     try {
-      // The lock is held until the process ends, and keeps a second worker out of the whole folder.
+      // SQLite's lock is held until the file is closed, and keeps a second worker out of the whole folder.
       database.pragma('locking_mode = EXCLUSIVE');
       database.pragma('journal_mode = WAL');
       database.pragma('synchronous = FULL');
       // A short write-ahead log is soon overwritten in place, so writes still succeed on a full disk.
       database.pragma('wal_autocheckpoint = 16');
       database.transaction(() => migrate(database, file)).exclusive();
-      this.hostId = this.#value(z.string(), 'SELECT id FROM host');
-      this.#cachedBytes = this.#value(z.number(), 'SELECT total(bytes) FROM sizes');
+      this.hostId = this.#queryValue(z.string(), 'SELECT id FROM host');
+      this.#cachedBytes = this.#queryValue(z.number(), 'SELECT total(bytes) FROM sizes');
     } catch (error) {
       database.close();
       const inUse = `Another host is using ${file}. Stop it, or give this one its own data folder.`;
@@ -58,7 +59,7 @@ export class HostDatabase {
 
   /** Call before the VMM starts, so that no process is ever unknown. */
   addMachine(token: string, vm: string): void {
-    // A power cut ends the process too, so a wake need not wait for the disk.
+    // The write is not synced, to keep a wake fast. A power cut that loses the row ends the VMM too.
     this.#writeUnsynced('INSERT INTO machines (token, vm) VALUES (?, ?)', token, vm);
   }
 
@@ -70,7 +71,7 @@ export class HostDatabase {
     return z.array(MachineRow).parse(this.#database.prepare('SELECT token, vm FROM machines').all());
   }
 
-  /** This write is synced, because a snapshot that nobody holds is removed at the next start. */
+  /** Keeps a snapshot cached for `holder`. The write is synced, as the next start removes what nobody holds. */
   hold(holder: string, digest: string): void {
     this.#database.prepare('INSERT OR IGNORE INTO holds (holder, digest) VALUES (?, ?)').run(holder, digest);
   }
@@ -89,11 +90,15 @@ export class HostDatabase {
   spareBytes(): number {
     const sql = `SELECT total(bytes) FROM sizes WHERE digest NOT IN
       (SELECT digest FROM holds WHERE holder NOT IN (SELECT holder FROM resting))`;
-    return this.#value(z.number(), sql);
+    return this.#queryValue(z.number(), sql);
   }
 
   setSize(digest: string, bytes: number): void {
-    const before = this.#value(z.number().default(0), 'SELECT bytes FROM sizes WHERE digest = ?', digest);
+    const before = this.#queryValue(
+      z.number().default(0),
+      'SELECT bytes FROM sizes WHERE digest = ?',
+      digest,
+    );
     const counted = this.isHeld(digest) ? bytes : 0;
     if (counted > 0) this.#writeUnsynced('REPLACE INTO sizes (digest, bytes) VALUES (?, ?)', digest, counted);
     else this.#writeUnsynced('DELETE FROM sizes WHERE digest = ?', digest);
@@ -103,7 +108,7 @@ export class HostDatabase {
   /** The holder's snapshots whose size has not been set. */
   unmeasured(holder: string): string[] {
     const sql = 'SELECT digest FROM holds LEFT JOIN sizes USING (digest) WHERE holder = ? AND bytes IS NULL';
-    return this.#strings(sql, holder);
+    return this.#queryStrings(sql, holder);
   }
 
   /** A spare holder's snapshots are all in the store, and stay cached only to save a download. */
@@ -118,17 +123,17 @@ export class HostDatabase {
 
   /** Removes the holder that has been spare for longest from the queue, and returns it. */
   takeOldestSpare(): string | undefined {
-    const [holder] = this.#strings('SELECT holder FROM resting ORDER BY turn LIMIT 1');
+    const [holder] = this.#queryStrings('SELECT holder FROM resting ORDER BY turn LIMIT 1');
     if (holder !== undefined) this.markInUse(holder);
     return holder;
   }
 
   holdersInUse(): string[] {
-    return this.#strings('SELECT holder FROM holds EXCEPT SELECT holder FROM resting');
+    return this.#queryStrings('SELECT holder FROM holds EXCEPT SELECT holder FROM resting');
   }
 
   heldBy(holder: string): string[] {
-    return this.#strings('SELECT digest FROM holds WHERE holder = ?', holder);
+    return this.#queryStrings('SELECT digest FROM holds WHERE holder = ?', holder);
   }
 
   isHeld(digest: string): boolean {
@@ -136,18 +141,18 @@ export class HostDatabase {
   }
 
   heldDigests(): Set<string> {
-    return new Set(this.#strings('SELECT DISTINCT digest FROM holds'));
+    return new Set(this.#queryStrings('SELECT DISTINCT digest FROM holds'));
   }
 
   close(): void {
     this.#database.close();
   }
 
-  #value<T>(schema: z.ZodType<T>, sql: string, ...values: string[]): T {
+  #queryValue<T>(schema: z.ZodType<T>, sql: string, ...values: string[]): T {
     return schema.parse(this.#database.prepare(sql).pluck().get(values));
   }
 
-  #strings(sql: string, ...values: string[]): string[] {
+  #queryStrings(sql: string, ...values: string[]): string[] {
     return z.array(z.string()).parse(this.#database.prepare(sql).pluck().all(values));
   }
 

@@ -20,7 +20,7 @@ interface LeaseDeps {
 
 /** A host's right to run VMs. A lease that ran out can be renewed, unless another host has marked this one as lost. */
 export class Lease {
-  readonly #worker = randomUUID();
+  readonly #workerId = randomUUID();
   readonly #lost = new AbortController();
   readonly #doorbell = new Doorbell();
   #state: Host['state'] = 'serving';
@@ -51,12 +51,12 @@ export class Lease {
     return !this.lost.aborted && performance.now() < this.#sentAtMs + this.deps.leaseMs;
   }
 
-  /** Aborted once other hosts may have taken this host's VMs. The reason is a `conflict` if it must not join again. */
+  /** Aborted once other hosts may have taken this host's VMs. A `conflict` as the reason forbids joining again. */
   get lost(): AbortSignal {
     return this.#lost.signal;
   }
 
-  /** The time since which the bus has accepted renewals without a gap, or Infinity during a gap. */
+  /** Since when the bus has accepted renewals with no gap of over half a lease. Infinity during such a gap. */
   get steadySinceMs(): number {
     return performance.now() - this.#sentAtMs > this.deps.leaseMs / 2 ? Infinity : this.#steadySinceMs;
   }
@@ -92,11 +92,11 @@ export class Lease {
     if (await this.#write()) return;
     const { id } = this.deps.describe();
     const found = await this.deps.bus.hosts.get(id);
-    if (found?.value.worker === this.#worker && found.value.state !== 'lost') {
-      // An earlier renewal was stored late, or the bus lost the last one.
+    if (found?.value.worker === this.#workerId && found.value.state !== 'lost') {
+      // Only the revision was wrong: an earlier renewal was stored late, or the bus lost the latest renewal.
       this.#revision = found.revision;
       this.#doorbell.ring();
-    } else if (found && found.value.worker !== this.#worker && found.revision > this.#revision) {
+    } else if (found && found.value.worker !== this.#workerId && found.revision > this.#revision) {
       const message = `Another worker has joined as ${id}, from ${found.value.hostname}. Give each host a data folder that is no copy of another's.`;
       this.#lost.abort(new TorporError('conflict', message));
     } else {
@@ -104,7 +104,7 @@ export class Lease {
     }
   }
 
-  /** The lease counts from before the renewal is sent, so it ends on this host before any other thinks that it has. */
+  /** False means a revision conflict. The lease counts from before the send, so it ends here before it does for peers. */
   async #write(): Promise<boolean> {
     const { bus, watchdog, leaseMs, describe } = this.deps;
     const sentAtMs = performance.now();
@@ -116,7 +116,7 @@ export class Lease {
       state: this.#state,
       leaseMs,
       updatedAt: new Date().toISOString(),
-      worker: this.#worker,
+      worker: this.#workerId,
       beat: ++this.#beat,
     };
     const revision = await bus.hosts.put(record.id, record, this.#revision);

@@ -94,7 +94,7 @@ export class FleetMembership {
     }
   }
 
-  /** The bus may have been migrated while this host had no lease. No migration begins while it has one. */
+  /** Takes a lease, then checks the streams' version: a migration may run until this host has a lease, but not after. */
   async #join(state: Host['state']): Promise<Lease> {
     const { bus, ensureStreams, leaseMs, watchdog } = this.deps;
     for (;;) {
@@ -127,7 +127,7 @@ export class FleetMembership {
     return new Map();
   }
 
-  /** A host that still owns a VM lets its lease run out, which gives it that long to come back for the VM. */
+  /** A host that still owns a VM lets its lease run out, so it has until then to restart and keep the VM. */
   async #leave(lease: Lease, endings: Endings): Promise<Endings> {
     const { log } = this.deps;
     const keepsNone = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');

@@ -1,4 +1,5 @@
-// Decides whether this host can run a VM, both for its own actors and for other hosts that offer it one.
+// A host that cannot run one of its VMs offers it to other hosts. This file answers such offers, and has the checks of
+// whether a host suits a VM, which this host also applies to its own VMs.
 import { type ErrorBody, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { quote } from '../../../schemas/parsing/parse.js';
 import type { Host, HostRequirements } from '../../../schemas/records/hosts.js';
@@ -15,6 +16,8 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
   bus.live.offer(hostId).serve(({ when, ...needs }) => {
     const refusal = refusalOf(deps, needs);
     const { freeMib, idleMib } = memory.spare;
+    // `when` says which memory counts: what is free `now`, also what evicting idle VMs frees `soon`, or, for `ever`,
+    // all of it, however long the VM must queue.
     const isTaken =
       !refusal &&
       !stopping.aborted &&

@@ -30,7 +30,7 @@ export class Peers {
     return this.#peers.get(id)?.value.state === 'serving';
   }
 
-  /** Only a fresh read shows that a host is gone. Read the VM's record first: a returning host writes it second. */
+  /** Confirms with a fresh read. Call it after reading the VM's record: a returning host rejoins before it claims. */
   readonly isGone = async (id: string): Promise<boolean> =>
     !this.isServing(id) && isGone((await this.bus.hosts.get(id))?.value);
 
@@ -45,7 +45,7 @@ export class Peers {
     this.#peers = peers;
   }
 
-  /** Marks each host that has been silent for a whole lease in which the bus worked for this one. */
+  /** Marks each silent host as `lost` on the bus. Silence counts only while this host's own renewals succeed. */
   async markLost(): Promise<void> {
     for (const peer of this.all) {
       const { value, revision, seenAtMs } = peer;
@@ -58,7 +58,7 @@ export class Peers {
     }
   }
 
-  /** Every host that sees the loss publishes the same event, in case the one that marked it has died too. */
+  /** Every host that sees the loss publishes the same event, in case the host that marked it has died too. */
   publishLost({ id, worker, updatedAt }: HostRecord): Promise<void> {
     const envelope = { id: `host.lost-${worker}`, time: new Date(updatedAt) };
     return publishHostEvent(this.bus, id, { kind: 'host.lost', data: { host: id } }, envelope);

@@ -6,7 +6,7 @@ import type { Dispatcher } from '../intake/dispatcher.js';
 import type { Services } from '../services.js';
 import { RENEWALS } from './lease.js';
 
-/** How long a host that has ended stays in the list. */
+/** How long the record of a stopped or lost host stays on the bus, so that users still see it listed. */
 const LISTED_MS = 3_600_000;
 const CONCURRENCY = 16;
 
@@ -18,17 +18,18 @@ interface TakeoverDeps extends Pick<Services, 'bus' | 'leaseMs' | 'log' | 'peers
 export async function watchPeers(deps: TakeoverDeps): Promise<void> {
   const { bus, leaseMs, log, peers, stopping } = deps;
   /** For each host, the revision at which it was found to own nothing. */
-  const emptied = new Map<string, number>();
+  const ownedNothingAt = new Map<string, number>();
   while (!stopping.aborted) {
     try {
       await peers.refresh();
       await peers.markLost();
       for (const { value: host, revision } of peers.all.filter(({ value }) => isGone(value))) {
         const { id, updatedAt } = host;
-        if (emptied.get(id) !== revision && (await takeOver(deps, host))) emptied.set(id, revision);
-        if (emptied.get(id) !== revision || Date.now() - Date.parse(updatedAt) < LISTED_MS) continue;
+        if (ownedNothingAt.get(id) !== revision && (await takeOver(deps, host)))
+          ownedNothingAt.set(id, revision);
+        if (ownedNothingAt.get(id) !== revision || Date.now() - Date.parse(updatedAt) < LISTED_MS) continue;
         await bus.hosts.remove(revision);
-        emptied.delete(id);
+        ownedNothingAt.delete(id);
       }
     } catch (error) {
       if (!bus.closed.aborted)

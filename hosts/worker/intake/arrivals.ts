@@ -17,11 +17,12 @@ interface ArrivalDeps extends Pick<Services, 'bus' | 'hostId' | 'intake' | 'log'
   dispatcher: Pick<Dispatcher, 'ensureOwner'>;
 }
 
-/** Takes a command, or makes sure that the lane's VM has an owner. Returns whether to acknowledge the arrival. */
+/** Takes a command, finds the VM an owner, or discards what has an invalid name. Returns whether to acknowledge. */
 export async function onArrival(deps: ArrivalDeps, lane: Lane, arrival: Message): Promise<boolean> {
   const { bus, dispatcher, intake } = deps;
   const { seq } = arrival.position;
   const name = bus[lane].nameOf(arrival);
+  // Commands share the inbox's stream, but are in no VM's lane yet.
   if (name === undefined) return intake.takeAt(seq).then(() => true);
   if (isName(name)) return dispatcher.ensureOwner(name);
   // An arrival has only the headers, so the whole message must be read.

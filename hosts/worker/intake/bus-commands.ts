@@ -21,7 +21,7 @@ type Handler<S extends Subject> = (
   context: { bus: HandlerBus; cause: Cause; succeed: (result: CommandResult<S>) => Promise<void> },
 ) => Promise<void>;
 
-// A letter is removed after the result is published, so that a run after a crash still finds the letter.
+// A dead letter is removed after the result is published, so that a run after a crash still finds the letter.
 const HANDLERS: { [S in Subject]: Handler<S> } = {
   'snapshot.delete': async ({ snapshot }, { bus, cause, succeed }) =>
     succeed({ snapshot: await deleteSnapshot(bus, snapshot, cause) }),
@@ -46,7 +46,7 @@ export function runBusCommand<S extends Subject>(
   return HANDLERS[subject](body, context);
 }
 
-/** Returns the message's new id. That comes from the letter, so a letter that is resent twice is handled once. */
+/** Returns the message's new id. The id comes from the letter's, so a letter that is resent twice is handled once. */
 async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<string> {
   const { id: firstId, headers, data } = await bus.deadLetters.read(vm, letter);
   const id = `again-${letter}`;

@@ -6,13 +6,13 @@ import type { Services } from '../services.js';
 /** How each VM was left when its host stopped serving. */
 export type Endings = Map<string, Ending>;
 
-/** Claims a VM and starts its actor, or returns the id of the host to ask instead. */
+/** Claims a VM and starts its actor, or returns the host to ask: its owner or, if `prefersCached`, its last host. */
 type Claim = (vm: string, options: { prefersCached: boolean }) => Promise<Actor | string>;
 
 /** A nudge asks another host to look at a VM's lanes. */
 const NUDGE_TIMEOUT_MS = 1000;
 
-/** A worker on a copy of a running host's data folder would take that host's VMs for lost ones of its own. */
+/** Throws if a worker with this id is running. A second one, on a copied data folder, would take over its VMs. */
 export async function assertHostIdUnused(bus: Pick<Bus, 'live'>, hostId: string): Promise<void> {
   if (!(await bus.live.hasWorker(hostId, NUDGE_TIMEOUT_MS))) return;
   throw new TorporError(
@@ -25,8 +25,8 @@ export async function assertHostIdUnused(bus: Pick<Bus, 'live'>, hostId: string)
 export class Dispatcher {
   readonly actors = new Set<Actor>();
   /** For each VM, the result of its claim, which may still be in progress. */
-  readonly #entries = new Map<string, Promise<Actor | string>>();
-  /** Hosts that did not answer a nudge. Waiting for each further one would delay the arrivals of other VMs. */
+  readonly #claims = new Map<string, Promise<Actor | string>>();
+  /** A host whose nudge timed out gets no nudges until this time, as more time-outs would delay other VMs' arrivals. */
   readonly #silentUntilMs = new Map<string, number>();
 
   constructor(
@@ -45,11 +45,12 @@ export class Dispatcher {
    */
   async ensureOwner(vm: string): Promise<boolean> {
     let nudgedHost: string | undefined;
+    // The VM's last host gets the first chance, because it probably has the snapshot cached.
     for (const prefersCached of [true, false]) {
-      const here = await this.#ensureOwnerHere(vm, { prefersCached });
-      if (typeof here === 'boolean') return here;
-      if (here !== nudgedHost && (await this.#nudge(here, vm))) return true;
-      nudgedHost = here;
+      const doneOrHost = await this.#ensureOwnerHere(vm, { prefersCached });
+      if (typeof doneOrHost === 'boolean') return doneOrHost;
+      if (doneOrHost !== nudgedHost && (await this.#nudge(doneOrHost, vm))) return true;
+      nudgedHost = doneOrHost;
     }
     return false;
   }
@@ -57,7 +58,7 @@ export class Dispatcher {
   /** Waits for every actor to end. Call it once the host is stopping. */
   async drained(): Promise<Endings> {
     const endings: Endings = new Map();
-    for (const [vm, entry] of [...this.#entries]) {
+    for (const [vm, entry] of [...this.#claims]) {
       const actor = await entry.catch(() => undefined);
       if (typeof actor === 'object') endings.set(vm, await actor.ended);
     }
@@ -79,7 +80,7 @@ export class Dispatcher {
   /** Like `ensureOwner`, but returns another host's id instead of nudging that host. */
   async #ensureOwnerHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
     for (;;) {
-      const entry = this.#entries.get(vm);
+      const entry = this.#claims.get(vm);
       if (!entry && this.deps.stopping.aborted) return false;
       const actor = await (entry ?? this.#startClaim(vm, options));
       if (typeof actor === 'string') return actor;
@@ -90,8 +91,8 @@ export class Dispatcher {
 
   #startClaim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
     const entry = this.claim(vm, options);
-    this.#entries.set(vm, entry);
-    const forget = (): boolean => this.#entries.delete(vm);
+    this.#claims.set(vm, entry);
+    const forget = (): boolean => this.#claims.delete(vm);
     entry
       .then((actor) => {
         if (typeof actor === 'string') return forget();
@@ -99,7 +100,8 @@ export class Dispatcher {
         return actor.ended.then((ending) => {
           forget();
           this.actors.delete(actor);
-          // If a fenced VM's record was only set back, as by a bus that lost its tail, it is still this host's.
+          // A moved VM needs its next owner. A fenced one (its record changed under the actor) may still be this host's,
+          // if the bus only lost its latest writes.
           return (ending === 'fenced' || ending === 'moved') && this.ensureOwner(vm).catch(() => false);
         });
       }, forget)

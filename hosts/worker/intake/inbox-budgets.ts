@@ -13,7 +13,7 @@ const SAMPLE_BYTES = 2 * MIB;
 const MIN_AHEAD = 8;
 
 /**
- * Holds each VM to its budget in the streams of messages and of their parts. A VM that is over budget is marked, and
+ * Limits the bytes that each VM has waiting in messages and their parts. A VM that is over budget is marked, and
  * Torpor's clients then send it no large message. Other clients' messages are refused here with an error reply, once
  * a second budget's worth has arrived since the mark and the stream is half full.
  */
@@ -82,6 +82,7 @@ export class InboxBudgets {
       await bus.parts.delete(position.seq);
   }
 
+  /** Returns what arrived since the mark beyond a second budget. Returns nothing unless the stream is half full. */
   async #excess(stream: 'inbox' | 'parts', sizes: MessageSize[], markSeq: number): Promise<MessageSize[]> {
     let sinceMark = 0;
     const excess = sizes.filter(

@@ -1,5 +1,6 @@
 // Commands are stored among the messages, so that one sequence orders both. Each is checked here and moved to its VM's
-// control lane, or refused with a result. Any host may take any command, and two may take the same one.
+// control lane, or refused with a result. That is called taking it. Any host may take any command, even
+// one that another host is taking. A command that needs no VM's owner is run here instead of being moved.
 import pLimit, { type LimitFunction } from 'p-limit';
 import { type TorporError, toTorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records/cause.js';
@@ -33,7 +34,7 @@ export class Intake {
     private readonly step: OnStep,
   ) {}
 
-  /** Takes the command at `seq` in the inbox's stream, if it is still there. One in a flood is taken later. */
+  /** Takes the command at `seq` in the inbox's stream, if it is still there. A flooded name's is taken later. */
   async takeAt(seq: number): Promise<void> {
     const message = await this.bus.inbox.get(seq);
     if (!message) return;
@@ -43,7 +44,7 @@ export class Intake {
       this.#noteFlood(name, seq);
       return;
     }
-    // No VM's owner runs this command, so the earlier ones must be taken here to keep the order.
+    // No VM's owner runs this command, so the commands before it must be taken first to keep the order.
     if ('forBus' in parsed) await this.takeEarlier(name, seq);
     await this.#take(message, parsed).routed;
   }
@@ -63,7 +64,7 @@ export class Intake {
     await this.#takeBefore((await this.bus.inbox.lastSeq()) + 1, () => true);
   }
 
-  /** Takes a delete that the inbox's stream had no room for. It is ordered after all that is stored there now. */
+  /** Takes a delete that was stored apart, as the inbox's stream was full. It runs after what that stream now has. */
   async takeUrgent(stored: Message): Promise<void> {
     const message = this.bus.commands.fromUrgent(stored);
     const afterSeq = await this.bus.inbox.lastSeq();
@@ -93,7 +94,7 @@ export class Intake {
         this.#floods.delete(name);
       }
     };
-    // If this fails, the periodic `takeAll` finds the commands that are left.
+    // After a failure, the periodic `takeAll` finds the commands that are left.
     drain().catch(() => undefined);
   }
 
@@ -106,6 +107,7 @@ export class Intake {
     this.#queues.set(name, queue);
     const remove = (): Promise<Message | undefined> => this.bus.commands.deleteUnlessNewest(message);
     const routed = queue(() => this.#route(message, parsed)).then(remove);
+    // The newest command cannot be deleted before older ones. `remove` then returns the oldest, which is taken first.
     const removed = routed
       .then(async (first) => {
         for (let older = first; older; older = await remove())
@@ -115,7 +117,7 @@ export class Intake {
         this.#inProgress.delete(seq);
         if (queue.activeCount + queue.pendingCount === 0) this.#queues.delete(name);
       });
-    // If this fails, the periodic `takeAll` finds the commands that are left.
+    // After a failure, the periodic `takeAll` finds the commands that are left.
     removed.catch(() => undefined);
     this.#inProgress.set(seq, { routed, removed });
     return { routed, removed };
@@ -143,7 +145,7 @@ export class Intake {
       }
     } catch (error) {
       if (bus.closed.aborted) throw error;
-      // Any other error would recur on a retry, and block the commands behind this one.
+      // Unless the bus has closed, the error would recur on a retry, and block the later commands.
       await reject(toTorporError(error));
     }
   }

@@ -14,7 +14,7 @@ import { UNREADABLE_NAME } from '../../../schemas/values/names.js';
 import { decodeJson, parse, quote } from '../../../schemas/parsing/parse.js';
 import { causeOf, type Message } from '../../../src/bus/stored.js';
 
-/** `name` is the VM, snapshot or template that the command names, even if it is invalid. Its result goes there. */
+/** `name` is the VM, snapshot or template that the command names, even if invalid. The result is stored under it. */
 export type ParsedCommand = { name: string } & (
   { forVm: VmCommand } | { forBus: BusCommand } | { error: TorporError }
 );

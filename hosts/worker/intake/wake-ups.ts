@@ -21,8 +21,10 @@ export async function onWakeUp(
   try {
     wakeUp = bus.wakeUps.decode(message);
   } catch (error) {
+    // An unreadable wake-up is dropped, unless a later release wrote it: an upgraded host can handle that one.
     return !hasCode(error, 'incompatible');
   }
+  // Every claim raises the VM's epoch, and so cancels the earlier wake-ups.
   if ('vm' in wakeUp && ((await bus.vms.get(wakeUp.vm))?.value.epoch ?? Infinity) > wakeUp.epoch) return true;
   const leftMs = Math.ceil(wakeUp.atMs - Date.now());
   if (leftMs > 0) return Math.min(leftMs, REVIEW_MS);

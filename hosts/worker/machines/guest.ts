@@ -7,7 +7,7 @@ import { CHANNEL_CLOSED, GuestLink } from '../../guest/channel/guest-link.js';
 import { timed } from '../monitor/spans.js';
 
 const ENTROPY_BYTES = 32;
-/** This is long, because giving up on a guest loses everything since its last snapshot. */
+/** How late an answer may be. It is long because giving up on a guest loses everything since its last snapshot. */
 const HUNG_AFTER_MS = 300_000;
 const TOOL_TIMEOUT_MS = 60_000;
 const EXIT_TIMEOUT_MS = 5000;
@@ -22,6 +22,7 @@ export class Guest {
   readonly ended: Promise<void>;
   #endReason: string | undefined;
   #resolveEnded!: () => void;
+  /** Counts disk stalls and changes of `#isParked`. Each makes `giveUpIfHung` start its wait again. */
   #hangTimerResets = 0;
   #diskStalls = 0;
   #isParked = false;
@@ -56,7 +57,10 @@ export class Guest {
     return this.#wasLostByHostFault;
   }
 
-  /** Returns a function that says whether a full disk or an expired lease has stalled the guest since this call. */
+  /**
+   * Returns a function that says whether the host has stalled the guest since this call: the host's disk was full,
+   * or its lease on running VMs ran out and the watchdog paused every machine.
+   */
   watchForStalls(): () => boolean {
     const diskStalls = this.#diskStalls;
     const pausedMs = this.pausedMs();
@@ -71,6 +75,7 @@ export class Guest {
     });
   }
 
+  /** Starts a generation: gives the guest its identity, secrets, fresh entropy and the time. The agent stays frozen. */
   announce(params: Omit<Params<'announce'>, 'entropy' | 'timeMs'>, timeoutMs?: number): Promise<void> {
     const entropy = randomBytes(ENTROPY_BYTES).toString('hex');
     return timed('announce', () => this.link.announce({ ...params, entropy, timeMs: Date.now() }, timeoutMs));
@@ -97,7 +102,7 @@ export class Guest {
       timeoutMs: TOOL_TIMEOUT_MS,
     };
     const outcome = await this.giveUpIfHung(this.link.request('exec', { key, spec }), TOOL_TIMEOUT_MS);
-    // If this is cut off, the next restore makes the guest forget the exec.
+    // A failure is harmless: the next restore makes the guest forget the exec anyway.
     this.link.request('execForget', { key }).catch(() => undefined);
     return outcome;
   }
@@ -108,20 +113,20 @@ export class Guest {
     return this.announce({ ...NO_VM, generation, reason: null, secrets }, timeoutMs);
   }
 
-  /** Stops the time limit of `watch` while the agent waits for a signal. */
+  /** Suspends the time limit of `giveUpIfHung` while the agent waits for outside input, such as an approval. */
   setParked(isParked: boolean): void {
     if (isParked !== this.#isParked) this.#hangTimerResets++;
     this.#isParked = isParked;
   }
 
-  /** Returns `answer`. Gives up on the guest if that comes long after `dueMs`, unless the host stalled the guest. */
-  giveUpIfHung<T>(answer: Promise<T>, dueMs: number): Promise<T> {
+  /** Returns `answer`. Gives up on the guest after `allowedMs + HUNG_AFTER_MS` with no answer, stall or parking. */
+  giveUpIfHung<T>(answer: Promise<T>, allowedMs: number): Promise<T> {
     let cancel: () => void;
     const arm = (): void => {
-      const stalls = this.#hangTimerResets;
+      const resets = this.#hangTimerResets;
       const pausedMs = this.pausedMs();
-      cancel = setLongTimeout(dueMs + HUNG_AFTER_MS, () => {
-        if (stalls === this.#hangTimerResets && pausedMs === this.pausedMs() && !this.#isParked)
+      cancel = setLongTimeout(allowedMs + HUNG_AFTER_MS, () => {
+        if (resets === this.#hangTimerResets && pausedMs === this.pausedMs() && !this.#isParked)
           this.giveUp('it stopped answering');
         else arm();
       });

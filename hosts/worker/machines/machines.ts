@@ -68,7 +68,7 @@ export class Machines {
     return [...new Set([...this.deps.database.machines().map(({ token }) => token), ...folders])];
   }
 
-  /** Ends each machine that an earlier worker left, unless `isCurrent` says that its VM's record still names it. */
+  /** Kills each machine of `tokens` (by default, all) and removes its folder, unless `isCurrent` says to keep it. */
   async sweep(isCurrent: (vm: string, token: string) => Promise<boolean>, tokens?: string[]): Promise<void> {
     const known = new Map(this.deps.database.machines().map(({ token, vm }) => [token, vm]));
     for (const token of tokens ?? (await this.tokens())) {
@@ -78,7 +78,7 @@ export class Machines {
     }
   }
 
-  /** Refuses a machine whose driver this host lacks. Going on would end it, and lose all since its last snapshot. */
+  /** Throws if this host lacks the machine's driver. Serving would kill it, and lose all since its last snapshot. */
   async #assertAdoptable(vm: string, token: string): Promise<void> {
     const driver = await runningDriverOf(this.folderOf(token));
     if (driver === undefined || this.drivers.some(({ platform }) => platform.driver === driver)) return;
@@ -155,7 +155,7 @@ export class Machines {
     return freeBytesIn(await this.#ensureRoot());
   }
 
-  /** Creates the folder again, so that the host survives the removal of its data folder. */
+  /** Creates the root folder if it is missing, so that the host survives the removal of its data folder. */
   async #ensureRoot(): Promise<string> {
     await mkdir(this.root, { recursive: true, mode: 0o700 });
     return this.root;

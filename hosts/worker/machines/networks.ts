@@ -15,7 +15,7 @@ type GuardedAddresses = Omit<Firewall, 'entries'>;
 
 interface Policy {
   network: Network;
-  /** The policy that the operator or the template set. Only it can open an address of the host or the bus. */
+  /** The operator's or the template's policy. Unlike `network`, it can open an address of the host or the bus. */
   granted: Network;
 }
 
@@ -41,7 +41,7 @@ export class Networks {
     throw new TorporError('unsupported', message);
   }
 
-  /** The addresses of this host and of the bus. */
+  /** The addresses of this host and of the bus, which only a `granted` policy can open to a VM. */
   async guarded(): Promise<string[]> {
     return guardedIn(await this.#readAddresses());
   }
@@ -99,7 +99,7 @@ export class Networks {
   }
 }
 
-/** Filters the policy again on each host, because an address that was allowed on one may belong to the next. */
+/** Filters the policy again on each host, because an address that one host allowed may be the next host's own. */
 function firewallOf({ network, granted }: Policy, addresses: GuardedAddresses): Firewall {
   return { entries: withoutGuarded(network, granted, guardedIn(addresses)), ...addresses };
 }

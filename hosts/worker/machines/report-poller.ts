@@ -10,6 +10,7 @@ import type { Guest } from './guest.js';
 
 /** Each report delays the next poll by these amounts, so that one VM gets a bounded share of its host. */
 const COST_MS = { report: 2, request: 2, character: 1 / 2048, logCharacter: 1 / 256 };
+/** A guest that has been quiet may run up this much cost before its polls are delayed. */
 const BURST_MS = 1000;
 
 /** Polls one guest for its agent's requests, status and log, one report at a time. */

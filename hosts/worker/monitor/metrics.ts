@@ -57,7 +57,7 @@ export class Metrics {
     this.#lag.set(
       actors.reduce((most, { unstoredSinceMs = nowMs }) => Math.max(most, nowMs - unstoredSinceMs), 0) / 1000,
     );
-    // During an outage, scrapes must not pile up calls.
+    // Scrapes share a read that is under way, so that calls do not pile up during an outage of the bus.
     return (this.#fleetRead ??= this.#readFleet(bus).finally(() => (this.#fleetRead = undefined)));
   }
 

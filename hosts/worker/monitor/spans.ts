@@ -1,4 +1,4 @@
-// Tells the benchmark when a machine or its guest was at work. The rest of a wake is the worker's and the bus's.
+// Times the calls to a machine or its guest, so that `torpor bench` can tell them from the worker's and the bus's time.
 import { channel, subscribe, unsubscribe } from 'node:diagnostics_channel';
 
 const SPANS = channel('torpor:spans');

@@ -11,7 +11,7 @@ import type { Secret, SecretRequester } from './sources.js';
 /** The secrets of one machine. They are in the worker's memory and the guest's, and nowhere else. */
 export class GuestSecrets {
   readonly #backoff = new Backoff();
-  /** A secret is null if it was revoked, and undefined if only the guest has it, from an earlier worker. */
+  /** A secret is null if revoked or expired, and undefined if only the guest has it, from an earlier worker. */
   #secrets: Map<string, Secret | null | undefined>;
   #guest: Guest | undefined;
   #history: SecretHistory | undefined;
@@ -55,6 +55,7 @@ export class GuestSecrets {
 
   /** Returns a redactor for every value that the guest has had, or undefined before `keepFresh` is called. */
   async redactor(): Promise<Redactor | undefined> {
+    // Values that only the guest has are unknown here until the renewal has fetched them.
     if ([...this.#secrets.values()].includes(undefined)) await this.#renewal;
     return this.#history?.redactor();
   }
@@ -67,11 +68,11 @@ export class GuestSecrets {
   #scheduleRenewal(): void {
     this.#stopTimer?.();
     if (!this.#guest || this.#guest.endReason !== undefined || this.#secrets.size === 0) return;
-    const dueMs = [...this.#secrets.values()].map((secret) =>
+    const renewalsAtMs = [...this.#secrets.values()].map((secret) =>
       Math.min(Math.max(secret?.renewAtMs ?? 0, this.#backoff.readyAtMs), secret?.expiresAtMs ?? Infinity),
     );
     const renew = (): void => void (this.#renewal = this.#renew());
-    this.#stopTimer = setLongTimeout(Math.min(...dueMs) - Date.now(), renew, { keepsProcess: false });
+    this.#stopTimer = setLongTimeout(Math.min(...renewalsAtMs) - Date.now(), renew, { keepsProcess: false });
   }
 
   /** If a secret's source fails, the old value stays until it expires. */
@@ -85,6 +86,7 @@ export class GuestSecrets {
         secrets.set(name, await sources.fetch(name, this.requester));
         return true;
       } catch (error) {
+        // Only the first round of failures is logged.
         if (this.#backoff.readyAtMs === 0)
           log.warn({ err: error, vm }, 'A secret could not be renewed, and will be tried again.');
         if (hasCode(error, 'forbidden') || (before && before.expiresAtMs <= Date.now()))

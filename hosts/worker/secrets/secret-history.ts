@@ -1,5 +1,5 @@
 // A guest can print a secret that it was given before a sleep, a fork or a restart of its worker. So the values that it
-// has had are kept in a file in its own memory, which goes wherever they go. The file is encrypted with a key that
+// has had are kept in a file in its own memory, which every snapshot includes. It is encrypted with a key that
 // only hosts have, so it gives the guest no way back to a secret that was taken away.
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
 import { Mutex } from 'async-mutex';
@@ -13,6 +13,7 @@ import type { Services } from '../services.js';
 const FILE = '/run/torpor/.redactions';
 /** The file must fit in an exec's stored output. Beyond this size, the oldest values are dropped. */
 const MAX_BYTES = 192 * 1024;
+/** `torpor-files` exits with the errno of its failure. */
 const ENOENT = 2;
 const CIPHER = 'aes-256-gcm';
 const NONCE_BYTES = 12;

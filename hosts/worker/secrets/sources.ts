@@ -1,4 +1,5 @@
-// Reads the operator's list of secrets, and fetches their values. No error here holds a value or a command's output.
+// Reads the operator's list of secrets, and fetches each value by reading a file or running a command on the host.
+// No error here holds a value or a command's output.
 import { createReadStream } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -60,7 +61,7 @@ export interface Secret {
 export class SecretSources {
   private constructor(private readonly file: string) {}
 
-  /** Checks the file. `mustExist` is for one that the operator named with --secrets. */
+  /** Checks the file. `mustExist` is for a file that the operator named with --secrets. */
   static async open(file: string, { mustExist }: { mustExist: boolean }): Promise<SecretSources> {
     const sources = new SecretSources(resolve(file));
     await sources.#read(mustExist);
@@ -136,7 +137,7 @@ export class SecretSources {
       killSignal: 'SIGKILL',
       reject: false,
     });
-    // A child of the command may hold its output open for ever.
+    // A child of the command may hold its output open for ever, so the pipe is closed just after the time-out.
     const cutOff = setTimeout(() => running.stdout.destroy(), FETCH_TIMEOUT_MS + 100);
     const result = await running.finally(() => clearTimeout(cutOff));
     if (result.isMaxBuffer) throw tooLarge;

@@ -1,5 +1,6 @@
 // Keeps the snapshot cache to its size. A VM that this host has released is in the store, so its cached snapshot and
-// template are "spare": they only save a download. Only spare copies are ever evicted.
+// template are "spare": they only save a download. Only spare copies are ever evicted, which here means deleted.
+// A holder is whatever needs a cached snapshot: a VM, the default template, or the latest build.
 import { Mutex } from 'async-mutex';
 import type { Logger } from 'pino';
 import { MIB } from '../../../schemas/limits.js';
@@ -22,7 +23,7 @@ interface CacheEvictorDeps {
 
 export class CacheEvictor {
   readonly #becomingSpare = new Set<string>();
-  /** The database may still list one of these holders as spare, if a full disk made a write fail. */
+  /** The holders marked as in use. The database may still list one as spare, if a full disk made a write fail. */
   readonly #inUse = new Set<string>();
   readonly #lock = new Mutex();
   #timer: NodeJS.Timeout | undefined;
@@ -86,7 +87,7 @@ export class CacheEvictor {
     await this.#dropWhile(() => database.cachedBytes > wantedBytes);
   }
 
-  /** The copies that have been spare for longest go first. */
+  /** Drops the copies that have been spare for longest first. Drops nothing before `start` or after `close`. */
   async #dropWhile(isTooMuch: () => boolean): Promise<boolean> {
     const { database, drop } = this.deps;
     let hasDropped = false;

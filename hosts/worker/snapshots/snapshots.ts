@@ -69,6 +69,7 @@ export class Snapshots {
     return (await getAnywhere(this.deps.store, manifestKey(digest))) !== undefined;
   }
 
+  /** Holds and verifies a snapshot and its template. Downloads either if missing, the snapshot only if `isStored`. */
   async fetch(vm: string, digest: string, templateDigest: string, isStored: boolean): Promise<Restorable> {
     const template = await this.template(vm, templateDigest);
     if (digest === templateDigest) return { snapshot: template, template };
@@ -98,6 +99,7 @@ export class Snapshots {
     }
   }
 
+  /** Holds the template in the cache for `holder`, and downloads it if it is missing. */
   async template(holder: string, digest: string): Promise<LocalSnapshot> {
     this.deps.database.hold(holder, digest);
     const known = this.#templates.get(digest);
@@ -144,6 +146,7 @@ export class Snapshots {
     this.#templates.set(digest, Promise.resolve(template));
   }
 
+  /** Caches the snapshot that `fill` writes into a new folder, and holds it for `vm`. */
   async add(vm: string, fill: (folder: string) => Promise<LocalSnapshot>): Promise<LocalSnapshot> {
     try {
       return await this.cache.add(async (folder) => {
@@ -203,7 +206,7 @@ export class Snapshots {
     await upload(await this.cache.peek(digest), this.deps.store, options);
   }
 
-  /** Releases the VM's other snapshots. A failure only wastes space, which the next start frees. */
+  /** Releases the VM's other snapshots, and deletes any that nobody holds. A failure wastes space until a restart. */
   keepOnly(vm: string, digests: (string | undefined)[]): void {
     void this.#release(vm, digests);
   }

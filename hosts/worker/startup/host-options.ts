@@ -11,7 +11,7 @@ import type { OnStep } from '../steps.js';
 const MEMORY_SHARE = 0.8;
 const CACHE_MIB = 20_480;
 
-const Lease = PositiveDuration.refine(
+const LeaseDuration = PositiveDuration.refine(
   (text) => durationMs(text) >= 2000 && durationMs(text) <= 3_600_000,
   'must be from 2s to 1h',
 );
@@ -32,7 +32,7 @@ export interface HostOptions {
   /** The folder to look in for that list, if `secrets` is not given. The default is the data folder. */
   configDir?: string;
   driver?: DriverName | undefined;
-  /** The CPU baseline that the default template is baked to. */
+  /** The CPU baseline: the processor features that the default template may use. */
   cpu?: string | undefined;
   label?: Record<string, string> | undefined;
   /** The memory for all of this host's VMs together. */
@@ -44,7 +44,7 @@ export interface HostOptions {
   gcEvery?: string | undefined;
   /** The number of replicas for the streams that this host creates. */
   replicas?: number | undefined;
-  /** The bus is a private one, which syncs each write. The host migrates it instead of waiting. */
+  /** The bus is the private one of `torpor up`. The host skips the checks of its settings, and migrates it itself. */
   ownsBus?: boolean;
   /** The address on which to serve health and metrics. */
   listen?: string | undefined;
@@ -70,7 +70,7 @@ export function settingsOf(options: HostOptions): HostSettings {
   const allBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   return {
     labels: parse(Labels, options.label ?? {}, '--label'),
-    leaseMs: durationMs(parse(Lease, options.lease ?? '15s', '--lease')),
+    leaseMs: durationMs(parse(LeaseDuration, options.lease ?? '15s', '--lease')),
     graceMs: durationMs(parse(PositiveDuration, options.drainGrace ?? '10s', '--drain-grace')),
     gcEveryMs: durationMs(parse(PositiveDuration, options.gcEvery ?? '1h', '--gc-every')),
     memoryMib: options.memoryMib ?? Math.floor((MEMORY_SHARE * allBytes) / MIB),

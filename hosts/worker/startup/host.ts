@@ -47,10 +47,10 @@ export interface Host {
 
 type Closer = (() => void) | (() => Promise<unknown>);
 
-/** Tests replace these two with models. */
+/** Tests replace these two with fakes that need no real VM. */
 const REAL_MACHINERY = { chooseDrivers, ensureDefaultTemplate };
 
-/** Returns once the host serves, and has published `host.joined`. */
+/** Returns once the host serves, and has published `host.joined`. A first start also builds the default template. */
 export async function startHost(options: HostOptions, machinery = REAL_MACHINERY): Promise<Host> {
   const closers: Closer[] = [stopBulkThreads];
   const close = async (): Promise<void> => {
@@ -98,6 +98,7 @@ async function assemble(
 
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
     Bus.connect({ url, environment, name: `torpor ${hostId}`, onTrouble: warn, ...more });
+  // The lease has a connection of its own, whose calls time out at about the time that the next renewal is due.
   const timeoutMs = Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS);
   const bus = await connect({ name: `torpor ${hostId} lease`, signal, timeoutMs });
   atClose(() => bus.close());

@@ -1,5 +1,5 @@
 // Wires up and runs one period of serving, under one lease. The period has its own connection to the bus, so closing
-// that ends all the work that it had under way.
+// the connection ends all of the period's work. If the lease is lost, every machine on the host is killed.
 import { addAbortListener, setMaxListeners } from 'node:events';
 import type { Bus, BusOptions } from '../../../src/bus/bus.js';
 import { serveStatus } from '../../../src/bus/status.js';
@@ -124,7 +124,7 @@ export class ServingPeriod {
       serveStatus(bus);
       serveOffers(services);
       await recoverArrivals(wired);
-      // Another host may meanwhile have taken the VM of an inherited machine.
+      // Another host may meanwhile have taken the VM of a machine that was left from before this period.
       await machines.sweep(isCurrent, inherited);
       bus.on('reconnect', () => {
         log.info('The bus is back.');

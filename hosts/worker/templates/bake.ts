@@ -34,7 +34,7 @@ export async function templateRecipe(options: Pick<BakeOptions, 'driver' | 'maxM
   return digestOf(await imageRecipe(), driver.platform, shapeFor(maxMemoryMib), WARM_UP_RECIPE);
 }
 
-/** Returns the default template, from a small store in the user's cache. Each computer boots it only once. */
+/** Returns the default template from a small store in the user's cache. The first call builds and boots the image. */
 export async function bakeTemplate(options: BakeOptions): Promise<BakedTemplate> {
   const recipe = await templateRecipe(options);
   const folder = await cached('template', recipe, (built, scratch) => bake(options, built, scratch));
@@ -74,6 +74,7 @@ export async function makeTemplate(
 
   // With the image's parts, a host needs only the store to restore the template or to boot one of its disks.
   for (const name of IMAGE_PARTS) await symlink(image[name], join(folder, name));
+  // Only the pages that are not all zeros are stored.
   for (const name of ['system', 'root'] as const)
     contents[name] = await differingPages(image[name], ZEROS, await dataExtents(image[name]));
 

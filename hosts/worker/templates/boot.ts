@@ -10,7 +10,7 @@ const BOOT_TIMEOUT_MS = 600_000;
 
 export const DEFAULT_MAX_MEMORY_MIB = 1024;
 
-/** The agent's memory plus what the kernel and the supervisor need. The kernel keeps 64 bytes for each page. */
+/** The agent's memory plus 112 MiB for the kernel and the supervisor, plus the kernel's 64 bytes for each 4 KiB page. */
 export function machineMemoryMib(agentMib: number): number {
   return agentMib + 112 + Math.ceil(agentMib / 64);
 }
@@ -33,7 +33,7 @@ export async function withBootedGuest<T>(
   use: (guest: Guest) => Promise<T>,
 ): Promise<T> {
   const guest = new Guest(await driver.boot(folder, shape, { ...image, measureTscKhz }));
-  // A driver that waits for the guest's channel stops only when its machine does. A failed kill is repeated below.
+  // An abort kills the machine, as nothing else ends a driver's wait for the channel. A failed kill is repeated below.
   const abort = (): void => void guest.kill().catch(() => undefined);
   signal.addEventListener('abort', abort);
   try {

@@ -19,13 +19,14 @@ import { type BuildDeps, buildTemplate } from './build.js';
 type BuildServerDeps = BuildDeps & Pick<Services, 'log' | 'stopping'>;
 
 const POLL_MS = 2000;
+/** A build is stopped when its client has been silent for this long. */
 const ABANDONED_MS = 30_000;
 /** Once the client has this many unread pieces of progress, further output is dropped. */
 const MAX_UNREAD = 4096;
 const PIECE_CHARACTERS = 2048;
 const PIECES_PER_READ = 64;
 
-/** Serves builds, one at a time. Returns the function that waits for the one in progress, once the host is stopping. */
+/** Empties `folder`, and serves one build at a time. A stopping host calls the result to await the last build. */
 export async function serveBuilds(deps: BuildServerDeps, folder: string): Promise<() => Promise<void>> {
   const clear = (path: string): Promise<void> =>
     remove(path).catch((error: unknown) => {
@@ -147,6 +148,7 @@ class BuildSession {
     this.#firstUnreadIndex += this.#unread.splice(0, Math.max(0, index - this.#firstUnreadIndex)).length;
     if (this.#unread.length === 0 && !this.#result)
       await once(this.#events, 'news', { signal: AbortSignal.timeout(POLL_MS) }).catch(() => undefined);
+    // The result goes out only with the last of the progress.
     const news = this.#unread.slice(0, PIECES_PER_READ);
     return { ok: true, news, ...(news.length === this.#unread.length && this.#result) };
   }

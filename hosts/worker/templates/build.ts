@@ -32,7 +32,7 @@ const SETUP_TIMEOUT = '30m';
 const STEP_TIMEOUT_MS = 1_800_000;
 const FILES = '.torpor-files.tar';
 
-// The archive's blocks are zeroed, or the template would store its files twice.
+// `shred` zeroes the archive's blocks after unpacking, or the template would store its files twice.
 const UNPACK = `${BUSYBOX} tar -xf /${FILES} -C /; ${BUSYBOX} shred -n 0 -z -u /${FILES}`;
 // A script is run by the image's shell, or by BusyBox where there is none.
 const RUN_SCRIPT = `
@@ -66,7 +66,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   for (const policy of [setupNetwork, fileOptions.network ?? network]) networks.assertEnforceable(policy);
   const driver = await driverFor(deps, file.cpu);
 
-  // This is checked first, because making the image moves the archive away.
+  // Look before `makeImage`, which moves the client's `files` away.
   const hasFiles = existsSync(join(scratch, 'files'));
   const { image, settings } = await makeImage(build, shape.diskMib, hasFiles);
   const options = mergeOptions({ ...defaults, ...settings }, fileOptions);
@@ -111,6 +111,7 @@ async function makeImage(
   const image = { ...(await ensureImage(showStep, signal)), disk: join(scratch, 'disk') };
   const files = hasFiles ? { [FILES]: join(scratch, 'files') } : undefined;
   const filesMib = files ? Math.ceil((await stat(files[FILES])).size / MIB) : 0;
+  // The disk holds the archive and its unpacked files at once. 32 MiB is a margin for everything else.
   if (2 * filesMib + 32 > diskMib)
     throw new TorporError(
       'too_large',

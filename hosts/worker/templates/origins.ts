@@ -29,7 +29,7 @@ export async function findTemplate(
 
 export async function findSnapshot(bus: Pick<Bus, 'snapshots'>, name: string, cause: Cause): Promise<Origin> {
   const snapshot = (await bus.snapshots.get(name))?.value;
-  // A delete does not wait in any VM's lane, so it can overtake a request that was sent before it.
+  // A delete waits in no VM's lane, so it can overtake an earlier request. Such a request still gets the snapshot.
   const wasDeletedEarlier = snapshot?.deletedBy && snapshot.deletedBy.timeUs < cause.position.timeUs;
   if (!snapshot || snapshot.isEmptied || wasDeletedEarlier) throw unknownSnapshot(name);
   return originOf(snapshot);

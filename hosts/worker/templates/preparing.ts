@@ -24,6 +24,7 @@ export interface Program {
   command: string[];
   timeoutMs: number;
   cwd?: string | undefined;
+  /** One of Torpor's own programs, which may run while the agent is frozen. */
   isTool?: boolean;
   /** Keeps the output out of error messages, because it may hold a secret. */
   isPrivate?: boolean;
@@ -93,7 +94,7 @@ export function pollWhilePreparing(guest: Guest, onLog: (text: string) => void =
       cursor = { afterRef: requests.at(-1)?.ref ?? cursor.afterRef, logFrom: log.end, seen: status };
     }
   };
-  // The caller learns of the guest's end from its own calls.
+  // The loop fails when the guest ends, which the caller learns from its own calls.
   serve().catch(() => undefined);
 }
 

@@ -1,5 +1,5 @@
-// What a template does before it is captured. Whatever a clone would read or compile first is then in the
-// memory that all clones share, and is neither redone nor stored with each.
+// Exercises a template's guest before it is captured. Whatever a new VM would first read or compile is then in the
+// memory that all the template's VMs share, so no VM has to redo it or store it.
 import { TorporError } from '../../../schemas/errors.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
 import { type Guest, newToken, NO_VM } from '../machines/guest.js';
@@ -23,6 +23,7 @@ cat /node_modules/torpor/* /run/system/torpor/random.so /run/system/torpor/start
 python3 -c 'import asyncio, http.client, json, random, subprocess, urllib.request'
 `;
 
+/** Part of the default template's cache key, so that a change to the warm-up builds a new template. */
 export const WARM_UP_RECIPE = [TURNS, ECHO_AGENTS, READ_PROGRAMS];
 
 /** Runs an echo agent through several wakes and messages, and leaves no agent running. */
