@@ -16,5 +16,5 @@ export const BUDGETS = {
 /** Added to each stored message's size, for its subject, its headers and the server's own bytes. */
 export const MESSAGE_OVERHEAD_BYTES = 400;
 
-/** An inbox that is full of messages of this size is still within its budget. */
+/** Messages up to this size are limited by number only: an inbox that is full of them is still within its budget. */
 export const SMALL_MESSAGE_BYTES = LIMITS.messageHeaderBytes;

@@ -28,7 +28,7 @@ export const LIMITS = {
   execOutputBytes: 256 * KIB,
   /** One piece of a live exec's input or output. */
   livePieceBytes: 128 * KIB,
-  /** Background processes that run in one VM. As many ended ones are remembered. */
+  /** Background processes that run in one VM. The same number of ended processes is remembered. */
   processes: 64,
   /** How much of each background process's latest output the guest keeps. */
   processOutputBytes: MIB,
@@ -55,7 +55,7 @@ export const LIMITS = {
   signalBytes: 16 * KIB,
   /** Signals that no wait has taken. It also limits the ended waits that are in no stored snapshot yet. */
   signals: 1000,
-  /** Effects of one VM. A family may have as many again. */
+  /** Effects of one VM. A family's shared effects have a separate limit of the same size. */
   effects: 10_000,
   effectResultBytes: 32 * KIB,
   /** A VM's effect results that are larger than this may total `largeResultsBytes`. */
@@ -69,5 +69,6 @@ export const LIMITS = {
   networkEntries: 64,
   pageItems: 500,
   errorCharacters: 2000,
+  /** How long results and replies are kept, and so how long a repeated request id gets its first outcome. */
   outcomeDays: 7,
 } as const;

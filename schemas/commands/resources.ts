@@ -39,7 +39,7 @@ export type Resource =
   | { kind: 'snapshotName'; snapshot: string | undefined }
   /** The snapshot to which a VM is rolled back, with the secrets of both. */
   | { kind: 'rollback'; vm: string; snapshot: string }
-  /** The names of a VM's new forks. Without `names`, those that will be made up. */
+  /** The names of a VM's new forks. Without `names`, the names that Torpor will make up are checked. */
   | { kind: 'forks'; vm: string; names?: string[] | undefined }
   /** A fork's parent with the secrets of both, and if asked the other forks of the same snapshot. */
   | { kind: 'parent'; fork: string; withSiblings?: boolean };

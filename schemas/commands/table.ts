@@ -84,7 +84,7 @@ export function isCommandSubject(subject: string): subject is CommandSubject {
   return Object.hasOwn(COMMANDS, subject);
 }
 
-/** The name under which a command's result is published. It is read even if the rest of the body is wrong. */
+/** The name under which a command's result is published. The name is read even if the rest of the body is wrong. */
 export function namedBy(subject: string, body: unknown): string {
   const field = isCommandSubject(subject) ? COMMANDS[subject].target : 'vm';
   const value = new Map<string, unknown>(body instanceof Object ? Object.entries(body) : []).get(field);

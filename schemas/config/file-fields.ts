@@ -13,7 +13,7 @@ export function isEmpty(value: unknown): boolean {
 }
 
 /**
- * A field with no value counts as left out. That is refused for the fields in `limits`, because a list of allowed
+ * A field with no value counts as left out. The fields in `limits` are refused if empty, because a list of allowed
  * things whose last entry was deleted would then allow everything.
  */
 export function withEmptyFields<T extends z.ZodObject>(

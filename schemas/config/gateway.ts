@@ -44,7 +44,8 @@ const Path = z.string().regex(/^[^.]+(\.[^.]+)*$/, 'use a path in the payload, s
 const Scalar = z.union([z.string(), z.number(), z.boolean()], 'give text, a number, true or false');
 const Conditions = z.record(Path, oneOrMore(Scalar));
 
-const FullTarget = z
+/** A route's VM: `name` itself, one VM for each value at the payload paths `by`, or one of `pool` VMs, by a hash. */
+const FullVmTarget = z
   .strictObject({
     name: Name,
     by: oneOrMore(Path).optional(),
@@ -54,7 +55,7 @@ const FullTarget = z
     path: ['name'],
     error: 'with "by" or "pool" it is a prefix, of at most 20 characters',
   });
-const Target = withShortForm(withEmptyFields(FullTarget, ['by']), Name, (value) =>
+const Target = withShortForm(withEmptyFields(FullVmTarget, ['by']), Name, (value) =>
   typeof value === 'string' ? { name: value } : value,
 );
 export type Target = z.infer<typeof Target>;

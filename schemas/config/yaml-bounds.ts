@@ -51,7 +51,7 @@ function excessOfYaml(contents: unknown): string | undefined {
   const sizeOf = (node: unknown, level: number): Size => {
     if (isAlias(node) || (isNode(node) && node.anchor !== undefined)) anchorsAndAliases++;
     if (isAlias(node)) return anchors.get(node.source)?.size ?? { values: 1, depth: 0 };
-    // The depth starts as infinite, which is what an alias inside the node that it names will find.
+    // The depth is infinite until the node is measured, so an alias to its own ancestor counts as too deep.
     const entry = { size: { values: 1, depth: Infinity } };
     if (isNode(node) && node.anchor !== undefined) anchors.set(node.anchor, entry);
     if (!isCollection(node)) return (entry.size = { values: 1, depth: 0 });

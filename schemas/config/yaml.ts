@@ -30,6 +30,7 @@ export function parseYaml<T>(schema: z.ZodType<T>, bytes: Uint8Array, file: stri
   }
   let value: unknown;
   try {
+    // -1 turns off the library's limit on aliases. `parseBounded` has applied Torpor's own.
     value = document.toJS({ maxAliasCount: -1 });
   } catch {
     const message = `${file} has an alias that cannot be resolved. Quote any value that starts with "*".`;

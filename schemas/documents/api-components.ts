@@ -8,7 +8,7 @@ import { ExecOutput, Failure } from '../commands/results.js';
 import { Timer } from '../values/timers.js';
 import * as views from '../values/views.js';
 
-/** The schemas that both documents name. */
+/** The schemas that both the OpenAPI and the AsyncAPI document name. */
 const SHARED = {
   Vm: views.Vm,
   Snapshot: views.Snapshot,
@@ -45,7 +45,7 @@ export class Components {
     return { $ref: pointerTo(known ?? name) };
   }
 
-  /** Writes the input side of each schema, where an object that is not strict allows the fields of later releases. */
+  /** Returns each schema's input side as JSON Schema, where an object that is not strict allows the fields of later releases. */
   write(target: 'draft-7' | 'draft-2020-12'): Record<string, unknown> {
     const { schemas } = z.toJSONSchema(this.#registry, { io: 'input', target, uri: pointerTo });
     for (const schema of Object.values(schemas)) {

@@ -24,6 +24,7 @@ export const Operation = z.discriminatedUnion('op', [
   z.object({ op: z.literal('effectBegin'), ...effect }),
   // The host checks the result when it serves the call, so that a bad one fails that call and not the whole report.
   z.object({ op: z.literal('effectDone'), ...effect, result: z.unknown().optional() }),
+  // `undone`: the effect is known not to have happened. Otherwise its state becomes `unknown`.
   z.object({ op: z.literal('effectRelease'), ...effect, undone: z.boolean() }),
   z.object({
     op: z.literal('timerSet'),
@@ -41,7 +42,7 @@ export type OperationOf<Op extends Operation['op']> = Extract<Operation, { op: O
 
 const TurnKey = z.string().max(64);
 
-/** `turn` is the key of the message that the agent was handling when it made the request, if any. */
+/** `ref` numbers the guest's requests. `turn` is the key of the message that the agent was handling, if any. */
 export const AgentRequest = z.object({ ref: Count, turn: TurnKey.nullable(), operation: Operation });
 export type AgentRequest = z.infer<typeof AgentRequest>;
 
@@ -49,6 +50,7 @@ export const Answer = z.object({ ref: Count, result: z.unknown().optional(), err
 export type Answer = z.infer<typeof Answer>;
 
 export const GuestStatus = z.object({
+  /** A hold, or an effect outside the current turn, keeps the VM awake. */
   held: z.boolean(),
   sleepAsked: z.boolean(),
   /** The key of a message that was in progress in the snapshot, and that the worker has not delivered again. */
@@ -65,7 +67,7 @@ export const IDLE_STATUS: GuestStatus = { held: false, sleepAsked: false, caught
 /** What the worker learns from a guest at each `poll` and `freeze`. */
 export const Report = z.object({
   status: GuestStatus,
-  /** The `ref` of every request that has no answer yet. */
+  /** The `ref` of every request that has no answer yet. The supervisor's own requests may double the agent's limit. */
   open: z.array(Count).max(2 * LIMITS.openRequests),
   requests: z.array(AgentRequest).max(2 * LIMITS.openRequests),
   /** The agent's output between the offsets `from` and `end`. If some was dropped, `text` is only the last part. */

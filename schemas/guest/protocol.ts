@@ -9,7 +9,7 @@ import { ExecExit, Process, Signal, TerminalSize } from './processes.js';
 import { Generation } from '../values/views.js';
 import { Answer, base64, ContentType, GuestStatus, Report } from './agent-requests.js';
 
-/** A snapshot keeps the supervisor that it was taken with, so its manifest records this. */
+/** A snapshot keeps the supervisor that it was taken with, so its manifest records this version. */
 export const PROTOCOL_VERSION = 1;
 
 const Env = z.record(z.string(), z.string());
@@ -89,6 +89,7 @@ export const CALLS = {
       secrets: Env,
       entropy: z.string(),
       timeMs: z.number(),
+      /** Drops the message that was in progress in the snapshot. */
       cancelTurn: z.boolean(),
       /** The keys of the execs to keep. Any other exec that was running in the snapshot is killed. */
       keepExecs: z.array(z.string()),
@@ -127,7 +128,7 @@ export const CALLS = {
     }),
   },
   describe: { params: Nothing, result: z.object({ cpuFlags: z.array(z.string().max(64)).max(1024) }) },
-  /** Sends part of the body for the next `deliver` with this key. None is needed if that attempt `isInProgress`. */
+  /** Sends part of the body for the next `deliver` with this key. If the result says `isInProgress`, no more parts are needed. */
   stage: {
     params: z.object({ key: z.string(), attempt: z.number(), index: z.int(), data: z.string() }),
     result: z.object({ isInProgress: z.boolean().optional() }),

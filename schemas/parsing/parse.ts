@@ -41,7 +41,7 @@ export function parseJson<T>(schema: z.ZodType<T>, bytes: Uint8Array, what: stri
 }
 
 /**
- * Reads something that Torpor stored. A later `format` is refused by name, never guessed at. Fields that the schema
+ * Reads something that Torpor stored. A later `format` throws `incompatible`. Fields that the schema
  * does not know are kept at every depth, so that writing the value back loses nothing. So the schema must not transform.
  */
 export function parseStored<T>(

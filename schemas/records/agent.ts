@@ -7,14 +7,17 @@ import { Timer } from '../values/timers.js';
 
 const format = z.literal(1);
 
-/** Who is performing an effect: one call, in one unbroken run of one VM. */
+/**
+ * Who is performing an effect: the guest's request number `ref`, in the VM `uid`, while its record had this `run`.
+ * `found` is the state that the effect had before the claim, which is what the agent is told.
+ */
 const Claim = z.object({ uid: z.string(), run: z.int(), ref: z.int(), found: z.enum(['new', 'unknown']) });
 export type Claim = z.infer<typeof Claim>;
 
 export const EffectRecord = Effect.extend({
   format,
   claim: Claim.nullable(),
-  /** The effect belongs to one message, and can be forgotten with that message's id. */
+  /** The effect's key starts with a message's id, so the effect can be forgotten when that id expires. */
   isOfMessage: z.boolean().optional(),
 });
 export type EffectRecord = z.infer<typeof EffectRecord>;
@@ -22,9 +25,11 @@ export type EffectRecord = z.infer<typeof EffectRecord>;
 const TimerEntry = Timer.extend({
   /** Names the call that set the timer, so that a repeat of that call changes nothing. */
   origin: z.string(),
+  /** How many times the timer has come due. The count is part of the id of each message that it sends. */
   fired: z.int(),
   /** The inbox sequence of the message that the timer last sent. */
   lastSeq: z.int().optional(),
+  /** The message to send, in base64. */
   body: z.string(),
   contentType: z.string().optional(),
 });
@@ -33,11 +38,11 @@ export type TimerEntry = z.infer<typeof TimerEntry>;
 export const TimersRecord = z.object({ format, uid: z.string(), timers: z.array(TimerEntry) });
 export type TimersRecord = z.infer<typeof TimersRecord>;
 
-/** A stored wake-up: at `atMs`, some host looks at a sleeping VM. A later claim of the VM cancels it. */
+/** A stored wake-up: at `atMs`, some host looks at a sleeping VM. It is void once the VM's `epoch` is higher. */
 export const AlarmRecord = z.object({ format, vm: Name, epoch: z.int(), atMs: z.number() });
 export type AlarmRecord = z.infer<typeof AlarmRecord>;
 
-/** A stored wake-up: at `atMs`, some host deletes a snapshot, unless its name has been given to another since. */
+/** A stored wake-up: at `atMs`, some host deletes the snapshot, unless one with another `takenBy` has its name by then. */
 export const ExpiryRecord = z.object({
   format,
   snapshot: Name,
@@ -58,6 +63,7 @@ export const DeletedRecord = z.object({
 });
 export type DeletedRecord = z.infer<typeof DeletedRecord>;
 
+/** A signal that was sent to a VM. `sentBy` is the position of its `vm.signal` command. */
 export const SignalRecord = z.object({ format, key: Key, data: z.unknown().optional(), sentBy: Position });
 export type SignalRecord = z.infer<typeof SignalRecord>;
 
@@ -71,7 +77,7 @@ export const WaitRecord = z.object({
 });
 export type WaitRecord = z.infer<typeof WaitRecord>;
 
-/** A piece of an agent's log. `end` counts the characters that the guest has logged in this run. */
+/** A piece of an agent's log. `end` counts the characters that the guest has logged during this `run` of the VM's record. */
 export const LogRecord = z.object({ format, run: z.int(), end: z.int(), text: z.string() });
 export type LogRecord = z.infer<typeof LogRecord>;
 
@@ -84,6 +90,6 @@ export const UsedId = z.object({
 });
 export type UsedId = z.infer<typeof UsedId>;
 
-/** Marks a VM whose inbox is over its budget. The sequences are the last of each stream at that moment. */
+/** Marks a VM whose inbox is over its budget. It has the last sequence that the inbox's and the parts' streams had then. */
 export const FullInbox = z.object({ format, inboxSeq: z.int(), partsSeq: z.int() });
 export type FullInbox = z.infer<typeof FullInbox>;

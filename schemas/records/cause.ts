@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { Name, Traceparent } from '../values/names.js';
 import { Position } from './position.js';
 
-/** The command or message that caused a change. */
+/** The command or message that caused a change: its request id, and where the bus stored it. */
 export const Cause = z.object({
   id: Name,
   position: Position,

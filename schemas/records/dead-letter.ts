@@ -2,10 +2,11 @@ import { z } from 'zod';
 import { ErrorBody } from '../errors.js';
 import { Name } from '../values/names.js';
 
-/** A message that could not be answered, and why. This is a stored format. */
+/** A message that could not be answered, with its own `id`, `subject` and `headers`. This is a stored format. */
 export const DeadLetter = z.object({
   format: z.literal(1),
   vm: z.string(),
+  /** Null if no VM took the message. */
   uid: z.string().nullable(),
   id: Name,
   subject: z.string(),

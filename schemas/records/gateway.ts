@@ -8,7 +8,7 @@ export const GATEWAY_LIMITS = {
   letterBytesPerVm: 16 * MIB,
   /** Each letter counts as its body and this much more. */
   letterOverheadBytes: 4096,
-  /** Letters may fill this share of the stream. The rest has room for all records of webhooks. */
+  /** Letters may fill this share of the gateways' stream. The rest is enough for every `WebhookRecord`. */
   letterShare: 0.75,
   /** How many signed webhook bodies are remembered. */
   webhookBodies: 500_000,
@@ -38,7 +38,7 @@ export type OutboundLetter = z.infer<typeof OutboundLetter>;
 /** The first line of a stored letter. The rest is the event's JSON, or the bytes of the reply or outbox message. */
 export const OutboundRecord = OutboundLetter.extend({
   format: z.literal(1),
-  /** Set for a reply or an outbox message. */
+  /** The id and headers of the reply or outbox message, where `error` is an error code. Absent for an event. */
   said: z
     .object({
       id: z.string(),

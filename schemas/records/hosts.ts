@@ -7,7 +7,7 @@ import { Name } from '../values/names.js';
 import { Network } from '../values/network.js';
 import { Labels } from '../values/options.js';
 
-/** A host as users see it. */
+/** A host as users see it. `leaseMs` is how long its lease lasts without a renewal. */
 export const Host = z.object({
   id: Name,
   hostname: z.string(),
@@ -28,7 +28,7 @@ export const HostRecord = Host.extend({
   format: z.literal(1),
   /** Identifies the worker process, as a restart keeps the host id. */
   worker: z.string(),
-  /** A counter that makes each renewal differ from the last. */
+  /** A heartbeat counter, which makes each renewal of the lease differ from the last. */
   beat: z.int(),
 });
 export type HostRecord = z.infer<typeof HostRecord>;
@@ -53,9 +53,10 @@ export const HostRequirements = z.object({
 });
 export type HostRequirements = z.infer<typeof HostRequirements>;
 
-/** Asks another host to take a VM. That host agrees if it has room `now`, `soon` by evicting idle VMs, or `ever`. */
+/** Asks another host to take a VM. It accepts if it has the memory `now`, `soon` by evicting idle VMs, or (`ever`) even if full. */
 export const Offer = HostRequirements.extend({ when: z.enum(['now', 'soon', 'ever']) });
 export type Offer = z.infer<typeof Offer>;
+/** `isTaken`: the host accepted the offer. `refusal`: why it cannot run this VM, however much memory is free. */
 export const OfferAnswer = z.object({
   ok: z.literal(true),
   isTaken: z.boolean(),

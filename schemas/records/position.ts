@@ -1,6 +1,6 @@
 import { z } from 'zod';
 
-/** A place in a stream. The time tells a message from a later one that reuses its sequence. */
+/** A message's sequence in its stream, and its time in microseconds, which tells a message from a later one that reuses its sequence. */
 export const Position = z.object({ seq: z.int().min(0), timeUs: z.number() });
 export type Position = z.infer<typeof Position>;
 
@@ -30,7 +30,7 @@ export function positionKey({ seq, timeUs }: Position): string {
   return `${seq}-${timeUs}`;
 }
 
-/** Where a request stands among its VM's commands and messages, as a sequence of the inbox's stream. */
+/** Where a request stands among its VM's commands and messages, as an inbox sequence. The 0.5 puts a command between two messages. */
 export function orderOf(cause: { position: Position; afterSeq?: number | undefined }): number {
   return cause.afterSeq === undefined ? cause.position.seq : cause.afterSeq + 0.5;
 }

@@ -13,12 +13,12 @@ const OptionSources = z.object({
 });
 export type OptionSources = z.infer<typeof OptionSources>;
 
-/** Present when a token that is not an admin was the last to set `network`. */
+/** Present when a gateway token that is not an admin was the last to set `network`. `by` is that token's name. */
 const Narrowing = z.object({
   by: Name,
   /** The policy before this token narrowed it. The token may go back to it. */
   from: Network,
-  /** The policy that the operator or the template set. `optionSources` describes this one. */
+  /** The policy that the operator or the template set. `optionSources` describes this policy, not the narrowed one. */
   granted: Network,
 });
 

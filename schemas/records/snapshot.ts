@@ -9,11 +9,13 @@ import { heldSecretsOf, Provenance } from './provenance.js';
 export const SnapshotRecord = Snapshot.omit({ heldSecrets: true }).extend({
   format: z.literal(1),
   options: Options,
+  /** The `agent` and `family` that the VM's record had when the snapshot was taken. See vm.ts. */
   agent: z.string().nullable(),
   family: z.string().optional(),
   ...Provenance.shape,
   /** The VMs that the snapshot was taken for. If this is set, the snapshot is deleted with its last fork. */
   forks: z.array(Name).optional(),
+  /** The positions of the requests that took and deleted the snapshot. `deletedBy` is null while it exists. */
   takenBy: Position,
   deletedBy: Position.nullable(),
   /** The snapshot is deleted, and its options have been removed. */

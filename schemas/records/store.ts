@@ -15,7 +15,7 @@ export type StoreIdentity = z.infer<typeof StoreIdentity>;
 
 /** Kept on the bus, to say which store holds the snapshots that its records name. */
 export const StoreBinding = z.object({
-  /** Format 2 has the fields of format 1. It keeps hosts that do not check the bus's version off the bus. */
+  /** Format 2 has the fields of format 1. Older hosts, which do not check the bus's version, refuse it and so stay off the bus. */
   format: z.literal(2),
   id: z.uuid(),
   /** The store's location, as given by the host that started last. */
@@ -40,10 +40,11 @@ export const StoreReport = z.object({
   storedBytes: Count,
   freedObjects: Count,
   freedBytes: Count,
-  /** The objects that this collection set aside. A later one frees them. */
+  /** The unused objects that this collection moved to the trash. A later one frees them, or puts back those in use again. */
   setAsideObjects: Count,
   setAsideBytes: Count,
   putBackObjects: Count,
+  /** How many VMs were in each state. */
   vms: z.record(VmState, Count),
   /** Why nothing could be set aside or freed. */
   obstacle: z.string().nullable(),

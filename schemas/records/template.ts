@@ -11,10 +11,11 @@ const TemplateEntry = z.object({
   /** A hash of everything that the version was built from. */
   recipe: Digest,
   options: Options,
+  /** The id of the agent that runs in the version's snapshot, as `agent` in a VM's record. */
   agent: z.string().optional(),
   ready: Readiness.optional(),
   createdAt: z.iso.datetime().optional(),
-  /** A deleted version stays, so that its number is not used again and its VMs can be upgraded. */
+  /** The position of the `template.delete`. The entry stays, so that its number is not used again and its VMs can be upgraded. */
   deletedBy: Position.optional(),
 });
 export type TemplateEntry = z.infer<typeof TemplateEntry>;

@@ -14,12 +14,12 @@ import { heldSecretsOf, Provenance } from './provenance.js';
 const SnapshotPointer = z.object({
   digest: Digest,
   name: Name.optional(),
-  /** Messages up to here are in the snapshot. */
+  /** The VM's `inbox` cursor at the capture. The messages after it are replayed in a recovery. */
   inbox: Position,
-  /** The snapshot came from a template, a fork or a rollback, so this VM must not finish work that it caught. */
+  /** The snapshot came from a template, a fork or a rollback, so the work in progress in it is cancelled at the restore. */
   foreign: z.boolean(),
   takenAt: z.iso.datetime().optional(),
-  /** The snapshot was taken because the VM went quiet. Most of these never join its `earlier` snapshots. */
+  /** The snapshot was taken because the VM went quiet. Most such snapshots are never listed in `earlier`. */
   isQuiet: z.boolean().optional(),
   /** The snapshot keeps the state that a promotion, a rollback or a boot is about to replace. */
   isToBeReplaced: z.boolean().optional(),
@@ -35,6 +35,7 @@ const Pending = z.discriminatedUnion('kind', [
     encoding: Encoding,
     live: z.boolean(),
     timeoutMs: z.number().nullable(),
+    /** `exec.finished` has been recorded, and only the result is still to be published. */
     finished: z.boolean(),
     /** The exec changes nothing in the VM. */
     onlyReads: z.boolean().optional(),
@@ -43,14 +44,16 @@ const Pending = z.discriminatedUnion('kind', [
 export type Pending = z.infer<typeof Pending>;
 export type PendingExec = Extract<Pending, { kind: 'exec' }>;
 
-/** Names one start of `command`. A guest restarts its agent when it is given another. */
+/** An id for one start of the agent's `command`. A guest restarts its agent when it is given a different id. */
 const agent = z.string().nullable();
 
 /** The measurements from which `keepalive: auto` chooses how long a VM stays awake. */
 const Rhythm = z.object({
   /** The times from the end of a message to the arrival of the next, oldest first. */
   gapsMs: z.array(z.number()),
+  /** When the latest message ended. Null before the first. */
   quietSinceMs: z.number().nullable(),
+  /** Moving averages of how long a capture and a wake take. Each is 0 until it has been measured. */
   captureMs: z.number(),
   wakeMs: z.number(),
 });
@@ -62,7 +65,7 @@ export const NO_RHYTHM: Rhythm = { gapsMs: [], quietSinceMs: null, captureMs: 0,
 const Parked = z.object({ position: Position, keys: z.array(Key), untilMs: z.number().nullable() });
 export type Parked = z.infer<typeof Parked>;
 
-/** One option, or one variable of `env`, that a replacement changed. A value that is missing was not set. */
+/** One option, or one variable of `env`, that changed `from` one value `to` another. A missing value was not set. */
 const OptionChange = z.object({
   option: z.string(),
   variable: z.string().optional(),
@@ -71,13 +74,13 @@ const OptionChange = z.object({
 });
 export type OptionChange = z.infer<typeof OptionChange>;
 
-/** What the VM was when it had these `earlier` or `kept` snapshots. */
+/** The template, agent and options that the VM had in the `earlier` or `kept` snapshots that `snapshots` names. */
 const Past = z.object({
   snapshots: z.array(Name),
   template: TemplateVersion,
   agent,
   ...Options.pick({ command: true, cwd: true, memoryMib: true }).shape,
-  /** How the VM's other options changed between then and its latest replacement. */
+  /** How the VM's other options changed between then and its latest promotion, rollback, boot or upgrade. */
   changes: z.array(OptionChange),
   filesOnly: z.boolean().optional(),
   ...Provenance.shape,
@@ -98,6 +101,7 @@ const AnyVm = z.object({
   generation: Generation.nullable(),
   /** The number of the VM's latest event. */
   sequence: z.int().min(0),
+  /** The `reason` of the VM's next restore. */
   nextReason: RestoreReason,
   /** The latest snapshot, which may be only on the owner's disk, and the latest one that is in the store. */
   local: SnapshotPointer,
@@ -106,29 +110,33 @@ const AnyVm = z.object({
   /** How many execs made changes that `local` lacks, and how many more made changes that `stored` lacks. */
   unsavedExecs: z.int().min(0),
   unstoredExecs: z.int().min(0),
+  /** Why the VM failed, or could not be snapshotted. */
   error: ErrorBody.nullable(),
   /** For a fork, the uid of the VM that its line of forks began with. */
   family: z.string().optional(),
-  /** The counter of the latest generation that was not a plain wake. Nothing that the guest did since is undone. */
+  /** The counter of the latest generation that was not a plain wake. While it stays the same, no work of the guest's was undone. */
   run: z.int().optional(),
+  /** The template that the next wake upgrades the VM to, and why the latest upgrade failed. */
   nextTemplate: TemplateVersion.optional(),
   upgradeError: ErrorBody.optional(),
   rhythm: Rhythm.optional(),
+  /** Older automatic snapshots, and those of states that were replaced. `pasts` has the options that go with both. */
   earlier: z.array(Earlier).optional(),
   kept: z.array(Kept).optional(),
   pasts: z.array(Past).optional(),
-  /** The named snapshots since which the VM has done no work, as prefixes of their digests, and its agent then. */
+  /** The named snapshots since which the VM has done no work, as digest prefixes. The list is void once `agent` changes. */
   unchangedSince: z.object({ digests: z.array(z.string()), agent }).optional(),
   /** The `vm.promote` that has replaced the VM's state, and has yet to delete the forks and give its result. */
   promotedBy: Position.optional(),
   /** The first holder has the lock of `vm.lock`, and the others wait. Times are on the bus's clock. */
   lockHolders: z.array(z.object({ holder: Name, untilMs: z.number() })).optional(),
+  /** The latest times that the VM's machine was lost, newest first. */
   losses: z.array(Loss).optional(),
   /** Why no host can start the VM now. */
   unplaced: ErrorBody.optional(),
   /** The host that last ran the VM, and so is likely to have its snapshot. */
   lastHost: z.string().optional(),
-  /** The total size of the large results among the VM's effects. */
+  /** The total size of the VM's effect results that are over `LIMITS.smallResultBytes`. */
   effectBytes: z.int().optional(),
   /** The deadline that `deleteAfter` set, on the wall clock. */
   deleteAtMs: z.number().optional(),
@@ -155,7 +163,7 @@ const HibernatedVm = StoppedVm.extend({ state: z.literal('hibernated'), generati
 const UnstartedVm = StoppedVm.extend({ state: z.enum(['starting', 'failed']) });
 const DeletedVm = StoppedVm.extend({
   state: z.literal('deleted'),
-  /** What the VM had elsewhere on the bus has yet to be freed. */
+  /** The deleted VM's other data on the bus has yet to be freed. */
   isClearOwed: z.boolean().optional(),
 });
 
@@ -169,7 +177,7 @@ const VmData: z.ZodType<VmData> = z.discriminatedUnion('state', [
   DeletedVm,
 ]);
 
-/** The other fields are those of the command's own result. The VM's view is added to a success when it is published. */
+/** An unpublished result, with its command's own fields. The VM's view is added to a success when it is published. */
 const OwedResult = z.looseObject({ cause: Cause, error: ErrorBody.optional() });
 export type OwedResult = z.infer<typeof OwedResult>;
 
@@ -177,8 +185,9 @@ export type OwedResult = z.infer<typeof OwedResult>;
 export const VmRecord = z.object({
   format: z.literal(1),
   name: Name,
+  /** The id of the host that owns the VM, or null if none does. */
   owner: z.string().nullable(),
-  /** Every claim raises the epoch. */
+  /** Goes up by one each time that a host claims the VM, so an earlier owner can tell that it was replaced. */
   epoch: z.int().min(0),
   /** The cursors: the latest command and the latest message that have been dealt with. */
   control: Position,
@@ -190,7 +199,7 @@ export const VmRecord = z.object({
     .object({ position: Position, failed: z.int(), excused: z.int().optional(), error: ErrorBody })
     .nullable(),
   vm: VmData.nullable(),
-  /** What the latest change owes the bus. It is published before the next change is made. */
+  /** The events and results of the latest change, which are published before the next change. This is not the agent's outbox. */
   outbox: z.object({ events: z.array(CloudEvent), results: z.array(OwedResult) }),
 });
 export type VmRecord = z.infer<typeof VmRecord>;

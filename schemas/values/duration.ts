@@ -49,7 +49,7 @@ export function durationMs(duration: string): number {
   const parts = partsOf(duration);
   if (parts.length === 0) return /^\s*never\s*$/i.test(duration) ? Infinity : NaN;
   const totalMs = parts.reduce((sum, { count, unitMs }) => sum + count * unitMs, 0);
-  // In binary, 1.1 hours is a little over 3,960,000 ms.
+  // 15 digits drop the floating-point error, by which 1.1 hours would round up to 3,960,001 ms.
   return Number.isInteger(totalMs) ? totalMs : Math.ceil(Number(totalMs.toPrecision(15)));
 }
 
@@ -113,7 +113,7 @@ export function toTime(ms: number | undefined): string | undefined {
 
 export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** Like `setTimeout`, which fires at once for a delay over 24 days. Returns a function that cancels it. */
+/** A timer for any delay: `setTimeout` fires at once for one over 24 days. Returns a function that cancels the timer. */
 export function setLongTimeout(
   delayMs: number,
   callback: () => void,

@@ -4,7 +4,7 @@ import { LIMITS } from '../limits.js';
 /** No allow-list can open the host's loopback, addresses that lead to it, or the link between guest and host. */
 export const NEVER_OPEN = ['0.0.0.0/8', '127.0.0.0/8', '192.0.0.0/24', '224.0.0.0/3'];
 
-/** Only an allow-list entry that lies within one of these ranges opens it. */
+/** Each of these ranges is closed, except for the allow-list entries that lie within it. */
 export const PRIVATE_RANGES = [
   '10.0.0.0/8',
   '100.64.0.0/10',

@@ -52,7 +52,7 @@ export interface Signalled extends Vm {
   wasWaiting?: boolean | undefined;
 }
 
-/** Connects to Torpor's bus. Call `close()` on the client when you are done. */
+/** Connects to Torpor's bus. It may read the environment and the folder of `torpor up`. Call `close()` on the client when you are done. */
 export async function connect({ url, ...credentials }: ConnectOptions = {}): Promise<Torpor> {
   // Credentials in the environment are meant for a bus that the user named, not for that of `torpor up`.
   const environment = explicitBusUrl(url) === undefined ? {} : process.env;
@@ -102,7 +102,7 @@ export class Torpor {
     return send(this.#bus, vm, message, options);
   }
 
-  /** Queues a message, and returns its id once the bus has stored it. `wait` limits that, and is `30s` by default. */
+  /** Queues a message, and returns its id once the bus has stored it. `wait` limits the storing, and is `30s` by default. */
   async post(vm: string, message: MessageBody, options: PostOptions = {}): Promise<string> {
     assertKnown('post', options, [...REQUEST_OPTIONS, 'template', 'snapshot', 'headers']);
     return submitOnly(prepareMessage(this.#bus, parseVmName(vm), message, options), options);

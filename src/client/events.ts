@@ -18,6 +18,7 @@ export const EventType = z
 const Moment = z.union([
   z.date().transform((date) => date.getTime()),
   z.iso.datetime({ offset: true }).transform(Date.parse),
+  // A precision of -1 is zod's code for a time with no seconds, such as 2026-03-01T12:00Z.
   z.iso.datetime({ offset: true, precision: -1 }).transform(Date.parse),
   z.iso.date().transform(Date.parse),
   Duration.transform((text) => Date.now() - durationMs(text)).pipe(z.number()),
@@ -35,12 +36,15 @@ export interface EventOptions {
   since?: Date | string | undefined;
   /** The end of the period, written like `since`, and also included. */
   until?: Date | string | undefined;
-  /** Keeps waiting for new events, until the signal is aborted or the loop is left. */
+  /** Keeps waiting for new events, until the time `until` has passed, the signal is aborted or the loop is left. */
   follow?: boolean | undefined;
   signal?: AbortSignal | undefined;
-  /** Receives the stream's first and last `seq`, at the start and after each outage. If it throws, the reading ends. */
+  /**
+   * Is called with the first and last `seq` of the bus's whole event stream, before any event and again after each outage.
+   * A reader that keeps its own position can tell from them that events were lost. If it throws, the reading ends.
+   */
   onStream?: ((span: StreamSpan) => void) | undefined;
-  /** Receives the `seq` of each message that is skipped because it is not an event. */
+  /** Is called with the `seq` of each message in the stream that is skipped because it is not a valid event. */
   onOther?: ((seq: number) => void) | undefined;
 }
 
@@ -68,9 +72,11 @@ export async function* storedEvents(
   yield* bus.events.read({ ...range, follow, signal, onStream, onOther }) as AsyncGenerator<StoredEvent>;
 }
 
+/** The filters of `EventOptions` once they are checked, under the names that the bus and the audit database use. */
 export interface Selection {
+  /** The option `vm`. It is matched with the event's subject, which can also name a host, a snapshot or a template. */
   name: string | undefined;
-  /** `<noun>.<verb>`, where either may be `*`. */
+  /** The option `type` without `torpor.`: `<noun>.<verb>`, where either may be `*`. */
   kind: string | undefined;
   sinceMs: number | undefined;
   untilMs: number | undefined;

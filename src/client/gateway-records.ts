@@ -5,7 +5,7 @@ import type { Bus } from '../bus/bus.js';
 import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
 import { submitOnly } from './calls/requests.js';
 
-/** The key of a client's `GatewayRecords`. The package does not export it, so they are no part of the SDK. */
+/** The key of a client's `GatewayRecords`. The package does not export it, so that class is no part of the SDK. */
 export const GATEWAY_RECORDS = Symbol('gateway records');
 
 type Repositories = Pick<Bus, 'outboundLetters' | 'webhookBodies' | 'vms' | 'live'>;
@@ -21,17 +21,17 @@ export class GatewayRecords {
     this.#bus = bus;
   }
 
-  /** Stores a dead outbound letter. They are stored one at a time, or several could count on the same free space. */
+  /** Stores a dead outbound letter. Letters are stored one at a time, or several could count on the same free space. */
   keepLetter(record: OutboundRecord, body: Uint8Array): Promise<void> {
     return this.#oneAtATime(() => this.#bus.outboundLetters.keep(record, body));
   }
 
-  /** Gateways that have the same target share its requests. Returns the function that stops serving. */
+  /** Serves requests to resend a target's letters, shared among the gateways that have it. Returns the function that stops serving. */
   serveResends(target: string, resend: (request: ResendRequest) => Promise<void>): () => void {
     return this.#bus.live.outbound(target).serve((request) => resend(request).then(() => ({ ok: true })));
   }
 
-  /** Returns the event name that a webhook's body first arrived with, and when. Rejects after `wait`. */
+  /** Records a webhook's body on the bus if it is new. Returns the event name that it first arrived with, and when. Rejects after `wait`. */
   async firstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
     const recording = this.#bus.webhookBodies.record(digest, event);
     await submitOnly(() => recording.then(() => undefined), { wait });

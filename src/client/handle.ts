@@ -25,7 +25,7 @@ export interface Forked {
   children: Child[];
 }
 
-/** A fork in a race. The judges see its messages and commands, and these reject once it is stopped. */
+/** A fork in a race. The judges see its messages and commands, which reject once the branch is stopped. */
 export interface Branch extends VmHandle, BranchControls {}
 
 export type RaceOptions<T> = RaceSetup<T, Branch>;

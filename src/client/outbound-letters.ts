@@ -58,7 +58,7 @@ export class OutboundLetters {
   }
 }
 
-/** A letter stores this and the raw body, because the CloudEvent of a large reply would not fit on the bus. */
+/** A letter stores these fields and the raw body, because the CloudEvent of a large reply would not fit on the bus. */
 type Envelope = Pick<OutboundRecord, 'vm' | 'id' | 'type' | 'sentAt' | 'said'>;
 
 /** Builds the CloudEvent that an outbound target receives for an event, a reply or an outbox message. */
@@ -66,7 +66,7 @@ export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Arr
   if (!said) return parseJson(CloudEvent, body, 'event');
   const bytes = Buffer.from(body);
   const content = isUtf8(bytes) ? { text: bytes.toString() } : { base64: bytes.toString('base64') };
-  const { traceparent, ...about } = said;
+  const { traceparent, ...metadata } = said;
   return {
     specversion: '1.0',
     id,
@@ -76,6 +76,6 @@ export function eventOf({ vm, id, type, sentAt, said }: Envelope, body: Uint8Arr
     time: sentAt,
     datacontenttype: 'application/json',
     ...(traceparent !== undefined && { traceparent }),
-    data: { ...about, ...content },
+    data: { ...metadata, ...content },
   };
 }

@@ -76,6 +76,7 @@ export async function subscribe<S extends Source>(
   if (type !== undefined && source !== 'events')
     throw new TorporError('invalid_request', 'Only events have a "type". Remove it.');
   const closing = new AbortController();
+  // Returns the milliseconds until the item is delivered again, or undefined to acknowledge it.
   const deliver = async (message: Message, attempt: number): Promise<number | undefined> => {
     const item = source === 'events' ? decodeEvent(Buffer.from(message.data).toString()) : toSaid(message);
     const { position } = message;

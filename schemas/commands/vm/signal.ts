@@ -8,7 +8,7 @@ import { VmResult } from '../results.js';
 
 export const SendSignal = z.strictObject({
   vm: Name,
-  // A wait names its key in a URL, so no agent could wait on a key that has half of a character.
+  // A wait names its key in a URL, so no agent could wait on a key with half of a UTF-16 surrogate pair.
   key: Key.refine(
     (key) => !/\p{Surrogate}/u.test(key),
     'has half of a character, so cut it between characters',

@@ -56,7 +56,7 @@ export async function attempt<T>(context: VmContext, step: Step<T>, options: Att
   const deadlineMs = performance.now() + durationMs(wait);
   const mustWait = async (): Promise<boolean> => (await send('take', { signal: context.signal })) > 0;
   // Renewals start now, to keep the place in the queue while the VM's owner is slow to answer.
-  // If one comes too late, the rollback or the release reports that.
+  // A failed renewal is ignored: if another attempt takes the lock, the rollback or the release reports it.
   const renewing = setInterval(
     () => void send('renew', { wait: expiry }).catch(() => undefined),
     durationMs(expiry) / RENEWALS_PER_EXPIRY,
@@ -75,7 +75,7 @@ export async function attempt<T>(context: VmContext, step: Step<T>, options: Att
     value = await tryStep(context, step, holder);
   } finally {
     clearInterval(renewing);
-    // If this fails the lock expires.
+    // If the release fails, the lock expires by itself. Only `conflict` (another attempt took the lock) is thrown.
     await send('release', { wait: RELEASE_WAIT }).catch((error: unknown) => (releaseError = error));
   }
   if (hasCode(releaseError, 'conflict')) throw releaseError;
@@ -106,7 +106,7 @@ async function tryStep<T>(context: VmContext, step: Step<T>, lock: string): Prom
   return value;
 }
 
-/** Runs `step` so that attempts inside it share the lock. Returns after all of them, even those that it did not await. */
+/** Runs `step` so that attempts inside it share the lock. Waits for those attempts, even if `step` did not. */
 async function sharingLock<T>({ bus, name }: VmContext, holder: string, step: Step<T>): Promise<T> {
   const running = { bus, name, holder, oneAtATime: pLimit(1), isOpen: true };
   try {

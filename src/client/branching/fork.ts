@@ -36,7 +36,7 @@ interface NewFork {
   error?: TorporError;
 }
 
-/** Derives the names from the call's id, so that a repeated call finds what the first one made. */
+/** Derives the names from the call's id, so that a repeated call finds its forks. 50 characters of `parent` keep a name within 63. */
 export function forkNames(parent: string, id: string, count: number): { snapshot: string; names: string[] } {
   const stem = stepId(id, parent);
   const length = parse(z.int().min(1).max(LIMITS.forks), count, 'count');

@@ -19,7 +19,7 @@ const ExecEnd = COMMANDS['vm.exec'].result.omit({ vm: true });
 /** A command's exit and output. It has `processes` if it started or acted on background processes. */
 export type ExecEnd = z.infer<typeof ExecEnd>;
 
-/** Fields of the result that this release does not know are dropped, so a later host's result can be read. */
+/** Sends a command and waits for its result, or throws its error. Unknown fields are dropped, so a later host's result can be read. */
 export async function call<S extends CommandSubject>(
   bus: Bus,
   subject: S,

@@ -6,7 +6,7 @@ export function parseVmName(vm: string): string {
   return parse(Name, vm, 'VM name');
 }
 
-/** Makes up an id if there is none. One that is not a valid name, such as a webhook's, is hashed, so repeats still match. */
+/** Makes up an id if there is none. An id that is not a valid name, such as a webhook's, is hashed, so repeats still match. */
 export function toRequestId(id: string | undefined): string {
   if (id === undefined) return randomUUID();
   return isName(id) ? id : `h-${createHash('sha256').update(id).digest('hex').slice(0, 40)}`;

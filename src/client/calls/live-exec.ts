@@ -77,7 +77,7 @@ class LiveExec implements Control {
     this.#busClosed = busClosed;
   }
 
-  /** Serves the streams until `send` has the command's result. If they fail or the wait ends, the command is killed. */
+  /** Serves the streams until `send` has the command's result. If a stream fails or the wait ends, the command is killed. */
   async run<T>(
     streams: LiveStreams,
     options: RequestOptions,
@@ -112,7 +112,7 @@ class LiveExec implements Control {
     return this.#control({ op: 'resize', ...size });
   }
 
-  /** These requests go one at a time, or an earlier size could be the last to arrive. */
+  /** Signals and resizes go one at a time, or an earlier size could be the last to arrive. */
   async #control(body: LiveRequest): Promise<void> {
     parse(LiveRequest, body, body.op);
     await this.#oneAtATime(() => this.#request(body));
@@ -131,7 +131,7 @@ class LiveExec implements Control {
       if (!output) return;
       // A slow reader, such as a pager, must not look like a client that died.
       const heartbeat = setInterval(() => {
-        // A write to a stream that was destroyed meanwhile never returns.
+        // The heartbeat stops itself, because `onOutput` never returns if its stream was destroyed meanwhile.
         if (this.#closing.signal.aborted) clearInterval(heartbeat);
         else this.#request({ op: 'read', index }).catch(() => undefined);
       }, HEARTBEAT_MS).unref();
@@ -155,7 +155,7 @@ class LiveExec implements Control {
     await this.#request({ op: 'write', index, data: '', end: true });
   }
 
-  /** Nobody answers until the command has started, or while its VM or host restarts, so this keeps asking. */
+  /** Nobody answers until the command has started, or while its VM or host restarts, so the request is repeated. */
   async #request(body: LiveRequest): Promise<LiveResponse> {
     for (let answeredAtMs = performance.now(); !this.#closing.signal.aborted;) {
       try {

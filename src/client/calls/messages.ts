@@ -63,7 +63,7 @@ export async function send(bus: Bus, vm: string, message: MessageBody, options: 
 }
 
 export function prepareMessage(bus: Bus, vm: string, message: MessageBody, options: PostOptions): Submit {
-  // The server or the host would obey these headers, and might for example drop the message as a duplicate.
+  // `Nats-*` and `Torpor-Parts` are left out: the server or the host would obey them, and might drop the message as a duplicate.
   const headers: HeaderList = Object.entries(options.headers ?? {}).filter(
     ([name]) => !/^(nats-|torpor-parts$)/i.test(name),
   );

@@ -30,7 +30,7 @@ export function assertKnown<T extends object>(
       throw new TorporError('invalid_request', `${method}() has no option ${quote(name)}. ${takes}`);
 }
 
-/** Separates the request options from the rest, which go into a command's body. Its schema refuses a misspelt one. */
+/** Separates the request options from the rest, which go into a command's body. The body's schema refuses a misspelt option. */
 export function splitOptions<T extends RequestOptions>(
   options: T,
 ): [fields: Omit<T, keyof RequestOptions>, request: RequestOptions] {

@@ -12,7 +12,7 @@ import { parseVmName } from './ids.js';
 import { assertKnown } from './options.js';
 
 const FOLLOW_MS = 500;
-/** This is short, because the request may have gone to a host that is stuck. */
+/** The wait is short, because the request may have gone to a host that is stuck. */
 const HOST_WAIT_MS = 2000;
 
 /** Asks a host. If none answers, or the answer is too large for one message, this reads the bus directly. */

@@ -72,7 +72,7 @@ export async function buildTemplate(
       if (built) return built;
     }
   } catch (error) {
-    // A host that does not hear this stops by itself.
+    // A failed cancel is harmless: the host stops the build once its client has been silent for a while.
     await build.request({ op: 'cancel' }).catch(() => undefined);
     throw error;
   }

@@ -29,7 +29,7 @@ export async function* walk(from: string, to: string, stats: Stats): AsyncGenera
 
 export function packFiles(entries: Entry[]): AsyncIterable<Buffer> {
   const archive = pack();
-  // The reader gets any error, even one from before it starts. This listener keeps that from being uncaught.
+  // The reader gets any error, even one from before it starts. This listener keeps an early error from being uncaught.
   archive.on('error', () => undefined);
   fill(archive, entries).catch((error: unknown) => {
     const message = `A file could not be packed (${messageOf(error)}). Did it change meanwhile?`;

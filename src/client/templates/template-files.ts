@@ -23,6 +23,7 @@ export async function listFiles(files: Record<string, string>, folder: string): 
   let bytes = 0;
   const add = async (from: string, to: string, stats: Stats): Promise<void> => {
     for await (const entry of walk(from, to, stats)) {
+      // 1024 allows for the entry's tar header and its padding, which take up to 512 bytes each.
       bytes += (entry.header.size ?? 0) + 1024;
       if (bytes > BUILD_LIMITS.filesBytes)
         throw new TorporError(

@@ -1,4 +1,4 @@
-// Finds what a fork has changed in a folder since it was forked.
+// Finds what a fork has changed in a folder since it was forked. It wakes the fork, and creates and deletes a temporary VM.
 import { randomBytes } from 'node:crypto';
 import { createTwoFilesPatch, FILE_HEADERS_ONLY } from 'diff';
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
@@ -10,6 +10,7 @@ import { originOf } from '../fork.js';
 import { isSame, Side, textOf, touchedPaths, withSpool } from './side.js';
 import type { FolderJob, FolderOptions, Version } from './side.js';
 
+/** Once the patches of one diff total this much, the remaining changes get no `patch`. */
 const PATCHES_CHARACTERS = 32 * MIB;
 const MAX_EDITS = 5000;
 /** How long the temporary VM stays if this process dies before it can delete it. */

@@ -17,7 +17,7 @@ import type { FolderJob, FolderOptions, Version, Versions } from './side.js';
 import { type MergeResult, threeWay } from './three-way.js';
 
 const STAGE = `${BUSYBOX} mkdir -p -m 700 -- "$0" && exec ${BUSYBOX} tar -x -C "$0"`;
-/** A higher exit code means that the merge was killed, or could not put the old files back (131). They then stay staged. */
+/** A higher exit code means that the merge was killed, or could not put the old files back (131). The old files then stay staged. */
 const MAX_UNDONE_EXIT = 128;
 const APPLY = `${BUSYBOX} mkdir -p -- "$1" && ${FILES} apply "$0" "$1"; s=$?; [ $s -gt ${MAX_UNDONE_EXIT} ] || ${BUSYBOX} rm -rf "$0"; exit $s`;
 const TAR_TYPES = { file: 'file', dir: 'directory', symlink: 'symlink', other: 'file' } as const;
@@ -101,7 +101,7 @@ async function apply(target: VmContext, { folder, spool, options }: FolderJob, s
   const applying = await new Commands(target)
     .run([BUSYBOX, 'sh', '-c', APPLY, stage, folder], { background: id, traceparent: options.traceparent })
     .catch((error: unknown) => {
-      // After any other error it may have started all the same.
+      // After any error but `queue_full` the plan may have started, and so needs its staged files.
       if (hasCode(error, 'queue_full')) return unstage(error);
       throw error;
     });

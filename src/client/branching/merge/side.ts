@@ -51,7 +51,7 @@ export class Side {
       for (const item of await listItems(this.context, query, options))
         if (item.type !== 'other') this.versions.set(item.path, item);
     } catch (error) {
-      // Only the folder's own absence counts. Mistaking another missing file for it would make a merge delete everything.
+      // Only the folder's own absence counts. Taking another missing file for the folder would make a merge delete everything.
       const missing = `In ${this.context.name}: ${folder}: No such file`;
       if (!hasCode(error, 'not_found') || !messageOf(error).startsWith(missing)) throw error;
       this.exists = false;

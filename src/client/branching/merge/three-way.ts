@@ -1,4 +1,4 @@
-// Works out what the parent's folder should become. It changes nothing.
+// Works out what the parent's folder should become. It changes no VM, and writes merged files to the local spool.
 import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
@@ -104,6 +104,7 @@ async function mergeFiles(
   return text.isClean ? { merged: await asFile(ours, text.merged, mode, spool) } : { marked: text.merged };
 }
 
+/** Writes `bytes` to the spool, and returns them as a file that takes its other fields from `like`. */
 async function asFile(like: Version, bytes: Buffer, mode: number, spool: string): Promise<Version> {
   const content = { file: spoolFile(spool), digest: createHash('sha256').update(bytes).digest('hex') };
   await writeFile(content.file, bytes);
@@ -122,6 +123,7 @@ function keepFolders(result: MergeResult, { parent, branch }: Sides): void {
   }
 }
 
+/** The paths, and every folder above them. */
 function withFolders(paths: string[]): Set<string> {
   const all = new Set<string>();
   for (let path of paths) for (; path !== '' && !all.has(path); path = folderOf(path)) all.add(path);

@@ -110,7 +110,7 @@ export class BranchRunner<T, Branch extends RunnableBranch> {
     }
   }
 
-  /** Records the verdict as an event. That may fail for a loser, which may never have been created, or be gone. */
+  /** Records the verdict as an event, and calls `onVerdict`. A failure is ignored for a loser, whose VM may not exist. */
   async announce(outcome: Outcome<T>): Promise<void> {
     const { raceId, traceparent, onVerdict } = this.deps;
     const { name, verdict, score, reason } = outcome;
@@ -135,7 +135,7 @@ export class BranchRunner<T, Branch extends RunnableBranch> {
   }
 }
 
-/** The reason goes into an event, and events hold no output. So it leaves out the error's message, which may quote some. */
+/** The reason goes into an event, and events hold no output. So the error's message, which may quote output, is left out. */
 function reasonFor(error: unknown): string {
   if (error instanceof CommandExitError) return `a command ended with code ${error.exitCode}`;
   return error instanceof TorporError ? `it met the error ${error.code}` : 'its function threw';

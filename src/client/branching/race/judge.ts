@@ -62,7 +62,7 @@ export class JudgePanel {
   async report(input: string, output: string): Promise<void> {
     const { signal } = this.deps.branch;
     await this.#oneAtATime(() =>
-      this.#judge(input, output).catch((error: unknown) => {
+      this.#showToJudges(input, output).catch((error: unknown) => {
         if (!signal.aborted) this.deps.failRace(error);
       }),
     );
@@ -94,7 +94,7 @@ export class JudgePanel {
     this.#cancelSilenceTimer?.();
   }
 
-  async #judge(input: string, output: string): Promise<void> {
+  async #showToJudges(input: string, output: string): Promise<void> {
     const { judges, branch } = this.deps;
     if (this.#isOver || branch.signal.aborted) return;
     // The time that the judges take does not count as the branch's silence.

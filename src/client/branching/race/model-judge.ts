@@ -38,12 +38,12 @@ export function modelJudge(options: ModelJudgeOptions): Judge {
   const settings = parse(Settings, rest, 'options of modelJudge');
   return async (turns, { signal }) => {
     if (((turns.at(-1)?.index ?? 0) + 1) % settings.every !== 0) return undefined;
-    const limit = AbortSignal.timeout(Math.min(durationMs(settings.timeout), LONGEST_TIMER_MS));
+    const deadline = AbortSignal.timeout(Math.min(durationMs(settings.timeout), LONGEST_TIMER_MS));
     try {
-      const { stop, reason } = await askModel(settings, turns, AbortSignal.any([signal, limit]));
+      const { stop, reason } = await askModel(settings, turns, AbortSignal.any([signal, deadline]));
       return stop ? reason || 'the model said to stop' : undefined;
     } catch (error) {
-      const why = limit.aborted
+      const why = deadline.aborted
         ? `no answer within ${settings.timeout}`
         : messageOf(error instanceof TypeError ? (error.cause ?? error) : error);
       const message = `The judge's model failed (${why}), and the branch goes on. Check baseUrl, model and apiKey.`;

@@ -72,7 +72,7 @@ export async function race<T, Branch extends RunnableBranch>(
     );
   const id = randomUUID();
   const judges = [judge].flat();
-  // This throws for a judge with an invalid `silence`, before anything is forked.
+  // `silenceMsOf` throws for a judge with an invalid `silence`, before anything is forked.
   silenceMsOf(judges);
   const { snapshot, names } = forkNames(context.name, id, count);
   const ending = new AbortController();
