@@ -1,4 +1,4 @@
-// Writes events and incidents to the audit copy, which is a SQLite file. No other file writes to it.
+// Writes events and incidents to the audit copy, which is a SQLite file. Only format.ts also writes to it, to migrate it.
 import { isDeepStrictEqual } from 'node:util';
 import type Database from 'better-sqlite3';
 import { z } from 'zod';
@@ -11,6 +11,7 @@ import { openToWrite } from './format.js';
 const Position = z.object({ seq: z.int(), id: z.string().nullable() });
 export type Position = z.infer<typeof Position>;
 
+/** An event came again with other content; the bus's stream was reset; or the bus dropped events before they were copied. */
 export const IncidentKind = z.enum(['conflict', 'reset', 'trimmed']);
 
 export interface Incident {
@@ -26,7 +27,10 @@ export interface Batch {
 
 const orNull = <T>(schema: z.ZodType<T>): z.ZodType<T | null> => schema.nullable().catch(null);
 
-/** The fields of an event's data that get a column. One that a later release has reshaped is null, and the event is kept. */
+/**
+ * The fields of an event's data that get a column. A field of an unexpected type, as from a later release, is null,
+ * and the event is kept.
+ */
 const Columns = z.object({
   uid: orNull(z.string()),
   host: orNull(z.string()),
@@ -67,10 +71,10 @@ export class AuditCopy {
       .transaction(() => {
         if (!isDeepStrictEqual(Position.parse(this.#statements.position.get()), this.position))
           throw new TorporError('conflict', `Another sync is writing to ${this.file}. Run one at a time.`);
-        for (const incident of incidents) this.#report(incident);
+        for (const incident of incidents) this.#insertIncident(incident);
         for (const { event, seq } of events) {
           if (this.#statements.add.run(toRow(event, seq)).changes > 0) result.added++;
-          else result.incidents.push(...this.#reportIfDifferent(event));
+          else result.incidents.push(...this.#insertConflictIfDifferent(event));
         }
         this.#statements.move.run(position);
       })
@@ -83,18 +87,18 @@ export class AuditCopy {
     this.#database.close();
   }
 
-  #reportIfDifferent(repeat: CloudEvent): Incident[] {
+  #insertConflictIfDifferent(repeat: CloudEvent): Incident[] {
     const first: unknown = JSON.parse(z.string().parse(this.#statements.find.get(repeat.id)));
     if (isDeepStrictEqual(first, repeat)) return [];
     const incident: Incident = {
       kind: 'conflict',
       message: `The event ${quote(repeat.id)} came again with other content. The first is kept, and the other is in the table incidents.`,
     };
-    return this.#report(incident, repeat) ? [incident] : [];
+    return this.#insertIncident(incident, repeat) ? [incident] : [];
   }
 
   /** Returns false if the same event has been reported before. */
-  #report({ kind, message }: Incident, event?: CloudEvent): boolean {
+  #insertIncident({ kind, message }: Incident, event?: CloudEvent): boolean {
     const name = event?.subject ?? null;
     const text = event ? JSON.stringify(event) : null;
     return this.#statements.report.run(new Date().toISOString(), kind, name, message, text).changes > 0;

@@ -43,6 +43,7 @@ const MIGRATIONS = [
    WHERE began.type = 'vm.restored';`,
 ];
 
+/** Creates the file and its folder if they are missing, and runs any new migrations. */
 export function openToWrite(file: string): Database {
   return open(file, false, (database) => {
     // The format is checked before anything is written, so that a file that is refused stays as it was.
@@ -85,7 +86,7 @@ function open(file: string, readonly: boolean, prepare: (database: Database) => 
   }
 }
 
-/** Returns how many migrations have run, which is 0 for an empty file. */
+/** Returns how many migrations have run, which is 0 for an empty file. Throws for another program's file or a newer format. */
 function formatOf(database: Database, file: string): number {
   const number = (query: string): number => z.int().parse(database.prepare(query).pluck().get());
   if (number('SELECT count(*) FROM sqlite_schema') === 0) return 0;

@@ -24,7 +24,7 @@ export type Fault = [kind: 'gap' | 'duplicate' | 'overlap', message: string];
 export class HistoryChecker {
   #sequence = 0;
   #latest: { counter: number; token: string | null; endedAt?: string } | undefined;
-  /** True if events are missing since the latest restore. They could explain other faults, which are then not reported. */
+  /** True if events are missing since the latest restore. Faults that the missing events could explain are not reported. */
   #hasGap = false;
 
   /** Call this with each of the VM's events, in the order of their sequences. */

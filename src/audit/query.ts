@@ -45,9 +45,10 @@ export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Sel
   const conditions = Object.entries({
     'name = ?': name,
     'type GLOB ?': kind,
-    'time >= ?': toTime(sinceMs),
-    'time <= ?': toTime(untilMs),
+    'time >= ?': toIsoTime(sinceMs),
+    'time <= ?': toIsoTime(untilMs),
   }).flatMap(([condition, value]) => (value === undefined ? [] : [{ condition, value }]));
+  // '1' is SQL's true, for when there is no filter.
   const where = ['1', ...conditions.map(({ condition }) => condition)].join(' AND ');
   const values = conditions.map(({ value }) => value);
   for (const { cells } of query(file, `SELECT event FROM events WHERE ${where} ORDER BY n`, values))
@@ -55,6 +56,6 @@ export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Sel
 }
 
 /** The time is clamped to 1970, because a long enough `--since` reaches back before any valid date. */
-function toTime(ms: number | undefined): string | undefined {
+function toIsoTime(ms: number | undefined): string | undefined {
   return ms === undefined ? undefined : new Date(Math.max(ms, 0)).toISOString();
 }

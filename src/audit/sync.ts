@@ -44,9 +44,10 @@ export async function sync(client: Client, file: string, options: SyncOptions): 
   }
 }
 
+/** Thrown from a callback to end the read, so that `sync` begins a new one from the writer's position. */
 class StartOver extends Error {}
 
-/** Reads from the last copied event, which must still be the same on the bus. Returns true if it must be called again. */
+/** Reads from the last copied event, which must still be the same on the bus. Returns true if the read must start over. */
 async function copyEvents(client: Client, writer: BatchWriter, options: SyncOptions): Promise<boolean> {
   const { seq: startSeq, id } = writer.position;
   let seenSeq = startSeq;
@@ -80,12 +81,13 @@ async function copyEvents(client: Client, writer: BatchWriter, options: SyncOpti
   };
   try {
     const events = client.storedEvents({
+      // One earlier, so that the last copied event is read again and compared.
       after: Math.max(startSeq - 1, 0),
       follow: options.follow,
       signal: options.signal,
       onOther: onMessage,
       onStream({ firstSeq, lastSeq }) {
-        // A second call follows an outage, after which the stream may be a different one.
+        // `onStream` is called again after an outage, when the stream may be a different one.
         if (isOpen) throw new StartOver();
         isOpen = true;
         if (lastSeq < startSeq) reset(`it ends at ${lastSeq}, and ${startSeq} was copied`);

@@ -8,7 +8,7 @@ import { ECHO_MS } from './interrupt.js';
 import { note, printJson } from './output/print.js';
 import { requestOptions, withClient } from './with-client.js';
 
-// The programs `timeout` and `env` use these exit codes too, as commands rarely do.
+// The programs `timeout` and `env` use these exit codes too, because the commands that they run rarely do.
 const TIMED_OUT = 124;
 const NOT_RUN = 125;
 /** How long a command has to end after a signal was passed on, before it is killed. */
@@ -61,7 +61,7 @@ function terminalSize(): { columns: number; rows: number } {
   return { columns: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
 }
 
-/** Sends every key to the guest's terminal, and keeps that the same size as this one. */
+/** Puts stdin in raw mode, so that every key reaches the guest's terminal, and passes on each resize. */
 function passTerminal(command: Control): void {
   if (process.stdin.isTTY) process.stdin.setRawMode(true);
   process.stdout.on('resize', () => void command.resize(terminalSize()).catch(() => undefined));

@@ -5,19 +5,20 @@ import { note } from './output/print.js';
 export const ECHO_MS = 500;
 
 /**
- * Returns a signal that the first Ctrl-C, SIGTERM or SIGHUP aborts, and prints `message` then. A second one exits at
- * once, unless `mustFinish` says that this would leave things behind for good.
+ * Adds handlers for SIGINT (Ctrl-C), SIGTERM and SIGHUP, and never removes them. The first of those prints `message`
+ * and aborts the returned signal. A second SIGINT or SIGTERM exits the process at once, unless `mustFinish` is set,
+ * which is for clean-up that no later run would do.
  */
 export function interruption(message?: string, { mustFinish = false } = {}): AbortSignal {
   const controller = new AbortController();
-  let firstMs: number | undefined;
+  let firstSignalMs: number | undefined;
   for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
     process.on(name, () => {
-      if (firstMs === undefined) {
-        firstMs = performance.now();
+      if (firstSignalMs === undefined) {
+        firstSignalMs = performance.now();
         if (message !== undefined) note(`\n${message}`);
         controller.abort();
-      } else if (!mustFinish && name !== 'SIGHUP' && performance.now() - firstMs > ECHO_MS) {
+      } else if (!mustFinish && name !== 'SIGHUP' && performance.now() - firstSignalMs > ECHO_MS) {
         process.exit(INTERRUPTED);
       }
     });

@@ -78,18 +78,19 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   .enablePositionalOptions()
   .addHelpText('after', EXIT_CODE_HELP);
 
-/** Has a usage error thrown, so that `reportFailure` chooses the exit code. */
+/** Makes Commander throw on a usage error instead of exiting, so that `reportFailure` chooses the exit code. */
 function throwOnUsageErrors(command: CommandUnknownOpts): void {
   command.exitOverride().showHelpAfterError('Add --help to see how it is used.');
   command.commands.forEach(throwOnUsageErrors);
 }
 throwOnUsageErrors(program);
 
-// This is read from the raw arguments, because a failure can come before they are parsed.
-const words = process.argv.slice(2);
-const json = (words.includes('--') ? words.slice(0, words.indexOf('--')) : words).includes('--json');
+// `--json` is read from the raw arguments, because a failure can come before they are parsed.
+const args = process.argv.slice(2);
+const json = (args.includes('--') ? args.slice(0, args.indexOf('--')) : args).includes('--json');
 
 // A closed pipe, as after `| head`, or a closed terminal must not crash a host while it hibernates its VMs.
+// A closed stdout counts as a hang-up, which stops a command that has called `interruption()`.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {
     if (!hasCode(error, 'EPIPE', 'EIO')) throw error;

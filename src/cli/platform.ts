@@ -1,4 +1,5 @@
-// The client runs wherever Node does. A command that needs more says so before it loads or writes anything.
+// Refuses a command that needs another system or a missing native module, before the command loads or writes anything.
+// Commands that only use the client run wherever Node does.
 import type { CommandUnknownOpts } from '@commander-js/extra-typings';
 import { loadingObstacle, type NativeModule } from '../../hosts/tools/local/native-modules.js';
 import { TorporError } from '../../schemas/errors.js';
@@ -21,7 +22,7 @@ export const RUNS_VMS: Requirement = {
   modules: ['koffi', 'better-sqlite3'],
 };
 
-/** Returns a `preAction` hook. Such a hook also runs for subcommands, and never for `--help`. */
+/** Returns a `preAction` hook, which loads each module to test it. The hook also runs for subcommands, and never for `--help`. */
 export function requirePlatform(requirement: Requirement): (command: CommandUnknownOpts) => Promise<void> {
   const { platforms, arch, modules = [] } = requirement;
   return async (command) => {

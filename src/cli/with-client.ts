@@ -15,6 +15,7 @@ export async function waitForTorporUp(): Promise<void> {
 
 /** Connects to the bus for as long as `use` takes. */
 export async function withClient<T>({ url }: BusFlags, use: (client: Torpor) => Promise<T>): Promise<T> {
+  // `connect()` would wait too, but silently, and a first start takes minutes.
   if (explicitBusUrl(url) === undefined) await waitForTorporUp();
   const client = await connect({ url });
   try {
@@ -24,14 +25,14 @@ export async function withClient<T>({ url }: BusFlags, use: (client: Torpor) => 
   }
 }
 
-/** Makes one request, and shows `progressText` on a terminal for as long as it takes. */
+/** Connects to the bus for one request, and shows `progressText` on a terminal while the request runs. */
 export function withRequest<T>(
   flags: RequestFlags,
   progressText: string,
-  make: (client: Torpor, options: RequestOptions) => Promise<T>,
+  sendRequest: (client: Torpor, options: RequestOptions) => Promise<T>,
 ): Promise<T> {
   return withClient(flags, (client) =>
-    new Progress().during(progressText, make(client, requestOptions(flags))),
+    new Progress().during(progressText, sendRequest(client, requestOptions(flags))),
   );
 }
 

@@ -11,8 +11,8 @@ export function encodeFrame(frame: unknown): string {
 
 export class FrameReader {
   #pieces: Buffer[] = [];
-  /** The length of the current line so far. Once that is over the limit, the rest of the line is skipped. */
-  #bytes = 0;
+  /** The length of the current line so far. The rest of a line that is over the limit is skipped. */
+  #lineBytes = 0;
 
   /** Returns the frames that `data` completes, with undefined for a line that is empty, too long or not JSON. */
   push(data: Buffer): unknown[] {
@@ -20,14 +20,14 @@ export class FrameReader {
     for (let start = 0; start < data.length;) {
       const newline = data.indexOf(NEWLINE, start);
       const end = newline === -1 ? data.length : newline;
-      if (this.#bytes <= MAX_FRAME_BYTES) {
+      if (this.#lineBytes <= MAX_FRAME_BYTES) {
         this.#pieces.push(data.subarray(start, end));
-        this.#bytes += end - start;
-        if (this.#bytes > MAX_FRAME_BYTES) frames.push(undefined);
+        this.#lineBytes += end - start;
+        if (this.#lineBytes > MAX_FRAME_BYTES) frames.push(undefined);
         else if (newline !== -1) frames.push(decode(Buffer.concat(this.#pieces)));
       }
-      if (newline !== -1 || this.#bytes > MAX_FRAME_BYTES) this.#pieces = [];
-      if (newline !== -1) this.#bytes = 0;
+      if (newline !== -1 || this.#lineBytes > MAX_FRAME_BYTES) this.#pieces = [];
+      if (newline !== -1) this.#lineBytes = 0;
       start = end + 1;
     }
     return frames;

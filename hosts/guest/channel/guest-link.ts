@@ -41,7 +41,7 @@ export class GuestLink {
 
   constructor(private readonly onBroken: (reason: string) => void) {}
 
-  /** Uses this connection from now on. */
+  /** Uses `socket` from now on, and destroys the previous one. */
   attach(socket: Duplex): void {
     this.#strays = this.#strayBytes = 0;
     if (socket === this.#socket) return;
@@ -59,6 +59,7 @@ export class GuestLink {
       // A capture may close the connection, and a new one is attached before the thaw.
       if (socket === this.#socket && !this.#frozen) this.#break(CHANNEL_CLOSED);
     });
+    // The line break ends any half frame that the guest still holds from the last connection.
     socket.write('\n');
   }
 
@@ -75,7 +76,7 @@ export class GuestLink {
     await this.#call('announce', params, timeoutMs);
   }
 
-  /** Sends the thaw. If that ends a freeze, every call that is still unanswered is sent again behind it. */
+  /** Lets the agent run. If the guest was frozen, each `request` that is still unanswered is then sent again. */
   async thaw(params: Params<'thaw'>): Promise<void> {
     const thawed = this.#call('thaw', params, Infinity);
     const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.isControl) : [];
@@ -100,6 +101,7 @@ export class GuestLink {
     this.#socket?.destroy();
   }
 
+  /** Giving `timeoutMs`, even Infinity, makes it a control call. An invalid answer closes the link. */
   async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<CallResult<M>> {
     if (this.#closed) throw this.#closed;
     const id = `${this.#prefix}-${++this.#count}`;

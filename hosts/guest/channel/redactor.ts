@@ -1,5 +1,6 @@
 /** Shorter values would match ordinary text. */
 const MIN_LENGTH = 6;
+/** Each line of a secret, such as a PEM key, is also redacted by itself if it is this long. */
 const MIN_LINE_LENGTH = 16;
 const MAX_VALUES = 2048;
 
@@ -9,7 +10,7 @@ export class Redactor {
   #values: string[] = [];
 
   learn(values: string[]): void {
-    // A value is often printed escaped, and each language has its own way with line breaks.
+    // A value is often printed escaped. Languages escape line breaks differently, so single lines are matched too.
     const forms = values.flatMap((value) => [
       value,
       JSON.stringify(value).slice(1, -1),
@@ -22,7 +23,7 @@ export class Redactor {
   redact(text: string): string {
     return this.#values
       .toSorted((a, b) => b.length - a.length)
-      .reduce((rest, value) => rest.replaceAll(value, '[secret]'), text);
+      .reduce((redacted, value) => redacted.replaceAll(value, '[secret]'), text);
   }
 
   /**

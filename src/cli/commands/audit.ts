@@ -25,7 +25,7 @@ Example:
   torpor audit sql 'SELECT name, count(*), avg(wake_ms) FROM generations GROUP BY name'`;
 
 const dbOption = new Option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)');
-const fileOf = ({ db }: { db?: string }): string => db || join(torporHome(), 'audit.sqlite');
+const dbFileOf = ({ db }: { db?: string }): string => db || join(torporHome(), 'audit.sqlite');
 
 const sync = busCommand('sync')
   .description("copy the bus's new events; exits with 1 if some were lost or altered")
@@ -35,9 +35,9 @@ const sync = busCommand('sync')
     const { sync } = await import('../../audit/sync.js');
     const onIncident = ({ message }: { message: string }): void => note(message);
     const synced = await withClient(flags, (client) =>
-      sync(client, fileOf(flags), { follow: flags.follow, signal: interruption(), onIncident }),
+      sync(client, dbFileOf(flags), { follow: flags.follow, signal: interruption(), onIncident }),
     );
-    const text = `Copied ${formatCount(synced.added, 'new event')} to ${printable(fileOf(flags))}.`;
+    const text = `Copied ${formatCount(synced.added, 'new event')} to ${printable(dbFileOf(flags))}.`;
     printResult(flags, { ok: synced.incidents === 0, ...synced }, text);
     if (synced.incidents > 0) process.exitCode = 1;
   });
@@ -50,7 +50,7 @@ const sql = new Command('sql')
   .addHelpText('after', TABLES_HELP)
   .addOption(dbOption)
   .action(async (text, values, flags) => {
-    const rows = (await import('../../audit/query.js')).query(fileOf(flags), text, values);
+    const rows = (await import('../../audit/query.js')).query(dbFileOf(flags), text, values);
     if (flags.json) await printLines(rows, (row) => printableJson(JSON.stringify(toObject(row))));
     else if (process.stdout.isTTY) printAligned(rows);
     else await printLines(rows, (row) => textsOf(row).join('\t'));
@@ -62,7 +62,7 @@ const exportCommand = withEventFilters(new Command('export'))
   .addOption(dbOption)
   .action(async (vm, flags) => {
     const { exportLines } = await import('../../audit/query.js');
-    await printLines(exportLines(fileOf(flags), parseSelection({ ...flags, vm })), printableJson);
+    await printLines(exportLines(dbFileOf(flags), parseSelection({ ...flags, vm })), printableJson);
   });
 
 const verify = new Command('verify')
@@ -72,7 +72,7 @@ const verify = new Command('verify')
   .addOption(dbOption)
   .action(async (flags) => {
     const { verify } = await import('../../audit/verify.js');
-    const findings = verify(fileOf(flags), parseSelection(flags).sinceMs);
+    const findings = verify(dbFileOf(flags), parseSelection(flags).sinceMs);
     function* report(): Generator<string> {
       let count = 0;
       let next = findings.next();
@@ -97,7 +97,7 @@ export const auditCommands = [sync, sql, exportCommand, verify];
 async function printLines<T>(items: Iterable<T>, toLine: (item: T) => string): Promise<void> {
   let failure: { error: unknown } | undefined;
   function* lines(): Generator<string> {
-    // If this error reached the pipeline, that would destroy stdout before the error could be printed.
+    // An error is kept for later, because the pipeline would destroy stdout before the error could be printed.
     try {
       for (const item of items) yield `${toLine(item)}\n`;
     } catch (error) {

@@ -15,14 +15,14 @@ type FileAction = (
   flags: BusFlags & { depth?: number },
 ) => Promise<void>;
 
-function fileCommand(name: string, description: string, act: FileAction): Command<[string, string]> {
+function fileCommand(name: string, description: string, action: FileAction): Command<[string, string]> {
   return commandWithUrl(name)
     .arguments('<vm> <path>')
     .description(description)
     .option('-u, --user <user>', 'act as this user (default: root)')
     .action((vm, path, flags) =>
       withClient(flags, (client) =>
-        act(client.vm(vm).files, path, { user: flags.user, signal: interruption() }, flags),
+        action(client.vm(vm).files, path, { user: flags.user, signal: interruption() }, flags),
       ),
     );
 }

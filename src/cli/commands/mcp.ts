@@ -5,7 +5,7 @@ import { commandWithUrl } from '../command.js';
 import { collect } from '../flags/parsers.js';
 import { interruption } from '../interrupt.js';
 
-/** This is below the 60 s after which the official MCP client cancels a request. */
+/** The official MCP client cancels a request after 60 s, so a call must answer sooner. */
 const DEFAULT_CALL_WAIT = '50s';
 
 export const mcp = commandWithUrl('mcp')

@@ -16,6 +16,7 @@ const start = execCommand('start <vm> <command...>', 'never')
   .option('--name <id>', 'its id (default: made up)')
   .action(async (vm, argv, flags) => {
     const { cwd, env, user, timeout } = flags;
+    // A string is the process's id, and `true` has an id made up.
     const background = flags.name || true;
     const { id, pid } = await withRequest(flags, 'Starting it', (client, options) =>
       client.vm(vm).commands.run(commandOf(argv), { ...options, cwd, env, user, timeout, background }),
@@ -59,9 +60,9 @@ const signal = requestCommand('signal <vm> <id>')
   .description('send a signal to a background process')
   .argument('<signal>', 'such as HUP or SIGINT')
   .action(async (vm, id, name, flags) => {
-    const sent = parse(Signal, name.toUpperCase().replace(/^(SIG)?/, 'SIG'), 'signal');
+    const signalName = parse(Signal, name.toUpperCase().replace(/^(SIG)?/, 'SIG'), 'signal');
     const found = await withRequest(flags, `Asking ${vm}`, (client, options) =>
-      client.vm(vm).commands.signal(id, sent, options),
+      client.vm(vm).commands.signal(id, signalName, options),
     );
     printProcesses(found, flags);
   });

@@ -39,6 +39,7 @@ class ChunkPrinter {
 
   readonly print = ({ index, attempt, data }: Chunk): void => {
     if (this.json) return printJsonLine({ index, attempt, ...bodyAsJson(data) });
+    // An index that goes back means that the agent has begun its answer again.
     if (index < this.#nextIndex) note('\n[torpor] The agent starts over.');
     this.#nextIndex = index + 1;
     writeText(process.stderr, this.#decoder.decode(data, { stream: true }));

@@ -1,5 +1,5 @@
 // Parsers for the values of flags and arguments. Each `collect` function gathers a flag that can be repeated.
-// The earlier value is false if the flag's `--no-` form came before it.
+// Its second parameter is what was gathered so far, or false after the flag's `--no-` form.
 import { InvalidArgumentError } from '@commander-js/extra-typings';
 import { Traceparent } from '../../../schemas/values/names.js';
 

@@ -35,7 +35,10 @@ export async function writeGatewayAccess(folder: string, url: string, token: str
   await rename(`${file}.new`, file);
 }
 
-/** This is separate from starting the gateway, so that a mistake in the file is reported before anything runs. */
+/**
+ * The token is TORPOR_GATEWAY_TOKEN, else that of the last run, else a new one. Loading is separate from starting the
+ * gateway, so that a mistake in the file is reported before anything runs.
+ */
 export async function loadLocalGatewayConfig(
   dataDir: string,
   configFile: string | undefined,
@@ -48,9 +51,10 @@ export async function loadLocalGatewayConfig(
   return { config: await readConfig(file, { ...process.env, [TOKEN_VARIABLE]: token }), token };
 }
 
-/** If no address is configured and the default port is in use, it listens on a free port. */
+/** If no address is configured and the default port is in use, the gateway listens on a free port. */
 export async function startLocalGateway(busUrl: string, config: Config, log: Logger): Promise<Gateway> {
   const { startGateway } = await import('../../gateway/gateway.js');
+  // The empty environment keeps NATS credentials that are meant for another bus out of this connection.
   const client = new Torpor(await Bus.connect({ url: busUrl, name: 'torpor gateway', environment: {} }));
   try {
     const gateway = await startGateway(client, config, log).catch((error: unknown) => {

@@ -17,7 +17,10 @@ export interface ScratchStack {
   signal: AbortSignal;
 }
 
-/** Runs `use` with a private bus and host, whose folder and VMs are removed afterwards. */
+/**
+ * Runs `use` with a private bus and host, whose folder and VMs are removed afterwards. It first installs any missing
+ * system packages with apt-get, and those stay.
+ */
 export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promise<T>): Promise<T> {
   await requireHostPrograms({ fix: true });
   const { startStack } = await import('../../../hosts/tools/local/stack.js');
@@ -26,6 +29,7 @@ export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promis
   const folder = await mkdtemp(join(process.env.TMPDIR ? tmpdir() : '/var/tmp', 'torpor-'));
   const stop = new AbortController();
   const progress = new Progress();
+  // Ctrl-C stops the host only while it starts. Later the host must keep running, so that it can delete the VMs.
   const interruptStart = (): void => stop.abort();
   signal.addEventListener('abort', interruptStart);
   let stack: Stack | undefined;
@@ -36,6 +40,7 @@ export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promis
     stack = await startStack({ dataDir: folder, log, progress: progress.step, signal: stop.signal });
     signal.removeEventListener('abort', interruptStart);
     progress.done();
+    // The empty environment keeps NATS credentials that are meant for another bus out of this connection.
     client = new Torpor(await Bus.connect({ url: stack.url, name: 'torpor client', environment: {} }));
     return await use({ client, stack, folder, signal });
   } catch (error) {

@@ -48,6 +48,7 @@ export function eventCells(event: CloudEvent): string[] {
     data.code ?? data.error?.code,
     totalMs !== undefined && formatMs(totalMs),
   ];
+  // The event's sequence is padded with zeros, which `Number` removes.
   const sequence = event.sequence === undefined ? '-' : String(Number(event.sequence));
   const type = event.type.replace(/^torpor\./, '');
   return [event.time, event.subject, sequence, type, details.filter(Boolean).join(', ')];

@@ -7,7 +7,7 @@ export class Progress {
   #timer: NodeJS.Timeout | undefined;
   #text = '';
   #startMs = 0;
-  #drawn = false;
+  #isOnScreen = false;
 
   /** Begins the next step of long work. The step's line stays on the screen when it is done. */
   readonly step = (text: string): void => {
@@ -22,8 +22,9 @@ export class Progress {
     try {
       return await work;
     } finally {
-      if (this.#drawn) process.stderr.write('\r\x1b[K');
-      this.#drawn = false;
+      // This sequence moves to the start of the line, and erases the line.
+      if (this.#isOnScreen) process.stderr.write('\r\x1b[K');
+      this.#isOnScreen = false;
       this.done();
     }
   }
@@ -35,15 +36,15 @@ export class Progress {
 
   done(): void {
     clearInterval(this.#timer);
-    if (this.#drawn) process.stderr.write(`\r\x1b[K${this.#line()}\n`);
-    this.#drawn = false;
+    if (this.#isOnScreen) process.stderr.write(`\r\x1b[K${this.#line()}\n`);
+    this.#isOnScreen = false;
   }
 
   #startDrawing(text: string, { atOnce }: { atOnce: boolean }): void {
     this.#text = printable(text);
     this.#startMs = performance.now();
     const draw = (): void => {
-      this.#drawn = true;
+      this.#isOnScreen = true;
       // A line that wraps could not be drawn over.
       process.stderr.write(`\r\x1b[K${this.#line().slice(0, (process.stderr.columns || 80) - 1)}`);
     };

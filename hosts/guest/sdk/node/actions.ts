@@ -9,20 +9,26 @@ const EffectState = z.object({
 });
 const text = z.optional(z.string());
 const Timers = z.array(
-  z.object({ key: z.string(), dueAt: z.string(), every: text, cron: text, timezone: text }),
+  z.object({
+    key: z.string(),
+    dueAt: z.string(),
+    every: text,
+    cron: text,
+    timezone: text,
+  }),
 );
 
 export type Timer = z.infer<typeof Timers>[number];
 export type Verdict<T> = { done: true; result: T } | { done: false };
 
 export interface EffectOptions<T> {
-  /** Finds out whether an effect that was begun and never finished has happened. If it has not, it is performed. */
+  /** Called if an earlier attempt began the effect and never finished. Return `{ done: false }` to perform it again. */
   reconcile?: (idempotencyKey: string) => Verdict<T> | Promise<Verdict<T>>;
   /** With `family`, the effect is performed by only one of all the VMs that were forked from each other. */
   scope?: 'vm' | 'family';
 }
 
-/** Durations are like `30s`, `1h30m` or `2 weeks`. With `every`, `in` or `at` is the first time. */
+/** Durations are like `30s`, `1h30m` or `2 weeks`. If `every` is set, `in` or `at` gives the first time. */
 export interface Schedule {
   in?: string;
   at?: Date | string;
@@ -47,6 +53,7 @@ export class AgentActions {
     this.#prefix = prefix;
   }
 
+  /** The message that a call belongs to. `_` tells the supervisor that the call belongs to no message. */
   get #id(): string {
     return this.#ownId ?? currentMessage.getStore()?.id ?? '_';
   }
@@ -84,6 +91,7 @@ export class AgentActions {
     await call('POST', '/outbox', { body, id: this.#id });
   };
 
+  /** POST begins the effect, PUT records its result, and DELETE gives up and leaves its outcome unknown. */
   async #perform<T>(
     key: string,
     perform: (key: string) => T | Promise<T>,

@@ -29,6 +29,7 @@ export type Body = string | Uint8Array | object | number | boolean | null | unde
 interface CallOptions {
   query?: Record<string, string | undefined>;
   body?: Body;
+  /** The id of the message that the call belongs to. */
   id?: string;
 }
 
@@ -46,7 +47,7 @@ export function pathOf(route: string, argument: string): string {
   return `/${route}/${encodeURIComponent(argument)}`;
 }
 
-/** Sends a request, and returns the response as soon as its headers have come. */
+/** Sends a request, and returns the response as soon as its headers have come. An error status throws. */
 export async function open(
   method: string,
   path: string,

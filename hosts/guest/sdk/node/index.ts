@@ -1,13 +1,18 @@
 // The library for agents: `torpor/agent`. Every guest has it.
+// In a guest, importing it patches `Math.random` and node:crypto's `randomUUID` and `randomInt`, so that forks of a VM
+// do not draw the same values. The patches are in hosts/guest/startup/node/.
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { AgentActions } from './actions.js';
 
-// A guest's Node has loaded this already, unless the command that started it replaced NODE_OPTIONS.
+// A guest's Node has loaded the patches already, unless the command that started it replaced NODE_OPTIONS.
 const PRELOAD = '/run/system/torpor/startup/preload.cjs';
 if (existsSync(PRELOAD)) createRequire(PRELOAD)(PRELOAD);
 
-/** These work outside a message too. An effect made through them has one name for the VM's whole life. */
+/**
+ * These work outside a message too. This `effect()` runs once per name for the VM's whole life, whereas
+ * `message.effect()` runs once per name and message.
+ */
 export const { effect, setTimer, deleteTimer, publish } = new AgentActions();
 
 export { AgentError, generation, secret } from './api.js';

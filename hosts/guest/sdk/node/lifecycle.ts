@@ -26,11 +26,12 @@ function hookFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>) => 
 export const onResume = hookFor('resume', Resume);
 /** Adds a hook that runs before the VM hibernates. The VM waits up to 10 s for it. */
 export const onSuspend = hookFor('suspend', Suspend);
+/** Adds a hook that runs when the message in progress is cancelled or has timed out. */
 export const onCancel = hookFor('cancel', Cancel);
 /** Adds a hook that runs when secrets change while the VM is awake. */
 export const onSecrets = hookFor('secrets', Secrets);
 
-/** Settles when no hook is running. */
+/** Settles when the hooks that are queued now have ended. Cancel hooks are not queued. */
 export function hooksDone(): Promise<unknown> {
   return running;
 }
@@ -47,7 +48,7 @@ export async function listen(): Promise<void> {
   });
 }
 
-/** A restore cuts every connection to the outside. `fetch` notices that by itself, but these pools do not. */
+/** A restore cuts every connection to the outside. `fetch` notices by itself, but Node's global HTTP agents do not. */
 function closeIdleSockets(): void {
   for (const { freeSockets } of [http.globalAgent, https.globalAgent])
     for (const socket of Object.values(freeSockets).flat()) socket?.destroy();

@@ -6,7 +6,7 @@ import { AgentActions } from './actions.js';
 const Waited = z.object({ timedOut: z.boolean(), data: z.optional(z.unknown()) });
 export type Waited = z.infer<typeof Waited>;
 
-/** A message for the agent. Its effects are its own: the same name in another message is another effect. */
+/** A message for the agent. Its `effect()` runs once per name and message, however many attempts there are. */
 export class Message extends AgentActions {
   readonly id: string;
   /** The number of this attempt, starting at 1. */
@@ -22,10 +22,12 @@ export class Message extends AgentActions {
   readonly signal: AbortSignal;
 
   constructor(raw: IncomingHttpHeaders, data: Buffer, signal: AbortSignal) {
+    // Node decodes headers as Latin-1, but their bytes are UTF-8.
     const headers = Object.fromEntries(
       Object.entries(raw).map(([name, value]) => [name, Buffer.from(String(value), 'latin1').toString()]),
     );
     const id = headers['torpor-id'] ?? '';
+    // A resent dead letter has a new id. Its effects are named by its first id, so that they are not repeated.
     super(id, `${headers['torpor-original-id'] ?? id}/`);
     this.id = id;
     this.attempt = Number(headers['torpor-attempt']);
@@ -49,7 +51,7 @@ export class Message extends AgentActions {
     await call('POST', pathOf('chunk', this.id), { body });
   }
 
-  /** Returns when `vm.signal` names the key, or at the time-out. The VM may sleep meanwhile. */
+  /** Returns when a client sends this VM a signal with `key`, or at the time-out. The VM may sleep meanwhile. */
   async wait(key: string, { timeout, ...rest }: { timeout?: string } = {}): Promise<Waited> {
     rejectUnknownOptions('wait', rest);
     return callJson(Waited, 'POST', pathOf('wait', this.id), { query: { key, timeout } });

@@ -7,7 +7,7 @@ import { Message } from './message.js';
 const HOLD_TTL = '1m';
 const RENEW_MS = 20_000;
 
-/** A handler returns the reply. If it throws, the attempt fails, and it is the last if the error's `retry` is false. */
+/** A handler returns the reply. If it throws, the attempt fails. An error with `retry: false` prevents further attempts. */
 // eslint-disable-next-line @typescript-eslint/no-invalid-void-type
 export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 
@@ -19,7 +19,7 @@ export async function serve(handler: Handler): Promise<never> {
   });
   await listen();
   for (;;) {
-    // A cancel can overtake the message that it is about.
+    // A cancel can arrive before its message does, so the controller is made before the message is asked for.
     current = new AbortController();
     const response = await open('GET', '/next');
     const message = new Message(response.headers, await buffer(response), current.signal);

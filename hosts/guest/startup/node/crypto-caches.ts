@@ -1,6 +1,6 @@
-// Node caches random bytes for `randomUUID` and `randomInt`, so clones would hand out the same values. The caches
-// cannot be emptied, so after a restore they are bypassed. The original function is still called, to check the
-// arguments.
+// Patches `randomUUID` and `randomInt` of node:crypto, and Web Crypto's `randomUUID`. Node caches random bytes for them,
+// so forks of a VM would hand out the same values. The caches cannot be emptied, so after a restore they are bypassed.
+// node:crypto's original function is still called, to check the arguments.
 import crypto from 'node:crypto';
 import { restores } from './restores.js';
 
@@ -37,6 +37,7 @@ export function bypassCryptoCaches(): void {
     afterRestore(Object.getPrototypeOf(crypto.webcrypto) as object, 'randomUUID', uuid);
 }
 
+/** Replaces `owner[name]` now. The replacement calls the original until the first restore, and then `instead`. */
 function afterRestore(
   owner: object,
   name: string,

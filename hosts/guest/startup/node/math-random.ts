@@ -1,8 +1,10 @@
 // Replaces `Math.random`, because V8's generator cannot be reseeded. This xoshiro128** is reseeded after each restore.
+// It also patches node:vm, so that new contexts get the same generator.
 import { randomFillSync } from 'node:crypto';
 import vm from 'node:vm';
 import { restores } from './restores.js';
 
+/** With one of these V8 flags the program has asked for repeatable numbers, so nothing is replaced. */
 const SEED_FLAG = /^--?(random[-_]seed(?!=0$)|predictable$)/;
 /** Each `vm` context has its own `Math`. If the program has replaced `Math.random` there, its function stays. */
 const INSTALL = `(draw) => {
@@ -25,6 +27,7 @@ const random = (): number => {
     fill(state);
     seededAt = now;
   }
+  // 27 bits and 26 bits make the 53 that a double holds.
   return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
 };
 
@@ -63,7 +66,7 @@ function replaceInNewContexts(): void {
   vm.createContext = new Proxy(vm.createContext, {
     apply: (create, self, args) => install(Reflect.apply(create, self, args)),
   });
-  // The `runInNewContext` functions make their context privately, and then call this.
+  // The `runInNewContext` functions make their context privately, and then call `runInContext`.
   prototype.runInContext = new Proxy(runInContext, {
     apply(run, self, args): unknown {
       install(args[0]);

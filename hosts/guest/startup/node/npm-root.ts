@@ -1,5 +1,5 @@
 // npm takes the nearest folder with a node_modules for its project, and "/" has one, for `torpor/agent`.
-// Unless it is hidden, an install in a new folder fails, or lands in "/".
+// An install in a new folder would fail, or land in "/". So in npm and npx, `fs.stat` is patched to hide /node_modules.
 import fs from 'node:fs';
 
 const HIDDEN = '/node_modules';

@@ -1,4 +1,5 @@
-// Every Node in a guest loads this first, in each of its threads. See supervisor/environment.ts.
+// Every Node in a guest loads this first, in each of its threads. hosts/guest/supervisor/environment.ts puts it in
+// NODE_OPTIONS. It patches `Math.random`, node:crypto and node:vm, and in npm also node:fs.
 import { syncBuiltinESMExports } from 'node:module';
 import { bypassCryptoCaches } from './crypto-caches.js';
 import { replaceMathRandom } from './math-random.js';
@@ -6,9 +7,9 @@ import { hideRootFromNpm } from './npm-root.js';
 
 hideRootFromNpm();
 // A program may have frozen the built-in objects, and must still start.
-for (const change of [bypassCryptoCaches, replaceMathRandom]) {
+for (const patch of [bypassCryptoCaches, replaceMathRandom]) {
   try {
-    change();
+    patch();
   } catch (error) {
     if (!(error instanceof TypeError)) throw error;
   }

@@ -1,10 +1,11 @@
-// Reads the count of the VM's restores, from memory that hosts/guest/random/addon.c maps.
+// Reads the count of the VM's restores, from memory that a native addon maps. Importing this file loads the addon,
+// whose source is hosts/guest/random/addon.c.
 const ADDON = '/run/system/torpor/random.so';
 
 const count = mapCount();
 const atStart = count?.[0] ?? NaN;
 
-/** How often the VM was restored since this thread began. Without the addon it is NaN, which equals nothing. */
+/** How often the VM was restored since this thread began. Without the addon it is NaN, so every check sees a restore. */
 export function restores(): number {
   return (count?.[0] ?? NaN) - atStart;
 }

@@ -1,4 +1,5 @@
-// `torpor store`: upkeep of the snapshot store. The store's code is imported lazily, because it is host code.
+// `torpor store`: upkeep of the snapshot store. `gc` deletes from the store, and `verify` only reads it.
+// hosts/snapshots/ is imported lazily, so that the other commands start without loading it.
 import type { Command } from '@commander-js/extra-typings';
 import type { Store } from '../../../../hosts/snapshots/stores/store.js';
 import type { Bus } from '../../../bus/bus.js';
@@ -37,6 +38,7 @@ const verify = storeCommand('verify')
   .hook('preAction', requirePlatform({ platforms: ['linux'], modules: ['koffi'] }))
   .action(async (flags) => {
     const { verifyStore } = await import('../../../../hosts/snapshots/collection/verify.js');
+    // `hurt` lists the damaged VMs, snapshots and templates. It is also a key of the --json output.
     const { manifests, chunks, hurt } = await withStore(flags, 'Verifying', verifyStore);
     if (hurt.length > 0) process.exitCode = 1;
     if (flags.json) printJson({ ok: hurt.length === 0, manifests, chunks, hurt });

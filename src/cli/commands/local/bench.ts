@@ -1,4 +1,5 @@
 // `torpor bench`: runs the benchmarks on a throw-away installation, and prints their report.
+// It first installs any missing system packages.
 import { cpus } from 'node:os';
 import { Command, Option } from '@commander-js/extra-typings';
 import { type BenchmarkName, BENCHMARKS } from '../../../../hosts/tools/bench/measures.js';

@@ -1,4 +1,4 @@
-// `torpor demo`: a guided tour, on a throw-away installation.
+// `torpor demo`: a guided tour, on a throw-away installation. It first installs any missing system packages.
 import { Command } from '@commander-js/extra-typings';
 import { TorporError } from '../../../../schemas/errors.js';
 import type { CloudEvent, Reply } from '../../../client/index.js';

@@ -1,4 +1,4 @@
-// `torpor doctor`: checks that this machine can run VMs, and installs what is missing.
+// `torpor doctor`: checks that this machine can run VMs, and with --fix installs what is missing.
 import { createInterface } from 'node:readline';
 import { Command } from '@commander-js/extra-typings';
 import { torporHome } from '../../../bus/connection/address.js';
@@ -35,7 +35,7 @@ export const doctor = new Command('doctor')
     else print(ok ? '\nThis machine is ready.' : '\nThis machine is not ready.');
   });
 
-/** Returns whether the machine was changed. */
+/** If AppArmor blocks user namespaces, offers to add a profile to /etc/apparmor.d, as root. Returns whether it did. */
 async function offerAppArmorProfile(
   isAllowed = process.env.TORPOR_ALLOW_USER_NAMESPACES === '1',
 ): Promise<boolean> {

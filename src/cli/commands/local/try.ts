@@ -70,7 +70,7 @@ async function feedInput(agent: LocalAgent): Promise<string | undefined> {
   for await (const raw of createInterface({ input, crlfDelay: Infinity })) {
     const line = decodeText(Buffer.from(raw, 'latin1'), 'The input');
     const [, directive, key, data] = /^\/(\w+)(?:\s+(\S+)(?:\s+(.+))?)?\s*$/.exec(line) ?? [];
-    // A script's lines come at once, and would otherwise overtake the messages before them.
+    // Piped lines come all at once, so /sleep waits, or it would overtake the messages before it.
     if (directive === 'sleep' && !process.stdin.isTTY) await agent.settled();
     if (directive === undefined) agent.send(Buffer.from(line.replace(/^\/\//, '/')));
     else if (directive === 'signal' && key !== undefined) agent.signal(key, jsonOrText(data));

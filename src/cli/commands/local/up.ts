@@ -45,7 +45,7 @@ export const up = withHostFlags(new Command('up'))
     const { config, token } = await loadLocalGatewayConfig(dataDir, gatewayConfig);
     await requireHostPrograms({ fix: false });
     const { startStack, writeBusFile } = await import('../../../../hosts/tools/local/stack.js');
-    // This stops the host if the gateway cannot start, and the gateway if the host stops by itself.
+    // `stopping` stops the host if the gateway cannot start, and the gateway if the host stops by itself.
     const stopping = new AbortController();
     const signal = AbortSignal.any([interruption(STOPPING), stopping.signal]);
     const log = await plainLogger();

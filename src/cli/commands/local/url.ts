@@ -42,7 +42,7 @@ async function gatewayDetail(flags: { token?: boolean; console?: boolean }): Pro
   return flags.console ? `${access.url}/#token=${encodeURIComponent(access.token)}` : access.url;
 }
 
-/** The files keep the addresses of the last run, and the next run may have others. */
+/** Opens a TCP connection as a test. The files in TORPOR_HOME outlast `torpor up`, and its next run may use other ports. */
 async function assertListens(address: string): Promise<void> {
   const { host, hostname, port } = new URL(address);
   const socket = createConnection(Number(port || 80), hostname.replace(/^\[|\]$/g, ''));

@@ -125,7 +125,12 @@ const race = busCommand('race <name>')
           const show = (text: string): void => note(text.trimEnd().replace(/^/gm, `[${index + 1}] `));
           const script = scripts[index % scripts.length] ?? '';
           const env = { TORPOR_BRANCH: String(index + 1) };
-          await commands.run(script, { env, timeout: 'never', onStdout: show, onStderr: show });
+          await commands.run(script, {
+            env,
+            timeout: 'never',
+            onStdout: show,
+            onStderr: show,
+          });
         },
       }),
     );

@@ -54,6 +54,7 @@ const merge = folderCommand('merge')
           exclude,
           dryRun,
           signal: interruption(),
+          // `marked` is the text with conflict markers. A file without one, such as a binary file, stays a conflict.
           resolve: ({ marked }) =>
             how !== 'mark' ? how : marked === undefined ? undefined : { content: marked },
         }),
