@@ -3,7 +3,7 @@ import { MIB } from '../../schemas/limits.js';
 import { createSparse } from '../snapshots/extents/files.js';
 import type { Capture } from './driver.js';
 
-/** Returns the paths of a capture's files in `folder`. Those of the memory and the disk are made, empty and sparse. */
+/** Returns the paths of a capture's files in `folder`. It creates `memory` and `disk`, empty and sparse. */
 export async function createCaptureFiles(
   folder: string,
   memoryMib: number,

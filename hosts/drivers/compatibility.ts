@@ -1,4 +1,4 @@
-// The checks, shared by both drivers, of whether this host can restore a snapshot. Each returns a reason or undefined.
+// The checks, shared by both drivers, of whether this host can restore a snapshot. Each returns why not, or undefined.
 import type { Platform } from '../../schemas/guest/machine.js';
 
 export const RESCUE_REMEDY =

@@ -12,7 +12,7 @@ export interface Capture {
   disk: Layer;
 }
 
-/** A driver never writes to these files. */
+/** The image that a machine boots from. A driver never writes to these files. */
 export interface BootFiles extends Image {
   /** Measures the rate of the host's time stamp counter, which an emulated kernel cannot do itself. */
   measureTscKhz: () => Promise<number>;
@@ -48,14 +48,14 @@ export interface Driver {
   /** Returns why a snapshot that was taken on `platform` cannot run here, or undefined if it can. */
   refusal(platform: Platform): string | undefined;
   /** Returns a paused machine. It has no template, so a capture of it is complete. */
-  boot(folder: string, shape: MachineSize, files: BootFiles): Promise<Machine>;
+  boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine>;
   /** Returns a paused machine. A failure leaves nothing behind. Files may be added beside those of `capture`. */
   restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine>;
   /** Takes over a running or paused machine from an earlier worker. Undefined if it is gone or is another driver's. */
   adopt(folder: string): Promise<Machine | undefined>;
 }
 
-/** `Machine.capture` calls and awaits these around the time in which it has the machine paused. */
+/** `Machine.capture` awaits these hooks just before and just after the work that needs the machine paused. */
 export interface PauseHooks {
   /** Called after all the work that can be done while the machine runs. */
   beforePause: () => Promise<unknown>;

@@ -28,7 +28,7 @@ export async function readHostCpu(): Promise<HostCpu> {
   };
 }
 
-/** Returns why KVM cannot be used, or undefined if it can. It makes a VM, as opening /dev/kvm proves too little. */
+/** Returns why KVM cannot be used, if so. It makes an empty VM, because /dev/kvm may open and still not work. */
 export async function kvmObstacle(): Promise<string | undefined> {
   if (await isAccessible('/sys/module/kvm_pvm'))
     return '/dev/kvm is backed by PVM, which ordinary kernels cannot use';

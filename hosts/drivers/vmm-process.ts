@@ -75,9 +75,10 @@ export class VmmProcess {
     return (await this.printed()) || NO_REASON;
   }
 
-  /** The end of the VMM's output, and of the guest's console if that is kept. */
+  /** The end of the VMM's output, and of the guest's console, unless the driver discards the console. */
   async printed(): Promise<string> {
     const log = await readFile(join(this.folder, LOG_FILE), 'utf8').catch(() => '');
+    // QEMU's warnings about "vmdescription" and a network card with no peer are harmless.
     const isRelevant = (line: string): boolean => line !== '' && !/vmdescription|has no peer/.test(line);
     return log.slice(-8000).split(/\r?\n/).filter(isRelevant).join('\n').slice(-1200);
   }

@@ -24,7 +24,7 @@ export function cachedFolder(kind: string, recipe: string): string {
   return join(cacheFolder(), `${kind}-${recipe.slice(0, 16)}`);
 }
 
-/** Returns the folder for `recipe`, a hash of the inputs. A missing one is built, and named only once complete. */
+/** Returns the folder for `recipe`, a hash of the inputs. `build` fills a missing one under a temporary name. */
 export async function cached(
   kind: string,
   recipe: string,
@@ -50,7 +50,7 @@ export async function cached(
   }
 }
 
-/** Removes earlier builds of this kind, and what a crash left. Recent ones stay, as another process may use them. */
+/** Removes old builds of this kind, and what a crash left. Recent builds stay, as another process may use them. */
 async function removeStale(kind: string): Promise<void> {
   for (const name of await readdir(cacheFolder())) {
     if (!new RegExp(`^(${kind}-[0-9a-f]{16}|partial-\\w{6})$`).test(name)) continue;

@@ -1,4 +1,4 @@
-// Unpacks Debian packages without installing them. This needs no root.
+// Downloads packages from Debian's servers, and unpacks them without installing them. This needs no root.
 import { mkdir, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { run } from '../programs/run.js';
@@ -14,7 +14,7 @@ interface UnpackOptions {
 }
 
 /**
- * Returns the folder that has the packages' files. apt checks them against the archive's signature. It runs
+ * Returns the folder that has the packages' files. apt checks them against the archive's signature. apt runs
  * with a root folder of its own, so it neither reads nor changes this machine's sources, lists and hooks.
  */
 export async function unpackPackages(names: string[], options: UnpackOptions): Promise<string> {

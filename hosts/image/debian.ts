@@ -1,4 +1,4 @@
-// Builds the guest's root disk and kernel from Debian's packages, with mmdebstrap.
+// Builds the guest's root disk and kernel from Debian's packages, which mmdebstrap downloads and installs.
 import { chmod, mkdtemp, open, readFile, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -23,7 +23,8 @@ const PACKAGES = [
 ];
 const LEFT_OUT = ['/usr/share/doc/*', '/usr/share/man/*', '/usr/share/info/*', '/usr/share/locale/*'];
 
-// With its own --dpkgopt, mmdebstrap would start a Python filter for each base package, which takes a quarter of its time.
+// Removes the excluded paths, and tells dpkg to skip them from now on. Given those rules as --dpkgopt, mmdebstrap would
+// start a Python filter for each base package, which takes a quarter of its time.
 const LEAVE_OUT = `
 cd "$1"
 rm -rf ${LEFT_OUT.map((pattern) => `.${pattern}`).join(' ')}
@@ -63,16 +64,16 @@ export async function buildDebian(options: BuildOptions): Promise<void> {
     await runAsOwner(['rm', '-rf', inTree]);
     await rename(join(collected, 'runtime'), join(folder, 'runtime'));
     const made = await Promise.allSettled([
-      makeRoot(tree, options),
+      writeRootDisk(tree, options),
       unpackKernel(join(collected, 'kernel.deb'), folder, scratch),
     ]);
     for (const result of made) if (result.status === 'rejected') throw result.reason;
   });
 }
 
-/** Makes `root.ext4` with the default image's packages and these. */
+/** Makes `root.ext4` with the default image's packages and `packages`. */
 export function buildDebianRoot(packages: string[], options: BuildOptions): Promise<void> {
-  return withTree(packages, '', options, (tree) => makeRoot(tree, options));
+  return withTree(packages, '', options, (tree) => writeRootDisk(tree, options));
 }
 
 /** Installs Debian in a temporary folder, runs `script` inside it, and calls `use` with the folder. */
@@ -103,13 +104,13 @@ async function withTree(
     });
     await use(tree);
   } finally {
-    // This fails if mmdebstrap did not get as far as making the folder.
+    // Emptying the tree fails, harmlessly, if mmdebstrap did not get as far as making it.
     await runAsOwner(emptyFolderCommand(tree)).catch(() => undefined);
     await run('rm', ['-rf', '--one-file-system', parent]);
   }
 }
 
-async function makeRoot(tree: string, { folder, progress }: BuildOptions): Promise<void> {
+async function writeRootDisk(tree: string, { folder, progress }: BuildOptions): Promise<void> {
   progress('Writing the root disk');
   await runAsOwner(emptyFolderCommand(join(tree, 'dev')));
   // The owner of the tree cannot enter `folder`, so it gets the disk as an open file.

@@ -2,7 +2,8 @@
 
 /**
  * A script that runs its arguments with a disk size appended. The size is enough for the blocks of the folder $0, and
- * for its files at the one inode per 16 KiB that mke2fs gives. Unused space is not stored.
+ * for its files at the one inode per 16 KiB that mke2fs gives. It adds a quarter, and 513 MiB, as mke2fs has other
+ * defaults for a disk below 512 MiB. Unused space is not stored.
  */
 const WITH_FITTING_SIZE = `
 mib=$(du --summarize --block-size=1M "$0" | cut -f 1)
@@ -19,7 +20,7 @@ export function makeExt4(tree: string, disk: string, { journal }: { journal: boo
   return [
     ['mke2fs', '-q', '-t', 'ext4', '-b', '4096', '-m', '0'],
     ['-O', journal ? 'has_journal' : '^has_journal'],
-    // Left to the guest, this work would be done again in every clone and stored with it.
+    // The inode tables and the journal are zeroed now. Left to the guest, every clone would do that and store it.
     ['-E', 'lazy_itable_init=0,lazy_journal_init=0,root_owner=0:0'],
     ['-d', tree, disk],
   ].flat();

@@ -1,4 +1,4 @@
-// Builds the files that a guest boots from, and keeps them in the cache.
+// Builds the files that a guest boots from, with gcc, cpio and mke2fs, and keeps them in the cache.
 import { existsSync } from 'node:fs';
 import { chmod, copyFile, cp, mkdir, readdir, readFile, rename, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -48,7 +48,7 @@ export async function imageRecipe(): Promise<string> {
   );
 }
 
-/** Whether the part of the image that needs a user namespace is in the cache. */
+/** Whether the cache has the image's Debian files. Only building those needs a user namespace. */
 export async function hasDebian(): Promise<boolean> {
   return existsSync(cachedFolder('debian', await debianRecipe()));
 }
@@ -107,7 +107,7 @@ export async function makeWritableDisk(
   await run('fakeroot', [...makeExt4(tree, disk, { journal: true }), `${sizeMib}M`]);
 }
 
-/** Measures the rate of this host's time stamp counter. */
+/** Measures the rate of this host's time stamp counter, by compiling the guest's init and running it on the host. */
 export async function measureTscKhz(): Promise<number> {
   const output = await run(await ensureInit(), ['tsc']);
   return z.coerce.number().int().positive().parse(output);
@@ -132,6 +132,7 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
   const randomSources = await filesIn(RANDOM_SOURCES, '.c');
   await run('gcc', [...RANDOM_FLAGS, '-o', join(system, 'torpor/random.so'), ...randomSources]);
+  // init chooses what to do by the name that it is run under.
   for (const role of ['each', 'sh', 'files', 'connect'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
   const mke2fs = makeExt4(system, join(folder, 'system.ext4'), { journal: false });

@@ -3,7 +3,7 @@ const PHASES: [line: RegExp, text: string][] = [
   [/^I: installing remaining packages/, "Downloading the guest's other packages"],
   [/^I: running --customize-hook/, 'Finishing the installation'],
 ];
-const REPORTS = 4;
+const UNPACKING_REPORTS = 4;
 
 /** Returns an execa transform that passes on the output of `mmdebstrap --verbose`, and reports its progress. */
 export function followInstallation(progress: (text: string) => void): (line: unknown) => Generator {
@@ -16,7 +16,7 @@ export function followInstallation(progress: (text: string) => void): (line: unk
     if (text.startsWith('I: installing remaining packages')) isBase = false;
     if (!isBase) total = Number(/(\d+) newly installed/.exec(text)?.[1] ?? total);
     if (total > 0 && text.startsWith('Unpacking ')) {
-      if (unpacked % Math.ceil(total / REPORTS) === 0)
+      if (unpacked % Math.ceil(total / UNPACKING_REPORTS) === 0)
         progress(`Unpacking package ${unpacked + 1} of ${total}`);
       if (++unpacked === total) progress(`Configuring ${total} packages`);
     }

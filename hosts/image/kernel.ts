@@ -64,6 +64,7 @@ function missingFromPackage(name: string): TorporError {
 
 /** Returns the compressed ELF inside a bzImage. Booting the ELF itself skips seconds of emulated unpacking. */
 function payloadOf(bzImage: Buffer): Buffer {
+  // In the x86 boot header, 0x1f1 is setup_sects, 0x248 is payload_offset and 0x24c is payload_length.
   const setupBytes = (bzImage.readUInt8(0x1f1) + 1) * 512;
   const start = setupBytes + bzImage.readUInt32LE(0x248);
   const sizeTrailerBytes = 4;

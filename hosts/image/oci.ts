@@ -53,16 +53,16 @@ export async function buildOciRoot(
     throw new TorporError('build_failed', `The image is for ${os}/${architecture}. Use one for linux/amd64.`);
 
   // An ordinary user can give files their owners only in a user namespace.
-  const asRoot = (command: string[], settings: object = options): Promise<string> =>
+  const runAsRoot = (command: string[], settings: object = options): Promise<string> =>
     isRoot()
       ? run('env', command, settings)
       : run(unshareProgram(), ['--map-auto', '--map-root-user', ...command], settings);
   const tree = join(scratch, 'tree');
   try {
-    await asRoot(['umoci', 'raw', 'unpack', '--image', 'layout:base', tree]);
-    await asRoot(makeRootExt4(tree, disk));
+    await runAsRoot(['umoci', 'raw', 'unpack', '--image', 'layout:base', tree]);
+    await runAsRoot(makeRootExt4(tree, disk));
   } finally {
-    await asRoot(['rm', '-rf', tree], {});
+    await runAsRoot(['rm', '-rf', tree], {});
   }
   const pairs = (config?.Env ?? []).map(
     (pair) => [pair.split('=', 1)[0] ?? '', pair.slice(pair.indexOf('=') + 1)] as const,

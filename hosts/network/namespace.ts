@@ -2,7 +2,10 @@
 import { isRoot, unshareProgram } from '../programs/user-namespace.js';
 import { GATEWAY, GUEST } from './addresses.js';
 
-/** The default route leads nowhere. It only takes packets as far as the firewall, which refuses them at once. */
+/**
+ * The shell script that prepares a new namespace, with the tap device's owner as $0, and then runs its arguments.
+ * The default route leads nowhere. It only takes packets as far as the firewall, which refuses them at once.
+ */
 const SET_UP = `
 [ ! -e /proc/sys/net/ipv6 ] || echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6
 echo 1 > /proc/sys/net/ipv4/ip_forward

@@ -28,7 +28,7 @@ export async function namespaceObstacle(): Promise<string | undefined> {
   return refusal?.reason ?? `a network namespace cannot be made (${failure}${remedy})`;
 }
 
-/** Returns why no network policy but `none` can be enforced, or undefined if all can. The trial sends no packet. */
+/** Returns why only the policy `none` can be enforced, or undefined if every policy can. The trial sends no packet. */
 export async function networkObstacle(): Promise<string | undefined> {
   const obstacle = (await missingProgram(['nft', 'slirp4netns'])) ?? (await namespaceObstacle());
   if (obstacle !== undefined) return obstacle;
@@ -52,6 +52,7 @@ export async function networkObstacle(): Promise<string | undefined> {
       await DetachedProcess.killAll(mark, uplinkMarkOf(folder));
     }
   } catch (error) {
+    // Keeps only the reason from "The VM's network could not be set up: REASON."
     return messageOf(error).replace(/^.*?: |\.$/g, '');
   } finally {
     await rm(folder, { recursive: true, force: true }).catch(() => undefined);

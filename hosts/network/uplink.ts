@@ -16,11 +16,12 @@ import { type Firewall, rulesetOf } from './firewall/ruleset.js';
 const TIMEOUT_MS = 30_000;
 /** Each of a guest's connections takes one descriptor, and one of the host's ports. */
 const MAX_CONNECTIONS = 4096;
+/** Child processes get the VM's network namespace as descriptor 3, and its user namespace as descriptor 4. */
 const NET_PATH = '/proc/self/fd/3';
 /** The nsenter options that give an ordinary user the capabilities that it has in the VM's namespace. */
 const AS_OWNER = ['--user=/proc/self/fd/4', '--preserve-credentials'];
 
-/** The slirp4netns sandbox keeps /etc and /run, where uid 0 finds passwords and systemd's and Docker's sockets. */
+/** Hides /etc and /run, which the slirp4netns sandbox keeps. There uid 0 finds passwords and daemons' sockets. */
 const HIDE_HOST = `
 resolvers=$(cat /etc/resolv.conf || true)
 mount -n -t tmpfs -o size=64k,mode=755 tmpfs /run
@@ -48,6 +49,7 @@ export class Uplink {
     [this.#slirp] = await DetachedProcess.findAll(uplinkMarkOf(this.folder));
   }
 
+  /** Loads the rules with nft, and starts slirp4netns unless it runs. An empty allow-list kills slirp4netns. */
   set(firewall: Firewall): Promise<void> {
     return this.#mutex.runExclusive(async () => {
       const isClosed = firewall.entries.length === 0;
@@ -71,7 +73,7 @@ export class Uplink {
     return this.#mutex.runExclusive(async () => this.#slirp?.kill());
   }
 
-  /** Opens the VMM's namespaces before checking them, so that the rules can never reach another's or the host's. */
+  /** Opens the VMM's namespaces before checking them, so that no rule lands in another VM's or the host's. */
   async #withNamespaces(use: (fds: number[]) => Promise<void>): Promise<void> {
     const fds: number[] = [];
     try {

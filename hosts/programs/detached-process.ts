@@ -52,7 +52,7 @@ export class DetachedProcess {
     throw new TorporError('machine_failed', message);
   }
 
-  /** Finds the processes that have one of these marks. While a program starts, its forks have its mark too. */
+  /** Searches all of the host's processes for these marks. While a program starts, its forks have its mark too. */
   static async findAll(...marks: string[]): Promise<DetachedProcess[]> {
     const found: DetachedProcess[] = [];
     for (const pid of (await readdir('/proc')).filter((name) => /^\d+$/.test(name)).map(Number)) {
@@ -66,7 +66,7 @@ export class DetachedProcess {
     for (const found of await DetachedProcess.findAll(...marks)) await found.kill();
   }
 
-  /** Whether this process started it. Linux's Yama module lets a process read only the memory of its children. */
+  /** Whether the current process is the parent. Linux's Yama module lets a process read only its children's memory. */
   get isChild(): boolean {
     return this.#exited !== undefined;
   }

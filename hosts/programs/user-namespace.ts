@@ -26,7 +26,7 @@ interface NamespaceRefusal {
 /** Returns why this user cannot work in a user namespace. Returns undefined if it can, or is root and needs none. */
 export async function userNamespaceRefusal(): Promise<NamespaceRefusal | undefined> {
   if (isRoot()) return undefined;
-  // AppArmor lets the namespace be made, but takes away the capabilities in it. So a second `unshare` tries them.
+  // AppArmor lets the namespace be made, but takes away the capabilities in it. A second `unshare` tests for those.
   const failure = await unshareFailure(['--map-root-user', unshareProgram(), '--net', 'true']);
   if (failure === undefined) return undefined;
   for (const name of ['user.max_user_namespaces', 'kernel.unprivileged_userns_clone']) {

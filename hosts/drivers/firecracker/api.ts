@@ -37,6 +37,7 @@ export class FirecrackerApi {
 
   async #call(method: string, path: string, body?: object): Promise<string> {
     const socket = await this.vmm.connect(FILE.api);
+    // `untilIdle` asks for "/", and may have to wait behind an earlier worker's snapshot.
     const timeoutMs = path === '/snapshot/create' || path === '/' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;
     const signal = AbortSignal.timeout(timeoutMs);
     const options = { method, path, createConnection: () => socket, signal, maxHeaderSize: MAX_ANSWER_BYTES };

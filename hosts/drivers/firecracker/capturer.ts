@@ -74,7 +74,7 @@ export class Capturer {
     }
   }
 
-  /** A guest whose write finds the disk full is lost, so a capture that could fill it is not begun. */
+  /** A guest whose write finds the disk full is lost, so no capture starts that could fill the disk. */
   async #assertDiskSpace(snapshotBytes: number, writtenBytes: number): Promise<void> {
     const diskBytes = totalBytes(await dataExtents(this.jail.outside(FILE.disk)));
     const copiedBytes = totalBytes(this.info.saved.extents) + writtenBytes + diskBytes;
@@ -94,6 +94,7 @@ export class Capturer {
     return changed;
   }
 
+  /** Links this capture's memory into the machine's folder as the base of the next diff, and allows diffs again. */
   async #keepForNextDiff(memory: string, extents: Extent[]): Promise<void> {
     const jail = this.jail;
     const before = this.info;

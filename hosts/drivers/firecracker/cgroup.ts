@@ -30,7 +30,7 @@ export async function cgroupObstacle(): Promise<string | undefined> {
   return (await isAccessible(ROOT, constants.W_OK)) ? undefined : `${ROOT} is read-only`;
 }
 
-/** Makes the parent of the VMs' cgroups. Returns why that failed, or undefined. */
+/** Makes the VMs' parent cgroup, and enables its controllers from the host's root cgroup down. Returns any failure. */
 export async function prepareCgroups(): Promise<string | undefined> {
   const obstacle = await cgroupObstacle();
   if (obstacle !== undefined) return obstacle;
@@ -49,10 +49,11 @@ export function cgroupOf(uid: number): string {
   return `${PARENT}/${uid}`;
 }
 
-/** Makes a cgroup for an unused uid, and returns that uid. */
+/** Makes a cgroup for an unused uid, notes the uid in the machine's folder, and returns the uid. */
 export async function claimCgroup(folder: string, vcpus: number): Promise<number> {
   const uid = FIRST_UID + randomInt(UIDS);
   const group = join(ROOT, cgroupOf(uid));
+  // `mkdir` returns undefined if the cgroup exists, which means that the uid is in use.
   if ((await mkdir(group, { recursive: true })) === undefined) return claimCgroup(folder, vcpus);
   await writeFile(join(folder, UID_FILE), String(uid)).catch(async (error: unknown) => {
     await rmdir(group);
@@ -64,6 +65,7 @@ export async function claimCgroup(folder: string, vcpus: number): Promise<number
 }
 
 export async function limitMemory(uid: number, guestMib: number): Promise<void> {
+  // The last term is a margin for overhead that grows with the guest, such as page tables.
   const limitMib = guestMib + VMM_MEMORY_MIB + Math.ceil(guestMib / 128);
   await writeFile(join(ROOT, cgroupOf(uid), 'memory.max'), `${limitMib}M`);
 }

@@ -10,6 +10,7 @@ export const DEVICES = 'mmio-1';
 
 /** A guest boots with enough memory for an agent of the default size. The rest is hot-plugged from a pool. */
 const BOOT_MEMORY_MIB = 384;
+/** The guest takes pool memory in blocks, and Firecracker gives the pool to KVM in slots. */
 export const BLOCK_MIB = 2;
 export const SLOT_MIB = 128;
 const CONSOLE_BYTES = 65_536;
@@ -26,7 +27,7 @@ export function roundUp(value: number, step: number): number {
   return Math.ceil(value / step) * step;
 }
 
-/** Limits the guest's console. Output beyond the limit is dropped. */
+/** Limits the guest's console to one burst, and then 1 KiB an hour. Output beyond the limit is dropped. */
 const SERIAL: PutRequest = [
   '/serial',
   { rate_limiter: { one_time_burst: CONSOLE_BYTES, size: 1024, refill_time: HOUR_MS } },
@@ -39,7 +40,6 @@ export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequ
     'reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce',
     'memhp_default_state=online torpor_channel=vsock',
   ];
-  // The guest's flushes need not reach the host's disk: only a snapshot lasts.
   const drive = (name: 'system' | 'root' | 'disk'): PutRequest => [
     `/drives/${name}`,
     {
@@ -47,6 +47,7 @@ export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequ
       path_on_host: FILE[name],
       is_root_device: false,
       is_read_only: name !== 'disk',
+      // The guest's flushes need not reach the host's disk: only a snapshot lasts.
       cache_type: 'Unsafe',
       io_engine: 'Sync',
     },

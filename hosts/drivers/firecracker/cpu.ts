@@ -8,7 +8,7 @@ import { readSettingsFile } from '../../../schemas/config/settings-file.js';
 import { NESTING } from '../compatibility.js';
 import type { HostCpu } from '../kvm.js';
 
-/** CPU names by vendor and family/model/stepping. Firecracker compares all of those. */
+/** CPU names by vendor and family/model/stepping. Firecracker compares all four before it applies a template. */
 const MODELS: Record<string, string | undefined> = {
   'GenuineIntel 6/85/4': 'Intel Skylake',
   'GenuineIntel 6/85/7': 'Intel Cascade Lake',
@@ -16,7 +16,7 @@ const MODELS: Record<string, string | undefined> = {
   'AuthenticAMD 25/1/1': 'AMD Milan',
 };
 
-/** Firecracker's own templates, with the only CPUs that it boots them on. Each hides its vendor's nesting. */
+/** Firecracker's own templates, with the only CPUs that it boots them on. Each hides nested virtualization. */
 const BUILT_IN = new Map([
   ['C3', ['Intel Skylake', 'Intel Cascade Lake', 'Intel Ice Lake']],
   ['T2', ['Intel Skylake', 'Intel Cascade Lake', 'Intel Ice Lake']],

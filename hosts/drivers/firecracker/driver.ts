@@ -39,7 +39,8 @@ export class FirecrackerDriver implements Driver {
     const own = this.platform;
     const difference = mismatch(needed, own, ['driver', 'devices', 'cpuVendor']);
     if (difference !== undefined) return difference;
-    // Both are compared: two releases once gave one number to different formats, and a patch release changed a format.
+    // Neither the release nor the format's number is enough: two releases once gave one number to different formats,
+    // and a patch release changed a format.
     if (releaseOf(needed.version) !== releaseOf(own.version) || needed.stateFormat !== own.stateFormat)
       return `it needs Firecracker ${needed.version}, and this host has ${own.version}`;
     const kernel = releaseOf(needed.hostKernel ?? '');
@@ -60,7 +61,13 @@ export class FirecrackerDriver implements Driver {
       await createSparse(jail.outside(FILE.baseMemory), (bootMib + poolMib) * MIB);
       await createSparse(jail.outside(FILE.baseDisk), (await stat(files.disk)).size);
       const saved = { count: 0, extents: [] };
-      const info: FirecrackerInfo = { format: 1, shape, platform: this.platform, jail: jail.info, saved };
+      const info: FirecrackerInfo = {
+        format: 1,
+        shape,
+        platform: this.platform,
+        jail: jail.info,
+        saved,
+      };
       return this.#start(jail, info, bootRequests(shape, this.setup.baseline), false);
     });
   }

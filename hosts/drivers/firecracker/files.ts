@@ -19,6 +19,7 @@ export const FILE = {
   memoryOut: 'memory.out',
   baseDisk: 'disk.base',
   baseMemory: 'memory.base',
+  /** While this file exists, a diff could miss pages, so the next capture takes a full snapshot. */
   needsFull: 'needs-full',
 } as const;
 

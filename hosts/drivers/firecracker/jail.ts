@@ -1,6 +1,6 @@
 // The folder that Firecracker works in, inside its machine's folder. Files there have the same relative names for all
-// VMs. Under the jailer it is Firecracker's root, and Firecracker may put anything there. So the worker never opens a
-// path in it: each file that both need has a second hard link outside.
+// VMs. Under the jailer the folder is Firecracker's root, and Firecracker may put anything there. So the worker never
+// opens a path in it: each file that both need has a second hard link outside.
 import { chmod, chown, link, lstat, mkdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
@@ -26,6 +26,7 @@ export class Jail {
     this.root = join(folder, info.root);
   }
 
+  /** Creates the folder. With the jailer, it also claims a uid and creates that uid's cgroup on the host. */
   static async make(folder: string, { firecracker, jailer }: Programs, vcpus: number): Promise<Jail> {
     // The jailer expects the root at this path.
     const root = join('jail', basename(firecracker), markOf(folder), 'root');
@@ -62,7 +63,7 @@ export class Jail {
       if (!hasCode(error, 'EXDEV', 'EPERM')) throw error;
       await cloneFile(file, inside);
     });
-    // The machine's folder keeps other users away from the file.
+    // The VM's uid must be able to read the file. The machine's folder, with mode 700, keeps other users away.
     if (this.info.uid !== null) await chmod(inside, 0o644);
   }
 

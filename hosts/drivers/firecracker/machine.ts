@@ -29,6 +29,7 @@ interface FirecrackerMachineDeps {
   /** A connection to Firecracker's API that is never used. It closes when the process ends. */
   idleSocket: Socket;
   hasExactHoles: boolean;
+  /** False for a guest that has yet to boot. True for a restored or adopted one, even while it is paused. */
   isStarted: boolean;
 }
 
@@ -70,11 +71,11 @@ export class FirecrackerMachine implements Machine {
     return socket;
   }
 
-  /** Makes the cgroup's limit cover the guest's memory, with at least `moreMib` of the pool. Returns the pool. */
-  async raiseMemoryLimit(moreMib = 0): Promise<z.infer<typeof MemoryPool>> {
+  /** Makes the cgroup's limit cover the guest's memory, with at least `minPoolMib` of the pool. Returns the pool. */
+  async raiseMemoryLimit(minPoolMib = 0): Promise<z.infer<typeof MemoryPool>> {
     const { bootMib, poolMib } = memoryOf(this.deps.info.shape);
     const pool = await this.#readPool();
-    const usedMib = Math.min(Math.max(pool.requested_size_mib, moreMib), poolMib);
+    const usedMib = Math.min(Math.max(pool.requested_size_mib, minPoolMib), poolMib);
     await this.#jail.limitMemory(bootMib + roundUp(usedMib, SLOT_MIB));
     return pool;
   }
@@ -107,11 +108,11 @@ export class FirecrackerMachine implements Machine {
     const status = await readFile(`/proc/${this.deps.vmm.process.pid}/status`, 'latin1').catch(() => '');
     const bytesOf = (field: string): number =>
       Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(status)?.[1] ?? 0) * 1024;
-    const use = {
+    const usage = {
       allBytes: (bootMib + (await this.#readPool()).plugged_size_mib) * MIB,
       writtenBytes: bytesOf('RssAnon') + bytesOf('VmSwap'),
     };
-    return this.#capturer.capture(folder, use, hooks);
+    return this.#capturer.capture(folder, usage, hooks);
   }
 
   async kill(): Promise<void> {

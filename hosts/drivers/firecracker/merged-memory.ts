@@ -1,5 +1,5 @@
 // Firecracker maps one file as a guest's memory, so a snapshot's pages must be merged with its template's.
-// The result lies beside the snapshot, and all its forks map the same one.
+// The merged file is written into the snapshot's folder, and all forks of the snapshot map that one file.
 import { readFile, rename, stat } from 'node:fs/promises';
 import { isAccessible } from '../../programs/search.js';
 import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
@@ -11,10 +11,10 @@ const merging = new Map<string, Promise<string>>();
 export async function mergedMemory(base: string, layer: Layer): Promise<string> {
   if (layer.extents.length === 0) return base;
   // The merged file is never synced, so its name has the boot id, and it is not used after the host restarts.
-  const boot = (await readFile('/proc/sys/kernel/random/boot_id', 'latin1')).trim();
+  const bootId = (await readFile('/proc/sys/kernel/random/boot_id', 'latin1')).trim();
   // The name also identifies the template's file, which is a new one if it was damaged and fetched again.
   const { ino, mtimeNs } = await stat(base, { bigint: true });
-  const file = `${layer.file}.whole-${boot}-${ino}-${mtimeNs}`;
+  const file = `${layer.file}.whole-${bootId}-${ino}-${mtimeNs}`;
   const merged = merging.get(file) ?? merge(base, layer, file).finally(() => merging.delete(file));
   merging.set(file, merged);
   return merged;

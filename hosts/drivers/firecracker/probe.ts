@@ -12,7 +12,7 @@ import { type CpuBaseline, featuresAmong, readBaseline } from './cpu.js';
 import { findFirecracker, findJailer, notInstalled } from './installation.js';
 import type { Programs } from './jail.js';
 
-/** The pool that memory grows from lies at 512 GiB. */
+/** The pool that memory grows from starts at the guest address 512 GiB, which is 2^39. */
 const MIN_ADDRESS_BITS = 40;
 
 export interface FirecrackerSetup {
@@ -23,7 +23,7 @@ export interface FirecrackerSetup {
   hasExactHoles: boolean;
 }
 
-/** Checks that Firecracker can run here. If not, it throws `not_installed`, whose message is the reason as a clause. */
+/** Throws `not_installed`, with the reason as a clause, if Firecracker cannot run. As root, it sets up cgroups. */
 export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<FirecrackerSetup> {
   const refuse = (reason: string | undefined): void => {
     if (reason !== undefined) throw notInstalled(reason);

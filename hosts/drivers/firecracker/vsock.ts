@@ -9,7 +9,7 @@ import { FILE } from './files.js';
 const PORT = 1024;
 const MAX_GREETING_BYTES = 32;
 
-/** Connects to the guest's init, as soon as that listens. The machine must be running. */
+/** Connects to the guest's init, as soon as init listens. The machine must be running. */
 export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Socket> {
   const signal = AbortSignal.timeout(timeoutMs);
   for (let delayMs = 2; !signal.aborted; delayMs = Math.min(delayMs * 2, 100)) {
@@ -23,7 +23,7 @@ export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Soc
   throw new TorporError('timeout', message);
 }
 
-/** Reads byte by byte, so that what the guest sends behind the greeting stays in the socket. */
+/** Asks Firecracker for the guest's port. It reads the answer byte by byte, so the guest's data stays in the socket. */
 function isAccepted(socket: Socket): Promise<boolean> {
   return new Promise((resolve) => {
     let greeting = '';

@@ -6,7 +6,7 @@ import { markOf } from '../vmm-process.js';
 import { BARE_MACHINE, QUEUE_OVERRIDE } from './cpu.js';
 import { FILE, type QemuInfo } from './files.js';
 
-/** Names the set of devices in `commonArguments`. A change needs a new name, as a snapshot fits only its own. */
+/** Names the set of devices in `commonArguments`. A change needs a new name, as a snapshot fits only one set. */
 export const DEVICES = 'microvm-1';
 
 /** A network card that offloaded work to the host would tie a snapshot to hosts that have a tap device. */
@@ -65,10 +65,10 @@ function emulator(vcpus: number): string {
 /** There is no balloon on purpose: inflating one punches holes in the template that other VMs have mapped. */
 function commonArguments(
   folder: string,
-  { shape, platform, booted, savedDisk }: QemuInfo,
+  { shape: size, platform, booted: isFreshBoot, savedDisk }: QemuInfo,
   { hasTap, hasQueueOverride }: HostFeatures,
 ): string[] {
-  const { vcpus, memoryMib } = shape;
+  const { vcpus, memoryMib } = size;
   const { accelerator, cpu } = platform;
   const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
   const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
@@ -94,7 +94,8 @@ function commonArguments(
     ['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
     ['-M', 'microvm,memory-backend=ram', '-accel', accelerator === 'tcg' ? emulator(vcpus) : accelerator],
     ['-cpu', cpu, '-smp', String(vcpus), '-m', `${memoryMib}M`],
-    ['-object', `${memory},share=${booted ? 'on' : 'off'}`],
+    // A boot writes through to its own memory file. A restore maps the template's file, and so must map it privately.
+    ['-object', `${memory},share=${isFreshBoot ? 'on' : 'off'}`],
     ['-global', 'migration.send-configuration=off'],
     hasQueueOverride ? ['-global', `virtio-mmio.${QUEUE_OVERRIDE}=1024`] : [],
     ['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],

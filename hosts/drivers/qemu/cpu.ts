@@ -15,7 +15,8 @@ const DEFAULT = { name: 'qemu64', adds: ['ssse3', 'sse4.1', 'sse4.2', 'popcnt', 
 
 /**
  * Up to QEMU 11.0 each virtio queue of `microvm` has 1,024 entries. 11.1 makes them shorter and refuses a snapshot with
- * longer ones, unless this property sets the length. QEMU is asked if it has it, as a stable release may gain it.
+ * longer ones, unless this property sets the length. The version does not say whether QEMU has the property, as a
+ * stable release may gain it, so `describeQemu` asks.
  */
 export const QUEUE_OVERRIDE = 'x-override-queue-size';
 

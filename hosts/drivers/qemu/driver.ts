@@ -19,7 +19,7 @@ import type { QemuSetup } from './probe.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
 import { buildMapper, preload, prepareMapping } from './saved-pages.js';
 
-/** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root. */
+/** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root, but runs gcc on first use. */
 export class QemuDriver implements Driver {
   readonly platform: Platform;
   #mapper: string | undefined;
@@ -28,7 +28,7 @@ export class QemuDriver implements Driver {
     this.platform = setup.platform;
   }
 
-  /** The guest's flags add nothing, because QEMU has reported exactly what its CPU model has. */
+  /** Ignores the CPU flags that `Driver.platformSeen` is given, as QEMU has reported exactly what its CPU model has. */
   platformSeen(): Platform {
     return this.platform;
   }
@@ -62,7 +62,7 @@ export class QemuDriver implements Driver {
       await copyPadded(files.initramfs, join(folder, FILE.initramfs));
       const args = await bootArguments(folder, info, this.setup.hostFeatures, files);
       const prefix = await preload(folder, await this.#builtMapper());
-      return QemuMachine.attach(await this.#start(folder, [...prefix, QEMU, ...args]), info);
+      return QemuMachine.attach(await this.#startQemu(folder, [...prefix, QEMU, ...args]), info);
     });
   }
 
@@ -70,6 +70,7 @@ export class QemuDriver implements Driver {
     const { shape } = spec;
     const { devices, memory, disk } = capture;
     const platform = { ...spec.platform, version: this.platform.version };
+    // `booted: false` means that the machine was restored from a snapshot.
     const info: QemuInfo = { format: 1, shape, platform, booted: false, savedDisk: disk.extents };
     return inNewFolder(folder, async () => {
       await prepareFolder(folder, info);
@@ -80,10 +81,10 @@ export class QemuDriver implements Driver {
         await link(disk.file, join(folder, FILE.savedDisk));
         await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
       }
-      const input = await readFile(devices);
+      const deviceState = await readFile(devices);
       const prefix = await prepareMapping(folder, await this.#builtMapper(), memory);
       const args = restoreArguments(folder, info, this.setup.hostFeatures);
-      const vmm = await this.#start(folder, [...prefix, QEMU, ...args], { input });
+      const vmm = await this.#startQemu(folder, [...prefix, QEMU, ...args], { input: deviceState });
       try {
         const machine = await QemuMachine.attach(vmm, info);
         await loadPages(vmm, memory);
@@ -103,18 +104,19 @@ export class QemuDriver implements Driver {
     return adopted && QemuMachine.attach(adopted.vmm, adopted.info);
   }
 
+  /** Returns the path of the library that is preloaded into QEMU. gcc compiles map-pages.c unless it is cached. */
   async #builtMapper(): Promise<string> {
     return (this.#mapper ??= await buildMapper());
   }
 
-  #start(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {
+  #startQemu(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {
     return VmmProcess.start(this.setup.hostFeatures.hasTap ? inNamespace(command) : command, folder, options);
   }
 }
 
 /**
  * QEMU loads the initramfs at the top of memory, where the firmware of Debian 13's QEMU has put the ACPI tables.
- * It leaves their page alone only if the file is a whole number of pages. The kernel skips the zeros.
+ * QEMU leaves their page alone only if the file is a whole number of pages. The kernel skips the zeros.
  */
 async function copyPadded(initramfs: string, to: string): Promise<void> {
   const bytes = await readFile(initramfs);

@@ -32,7 +32,7 @@ export class QemuMachine implements Machine {
     this.platform = info.platform;
     this.#qmp = new Qmp(control, vmm);
     this.exited = vmm.untilEnded(control).then((reason) => `QEMU ended (${reason})`);
-    // QEMU pauses a guest whose write finds the host's disk full, and repeats the write when it goes on.
+    // QEMU pauses a guest whose write finds the host's disk full, and repeats the write on resume.
     this.onStall(() => {
       setTimeout(() => {
         if (this.#shouldRun) this.resume().catch(() => vmm.process.kill());
@@ -58,7 +58,7 @@ export class QemuMachine implements Machine {
       capabilities: [{ capability: 'events', state: true }],
     });
     await Promise.all([
-      // The event "failed" is ignored. QEMU prints the reason only after it and then exits, which rejects this.
+      // The event "failed" is ignored. QEMU prints the reason only afterwards and then exits, which ends the wait.
       this.#qmp.until('loading the snapshot', ({ data }) => data?.status === 'completed'),
       this.#qmp.execute('migrate-incoming', { uri: 'fd:3' }),
     ]);
@@ -87,15 +87,16 @@ export class QemuMachine implements Machine {
   }
 
   async capture(folder: string, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
-    const { shape, booted, savedDisk } = this.info;
+    const { shape: size, booted, savedDisk } = this.info;
     const inFolder = (name: string): string => join(this.vmm.folder, name);
-    const memoryBytes = shape.memoryMib * MIB;
-    const { devices, memory, disk } = await createCaptureFiles(folder, shape.memoryMib, shape.diskMib);
+    const memoryBytes = size.memoryMib * MIB;
+    const { devices, memory, disk } = await createCaptureFiles(folder, size.memoryMib, size.diskMib);
 
     // What lies under the overlay never changes, so it is copied while the guest runs.
     const under = booted
       ? await copy(inFolder(FILE.disk), disk, toMoves(await dataExtents(inFolder(FILE.disk))), ZEROS)
       : await copy(inFolder(FILE.savedDisk), disk, toMoves(savedDisk));
+    // `capturePages` runs during the pause. It returns `finishPages`, which runs after the pause.
     const capturePages = booted
       ? async () => {
           const all = await copy(inFolder(FILE.memory), memory, toMoves([[0, memoryBytes]]), ZEROS);
@@ -112,7 +113,7 @@ export class QemuMachine implements Machine {
     // Stopping also finishes the disk's requests, and writes out the overlay's tables.
     await this.#qmp.execute('stop');
     const steps = [
-      // Despite its name, this command needs no Xen. It is a migration that leaves the memory out, and unchanged.
+      // Despite its name, this command needs no Xen. It saves the devices, and neither saves nor changes memory.
       this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false }),
       capturePages(),
       captureBlocks(),

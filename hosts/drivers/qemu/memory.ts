@@ -1,5 +1,6 @@
 // Loads and saves a QEMU guest's memory. A restored guest's memory is a private mapping of its template's file and its
 // snapshot's. The pages that it has written since are the mapping's anonymous ones, which the kernel can list.
+// This file reads and writes the QEMU process's memory directly, through /proc and process_vm_readv.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
@@ -19,16 +20,16 @@ const LOW_MEMORY_BYTES = 3072 * MIB;
 const GAP_BYTES = 1024 * MIB;
 const MAPPING = new RegExp(`^(\\w+)-\\w+ \\S+ (\\w+) .*/(${FILE.memory}|${FILE.savedMemory})$`, 'm');
 const DUMP_WINDOW_BYTES = 8 * MIB;
-/** Up to this much is only copied to a buffer during the pause. It is compared and written afterwards. */
+/** If the guest has written at most this much, the pause only copies it to a buffer, to be compared and saved later. */
 const MAX_BUFFER_BYTES = 32 * MIB;
 /** Extra space in that buffer, for what the guest writes as it freezes. */
 const SPARE_BYTES = 2 * MIB;
 
 /** Copies into QEMU's memory those pages of a snapshot that map-pages.c did not map. */
 export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
-  const left = subtract(saved.extents, await mappedExtents(vmm.folder));
-  if (left.length > 0)
-    await copy(saved.file, `/proc/${vmm.process.pid}/mem`, toMoves(left, 0, await mappingAddress(vmm)));
+  const unmapped = subtract(saved.extents, await mappedExtents(vmm.folder));
+  if (unmapped.length > 0)
+    await copy(saved.file, `/proc/${vmm.process.pid}/mem`, toMoves(unmapped, 0, await mappingAddress(vmm)));
 }
 
 /**

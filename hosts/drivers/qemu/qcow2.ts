@@ -1,5 +1,5 @@
-// Reads and writes just enough of the qcow2 disk format that a wake and a capture need no `qemu-img`, each run of which
-// costs more than all of this does. The tests check these files with `qemu-img`.
+// Reads and writes just enough of the qcow2 disk format that a restore and a capture need no `qemu-img`. One run of
+// that program costs more than all the work here. The tests check the written files with `qemu-img`.
 import { open, writeFile } from 'node:fs/promises';
 import type { Extent } from '../../snapshots/extents/extents.js';
 import type { Move } from '../../snapshots/extents/thread.js';
@@ -31,7 +31,7 @@ export function writeIndex(file: string, diskBytes: number, extents: Extent[]): 
   );
   const spans = [...new Set(clusters.map((offset) => Math.floor(offset / TABLE_SPAN_BYTES)))];
   const image = emptyImage(diskBytes, spans.length);
-  image.writeBigUInt64BE(EXTERNAL_DATA_FILE, 72);
+  image.writeBigUInt64BE(EXTERNAL_DATA_FILE, 72); // the header's incompatible features
   for (const offset of clusters) {
     const span = Math.floor(offset / TABLE_SPAN_BYTES);
     const table = (FIXED_CLUSTERS + spans.indexOf(span)) * CLUSTER_BYTES;

@@ -68,7 +68,7 @@ export class Qmp {
   }
 }
 
-/** The last line of a process that was killed can be cut short. */
+/** Returns an empty message for a line that cannot be parsed, as a killed QEMU can cut its last line short. */
 function parseLine(line: string): Message {
   try {
     return Message.parse(JSON.parse(line));

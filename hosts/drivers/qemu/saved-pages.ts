@@ -1,4 +1,5 @@
-// Builds map-pages.c and preloads it into QEMU. It maps a snapshot's pages over its template's, so forks share them.
+// Compiles map-pages.c with gcc, into the host's build cache, and preloads the library (the "mapper") into QEMU.
+// The library maps a snapshot's pages over its template's, so forks share them.
 import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -19,7 +20,7 @@ export async function buildMapper(): Promise<string> {
   return join(folder, FILE.mapper);
 }
 
-/** Lists the extents that the library is to map. Returns the prefix for QEMU's command line. */
+/** Puts the snapshot's memory and the list of extents to map in `folder`. Returns the prefix for QEMU's command. */
 export async function prepareMapping(folder: string, mapper: string, saved: Layer): Promise<string[]> {
   if (saved.extents.length === 0) return [];
   const chosen = union(saved.extents.toSorted((a, b) => b[1] - a[1]).slice(0, MAX_EXTENTS));

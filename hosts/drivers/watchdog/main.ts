@@ -1,6 +1,7 @@
 // The watchdog process. It pauses a host's VMs when the lease ends, even if the worker is stuck or dead. No other
 // process sends SIGSTOP or SIGCONT, so a late pause cannot overtake the resume that follows it. It imports only Node's
-// own modules, because every host runs one.
+// own modules, because every host runs a watchdog. watchdog.ts sends it these lines on stdin: "until MS" (the lease's
+// end, in the host's uptime), and "guard", "resume", "hold" or "drop" with a machine's mark.
 import { readdirSync, readFileSync } from 'node:fs';
 import { uptime } from 'node:os';
 import { createInterface } from 'node:readline';
@@ -13,11 +14,11 @@ let untilMs = 0;
 let hasWorker = true;
 
 function enforce(): void {
-  const hasEnded = uptime() * 1000 >= untilMs;
+  const hasLeaseEnded = uptime() * 1000 >= untilMs;
   const signals = new Map<string, NodeJS.Signals>();
   for (const [mark, machine] of machines) {
-    if (machine.isPaused === (hasEnded || machine.isHeld)) continue;
-    machine.isPaused = hasEnded || machine.isHeld;
+    if (machine.isPaused === (hasLeaseEnded || machine.isHeld)) continue;
+    machine.isPaused = hasLeaseEnded || machine.isHeld;
     signals.set(mark, machine.isPaused ? 'SIGSTOP' : 'SIGCONT');
   }
   if (signals.size > 0) sendSignals(signals);
@@ -40,7 +41,7 @@ function sendSignals(signals: Map<string, NodeJS.Signals>): void {
 createInterface({ input: process.stdin })
   .on('line', (line) => {
     const [command, argument = ''] = line.split(' ');
-    // "resume" follows a restart of the watchdog. Whether the earlier one paused the machine is not known.
+    // "resume" follows a restart of the watchdog. The earlier watchdog may have paused the machine, or not.
     const isPaused = command === 'resume' ? undefined : (machines.get(argument)?.isPaused ?? false);
     if (command === 'until') untilMs = Number(argument);
     else if (command === 'drop') machines.delete(argument);

@@ -10,18 +10,18 @@ const RESTART_MS = 100;
 /** Starts and controls the watchdog process in main.ts. Commands go through a pipe, which works on a full disk. */
 export class Watchdog {
   readonly #mark: string;
-  /** For each machine's token, whether the machine is held paused whatever the lease says. */
+  /** For each machine, by its generation's token: whether the machine is held paused whatever the lease says. */
   readonly #machines = new Map<string, boolean>();
   #child: ChildProcess | undefined;
   #isClosed = false;
-  #untilMs = 0;
-  #pausedMs = 0;
+  #leaseEndMs = 0;
+  #earlierPausesMs = 0;
 
   constructor(hostId: string) {
     this.#mark = `torpor-watchdog-${hostId}`;
   }
 
-  /** Replaces an earlier worker's watchdog. Its machines, `tokens`, stay paused until `guard` is called for each. */
+  /** Kills and replaces an earlier worker's watchdog. The machines in `tokens` stay paused until `guard` is called. */
   async start(tokens: string[]): Promise<void> {
     await DetachedProcess.killAll(this.#mark);
     for (const token of tokens) this.#machines.set(token, true);
@@ -35,15 +35,15 @@ export class Watchdog {
   beginRenewal(leaseMs: number): () => void {
     const untilMs = nowMs() + leaseMs;
     return () => {
-      this.#pausedMs = this.pausedMs;
-      this.#untilMs = Math.max(untilMs, nowMs());
+      this.#earlierPausesMs = this.pausedMs;
+      this.#leaseEndMs = Math.max(untilMs, nowMs());
       this.#send('until', String(untilMs));
     };
   }
 
   /** The total time for which an expired lease has kept the machines paused. */
   get pausedMs(): number {
-    return this.#pausedMs + Math.max(0, nowMs() - this.#untilMs);
+    return this.#earlierPausesMs + Math.max(0, nowMs() - this.#leaseEndMs);
   }
 
   /** Lets the machine run, but only while the lease lasts. */
@@ -74,7 +74,7 @@ export class Watchdog {
     // Either error is followed by "close", which restarts the watchdog.
     for (const source of [child, child.stdin]) source.on('error', () => undefined);
     child.once('close', () => setTimeout(() => this.#spawn(), RESTART_MS).unref()).unref();
-    this.#send('until', String(this.#untilMs));
+    this.#send('until', String(this.#leaseEndMs));
     for (const [token, isHeld] of this.#machines) this.#send(isHeld ? 'hold' : 'resume', markOf(token));
   }
 

@@ -31,8 +31,10 @@ function rulesOf({ entries, own, bus }: Firewall): Rule[] {
     ...bus.flatMap(({ address, port }) =>
       [address, ...own].map((range): Rule => ({ range, service: ['tcp', port], isOpen: false })),
     ),
+    // Only an entry for a single address can open the host or a bus server, as the next line closes them to ranges.
     ...ranges.filter(isOneAddress).map(open),
     ...[...own, ...bus.flatMap(({ address }) => address ?? [])].map(closed),
+    // A range opens private addresses only if it lies within a private block, so 0.0.0.0/0 opens none.
     ...ranges.filter((range) => PRIVATE_RANGES.some((block) => isWithin(range, block))).map(open),
     ...PRIVATE_RANGES.map(closed),
     ...ranges.map(open),

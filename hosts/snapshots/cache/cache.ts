@@ -18,7 +18,7 @@ export class SnapshotCache {
   /** One lock for each digest in use, so that a removal cannot delete files during a fetch. */
   readonly #locks = new Map<string, Mutex>();
   readonly #recent = new LRUCache<string, LocalSnapshot>({ max: RECENT_MANIFESTS });
-  /** The verifications in progress. Forks that start together from one snapshot share one. */
+  /** The verifications in progress. Forks that start together from one snapshot share its verification. */
   readonly #verifications = new Map<string, Promise<boolean>>();
 
   private constructor(private readonly root: string) {}
@@ -59,7 +59,7 @@ export class SnapshotCache {
   /** The free space on the cache's disk. */
   freeBytes(): Promise<number> {
     return freeBytesIn(this.root).catch((error: unknown) => {
-      // A cache folder that was deleted has nothing to evict.
+      // A cache folder that was deleted has nothing to remove, so it counts as having space.
       if (hasCode(error, 'ENOENT')) return Infinity;
       throw error;
     });
@@ -78,6 +78,7 @@ export class SnapshotCache {
     const borrowed = template ? await borrowedParts(template, templates) : [];
     let bytes = 0;
     for (const name of names.filter((part) => !borrowed.includes(part)))
+      // `stat` counts blocks of 512 bytes on every file system.
       bytes += 512 * ((await stat(join(folder, name)).catch(() => undefined))?.blocks ?? 0);
     return bytes;
   }
@@ -117,10 +118,10 @@ export class SnapshotCache {
     });
   }
 
-  /** `wanted` is called only once the lock is held, so its answer is current. */
-  removeUnless(digest: string, wanted: () => boolean): Promise<void> {
+  /** `isWanted` is called only once the lock is held, so its answer is current. */
+  removeUnless(digest: string, isWanted: () => boolean): Promise<void> {
     return this.#withLock(digest, async () => {
-      if (wanted()) return;
+      if (isWanted()) return;
       this.#recent.delete(digest);
       await remove(join(this.root, digest));
     });

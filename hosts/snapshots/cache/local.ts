@@ -11,6 +11,7 @@ import { DamageError, decodeManifest, extentsOf, Manifest, partsOf, sha256 } fro
 
 /** Chunks are cut at fixed offsets, so that a range that did not change gives the same chunk again. */
 const CHUNK_WINDOW_BYTES = 2 * MIB;
+/** A window of memory with less data than this shares a chunk with other such windows. */
 const SPARSE_BYTES = CHUNK_WINDOW_BYTES / 4;
 export const MANIFEST_FILE = 'manifest.json';
 
@@ -105,7 +106,7 @@ async function describePart(folder: string, name: string, extents: Extent[] | 'w
   };
 }
 
-/** Merges windows with few pages. They change at each wake, so separate chunks would cost writes and not be reused. */
+/** Merges windows with few pages. They change whenever the VM runs, so separate chunks would only cost writes. */
 function joinSparse(windows: Extent[][]): Extent[][] {
   const isSparse = (window: Extent[]): boolean => totalBytes(window) < SPARSE_BYTES;
   const joined = batches(windows.filter(isSparse), totalBytes, CHUNK_WINDOW_BYTES - SPARSE_BYTES);

@@ -49,7 +49,7 @@ export async function linkSharedParts(
       }
       linked.push(name);
     } catch {
-      // The other template has just been removed, or the file system has no links. This one keeps its own file.
+      // The other template has just been removed, or the file system has no links. The new template keeps its file.
     }
   }
   return linked;
@@ -67,7 +67,7 @@ export async function replaceImageSymlinks(added: LocalSnapshot, templates: Loca
     await copy(source, file, toMoves(await dataExtents(source)), ZEROS);
     await sync(file);
   }
-  // The manifest must be the last file to be written.
+  // The manifest is written again, because `isUnmodified` needs it to be the newest file.
   await writeManifest(folder, await readFile(join(folder, MANIFEST_FILE)));
 }
 

@@ -9,13 +9,13 @@ import { manifestKey, METADATA_FOLDER, type Store } from '../stores/store.js';
 type BindingBus = Pick<Bus, 'store' | 'templates'>;
 
 interface Binding {
-  /** Use this from now on, in place of the store that was passed in. */
+  /** The store to use from now on, in place of the store that was passed in. */
   store: Store;
   /** Set if the store could not be reached. `store` then binds at its first use, and fails until it can. */
   outage: TorporError | undefined;
 }
 
-/** Fails with `conflict` if the store is not this bus's, and with `forbidden` if its key is missing. */
+/** Writes the binding if need be. Throws `conflict` for the wrong store, and `forbidden` for a missing store key. */
 export async function bindStore(bus: BindingBus, store: Store): Promise<Binding> {
   try {
     await bind(bus, store);
@@ -39,7 +39,7 @@ export async function checkBinding(
 }
 
 async function bind(bus: BindingBus, store: Store): Promise<void> {
-  // The store is read first because it is written last.
+  // The store's identity is written after the bus's binding, so it is read first: an identity then implies a binding.
   const storedIdentity = await readIdentity(store);
   if (!storedIdentity && !(await bus.store.binding.get())) await propose(bus, store);
   const binding = await bus.store.binding.get();
@@ -98,7 +98,7 @@ function mismatch({ location }: Store, binding: StoreBinding | undefined): Torpo
   );
 }
 
-/** Wraps a store so that each call first waits for the binding. Until then, it could still be the wrong store. */
+/** Wraps a store so that each call first waits for the binding. An unbound store could be the wrong store. */
 function bindOnFirstUse(bus: BindingBus, store: Store): Store {
   let attempt: Promise<Store> | undefined;
   const bound = (): Promise<Store> =>
@@ -106,7 +106,7 @@ function bindOnFirstUse(bus: BindingBus, store: Store): Store {
       () => store,
       (error: unknown) => {
         attempt = undefined;
-        // This code is retryable, so that no VM is marked as failed because of how this host was started.
+        // `store_unavailable` is retryable, so that no VM is marked as failed because of how this host was started.
         throw new TorporError('store_unavailable', messageOf(error), { cause: error });
       },
     ));

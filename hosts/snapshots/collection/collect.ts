@@ -13,7 +13,7 @@ const CLOCK_KEY = `${METADATA_FOLDER}/clock`;
 interface CollectOptions {
   /** Writes nothing, and reports what a run would do. */
   dryRun?: boolean | undefined;
-  /** Only tests may set this, as uploads rely on the default. */
+  /** Only tests may set the grace period, as uploads rely on the default. */
   graceMs?: number;
   signal?: AbortSignal;
 }
@@ -61,7 +61,7 @@ export async function collect(
   }
 }
 
-/** Reads the store's own clock, which stamps the objects. Ages are then right even if this machine's clock is not. */
+/** Writes a small object to learn the store's own time. Ages are then right even if this machine's clock is not. */
 async function storeTimeMs(store: Store): Promise<number> {
   await store.put(CLOCK_KEY, Buffer.from('\n'));
   for await (const { key, writtenMs } of store.list(METADATA_FOLDER)) if (key === CLOCK_KEY) return writtenMs;

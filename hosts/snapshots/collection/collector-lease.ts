@@ -5,7 +5,7 @@ import type { SingleRecord } from '../../../src/bus/stored.js';
 import { startStopwatch } from '../stores/store.js';
 
 const RENEW_MS = 60_000;
-/** The collector stops after half of this. The other half allows for a call in flight, and for clock skew. */
+/** The collector stops after half of the lease. The other half allows for a call in flight, and clock skew. */
 const LEASE_MS = 600_000;
 
 /** Lets one garbage collection run at a time, and stops one whose process was paused. Uploads never wait for it. */

@@ -13,6 +13,7 @@ export class DigestSet {
   }
 }
 
+/** Two hexadecimal digits choose the shard. The next 13 are 52 bits, which a number holds exactly. */
 function split(digest: string): [string, number] {
   return [digest.slice(0, 2), Number.parseInt(digest.slice(2, 15), 16)];
 }

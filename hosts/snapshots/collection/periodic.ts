@@ -30,7 +30,7 @@ export async function collectPeriodically(options: PeriodicOptions): Promise<voi
     const before = reconnects;
     try {
       await setTimeout(Math.min(everyMs, POLL_MS), undefined, { signal });
-      // After an outage, hosts first get time to record the uploads that ended during it.
+      // A reconnect skips this round, so that hosts first get time to record the uploads that ended during the outage.
       if (reconnects !== before || !(await claimNextRun(bus, everyMs)) || reconnects !== before) continue;
       const report = await runCollector({ url, location, keyFile }, signal);
       if (report.obstacle === null) log.info({ report }, 'The store was collected.');

@@ -19,7 +19,7 @@ export interface Root {
 }
 
 /**
- * A record that changes during the scan may be yielded twice. The snapshots of one that was deleted after
+ * A record that changes during the scan may be yielded twice. The snapshots of a record that was deleted after
  * `deletedAfterMs` are still kept, as a fork that was requested before the delete may not have its own record yet.
  */
 export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): AsyncGenerator<Root> {

@@ -7,7 +7,7 @@ import { parseContentKey, type Store, type StoredObject, TRASH_FOLDER, trashKey 
 import type { Marks } from './mark.js';
 
 interface SweepOptions {
-  /** Objects written up to this time are old. It is a grace period before marking began, by the store's clock. */
+  /** Objects written up to this time are old. The time is one grace period before marking, by the store's clock. */
   oldUntilMs: number;
   /** Objects written up to this time may be another bus's, and are never moved to the trash. */
   inheritedUntilMs: number;
@@ -45,6 +45,7 @@ export async function sweep(store: Store, marks: Marks, options: SweepOptions): 
     const content = parseContentKey(key);
     const isOld = writtenMs <= oldUntilMs;
     const isInTrash = content !== undefined && content.normalKey !== key;
+    // A ".partial" file is what a crash left of a write to a directory store.
     const isUnused = content ? obstacle === null && !live.has(content.digest) : key.endsWith('.partial');
 
     if (isInTrash && live.has(content.digest)) {

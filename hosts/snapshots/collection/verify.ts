@@ -40,17 +40,17 @@ export async function verifyStore(
   for (const digest of toCheck) await checker.check(digest);
 
   // The records are read again, as a snapshot that was deleted during a long check may rightly have been collected.
-  const hurt = new Map<string, DamagedRoot>();
+  const damaged = new Map<string, DamagedRoot>();
   if ([...checker.faults.values()].some((faults) => faults.length > 0)) {
     for await (const root of listRoots(bus)) {
       const { kind, name } = root;
       const digests = [...root.required, ...root.optional];
       const faults = new Set(digests.flatMap((digest) => checker.faults.get(digest) ?? []));
-      if (faults.size > 0) hurt.set(`${kind} ${name}`, { kind, name, faults: [...faults] });
-      else hurt.delete(`${kind} ${name}`);
+      if (faults.size > 0) damaged.set(`${kind} ${name}`, { kind, name, faults: [...faults] });
+      else damaged.delete(`${kind} ${name}`);
     }
   }
-  return { manifests: checker.faults.size, chunks: checker.chunks, hurt: [...hurt.values()] };
+  return { manifests: checker.faults.size, chunks: checker.chunks, hurt: [...damaged.values()] };
 }
 
 /** Reads each object once, however many snapshots share it. */

@@ -16,7 +16,7 @@ export const ZEROS = '/dev/zero';
 
 let pool: Tinypool | undefined;
 
-/** The threads keep the process alive until this is called. They start again when they are needed. */
+/** Stops the threads, which would otherwise keep the process alive. They start again when they are needed. */
 export async function stopBulkThreads(): Promise<void> {
   const stopping = pool;
   pool = undefined;
@@ -38,7 +38,7 @@ export async function runTask<Task extends keyof Tasks>(
   throw Object.assign(new Error(result.message), { code: result.code });
 }
 
-/** Skips pages that the file `unlessIn` has at the same offset. Returns the ranges of `to` that it wrote. */
+/** Copies `moves`, except pages that the file `unlessIn` has at the target's offset. Returns the ranges written. */
 export async function copy(from: string, to: string, moves: Move[], unlessIn?: string): Promise<Extent[]> {
   const written: Extent[][] = [];
   for (const batch of batches(moves, (move) => move[2], BATCH_BYTES))

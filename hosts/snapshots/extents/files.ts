@@ -24,7 +24,7 @@ export async function withHandle(
   await use(handle).finally(() => handle.close());
 }
 
-/** A reader finds the file complete or unchanged. Garbage collection knows a crash's leftover by its suffix. */
+/** A reader finds the file complete or unchanged. Garbage collection removes a crash's ".partial" files. */
 export async function writeAtomically(file: string, data: FileData, { flush = false } = {}): Promise<void> {
   const partial = `${file}.${randomUUID()}.partial`;
   try {

@@ -1,9 +1,9 @@
-// Reads many ranges of another process's memory in few calls, with one copy.
+// Reads many ranges of another process's memory in few calls, with libc's process_vm_readv, loaded through koffi.
 import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { batches, byWindow, type Extent, PAGE_BYTES, totalBytes } from './extents.js';
 
-/** The most that one call reads. A call takes at most 1,024 ranges, and a range is at least a page. */
+/** A batch stays below twice this size. A range is at least a page, so no call exceeds the limit of 1,024 ranges. */
 const CALL_BYTES = 512 * PAGE_BYTES;
 
 const Range = koffi.struct({ start: 'void *', bytes: 'size_t' });

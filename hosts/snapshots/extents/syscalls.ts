@@ -1,4 +1,4 @@
-// The system calls that Node has no function for. They block.
+// The system calls that Node has no function for. Importing this file loads libc through koffi. The calls block.
 import { getSystemErrorName } from 'node:util';
 import koffi from 'koffi';
 

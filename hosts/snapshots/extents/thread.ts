@@ -10,14 +10,14 @@ export type Move = [from: number, to: number, length: number];
 
 const PAGEMAP_PAGES = 8192;
 const UNTOUCHED = Buffer.alloc(PAGEMAP_PAGES * 8);
-/** Flags in the top byte of an entry of /proc/PID/pagemap. */
+/** /proc/PID/pagemap has an entry of 8 bytes for each page. These flags are in its top byte. */
 const PAGE_FLAG = { present: 0x80, swapped: 0x40, fileBacked: 0x20 };
 
 /** The descriptors that the running task has opened. They are closed when it ends. */
 const opened: number[] = [];
 
 const tasks = {
-  /** Skips pages that the file `unlessIn` has at the target's offset. Returns the ranges that it wrote. */
+  /** Copies `moves`, except pages that the file `unlessIn` has at the target's offset. Returns the ranges written. */
   copy(from: string, to: string, moves: Move[], unlessIn?: string): Extent[] {
     const read = rangeReader(from);
     const write = pageWriter(open(to, constants.O_WRONLY | constants.O_CREAT), unlessIn);

@@ -8,7 +8,7 @@ import { runTask } from '../extents/bulk.js';
 import { totalBytes } from '../extents/extents.js';
 import type { Chunk } from './manifest.js';
 
-/** Uses at most half of Node's thread pool. No slot is held while waiting for a store. */
+/** Uses at most two of the four threads in Node's pool. No slot is held while waiting for a store. */
 const cpu = pLimit(2);
 
 /** Reads a chunk from `file` and compresses it. Returns undefined if the bytes no longer match the chunk's digest. */

@@ -61,6 +61,7 @@ async function cipherFor(
   header: Uint8Array,
   name: string,
 ): Promise<[webcrypto.AesGcmParams, webcrypto.CryptoKey]> {
+  // The first 32 bytes are the AES key, and the other 12 are the nonce.
   const derived = hkdfSync('sha256', secret, header.subarray(SALT_AT, CHECK_AT), 'torpor object', 32 + 12);
   const additionalData = Buffer.concat([header, Buffer.from(name)]);
   return [

@@ -12,7 +12,7 @@ const CALL_LIMIT_MS = 120_000;
 /** A store in a local or mounted folder, with one file for each key. */
 export class DirectoryStore implements Store {
   readonly encryptionKeyIds = [];
-  /** Each call takes one of Node's four threads, and a wake needs some of them for its own file calls. */
+  /** Node runs all file calls on a pool of four threads. Restoring a VM needs some, so transfers take only two. */
   readonly transfersAtOnce = 2;
 
   private constructor(readonly location: string) {}
@@ -48,8 +48,9 @@ export class DirectoryStore implements Store {
     const copied = await this.#ifPresent(from, async (source) => {
       const target = await this.#preparePath(to);
       try {
-        // A hard link needs no space, so a disk that is nearly full can still be collected.
+        // The copy must count as written now, and a hard link has the same times as its source.
         await utimes(source, new Date(), new Date());
+        // A hard link needs no space, so a disk that is nearly full can still be collected.
         await link(source, target);
         await sync(target);
         await sync(dirname(target));
@@ -104,6 +105,7 @@ export class DirectoryStore implements Store {
     );
   }
 
+  /** Runs `work` under the time limit, and turns every failure but a full disk into `store_unavailable`. */
   async #call<T>(work: () => Promise<T>): Promise<T> {
     try {
       const message = `no answer in ${CALL_LIMIT_MS / 1000} s`;

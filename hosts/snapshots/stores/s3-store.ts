@@ -28,7 +28,8 @@ export class S3Store implements Store {
     private readonly limitMs = CALL_LIMIT_MS,
   ) {
     this.location = address.location;
-    // The client is pinned to a release that runs on Node 20, and its warning about that Node version would break a JSON log.
+    // The AWS client is pinned to a release that runs on Node 20. Its warning about that Node version would break a
+    // JSON log, so the warning is turned off for the whole process.
     process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
     const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
     const endpoint = AWS_ENDPOINT_URL_S3 || AWS_ENDPOINT_URL || undefined;
@@ -50,15 +51,15 @@ export class S3Store implements Store {
     try {
       return await this.#read(key);
     } catch (error) {
-      // Amazon refuses to read a missing key, unless the policy allows listing the whole bucket.
+      // Amazon answers 403 for a missing key, unless the policy allows listing the whole bucket.
       if (!(error instanceof TorporError && hasStatus(error.cause, 403))) throw error;
-      // Another host may have written the same chunk since.
+      // A listed key is read again, as another host may have written the same chunk since the first read.
       return (await this.#isListed(key)) ? this.#read(key) : undefined;
     }
   }
 
   async has(key: string): Promise<boolean> {
-    const found = await this.#call((abortSignal) =>
+    const found = await this.#withTimeout((abortSignal) =>
       this.#client.headObject(this.#object(key), { abortSignal }).catch((error: unknown) => {
         if (!hasStatus(error, 403, 404)) throw error;
       }),
@@ -71,7 +72,7 @@ export class S3Store implements Store {
     // Object Lock demands a checksum, and MD5 is the one that every server supports.
     const ContentMD5 = this.#isDirectoryBucket ? undefined : createHash('md5').update(data).digest('base64');
     const request = { ...this.#object(key), Body: data, ContentMD5 };
-    await this.#call((abortSignal) => this.#client.putObject(request, { abortSignal }));
+    await this.#withTimeout((abortSignal) => this.#client.putObject(request, { abortSignal }));
   }
 
   async copy(from: string, to: string): Promise<boolean> {
@@ -79,7 +80,7 @@ export class S3Store implements Store {
     const CopySource = `${source.Bucket}/${source.Key}`.split('/').map(encodeURIComponent).join('/');
     const request = { ...this.#object(to), CopySource, MetadataDirective: 'REPLACE' } as const;
     try {
-      await this.#call((abortSignal) => this.#client.copyObject(request, { abortSignal }));
+      await this.#withTimeout((abortSignal) => this.#client.copyObject(request, { abortSignal }));
       return true;
     } catch (error) {
       // Servers report a missing source in different ways.
@@ -90,7 +91,9 @@ export class S3Store implements Store {
 
   async delete(key: string): Promise<void> {
     const request = this.#object(key);
-    await this.#call((abortSignal) => this.#client.deleteObject(request, { abortSignal }).catch(ignoreNoKey));
+    await this.#withTimeout((abortSignal) =>
+      this.#client.deleteObject(request, { abortSignal }).catch(ignoreNoKey),
+    );
   }
 
   list(folder: string): AsyncGenerator<StoredObject> {
@@ -98,7 +101,7 @@ export class S3Store implements Store {
   }
 
   #read(key: string): Promise<Uint8Array | undefined> {
-    return this.#call(async (abortSignal) => {
+    return this.#withTimeout(async (abortSignal) => {
       const found = await this.#client.getObject(this.#object(key), { abortSignal }).catch(ignoreNoKey);
       if (!found) return undefined;
       const data = await found.Body?.transformToByteArray();
@@ -125,7 +128,7 @@ export class S3Store implements Store {
     let token: string | undefined;
     do {
       const request = { Bucket: bucket, Prefix: prefix + start, ContinuationToken: token };
-      const page = await this.#call(async (abortSignal) =>
+      const page = await this.#withTimeout(async (abortSignal) =>
         Page.parse(await this.#client.listObjectsV2(request, { abortSignal })),
       );
       for (const { Key, Size, LastModified } of page.Contents.filter(({ Key }) => !Key.endsWith('/')))
@@ -138,7 +141,8 @@ export class S3Store implements Store {
     return { Bucket: this.address.bucket, Key: this.address.prefix + key };
   }
 
-  async #call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  /** Runs `work` under the time limit, and turns every failure into `store_unavailable`. */
+  async #withTimeout<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     const controller = new AbortController();
     const fallback = (): never => {
       controller.abort();

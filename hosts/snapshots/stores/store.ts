@@ -62,12 +62,12 @@ export function parseContentKey(key: string): { digest: string; normalKey: strin
   return { digest, normalKey };
 }
 
-/** Also looks in the trash. The third read finds an object that was moved back between the first two. */
+/** Reads an object, even from the trash. The third read finds an object that was moved back between the first two. */
 export async function getAnywhere(store: Store, key: string): Promise<Uint8Array | undefined> {
   return (await store.get(key)) ?? (await store.get(trashKey(key))) ?? (await store.get(key));
 }
 
-/** Measures elapsed time by whichever clock shows more: one stops during a suspend, and the other can be set back. */
+/** Uses whichever clock shows more: the monotonic clock stops during a suspend, and the wall clock can be set back. */
 export function startStopwatch(): () => number {
   const wallMs = Date.now();
   const monotonicMs = performance.now();

@@ -20,7 +20,7 @@ const MAX_PASSES = 4;
 
 type ChunkWork = (name: PartName, chunk: Chunk) => Promise<void>;
 
-/** Each direction has its own concurrency limit, so that stuck uploads cannot delay a wake. */
+/** Each direction has its own concurrency limit, so that stuck uploads cannot delay a VM's restore. */
 const limiters = { up: new WeakMap<Store, LimitFunction>(), down: new WeakMap<Store, LimitFunction>() };
 
 /** Set `isAwaited` if someone is waiting for the upload. It then always uses the fast compression. */
