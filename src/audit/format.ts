@@ -7,7 +7,7 @@ import { messageOf, TorporError, toTorporError } from '../../schemas/errors.js';
 
 /** "TrpA", which tells a copy from any other SQLite file. */
 const APPLICATION_ID = 0x54727041;
-const BUSY_MS = 10_000;
+const BUSY_TIMEOUT_MS = 10_000;
 
 /** `user_version` counts how many of these have run. Add to the list; never change an entry. */
 const MIGRATIONS = [
@@ -47,13 +47,13 @@ const MIGRATIONS = [
 export function openToWrite(file: string): Database {
   return open(file, false, (database) => {
     // The format is checked before anything is written, so that a file that is refused stays as it was.
-    formatOf(database, file);
+    checkedFormatOf(database, file);
     database.pragma('journal_mode = WAL');
     // The bus may drop an event soon after it is copied, so a commit must outlast a power cut.
     database.pragma('synchronous = FULL');
     database
       .transaction(() => {
-        for (const migration of MIGRATIONS.slice(formatOf(database, file))) database.exec(migration);
+        for (const migration of MIGRATIONS.slice(checkedFormatOf(database, file))) database.exec(migration);
         database.pragma(`application_id = ${APPLICATION_ID}`);
         database.pragma(`user_version = ${MIGRATIONS.length}`);
       })
@@ -65,7 +65,7 @@ export function openToRead(file: string): Database {
   const missing = new TorporError('not_found', `There is no copy in ${file}. Run "torpor audit sync" first.`);
   if (!existsSync(file)) throw missing;
   return open(file, true, (database) => {
-    if (formatOf(database, file) < MIGRATIONS.length) throw missing;
+    if (checkedFormatOf(database, file) < MIGRATIONS.length) throw missing;
     database.pragma('query_only = ON');
   });
 }
@@ -74,7 +74,7 @@ function open(file: string, readonly: boolean, prepare: (database: Database) => 
   let database: Database | undefined;
   try {
     if (!readonly) mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-    database = new Sqlite(file, { readonly, timeout: BUSY_MS });
+    database = new Sqlite(file, { readonly, timeout: BUSY_TIMEOUT_MS });
     prepare(database);
     return database;
   } catch (cause) {
@@ -87,15 +87,15 @@ function open(file: string, readonly: boolean, prepare: (database: Database) => 
 }
 
 /** Returns how many migrations have run, which is 0 for an empty file. Throws for another program's file or a newer format. */
-function formatOf(database: Database, file: string): number {
-  const number = (query: string): number => z.int().parse(database.prepare(query).pluck().get());
-  if (number('SELECT count(*) FROM sqlite_schema') === 0) return 0;
-  if (number('PRAGMA application_id') !== APPLICATION_ID)
+function checkedFormatOf(database: Database, file: string): number {
+  const queryInteger = (query: string): number => z.int().parse(database.prepare(query).pluck().get());
+  if (queryInteger('SELECT count(*) FROM sqlite_schema') === 0) return 0;
+  if (queryInteger('PRAGMA application_id') !== APPLICATION_ID)
     throw new TorporError(
       'invalid_request',
       `${file} is another program's database. Give another path with --db.`,
     );
-  const format = number('PRAGMA user_version');
+  const format = queryInteger('PRAGMA user_version');
   if (format <= MIGRATIONS.length) return format;
   throw new TorporError(
     'incompatible',

@@ -22,26 +22,31 @@ export type NumberedEvent = z.infer<typeof NumberedEvent>;
 export type Fault = [kind: 'gap' | 'duplicate' | 'overlap', message: string];
 
 export class HistoryChecker {
-  #sequence = 0;
-  #latest: { counter: number; token: string | null; endedAt?: string } | undefined;
+  #lastSequence = 0;
+  #latestGeneration: { counter: number; token: string | null; endedAt?: string } | undefined;
   /** True if events are missing since the latest restore. Faults that the missing events could explain are not reported. */
   #hasGap = false;
 
   /** Call this with each of the VM's events, in the order of their sequences. */
   *check(event: NumberedEvent): Generator<Fault> {
-    const from = this.#sequence + 1;
-    const to = event.sequence - 1;
-    if (event.sequence < from) yield ['duplicate', `Two events have the sequence ${event.sequence}.`];
-    if (to >= from) {
+    const firstMissing = this.#lastSequence + 1;
+    const lastMissing = event.sequence - 1;
+    if (event.sequence < firstMissing) yield ['duplicate', `Two events have the sequence ${event.sequence}.`];
+    if (lastMissing >= firstMissing) {
       this.#hasGap = true;
-      yield ['gap', to === from ? `Event ${from} is missing.` : `Events ${from} to ${to} are missing.`];
+      yield [
+        'gap',
+        lastMissing === firstMissing
+          ? `Event ${firstMissing} is missing.`
+          : `Events ${firstMissing} to ${lastMissing} are missing.`,
+      ];
     }
-    this.#sequence = event.sequence;
+    this.#lastSequence = event.sequence;
     yield* event.type === 'vm.restored' ? this.#checkRestore(event) : this.#checkOther(event);
   }
 
   *#checkRestore({ generation, token, reason, time, sequence }: NumberedEvent): Generator<Fault> {
-    const before = this.#latest;
+    const before = this.#latestGeneration;
     const counter = generation ?? 0;
     const began = `Generation ${counter} began (event ${sequence})`;
     if (before && counter <= before.counter)
@@ -52,12 +57,12 @@ export class HistoryChecker {
       yield ['overlap', `${began} while generation ${before.counter} was running.`];
     else if (!this.#hasGap && counter > (before?.counter ?? 0) + 1)
       yield ['gap', `${began}, and generation ${counter - 1} never did.`];
-    this.#latest = { counter, token };
+    this.#latestGeneration = { counter, token };
     this.#hasGap = false;
   }
 
   *#checkOther({ generation, token, type, time, sequence }: NumberedEvent): Generator<Fault> {
-    const latest = this.#latest;
+    const latest = this.#latestGeneration;
     if (!latest) return;
     const isOtherGeneration = generation !== null && token !== latest.token;
     if (isOtherGeneration && !(this.#hasGap && generation > latest.counter)) {

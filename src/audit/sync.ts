@@ -24,18 +24,18 @@ export async function sync(client: Client, file: string, options: SyncOptions): 
   const copy = new AuditCopy(file);
   const writer = new BatchWriter(copy, options.onIncident);
   // A timer commits too, because events that trickle in never fill a batch.
-  const failing = new AbortController();
+  const commitFailure = new AbortController();
   const timer = setInterval(() => {
     try {
       writer.commit();
     } catch (error) {
-      failing.abort(error);
+      commitFailure.abort(error);
     }
   }, COMMIT_MS);
   try {
-    const signal = AbortSignal.any([options.signal, failing.signal]);
+    const signal = AbortSignal.any([options.signal, commitFailure.signal]);
     while (await copyEvents(client, writer, { ...options, signal })) writer.commit();
-    failing.signal.throwIfAborted();
+    commitFailure.signal.throwIfAborted();
     writer.commit();
     return { ...writer.totals, seq: copy.position.seq };
   } finally {
@@ -51,8 +51,8 @@ class StartOver extends Error {}
 async function copyEvents(client: Client, writer: BatchWriter, options: SyncOptions): Promise<boolean> {
   const { seq: startSeq, id } = writer.position;
   let seenSeq = startSeq;
-  let isOpen = false;
-  const reset = (evidence: string): never => {
+  let hasSeenStream = false;
+  const resetAndStartOver = (evidence: string): never => {
     writer.report(
       'reset',
       `The bus's stream of events was reset, or this is another bus: ${evidence}. Events that were not yet copied may be lost. The copy keeps what it has, and goes on from the stream's start.`,
@@ -71,7 +71,8 @@ async function copyEvents(client: Client, writer: BatchWriter, options: SyncOpti
   };
   const onMessage = (seq: number, event?: CloudEvent): void => {
     if (seq === startSeq) {
-      if (id !== null && event?.id !== id) reset(`its message ${seq} is not the one that was copied`);
+      if (id !== null && event?.id !== id)
+        resetAndStartOver(`its message ${seq} is not the one that was copied`);
       return;
     }
     reportGapBefore(seq);
@@ -88,9 +89,9 @@ async function copyEvents(client: Client, writer: BatchWriter, options: SyncOpti
       onOther: onMessage,
       onStream({ firstSeq, lastSeq }) {
         // `onStream` is called again after an outage, when the stream may be a different one.
-        if (isOpen) throw new StartOver();
-        isOpen = true;
-        if (lastSeq < startSeq) reset(`it ends at ${lastSeq}, and ${startSeq} was copied`);
+        if (hasSeenStream) throw new StartOver();
+        hasSeenStream = true;
+        if (lastSeq < startSeq) resetAndStartOver(`it ends at ${lastSeq}, and ${startSeq} was copied`);
         reportGapBefore(firstSeq);
       },
     });

@@ -21,7 +21,7 @@ type AttachFlags = ExecFlags & { tty?: boolean };
 /** Runs a command on this process's stdin, output and signals. With `json`, its output is kept for the result instead. */
 export function runAttached(vm: VmHandle, argv: string[], flags: AttachFlags): Promise<CommandResult> {
   const { cwd, env, user, timeout } = flags;
-  const killing = new AbortController();
+  const killer = new AbortController();
   const command = vm.commands.start(commandOf(argv), {
     ...requestOptions(flags),
     cwd,
@@ -29,11 +29,11 @@ export function runAttached(vm: VmHandle, argv: string[], flags: AttachFlags): P
     user,
     timeout,
     stdin: process.stdin,
-    signal: killing.signal,
+    signal: killer.signal,
     terminal: flags.tty ? terminalSize() : undefined,
     onData: flags.json ? undefined : writeToOwnOutput,
   });
-  passSignals(command, () => killing.abort());
+  passSignals(command, () => killer.abort());
   if (flags.tty) passTerminal(command);
   return command.wait();
 }
@@ -44,14 +44,14 @@ export function writeToOwnOutput(data: Uint8Array, stream: OutputStream): Promis
 
 /** The first Ctrl-C or SIGTERM goes to the command. A second one, a hang-up or the end of the grace period calls `kill`. */
 function passSignals(command: Control, kill: () => void): void {
-  let firstMs: number | undefined;
+  let firstSignalMs: number | undefined;
   for (const name of ['SIGINT', 'SIGTERM'] as const) {
     process.on(name, () => {
-      if (firstMs === undefined) {
-        firstMs = performance.now();
+      if (firstSignalMs === undefined) {
+        firstSignalMs = performance.now();
         command.signal(name).catch(kill);
         setTimeout(kill, GRACE_MS).unref();
-      } else if (performance.now() - firstMs > ECHO_MS) kill();
+      } else if (performance.now() - firstSignalMs > ECHO_MS) kill();
     });
   }
   process.on('SIGHUP', kill);

@@ -31,10 +31,10 @@ export function requirePlatform(requirement: Requirement): (command: CommandUnkn
       const wanted = `${platforms?.map(systemNameOf).join(' or ') ?? ''}${arch ? ' on x86-64' : ''}`;
       const here = `${systemNameOf(process.platform)} on ${process.arch}`;
       const where = process.platform === 'win32' ? 'on such a machine or in WSL 2' : 'on such a machine';
-      const client = arch ? ' To use its VMs from here, set NATS_URL to its bus.' : '';
+      const remoteHint = arch ? ' To use its VMs from here, set NATS_URL to its bus.' : '';
       throw new TorporError(
         'unsupported',
-        `${name} needs ${wanted}, and this is ${here}. Run it ${where}.${client}`,
+        `${name} needs ${wanted}, and this is ${here}. Run it ${where}.${remoteHint}`,
       );
     }
     for (const module of modules) {

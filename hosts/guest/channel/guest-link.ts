@@ -18,7 +18,7 @@ const CONTROL_TIMEOUT_MS = 60_000;
 
 export const CHANNEL_CLOSED = 'its channel closed';
 
-interface Call {
+interface PendingCall {
   frame: string;
   /** A control call has a time-out, is sent even while the guest is frozen, and is not sent again at a thaw. */
   isControl: boolean;
@@ -29,21 +29,21 @@ interface Call {
 /** The worker's end of the channel to one machine. Nothing that the guest sends is trusted. */
 export class GuestLink {
   /** Keeps answers meant for an earlier worker, or for the parent of a fork, from matching our calls. */
-  readonly #prefix = randomBytes(6).toString('hex');
-  readonly #calls = new Map<string, Call>();
-  #count = 0;
-  #strays = 0;
+  readonly #idPrefix = randomBytes(6).toString('hex');
+  readonly #pending = new Map<string, PendingCall>();
+  #callCount = 0;
+  #strayFrames = 0;
   /** The bytes received since the latest valid answer. */
   #strayBytes = 0;
   #socket: Duplex | undefined;
   #frozen = true;
-  #closed: TorporError | undefined;
+  #closedError: TorporError | undefined;
 
   constructor(private readonly onBroken: (reason: string) => void) {}
 
   /** Uses `socket` from now on, and destroys the previous one. */
   attach(socket: Duplex): void {
-    this.#strays = this.#strayBytes = 0;
+    this.#strayFrames = this.#strayBytes = 0;
     if (socket === this.#socket) return;
     const previous = this.#socket;
     this.#socket = socket;
@@ -51,13 +51,13 @@ export class GuestLink {
     const reader = new FrameReader();
     socket.on('data', (data: Buffer) => {
       this.#strayBytes += data.length;
-      for (const frame of reader.push(data)) if (!this.#closed) this.#receive(frame);
-      if (this.#strayBytes > MAX_STRAY_BYTES) this.#break('it sent garbage on its channel');
+      for (const frame of reader.push(data)) if (!this.#closedError) this.#receive(frame);
+      if (this.#strayBytes > MAX_STRAY_BYTES) this.#closeAsBroken('it sent garbage on its channel');
     });
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       // A capture may close the connection, and a new one is attached before the thaw.
-      if (socket === this.#socket && !this.#frozen) this.#break(CHANNEL_CLOSED);
+      if (socket === this.#socket && !this.#frozen) this.#closeAsBroken(CHANNEL_CLOSED);
     });
     // The line break ends any half frame that the guest still holds from the last connection.
     socket.write('\n');
@@ -79,7 +79,7 @@ export class GuestLink {
   /** Lets the agent run. If the guest was frozen, each `request` that is still unanswered is then sent again. */
   async thaw(params: Params<'thaw'>): Promise<void> {
     const thawed = this.#call('thaw', params, Infinity);
-    const unanswered = this.#frozen ? [...this.#calls.values()].filter((call) => !call.isControl) : [];
+    const unanswered = this.#frozen ? [...this.#pending.values()].filter((call) => !call.isControl) : [];
     this.#frozen = false;
     for (const { frame } of unanswered) this.#socket?.write(frame);
     await thawed;
@@ -96,52 +96,52 @@ export class GuestLink {
   }
 
   close(reason: string): void {
-    this.#closed ??= new TorporError('machine_failed', `The VM stopped: ${reason}.`);
-    for (const call of this.#calls.values()) call.reject(this.#closed);
+    this.#closedError ??= new TorporError('machine_failed', `The VM stopped: ${reason}.`);
+    for (const call of this.#pending.values()) call.reject(this.#closedError);
     this.#socket?.destroy();
   }
 
   /** Giving `timeoutMs`, even Infinity, makes it a control call. An invalid answer closes the link. */
   async #call<M extends Method>(method: M, params: Params<M>, timeoutMs?: number): Promise<CallResult<M>> {
-    if (this.#closed) throw this.#closed;
-    const id = `${this.#prefix}-${++this.#count}`;
+    if (this.#closedError) throw this.#closedError;
+    const id = `${this.#idPrefix}-${++this.#callCount}`;
     const isControl = timeoutMs !== undefined;
     const answer = new Promise<unknown>((resolve, reject) => {
       const frame = encodeFrame({ id, method, params });
-      this.#calls.set(id, { frame, isControl, resolve, reject });
+      this.#pending.set(id, { frame, isControl, resolve, reject });
       if (isControl || !this.#frozen) this.#socket?.write(frame);
     });
     const cancel = isControl
       ? setLongTimeout(timeoutMs, () => {
           const message = `The guest did not answer "${method}" within ${timeoutMs / 1000} s. It may be overloaded or hung.`;
-          this.#calls.get(id)?.reject(new TorporError('timeout', message));
+          this.#pending.get(id)?.reject(new TorporError('timeout', message));
         })
       : undefined;
     try {
       const parsed = CALLS[method].result.safeParse(await answer);
       if (parsed.success) return parsed.data as CallResult<M>;
-      throw this.#break(`it gave an invalid answer to "${method}"`);
+      throw this.#closeAsBroken(`it gave an invalid answer to "${method}"`);
     } finally {
       cancel?.();
-      this.#calls.delete(id);
+      this.#pending.delete(id);
     }
   }
 
   #receive(frame: unknown): void {
     const answer = AnswerFrame.safeParse(frame).data;
-    const call = answer && this.#calls.get(answer.id);
+    const call = answer && this.#pending.get(answer.id);
     if (!call) {
-      if (++this.#strays > MAX_STRAY_FRAMES) this.#break('it sent garbage on its channel');
+      if (++this.#strayFrames > MAX_STRAY_FRAMES) this.#closeAsBroken('it sent garbage on its channel');
       return;
     }
     this.#strayBytes = 0;
-    this.#calls.delete(answer.id);
+    this.#pending.delete(answer.id);
     if (answer.error === undefined) call.resolve(answer.result);
     else call.reject(new TorporError('machine_failed', `The guest's supervisor failed: ${answer.error}`));
   }
 
-  #break(reason: string): TorporError {
-    if (!this.#closed) {
+  #closeAsBroken(reason: string): TorporError {
+    if (!this.#closedError) {
       this.close(reason);
       this.onBroken(reason);
     }

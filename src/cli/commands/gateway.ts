@@ -26,9 +26,10 @@ const show = busCommand('show <vm> <letter>')
   .alias('get')
   .description('print one: why it failed to stderr, and its CloudEvent to stdout')
   .action(async (vm, letter, flags) => {
-    const found = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
-    if (!flags.json) note(`The target ${found.target} failed ${found.attempts} attempts: ${found.reason}`);
-    printJson(flags.json ? found : found.event);
+    const details = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
+    if (!flags.json)
+      note(`The target ${details.target} failed ${details.attempts} attempts: ${details.reason}`);
+    printJson(flags.json ? details : details.event);
   });
 
 const resend = busCommand('resend <vm> <letter>')
@@ -71,10 +72,10 @@ export const gateway = commandWithUrl('gateway')
     await withClient(flags, async (client) => {
       const stopped = once(interruption(), 'abort');
       const log = pino(process.stderr);
-      const started = await startGateway(client, { ...config, listen: listen ?? config.listen }, log);
-      if (flags.json) printJsonLine({ url: started.url });
+      const server = await startGateway(client, { ...config, listen: listen ?? config.listen }, log);
+      if (flags.json) printJsonLine({ url: server.url });
       await stopped;
-      await started.close();
+      await server.close();
     });
   });
 

@@ -48,7 +48,7 @@ export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promis
     throw error;
   } finally {
     progress.done();
-    if (client) await deleteAll(client);
+    if (client) await deleteVmsAndClose(client);
     stop.abort();
     await stack?.stopped;
     await rm(folder, { recursive: true, force: true });
@@ -56,7 +56,7 @@ export async function withScratchStack<T>(use: (scratch: ScratchStack) => Promis
 }
 
 /** Deleting is quicker than the hibernation that stopping the host would do. Stopping still ends any VM that is missed here. */
-async function deleteAll(client: Torpor): Promise<void> {
+async function deleteVmsAndClose(client: Torpor): Promise<void> {
   const vms = await client.list().catch(() => []);
   await Promise.allSettled(vms.map(({ name }) => client.delete(name, { wait: '30s' })));
   await client.close();

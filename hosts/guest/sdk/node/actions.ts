@@ -7,14 +7,14 @@ const EffectState = z.object({
   idempotencyKey: z.string(),
   result: z.optional(z.unknown()),
 });
-const text = z.optional(z.string());
+const optionalText = z.optional(z.string());
 const Timers = z.array(
   z.object({
     key: z.string(),
     dueAt: z.string(),
-    every: text,
-    cron: text,
-    timezone: text,
+    every: optionalText,
+    cron: optionalText,
+    timezone: optionalText,
   }),
 );
 
@@ -45,17 +45,17 @@ const inProgress = new Map<string, Promise<unknown>>();
 
 /** What an agent does outside its VM: effects, timers and the outbox. Each call may belong to a message. */
 export class AgentActions {
-  readonly #ownId: string | undefined;
-  readonly #prefix: string;
+  readonly #ownMessageId: string | undefined;
+  readonly #effectPrefix: string;
 
-  constructor(id?: string, prefix = '') {
-    this.#ownId = id;
-    this.#prefix = prefix;
+  constructor(messageId?: string, effectPrefix = '') {
+    this.#ownMessageId = messageId;
+    this.#effectPrefix = effectPrefix;
   }
 
   /** The message that a call belongs to. `_` tells the supervisor that the call belongs to no message. */
-  get #id(): string {
-    return this.#ownId ?? currentMessage.getStore()?.id ?? '_';
+  get #messageId(): string {
+    return this.#ownMessageId ?? currentMessage.getStore()?.id ?? '_';
   }
 
   /** Calls `perform` once for this name, and from then on returns the recorded result. The result must be JSON. */
@@ -64,35 +64,35 @@ export class AgentActions {
     perform: (idempotencyKey: string) => T | Promise<T>,
     options: EffectOptions<T> = {},
   ): Promise<T> => {
-    const key = options.scope === 'family' ? name : this.#prefix + name;
-    const slot = `${options.scope ?? 'vm'}/${key}`;
-    const run = (): Promise<T> => this.#perform(key, perform, options);
-    const queued = (inProgress.get(slot) ?? Promise.resolve()).then(run, run);
-    inProgress.set(slot, queued);
+    const key = options.scope === 'family' ? name : this.#effectPrefix + name;
+    const queueKey = `${options.scope ?? 'vm'}/${key}`;
+    const run = (): Promise<T> => this.#performOnce(key, perform, options);
+    const queued = (inProgress.get(queueKey) ?? Promise.resolve()).then(run, run);
+    inProgress.set(queueKey, queued);
     try {
       return await queued;
     } finally {
-      if (inProgress.get(slot) === queued) inProgress.delete(slot);
+      if (inProgress.get(queueKey) === queued) inProgress.delete(queueKey);
     }
   };
 
   /** Puts `body` in this VM's inbox on a schedule. It replaces any timer with the same key. */
   readonly setTimer = async (key: string, { at, ...when }: Schedule, body?: Body): Promise<void> => {
     const query = { ...when, at: at instanceof Date ? at.toISOString() : at };
-    await call('PUT', pathOf('timers', key), { query, body, id: this.#id });
+    await call('PUT', pathOf('timers', key), { query, body, id: this.#messageId });
   };
 
   readonly deleteTimer = async (key: string): Promise<void> => {
-    await call('DELETE', pathOf('timers', key), { id: this.#id });
+    await call('DELETE', pathOf('timers', key), { id: this.#messageId });
   };
 
   /** Publishes `body` to `vm.outbox.<vm>`. */
   readonly publish = async (body: Body): Promise<void> => {
-    await call('POST', '/outbox', { body, id: this.#id });
+    await call('POST', '/outbox', { body, id: this.#messageId });
   };
 
   /** POST begins the effect, PUT records its result, and DELETE gives up and leaves its outcome unknown. */
-  async #perform<T>(
+  async #performOnce<T>(
     key: string,
     perform: (key: string) => T | Promise<T>,
     { reconcile, scope, ...rest }: EffectOptions<T>,
@@ -100,7 +100,7 @@ export class AgentActions {
     rejectUnknownOptions('effect', rest);
     const path = pathOf('effects', key);
     const query = { scope };
-    const id = this.#id;
+    const id = this.#messageId;
     for (;;) {
       const token = generation();
       const { state, idempotencyKey, result } = await callJson(EffectState, 'POST', path, { query, id });

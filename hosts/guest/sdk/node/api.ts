@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import * as z from 'zod/mini';
 
-const FOLDER = process.env.TORPOR_RUN ?? '/run/torpor';
+const RUN_FOLDER = process.env.TORPOR_RUN ?? '/run/torpor';
 const pool = new Agent({ keepAlive: true });
 const ErrorBody = z.object({ code: z.string(), message: z.string() });
 
@@ -57,7 +57,7 @@ export async function open(
   const [data, contentType] = encode(body);
   const headers = { ...(contentType && { 'Content-Type': contentType }), ...(id && { 'Torpor-Id': id }) };
   const options = {
-    socketPath: join(FOLDER, 'api.sock'),
+    socketPath: join(RUN_FOLDER, 'api.sock'),
     agent: pool,
     method,
     headers,
@@ -86,13 +86,13 @@ export async function callJson<T>(
 
 /** Returns the token of this run of the VM. It changes at every restore. */
 export function generation(): string {
-  return readFileSync(join(FOLDER, 'generation'), 'utf8');
+  return readFileSync(join(RUN_FOLDER, 'generation'), 'utf8');
 }
 
 /** Returns a secret's current value. Call this each time that you need the value, as it can change. */
 export function secret(name: string): string {
   try {
-    return readFileSync(join(FOLDER, 'secrets', encodeURIComponent(name)), 'utf8');
+    return readFileSync(join(RUN_FOLDER, 'secrets', encodeURIComponent(name)), 'utf8');
   } catch {
     throw new AgentError(
       'not_found',

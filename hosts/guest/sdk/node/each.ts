@@ -3,7 +3,7 @@ import { execa } from 'execa';
 import { serve } from './serve.js';
 
 const [program = '', ...args] = process.argv.slice(2);
-const VARIABLES = {
+const HEADER_BY_VARIABLE = {
   TORPOR_ID: 'torpor-id',
   TORPOR_ATTEMPT: 'torpor-attempt',
   TORPOR_TIMER: 'torpor-timer',
@@ -13,7 +13,9 @@ const VARIABLES = {
 };
 
 await serve(async ({ data, headers, signal }) => {
-  const env = Object.fromEntries(Object.entries(VARIABLES).map(([name, header]) => [name, headers[header]]));
+  const env = Object.fromEntries(
+    Object.entries(HEADER_BY_VARIABLE).map(([name, header]) => [name, headers[header]]),
+  );
   const options = { encoding: 'buffer', stderr: 'inherit', stripFinalNewline: false } as const;
   return (await execa(program, args, { ...options, input: data, env, cancelSignal: signal })).stdout;
 });

@@ -16,24 +16,24 @@ export type Cancel = z.infer<typeof Cancel>;
 type Hook<T> = (notice: T) => unknown;
 
 const hooks = new Map<string, Hook<unknown>[]>();
-let running: Promise<unknown> = Promise.resolve();
+let hookQueue: Promise<unknown> = Promise.resolve();
 
-function hookFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>) => void {
+function hookAdderFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>) => void {
   return (hook) => hooks.set(type, [...(hooks.get(type) ?? []), (notice) => hook(schema.parse(notice))]);
 }
 
 /** Adds a hook that runs after every restore, before the next message and before a `wait` returns. */
-export const onResume = hookFor('resume', Resume);
+export const onResume = hookAdderFor('resume', Resume);
 /** Adds a hook that runs before the VM hibernates. The VM waits up to 10 s for it. */
-export const onSuspend = hookFor('suspend', Suspend);
+export const onSuspend = hookAdderFor('suspend', Suspend);
 /** Adds a hook that runs when the message in progress is cancelled or has timed out. */
-export const onCancel = hookFor('cancel', Cancel);
+export const onCancel = hookAdderFor('cancel', Cancel);
 /** Adds a hook that runs when secrets change while the VM is awake. */
-export const onSecrets = hookFor('secrets', Secrets);
+export const onSecrets = hookAdderFor('secrets', Secrets);
 
 /** Settles when the hooks that are queued now have ended. Cancel hooks are not queued. */
 export function hooksDone(): Promise<unknown> {
-  return running;
+  return hookQueue;
 }
 
 /** Starts to run hooks for the supervisor's notices. Returns once the supervisor has registered this listener. */
@@ -44,7 +44,7 @@ export async function listen(): Promise<void> {
     if (notice.type === 'resume') closeIdleSockets();
     // A cancel must not wait behind a slow hook.
     if (notice.type === 'cancel') void runHooks(notice);
-    else running = running.then(() => runHooks(notice));
+    else hookQueue = hookQueue.then(() => runHooks(notice));
   });
 }
 

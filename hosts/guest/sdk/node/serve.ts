@@ -5,7 +5,7 @@ import { hooksDone, listen, onCancel } from './lifecycle.js';
 import { Message } from './message.js';
 
 const HOLD_TTL = '1m';
-const RENEW_MS = 20_000;
+const HOLD_RENEW_MS = 20_000;
 
 /** A handler returns the reply. If it throws, the attempt fails. An error with `retry: false` prevents further attempts. */
 // eslint-disable-next-line @typescript-eslint/no-invalid-void-type
@@ -13,16 +13,16 @@ export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 
 /** Handles this VM's messages, one at a time, for ever. */
 export async function serve(handler: Handler): Promise<never> {
-  let current = new AbortController();
+  let cancellation = new AbortController();
   onCancel(({ reason }) => {
-    current.abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+    cancellation.abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
   });
   await listen();
   for (;;) {
     // A cancel can arrive before its message does, so the controller is made before the message is asked for.
-    current = new AbortController();
+    cancellation = new AbortController();
     const response = await open('GET', '/next');
-    const message = new Message(response.headers, await buffer(response), current.signal);
+    const message = new Message(response.headers, await buffer(response), cancellation.signal);
     await hooksDone();
     await handle(message, handler);
   }
@@ -51,14 +51,14 @@ async function handle(message: Message, handler: Handler): Promise<void> {
   }
 }
 
-let holds = 0;
+let holdCount = 0;
 
 /** Keeps the VM awake until `work` ends. Call it before the message that starts the work is answered. */
 export async function hold<T>(work: () => T | Promise<T>): Promise<T> {
-  const path = pathOf('holds', `node-${process.pid}-${++holds}`);
+  const path = pathOf('holds', `node-${process.pid}-${++holdCount}`);
   const renew = (): Promise<unknown> => call('PUT', path, { query: { ttl: HOLD_TTL } });
   await renew();
-  const timer = setInterval(() => void renew().catch(console.error), RENEW_MS);
+  const timer = setInterval(() => void renew().catch(console.error), HOLD_RENEW_MS);
   try {
     return await work();
   } finally {

@@ -5,48 +5,50 @@ import crypto from 'node:crypto';
 import { restores } from './restores.js';
 
 type Callback = (error: unknown, value?: number) => void;
-type Draw = (...args: unknown[]) => unknown;
+type RandomFunction = (...args: unknown[]) => unknown;
 
 const INTEGER_BYTES = 6;
-const INTEGERS = 2 ** (8 * INTEGER_BYTES);
+const INTEGER_COUNT = 2 ** (8 * INTEGER_BYTES);
 const { randomFillSync, randomUUID } = crypto;
 
 export function bypassCryptoCaches(): void {
   const uuid = (): string => randomUUID({ disableEntropyCache: true });
-  afterRestore(crypto, 'randomUUID', (original, args) => {
+  patchForRestores(crypto, 'randomUUID', (original, args) => {
     original(...args);
     return uuid();
   });
-  afterRestore(crypto, 'randomInt', (original, args) => {
+  patchForRestores(crypto, 'randomInt', (original, args) => {
     const [first = 0, second] = args.filter((argument) => typeof argument === 'number');
     const draw = (): number =>
       second === undefined ? integerBelow(first) : first + integerBelow(second - first);
-    const answer = (callback: Callback): Callback => {
+    const withFreshValue = (callback: Callback): Callback => {
       return (error) => {
         if (error) callback(error);
         else callback(error, draw());
       };
     };
     const result = original(
-      ...args.map((argument) => (typeof argument === 'function' ? answer(argument as Callback) : argument)),
+      ...args.map((argument) =>
+        typeof argument === 'function' ? withFreshValue(argument as Callback) : argument,
+      ),
     );
     return result === undefined ? undefined : draw();
   });
   // Node 14 and older have no `webcrypto`.
   if ('webcrypto' in crypto)
-    afterRestore(Object.getPrototypeOf(crypto.webcrypto) as object, 'randomUUID', uuid);
+    patchForRestores(Object.getPrototypeOf(crypto.webcrypto) as object, 'randomUUID', uuid);
 }
 
-/** Replaces `owner[name]` now. The replacement calls the original until the first restore, and then `instead`. */
-function afterRestore(
+/** Replaces `owner[name]` now. The replacement calls the original until the first restore, and then `afterRestore`. */
+function patchForRestores(
   owner: object,
   name: string,
-  instead: (original: Draw, args: unknown[]) => unknown,
+  afterRestore: (original: RandomFunction, args: unknown[]) => unknown,
 ): void {
-  const original = Reflect.get(owner, name) as Draw | undefined;
+  const original = Reflect.get(owner, name) as RandomFunction | undefined;
   if (original === undefined) return;
   const replacement = function (this: unknown, ...args: unknown[]): unknown {
-    return restores() === 0 ? original.apply(this, args) : instead(original, args);
+    return restores() === 0 ? original.apply(this, args) : afterRestore(original, args);
   };
   Object.defineProperties(replacement, {
     name: { value: original.name },
@@ -59,6 +61,6 @@ function afterRestore(
 function integerBelow(end: number): number {
   for (;;) {
     const drawn = randomFillSync(Buffer.alloc(INTEGER_BYTES)).readUIntBE(0, INTEGER_BYTES);
-    if (drawn < INTEGERS - (INTEGERS % end)) return drawn % end;
+    if (drawn < INTEGER_COUNT - (INTEGER_COUNT % end)) return drawn % end;
   }
 }

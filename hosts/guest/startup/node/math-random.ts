@@ -7,13 +7,13 @@ import { restores } from './restores.js';
 /** With one of these V8 flags the program has asked for repeatable numbers, so nothing is replaced. */
 const SEED_FLAG = /^--?(random[-_]seed(?!=0$)|predictable$)/;
 /** Each `vm` context has its own `Math`. If the program has replaced `Math.random` there, its function stays. */
-const INSTALL = `(draw) => {
+const INSTALL_SOURCE = `(draw) => {
   if (/\\[native code]/.test(Math.random)) Math.random = { random: () => draw() }.random;
 }`;
 
 const fill = randomFillSync;
 const state = new Int32Array(4);
-let seededAt = -1;
+let restoresAtSeed = -1;
 
 export function replaceMathRandom(): void {
   if (process.execArgv.some((flag) => SEED_FLAG.test(flag))) return;
@@ -22,10 +22,10 @@ export function replaceMathRandom(): void {
 }
 
 const random = (): number => {
-  const now = restores();
-  if (now !== seededAt) {
+  const restoreCount = restores();
+  if (restoreCount !== restoresAtSeed) {
     fill(state);
-    seededAt = now;
+    restoresAtSeed = restoreCount;
   }
   // 27 bits and 26 bits make the 53 that a double holds.
   return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
@@ -50,14 +50,14 @@ function rotate(word: number, bits: number): number {
 function replaceInNewContexts(): void {
   const { prototype } = vm.Script;
   const runInContext = Reflect.get(prototype, 'runInContext');
-  const done = new WeakSet<object>();
+  const patched = new WeakSet<object>();
   let script: vm.Script | undefined;
   const install = (context: unknown): unknown => {
-    if (typeof context !== 'object' || context === null || done.has(context)) return context;
+    if (typeof context !== 'object' || context === null || patched.has(context)) return context;
     try {
-      script ??= new vm.Script(INSTALL);
+      script ??= new vm.Script(INSTALL_SOURCE);
       (runInContext.call(script, context) as (draw: () => number) => void)(random);
-      done.add(context);
+      patched.add(context);
     } catch {
       // Either the object is not a context, which Node reports next, or the program has removed its `Math`.
     }

@@ -26,13 +26,13 @@ const run = withHostFlags(commandWithUrl('run'))
     signal.addEventListener('abort', () => log.info('Hibernating every VM.'));
     const progress = (text: string): void => log.info(text);
     const options = { ...flags, url: await findBusUrl(url, signal), log, progress, signal };
-    const started = await startHost(options).catch((error: unknown) => {
+    const host = await startHost(options).catch((error: unknown) => {
       signal.throwIfAborted();
       throw error;
     });
-    const { id, driver, accelerator, reason, port } = started;
+    const { id, driver, accelerator, reason, port } = host;
     log.info({ host: id, driver, accelerator, reason, port }, 'The host has joined.');
-    await untilStopped(started);
+    await untilStopped(host);
     log.info('The host has stopped.');
   });
 

@@ -25,8 +25,8 @@ async function withStore<T>(
   work: (bus: Bus, store: Store) => Promise<T>,
 ): Promise<T> {
   const { withBusAndStore } = await import('../../../../hosts/snapshots/collection/with-bus-and-store.js');
-  const address = { url: await findBusUrl(flags.url), location: flags.store, keyFile: flags.storeKey };
-  return withBusAndStore(address, (bus, store) =>
+  const openOptions = { url: await findBusUrl(flags.url), location: flags.store, keyFile: flags.storeKey };
+  return withBusAndStore(openOptions, (bus, store) =>
     new Progress().during(`${verb} ${store.location}`, work(bus, store)),
   );
 }
@@ -38,13 +38,12 @@ const verify = storeCommand('verify')
   .hook('preAction', requirePlatform({ platforms: ['linux'], modules: ['koffi'] }))
   .action(async (flags) => {
     const { verifyStore } = await import('../../../../hosts/snapshots/collection/verify.js');
-    // `hurt` lists the damaged VMs, snapshots and templates. It is also a key of the --json output.
-    const { manifests, chunks, hurt } = await withStore(flags, 'Verifying', verifyStore);
-    if (hurt.length > 0) process.exitCode = 1;
-    if (flags.json) printJson({ ok: hurt.length === 0, manifests, chunks, hurt });
-    else if (hurt.length === 0) print(`Nothing is damaged (manifests: ${manifests}, chunks: ${chunks})`);
+    const { manifests, chunks, hurt: damaged } = await withStore(flags, 'Verifying', verifyStore);
+    if (damaged.length > 0) process.exitCode = 1;
+    if (flags.json) printJson({ ok: damaged.length === 0, manifests, chunks, hurt: damaged });
+    else if (damaged.length === 0) print(`Nothing is damaged (manifests: ${manifests}, chunks: ${chunks})`);
     else {
-      const rows = hurt.flatMap(({ kind, name, faults }) => faults.map((fault) => [kind, name, fault]));
+      const rows = damaged.flatMap(({ kind, name, faults }) => faults.map((fault) => [kind, name, fault]));
       printTable(['KIND', 'NAME', 'FAULT'], rows);
       note(
         'torpor: The store is damaged. Put those files back from a backup, or roll back or delete what needs them.',

@@ -42,17 +42,17 @@ export const bench = new Command('bench')
   });
 
 function printReport({ measures, targets }: Report): void {
-  const show = (value: number, unit: string): string =>
+  const formatValue = (value: number, unit: string): string =>
     `${value.toFixed(value >= 100 ? 0 : value >= 10 ? 1 : 2)} ${unit}`;
   const measureRows = measures.map(({ name, p50, p99, unit, count }) => [
     name,
-    show(p50, unit),
-    show(p99, unit),
+    formatValue(p50, unit),
+    formatValue(p99, unit),
     String(count),
   ]);
   const targetRows = targets.map((target) => [
     target.name,
-    show(target.value, target.unit),
+    formatValue(target.value, target.unit),
     `${'most' in target ? `at most ${target.most}` : `at least ${target.least}`} ${target.unit}`,
     target.isMet ? 'met' : 'missed',
   ]);

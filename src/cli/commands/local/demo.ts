@@ -38,11 +38,14 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
     const startMs = performance.now();
     return [await work, performance.now() - startMs];
   };
-  const talk = async (vm: string, text: string, count: number): Promise<Reply> => {
+  const sendAndCheck = async (vm: string, text: string, expectedCount: number): Promise<Reply> => {
     const [reply, ms] = await timed(client.send(vm, text, { signal }));
     say(`   ${vm}: "${reply.text()}"  (${formatMs(ms)})`);
     transcript.replies.push({ vm, text: reply.text(), token: reply.generation.token, ms });
-    check(reply.text().includes(`is message ${count} `), `${vm} should have counted ${count}`);
+    check(
+      reply.text().includes(`is message ${expectedCount} `),
+      `${vm} should have counted ${expectedCount}`,
+    );
     return reply;
   };
 
@@ -54,8 +57,8 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
   say(`   alice is running  (${formatMs(createMs)})`);
 
   say('\n2. Talk to it');
-  await talk('alice', 'hello', 1);
-  const { token } = (await talk('alice', 'again', 2)).generation;
+  await sendAndCheck('alice', 'hello', 1);
+  const { token } = (await sendAndCheck('alice', 'again', 2)).generation;
   say(`   Its VM is process ${(await processOf(token)) ?? 'unknown'} on this machine.`);
 
   say('\n3. Leave it alone for its keepalive of 2 s');
@@ -64,7 +67,7 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
   say('   alice is hibernated, and no VM process is left.');
 
   say('\n4. Wake it with a message');
-  await talk('alice', 'wake up', 3);
+  await sendAndCheck('alice', 'wake up', 3);
 
   say('\n5. Fork it three ways');
   const [snapshot, snapshotMs] = await timed(client.snapshot('alice', { name: 'alice-at-3', signal }));
@@ -72,7 +75,7 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
   for (const vm of FORKS) {
     const [, forkMs] = await timed(client.create(vm, { snapshot: snapshot.name, keepalive: '5m', signal }));
     say(`   ${vm} is running  (${formatMs(forkMs)})`);
-    await talk(vm, `I am ${vm}, and this`, 4);
+    await sendAndCheck(vm, `I am ${vm}, and this`, 4);
   }
 
   for await (const event of client.events()) if (event.sequence !== undefined) transcript.events.push(event);

@@ -50,12 +50,12 @@ export const tryCommand = new Command('try')
     const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, onOutput });
     try {
       if (process.stdin.isTTY) note(INPUT_HELP);
-      const key = await Promise.race([feedInput(agent), interrupted]);
+      const awaitedKey = await Promise.race([feedInput(agent), interrupted]);
       if (signal.aborted) process.exitCode = INTERRUPTED;
-      if (key !== undefined)
+      if (awaitedKey !== undefined)
         throw new TorporError(
           'interrupted',
-          `The input ended while the agent waits for ${quote(key)}. Add a /signal line.`,
+          `The input ended while the agent waits for ${quote(awaitedKey)}. Add a /signal line.`,
         );
     } finally {
       process.stdin.destroy();

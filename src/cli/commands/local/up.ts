@@ -17,7 +17,7 @@ import { note, print, printJsonLine } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
 
-const STOPPING = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
+const STOPPING_MESSAGE = 'Hibernating every VM. Press Ctrl-C again to leave them running for the next start.';
 
 export const up = withHostFlags(new Command('up'))
   .description(
@@ -47,7 +47,7 @@ export const up = withHostFlags(new Command('up'))
     const { startStack, writeBusFile } = await import('../../../../hosts/tools/local/stack.js');
     // `stopping` stops the host if the gateway cannot start, and the gateway if the host stops by itself.
     const stopping = new AbortController();
-    const signal = AbortSignal.any([interruption(STOPPING), stopping.signal]);
+    const signal = AbortSignal.any([interruption(STOPPING_MESSAGE), stopping.signal]);
     const log = await plainLogger();
     const progress = new Progress();
     const stack = await startStack({ ...flags, dataDir, log, progress: progress.step, signal })
@@ -63,12 +63,12 @@ export const up = withHostFlags(new Command('up'))
       throw error;
     });
     const gatewayClosed = aborted(signal, gateway).then(() => gateway.close());
-    const publishAddresses = async (): Promise<void> => {
+    const writeAddressFiles = async (): Promise<void> => {
       for (const folder of new Set([dataDir, torporHome()]))
         await writeGatewayAccess(folder, gateway.url, token);
       await writeBusFile(torporHome(), stack.url);
     };
-    await publishAddresses().catch((error: unknown) => {
+    await writeAddressFiles().catch((error: unknown) => {
       note(
         `Other commands will not find this bus (${messageOf(error)}). Set TORPOR_HOME to a folder that you can write.`,
       );

@@ -25,8 +25,8 @@ export const url = new Command('url')
   });
 
 async function busUrl(): Promise<string> {
-  const named = explicitBusUrl();
-  if (named !== undefined) return named;
+  const explicitUrl = explicitBusUrl();
+  if (explicitUrl !== undefined) return explicitUrl;
   await waitForTorporUp();
   const found = await findBusUrl();
   await assertListens(found);

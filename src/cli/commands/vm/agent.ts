@@ -25,8 +25,8 @@ const signal = requestCommand('signal <name> <key>')
     const vm = await withRequest(flags, `Signalling ${name}`, (client, options) =>
       client.signal(name, key, jsonOrText(data), options),
     );
-    const stored = `Nothing in ${name} was waiting for ${printable(quote(key))}. The signal is stored for the next wait on that key.`;
-    printResult(flags, vm, vm.wasWaiting === false ? stored : `${name} has the signal`);
+    const storedText = `Nothing in ${name} was waiting for ${printable(quote(key))}. The signal is stored for the next wait on that key.`;
+    printResult(flags, vm, vm.wasWaiting === false ? storedText : `${name} has the signal`);
   });
 
 const cancel = requestCommand('cancel <name>')
