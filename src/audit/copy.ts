@@ -27,10 +27,7 @@ export interface Batch {
 
 const orNull = <T>(schema: z.ZodType<T>): z.ZodType<T | null> => schema.nullable().catch(null);
 
-/**
- * The fields of an event's data that get a column. A field of an unexpected type, as from a later release, is null,
- * and the event is kept.
- */
+/** The data fields that get a column. If a later release reshapes a field, its column is null and the event is kept. */
 const Columns = z.object({
   uid: orNull(z.string()),
   host: orNull(z.string()),

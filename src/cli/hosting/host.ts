@@ -22,10 +22,7 @@ export async function plainLogger(): Promise<Logger> {
   return pino({ level: 'warn' }, { write });
 }
 
-/**
- * Throws if this machine lacks something that VMs need. With `fix`, it first installs missing packages with apt-get,
- * through sudo if need be.
- */
+/** Throws if this machine lacks something that VMs need. With `fix`, it first runs apt-get as root to install it. */
 export async function requireHostPrograms({ fix }: { fix: boolean }): Promise<void> {
   const { checkRequirements, installPackages } = await import('../../../hosts/tools/local/requirements.js');
   let missing = (await checkRequirements()).filter(({ status }) => status === 'missing');

@@ -75,10 +75,7 @@ const cp = busCommand('cp')
       note(`Copied ${formatCount(copied.files, 'file')}, ${formatMib(copied.bytes)} MiB, to ${copied.path}`);
   });
 
-/**
- * Matches VM:PATH. On Windows, `C:\x` is a path on a drive instead. So is `C:/x`, if `other` names a VM of two or more
- * characters.
- */
+/** Matches VM:PATH. On Windows, `C:\x` is a drive path instead. So is `C:/x`, if `other` has a longer VM name. */
 function matchVmPath(path: string, other: string): RegExpExecArray | null {
   const isDrive = /^[a-z]:\\/i.test(path) || (/^[a-z]:/i.test(path) && /^[a-z0-9][\w-]+:/i.test(other));
   return process.platform === 'win32' && isDrive ? null : VM_PATH.exec(path);
