@@ -21,19 +21,19 @@ const PACKAGES = [
   'ca-certificates',
   'procps',
 ];
-const LEFT_OUT = ['/usr/share/doc/*', '/usr/share/man/*', '/usr/share/info/*', '/usr/share/locale/*'];
+const EXCLUDED_PATHS = ['/usr/share/doc/*', '/usr/share/man/*', '/usr/share/info/*', '/usr/share/locale/*'];
 
 // Removes the excluded paths, and tells dpkg to skip them from now on. Given those rules as --dpkgopt, mmdebstrap would
 // start a Python filter for each base package, which takes a quarter of its time.
-const LEAVE_OUT = `
+const EXCLUDE_SCRIPT = `
 cd "$1"
-rm -rf ${LEFT_OUT.map((pattern) => `.${pattern}`).join(' ')}
+rm -rf ${EXCLUDED_PATHS.map((pattern) => `.${pattern}`).join(' ')}
 cat >etc/dpkg/dpkg.cfg.d/torpor <<'END'
-${LEFT_OUT.map((pattern) => `path-exclude=${pattern}`).join('\n')}
+${EXCLUDED_PATHS.map((pattern) => `path-exclude=${pattern}`).join('\n')}
 path-include=/usr/share/doc/*/copyright
 END`;
 
-const CONFIGURE = [
+const CONFIGURE_SCRIPT = [
   // The whole machine is the agent's, so pip needs no virtual environment.
   `printf '[global]\\nbreak-system-packages = true\\nroot-user-action = ignore\\n' >/etc/pip.conf`,
   // Nothing of the machine that built the image stays in it.
@@ -51,7 +51,7 @@ interface BuildOptions {
 const readCollectScript = (): Promise<string> => readFile(new URL('./collect.sh', import.meta.url), 'utf8');
 
 export async function debianRecipe(): Promise<string> {
-  return digestOf(SUITE, PACKAGES, LEFT_OUT, CONFIGURE, MODULES, await readCollectScript());
+  return digestOf(SUITE, PACKAGES, EXCLUDED_PATHS, CONFIGURE_SCRIPT, MODULES, await readCollectScript());
 }
 
 /** Makes `root.ext4`, `vmlinux`, `modules/` and the supervisor's `runtime/` from Debian's packages. */
@@ -63,11 +63,11 @@ export async function buildDebian(options: BuildOptions): Promise<void> {
     await run('cp', ['--recursive', '--preserve=mode', inTree, collected]);
     await runAsOwner(['rm', '-rf', inTree]);
     await rename(join(collected, 'runtime'), join(folder, 'runtime'));
-    const made = await Promise.allSettled([
+    const results = await Promise.allSettled([
       writeRootDisk(tree, options),
       unpackKernel(join(collected, 'kernel.deb'), folder, scratch),
     ]);
-    for (const result of made) if (result.status === 'rejected') throw result.reason;
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
   });
 }
 
@@ -92,7 +92,7 @@ async function withTree(
       ['--verbose', `--mode=${isRoot() ? 'root' : 'unshare'}`, '--variant=apt', '--architectures=amd64'],
       `--include=${[...PACKAGES, ...packages].join(',')}`,
       '--dpkgopt=force-unsafe-io',
-      `--extract-hook=${LEAVE_OUT}`,
+      `--extract-hook=${EXCLUDE_SCRIPT}`,
       '--customize-hook=chroot "$1" sh -ec "$SCRIPT"',
     ].flat();
     await run('mmdebstrap', [...args, SUITE, tree], {
@@ -100,7 +100,7 @@ async function withTree(
       stdin: 'ignore',
       stderr: followInstallation(progress),
       cancelSignal: signal,
-      env: { SCRIPT: `umask 022\n${script}\n${CONFIGURE}` },
+      env: { SCRIPT: `umask 022\n${script}\n${CONFIGURE_SCRIPT}` },
     });
     await use(tree);
   } finally {

@@ -109,12 +109,12 @@ export async function makeWritableDisk(
 
 /** Measures the rate of this host's time stamp counter, by compiling the guest's init and running it on the host. */
 export async function measureTscKhz(): Promise<number> {
-  const output = await run(await ensureInit(), ['tsc']);
+  const output = await run(await compileInitOnce(), ['tsc']);
   return z.coerce.number().int().positive().parse(output);
 }
 
 async function buildGuest(debian: string, folder: string, scratch: string): Promise<void> {
-  const init = await ensureInit();
+  const init = await compileInitOnce();
 
   const initramfsTree = join(scratch, 'initramfs');
   await cp(join(debian, 'modules'), join(initramfsTree, 'modules'), { recursive: true });
@@ -145,7 +145,7 @@ async function readLibraries(): Promise<string[]> {
   return Promise.all(names.map((name) => readFile(join(LIBRARIES, name), 'utf8')));
 }
 
-async function ensureInit(): Promise<string> {
+async function compileInitOnce(): Promise<string> {
   const sources = await filesIn(INIT_SOURCES, '.c');
   const folder = await cached('init', await imageRecipe(), async (built) => {
     await run('gcc', ['-static', '-Os', '-s', '-o', join(built, 'init'), ...sources]);

@@ -78,9 +78,9 @@ export class Uplink {
     const fds: number[] = [];
     try {
       for (const kind of ['net', 'user']) fds.push(openSync(`/proc/${this.vmm.pid}/ns/${kind}`, 'r'));
-      if (!(await this.vmm.isAlive())) throw failed('its machine has ended');
+      if (!(await this.vmm.isAlive())) throw setupError('its machine has ended');
       if (fstatSync(fds[0] ?? -1).ino === statSync('/proc/self/ns/net').ino)
-        throw failed('its machine was started without one. Evict the VM, and try again');
+        throw setupError('its machine was started without one. Evict the VM, and try again');
       await use(fds);
     } finally {
       fds.forEach(closeSync);
@@ -114,7 +114,7 @@ export class Uplink {
       await pollUntil(isReadyOrGone, { intervalMs: 2, timeoutMs: TIMEOUT_MS });
       if (isReady() && (await slirp.isAlive())) return;
       await slirp.kill();
-      throw failed(`slirp4netns did not start (${(await readFile(logFile, 'utf8')).trim()})`);
+      throw setupError(`slirp4netns did not start (${(await readFile(logFile, 'utf8')).trim()})`);
     } finally {
       [log, ready].forEach(closeSync);
     }
@@ -128,9 +128,9 @@ async function loadRules(rules: string, namespaces: number[]): Promise<void> {
     stdio: stdio as unknown as NonNullable<Options['stdio']>,
     timeout: TIMEOUT_MS,
   });
-  if (failure !== undefined) throw failed(`nft did not load the rules (${failure})`);
+  if (failure !== undefined) throw setupError(`nft did not load the rules (${failure})`);
 }
 
-function failed(reason: string): TorporError {
+function setupError(reason: string): TorporError {
   return new TorporError('machine_failed', `The VM's network could not be set up: ${reason}.`);
 }

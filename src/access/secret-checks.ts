@@ -26,11 +26,11 @@ export class SecretChecks {
 
   /** Checks the secrets that a request asks for by name. */
   assertNamed(secrets: string[] = []): void {
-    this.#assert(secrets, 'this request names');
+    this.#assertGiven(secrets, 'this request names');
   }
 
   async assertVm(name: string): Promise<void> {
-    if (this.isLimited) await this.#assertHeld(await this.#liveVm(name));
+    if (this.isLimited) await this.#assertVmSecrets(await this.#undeletedVm(name));
   }
 
   /** A promotion, a diff and a merge move state between a fork and its parent. */
@@ -38,21 +38,21 @@ export class SecretChecks {
     if (!this.isLimited) return;
     // A repeat of a promotion finds its fork deleted, and must still get the first outcome.
     const fork = await this.client.get(name);
-    await this.#assertHeld(fork);
+    await this.#assertVmSecrets(fork);
     if (!fork.parent) return;
     const { vm, uid, snapshot } = fork.parent;
     const [parent, base] = await Promise.all([this.lookups.findVm(vm), this.lookups.findSnapshot(snapshot)]);
-    if (parent?.uid === uid) await this.#assertHeld(parent);
-    this.#assert(base?.heldSecrets ?? [], `the snapshot ${snapshot} holds`);
+    if (parent?.uid === uid) await this.#assertVmSecrets(parent);
+    this.#assertGiven(base?.heldSecrets ?? [], `the snapshot ${snapshot} holds`);
   }
 
   /** A rollback puts the snapshot's secrets in the VM, and gives the VM's secrets to the snapshot's processes. */
   async assertRollback(name: string, snapshot: string): Promise<void> {
     if (!this.isLimited) return;
-    const vm = await this.#liveVm(name);
-    await this.#assertHeld(vm);
+    const vm = await this.#undeletedVm(name);
+    await this.#assertVmSecrets(vm);
     const pastSecrets = await this.client[GATEWAY_RECORDS].pastSecrets(name, snapshot);
-    this.#assert(pastSecrets, `the snapshot ${snapshot} holds`);
+    this.#assertGiven(pastSecrets, `the snapshot ${snapshot} holds`);
     // A snapshot in the VM's record need not be in the list of named snapshots. Any other must be.
     if (!isOwnSnapshot(vm, snapshot) || (await this.lookups.findSnapshot(snapshot)))
       await this.#assertSnapshot(snapshot);
@@ -87,34 +87,35 @@ export class SecretChecks {
   }
 
   /** Returns the reference with its version, so that a newer version that is built after the check is not used. */
-  async checkTemplate(reference: string, preferred?: number): Promise<string> {
+  async checkTemplate(reference: string, preferredVersion?: number): Promise<string> {
     if (!this.isLimited) return reference;
-    const [name, wanted] = reference.split('@');
+    const [name, wantedVersion] = reference.split('@');
     const versions = (await this.client.listTemplates()).filter(
-      (each) => each.name === name && (wanted === undefined || wanted === String(each.version)),
+      (each) => each.name === name && (wantedVersion === undefined || wantedVersion === String(each.version)),
     );
     // Each host has its own version of the default template, so all versions are checked and none is pinned.
     if (reference === DEFAULT_TEMPLATE) {
-      for (const { options } of versions) this.#assert(options.secrets ?? [], 'the default template has');
+      for (const { options } of versions)
+        this.#assertGiven(options.secrets ?? [], 'the default template has');
       return reference;
     }
-    const chosen = versions.find(({ version }) => version === preferred) ?? versions.at(-1);
+    const chosen = versions.find(({ version }) => version === preferredVersion) ?? versions.at(-1);
     if (!chosen)
       throw new TorporError('not_found', `There is no template ${reference}. List them, and check the name.`);
     const pinned = `${chosen.name}@${chosen.version}`;
-    this.#assert(chosen.options.secrets ?? [], `the template ${pinned} has`);
+    this.#assertGiven(chosen.options.secrets ?? [], `the template ${pinned} has`);
     return pinned;
   }
 
-  async #liveVm(name: string): Promise<Vm> {
+  async #undeletedVm(name: string): Promise<Vm> {
     const vm = await this.client.get(name);
     if (vm.state !== 'deleted') return vm;
     throw new TorporError('not_found', `${name} has been deleted. Create it again, or check the name.`);
   }
 
   /** Checks the secrets that may be in the VM's memory, and those of the template that its next wake upgrades it to. */
-  async #assertHeld({ name, heldSecrets, nextTemplate }: Vm): Promise<void> {
-    this.#assert(heldSecrets, `${name} holds`);
+  async #assertVmSecrets({ name, heldSecrets, nextTemplate }: Vm): Promise<void> {
+    this.#assertGiven(heldSecrets, `${name} holds`);
     if (!nextTemplate) return;
     const reference = `${nextTemplate.name}@${nextTemplate.version}`;
     await this.checkTemplate(reference).catch((error: unknown) => {
@@ -126,11 +127,11 @@ export class SecretChecks {
 
   async #assertSnapshot(name: string): Promise<void> {
     const snapshot = await this.lookups.findSnapshot(name);
-    if (snapshot) return this.#assert(snapshot.heldSecrets, `the snapshot ${name} holds`);
+    if (snapshot) return this.#assertGiven(snapshot.heldSecrets, `the snapshot ${name} holds`);
     throw new TorporError('not_found', `There is no snapshot named ${name}. List them, and check the name.`);
   }
 
-  #assert(secrets: string[], holder: string): void {
+  #assertGiven(secrets: string[], holder: string): void {
     const { label, secrets: patterns, remedies } = this.principal;
     const secret = secrets.find((name) => !matchesAny(patterns, name));
     if (secret === undefined) return;

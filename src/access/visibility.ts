@@ -53,15 +53,17 @@ export class Visibility {
     const vms: Vm[] = [];
     for (let after: string | null = page.after ?? ''; after !== null && vms.length <= limit;) {
       signal.throwIfAborted();
-      const at: string = after;
-      const prefix = prefixes.find((each) => each > at || at.startsWith(each));
+      const cursor: string = after;
+      const prefix = prefixes.find((each) => each > cursor || cursor.startsWith(each));
       if (prefix === undefined) break;
       // The names between two prefixes are skipped, not read. `after` must be a valid name, so it starts with a letter or digit.
-      const before = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
-      const read = await this.client.listPage({ after: (before > at ? before : at) || undefined });
-      const visible = read.vms.filter(({ name, uid }) => allowsVm(this.principal, name, uid));
+      const beforePrefix = /^[A-Za-z0-9]/.test(prefix) ? prefix.slice(0, -1) : '';
+      const busPage = await this.client.listPage({
+        after: (beforePrefix > cursor ? beforePrefix : cursor) || undefined,
+      });
+      const visible = busPage.vms.filter(({ name, uid }) => allowsVm(this.principal, name, uid));
       vms.push(...visible.map((vm) => this.hideParent(vm)));
-      after = read.next;
+      after = busPage.next;
     }
     return { vms: vms.slice(0, limit), next: vms.length > limit ? (vms[limit - 1]?.name ?? null) : null };
   }

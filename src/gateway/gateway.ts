@@ -15,7 +15,7 @@ import { deliverOutbound } from './outbound/outbound.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
-const HEADERS_MS = 5000;
+const HEADERS_TIMEOUT_MS = 5000;
 /** How long requests in progress may still take when the gateway is stopped. */
 const GRACE_MS = 3000;
 const MAX_CONNECTIONS = 10_000;
@@ -39,7 +39,7 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
     http: { connectionsCheckingInterval: 1000 },
     frameworkErrors: sendError,
   });
-  Object.assign(app.server, { headersTimeout: HEADERS_MS, maxConnections: MAX_CONNECTIONS });
+  Object.assign(app.server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
   app.setErrorHandler(sendError);
   app.setNotFoundHandler(() => {
     const message =

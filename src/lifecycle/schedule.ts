@@ -6,7 +6,7 @@ import type { TimerEntry } from '../../schemas/records/agent.js';
 import { durationMs } from '../../schemas/values/duration.js';
 import type { Schedule } from '../../schemas/values/timers.js';
 
-const LAST_MS = Date.UTC(9999, 0);
+const LATEST_DUE_MS = Date.UTC(9999, 0);
 
 export interface TimerRequest extends Pick<TimerEntry, 'key' | 'origin' | 'body' | 'contentType'> {
   schedule: Schedule;
@@ -19,8 +19,8 @@ export function withTimer(timers: TimerEntry[], timer: TimerRequest, nowMs: numb
   const existing = timers.find(({ key }) => key === request.key);
   if (existing?.origin === request.origin) return timers;
   const others = timers.filter((other) => other !== existing);
-  const isSameStep = every !== undefined && durationMs(existing?.every ?? 'never') === durationMs(every);
-  if (existing && isSameStep && (schedule.in ?? schedule.at) === undefined)
+  const isSameInterval = every !== undefined && durationMs(existing?.every ?? 'never') === durationMs(every);
+  if (existing && isSameInterval && (schedule.in ?? schedule.at) === undefined)
     return [...others, { ...existing, body: request.body, contentType: request.contentType }];
   if (others.length >= LIMITS.timers)
     throw new TorporError('queue_full', `A VM has at most ${LIMITS.timers} timers. Delete one first.`);
@@ -37,12 +37,12 @@ export function afterFiring(
 ): TimerEntry[] {
   const others = timers.filter(({ key }) => key !== timer.key);
   const { every, cron, timezone } = timer;
-  const stepMs = durationMs(every ?? 'never');
+  const intervalMs = durationMs(every ?? 'never');
   const dueMs =
     cron === undefined
-      ? nowMs + stepMs - ((nowMs - Date.parse(timer.dueAt)) % stepMs)
+      ? nowMs + intervalMs - ((nowMs - Date.parse(timer.dueAt)) % intervalMs)
       : nextByCron(cron, timezone, nowMs);
-  if (dueMs > LAST_MS) return others;
+  if (dueMs > LATEST_DUE_MS) return others;
   return [...others, { ...timer, dueAt: new Date(dueMs).toISOString(), fired: timer.fired + 1, lastSeq }];
 }
 
@@ -55,7 +55,7 @@ function firstDueMs({ in: delay, at, every, cron, timezone }: Schedule, nowMs: n
     throw new TorporError('invalid_request', `"every" must be ${LIMITS.timerLeastMs} ms or more.`);
   let dueMs = at === undefined ? nowMs + durationMs(delay ?? every ?? 'never') : Date.parse(at);
   if (cron !== undefined) dueMs = nextByCron(cron, timezone, nowMs);
-  if (dueMs > LAST_MS)
+  if (dueMs > LATEST_DUE_MS)
     throw new TorporError('invalid_request', 'This timer would never fire. Check its time.');
   return Math.max(dueMs, 0);
 }

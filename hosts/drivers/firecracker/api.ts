@@ -18,24 +18,24 @@ export class FirecrackerApi {
   constructor(private readonly vmm: VmmProcess) {}
 
   async put(path: string, body: object): Promise<void> {
-    await this.#call('PUT', path, body);
+    await this.#requestWithTimeout('PUT', path, body);
   }
 
   async patch(path: string, body: object): Promise<void> {
-    await this.#call('PATCH', path, body);
+    await this.#requestWithTimeout('PATCH', path, body);
   }
 
   async get<T>(path: string, schema: z.ZodType<T>): Promise<T> {
-    const answer = Buffer.from(await this.#call('GET', path));
+    const answer = Buffer.from(await this.#requestWithTimeout('GET', path));
     return parseJson(schema, answer, `answer of Firecracker to ${path}`, 'machine_failed');
   }
 
   /** Returns once Firecracker has finished any request of an earlier worker. */
   async untilIdle(): Promise<void> {
-    await this.#call('GET', '/');
+    await this.#requestWithTimeout('GET', '/');
   }
 
-  async #call(method: string, path: string, body?: object): Promise<string> {
+  async #requestWithTimeout(method: string, path: string, body?: object): Promise<string> {
     const socket = await this.vmm.connect(FILE.api);
     // `untilIdle` asks for "/", and may have to wait behind an earlier worker's snapshot.
     const timeoutMs = path === '/snapshot/create' || path === '/' ? SNAPSHOT_TIMEOUT_MS : TIMEOUT_MS;

@@ -34,14 +34,14 @@ export class Capturer {
     private readonly hasExactHoles: boolean,
   ) {}
 
-  async capture(folder: string, use: MemoryUse, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
+  async capture(folder: string, usage: MemoryUse, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
     const jail = this.jail;
-    const { shape, saved } = this.info;
-    const { bootMib, poolMib } = memoryOf(shape);
+    const { shape: size, saved } = this.info;
+    const { bootMib, poolMib } = memoryOf(size);
     const isDiff = this.hasExactHoles && !(await isAccessible(jail.outside(FILE.needsFull)));
-    await this.#assertDiskSpace(isDiff ? use.writtenBytes : use.allBytes, use.writtenBytes);
+    await this.#assertDiskSpace(isDiff ? usage.writtenBytes : usage.allBytes, usage.writtenBytes);
     try {
-      const { devices, memory, disk } = await createCaptureFiles(folder, bootMib + poolMib, shape.diskMib);
+      const { devices, memory, disk } = await createCaptureFiles(folder, bootMib + poolMib, size.diskMib);
       await jail.addEmptyWritable(FILE.memoryOut, (bootMib + poolMib) * MIB);
       await jail.addEmptyWritable(FILE.devicesOut, 0);
       if (isDiff) await cloneExtents(jail.outside(savedFileOf(this.info)), memory, saved.extents);

@@ -13,8 +13,8 @@ const PARENT = 'torpor';
 const UID_FILE = 'uid';
 /** The VMs' uids lie above the ranges that systemd and container tools hand out. */
 const FIRST_UID = 1_900_000_000;
-const UIDS = 100_000_000;
-const PERIOD_US = 100_000;
+const UID_COUNT = 100_000_000;
+const CPU_PERIOD_US = 100_000;
 /** Added to the guest's limits, for Firecracker's threads and the page cache of the files that it writes. */
 const VMM_CPUS = 0.5;
 const VMM_MEMORY_MIB = 128;
@@ -51,7 +51,7 @@ export function cgroupOf(uid: number): string {
 
 /** Makes a cgroup for an unused uid, notes the uid in the machine's folder, and returns the uid. */
 export async function claimCgroup(folder: string, vcpus: number): Promise<number> {
-  const uid = FIRST_UID + randomInt(UIDS);
+  const uid = FIRST_UID + randomInt(UID_COUNT);
   const group = join(ROOT, cgroupOf(uid));
   // `mkdir` returns undefined if the cgroup exists, which means that the uid is in use.
   if ((await mkdir(group, { recursive: true })) === undefined) return claimCgroup(folder, vcpus);
@@ -59,8 +59,8 @@ export async function claimCgroup(folder: string, vcpus: number): Promise<number
     await rmdir(group);
     throw error;
   });
-  await writeFile(join(group, 'cpu.max'), `${(vcpus + VMM_CPUS) * PERIOD_US} ${PERIOD_US}`);
-  await writeIfThere(join(group, 'memory.swap.max'), '0');
+  await writeFile(join(group, 'cpu.max'), `${(vcpus + VMM_CPUS) * CPU_PERIOD_US} ${CPU_PERIOD_US}`);
+  await writeIfExists(join(group, 'memory.swap.max'), '0');
   return uid;
 }
 
@@ -77,7 +77,7 @@ export async function releaseCgroup(folder: string): Promise<void> {
   const group = join(ROOT, cgroupOf(uid));
   for (const deadline = performance.now() + RELEASE_TIMEOUT_MS; ;) {
     try {
-      await writeIfThere(join(group, 'cgroup.kill'), '1');
+      await writeIfExists(join(group, 'cgroup.kill'), '1');
       await rmdir(group);
       return;
     } catch (error) {
@@ -89,6 +89,6 @@ export async function releaseCgroup(folder: string): Promise<void> {
 }
 
 /** Not every kernel has every cgroup file. */
-async function writeIfThere(file: string, value: string): Promise<void> {
+async function writeIfExists(file: string, value: string): Promise<void> {
   if (await isAccessible(file)) await writeFile(file, value);
 }

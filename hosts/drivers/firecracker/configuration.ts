@@ -33,8 +33,8 @@ const SERIAL: PutRequest = [
   { rate_limiter: { one_time_burst: CONSOLE_BYTES, size: 1024, refill_time: HOUR_MS } },
 ];
 
-export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequest[] {
-  const { bootMib, poolMib } = memoryOf(shape);
+export function bootRequests(size: MachineSize, baseline: CpuBaseline): PutRequest[] {
+  const { bootMib, poolMib } = memoryOf(size);
   const kernelLine = [
     ...KERNEL_LINE,
     'reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce',
@@ -53,7 +53,7 @@ export function bootRequests(shape: MachineSize, baseline: CpuBaseline): PutRequ
     },
   ];
   const machine = {
-    vcpu_count: shape.vcpus,
+    vcpu_count: size.vcpus,
     mem_size_mib: bootMib,
     smt: false,
     track_dirty_pages: true,

@@ -71,9 +71,9 @@ export async function readBaseline(cpu: string | undefined, host: HostCpu): Prom
 
 function assertSupported(builtIn: string, { vendor, signature, name }: HostCpu): void {
   const model = MODELS[`${vendor} ${signature}`] ?? '';
-  const fitting = [...BUILT_IN].flatMap(([each, models]) => (models.includes(model) ? [each] : []));
-  if (fitting.includes(builtIn)) return;
-  const others = fitting.length > 0 ? `${fitting.join(', ')} or ` : '';
+  const supported = [...BUILT_IN].flatMap(([each, models]) => (models.includes(model) ? [each] : []));
+  if (supported.includes(builtIn)) return;
+  const others = supported.length > 0 ? `${supported.join(', ')} or ` : '';
   const message = `Firecracker's CPU template ${builtIn} runs only on ${BUILT_IN.get(builtIn)?.join(', ')}, and this host has ${name} (family/model/stepping ${signature}). Leave --cpu out, or give it ${others}the path of a custom CPU template in JSON.`;
   throw new TorporError('invalid_request', message);
 }

@@ -51,10 +51,10 @@ export class FirecrackerDriver implements Driver {
     return missingFeatures(needed, [...own.cpuFeatures, ...NESTING]);
   }
 
-  boot(folder: string, shape: MachineSize, files: BootFiles): Promise<Machine> {
+  boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine> {
     return inNewFolder(folder, async () => {
-      const jail = await Jail.make(folder, this.setup.programs, shape.vcpus);
-      const { bootMib, poolMib } = memoryOf(shape);
+      const jail = await Jail.make(folder, this.setup.programs, size.vcpus);
+      const { bootMib, poolMib } = memoryOf(size);
       for (const name of ['kernel', 'initramfs', 'system', 'root'] as const)
         await jail.addReadOnly(files[name], FILE[name]);
       await cloneFile(files.disk, jail.outside(FILE.disk));
@@ -63,24 +63,24 @@ export class FirecrackerDriver implements Driver {
       const saved = { count: 0, extents: [] };
       const info: FirecrackerInfo = {
         format: 1,
-        shape,
+        shape: size,
         platform: this.platform,
         jail: jail.info,
         saved,
       };
-      return this.#start(jail, info, bootRequests(shape, this.setup.baseline), false);
+      return this.#start(jail, info, bootRequests(size, this.setup.baseline), false);
     });
   }
 
   restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine> {
-    const { shape } = spec;
+    const { shape: size } = spec;
     const { devices, memory, disk } = capture;
     return inNewFolder(folder, async () => {
-      const jail = await Jail.make(folder, this.setup.programs, shape.vcpus);
+      const jail = await Jail.make(folder, this.setup.programs, size.vcpus);
       const { version, hostKernel } = this.platform;
       const platform = { ...spec.platform, version, hostKernel };
       const saved = { count: 0, extents: memory.extents };
-      const info: FirecrackerInfo = { format: 1, shape, platform, jail: jail.info, saved };
+      const info: FirecrackerInfo = { format: 1, shape: size, platform, jail: jail.info, saved };
       await jail.addReadOnly(await mergedMemory(template.memory, memory), FILE.memory);
       await jail.addReadOnly(devices, FILE.devices);
       await jail.addReadOnly(template.system, FILE.system);

@@ -22,9 +22,9 @@ interface Program {
 /** Throws `not_installed` unless Torpor can use the installed release. The message is a clause, to go in a sentence. */
 export async function findFirecracker(): Promise<Program & { stateFormat: string }> {
   const { path, version } = await find('firecracker', 'FIRECRACKER_BIN');
-  const number = version.replace(/-.*/, '');
-  if (isLater(MIN_VERSION, number)) {
-    const fault = KNOWN_BAD[number] ?? 'it lacks fixes to snapshots, vsock and memory growth';
+  const plainVersion = version.replace(/-.*/, '');
+  if (isLater(MIN_VERSION, plainVersion)) {
+    const fault = KNOWN_BAD[plainVersion] ?? 'it lacks fixes to snapshots, vsock and memory growth';
     throw notInstalled(`version ${version} is refused because ${fault}; use 1.17.0, or ${MIN_VERSION}`);
   }
   return { path, version, stateFormat: await readVersion(path, '--snapshot-version') };
@@ -43,10 +43,10 @@ export function notInstalled(reason: string): TorporError {
 }
 
 async function find(name: string, variable: string): Promise<Program> {
-  const named = process.env[variable];
-  const path = await findProgram(named || name);
+  const override = process.env[variable];
+  const path = await findProgram(override || name);
   if (path === undefined)
-    throw notInstalled(named ? `${variable} names no program` : `${name} is not installed`);
+    throw notInstalled(override ? `${variable} names no program` : `${name} is not installed`);
   // Links are resolved, because the jailer names a folder after the real file.
   return { path: await realpath(path), version: await readVersion(path, '--version') };
 }

@@ -14,7 +14,7 @@ export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Soc
   const signal = AbortSignal.timeout(timeoutMs);
   for (let delayMs = 2; !signal.aborted; delayMs = Math.min(delayMs * 2, 100)) {
     const socket = await vmm.connect(FILE.vsock);
-    if (await pTimeout(isAccepted(socket), { milliseconds: Infinity, signal }).catch(() => false))
+    if (await pTimeout(tryHandshake(socket), { milliseconds: Infinity, signal }).catch(() => false))
       return socket;
     socket.destroy();
     await setTimeout(delayMs);
@@ -24,7 +24,7 @@ export async function dialGuest(vmm: VmmProcess, timeoutMs: number): Promise<Soc
 }
 
 /** Asks Firecracker for the guest's port. It reads the answer byte by byte, so the guest's data stays in the socket. */
-function isAccepted(socket: Socket): Promise<boolean> {
+function tryHandshake(socket: Socket): Promise<boolean> {
   return new Promise((resolve) => {
     let greeting = '';
     const finish = (): void => {

@@ -22,7 +22,7 @@ import { buildMapper, preload, prepareMapping } from './saved-pages.js';
 /** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root, but runs gcc on first use. */
 export class QemuDriver implements Driver {
   readonly platform: Platform;
-  #mapper: string | undefined;
+  #mapPagesLibrary: string | undefined;
 
   constructor(private readonly setup: QemuSetup) {
     this.platform = setup.platform;
@@ -49,29 +49,29 @@ export class QemuDriver implements Driver {
     );
   }
 
-  boot(folder: string, shape: MachineSize, files: BootFiles): Promise<Machine> {
-    const info: QemuInfo = { format: 1, shape, platform: this.platform, booted: true, savedDisk: [] };
+  boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine> {
+    const info: QemuInfo = { format: 1, shape: size, platform: this.platform, booted: true, savedDisk: [] };
     return inNewFolder(folder, async () => {
       await prepareFolder(folder, info);
       // The guest's kernel zeroes all of its memory as it boots, and QEMU dies without a word if that does not fit.
-      if ((await freeBytesIn(folder)) < shape.memoryMib * MIB)
-        throw diskFull(`a boot needs ${shape.memoryMib} MiB there for the guest's memory`);
-      await createSparse(join(folder, FILE.memory), shape.memoryMib * MIB);
+      if ((await freeBytesIn(folder)) < size.memoryMib * MIB)
+        throw diskFull(`a boot needs ${size.memoryMib} MiB there for the guest's memory`);
+      await createSparse(join(folder, FILE.memory), size.memoryMib * MIB);
       for (const name of ['system', 'root', 'disk'] as const)
         await symlink(files[name], join(folder, FILE[name]));
       await copyPadded(files.initramfs, join(folder, FILE.initramfs));
       const args = await bootArguments(folder, info, this.setup.hostFeatures, files);
-      const prefix = await preload(folder, await this.#builtMapper());
-      return QemuMachine.attach(await this.#startQemu(folder, [...prefix, QEMU, ...args]), info);
+      const envCommand = await preload(folder, await this.#compileMapPagesOnce());
+      return QemuMachine.attach(await this.#startQemu(folder, [...envCommand, QEMU, ...args]), info);
     });
   }
 
   restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine> {
-    const { shape } = spec;
+    const { shape: size } = spec;
     const { devices, memory, disk } = capture;
     const platform = { ...spec.platform, version: this.platform.version };
     // `booted: false` means that the machine was restored from a snapshot.
-    const info: QemuInfo = { format: 1, shape, platform, booted: false, savedDisk: disk.extents };
+    const info: QemuInfo = { format: 1, shape: size, platform, booted: false, savedDisk: disk.extents };
     return inNewFolder(folder, async () => {
       await prepareFolder(folder, info);
       // With hard links all clones map one inode, which survives the template's removal from the cache.
@@ -79,12 +79,12 @@ export class QemuDriver implements Driver {
         await link(template[name], join(folder, FILE[name]));
       if (disk.extents.length > 0) {
         await link(disk.file, join(folder, FILE.savedDisk));
-        await writeIndex(join(folder, FILE.savedIndex), shape.diskMib * MIB, disk.extents);
+        await writeIndex(join(folder, FILE.savedIndex), size.diskMib * MIB, disk.extents);
       }
       const deviceState = await readFile(devices);
-      const prefix = await prepareMapping(folder, await this.#builtMapper(), memory);
+      const envCommand = await prepareMapping(folder, await this.#compileMapPagesOnce(), memory);
       const args = restoreArguments(folder, info, this.setup.hostFeatures);
-      const vmm = await this.#startQemu(folder, [...prefix, QEMU, ...args], { input: deviceState });
+      const vmm = await this.#startQemu(folder, [...envCommand, QEMU, ...args], { input: deviceState });
       try {
         const machine = await QemuMachine.attach(vmm, info);
         await loadPages(vmm, memory);
@@ -105,8 +105,8 @@ export class QemuDriver implements Driver {
   }
 
   /** Returns the path of the library that is preloaded into QEMU. gcc compiles map-pages.c unless it is cached. */
-  async #builtMapper(): Promise<string> {
-    return (this.#mapper ??= await buildMapper());
+  async #compileMapPagesOnce(): Promise<string> {
+    return (this.#mapPagesLibrary ??= await buildMapper());
   }
 
   #startQemu(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {

@@ -87,17 +87,17 @@ export class QemuMachine implements Machine {
   }
 
   async capture(folder: string, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
-    const { shape: size, booted, savedDisk } = this.info;
+    const { shape: size, booted: isFreshBoot, savedDisk } = this.info;
     const inFolder = (name: string): string => join(this.vmm.folder, name);
     const memoryBytes = size.memoryMib * MIB;
     const { devices, memory, disk } = await createCaptureFiles(folder, size.memoryMib, size.diskMib);
 
     // What lies under the overlay never changes, so it is copied while the guest runs.
-    const under = booted
+    const under = isFreshBoot
       ? await copy(inFolder(FILE.disk), disk, toMoves(await dataExtents(inFolder(FILE.disk))), ZEROS)
       : await copy(inFolder(FILE.savedDisk), disk, toMoves(savedDisk));
     // `capturePages` runs during the pause. It returns `finishPages`, which runs after the pause.
-    const capturePages = booted
+    const capturePages = isFreshBoot
       ? async () => {
           const all = await copy(inFolder(FILE.memory), memory, toMoves([[0, memoryBytes]]), ZEROS);
           return () => Promise.resolve(all);

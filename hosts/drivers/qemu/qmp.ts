@@ -18,7 +18,7 @@ type Message = z.infer<typeof Message>;
 /** A client of QMP, QEMU's control protocol. Each error ends with QEMU's output, often the only reason given. */
 export class Qmp {
   readonly #messages = new EventEmitter<{ message: [Message]; close: [] }>();
-  #count = 0;
+  #lastCommandId = 0;
 
   constructor(
     private readonly socket: Socket,
@@ -32,11 +32,12 @@ export class Qmp {
 
   async execute(command: string, args: object = {}): Promise<void> {
     // The id has our pid in it, so that an answer that was meant for an earlier worker does not match.
-    const id = `${process.pid}-${++this.#count}`;
+    const id = `${process.pid}-${++this.#lastCommandId}`;
     const answer = this.until(command, (message) => message.id === id);
     this.socket.write(`${JSON.stringify({ execute: command, arguments: args, id })}\n`);
     const { error } = await answer;
-    if (error) throw await this.#failure('machine_failed', `QEMU refused "${command}": ${error.desc}.`);
+    if (error)
+      throw await this.#errorWithOutput('machine_failed', `QEMU refused "${command}": ${error.desc}.`);
   }
 
   onEvent(name: string, listener: () => void): void {
@@ -56,13 +57,13 @@ export class Qmp {
         if (matches(message)) return message;
     } catch (error) {
       if (!signal.aborted) throw error;
-      const late = `QEMU did not finish "${what}" in ${TIMEOUT_MS / 1000} s. The host may be overloaded.`;
-      throw await this.#failure('timeout', late);
+      const timedOut = `QEMU did not finish "${what}" in ${TIMEOUT_MS / 1000} s. The host may be overloaded.`;
+      throw await this.#errorWithOutput('timeout', timedOut);
     }
-    throw await this.#failure('machine_failed', `QEMU ended during "${what}".`);
+    throw await this.#errorWithOutput('machine_failed', `QEMU ended during "${what}".`);
   }
 
-  async #failure(code: 'machine_failed' | 'timeout', message: string): Promise<TorporError> {
+  async #errorWithOutput(code: 'machine_failed' | 'timeout', message: string): Promise<TorporError> {
     const printed = await this.vmm.printed();
     return new TorporError(code, printed === '' ? message : `${message} It printed: ${printed}`);
   }

@@ -10,11 +10,11 @@ const TICK_MS = 100;
 
 /** The machines, by the mark on their command line. A held machine stays paused, whatever the lease says. */
 const machines = new Map<string, { isHeld: boolean; isPaused: boolean | undefined }>();
-let untilMs = 0;
+let leaseEndMs = 0;
 let hasWorker = true;
 
 function enforce(): void {
-  const hasLeaseEnded = uptime() * 1000 >= untilMs;
+  const hasLeaseEnded = uptime() * 1000 >= leaseEndMs;
   const signals = new Map<string, NodeJS.Signals>();
   for (const [mark, machine] of machines) {
     if (machine.isPaused === (hasLeaseEnded || machine.isHeld)) continue;
@@ -43,7 +43,7 @@ createInterface({ input: process.stdin })
     const [command, argument = ''] = line.split(' ');
     // "resume" follows a restart of the watchdog. The earlier watchdog may have paused the machine, or not.
     const isPaused = command === 'resume' ? undefined : (machines.get(argument)?.isPaused ?? false);
-    if (command === 'until') untilMs = Number(argument);
+    if (command === 'until') leaseEndMs = Number(argument);
     else if (command === 'drop') machines.delete(argument);
     else machines.set(argument, { isHeld: command === 'hold', isPaused });
     enforce();

@@ -34,7 +34,7 @@ export class CollectorLease {
   /** Renews the lease if that is due, and throws if it may have expired. */
   async assertHeld(): Promise<void> {
     if (this.#sinceRenewalMs() > RENEW_MS) await (this.#renewal ??= this.#renew());
-    if (this.#sinceRenewalMs() > LEASE_MS / 2) throw paused();
+    if (this.#sinceRenewalMs() > LEASE_MS / 2) throw leaseLostError();
   }
 
   async release(): Promise<void> {
@@ -43,7 +43,8 @@ export class CollectorLease {
 
   async #renew(): Promise<void> {
     const sinceSentMs = startStopwatch();
-    if (this.#sinceRenewalMs() > LEASE_MS / 2 || !(await this.#write(Date.now() + LEASE_MS))) throw paused();
+    if (this.#sinceRenewalMs() > LEASE_MS / 2 || !(await this.#write(Date.now() + LEASE_MS)))
+      throw leaseLostError();
     this.#sinceRenewalMs = sinceSentMs;
     this.#renewal = undefined;
   }
@@ -56,6 +57,6 @@ export class CollectorLease {
   }
 }
 
-function paused(): TorporError {
+function leaseLostError(): TorporError {
   return new TorporError('timeout', 'The collection was held up for too long to go on safely. Run it again.');
 }

@@ -34,19 +34,19 @@ export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): A
     required: deletedBy ? [] : digests,
     optional: deletedBy && deletedBy.timeUs / 1000 > deletedAfterMs ? digests : [],
   });
-  const read = { vms: 0, snapshots: 0, templates: 0 };
+  const lastRevision = { vms: 0, snapshots: 0, templates: 0 };
   // A digest can move from a table not yet read into one already read, so a second round reads what has changed.
   for (let round = 0; round < 2; round++) {
-    for await (const { value, revision } of bus.vms.entries(read.vms)) {
-      read.vms = revision;
+    for await (const { value, revision } of bus.vms.entries(lastRevision.vms)) {
+      lastRevision.vms = revision;
       if (value.vm) yield vmRoot(value.name, value.vm);
     }
-    for await (const { value, revision } of bus.snapshots.entries(read.snapshots)) {
-      read.snapshots = revision;
+    for await (const { value, revision } of bus.snapshots.entries(lastRevision.snapshots)) {
+      lastRevision.snapshots = revision;
       yield toRoot('snapshot', value.name, [value.digest, value.template.digest], value.deletedBy);
     }
-    for await (const { value, revision } of bus.templates.entries(read.templates)) {
-      read.templates = revision;
+    for await (const { value, revision } of bus.templates.entries(lastRevision.templates)) {
+      lastRevision.templates = revision;
       for (const { version, digest, deletedBy } of value.versions)
         yield toRoot('template', `${value.name}@${version}`, [digest], deletedBy);
     }

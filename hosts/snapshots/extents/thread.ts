@@ -8,8 +8,8 @@ import { copyFileRange, lseek, SEEK_DATA, SEEK_HOLE } from './syscalls.js';
 /** A range to copy: where it is in the source, where it goes, and its length. */
 export type Move = [from: number, to: number, length: number];
 
-const PAGEMAP_PAGES = 8192;
-const UNTOUCHED = Buffer.alloc(PAGEMAP_PAGES * 8);
+const PAGES_PER_READ = 8192;
+const EMPTY_PAGEMAP = Buffer.alloc(PAGES_PER_READ * 8);
 /** /proc/PID/pagemap has an entry of 8 bytes for each page. These flags are in its top byte. */
 const PAGE_FLAG = { present: 0x80, swapped: 0x40, fileBacked: 0x20 };
 
@@ -84,10 +84,10 @@ const tasks = {
     const { present, swapped, fileBacked } = PAGE_FLAG;
     const readPagemap = rangeReader(`/proc/${pid}/pagemap`);
     const pages: Extent[] = [];
-    for (let first = 0; first < bytes / PAGE_BYTES; first += PAGEMAP_PAGES) {
-      const count = Math.min(PAGEMAP_PAGES, bytes / PAGE_BYTES - first);
+    for (let first = 0; first < bytes / PAGE_BYTES; first += PAGES_PER_READ) {
+      const count = Math.min(PAGES_PER_READ, bytes / PAGE_BYTES - first);
       const entries = readPagemap((address / PAGE_BYTES + first) * 8, count * 8);
-      if (entries.equals(UNTOUCHED)) continue;
+      if (entries.equals(EMPTY_PAGEMAP)) continue;
       for (let page = 0; page < count; page++) {
         const flags = entries[page * 8 + 7] ?? 0;
         if (flags & swapped || (flags & present && !(flags & fileBacked)))

@@ -9,11 +9,11 @@ import { totalBytes } from '../extents/extents.js';
 import type { Chunk } from './manifest.js';
 
 /** Uses at most two of the four threads in Node's pool. No slot is held while waiting for a store. */
-const cpu = pLimit(2);
+const withCpuSlot = pLimit(2);
 
 /** Reads a chunk from `file` and compresses it. Returns undefined if the bytes no longer match the chunk's digest. */
 export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8Array | undefined> {
-  return cpu(async () => {
+  return withCpuSlot(async () => {
     const data = await runTask('gather', file, chunk.extents);
     if (!(await matches(data, chunk))) return undefined;
     const params = {
@@ -26,7 +26,7 @@ export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8
 
 /** Returns whether `packed` decompresses to the chunk. If so, and if `file` is given, writes the bytes there. */
 export function unpack(packed: Uint8Array, chunk: Chunk, file?: string): Promise<boolean> {
-  return cpu(async () => {
+  return withCpuSlot(async () => {
     const maxOutputLength = totalBytes(chunk.extents);
     const options = { maxOutputLength, chunkSize: maxOutputLength + 64 };
     const data = await promisify(brotliDecompress)(packed, options).catch(() => undefined);

@@ -24,7 +24,7 @@ export class DirectoryStore implements Store {
       throw new TorporError('store_unavailable', message);
     }
     const store = new DirectoryStore(root);
-    await store.#call(async () => {
+    await store.#withTimeout(async () => {
       for (const name of ['chunks', 'manifests'])
         await mkdir(join(root, name), { recursive: true, mode: 0o700 });
       await sync(root);
@@ -41,7 +41,7 @@ export class DirectoryStore implements Store {
   }
 
   put(key: string, data: Uint8Array): Promise<void> {
-    return this.#call(async () => writeDurably(await this.#preparePath(key), data));
+    return this.#withTimeout(async () => writeDurably(await this.#preparePath(key), data));
   }
 
   async copy(from: string, to: string): Promise<boolean> {
@@ -95,7 +95,7 @@ export class DirectoryStore implements Store {
   }
 
   #ifPresent<T>(key: string, use: (file: string) => Promise<T>): Promise<T | undefined> {
-    return this.#call(() =>
+    return this.#withTimeout(() =>
       use(join(this.location, key)).catch(async (error: unknown) => {
         if (!hasCode(error, 'ENOENT')) throw error;
         // If the whole store is unmounted, fail rather than report the key as missing.
@@ -106,7 +106,7 @@ export class DirectoryStore implements Store {
   }
 
   /** Runs `work` under the time limit, and turns every failure but a full disk into `store_unavailable`. */
-  async #call<T>(work: () => Promise<T>): Promise<T> {
+  async #withTimeout<T>(work: () => Promise<T>): Promise<T> {
     try {
       const message = `no answer in ${CALL_LIMIT_MS / 1000} s`;
       return await pTimeout(work(), { milliseconds: CALL_LIMIT_MS, message });

@@ -18,8 +18,8 @@ export function withEncryption(store: Store, keys: StoreKey[]): Store {
 
     async put(key, data) {
       const name = parseContentKey(key)?.normalKey;
-      const [writer] = keys;
-      await store.put(key, name && writer ? await encrypt(writer, name, data) : data);
+      const [writeKey] = keys;
+      await store.put(key, name && writeKey ? await encrypt(writeKey, name, data) : data);
     },
 
     // An unencrypted or damaged object is returned as it is. The caller checks it against its digest.
@@ -29,12 +29,12 @@ export function withEncryption(store: Store, keys: StoreKey[]): Store {
       if (!name || !stored) return stored;
       const keyId = keyIdOf(stored, name);
       if (keyId === undefined) return stored;
-      const reader = keys.find(({ id }) => id === keyId);
-      if (!reader) {
+      const readKey = keys.find(({ id }) => id === keyId);
+      if (!readKey) {
         const message = `${key} in ${store.location} is encrypted with the key ${keyId}, which is not here. Start again with that key in the file of --store-key.`;
         throw new TorporError('store_unavailable', message);
       }
-      return (await decrypt(reader, name, stored)) ?? stored;
+      return (await decrypt(readKey, name, stored)) ?? stored;
     },
   };
 }

@@ -29,8 +29,9 @@ export async function upload(
   store: Store,
   { isAwaited = false } = {},
 ): Promise<void> {
-  const size = totalBytes(chunksOf(manifest).flatMap((chunk) => chunk.extents));
-  const quality = size <= SMALL_SNAPSHOT_BYTES && !isAwaited ? BROTLI_QUALITY.thorough : BROTLI_QUALITY.fast;
+  const dataBytes = totalBytes(chunksOf(manifest).flatMap((chunk) => chunk.extents));
+  const quality =
+    dataBytes <= SMALL_SNAPSHOT_BYTES && !isAwaited ? BROTLI_QUALITY.thorough : BROTLI_QUALITY.fast;
   const bytes = await readFile(join(folder, MANIFEST_FILE));
   await writeSnapshot(store, { digest, manifest, bytes }, async (name, chunk) => {
     if (await isStored(store, chunk)) return;

@@ -23,10 +23,10 @@ interface Program {
  * Returns undefined if Debian's package has yet to be unpacked.
  */
 export async function findNatsServer(): Promise<Program | undefined> {
-  const named = process.env.NATS_SERVER_BIN;
-  if (named) return requireSupported(named);
+  const configured = process.env.NATS_SERVER_BIN;
+  if (configured) return requireSupported(configured);
   for (const name of [NAME, join(cachedFolder(NAME, RECIPE), NAME)]) {
-    const program = await identify(name);
+    const program = await runForVersion(name);
     if (program && isSupportedServer(program.version)) return program;
   }
   return undefined;
@@ -60,7 +60,7 @@ export async function provideNatsServer(
 }
 
 async function requireSupported(name: string): Promise<Program> {
-  const program = await identify(name);
+  const program = await runForVersion(name);
   if (!program) {
     const message = `NATS_SERVER_BIN names ${name}, which is no nats-server that runs here. Correct it or unset it.`;
     throw new TorporError('not_installed', message);
@@ -70,7 +70,7 @@ async function requireSupported(name: string): Promise<Program> {
   throw new TorporError('unsupported', message);
 }
 
-async function identify(name: string): Promise<Program | undefined> {
+async function runForVersion(name: string): Promise<Program | undefined> {
   const path = await findProgram(name);
   if (path === undefined) return undefined;
   const { stdout } = await execa(path, ['--version'], { reject: false, timeout: VERSION_TIMEOUT_MS });

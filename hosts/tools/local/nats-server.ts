@@ -113,11 +113,11 @@ export async function startNatsServer(options: NatsServerOptions): Promise<NatsS
 /** Searches /proc, and waits for the server of a killed "torpor up" to end. Two servers would damage the folder. */
 async function untilNoServerIn(folder: string): Promise<void> {
   const cwd = await realpath(folder);
-  const ending = `\0${ARGUMENTS.join('\0')}\0`;
+  const cmdlineEnd = `\0${ARGUMENTS.join('\0')}\0`;
   // Another user's process cannot be read, and neither can one that has just ended.
   const isServer = async (pid: string): Promise<boolean> =>
     (await readlink(`/proc/${pid}/cwd`).catch(() => '')) === cwd &&
-    (await readFile(`/proc/${pid}/cmdline`, 'latin1').catch(() => '')).endsWith(ending);
+    (await readFile(`/proc/${pid}/cmdline`, 'latin1').catch(() => '')).endsWith(cmdlineEnd);
   const deadline = performance.now() + EARLIER_SERVER_TIMEOUT_MS;
   for (const pid of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
     while (await isServer(pid)) {

@@ -39,14 +39,14 @@ export async function checkRequirements(): Promise<Finding[]> {
     return [{ name: 'platform', status: 'missing', detail }];
   }
   return Promise.all([
-    ...Object.entries(PROGRAMS).map(([name, purpose]) => program(name, purpose)),
-    natsServer(),
-    compiler(),
-    Promise.resolve(keyring()),
-    rootless(),
-    nativeModule('better-sqlite3'),
-    nativeModule('koffi'),
-    space(),
+    ...Object.entries(PROGRAMS).map(([name, purpose]) => checkProgram(name, purpose)),
+    checkNatsServer(),
+    checkCompiler(),
+    Promise.resolve(checkKeyring()),
+    checkUserIdRange(),
+    checkNativeModule('better-sqlite3'),
+    checkNativeModule('koffi'),
+    checkFreeSpace(),
   ]);
 }
 
@@ -82,13 +82,13 @@ export async function installPackages(packages: string[], say: (text: string) =>
   if (failed) throw new TorporError('not_installed', failure.trim());
 }
 
-async function program(name: string, purpose: string): Promise<Finding> {
+async function checkProgram(name: string, purpose: string): Promise<Finding> {
   const path = await findProgram(name);
   if (path !== undefined) return { name, status: 'ok', detail: path };
   return { name, status: 'missing', detail: `It ${purpose}.`, packages: aptPackagesFor(name) };
 }
 
-async function natsServer(): Promise<Finding> {
+async function checkNatsServer(): Promise<Finding> {
   const name = 'nats-server';
   try {
     const found = await findNatsServer();
@@ -100,14 +100,14 @@ async function natsServer(): Promise<Finding> {
   }
 }
 
-async function compiler(): Promise<Finding> {
+async function checkCompiler(): Promise<Finding> {
   const { failed, stdout } = await execa('gcc', ['-print-file-name=libc.a'], { reject: false });
   if (!failed && stdout.startsWith('/')) return { name: 'gcc', status: 'ok', detail: 'can link statically' };
   const packages = aptPackagesFor('gcc', '/usr/include/stdio.h');
   return { name: 'gcc', status: 'missing', detail: "It compiles the guest's init.", packages };
 }
 
-function keyring(): Finding {
+function checkKeyring(): Finding {
   const name = "Debian's keys";
   if (existsSync(KEYRING)) return { name, status: 'ok', detail: KEYRING };
   const packages = aptPackagesFor(KEYRING);
@@ -115,10 +115,10 @@ function keyring(): Finding {
 }
 
 /** Without root, mmdebstrap needs a range of user ids, to set the owners of the files that it installs. */
-async function rootless(): Promise<Finding> {
+async function checkUserIdRange(): Promise<Finding> {
   const name = 'user namespace';
   if (isRoot()) return { name, status: 'ok', detail: 'not needed by root' };
-  const finding = await program('newuidmap', "lets an ordinary user make the guest's root disk");
+  const finding = await checkProgram('newuidmap', "lets an ordinary user make the guest's root disk");
   if (finding.status !== 'ok') return finding;
   const { stdout: user } = await execa('id', ['-un'], { reject: false });
   const ranges = await readFile('/etc/subuid', 'utf8').catch(() => '');
@@ -129,15 +129,15 @@ async function rootless(): Promise<Finding> {
   return { name, status: (await hasDebian()) ? 'note' : 'missing', detail };
 }
 
-async function nativeModule(name: NativeModule): Promise<Finding> {
+async function checkNativeModule(name: NativeModule): Promise<Finding> {
   const obstacle = await loadingObstacle(name);
   if (obstacle === undefined) return { name, status: 'ok', detail: 'loads' };
   return { name, status: 'missing', detail: `It ${obstacle}` };
 }
 
-async function space(folder = cacheFolder()): Promise<Finding> {
+async function checkFreeSpace(folder = cacheFolder()): Promise<Finding> {
   const freeBytes = await freeBytesIn(folder).catch(() => undefined);
-  if (freeBytes === undefined) return space(dirname(folder));
+  if (freeBytes === undefined) return checkFreeSpace(dirname(folder));
   const freeGib = Math.floor(freeBytes / 2 ** 30);
   const advice = freeGib < FREE_GIB_WANTED ? `; a first start wants ${FREE_GIB_WANTED}` : '';
   const detail = `${freeGib} GiB free in ${folder}${advice}`;

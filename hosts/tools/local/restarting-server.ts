@@ -26,7 +26,7 @@ export async function startRestartingServer(
   const first = await startFirst(folder, port);
   const { password, port: usedPort } = new URL(first.url);
   const stopping = new AbortController();
-  const pause = (): Promise<boolean> =>
+  const pauseUnlessStopping = (): Promise<boolean> =>
     setTimeout(POLL_MS, true, { signal: stopping.signal }).catch(() => false);
 
   /** Returns once the server has exited, is being stopped, or needs a restart. */
@@ -35,7 +35,7 @@ export async function startRestartingServer(
     void server.exited.then((message) => (lastError = message));
     let wasFull = false;
     let fullDiskResponder: Bus | undefined;
-    while ((await pause()) && lastError === undefined) {
+    while ((await pauseUnlessStopping()) && lastError === undefined) {
       // A folder that cannot be measured is not known to be full.
       const freeBytes = await freeBytesIn(folder).catch(() => Infinity);
       if (!wasFull && (freeBytes < FULL_BYTES || server.hasLoggedFullDisk())) {
@@ -57,7 +57,7 @@ export async function startRestartingServer(
 
   const restart = async (): Promise<NatsServer | undefined> => {
     let loggedError: string | undefined;
-    for (let isWanted = !stopping.signal.aborted; isWanted; isWanted = await pause()) {
+    for (let isWanted = !stopping.signal.aborted; isWanted; isWanted = await pauseUnlessStopping()) {
       try {
         const server = await startNatsServer({ folder, password, port: Number(usedPort) });
         log.warn('nats-server is running again.');

@@ -12,7 +12,15 @@ import { isRoot, ownersObstacle } from '../../programs/user-namespace.js';
 import { aptPackagesFor, type Finding } from './finding.js';
 
 export function checkVirtualization(dataDir: string): Promise<Finding[]> {
-  return Promise.all([kvm(), firecracker(), jailer(), cgroups(), reflinks(dataDir), network(), images()]);
+  return Promise.all([
+    checkKvm(),
+    checkFirecracker(),
+    checkJailer(),
+    checkCgroups(),
+    checkReflinks(dataDir),
+    checkNetwork(),
+    checkOciTools(),
+  ]);
 }
 
 function finding(name: string, detail: string, problem: string | undefined): Finding {
@@ -23,12 +31,12 @@ function note(name: string, detail: string): Finding {
   return { name, status: 'note', detail };
 }
 
-async function kvm(): Promise<Finding> {
+async function checkKvm(): Promise<Finding> {
   const obstacle = await kvmObstacle();
   return finding('KVM', 'usable', obstacle && `VMs will be emulated by QEMU, which is slow: ${obstacle}.`);
 }
 
-async function firecracker(): Promise<Finding> {
+async function checkFirecracker(): Promise<Finding> {
   try {
     const { path, version } = await findFirecracker();
     return { name: 'Firecracker', status: 'ok', detail: `${version}, ${path}` };
@@ -37,7 +45,7 @@ async function firecracker(): Promise<Finding> {
   }
 }
 
-async function jailer(): Promise<Finding> {
+async function checkJailer(): Promise<Finding> {
   if (!isRoot()) return note('jailer', 'Only a host that runs as root jails and limits its Firecracker VMs.');
   try {
     return { name: 'jailer', status: 'ok', detail: (await findJailer(await findFirecracker())).path };
@@ -46,19 +54,19 @@ async function jailer(): Promise<Finding> {
   }
 }
 
-async function cgroups(): Promise<Finding> {
+async function checkCgroups(): Promise<Finding> {
   const obstacle = await cgroupObstacle();
   const problem = obstacle && `Root cannot run Firecracker: ${obstacle}.`;
   return finding('cgroups', 'v2, with cpu and memory', problem);
 }
 
-async function reflinks(folder: string): Promise<Finding> {
-  if (!(await isAccessible(folder))) return reflinks(dirname(folder));
+async function checkReflinks(folder: string): Promise<Finding> {
+  if (!(await isAccessible(folder))) return checkReflinks(dirname(folder));
   const cost = `Without them in ${folder}, each wake on Firecracker copies the VM's memory and what it wrote to its disk. XFS and btrfs have them.`;
   return finding('reflinks', `in ${folder}`, (await hasReflinks(folder)) ? undefined : cost);
 }
 
-async function network(): Promise<Finding> {
+async function checkNetwork(): Promise<Finding> {
   const packages: string[] = [];
   for (const program of ['ip', 'nft', 'slirp4netns'])
     if ((await findProgram(program)) === undefined) packages.push(...aptPackagesFor(program));
@@ -68,7 +76,7 @@ async function network(): Promise<Finding> {
   return packages.length > 0 ? { ...found, packages } : found;
 }
 
-async function images(): Promise<Finding> {
+async function checkOciTools(): Promise<Finding> {
   const found = await Promise.all(['skopeo', 'umoci'].map((name) => findProgram(name)));
   const remedy =
     'To build templates on OCI images, run: sudo apt-get install --no-install-recommends skopeo umoci uidmap';

@@ -66,7 +66,7 @@ export class InMemoryHost {
       }
       return false;
     });
-    this.#noteWait(before);
+    this.#tellUserOfNewWait(before);
     for (const timer of this.#timers.filter(({ dueAt }) => Date.parse(dueAt) <= Date.now())) {
       this.#timers = afterFiring(this.#timers, timer, undefined, Date.now());
       this.onTimer(timer);
@@ -79,7 +79,7 @@ export class InMemoryHost {
     this.#stopTimer = setLongTimeout(delayMs, () => this.#advance(), { keepsProcess: false });
   }
 
-  #noteWait(before: string | undefined): void {
+  #tellUserOfNewWait(before: string | undefined): void {
     if (this.waitingFor !== undefined && this.waitingFor !== before)
       this.onOutput({ kind: 'note', text: `The agent waits. Type: /signal ${this.waitingFor} [DATA]` });
   }
@@ -121,15 +121,15 @@ export class InMemoryHost {
     }
   }
 
-  #wait(name: string, { key, untilMs }: { key: string; untilMs: number | null }): unknown {
-    if (this.#waits.has(name)) return this.#waits.get(name);
+  #wait(waitId: string, { key, untilMs }: { key: string; untilMs: number | null }): unknown {
+    if (this.#waits.has(waitId)) return this.#waits.get(waitId);
     const at = this.#signals.findIndex((signal) => signal.key === key);
     if (at === -1 && Date.now() < (untilMs ?? Infinity)) {
       this.waitingFor = key;
       return PENDING;
     }
     const [signal] = at === -1 ? [] : this.#signals.splice(at, 1);
-    this.#waits.set(name, { timedOut: !signal, data: signal?.data });
-    return this.#waits.get(name);
+    this.#waits.set(waitId, { timedOut: !signal, data: signal?.data });
+    return this.#waits.get(waitId);
   }
 }

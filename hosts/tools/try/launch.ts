@@ -9,14 +9,15 @@ import { hasCode } from '../../../schemas/errors.js';
 import type { Running } from '../../guest/supervisor/agent.js';
 import type { Exit, Launch } from '../../guest/supervisor/process.js';
 
-const inGuest = (path: string): string => fileURLToPath(new URL(`../../guest/${path}`, import.meta.url));
+const guestCodePath = (path: string): string =>
+  fileURLToPath(new URL(`../../guest/${path}`, import.meta.url));
 /** How long to wait for output after the process exits. Its pipes may never close, if a child of it holds them open. */
 const DRAIN_MS = 100;
 
 /** Puts the agent libraries and `torpor-each` in `folder`, and returns the environment variables that find them. */
 export function provideLibraries(folder: string): Record<string, string> {
   for (const name of ['bin', 'node_modules']) mkdirSync(join(folder, name));
-  symlinkSync(inGuest('libraries/node'), join(folder, 'node_modules/torpor'));
+  symlinkSync(guestCodePath('libraries/node'), join(folder, 'node_modules/torpor'));
   const script = '#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_EACH" "$@"\n';
   writeFileSync(join(folder, 'bin/torpor-each'), script, { mode: 0o755 });
   const extended = (name: string, path: string): string =>
@@ -24,10 +25,10 @@ export function provideLibraries(folder: string): Record<string, string> {
   return {
     TORPOR_RUN: folder,
     TORPOR_NODE: process.execPath,
-    TORPOR_EACH: inGuest('sdk/node/each.js'),
+    TORPOR_EACH: guestCodePath('sdk/node/each.js'),
     PYTHONUNBUFFERED: '1',
     PYTHONDONTWRITEBYTECODE: '1',
-    PYTHONPATH: extended('PYTHONPATH', inGuest('libraries/python')),
+    PYTHONPATH: extended('PYTHONPATH', guestCodePath('libraries/python')),
     PATH: extended('PATH', join(folder, 'bin')),
     NODE_PATH: extended('NODE_PATH', join(folder, 'node_modules')),
     // An import, unlike a require, does not look in NODE_PATH.

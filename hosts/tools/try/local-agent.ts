@@ -43,7 +43,7 @@ export class LocalAgent {
   readonly #changes = new EventEmitter<{ change: [] }>();
   #server: Server | undefined;
   #isClosed = false;
-  #sent = 0;
+  #sentCount = 0;
   #generation = { token: '', counter: 0 };
 
   private constructor(
@@ -72,7 +72,7 @@ export class LocalAgent {
     agent.#folder.write('name', 'trial');
     agent.#folder.writeSecrets(options.secrets);
     core.redactor.learn(Object.values(options.secrets));
-    agent.#restore('create');
+    agent.#startGeneration('create');
     void agent.#host.serve();
     core.agent.configure({
       agent: { id: 'trial', command: options.command },
@@ -82,7 +82,7 @@ export class LocalAgent {
   }
 
   send(body: Buffer, headers: HeaderList = []): void {
-    if (this.#inbox.push({ id: `m${++this.#sent}`, body, headers }) === 1) void this.#drain();
+    if (this.#inbox.push({ id: `m${++this.#sentCount}`, body, headers }) === 1) void this.#drain();
   }
 
   signal(key: string, data: unknown): void {
@@ -99,7 +99,7 @@ export class LocalAgent {
   /** Sends the agent the notices of a hibernation and a wake, without stopping it. */
   async sleep(): Promise<void> {
     await this.#core.suspend('command');
-    this.#restore('wake');
+    this.#startGeneration('wake');
   }
 
   /** Returns when every message is answered or has failed, or when one waits for a signal. Returns that signal's key. */
@@ -132,7 +132,7 @@ export class LocalAgent {
       this.send(Buffer.from(body, 'base64'), headers);
   }
 
-  #restore(reason: 'create' | 'wake'): void {
+  #startGeneration(reason: 'create' | 'wake'): void {
     this.#generation = { token: randomBytes(16).toString('hex'), counter: this.#generation.counter + 1 };
     this.#folder.write('generation', this.#generation.token);
     this.#core.restored({ generation: this.#generation, reason, cancelTurn: false }, 0);
@@ -141,7 +141,7 @@ export class LocalAgent {
 
   async #drain(): Promise<void> {
     for (let head; (head = this.#inbox[0]);) {
-      const output = await this.#attempt(head, 1);
+      const output = await this.#deliverWithRetries(head, 1);
       const hasMore = this.#inbox.length > 1;
       this.#inbox.shift();
       if (!this.#isClosed) this.#emit(output);
@@ -149,7 +149,7 @@ export class LocalAgent {
     }
   }
 
-  async #attempt(queued: QueuedMessage, attempt: number): Promise<AgentOutput> {
+  async #deliverWithRetries(queued: QueuedMessage, attempt: number): Promise<AgentOutput> {
     const { timeout, maxAttempts } = this.options;
     const { id } = queued;
     const body = queued.body.toString('base64');
@@ -168,7 +168,7 @@ export class LocalAgent {
     if (queued.isCancelled)
       return { kind: 'failure', id, code: 'cancelled', message: 'The message was cancelled.' };
     if (result.kind === 'reply') return { kind: 'reply', id, data: Buffer.from(result.body, 'base64') };
-    if (result.retry && attempt < maxAttempts) return this.#attempt(queued, attempt + 1);
+    if (result.retry && attempt < maxAttempts) return this.#deliverWithRetries(queued, attempt + 1);
     return { kind: 'failure', id, code: result.code, message: result.message };
   }
 }

@@ -25,7 +25,7 @@ class Family {
   readonly #uid: string;
   /** The name of the family's first VM, once it is known. The index of forks does not list that VM. */
   #rootName: string | undefined;
-  #snapshotsRead = 0;
+  #lastSnapshotRevision = 0;
 
   constructor(
     private readonly bus: FamilyBus,
@@ -61,8 +61,8 @@ class Family {
 
   /** A deleted snapshot counts until `isEmptied`, as a queued request may use it. Later calls read only changes. */
   async #hasSnapshot(): Promise<boolean> {
-    for await (const { value, revision } of this.bus.snapshots.entries(this.#snapshotsRead)) {
-      this.#snapshotsRead = revision;
+    for await (const { value, revision } of this.bus.snapshots.entries(this.#lastSnapshotRevision)) {
+      this.#lastSnapshotRevision = revision;
       if ((value.family ?? value.uid) !== this.#uid) continue;
       if (!value.isEmptied) return true;
       if (value.uid === this.#uid) this.#rootName = value.vm;

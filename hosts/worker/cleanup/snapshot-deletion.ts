@@ -23,7 +23,7 @@ export async function deleteSnapshot(bus: DeletionBus, name: string, cause: Caus
     const record = await bus.snapshots.get(name);
     const deletedBy = record?.value.deletedBy;
     if (!record || (deletedBy && !isSamePosition(deletedBy, cause.position))) throw unknownSnapshot(name);
-    if (deletedBy) return finish(bus, record, cause).then(() => snapshotViewOf(record.value));
+    if (deletedBy) return publishAndCleanUp(bus, record, cause).then(() => snapshotViewOf(record.value));
     await bus.snapshots.put(name, { ...record.value, deletedBy: cause.position }, record.revision);
   }
 }
@@ -36,13 +36,18 @@ export async function expireSnapshot(bus: DeletionBus, expiry: ExpiryRecord): Pr
     const record = await bus.snapshots.get(name);
     if (!record || !isSamePosition(record.value.takenBy, takenBy)) return;
     const { deletedBy } = record.value;
-    if (deletedBy && isSamePosition(deletedBy, position)) return finish(bus, record, { id: 'ttl', position });
+    if (deletedBy && isSamePosition(deletedBy, position))
+      return publishAndCleanUp(bus, record, { id: 'ttl', position });
     if (deletedBy) return bus.snapshots.empty(record).then(() => freeFamilyIfGone(bus, record.value));
     await bus.snapshots.put(name, { ...record.value, deletedBy: position }, record.revision);
   }
 }
 
-async function finish(bus: DeletionBus, record: Revised<SnapshotRecord>, cause: Cause): Promise<void> {
+async function publishAndCleanUp(
+  bus: DeletionBus,
+  record: Revised<SnapshotRecord>,
+  cause: Cause,
+): Promise<void> {
   const { name, digest } = record.value;
   const data = { snapshot: name, digest };
   await bus.events.publish(notice({ kind: 'snapshot.deleted', data }, name, cause));

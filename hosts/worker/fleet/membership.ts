@@ -72,8 +72,8 @@ export class FleetMembership {
 
   #drainIfAsked(): void {
     const { signal, graceMs } = this.deps;
-    const dueGraceMs = signal.aborted ? graceMs : this.#orderedGraceMs;
-    if (dueGraceMs !== undefined) this.#period?.drain(dueGraceMs, { mayLeave: signal.aborted });
+    const drainGraceMs = signal.aborted ? graceMs : this.#orderedGraceMs;
+    if (drainGraceMs !== undefined) this.#period?.drain(drainGraceMs, { mayLeave: signal.aborted });
   }
 
   async #run(): Promise<Endings> {
@@ -130,10 +130,10 @@ export class FleetMembership {
   /** A host that still owns a VM lets its lease run out, so it has until then to restart and keep the VM. */
   async #leave(lease: Lease, endings: Endings): Promise<Endings> {
     const { log } = this.deps;
-    const keepsNone = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');
+    const ownsNoVm = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');
     try {
-      await lease.end(keepsNone ? 'stopped' : undefined);
-      if (keepsNone) await this.#publishLeft('stopped');
+      await lease.end(ownsNoVm ? 'stopped' : undefined);
+      if (ownsNoVm) await this.#publishLeft('stopped');
     } catch (error) {
       log.warn({ err: error }, 'The host could not say that it has stopped, and will be taken for lost.');
     }

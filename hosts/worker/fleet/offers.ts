@@ -18,15 +18,15 @@ export function serveOffers(deps: RefusalDeps & Pick<Services, 'bus' | 'hostId' 
     const { freeMib, idleMib } = memory.spare;
     // `when` says which memory counts: what is free `now`, also what evicting idle VMs frees `soon`, or, for `ever`,
     // all of it, however long the VM must queue.
-    const isTaken =
+    const isAccepted =
       !refusal &&
       !stopping.aborted &&
       needs.memoryMib <= { now: freeMib, soon: freeMib + idleMib, ever: Infinity }[when];
-    if (isTaken) {
+    if (isAccepted) {
       memory.reserveOrQueue(needs.vm, needs.memoryMib);
       setLongTimeout(RESERVATION_MS, () => memory.releaseIfUnclaimed(needs.vm), { keepsProcess: false });
     }
-    return Promise.resolve({ ok: true, isTaken, refusal });
+    return Promise.resolve({ ok: true, isTaken: isAccepted, refusal });
   });
 }
 

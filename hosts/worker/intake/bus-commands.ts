@@ -50,20 +50,20 @@ export function runBusCommand<S extends Subject>(
 async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<string> {
   const { id: firstId, headers, data } = await bus.deadLetters.read(vm, letter);
   const id = `again-${letter}`;
-  const sent: HeaderList = [
+  const newHeaders: HeaderList = [
     [HEADER.id, id],
     [HEADER.originalId, headerValue(headers, HEADER.originalId) ?? firstId],
     ...headers.filter(([name]) => !/^(nats-.*|torpor-(original-)?id)$/i.test(name)),
   ];
   // These extra headers can push a message of the largest size over the limit, so it may be sent in parts.
-  await bus.inbox.sendOverBudget(vm, data, sent);
+  await bus.inbox.sendOverBudget(vm, data, newHeaders);
   await bus.events.publish(notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
   return id;
 }
 
 /** Returns the numbers of the deleted versions. VMs that were created from them keep running. */
 async function deleteTemplate(bus: HandlerBus, reference: string, cause: Cause): Promise<number[]> {
-  const [name = '', wanted] = reference.split('@');
+  const [name = '', wantedVersion] = reference.split('@');
   if (name === DEFAULT_TEMPLATE)
     throw new TorporError(
       'forbidden',
@@ -73,7 +73,7 @@ async function deleteTemplate(bus: HandlerBus, reference: string, cause: Cause):
     const record = await bus.templates.get(name);
     const chosen = (record?.value.versions ?? []).filter(
       ({ version, deletedBy }) =>
-        (wanted ?? String(version)) === String(version) &&
+        (wantedVersion ?? String(version)) === String(version) &&
         (!deletedBy || isSamePosition(deletedBy, cause.position)),
     );
     if (!record || chosen.length === 0) throw unknownTemplate(reference);

@@ -84,9 +84,9 @@ export class InboxBudgets {
 
   /** Returns what arrived since the mark beyond a second budget. Returns nothing unless the stream is half full. */
   async #excess(stream: 'inbox' | 'parts', sizes: MessageSize[], markSeq: number): Promise<MessageSize[]> {
-    let sinceMark = 0;
+    let bytesSinceMark = 0;
     const excess = sizes.filter(
-      ({ position, bytes }) => position.seq > markSeq && (sinceMark += bytes) > BUDGETS.inbox,
+      ({ position, bytes }) => position.seq > markSeq && (bytesSinceMark += bytes) > BUDGETS.inbox,
     );
     return excess.length > 0 && (await this.deps.bus[stream].isHalfFull()) ? excess : [];
   }

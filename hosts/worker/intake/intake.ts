@@ -41,7 +41,7 @@ export class Intake {
     const parsed = readCommand(message);
     const { name } = parsed;
     if (this.#floods.has(name) || (this.#queues.get(name)?.pendingCount ?? 0) >= MAX_WAITING) {
-      this.#noteFlood(name, seq);
+      this.#takeInBackground(name, seq);
       return;
     }
     // No VM's owner runs this command, so the commands before it must be taken first to keep the order.
@@ -80,15 +80,15 @@ export class Intake {
   }
 
   /** Leaves a flooded name's commands to one loop in the background. */
-  #noteFlood(name: string, seq: number): void {
+  #takeInBackground(name: string, seq: number): void {
     const latest = this.#floods.get(name);
     this.#floods.set(name, Math.max(latest ?? 0, seq));
     if (latest !== undefined) return;
     const drain = async (): Promise<void> => {
       try {
-        for (let taken = 0; taken !== this.#floods.get(name);) {
-          taken = this.#floods.get(name) ?? 0;
-          await this.takeEarlier(name, taken + 1);
+        for (let takenSeq = 0; takenSeq !== this.#floods.get(name);) {
+          takenSeq = this.#floods.get(name) ?? 0;
+          await this.takeEarlier(name, takenSeq + 1);
         }
       } finally {
         this.#floods.delete(name);

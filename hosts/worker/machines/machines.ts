@@ -73,7 +73,7 @@ export class Machines {
     const known = new Map(this.deps.database.machines().map(({ token, vm }) => [token, vm]));
     for (const token of tokens ?? (await this.tokens())) {
       const vm = known.get(token);
-      if (vm === undefined || !(await isCurrent(vm, token))) await this.#discard(token);
+      if (vm === undefined || !(await isCurrent(vm, token))) await this.#killAndRemove(token);
       else await this.#assertAdoptable(vm, token);
     }
   }
@@ -114,7 +114,7 @@ export class Machines {
     this.deps.database.addMachine(token, vm);
     try {
       const driver = this.#driverOf(snapshot.manifest.platform);
-      return this.#wrap(token, await load(driver, this.folderOf(token), restorable));
+      return this.#superviseAsGuest(token, await load(driver, this.folderOf(token), restorable));
     } catch (error) {
       this.#forget(token);
       throw error;
@@ -133,13 +133,13 @@ export class Machines {
     try {
       let machine: Machine | undefined;
       for (const driver of this.drivers) machine ??= await driver.adopt(this.folderOf(token));
-      const guest = machine && this.#wrap(token, machine);
+      const guest = machine && this.#superviseAsGuest(token, machine);
       await guest?.resume();
       if (guest) return guest;
     } catch (error) {
       log.warn({ err: error, token }, 'A machine could not be adopted, and its VM will be recovered.');
     }
-    await this.#discard(token);
+    await this.#killAndRemove(token);
     return undefined;
   }
 
@@ -165,7 +165,7 @@ export class Machines {
     return this.drivers.find(({ platform }) => platform.driver === driver) ?? this.driver;
   }
 
-  #wrap(token: string, machine: Machine): Guest {
+  #superviseAsGuest(token: string, machine: Machine): Guest {
     const { log, watchdog } = this.deps;
     machine.onStall(() => {
       log.warn({ token }, "A guest cannot write to the host's disk, and waits for room.");
@@ -183,7 +183,7 @@ export class Machines {
     return guest;
   }
 
-  async #discard(token: string): Promise<void> {
+  async #killAndRemove(token: string): Promise<void> {
     await discardMachine(this.folderOf(token));
     this.#forget(token);
   }

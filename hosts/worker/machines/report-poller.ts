@@ -20,16 +20,16 @@ export class ReportPoller {
   status: GuestStatus = IDLE_STATUS;
   #afterRef = 0;
   #logFrom = 0;
-  #paidUntilMs = 0;
-  #answered: Promise<unknown> = Promise.resolve();
+  #nextPollAtMs = 0;
+  #lastAnswerRead: Promise<unknown> = Promise.resolve();
 
   constructor(readonly guest: Guest) {}
 
   async next(): Promise<Report> {
     // The next poll waits until the guest has read the last answer.
-    await this.#answered;
-    const owedMs = this.#paidUntilMs - performance.now();
-    if (owedMs > 0) await setTimeout(owedMs);
+    await this.#lastAnswerRead;
+    const delayMs = this.#nextPollAtMs - performance.now();
+    if (delayMs > 0) await setTimeout(delayMs);
     const cursor = { afterRef: this.#afterRef, logFrom: this.#logFrom, seen: this.status };
     return this.guest.link.request('poll', cursor);
   }
@@ -48,14 +48,14 @@ export class ReportPoller {
       COST_MS.request * requests.length +
       COST_MS.character * JSON.stringify(requests).length +
       COST_MS.logCharacter * log.text.length;
-    this.#paidUntilMs = Math.max(this.#paidUntilMs, performance.now() - BURST_MS) + costMs;
+    this.#nextPollAtMs = Math.max(this.#nextPollAtMs, performance.now() - BURST_MS) + costMs;
   }
 
   answer(answer: Answer): void {
     const { guest } = this;
     this.requests.delete(answer.ref);
     // A failure means that the guest has ended, which the next poll shows.
-    this.#answered = guest
+    this.#lastAnswerRead = guest
       .giveUpIfHung(guest.link.request('answer', { answers: [answer] }), 0)
       .catch(() => undefined);
   }

@@ -27,11 +27,14 @@ export class Metrics {
   readonly #owned = this.#gauge('host_vms', 'The VMs that this host owns.', 'state');
   readonly #unplaced = this.#gauge('unplaced_vms', 'Owned VMs that wait for room or for a suitable host.');
   readonly #memory = this.#gauge('memory_bytes', 'What this host may give to VMs.', 'kind');
-  readonly #lag = this.#gauge('upload_lag_seconds', 'How long a snapshot here has waited to be stored.');
+  readonly #uploadLag = this.#gauge(
+    'upload_lag_seconds',
+    'How long a snapshot here has waited to be stored.',
+  );
   readonly #depths = this.#gauge('queue_messages', "What the fleet's queues hold.", 'queue');
   readonly #fleet = this.#gauge('fleet_vms', "The fleet's VMs at the latest collection.", 'state');
   readonly #stored = this.#gauge('stored_bytes', 'What the store held at the latest collection.');
-  readonly #collected = this.#gauge('collected_timestamp_seconds', 'When the latest collection was.');
+  readonly #collectedAt = this.#gauge('collected_timestamp_seconds', 'When the latest collection was.');
   #fleetRead: Promise<void> | undefined;
 
   constructor() {
@@ -54,7 +57,7 @@ export class Metrics {
     for (const [kind, mib] of Object.entries({ total: memory.totalMib, free: freeMib, idle: idleMib }))
       this.#memory.set({ kind }, mib * MIB);
     const nowMs = performance.now();
-    this.#lag.set(
+    this.#uploadLag.set(
       actors.reduce((most, { unstoredSinceMs = nowMs }) => Math.max(most, nowMs - unstoredSinceMs), 0) / 1000,
     );
     // Scrapes share a read that is under way, so that calls do not pile up during an outage of the bus.
@@ -68,7 +71,7 @@ export class Metrics {
     const report = stored.value;
     for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state]);
     this.#stored.set(report.storedBytes);
-    this.#collected.set(Date.parse(report.time) / 1000);
+    this.#collectedAt.set(Date.parse(report.time) / 1000);
   }
 
   #gauge(name: string, help: string, ...labelNames: string[]): Gauge {

@@ -64,17 +64,17 @@ export class SecretHistory {
       const binding = await this.deps.bus.store.binding.get();
       if (!binding) throw new Error('The bus has no store yet.');
       const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
-      this.#file = { key, values: decrypt(key, await this.#runTool('read')) };
+      this.#file = { key, values: decrypt(key, await this.#runFilesToolInGuest('read')) };
       this.#values = newest([...this.#file.values, ...this.#values]);
     }
     const file = this.#file;
     const values = this.#values;
     if (values.every((value) => file.values.includes(value))) return;
-    await this.#runTool('write', encrypt(file.key, values));
+    await this.#runFilesToolInGuest('write', encrypt(file.key, values));
     file.values = values;
   }
 
-  async #runTool(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {
+  async #runFilesToolInGuest(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {
     const outcome = await this.guest.runInternalProgram([TORPOR_FILES, action, FILE], input);
     if (outcome?.exitCode !== 0 && outcome?.exitCode !== ENOENT)
       throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);

@@ -17,7 +17,7 @@ import { CommandLine, toArgv } from '../../../schemas/values/options.js';
 
 const FETCH_TIMEOUT_MS = 10_000;
 /** A secret is fetched again when this much of its life has passed. */
-const RENEW_AT = 2 / 3;
+const RENEW_AT_FRACTION = 2 / 3;
 const MIN_RENEW_MS = 500;
 
 const Source = z
@@ -76,7 +76,7 @@ export class SecretSources {
     const source = await this.#sourceFor(name, requester.template);
     const requestedAtMs = Date.now();
     try {
-      const bytes = await this.#output(name, source, requester);
+      const bytes = await this.#readFileOrRunCommand(name, source, requester);
       const { value, expiresAt } = decode(bytes, source.format);
       if (value === '') throw new Error('it is empty');
       const expiresAtMs = Math.min(
@@ -84,8 +84,9 @@ export class SecretSources {
         requestedAtMs + durationMs(source.ttl ?? 'never'),
       );
       if (expiresAtMs <= Date.now()) throw new Error('it has expired already');
-      const lifeMs = expiresAtMs === Infinity ? REREAD_MS : RENEW_AT * (expiresAtMs - requestedAtMs);
-      return { value, expiresAtMs, renewAtMs: requestedAtMs + Math.max(lifeMs, MIN_RENEW_MS) };
+      const renewAfterMs =
+        expiresAtMs === Infinity ? REREAD_MS : RENEW_AT_FRACTION * (expiresAtMs - requestedAtMs);
+      return { value, expiresAtMs, renewAtMs: requestedAtMs + Math.max(renewAfterMs, MIN_RENEW_MS) };
     } catch (error) {
       const fault = `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}`;
       throw new TorporError('secret_unavailable', `${fault}. Check its entry in ${this.file} on the host.`);
@@ -114,7 +115,11 @@ export class SecretSources {
     return new Map(Object.entries(parseYaml(Sources, bytes, this.file)));
   }
 
-  async #output(name: string, source: Source, { vm, template }: SecretRequester): Promise<Uint8Array> {
+  async #readFileOrRunCommand(
+    name: string,
+    source: Source,
+    { vm, template }: SecretRequester,
+  ): Promise<Uint8Array> {
     const { file = '', command } = source;
     const cwd = dirname(this.file);
     const tooLarge = new Error(`it is over the limit of ${LIMITS.secretBytes} bytes`);

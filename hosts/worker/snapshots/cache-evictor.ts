@@ -34,14 +34,14 @@ export class CacheEvictor {
   /** Starts evicting. Call it once each VM that this host owns has been marked as in use. */
   start(): void {
     this.#timer ??= setTimeout(() => {
-      void this.#exclusively(() => this.#trim()).then(() => this.#timer?.refresh());
+      void this.#runLockedAndLog(() => this.#trim()).then(() => this.#timer?.refresh());
     }, CHECK_MS).unref();
   }
 
   markSpare(holder: string): Promise<unknown> {
     const { cache, database } = this.deps;
     this.#becomingSpare.add(holder);
-    return this.#exclusively(async () => {
+    return this.#runLockedAndLog(async () => {
       for (const digest of database.unmeasured(holder)) database.setSize(digest, await cache.bytesOf(digest));
       if (this.#becomingSpare.delete(holder)) {
         this.#inUse.delete(holder);
@@ -64,7 +64,7 @@ export class CacheEvictor {
 
   /** Drops every spare copy, after some work has found the disk full. Returns whether there was any. */
   async dropAll(): Promise<boolean> {
-    return (await this.#exclusively(() => this.#dropWhile(() => true))) ?? false;
+    return (await this.#runLockedAndLog(() => this.#dropWhile(() => true))) ?? false;
   }
 
   async close(): Promise<void> {
@@ -77,14 +77,14 @@ export class CacheEvictor {
   async #trim(): Promise<void> {
     const { cache, database, limitBytes } = this.deps;
     await this.#dropWhile(() => database.cachedBytes > limitBytes);
-    const roomBytes = Math.max(0, (await cache.freeBytes()) - RESERVE_BYTES);
+    const freeBeyondReserve = Math.max(0, (await cache.freeBytes()) - RESERVE_BYTES);
     // `cachedBytes` includes the spare copies and needs no query, so it is checked first.
-    if (database.cachedBytes <= roomBytes) return;
+    if (database.cachedBytes <= freeBeyondReserve) return;
     const spareBytes = database.spareBytes();
     // Each byte that is dropped also frees a byte, so dropping half of the difference is enough.
-    const excessBytes = roomBytes === 0 ? spareBytes : (spareBytes - roomBytes) / 2;
-    const wantedBytes = database.cachedBytes - excessBytes;
-    await this.#dropWhile(() => database.cachedBytes > wantedBytes);
+    const excessBytes = freeBeyondReserve === 0 ? spareBytes : (spareBytes - freeBeyondReserve) / 2;
+    const targetBytes = database.cachedBytes - excessBytes;
+    await this.#dropWhile(() => database.cachedBytes > targetBytes);
   }
 
   /** Drops the copies that have been spare for longest first. Drops nothing before `start` or after `close`. */
@@ -100,7 +100,7 @@ export class CacheEvictor {
   }
 
   /** Runs one piece of work at a time. A failure only wastes space, so it is logged, once until work succeeds again. */
-  async #exclusively<T>(work: () => Promise<T>): Promise<T | undefined> {
+  async #runLockedAndLog<T>(work: () => Promise<T>): Promise<T | undefined> {
     try {
       const result = await this.#lock.runExclusive(work);
       this.#isFailing = false;

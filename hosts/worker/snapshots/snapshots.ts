@@ -74,7 +74,7 @@ export class Snapshots {
     const template = await this.template(vm, templateDigest);
     if (digest === templateDigest) return { snapshot: template, template };
     this.deps.database.hold(vm, digest);
-    return { snapshot: await this.#get(digest, isStored ? this.deps.store : undefined), template };
+    return { snapshot: await this.#getOrDownload(digest, isStored ? this.deps.store : undefined), template };
   }
 
   /** Like `fetch`, but reads only the cache, and returns before the copy has been verified. */
@@ -109,17 +109,17 @@ export class Snapshots {
       // Another caller may have found the files missing too, and begun the download.
       if (this.#templates.get(digest) !== known) return this.template(holder, digest);
     }
-    const template = this.#get(digest, this.deps.store);
+    const template = this.#getOrDownload(digest, this.deps.store);
     this.#templates.set(digest, template);
     template.catch(() => this.reverifyTemplate(digest));
     return template;
   }
 
   /** A download gets a second try if the cache was removed under it, or if evicting spare copies frees space. */
-  async #get(digest: string, from: Store | undefined): Promise<LocalSnapshot> {
+  async #getOrDownload(digest: string, from: Store | undefined): Promise<LocalSnapshot> {
     try {
       return await this.cache.get(digest, from).catch(async (error: unknown) => {
-        if (!hasCode(error, 'ENOENT') && !(await this.#freeSpaceAfter(error))) throw error;
+        if (!hasCode(error, 'ENOENT') && !(await this.#dropSparesIfDiskFull(error))) throw error;
         return this.cache.get(digest, from);
       });
     } catch (error) {
@@ -130,7 +130,7 @@ export class Snapshots {
     }
   }
 
-  async #freeSpaceAfter(error: unknown): Promise<boolean> {
+  async #dropSparesIfDiskFull(error: unknown): Promise<boolean> {
     return toTorporError(error).code === 'disk_full' && (await this.#evictor.dropAll());
   }
 
@@ -141,7 +141,7 @@ export class Snapshots {
 
   async importTemplate(digest: string, from: Store): Promise<void> {
     this.deps.database.hold(TEMPLATE_HOLDER, digest);
-    const template = await this.#get(digest, from);
+    const template = await this.#getOrDownload(digest, from);
     await copyStored(digest, from, this.deps.store);
     this.#templates.set(digest, Promise.resolve(template));
   }
@@ -155,7 +155,7 @@ export class Snapshots {
         return snapshot;
       });
     } catch (error) {
-      await this.#freeSpaceAfter(error);
+      await this.#dropSparesIfDiskFull(error);
       throw error;
     }
   }
@@ -191,9 +191,9 @@ export class Snapshots {
   async markSpareExcept(owned: string[]): Promise<void> {
     for (const vm of owned) this.markInUse(vm);
     this.#evictor.start();
-    const isLeft = (holder: string): boolean => holder !== TEMPLATE_HOLDER && !owned.includes(holder);
-    const left = this.deps.database.holdersInUse().filter(isLeft);
-    await Promise.all(left.map((holder) => this.#evictor.markSpare(holder)));
+    const isAbandoned = (holder: string): boolean => holder !== TEMPLATE_HOLDER && !owned.includes(holder);
+    const abandoned = this.deps.database.holdersInUse().filter(isAbandoned);
+    await Promise.all(abandoned.map((holder) => this.#evictor.markSpare(holder)));
   }
 
   /** The database is not used after this. Pending removals are left for the next start. */

@@ -30,8 +30,8 @@ import { type HostOptions, settingsOf } from './host-options.js';
 import { ServingPeriod, type ServingPeriodDeps } from './serving-period.js';
 
 const SECRETS_FILE = 'secrets.yaml';
-const TMPFS = 0x01021994;
-const LONGEST_RENEWAL_MS = 5000;
+const TMPFS_MAGIC = 0x01021994;
+const MAX_LEASE_CALL_MS = 5000;
 
 export interface Host {
   id: string;
@@ -82,7 +82,7 @@ async function assemble(
   const dataDir = resolve(options.dataDir);
   const folder = join(dataDir, 'machines');
   await mkdir(folder, { recursive: true, mode: 0o700 });
-  if ((await statfs(dataDir)).type === TMPFS)
+  if ((await statfs(dataDir)).type === TMPFS_MAGIC)
     log.warn(`${dataDir} is in memory (tmpfs). A reboot loses it, and running VMs are lost if it fills up.`);
   const secretsFile = options.secrets ?? join(options.configDir ?? dataDir, SECRETS_FILE);
   const secrets = await SecretSources.open(secretsFile, { mustExist: options.secrets !== undefined });
@@ -99,7 +99,7 @@ async function assemble(
   const connect = (more: Partial<BusOptions>): Promise<Bus> =>
     Bus.connect({ url, environment, name: `torpor ${hostId}`, onTrouble: warn, ...more });
   // The lease has a connection of its own, whose calls time out at about the time that the next renewal is due.
-  const timeoutMs = Math.min(Math.max(leaseMs / RENEWALS, 1000), LONGEST_RENEWAL_MS);
+  const timeoutMs = Math.min(Math.max(leaseMs / RENEWALS, 1000), MAX_LEASE_CALL_MS);
   const bus = await connect({ name: `torpor ${hostId} lease`, signal, timeoutMs });
   atClose(() => bus.close());
   const interrupt = (): void => void bus.close();

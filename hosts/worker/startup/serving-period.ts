@@ -69,13 +69,13 @@ export class ServingPeriod {
     const killMachines = (): Promise<void> => machines.sweep(() => Promise.resolve(false));
     const bus = await connect({ signal: exiting, mayCall: () => lease.isValid });
     let machinesKilled: Promise<void> | undefined;
-    const giveUp = (): void => {
+    const onLeaseLost = (): void => {
       void bus.close();
       this.drain(0, { mayLeave: true });
       // An actor may be waiting for one of the machines. A kill that fails here is tried again below.
       machinesKilled = killMachines().catch(() => undefined);
     };
-    addAbortListener(lease.lost, giveUp);
+    addAbortListener(lease.lost, onLeaseLost);
     addAbortListener(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
     const intake = new Intake(bus, this.deps.step);
@@ -87,7 +87,7 @@ export class ServingPeriod {
       return new Map();
     } finally {
       await bus.close();
-      lease.lost.removeEventListener('abort', giveUp);
+      lease.lost.removeEventListener('abort', onLeaseLost);
       if (machinesKilled) await machinesKilled.then(killMachines);
     }
   }
@@ -115,7 +115,7 @@ export class ServingPeriod {
       // `drained` is called during the abort itself, while every actor is still listed.
       addAbortListener(stopping, () => settle(dispatcher.drained()));
     });
-    const run = (
+    const runConsumer = (
       name: ConsumerName,
       handle: (message: Message) => Promise<boolean | number>,
     ): Promise<void> =>
@@ -137,18 +137,18 @@ export class ServingPeriod {
           });
       });
       const serving = Promise.all([
-        run('urgent', (message) => intake.takeUrgent(message).then(() => true)),
-        run('controlArrivals', (arrival) => onArrival(wired, 'control', arrival)),
-        run('inboxArrivals', (arrival) => {
+        runConsumer('urgent', (message) => intake.takeUrgent(message).then(() => true)),
+        runConsumer('controlArrivals', (arrival) => onArrival(wired, 'control', arrival)),
+        runConsumer('inboxArrivals', (arrival) => {
           budgets.note(arrival);
           return onArrival(wired, 'inbox', arrival);
         }),
-        run('partArrivals', (arrival) => {
+        runConsumer('partArrivals', (arrival) => {
           budgets.note(arrival);
           return Promise.resolve(true);
         }),
         runMaintenance(wired),
-        run('alarms', (wakeUp) => onWakeUp(wired, wakeUp)),
+        runConsumer('alarms', (wakeUp) => onWakeUp(wired, wakeUp)),
         watchPeers(wired),
       ]);
       this.dispatcher = dispatcher;

@@ -18,7 +18,7 @@ import { type BuildDeps, buildTemplate } from './build.js';
 
 type BuildServerDeps = BuildDeps & Pick<Services, 'log' | 'stopping'>;
 
-const POLL_MS = 2000;
+const READ_WAIT_MS = 2000;
 /** A build is stopped when its client has been silent for this long. */
 const ABANDONED_MS = 30_000;
 /** Once the client has this many unread pieces of progress, further output is dropped. */
@@ -147,7 +147,7 @@ class BuildSession {
     this.#events.emit('start');
     this.#firstUnreadIndex += this.#unread.splice(0, Math.max(0, index - this.#firstUnreadIndex)).length;
     if (this.#unread.length === 0 && !this.#result)
-      await once(this.#events, 'news', { signal: AbortSignal.timeout(POLL_MS) }).catch(() => undefined);
+      await once(this.#events, 'news', { signal: AbortSignal.timeout(READ_WAIT_MS) }).catch(() => undefined);
     // The result goes out only with the last of the progress.
     const news = this.#unread.slice(0, PIECES_PER_READ);
     return { ok: true, news, ...(news.length === this.#unread.length && this.#result) };

@@ -27,7 +27,7 @@ import { awaitReady, BUSYBOX, pollWhilePreparing, type Program, runIn } from './
 import { warmUp } from './warm-up.js';
 
 /** The holder that keeps the latest build in the cache, because its first VM is likely to follow. */
-const HOLDER = '_built';
+const BUILD_HOLDER = '_built';
 const SETUP_TIMEOUT = '30m';
 const STEP_TIMEOUT_MS = 1_800_000;
 const FILES = '.torpor-files.tar';
@@ -74,9 +74,9 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   const preparation = { options, agent, setupNetwork, hasFiles };
   showStep('Booting');
   const boot = { driver, folder: machines.folderOf(newToken()), shape, image, signal };
-  snapshots.markInUse(HOLDER);
+  snapshots.markInUse(BUILD_HOLDER);
   try {
-    const { digest } = await snapshots.add(HOLDER, (folder) =>
+    const { digest } = await snapshots.add(BUILD_HOLDER, (folder) =>
       makeTemplate(boot, maxMemoryMib, folder, (guest) => prepare(deps, build, guest, preparation)),
     );
     showStep('Storing');
@@ -88,11 +88,11 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
     const template = await bus.templates.addVersion(file.name, entry);
     const data = { host: hostId, template: TemplateVersion.parse(template) };
     await publishHostEvent(bus, hostId, { kind: 'template.built', data }, { subject: file.name });
-    snapshots.keepOnly(HOLDER, [digest]);
-    snapshots.markSpare(HOLDER);
+    snapshots.keepOnly(BUILD_HOLDER, [digest]);
+    snapshots.markSpare(BUILD_HOLDER);
     return template;
   } catch (error) {
-    snapshots.keepOnly(HOLDER, []);
+    snapshots.keepOnly(BUILD_HOLDER, []);
     throw error;
   }
 }
@@ -158,9 +158,9 @@ async function prepare(
     timeoutMs: STEP_TIMEOUT_MS,
     command: [BUSYBOX, 'sh', '-ec', script, 'sh', ...args],
   });
-  let showsAgent = false;
+  let showsAgentLog = false;
   pollWhilePreparing(guest, (text) => {
-    if (showsAgent) showOutput(text);
+    if (showsAgentLog) showOutput(text);
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });
@@ -179,7 +179,7 @@ async function prepare(
   showStep('Warming up');
   await warmUp(guest, (file.base?.image ?? file.base?.archive) === undefined ? 'debian' : 'other');
   await networks.apply(file.name, guest.machine, options.network);
-  showsAgent = true;
+  showsAgentLog = true;
   await guest.thaw({ agent: agent && command ? { id: agent, command } : null, env, cwd, memoryMib });
   if (command ?? file.ready?.command) {
     showStep('Waiting until it is ready');

@@ -25,18 +25,18 @@ export async function ensureDefaultTemplate(
   const bakeOptions = { ...settings, driver: machines.driver, machineFolder, signal: stopping };
   const options = defaultOptions(networks, settings.maxMemoryMib);
   const recipe = digestOf(await templateRecipe(bakeOptions), options);
-  const use = ({ digest, version }: { digest: string; version: number }): number => {
+  const keepCached = ({ digest, version }: { digest: string; version: number }): number => {
     snapshots.keepOnly(TEMPLATE_HOLDER, [digest]);
     return version;
   };
   for (;;) {
     const record = await bus.templates.get(DEFAULT_TEMPLATE);
     const versions = record?.value.versions ?? [];
-    const own = versions.findLast((version) => version.recipe === recipe);
-    if (own) {
+    const matching = versions.findLast((version) => version.recipe === recipe);
+    if (matching) {
       try {
-        await snapshots.template(TEMPLATE_HOLDER, own.digest);
-        return use(own);
+        await snapshots.template(TEMPLATE_HOLDER, matching.digest);
+        return keepCached(matching);
       } catch (error) {
         if (!hasCode(error, 'snapshot_damaged')) throw error;
         log.warn({ err: error }, 'The default template cannot be read from the store, and is made again.');
@@ -44,13 +44,13 @@ export async function ensureDefaultTemplate(
     }
 
     const digest = await importBaked(deps, bakeOptions);
-    if (digest === own?.digest) return use(own);
+    if (digest === matching?.digest) return keepCached(matching);
     const version = { version: (versions.at(-1)?.version ?? 0) + 1, digest, recipe, options };
     const base = { ...record?.value, format: 1 as const, name: DEFAULT_TEMPLATE };
     const value = { ...base, versions: [...versions, version] };
     // If another host was quicker, the next round may take its version.
     if ((await bus.templates.put(DEFAULT_TEMPLATE, value, record?.revision ?? 0)) !== undefined)
-      return use(version);
+      return keepCached(version);
   }
 }
 

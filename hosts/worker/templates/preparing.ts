@@ -14,7 +14,7 @@ export const TORPOR_FILES = '/run/system/torpor/bin/torpor-files';
 
 const READY_TIMEOUT = '5m';
 const READY_POLL_MS = 250;
-const REPORT_PAUSE_MS = 20;
+const POLL_PAUSE_MS = 20;
 const MAX_CRASHES = 3;
 const TAIL_CHARACTERS = 1000;
 
@@ -41,7 +41,7 @@ export async function runIn(guest: Guest, program: Program): Promise<void> {
     for (;;) {
       const response = await guest.giveUpIfHung(guest.link.request('execLive', { key, request }), 0);
       if (!response.again) return response;
-      await setTimeout(REPORT_PAUSE_MS);
+      await setTimeout(POLL_PAUSE_MS);
     }
   };
   let tail = '';
@@ -68,13 +68,13 @@ export async function runIn(guest: Guest, program: Program): Promise<void> {
   const spec = { ...execFields, env: {}, stdin: '', live: true, timeoutMs: limitMs };
   const ended = guest.giveUpIfHung(guest.link.request('exec', { key, spec }), timeoutMs).then((outcome) => {
     if (outcome?.exitCode === 0) return;
-    const how = outcome?.timedOut
+    const ending = outcome?.timedOut
       ? `did not end within ${timeoutMs / 1000} s`
       : `ended with code ${outcome?.exitCode ?? ''}`;
     const hint =
       outcome?.signal === 'SIGKILL' && !outcome.timedOut ? ' If it ran out of memory, raise memoryMib.' : '';
     const lastOutput = tail.trim() && ` Its last output:\n${tail.trim()}`;
-    throw new TorporError('build_failed', `${what} ${how}.${hint}${lastOutput}`);
+    throw new TorporError('build_failed', `${what} ${ending}.${hint}${lastOutput}`);
   });
   await Promise.all([ended, read(), write()]);
   await guest.giveUpIfHung(guest.link.request('execForget', { key }), 0);
@@ -87,7 +87,7 @@ export function pollWhilePreparing(guest: Guest, onLog: (text: string) => void =
   const error = new TorporError('unsupported', message).toJSON();
   const serve = async (): Promise<never> => {
     for (let cursor = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
-      await setTimeout(REPORT_PAUSE_MS);
+      await setTimeout(POLL_PAUSE_MS);
       const { status, requests, log } = await guest.link.request('poll', cursor);
       onLog(log.text);
       await guest.link.request('answer', { answers: requests.map(({ ref }) => ({ ref, error })) });
@@ -105,22 +105,22 @@ export async function awaitReady(
   isPrivate = false,
 ): Promise<void> {
   const deadlineMs = performance.now() + durationMs(timeout);
-  for (let why = ''; ;) {
+  for (let notReadyReason = ''; ;) {
     await setTimeout(READY_POLL_MS);
     const { isWaiting, crashes, crash } = await guest.giveUpIfHung(guest.link.request('agentState', {}), 0);
     if (crashes >= MAX_CRASHES) throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
     const timeoutMs = Math.ceil(deadlineMs - performance.now());
     if (timeoutMs <= 0)
-      throw new TorporError('build_failed', `The agent was not ready within ${timeout}. ${why}`);
+      throw new TorporError('build_failed', `The agent was not ready within ${timeout}. ${notReadyReason}`);
     if (!command && isWaiting) return;
-    why = 'It never asked for a message. If it is not meant to, give "ready" a command.';
+    notReadyReason = 'It never asked for a message. If it is not meant to, give "ready" a command.';
     if (!command) continue;
     try {
       await runIn(guest, { what: 'The readiness check', command, timeoutMs, isPrivate });
       return;
     } catch (error) {
       if (!(error instanceof TorporError) || error.code !== 'build_failed') throw error;
-      why = error.message;
+      notReadyReason = error.message;
     }
   }
 }

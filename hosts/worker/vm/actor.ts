@@ -23,7 +23,7 @@ import { FencedError, type OwnedRecord } from './owned-record.js';
 export type Ending = 'released' | 'moved' | 'asleep' | 'awake' | 'fenced';
 
 /** What is first in each lane. At `dueAtMs`, on the wall clock, a parked message is due or else the VM expires. */
-interface Queued {
+interface LaneHeads {
   command: ControlEntry | undefined;
   message: Message | undefined;
   dueAtMs: number;
@@ -121,7 +121,7 @@ export class Actor {
         if (ending) return ending;
         this.#backoff.reset();
       } catch (error) {
-        if (error instanceof FencedError) return await this.#standDown(error);
+        if (error instanceof FencedError) return await this.#killFenced(error);
         if (bus.closed.aborted || exiting.aborted) return this.#machine.guest ? 'awake' : 'asleep';
         log.error({ err: error, vm: this.record.name }, 'A step failed, and will be tried again.');
         this.#isEnding = false;
@@ -161,19 +161,19 @@ export class Actor {
     const isParked = messageAtMs > Date.now();
     const deleteAtMs = vm?.deleteAtMs ?? Infinity;
     const dueAtMs = Math.min(deleteAtMs, isParked ? messageAtMs : this.#commands.expiresAtMs);
-    const queued = { command, message: isParked ? undefined : head, dueAtMs };
-    const observed = this.#observe(queued, !isParked && Date.now() >= dueAtMs, Date.now() >= deleteAtMs);
+    const heads = { command, message: isParked ? undefined : head, dueAtMs };
+    const observed = this.#observe(heads, !isParked && Date.now() >= dueAtMs, Date.now() >= deleteAtMs);
     if (vm && this.#machine.guest)
       observed.mustEvict = this.services.memory.report(this.record.name, idleSinceMs(vm, observed));
     const step = nextStep(this.record.value, observed);
     // Only a VM that is about to start keeps the memory that it has been given, or its place in the queue.
     if (!this.#machine.guest && !['command', 'message', 'wake'].includes(step.do))
       this.#machine.placement.leave();
-    const outcome = await this.#take(step, queued, observed.nowMs);
-    return typeof outcome === 'object' ? this.#findPlace(outcome) : outcome;
+    const outcome = await this.#take(step, heads, observed.nowMs);
+    return typeof outcome === 'object' ? this.#moveOrWait(outcome) : outcome;
   }
 
-  #observe({ command, message }: Queued, expired: boolean, overdue: boolean): Observations {
+  #observe({ command, message }: LaneHeads, expired: boolean, overdue: boolean): Observations {
     const { stopping, exiting, drainByMs } = this.services;
     const { status, restoreAtMs, capturer, uploader } = this.#machine;
     const { held, sleepAsked } = this.#calls.status;
@@ -204,8 +204,8 @@ export class Actor {
     };
   }
 
-  async #take(step: Step, queued: Queued, observedAtMs: number): Promise<Ending | Unplaced | undefined> {
-    const { command, message, dueAtMs } = queued;
+  async #take(step: Step, heads: LaneHeads, observedAtMs: number): Promise<Ending | Unplaced | undefined> {
+    const { command, message, dueAtMs } = heads;
     const machine = this.#machine;
     const { capturer } = machine;
     // A wake or a capture that fails has recorded its error, and has a back-off of its own.
@@ -247,16 +247,16 @@ export class Actor {
         break;
       case 'release':
         // A nudge since the lanes were read was a promise to read them again.
-        return this.#doorbell.rung ? undefined : this.#letGo(null, dueAtMs);
+        return this.#doorbell.rung ? undefined : this.#release(null, dueAtMs);
       case 'handOver':
-        return this.#letGo(null, 0);
+        return this.#release(null, 0);
     }
     return undefined;
   }
 
   /** Moves the VM to the host that has taken it, or else waits a while for room. */
-  async #findPlace(plan: Unplaced): Promise<Ending | undefined> {
-    if (plan.do === 'move') return this.#letGo(plan.host, 0);
+  async #moveOrWait(plan: Unplaced): Promise<Ending | undefined> {
+    if (plan.do === 'move') return this.#release(plan.host, 0);
     const vm = this.record.liveVm;
     const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
     if (change) await this.record.commit(change);
@@ -265,7 +265,7 @@ export class Actor {
   }
 
   /** A wake-up is stored first, so that some host looks at the VM by `atMs` whatever happens to this one. */
-  async #letGo(owner: string | null, atMs: number): Promise<Ending> {
+  async #release(owner: string | null, atMs: number): Promise<Ending> {
     this.#isEnding = true;
     await this.services.step('release:decided', this.record.name);
     await this.#calls.timers.storeWakeUp(atMs);
@@ -279,7 +279,7 @@ export class Actor {
     return this.record.value.vm === null && (await this.#inbox.all().next()).done === true;
   }
 
-  async #standDown(error: FencedError): Promise<Ending> {
+  async #killFenced(error: FencedError): Promise<Ending> {
     const { log } = this.services;
     const vm = this.record.name;
     this.#isEnding = true;

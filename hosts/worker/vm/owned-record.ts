@@ -37,9 +37,9 @@ export class OwnedRecord {
     for (;;) {
       const found = await bus.vms.get(name);
       const { owner = null, vm } = found?.value ?? {};
-      const cached =
+      const cachingHost =
         prefersCached && owner === null && peers.isServing(vm?.lastHost ?? '') ? vm?.lastHost : undefined;
-      const other = owner === null || owner === hostId || (await peers.isGone(owner)) ? cached : owner;
+      const other = owner === null || owner === hostId || (await peers.isGone(owner)) ? cachingHost : owner;
       if (other !== undefined) {
         await removeFromIndex?.();
         return other;

@@ -59,8 +59,8 @@ export function dataRoutes({ client, closing }: Omit<ApiDeps, 'config'>): DataRo
       async handle(principal): Promise<HostList> {
         // A host's figures count everyone's VMs, so a token that is limited to some VMs sees no hosts.
         if (principal.vms) return { hosts: null, more: 0 };
-        const isServing = ({ state }: { state: string }): number => Number(state === 'serving');
-        const hosts = (await client.listHosts()).sort((one, other) => isServing(other) - isServing(one));
+        const servingRank = ({ state }: { state: string }): number => Number(state === 'serving');
+        const hosts = (await client.listHosts()).sort((one, other) => servingRank(other) - servingRank(one));
         return { hosts: hosts.slice(0, MAX_HOSTS), more: Math.max(hosts.length - MAX_HOSTS, 0) };
       },
     },

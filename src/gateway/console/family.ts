@@ -24,7 +24,7 @@ export class Families {
   async of(principal: Principal, name: string): Promise<Family> {
     const vm = await this.client.get(name);
     const ancestry = await this.#ancestryOf(vm);
-    const reading = this.#read(ancestry.uid, name);
+    const reading = this.#sharedRead(ancestry.uid, name);
     const roots = reading && (await Promise.race([reading, delay(WAIT_MS, undefined, { ref: false })]));
     const family = roots && prune(roots, principal, vm.uid);
     return family?.nodes.some(({ isChosen }) => isChosen)
@@ -38,16 +38,16 @@ export class Families {
     let { parent } = vm;
     for (let count = 0; parent && count < MAX_ANCESTORS; count++) {
       const found: Vm | undefined = await new Lookups(this.client).findVm(parent.vm);
-      const same: Vm | undefined = found?.uid === parent.uid ? found : undefined;
-      const state = same?.state ?? 'deleted';
+      const ancestor: Vm | undefined = found?.uid === parent.uid ? found : undefined;
+      const state = ancestor?.state ?? 'deleted';
       ancestry = { name: parent.vm, uid: parent.uid, state, snapshot: null, forks: [ancestry] };
-      parent = same?.parent ?? null;
+      parent = ancestor?.parent ?? null;
     }
     return ancestry;
   }
 
   /** Joins or starts the read of a whole family. Returns undefined if the cache is full of other families. */
-  #read(rootUid: string, name: string): Promise<Tree[]> | undefined {
+  #sharedRead(rootUid: string, name: string): Promise<Tree[]> | undefined {
     const known = this.#cache.get(rootUid);
     if (known || this.#cache.size >= MAX_CACHED_FAMILIES) return known;
     const startMs = performance.now();
@@ -74,10 +74,10 @@ export function prune(roots: Tree[], principal: Principal, chosenUid: string): F
   const nodes: Node[] = [];
   const stack: Node[] = roots.toReversed().map((tree) => ({ tree, parent: undefined }));
   for (let node; (node = stack.pop());) {
-    const isSeen = matchesAny(principal.vms, node.tree.name);
-    if (isSeen) nodes.push(node);
+    const isVisible = matchesAny(principal.vms, node.tree.name);
+    if (isVisible) nodes.push(node);
     for (const tree of node.tree.forks.toReversed())
-      stack.push({ tree, parent: isSeen ? node : node.parent });
+      stack.push({ tree, parent: isVisible ? node : node.parent });
   }
   const chosen = nodes.find(({ tree }) => tree.uid === chosenUid);
   const kept = new Set<Node>();

@@ -9,8 +9,8 @@ const PAGE_VMS = 25;
 const MAX_READS = 10;
 const LATER_READ_RECORDS = 250;
 /** The characters of a name, in sort order. A name cannot begin with "-" or "_". */
-const CHARACTERS = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz';
-const NAME_CHARACTERS = 63;
+const NAME_ALPHABET = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz';
+const MAX_NAME_LENGTH = 63;
 
 export async function searchVms(
   client: Pick<Torpor, 'listPage'>,
@@ -19,12 +19,12 @@ export async function searchVms(
 ): Promise<VmPage> {
   const vms: VmPage['vms'] = [];
   let cursor = after;
-  let reads = 0;
+  let extraReads = 0;
   for (const stem of stemsOf(principal, prefix)) {
     if (nameBefore(stem) > cursor) cursor = nameBefore(stem);
     // A stem's first read asks for one VM more than a page, to learn whether there is a next page.
     for (let limit = PAGE_VMS + 1; cursor < stem || cursor.startsWith(stem); limit = LATER_READ_RECORDS) {
-      if (limit === LATER_READ_RECORDS && ++reads === MAX_READS) {
+      if (limit === LATER_READ_RECORDS && ++extraReads === MAX_READS) {
         // The cursor may be the name of a VM that the token may not see, and is then not given out.
         const next = matchesAny(principal.vms, cursor) ? cursor : (vms.at(-1)?.name ?? null);
         return { vms, next, isCut: true };
@@ -55,7 +55,7 @@ function stemsOf({ vms: patterns = ['*'] }: Principal, prefix: string): string[]
 /** Returns the last valid name that sorts before `stem`, or an empty string. */
 function nameBefore(stem: string): string {
   const head = stem.slice(0, -1);
-  const characters = head === '' ? CHARACTERS.replace(/[-_]/g, '') : CHARACTERS;
+  const characters = head === '' ? NAME_ALPHABET.replace(/[-_]/g, '') : NAME_ALPHABET;
   const previous = characters[characters.indexOf(stem.slice(-1)) - 1];
-  return previous === undefined ? head : (head + previous).padEnd(NAME_CHARACTERS, 'z');
+  return previous === undefined ? head : (head + previous).padEnd(MAX_NAME_LENGTH, 'z');
 }

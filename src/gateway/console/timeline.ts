@@ -44,7 +44,7 @@ export async function describeVm(
   // A record changes before its event is published. So the record is read again here, and is never older than the events.
   const vm = await client.get(name);
   const distinct = [...new Map(changes.map((event) => [event.id, event])).values()];
-  const own = distinct.filter(({ data }) => data.uid === uid);
+  const ofThisUid = distinct.filter(({ data }) => data.uid === uid);
   const isCut = changes.length >= MAX_EVENTS;
   return {
     name,
@@ -57,7 +57,7 @@ export async function describeVm(
     parent: vm.parent && matchesAny(principal.vms, vm.parent.vm) ? vm.parent.vm : null,
     error: (vm.error ?? vm.unplaced)?.message ?? null,
     verdict: Judged.safeParse(verdicts.findLast(({ data }) => data.uid === uid)?.data).data ?? null,
-    spans: toSpans(own, vm.state, isCut || fromMs === Date.parse(createdAt) ? undefined : fromMs),
+    spans: toSpans(ofThisUid, vm.state, isCut || fromMs === Date.parse(createdAt) ? undefined : fromMs),
     isCut,
     nowMs: Date.now(),
     seq: Number.isFinite(seq) ? seq : 0,
@@ -69,9 +69,9 @@ export function toSpans(events: CloudEvent[], now: Vm['state'], fromMs: number |
   const changes = events.filter(({ type }) => STATE_AFTER[type]);
   const [first] = changes;
   const before = first ? stateBefore(first) : now === 'starting' ? 'asleep' : STATE_OF[now];
-  const isWhole = first && events[0]?.type === 'torpor.vm.created';
+  const isFromCreation = first && events[0]?.type === 'torpor.vm.created';
   const spans: Span[] =
-    fromMs === undefined || !before || isWhole ? [] : [{ state: before, fromMs, toMs: null }];
+    fromMs === undefined || !before || isFromCreation ? [] : [{ state: before, fromMs, toMs: null }];
   for (const { type, time, data } of changes) {
     const state = STATE_AFTER[type];
     const last = spans.at(-1);

@@ -2,7 +2,7 @@ import { TorporError } from '../../../schemas/errors.js';
 
 /** A limit that all requests in progress share, such as the bytes of their bodies or the number of open streams. */
 export class Budget {
-  #taken = 0;
+  #inUse = 0;
 
   constructor(
     private readonly limit: number,
@@ -11,12 +11,12 @@ export class Budget {
 
   /** Reserves `amount`, or throws `queue_full`. Returns the function that releases the amount. */
   take(amount: number): () => void {
-    if (this.#taken + amount > this.limit)
+    if (this.#inUse + amount > this.limit)
       throw new TorporError(
         'queue_full',
         `The gateway holds its limit of ${this.limit} ${this.unit}. Try again soon, or run another gateway.`,
       );
-    this.#taken += amount;
-    return () => void (this.#taken -= amount);
+    this.#inUse += amount;
+    return () => void (this.#inUse -= amount);
   }
 }

@@ -6,7 +6,7 @@ import { MIB } from '../../../schemas/limits.js';
 import { exceededLimit } from '../../../schemas/parsing/json-bounds.js';
 
 /** The longest line, including its line break. This is the MCP library's own limit. */
-const LINE_BYTES = 10 * MIB;
+const MAX_LINE_BYTES = 10 * MIB;
 const NEWLINE = 0x0a;
 /** Clients write a request's id among the short fields before or after its `params`, so only a line's two ends are searched. */
 const EDGE_BYTES = 1024;
@@ -24,14 +24,14 @@ export function boundedInput(output: NodeJS.WritableStream): Transform {
       for (let start = 0, end; start < data.length; start = end) {
         end = data.indexOf(NEWLINE, start) + 1 || data.length;
         const piece = data.subarray(start, end);
-        if (bytes <= LINE_BYTES) pieces.push(piece);
+        if (bytes <= MAX_LINE_BYTES) pieces.push(piece);
         bytes += piece.length;
         tail = Buffer.concat([tail, piece.subarray(-EDGE_BYTES)]).subarray(-EDGE_BYTES);
         if (piece.at(-1) !== NEWLINE) continue;
         const line = Buffer.concat(pieces);
         const excess =
-          bytes > LINE_BYTES
-            ? `is over the limit of ${LINE_BYTES / MIB} MiB, so send less at a time`
+          bytes > MAX_LINE_BYTES
+            ? `is over the limit of ${MAX_LINE_BYTES / MIB} MiB, so send less at a time`
             : exceededLimit(line);
         if (excess === undefined) this.push(line);
         else output.write(refusal(line.subarray(0, EDGE_BYTES), tail, excess));

@@ -7,11 +7,11 @@ import type { Snapshot } from '../../client/index.js';
 import type { Restored } from '../../client/calls/restored.js';
 import { briefOf, MAX_ITEMS, tool, type ToolResult } from './tool.js';
 
-function viewOf({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult {
+function snapshotView({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult {
   return { name, vm, createdAt, expiresAt };
 }
 
-function restoredOf(vm: Restored): ToolResult {
+function restoredView(vm: Restored): ToolResult {
   return { ...briefOf(vm), replaced: vm.replaced, replacedError: vm.replacedError?.message };
 }
 
@@ -22,7 +22,7 @@ export const BRANCH_TOOLS = [
     input: { vm: Name, name: TakeSnapshot.shape.snapshot, ttl: TakeSnapshot.shape.ttl },
     resources: ({ vm, name }) => snapshotTake.resources({ vm, snapshot: name }),
     run: async ({ vm, ...options }, { client, signal }) =>
-      viewOf(await client.snapshot(vm, { ...options, signal })),
+      snapshotView(await client.snapshot(vm, { ...options, signal })),
   }),
   tool('list_snapshots', {
     effect: 'reads',
@@ -32,7 +32,7 @@ export const BRANCH_TOOLS = [
     async run({ vm }, { visibility }) {
       const found = await visibility.listSnapshots(vm);
       found.sort((a, b) => b.createdAt.localeCompare(a.createdAt));
-      return { snapshots: found.slice(0, MAX_ITEMS).map(viewOf), total: found.length };
+      return { snapshots: found.slice(0, MAX_ITEMS).map(snapshotView), total: found.length };
     },
   }),
   tool('rollback', {
@@ -45,7 +45,7 @@ export const BRANCH_TOOLS = [
       { kind: 'rollback', vm, snapshot },
     ],
     run: async ({ vm, snapshot }, { client, visibility, principal: { caller }, signal }) =>
-      restoredOf(visibility.hideParent(await client.restore(vm, { snapshot, caller, signal }))),
+      restoredView(visibility.hideParent(await client.restore(vm, { snapshot, caller, signal }))),
   }),
   tool('delete_snapshot', {
     effect: 'destroys',
@@ -53,7 +53,7 @@ export const BRANCH_TOOLS = [
     input: { snapshot: Name },
     resources: (input) => snapshotDelete.resources(input),
     run: async ({ snapshot }, { client, signal }) =>
-      viewOf(await client.deleteSnapshot(snapshot, { signal })),
+      snapshotView(await client.deleteSnapshot(snapshot, { signal })),
   }),
   tool('fork', {
     effect: 'adds',
@@ -90,6 +90,6 @@ export const BRANCH_TOOLS = [
       { kind: 'parent', fork: vm, withSiblings: !keep },
     ],
     run: async ({ vm, keep, force }, { client, visibility, principal: { caller }, signal }) =>
-      restoredOf(visibility.hideParent(await client.vm(vm).promote({ keep, force, caller, signal }))),
+      restoredView(visibility.hideParent(await client.vm(vm).promote({ keep, force, caller, signal }))),
   }),
 ];

@@ -49,15 +49,15 @@ export class Calls {
     request.addEventListener('abort', cancel);
     const result = await this.#resultInTime(call).finally(() => request.removeEventListener('abort', cancel));
     if (result) return result;
-    const keep = (): void => void this.#ended.set(handle, call);
-    outcome.then(keep, keep);
-    return handleOf(call);
+    const keepResult = (): void => void this.#ended.set(handle, call);
+    outcome.then(keepResult, keepResult);
+    return stillRunningResult(call);
   }
 
   /** Returns the call's result, or its handle again. Waiting can be repeated, and never stops the work. */
   async wait(handle: string): Promise<ToolResult> {
     const call = this.#find(handle);
-    return (await this.#resultInTime(call)) ?? handleOf(call);
+    return (await this.#resultInTime(call)) ?? stillRunningResult(call);
   }
 
   /** Stops the call. If it has already ended, its own result or error stands. */
@@ -82,10 +82,10 @@ export class Calls {
 
   async #resultInTime({ outcome }: Call): Promise<ToolResult | undefined> {
     let cancelTimer: (() => void) | undefined;
-    const late = new Promise<undefined>((resolve) => {
+    const timedOut = new Promise<undefined>((resolve) => {
       if (this.waitMs !== null) cancelTimer = setLongTimeout(this.waitMs, () => resolve(undefined));
     });
-    return Promise.race([outcome, late]).finally(() => cancelTimer?.());
+    return Promise.race([outcome, timedOut]).finally(() => cancelTimer?.());
   }
 
   #find(handle: string): Call {
@@ -100,7 +100,7 @@ function stop({ stopping }: Call): void {
   stopping.abort(new TorporError('cancelled', 'The call was cancelled.'));
 }
 
-function handleOf({ handle, tool, soFar }: Call): ToolResult {
+function stillRunningResult({ handle, tool, soFar }: Call): ToolResult {
   const note = `This ${tool} is still running. Do not repeat it: give "call" to wait_for_call to get its result.`;
   return { running: true, call: handle, note, ...soFar?.() };
 }

@@ -107,7 +107,7 @@ async function respond(
 ): Promise<CallToolResult> {
   const progressToken = request._meta?.progressToken;
   let progress = 0;
-  const ticking = setInterval(() => {
+  const progressTimer = setInterval(() => {
     if (progressToken === undefined) return;
     const params = { progressToken, progress: ++progress };
     request.sendNotification({ method: 'notifications/progress', params }).catch(() => undefined);
@@ -119,7 +119,7 @@ async function respond(
     const { code, message } = toTorporError(error).toJSON();
     return { content: [{ type: 'text', text: `${code}: ${message}` }], isError: true };
   } finally {
-    clearInterval(ticking);
+    clearInterval(progressTimer);
   }
 }
 

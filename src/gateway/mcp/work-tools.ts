@@ -12,7 +12,7 @@ import { waitForExit, unfinishedBytes } from '../rest/command-output.js';
 import { Excerpt } from './excerpt.js';
 import { MAX_ITEMS, type ToolResult, tool } from './tool.js';
 
-const READ_BYTES = 32 * 1024;
+const MAX_READ_BYTES = 32 * 1024;
 const { cwd, env, timeout, stdin, user } = ExecVm.shape;
 const vmContents = ({ vm }: { vm: string }): Resource[] => [{ kind: 'vmContents', vm }];
 
@@ -40,13 +40,13 @@ export const WORK_TOOLS = [
   }),
   tool('read_file', {
     effect: 'reads',
-    description: `Read up to ${READ_BYTES} bytes of a file. If there is more, pass "next" as "offset". What is not text comes in base64.`,
+    description: `Read up to ${MAX_READ_BYTES} bytes of a file. If there is more, pass "next" as "offset". What is not text comes in base64.`,
     input: { vm: Name, path: GuestPath, offset: z.int().min(0).optional().describe('In bytes.') },
     resources: vmContents,
     async run({ vm, path, offset = 0 }, { client, signal }) {
       const read = await readFrom(await client.vm(vm).files.read(path, { signal, format: 'stream' }), offset);
-      const hasMore = read.length > READ_BYTES;
-      const bytes = read.subarray(0, READ_BYTES);
+      const hasMore = read.length > MAX_READ_BYTES;
+      const bytes = read.subarray(0, MAX_READ_BYTES);
       const text = bytes.subarray(0, bytes.length - (hasMore ? unfinishedBytes(bytes) : 0));
       const encoding = isUtf8(text) ? 'utf8' : 'base64';
       const shown = encoding === 'utf8' ? text : bytes;
@@ -89,7 +89,7 @@ async function readFrom(file: AsyncIterable<Uint8Array>, offset: number): Promis
   for await (const piece of file) {
     kept = Buffer.concat([kept, piece.subarray(toSkip)]);
     toSkip = Math.max(0, toSkip - piece.length);
-    if (kept.length > READ_BYTES) break;
+    if (kept.length > MAX_READ_BYTES) break;
   }
   return kept;
 }

@@ -26,20 +26,28 @@ export function toOutgoing(
 ): Outgoing {
   const { key, time, attempt } = delivery;
   // The dead letter's key. It is the same at each attempt, so one delivery never becomes two letters.
-  const letter = createHash('sha256').update(`${target} ${source} ${key}`).digest('hex').slice(0, 20);
-  const common = { format: 1, letter, target, sentAt: time.toISOString(), attempts: attempt } as const;
+  const letterKey = createHash('sha256').update(`${target} ${source} ${key}`).digest('hex').slice(0, 20);
+  const common = {
+    format: 1,
+    letter: letterKey,
+    target,
+    sentAt: time.toISOString(),
+    attempts: attempt,
+  } as const;
   // Only a CloudEvent has `specversion`.
   if ('specversion' in item) {
     const { subject, id, type } = item;
     return { record: { ...common, vm: subject, id, type }, body: Buffer.from(JSON.stringify(item)) };
   }
   const { vm, id, data, contentType, error, traceparent } = item;
-  // The id and the type of the CloudEvent that the target receives.
-  const named =
+  const idAndType =
     source === 'outbox'
       ? { id: `outbox-${id}`, type: 'torpor.outbox.sent' }
       : { id: `reply-${key}`, type: 'torpor.message.answered' };
-  return { record: { ...common, ...named, vm, said: { id, contentType, error, traceparent } }, body: data };
+  return {
+    record: { ...common, ...idAndType, vm, said: { id, contentType, error, traceparent } },
+    body: data,
+  };
 }
 
 /** Says whether to stop retrying. Each delivery gets a second attempt, even if it waited longer than `retryFor` for its first. */
@@ -56,17 +64,17 @@ export function shouldStopRetrying(
 export async function resend(
   { client, closing }: { client: Pick<Torpor, 'outboundLetters'>; closing: AbortSignal },
   target: Outbound,
-  { vm, letter }: ResendRequest,
+  { vm, letter: letterKey }: ResendRequest,
 ): Promise<void> {
-  const { event, target: name } = await client.outboundLetters.read(vm, letter);
+  const { event, target: name } = await client.outboundLetters.read(vm, letterKey);
   if (name !== target.name)
     throw new TorporError(
       'invalid_request',
-      `The letter ${letter} is for the target ${name}. Resend it there.`,
+      `The letter ${letterKey} is for the target ${name}. Resend it there.`,
     );
   await send(target, event, closing).catch((error: unknown) => {
     const message = `The target ${name} did not take the delivery (${reasonOf(error)}). The letter is kept: mend the target, and resend it.`;
     throw new TorporError('target_failed', message);
   });
-  await client.outboundLetters.delete(vm, letter);
+  await client.outboundLetters.delete(vm, letterKey);
 }

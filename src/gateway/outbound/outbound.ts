@@ -34,13 +34,13 @@ export async function deliverOutbound(
     const stop = deps.records.serveResends(target.name, (request) => resend(deps, target, request));
     deps.closing.addEventListener('abort', stop);
   }
-  const runs = deps.config.outbound.flatMap((target) =>
+  const subscriptions = deps.config.outbound.flatMap((target) =>
     Source.options
       .filter((source) => target[source])
       .map((source) => subscribe(deps, target, source, log.child({ outbound: target.name }))),
   );
-  await Promise.all(runs.map(({ opened }) => opened));
-  return { stopped: Promise.all(runs.map(({ stopped }) => stopped)) };
+  await Promise.all(subscriptions.map(({ opened }) => opened));
+  return { stopped: Promise.all(subscriptions.map(({ stopped }) => stopped)) };
 }
 
 /** `opened` settles after the first attempt to subscribe, and `stopped` when the subscription has ended. */
@@ -76,7 +76,7 @@ function subscribe(
       log.warn(`Nothing is delivered yet: ${messageOf(error)}`);
       return undefined;
     });
-  const keepOpen = async (first: Subscription | undefined): Promise<void> => {
+  const runUntilClosed = async (first: Subscription | undefined): Promise<void> => {
     let subscription = first;
     while (!subscription && (await setTimeout(OPEN_RETRY_MS, true, { signal: closing }).catch(() => false)))
       subscription = await open();
@@ -86,7 +86,7 @@ function subscribe(
       log.warn(`Its subscription to ${source} has ended. Restart the gateway to deliver them again.`);
   };
   const opened = open();
-  return { opened, stopped: opened.then(keepOpen) };
+  return { opened, stopped: opened.then(runUntilClosed) };
 }
 
 /** `item` is a CloudEvent if it has `specversion`, and otherwise a reply or an outbox message (a `Said`). */

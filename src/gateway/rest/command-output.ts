@@ -14,19 +14,19 @@ export async function streamOutput(
   start: (onData: (data: Uint8Array, stream: Stream) => Promise<void>) => Command,
 ): Promise<void> {
   // The start of a UTF-8 character that is split between two pieces is kept back until the rest comes.
-  const held: Record<Stream, Buffer> = { stdout: Buffer.alloc(0), stderr: Buffer.alloc(0) };
-  const pass = async (stream: Stream, bytes: Buffer, heldBytes: number): Promise<void> => {
-    const end = bytes.length - heldBytes;
-    held[stream] = bytes.subarray(end);
-    const id = command.offset === undefined ? undefined : command.offset - heldBytes;
+  const unfinished: Record<Stream, Buffer> = { stdout: Buffer.alloc(0), stderr: Buffer.alloc(0) };
+  const sendOutput = async (stream: Stream, bytes: Buffer, keepBytes: number): Promise<void> => {
+    const end = bytes.length - keepBytes;
+    unfinished[stream] = bytes.subarray(end);
+    const id = command.offset === undefined ? undefined : command.offset - keepBytes;
     if (end > 0) await send(stream, { data: bytes.toString(encoding, 0, end) }, id);
   };
   const command = start((data, stream) => {
-    const bytes = Buffer.concat([held[stream], data]);
-    return pass(stream, bytes, encoding === 'base64' ? 0 : unfinishedBytes(bytes));
+    const bytes = Buffer.concat([unfinished[stream], data]);
+    return sendOutput(stream, bytes, encoding === 'base64' ? 0 : unfinishedBytes(bytes));
   });
   const { exitCode, signal, timedOut, truncated } = await waitForExit(command);
-  for (const stream of ['stdout', 'stderr'] as const) await pass(stream, held[stream], 0);
+  for (const stream of ['stdout', 'stderr'] as const) await sendOutput(stream, unfinished[stream], 0);
   await send('exit', { exitCode, signal, timedOut, truncated });
 }
 

@@ -25,8 +25,8 @@ export function commandRoute(command: CommandDeclaration, rest: PlainRoute): Rou
       const body = { ...commandFields(call), ...source, ...('caller' in command.body.shape && { caller }) };
       // Results are stored by the target's name and the request's id. A snapshot can have the name of someone else's VM,
       // so the id then gets a prefix, or this request could be mistaken for a request to that VM.
-      const isOwnName = visibility.showsName(namedBy(subject, body));
-      const id = isOwnName ? requestOptions.id : `${target} ${requestOptions.id ?? ''}`;
+      const isAllowedVmName = visibility.showsName(namedBy(subject, body));
+      const id = isAllowedVmName ? requestOptions.id : `${target} ${requestOptions.id ?? ''}`;
       // The client parses the body with the command's schema.
       const unparsed = body as CommandBody<CommandSubject>;
       const result = await client.call(subject as CommandSubject, unparsed, { ...requestOptions, id });

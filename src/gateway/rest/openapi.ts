@@ -76,13 +76,13 @@ function requestOf({ id, body, maxRawBodyBytes }: Route, components: Components)
 }
 
 function responseOf({ id, mode, response, sendsBytes, events }: Route, components: Components): unknown {
-  const named = Object.entries({ ...events, error: Failure }).map(([event, data]) =>
+  const eventSchemas = Object.entries({ ...events, error: Failure }).map(([event, data]) =>
     z.object({ event: z.literal(event), id: z.string().optional(), data }),
   );
   const content = {
     ...(response && { 'application/json': { schema: components.refer(`${id}Response`, response) } }),
     ...(sendsBytes && BYTES),
-    ...(events && { 'text/event-stream': { schema: components.refer(`${id}Event`, z.union(named)) } }),
+    ...(events && { 'text/event-stream': { schema: components.refer(`${id}Event`, z.union(eventSchemas)) } }),
   };
   return {
     description: events ? 'Done. The schema of a stream is that of each event, whose data is JSON.' : 'Done.',

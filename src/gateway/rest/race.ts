@@ -14,16 +14,16 @@ export async function race(
   const { run, score, scoreBy, count = run.length, first, force, stopLoops, merge, timeout, options } = body;
   const outputs: string[] = [];
   const optionsFor = (index: number, onStdout?: (text: string) => void): RunOptions => {
-    const keep = (text: string): void => void (outputs[index] = tailOf((outputs[index] ?? '') + text));
+    const keepTail = (text: string): void => void (outputs[index] = tailOf((outputs[index] ?? '') + text));
     return {
       env: { TORPOR_BRANCH: String(index + 1) },
       timeout: 'never',
       traceparent,
       // Without an `onData`, the client would also keep all the output in memory.
       onData: () => undefined,
-      onStderr: keep,
+      onStderr: keepTail,
       onStdout(text) {
-        keep(text);
+        keepTail(text);
         onStdout?.(text);
       },
     };

@@ -24,15 +24,15 @@ export async function streamEvents<Events>(
   produce: (send: SendEvent<Events>) => Promise<void>,
 ): Promise<void> {
   const response = new StreamedResponse(context, HEADERS);
-  const beat = (): void => {
+  const sendHeartbeat = (): void => {
     if (!context.reply.raw.writableNeedDrain) response.write(':\n\n').catch(() => undefined);
   };
   // A heartbeat opens the stream with status 200. That waits for the whole body, which may yet be refused with 408 or 413.
-  const opening = setInterval(() => {
-    if (!response.isOpen && context.request.raw.complete) beat();
+  const openTimer = setInterval(() => {
+    if (!response.isOpen && context.request.raw.complete) sendHeartbeat();
   }, OPENING_MS);
-  const beating = setInterval(() => {
-    if (response.isOpen) beat();
+  const heartbeatTimer = setInterval(() => {
+    if (response.isOpen) sendHeartbeat();
   }, API_LIMITS.heartbeatMs);
   try {
     await produce((name, data, id) => response.write(frame(name, data, id)));
@@ -46,8 +46,8 @@ export async function streamEvents<Events>(
       : new TorporError('internal', "The stream failed. The gateway's log says why.");
     response.end(frame('error', { ok: false, error }));
   } finally {
-    clearInterval(opening);
-    clearInterval(beating);
+    clearInterval(openTimer);
+    clearInterval(heartbeatTimer);
   }
 }
 

@@ -10,7 +10,7 @@ const STRING_OR_BRACE = new RegExp(`${STRING}|[{}]`, 'gs');
 /** An event's JSON, parsed for routing. The original bytes are kept, because the agent gets those. */
 export class Payload {
   #value: unknown;
-  #hasExactIntegers = false;
+  #hasQuotedLongIntegers = false;
 
   private constructor(
     readonly bytes: Buffer,
@@ -37,8 +37,8 @@ export class Payload {
         found instanceof Object && Object.hasOwn(found, step)
           ? (found as Record<string, unknown>)[step]
           : undefined;
-    if (this.#hasExactIntegers || !Number.isInteger(found) || Number.isSafeInteger(found)) return found;
-    this.#hasExactIntegers = true;
+    if (this.#hasQuotedLongIntegers || !Number.isInteger(found) || Number.isSafeInteger(found)) return found;
+    this.#hasQuotedLongIntegers = true;
     const quoteIfLong = (token: string): string => (/^-?\d{16,}$/.test(token) ? `"${token}"` : token);
     this.#value = JSON.parse(this.bytes.toString().replace(STRING_OR_NUMBER, quoteIfLong));
     return this.at(path);

@@ -53,10 +53,10 @@ export const stripe: Provider = {
   },
 };
 
-const SSL_CHECK_BYTES = 1024;
+const MAX_SSL_CHECK_BYTES = 1024;
 
 const isSslCheck = (body: Buffer): boolean =>
-  body.length <= SSL_CHECK_BYTES && new URLSearchParams(body.toString()).get('ssl_check') === '1';
+  body.length <= MAX_SSL_CHECK_BYTES && new URLSearchParams(body.toString()).get('ssl_check') === '1';
 
 export const slack: Provider = {
   wantsEmptyAnswer: true,

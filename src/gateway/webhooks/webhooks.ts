@@ -30,7 +30,7 @@ const LARGE_STORE_WAIT = '8s';
 const MAX_HEADER_CHARACTERS = 256;
 const MAX_EVENT_NAME_CHARACTERS = 64;
 /** A VM recognises a repeated message by its id for this long. */
-const REPEAT_MS = durationMs(`${LIMITS.outcomeDays}d`);
+const DEDUPLICATION_MS = durationMs(`${LIMITS.outcomeDays}d`);
 
 interface WebhookDeps {
   client: Pick<Torpor, 'isConnected' | 'post' | 'postSignal'>;
@@ -72,7 +72,7 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
         const stored: Receipt[] = [];
         // Events are stored one at a time, so that a batch keeps its order.
         for (const event of parsed) {
-          const receipt = await store(client, hook, event, traceparent).catch(logAndThrow);
+          const receipt = await postToVm(client, hook, event, traceparent).catch(logAndThrow);
           if (receipt) stored.push(receipt);
         }
         return provider.wantsEmptyAnswer
@@ -109,14 +109,14 @@ async function readCheckingReplay(
   const event = (incoming.header(header) ?? '').slice(0, MAX_EVENT_NAME_CHARACTERS);
   const key = keyOf(hook, digestOf(body));
   const first = await records.firstSeen(key, event, STORE_WAIT).catch(throwAsHttpError);
-  if (Date.now() - first.timeMs >= REPEAT_MS) return [];
+  if (Date.now() - first.timeMs >= DEDUPLICATION_MS) return [];
   if (first.event === incoming.header(header)) return parsed;
   const withFirstName = (name: string): string | undefined =>
     name === header ? first.event : incoming.header(name);
   return provider.read({ ...incoming, header: withFirstName }, body);
 }
 
-async function store(
+async function postToVm(
   client: WebhookDeps['client'],
   hook: Webhook,
   event: WebhookEvent,

@@ -74,10 +74,12 @@ export function assertMayRestore(vm: VmData, origin: Origin, caller: string): vo
 
 /** The entries of `network`, less those that name a guarded address which `granted` does not name. */
 export function withoutGuarded(network: Network, granted: Network, guarded: string[]): string[] {
-  const named = rangesOf(granted).filter(isOneAddress);
+  const grantedAddresses = rangesOf(granted).filter(isOneAddress);
   const isGuarded = (entry: string): boolean =>
     isRange(entry) && isOneAddress(entry) && guarded.some((range) => isWithin(entry, range));
-  return entriesOf(network).filter((entry) => !isGuarded(entry) || named.some((own) => isWithin(entry, own)));
+  return entriesOf(network).filter(
+    (entry) => !isGuarded(entry) || grantedAddresses.some((own) => isWithin(entry, own)),
+  );
 }
 
 /** A policy that opens only what both do. */

@@ -32,7 +32,7 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
   const { template, agent, filesOnly, command, cwd } = past;
   const before = undone(vm.options, past.changes);
   const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
-  const returning = differences(vm.options, options).map(({ option, variable }) =>
+  const revertedOptions = differences(vm.options, options).map(({ option, variable }) =>
     variable === undefined ? option : `${option}.${variable}`,
   );
   return {
@@ -45,8 +45,8 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
     parent: vm.parent,
     family: vm.family,
     ...provenanceOf(past),
-    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf({ ...past, options }), returning),
-    narrowing: returning.includes('network') ? past.narrowing : vm.narrowing,
+    optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf({ ...past, options }), revertedOptions),
+    narrowing: revertedOptions.includes('network') ? past.narrowing : vm.narrowing,
     isOwn: true,
   };
 }
@@ -56,20 +56,20 @@ export function remembered(vm: VmData, newest: Kept, next: Options): History {
   const kept = keptWith(newest, vm.kept ?? []);
   const earlier = keptSnapshots(vm.earlier ?? [], next);
   const filesOnly = (vm.stored.foreign && vm.filesOnly) || undefined;
-  const namesByPast = new Map<string, Past>();
+  const pastsByJson = new Map<string, Past>();
   let bytes = 0;
   for (const { name } of [...kept, ...earlier]) {
     const known = name === newest.name ? { ...presentOf(vm), filesOnly } : pastOf(vm, name);
     const past: Past = { ...known, snapshots: [], changes: changes(undone(vm.options, known.changes), next) };
     const key = JSON.stringify(past);
-    if (!namesByPast.has(key)) {
+    if (!pastsByJson.has(key)) {
       if (bytes > 0 && bytes + Buffer.byteLength(key) > PASTS_BYTES) continue;
       bytes += Buffer.byteLength(key);
-      namesByPast.set(key, past);
+      pastsByJson.set(key, past);
     }
-    namesByPast.get(key)?.snapshots.push(name);
+    pastsByJson.get(key)?.snapshots.push(name);
   }
-  const pasts = [...namesByPast.values()];
+  const pasts = [...pastsByJson.values()];
   const hasPast = ({ name }: { name: string }): boolean =>
     pasts.some(({ snapshots }) => snapshots.includes(name));
   return { kept: kept.filter(hasPast), earlier: earlier.filter(hasPast), pasts };

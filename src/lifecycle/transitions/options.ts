@@ -59,7 +59,7 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
   // A template's agent is already running, so it is restarted to see a new command, folder or variable.
-  const isRestarted = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
+  const restartCause = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
     uid,
@@ -73,7 +73,7 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
     ...provenance,
     formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',
-    agent: isRestarted === undefined && !filesOnly ? origin.agent : uid,
+    agent: restartCause === undefined && !filesOnly ? origin.agent : uid,
     generation: null,
     sequence: 0,
     nextReason: parent ? 'fork' : 'create',

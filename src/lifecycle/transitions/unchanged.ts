@@ -9,18 +9,18 @@ const DIGEST_CHARACTERS = 16;
 
 /** Adds a named snapshot that caught no work in progress to the list. */
 export function unchangedFrom(vm: VmData, digest: string): Change {
-  const start = digest.slice(0, DIGEST_CHARACTERS);
-  const digests = [start, ...listed(vm).filter((each) => each !== start)].slice(0, MOST_SNAPSHOTS);
+  const prefix = digest.slice(0, DIGEST_CHARACTERS);
+  const digests = [prefix, ...listedPrefixes(vm).filter((each) => each !== prefix)].slice(0, MOST_SNAPSHOTS);
   return change({ vm: { unchangedSince: { digests, agent: vm.agent } } });
 }
 
 export const workBegan = (): Change => change({ vm: { unchangedSince: undefined } });
 
 export function isUnchangedSince(vm: VmData, digest: string | undefined): boolean {
-  return digest !== undefined && listed(vm).includes(digest.slice(0, DIGEST_CHARACTERS));
+  return digest !== undefined && listedPrefixes(vm).includes(digest.slice(0, DIGEST_CHARACTERS));
 }
 
 /** Empty if an update has replaced the agent since, as that is a change too. */
-function listed({ unchangedSince, agent }: VmData): string[] {
+function listedPrefixes({ unchangedSince, agent }: VmData): string[] {
   return unchangedSince?.agent === agent ? unchangedSince.digests : [];
 }

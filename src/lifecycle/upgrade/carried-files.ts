@@ -28,8 +28,8 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
   const reachable = new Set<string>();
   for (const path of vm.keys()) {
     const parent = parentOf(path);
-    const isOpen = (newTemplate.get(parent)?.kind ?? 'folder') === 'folder';
-    if (path === '.' || (reachable.has(parent) && isOpen)) reachable.add(path);
+    const isParentAFolder = (newTemplate.get(parent)?.kind ?? 'folder') === 'folder';
+    if (path === '.' || (reachable.has(parent) && isParentAFolder)) reachable.add(path);
   }
 
   // `needed` folders hold a file that is copied. `partial` ones hold a file that is not. Contents come before folders.
@@ -37,8 +37,8 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
   const partial = new Set<string>();
   const carried: [string, FileInfo][] = [];
   for (const [path, file] of [...vm].reverse()) {
-    const isFree = reachable.has(path) && !newTemplate.has(path);
-    const isCarried = isFree && (needed.has(path) || isOwn(file, oldTemplate.get(path)));
+    const isVacant = reachable.has(path) && !newTemplate.has(path);
+    const isCarried = isVacant && (needed.has(path) || isMadeOrChanged(file, oldTemplate.get(path)));
     if (isCarried) {
       carried.push([path, file]);
       needed.add(parentOf(path));
@@ -58,7 +58,7 @@ export function carriedFiles({ vm, oldTemplate, newTemplate }: Listings): Carrie
 }
 
 /** A folder's times change with its contents, so only a new folder counts. A socket is nothing without its process. */
-function isOwn(file: FileInfo, before: FileInfo | undefined): boolean {
+function isMadeOrChanged(file: FileInfo, before: FileInfo | undefined): boolean {
   if (file.kind === 'socket') return false;
   return file.kind === 'folder' ? before?.kind !== 'folder' : before?.version !== file.version;
 }

@@ -19,8 +19,8 @@ export function upgraded(vm: Configured, template: Options): Configured {
   const own = [...settings].filter(([name]) => kept.has(name));
   const merged = optionsOf(new Map([...settingsOf(template), ...own]));
 
-  const isShared = inherited.includes('network') && setByTemplate.has('network');
-  const granted = isShared ? narrowerOf(merged.network, template.network) : merged.network;
+  const isSetByBoth = inherited.includes('network') && setByTemplate.has('network');
+  const granted = isSetByBoth ? narrowerOf(merged.network, template.network) : merged.network;
   const { narrowing } = vm;
   const options = { ...merged, network: narrowing ? narrowerOf(vm.options.network, granted) : granted };
   return {

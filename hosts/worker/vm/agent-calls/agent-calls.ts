@@ -44,7 +44,7 @@ export class AgentCalls {
   #poll: Job<Report> | undefined;
   #parked: { ref: number; wait: Parked } | undefined;
   /** The signal keys that the agent went to sleep waiting for. After a wake they count until the guest has reported. */
-  #sleptOn: string[] = [];
+  #keysAwaitedAsleep: string[] = [];
   #cancelledTurn: string | undefined;
   #requestDueAtMs = Infinity;
 
@@ -80,7 +80,7 @@ export class AgentCalls {
   signal(body: SendSignal, cause: Cause): Promise<void> {
     const open = [...(this.#poller?.requests.values() ?? [])];
     const isOpen = open.some(({ operation }) => operation.op === 'wait' && operation.key === body.key);
-    return this.#waits.signal(body, cause, isOpen || this.#sleptOn.includes(body.key));
+    return this.#waits.signal(body, cause, isOpen || this.#keysAwaitedAsleep.includes(body.key));
   }
 
   /** What a frozen guest's report shows of the agent's work. A turn that only waits for a signal is not busy. */
@@ -116,7 +116,7 @@ export class AgentCalls {
     }
     const poller = this.#poller;
     if (!poller) {
-      this.#sleptOn = record.liveVm?.parked?.keys ?? [];
+      this.#keysAwaitedAsleep = record.liveVm?.parked?.keys ?? [];
       return;
     }
     const polled = this.#poll?.result;
@@ -128,7 +128,7 @@ export class AgentCalls {
       await this.output.log(polled.value.log);
       if (polled.value.status.held !== poller.status.held) activity.worked();
       poller.apply(polled.value);
-      this.#sleptOn = [];
+      this.#keysAwaitedAsleep = [];
       this.#poll = undefined;
     }
     await this.#cancelIfOver(poller);

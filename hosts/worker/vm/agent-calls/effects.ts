@@ -22,7 +22,7 @@ export type EffectsDeps = Pick<ActorServices, 'record' | 'step'> & BusWith<'effe
 
 type EffectName = Pick<Effect, 'key' | 'scope'>;
 type Update = Pick<EffectRecord, 'state' | 'claim' | 'result' | 'isOfMessage'>;
-type Found = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
+type EffectStatus = Pick<Effect, 'state' | 'idempotencyKey' | 'result'>;
 
 /** Records a VM's actions on the outside world. Each change is a compare-and-set, as forks share some effects. */
 export class Effects {
@@ -32,12 +32,12 @@ export class Effects {
   constructor(private readonly deps: EffectsDeps) {}
 
   /** Claims the effect, unless it is done. Undefined while another VM of the family is performing it. */
-  async begin(name: EffectName, ref: number, turn: Turn | undefined): Promise<Found | undefined> {
+  async begin(name: EffectName, ref: number, turn: Turn | undefined): Promise<EffectStatus | undefined> {
     const { vm } = this.deps.record;
     const own = { uid: vm.uid, run: runOf(vm), ref };
-    const firstId = turn && headerValue(turn.message.headers, HEADER.originalId);
+    const originalId = turn && headerValue(turn.message.headers, HEADER.originalId);
     const isOfMessage =
-      turn !== undefined && name.scope === 'vm' && name.key.startsWith(`${firstId ?? turn.cause.id}/`);
+      turn !== undefined && name.scope === 'vm' && name.key.startsWith(`${originalId ?? turn.cause.id}/`);
     // A call that is still open in the same run has never been answered, so it gets what it would have got.
     const isOwn = (claim: Claim | null | undefined): boolean =>
       claim?.uid === own.uid && claim.run === own.run && claim.ref === ref;
@@ -45,13 +45,13 @@ export class Effects {
       if (isOwn(before?.claim)) return undefined;
       // A message id that is used again after its outcome has expired names another message.
       const ageMs = turn && before ? turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) : 0;
-      const isPast = isOfMessage && firstId === undefined && ageMs > KEPT_MS;
-      if (isPast) return { state: 'unknown', claim: { ...own, found: 'new' } };
+      const isReusedId = isOfMessage && originalId === undefined && ageMs > KEPT_MS;
+      if (isReusedId) return { state: 'unknown', claim: { ...own, found: 'new' } };
       if (before?.state === 'done') return undefined;
       if (before?.claim?.uid !== vm.uid && (await this.#claimant(before))) return undefined;
       return { state: 'unknown', claim: { ...own, found: before?.state ?? 'new' }, isOfMessage };
     });
-    if (effect?.state === 'done') return found(effect);
+    if (effect?.state === 'done') return statusOf(effect);
     if (!effect?.claim || !isOwn(effect.claim)) return undefined;
     await this.deps.record.assertOwner();
     await this.deps.step('effect:claimed', this.deps.record.name);
@@ -59,13 +59,13 @@ export class Effects {
   }
 
   /** Records that the effect is done. The first result stands. */
-  async finish({ result, ...name }: OperationOf<'effectDone'>): Promise<Found | undefined> {
+  async finish({ result, ...name }: OperationOf<'effectDone'>): Promise<EffectStatus | undefined> {
     parse(EffectResult, result, `result of the effect ${quote(name.key)}, which has happened`, 'too_large');
-    await this.#charge(name.key, largeBytes(result));
+    await this.#chargeLargeResult(name.key, largeBytes(result));
     const effect = await this.#change(name, (before) =>
       before?.state === 'done' ? undefined : { state: 'done', claim: null, result },
     );
-    return effect && found(effect);
+    return effect && statusOf(effect);
   }
 
   /** Gives up this VM's claim. `undone` says that the effect did not happen. Otherwise its outcome is unknown. */
@@ -96,7 +96,7 @@ export class Effects {
           'conflict',
           `${before.vm} is performing ${quote(key)} now. Cancel its message first, or wait.`,
         );
-      await this.#charge(key, largeBytes(result));
+      await this.#chargeLargeResult(key, largeBytes(result));
       return { state: done ? 'done' : 'new', claim: null, result };
     });
     await record.commit(effectSettled(record.vm, Effect.omit({ result: true }).parse(effect), cause));
@@ -106,9 +106,9 @@ export class Effects {
   async #claimant(effect: EffectRecord | undefined): Promise<VmData | undefined> {
     const record = effect?.claim && (await this.deps.bus.vms.get(effect.vm))?.value;
     const vm = record ? liveVm(record) : undefined;
-    const goesOn =
+    const isSameRun =
       vm && vm.uid === effect?.claim?.uid && runOf(vm) === effect.claim.run && vm.nextReason !== 'recover';
-    return goesOn ? vm : undefined;
+    return isSameRun ? vm : undefined;
   }
 
   /** Applies the update that `decide` gives, if any, and returns the effect as it then stands. */
@@ -123,7 +123,7 @@ export class Effects {
       const before = await table.get(idempotencyKey);
       const update = await decide(before?.value);
       if (!update) return before?.value;
-      if (!before) await this.#makeRoom(table, `${scope}/${vm.uid}`);
+      if (!before) await this.#countNewEffect(table, `${scope}/${vm.uid}`);
       const effect: EffectRecord = {
         ...before?.value,
         result: undefined,
@@ -140,7 +140,7 @@ export class Effects {
   }
 
   /** At the limit, deletes an old effect to make room for the new one, or else throws `queue_full`. */
-  async #makeRoom(table: EffectTable, counter: string): Promise<void> {
+  async #countNewEffect(table: EffectTable, counter: string): Promise<void> {
     const count = this.#counts.get(counter) ?? (await table.names()).length;
     this.#counts.set(counter, Math.min(count + 1, LIMITS.effects));
     if (count < LIMITS.effects || (await this.#forgetOldest(table))) return;
@@ -149,7 +149,7 @@ export class Effects {
   }
 
   /** Counts a large result against the VM's budget. The stream is shared, so one VM must not be able to fill it. */
-  async #charge(key: string, bytes: number): Promise<void> {
+  async #chargeLargeResult(key: string, bytes: number): Promise<void> {
     const { record } = this.deps;
     if (bytes === 0) return;
     while ((record.vm.effectBytes ?? 0) + bytes > LIMITS.largeResultsBytes) {
@@ -180,6 +180,6 @@ function largeBytes(result: unknown): number {
   return bytes > LIMITS.smallResultBytes ? bytes : 0;
 }
 
-function found({ state, idempotencyKey, result }: EffectRecord): Found {
+function statusOf({ state, idempotencyKey, result }: EffectRecord): EffectStatus {
   return { state, idempotencyKey, result };
 }

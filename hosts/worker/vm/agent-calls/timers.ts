@@ -21,14 +21,14 @@ export class Timers {
    * A rate limit, so that a VM cannot flood the bus with messages to itself. Each firing adds `timerLeastMs`, and a
    * quiet VM saves up for a burst of `LIMITS.timers` firings.
    */
-  #paidUntilMs = 0;
+  #throttledUntilMs = 0;
   #stored: Revised<TimersRecord> | undefined;
 
   constructor(private readonly deps: TimersDeps) {}
 
   /** When the next timer may fire, on the wall clock. */
   get dueAtMs(): number {
-    return Math.max(nextDueMs(this.#timers), this.#backoff.readyAtMs, this.#paidUntilMs);
+    return Math.max(nextDueMs(this.#timers), this.#backoff.readyAtMs, this.#throttledUntilMs);
   }
 
   list(): Timer[] {
@@ -78,8 +78,9 @@ export class Timers {
     const { bus, step } = this.deps;
     const { name, vm, value } = this.deps.record;
     const { key, origin, fired, contentType } = timer;
-    this.#paidUntilMs =
-      Math.max(this.#paidUntilMs, Date.now() - LIMITS.timers * LIMITS.timerLeastMs) + LIMITS.timerLeastMs;
+    this.#throttledUntilMs =
+      Math.max(this.#throttledUntilMs, Date.now() - LIMITS.timers * LIMITS.timerLeastMs) +
+      LIMITS.timerLeastMs;
     let { lastSeq } = timer;
     const last = lastSeq === undefined ? undefined : await bus.inbox.get(lastSeq);
     // A recurring timer has one message in the inbox at a time, however slow the agent is.

@@ -139,11 +139,11 @@ export class Execs {
 function fittedResult(vm: Vm, outcome: GuestExecResult, encoding: Encoding): PublishedResult<'vm.exec'> {
   const out = Buffer.from(outcome.stdout, 'base64');
   const err = Buffer.from(outcome.stderr, 'base64');
-  for (let most: number = LIMITS.execOutputBytes; ; most = Math.floor(most / 2)) {
-    const truncated = outcome.truncated || Math.max(out.length, err.length) > most;
-    const stdout = out.toString(encoding, 0, most);
-    const stderr = err.toString(encoding, 0, most);
+  for (let maxBytes: number = LIMITS.execOutputBytes; ; maxBytes = Math.floor(maxBytes / 2)) {
+    const truncated = outcome.truncated || Math.max(out.length, err.length) > maxBytes;
+    const stdout = out.toString(encoding, 0, maxBytes);
+    const stderr = err.toString(encoding, 0, maxBytes);
     const result = { ok: true as const, vm, ...outcome, stdout, stderr, encoding, truncated };
-    if (most === 0 || encodeJson(result).length <= LIMITS.replyBytes) return result;
+    if (maxBytes === 0 || encodeJson(result).length <= LIMITS.replyBytes) return result;
   }
 }

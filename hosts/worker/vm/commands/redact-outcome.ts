@@ -6,15 +6,15 @@ import type { Redactor } from '../../../guest/channel/redactor.js';
 /** `redactor` works on bytes, as latin1 text. */
 export function redactOutcome(outcome: GuestExecResult, redactor: Redactor): GuestExecResult {
   const { stdout, stderr, processes, refusal, truncated } = outcome;
-  const output = (base64: string): string => {
+  const redactOutput = (base64: string): string => {
     const bytes = Buffer.from(base64, 'base64');
     const isCut = truncated && bytes.length >= LIMITS.execOutputBytes;
     return redactBytes(bytes, redactor, isCut).toString('base64');
   };
   return {
     ...outcome,
-    stdout: output(stdout),
-    stderr: output(stderr),
+    stdout: redactOutput(stdout),
+    stderr: redactOutput(stderr),
     processes: processes?.map((process) => ({
       ...process,
       command: redactText(process.command, redactor, LIMITS.processCommandCharacters),

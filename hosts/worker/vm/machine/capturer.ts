@@ -31,8 +31,8 @@ const QUIET_PAUSE_FACTOR = 3;
 export interface EvictedAgent {
   serveUntil(work: Promise<void>): Promise<void>;
   /** What the agent was doing when it was frozen. */
-  workIn(report: Frozen): Pick<StopNotes, 'parked' | 'caught'> & { isBusy: boolean };
-  output: { log(log: Frozen['log']): Promise<void> };
+  workIn(report: FreezeReport): Pick<StopNotes, 'parked' | 'caught'> & { isBusy: boolean };
+  output: { log(log: FreezeReport['log']): Promise<void> };
 }
 
 export interface CapturerDeps extends Pick<
@@ -42,12 +42,12 @@ export interface CapturerDeps extends Pick<
   agent: () => EvictedAgent;
 }
 
-type Frozen = CallResult<'freeze'>;
+type FreezeReport = CallResult<'freeze'>;
 
 /** A capture with these hooks leaves the machine paused. One without them lets it run on. */
 interface EvictionHooks {
   suspend(guest: Guest): Promise<void>;
-  frozen(report: Frozen): Promise<void>;
+  frozen(report: FreezeReport): Promise<void>;
 }
 
 /** Aborts a capture whose agent had taken up work by the time that it was frozen. */
@@ -130,14 +130,14 @@ export class Capturer {
     // Only this actor moves the cursor, so it will be the same at the freeze.
     const { inbox } = record.value;
     const { guest } = this.machine;
-    const watch = new Stopwatch();
+    const stopwatch = new Stopwatch();
     const takenAt = new Date().toISOString();
-    let isStopped = false;
-    let isWarned = false;
-    const runOn = async (): Promise<void> => {
-      if (isStopped && guest) await this.#resume(guest);
-      else if (isWarned) this.machine.thaw();
-      isStopped = isWarned = false;
+    let isFrozen = false;
+    let isSuspended = false;
+    const letVmRun = async (): Promise<void> => {
+      if (isFrozen && guest) await this.#resume(guest);
+      else if (isSuspended) this.machine.thaw();
+      isFrozen = isSuspended = false;
     };
     try {
       if (!guest)
@@ -147,33 +147,33 @@ export class Capturer {
       // The machine has its own links to the template's files, so a cache that has lost them holds up no capture.
       const template = { digest: vm.template.digest, manifest: await snapshots.manifest(vm.template.digest) };
       if (eviction) {
-        isWarned = true;
+        isSuspended = true;
         await eviction.suspend(guest);
-        watch.lap('suspend');
+        stopwatch.lap('suspend');
       }
       const digest = await snapshots.capture(name, template, guest.machine, {
         async beforePause() {
-          isStopped = true;
+          isFrozen = true;
           const report = await guest.link.freeze();
           await eviction?.frozen(report);
-          watch.lap('freeze');
+          stopwatch.lap('freeze');
           await step('capture:frozen', name);
         },
         async afterPause() {
-          watch.lap('pause');
+          stopwatch.lap('pause');
           await step('capture:saved', name);
-          if (!eviction) await runOn();
+          if (!eviction) await letVmRun();
         },
       });
-      watch.lap('seal');
+      stopwatch.lap('seal');
       await step('capture:sealed', name);
       this.backoff.reset();
       activity.captured();
       const pointer = { digest, inbox, foreign: false, takenAt };
-      return { host: hostId, pointer, timings: watch.timings, cause };
+      return { host: hostId, pointer, timings: stopwatch.timings, cause };
     } catch (thrown) {
       record.rethrowIfFatal(thrown);
-      await runOn();
+      await letVmRun();
       if (thrown instanceof BusyError) throw thrown;
       throw await this.#recordFailure(await machines.explain(thrown), eviction !== undefined);
     }

@@ -38,7 +38,7 @@ export class Placement {
    */
   async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
     const { peers, memory } = this.deps;
-    const needs = await this.#needsOf(options, digest);
+    const needs = await this.#requirementsFor(options, digest);
     const refusal = refusalOf(this.deps, needs);
     if (refusal) memory.leave(needs.vm);
     const here = refusal
@@ -102,7 +102,7 @@ export class Placement {
     this.deps.memory.leave(this.deps.record.name);
   }
 
-  async #needsOf(options: Options, digest: string | undefined): Promise<HostRequirements> {
+  async #requirementsFor(options: Options, digest: string | undefined): Promise<HostRequirements> {
     const { snapshots, record } = this.deps;
     const { memoryMib, hostLabels = {}, network } = options;
     // If the manifest cannot be read, the restore will say why.
@@ -122,8 +122,10 @@ export class Placement {
   /** Offers the VM to other hosts. Gives the one that has taken it, which keeps room for it. */
   async #offer(offer: Offer): Promise<string | undefined> {
     for (const host of this.#candidates(offer)) {
-      const roomMib = { now: host.freeMib, soon: host.freeMib + host.idleMib, ever: Infinity }[offer.when];
-      if (offer.memoryMib > roomMib) continue;
+      const availableMib = { now: host.freeMib, soon: host.freeMib + host.idleMib, ever: Infinity }[
+        offer.when
+      ];
+      if (offer.memoryMib > availableMib) continue;
       // The memory counts as taken until the host's next renewal, so a long queue asks for no more than there may be.
       if (offer.when === 'now') host.freeMib -= offer.memoryMib;
       else host.idleMib -= offer.memoryMib;

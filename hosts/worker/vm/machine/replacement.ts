@@ -41,7 +41,7 @@ export async function startReplacement(
   replacement: Replacement,
 ): Promise<{ started: Started; change: Change; kept: Replaced }> {
   const { origin, inbox, reason, isRecovery = false, cause, promotion } = replacement;
-  const snapshot = await keepState(deps.record, machine, replacement);
+  const snapshot = await storeOldState(deps.record, machine, replacement);
   const { vm } = deps.record;
   const how = reason === 'boot' ? 'rebooted' : promotion ? 'replaced by its fork' : 'rolled back';
   const interrupted = execsInterrupted(vm, `The VM was ${how} while the command ran.`);
@@ -55,7 +55,11 @@ export async function startReplacement(
 }
 
 /** Makes the VM's stored snapshot as recent as it can, and describes that snapshot. */
-async function keepState(record: OwnedRecord, machine: OldMachine, replacement: Replacement): Promise<Kept> {
+async function storeOldState(
+  record: OwnedRecord,
+  machine: OldMachine,
+  replacement: Replacement,
+): Promise<Kept> {
   const { cause, promotion } = replacement;
   const reason = promotion ? 'promotion' : replacement.reason;
   let failure: ErrorBody | undefined;

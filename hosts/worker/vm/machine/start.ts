@@ -41,45 +41,45 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
   const { name } = deps.record;
   const { local, stored, template } = request.vm;
   await step('restore:starting', name);
-  const watch = new Stopwatch();
+  const stopwatch = new Stopwatch();
   // A cached copy is verified while it is being restored. If it proves damaged, the start is repeated with a full fetch.
   const cached = await snapshots.fetchUnverified(name, local.digest, template.digest);
   if (cached) {
     try {
-      return await startFrom(deps, request, cached, watch);
+      return await startFrom(deps, request, cached, stopwatch);
     } catch (error) {
       if (await cached.isSound) throw error;
     }
   }
-  const checked = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
-  return startFrom(deps, request, checked, watch);
+  const verified = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
+  return startFrom(deps, request, verified, stopwatch);
 }
 
 async function startFrom(
   deps: StartDeps,
   { vm, reason, cause, recorded }: StartRequest,
   { isSound, ...restorable }: Restorable & { isSound?: Promise<boolean> },
-  watch: Stopwatch,
+  stopwatch: Stopwatch,
 ): Promise<Started> {
   const { hostId, machines, networks, restoreSlots, snapshots, step } = deps;
   const { name } = deps.record;
   const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
-  watch.lap('fetch');
+  stopwatch.lap('fetch');
   const secrets = secretsOf(deps, vm);
   await secrets.fetch();
-  if (vm.options.secrets?.length) watch.lap('secrets');
+  if (vm.options.secrets?.length) stopwatch.lap('secrets');
   const freeSlot = await takeRestoreSlot(restoreSlots);
-  watch.lap('queue');
+  stopwatch.lap('queue');
   let guest: Guest | undefined;
   try {
     guest = await machines.restore(name, generation.token, restorable);
     await recorded;
-    watch.lap('load');
+    stopwatch.lap('load');
     await step('restore:loaded', name);
     const execs = vm.pending.filter(({ kind }) => kind === 'exec');
     // After a rollback the snapshot may be of another template, which allows less memory than the options ask for.
-    const mostMib = restorable.snapshot.manifest.shape.memoryMib;
-    const wakeUp = async (loaded: Guest): Promise<void> => {
+    const maxMemoryMib = restorable.snapshot.manifest.shape.memoryMib;
+    const resumeAndAnnounce = async (loaded: Guest): Promise<void> => {
       await loaded.resume();
       await loaded.announce({
         vm: name,
@@ -90,20 +90,24 @@ async function startFrom(
         keepExecs: execs.map((exec) => positionKey(exec.cause.position)),
         filesOnly: vm.local.foreign && vm.filesOnly,
       });
-      await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), mostMib));
+      await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), maxMemoryMib));
     };
     const assertSound = async (): Promise<void> => {
       if ((await isSound) === false)
         throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
     };
     await Promise.all([
-      wakeUp(guest),
+      resumeAndAnnounce(guest),
       networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
       assertSound(),
     ]);
-    watch.lap('announce');
+    stopwatch.lap('announce');
     await step('restore:announced', name);
-    return { guest, secrets, restore: { host: hostId, generation, reason, timings: watch.timings, cause } };
+    return {
+      guest,
+      secrets,
+      restore: { host: hostId, generation, reason, timings: stopwatch.timings, cause },
+    };
   } catch (error) {
     await guest?.kill();
     snapshots.reverifyTemplate(vm.template.digest);

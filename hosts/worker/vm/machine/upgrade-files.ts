@@ -20,7 +20,7 @@ const LISTING_BYTES = 64 * MIB;
 const BATCH = { paths: 10_000, bytes: MIB };
 /** /data is copied whole, and the others are not on the disk. */
 const LEFT_OUT = ['data', 'dev', 'proc', 'run', 'sys'];
-const FILE_TYPE = 0o170000;
+const FILE_TYPE_MASK = 0o170000;
 const KINDS: Record<number, FileInfo['kind']> = { 0o040000: 'folder', 0o120000: 'link', 0o140000: 'socket' };
 /** `MODE SIZE MTIME CTIME UID GID`, as hosts/guest/init/files.c prints it. The whole line is the file's version. */
 const STAT_LINE = /^(\d+) \S+ \S+ \S+ (\d+) (\d+)$/;
@@ -31,8 +31,8 @@ const UNPACK_DATA = `${BUSYBOX} rm -rf /data; ${BUSYBOX} mkdir /data; exec ${BUS
 const LIST = `[ -d "$1" ] || exit 0; cd -P "$1"; shift; ${TORPOR_FILES} list 0 .; exec ${TORPOR_FILES} list 4096 . "$@"`;
 const WITH_PATHS = `cd -P "$1"; shift; exec ${BUSYBOX} xargs -0 -x -n ${BATCH.paths} -s ${1.5 * BATCH.bytes} ${BUSYBOX} "$@"`;
 /** The folder may be a link that has been copied, and whose target has not. */
-const MAKE = `${BUSYBOX} mkdir -p "$([ -L "$1" ] && ${BUSYBOX} readlink -f "$1" || ${BUSYBOX} printf %s "$1")"`;
-const UNPACK = `${MAKE}; exec ${BUSYBOX} tar -x --numeric-owner -C "$1"`;
+const MAKE_FOLDER = `${BUSYBOX} mkdir -p "$([ -L "$1" ] && ${BUSYBOX} readlink -f "$1" || ${BUSYBOX} printf %s "$1")"`;
+const UNPACK = `${MAKE_FOLDER}; exec ${BUSYBOX} tar -x --numeric-owner -C "$1"`;
 
 type Program = Parameters<typeof runIn>[1];
 export type Listings = Map<string, Listing>;
@@ -51,7 +51,7 @@ export async function listFolders(guest: Guest, folders: string[]): Promise<List
     const pieces: Buffer[] = [];
     const patterns = folder === '/' ? LEFT_OUT.map((name) => `${name}/*`) : [];
     await runIn(guest, {
-      ...tool(`Listing ${folder}`, LIST, folder, ...patterns),
+      ...shellScript(`Listing ${folder}`, LIST, folder, ...patterns),
       onOutput(data, stream) {
         if (stream === 'stdout') pieces.push(data);
         if ((bytes += data.length) <= LISTING_BYTES) return;
@@ -66,7 +66,7 @@ export async function listFolders(guest: Guest, folders: string[]): Promise<List
 
 /** Copies /data, and from each folder of `oldListings`, the old template's, the files that differ from it. */
 export async function copyFiles(from: Guest, to: Guest, oldListings: Listings): Promise<void> {
-  await pipe(from, tool('Reading /data', PACK_DATA), to, tool('Writing /data', UNPACK_DATA));
+  await pipe(from, shellScript('Reading /data', PACK_DATA), to, shellScript('Writing /data', UNPACK_DATA));
   const none: Listing = new Map();
   for (const [folder, vm] of await listFolders(from, [...oldListings.keys()])) {
     // The new template's folder is listed only now, so that what came with an earlier folder is not copied twice.
@@ -75,8 +75,8 @@ export async function copyFiles(from: Guest, to: Guest, oldListings: Listings): 
     const { folders, trees, links } = carriedFiles({ vm, oldTemplate, newTemplate });
     const copy = async (paths: string[], ...flags: string[]): Promise<void> => {
       for (const input of batches(paths)) {
-        const pack = tool(`Reading ${folder}`, WITH_PATHS, folder, 'tar', '-c', ...flags);
-        await pipe(from, { ...pack, input }, to, tool(`Writing ${folder}`, UNPACK, folder));
+        const pack = shellScript(`Reading ${folder}`, WITH_PATHS, folder, 'tar', '-c', ...flags);
+        await pipe(from, { ...pack, input }, to, shellScript(`Writing ${folder}`, UNPACK, folder));
       }
     };
     await copy(folders, '--no-recursion');
@@ -86,7 +86,7 @@ export async function copyFiles(from: Guest, to: Guest, oldListings: Listings): 
 }
 
 export function makeFolder(guest: Guest, folder: string): Promise<void> {
-  return runIn(guest, tool(`Making ${folder}`, MAKE, folder));
+  return runIn(guest, shellScript(`Making ${folder}`, MAKE_FOLDER, folder));
 }
 
 /** Gives symbolic links their owners back, as BusyBox's tar unpacks them all as owned by root. */
@@ -98,7 +98,7 @@ async function restoreOwners(guest: Guest, folder: string, links: Map<string, st
     paths.push(path);
   }
   for (const [owner, paths] of byOwner) {
-    const chown = tool(`Setting owners in ${folder}`, WITH_PATHS, folder, 'chown', '-h', owner);
+    const chown = shellScript(`Setting owners in ${folder}`, WITH_PATHS, folder, 'chown', '-h', owner);
     for (const input of batches(paths)) await runIn(guest, { ...chown, input });
   }
 }
@@ -126,7 +126,7 @@ function parseListing(text: string): Listing {
         'build_failed',
         'The guest gave a list of files that cannot be read. Try the upgrade again.',
       );
-    const kind = KINDS[Number(mode) & FILE_TYPE] ?? 'other';
+    const kind = KINDS[Number(mode) & FILE_TYPE_MASK] ?? 'other';
     const path = at === 0 ? '.' : `./${fields[at + 1] ?? ''}`;
     listing.set(path, { kind, owner: `${uid ?? 0}:${gid ?? 0}`, version });
   }
@@ -145,7 +145,7 @@ async function pipe(from: Guest, writer: Program, to: Guest, reader: Program): P
   }
 }
 
-function tool(what: string, script: string, ...args: string[]): Program {
+function shellScript(what: string, script: string, ...args: string[]): Program {
   const command = [BUSYBOX, 'sh', '-ec', script, 'sh', ...args];
   return { what, command, cwd: '/', isTool: true, timeoutMs: COPY_TIMEOUT_MS };
 }

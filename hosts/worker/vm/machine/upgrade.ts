@@ -59,19 +59,19 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
   const { machines, networks, snapshots, stopping } = deps;
   const { name, vm } = deps.record;
   const { origin, restorable } = await planUpgrade(deps, vm, target);
-  const { command, env, cwd, memoryMib, network, secrets: names } = origin.options;
-  const secrets = new GuestSecrets(deps, { vm: name, template: target.name }, names);
+  const { command, env, cwd, memoryMib, network, secrets: secretNames } = origin.options;
+  const secrets = new GuestSecrets(deps, { vm: name, template: target.name }, secretNames);
   await secrets.fetch();
   const isStored = vm.local.digest === vm.stored.digest;
   const current = await snapshots.fetch(name, vm.local.digest, vm.template.digest, isStored);
 
   const guests: Guest[] = [];
-  const start = async (from: Restorable, values: Record<string, string> = {}): Promise<Guest> => {
+  const startFrozen = async (from: Restorable, secretValues: Record<string, string> = {}): Promise<Guest> => {
     const guest = await machines.restore(name, newToken(), from);
     guests.push(guest);
     stopping.throwIfAborted();
     await guest.resume();
-    await guest.announcePreparation(values);
+    await guest.announcePreparation(secretValues);
     await guest.thaw({ agent: null, env: {}, memoryMib, keepFrozen: true });
     return guest;
   };
@@ -82,27 +82,27 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
   try {
     const folders = foldersToCopy(keptFolders(origin));
     // Without the old template, every file counts as the VM's own.
-    let unchanged: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
+    let oldListings: Listings = new Map(folders.map((folder) => [folder, new Map<string, never>()]));
     const built = await builtTemplate(deps);
     if (built) {
-      const pristine = await start(built);
-      unchanged = await listFolders(pristine, folders);
+      const pristine = await startFrozen(built);
+      oldListings = await listFolders(pristine, folders);
       await pristine.kill();
     }
 
-    const old = await start(current);
-    const next = await start(restorable, secrets.values);
+    const old = await startFrozen(current);
+    const next = await startFrozen(restorable, secrets.values);
     await next.machine.grow(machineMemoryMib(memoryMib));
-    await copyFiles(old, next, unchanged);
+    await copyFiles(old, next, oldListings);
     await old.kill();
     if (cwd !== undefined) await makeFolder(next, cwd);
-    if (names?.length) await new SecretHistory(deps, next).add(Object.values(secrets.values));
+    if (secretNames?.length) await new SecretHistory(deps, next).add(Object.values(secrets.values));
 
     const agent = command && { id: `${vm.uid}-${newToken()}`, command };
     await networks.apply(name, next.machine, network, grantedNetwork(origin));
     pollWhilePreparing(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
-    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(names?.length));
+    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(secretNames?.length));
     const digest = await snapshots.capture(name, restorable.template, next.machine, {
       beforePause: () => next.link.freeze(),
     });

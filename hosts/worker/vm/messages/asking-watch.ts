@@ -8,7 +8,7 @@ import type { Guest } from '../../machines/guest.js';
 import { BUSYBOX } from '../../templates/preparing.js';
 import type { ActorServices } from '../actor-services.js';
 
-const LOOK_MS = 5000;
+const POLL_MS = 5000;
 
 /** The guest's files that show its activity. The uptime is first as it has no label, and the socket lists last as they can be long. */
 const COUNTERS = [
@@ -30,7 +30,7 @@ type Delivery = Pick<Params<'deliver'>, 'key' | 'id'>;
 
 export class AskingWatch {
   /** The latest observation. It outlasts a message, so that the messages behind it need not each wait as long. */
-  #seen: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
+  #latest: { guest: Guest; agent: VmData['agent']; quiet: Quiet } | undefined;
 
   constructor(private readonly deps: Pick<ActorServices, 'log' | 'record'>) {}
 
@@ -43,7 +43,7 @@ export class AskingWatch {
         const found = await this.#look(guest, message);
         if (isOver || found === 'asks') return;
         if (found === 'may ask') {
-          cancelLook = lookIn(LOOK_MS);
+          cancelLook = lookIn(POLL_MS);
           return;
         }
         resolve({ kind: 'failure', code: 'no_agent', message: found.why, retry: false });
@@ -55,8 +55,8 @@ export class AskingWatch {
           log.warn({ err: error, vm: record.name }, 'Could not see whether the agent asks for messages.');
       };
       const lookIn = (ms: number): (() => void) => setLongTimeout(ms, () => void look().catch(failed));
-      const isSuspect = this.#seen?.guest === guest && whyNeverAsks(this.#seen.quiet) !== undefined;
-      let cancelLook = lookIn(isSuspect ? LOOK_MS / 5 : LOOK_MS);
+      const wasFoundSilent = this.#latest?.guest === guest && whyNeverAsks(this.#latest.quiet) !== undefined;
+      let cancelLook = lookIn(wasFoundSilent ? POLL_MS / 5 : POLL_MS);
       void delivered.then(resolve, reject).finally(() => {
         isOver = true;
         cancelLook();
@@ -71,9 +71,9 @@ export class AskingWatch {
     if ((await hasAsked()) ?? mayHaveAsked(vm)) return 'asks';
 
     const before =
-      this.#seen?.guest === guest && this.#seen.agent === vm.agent ? this.#seen.quiet : undefined;
+      this.#latest?.guest === guest && this.#latest.agent === vm.agent ? this.#latest.quiet : undefined;
     const quiet = quietAfter(before, usageIn(await outputOf(guest, [BUSYBOX, 'cat', ...COUNTERS])));
-    this.#seen = { guest, agent: vm.agent, quiet };
+    this.#latest = { guest, agent: vm.agent, quiet };
     const why = whyNeverAsks(quiet);
     if (why === undefined) return 'may ask';
     return ((await hasAsked()) ?? (await mayBeInProgress(guest, id))) ? 'asks' : { why };

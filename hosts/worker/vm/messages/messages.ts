@@ -156,11 +156,11 @@ export class Messages {
     try {
       if (hasInvalidId) throw invalidId();
       const headers = headersForAgent(message.headers);
-      const noPlace = record.liveVm ? undefined : await this.#createFor(message, cause);
+      const noPlace = record.liveVm ? undefined : await this.#createVmFor(message, cause);
       if (noPlace) return noPlace;
       const attempt = earlier?.attempts ?? failedAttempts(record.value, message.position) + 1;
       const next = { message, cause, headers, attempt, isReplay, standing: earlier?.data };
-      if (await this.#giveUpIfSpent(next)) return undefined;
+      if (await this.#endIfOutOfAttempts(next)) return undefined;
 
       const { guest } = machine;
       // The turn begins on a later round: a wake can rewind the inbox, and a command can come meanwhile.
@@ -263,13 +263,13 @@ export class Messages {
     for await (const message of this.deps.inbox.all()) {
       if (message.position.seq > orderOf(cancel)) break;
       if (wasAnswered(this.deps.record.value, message.position)) continue;
-      const isNamed = id === undefined || causeOf(message).id === id;
-      if (isNamed && (await this.#answers.isCancellable(message, cancel))) return message;
+      const matchesId = id === undefined || causeOf(message).id === id;
+      if (matchesId && (await this.#answers.isCancellable(message, cancel))) return message;
     }
     return undefined;
   }
 
-  #createFor({ headers }: Message, cause: Cause): Promise<Unplaced | undefined> {
+  #createVmFor({ headers }: Message, cause: Cause): Promise<Unplaced | undefined> {
     const vm = this.deps.record.name;
     const template = headerValue(headers, HEADER.template);
     const snapshot = headerValue(headers, HEADER.snapshot);
@@ -279,7 +279,7 @@ export class Messages {
   }
 
   /** Ends a message that has used up its attempts, and returns whether it did. */
-  async #giveUpIfSpent({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
+  async #endIfOutOfAttempts({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
     const { value, vm } = this.deps.record;
     if (isReplay && this.#suspects.lossesTo(message.position) >= vm.options.maxAttempts) {
       await this.#answers.drop(message, replaySkipped(value, vm, cause));

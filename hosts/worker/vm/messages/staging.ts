@@ -20,9 +20,9 @@ export class Staging {
     const parts = partsOf(message.headers);
     if (!parts) return false;
     const key = positionKey(message.position);
-    const name = `${key} ${attempt}`;
-    if (this.#latest?.guest !== guest || this.#latest.name !== name)
-      this.#latest = { guest, name, position: message.position, sent: 0 };
+    const attemptKey = `${key} ${attempt}`;
+    if (this.#latest?.guest !== guest || this.#latest.name !== attemptKey)
+      this.#latest = { guest, name: attemptKey, position: message.position, sent: 0 };
     const index = this.#latest.sent;
     if (index === parts.count) return false;
     const { bus, record } = this.deps;

@@ -13,23 +13,23 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
   const last = spans.at(-1);
   if (!first || !last) return [quiet('It has not run in this range.')];
   const lengthMs = Math.max((last.toMs ?? nowMs) - first.fromMs, 1);
-  const at = (ms: number): number => (ms - first.fromMs) / lengthMs;
+  const positionOf = (ms: number): number => (ms - first.fromMs) / lengthMs;
   const band = spans.map((span) => {
-    const width = Math.max(at(span.toMs ?? nowMs) - at(span.fromMs), 0);
+    const width = Math.max(positionOf(span.toMs ?? nowMs) - positionOf(span.fromMs), 0);
     const digits = String(span.restore?.counter ?? '');
     const counter = width > DIGIT_WIDTH * digits.length && digits;
     const piece = element('span', { 'data-state': span.state, title: describe(span, nowMs) }, counter);
-    return styled(piece, { left: percent(at(span.fromMs)), width: percent(width) });
+    return styled(piece, { left: percent(positionOf(span.fromMs)), width: percent(width) });
   });
   const wakes = spans.flatMap(({ fromMs, restore }) =>
-    typeof restore?.wakeMs === 'number' ? [{ left: at(fromMs), wakeMs: restore.wakeMs }] : [],
+    typeof restore?.wakeMs === 'number' ? [{ left: positionOf(fromMs), wakeMs: restore.wakeMs }] : [],
   );
   const slowestMs = Math.max(1, ...wakes.map(({ wakeMs }) => wakeMs));
   const stems = wakes.map(({ left, wakeMs }, index) => {
-    const hasRoom = (wakes[index + 1]?.left ?? Infinity) - left > TIME_WIDTH;
+    const fitsOnRight = (wakes[index + 1]?.left ?? Infinity) - left > TIME_WIDTH;
     // Near the right edge a label goes left of its stem, where it shares the gap with the previous stem's label.
     const isAtEnd = 1 - left < TIME_WIDTH;
-    const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * TIME_WIDTH : hasRoom;
+    const fits = isAtEnd ? left - (wakes[index - 1]?.left ?? -1) > 2 * TIME_WIDTH : fitsOnRight;
     const label = fits && element('small', { class: isAtEnd && 'before' }, formatDuration(wakeMs));
     const stem = element('span', { title: formatDuration(wakeMs) }, label);
     return styled(stem, { left: percent(left), height: percent(wakeMs / slowestMs) });
@@ -39,7 +39,7 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
       ? 'now'
       : formatTime(first.fromMs + (lengthMs * index) / (TICKS - 1)),
   );
-  const key = (state: string, text: string): HTMLElement => element('small', {}, dot(state), text);
+  const legendEntry = (state: string, text: string): HTMLElement => element('small', {}, dot(state), text);
   return [
     element(
       'div',
@@ -51,10 +51,10 @@ export function chart({ spans, isCut }: VmDetail, nowMs: number): Child[] {
     element(
       'div',
       { class: 'legend' },
-      key('awake', 'awake, with its generation'),
-      key('asleep', 'asleep'),
-      spans.some(({ state }) => state === 'failed') && key('failed', 'failed'),
-      key('wake', 'time to restore'),
+      legendEntry('awake', 'awake, with its generation'),
+      legendEntry('asleep', 'asleep'),
+      spans.some(({ state }) => state === 'failed') && legendEntry('failed', 'failed'),
+      legendEntry('wake', 'time to restore'),
       isCut && element('small', {}, 'Only its latest changes are shown.'),
     ),
   ];

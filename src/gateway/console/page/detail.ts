@@ -22,14 +22,14 @@ export class Detail {
     byId('ranges').addEventListener('click', ({ target }) => {
       if (!(target instanceof HTMLButtonElement)) return;
       this.#range = RANGES.find((range) => range === target.value) ?? this.#range;
-      this.#follow();
+      this.#pollVm();
     });
   }
 
   start(session: Session, name: string): void {
     this.stop();
     this.#chosen = { session, name };
-    this.#follow();
+    this.#pollVm();
     this.#pollers.family.start(session, FAMILY_MS, async (get) => {
       const found = await get(Family, `vms/${encodeURIComponent(name)}/family`).catch(catchBadLink);
       show('family', ...(found instanceof GatewayError ? [] : family(found)));
@@ -50,7 +50,7 @@ export class Detail {
     show('summary', quiet(text));
   }
 
-  #follow(): void {
+  #pollVm(): void {
     if (!this.#chosen) return;
     const { session, name } = this.#chosen;
     const range = this.#range;

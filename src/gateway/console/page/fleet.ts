@@ -5,7 +5,7 @@ import { byId, chips, element, inputById, linkTo, nameAndState, quiet, show, sty
 import { formatMib } from './format.js';
 
 const REFRESH_MS = 3000;
-const NAME = /^([A-Za-z0-9][\w-]*)?$/;
+const NAME_PREFIX = /^([A-Za-z0-9][\w-]*)?$/;
 
 export class Fleet {
   readonly #pollers = { vms: new Poller('vms'), hosts: new Poller('hosts') };
@@ -56,7 +56,7 @@ export class Fleet {
     const query = { prefix: this.#search.value.trim(), after: cursors.at(-1) ?? '' };
     if (!this.#session) return;
     this.#pollers.vms.start(this.#session, REFRESH_MS, async (get) => {
-      this.#page = NAME.test(query.prefix)
+      this.#page = NAME_PREFIX.test(query.prefix)
         ? await get(VmPage, 'vms', query)
         : { vms: [], next: null, isCut: false };
       this.#show();
@@ -71,8 +71,8 @@ export class Fleet {
       element('li', {}, linkTo(name, name === this.#chosen, ...nameAndState(name, state))),
     );
     // The pager uses `aria-disabled`, because a button that is really disabled loses the focus.
-    const button = (value: string, text: string, isOff: boolean): HTMLElement =>
-      element('button', { type: 'button', value, 'aria-disabled': String(isOff) }, text);
+    const button = (value: string, text: string, isDisabled: boolean): HTMLElement =>
+      element('button', { type: 'button', value, 'aria-disabled': String(isDisabled) }, text);
     const isFirst = this.#cursors.length === 0;
     const none = this.#search.value ? 'No name begins with that.' : 'There is no VM here.';
     const pager = [

@@ -3,12 +3,12 @@ const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 
 export function formatDuration(ms: number): string {
-  const whole = Math.floor;
+  const floor = Math.floor;
   if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;
   if (ms < MINUTE) return `${(ms / 1000).toFixed(1)} s`;
-  if (ms < HOUR) return `${whole(ms / MINUTE)} min ${whole((ms % MINUTE) / 1000)} s`;
-  if (ms < DAY) return `${whole(ms / HOUR)} h ${whole((ms % HOUR) / MINUTE)} min`;
-  return `${whole(ms / DAY)} d ${whole((ms % DAY) / HOUR)} h`;
+  if (ms < HOUR) return `${floor(ms / MINUTE)} min ${floor((ms % MINUTE) / 1000)} s`;
+  if (ms < DAY) return `${floor(ms / HOUR)} h ${floor((ms % HOUR) / MINUTE)} min`;
+  return `${floor(ms / DAY)} d ${floor((ms % DAY) / HOUR)} h`;
 }
 
 const CLOCK = { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' } as const;

@@ -16,7 +16,7 @@ import { pathVm, route, type RouteCall, type RouteInput } from '../route.js';
 
 /** Only Content-Type and the headers with this prefix reach the agent, as any other may hold a credential. */
 const AGENT_HEADER_PREFIX = 'torpor-header-';
-const RESERVED = /^$|^(torpor-|nats-|traceparent$)/;
+const RESERVED_HEADER = /^$|^(torpor-|nats-|traceparent$)/;
 
 const SourceQuery = z.object({
   template: TemplateReference.optional().describe('Creates a missing VM from it. Needs "manage".'),
@@ -123,7 +123,7 @@ function agentHeaders(received: NodeJS.Dict<string | string[]>): Record<string, 
         `The header ${name} is for the bus. Here, use Idempotency-Key, or "template" or "snapshot" in the query.`,
       );
   }
-  const reserved = [...headers.keys()].find((name) => RESERVED.test(name));
+  const reserved = [...headers.keys()].find((name) => RESERVED_HEADER.test(name));
   if (reserved === undefined) return Object.fromEntries(headers);
   const message = `The header ${quote(reserved)} cannot be set for the agent. Use another name.`;
   throw new TorporError('invalid_request', message);

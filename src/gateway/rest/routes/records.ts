@@ -16,8 +16,8 @@ const FOLLOW_QUERY = {
   after: Count.optional().describe('Start after the event that had this id.'),
   follow: Flag.optional().describe('After the stored items, keep sending new ones.'),
 };
-const Moment = z.string().max(64).optional().describe('A time, or how long ago, such as "2h".');
-const End = z.object({}).describe('There is no more, so do not connect again.');
+const TimeOrAge = z.string().max(64).optional().describe('A time, or how long ago, such as "2h".');
+const EndEvent = z.object({}).describe('There is no more, so do not connect again.');
 
 export const RECORDS = [
   route('streamEvents', 'GET /v1/events', {
@@ -26,13 +26,13 @@ export const RECORDS = [
     query: {
       vm: Name.optional(),
       type: z.string().max(64).optional().describe('Such as "vm.restored" or "exec.*".'),
-      since: Moment,
-      until: Moment,
+      since: TimeOrAge,
+      until: TimeOrAge,
       ...FOLLOW_QUERY,
     },
     headers: RESUME_HEADER,
     resources: listing,
-    events: { message: CloudEvent, end: End },
+    events: { message: CloudEvent, end: EndEvent },
     async stream(call, send) {
       const { client, visibility, query, signal } = call;
       const after = lastEventId(call) ?? query.after;
@@ -48,7 +48,7 @@ export const RECORDS = [
     query: FOLLOW_QUERY,
     headers: RESUME_HEADER,
     resources: pathVm,
-    events: { message: LogPiece, end: End },
+    events: { message: LogPiece, end: EndEvent },
     async stream(call, send) {
       const { client, params, query, signal } = call;
       const after = lastEventId(call) ?? query.after ?? 0;

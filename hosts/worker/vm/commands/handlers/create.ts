@@ -61,16 +61,19 @@ export async function recordNewVm(
   const options = mergeOptions(source.options, given);
   if (caller !== undefined && given.network)
     assertMaySet(source, caller, given.network, await networks.guarded());
-  const isBooted = mustLeaveMemory(source, given, filesOnly);
+  const mustBoot = mustLeaveMemory(source, given, filesOnly);
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
   // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.
-  const isHostsOwn = snapshot === undefined && template === DEFAULT_TEMPLATE;
-  const noPlace = await machine.placement.secure(options, isHostsOwn || isBooted ? undefined : source.digest);
+  const isDefaultTemplate = snapshot === undefined && template === DEFAULT_TEMPLATE;
+  const noPlace = await machine.placement.secure(
+    options,
+    isDefaultTemplate || mustBoot ? undefined : source.digest,
+  );
   // A VM that has to wait is recorded, so that it can say why. One that must boot is not: the boot comes first.
-  if (noPlace && (isBooted || noPlace.do === 'move' || (needsHost && noPlace.until === 'never')))
+  if (noPlace && (mustBoot || noPlace.do === 'move' || (needsHost && noPlace.until === 'never')))
     return noPlace;
   await secrets.assertAllowed(options.secrets, source.template.name);
-  const origin = isBooted ? await bootedFrom(deps, vm, source) : source;
+  const origin = mustBoot ? await bootedFrom(deps, vm, source) : source;
   if (!noPlace) await snapshots.fetch(vm, origin.digest, origin.template.digest, true);
 
   const uid = randomBytes(10).toString('hex');

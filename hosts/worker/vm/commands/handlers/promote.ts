@@ -47,19 +47,19 @@ export const promoteVm: Handler<'vm.promote', PromoteDeps> = async (deps, body, 
   const { bus, log, step, stopping, record } = deps;
   const name = `promote-${sha256(Buffer.from(record.vm.uid + positionKey(cause.position))).slice(0, 20)}`;
   const isApplied = (): boolean => isSamePosition(record.vm.promotedBy ?? START, cause.position);
-  const forgetSnapshot = (): Promise<unknown> => deleteSnapshot(bus, name, cause).catch(ignoreNotFound);
+  const deleteForkSnapshot = (): Promise<unknown> => deleteSnapshot(bus, name, cause).catch(ignoreNotFound);
   try {
     const noPlace = isApplied() ? undefined : await replaceByFork(deps, { body, cause, name });
     if (noPlace) return noPlace;
     await step('promote:recorded', record.name);
     if (!body.keep) await deleteForks(deps, { body, cause, name });
-    await forgetSnapshot();
+    await deleteForkSnapshot();
   } catch (error) {
     record.rethrowIfFatal(error);
     // The VM's next owner runs the command again.
     if (stopping.aborted) return undefined;
     if (!isApplied()) {
-      await forgetSnapshot();
+      await deleteForkSnapshot();
       throw error;
     }
     log.warn({ err: error, vm: record.name }, 'The fork was promoted, but not all that it left was deleted.');
@@ -125,8 +125,8 @@ async function deleteForks(deps: PromoteDeps, { body, cause, name }: Promotion):
     const isSibling = fork.parent.snapshot === parent?.snapshot && fork.parent.digest === parent.digest;
     if (isSibling && fork.state !== 'deleted') siblings.push(fork.name);
   }
-  const rivals = await lane.queuedPromotions();
-  const unwanted = siblings.filter((vm) => vm === winner || !rivals.has(vm));
+  const queuedForPromotion = await lane.queuedPromotions();
+  const unwanted = siblings.filter((vm) => vm === winner || !queuedForPromotion.has(vm));
   const options = { id: `${name}-end`, traceparent: cause.traceparent, timeoutMs: DELETE_WAIT_MS };
   await Promise.all(unwanted.map((vm) => askOwner(deps, 'vm.delete', { vm }, options).catch(ignoreNotFound)));
 }

@@ -41,18 +41,22 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
   return undefined;
 };
 
-/** Boots from the disk of a named snapshot, or else from that of the VM's latest state. A failure loses nothing. */
-async function reboot(deps: RestoreDeps, named: Origin | undefined, cause: Cause): Promise<void> {
+/** Boots from the disk of `snapshot`, or else from that of the VM's latest state. A failure loses nothing. */
+async function reboot(deps: RestoreDeps, snapshot: Origin | undefined, cause: Cause): Promise<void> {
   const { networks, record, machine } = deps;
   networks.assertEnforceable(record.vm.options.network);
-  if (!named && machine.status === 'lost') await machine.recordLoss();
-  if (!named && machine.status === 'up') await machine.capturer.evict('command', { force: true });
+  if (!snapshot && machine.status === 'lost') await machine.recordLoss();
+  if (!snapshot && machine.status === 'up') await machine.capturer.evict('command', { force: true });
 
   const { name, vm, value } = record;
-  const origin = await bootedFrom(deps, name, named ?? { ...vm, name: undefined, digest: vm.local.digest });
+  const origin = await bootedFrom(
+    deps,
+    name,
+    snapshot ?? { ...vm, name: undefined, digest: vm.local.digest },
+  );
   // After a loss the disk lacks the messages since its snapshot, so they are replayed, as in any recovery.
-  const isRecovery = !named && vm.nextReason === 'recover';
-  const inbox = named ? value.answered : isRecovery ? vm.local.inbox : value.inbox;
+  const isRecovery = !snapshot && vm.nextReason === 'recover';
+  const inbox = snapshot ? value.answered : isRecovery ? vm.local.inbox : value.inbox;
   const boot = { origin, inbox, reason: 'boot', isRecovery, cause } as const;
   await machine.replace(boot, (kept) => succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept }));
 }

@@ -28,9 +28,9 @@ export interface TakeSnapshotDeps extends UpToDateDeps, Pick<ActorServices, 'hos
 export const takeSnapshot: Handler<'snapshot.take', TakeSnapshotDeps> = async (deps, body, cause) => {
   const { bus, hostId, step, record, machine, openWork } = deps;
   if (!(await isUpToDate(deps, 'awake or asleep'))) return machine.wake(cause);
-  const name = body.snapshot ?? madeUpName(record.name, cause);
-  const taken = `A snapshot named ${name} exists. Delete it, or use another name.`;
-  const conflict = new TorporError('conflict', taken);
+  const name = body.snapshot ?? defaultName(record.name, cause);
+  const message = `A snapshot named ${name} exists. Delete it, or use another name.`;
+  const conflict = new TorporError('conflict', message);
   const found = await bus.snapshots.get(name);
   // After a crash the name may be there already, from this same command.
   let snapshot = found && isSamePosition(found.value.takenBy, cause.position) ? found.value : undefined;
@@ -72,6 +72,6 @@ export const takeSnapshot: Handler<'snapshot.take', TakeSnapshotDeps> = async (d
 };
 
 /** The same command always gets the same name, so that a retry after a crash finds its snapshot. */
-function madeUpName(vm: string, { position }: Cause): string {
+function defaultName(vm: string, { position }: Cause): string {
   return `${vm.slice(0, 50)}-${sha256(Buffer.from(positionKey(position))).slice(0, 12)}`;
 }
