@@ -29,17 +29,12 @@ export class HistoryChecker {
 
   /** Call this with each of the VM's events, in the order of their sequences. */
   *check(event: NumberedEvent): Generator<Fault> {
-    const firstMissing = this.#lastSequence + 1;
-    const lastMissing = event.sequence - 1;
-    if (event.sequence < firstMissing) yield ['duplicate', `Two events have the sequence ${event.sequence}.`];
-    if (lastMissing >= firstMissing) {
+    const from = this.#lastSequence + 1;
+    const to = event.sequence - 1;
+    if (event.sequence < from) yield ['duplicate', `Two events have the sequence ${event.sequence}.`];
+    if (to >= from) {
       this.#hasGap = true;
-      yield [
-        'gap',
-        lastMissing === firstMissing
-          ? `Event ${firstMissing} is missing.`
-          : `Events ${firstMissing} to ${lastMissing} are missing.`,
-      ];
+      yield ['gap', to === from ? `Event ${from} is missing.` : `Events ${from} to ${to} are missing.`];
     }
     this.#lastSequence = event.sequence;
     yield* event.type === 'vm.restored' ? this.#checkRestore(event) : this.#checkOther(event);

@@ -48,7 +48,6 @@ export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Sel
     'time >= ?': toIsoTime(sinceMs),
     'time <= ?': toIsoTime(untilMs),
   }).flatMap(([condition, value]) => (value === undefined ? [] : [{ condition, value }]));
-  // '1' is SQL's true, for when there is no filter.
   const where = ['1', ...conditions.map(({ condition }) => condition)].join(' AND ');
   const values = conditions.map(({ value }) => value);
   for (const { cells } of query(file, `SELECT event FROM events WHERE ${where} ORDER BY n`, values))

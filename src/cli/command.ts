@@ -20,7 +20,6 @@ export function commandWithUrl<U extends string>(usage: U): Command<ArgumentsOf<
   return command.option('--url <url>', 'the bus (default: NATS_URL, or else that of "torpor up")');
 }
 
-/** For a command that uses the bus and can print JSON. */
 export function busCommand<U extends string>(usage: U): Command<ArgumentsOf<U>, BusFlags> {
   return commandWithUrl(usage).option('--json', 'print JSON');
 }
@@ -41,16 +40,13 @@ export function withEventFilters(command: Command): Command<[string | undefined]
     .option('--until <time>', 'up to this time');
 }
 
-/** For a command that runs a program in a VM. `shownTimeout` is the default that its help shows; it sets nothing. */
-export function execCommand<U extends string>(
-  usage: U,
-  shownTimeout: string,
-): Command<ArgumentsOf<U>, ExecFlags> {
+/** For a command that runs a program in a VM. `timeout` is the default that its help shows. */
+export function execCommand<U extends string>(usage: U, timeout: string): Command<ArgumentsOf<U>, ExecFlags> {
   return requestCommand(usage)
     .option('--cwd <folder>', "where to run it (default: the VM's cwd, or else the user's home)")
     .option('-e, --env <name[=value]>', 'a variable for it; repeatable', collectVariable)
     .option('-u, --user <user>', 'a name or a number (default: root)')
-    .option('--timeout <duration>', `kill it after this long, or "never" (default: ${shownTimeout})`);
+    .option('--timeout <duration>', `kill it after this long, or "never" (default: ${timeout})`);
 }
 
 /** Makes a command that holds others, such as `torpor vm`. The one named `defaultName` runs if none is given. */

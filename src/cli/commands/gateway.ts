@@ -26,10 +26,9 @@ const show = busCommand('show <vm> <letter>')
   .alias('get')
   .description('print one: why it failed to stderr, and its CloudEvent to stdout')
   .action(async (vm, letter, flags) => {
-    const details = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
-    if (!flags.json)
-      note(`The target ${details.target} failed ${details.attempts} attempts: ${details.reason}`);
-    printJson(flags.json ? details : details.event);
+    const found = await withClient(flags, (client) => client.outboundLetters.read(vm, letter));
+    if (!flags.json) note(`The target ${found.target} failed ${found.attempts} attempts: ${found.reason}`);
+    printJson(flags.json ? found : found.event);
   });
 
 const resend = busCommand('resend <vm> <letter>')

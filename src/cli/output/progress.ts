@@ -22,7 +22,6 @@ export class Progress {
     try {
       return await work;
     } finally {
-      // This sequence moves to the start of the line, and erases the line.
       if (this.#isOnScreen) process.stderr.write('\r\x1b[K');
       this.#isOnScreen = false;
       this.done();

@@ -7,15 +7,9 @@ const EffectState = z.object({
   idempotencyKey: z.string(),
   result: z.optional(z.unknown()),
 });
-const optionalText = z.optional(z.string());
+const text = z.optional(z.string());
 const Timers = z.array(
-  z.object({
-    key: z.string(),
-    dueAt: z.string(),
-    every: optionalText,
-    cron: optionalText,
-    timezone: optionalText,
-  }),
+  z.object({ key: z.string(), dueAt: z.string(), every: text, cron: text, timezone: text }),
 );
 
 export type Timer = z.infer<typeof Timers>[number];

@@ -38,14 +38,11 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
     const startMs = performance.now();
     return [await work, performance.now() - startMs];
   };
-  const sendAndCheck = async (vm: string, text: string, expectedCount: number): Promise<Reply> => {
+  const sendAndCheck = async (vm: string, text: string, count: number): Promise<Reply> => {
     const [reply, ms] = await timed(client.send(vm, text, { signal }));
     say(`   ${vm}: "${reply.text()}"  (${formatMs(ms)})`);
     transcript.replies.push({ vm, text: reply.text(), token: reply.generation.token, ms });
-    check(
-      reply.text().includes(`is message ${expectedCount} `),
-      `${vm} should have counted ${expectedCount}`,
-    );
+    check(reply.text().includes(`is message ${count} `), `${vm} should have counted ${count}`);
     return reply;
   };
 

@@ -122,16 +122,10 @@ const race = busCommand('race <name>')
           if (!flags.json) print(printable(line, { keepLines: true }).trim());
         },
         async run({ commands, index }) {
-          const printLabelled = (text: string): void =>
-            note(text.trimEnd().replace(/^/gm, `[${index + 1}] `));
+          const show = (text: string): void => note(text.trimEnd().replace(/^/gm, `[${index + 1}] `));
           const script = scripts[index % scripts.length] ?? '';
           const env = { TORPOR_BRANCH: String(index + 1) };
-          await commands.run(script, {
-            env,
-            timeout: 'never',
-            onStdout: printLabelled,
-            onStderr: printLabelled,
-          });
+          await commands.run(script, { env, timeout: 'never', onStdout: show, onStderr: show });
         },
       }),
     );
