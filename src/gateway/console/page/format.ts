@@ -22,3 +22,11 @@ export function formatTime(ms: number): string {
 export function formatMib(mib: number): string {
   return mib < 1024 ? `${mib} MiB` : `${(mib / 1024).toFixed(1)} GiB`;
 }
+
+/** The median of the durations that are known. */
+export function median(durations: (number | null)[]): number | undefined {
+  const known = durations.filter((ms) => ms !== null).sort((one, other) => one - other);
+  const lower = known[(known.length - 1) >> 1];
+  const upper = known[known.length >> 1];
+  return lower === undefined || upper === undefined ? undefined : (lower + upper) / 2;
+}

@@ -1,7 +1,7 @@
 // Renders the chosen VM's summary, its table of generations and its family tree.
 import { type Family, shareAsleep, type VmDetail } from '../views.js';
 import { type Child, chips, dot, element, linkTo, nameAndState, quiet, styled } from './dom.js';
-import { formatDuration, formatTime } from './format.js';
+import { formatDuration, formatTime, median } from './format.js';
 
 const MAX_ROWS = 100;
 const MAX_INDENT = 12;
@@ -11,7 +11,7 @@ export function summary(vm: VmDetail, nowMs: number): Child[] {
   const { name, state, template, createdAt, host, parent, verdict, spans } = vm;
   const share = shareAsleep(spans, nowMs);
   const wakes = spans.flatMap(({ restore }) => (restore?.reason === 'wake' ? [restore.wakeMs] : []));
-  const medianMs = wakes.filter((ms) => ms !== null).sort((one, other) => one - other)[wakes.length >> 1];
+  const medianMs = median(wakes);
   const figure = (label: string, value: string): HTMLElement =>
     element('div', { class: 'card' }, element('dt', {}, label), element('dd', {}, value));
   const badge = element('span', { class: 'state' }, dot(state), state);
