@@ -72,11 +72,11 @@ export class VmmProcess {
 
   /** The end of the VMM's output, for an error message. It is never empty. */
   async failureReason(): Promise<string> {
-    return (await this.printed()) || NO_REASON;
+    return (await this.outputTail()) || NO_REASON;
   }
 
   /** The end of the VMM's output, and of the guest's console, unless the driver discards the console. */
-  async printed(): Promise<string> {
+  async outputTail(): Promise<string> {
     const log = await readFile(join(this.folder, LOG_FILE), 'utf8').catch(() => '');
     // QEMU's warnings about "vmdescription" and a network card with no peer are harmless.
     const isRelevant = (line: string): boolean => line !== '' && !/vmdescription|has no peer/.test(line);
@@ -97,7 +97,7 @@ export class VmmProcess {
     if (!socket.closed) await new Promise((resolve) => socket.once('close', resolve).resume());
     clearInterval(timer);
 
-    const [exit, printed] = await Promise.all([this.process.exit(), this.printed()]);
+    const [exit, printed] = await Promise.all([this.process.exit(), this.outputTail()]);
     const killed = exit?.signal && `it was killed by ${exit.signal}`;
     // A VMM exits with 0 when its guest reboots.
     const rebooted = exit?.exitCode === 0 && 'its guest crashed or shut down';

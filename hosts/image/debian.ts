@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { isRoot } from '../programs/user-namespace.js';
 import { digestOf } from './cache.js';
-import { makeRootExt4 } from './ext4.js';
+import { rootExt4Command } from './ext4.js';
 import { followInstallation } from './installation-progress.js';
 import { MODULES, unpackKernel } from './kernel.js';
 import { run } from '../programs/run.js';
@@ -117,7 +117,7 @@ async function writeRootDisk(tree: string, { folder, progress }: BuildOptions): 
   const disk = await open(join(folder, 'root.ext4'), 'wx+');
   try {
     await disk.chmod(0o666);
-    await runAsOwner(makeRootExt4(tree, '/proc/self/fd/0'), disk.createReadStream());
+    await runAsOwner(rootExt4Command(tree, '/proc/self/fd/0'), disk.createReadStream());
     await disk.chmod(0o644);
   } finally {
     await disk.close();

@@ -11,12 +11,12 @@ inodes=$(du --summarize --inodes "$0" | cut -f 1)
 exec "$@" "$(( (mib > inodes / 64 ? mib : inodes / 64) * 5 / 4 + 513 ))M"`;
 
 /** A root disk is never written, so it has no journal, and its size follows from the folder. */
-export function makeRootExt4(tree: string, disk: string): string[] {
-  return ['sh', '-ec', WITH_FITTING_SIZE, tree, ...makeExt4(tree, disk, { journal: false })];
+export function rootExt4Command(tree: string, disk: string): string[] {
+  return ['sh', '-ec', WITH_FITTING_SIZE, tree, ...ext4Command(tree, disk, { journal: false })];
 }
 
 /** The caller appends the disk's size, such as `64M`. */
-export function makeExt4(tree: string, disk: string, { journal }: { journal: boolean }): string[] {
+export function ext4Command(tree: string, disk: string, { journal }: { journal: boolean }): string[] {
   return [
     ['mke2fs', '-q', '-t', 'ext4', '-b', '4096', '-m', '0'],
     ['-O', journal ? 'has_journal' : '^has_journal'],

@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { cached, cachedFolder, digestOf } from './cache.js';
 import { buildDebian, buildDebianRoot, debianRecipe, SUITE } from './debian.js';
-import { makeExt4 } from './ext4.js';
+import { ext4Command } from './ext4.js';
 import { run } from '../programs/run.js';
 
 const INIT_SOURCES = fileURLToPath(new URL('../guest/init', import.meta.url));
@@ -104,7 +104,7 @@ export async function makeWritableDisk(
     await chmod(join(tree, name), 0o755);
   }
   for (const [name, file] of Object.entries(files)) await rename(file, join(tree, 'changes', name));
-  await run('fakeroot', [...makeExt4(tree, disk, { journal: true }), `${sizeMib}M`]);
+  await run('fakeroot', [...ext4Command(tree, disk, { journal: true }), `${sizeMib}M`]);
 }
 
 /** Measures the rate of this host's time stamp counter, by compiling the guest's init and running it on the host. */
@@ -135,7 +135,7 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   // init chooses what to do by the name that it is run under.
   for (const role of ['each', 'sh', 'files', 'connect'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
-  const mke2fs = makeExt4(system, join(folder, 'system.ext4'), { journal: false });
+  const mke2fs = ext4Command(system, join(folder, 'system.ext4'), { journal: false });
   await run('fakeroot', [...mke2fs, `${SYSTEM_DISK_MIB}M`]);
   await makeWritableDisk(join(folder, 'disk.ext4'), DISK_MIB, scratch);
 }

@@ -6,7 +6,7 @@ import { Env } from '../../schemas/values/options.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import { findProgram } from '../programs/search.js';
 import { isRoot, ownersObstacle, unshareProgram } from '../programs/user-namespace.js';
-import { makeRootExt4 } from './ext4.js';
+import { rootExt4Command } from './ext4.js';
 import { run } from '../programs/run.js';
 
 const Config = z.object({
@@ -60,7 +60,7 @@ export async function buildOciRoot(
   const tree = join(scratch, 'tree');
   try {
     await runAsRoot(['umoci', 'raw', 'unpack', '--image', 'layout:base', tree]);
-    await runAsRoot(makeRootExt4(tree, disk));
+    await runAsRoot(rootExt4Command(tree, disk));
   } finally {
     await runAsRoot(['rm', '-rf', tree], {});
   }

@@ -58,9 +58,11 @@ export const WAKE_EVENTS: EventKind[] = ['vm.restored', 'vm.failed', 'vm.unplace
 
 export const RESPOND_WITH_VM = { schema: Vm, from: ({ vm }: { vm: Vm }): Vm => vm };
 
+type Defaulted = Required<Pick<CommandDeclaration, 'waitsForReplay' | 'target'>>;
+
 /** Fills in the defaults, and keeps the exact types from which the table derives its own. */
 export function declareCommand<Subject extends string, L extends Lane, Body, Result, Response>(
   declaration: CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: L },
-): typeof declaration & { waitsForReplay: boolean; target: string } {
+): CommandDeclaration<Body, Result, Response> & { subject: Subject; lane: L } & Defaulted {
   return { waitsForReplay: false, target: 'vm', ...declaration };
 }

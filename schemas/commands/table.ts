@@ -85,7 +85,7 @@ export function isCommandSubject(subject: string): subject is CommandSubject {
 }
 
 /** The name under which a command's result is published. The name is read even if the rest of the body is wrong. */
-export function namedBy(subject: string, body: unknown): string {
+export function targetNameOf(subject: string, body: unknown): string {
   const field = isCommandSubject(subject) ? COMMANDS[subject].target : 'vm';
   const value = new Map<string, unknown>(body instanceof Object ? Object.entries(body) : []).get(field);
   const name = field === 'template' && typeof value === 'string' ? value.split('@')[0] : value;

@@ -34,7 +34,8 @@ export async function authorize(
         throw new TorporError('forbidden', message);
       }
       case 'fleet':
-        return vms.assertUnlimited(resource.what ?? 'what all VMs share');
+        vms.assertUnlimited(resource.what ?? 'what all VMs share');
+        return;
       case 'templateList':
         return;
       case 'listing':
@@ -63,7 +64,8 @@ export async function authorize(
         return;
       }
       case 'secrets':
-        return secrets.assertNamed(resource.secrets);
+        secrets.assertRequested(resource.secrets);
+        return;
       case 'template':
         source = { template: resource.template && (await secrets.checkTemplate(resource.template)) };
         return;
@@ -75,7 +77,8 @@ export async function authorize(
         await vms.assertSnapshot(resource.snapshot, resource.vm);
         return secrets.assertRollback(resource.vm, resource.snapshot);
       case 'forks':
-        return vms.assertForkNames(resource.vm, resource.names);
+        vms.assertForkNames(resource.vm, resource.names);
+        return;
       case 'parent':
         await vms.assertParent(resource.fork, resource.withSiblings);
         return secrets.assertForkAndParent(resource.fork);

@@ -25,7 +25,7 @@ export class SecretChecks {
   }
 
   /** Checks the secrets that a request asks for by name. */
-  assertNamed(secrets: string[] = []): void {
+  assertRequested(secrets: string[] = []): void {
     this.#assertGiven(secrets, 'this request names');
   }
 
@@ -62,7 +62,7 @@ export class SecretChecks {
   async checkCreate(name: string, source: VmSource, secrets?: string[]): Promise<string | undefined> {
     const { template, snapshot } = source;
     if (!this.isLimited) return template;
-    this.assertNamed(secrets);
+    this.assertRequested(secrets);
     if (snapshot !== undefined) return this.#assertSnapshot(snapshot).then(() => template);
     // A template's memory holds no secret, so a VM that lists its own secrets gets none of the template's.
     if (secrets !== undefined) return template;
@@ -127,8 +127,12 @@ export class SecretChecks {
 
   async #assertSnapshot(name: string): Promise<void> {
     const snapshot = await this.lookups.findSnapshot(name);
-    if (snapshot) return this.#assertGiven(snapshot.heldSecrets, `the snapshot ${name} holds`);
-    throw new TorporError('not_found', `There is no snapshot named ${name}. List them, and check the name.`);
+    if (!snapshot)
+      throw new TorporError(
+        'not_found',
+        `There is no snapshot named ${name}. List them, and check the name.`,
+      );
+    this.#assertGiven(snapshot.heldSecrets, `the snapshot ${name} holds`);
   }
 
   #assertGiven(secrets: string[], holder: string): void {

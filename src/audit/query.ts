@@ -1,7 +1,7 @@
 // Reads the audit copy, a row at a time.
 import { z } from 'zod';
 import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
-import type { Selection } from '../client/events.js';
+import type { EventFilters } from '../client/events.js';
 import { openToRead } from './format.js';
 
 /** A value that JSON cannot hold exactly becomes text: a large integer in decimal, and a blob in hex. */
@@ -41,7 +41,10 @@ export function* query(file: string, sql: string, values: string[]): Generator<R
 }
 
 /** Yields each event once, as one line of JSON, in the order of the bus. */
-export function* exportLines(file: string, { name, kind, sinceMs, untilMs }: Selection): Generator<string> {
+export function* exportLines(
+  file: string,
+  { name, kind, sinceMs, untilMs }: EventFilters,
+): Generator<string> {
   const conditions = Object.entries({
     'name = ?': name,
     'type GLOB ?': kind,

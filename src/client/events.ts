@@ -65,7 +65,7 @@ export async function* storedEvents(
   if (last !== undefined && until !== undefined)
     throw new TorporError('invalid_request', '"last" counts back from now. Remove it, or "until".');
   const range = {
-    ...parseSelection(options),
+    ...parseEventFilters(options),
     after: parse(z.int().min(0).optional(), after, '"after"'),
     last: parse(z.int().min(1).optional(), last, '"last"'),
   };
@@ -73,7 +73,7 @@ export async function* storedEvents(
 }
 
 /** The filters of `EventOptions` once they are checked, under the names that the bus and the audit database use. */
-export interface Selection {
+export interface EventFilters {
   /** The option `vm`. It is matched with the event's subject, which can also name a host, a snapshot or a template. */
   name: string | undefined;
   /** The option `type` without `torpor.`: `<noun>.<verb>`, where either may be `*`. */
@@ -82,7 +82,7 @@ export interface Selection {
   untilMs: number | undefined;
 }
 
-export function parseSelection({ vm, type, since, until }: EventOptions): Selection {
+export function parseEventFilters({ vm, type, since, until }: EventOptions): EventFilters {
   const sinceMs = toMs(since, 'since');
   const untilMs = toMs(until, 'until');
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)

@@ -32,7 +32,7 @@ export class GatewayRecords {
   }
 
   /** Records a webhook's body on the bus if it is new. Returns the event name that it first arrived with, and when. Rejects after `wait`. */
-  async firstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
+  async recordFirstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
     const recording = this.#bus.webhookBodies.record(digest, event);
     await submitOnly(() => recording.then(() => undefined), { wait });
     return recording;

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { namedBy } from '#dist/schemas/commands/table.js';
+import { targetNameOf } from '#dist/schemas/commands/table.js';
 import { SendSignal } from '#dist/schemas/commands/vm/signal.js';
 import { isName, TemplateReference } from '#dist/schemas/values/names.js';
 import { subjects } from '#dist/src/bus/streams/subjects.js';
@@ -49,7 +49,7 @@ property(
     const isVersion =
       version === null || (String(Number(version)) === version && version >= 1 && version < 1e9);
     assert.equal(TemplateReference.safeParse(template).success, isPlain(name) && isVersion);
-    assert.equal(namedBy('template.delete', { template }), isPlain(name) ? name : '_');
+    assert.equal(targetNameOf('template.delete', { template }), isPlain(name) ? name : '_');
   },
 );
 
@@ -60,7 +60,7 @@ property(
     fc.oneof(fc.jsonValue(), fc.record({ vm: text })),
   ],
   (subject, body) => {
-    assert.equal(subjects.result(namedBy(subject, body), 'id').split('.').length, 3);
+    assert.equal(subjects.result(targetNameOf(subject, body), 'id').split('.').length, 3);
   },
 );
 

@@ -17,7 +17,7 @@ import { QemuMachine } from './machine.js';
 import { loadPages } from './memory.js';
 import type { QemuSetup } from './probe.js';
 import { writeIndex, writeOverlay } from './qcow2.js';
-import { buildMapper, preload, prepareMapping } from './saved-pages.js';
+import { compileMapPages, preload, prepareMapping } from './saved-pages.js';
 
 /** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root, but runs gcc on first use. */
 export class QemuDriver implements Driver {
@@ -106,7 +106,7 @@ export class QemuDriver implements Driver {
 
   /** Returns the path of the library that is preloaded into QEMU. gcc compiles map-pages.c unless it is cached. */
   async #compileMapPagesOnce(): Promise<string> {
-    return (this.#mapPagesLibrary ??= await buildMapper());
+    return (this.#mapPagesLibrary ??= await compileMapPages());
   }
 
   #startQemu(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {

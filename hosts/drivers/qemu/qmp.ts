@@ -64,7 +64,7 @@ export class Qmp {
   }
 
   async #errorWithOutput(code: 'machine_failed' | 'timeout', message: string): Promise<TorporError> {
-    const printed = await this.vmm.printed();
+    const printed = await this.vmm.outputTail();
     return new TorporError(code, printed === '' ? message : `${message} It printed: ${printed}`);
   }
 }

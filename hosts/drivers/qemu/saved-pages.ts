@@ -13,7 +13,7 @@ const SOURCE = fileURLToPath(new URL('./map-pages.c', import.meta.url));
 /** Each extent costs two of the 65,530 mappings that a process may have. Beyond this many, the smallest are copied. */
 const MAX_EXTENTS = 16_384;
 
-export async function buildMapper(): Promise<string> {
+export async function compileMapPages(): Promise<string> {
   const folder = await cached('mapper', digestOf(await readFile(SOURCE, 'utf8')), async (built) => {
     await run('gcc', ['-shared', '-fPIC', '-O2', '-o', join(built, FILE.mapper), SOURCE]);
   });

@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import { messageOf } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { Bus } from '../../../src/bus/bus.js';
-import { sayDiskIsFull } from '../../../src/bus/connection/full-disk.js';
+import { serveDiskIsFull } from '../../../src/bus/connection/full-disk.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
 import { type NatsServer, PortInUseError, MIN_FREE_BYTES, startNatsServer } from './nats-server.js';
 import { readServerFile, writeServerFile } from './server-file.js';
@@ -43,7 +43,7 @@ export async function startRestartingServer(
         log.error(`The disk of ${folder} is full. Free some space there, and work goes on by itself.`);
         const connecting = Bus.connect({ url: server.url, name: 'torpor up', environment: {} });
         fullDiskResponder = await connecting.catch(() => undefined);
-        if (fullDiskResponder) sayDiskIsFull(fullDiskResponder);
+        if (fullDiskResponder) serveDiskIsFull(fullDiskResponder);
       }
       // After a failed write, nats-server 2.15 refuses the stream's later writes too, until it is started again.
       if (wasFull && freeBytes >= MIN_FREE_BYTES) {

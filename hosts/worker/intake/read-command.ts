@@ -3,7 +3,7 @@ import {
   BusCommand,
   COMMANDS,
   isCommandSubject,
-  namedBy,
+  targetNameOf,
   VmCommand,
 } from '../../../schemas/commands/table.js';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
@@ -24,7 +24,7 @@ export function readCommand(message: Message): ParsedCommand {
   let name = UNREADABLE_NAME;
   try {
     const body = decodeJson(data, `body of ${quote(subject)}`);
-    name = namedBy(subject, body);
+    name = targetNameOf(subject, body);
 
     if (causeOf(message).hasInvalidId) throw invalidId();
     if (data.length > LIMITS.commandBytes) {

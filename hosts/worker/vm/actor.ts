@@ -138,7 +138,7 @@ export class Actor {
     await this.#calls.timers.load();
     await this.#machine.adopt();
     await this.#messages.countStandingReply();
-    await this.#machine.loseUnstored();
+    await this.#machine.fallBackIfSnapshotLost();
   }
 
   /** Has each unit take in what has happened since the last step. */

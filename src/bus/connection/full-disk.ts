@@ -17,7 +17,7 @@ export function isDiskFull(error: unknown): boolean {
  * Answers `SUBJECT` until the connection closes. nats-server 2.15 gives no answer at all to a write that fails, so
  * `torpor up` calls this while its disk is full, and a client whose call has timed out asks there.
  */
-export function sayDiskIsFull({ nc }: { nc: NatsConnection }): void {
+export function serveDiskIsFull({ nc }: { nc: NatsConnection }): void {
   nc.subscribe(SUBJECT, {
     callback(error, message) {
       if (!error) message.respond();

@@ -68,7 +68,7 @@ export class StreamBudget {
   }
 
   /** Removes the oldest messages until `bytes` more fit. False if a durable subscriber has yet to read the oldest. */
-  async makeRoom(bytes: number): Promise<boolean> {
+  async deleteOldestToFit(bytes: number): Promise<boolean> {
     const tally = await this.load();
     while (!this.#fits(tally, bytes)) {
       const oldest = await this.#oldest(tally);
@@ -92,7 +92,7 @@ export class StreamBudget {
 
   /** Stores a message, and first deletes the VM's oldest messages if it would not fit the budget. */
   async appendOverOldest(subject: string, data: Uint8Array, headers: HeaderList, id: string): Promise<void> {
-    await this.makeRoom(data.length);
+    await this.deleteOldestToFit(data.length);
     await this.charge(data.length, (tally) => this.#stream.append(subject, data, [...headers, ...tally], id));
   }
 

@@ -6,7 +6,7 @@ import { Command, Option } from '@commander-js/extra-typings';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Row } from '../../audit/query.js';
 import { torporHome } from '../../bus/connection/address.js';
-import { parseSelection } from '../../client/events.js';
+import { parseEventFilters } from '../../client/events.js';
 import { busCommand, withEventFilters } from '../command.js';
 import { interruption } from '../interrupt.js';
 import { formatCount, note, printable, printableJson, printResult, printTable } from '../output/print.js';
@@ -62,7 +62,7 @@ const exportCommand = withEventFilters(new Command('export'))
   .addOption(dbOption)
   .action(async (vm, flags) => {
     const { exportLines } = await import('../../audit/query.js');
-    await printLines(exportLines(dbFileOf(flags), parseSelection({ ...flags, vm })), printableJson);
+    await printLines(exportLines(dbFileOf(flags), parseEventFilters({ ...flags, vm })), printableJson);
   });
 
 const verify = new Command('verify')
@@ -72,7 +72,7 @@ const verify = new Command('verify')
   .addOption(dbOption)
   .action(async (flags) => {
     const { verify } = await import('../../audit/verify.js');
-    const findings = verify(dbFileOf(flags), parseSelection(flags).sinceMs);
+    const findings = verify(dbFileOf(flags), parseEventFilters(flags).sinceMs);
     function* report(): Generator<string> {
       let count = 0;
       let next = findings.next();

@@ -1,6 +1,6 @@
 // Sends any command of the table in schemas/commands/, and reads its result.
 import type { z } from 'zod';
-import { COMMANDS, isCommandSubject, namedBy } from '../../../schemas/commands/table.js';
+import { COMMANDS, isCommandSubject, targetNameOf } from '../../../schemas/commands/table.js';
 import type { CommandBody, CommandResult, CommandSubject } from '../../../schemas/commands/table.js';
 import { DEFAULT_EXEC_TIMEOUT } from '../../../schemas/commands/vm/exec.js';
 import { DEFAULT_STOP_GRACE } from '../../../schemas/commands/vm/process.js';
@@ -44,7 +44,7 @@ async function submitCommandAndWait<S extends CommandSubject>(
 ): Promise<Uint8Array> {
   const defaultWait = isObject(body) ? defaultWaitFor(subject, body) : DEFAULT_WAIT;
   const submit = prepareCommand(bus, subject, body);
-  const request = { kind: 'result', name: namedBy(subject, body), submit } as const;
+  const request = { kind: 'result', name: targetNameOf(subject, body), submit } as const;
   const { wait = defaultWait } = options;
   return (await submitAndWait(bus, request, { ...options, wait })).data;
 }

@@ -1,5 +1,5 @@
 import type { CommandDeclaration, PlainRoute } from '../../../schemas/commands/declaration.js';
-import { type CommandBody, type CommandSubject, namedBy } from '../../../schemas/commands/table.js';
+import { type CommandBody, type CommandSubject, targetNameOf } from '../../../schemas/commands/table.js';
 import { type Route, route, type RouteInput } from './route.js';
 
 /** Makes the REST route that a command declares in schemas/commands/. */
@@ -25,7 +25,7 @@ export function commandRoute(command: CommandDeclaration, rest: PlainRoute): Rou
       const body = { ...commandFields(call), ...source, ...('caller' in command.body.shape && { caller }) };
       // Results are stored by the target's name and the request's id. A snapshot can have the name of someone else's VM,
       // so the id then gets a prefix, or this request could be mistaken for a request to that VM.
-      const isAllowedVmName = visibility.showsName(namedBy(subject, body));
+      const isAllowedVmName = visibility.showsName(targetNameOf(subject, body));
       const id = isAllowedVmName ? requestOptions.id : `${target} ${requestOptions.id ?? ''}`;
       // The client parses the body with the command's schema.
       const unparsed = body as CommandBody<CommandSubject>;

@@ -34,7 +34,7 @@ const DEDUPLICATION_MS = durationMs(`${LIMITS.outcomeDays}d`);
 
 interface WebhookDeps {
   client: Pick<Torpor, 'isConnected' | 'post' | 'postSignal'>;
-  records: Pick<GatewayRecords, 'firstSeen'>;
+  records: Pick<GatewayRecords, 'recordFirstSeen'>;
   config: { webhooks: Webhook[] };
 }
 
@@ -108,7 +108,7 @@ async function readCheckingReplay(
   assertConnected(client);
   const event = (incoming.header(header) ?? '').slice(0, MAX_EVENT_NAME_CHARACTERS);
   const key = keyOf(hook, digestOf(body));
-  const first = await records.firstSeen(key, event, STORE_WAIT).catch(throwAsHttpError);
+  const first = await records.recordFirstSeen(key, event, STORE_WAIT).catch(throwAsHttpError);
   if (Date.now() - first.timeMs >= DEDUPLICATION_MS) return [];
   if (first.event === incoming.header(header)) return parsed;
   const withFirstName = (name: string): string | undefined =>

@@ -16,7 +16,7 @@ export function formerSecretsAmong(held: string[], { secrets = [] }: Partial<Opt
 }
 
 /** True if the fork must boot from the snapshot's disk to be rid of a secret. Without `filesOnly`, throws instead. */
-export function mustLeaveMemory(origin: Origin, given: Partial<Options>, filesOnly = false): boolean {
+export function mustBootFromDisk(origin: Origin, given: Partial<Options>, filesOnly = false): boolean {
   const dropped = given.secrets && formerSecretsAmong(secretsInMemory(origin), given);
   if (!dropped) return false;
   if (filesOnly) return true;

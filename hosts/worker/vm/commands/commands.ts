@@ -16,7 +16,7 @@ import { ControlLane, type ControlLaneDeps } from './control-lane.js';
 import { Execs, type ExecsDeps } from './execs.js';
 
 type HelperDeps = Omit<HandlerDeps, 'execs' | 'lane'> & ControlLaneDeps & ExecsDeps;
-type CommandsDeps = HelperDeps & { messages: Pick<Messages, 'storedBy' | 'offer'> };
+type CommandsDeps = HelperDeps & { messages: Pick<Messages, 'peekUpTo' | 'offer'> };
 
 /** The actor's unit that runs a VM's commands in order, watches its execs, and deletes it when its time is up. */
 export class Commands {
@@ -80,7 +80,7 @@ export class Commands {
     const { vm } = record;
     if (Date.now() >= (vm.deleteAtMs ?? Infinity)) return deleteVm(this.deps, 'deadline', upToSeq);
     // The clock may have been set back since the deadline seemed to have come.
-    if (Date.now() < this.expiresAtMs || (await messages.storedBy(Infinity))) return;
+    if (Date.now() < this.expiresAtMs || (await messages.peekUpTo(Infinity))) return;
     await record.write(deleted(vm, 'ttl'));
   }
 
@@ -90,7 +90,7 @@ export class Commands {
 
   /** A message that was sent before the command may create the VM. The command comes up again after it. */
   async #offerEarlierMessage(cause: Cause): Promise<Unplaced | undefined> {
-    const earlier = await this.deps.messages.storedBy(orderOf(cause));
+    const earlier = await this.deps.messages.peekUpTo(orderOf(cause));
     if (!earlier) throw unknownVm(this.deps.record.name);
     return this.deps.messages.offer(earlier);
   }

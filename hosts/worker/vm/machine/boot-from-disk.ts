@@ -15,7 +15,7 @@ import { bootAndCapture } from '../../templates/boot.js';
 export type BootDeps = Pick<Services, 'machines' | 'snapshots' | 'stopping'>;
 
 /** Gives a stored snapshot that has the files of `from`, and nothing of its memory. */
-export async function bootedFrom(deps: BootDeps, name: string, from: Origin): Promise<Origin> {
+export async function bootToSnapshot(deps: BootDeps, name: string, from: Origin): Promise<Origin> {
   const digest = await bootFromDisk(deps, name, from).catch(async (error: unknown) => {
     throw await deps.machines.explain(error);
   });

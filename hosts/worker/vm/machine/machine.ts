@@ -97,7 +97,7 @@ export class VmMachine {
   }
 
   /** Goes back to the stored snapshot if the latest is only on a host that is gone. */
-  async loseUnstored(): Promise<void> {
+  async fallBackIfSnapshotLost(): Promise<void> {
     const { snapshots, record } = this.deps;
     const vm = record.liveVm;
     if (!vm || this.#guest || vm.local.digest === vm.stored.digest) return;

@@ -78,7 +78,7 @@ export class Placement {
   }
 
   /** Like `secure`, for a VM that is about to continue from `origin`, and may be running now. */
-  async secureInstead(
+  async secureForReplacement(
     origin: Pick<Origin, 'options'>,
     digest: string | undefined,
     isRunning: boolean,

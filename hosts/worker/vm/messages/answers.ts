@@ -45,7 +45,7 @@ export class Answers {
 
   /** False if the VM's replies have used up their budget, and a durable subscriber has yet to read the oldest. */
   hasRoomForReply(): Promise<boolean> {
-    return this.#budget.makeRoom(0);
+    return this.#budget.deleteOldestToFit(0);
   }
 
   /** The stored reply with the message's id, called the standing reply. It may be to an earlier message with that id. */

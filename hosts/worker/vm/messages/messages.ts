@@ -105,7 +105,7 @@ export class Messages {
   }
 
   /** The next message, if its sequence is at most `seq`. This asks the bus, as no nudge may have come for it yet. */
-  async storedBy(seq: number): Promise<Message | undefined> {
+  async peekUpTo(seq: number): Promise<Message | undefined> {
     this.deps.inbox.nudge();
     const message = await this.peek();
     return message && message.position.seq <= seq ? message : undefined;
@@ -239,7 +239,7 @@ export class Messages {
       this.#turn = undefined;
       activity.worked();
     }
-    const head = await this.storedBy(position.seq);
+    const head = await this.peekUpTo(position.seq);
     const moved =
       head && isSamePosition(head.position, position) ? messageDone(record.value, position) : undefined;
     await record.commit(combine(moved, messageCancelled(record.vm, causeOf(message), cause)));
@@ -250,7 +250,7 @@ export class Messages {
   async refuseUpTo(seq: number, error: ErrorBody): Promise<void> {
     const { record } = this.deps;
     this.#turn = undefined;
-    for (let message = await this.storedBy(seq); message; message = await this.storedBy(seq)) {
+    for (let message = await this.peekUpTo(seq); message; message = await this.peekUpTo(seq)) {
       const cause = causeOf(message);
       const earlier = await this.#answers.passIfSettled(message, cause);
       if (earlier === undefined) await this.#answers.deadLetter(message, cause, error);

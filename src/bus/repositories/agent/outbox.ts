@@ -25,7 +25,7 @@ export class Outbox {
     const subject = subjects.outbox(vm);
     const budget = new StreamBudget(this.stream.bus, 'outbox', subject);
     return async (data, headers, id) => {
-      if (!(await budget.makeRoom(data.length)))
+      if (!(await budget.deleteOldestToFit(data.length)))
         throw new TorporError(
           'queue_full',
           `The outbox has ${BUDGETS.outbox / MIB} MiB that a durable subscriber has yet to read. Publish this later, or start that subscriber.`,

@@ -75,7 +75,7 @@ export class ResponseSlot {
       await this.streams.ids.publishAfter(this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
     }
     // This deletes the oldest responses. If a subscriber has yet to read them, the new one is stored over the budget.
-    await budget.makeRoom(data.length);
+    await budget.deleteOldestToFit(data.length);
     await budget.charge(data.length, (tally) => {
       const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
       return this.streams.responses.publishAfter(this.#subject, data, all, stored?.seq ?? 0);

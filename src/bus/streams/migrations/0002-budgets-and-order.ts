@@ -9,7 +9,7 @@ import {
   removeOptionsOfDeleted,
   removeUnusedNames,
 } from './0002-records.js';
-import { makeRoom, reshapeStreams } from './reshape-streams.js';
+import { raiseByteLimit, reshapeStreams } from './reshape-streams.js';
 import { STREAMS_OF_VERSION_1 } from './streams-of-version-1.js';
 
 /** An upper bound on how much a command grows when it is queued with its cause and its order. */
@@ -37,5 +37,5 @@ async function makeRoomForCommands(bus: Bus): Promise<void> {
     Promise.all([bus.jsm.streams.info(STREAM.control), bus.jsm.streams.info(STREAM.commands)]),
   );
   const growthBytes = (control.messages + commands.messages) * ENTRY_OVERHEAD_BYTES;
-  await makeRoom(bus, STREAM.control, commands.bytes + growthBytes + LIMITS.messageBytes);
+  await raiseByteLimit(bus, STREAM.control, commands.bytes + growthBytes + LIMITS.messageBytes);
 }

@@ -41,7 +41,7 @@ export async function reshapeStreams(bus: Bus, earlier: Definitions, replicas?: 
 }
 
 /** Raises a stream's limit in bytes if `bytes` more would not fit. The raise is kept, like an operator's. */
-export function makeRoom(bus: Bus, name: string, bytes: number): Promise<void> {
+export function raiseByteLimit(bus: Bus, name: string, bytes: number): Promise<void> {
   return update(bus, name, ({ config, state }) =>
     state.bytes + bytes > limitOrInfinity(config.max_bytes) ? { max_bytes: state.bytes + bytes } : {},
   );

@@ -41,7 +41,7 @@ interface Comparison {
 export function diff(context: VmContext, folder: string, options: DiffOptions): Promise<Change[]> {
   return withSpool(async (spool) => {
     const { base, branch, paths } = await compare(context, { folder, spool, options });
-    return describe(paths, base.versions, branch.versions);
+    return describeChanges(paths, base.versions, branch.versions);
   });
 }
 
@@ -83,7 +83,11 @@ export async function compare(context: VmContext, job: FolderJob): Promise<Compa
 }
 
 /** Describes how each of the paths differs between two states of the folder. */
-export async function describe(paths: string[], old: FolderState, fresh: FolderState): Promise<Change[]> {
+export async function describeChanges(
+  paths: string[],
+  old: FolderState,
+  fresh: FolderState,
+): Promise<Change[]> {
   const changes: Change[] = [];
   let characters = 0;
   for (const name of paths) {

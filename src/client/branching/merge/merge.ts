@@ -10,7 +10,7 @@ import { Commands } from '../../workbench/commands.js';
 import { readable } from '../../workbench/listing.js';
 import { runTool, toolError } from '../../workbench/tools.js';
 import type { Resolver } from './conflict.js';
-import { type Change, compare, describe } from './diff.js';
+import { type Change, compare, describeChanges } from './diff.js';
 import { parentOf } from '../fork.js';
 import { Side, spoolFile, withSpool } from './side.js';
 import type { FolderJob, FolderOptions, Version, Versions } from './side.js';
@@ -50,7 +50,7 @@ export async function merge(context: VmContext, folder: string, options: MergeOp
     const result = await threeWay(sides, spool, resolve);
     const unfetched = [...result].filter(([, version]) => version && !version.content);
     await branch.fetch(unfetched.map(([path]) => path));
-    const changes = await describe([...result.keys()].sort(), parent.versions, result);
+    const changes = await describeChanges([...result.keys()].sort(), parent.versions, result);
     if (!dryRun && result.size > 0) await apply(target, job, stepsFor(result, parent.versions));
     return changes;
   });

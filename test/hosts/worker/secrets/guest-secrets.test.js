@@ -16,7 +16,7 @@ test('a secret is renewed, outlasts a failure of its source, and is taken away o
   let end;
   const guest = {
     ended: new Promise((resolve) => (end = resolve)),
-    watch: (answer) => answer,
+    giveUpIfHung: (answer) => answer,
     runInternalProgram: () => Promise.resolve({ exitCode: 0, stdout: '' }),
     link: { request: (_method, { secrets }) => Promise.resolve(sent.push(secrets)) },
   };

@@ -4,7 +4,7 @@ import { TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { endMs } from '../../../../../schemas/values/duration.js';
 import { DEFAULT_TEMPLATE } from '../../../../../schemas/values/names.js';
-import { mustLeaveMemory } from '../../../../../src/lifecycle/admission/held-secrets.js';
+import { mustBootFromDisk } from '../../../../../src/lifecycle/admission/held-secrets.js';
 import { assertMaySet } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
@@ -14,7 +14,7 @@ import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
 import { findSnapshot, findTemplate } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
-import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
+import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
 import type { Handler } from './handler.js';
@@ -61,7 +61,7 @@ export async function recordNewVm(
   const options = mergeOptions(source.options, given);
   if (caller !== undefined && given.network)
     assertMaySet(source, caller, given.network, await networks.guarded());
-  const mustBoot = mustLeaveMemory(source, given, filesOnly);
+  const mustBoot = mustBootFromDisk(source, given, filesOnly);
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
   // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.
   const isDefaultTemplate = snapshot === undefined && template === DEFAULT_TEMPLATE;
@@ -73,7 +73,7 @@ export async function recordNewVm(
   if (noPlace && (mustBoot || noPlace.do === 'move' || (needsHost && noPlace.until === 'never')))
     return noPlace;
   await secrets.assertAllowed(options.secrets, source.template.name);
-  const origin = mustBoot ? await bootedFrom(deps, vm, source) : source;
+  const origin = mustBoot ? await bootToSnapshot(deps, vm, source) : source;
   if (!noPlace) await snapshots.fetch(vm, origin.digest, origin.template.digest, true);
 
   const uid = randomBytes(10).toString('hex');

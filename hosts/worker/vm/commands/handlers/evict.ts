@@ -9,7 +9,7 @@ import type { Handler } from './handler.js';
 export interface EvictDeps {
   record: OwnedRecord;
   machine: Pick<VmMachine, 'status' | 'capturer'>;
-  messages: Pick<Messages, 'storedBy'>;
+  messages: Pick<Messages, 'peekUpTo'>;
 }
 
 /** Runs `vm.evict`. Without `force` the command is left pending, and the loop evicts the VM once it is quiescent. */
@@ -17,7 +17,7 @@ export const evictVm: Handler<'vm.evict', EvictDeps> = async (deps, { force }, c
   const { record, machine, messages } = deps;
   const isUp = machine.status === 'up';
   if (force && isUp) return machine.capturer.evict('command', { force, askedBy: cause });
-  const head = await messages.storedBy(orderOf(cause));
+  const head = await messages.peekUpTo(orderOf(cause));
   const { name, vm } = record;
   const hasEarlierMessage = head !== undefined && parkedUntilMs(vm, head.position) <= Date.now();
   const willWake =

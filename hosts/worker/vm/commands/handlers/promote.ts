@@ -73,7 +73,7 @@ async function replaceByFork(deps: PromoteDeps, request: Promotion): Promise<Unp
   const { bus, record, machine } = deps;
   const fork = await findFork(deps, body);
   // A wait for room comes first, or the fork's snapshot would lack what it did during that wait.
-  const noRoom = await machine.placement.secureInstead(fork, undefined, machine.status === 'up');
+  const noRoom = await machine.placement.secureForReplacement(fork, undefined, machine.status === 'up');
   if (noRoom) return noRoom;
   const options = { id: name, traceparent: cause.traceparent, timeoutMs: SNAPSHOT_WAIT_MS };
   await askOwner(deps, 'snapshot.take', { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL }, options);
@@ -81,7 +81,11 @@ async function replaceByFork(deps: PromoteDeps, request: Promotion): Promise<Unp
   // The fork's name may have passed to another VM meanwhile.
   if (origin.parent?.uid !== fork.uid) throw unknownVm(body.fork);
   if (body.caller !== undefined) assertMayRestore(record.vm, origin, body.caller);
-  const noPlace = await machine.placement.secureInstead(origin, origin.digest, machine.status === 'up');
+  const noPlace = await machine.placement.secureForReplacement(
+    origin,
+    origin.digest,
+    machine.status === 'up',
+  );
   if (noPlace) return noPlace;
   const promotion = { fork: { vm: body.fork, uid: fork.uid }, isForced: body.force === true };
   const rollback = { origin, inbox: record.value.answered, reason: 'rollback', cause, promotion } as const;

@@ -6,7 +6,7 @@ import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js'
 import { assertHolds } from '../../../../../src/lifecycle/transitions/lock.js';
 import { findSnapshot } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
-import { type BootDeps, bootedFrom } from '../../machine/boot-from-disk.js';
+import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Handler } from './handler.js';
 
@@ -25,7 +25,7 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
   if (origin && caller !== undefined) assertMayRestore(record.vm, origin, caller);
   const digest = boot ? undefined : origin?.digest;
   const noPlace = await (boot || origin
-    ? machine.placement.secureInstead(origin ?? record.vm, digest, machine.status === 'up')
+    ? machine.placement.secureForReplacement(origin ?? record.vm, digest, machine.status === 'up')
     : machine.wake(cause));
   if (noPlace) return noPlace;
   if (boot) {
@@ -49,7 +49,7 @@ async function reboot(deps: RestoreDeps, snapshot: Origin | undefined, cause: Ca
   if (!snapshot && machine.status === 'up') await machine.capturer.evict('command', { force: true });
 
   const { name, vm, value } = record;
-  const origin = await bootedFrom(
+  const origin = await bootToSnapshot(
     deps,
     name,
     snapshot ?? { ...vm, name: undefined, digest: vm.local.digest },
