@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { hasCode, messageOf } from '../../../schemas/errors.js';
 import { isAccessible } from '../../programs/search.js';
+import { isRoot } from '../../programs/user-namespace.js';
 
 const ROOT = '/sys/fs/cgroup';
 const PARENT = 'torpor';
@@ -27,6 +28,8 @@ export async function cgroupObstacle(): Promise<string | undefined> {
     return `${ROOT} is not cgroup v2 (boot with systemd.unified_cgroup_hierarchy=1)`;
   const missing = ['cpu', 'memory'].filter((name) => !controllers.split(/\s/).includes(name));
   if (missing.length > 0) return `cgroup v2 lacks the controller ${missing.join(' and ')}`;
+  // Only root makes cgroups, and another user cannot tell whether root may write there.
+  if (!isRoot()) return undefined;
   return (await isAccessible(ROOT, constants.W_OK)) ? undefined : `${ROOT} is read-only`;
 }
 
