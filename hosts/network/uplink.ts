@@ -21,7 +21,7 @@ const NET_PATH = '/proc/self/fd/3';
 /** The nsenter options that give an ordinary user the capabilities that it has in the VM's namespace. */
 const AS_OWNER = ['--user=/proc/self/fd/4', '--preserve-credentials'];
 
-/** Hides /etc and /run, which the slirp4netns sandbox keeps. There uid 0 finds passwords and daemons' sockets. */
+/** The slirp4netns sandbox keeps /etc and /run, where root could reach passwords and sockets. This hides both. */
 const HIDE_HOST = `
 resolvers=$(cat /etc/resolv.conf || true)
 mount -n -t tmpfs -o size=64k,mode=755 tmpfs /run
@@ -29,6 +29,7 @@ printf '%s\\n' "$resolvers" > /run/resolv.conf
 mount -n --bind /run /etc
 exec "$@"`;
 
+/** The unique word on slirp4netns's command line by which a later worker finds that process. */
 export function uplinkMarkOf(folder: string): string {
   return `torpor-uplink-${basename(folder)}`;
 }
@@ -73,7 +74,10 @@ export class Uplink {
     return this.#mutex.runExclusive(async () => this.#slirp?.kill());
   }
 
-  /** Opens the VMM's namespaces before checking them, so that no rule lands in another VM's or the host's. */
+  /**
+   * Opens the VMM's namespaces, and only then checks that they are its own. Its pid could have been reused, and the
+   * rules would then land in another VM's namespace or the host's.
+   */
   async #withNamespaces(use: (fds: number[]) => Promise<void>): Promise<void> {
     const fds: number[] = [];
     try {

@@ -54,7 +54,7 @@ export async function authorize(
         source = await secrets.checkMessage(resource.vm, resource);
         return;
       case 'letterSource': {
-        if (!principal.vms && !secrets.isLimited) return;
+        if (!principal.vms && !secrets.hasLimitedSecrets) return;
         const { headers } = await client.readLetter(resource.vm, resource.letter);
         const template = headerValue(headers, HEADER.template);
         const snapshot = headerValue(headers, HEADER.snapshot);

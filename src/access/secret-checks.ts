@@ -10,8 +10,8 @@ import { matchesAny } from './patterns.js';
 import type { Principal } from './principal.js';
 
 /**
- * A VM, snapshot or template that does not exist is refused here, and not left to the host: it could be created, with
- * a secret, between this check and the command.
+ * For a principal with limited secrets, a VM, snapshot or template that the request names must exist: otherwise it
+ * could be created, with a secret, between this check and the command. The default template is exempt.
  */
 export class SecretChecks {
   constructor(
@@ -20,7 +20,7 @@ export class SecretChecks {
     private readonly principal: Principal,
   ) {}
 
-  get isLimited(): boolean {
+  get hasLimitedSecrets(): boolean {
     return !this.principal.secrets.includes('*');
   }
 
@@ -30,12 +30,12 @@ export class SecretChecks {
   }
 
   async assertVm(name: string): Promise<void> {
-    if (this.isLimited) await this.#assertVmSecrets(await this.#undeletedVm(name));
+    if (this.hasLimitedSecrets) await this.#assertVmSecrets(await this.#undeletedVm(name));
   }
 
   /** A promotion, a diff and a merge move state between a fork and its parent. */
   async assertForkAndParent(name: string): Promise<void> {
-    if (!this.isLimited) return;
+    if (!this.hasLimitedSecrets) return;
     // A repeat of a promotion finds its fork deleted, and must still get the first outcome.
     const fork = await this.client.get(name);
     await this.#assertVmSecrets(fork);
@@ -48,7 +48,7 @@ export class SecretChecks {
 
   /** A rollback puts the snapshot's secrets in the VM, and gives the VM's secrets to the snapshot's processes. */
   async assertRollback(name: string, snapshot: string): Promise<void> {
-    if (!this.isLimited) return;
+    if (!this.hasLimitedSecrets) return;
     const vm = await this.#undeletedVm(name);
     await this.#assertVmSecrets(vm);
     const pastSecrets = await this.client[GATEWAY_RECORDS].pastSecrets(name, snapshot);
@@ -61,7 +61,7 @@ export class SecretChecks {
   /** Checks the secrets that a new VM would get. Returns the `template` to send, with the version that was checked. */
   async checkCreate(name: string, source: VmSource, secrets?: string[]): Promise<string | undefined> {
     const { template, snapshot } = source;
-    if (!this.isLimited) return template;
+    if (!this.hasLimitedSecrets) return template;
     this.assertRequested(secrets);
     if (snapshot !== undefined) return this.#assertSnapshot(snapshot).then(() => template);
     // A template's memory holds no secret, so a VM that lists its own secrets gets none of the template's.
@@ -86,9 +86,12 @@ export class SecretChecks {
     }
   }
 
-  /** Returns the reference with its version, so that a newer version that is built after the check is not used. */
+  /**
+   * Checks a template's secrets, and returns the reference with its version, so that a newer one is not used. The
+   * reference comes back unchanged for the default template, and for a principal who has every secret.
+   */
   async checkTemplate(reference: string, preferredVersion?: number): Promise<string> {
-    if (!this.isLimited) return reference;
+    if (!this.hasLimitedSecrets) return reference;
     const [name, wantedVersion] = reference.split('@');
     const versions = (await this.client.listTemplates()).filter(
       (each) => each.name === name && (wantedVersion === undefined || wantedVersion === String(each.version)),
@@ -135,11 +138,11 @@ export class SecretChecks {
     this.#assertGiven(snapshot.heldSecrets, `the snapshot ${name} holds`);
   }
 
-  #assertGiven(secrets: string[], holder: string): void {
+  #assertGiven(secrets: string[], whichClause: string): void {
     const { label, secrets: patterns, remedies } = this.principal;
     const secret = secrets.find((name) => !matchesAny(patterns, name));
     if (secret === undefined) return;
-    const message = `${label} was not given the secret ${secret}, which ${holder}. ${remedies.secrets}`;
+    const message = `${label} was not given the secret ${secret}, which ${whichClause}. ${remedies.secrets}`;
     throw new TorporError('forbidden', message);
   }
 }

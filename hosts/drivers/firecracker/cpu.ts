@@ -42,14 +42,14 @@ const CustomTemplate = z.looseObject(
   'expected a JSON object',
 );
 
-/** Exactly one of `builtIn` and `custom` is set, as Firecracker takes only one. */
+/** What --cpu selects, which Firecracker calls a CPU template. Exactly one of `builtIn` and `custom` is set. */
 export interface CpuBaseline {
   name: string;
   builtIn?: string;
   custom?: object;
 }
 
-/** Takes the name of one of Firecracker's own CPU templates, or the path of a custom one. */
+/** Takes the name of a built-in CPU template, or a custom one's path. The default is the host's CPU, less nesting. */
 export async function readBaseline(cpu: string | undefined, host: HostCpu): Promise<CpuBaseline> {
   if (cpu === undefined) return { name: 'host', custom: { cpuid_modifiers: HIDE_NESTING } };
   const builtIn = cpu.toUpperCase();
@@ -78,6 +78,7 @@ function assertSupported(builtIn: string, { vendor, signature, name }: HostCpu):
   throw new TorporError('invalid_request', message);
 }
 
+/** The host's CPU flags that another host must have to restore a snapshot that was taken here. */
 export function featuresAmong(flags: string[]): string[] {
   return flags.filter((flag) => !SOFTWARE_FLAGS.includes(flag) && !NESTING.includes(flag)).sort();
 }

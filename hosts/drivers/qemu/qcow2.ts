@@ -15,7 +15,7 @@ const TOP_TABLE = 3;
 const FIXED_CLUSTERS = 4;
 
 const OFFSET_MASK = 0x00ff_ffff_ffff_fe00n;
-const IN_USE = 1n << 63n;
+const REFCOUNT_IS_ONE = 1n << 63n;
 const READS_AS_ZERO = 1n;
 const EXTERNAL_DATA_FILE = 4n;
 
@@ -24,24 +24,30 @@ export function writeOverlay(file: string, diskBytes: number): Promise<void> {
   return writeFile(file, emptyImage(diskBytes, 0), { mode: 0o600 });
 }
 
-/** Writes an image with tables only, whose external data file is a snapshot's sparse disk. QEMU uses it as a layer. */
+/**
+ * Writes an image with tables only, whose external data file is a snapshot's sparse disk. QEMU uses it as a layer.
+ * Each extent must start and end on a cluster's boundary.
+ */
 export function writeIndex(file: string, diskBytes: number, extents: Extent[]): Promise<void> {
-  const clusters = extents.flatMap(([offset, length]) =>
+  const clusterOffsets = extents.flatMap(([offset, length]) =>
     Array.from({ length: length / CLUSTER_BYTES }, (_, index) => offset + index * CLUSTER_BYTES),
   );
-  const spans = [...new Set(clusters.map((offset) => Math.floor(offset / TABLE_SPAN_BYTES)))];
+  const spans = [...new Set(clusterOffsets.map((offset) => Math.floor(offset / TABLE_SPAN_BYTES)))];
   const image = emptyImage(diskBytes, spans.length);
   image.writeBigUInt64BE(EXTERNAL_DATA_FILE, 72); // the header's incompatible features
-  for (const offset of clusters) {
+  for (const offset of clusterOffsets) {
     const span = Math.floor(offset / TABLE_SPAN_BYTES);
     const table = (FIXED_CLUSTERS + spans.indexOf(span)) * CLUSTER_BYTES;
-    image.writeBigUInt64BE(BigInt(table) | IN_USE, TOP_TABLE * CLUSTER_BYTES + span * 8);
-    image.writeBigUInt64BE(BigInt(offset) | IN_USE, table + ((offset / CLUSTER_BYTES) % TABLE_ENTRIES) * 8);
+    image.writeBigUInt64BE(BigInt(table) | REFCOUNT_IS_ONE, TOP_TABLE * CLUSTER_BYTES + span * 8);
+    image.writeBigUInt64BE(
+      BigInt(offset) | REFCOUNT_IS_ONE,
+      table + ((offset / CLUSTER_BYTES) % TABLE_ENTRIES) * 8,
+    );
   }
   return writeFile(file, image, { mode: 0o600 });
 }
 
-/** Lists what a machine wrote to an overlay: the copies from that file to the disk's offsets, and the zeroed ranges. */
+/** Lists what a machine wrote to an overlay, as copies to the disk: `data` from that file, and `zeros` from /dev/zero. */
 export async function readOverlay(file: string): Promise<{ data: Move[]; zeros: Move[] }> {
   const handle = await open(file, 'r');
   try {

@@ -56,8 +56,8 @@ export async function checkMachine(dataDir: string): Promise<Finding[]> {
   if (findings.some(({ name, status }) => status === 'missing' && ['platform', 'koffi'].includes(name)))
     return findings;
   // The import is lazy because that module loads Linux's C library through koffi.
-  const { checkVirtualization } = await import('./virtualization.js');
-  return [...findings, ...(await checkVirtualization(resolve(dataDir)))];
+  const { checkOptionalFeatures } = await import('./optional-features.js');
+  return [...findings, ...(await checkOptionalFeatures(resolve(dataDir)))];
 }
 
 /** Installs with apt, through sudo if need be, after saying what it will run. */

@@ -1,4 +1,4 @@
-// Tells the errors of JetStream and of its client apart.
+// Recognises JetStream's API errors by name, so that no other code needs their numbers.
 import { JetStreamApiError } from '@nats-io/jetstream';
 import { isDiskFull } from './full-disk.js';
 

@@ -22,11 +22,14 @@ function hookAdderFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>
   return (hook) => hooks.set(type, [...(hooks.get(type) ?? []), (notice) => hook(schema.parse(notice))]);
 }
 
-/** Adds a hook that runs after every restore, before the next message and before a `wait` returns. */
+/**
+ * Adds a hook that runs after every restore, before the next message and before a `wait` returns. It also runs, with
+ * the reason `continue`, if the VM runs on after a suspend hook.
+ */
 export const onResume = hookAdderFor('resume', Resume);
 /** Adds a hook that runs before the VM hibernates. The VM waits up to 10 s for it. */
 export const onSuspend = hookAdderFor('suspend', Suspend);
-/** Adds a hook that runs when the message in progress is cancelled or has timed out. */
+/** Adds a hook that runs when the message in progress is cancelled, times out, or is dropped by a fork or a rollback. */
 export const onCancel = hookAdderFor('cancel', Cancel);
 /** Adds a hook that runs when secrets change while the VM is awake. */
 export const onSecrets = hookAdderFor('secrets', Secrets);
@@ -36,7 +39,7 @@ export function hooksDone(): Promise<unknown> {
   return hookQueue;
 }
 
-/** Starts to run hooks for the supervisor's notices. Returns once the supervisor has registered this listener. */
+/** `serve` calls this to start the hooks. It returns once the supervisor has registered this listener. */
 export async function listen(): Promise<void> {
   const input = await open('GET', '/lifecycle');
   createInterface({ input }).on('line', (line) => {

@@ -64,7 +64,7 @@ export class MessageParts extends Queue {
     throw new TorporError('not_found', `${title} is missing. ${remedy}`);
   }
 
-  /** Deletes the parts that these headers name. Call it once their message has a reply and has left the inbox. */
+  /** Deletes the parts that these headers name. Their message must have left the inbox, and have no dead letter. */
   async deleteNamedBy(vm: string, headers: HeaderList): Promise<void> {
     const key = keyOf(headers);
     if (isName(key)) await this.stream.deleteAll(subjects.parts(vm, key));
@@ -73,13 +73,14 @@ export class MessageParts extends Queue {
   /** Removes the parts that no message in an inbox and no dead letter names. */
   async sweep(signal: AbortSignal, nowMs = Date.now()): Promise<void> {
     const keysByVm = new Map<string, Set<string>>();
-    for (const subject of await this.names()) {
+    // Each suffix is "<vm>.<key>.<index>".
+    for (const suffix of await this.names()) {
       signal.throwIfAborted();
-      const [vm = '', key = ''] = subject.split('.');
+      const [vm = '', key = ''] = suffix.split('.');
       const keys = keysByVm.get(vm) ?? (isName(vm) ? await this.#keysInUse(vm) : new Set<string>());
       keysByVm.set(vm, keys);
       if (keys.has(key)) continue;
-      const part = await this.stream.last(PREFIX.part + subject);
+      const part = await this.stream.last(PREFIX.part + suffix);
       if (part && nowMs - part.position.timeUs / 1000 > ORPHAN_MS) await this.delete(part.position.seq);
     }
   }
@@ -99,7 +100,7 @@ export class MessageParts extends Queue {
     };
     await readInbox();
     for await (const { letter } of this.deadLetters.each(vm)) keys.add(keyOf(letter.headers));
-    // The second pass finds a letter that has moved from the held ones to the others meanwhile.
+    // A letter that was held for lack of room can move to the dead letters' stream during the first pass.
     for await (const { letter } of this.deadLetters.each(vm)) keys.add(keyOf(letter.headers));
     await readInbox();
     return keys;

@@ -46,7 +46,9 @@ export class ResponseSlot {
 
   constructor(
     private readonly streams: ResponseStreams,
+    /** The VM, snapshot or template that the request is for. */
     private readonly name: string,
+    /** The request's id, position and trace. */
     private readonly cause: Cause,
   ) {
     this.#receipt = positionKey(cause.position);
@@ -54,7 +56,10 @@ export class ResponseSlot {
     this.#idSubject = subjects.usedId(streams.kind, name, cause.id);
   }
 
-  /** The response under this id. If an earlier request's has been removed, an `outcome_gone` error takes its place. */
+  /**
+   * The response under this id. If an earlier request's has been removed, an `outcome_gone` error takes its place.
+   * If this request was cancelled and its reply is gone, an empty `cancelled` reply does.
+   */
   async read(): Promise<StoredResponse | undefined> {
     const [stored, used] = await Promise.all([this.#readResponse(), this.#readUsedId()]);
     if (stored?.receipt !== undefined) return { ...stored, isOwn: stored.receipt === this.#receipt };
@@ -64,7 +69,10 @@ export class ResponseSlot {
     return { data: new Uint8Array(), headers: [[HEADER.error, 'cancelled']], isOwn: true };
   }
 
-  /** Stores the response unless one exists. It looks first, because subscribers also hear a publish that is refused. */
+  /**
+   * Stores the response, unless one exists or an earlier request used the id. It reads before it publishes, because
+   * subscribers also hear a publish that the stream refuses.
+   */
   async settle(data: Uint8Array, headers: HeaderList, budget?: StreamBudget): Promise<void> {
     budget ??= budgetOf(this.streams, this.name);
     const [stored, used] = await Promise.all([this.#readResponse(), this.#readUsedId(), budget.load()]);
@@ -76,8 +84,8 @@ export class ResponseSlot {
     }
     // This deletes the oldest responses. If a subscriber has yet to read them, the new one is stored over the budget.
     await budget.deleteOldestToFit(data.length);
-    await budget.charge(data.length, (tally) => {
-      const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tally];
+    await budget.charge(data.length, (tallyHeaders) => {
+      const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tallyHeaders];
       return this.streams.responses.publishAfter(this.#subject, data, all, stored?.seq ?? 0);
     });
   }

@@ -11,7 +11,7 @@ import { findProgram, isAccessible } from '../../programs/search.js';
 import { isRoot, ownersObstacle } from '../../programs/user-namespace.js';
 import { aptPackagesFor, type Finding } from './finding.js';
 
-export function checkVirtualization(dataDir: string): Promise<Finding[]> {
+export function checkOptionalFeatures(dataDir: string): Promise<Finding[]> {
   return Promise.all([
     checkKvm(),
     checkFirecracker(),
@@ -23,8 +23,8 @@ export function checkVirtualization(dataDir: string): Promise<Finding[]> {
   ]);
 }
 
-function finding(name: string, detail: string, problem: string | undefined): Finding {
-  return problem === undefined ? { name, status: 'ok', detail } : note(name, problem);
+function okOrNote(name: string, okDetail: string, problem: string | undefined): Finding {
+  return problem === undefined ? { name, status: 'ok', detail: okDetail } : note(name, problem);
 }
 
 function note(name: string, detail: string): Finding {
@@ -33,7 +33,7 @@ function note(name: string, detail: string): Finding {
 
 async function checkKvm(): Promise<Finding> {
   const obstacle = await kvmObstacle();
-  return finding('KVM', 'usable', obstacle && `VMs will be emulated by QEMU, which is slow: ${obstacle}.`);
+  return okOrNote('KVM', 'usable', obstacle && `VMs will be emulated by QEMU, which is slow: ${obstacle}.`);
 }
 
 async function checkFirecracker(): Promise<Finding> {
@@ -57,13 +57,13 @@ async function checkJailer(): Promise<Finding> {
 async function checkCgroups(): Promise<Finding> {
   const obstacle = await cgroupObstacle();
   const problem = obstacle && `Root cannot run Firecracker: ${obstacle}.`;
-  return finding('cgroups', 'v2, with cpu and memory', problem);
+  return okOrNote('cgroups', 'v2, with cpu and memory', problem);
 }
 
 async function checkReflinks(folder: string): Promise<Finding> {
   if (!(await isAccessible(folder))) return checkReflinks(dirname(folder));
   const cost = `Without them in ${folder}, each wake on Firecracker copies the VM's memory and what it wrote to its disk. XFS and btrfs have them.`;
-  return finding('reflinks', `in ${folder}`, (await hasReflinks(folder)) ? undefined : cost);
+  return okOrNote('reflinks', `in ${folder}`, (await hasReflinks(folder)) ? undefined : cost);
 }
 
 async function checkNetwork(): Promise<Finding> {
@@ -72,7 +72,7 @@ async function checkNetwork(): Promise<Finding> {
     if ((await findProgram(program)) === undefined) packages.push(...aptPackagesFor(program));
   const obstacle = await networkObstacle();
   const problem = obstacle && `VMs will have no network: ${obstacle}.`;
-  const found = finding('network', 'policies can be enforced', problem);
+  const found = okOrNote('network', 'policies can be enforced', problem);
   return packages.length > 0 ? { ...found, packages } : found;
 }
 
@@ -82,5 +82,5 @@ async function checkOciTools(): Promise<Finding> {
     'To build templates on OCI images, run: sudo apt-get install --no-install-recommends skopeo umoci uidmap';
   if (found.includes(undefined)) return note('OCI images', remedy);
   const obstacle = await ownersObstacle();
-  return finding('OCI images', 'skopeo and umoci', obstacle && `They cannot be unpacked: ${obstacle}.`);
+  return okOrNote('OCI images', 'skopeo and umoci', obstacle && `They cannot be unpacked: ${obstacle}.`);
 }
