@@ -147,9 +147,9 @@ export class Actor {
     await this.#commands.finishDelete();
     await this.record.publish();
     await this.#openWork.note();
-    await this.#machine.uploader.advance();
+    await this.#machine.advance();
     await this.#messages.advance();
-    await this.#commands.execs.advance();
+    await this.#commands.advance();
     await this.#calls.advance();
     await this.#openWork.note();
   }

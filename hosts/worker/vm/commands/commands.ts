@@ -30,6 +30,11 @@ export class Commands {
     this.#handlerDeps = { ...deps, execs: this.execs, lane: this.lane };
   }
 
+  /** The unit's step: publishes the results of the execs that have ended. */
+  advance(): Promise<void> {
+    return this.execs.advance();
+  }
+
   /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer means to go on. */
   get expiresAtMs(): number {
     const vm = this.deps.record.liveVm;

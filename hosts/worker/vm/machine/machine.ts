@@ -73,6 +73,11 @@ export class VmMachine {
     return Math.max(this.#restoreBackoff.readyAtMs, this.#lossBackoff.readyAtMs);
   }
 
+  /** The unit's step: records an upload that has ended, and starts the next. */
+  advance(): Promise<void> {
+    return this.uploader.advance();
+  }
+
   /** When the loop, which last observed the VM at `observedAtMs`, must look again. Both are on the monotonic clock. */
   dueAtMs(observedAtMs: number): number {
     return Math.min(
