@@ -66,7 +66,7 @@ export async function seedCache(dataDir) {
 }
 
 /** Copies instead, where the two are on different file systems. */
-async function link(from, to) {
+export async function link(from, to) {
   await mkdir(to, { recursive: true });
   const copy = (...flags) => execa('cp', ['--archive', '--update', ...flags, `${from}/.`, to]);
   await copy('--link').catch(() => copy());

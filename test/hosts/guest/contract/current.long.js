@@ -1,0 +1,3 @@
+import { testContract } from './suite.js';
+
+testContract(() => 'default');
