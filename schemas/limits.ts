@@ -48,6 +48,12 @@ export const LIMITS = {
   outboxBytes: 128 * KIB,
   /** An agent's calls that wait for the host at one time. */
   openRequests: 64,
+  /** Open connections to the agent's socket. More wait to be accepted. */
+  agentConnections: 4096,
+  /** Open calls of `GET /lifecycle`. */
+  listeners: 256,
+  /** The keys of timers and signals that one attempt at a message may use. */
+  keysPerAttempt: 10_000,
   holds: 64,
   holdMs: 3_600_000,
   timers: 64,

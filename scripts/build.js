@@ -46,8 +46,6 @@ writeFileSync(
 cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
 for (const name of ['python', 'sudo.env'])
   cpSync(`hosts/guest/startup/${name}`, `${libraries}/startup/${name}`, { recursive: true });
-// Without comments, the bundle does not name the folders it was built from, and is the same everywhere.
-await bundle('hosts/guest/supervisor/main.ts', 'dist/hosts/guest/supervisor.cjs', { minifyWhitespace: true });
 await bundle(`${page}/main.ts`, `dist/${page}/main.js`, {
   platform: 'browser',
   format: 'esm',

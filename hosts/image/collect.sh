@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs inside the new Debian tree. It gathers in /var/tmp/torpor what the host takes out of the tree:
-# the kernel's package, and for the supervisor's own disk BusyBox and Node with all that it loads.
+# the kernel's package, and BusyBox for the system disk.
 set -eu
 
 mkdir -p /var/tmp/torpor/runtime
@@ -13,8 +13,3 @@ mv ./*.deb kernel.deb
 apt-get download busybox-static
 dpkg-deb --extract busybox-static_*.deb busybox
 install -D "$(find busybox -type f -name busybox -perm -u+x)" runtime/torpor/bin/busybox
-
-programs="/usr/bin/node $(ldd /usr/bin/node | grep -o '/[^ ]*')"
-# Debian's Node keeps a few of its built-in modules in files, whose paths are compiled into it.
-scripts=$(echo "$programs" | xargs grep -aoh '/usr/share/nodejs/[A-Za-z0-9_./-]*\.js' | sort -u)
-echo "$programs $scripts" | xargs cp --dereference --parents -t runtime

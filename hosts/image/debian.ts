@@ -54,7 +54,7 @@ export async function debianRecipe(): Promise<string> {
   return digestOf(SUITE, PACKAGES, EXCLUDED_PATHS, CONFIGURE_SCRIPT, MODULES, await readCollectScript());
 }
 
-/** Makes `root.ext4`, `vmlinux`, `modules/` and the supervisor's `runtime/` from Debian's packages. */
+/** Makes `root.ext4`, `vmlinux`, `modules/` and the system disk's `runtime/` from Debian's packages. */
 export async function buildDebian(options: BuildOptions): Promise<void> {
   const { folder, scratch } = options;
   await withTree([], await readCollectScript(), options, async (tree) => {

@@ -16,10 +16,9 @@ const RANDOM_FLAGS = [
   ['-shared', '-fPIC', '-Os', '-s', '-fvisibility=hidden', '-Wl,-z,nodelete,-z,noexecstack,-z,defs'],
   ['-nostdlib', '-ffreestanding', '-fno-stack-protector'],
 ].flat();
-const SUPERVISOR = fileURLToPath(new URL('../guest/supervisor.cjs', import.meta.url));
 /** The agents' libraries and the runtimes' startup code, as the guest has them. */
 const LIBRARIES = fileURLToPath(new URL('../guest/libraries', import.meta.url));
-const SYSTEM_DISK_MIB = 192;
+const SYSTEM_DISK_MIB = 16;
 /** The default size of a VM's writable disk. */
 export const DISK_MIB = 4096;
 
@@ -27,7 +26,7 @@ export const DISK_MIB = 4096;
 export interface Image {
   kernel: string;
   initramfs: string;
-  /** The read-only disk with the supervisor. */
+  /** The read-only disk with Torpor's programs and libraries. */
   system: string;
   /** The read-only disk with the root file system. */
   root: string;
@@ -43,7 +42,6 @@ export async function imageRecipe(): Promise<string> {
     DISK_MIB,
     RANDOM_FLAGS,
     await Promise.all(sources.map((file) => readFile(file, 'utf8'))),
-    await readFile(SUPERVISOR, 'utf8'),
     await readLibraries(),
   );
 }
@@ -65,7 +63,7 @@ export async function ensureDebian(progress: (text: string) => void, signal: Abo
 export async function ensureImage(progress: (text: string) => void, signal: AbortSignal): Promise<Image> {
   const debian = await ensureDebian(progress, signal);
   const guest = await cached('guest', await imageRecipe(), (folder, scratch) => {
-    progress("Making the guest's init and supervisor disk");
+    progress("Making the guest's init and system disk");
     return buildGuest(debian, folder, scratch);
   });
   return {
@@ -125,10 +123,9 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
 
   const system = join(scratch, 'system');
   await cp(join(debian, 'runtime'), system, { recursive: true });
-  for (const name of ['dev', 'proc', 'sys', 'run/torpor', 'torpor'])
+  for (const name of ['proc', 'sys'])
     await mkdir(join(system, name), { recursive: true });
   await copyFile(init, join(system, 'torpor/init'));
-  await copyFile(SUPERVISOR, join(system, 'torpor/supervisor.cjs'));
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
   const randomSources = await filesIn(RANDOM_SOURCES, /\.c$/);
   await run('gcc', [...RANDOM_FLAGS, '-o', join(system, 'torpor/random.so'), ...randomSources]);

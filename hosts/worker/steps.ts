@@ -9,6 +9,7 @@ export const STEPS = [
   'restore:recorded',
   'restore:thawed',
   'message:replied',
+  'message:settled',
   'capture:starting',
   'capture:frozen',
   'capture:saved',

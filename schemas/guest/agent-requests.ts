@@ -1,4 +1,4 @@
-// What an agent asks of its host. The worker fetches these with `poll`, so a guest never sends anything unasked.
+// What an agent asks of its host. The worker fetches these from the supervisor with `poll`, at a pace of its own.
 import { z } from 'zod';
 import { EffectScope } from '../values/effects.js';
 import { RestartReason, Restarts } from '../values/endings.js';
@@ -7,7 +7,7 @@ import { LIMITS } from '../limits.js';
 import { Key } from '../values/names.js';
 import { Schedule } from '../values/timers.js';
 
-/** How much agent output a guest keeps until the host fetches it. Beyond this, the oldest is dropped. */
+/** How much agent output waits for the bus. Beyond this, the oldest is dropped. */
 export const LOG_BUFFER_CHARACTERS = 256 * 1024;
 
 export const base64 = (bytes: number): z.ZodString => z.string().max(Math.ceil(bytes / 3) * 4);
@@ -41,7 +41,7 @@ export const Operation = z.discriminatedUnion('op', [
 export type Operation = z.infer<typeof Operation>;
 export type OperationOf<Op extends Operation['op']> = Extract<Operation, { op: Op }>;
 
-const TurnKey = z.string().max(64);
+export const TurnKey = z.string().max(64);
 
 /** `ref` numbers the guest's requests. `turn` is the key of the message that the agent was handling, if any. */
 export const AgentRequest = z.object({ ref: Count, turn: TurnKey.nullable(), operation: Operation });

@@ -1,5 +1,4 @@
-// The calls from a worker to a supervisor. Each can be repeated without harm, because the worker
-// sends again whatever was unanswered when the channel broke.
+// The calls from a worker to a supervisor. Each can be repeated without harm, because the next worker makes them again.
 import { z } from 'zod';
 import { ProcessAction } from '../commands/fields.js';
 import { RestoreReason } from '../events/events.js';
@@ -8,7 +7,7 @@ import { ExecExit, Process, Signal, TerminalSize } from './processes.js';
 import { Generation } from '../values/views.js';
 import { Answer, base64, ContentType, GuestStatus, Report } from './agent-requests.js';
 
-/** A snapshot keeps the supervisor that it was taken with, so its manifest records this version. */
+/** A snapshot keeps the guest programs that it was taken with, so its manifest records this version. */
 export const PROTOCOL_VERSION = 2;
 
 const Env = z.record(z.string(), z.string());
@@ -16,18 +15,21 @@ const Nothing = z.object({});
 /** Null means no time-out. */
 const TimeoutMs = z.number().nullable();
 
+export const AttemptFailure = z.object({
+  kind: z.literal('failure'),
+  code: z.enum(['agent_failed', 'agent_crashed', 'timeout', 'no_agent', 'too_large']),
+  message: z.string().max(LIMITS.errorCharacters),
+  retry: z.boolean(),
+});
+export type AttemptFailure = z.infer<typeof AttemptFailure>;
+
 export const AttemptResult = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('reply'),
     body: base64(LIMITS.replyBytes),
     contentType: ContentType.optional(),
   }),
-  z.object({
-    kind: z.literal('failure'),
-    code: z.enum(['agent_failed', 'agent_crashed', 'timeout', 'no_agent', 'too_large']),
-    message: z.string().max(LIMITS.errorCharacters),
-    retry: z.boolean(),
-  }),
+  AttemptFailure,
 ]);
 export type AttemptResult = z.infer<typeof AttemptResult>;
 
@@ -124,7 +126,7 @@ export const CALLS = {
     params: Nothing,
     result: z.object({
       isWaiting: z.boolean(),
-      /** Whether any process has asked for a message since this agent was set. Guests in older snapshots omit it. */
+      /** Whether any process has asked for a message since this agent was set. A guest of protocol 1 omits it. */
       hasAsked: z.boolean().optional(),
       crashes: z.int(),
       crash: z.string().max(LIMITS.errorCharacters),
@@ -155,10 +157,3 @@ export const CALLS = {
 export type Method = keyof typeof CALLS;
 export type Params<M extends Method> = z.infer<(typeof CALLS)[M]['params']>;
 export type CallResult<M extends Method> = z.infer<(typeof CALLS)[M]['result']>;
-
-export const CallFrame = z.object({ id: z.string(), method: z.string(), params: z.unknown() });
-export const AnswerFrame = z.object({
-  id: z.string(),
-  result: z.unknown().optional(),
-  error: z.string().max(LIMITS.errorCharacters).optional(),
-});

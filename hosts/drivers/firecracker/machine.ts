@@ -46,6 +46,8 @@ export class FirecrackerMachine implements Machine {
   readonly #capturer: Capturer;
   #isStarted: boolean;
   #dialTimeoutMs: number;
+  /** The channel, until a snapshot may have reset it. */
+  #channel: Socket | undefined;
 
   constructor(private readonly deps: FirecrackerMachineDeps) {
     const { vmm, info, idleSocket } = deps;
@@ -70,9 +72,10 @@ export class FirecrackerMachine implements Machine {
   }
 
   async connect(): Promise<Socket> {
-    const socket = await dialGuest(this.deps.vmm, this.#dialTimeoutMs);
+    if (this.#channel?.destroyed !== false)
+      this.#channel = await dialGuest(this.deps.vmm, this.#dialTimeoutMs);
     this.#dialTimeoutMs = DIAL_TIMEOUT_MS;
-    return socket;
+    return this.#channel;
   }
 
   /** Makes the cgroup's limit cover the guest's memory, with at least `minPoolMib` of the pool. Returns the pool. */
@@ -116,7 +119,11 @@ export class FirecrackerMachine implements Machine {
       allBytes: (bootMib + (await this.#readPool()).plugged_size_mib) * MIB,
       writtenBytes: bytesOf('RssAnon') + bytesOf('VmSwap'),
     };
-    return this.#capturer.capture(folder, usage, hooks);
+    const beforePause = async (): Promise<void> => {
+      await hooks.beforePause();
+      this.#channel = undefined;
+    };
+    return this.#capturer.capture(folder, usage, { ...hooks, beforePause });
   }
 
   async saveDisk(file: string): Promise<Extent[]> {

@@ -26,7 +26,7 @@ interface ConnectionDeps {
 
 /** One connection to a guest of protocol 2. It sends the `hello`, and needs no answer before it sends more. */
 export class Connection {
-  /** The supervisor's calls and answers. It closes with the socket, and destroying it destroys the socket. */
+  /** The orders and events of the agent's relay. It closes with the socket, and destroying it destroys the socket. */
   readonly supervisor: Duplex;
   readonly #reader: EnvelopeReader;
   #shareStartMs = -Infinity;

@@ -6,20 +6,20 @@ import { keyOf, KIND } from './envelopes.js';
 import type { HostState } from './execs/silence.js';
 import { execKeyOf, StreamExecs } from './execs/stream-execs.js';
 import type { GuestChannel, Kept } from './guest-channel.js';
-import { GuestLink } from './guest-link.js';
 import { Multiplexer } from './multiplexer.js';
 import { RelayedTunnels } from './relayed-tunnels.js';
+import { SupervisorLink } from './supervisor/link.js';
 
 /** The channel in guest protocol 2, which the guest's PID 1 serves. */
 export class EnvelopeChannel implements GuestChannel {
-  readonly link: GuestLink;
+  readonly link: SupervisorLink;
   readonly execs: StreamExecs;
   readonly tunnels: RelayedTunnels;
   readonly #multiplexer: Multiplexer;
   #sentDefaults: Buffer[] = [];
 
   constructor(onBroken: (reason: string) => void, host: HostState) {
-    this.link = new GuestLink(onBroken);
+    this.link = new SupervisorLink(onBroken);
     this.#multiplexer = new Multiplexer({ isFrozen: () => this.link.isFrozen, onBroken });
     this.execs = new StreamExecs(this.#multiplexer, host);
     this.tunnels = new RelayedTunnels(this.#multiplexer);

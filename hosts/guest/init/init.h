@@ -1,8 +1,7 @@
 /*
  * The guest's own program. It is static, and has these roles:
  *
- *   (as PID 1)                     mount the disks, start the supervisor, and serve it and the streams
- *   init enter CGROUP CWD ARGV...  run the agent in its cgroup, PID namespace and root
+ *   (as PID 1)                     mount the disks, relay the agent's socket and serve the streams
  *   init reap                      be the first process of the users' PID namespace
  *   init meminfo                   serve the users' /proc/meminfo
  *   init guard                     end a fork bomb that has used up the memory
@@ -13,9 +12,6 @@
  *   init tsc                       on the host: print the time stamp counter's rate in kHz
  */
 #include "base/base.h"
-
-/* main.c */
-pid_t supervisor_pid(void);
 
 /* disks.c */
 void mount_devices(void);
@@ -39,10 +35,6 @@ int widen_run_folder(bool is_wide);
 void start_network(void);
 int set_route(int is_open);
 int scan_connections(int drops);
-
-/* service.c */
-void answer_service(int service);
-_Noreturn void end_machine(void);
 
 /* files/program.c */
 int work_on_files(int argc, char **argv);

@@ -1,11 +1,16 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { toTorporError } from '../../../schemas/errors.js';
-import { type AgentRequest, IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
+import {
+  type AgentRequest,
+  type Answer,
+  IDLE_STATUS,
+  type Report,
+} from '../../../schemas/guest/agent-requests.js';
 import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Timer } from '../../../schemas/values/timers.js';
 import { afterFiring, nextDueMs, withTimer } from '../../../src/lifecycle/schedule.js';
-import type { Core } from '../../guest/supervisor/core.js';
+import type { GuestLink } from '../../guest/channel/guest-link.js';
 
 /** What `torpor try` shows to its user. A `note` is a hint from Torpor; the rest come from the agent. */
 export type AgentOutput =
@@ -27,24 +32,40 @@ export class InMemoryHost {
   readonly #signals: { key: string; data: unknown }[] = [];
   readonly #waits = new Map<string, unknown>();
   #requests: AgentRequest[] = [];
+  #logEnd = 0;
   #timers: TimerEntry[] = [];
   #stopTimer: (() => void) | undefined;
 
   constructor(
-    private readonly core: Core,
+    private readonly link: GuestLink,
     private readonly onOutput: (output: AgentOutput) => void,
     private readonly onTimer: (timer: TimerEntry) => void,
   ) {}
 
+  /** Runs until the link is closed. */
   async serve(): Promise<never> {
     for (let query = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
-      const { status, open, requests, log } = await this.core.poll(query);
+      const { status, open, requests, log } = await this.link.request('poll', query);
+      this.showLog(log);
       if (status.sleepAsked && !query.seen.sleepAsked)
         this.onOutput({ kind: 'note', text: 'The agent asks to sleep.' });
       query = { afterRef: requests.at(-1)?.ref ?? query.afterRef, logFrom: log.end, seen: status };
       this.#requests = [...this.#requests, ...requests].filter(({ ref }) => open.includes(ref));
       this.#advance();
     }
+  }
+
+  /** Shows the part that has not been shown. */
+  showLog({ end, text }: Report['log']): void {
+    const unseen = text.slice(Math.max(0, text.length - Math.max(0, end - this.#logEnd)));
+    this.#logEnd = Math.max(this.#logEnd, end);
+    if (unseen !== '') this.onOutput({ kind: 'log', text: unseen });
+  }
+
+  /** Forgets a wait at once, so that its caller need not wait for the next report. */
+  dropRequestsOf(turn: string): void {
+    this.#requests = this.#requests.filter((request) => request.turn !== turn);
+    this.#advance();
   }
 
   signal(key: string, data: unknown): void {
@@ -60,9 +81,9 @@ export class InMemoryHost {
       try {
         const result = this.#handle(request);
         if (result === PENDING) return true;
-        this.core.answer([{ ref: request.ref, result }]);
+        this.#answer({ ref: request.ref, result });
       } catch (error) {
-        this.core.answer([{ ref: request.ref, error: toTorporError(error).toJSON() }]);
+        this.#answer({ ref: request.ref, error: toTorporError(error).toJSON() });
       }
       return false;
     });
@@ -77,6 +98,11 @@ export class InMemoryHost {
     this.#stopTimer?.();
     const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
     this.#stopTimer = setLongTimeout(delayMs, () => this.#advance(), { keepsProcess: false });
+  }
+
+  #answer(answer: Answer): void {
+    // It fails only once `torpor try` is ending.
+    this.link.request('answer', { answers: [answer] }).catch(() => undefined);
   }
 
   #tellUserOfNewWait(before: string | undefined): void {

@@ -6,8 +6,23 @@ import { delimiter, join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { hasCode } from '../../../schemas/errors.js';
-import type { Running } from '../../guest/supervisor/agent.js';
-import type { Exit, Launch } from '../../guest/supervisor/process.js';
+
+export interface Launch {
+  command: string[];
+  env: Record<string, string>;
+  onOutput: (stream: 'stdout' | 'stderr', data: Buffer) => void;
+}
+
+interface Exit {
+  exitCode: number;
+  signal: string | null;
+}
+
+export interface Running {
+  exited: Promise<Exit>;
+  /** Ends it and everything that it started. */
+  kill(): void;
+}
 
 const guestCodePath = (path: string): string =>
   fileURLToPath(new URL(`../../guest/${path}`, import.meta.url));

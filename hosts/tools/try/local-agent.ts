@@ -1,8 +1,7 @@
-// Runs an agent for `torpor try`: on this machine, with the real supervisor's code but without a VM or a bus.
+// Runs an agent for `torpor try`: on this machine, with the worker's supervisor but without a VM or a bus.
 import { randomBytes } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
-import type { Server } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { SendSignal } from '../../../schemas/commands/vm/signal.js';
@@ -11,11 +10,10 @@ import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { durationMsOrNull, setLongTimeout } from '../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
 import type { Options } from '../../../schemas/values/options.js';
-import { serveAgentApi } from '../../guest/supervisor/api/server.js';
-import { Core } from '../../guest/supervisor/core.js';
-import { RunFolder } from '../../guest/supervisor/run-folder.js';
+import { SupervisorLink } from '../../guest/channel/supervisor/link.js';
 import { type AgentOutput, InMemoryHost } from './in-memory-host.js';
-import { launchLocally, provideLibraries } from './launch.js';
+import { provideLibraries } from './launch.js';
+import { LocalRelay } from './local-relay.js';
 
 /** The hint below is shown if the agent has not asked for its first message in this time. */
 const NOT_SERVING_MS = 10_000;
@@ -36,12 +34,12 @@ interface QueuedMessage {
 }
 
 export class LocalAgent {
-  readonly #folder: RunFolder;
-  readonly #core: Core;
+  readonly #link: SupervisorLink;
+  readonly #relay: LocalRelay;
+  readonly #env: Record<string, string>;
   readonly #host: InMemoryHost;
   readonly #inbox: QueuedMessage[] = [];
   readonly #changes = new EventEmitter<{ change: [] }>();
-  #server: Server | undefined;
   #isClosed = false;
   #sentCount = 0;
   #generation = { token: '', counter: 0 };
@@ -50,16 +48,14 @@ export class LocalAgent {
     private readonly options: LocalAgentOptions,
     private readonly path: string,
   ) {
-    this.#folder = new RunFolder(path);
-    this.#core = new Core({
-      launch: launchLocally,
-      hasOtherWork: () => false,
-      // Only a fork or a recovery closes the network, and neither happens here.
-      setNetwork: () => undefined,
-      onLog: (text) => options.onOutput({ kind: 'log', text }),
-    });
+    this.#env = { ...provideLibraries(path), ...options.env };
+    this.#relay = new LocalRelay(path);
+    this.#link = new SupervisorLink((reason) =>
+      this.#emit({ kind: 'note', text: `The trial stopped: ${reason}.` }),
+    );
+    this.#link.attach(this.#relay.channel);
     this.#host = new InMemoryHost(
-      this.#core,
+      this.#link,
       (output) => this.#emit(output),
       (timer) => this.#sendTimer(timer),
     );
@@ -67,22 +63,15 @@ export class LocalAgent {
 
   static async start(options: LocalAgentOptions): Promise<LocalAgent> {
     const agent = new LocalAgent(options, await mkdtemp(join(tmpdir(), 'torpor-')));
-    const core = agent.#core;
-    agent.#server = await serveAgentApi(core, join(agent.path, 'api.sock'));
-    agent.#folder.write('name', 'trial');
-    agent.#folder.writeSecrets(options.secrets);
-    core.redactor.learn(Object.values(options.secrets));
-    agent.#startGeneration('create');
-    void agent.#host.serve();
-    core.agent.configure({
-      agent: { id: 'trial', command: options.command },
-      env: { ...provideLibraries(agent.path), ...options.env },
-    });
+    await agent.#relay.listen();
+    await agent.#startGeneration('create');
+    agent.#host.serve().catch(agent.#ignoreIfClosed);
     return agent;
   }
 
   send(body: Buffer, headers: HeaderList = []): void {
-    if (this.#inbox.push({ id: `m${++this.#sentCount}`, body, headers }) === 1) void this.#drain();
+    if (this.#inbox.push({ id: `m${++this.#sentCount}`, body, headers }) === 1)
+      this.#drain().catch(this.#ignoreIfClosed);
   }
 
   signal(key: string, data: unknown): void {
@@ -92,32 +81,37 @@ export class LocalAgent {
 
   cancel(): void {
     const [head] = this.#inbox;
-    if (head) head.isCancelled = true;
-    this.#core.turns.cancel('command');
+    if (!head) return;
+    head.isCancelled = true;
+    this.#host.dropRequestsOf(head.id);
+    this.#link.request('cancel', { key: head.id }).catch(this.#ignoreIfClosed);
   }
 
   /** Sends the agent the notices of a hibernation and a wake, without stopping it. */
   async sleep(): Promise<void> {
-    await this.#core.suspend('command');
-    this.#startGeneration('wake');
+    await this.#link.suspend('command');
+    await this.#link.freeze();
+    await this.#startGeneration('wake');
   }
 
   /** Returns when every message is answered or has failed, or when one waits for a signal. Returns that signal's key. */
   async settled(): Promise<string | undefined> {
-    const isWaiting = (): boolean =>
-      this.#host.waitingFor !== undefined && this.#core.requests.open.length > 0;
-    while (this.#inbox.length > 0 && !isWaiting()) await once(this.#changes, 'change');
+    while (this.#inbox.length > 0 && this.#host.waitingFor === undefined) await once(this.#changes, 'change');
     return this.#inbox.length > 0 ? this.#host.waitingFor : undefined;
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    this.#inbox.splice(1);
-    this.cancel();
-    this.#core.close();
-    this.#server?.close().closeAllConnections();
+    // A freeze reports the last of the agent's output.
+    await this.#link.freeze().then(({ log }) => this.#host.showLog(log), this.#ignoreIfClosed);
+    this.#link.close('the trial has ended');
+    this.#relay.close();
     await rm(this.path, { recursive: true, force: true });
   }
+
+  readonly #ignoreIfClosed = (error: unknown): void => {
+    if (!this.#isClosed) throw error;
+  };
 
   #emit(output: AgentOutput): void {
     this.options.onOutput(output);
@@ -132,11 +126,16 @@ export class LocalAgent {
       this.send(Buffer.from(body, 'base64'), headers);
   }
 
-  #startGeneration(reason: 'create' | 'wake'): void {
-    this.#generation = { token: randomBytes(16).toString('hex'), counter: this.#generation.counter + 1 };
-    this.#folder.write('generation', this.#generation.token);
-    this.#core.restored({ generation: this.#generation, reason, cancelTurn: false }, 0);
-    this.#core.thawed();
+  async #startGeneration(reason: 'create' | 'wake'): Promise<void> {
+    const { command, secrets } = this.options;
+    const generation = { token: randomBytes(16).toString('hex'), counter: this.#generation.counter + 1 };
+    this.#generation = generation;
+    const timeMs = Date.now();
+    await this.#link.announce({
+      ...{ vm: 'trial', generation, reason, secrets, timeMs },
+      ...{ entropy: '', cancelTurn: false, keepExecs: [] },
+    });
+    await this.#link.thaw({ timeMs, agent: { id: 'trial', command }, env: this.#env, memoryMib: 0 });
   }
 
   async #drain(): Promise<void> {
@@ -159,12 +158,17 @@ export class LocalAgent {
       [HEADER.generation, token],
       [HEADER.generationCounter, String(counter)],
     ];
-    const cancelNote = setLongTimeout(NOT_SERVING_MS, () => {
-      if (!this.#core.turns.hasAsked && !this.#isClosed) this.#emit({ kind: 'note', text: NOT_SERVING_HINT });
-    });
-    const timeoutMs = durationMsOrNull(timeout);
-    const result = await this.#core.deliver({ key: id, id, attempt, headers, body, timeoutMs });
-    cancelNote();
+    const hintIfNotServing = async (): Promise<void> => {
+      const { hasAsked } = await this.#link.request('agentState', {});
+      if (!hasAsked) this.#emit({ kind: 'note', text: NOT_SERVING_HINT });
+    };
+    const cancelNote = setLongTimeout(
+      NOT_SERVING_MS,
+      () => void hintIfNotServing().catch(this.#ignoreIfClosed),
+    );
+    const message = { key: id, id, attempt, headers, body, timeoutMs: durationMsOrNull(timeout) };
+    const result = await this.#link.request('deliver', message).finally(cancelNote);
+    this.#link.settle(id);
     if (queued.isCancelled)
       return { kind: 'failure', id, code: 'cancelled', message: 'The message was cancelled.' };
     if (result.kind === 'reply') return { kind: 'reply', id, data: Buffer.from(result.body, 'base64') };

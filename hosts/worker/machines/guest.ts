@@ -84,7 +84,7 @@ export class Guest {
     return () => diskStalls !== this.#diskStalls || pausedMs !== this.#pausedMs();
   }
 
-  /** Lets the kernel and the supervisor run. The agent stays frozen until `thaw`. */
+  /** Lets the kernel and PID 1 run. The agent stays frozen until `thaw`. */
   resume(): Promise<void> {
     return this.#resume();
   }

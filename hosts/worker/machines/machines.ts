@@ -93,7 +93,7 @@ export class Machines {
   }
 
   assertProtocolSupported({ digest, protocol }: Omit<SnapshotRequirements, 'platform'>): void {
-    const message = `Snapshot ${digest} has the supervisor of a later Torpor. Upgrade this host.`;
+    const message = `Snapshot ${digest} has the guest programs of a later Torpor. Upgrade this host.`;
     if (protocol > PROTOCOL_VERSION) throw new TorporError('incompatible', message);
   }
 

@@ -1,7 +1,7 @@
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
-import type { Redactor } from '../../guest/channel/redactor.js';
+import type { Redactor } from '../../../src/supervisor/redactor.js';
 import type { Guest } from '../machines/guest.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';

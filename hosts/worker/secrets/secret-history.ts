@@ -5,14 +5,12 @@ import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FILES } from '../../../schemas/guest/tools.js';
-import { Redactor } from '../../guest/channel/redactor.js';
+import { bytesRedactor, newestValues, type Redactor } from '../../../src/supervisor/redactor.js';
 import type { Guest } from '../machines/guest.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
 
 const FILE = '/run/torpor/.redactions';
-/** The file must fit in an exec's stored output. Beyond this size, the oldest values are dropped. */
-const MAX_BYTES = 192 * 1024;
 /** `torpor-files` exits with the errno of its failure. */
 const ENOENT = 2;
 const CIPHER = 'aes-256-gcm';
@@ -38,16 +36,13 @@ export class SecretHistory {
   /** Records the values that the guest has now. It never rejects. */
   add(current: string[]): Promise<void> {
     this.#current = current;
-    this.#values = newest([...this.#values, ...current]);
+    this.#values = newestValues([...this.#values, ...current]);
     return this.#sync();
   }
 
-  /** The redactor works on bytes, as latin1 text, so that output which is not UTF-8 passes unharmed. */
   async redactor(): Promise<Redactor> {
     await this.#sync();
-    const redactor = new Redactor();
-    redactor.learn([...this.#values, ...this.#current].map((value) => Buffer.from(value).toString('latin1')));
-    return redactor;
+    return bytesRedactor([...this.#values, ...this.#current]);
   }
 
   #sync(): Promise<void> {
@@ -65,7 +60,7 @@ export class SecretHistory {
       if (!binding) throw new Error('The bus has no store yet.');
       const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
       this.#file = { key, values: decrypt(key, await this.#runFilesToolInGuest('read')) };
-      this.#values = newest([...this.#file.values, ...this.#values]);
+      this.#values = newestValues([...this.#file.values, ...this.#values]);
     }
     const file = this.#file;
     const values = this.#values;
@@ -80,14 +75,6 @@ export class SecretHistory {
       throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);
     return Buffer.from(outcome.stdout, 'base64');
   }
-}
-
-/** Keeps the last occurrence of each value, and as many of the newest values as fit. */
-function newest(values: string[]): string[] {
-  let bytes = 0;
-  return [...new Set(values.toReversed())]
-    .filter((value) => (bytes += Buffer.byteLength(JSON.stringify(value)) + 1) <= MAX_BYTES)
-    .reverse();
 }
 
 function encrypt(key: Buffer, values: string[]): Buffer {

@@ -11,7 +11,7 @@ const BOOT_TIMEOUT_MS = 600_000;
 
 export const DEFAULT_MAX_MEMORY_MIB = 1024;
 
-/** The agent's memory plus 112 MiB for the kernel and the supervisor, plus the kernel's 64 bytes for each 4 KiB page. */
+/** The agent's memory plus 112 MiB for the kernel and PID 1, plus the kernel's 64 bytes for each 4 KiB page. */
 export function machineMemoryMib(agentMib: number): number {
   return agentMib + 112 + Math.ceil(agentMib / 64);
 }
@@ -28,7 +28,7 @@ export interface BootOptions {
   signal: AbortSignal;
 }
 
-/** Boots the image, calls `use` once its supervisor answers, and kills it afterwards. It has no network. */
+/** Boots the image, calls `use` once its PID 1 answers, and kills it afterwards. It has no network. */
 export async function withBootedGuest<T>(
   { driver, folder, shape, image, signal }: BootOptions,
   use: (guest: Guest) => Promise<T>,

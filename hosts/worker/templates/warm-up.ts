@@ -46,6 +46,7 @@ export async function warmUp(guest: Guest, image: keyof typeof ECHO_AGENTS): Pro
     const outcome = await guest.deliver({ ...message, headers: [['Content-Type', 'text/plain']] });
     if (outcome.kind === 'failure')
       throw new TorporError('build_failed', `The warm-up failed: ${outcome.message}`);
+    guest.link.settle(id);
   }
   await guest.thaw({ ...settings, agent: null });
   await guest.announcePreparation();

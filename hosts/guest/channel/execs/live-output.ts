@@ -1,7 +1,7 @@
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { LiveResponse } from '../../../../schemas/requests/live-exec.js';
 import { distance, ProtocolError } from '../../../../schemas/tunnel/packets.js';
-import { ByteCollector } from '../byte-collector.js';
+import { ByteCollector } from '../../../../src/supervisor/byte-collector.js';
 import type { Note } from './note.js';
 
 /** How far the guest may be ahead of the client. */

@@ -5,7 +5,7 @@ import { LIMITS } from '../../../../schemas/limits.js';
 import { decodeFields, type Fields, parseFields } from '../../../../schemas/tunnel/fields.js';
 import { FRAME, type Frame, ProtocolError } from '../../../../schemas/tunnel/packets.js';
 import { ExitFields, failureIn, ProcessFields } from '../../../../schemas/tunnel/results.js';
-import { ByteCollector } from '../byte-collector.js';
+import { ByteCollector } from '../../../../src/supervisor/byte-collector.js';
 import type { Note } from './note.js';
 import { CALL_STREAM, LIST_STREAM } from './requests.js';
 

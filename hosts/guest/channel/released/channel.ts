@@ -1,18 +1,18 @@
 import type { Duplex } from 'node:stream';
 import type { Params } from '../../../../schemas/guest/protocol.js';
 import type { GuestChannel } from '../guest-channel.js';
-import { GuestLink } from '../guest-link.js';
 import { ReleasedExecs } from './execs.js';
+import { ReleasedLink } from './link.js';
 import { ReleasedTunnels } from './tunnels.js';
 
 /** The channel in guest protocol 1, which carries only the supervisor's calls. */
 export class ReleasedChannel implements GuestChannel {
-  readonly link: GuestLink;
+  readonly link: ReleasedLink;
   readonly execs: ReleasedExecs;
   readonly tunnels: ReleasedTunnels;
 
   constructor(onBroken: (reason: string) => void) {
-    this.link = new GuestLink(onBroken);
+    this.link = new ReleasedLink(onBroken);
     this.execs = new ReleasedExecs(this.link);
     this.tunnels = new ReleasedTunnels(this.execs);
   }

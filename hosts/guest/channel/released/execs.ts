@@ -3,13 +3,13 @@ import { z } from 'zod';
 import { type ExecSpec, GuestExecResult, type ProcessSpec } from '../../../../schemas/guest/protocol.js';
 import { type LiveRequest, LiveResponse } from '../../../../schemas/requests/live-exec.js';
 import type { GuestExecs } from '../guest-execs.js';
-import type { GuestLink } from '../guest-link.js';
+import type { ReleasedLink } from './link.js';
 
 const RunResult = GuestExecResult.nullable();
 const Nothing = z.object({});
 
 export class ReleasedExecs implements GuestExecs {
-  constructor(private readonly link: Pick<GuestLink, 'requestWith'>) {}
+  constructor(private readonly link: Pick<ReleasedLink, 'requestWith'>) {}
 
   run(key: string, spec?: ExecSpec | ProcessSpec): Promise<GuestExecResult | null> {
     return this.link.requestWith('exec', { key, spec }, RunResult);

@@ -42,13 +42,11 @@ static void mount_root(void) {
   must(symlink("/proc/self/fd/2", "/dev/stderr"), "/dev/stderr");
 }
 
-/* The supervisor has the system disk as its root, so it needs nothing from the user's image. */
+/* The system disk has Torpor's programs, and views of the whole guest that no user's mount hides. */
 static void mount_system(void) {
   mount_at(await_device("/dev/vda"), SYSTEM, "ext4", MS_RDONLY | MS_NOATIME, NULL);
-  mount_at("/dev", SYSTEM "/dev", NULL, MS_BIND, NULL);
   mount_at("/proc", SYSTEM "/proc", NULL, MS_BIND, NULL);
   mount_at("/sys", SYSTEM "/sys", NULL, MS_BIND | MS_REC, NULL);
-  mount_at("/run/torpor", SYSTEM "/run/torpor", NULL, MS_BIND, NULL);
 }
 
 void mount_disks(void) {

@@ -11,8 +11,8 @@
 /* An empty file takes about 1 KiB of the kernel's memory, so their number has a limit too. */
 #define PAGES_PER_FILE 4
 #define MIN_FILES 1024
-/* This much more fits in /run/torpor while the supervisor writes to it. */
-#define SUPERVISOR_PAGES (16 * PAGES_PER_MIB)
+/* This much more fits in /run/torpor while PID 1 writes to it. */
+#define OWN_PAGES (16 * PAGES_PER_MIB)
 /* The secrets and the agent's log must fit in the smallest VM. */
 #define MIN_RUN_FOLDER_PAGES (4 * PAGES_PER_MIB)
 
@@ -48,6 +48,6 @@ void size_memory_files(int memory_mib) {
 
 /* A VM must wake even if its programs have filled /run/torpor. */
 int widen_run_folder(bool is_wide) {
-  set_size(RUN_FOLDER, run_folder_pages, is_wide ? SUPERVISOR_PAGES : 0);
+  set_size(RUN_FOLDER, run_folder_pages, is_wide ? OWN_PAGES : 0);
   return 0;
 }

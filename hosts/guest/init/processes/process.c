@@ -139,8 +139,7 @@ void read_past_end(struct process *process) {
   }
 }
 
-void put_exit(struct buffer *to, const struct process *process) {
-  int status = process->helper->status;
+void put_status(struct buffer *to, int status) {
   put_number(to, "code", WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
   if (WIFSIGNALED(status)) {
     char name[16];
@@ -150,6 +149,10 @@ void put_exit(struct buffer *to, const struct process *process) {
       snprintf(name, sizeof name, "SIG%d", WTERMSIG(status));
     put_text(to, "signal", name);
   }
+}
+
+void put_exit(struct buffer *to, const struct process *process) {
+  put_status(to, process->helper->status);
   if (process->is_timed_out)
     put_text(to, "timedOut", "1");
   if (process->is_oom_killed)

@@ -30,6 +30,8 @@ void control_process(struct process *process, const struct fields *fields);
 bool is_finished(const struct process *process);
 /* After that, lets the output of what it left in the background be read. */
 void read_past_end(struct process *process);
+/* `status` is from `waitpid`. */
+void put_status(struct buffer *to, int status);
 void put_exit(struct buffer *to, const struct process *process);
 /* Kills it if it runs. What it has left in the background lives on, and its output is dropped. */
 void abandon_process(struct process *process);

@@ -23,10 +23,11 @@ static void take_envelope(enum envelope_kind kind, uint64_t key, const char *pay
   switch (kind) {
   case HELLO:
     clear_channel_backlog();
+    reset_relay();
     send_envelope(HELLO, key, payload, size);
     break;
   case SUPERVISOR:
-    send_to_supervisor(payload, size);
+    take_orders(payload, size);
     break;
   case PACKET:
     receive_packet(key, payload, size);

@@ -1,18 +1,16 @@
 /* Puts the parts of PID 1's loop together, and reaps its children. */
 #include "../processes/processes.h"
 #include "streams.h"
-#include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
 static void reap(void *unused);
-static void answer(void *unused);
 
 static struct channel_setup setup;
-static struct task reaper = {.run = reap}, answerer = {.run = answer};
-static struct watch children, service;
+static struct task reaper = {.run = reap};
+static struct watch children;
 
 static sigset_t child_signals(void) {
   sigset_t signals;
@@ -36,15 +34,6 @@ static void reap(void *unused) {
       setup.child_ended(pid, status);
 }
 
-/* `answer_service` may block if there is no request, and it answers only one. */
-static void answer(void *unused) {
-  (void)unused;
-  if (poll(&(struct pollfd){.fd = service.fd, .events = POLLIN}, 1, 0) <= 0)
-    return;
-  setup.answer_service(service.fd);
-  wake_later(&answerer);
-}
-
 _Noreturn void serve_streams(const struct channel_setup *given) {
   setup = *given;
   signal(SIGPIPE, SIG_IGN);
@@ -52,15 +41,15 @@ _Noreturn void serve_streams(const struct channel_setup *given) {
   start_tidying(renew_spare_helpers);
   sigset_t signals = child_signals();
   open_watch(&children, must(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"), &reaper);
-  open_watch(&service, setup.service, &answerer);
-  if (!poll_watch(&children, EPOLLIN) || !poll_watch(&service, EPOLLIN))
-    fail("watch the children and the service");
+  if (!poll_watch(&children, EPOLLIN))
+    fail("watch the children");
   start_channel(setup.device, setup.listener);
-  start_supervisor_relay(setup.supervisor);
+  setup.started();
   renew_spare_helpers();
   for (;;) {
     await_events();
     run_tasks();
+    flush_events();
     flush_tunnels();
   }
 }

@@ -6,11 +6,8 @@
 struct channel_setup {
   /* A serial port, or else -1 and a listening socket whose newest connection counts. */
   int device, listener;
-  /* A stream socket to the supervisor. */
-  int supervisor;
-  /* `answer_service` is called whenever `service` can be read. */
-  int service;
-  void (*answer_service)(int service);
+  /* Is called once the loop exists. */
+  void (*started)(void);
   /* Is called for each child that has ended and that the streams did not start. */
   void (*child_ended)(pid_t pid, int status);
 };

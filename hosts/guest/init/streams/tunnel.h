@@ -40,9 +40,11 @@ void write_channel(const char *data, size_t size);
 size_t channel_backlog(void);
 void clear_channel_backlog(void);
 
-/* supervisor.c */
-void start_supervisor_relay(int socket);
-void send_to_supervisor(const char *data, size_t size);
+/* agent/relay.c. The supervisor's orders and events go ahead of all tunnels. */
+void take_orders(const char *data, size_t size);
+void flush_events(void);
+/* For a new connection: drops what is half sent in either direction. */
+void reset_relay(void);
 
 /* envelopes.c */
 /* Acts on each whole envelope, and returns how many bytes it is done with. */

@@ -1,5 +1,5 @@
 /*
- * Each command has a cgroup under `work`, which the supervisor freezes and limits as a whole. Making a cgroup
+ * Each command has a cgroup under `work`, which is frozen and limited as a whole. Making a cgroup
  * is slow, so they are used again.
  */
 #include "internal.h"

@@ -1,4 +1,4 @@
-/* What the files of this folder share with each other, and with the boot and the supervisor's service. */
+/* What the files of this folder share with each other, and with the boot and the agent's relay. */
 #pragma once
 #include "../users.h"
 
@@ -26,9 +26,10 @@ void start_namespace(void);
 void note_child_end(pid_t pid, int status);
 /* Like fork, into the users' PID namespace. */
 pid_t fork_as_user(void);
-/* Both first replace a namespace that has ended. `last_shutdown` is 0 until the kernel has told the cause. */
+/* Both first replace a namespace that has ended. The cause is not known until the kernel has told it. */
+enum shutdown { NOT_KNOWN, POWER_OFF, REBOOT };
 int count_shutdowns(void);
-int last_shutdown(void);
+enum shutdown last_shutdown(void);
 _Noreturn void reap_orphans(void);
 
 /* meminfo.c */
@@ -63,6 +64,3 @@ void shorten_script(char **argv);
 
 /* launch.c */
 _Noreturn void launch_agent(const struct fields *request);
-
-/* enter.c */
-int enter(const char *cgroup_procs, const char *cwd, char **argv);

@@ -3,8 +3,7 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-/* When memory runs out, the kernel kills commands first, then the agent, and never PID 1 or the supervisor.
- */
+/* When memory runs out, the kernel kills commands first, then the agent, and never PID 1. */
 #define COMMAND_OOM_SCORE "1000"
 #define AGENT_OOM_SCORE "0"
 

@@ -1,6 +1,6 @@
 /*
- * The user's processes have a PID namespace of their own, so their signals cannot reach PID 1 or the
- * supervisor. A power-off or a reboot in there ends only the namespace, and PID 1 then makes another.
+ * The user's processes have a PID namespace of their own, so their signals cannot reach PID 1.
+ * A power-off or a reboot in there ends only the namespace, and PID 1 then makes another.
  */
 #include "internal.h"
 #include <poll.h>
@@ -10,9 +10,6 @@
 #include <sys/wait.h>
 
 #define LIFELINE_FD 3
-
-/* The numbers are those of supervisor/init-service.ts. */
-enum shutdown { NOT_KNOWN, POWER_OFF, REBOOT };
 
 static pid_t reaper, last_reaper;
 /* A pipe that the reaper holds open. It closes before the kernel kills the rest of the namespace. */
@@ -106,9 +103,9 @@ int count_shutdowns(void) {
   return shutdowns;
 }
 
-int last_shutdown(void) {
+enum shutdown last_shutdown(void) {
   replace_if_ended();
-  return (int)cause;
+  return cause;
 }
 
 pid_t pid_for_users(pid_t pid) {

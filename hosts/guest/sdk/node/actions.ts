@@ -1,18 +1,20 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import * as z from 'zod/mini';
 import { AgentError, rejectUnknownOptions, type Body, call, callJson, generation, pathOf } from './api.js';
 
-const EffectState = z.object({
-  state: z.string(),
-  idempotencyKey: z.string(),
-  result: z.optional(z.unknown()),
-});
-const text = z.optional(z.string());
-const Timers = z.array(
-  z.object({ key: z.string(), dueAt: z.string(), every: text, cron: text, timezone: text }),
-);
+interface EffectState {
+  state: string;
+  idempotencyKey: string;
+  result?: unknown;
+}
 
-export type Timer = z.infer<typeof Timers>[number];
+export interface Timer {
+  key: string;
+  dueAt: string;
+  every?: string | undefined;
+  cron?: string | undefined;
+  timezone?: string | undefined;
+}
+
 export type Verdict<T> = { done: true; result: T } | { done: false };
 
 export interface EffectOptions<T> {
@@ -97,7 +99,7 @@ export class AgentActions {
     const id = this.#messageId;
     for (;;) {
       const token = generation();
-      const { state, idempotencyKey, result } = await callJson(EffectState, 'POST', path, { query, id });
+      const { state, idempotencyKey, result } = await callJson<EffectState>('POST', path, { query, id });
       if (state === 'done') return result as T;
       try {
         const verdict =
@@ -105,7 +107,7 @@ export class AgentActions {
             ? ({ done: false } as const)
             : requireVerdict(key, await reconcile?.(idempotencyKey));
         const body = JSON.stringify(verdict.done ? verdict.result : await perform(idempotencyKey));
-        return (await callJson(EffectState, 'PUT', path, { query, body })).result as T;
+        return (await callJson<EffectState>('PUT', path, { query, body })).result as T;
       } catch (error) {
         await call('DELETE', path, { query });
         // If the VM was restored meanwhile, its connections were cut. That is not the effect's fault, so try again.
@@ -116,7 +118,7 @@ export class AgentActions {
 }
 
 export function timers(): Promise<Timer[]> {
-  return callJson(Timers, 'GET', '/timers');
+  return callJson('GET', '/timers');
 }
 
 function requireVerdict<T>(key: string, verdict: Verdict<T> | undefined): Verdict<T> {

@@ -1,13 +1,11 @@
-// The library's client of the supervisor's HTTP interface, which is on a Unix socket in the guest.
+// The library's client of the supervisor's HTTP interface, which is on a Unix socket in the guest. What comes from there
+// is not checked against a schema: it is Torpor's own, and a check would slow each wake.
 import { readFileSync } from 'node:fs';
-import { Agent, type IncomingMessage, request } from 'node:http';
 import { join } from 'node:path';
-import { buffer } from 'node:stream/consumers';
-import * as z from 'zod/mini';
+import { type Exchange, type Response, send } from './connection.js';
 
 const RUN_FOLDER = process.env.TORPOR_RUN ?? '/run/torpor';
-const pool = new Agent({ keepAlive: true });
-const ErrorBody = z.object({ code: z.string(), message: z.string() });
+const SOCKET = join(RUN_FOLDER, 'api.sock');
 
 /**
  * `code` is `cancelled` if the message was cancelled, `effect_unknown` for an effect that cannot be reconciled, or else
@@ -47,41 +45,60 @@ export function pathOf(route: string, argument: string): string {
   return `/${route}/${encodeURIComponent(argument)}`;
 }
 
-/** Sends a request, and returns the response as soon as its headers have come. An error status throws. */
-export async function open(
+/** Returns the bytes of a request. It throws if the body cannot be encoded. */
+export function requestOf(
   method: string,
   path: string,
-  { query = {}, body, id }: CallOptions = {},
-): Promise<IncomingMessage> {
-  const parameters = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
-  const [data, contentType] = encode(body);
-  const headers = { ...(contentType && { 'Content-Type': contentType }), ...(id && { 'Torpor-Id': id }) };
-  const options = {
-    socketPath: join(RUN_FOLDER, 'api.sock'),
-    agent: pool,
-    method,
-    headers,
-    path: `${path}?${new URLSearchParams(parameters).toString()}`,
-  };
-  const response = await new Promise<IncomingMessage>((resolve, reject) =>
-    request(options, resolve).on('error', reject).end(data),
+  { query, body, id }: CallOptions = {},
+  version = '1.1',
+): Buffer {
+  const [data = '', contentType] = encode(body);
+  let head = `${method} ${path}${query ? queryOf(query) : ''} HTTP/${version}\r\n`;
+  if (contentType) head += `Content-Type: ${contentType}\r\n`;
+  if (id) head += `Torpor-Id: ${id}\r\n`;
+  head += `Content-Length: ${Buffer.byteLength(data)}\r\n\r\n`;
+  return typeof data === 'string' ? Buffer.from(head + data) : Buffer.concat([Buffer.from(head), data]);
+}
+
+/** Sends the requests in one write, and returns their responses. An error status rejects. */
+export function exchange(requests: Buffer[], onStream?: Exchange['onStream']): Promise<Response>[] {
+  const exchanges: Exchange[] = [];
+  const responses = requests.map(
+    (request) =>
+      new Promise<Response>((resolve, reject) => {
+        const settle = (response: Response): void => {
+          if (response.status < 300) return resolve(response);
+          const { code, message } = JSON.parse(response.body.toString()) as { code: string; message: string };
+          reject(new AgentError(code, message));
+        };
+        exchanges.push({ request, resolve: settle, reject, onStream });
+      }),
   );
-  if ((response.statusCode ?? 0) < 300) return response;
-  const { code, message } = ErrorBody.parse(JSON.parse((await buffer(response)).toString()));
-  throw new AgentError(code, message);
+  send(SOCKET, exchanges);
+  return responses;
 }
 
 export async function call(method: string, path: string, options?: CallOptions): Promise<Buffer> {
-  return buffer(await open(method, path, options));
+  const [response] = exchange([requestOf(method, path, options)]) as [Promise<Response>];
+  return (await response).body;
 }
 
-export async function callJson<T>(
-  schema: z.ZodMiniType<T>,
-  method: string,
+export async function callJson<T>(method: string, path: string, options?: CallOptions): Promise<T> {
+  return JSON.parse((await call(method, path, options)).toString()) as T;
+}
+
+/** Returns once the stream has begun. It is asked for in HTTP/1.0, where it has no chunks. */
+export async function openStream(
   path: string,
-  options?: CallOptions,
-): Promise<T> {
-  return schema.parse(JSON.parse((await call(method, path, options)).toString()));
+  query: Record<string, string>,
+  onStream: (bytes: Buffer) => void,
+): Promise<void> {
+  await exchange([requestOf('GET', path, { query }, '1.0')], onStream)[0];
+}
+
+function queryOf(query: Record<string, string | undefined>): string {
+  const parameters = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  return `?${new URLSearchParams(parameters).toString()}`;
 }
 
 /** Returns the token of this run of the VM. It changes at every restore. */

@@ -5,7 +5,9 @@ import { serve } from './serve.js';
 const [program = '', ...args] = process.argv.slice(2);
 const HEADER_BY_VARIABLE = {
   TORPOR_ID: 'torpor-id',
+  TORPOR_ORIGINAL_ID: 'torpor-original-id',
   TORPOR_ATTEMPT: 'torpor-attempt',
+  TORPOR_REPLAY: 'torpor-replay',
   TORPOR_TIMER: 'torpor-timer',
   TORPOR_CONTENT_TYPE: 'content-type',
   TORPOR_WEBHOOK_TYPE: 'torpor-webhook-type',

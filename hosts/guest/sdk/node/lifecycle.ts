@@ -1,69 +1,104 @@
-// The hooks by which an agent hears of a resume, a suspend, a cancel or changed secrets.
-import http from 'node:http';
-import https from 'node:https';
-import { createInterface } from 'node:readline';
-import * as z from 'zod/mini';
-import { call, open, pathOf } from './api.js';
+// The hooks by which an agent hears of a resume, a suspend, a cancel or changed secrets. The library listens only for
+// the notices that have a hook, so a wake with no resume hook costs no round trip.
+import { createRequire } from 'node:module';
+import { StringDecoder } from 'node:string_decoder';
+import { call, openStream, pathOf } from './api.js';
 
-const Resume = z.object({ token: z.string(), counter: z.number(), reason: z.string(), asleepMs: z.number() });
-const Notice = z.looseObject({ type: z.string(), ack: z.optional(z.string()) });
-const Suspend = z.object({ reason: z.string() });
-const Cancel = z.object({ id: z.string(), reason: z.string() });
-const Secrets = z.object({ names: z.array(z.string()) });
-
-export type Resume = z.infer<typeof Resume>;
-export type Cancel = z.infer<typeof Cancel>;
+export interface Resume {
+  token: string;
+  counter: number;
+  reason: string;
+  asleepMs: number;
+}
+export interface Cancel {
+  id: string;
+  reason: string;
+}
+interface Notices {
+  resume: Resume;
+  suspend: { reason: string };
+  cancel: Cancel;
+  secrets: { names: string[] };
+}
+type Type = keyof Notices;
 type Hook<T> = (notice: T) => unknown;
 
-const hooks = new Map<string, Hook<unknown>[]>();
+const hooks = new Map<Type, Hook<unknown>[]>();
 let hookQueue: Promise<unknown> = Promise.resolve();
+let opening: Promise<unknown> | undefined;
+let isListening = false;
 
-function hookAdderFor<T>(type: string, schema: z.ZodMiniType<T>): (hook: Hook<T>) => void {
-  return (hook) => hooks.set(type, [...(hooks.get(type) ?? []), (notice) => hook(schema.parse(notice))]);
+function hookAdderFor<T extends Type>(type: T): (hook: Hook<Notices[T]>) => void {
+  return (hook) => {
+    if (isListening && !hooks.has(type)) opening = Promise.all([opening, listenFor([type])]);
+    hooks.set(type, [...(hooks.get(type) ?? []), hook as Hook<unknown>]);
+  };
 }
 
 /**
  * Adds a hook that runs after every restore, before the next message and before a `wait` returns. It also runs, with
  * the reason `continue`, if the VM runs on after a suspend hook.
  */
-export const onResume = hookAdderFor('resume', Resume);
+export const onResume = hookAdderFor('resume');
 /** Adds a hook that runs before the VM hibernates. The VM waits up to 10 s for it. */
-export const onSuspend = hookAdderFor('suspend', Suspend);
+export const onSuspend = hookAdderFor('suspend');
 /** Adds a hook that runs when the message in progress is cancelled, times out, or is dropped by a fork or a rollback. */
-export const onCancel = hookAdderFor('cancel', Cancel);
+export const onCancel = hookAdderFor('cancel');
 /** Adds a hook that runs when secrets change while the VM is awake. */
-export const onSecrets = hookAdderFor('secrets', Secrets);
+export const onSecrets = hookAdderFor('secrets');
 
 /** Settles when the hooks that are queued now have ended. Cancel hooks are not queued. */
 export function hooksDone(): Promise<unknown> {
   return hookQueue;
 }
 
-/** `serve` calls this to start the hooks. It returns once the supervisor has registered this listener. */
-export async function listen(): Promise<void> {
-  const input = await open('GET', '/lifecycle');
-  createInterface({ input }).on('line', (line) => {
-    const notice = Notice.parse(JSON.parse(line));
-    if (notice.type === 'resume') closeIdleSockets();
-    // A cancel must not wait behind a slow hook.
-    if (notice.type === 'cancel') void runHooks(notice);
-    else hookQueue = hookQueue.then(() => runHooks(notice));
+/** Settles when the hooks that were added since `listen` are in force. Undefined if none was. */
+export function hooksInForce(): Promise<unknown> | undefined {
+  return opening;
+}
+
+/** `serve` calls this to start the hooks. It returns once the supervisor has registered the listener. */
+export function listen(): Promise<void> {
+  isListening = true;
+  return listenFor([...hooks.keys(), 'disconnect']);
+}
+
+function listenFor(types: string[]): Promise<void> {
+  const decoder = new StringDecoder();
+  let rest = '';
+  return openStream('/lifecycle', { only: types.join() }, (bytes) => {
+    const lines = (rest + decoder.write(bytes)).split('\n');
+    rest = lines.pop() ?? '';
+    for (const line of lines) {
+      const { type, ack, ...notice } = JSON.parse(line) as { type: Type; ack?: string };
+      if (type === 'resume') closeIdleSockets();
+      const run = (): Promise<void> => runHooks(types.includes(type) ? type : undefined, notice, ack);
+      // A cancel must not wait behind a slow hook.
+      if (type === 'cancel') void run();
+      else hookQueue = hookQueue.then(run);
+    }
   });
 }
 
 /** A restore cuts every connection to the outside. `fetch` notices by itself, but Node's global HTTP agents do not. */
 function closeIdleSockets(): void {
-  for (const { freeSockets } of [http.globalAgent, https.globalAgent])
-    for (const socket of Object.values(freeSockets).flat()) socket?.destroy();
+  for (const name of ['http', 'https']) {
+    // Only a program that has loaded one of these modules can have its sockets, and to load one takes long.
+    if (!(process as { moduleLoadList?: string[] }).moduleLoadList?.includes(`NativeModule ${name}`))
+      continue;
+    const { globalAgent } = createRequire('/')(name) as typeof import('node:http');
+    for (const socket of Object.values(globalAgent.freeSockets).flat()) socket?.destroy();
+  }
 }
 
-async function runHooks(notice: z.infer<typeof Notice>): Promise<void> {
-  for (const hook of hooks.get(notice.type) ?? []) {
+async function runHooks(type: Type | undefined, notice: object, ack: string | undefined): Promise<void> {
+  for (const hook of (type && hooks.get(type)) ?? []) {
     try {
       await hook(notice);
     } catch (error) {
-      console.error(`A ${notice.type} hook failed:`, error);
+      console.error(`A ${type ?? ''} hook failed:`, error);
     }
   }
-  if (notice.ack !== undefined) await call('POST', pathOf('ack', notice.ack));
+  // The next message comes only after this, so nothing needs to wait for its response.
+  if (ack !== undefined) call('POST', pathOf('ack', ack)).catch(console.error);
 }

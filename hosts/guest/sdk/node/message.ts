@@ -1,10 +1,13 @@
-import type { IncomingHttpHeaders } from 'node:http';
-import * as z from 'zod/mini';
 import { rejectUnknownOptions, type Body, call, callJson, pathOf } from './api.js';
 import { AgentActions } from './actions.js';
+import type { Response } from './connection.js';
 
-const Waited = z.object({ timedOut: z.boolean(), data: z.optional(z.unknown()) });
-export type Waited = z.infer<typeof Waited>;
+export interface Waited {
+  timedOut: boolean;
+  data?: unknown;
+}
+
+const decoder = new TextDecoder();
 
 /** A message for the agent. Its `effect()` runs once per name and message, however many attempts there are. */
 export class Message extends AgentActions {
@@ -21,11 +24,7 @@ export class Message extends AgentActions {
   /** Aborted when the message is cancelled or has timed out. */
   readonly signal: AbortSignal;
 
-  constructor(raw: IncomingHttpHeaders, data: Buffer, signal: AbortSignal) {
-    // Node decodes headers as Latin-1, but their bytes are UTF-8.
-    const headers = Object.fromEntries(
-      Object.entries(raw).map(([name, value]) => [name, Buffer.from(String(value), 'latin1').toString()]),
-    );
+  constructor({ headers, body }: Response, signal: AbortSignal) {
     const id = headers['torpor-id'] ?? '';
     // A resent dead letter has a new id. Its effects are named by its first id, so that they are not repeated.
     super(id, `${headers['torpor-original-id'] ?? id}/`);
@@ -34,12 +33,12 @@ export class Message extends AgentActions {
     this.isReplay = 'torpor-replay' in headers;
     this.timer = headers['torpor-timer'];
     this.headers = headers;
-    this.data = data;
+    this.data = body;
     this.signal = signal;
   }
 
   text(): string {
-    return new TextDecoder().decode(this.data);
+    return decoder.decode(this.data);
   }
 
   json(): unknown {
@@ -54,7 +53,7 @@ export class Message extends AgentActions {
   /** Returns when a client sends this VM a signal with `key`, or at the time-out. The VM may sleep meanwhile. */
   async wait(key: string, { timeout, ...rest }: { timeout?: string } = {}): Promise<Waited> {
     rejectUnknownOptions('wait', rest);
-    return callJson(Waited, 'POST', pathOf('wait', this.id), { query: { key, timeout } });
+    return callJson('POST', pathOf('wait', this.id), { query: { key, timeout } });
   }
 
   /** In a replay, returns the reply that was given the first time. */

@@ -1,9 +1,10 @@
-import { buffer } from 'node:stream/consumers';
-import { AgentError, type Body, call, open, pathOf } from './api.js';
+import { AgentError, type Body, call, exchange, pathOf, requestOf } from './api.js';
 import { currentMessage } from './actions.js';
-import { hooksDone, listen, onCancel } from './lifecycle.js';
+import type { Response } from './connection.js';
+import { type Cancel, hooksDone, hooksInForce, listen, onCancel } from './lifecycle.js';
 import { Message } from './message.js';
 
+const NEXT = requestOf('GET', '/next');
 const HOLD_TTL = '1m';
 const HOLD_RENEW_MS = 20_000;
 
@@ -13,42 +14,55 @@ export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 
 /** Handles this VM's messages, one at a time, for ever. */
 export async function serve(handler: Handler): Promise<never> {
-  let cancellation = new AbortController();
-  onCancel(({ reason }) => {
-    cancellation.abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
-  });
+  let latest: { id: string; cancellation: AbortController } | undefined;
+  /** A cancel can arrive before its message does. */
+  let early: Cancel | undefined;
+  const abort = ({ id, reason }: Cancel): void => {
+    if (id === latest?.id)
+      latest.cancellation.abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+    else early = { id, reason };
+  };
+  onCancel(abort);
   await listen();
-  for (;;) {
-    // A cancel can arrive before its message does, so the controller is made before the message is asked for.
-    cancellation = new AbortController();
-    const response = await open('GET', '/next');
-    const message = new Message(response.headers, await buffer(response), cancellation.signal);
+  for (let [next] = exchange([NEXT]) as [Promise<Response>]; ;) {
+    const cancellation = new AbortController();
+    const message = new Message(await next, cancellation.signal);
+    latest = { id: message.id, cancellation };
+    if (early?.id === message.id) abort(early);
+    early = undefined;
     await hooksDone();
-    await handle(message, handler);
+    const answer = await handle(message, handler);
+    await hooksInForce();
+    // One write answers this message and asks for the next.
+    const [answered, asked] = exchange([answer, NEXT]) as [Promise<Response>, Promise<Response>];
+    answered.catch((error: unknown) => report(message, error));
+    next = asked;
   }
 }
 
-async function handle(message: Message, handler: Handler): Promise<void> {
+/** Returns the request that answers the message or fails it. */
+async function handle(message: Message, handler: Handler): Promise<Buffer> {
   const context: { id: string | undefined } = { id: message.id };
   try {
-    const answer = await currentMessage
-      .run(context, async () => handler(message))
-      .finally(() => (context.id = undefined));
-    await call('POST', pathOf('reply', message.id), { body: answer ?? undefined });
+    const answer = await currentMessage.run(context, handler, message);
+    return requestOf('POST', pathOf('reply', message.id), { body: answer ?? undefined });
   } catch (error) {
+    report(message, error);
     const code = error instanceof AgentError ? error.code : undefined;
-    if (!message.signal.aborted && code !== 'cancelled')
-      console.error(`The message ${message.id} failed:`, error);
     const isFinal =
       code === 'effect_unknown' ||
       code === 'too_large' ||
       (error instanceof Error && 'retry' in error && error.retry === false);
     const failure = { body: String(error).slice(0, 10_000), query: { retry: String(!isFinal) } };
-    await call('POST', pathOf('fail', message.id), failure).catch((refusal: unknown) => {
-      // An answer that was too large has ended the message already.
-      if (!(refusal instanceof AgentError)) throw refusal;
-    });
+    return requestOf('POST', pathOf('fail', message.id), failure);
+  } finally {
+    context.id = undefined;
   }
+}
+
+function report({ id, signal }: Message, error: unknown): void {
+  const isCancelled = signal.aborted || (error instanceof AgentError && error.code === 'cancelled');
+  if (!isCancelled) console.error(`The message ${id} failed:`, error);
 }
 
 let holdCount = 0;

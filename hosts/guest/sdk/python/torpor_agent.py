@@ -23,7 +23,7 @@ import traceback
 import types
 import urllib.parse
 import weakref
-from typing import Any, Callable, Dict, Iterator, List, NoReturn, Optional, Union
+from typing import Any, Callable, Dict, Iterator, List, NoReturn, Optional, Tuple, Union
 
 __all__ = [
     "AgentError", "Cancelled", "Message", "delete_timer", "effect", "generation", "hold", "on_cancel", "on_resume",
@@ -53,37 +53,66 @@ class Cancelled(BaseException):
     """Raised in the handler when its message is cancelled or has timed out. `except Exception` lets it pass."""
 
 
-# The supervisor's HTTP interface.
+# The supervisor's HTTP interface, on a plain socket. http.client would be the largest part of a wake.
 
 
-class _Connection(http.client.HTTPConnection):
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
+class _Connection:
+    """Reads only what the supervisor writes: a head, and then a body of known length or a stream of lines."""
+
+    def __init__(self) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
         # The program's default time-out must not end a wait.
-        self.sock.settimeout(None)
-        self.sock.connect(os.path.join(_FOLDER, "api.sock"))
+        self.socket.settimeout(None)
+        self.reader = self.socket.makefile("rb")
+        # The latest response was the connection's last.
+        self.is_last = False
+        try:
+            self.socket.connect(os.path.join(_FOLDER, "api.sock"))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.reader.close()
+        self.socket.close()
+
+    def read_response(self) -> Tuple[Dict[str, str], bytes]:
+        """Returns the headers, with their names in lower case, and the body. An error status raises."""
+        status = self.reader.readline()[9:12]
+        headers: Dict[str, str] = {}
+        for line in iter(self.reader.readline, b"\r\n"):
+            if not line:
+                raise ConnectionResetError("The agent's socket was closed.")
+            name, _, value = line[:-2].decode(errors="replace").partition(": ")
+            headers[name.lower()] = value
+        size = int(headers.get("content-length", 0))
+        body = self.reader.read(size)
+        if len(body) < size:
+            raise ConnectionResetError("The agent's socket was closed.")
+        self.is_last = headers.get("connection") == "close"
+        if status < b"300":
+            return headers, body
+        refusal = json.loads(body)
+        if refusal["code"] == "cancelled":
+            raise Cancelled(refusal["message"])
+        raise AgentError(refusal["code"], refusal["message"])
 
 
-@contextlib.contextmanager
-def _open(method: str, route: str, argument: Optional[str] = None, body: Any = None, message_id: Optional[str] = None,
-          **query: Any) -> Iterator[http.client.HTTPResponse]:
-    headers = {"Torpor-Id": message_id} if message_id else {}
+def _request(method: str, route: str, argument: Optional[str] = None, body: Any = None,
+             message_id: Optional[str] = None, version: str = "1.1", **query: Any) -> bytes:
+    headers = f"Torpor-Id: {message_id}\r\n" if message_id else ""
     if isinstance(body, str):
-        body, headers["Content-Type"] = body.encode(errors="replace"), "text/plain; charset=utf-8"
-    elif body is not None and not isinstance(body, (bytes, bytearray, memoryview)):
-        body, headers["Content-Type"] = json.dumps(body, allow_nan=False).encode(), "application/json"
-    path = "/" + route + ("" if argument is None else "/" + urllib.parse.quote(argument, safe=""))
-    query_string = urllib.parse.urlencode({name: _as_text(value) for name, value in query.items() if value is not None})
-    with contextlib.closing(_Connection("torpor")) as connection:
-        connection.request(method, path + "?" + query_string, body, headers)
-        with connection.getresponse() as response:
-            if response.status < 300:
-                yield response
-                return
-            refusal = json.load(response)
-    if refusal["code"] == "cancelled":
-        raise Cancelled(refusal["message"])
-    raise AgentError(refusal["code"], refusal["message"])
+        body = body.encode(errors="replace")
+        headers += "Content-Type: text/plain; charset=utf-8\r\n"
+    elif body is None or isinstance(body, (bytes, bytearray, memoryview)):
+        body = bytes(body or b"")
+    else:
+        body = json.dumps(body, allow_nan=False).encode()
+        headers += "Content-Type: application/json\r\n"
+    path = route if argument is None else f"{route}/{urllib.parse.quote(argument, safe='')}"
+    if query:
+        path += "?" + urllib.parse.urlencode({name: _as_text(text) for name, text in query.items() if text is not None})
+    return f"{method} /{path} HTTP/{version}\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 
 def _as_text(value: Any) -> Any:
@@ -91,8 +120,10 @@ def _as_text(value: Any) -> Any:
 
 
 def _call(*args: Any, **options: Any) -> bytes:
-    with _open(*args, **options) as response:
-        return response.read()
+    request = _request(*args, **options)
+    with contextlib.closing(_Connection()) as connection:
+        connection.socket.sendall(request)
+        return connection.read_response()[1]
 
 
 def _read(*path: str) -> str:
@@ -200,16 +231,14 @@ def timers() -> List[Dict[str, str]]:
 class Message(_AgentActions):
     """A message for the agent. Its effects are its own: the same name in another message is another effect."""
 
-    def __init__(self, response: http.client.HTTPResponse, cancelled: threading.Event) -> None:
-        self.headers = {
-            name.lower(): value.encode("latin-1").decode(errors="replace") for name, value in response.getheaders()
-        }
+    def __init__(self, headers: Dict[str, str], data: bytes, cancelled: threading.Event) -> None:
+        self.headers = headers
         self.id = self.headers["torpor-id"]
         super().__init__(self.id, self.headers.get("torpor-original-id", self.id) + "/")
         self.attempt = int(self.headers["torpor-attempt"])
         self.is_replay = "torpor-replay" in self.headers
         self.timer = self.headers.get("torpor-timer")
-        self.data = response.read()
+        self.data = data
         self.cancelled = cancelled
 
     def text(self) -> str:
@@ -263,14 +292,37 @@ def sleep() -> None:
 
 _hooks: Dict[str, List[Hook]] = collections.defaultdict(list)
 _notices: Any = queue.Queue()
+# The open calls of GET /lifecycle. They ask only for notices that have a hook, so that a wake needs no round trip.
+_listeners: List[_Connection] = []
 
 
 def _hook_for(kind: str) -> Callable[[Hook], Hook]:
     def register(hook: Hook) -> Hook:
         _hooks[kind].append(hook)
+        if _listeners and len(_hooks[kind]) == 1 and kind != "cancel":
+            _listen([kind])
         return hook
 
     return register
+
+
+def _listen(kinds: List[str], hear_cancel: Callable[[str], None] = lambda _: None) -> None:
+    """Returns once the supervisor has registered the listener."""
+    connection = _Connection()
+    # In HTTP/1.0 the stream has no chunks.
+    connection.socket.sendall(_request("GET", "lifecycle", version="1.0", only=",".join(kinds)))
+    connection.read_response()
+    _listeners.append(connection)
+
+    def read() -> None:
+        with contextlib.closing(connection), contextlib.suppress(OSError):
+            for line in connection.reader:
+                notice = json.loads(line)
+                if notice["type"] == "cancel":
+                    hear_cancel(notice["id"])
+                _notices.put((notice, notice["type"] in kinds))
+
+    threading.Thread(target=read, daemon=True).start()
 
 
 # These decorators add hooks. Hooks run in a thread of their own, and get a notice with fields such as `reason`.
@@ -303,10 +355,10 @@ def _close_dead_connections() -> None:
 
 def _run_hooks() -> None:
     while True:
-        notice = _notices.get()
+        notice, has_hooks = _notices.get()
         fields = types.SimpleNamespace(**{name.replace("Ms", "_ms"): value for name, value in notice.items()})
         built_in = [lambda _: _close_dead_connections()] if notice["type"] == "resume" else []
-        for hook in built_in + _hooks[notice["type"]]:
+        for hook in built_in + (_hooks[notice["type"]] if has_hooks else []):
             try:
                 hook(fields)
             except (Exception, Cancelled):
@@ -318,11 +370,17 @@ def _run_hooks() -> None:
 
 # The message loop.
 
+_NEXT = _request("GET", "next")
+
 
 class _Loop:
     def __init__(self, handler: Callable[[Message], Any]) -> None:
         self.handler = handler
         self.cancelled = threading.Event()
+        self.message_id = ""
+        # A cancel can overtake the message that it is about.
+        self.cancelled_early = ""
+        self.cancel_lock = threading.Lock()
         self.is_handling = False
         self.events: Any = None
         self.task: Any = None
@@ -331,31 +389,50 @@ class _Loop:
         self.can_interrupt = threading.current_thread() is threading.main_thread()
         if self.can_interrupt:
             signal.signal(_CANCEL_SIGNAL, self.interrupt)
-        with _open("GET", "lifecycle") as stream:
-            threading.Thread(target=self.listen, args=(stream,), daemon=True).start()
-            threading.Thread(target=_run_hooks, daemon=True).start()
-            try:
-                while True:
-                    # A cancel can overtake the message that it is about.
-                    self.cancelled = threading.Event()
-                    with _open("GET", "next") as response:
-                        message = Message(response, self.cancelled)
-                    _notices.join()
-                    self.answer(message)
-            finally:
-                # The stream cannot be closed while the listener is reading it.
-                with socket.socket(fileno=os.dup(stream.fileno())) as twin:
-                    twin.shutdown(socket.SHUT_RDWR)
+        _listen(["cancel", "disconnect"] + [kind for kind in _hooks if _hooks[kind]], self.hear_cancel)
+        threading.Thread(target=_run_hooks, daemon=True).start()
+        self.connection = _Connection()
+        try:
+            self.connection.socket.sendall(_NEXT)
+            while True:
+                message = self.take_message()
+                _notices.join()
+                self.send(self.answer(message))
+        finally:
+            self.connection.close()
+            while _listeners:
+                with contextlib.suppress(OSError):
+                    _listeners.pop().socket.shutdown(socket.SHUT_RDWR)
 
-    def listen(self, stream: http.client.HTTPResponse) -> None:
-        with contextlib.suppress(OSError, ValueError, AttributeError, http.client.HTTPException):
-            for line in iter(stream.readline, b""):
-                notice = json.loads(line)
-                if notice["type"] == "cancel":
-                    self.cancelled.set()
-                    if self.can_interrupt:
-                        signal.pthread_kill(threading.main_thread().ident, _CANCEL_SIGNAL)
-                _notices.put(notice)
+    def take_message(self) -> Message:
+        cancelled = threading.Event()
+        message = Message(*self.connection.read_response(), cancelled)
+        with self.cancel_lock:
+            if message.id == self.cancelled_early:
+                cancelled.set()
+            self.message_id, self.cancelled, self.cancelled_early = message.id, cancelled, ""
+        return message
+
+    def send(self, answer: bytes) -> None:
+        """One write answers this message and asks for the next."""
+        self.connection.socket.sendall(answer + _NEXT)
+        try:
+            self.connection.read_response()
+        except AgentError:
+            traceback.print_exc()
+        if self.connection.is_last:
+            self.connection.close()
+            self.connection = _Connection()
+            self.connection.socket.sendall(_NEXT)
+
+    def hear_cancel(self, message_id: str) -> None:
+        with self.cancel_lock:
+            if message_id != self.message_id:
+                self.cancelled_early = message_id
+                return
+            self.cancelled.set()
+        if self.can_interrupt:
+            signal.pthread_kill(threading.main_thread().ident, _CANCEL_SIGNAL)
 
     def interrupt(self, *_: Any) -> None:
         if not (self.is_handling and self.cancelled.is_set()):
@@ -365,16 +442,15 @@ class _Loop:
             raise Cancelled("The message was cancelled.")
         self.events.call_soon_threadsafe(self.task.cancel)
 
-    def answer(self, message: Message) -> None:
+    def answer(self, message: Message) -> bytes:
+        """Returns the request that answers the message or fails it."""
         try:
-            _call("POST", "reply", message.id, self.handle(message))
+            return _request("POST", "reply", message.id, self.handle(message))
         except (Exception, Cancelled) as error:
             if isinstance(error, Exception):
                 traceback.print_exc()
             retry = "true" if getattr(error, "retry", True) else "false"
-            # An answer that was too large has ended the message already.
-            with contextlib.suppress(AgentError):
-                _call("POST", "fail", message.id, f"{type(error).__name__}: {error}"[:10000], retry=retry)
+            return _request("POST", "fail", message.id, f"{type(error).__name__}: {error}"[:10000], retry=retry)
 
     def handle(self, message: Message) -> Any:
         ids = [message.id]

@@ -18,7 +18,7 @@ import {
   pendingDone,
   pendingFailed,
 } from '../../../../src/lifecycle/transitions/commands.js';
-import type { Redactor } from '../../../guest/channel/redactor.js';
+import type { Redactor } from '../../../../src/supervisor/redactor.js';
 import type { Guest } from '../../machines/guest.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';

@@ -1,7 +1,7 @@
 // Takes secrets out of the parts of an exec's outcome that are stored on the bus.
 import type { GuestExecResult } from '../../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { Redactor } from '../../../guest/channel/redactor.js';
+import type { Redactor } from '../../../../src/supervisor/redactor.js';
 
 /** `redactor` works on bytes, as latin1 text. */
 export function redactOutcome(outcome: GuestExecResult, redactor: Redactor): GuestExecResult {

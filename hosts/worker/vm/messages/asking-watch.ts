@@ -1,5 +1,5 @@
 // Fails a message that the agent will never ask for. It tells by running small programs in the guest, which read the
-// guest's counters. The host decides, and not the supervisor, because an old snapshot keeps its old supervisor.
+// guest's counters. That works in a guest of any protocol.
 import type { AttemptResult, Params } from '../../../../schemas/guest/protocol.js';
 import { BUSYBOX } from '../../../../schemas/guest/tools.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
@@ -20,7 +20,7 @@ const COUNTERS = [
   '/proc/net/tcp',
 ];
 
-/** Runs on the supervisor's own Node, as an image may have no HTTP client. The call changes nothing. */
+/** Runs on the Node that a guest of protocol 1 has for its supervisor, as an image may have no HTTP client. The call changes nothing. */
 const PRINT_STATUS_OF_REPLY = `
 const asked = { socketPath: '/run/torpor/api.sock', path: '/reply/' + process.argv[1] };
 require('http').get(asked, ({ statusCode }) => process.stdout.write(String(statusCode), () => process.exit()));`;

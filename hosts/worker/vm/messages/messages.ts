@@ -184,7 +184,7 @@ export class Messages {
 
   /** Settles the turn if the agent has finished it. With `isLast`, the VM is about to go and needs no snapshot first. */
   async advance({ isLast = false } = {}): Promise<void> {
-    const { record, machine, activity } = this.deps;
+    const { record, machine, activity, step } = this.deps;
     const turn = this.#turn;
     const result = turn?.job.result;
     if (turn?.guest !== machine.recordedGuest) {
@@ -194,6 +194,8 @@ export class Messages {
       const awaitsUpload = this.#capturedTurn === turn && record.vm.local.digest !== record.vm.stored.digest;
       if (!isLast && (this.awaitsCapture || awaitsUpload)) return;
       await this.#answers.settle(turn, result.value);
+      await step('message:settled', record.name);
+      turn.guest.link.settle(turn.key);
       activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
       this.#suspects.finished(turn);
       this.#turn = undefined;

@@ -36,7 +36,11 @@ export function testLibrary(world, language) {
     const { answered } = await world.hang('vm', 'hanging');
     await world.client.cancel('vm');
     await assert.rejects(answered, { code: 'cancelled' });
-    const after = await ask({ order: 'sleep' });
+    const after = await until('its hook has run', async () => {
+      const state = await ask({ order: 'state' });
+      return state.notices.at(-1).type === 'cancel' && state;
+    });
+    await ask({ order: 'sleep' });
     assert.deepEqual(
       [after.pid, after.notices.at(-1)],
       [pid, { type: 'cancel', id: 'hanging', reason: 'command' }],

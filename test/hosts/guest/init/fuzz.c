@@ -54,7 +54,8 @@ void start_call(struct stream *stream, const struct fields *request) {
 
 void set_defaults(const char *fields, size_t size) { free(parse_fields(fields, size)); }
 void clear_processes(void) {}
-void send_to_supervisor(const char *data, size_t size) { (void)data, (void)size; }
+void take_orders(const char *data, size_t size) { (void)data, (void)size; }
+void reset_relay(void) {}
 size_t channel_backlog(void) { return 0; }
 void clear_channel_backlog(void) {}
 

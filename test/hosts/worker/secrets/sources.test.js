@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { Redactor } from '#dist/hosts/guest/channel/redactor.js';
+import { Redactor } from '#dist/src/supervisor/redactor.js';
 import { SecretSources } from '#dist/hosts/worker/secrets/sources.js';
 import { folderFor } from '../../../support/folders.js';
 

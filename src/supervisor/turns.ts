@@ -1,0 +1,151 @@
+// The one message in progress, from its delivery until the worker has stored its outcome.
+import type { AttemptFailure, Params } from '../../schemas/guest/protocol.js';
+import type { SupervisorState, Turn } from '../../schemas/guest/supervisor-state.js';
+import { restartIfStuck } from './agent.js';
+import { CANCELLED, withdraw } from './calls.js';
+import { type Draft, isDue, refuse, respond } from './draft.js';
+import { isResumed } from './generations.js';
+import { type CancelReason, tell } from './notices.js';
+
+/** How long a message waits for some process to ask for it in a VM that has no agent. */
+const NO_AGENT_WAIT_MS = 10_000;
+/** An agent that hears of a cancel or its time-out gets this long to stop, and so to keep its memory. */
+const STOP_GRACE_MS = 10_000;
+
+export type Delivery = Pick<Params<'deliver'>, 'key' | 'id' | 'attempt' | 'timeoutMs'>;
+
+/** The message that the agent has taken and not finished. */
+export function activeTurn({ turn }: SupervisorState): Turn | undefined {
+  return turn?.phase === 'taken' ? turn : undefined;
+}
+
+/** A message that is in progress already goes on, unless it has failed and this is a later attempt. */
+export function deliver(draft: Draft, { key, id, attempt, timeoutMs }: Delivery): void {
+  const { state } = draft;
+  const { turn } = state;
+  const outcome = turn?.phase === 'ended' ? turn.outcome : null;
+  const hasFailed = outcome !== null && !(outcome.kind === 'kept' && outcome.isReply);
+  if (turn?.key === key && !(hasFailed && attempt > turn.attempt)) {
+    turn.isCaught = false;
+    return;
+  }
+  cancel(draft, 'command');
+  state.turn = {
+    ...{ key, id, attempt, phase: 'offered', outcome: null, isCaught: false, counts: {} },
+    ...{ timeoutMs, spentMs: 0, runningSinceMs: null, lookAtMs: state.nowMs + NO_AGENT_WAIT_MS },
+  };
+}
+
+/** Forgets the turn. An agent that is still at work is told, and its answer is accepted and goes nowhere. */
+export function cancel(draft: Draft, reason: CancelReason): void {
+  const { state } = draft;
+  const { turn } = state;
+  if (!turn) return;
+  if (turn.phase === 'taken') {
+    tellCancelled(draft, turn, reason);
+    // A fork or a rollback is wanted for its memory, which a restart would lose.
+    if (reason === 'command') state.agent.stuckAtMs = state.nowMs + STOP_GRACE_MS;
+  }
+  withdraw(draft, (call) => call.turn === turn.key, CANCELLED);
+  if (turn.outcome?.kind === 'kept')
+    respond(draft, turn.outcome.connection, { status: 204, isLast: turn.outcome.isOrphaned });
+  state.turn = null;
+}
+
+/** Takes the agent's answer. `outcome` counts only if the result is `accepted`. */
+export function finish(
+  draft: Draft,
+  id: string,
+  outcome: NonNullable<Turn['outcome']>,
+): 'accepted' | 'cancelled' | 'unknown' {
+  const { turn, agent, cancelledId } = draft.state;
+  if (turn?.id === id && (turn.phase === 'taken' || turn.phase === 'overdue')) {
+    const isLate = turn.phase === 'overdue';
+    if (agent.process) agent.process.hasFinished = true;
+    end(draft, turn, outcome);
+    return isLate ? 'cancelled' : 'accepted';
+  }
+  if (id !== cancelledId) return 'unknown';
+  agent.stuckAtMs = null;
+  return 'cancelled';
+}
+
+export function agentEnded(draft: Draft, message: string, evenIfNotTaken: boolean): void {
+  const { turn } = draft.state;
+  if (turn?.outcome?.kind === 'kept') turn.outcome.isOrphaned = true;
+  if (turn && turn.phase !== 'ended' && (evenIfNotTaken || turn.phase !== 'offered'))
+    end(draft, turn, { kind: 'failure', code: 'agent_crashed', message, retry: true });
+}
+
+/** Runs after every input: gives the agent what it waits for, and stops the turn's clock during a wait. */
+export function advanceTurn(draft: Draft): void {
+  const { state } = draft;
+  const { turn, agent, waiters, readers, calls, nowMs } = state;
+  if (turn?.phase !== 'taken') for (const reader of readers.splice(0)) refuse(draft, reader, CANCELLED);
+  if (!turn) return;
+  if (!turn.isCaught) {
+    for (const reader of readers.splice(0)) respond(draft, reader, { status: 200, body: 'standing' });
+    const waiter = turn.phase === 'offered' && isResumed(state) ? waiters.shift() : undefined;
+    if (waiter !== undefined) {
+      turn.phase = 'taken';
+      agent.hasAsked = true;
+      if (agent.process) agent.process.hasTaken = true;
+      respond(draft, waiter, { status: 200, body: 'message' });
+    }
+  }
+  const isWaiting = calls.some(({ operation }) => operation.op === 'wait');
+  if ((turn.phase === 'offered' || turn.phase === 'taken') && !isWaiting) turn.runningSinceMs ??= nowMs;
+  else if (turn.runningSinceMs !== null) {
+    turn.spentMs += nowMs - turn.runningSinceMs;
+    turn.runningSinceMs = null;
+  }
+}
+
+export function timeoutAtMs({ timeoutMs, spentMs, runningSinceMs }: Turn): number | null {
+  return timeoutMs === null || runningSinceMs === null ? null : runningSinceMs + timeoutMs - spentMs;
+}
+
+export function tickTurn(draft: Draft, hasOtherWork: boolean): void {
+  const { turn, agent, nowMs } = draft.state;
+  if (!turn) return;
+  if (isDue(draft, timeoutAtMs(turn))) return timeOut(draft, turn);
+  if (!isDue(draft, turn.lookAtMs)) return;
+  if (turn.phase === 'overdue') {
+    turn.phase = 'ended';
+    restartIfStuck(draft);
+  } else if (turn.phase === 'offered' && agent.id === null && !hasOtherWork) {
+    const message =
+      'This VM has no agent to take the message. Create the VM with a "command" that calls GET /next.';
+    end(draft, turn, { kind: 'failure', code: 'no_agent', message, retry: false });
+  } else {
+    turn.lookAtMs = nowMs + NO_AGENT_WAIT_MS;
+  }
+}
+
+function timeOut(draft: Draft, turn: Turn): void {
+  const wasTaken = turn.phase === 'taken';
+  const message = `The agent did not ${wasTaken ? 'answer' : 'ask for'} the message within ${turn.timeoutMs} ms. Raise "timeout" if it needs longer.`;
+  const failure: AttemptFailure = { kind: 'failure', code: 'timeout', message, retry: true };
+  const isHeard = wasTaken && tellCancelled(draft, turn, 'timeout');
+  end(draft, turn, failure);
+  if (!isHeard) return restartIfStuck(draft);
+  turn.phase = 'overdue';
+  turn.lookAtMs = draft.state.nowMs + STOP_GRACE_MS;
+}
+
+/** Returns whether anyone listens. */
+function tellCancelled(draft: Draft, { id }: Turn, reason: CancelReason): boolean {
+  draft.state.cancelledId = id;
+  return tell(draft, { type: 'cancel', id, reason });
+}
+
+/** A time-out stands, whatever the agent does afterwards. */
+function end(draft: Draft, turn: Turn, outcome: Turn['outcome']): void {
+  turn.phase = 'ended';
+  turn.outcome ??= outcome;
+  withdraw(
+    draft,
+    ({ turn: key, operation: { op } }) => key === turn.key && (op === 'wait' || op === 'effectBegin'),
+    CANCELLED,
+  );
+}

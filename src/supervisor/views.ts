@@ -1,0 +1,37 @@
+// What the caller of `step` reads from a state.
+import type { GuestStatus } from '../../schemas/guest/agent-requests.js';
+import type { SupervisorState } from '../../schemas/guest/supervisor-state.js';
+import { activeTurn, timeoutAtMs } from './turns.js';
+
+export function statusOf(state: SupervisorState): GuestStatus {
+  const { holds, effects, generation, turn, counters, agent } = state;
+  const isOpen = turn?.phase !== 'ended' || turn.outcome?.kind === 'kept';
+  return {
+    // The effects of the turn need not keep the VM awake: the turn does, unless it is parked.
+    held: holds.length > 0 || effects.some(({ messageId }) => messageId !== activeTurn(state)?.id),
+    sleepAsked: generation.sleepAsked,
+    caughtTurn: turn?.isCaught && isOpen ? turn.key : null,
+    withdrawn: counters.withdrawn,
+    restarts: agent.restarts.length > 0 ? agent.restarts : undefined,
+  };
+}
+
+/** When the next `alarm` is needed, if one is. */
+export function dueAtMs({ holds, acks, effects, generation, agent, turn }: SupervisorState): number {
+  const times = [
+    ...[...holds, ...acks, ...effects].map(({ untilMs }) => untilMs),
+    generation.fenceUntilMs,
+    agent.restartAtMs,
+    agent.stuckAtMs,
+    turn && timeoutAtMs(turn),
+    turn?.phase === 'offered' || turn?.phase === 'overdue' ? turn.lookAtMs : null,
+  ];
+  return Math.min(...times.map((atMs) => atMs ?? Infinity));
+}
+
+/** The connections whose first request has been taken in, and has not been answered. */
+export function busyConnections({ waiters, readers, listeners, calls, turn }: SupervisorState): Set<number> {
+  const answers = turn?.outcome?.kind === 'kept' ? [turn.outcome] : [];
+  const others = [...listeners, ...calls, ...answers].flatMap(({ connection }) => connection ?? []);
+  return new Set([...waiters, ...readers, ...others]);
+}
