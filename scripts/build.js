@@ -58,6 +58,7 @@ for (const path of [
   'hosts/guest/random',
   'hosts/image/collect.sh',
   'hosts/drivers/qemu/map-pages.c',
+  'hosts/tools/bench/floors/relay.c',
 ])
   cpSync(path, `dist/${path}`, { recursive: true });
 chmodSync('dist/src/cli/main.js', 0o755);

@@ -11,6 +11,7 @@ const filesIn = (folder) =>
 const [INIT, RANDOM] = [filesIn('hosts/guest/init'), filesIn('hosts/guest/random')];
 const NATIVE = 'test/hosts/guest/init';
 const MAPPER = 'hosts/drivers/qemu/map-pages.c';
+const FLOOR_RELAY = 'hosts/tools/bench/floors/relay.c';
 const GCC = ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-o', '/dev/null'];
 const CHECKS = [
   ['eslint', '--max-warnings=0', '.'],
@@ -21,8 +22,9 @@ const CHECKS = [
   [...GCC, ...INIT.filter((file) => file.endsWith('.c'))],
   [...GCC, '-fsyntax-only', ...filesIn(NATIVE)],
   [...GCC, '-shared', '-fPIC', MAPPER],
+  [...GCC, FLOOR_RELAY],
   [...GCC, '-shared', '-fPIC', ...RANDOM.filter((file) => file.endsWith('.c'))],
-  ['clang-format', '--dry-run', '--Werror', ...INIT, ...RANDOM, ...filesIn(NATIVE), MAPPER],
+  ['clang-format', '--dry-run', '--Werror', ...INIT, ...RANDOM, ...filesIn(NATIVE), MAPPER, FLOOR_RELAY],
   [
     'shellcheck',
     '.ci/run',

@@ -53,11 +53,20 @@ export interface Driver {
   boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine>;
   /** Returns a paused machine. A failure leaves nothing behind. Files may be added beside those of `capture`. */
   restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine>;
+  /** Does the part of a restore that needs no snapshot. A failure leaves nothing behind. */
+  prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine>;
   /**
    * Takes over a running or paused machine from an earlier worker. Undefined if it is gone or is another driver's.
    * A machine whose guest has ended meanwhile is returned too, with its `guestEnd` set.
    */
   adopt(folder: string): Promise<Machine | undefined>;
+}
+
+/** A VMM that runs no guest yet. No worker adopts it. */
+export interface EmptyMachine extends Pick<Machine, 'setNetwork' | 'kill'> {
+  isAlive(): Promise<boolean>;
+  /** Finishes the restore, and can be called once. A failure leaves nothing behind. */
+  load(capture: Capture): Promise<Machine>;
 }
 
 /** `Machine.capture` awaits these hooks just before and just after the work that needs the machine paused. */
@@ -79,7 +88,7 @@ export interface Machine {
   onStall(listener: () => void): void;
   /** Does nothing if the machine is running. */
   resume(): Promise<void>;
-  /** Returns the channel to the supervisor. Call it after each resume, because a capture may break the channel. */
+  /** Returns the channel to the guest's PID 1. Call it after each resume, because a capture may break the channel. */
   connect(): Promise<Duplex>;
   /** Returns once the running guest has at least this much memory. */
   grow(memoryMib: number): Promise<void>;

@@ -15,8 +15,8 @@ import { markOf, VmmProcess } from './vmm-process.js';
 export const MachineInfo = z.object({ format: z.literal(1), shape: MachineSize, platform: Platform });
 type MachineInfo = z.infer<typeof MachineInfo>;
 
-/** Makes the folder and calls `start`. If that fails, no process or file is left behind. */
-export async function inNewFolder<T>(folder: string, start: () => Promise<T>): Promise<T> {
+/** Makes the folder, unless it exists, and calls `start`. If that fails, no process or file is left behind. */
+export async function inFolder<T>(folder: string, start: () => Promise<T>): Promise<T> {
   try {
     await mkdir(folder, { recursive: true, mode: 0o700 });
     return await start();

@@ -41,15 +41,15 @@ export class VmmProcess {
     this.uplink = new Uplink(process, folder);
   }
 
-  /** `command` must include `markOf(folder)`. The VMM can read `input` from a socket, as descriptor 3. */
+  /** `command` must include `markOf(folder)`. With `hasSocket`, its descriptor 3 leads to `process.socket`. */
   static async start(
     command: string[],
     folder: string,
-    { input, cwd = folder }: { input?: Uint8Array; cwd?: string } = {},
+    { hasSocket = false, cwd = folder } = {},
   ): Promise<VmmProcess> {
     const log = openSync(join(folder, LOG_FILE), 'a', 0o600);
     try {
-      const descriptors = ['ignore' as const, log, log, ...(input ? [input] : [])];
+      const descriptors = ['ignore' as const, log, log, ...(hasSocket ? ['pipe' as const] : [])];
       const process = await DetachedProcess.start({ command, mark: markOf(folder), cwd, descriptors });
       return new VmmProcess(process, folder);
     } finally {

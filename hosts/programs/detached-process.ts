@@ -1,24 +1,29 @@
 // A child process that outlives the worker. A later worker finds it again by its mark, which is a unique word on its
 // command line. A process id would not do, because the kernel reuses those.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { readdir, readFile } from 'node:fs/promises';
-import { execa, type Options, type Result } from 'execa';
+import type { Duplex } from 'node:stream';
 import pTimeout from 'p-timeout';
-import { hasCode, TorporError } from '../../schemas/errors.js';
+import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
 import { pollUntil } from './poll.js';
 import { SEARCH_PATH } from './search.js';
 
 const KILL_TIMEOUT_MS = 30_000;
 const REAP_TIMEOUT_MS = 1000;
 
-type Exit = Pick<Result, 'exitCode' | 'signal'>;
+interface Exit {
+  exitCode: number | undefined;
+  signal: string | undefined;
+}
 
 interface StartOptions {
   /** The program and its arguments, one of which must be `mark`. */
   command: string[];
   mark: string;
   cwd: string;
-  /** The process's file descriptors, starting at 0. A `Uint8Array` is sent to it through a socket. */
-  descriptors: (number | Uint8Array | 'ignore')[];
+  /** The process's file descriptors, starting at 0. One of them may be a `pipe`, which is a socket to this process. */
+  descriptors: (number | 'pipe' | 'ignore')[];
 }
 
 export class DetachedProcess {
@@ -30,26 +35,36 @@ export class DetachedProcess {
     readonly pid: number,
     private readonly mark: string,
     exited?: Promise<Exit>,
+    /** This process's end of the child's `pipe`. */
+    readonly socket?: Duplex,
   ) {
     this.#exited = exited?.finally(() => (this.#ended = true));
   }
 
   static async start({ command, mark, cwd, descriptors }: StartOptions): Promise<DetachedProcess> {
     const [program = '', ...args] = command;
-    const child = execa(program, args, {
+    // The child gets a session of its own, so that Ctrl-C reaches only the worker.
+    const child = spawn(program, args, {
       cwd,
-      // execa's types know only low descriptors.
-      stdio: descriptors as unknown as NonNullable<Options['stdio']>,
-      // The child gets a session of its own, so that Ctrl-C reaches only the worker.
+      stdio: descriptors,
       detached: true,
-      cleanup: false,
-      reject: false,
-      extendEnv: false,
       env: { PATH: SEARCH_PATH },
     });
-    if (child.pid !== undefined) return new DetachedProcess(child.pid, mark, child);
-    const message = `Cannot start ${program}: ${(await child).shortMessage}. Run "torpor doctor".`;
-    throw new TorporError('machine_failed', message);
+    if (child.pid === undefined) {
+      const [error] = (await once(child, 'error')) as unknown[];
+      throw new TorporError(
+        'machine_failed',
+        `Cannot start ${program}: ${messageOf(error)}. Run "torpor doctor".`,
+      );
+    }
+    const exited = new Promise<Exit>((resolve) => {
+      child.once('exit', (code, signal) =>
+        resolve({ exitCode: code ?? undefined, signal: signal ?? undefined }),
+      );
+    });
+    const socket = child.stdio[descriptors.indexOf('pipe')] as Duplex | undefined;
+    socket?.on('error', () => socket.destroy());
+    return new DetachedProcess(child.pid, mark, exited, socket);
   }
 
   /** Searches all of the host's processes for these marks. While a program starts, its forks have its mark too. */

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, readlink, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
@@ -16,7 +17,7 @@ export async function folderFor(t) {
 
 /** Also ends the VMs that were started in it. */
 export async function removeFolder(folder) {
-  for (const { pid } of await processesIn(folder)) kill(pid);
+  for (const { pid } of await processesIn(folder, { withSpares: true })) kill(pid);
   const names = await readdir(folder, { recursive: true }).catch(() => []);
   for (const name of names.filter((path) => basename(path) === 'uid'))
     await releaseCgroup(join(folder, dirname(name)));
@@ -29,16 +30,23 @@ export async function machinesIn(folder) {
 }
 
 /** With those that carry the VMs' traffic. Each process logs to its machine's folder, also from a jail. */
-export async function processesIn(folder) {
+export async function processesIn(folder, { withSpares = false } = {}) {
   const found = [];
   for (const entry of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
     const commandLine = await readFile(`/proc/${entry}/cmdline`, 'utf8').catch(() => '');
     const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
     const log = token && (await readlink(`/proc/${entry}/fd/2`).catch(() => ''));
-    if (log?.startsWith(`${folder}/`))
-      found.push({ pid: Number(entry), token, isUplink: uplink !== undefined });
+    if (!log?.startsWith(`${folder}/`)) continue;
+    const isSpare = isSpareFolder(dirname(log));
+    if (withSpares || !isSpare)
+      found.push({ pid: Number(entry), token, isUplink: uplink !== undefined, isSpare });
   }
   return found;
+}
+
+/** It has the empty VMM that a host keeps ready. */
+export function isSpareFolder(folder) {
+  return existsSync(join(folder, 'spare'));
 }
 
 function kill(pid) {

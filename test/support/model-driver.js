@@ -54,6 +54,13 @@ export function modelMachinery({ cpuFeatures = [] }) {
   const driver = {
     platform,
     restore,
+    prepare: (own, spec, base) =>
+      Promise.resolve({
+        isAlive: () => Promise.resolve(true),
+        setNetwork: done,
+        kill: () => rm(own, { recursive: true, force: true }),
+        load: (capture) => restore(own, spec, base, capture),
+      }),
     adopt: done,
     refusal: (needed) => missingFeatures(needed, cpuFeatures),
   };

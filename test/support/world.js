@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, afterEach, before } from 'node:test';
@@ -9,7 +9,7 @@ import { Bus } from '#dist/src/bus/bus.js';
 import { Stream } from '#dist/src/bus/storage/stream.js';
 import { submit } from '#dist/src/bus/storage/submit.js';
 import { checkEvents } from './check-events.js';
-import { machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
+import { isSpareFolder, machinesIn, makeFolder, processesIn, removeFolder } from './folders.js';
 import { DRIVER, seedTemplate } from './template.js';
 import { TestHost } from './test-host.js';
 import { PATIENCE, until } from './until.js';
@@ -193,7 +193,12 @@ export class World {
     const strays = (await processesIn(this.folder)).filter(({ token }) => !tokens.includes(token));
     assert.deepEqual(strays, []);
     const folders = await Promise.all(
-      this.hosts.map((host) => readdir(join(host.visibleDataDir ?? host.dataDir, 'machines'))),
+      this.hosts.map(async (host) => {
+        const root = join(host.visibleDataDir ?? host.dataDir, 'machines');
+        return (await readdir(root)).filter(
+          (name) => existsSync(join(root, name)) && !isSpareFolder(join(root, name)),
+        );
+      }),
     );
     assert.deepEqual(folders.flat().sort(), tokens);
   }

@@ -1,4 +1,5 @@
 import { link, stat } from 'node:fs/promises';
+import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import type { MachineSize, Platform } from '../../../schemas/guest/machine.js';
@@ -6,8 +7,16 @@ import { MIB } from '../../../schemas/limits.js';
 import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
 import { createSparse } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, NESTING, releaseOf, RESCUE_REMEDY } from '../compatibility.js';
-import type { BootFiles, Capture, Driver, Machine, MachineSpec, TemplateFiles } from '../driver.js';
-import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
+import type {
+  BootFiles,
+  Capture,
+  Driver,
+  EmptyMachine,
+  Machine,
+  MachineSpec,
+  TemplateFiles,
+} from '../driver.js';
+import { adoptVmm, discardMachine, inFolder, writeMachineInfo } from '../machine-folder.js';
 import { VmmProcess } from '../vmm-process.js';
 import { FirecrackerApi } from './api.js';
 import { bootRequests, LOAD_REQUESTS, memoryOf, type PutRequest } from './configuration.js';
@@ -21,6 +30,13 @@ import type { FirecrackerSetup } from './probe.js';
 /** Matches Firecracker's messages for the load failures that another try on this host cannot fix. */
 const INCOMPATIBLE =
   /Invalid data version|bitcode|Failed to restore vCPUs|Failed to set all KVM MSRs|TSC scaling/;
+
+interface StartedVmm {
+  jail: Jail;
+  vmm: VmmProcess;
+  /** A connection to its API that closes when it ends. */
+  idleSocket: Socket;
+}
 
 /** Runs machines with Firecracker, which needs KVM. As root, it runs each one under Firecracker's jailer. */
 export class FirecrackerDriver implements Driver {
@@ -53,7 +69,7 @@ export class FirecrackerDriver implements Driver {
   }
 
   boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine> {
-    return inNewFolder(folder, async () => {
+    return inFolder(folder, async () => {
       const jail = await Jail.make(folder, this.setup.programs, size.vcpus);
       const { bootMib, poolMib } = memoryOf(size);
       for (const name of ['kernel', 'initramfs', 'system', 'root'] as const)
@@ -69,31 +85,48 @@ export class FirecrackerDriver implements Driver {
         jail: jail.info,
         saved,
       };
-      return this.#start(jail, info, bootRequests(size, this.setup.baseline), false);
+      return this.#configure(
+        await this.#start(jail, size),
+        info,
+        bootRequests(size, this.setup.baseline),
+        false,
+      );
     });
   }
 
-  restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine> {
-    const { shape: size } = spec;
-    const { devices, memory, disk } = capture;
-    return inNewFolder(folder, async () => {
-      const jail = await Jail.make(folder, this.setup.programs, size.vcpus);
-      const { version, hostKernel } = this.platform;
-      const platform = { ...spec.platform, version, hostKernel };
-      const saved = { count: 0, extents: memory.extents };
-      const info: FirecrackerInfo = { format: 1, shape: size, platform, jail: jail.info, saved };
-      await jail.addReadOnly(await mergedMemory(template.memory, memory), FILE.memory);
-      await jail.addReadOnly(devices, FILE.devices);
+  async restore(
+    folder: string,
+    spec: MachineSpec,
+    template: TemplateFiles,
+    capture: Capture,
+  ): Promise<Machine> {
+    return (await this.prepare(folder, spec, template)).load(capture);
+  }
+
+  prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine> {
+    return inFolder(folder, async () => {
+      const jail = await Jail.make(folder, this.setup.programs, spec.shape.vcpus);
       await jail.addReadOnly(template.system, FILE.system);
       await jail.addReadOnly(template.root, FILE.root);
       await cloneFile(template.disk, jail.outside(FILE.disk));
-      await cloneExtents(disk.file, jail.outside(FILE.disk), disk.extents);
       await link(template.memory, jail.outside(FILE.baseMemory));
       await link(template.disk, jail.outside(FILE.baseDisk));
-      await link(memory.file, jail.outside(savedFileOf(info)));
-      return this.#start(jail, info, LOAD_REQUESTS, true).catch((error: unknown) => {
-        throw explainLoadFailure(error);
-      });
+      const started = await this.#start(jail, spec.shape);
+      const { vmm } = started;
+      const kill = async (): Promise<void> => {
+        await vmm.kill();
+        await discardMachine(folder);
+      };
+      return {
+        isAlive: () => vmm.process.isAlive(),
+        setNetwork: (firewall) => vmm.uplink.set(firewall),
+        kill,
+        load: (capture) =>
+          this.#load(started, spec, capture).catch(async (error: unknown) => {
+            await kill();
+            throw explainLoadFailure(error);
+          }),
+      };
     });
   }
 
@@ -109,22 +142,44 @@ export class FirecrackerDriver implements Driver {
   }
 
   /** Every try starts a new process, because a Firecracker whose load has failed can never load again. */
-  async #start(
-    jail: Jail,
+  async #start(jail: Jail, size: MachineSize): Promise<StartedVmm> {
+    await jail.addWritable(FILE.disk);
+    await jail.limitMemory(memoryOf(size).bootMib);
+    const vmm = await VmmProcess.start(jail.command(this.setup.programs), jail.folder, { cwd: jail.root });
+    try {
+      // Firecracker has read nothing of the guest's yet, so the paths inside its jail can still be trusted.
+      const idleSocket = await vmm.connect(join(jail.info.root, FILE.api));
+      await jail.linkSocket(FILE.api);
+      return { jail, vmm, idleSocket };
+    } catch (error) {
+      await vmm.kill();
+      throw error;
+    }
+  }
+
+  async #load(started: StartedVmm, spec: MachineSpec, { devices, memory, disk }: Capture): Promise<Machine> {
+    const { jail } = started;
+    const { version, hostKernel } = this.platform;
+    const platform = { ...spec.platform, version, hostKernel };
+    const saved = { count: 0, extents: memory.extents };
+    const info: FirecrackerInfo = { format: 1, shape: spec.shape, platform, jail: jail.info, saved };
+    await jail.addReadOnly(await mergedMemory(jail.outside(FILE.baseMemory), memory), FILE.memory);
+    await jail.addReadOnly(devices, FILE.devices);
+    await cloneExtents(disk.file, jail.outside(FILE.disk), disk.extents);
+    await link(memory.file, jail.outside(savedFileOf(info)));
+    return this.#configure(started, info, LOAD_REQUESTS, true);
+  }
+
+  async #configure(
+    { jail, vmm, idleSocket }: StartedVmm,
     info: FirecrackerInfo,
     requests: PutRequest[],
     isStarted: boolean,
   ): Promise<Machine> {
-    const { programs, hasExactHoles } = this.setup;
-    await writeMachineInfo(jail.folder, FILE.info, info);
-    await jail.addWritable(FILE.disk);
-    await jail.limitMemory(memoryOf(info.shape).bootMib);
-    const vmm = await VmmProcess.start(jail.command(programs), jail.folder, { cwd: jail.root });
+    const { hasExactHoles } = this.setup;
     try {
-      // Firecracker has read nothing of the guest's yet, so the paths inside its jail can still be trusted.
-      const idleSocket = await vmm.connect(join(info.jail.root, FILE.api));
+      await writeMachineInfo(jail.folder, FILE.info, info);
       const machine = new FirecrackerMachine({ vmm, info, idleSocket, hasExactHoles, isStarted });
-      await jail.linkSocket(FILE.api);
       const api = new FirecrackerApi(vmm);
       for (const [path, body] of requests) await api.put(path, body);
       await jail.linkSocket(FILE.vsock);

@@ -56,7 +56,7 @@ export class Jail {
     return join(this.folder, name);
   }
 
-  /** Call it only before Firecracker starts. The file keeps its owner, so no VM can write to what others map. */
+  /** Call it only before Firecracker loads a guest. The file keeps its owner, so no VM can write to what others map. */
   async addReadOnly(file: string, name: string): Promise<void> {
     const inside = join(this.root, name);
     await link(file, inside).catch(async (error: unknown) => {

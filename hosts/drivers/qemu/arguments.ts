@@ -28,6 +28,26 @@ const NO_OFFLOADS = [
   'guest_announce',
 ].map((name) => `${name}=off`);
 
+const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
+const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
+/** The guest's flushes need not reach the host's disk: only a snapshot lasts. */
+const NO_FLUSH = { cache: { 'no-flush': true } };
+
+/** The layer with a snapshot's blocks, over the template's disk. */
+export const SAVED_DISK = {
+  'node-name': 'saved',
+  driver: 'qcow2',
+  'read-only': true,
+  file: file(FILE.savedIndex),
+  'data-file': file(FILE.savedDisk),
+  backing: 'base',
+};
+
+/** The disk that the guest writes to, over one of the two layers. */
+export function diskOn(backing: 'base' | 'saved'): object {
+  return { 'node-name': 'disk', driver: 'qcow2', file: 'overlay', backing, ...NO_FLUSH };
+}
+
 /** What this host and its QEMU support. A guest sees the same devices either way. */
 export interface HostFeatures {
   /** Without a tap device, a guest's network card leads nowhere. */
@@ -76,28 +96,11 @@ function emulator(vcpus: number): string {
 /** There is no balloon on purpose: inflating one punches holes in the template that other VMs have mapped. */
 function commonArguments(
   folder: string,
-  { shape: size, platform, booted: isFreshBoot, savedDisk }: QemuInfo,
+  { shape: size, platform, booted: isFreshBoot }: QemuInfo,
   { hasTap, hasQueueOverride }: HostFeatures,
 ): string[] {
   const { vcpus, memoryMib } = size;
   const { accelerator, cpu } = platform;
-  const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
-  const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
-  const base = readOnly(FILE.disk);
-  const saved = {
-    driver: 'qcow2',
-    'read-only': true,
-    file: file(FILE.savedIndex),
-    'data-file': file(FILE.savedDisk),
-    backing: base,
-  };
-  // The guest's flushes need not reach the host's disk: only a snapshot lasts.
-  const disk = {
-    driver: 'qcow2',
-    cache: { 'no-flush': true },
-    file: file(FILE.overlay),
-    backing: savedDisk.length > 0 ? saved : base,
-  };
   const memory = `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory}`;
   const card = ['virtio-net-device', `mac=${GUEST.mac}`, ...NO_OFFLOADS, ...(hasTap ? ['netdev=net'] : [])];
   return [
@@ -111,7 +114,9 @@ function commonArguments(
     hasQueueOverride ? ['-global', `virtio-mmio.${QUEUE_OVERRIDE}=1024`] : [],
     ['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],
     ['-blockdev', JSON.stringify({ 'node-name': 'root', ...readOnly(FILE.root) })],
-    ['-blockdev', JSON.stringify({ 'node-name': 'disk', ...disk })],
+    ['-blockdev', JSON.stringify({ 'node-name': 'base', ...readOnly(FILE.disk) })],
+    ['-blockdev', JSON.stringify({ 'node-name': 'overlay', ...file(FILE.overlay), ...NO_FLUSH })],
+    ['-blockdev', JSON.stringify(diskOn('base'))],
     ['system', 'root', 'disk'].flatMap((drive) => ['-device', `virtio-blk-device,drive=${drive}`]),
     hasTap ? ['-netdev', `tap,id=net,ifname=${GUEST.tap},script=no,downscript=no,vnet_hdr=off`] : [],
     ['-device', card.join(',')],

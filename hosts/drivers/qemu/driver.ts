@@ -1,23 +1,31 @@
 import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { diskFull, hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
+import { diskFull } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
 import { PAGE_BYTES } from '../../snapshots/extents/extents.js';
 import { createSparse, freeBytesIn } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';
-import type { BootFiles, Capture, Driver, Machine, MachineSpec, TemplateFiles } from '../driver.js';
-import { adoptVmm, inNewFolder, writeMachineInfo } from '../machine-folder.js';
+import type {
+  BootFiles,
+  Capture,
+  Driver,
+  EmptyMachine,
+  Machine,
+  MachineSpec,
+  TemplateFiles,
+} from '../driver.js';
+import { adoptVmm, inFolder, writeMachineInfo } from '../machine-folder.js';
 import { inNamespace } from '../../network/namespace.js';
 import { VmmProcess } from '../vmm-process.js';
 import { bootArguments, restoreArguments } from './arguments.js';
 import { QEMU } from './cpu.js';
+import { EmptyQemu } from './empty-machine.js';
 import { FILE, QemuInfo } from './files.js';
 import { QemuMachine } from './machine.js';
-import { loadPages } from './memory.js';
 import type { QemuSetup } from './probe.js';
-import { writeIndex, writeOverlay } from './qcow2.js';
-import { compileMapPages, preload, prepareMapping } from './saved-pages.js';
+import { writeOverlay } from './qcow2.js';
+import { compileMapPages, preload } from './saved-pages.js';
 
 /** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root, but runs gcc on first use. */
 export class QemuDriver implements Driver {
@@ -51,8 +59,9 @@ export class QemuDriver implements Driver {
 
   boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine> {
     const info: QemuInfo = { format: 1, shape: size, platform: this.platform, booted: true, savedDisk: [] };
-    return inNewFolder(folder, async () => {
-      await prepareFolder(folder, info);
+    return inFolder(folder, async () => {
+      await writeMachineInfo(folder, FILE.info, info);
+      await writeOverlay(join(folder, FILE.overlay), size.diskMib * MIB);
       // The guest's kernel zeroes all of its memory as it boots, and QEMU dies without a word if that does not fit.
       if ((await freeBytesIn(folder)) < size.memoryMib * MIB)
         throw diskFull(`a boot needs ${size.memoryMib} MiB there for the guest's memory`);
@@ -66,36 +75,27 @@ export class QemuDriver implements Driver {
     });
   }
 
-  restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine> {
-    const { shape: size } = spec;
-    const { devices, memory, disk } = capture;
+  async restore(
+    folder: string,
+    spec: MachineSpec,
+    template: TemplateFiles,
+    capture: Capture,
+  ): Promise<Machine> {
+    return (await this.prepare(folder, spec, template)).load(capture);
+  }
+
+  prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine> {
     const platform = { ...spec.platform, version: this.platform.version };
     // `booted: false` means that the machine was restored from a snapshot.
-    const info: QemuInfo = { format: 1, shape: size, platform, booted: false, savedDisk: disk.extents };
-    return inNewFolder(folder, async () => {
-      await prepareFolder(folder, info);
+    const info: QemuInfo = { format: 1, shape: spec.shape, platform, booted: false, savedDisk: [] };
+    return inFolder(folder, async () => {
+      await writeOverlay(join(folder, FILE.overlay), info.shape.diskMib * MIB);
       // With hard links all clones map one inode, which survives the template's removal from the cache.
       for (const name of ['memory', 'system', 'root', 'disk'] as const)
         await link(template[name], join(folder, FILE[name]));
-      if (disk.extents.length > 0) {
-        await link(disk.file, join(folder, FILE.savedDisk));
-        await writeIndex(join(folder, FILE.savedIndex), size.diskMib * MIB, disk.extents);
-      }
-      const deviceState = await readFile(devices);
-      const envCommand = await prepareMapping(folder, await this.#compileMapPagesOnce(), memory);
+      const envCommand = await preload(folder, await this.#compileMapPagesOnce());
       const args = restoreArguments(folder, info, this.setup.hostFeatures);
-      const vmm = await this.#startQemu(folder, [...envCommand, QEMU, ...args], { input: deviceState });
-      try {
-        const machine = await QemuMachine.attach(vmm, info);
-        await loadPages(vmm, memory);
-        await machine.loadDevices();
-        return machine;
-      } catch (error) {
-        await vmm.kill();
-        if (!hasCode(error, 'machine_failed')) throw error;
-        const message = `QEMU could not restore the VM: ${messageOf(error)}`;
-        throw new TorporError('machine_failed', message, { cause: error });
-      }
+      return new EmptyQemu(await this.#startQemu(folder, [...envCommand, QEMU, ...args], true), info);
     });
   }
 
@@ -111,8 +111,10 @@ export class QemuDriver implements Driver {
     return (this.#mapPagesLibrary ??= await compileMapPages());
   }
 
-  #startQemu(folder: string, command: string[], options?: { input: Uint8Array }): Promise<VmmProcess> {
-    return VmmProcess.start(this.setup.hostFeatures.hasTap ? inNamespace(command) : command, folder, options);
+  #startQemu(folder: string, command: string[], hasSocket = false): Promise<VmmProcess> {
+    return VmmProcess.start(this.setup.hostFeatures.hasTap ? inNamespace(command) : command, folder, {
+      hasSocket,
+    });
   }
 }
 
@@ -123,9 +125,4 @@ export class QemuDriver implements Driver {
 async function copyPadded(initramfs: string, to: string): Promise<void> {
   const bytes = await readFile(initramfs);
   await writeFile(to, Buffer.concat([bytes], Math.ceil(bytes.length / PAGE_BYTES) * PAGE_BYTES));
-}
-
-async function prepareFolder(folder: string, info: QemuInfo): Promise<void> {
-  await writeMachineInfo(folder, FILE.info, info);
-  await writeOverlay(join(folder, FILE.overlay), info.shape.diskMib * MIB);
 }

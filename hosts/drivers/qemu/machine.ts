@@ -12,6 +12,7 @@ import type { Capture, Machine, PauseHooks } from '../driver.js';
 import { describeEnd, type KernelEnd } from '../guest-end.js';
 import { type ThreadTimes, threadTimesOf } from '../thread-times.js';
 import type { VmmProcess } from '../vmm-process.js';
+import { diskOn, SAVED_DISK } from './arguments.js';
 import { FILE, type QemuInfo } from './files.js';
 import { GuestWatch } from './guest-watch.js';
 import { savePages } from './memory.js';
@@ -69,14 +70,28 @@ export class QemuMachine implements Machine {
     if (this.#watch.hasShutDown) await this.exited;
   }
 
+  /** Does the part of `loadDevices` that can be done ahead. */
+  async awaitDevices(): Promise<void> {
+    await this.#qmp.execute('migrate-set-capabilities', {
+      capabilities: [{ capability: 'events', state: true }],
+    });
+  }
+
+  /** Puts a snapshot's blocks between the overlay and the template's disk. Their files must be in the folder. */
+  async addSavedDisk(extents: Extent[]): Promise<void> {
+    this.info.savedDisk = extents;
+    await Promise.all([
+      this.#qmp.execute('blockdev-add', SAVED_DISK),
+      this.#qmp.execute('blockdev-reopen', { options: [diskOn('saved')] }),
+    ]);
+  }
+
   /**
    * Loads the devices' state from descriptor 3. Memory must be in place: devices read their queues from it.
    * The descriptor is a socket, as QEMU 11 takes no plain file there, and 7.2 has no `file:` address.
    */
-  async loadDevices(): Promise<void> {
-    await this.#qmp.execute('migrate-set-capabilities', {
-      capabilities: [{ capability: 'events', state: true }],
-    });
+  async loadDevices(state: Buffer): Promise<void> {
+    this.vmm.process.socket?.end(state);
     await Promise.all([
       // The event "failed" is ignored. QEMU prints the reason only afterwards and then exits, which ends the wait.
       this.#qmp.until('loading the snapshot', ({ data }) => data?.status === 'completed'),

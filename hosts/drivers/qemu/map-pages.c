@@ -1,10 +1,13 @@
 /*
- * This library is preloaded into QEMU, which can map only one file as a guest's memory. When QEMU maps the
- * template's file, the library maps the snapshot's pages over it, also privately. So those pages are not
- * copied, and all forks share them. See memory.ts. It also keeps a booting guest's memory in small pages.
+ * This library is preloaded into QEMU, which can map only one file as a guest's memory: the template's. Once
+ * the worker knows which snapshot this QEMU is to run, the library maps that snapshot's pages over the
+ * template's, also privately. So those pages are not copied, and all forks share them. See memory.ts and
+ * saved-pages.ts. It also keeps a booting guest's memory in small pages.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +15,15 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define WORKER_FD 3
+
+/* The template's private mapping. */
+static struct {
+  char *memory;
+  size_t size;
+  int protection, flags;
+} template;
 
 /* The memory of a guest that boots, which is written through to its file. */
 static void *booting = MAP_FAILED;
@@ -26,14 +38,15 @@ static int is_memory(int fd, size_t size) {
          mapped.st_ino == memory.st_ino && (size_t)memory.st_size == size;
 }
 
-static void map_saved(char *memory, size_t size, int protection, int flags) {
+static void map_saved(void) {
   FILE *extents = fopen("memory.extents", "re");
+  if (!extents)
+    return;
   int saved = open("memory.saved", O_RDONLY | O_CLOEXEC);
-  if (!extents || saved < 0)
-    abort();
   for (uint64_t extent[2]; fread(extent, sizeof extent, 1, extents) == 1;)
-    if (extent[0] + extent[1] > size || map(memory + extent[0], extent[1], protection, flags | MAP_FIXED,
-                                            saved, (off64_t)extent[0]) == MAP_FAILED) {
+    if (extent[0] + extent[1] > template.size ||
+        map(template.memory + extent[0], extent[1], template.protection, template.flags | MAP_FIXED, saved,
+            (off64_t)extent[0]) == MAP_FAILED) {
       perror("map the snapshot's pages");
       abort();
     }
@@ -44,14 +57,39 @@ static void map_saved(char *memory, size_t size, int protection, int flags) {
     abort();
 }
 
+/* A QEMU that has no snapshot yet ends with its worker. */
+static void *await_snapshot(void *unused) {
+  char byte;
+  if (read(WORKER_FD, &byte, 1) != 1)
+    _exit(1);
+  map_saved();
+  if (write(WORKER_FD, &byte, 1) != 1)
+    _exit(1);
+  return unused;
+}
+
+/* The thread must take none of QEMU's signals. */
+static void start_mapper(void) {
+  sigset_t all, before;
+  pthread_t thread;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  if (pthread_create(&thread, NULL, await_snapshot, NULL) != 0)
+    abort();
+  pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 void *mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset) {
   void *memory = map(address, size, protection, flags, fd, offset);
   if (memory == MAP_FAILED || fd < 0 || !(protection & PROT_WRITE) || !is_memory(fd, size))
     return memory;
-  if (flags & MAP_SHARED)
+  if (flags & MAP_SHARED) {
     booting = memory;
-  else
-    map_saved(memory, size, protection, flags);
+  } else {
+    template = (typeof(template)){memory, size, protection, flags};
+    start_mapper();
+  }
   return memory;
 }
 

@@ -3,32 +3,58 @@
 import { link, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { hasCode } from '../../../schemas/errors.js';
+import pTimeout from 'p-timeout';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
 import { type Extent, type Layer, union } from '../../snapshots/extents/extents.js';
 import { cached, digestOf } from '../../image/cache.js';
 import { run } from '../../programs/run.js';
+import type { VmmProcess } from '../vmm-process.js';
 import { FILE } from './files.js';
 
 const SOURCE = fileURLToPath(new URL('./map-pages.c', import.meta.url));
 /** Each extent costs two of the 65,530 mappings that a process may have. Beyond this many, the smallest are copied. */
 const MAX_EXTENTS = 16_384;
+const TIMEOUT_MS = 30_000;
 
 export async function compileMapPages(): Promise<string> {
   const folder = await cached('mapper', digestOf(await readFile(SOURCE, 'utf8')), async (built) => {
-    await run('gcc', ['-shared', '-fPIC', '-O2', '-o', join(built, FILE.mapper), SOURCE]);
+    await run('gcc', ['-shared', '-fPIC', '-pthread', '-O2', '-o', join(built, FILE.mapper), SOURCE]);
   });
   return join(folder, FILE.mapper);
 }
 
-/** Puts the snapshot's memory and the list of extents to map in `folder`. Returns the prefix for QEMU's command. */
-export async function prepareMapping(folder: string, mapper: string, saved: Layer): Promise<string[]> {
-  if (saved.extents.length === 0) return [];
-  const chosen = union(saved.extents.toSorted((a, b) => b[1] - a[1]).slice(0, MAX_EXTENTS));
+/** Puts the snapshot's memory and the list of extents to map in `folder`. */
+export async function prepareMapping(folder: string, saved: Layer): Promise<void> {
+  if (saved.extents.length === 0) return;
+  const chosen =
+    saved.extents.length > MAX_EXTENTS
+      ? union(saved.extents.toSorted((a, b) => b[1] - a[1]).slice(0, MAX_EXTENTS))
+      : saved.extents;
   await Promise.all([
     link(saved.file, join(folder, FILE.savedMemory)),
     writeFile(join(folder, FILE.toMap), BigUint64Array.from(chosen.flat(), BigInt)),
   ]);
-  return preload(folder, mapper);
+}
+
+/** A static QEMU does not load the library. */
+export async function hasMapper({ process }: VmmProcess): Promise<boolean> {
+  return (await readFile(`/proc/${process.pid}/maps`, 'latin1')).includes(FILE.mapper);
+}
+
+/** Has the library map what `prepareMapping` has listed. It is asked and answers with one byte, on descriptor 3. */
+export async function mapPages(vmm: VmmProcess): Promise<void> {
+  const { socket } = vmm.process;
+  if (!socket) return;
+  const isMapped = new Promise<boolean>((resolve) => {
+    socket.once('data', () => resolve(true)).once('close', () => resolve(false));
+    if (socket.destroyed) resolve(false);
+  });
+  socket.write('m');
+  if (await pTimeout(isMapped, { milliseconds: TIMEOUT_MS, fallback: () => false })) return;
+  throw new TorporError(
+    'machine_failed',
+    `The snapshot's pages were not mapped: ${await vmm.failureReason()}`,
+  );
 }
 
 /** Returns the prefix for QEMU's command line that preloads the library. */

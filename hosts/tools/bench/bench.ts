@@ -6,10 +6,11 @@ import { measureFootprint } from './footprint.js';
 import { type BenchOptions, Harness } from './harness.js';
 import { type BenchmarkName, BENCHMARKS, type Samples } from './measures.js';
 import { measureCalls, measureConnections, measureTransfers } from './tunnels.js';
-import { measureAging, measureAwake, measureBursts, measureWakes } from './wakes.js';
+import { measureAging, measureAwake, measureBursts, measureColdStarts, measureWakes } from './wakes.js';
 
 const RUNNERS: Record<BenchmarkName, (bench: Harness) => Promise<void>> = {
   wake: measureWakes,
+  cold: measureColdStarts,
   burst: measureBursts,
   aging: measureAging,
   awake: measureAwake,
@@ -27,15 +28,17 @@ export async function runBench(
   progress: (text: string) => void,
 ): Promise<Samples> {
   const [driver] = (await chooseDrivers('auto', { folder: options.folder })).drivers;
-  const bus = await Bus.connect({ url: options.url, name: 'torpor bench', environment: {} });
+  const connect = (): Promise<Bus> =>
+    Bus.connect({ url: options.url, name: 'torpor bench', environment: {} });
+  const [bus, peer] = [await connect(), await connect()];
   try {
-    const bench = new Harness(options, bus, driver);
+    const bench = new Harness(options, bus, peer, driver);
     for (const name of new Set(names)) {
       progress(`Measuring ${BENCHMARKS[name]}`);
       await RUNNERS[name](bench);
     }
     return bench.samples;
   } finally {
-    await bus.close();
+    await Promise.all([bus.close(), peer.close()]);
   }
 }

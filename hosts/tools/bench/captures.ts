@@ -11,8 +11,8 @@ import { shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import type { Guest } from '../../worker/machines/guest.js';
 import { runIn } from '../../worker/templates/preparing.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
-import { BareMachines } from './baseline.js';
 import type { Harness } from './harness.js';
+import { withRestoredGuest } from './unhosted.js';
 
 /** Random bytes are the worst case: nothing compresses them, and no chunk is stored already. */
 const WRITE_10_MIB = 'head -c 10M /dev/urandom > /dev/shm/dirt';
@@ -34,8 +34,7 @@ export function measurePauses(bench: Harness): Promise<void> {
       bench.repeat(1 / 3, async () => {
         for (const { size, booted, restorable } of [small, large]) {
           bench.samples.add(`${size}FullMs`, await timePause(bench, booted));
-          await BareMachines.during(bench, async (bare) => {
-            const guest = await bare.restore(restorable);
+          await withRestoredGuest(bench, restorable, async (guest) => {
             await guest.announcePreparation();
             await thaw(guest);
             await sh(guest, WRITE_10_MIB);

@@ -7,8 +7,8 @@ import { markOf } from '../../drivers/vmm-process.js';
 import { uplinkMarkOf } from '../../network/uplink.js';
 import { DetachedProcess } from '../../programs/detached-process.js';
 import { folderBytes, pssBytes } from '../local/inspect.js';
-import { BareMachines } from './baseline.js';
-import type { Harness, HibernatedVm } from './harness.js';
+import type { FloorMachine } from './floors/vmm.js';
+import type { Harness } from './harness.js';
 
 /** The first fork also loads the pages that all of them share, so only those after it are counted. */
 const FURTHER_FORKS = 8;
@@ -18,19 +18,21 @@ export function measureFootprint(bench: Harness): Promise<void> {
   return bench.repeat(1 / 10, async () => {
     const bytesBefore = await folderBytes(store);
     await bench.newAgent('parent');
-    const hibernated = await bench.sleep('parent');
+    await bench.sleep('parent');
     bench.samples.add('storedMib', ((await folderBytes(store)) - bytesBefore) / MIB);
-    await measureForks(bench, hibernated);
+    await measureForks(bench);
   });
 }
 
-async function measureForks(bench: Harness, hibernated: HibernatedVm): Promise<void> {
+async function measureForks(bench: Harness): Promise<void> {
   const { client, signal } = bench.options;
   const { name: snapshot } = await client.snapshot('parent', { signal });
-  const clones = await BareMachines.during(bench, (bare) =>
+  const floor = await bench.floor(bench.options.agent);
+  const bare: FloorMachine[] = [];
+  const clones = await floor.during(1, (wake) =>
     mibForOneMore(async () => {
-      await bare.wake(hibernated, 'parent');
-      return bare.folders;
+      bare.push(...(await wake()));
+      return bare.map(({ process }) => ({ pid: process.pid ?? 0 }));
     }),
   );
   bench.samples.add('cloneMib', clones);
@@ -42,25 +44,24 @@ async function measureForks(bench: Harness, hibernated: HibernatedVm): Promise<v
     names.push(name);
     await bench.newAgent(name, { snapshot });
     tokens.push((await client.get(name)).generation?.token ?? '');
-    return tokens;
+    return DetachedProcess.findAll(...tokens.flatMap((token) => [markOf(token), uplinkMarkOf(token)]));
   });
   bench.samples.add('forkMib', forks);
   await bench.delete('parent', ...names);
 }
 
-/** `add` starts one more machine, and returns the folders of all so far, or their tokens, which name the folders. */
-async function mibForOneMore(add: () => Promise<string[]>): Promise<number> {
-  let folders = await add();
-  const before = await bytesInUse(folders);
-  for (let count = 0; count < FURTHER_FORKS; count++) folders = await add();
-  return ((await bytesInUse(folders)) - before) / FURTHER_FORKS / MIB;
+/** `add` starts one more machine, and returns the processes of all so far. */
+async function mibForOneMore(add: () => Promise<{ pid: number }[]>): Promise<number> {
+  let processes = await add();
+  const before = await bytesInUse(processes);
+  for (let count = 0; count < FURTHER_FORKS; count++) processes = await add();
+  return ((await bytesInUse(processes)) - before) / FURTHER_FORKS / MIB;
 }
 
 /** The machines' proportional set size plus this process's heap. Turns on V8's `gc()` to collect garbage first. */
-async function bytesInUse(folders: string[]): Promise<number> {
+async function bytesInUse(processes: { pid: number }[]): Promise<number> {
   setFlagsFromString('--expose-gc');
   runInNewContext('gc()');
   const { heapUsed } = process.memoryUsage();
-  const marks = folders.flatMap((folder) => [markOf(folder), uplinkMarkOf(folder)]);
-  return heapUsed + (await pssBytes(await DetachedProcess.findAll(...marks)));
+  return heapUsed + (await pssBytes(processes));
 }

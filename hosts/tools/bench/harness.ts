@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../schemas/errors.js';
 import type { VmData } from '../../../schemas/records/vm.js';
+import { serveBareTrips } from '../../../src/bus/bare-trip.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { CreateOptions, Torpor } from '../../../src/client/client.js';
 import type { Driver } from '../../drivers/driver.js';
@@ -10,8 +11,11 @@ import { remove } from '../../snapshots/extents/files.js';
 import { untilAsleep } from '../local/inspect.js';
 import { readLocal } from '../../snapshots/cache/local.js';
 import { newToken } from '../../worker/machines/guest.js';
+import { SPARE_DELAY_MS } from '../../worker/machines/spare.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
 import { type Span, spansDuring } from '../../worker/monitor/spans.js';
+import { LIBRARY_AGENTS } from './agents.js';
+import { Floor, type FloorName } from './floors/floor.js';
 import { type Measure, Samples } from './measures.js';
 
 /** A pause before each timing, so that the previous run can finish background work such as removing files. */
@@ -23,8 +27,10 @@ export interface BenchOptions {
   url: string;
   folder: string;
   signal: AbortSignal;
-  /** The command that starts the agent. */
-  command: string[];
+  /** The library agent that is measured where only one is. */
+  agent: keyof typeof LIBRARY_AGENTS;
+  /** The source of examples/counter.cjs, an agent on plain HTTP. */
+  httpAgent: string;
   /** How many samples a quick measure gets. Slow ones get a fraction of that. */
   runs: number;
   /** How many times the "aged" VM sleeps and wakes before it is measured. */
@@ -46,13 +52,21 @@ export interface Timing {
 /** What all benchmarks share: creating and hibernating agents, timing an action, and the samples so far. */
 export class Harness {
   readonly samples = new Samples();
+  readonly #floors = new Map<FloorName, Floor>();
+  #bareTrip: Promise<() => Promise<void>> | undefined;
 
   constructor(
     readonly options: BenchOptions,
     readonly bus: Bus,
+    /** A second connection, for the other end of a baseline's round trip. */
+    readonly peer: Bus,
     /** The same kind of driver as the host uses. */
     readonly driver: Driver,
   ) {}
+
+  get command(): string[] {
+    return LIBRARY_AGENTS[this.options.agent];
+  }
 
   /** Calls `work` `runs * fraction` times, rounded up. Rounds count from 1. */
   async repeat(fraction: number, work: (round: number) => Promise<void>): Promise<void> {
@@ -60,6 +74,23 @@ export class Harness {
       this.options.signal.throwIfAborted();
       await work(round);
     }
+  }
+
+  /** Each floor is made once. */
+  async floor(name: FloorName): Promise<Floor> {
+    const floor = this.#floors.get(name) ?? (await Floor.make(this, name, this.options.httpAgent));
+    this.#floors.set(name, floor);
+    return floor;
+  }
+
+  /** Returns the function that makes one bare round trip through JetStream. */
+  bareTrip(): Promise<() => Promise<void>> {
+    return (this.#bareTrip ??= serveBareTrips(this.peer, this.bus));
+  }
+
+  /** Lets the host start its next empty VMM, which would otherwise take CPU time from what is measured next. */
+  async rest(): Promise<void> {
+    await setTimeout(2 * SPARE_DELAY_MS, undefined, { signal: this.options.signal });
   }
 
   newFolder(): string {
@@ -73,7 +104,7 @@ export class Harness {
   }
 
   /** Creates a VM, and returns once its agent has answered one message. */
-  async newAgent(name: string, create: CreateOptions = { command: this.options.command }): Promise<void> {
+  async newAgent(name: string, create: CreateOptions = { command: this.command }): Promise<void> {
     // An automatic checkpoint would disturb the timing, or be mistaken for the snapshot that is measured.
     await this.options.client.create(name, { checkpoint: 'never', ...create, signal: this.options.signal });
     await this.send(name);

@@ -5,7 +5,8 @@ export const CONNECTIONS = 1000;
 
 /** The choices of --only, each with the text that is shown while it runs. */
 export const BENCHMARKS = {
-  wake: 'wakes against the floor and a cold boot',
+  wake: 'wakes of three agents against their floors',
+  cold: 'wakes with an empty cache, and cold boots',
   burst: 'ten wakes at once',
   aging: 'wakes after many cycles and with much memory dirtied',
   awake: 'messages to an awake VM',
@@ -19,21 +20,24 @@ export const BENCHMARKS = {
 
 export type BenchmarkName = keyof typeof BENCHMARKS;
 
-/** The rows of the report. Each id ends in its unit. "Floor" is the report's word for the baseline of baseline.ts. */
+/** The rows of the report. Each id ends in its unit. */
 export const MEASURES = {
-  wakeMs: 'Publish to reply, hibernated VM',
-  wakeLoadMs: '  start the VMM and load',
+  nodeWakeMs: 'Publish to reply, Node library',
+  wakeLoadMs: '  load the snapshot',
   wakeHandshakeMs: '  resume and handshake',
   wakeDeliverMs: '  thaw, deliver and answer',
-  wakeOwnMs: '  our own share',
-  floorMs: 'The floor',
-  floorLoadMs: '  start the VMM and load',
-  floorHandshakeMs: '  resume and handshake',
-  floorDeliverMs: '  thaw, deliver and answer',
-  coldBootMs: 'Cold boot to the same reply',
+  wakeOwnMs: "  the host's own share",
+  nodeFloorMs: 'Bare floor, Node',
+  wakeTripMs: 'Bare JetStream round trip, between wakes',
+  pythonWakeMs: 'Publish to reply, Python library',
+  pythonFloorMs: 'Bare floor, Python',
+  httpWakeMs: 'Publish to reply, plain HTTP agent',
+  httpFloorMs: 'Relay floor',
+  cachedWakeMs: 'Wake from the cache',
   uncachedWakeMs: 'Wake with an empty cache',
+  coldBootMs: 'Cold boot to the same reply',
   tenWakesMs: 'Ten wakes at once',
-  tenFloorsMs: 'Ten floors at once',
+  tenFloorsMs: 'Ten bare floors at once',
   firstWakeMs: "A new agent's first wake",
   agedWakeMs: 'Wake after many cycles',
   dirtyWakeMs: 'Wake with 500 MiB dirtied',

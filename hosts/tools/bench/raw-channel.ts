@@ -1,16 +1,15 @@
 // The baseline for uploads and downloads: `dd` on the driver's channel, in a guest that has none of Torpor's programs.
 import { once } from 'node:events';
 import { createReadStream, createWriteStream } from 'node:fs';
-import { copyFile, cp, mkdir, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Machine } from '../../drivers/driver.js';
-import { ensureDebian, ensureImage, measureTscKhz } from '../../image/image.js';
-import { run } from '../../programs/run.js';
+import { ensureImage, measureTscKhz } from '../../image/image.js';
 import type { LocalSnapshot } from '../../snapshots/cache/local.js';
 import type { Harness } from './harness.js';
+import { makeInitramfs } from './initramfs.js';
 
 /** Python only opens the channel, which a shell cannot do for a vsock. A restore ends a vsock's connection. */
 const SERVE_SHELL = `
@@ -59,7 +58,7 @@ export class RawChannel {
     };
     return bench.inFolder(async (folder) => {
       const image = await ensureImage(() => undefined, options.signal);
-      const initramfs = await makeInitramfs(folder, options.signal);
+      const initramfs = await makeInitramfs(folder, { init: INIT }, options.signal);
       const booted = await driver.boot(bench.newFolder(), shape, { ...image, initramfs, measureTscKhz });
       const { devices, memory, disk } = await connect(booted)
         .then(() => booted.capture(folder, { beforePause: () => Promise.resolve() }))
@@ -121,20 +120,4 @@ export class RawChannel {
 
 function copy(bytes: number): string {
   return `dd bs=128K iflag=count_bytes,fullblock count=${bytes} status=none`;
-}
-
-async function makeInitramfs(folder: string, signal: AbortSignal): Promise<string> {
-  const debian = await ensureDebian(() => undefined, signal);
-  const tree = join(folder, 'tree');
-  await mkdir(tree);
-  await cp(join(debian, 'modules'), join(tree, 'modules'), { recursive: true });
-  await copyFile(join(debian, 'runtime/torpor/bin/busybox'), join(tree, 'busybox'));
-  await writeFile(join(tree, 'init'), INIT, { mode: 0o755 });
-  const input = (await readdir(tree, { recursive: true })).sort().join('\n');
-  const initramfs = join(folder, 'initramfs');
-  await run('cpio', ['--create', '--quiet', '--format=newc', '--owner=0:0', '-O', initramfs], {
-    cwd: tree,
-    input,
-  });
-  return initramfs;
 }

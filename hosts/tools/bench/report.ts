@@ -33,11 +33,13 @@ export function report(samples: Samples): Report {
 function targetsOf(p50: (id: Measure) => number): Target[] {
   const ratio = (of: Measure, to: Measure): Quantity => ({ value: p50(of) / p50(to), unit: 'x' });
   return [
-    { name: 'Wake / floor', ...ratio('wakeMs', 'floorMs'), most: 1.15 },
-    { name: 'Cold boot / wake', ...ratio('coldBootMs', 'wakeMs'), least: 20 },
-    { name: 'Our own share of a wake', value: p50('wakeOwnMs'), unit: 'ms', most: 10 },
-    { name: 'Empty cache / wake', ...ratio('uncachedWakeMs', 'wakeMs'), most: 2 },
-    { name: 'Ten wakes / ten floors', ...ratio('tenWakesMs', 'tenFloorsMs'), most: 1.2 },
+    { name: 'Node library / bare floor', ...ratio('nodeWakeMs', 'nodeFloorMs'), most: 1.5 },
+    { name: 'Python library / bare floor', ...ratio('pythonWakeMs', 'pythonFloorMs'), most: 1.5 },
+    { name: 'Plain HTTP / relay floor', ...ratio('httpWakeMs', 'httpFloorMs'), most: 1.15 },
+    { name: "Host's share of a wake / bare round trip", ...ratio('wakeOwnMs', 'wakeTripMs'), most: 5 },
+    { name: 'Cold boot / wake', ...ratio('coldBootMs', 'cachedWakeMs'), least: 20 },
+    { name: 'Empty cache / wake', ...ratio('uncachedWakeMs', 'cachedWakeMs'), most: 2 },
+    { name: 'Ten wakes / ten bare floors', ...ratio('tenWakesMs', 'tenFloorsMs'), most: 1.5 },
     { name: 'After many cycles / first wake', ...ratio('agedWakeMs', 'firstWakeMs'), most: 1.2 },
     { name: '500 MiB dirtied / first wake', ...ratio('dirtyWakeMs', 'firstWakeMs'), most: 2 },
     { name: 'Awake VM / bare round trip', ...ratio('awakeOwnMs', 'bareTripMs'), most: 2 },

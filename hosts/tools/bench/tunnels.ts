@@ -9,7 +9,6 @@ import { text } from 'node:stream/consumers';
 import { setTimeout } from 'node:timers/promises';
 import { MIB } from '../../../schemas/limits.js';
 import { serveBarePings } from '../../../src/bus/bare-trip.js';
-import { Bus } from '../../../src/bus/bus.js';
 import type { VmHandle } from '../../../src/client/index.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../../worker/templates/boot.js';
 import type { Harness } from './harness.js';
@@ -28,35 +27,30 @@ const WEB_SERVER = `require('http').createServer({ keepAliveTimeout: 0 }, (_, re
 
 export async function measureCalls(bench: Harness): Promise<void> {
   const { samples, options } = bench;
-  const { client, signal, url } = options;
-  const server = await Bus.connect({ url, name: 'torpor bench', environment: {} });
-  try {
-    const ping = await serveBarePings(server, bench.bus);
-    const vm = await newVm(bench, 'calls');
-    await vm.files.write('/data/small', 'x'.repeat(1024));
-    const lines = new EventEmitter();
-    const stdin = new PassThrough();
-    const timer = vm.commands.start(TIME_TRUE, {
-      stdin,
-      signal,
-      onStdout: (line) => lines.emit('line', line),
+  const { client, signal } = options;
+  const ping = await serveBarePings(bench.peer, bench.bus);
+  const vm = await newVm(bench, 'calls');
+  await vm.files.write('/data/small', 'x'.repeat(1024));
+  const lines = new EventEmitter();
+  const stdin = new PassThrough();
+  const timer = vm.commands.start(TIME_TRUE, {
+    stdin,
+    signal,
+    onStdout: (line) => lines.emit('line', line),
+  });
+  await bench.repeat(CALLS_PER_RUN, async () => {
+    await bench.sample('execCatMs', () => client.exec(vm.name, ['cat', '/data/small'], { signal }));
+    await bench.sample('readMs', () => vm.files.read('/data/small', { signal }));
+    await bench.sample('barePingMs', ping);
+    await bench.time(async () => {
+      stdin.write('\n');
+      samples.add('guestTrueMs', Number(await once(lines, 'line', { signal })) / 1000);
     });
-    await bench.repeat(CALLS_PER_RUN, async () => {
-      await bench.sample('execCatMs', () => client.exec(vm.name, ['cat', '/data/small'], { signal }));
-      await bench.sample('readMs', () => vm.files.read('/data/small', { signal }));
-      await bench.sample('barePingMs', ping);
-      await bench.time(async () => {
-        stdin.write('\n');
-        samples.add('guestTrueMs', Number(await once(lines, 'line', { signal })) / 1000);
-      });
-      await bench.sample('trueMs', () => vm.commands.run(['/usr/bin/true'], { signal }));
-    });
-    stdin.end();
-    await timer.wait();
-    await bench.delete(vm.name);
-  } finally {
-    await server.close();
-  }
+    await bench.sample('trueMs', () => vm.commands.run(['/usr/bin/true'], { signal }));
+  });
+  stdin.end();
+  await timer.wait();
+  await bench.delete(vm.name);
 }
 
 export async function measureTransfers(bench: Harness): Promise<void> {

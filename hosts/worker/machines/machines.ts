@@ -12,14 +12,15 @@ import type { Driver, Machine } from '../../drivers/driver.js';
 import { discardMachine, runningDriverOf } from '../../drivers/machine-folder.js';
 import type { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import type { Kept } from '../../guest/channel/guest-channel.js';
-import { layerOf, type LocalSnapshot } from '../../snapshots/cache/local.js';
-import type { Layer } from '../../snapshots/extents/extents.js';
+import type { LocalSnapshot } from '../../snapshots/cache/local.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
 import type { HostDatabase } from '../database/host-database.js';
 import { timed } from '../monitor/spans.js';
 import type { Restorable } from '../snapshots/snapshots.js';
-import { Guest } from './guest.js';
+import { Guest, newToken } from './guest.js';
 import { readProtocol, writeProtocol } from './protocol-file.js';
+import { filesOf } from './restorable.js';
+import { Spare, type WantedNetwork } from './spare.js';
 
 const NEARLY_FULL_BYTES = MIB;
 const MIN_CAPTURE_BYTES = 16 * MIB;
@@ -39,21 +40,11 @@ export function requirementsOf(snapshot: Pick<LocalSnapshot, 'digest' | 'manifes
   return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
 }
 
-/** Starts a VMM from a snapshot, and leaves it paused. */
-export function load(driver: Driver, folder: string, { snapshot, template }: Restorable): Promise<Machine> {
-  const part = (name: string): string => join(template.folder, name);
-  const base = { memory: part('memory'), system: part('system'), root: part('root'), disk: part('disk') };
-  const layer = (name: 'memory' | 'disk'): Layer =>
-    snapshot === template ? { ...layerOf(snapshot, name), extents: [] } : layerOf(snapshot, name);
-  const capture = { devices: join(snapshot.folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
-  const { shape, platform } = snapshot.manifest;
-  return timed('load', () => driver.restore(folder, { shape, platform }, base, capture));
-}
-
 /** This host's VMM processes. Each is known by the token of the generation that it runs. */
 export class Machines {
   /** The driver that boots new machines. The others only restore and adopt. */
   readonly driver: Driver;
+  readonly #spare: Spare;
 
   constructor(
     private readonly root: string,
@@ -61,6 +52,12 @@ export class Machines {
     private readonly deps: MachinesDeps,
   ) {
     this.driver = drivers[0];
+    this.#spare = new Spare(root, deps.log);
+  }
+
+  /** Ends the empty VMM that is kept ready. */
+  close(): Promise<void> {
+    return this.#spare.close();
   }
 
   folderOf(token: string): string {
@@ -111,18 +108,31 @@ export class Machines {
       throw diskFull(`a snapshot needs ${MIN_CAPTURE_BYTES / MIB} MiB or more`);
   }
 
-  /** Returns a paused guest. */
-  async restore(vm: string, token: string, restorable: Restorable): Promise<Guest> {
+  /** Returns a paused guest, and its generation's token. With `network`, it may use the VMM that is kept ready. */
+  async restore(
+    vm: string,
+    restorable: Restorable,
+    network?: WantedNetwork,
+  ): Promise<{ guest: Guest; token: string }> {
     const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
-    this.deps.database.addMachine(token, vm);
-    let machine: Machine | undefined;
+    const { spec, base, capture } = filesOf(restorable);
+    const driver = this.#driverOf(spec.platform);
+    const { protocol } = snapshot.manifest.guest;
+    const spare = network && (await this.#spare.take({ spec, base }, network));
+    const token = spare?.token ?? newToken();
+    const folder = this.folderOf(token);
+    let machine: Pick<Machine, 'kill'> | undefined = spare?.machine;
     try {
-      const driver = this.#driverOf(snapshot.manifest.platform);
-      const { protocol } = snapshot.manifest.guest;
-      machine = await load(driver, this.folderOf(token), restorable);
-      await writeProtocol(this.folderOf(token), protocol);
-      return this.#superviseAsGuest(vm, token, machine, protocol);
+      this.deps.database.addMachine(token, vm);
+      const loaded = await timed(
+        'load',
+        () => spare?.machine.load(capture) ?? driver.restore(folder, spec, base, capture),
+      );
+      machine = loaded;
+      await writeProtocol(folder, protocol);
+      if (network) this.#spare.renewSoon(driver, { spec, base }, network);
+      return { guest: this.#superviseAsGuest(vm, token, loaded, protocol), token };
     } catch (error) {
       await machine?.kill();
       this.#forget(token);

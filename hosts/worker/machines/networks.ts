@@ -8,6 +8,7 @@ import { withoutGuarded } from '../../../src/lifecycle/admission/network-policy.
 import type { Machine } from '../../drivers/driver.js';
 import { readOwnAddresses } from '../../network/firewall/own-addresses.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
+import type { WantedNetwork } from './spare.js';
 
 const REFRESH_MS = 2000;
 
@@ -57,6 +58,15 @@ export class Networks {
       if (before && this.#policies.has(machine)) this.#policies.set(machine, before);
       throw error;
     }
+  }
+
+  /** Describes a policy, for a VMM that is started before its VM is known. */
+  wanted(network: Network, granted: Network): WantedNetwork {
+    return {
+      policy: JSON.stringify([network, granted]),
+      applyTo: async (machine) =>
+        machine.setNetwork(firewallOf({ network, granted }, await this.#readAddresses())),
+    };
   }
 
   /** Tracks a policy without applying it, as for an adopted machine that has it already. */

@@ -62,11 +62,7 @@ async function deleteVmsAndClose(client: Torpor): Promise<void> {
   await client.close();
 }
 
-/** The command line of an example agent that counts its messages. */
-export async function exampleAgent(language: 'node' | 'python'): Promise<string[]> {
-  const read = (file: string): Promise<string> =>
-    readFile(new URL(`../../../../examples/${file}`, import.meta.url), 'utf8');
-  return language === 'node'
-    ? ['node', '-e', await read('counter.cjs')]
-    : ['python3', '-c', await read('counter.py')];
+/** The source of one of the example agents. */
+export function readExample(file: string): Promise<string> {
+  return readFile(new URL(`../../../../examples/${file}`, import.meta.url), 'utf8');
 }

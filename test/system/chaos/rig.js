@@ -54,7 +54,7 @@ export class Rig extends World {
   /** As a new machine in the place of one that burned. */
   async wipe(host) {
     await host.stop('SIGKILL');
-    for (const { pid } of await processesIn(host.dataDir)) process.kill(pid, 'SIGKILL');
+    for (const { pid } of await processesIn(host.dataDir, { withSpares: true })) process.kill(pid, 'SIGKILL');
     await rm(host.dataDir, { recursive: true, maxRetries: 5 });
     await seedCache(host.dataDir);
     await host.start();

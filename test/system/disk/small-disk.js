@@ -46,7 +46,7 @@ export class SmallDisk {
   }
 
   async unmount() {
-    for (const { pid } of await processesIn(this.folder)) process.kill(pid, 'SIGKILL');
+    for (const { pid } of await processesIn(this.folder, { withSpares: true })) process.kill(pid, 'SIGKILL');
     await execa('umount', ['--lazy', this.folder]);
     await removeFolder(this.folder);
   }

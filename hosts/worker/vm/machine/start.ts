@@ -8,7 +8,7 @@ import { grantedNetwork } from '../../../../src/lifecycle/admission/network-poli
 import { tunnelIds } from '../../../../src/lifecycle/transitions/tunnels.js';
 import type { Restore } from '../../../../src/lifecycle/transitions/vm.js';
 import type { Kept } from '../../../guest/channel/guest-channel.js';
-import { type Guest, newToken } from '../../machines/guest.js';
+import type { Guest } from '../../machines/guest.js';
 import { takeRestoreSlot } from '../../machines/restore-slots.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
 import { GuestSecrets } from '../../secrets/guest-secrets.js';
@@ -82,7 +82,6 @@ async function startFrom(
   const { vm, reason, cause, recorded } = request;
   const { isSound, ...restorable } = source;
   const { name } = deps.record;
-  const generation = { token: newToken(), counter: (vm.generation?.counter ?? 0) + 1 };
   stopwatch.lap('fetch');
   const secrets = secretsOf(deps, vm);
   await secrets.fetch();
@@ -91,7 +90,13 @@ async function startFrom(
   stopwatch.lap('queue');
   let guest: Guest | undefined;
   try {
-    guest = await machines.restore(name, generation.token, restorable);
+    const restored = await machines.restore(
+      name,
+      restorable,
+      networks.wanted(vm.options.network, grantedNetwork(vm)),
+    );
+    guest = restored.guest;
+    const generation = { token: restored.token, counter: (vm.generation?.counter ?? 0) + 1 };
     await recorded;
     stopwatch.lap('load');
     await step('restore:loaded', name);

@@ -68,7 +68,7 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
 
   const guests: Guest[] = [];
   const startFrozen = async (from: Restorable, secretValues: Record<string, string> = {}): Promise<Guest> => {
-    const guest = await machines.restore(name, newToken(), from);
+    const { guest } = await machines.restore(name, from);
     guests.push(guest);
     stopping.throwIfAborted();
     await guest.resume();

@@ -5,7 +5,7 @@ import { Command, Option } from '@commander-js/extra-typings';
 import { type BenchmarkName, BENCHMARKS } from '../../../../hosts/tools/bench/measures.js';
 import { report, type Report } from '../../../../hosts/tools/bench/report.js';
 import { integer } from '../../flags/parsers.js';
-import { exampleAgent, withScratchStack } from '../../hosting/scratch-stack.js';
+import { readExample, withScratchStack } from '../../hosting/scratch-stack.js';
 import { print, printJson, printTable } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
@@ -18,7 +18,7 @@ export const bench = new Command('bench')
   .option('--runs <n>', 'samples of a wake; slower measures get fewer', integer(1, 1000), 30)
   .option('--cycles <n>', 'of sleep and wake, for the aged VM', integer(0, 10_000), 200)
   .addOption(
-    new Option('--agent <language>', 'of the example agent that counts')
+    new Option('--agent <language>', 'of the agent in every part but "wake", which has all three')
       .choices(['node', 'python'])
       .default('node'),
   )
@@ -27,7 +27,14 @@ export const bench = new Command('bench')
   .action(async ({ only, runs, cycles, agent, json }) => {
     const { samples, driver, accelerator } = await withScratchStack(async ({ stack, ...scratch }) => {
       const { runBench } = await import('../../../../hosts/tools/bench/bench.js');
-      const setup = { ...scratch, url: stack.url, command: await exampleAgent(agent), runs, cycles };
+      const setup = {
+        ...scratch,
+        url: stack.url,
+        httpAgent: await readExample('counter.cjs'),
+        agent,
+        runs,
+        cycles,
+      };
       const progress = new Progress();
       const samples = await runBench(setup, only, progress.step).finally(() => progress.done());
       return { ...stack, samples };
@@ -35,9 +42,7 @@ export const bench = new Command('bench')
     const cpu = cpus()[0]?.model ?? 'unknown';
     const machine = { cpu, cores: cpus().length, driver, emulated: accelerator !== 'kvm' };
     if (json) return printJson({ machine, agent, cycles, ...report(samples), samples: samples.values });
-    print(
-      `\n${machine.cores} x ${cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}, ${agent} agent\n`,
-    );
+    print(`\n${machine.cores} x ${cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}\n`);
     printReport(report(samples));
   });
 

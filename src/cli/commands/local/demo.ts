@@ -2,7 +2,7 @@
 import { Command } from '@commander-js/extra-typings';
 import { TorporError } from '../../../../schemas/errors.js';
 import type { CloudEvent, Reply } from '../../../client/index.js';
-import { exampleAgent, type ScratchStack, withScratchStack } from '../../hosting/scratch-stack.js';
+import { readExample, type ScratchStack, withScratchStack } from '../../hosting/scratch-stack.js';
 import { eventCells } from '../../output/event-text.js';
 import { formatMs, print, printJson, printTable } from '../../output/print.js';
 import { requirePlatform, RUNS_VMS } from '../../platform.js';
@@ -49,7 +49,7 @@ async function runDemo({ client, stack, signal }: ScratchStack, say: typeof prin
   const caveat = '. With no KVM here they are emulated, and many times slower than on hardware';
   say(`\nThese are real Linux VMs${stack.accelerator === 'kvm' ? '' : caveat}.`);
   say('\n1. Create an agent that counts in memory');
-  const command = await exampleAgent('python');
+  const command = ['python3', '-c', await readExample('counter.py')];
   const [, createMs] = await timed(client.create('alice', { command, keepalive: '2s', signal }));
   say(`   alice is running  (${formatMs(createMs)})`);
 

@@ -33,7 +33,7 @@ export function testLibrary(world, language) {
       code: 'agent_failed',
       message: /told to fail/,
     });
-    const { answered } = await world.hang('vm', 'hanging');
+    const { answered } = await world.hang('vm', language);
     await world.client.cancel('vm');
     await assert.rejects(answered, { code: 'cancelled' });
     const after = await until('its hook has run', async () => {
@@ -43,7 +43,7 @@ export function testLibrary(world, language) {
     await ask({ order: 'sleep' });
     assert.deepEqual(
       [after.pid, after.notices.at(-1)],
-      [pid, { type: 'cancel', id: 'hanging', reason: 'command' }],
+      [pid, { type: 'cancel', id: language, reason: 'command' }],
     );
     await world.asleep('vm');
   });

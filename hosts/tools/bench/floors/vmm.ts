@@ -1,0 +1,84 @@
+// A VMM as a floor uses it: started and driven directly, with no driver, jail or network.
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { connect, type Socket } from 'node:net';
+import { createInterface } from 'node:readline';
+import type { Readable, Writable } from 'node:stream';
+import { setTimeout } from 'node:timers/promises';
+import { TorporError } from '../../../../schemas/errors.js';
+
+export interface FloorFiles {
+  /** Where the snapshot is kept. */
+  folder: string;
+  kernel: string;
+  initramfs: string;
+  root: string;
+}
+
+export interface FloorVmm {
+  /** The guest's name for the serial port. It may be a pattern for the shell. */
+  readonly port: string;
+  /** Returns the running machine, and the function that stops it and saves its snapshot. */
+  boot(files: FloorFiles): Promise<{ machine: FloorMachine; save(): Promise<void> }>;
+  restore(files: FloorFiles): Promise<FloorMachine>;
+}
+
+/** Lines of text to and from a process. */
+export class Lines {
+  readonly #lines: AsyncIterator<string, undefined>;
+
+  constructor(
+    input: Readable,
+    private readonly output: Writable,
+  ) {
+    for (const stream of [input, output]) stream.on('error', () => undefined);
+    this.#lines = createInterface({ input })[Symbol.asyncIterator]();
+  }
+
+  send(line: string): void {
+    this.output.write(`${line}\n`);
+  }
+
+  /** Skips all other lines. */
+  async until(pattern: RegExp): Promise<string> {
+    for (let last = ''; ;) {
+      const { value } = await this.#lines.next();
+      if (value === undefined)
+        throw new TorporError('internal', `The benchmark's floor ended. Its last line: ${last}`);
+      if (pattern.test(value)) return value;
+      last = value;
+    }
+  }
+}
+
+export class FloorMachine {
+  /** The guest's serial port. */
+  port!: Lines;
+  readonly process: ChildProcess;
+  readonly #closed: Promise<unknown>;
+
+  constructor([program = '', ...args]: string[], cwd: string, signal: AbortSignal, descriptors: number) {
+    this.process = spawn(program, args, {
+      cwd,
+      signal,
+      killSignal: 'SIGKILL',
+      stdio: Array<'pipe'>(descriptors).fill('pipe'),
+    });
+    this.#closed = new Promise((resolve) => this.process.on('error', resolve).on('exit', resolve));
+    this.process.stderr?.resume();
+  }
+
+  /** Connects to a socket as soon as the process listens on it. */
+  async connect(path: string): Promise<Socket> {
+    for (; this.process.exitCode === null && this.process.signalCode === null; await setTimeout(1)) {
+      const socket = connect(path);
+      if (await once(socket, 'connect').then(Boolean, () => false)) return socket;
+    }
+    throw new TorporError('internal', "The benchmark's floor ended as it started.");
+  }
+
+  async kill(): Promise<void> {
+    this.process.kill('SIGKILL');
+    await this.#closed;
+  }
+}
