@@ -12,6 +12,7 @@ import type { Networks } from './machines/networks.js';
 import type { SecretSources } from './secrets/sources.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
+import type { HeadStarts } from './vm/machine/head-starts.js';
 
 /** What a host has for as long as its worker process runs. */
 export interface HostServices {
@@ -40,6 +41,7 @@ export interface Services extends HostServices {
   /** Calls on this connection wait while the lease has run out. It is closed when the lease is lost. */
   readonly bus: Bus;
   readonly peers: Peers;
+  readonly headStarts: HeadStarts;
   readonly intake: Intake;
   /** Aborted when the host begins to move its VMs away. */
   readonly stopping: AbortSignal;

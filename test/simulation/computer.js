@@ -183,7 +183,7 @@ export class Computer {
           this.#cache.has(digest) && {
             snapshot: { state: this.#cache.get(digest), manifest },
             template: { manifest },
-            isSound: this.#takeTime(100).then(() => true),
+            isSound: () => this.#takeTime(100).then(() => true),
           },
         ),
       fetch: async (_vm, digest, _template, isStored) => {

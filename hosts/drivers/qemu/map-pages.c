@@ -17,6 +17,9 @@
 #include <unistd.h>
 
 #define WORKER_FD 3
+/* A larger run of pages is bulk data, which a wake seldom reads. */
+#define MAX_PREFETCHED_EXTENT_BYTES (1 << 20)
+#define MAX_PREFETCHED_BYTES (32 << 20)
 
 /* The template's private mapping. */
 static struct {
@@ -57,6 +60,17 @@ static void map_saved(void) {
     abort();
 }
 
+/* The pages that a guest wrote in its last runs are those that it will touch first. */
+static void prefetch_saved(void) {
+  FILE *extents = fopen("memory.mapped", "re");
+  if (!extents)
+    return;
+  for (uint64_t extent[2], bytes = 0; fread(extent, sizeof extent, 1, extents) == 1;)
+    if (extent[1] <= MAX_PREFETCHED_EXTENT_BYTES && (bytes += extent[1]) <= MAX_PREFETCHED_BYTES)
+      syscall(SYS_madvise, template.memory + extent[0], extent[1], MADV_POPULATE_READ);
+  fclose(extents);
+}
+
 /* A QEMU that has no snapshot yet ends with its worker. */
 static void *await_snapshot(void *unused) {
   char byte;
@@ -65,6 +79,7 @@ static void *await_snapshot(void *unused) {
   map_saved();
   if (write(WORKER_FD, &byte, 1) != 1)
     _exit(1);
+  prefetch_saved();
   return unused;
 }
 

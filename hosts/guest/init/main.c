@@ -4,6 +4,7 @@
 #include "streams/streams.h"
 #include "users/internal.h"
 #include <glob.h>
+#include <linux/sched.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -17,6 +18,18 @@ static void load_modules(void) {
     must((int)syscall(SYS_finit_module, fd, "", 0), found.gl_pathv[i]);
     close(fd);
   }
+}
+
+/* With a short slice, PID 1 passes a reply on at once, and not only when the agent has gone idle. Its share
+ * of the CPU stays the same, and its children do not inherit the setting. */
+static void shorten_slice(void) {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    uint32_t nice, priority;
+    uint64_t slice_ns, deadline, period;
+  } attributes = {.size = sizeof attributes, .flags = SCHED_FLAG_RESET_ON_FORK, .slice_ns = 100000};
+  must((int)syscall(SYS_sched_setattr, 0, &attributes, 0), "sched_setattr");
 }
 
 static void child_ended(pid_t pid, int status) {
@@ -39,6 +52,7 @@ static _Noreturn void boot(void) {
   start_identity();
   must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 65536}), "setrlimit");
   write_file("/proc/self/oom_score_adj", "-1000");
+  shorten_slice();
   set_up_cgroups();
 
   block_child_signals();

@@ -108,13 +108,19 @@ export class SnapshotCache {
     return this.#remember(this.#recent.get(digest) ?? (await this.peek(digest)));
   }
 
-  /** Returns the local copy, if any, without waiting for its verification. `isSound` gives the result of that later. */
-  getUnverified(digest: string): Promise<{ snapshot: LocalSnapshot; isSound: Promise<boolean> } | undefined> {
+  /** Returns the local copy, if any, without verifying it. The first call of `isSound` does that. */
+  getUnverified(
+    digest: string,
+  ): Promise<{ snapshot: LocalSnapshot; isSound: () => Promise<boolean> } | undefined> {
     return this.#withLock(digest, async () => {
       if (!(await this.has(digest))) return undefined;
       const snapshot = await this.peekCached(digest).catch(() => undefined);
       if (!snapshot) return undefined;
-      return { snapshot, isSound: this.#verifications.get(digest) ?? this.#startVerification(digest) };
+      let verified: Promise<boolean> | undefined;
+      return {
+        snapshot,
+        isSound: () => (verified ??= this.#verifications.get(digest) ?? this.#startVerification(digest)),
+      };
     });
   }
 

@@ -32,7 +32,7 @@ export async function onArrival(deps: ArrivalDeps, lane: Lane, arrival: Message)
   const name = bus[lane].nameOf(arrival);
   // Commands share the inbox's stream, but are in no VM's lane yet.
   if (name === undefined) return intake.takeAt(seq).then(() => true);
-  if (isName(name)) return dispatcher.ensureOwner(name);
+  if (isName(name)) return dispatcher.ensureOwner(name, { isForMessage: lane === 'inbox' });
   // An arrival has only the headers, so the whole message must be read.
   const message = await bus[lane].get(seq);
   if (!message) return true;

@@ -1,13 +1,14 @@
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Actor, Ending } from '../vm/actor.js';
+import type { ClaimOptions } from '../vm/owned-record.js';
 import type { Services } from '../services.js';
 
 /** How each VM was left when its host stopped serving. */
 export type Endings = Map<string, Ending>;
 
 /** Claims a VM and starts its actor, or returns the host to ask: its owner or, if `prefersCached`, its last host. */
-type Claim = (vm: string, options: { prefersCached: boolean }) => Promise<Actor | string>;
+type Claim = (vm: string, options: ClaimOptions) => Promise<Actor | string>;
 
 /** A nudge asks another host to look at a VM's lanes. */
 const NUDGE_TIMEOUT_MS = 1000;
@@ -43,11 +44,11 @@ export class Dispatcher {
    * Returns true once nothing that is now in the VM's lanes can be forgotten: the record names an owner, which will
    * look at the lanes again before it releases the VM.
    */
-  async ensureOwner(vm: string): Promise<boolean> {
+  async ensureOwner(vm: string, { isForMessage = false } = {}): Promise<boolean> {
     let nudgedHost: string | undefined;
     // The VM's last host gets the first chance, because it probably has the snapshot cached.
     for (const prefersCached of [true, false]) {
-      const doneOrHost = await this.#ensureOwnerHere(vm, { prefersCached });
+      const doneOrHost = await this.#ensureOwnerHere(vm, { prefersCached, isForMessage });
       if (typeof doneOrHost === 'boolean') return doneOrHost;
       if (doneOrHost !== nudgedHost && (await this.#nudge(doneOrHost, vm))) return true;
       nudgedHost = doneOrHost;
@@ -61,7 +62,7 @@ export class Dispatcher {
   }
 
   /** Gives the VM's actor here, after a claim if need be, or else the host to ask. A stopping host claims nothing. */
-  async actorFor(vm: string, options: { prefersCached: boolean }): Promise<Actor | string | undefined> {
+  async actorFor(vm: string, options: ClaimOptions): Promise<Actor | string | undefined> {
     for (;;) {
       const entry = this.#claims.get(vm);
       if (!entry && this.deps.stopping.aborted) return undefined;
@@ -94,7 +95,7 @@ export class Dispatcher {
   }
 
   /** Like `ensureOwner`, but returns another host's id instead of nudging that host. */
-  async #ensureOwnerHere(vm: string, options: { prefersCached: boolean }): Promise<boolean | string> {
+  async #ensureOwnerHere(vm: string, options: ClaimOptions): Promise<boolean | string> {
     for (;;) {
       const actor = await this.actorFor(vm, options);
       if (typeof actor !== 'object') return actor ?? false;
@@ -102,7 +103,7 @@ export class Dispatcher {
     }
   }
 
-  #startClaim(vm: string, options: { prefersCached: boolean }): Promise<Actor | string> {
+  #startClaim(vm: string, options: ClaimOptions): Promise<Actor | string> {
     const entry = this.claim(vm, options);
     this.#claims.set(vm, entry);
     const forget = (): boolean => this.#claims.delete(vm);

@@ -35,6 +35,12 @@ interface MachinesDeps {
   log: Logger;
 }
 
+/** A paused guest, and the token of the generation that it is to run. */
+export interface Restored {
+  guest: Guest;
+  token: string;
+}
+
 export function requirementsOf(snapshot: Pick<LocalSnapshot, 'digest' | 'manifest'>): SnapshotRequirements {
   const { digest, manifest } = snapshot;
   return { digest, platform: manifest.platform, protocol: manifest.guest.protocol };
@@ -53,6 +59,11 @@ export class Machines {
   ) {
     this.driver = drivers[0];
     this.#spare = new Spare(root, deps.log);
+  }
+
+  /** Whether an empty VMM is ready. */
+  get hasSpare(): boolean {
+    return this.#spare.isReady;
   }
 
   /** Ends the empty VMM that is kept ready. */
@@ -108,12 +119,8 @@ export class Machines {
       throw diskFull(`a snapshot needs ${MIN_CAPTURE_BYTES / MIB} MiB or more`);
   }
 
-  /** Returns a paused guest, and its generation's token. With `network`, it may use the VMM that is kept ready. */
-  async restore(
-    vm: string,
-    restorable: Restorable,
-    network?: WantedNetwork,
-  ): Promise<{ guest: Guest; token: string }> {
+  /** With `network`, it may use the VMM that is kept ready. */
+  async restore(vm: string, restorable: Restorable, network?: WantedNetwork): Promise<Restored> {
     const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
     const { spec, base, capture } = filesOf(restorable);
@@ -130,7 +137,7 @@ export class Machines {
         () => spare?.machine.load(capture) ?? driver.restore(folder, spec, base, capture),
       );
       machine = loaded;
-      await writeProtocol(folder, protocol);
+      writeProtocol(folder, protocol);
       if (network) this.#spare.renewSoon(driver, { spec, base }, network);
       return { guest: this.#superviseAsGuest(vm, token, loaded, protocol), token };
     } catch (error) {

@@ -1,5 +1,6 @@
 // Keeps one empty VMM ready, with its network, for the kind of machine that was restored last. No guest runs in it.
-import { mkdir, rm, stat, writeFile } from 'node:fs/promises';
+import { statSync, unlinkSync } from 'node:fs';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { Driver, EmptyMachine } from '../../drivers/driver.js';
@@ -42,6 +43,10 @@ export class Spare {
     private readonly log: Logger,
   ) {}
 
+  get isReady(): boolean {
+    return this.#ready !== undefined;
+  }
+
   /** Returns the spare if it fits. It has the wanted network's rules by then, as its guest's kernel may send at once. */
   async take(kind: Kind, network: WantedNetwork): Promise<Pick<Ready, 'token' | 'machine'> | undefined> {
     clearTimeout(this.#timer);
@@ -49,7 +54,7 @@ export class Spare {
     if (!ready || !(await this.#fits(ready, kind)) || ready !== this.#ready) return undefined;
     this.#ready = undefined;
     try {
-      await rm(join(this.root, ready.token, MARK_FILE));
+      unlinkSync(join(this.root, ready.token, MARK_FILE));
       if (ready.policy !== network.policy) await network.applyTo(ready.machine);
       return ready;
     } catch {
@@ -77,7 +82,7 @@ export class Spare {
   async #renew(driver: Driver, kind: Kind, network: WantedNetwork): Promise<void> {
     if (this.#isClosed || (this.#ready && (await this.#fits(this.#ready, kind)))) return;
     await this.#drop();
-    const [token, key] = [newToken(), await keyOf(kind)];
+    const [token, key] = [newToken(), keyOf(kind)];
     const folder = join(this.root, token);
     await mkdir(folder, { mode: 0o700 });
     await writeFile(join(folder, MARK_FILE), '').catch(async (error: unknown) => {
@@ -93,7 +98,7 @@ export class Spare {
   }
 
   async #fits({ key, machine }: Ready, kind: Kind): Promise<boolean> {
-    return key === (await keyOf(kind).catch(() => undefined)) && machine.isAlive();
+    return key === keyOf(kind) && machine.isAlive();
   }
 
   /** Its links would keep a template on the disk after the cache has let that go. */
@@ -115,8 +120,8 @@ export class Spare {
   }
 }
 
-/** A template that was fetched again has new files under the same names. */
-async function keyOf({ spec, base }: Kind): Promise<string> {
-  const files = await Promise.all([base.memory, base.system, base.root, base.disk].map((path) => stat(path)));
-  return JSON.stringify([spec, files.map(({ ino }) => ino)]);
+/** A template that was fetched again has new files under the same names. A wake would wait longer for the thread pool. */
+function keyOf({ spec, base }: Kind): string {
+  const files = [base.memory, base.system, base.root, base.disk];
+  return JSON.stringify([spec, files.map((path) => statSync(path, { throwIfNoEntry: false })?.ino)]);
 }

@@ -25,8 +25,8 @@ export interface Restorable {
   template: LocalSnapshot;
 }
 
-/** The agent must not run from this copy until `isSound` has resolved to true. */
-type Unverified = Restorable & { isSound: Promise<boolean> };
+/** The agent must not run from this copy until `isSound` has given true. */
+export type Unverified = Restorable & { isSound: () => Promise<boolean> };
 
 interface SnapshotsDeps {
   store: Store;

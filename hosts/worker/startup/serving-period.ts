@@ -19,6 +19,7 @@ import { onWakeUp } from '../intake/wake-ups.js';
 import type { HostServices, Services } from '../services.js';
 import { serveTunnels } from '../tunnels/control.js';
 import { Actor } from '../vm/actor.js';
+import { HeadStarts } from '../vm/machine/head-starts.js';
 import { OwnedRecord } from '../vm/owned-record.js';
 
 export interface ServingPeriodDeps extends HostServices {
@@ -80,9 +81,13 @@ export class ServingPeriod {
     addAbortListener(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
     const intake = new Intake(bus, this.deps.step);
+    const headStarts = new HeadStarts(this.deps);
     const drainByMs = (): number => this.#drainByMs;
     try {
-      return await this.#serve({ ...this.deps, bus, peers, intake, stopping, exiting, drainByMs }, onStarted);
+      return await this.#serve(
+        { ...this.deps, bus, peers, intake, headStarts, stopping, exiting, drainByMs },
+        onStarted,
+      );
     } catch (error) {
       if (!lease.lost.aborted) throw error;
       return new Map();

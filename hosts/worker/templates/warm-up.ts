@@ -21,7 +21,8 @@ programs="$(command -v node python3 git curl bash)"
 cat $programs $(ldd $programs | grep -o '/[^ :]*' | sort -u | grep -v libicudata) > /dev/null
 cat /usr/share/nodejs/cjs-module-lexer/*.js /usr/share/nodejs/undici/undici-fetch.js /usr/share/nodejs/acorn*/dist/*.js > /dev/null
 cat /node_modules/torpor/* /run/system/torpor/random.so /run/system/torpor/startup/preload.cjs > /dev/null
-python3 -c 'import asyncio, http.client, json, random, subprocess, urllib.request'
+node -e 'require("torpor/agent"); console.log(new TextDecoder().decode(Buffer.alloc(1)))' > /dev/null
+python3 -c 'import torpor_agent, asyncio, http.client, json, random, subprocess, urllib.request'
 `;
 
 /** Part of the default template's cache key, so that a change to the warm-up builds a new template. */

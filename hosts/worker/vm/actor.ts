@@ -154,7 +154,8 @@ export class Actor {
 
   /** Takes up what the last owner left. */
   async #begin(): Promise<void> {
-    await this.#calls.timers.load();
+    // The lanes keep what they have read, so the first step need not wait for them.
+    await Promise.all([this.#calls.timers.load(), this.#messages.peek(), this.#commands.lane.readAhead()]);
     await this.#machine.adopt();
     await this.#messages.countStandingReply();
     await this.#machine.fallBackIfSnapshotLost();
@@ -189,6 +190,7 @@ export class Actor {
     // Only a VM that is about to start keeps the memory that it has been given, or its place in the queue.
     if (!this.#machine.guest && !['command', 'message', 'wake', 'wakeForTunnel'].includes(step.do))
       this.#machine.placement.leave();
+    if (step.do !== 'message') await this.services.headStarts.discard(this.record.name);
     const outcome = await this.#take(step, heads, observed.nowMs);
     return typeof outcome === 'object' ? this.#moveOrWait(outcome) : outcome;
   }

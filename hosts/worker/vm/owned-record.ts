@@ -9,6 +9,12 @@ import type { Services } from '../services.js';
 /** Someone else has written the record. This host may commit nothing more for the VM. */
 export class FencedError extends Error {}
 
+export interface ClaimOptions {
+  prefersCached: boolean;
+  /** A message has come, so the VM is likely to be woken. */
+  isForMessage?: boolean;
+}
+
 type OwnedRecordDeps = Pick<Services, 'step'> & {
   bus: Pick<Bus, 'closed' | 'events' | 'owners' | 'results' | 'vms'>;
 };
@@ -28,9 +34,9 @@ export class OwnedRecord {
    * host is the owner, or with `prefersCached` if the VM last ran there.
    */
   static async claim(
-    deps: OwnedRecordDeps & Pick<Services, 'hostId' | 'peers'>,
+    deps: OwnedRecordDeps & Pick<Services, 'headStarts' | 'hostId' | 'peers'>,
     name: string,
-    { prefersCached }: { prefersCached: boolean },
+    { prefersCached, isForMessage }: ClaimOptions,
   ): Promise<OwnedRecord | string> {
     const { bus, hostId, peers } = deps;
     let removeFromIndex: (() => Promise<void>) | undefined;
@@ -44,6 +50,7 @@ export class OwnedRecord {
         await removeFromIndex?.();
         return other;
       }
+      if (isForMessage && found) deps.headStarts.begin(found.value);
       const value = claim(found?.value, name, hostId);
       removeFromIndex ??= await bus.owners.add(hostId, name);
       const revision = await bus.vms.put(name, value, found?.revision ?? 0);

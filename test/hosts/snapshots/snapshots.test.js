@@ -130,7 +130,7 @@ for (const [what, [inflict, message]] of Object.entries(DAMAGE)) {
 
 test('one changed byte on the host is found, and is neither restored nor uploaded', async (t) => {
   const { store, cache, snapshot } = await setUp(t);
-  const isSound = async () => (await cache.getUnverified(snapshot.digest)).isSound;
+  const isSound = async () => (await cache.getUnverified(snapshot.digest)).isSound();
   assert.equal(await isSound(), true);
   const file = await open(join(snapshot.folder, 'memory'), 'r+');
   await file.write('x', 6 * MIB + 5);

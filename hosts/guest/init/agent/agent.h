@@ -132,5 +132,8 @@ void report_disk_writes(void);
 
 /* run-folder.c. Failures go to `note_failure`. */
 void start_run_folder(void);
+/* Call these after a freeze, and at the thaw. Between them, `write_generation` can write in place. */
+void renew_generation_file(void);
+void share_generation_file(void);
 void write_generation(const struct fields *announcement);
 void write_secrets(const struct fields *secrets);

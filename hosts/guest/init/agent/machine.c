@@ -79,6 +79,8 @@ static void freeze(void) {
   sync_disk();
   note_disk_synced();
   drain_process();
+  if (looks < FREEZE_LOOKS)
+    renew_generation_file();
   may_be_connected = looks == FREEZE_LOOKS || scan_connections(0) != 0;
 }
 
@@ -146,6 +148,7 @@ void order_machine(const struct agent_order *order) {
     break;
   case THAW:
     may_be_connected = true;
+    share_generation_file();
     if (order->value && pwrite(freezer, "0", 1, 0) < 0)
       note_failure("thaw the agent");
     break;

@@ -113,6 +113,7 @@ static void carry_out(const struct agent_order *order) {
     drain_sockets();
     send_output();
     report();
+    clear_stall_alarm();
     muted = true;
     break;
   default:

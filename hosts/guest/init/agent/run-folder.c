@@ -5,9 +5,14 @@
 #include <sys/stat.h>
 
 #define NEXT RUN_FOLDER "/.next"
+#define GENERATION RUN_FOLDER "/generation"
 #define SECRETS_FOLDER RUN_FOLDER "/secrets"
 
 static int restores_file;
+/* From a freeze until the thaw: a copy of the generation's file, which no process can have open. */
+static int generation_file = -1;
+static bool is_generation_private;
+static char token[65];
 static bool has_secrets;
 
 /* By rename, so that a process frozen in the middle of a read sees one whole value. */
@@ -55,10 +60,25 @@ static bool is_news(char known[static 65], const char *text) {
   return true;
 }
 
+/* To make and rename a file would be a quarter of an emulated handshake. So that is done before the snapshot.
+ */
+void renew_generation_file(void) {
+  close(generation_file);
+  generation_file = try_replace(GENERATION, &(struct field){.value = token, .size = strlen(token)}) < 0
+                        ? -1
+                        : open(GENERATION, O_WRONLY | O_CLOEXEC);
+  is_generation_private = generation_file >= 0;
+}
+
+void share_generation_file(void) { is_generation_private = false; }
+
 void write_generation(const struct fields *announcement) {
   static char name[65], machine_id[65];
   count_restore();
-  replace(RUN_FOLDER "/generation", find_field(announcement, "token"));
+  size_t size = strlen(token);
+  is_news(token, text_field(announcement, "token"));
+  if (!is_generation_private || strlen(token) != size || pwrite(generation_file, token, size, 0) < 0)
+    replace(GENERATION, find_field(announcement, "token"));
   if (is_news(name, text_field(announcement, "name")))
     replace(RUN_FOLDER "/name", find_field(announcement, "name"));
   if (!is_news(machine_id, text_field(announcement, "machineId")) || set_identity(name, machine_id) == 0)

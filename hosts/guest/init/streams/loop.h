@@ -91,6 +91,8 @@ bool flush_sink(struct sink *sink);
 /* stall-alarm.c */
 /* Call this before a read, write or close of a watch. */
 void beware_of_stall(const struct watch *watch);
+/* Spares a wake the work of unsetting the alarm. */
+void clear_stall_alarm(void);
 
 /* memory.c */
 /* `on_tidy` is called whenever freed memory has been given back. */

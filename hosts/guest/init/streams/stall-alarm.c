@@ -29,6 +29,11 @@ static void unset(void *unused) {
   ring_every(0);
 }
 
+void clear_stall_alarm(void) {
+  stop_timer(&all_clear);
+  ring_every(0);
+}
+
 void beware_of_stall(const struct watch *watch) {
   if (!watch->is_pipe || all_clear.is_set)
     return;

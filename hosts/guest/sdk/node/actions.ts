@@ -42,11 +42,9 @@ const inProgress = new Map<string, Promise<unknown>>();
 /** What an agent does outside its VM: effects, timers and the outbox. Each call may belong to a message. */
 export class AgentActions {
   readonly #ownMessageId: string | undefined;
-  readonly #effectPrefix: string;
 
-  constructor(messageId?: string, effectPrefix = '') {
+  constructor(messageId?: string) {
     this.#ownMessageId = messageId;
-    this.#effectPrefix = effectPrefix;
   }
 
   /** The message that a call belongs to. `_` tells the supervisor that the call belongs to no message. */
@@ -60,7 +58,7 @@ export class AgentActions {
     perform: (idempotencyKey: string) => T | Promise<T>,
     options: EffectOptions<T> = {},
   ): Promise<T> => {
-    const key = options.scope === 'family' ? name : this.#effectPrefix + name;
+    const key = options.scope === 'family' ? name : this.effectKey(name);
     const queueKey = `${options.scope ?? 'vm'}/${key}`;
     const run = (): Promise<T> => this.#performOnce(key, perform, options);
     const queued = (inProgress.get(queueKey) ?? Promise.resolve()).then(run, run);
@@ -86,6 +84,11 @@ export class AgentActions {
   readonly publish = async (body: Body): Promise<void> => {
     await call('POST', '/outbox', { body, id: this.#messageId });
   };
+
+  /** The journal's key for an effect of this VM's own. */
+  protected effectKey(name: string): string {
+    return name;
+  }
 
   /** POST begins the effect, PUT records its result, and DELETE gives up and leaves its outcome unknown. */
   async #performOnce<T>(

@@ -45,42 +45,43 @@ export function pathOf(route: string, argument: string): string {
   return `/${route}/${encodeURIComponent(argument)}`;
 }
 
-/** Returns the bytes of a request. It throws if the body cannot be encoded. */
+/** Returns a request. It throws if the body cannot be encoded. */
 export function requestOf(
   method: string,
   path: string,
   { query, body, id }: CallOptions = {},
   version = '1.1',
-): Buffer {
+): Exchange['request'] {
   const [data = '', contentType] = encode(body);
   let head = `${method} ${path}${query ? queryOf(query) : ''} HTTP/${version}\r\n`;
   if (contentType) head += `Content-Type: ${contentType}\r\n`;
   if (id) head += `Torpor-Id: ${id}\r\n`;
   head += `Content-Length: ${Buffer.byteLength(data)}\r\n\r\n`;
-  return typeof data === 'string' ? Buffer.from(head + data) : Buffer.concat([Buffer.from(head), data]);
+  return typeof data === 'string' ? head + data : Buffer.concat([Buffer.from(head), data]);
 }
 
-/** Sends the requests in one write, and returns their responses. An error status rejects. */
-export function exchange(requests: Buffer[], onStream?: Exchange['onStream']): Promise<Response>[] {
-  const exchanges: Exchange[] = [];
-  const responses = requests.map(
-    (request) =>
-      new Promise<Response>((resolve, reject) => {
-        const settle = (response: Response): void => {
-          if (response.status < 300) return resolve(response);
-          const { code, message } = JSON.parse(response.body.toString()) as { code: string; message: string };
-          reject(new AgentError(code, message));
-        };
-        exchanges.push({ request, resolve: settle, reject, onStream });
-      }),
-  );
+export function exchange(...exchanges: Exchange[]): void {
   send(SOCKET, exchanges);
-  return responses;
+}
+
+/** Undefined unless the status is an error's. */
+export function refusalIn({ status, body }: Response): AgentError | undefined {
+  if (status < 300) return undefined;
+  const { code, message } = JSON.parse(body.toString()) as { code: string; message: string };
+  return new AgentError(code, message);
+}
+
+async function ask(request: Exchange['request'], onStream?: Exchange['onStream']): Promise<Buffer> {
+  const response = await new Promise<Response>((resolve, reject) =>
+    exchange({ request, resolve, reject, onStream }),
+  );
+  const refusal = refusalIn(response);
+  if (refusal) throw refusal;
+  return response.body;
 }
 
 export async function call(method: string, path: string, options?: CallOptions): Promise<Buffer> {
-  const [response] = exchange([requestOf(method, path, options)]) as [Promise<Response>];
-  return (await response).body;
+  return ask(requestOf(method, path, options));
 }
 
 export async function callJson<T>(method: string, path: string, options?: CallOptions): Promise<T> {
@@ -93,7 +94,7 @@ export async function openStream(
   query: Record<string, string>,
   onStream: (bytes: Buffer) => void,
 ): Promise<void> {
-  await exchange([requestOf('GET', path, { query }, '1.0')], onStream)[0];
+  await ask(requestOf('GET', path, { query }, '1.0'), onStream);
 }
 
 function queryOf(query: Record<string, string | undefined>): string {

@@ -1,20 +1,20 @@
 // HTTP on a plain Unix socket. node:http would be the largest part of a wake, and this needs to read only what the
-// supervisor writes: a head, and a body of known length or a stream.
+// supervisor writes: a head, and a body of known length or a stream. It keeps to few of V8's functions, because each
+// one that a wake runs must be paged in, or under emulation translated.
 import { connect, type Socket } from 'node:net';
 
 const READ_BYTES = 64 * 1024;
 const HEAD_END = '\r\n\r\n';
-const NOTHING = Buffer.alloc(0);
 
 export interface Response {
   status: number;
-  /** Names are in lower case. */
-  headers: Record<string, string | undefined>;
+  /** The status line and the headers, as Latin-1. Each line has its CRLF. */
+  head: string;
   body: Buffer;
 }
 
 export interface Exchange {
-  request: Buffer;
+  request: string | Buffer;
   resolve(response: Response): void;
   reject(error: Error): void;
   /** Gets the body of a response that has no length. That response is resolved as soon as its head has come. */
@@ -25,7 +25,7 @@ export interface Exchange {
 const idle: Connection[] = [];
 const scratch = Buffer.allocUnsafeSlow(READ_BYTES);
 
-/** Sends the requests in one write. A call that is not awaited keeps its place, as later ones find no idle connection. */
+/** Sends the requests, in one write if they are text. A call that is not awaited keeps its place, as later ones find no idle connection. */
 export function send(path: string, exchanges: Exchange[]): void {
   (idle.pop() ?? new Connection(path)).send(exchanges);
 }
@@ -34,13 +34,13 @@ class Connection {
   readonly #socket: Socket;
   #exchanges: Exchange[] = [];
   /** The start of a head. */
-  #rest: Buffer = NOTHING;
+  #rest = '';
   #response: Response | undefined;
   #filledBytes = 0;
 
   constructor(private readonly path: string) {
     const callback = (size: number): boolean => {
-      this.#read(scratch.subarray(0, size));
+      this.#read(size);
       return true;
     };
     this.#socket = connect({ path, onread: { buffer: scratch, callback } });
@@ -50,28 +50,42 @@ class Connection {
 
   send(exchanges: Exchange[]): void {
     this.#exchanges = exchanges;
-    this.#socket.ref().write(Buffer.concat(exchanges.map(({ request }) => request)));
+    let text = '';
+    for (const { request } of exchanges) {
+      if (typeof request === 'string') {
+        text += request;
+      } else {
+        this.#socket.write(Buffer.concat([Buffer.from(text), request]));
+        text = '';
+      }
+    }
+    if (text !== '') this.#socket.write(text);
+    this.#socket.ref();
   }
 
-  #read(bytes: Buffer): void {
-    for (let exchange, data = bytes; (exchange = this.#exchanges[0]);) {
+  /** Takes the first `size` bytes of `scratch`. */
+  #read(size: number): void {
+    for (let exchange, at = 0; (exchange = this.#exchanges[0]);) {
       if (!this.#response) {
-        if (this.#rest.length > 0) data = Buffer.concat([this.#rest, data]);
-        const end = data.indexOf(HEAD_END);
-        this.#rest = end === -1 && data.length > 0 ? Buffer.from(data) : NOTHING;
+        if (at === size) return;
+        const text = this.#rest + scratch.toString('latin1', at, size);
+        const end = text.indexOf(HEAD_END);
+        at += end + HEAD_END.length - this.#rest.length;
+        this.#rest = end === -1 ? text : '';
         if (end === -1) return;
-        this.#response = parseHead(data.toString('utf8', 0, end));
+        const head = text.slice(0, end + 2);
+        const body = Buffer.allocUnsafe(+(ownHeader(head, 'Content-Length') ?? 0));
+        this.#response = { status: +head.slice(9, 12), head, body };
         this.#filledBytes = 0;
-        data = data.subarray(end + HEAD_END.length);
       }
       const response = this.#response;
       if (exchange.onStream && response.status === 200) {
         exchange.resolve(response);
-        return exchange.onStream(data);
+        return exchange.onStream(scratch.subarray(at, size));
       }
-      const copied = data.copy(response.body, this.#filledBytes);
+      const copied = scratch.copy(response.body, this.#filledBytes, at, size);
       if ((this.#filledBytes += copied) < response.body.length) return;
-      data = data.subarray(copied);
+      at += copied;
       this.#finish(exchange, response);
     }
   }
@@ -79,7 +93,7 @@ class Connection {
   #finish(exchange: Exchange, response: Response): void {
     this.#response = undefined;
     this.#exchanges.shift();
-    if (response.headers.connection === 'close') {
+    if (ownHeader(response.head, 'Connection') !== undefined) {
       this.#socket.destroy();
       if (this.#exchanges.length > 0) send(this.path, this.#exchanges.splice(0));
     } else if (this.#exchanges.length === 0) {
@@ -95,16 +109,8 @@ class Connection {
   }
 }
 
-/** The body is made ready to be filled. */
-function parseHead(head: string): Response {
-  const [first = '', ...lines] = head.split('\r\n');
-  const headers: Response['headers'] = {};
-  for (const line of lines) {
-    const colon = line.indexOf(':');
-    const [name, value] = [line.slice(0, colon).toLowerCase(), line.slice(colon + 2)];
-    const earlier = headers[name];
-    headers[name] = typeof earlier === 'string' ? `${earlier}, ${value}` : value;
-  }
-  const body = Buffer.allocUnsafe(Number(headers['content-length'] ?? 0));
-  return { status: Number(first.slice(9, 12)), headers, body };
+/** Reads a header that only the supervisor writes, and so has one spelling. */
+export function ownHeader(head: string, name: string): string | undefined {
+  const start = head.indexOf(`\n${name}: `);
+  return start === -1 ? undefined : head.slice(start + name.length + 3, head.indexOf('\r', start));
 }

@@ -25,12 +25,13 @@ type Hook<T> = (notice: T) => unknown;
 
 const hooks = new Map<Type, Hook<unknown>[]>();
 let hookQueue: Promise<unknown> = Promise.resolve();
-let opening: Promise<unknown> | undefined;
+/** The hooks that are queued, and the listeners that are being opened. */
+const unfinished = { hooks: new Set<Promise<unknown>>(), listeners: new Set<Promise<unknown>>() };
 let isListening = false;
 
 function hookAdderFor<T extends Type>(type: T): (hook: Hook<Notices[T]>) => void {
   return (hook) => {
-    if (isListening && !hooks.has(type)) opening = Promise.all([opening, listenFor([type])]);
+    if (isListening && !hooks.has(type)) track(unfinished.listeners, listenFor([type]));
     hooks.set(type, [...(hooks.get(type) ?? []), hook as Hook<unknown>]);
   };
 }
@@ -47,14 +48,24 @@ export const onCancel = hookAdderFor('cancel');
 /** Adds a hook that runs when secrets change while the VM is awake. */
 export const onSecrets = hookAdderFor('secrets');
 
-/** Settles when the hooks that are queued now have ended. Cancel hooks are not queued. */
-export function hooksDone(): Promise<unknown> {
-  return hookQueue;
+/** Calls `next` when the hooks that are queued now have ended. Cancel hooks are not queued. */
+export function afterHooks(next: () => void): void {
+  after(unfinished.hooks, next);
 }
 
-/** Settles when the hooks that were added since `listen` are in force. Undefined if none was. */
-export function hooksInForce(): Promise<unknown> | undefined {
-  return opening;
+/** Calls `next` when the hooks that were added since `listen` are in force. */
+export function afterListening(next: () => void): void {
+  after(unfinished.listeners, next);
+}
+
+function after(work: Set<Promise<unknown>>, next: () => void): void {
+  if (work.size === 0) next();
+  else void Promise.all(work).then(next);
+}
+
+function track(work: Set<Promise<unknown>>, promise: Promise<unknown>): void {
+  work.add(promise);
+  void promise.then(() => work.delete(promise));
 }
 
 /** `serve` calls this to start the hooks. It returns once the supervisor has registered the listener. */
@@ -75,7 +86,7 @@ function listenFor(types: string[]): Promise<void> {
       const run = (): Promise<void> => runHooks(types.includes(type) ? type : undefined, notice, ack);
       // A cancel must not wait behind a slow hook.
       if (type === 'cancel') void run();
-      else hookQueue = hookQueue.then(run);
+      else track(unfinished.hooks, (hookQueue = hookQueue.then(run)));
     }
   });
 }

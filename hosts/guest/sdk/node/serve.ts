@@ -1,7 +1,7 @@
-import { AgentError, type Body, call, exchange, pathOf, requestOf } from './api.js';
+import { AgentError, type Body, call, exchange, pathOf, refusalIn, requestOf } from './api.js';
 import { currentMessage } from './actions.js';
-import type { Response } from './connection.js';
-import { type Cancel, hooksDone, hooksInForce, listen, onCancel } from './lifecycle.js';
+import type { Exchange, Response } from './connection.js';
+import { afterHooks, afterListening, type Cancel, listen, onCancel } from './lifecycle.js';
 import { Message } from './message.js';
 
 const NEXT = requestOf('GET', '/next');
@@ -13,51 +13,75 @@ const HOLD_RENEW_MS = 20_000;
 export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 
 /** Handles this VM's messages, one at a time, for ever. */
-export async function serve(handler: Handler): Promise<never> {
-  let latest: { id: string; cancellation: AbortController } | undefined;
-  /** A cancel can arrive before its message does. */
-  let early: Cancel | undefined;
-  const abort = ({ id, reason }: Cancel): void => {
-    if (id === latest?.id)
-      latest.cancellation.abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
-    else early = { id, reason };
-  };
-  onCancel(abort);
-  await listen();
-  for (let [next] = exchange([NEXT]) as [Promise<Response>]; ;) {
-    const cancellation = new AbortController();
-    const message = new Message(await next, cancellation.signal);
-    latest = { id: message.id, cancellation };
-    if (early?.id === message.id) abort(early);
-    early = undefined;
-    await hooksDone();
-    const answer = await handle(message, handler);
-    await hooksInForce();
-    // One write answers this message and asks for the next.
-    const [answered, asked] = exchange([answer, NEXT]) as [Promise<Response>, Promise<Response>];
-    answered.catch((error: unknown) => report(message, error));
-    next = asked;
-  }
+export function serve(handler: Handler): Promise<never> {
+  return new Promise((_, reject) => {
+    let latest: { id: string; cancellation: () => AbortController } | undefined;
+    /** A cancel can arrive before its message does. */
+    let early: Cancel | undefined;
+    const abort = ({ id, reason }: Cancel): void => {
+      if (id !== latest?.id) early = { id, reason };
+      else latest.cancellation().abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+    };
+    const take = (response: Response): void => {
+      const refusal = refusalIn(response);
+      if (refusal) return reject(refusal);
+      let controller: AbortController | undefined;
+      const cancellation = (): AbortController => (controller ??= new AbortController());
+      const message = new Message(response, cancellation);
+      latest = { id: message.id, cancellation };
+      if (early?.id === message.id) abort(early);
+      early = undefined;
+      afterHooks(() => handle(message, handler, (request) => afterListening(() => answer(message, request))));
+    };
+    // One write answers a message and asks for the next.
+    const answer = (message: Message, request: Exchange['request']): void => {
+      const resolve = (response: Response): void => {
+        const refusal = refusalIn(response);
+        if (refusal) report(message, refusal);
+      };
+      exchange({ request, resolve, reject }, next);
+    };
+    const next = { request: NEXT, resolve: take, reject };
+    onCancel(abort);
+    listen().then(() => exchange(next), reject);
+  });
 }
 
-/** Returns the request that answers the message or fails it. */
-async function handle(message: Message, handler: Handler): Promise<Buffer> {
+/** Gives `done` the request that answers the message or fails it. A handler that needs no promise is given none. */
+function handle(message: Message, handler: Handler, done: (request: Exchange['request']) => void): void {
   const context: { id: string | undefined } = { id: message.id };
-  try {
-    const answer = await currentMessage.run(context, handler, message);
-    return requestOf('POST', pathOf('reply', message.id), { body: answer ?? undefined });
-  } catch (error) {
-    report(message, error);
-    const code = error instanceof AgentError ? error.code : undefined;
-    const isFinal =
-      code === 'effect_unknown' ||
-      code === 'too_large' ||
-      (error instanceof Error && 'retry' in error && error.retry === false);
-    const failure = { body: String(error).slice(0, 10_000), query: { retry: String(!isFinal) } };
-    return requestOf('POST', pathOf('fail', message.id), failure);
-  } finally {
+  const end = (request: Exchange['request']): void => {
     context.id = undefined;
+    done(request);
+  };
+  const fail = (error: unknown): void => end(failureOf(message, error));
+  // A message's id needs no escaping.
+  const replyOf = (body: Awaited<ReturnType<Handler>>): Exchange['request'] =>
+    requestOf('POST', `/reply/${message.id}`, { body: body ?? undefined });
+  let reply: Exchange['request'];
+  try {
+    const answer = currentMessage.run(context, handler, message);
+    if (isThenable(answer)) return void Promise.resolve(answer).then(replyOf).then(end, fail);
+    reply = replyOf(answer);
+  } catch (error) {
+    return fail(error);
   }
+  end(reply);
+}
+
+function isThenable(value: unknown): value is PromiseLike<Awaited<ReturnType<Handler>>> {
+  return typeof value === 'object' && value !== null && 'then' in value && typeof value.then === 'function';
+}
+
+function failureOf(message: Message, error: unknown): Exchange['request'] {
+  report(message, error);
+  const code = error instanceof AgentError ? error.code : undefined;
+  const isFinal =
+    code === 'effect_unknown' ||
+    code === 'too_large' ||
+    (error instanceof Error && 'retry' in error && error.retry === false);
+  const failure = { body: String(error).slice(0, 10_000), query: { retry: String(!isFinal) } };
+  return requestOf('POST', pathOf('fail', message.id), failure);
 }
 
 function report({ id, signal }: Message, error: unknown): void {

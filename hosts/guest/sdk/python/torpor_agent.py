@@ -445,7 +445,8 @@ class _Loop:
     def answer(self, message: Message) -> bytes:
         """Returns the request that answers the message or fails it."""
         try:
-            return _request("POST", "reply", message.id, self.handle(message))
+            # A message's id needs no escaping.
+            return _request("POST", "reply/" + message.id, body=self.handle(message))
         except (Exception, Cancelled) as error:
             if isinstance(error, Exception):
                 traceback.print_exc()

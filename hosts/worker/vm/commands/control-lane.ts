@@ -40,6 +40,11 @@ export class ControlLane {
     this.#isStale = this.#mayHaveMore = true;
   }
 
+  /** Reads the lane, and acts on nothing in it. */
+  readAhead(): Promise<void> {
+    return this.#read();
+  }
+
   /** The first command that has not been applied. Those that have, and those that cannot be, are deleted on the way. */
   async peek(): Promise<ControlEntry | undefined> {
     for (;;) {

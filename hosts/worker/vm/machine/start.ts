@@ -19,7 +19,16 @@ import type { ActorServices } from '../actor-services.js';
 export type StartDeps = ConstructorParameters<typeof GuestSecrets>[0] &
   Pick<
     ActorServices,
-    'hostId' | 'log' | 'machines' | 'networks' | 'record' | 'restoreSlots' | 'snapshots' | 'step' | 'stopping'
+    | 'headStarts'
+    | 'hostId'
+    | 'log'
+    | 'machines'
+    | 'networks'
+    | 'record'
+    | 'restoreSlots'
+    | 'snapshots'
+    | 'step'
+    | 'stopping'
   >;
 
 interface StartRequest {
@@ -53,18 +62,20 @@ function machineIdOf({ uid }: VmData): string {
 
 /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
 export async function startGuest(deps: StartDeps, request: StartRequest): Promise<Started> {
-  const { snapshots, step } = deps;
+  const { headStarts, snapshots, step } = deps;
   const { name } = deps.record;
   const { local, stored, template } = request.vm;
   await step('restore:starting', name);
   const stopwatch = new Stopwatch();
-  // A cached copy is verified while it is being restored. If it proves damaged, the start is repeated with a full fetch.
-  const cached = await snapshots.fetchUnverified(name, local.digest, template.digest);
+  // A cached copy is verified while its guest resumes. If it proves damaged, the start is repeated with a full fetch.
+  const cached =
+    (await headStarts.sourceOf(name, local.digest)) ??
+    (await snapshots.fetchUnverified(name, local.digest, template.digest));
   if (cached) {
     try {
       return await startFrom(deps, request, cached, stopwatch);
     } catch (error) {
-      if (await cached.isSound) throw error;
+      if (await cached.isSound()) throw error;
     }
   }
   const verified = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
@@ -74,11 +85,11 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
 async function startFrom(
   deps: StartDeps,
   request: StartRequest,
-  source: Restorable & { isSound?: Promise<boolean> },
+  source: Restorable & { isSound?: () => Promise<boolean> },
   stopwatch: Stopwatch,
   isSecondTry = false,
 ): Promise<Started> {
-  const { hostId, log, machines, networks, restoreSlots, snapshots, step, stopping } = deps;
+  const { headStarts, hostId, log, machines, networks, restoreSlots, snapshots, step, stopping } = deps;
   const { vm, reason, cause, recorded } = request;
   const { isSound, ...restorable } = source;
   const { name } = deps.record;
@@ -90,11 +101,10 @@ async function startFrom(
   stopwatch.lap('queue');
   let guest: Guest | undefined;
   try {
-    const restored = await machines.restore(
-      name,
-      restorable,
-      networks.wanted(vm.options.network, grantedNetwork(vm)),
-    );
+    const network = networks.wanted(vm.options.network, grantedNetwork(vm));
+    const restored =
+      (await headStarts.take(name, source, network.policy)) ??
+      (await machines.restore(name, restorable, network));
     guest = restored.guest;
     const generation = { token: restored.token, counter: (vm.generation?.counter ?? 0) + 1 };
     await recorded;
@@ -117,7 +127,7 @@ async function startFrom(
       await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), maxMemoryMib));
     };
     const assertSound = async (): Promise<void> => {
-      if ((await isSound) === false)
+      if ((await isSound?.()) === false)
         throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
     };
     await Promise.all([

@@ -103,7 +103,7 @@ export class Answers {
     const headers = generationHeaders(record.vm.generation);
     headers.push([HEADER.attempt, String(attempt)]);
     if (outcome.contentType !== undefined) headers.push([HEADER.contentType, outcome.contentType]);
-    await this.#replyTo(cause).settle(Buffer.from(outcome.body, 'base64'), headers, this.#budget);
+    await this.#replyTo(cause).settleAfterRead(Buffer.from(outcome.body, 'base64'), headers, this.#budget);
     await step('message:replied', record.name);
     // The last owner can have died between the dead letter and the error that it meant to give this message.
     if (!this.#hasReplied) await this.confirmAnswered(message);

@@ -77,17 +77,19 @@ export class ResponseSlot {
     budget ??= budgetOf(this.streams, this.name);
     const [stored, used] = await Promise.all([this.#readResponse(), this.#readUsedId(), budget.load()]);
     if (stored?.receipt !== undefined || (used?.receipt ?? this.#receipt) !== this.#receipt) return;
-    if (used?.receipt === undefined) {
-      const record: UsedId = { format: 1, receipt: this.#receipt };
-      if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
-      await this.streams.ids.publishAfter(this.#idSubject, encodeJson(record), [], used?.seq ?? 0);
-    }
-    // This deletes the oldest responses. If a subscriber has yet to read them, the new one is stored over the budget.
-    await budget.deleteOldestToFit(data.length);
-    await budget.charge(data.length, (tallyHeaders) => {
-      const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tallyHeaders];
-      return this.streams.responses.publishAfter(this.#subject, data, all, stored?.seq ?? 0);
-    });
+    if (used?.receipt === undefined) await this.#storeId(headers, used?.seq ?? 0);
+    await this.#store(data, headers, budget, stored?.seq ?? 0);
+  }
+
+  /**
+   * Like `settle`, after a `read` that found nothing. An id is always stored before its response, so if this call can
+   * still store the id, there is no response, and it need not read again.
+   */
+  async settleAfterRead(data: Uint8Array, headers: HeaderList, budget: StreamBudget): Promise<void> {
+    // The reply of a request with no id of its own may have to replace a stale one: see `#unlessStale`.
+    const isFirst = !this.#isUnnamed && (await this.#storeId(headers, 0)) !== undefined;
+    if (!isFirst) return this.settle(data, headers, budget);
+    await this.#store(data, headers, budget, 0);
   }
 
   settleJson(body: PublishedResult): Promise<void> {
@@ -107,6 +109,26 @@ export class ResponseSlot {
     await this.streams.responses.publishAfter(this.#subject, data, kept, NO_SEQUENCE);
   }
 
+  #storeId(headers: HeaderList, expectedSeq: number): Promise<number | undefined> {
+    const record: UsedId = { format: 1, receipt: this.#receipt };
+    if (headerValue(headers, HEADER.error) === 'cancelled') record.isCancelled = true;
+    return this.streams.ids.publishAfter(this.#idSubject, encodeJson(record), [], expectedSeq);
+  }
+
+  async #store(
+    data: Uint8Array,
+    headers: HeaderList,
+    budget: StreamBudget,
+    expectedSeq: number,
+  ): Promise<void> {
+    // This deletes the oldest responses. If a subscriber has yet to read them, the new one is stored over the budget.
+    await budget.deleteOldestToFit(data.length);
+    await budget.charge(data.length, (tallyHeaders) => {
+      const all = [...this.#ownHeaders(this.#receipt), ...headers, ...tallyHeaders];
+      return this.streams.responses.publishAfter(this.#subject, data, all, expectedSeq);
+    });
+  }
+
   async #readResponse(): Promise<(Entry & Content) | undefined> {
     const message = await this.streams.responses.last(this.#subject);
     if (!message) return undefined;
@@ -123,10 +145,13 @@ export class ResponseSlot {
 
   /** A request with no id is named after its sequence. If the bus reuses the sequence, the old receipt is stale. */
   #unlessStale(receipt: string): string | undefined {
-    const { id, position } = this.cause;
     const isStale =
-      id === `seq-${position.seq}` && receipt !== this.#receipt && receipt.startsWith(`${position.seq}-`);
+      this.#isUnnamed && receipt !== this.#receipt && receipt.startsWith(`${this.cause.position.seq}-`);
     return isStale ? undefined : receipt;
+  }
+
+  get #isUnnamed(): boolean {
+    return this.cause.id === `seq-${this.cause.position.seq}`;
   }
 
   #goneError(receipt: string): Content {

@@ -1,0 +1,66 @@
+import type { VmRecord } from '../../../../schemas/records/vm.js';
+import { setLongTimeout } from '../../../../schemas/values/duration.js';
+import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
+import type { Restored } from '../../machines/machines.js';
+import type { HostServices } from '../../services.js';
+import type { Unverified } from '../../snapshots/snapshots.js';
+
+/** A VM that has not been woken by then is not about to be. */
+const KEPT_MS = 1000;
+
+interface HeadStart {
+  digest: string;
+  policy: string;
+  source: Promise<Unverified | undefined>;
+  restored: Promise<Restored | undefined>;
+  stopTimer(): void;
+}
+
+/**
+ * Loads a sleeping VM into the empty VMM that is kept ready, while the host is still claiming the VM and reading its lanes.
+ * The machine stays paused, so nothing is lost or done twice if the VM is not woken here after all.
+ */
+export class HeadStarts {
+  readonly #byVm = new Map<string, HeadStart>();
+
+  constructor(private readonly deps: Pick<HostServices, 'machines' | 'networks' | 'snapshots'>) {}
+
+  /** Call when a message has come for the VM. A failure is left for the wake to meet and report. */
+  begin(record: VmRecord): void {
+    const { machines, networks, snapshots } = this.deps;
+    const [{ name }, vm] = [record, liveVm(record)];
+    if (vm?.state !== 'hibernated' || vm.parked || !machines.hasSpare || this.#byVm.size > 0) return;
+    const network = networks.wanted(vm.options.network, grantedNetwork(vm));
+    const { digest } = vm.local;
+    const source = snapshots.fetchUnverified(name, digest, vm.template.digest).catch(() => undefined);
+    const restored = source
+      .then((found) => found && machines.restore(name, found, network))
+      .catch(() => undefined);
+    const stopTimer = setLongTimeout(KEPT_MS, () => void this.discard(name), { keepsProcess: false });
+    this.#byVm.set(name, { digest, policy: network.policy, source, restored, stopTimer });
+  }
+
+  /** The cached snapshot that a head start has found, if it is the one with this digest. */
+  async sourceOf(name: string, digest: string): Promise<Unverified | undefined> {
+    const found = this.#byVm.get(name);
+    return found?.digest === digest ? found.source : undefined;
+  }
+
+  /** The paused machine, if it was loaded from this source and for this network policy. */
+  async take(name: string, source: object, policy: string): Promise<Restored | undefined> {
+    const found = this.#byVm.get(name);
+    if (found?.policy !== policy || (await found.source) !== source) return this.discard(name);
+    if (!this.#byVm.delete(name)) return undefined;
+    found.stopTimer();
+    return found.restored;
+  }
+
+  async discard(name: string): Promise<undefined> {
+    const found = this.#byVm.get(name);
+    this.#byVm.delete(name);
+    found?.stopTimer();
+    // A machine that cannot be killed now is swept at the host's next start.
+    await (await found?.restored)?.guest.kill().catch(() => undefined);
+  }
+}
