@@ -5,6 +5,7 @@ const LAYOUT = {
   schemas: [],
   'src/lifecycle': [],
   'src/bus': ['src/lifecycle'],
+  'src/supervisor': [],
   'src/tunnel': [],
   'src/client': ['src/bus', 'src/tunnel'],
   'src/access': ['src/client'],
@@ -20,7 +21,7 @@ const LAYOUT = {
     'hosts/snapshots',
   ],
   'hosts/programs': [],
-  'hosts/guest': ['src/tunnel'],
+  'hosts/guest': ['src/supervisor', 'src/tunnel'],
   'hosts/network': ['hosts/programs'],
   'hosts/image': ['hosts/programs', 'hosts/snapshots/extents'],
   'hosts/drivers': ['hosts/programs', 'hosts/snapshots/extents', 'hosts/image', 'hosts/network'],
@@ -29,6 +30,7 @@ const LAYOUT = {
   'hosts/snapshots/collection': ['hosts/snapshots', 'src/bus'],
   'hosts/worker': [
     'src/lifecycle',
+    'src/supervisor',
     'src/bus',
     'hosts/guest/channel',
     'hosts/snapshots',
@@ -73,6 +75,12 @@ export default {
       'the-lifecycle-does-no-io',
       { path: inside('src/lifecycle') },
       { pathNot: [inside('src/lifecycle', 'schemas'), npmPackage('croner', 'cloudevents')] },
+    ),
+    // It takes hashes from `crypto`, and the names of statuses from `http`.
+    rule(
+      'the-supervisor-does-no-io',
+      { path: inside('src/supervisor') },
+      { pathNot: [inside('src/supervisor', 'schemas'), npmPackage('zod'), '^(crypto|http)$'] },
     ),
   ],
   options: {

@@ -1,19 +1,19 @@
 // Draws the chart of docs/performance.md: torpor bench --json | node scripts/chart.js > docs/wakes.svg
 import { json } from 'node:stream/consumers';
 
-const [WIDTH, LEFT, BARS, ROW] = [760, 230, 450, 30];
+const [WIDTH, LEFT, BARS, ROW] = [760, 250, 440, 30];
 const PHASES = [
-  ['Load', 'VMM start and load', '#4477aa'],
+  ['Load', 'Load', '#4477aa'],
   ['Handshake', 'Handshake', '#66ccee'],
   ['Deliver', 'Thaw and answer', '#228833'],
   ['Own', 'Bus and worker', '#ee6677'],
 ];
-const WHOLE = ['floorMs', 'wakeMs', 'uncachedWakeMs', 'firstWakeMs', 'agedWakeMs', 'dirtyWakeMs'];
+const WHOLE = ['node', 'python', 'http'].flatMap((agent) => [`${agent}FloorMs`, `${agent}WakeMs`]);
 
 const { machine, measures } = await json(process.stdin);
 const find = (id) => measures.find((measure) => measure.id === id);
 const rows = WHOLE.map(find).filter(Boolean);
-if (rows.length === 0) throw new Error('This run has no wakes. Run the parts "wake" and "aging".');
+if (rows.length === 0) throw new Error('This run has no wakes. Run the part "wake".');
 const scale = BARS / Math.max(...rows.map(({ p50 }) => p50));
 const text = (x, y, words, anchor = 'start') =>
   `<text x="${x.toFixed(0)}" y="${y}" text-anchor="${anchor}">${words}</text>`;
@@ -23,7 +23,10 @@ const box = (x, y, width, height, fill) =>
 /** The medians of the phases need not add up to that of the whole, so they are drawn as shares of it. */
 function bar({ id, name, p50 }, index) {
   const y = 44 + index * ROW;
-  const phases = PHASES.map(([phase, , fill]) => [find(id.replace(/Ms$/, `${phase}Ms`))?.p50 ?? 0, fill]);
+  const phases = PHASES.map(([phase, , fill]) => [
+    id === 'nodeWakeMs' ? find(`wake${phase}Ms`).p50 : 0,
+    fill,
+  ]);
   const sumMs = phases.reduce((sum, [ms]) => sum + ms, 0);
   const shares = sumMs > 0 ? phases.map(([ms, fill]) => [ms / sumMs, fill]) : [[1, '#bbb']];
   let x = LEFT;

@@ -123,8 +123,7 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
 
   const system = join(scratch, 'system');
   await cp(join(debian, 'runtime'), system, { recursive: true });
-  for (const name of ['proc', 'sys'])
-    await mkdir(join(system, name), { recursive: true });
+  for (const name of ['proc', 'sys']) await mkdir(join(system, name), { recursive: true });
   await copyFile(init, join(system, 'torpor/init'));
   await cp(LIBRARIES, join(system, 'torpor'), { recursive: true });
   const randomSources = await filesIn(RANDOM_SOURCES, /\.c$/);

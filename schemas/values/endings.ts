@@ -1,7 +1,7 @@
 // How a guest's kernel can end, and why an agent is started again.
 import { z } from 'zod';
 
-/** `supervisor`: Torpor's own program in the guest ended, which reboots the guest. */
+/** `supervisor`: the supervisor in a guest of protocol 1 ended, which reboots that guest. */
 export const GuestEnd = z.enum(['panic', 'reboot', 'power_off', 'halt', 'supervisor']);
 export type GuestEnd = z.infer<typeof GuestEnd>;
 

@@ -1,8 +1,9 @@
 // What a restore, a suspend and a thaw mean for the agent.
 import { TorporError } from '../../schemas/errors.js';
-import type { Announcement, SupervisorState } from '../../schemas/guest/supervisor-state.js';
+import type { Announcement } from '../../schemas/guest/supervisor-state.js';
 import { configure, restart } from './agent.js';
-import { CANCELLED, withdraw } from './calls.js';
+import { withdraw } from './answers.js';
+import { CANCELLED } from './calls.js';
 import { type Draft, isDue } from './draft.js';
 import { abandonEffects, hasStaleEffect } from './effects.js';
 import { isResuming, tell } from './notices.js';
@@ -15,13 +16,6 @@ export interface Restore extends Omit<Announcement, 'secrets'> {
   asleepMs: number;
   /** The restore has ended TCP connections. */
   isDisconnected: boolean;
-}
-
-/** False while the agent is still taking in a restore. */
-export function isResumed(state: SupervisorState): boolean {
-  const { fenceUntilMs, awaitsBlocked, owed } = state.generation;
-  const isUntold = owed !== null && owed.reason !== 'continue';
-  return fenceUntilMs === null && !awaitsBlocked && !isUntold && !isResuming(state);
 }
 
 /** The agent may have been waiting for a worker since the last step, so that time does not count toward `timeout`. */

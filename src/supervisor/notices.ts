@@ -18,6 +18,13 @@ export function isResuming({ acks }: SupervisorState): boolean {
   return acks.some(({ isResume }) => isResume);
 }
 
+/** False while the agent is still taking in a restore. */
+export function isResumed(state: SupervisorState): boolean {
+  const { fenceUntilMs, awaitsBlocked, owed } = state.generation;
+  const isUntold = owed !== null && owed.reason !== 'continue';
+  return fenceUntilMs === null && !awaitsBlocked && !isUntold && !isResuming(state);
+}
+
 export function listen(draft: Draft, listener: Listener): void {
   const { listeners, generation } = draft.state;
   if (listeners.length >= LIMITS.listeners)

@@ -4,14 +4,15 @@ import type { Answer } from '../../schemas/guest/agent-requests.js';
 import type { AgentExit } from '../../schemas/guest/relay.js';
 import type { SupervisorState } from '../../schemas/guest/supervisor-state.js';
 import { configure, exited, FIRST_DELAY_MS, tickAgent } from './agent.js';
-import { passAnswers, takeAnswers, withdrawCaller } from './calls.js';
+import { passAnswers, takeAnswers, withdrawCaller } from './answers.js';
 import { type Draft, isDue, type Output, takeOut } from './draft.js';
 import { tickEffects } from './effects.js';
 import { liftFence, recalled, type Restore, restored, suspend, thawed, tickFence } from './generations.js';
 import type { Request } from './http/request-reader.js';
 import { stopListening, tell } from './notices.js';
 import { route } from './routes/router.js';
-import { advanceTurn, cancel, deliver, type Delivery, tickTurn } from './turns.js';
+import { tickTurn } from './timeouts.js';
+import { advanceTurn, cancel, deliver, type Delivery } from './turns.js';
 
 export type Input =
   /** The state has been read back from the guest. */

@@ -1,16 +1,15 @@
 // The one message in progress, from its delivery until the worker has stored its outcome.
-import type { AttemptFailure, Params } from '../../schemas/guest/protocol.js';
+import type { Params } from '../../schemas/guest/protocol.js';
 import type { SupervisorState, Turn } from '../../schemas/guest/supervisor-state.js';
-import { restartIfStuck } from './agent.js';
-import { CANCELLED, withdraw } from './calls.js';
-import { type Draft, isDue, refuse, respond } from './draft.js';
-import { isResumed } from './generations.js';
-import { type CancelReason, tell } from './notices.js';
+import { withdraw } from './answers.js';
+import { CANCELLED } from './calls.js';
+import { type Draft, refuse, respond } from './draft.js';
+import { type CancelReason, isResumed, tell } from './notices.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
-const NO_AGENT_WAIT_MS = 10_000;
+export const NO_AGENT_WAIT_MS = 10_000;
 /** An agent that hears of a cancel or its time-out gets this long to stop, and so to keep its memory. */
-const STOP_GRACE_MS = 10_000;
+export const STOP_GRACE_MS = 10_000;
 
 export type Delivery = Pick<Params<'deliver'>, 'key' | 'id' | 'attempt' | 'timeoutMs'>;
 
@@ -62,7 +61,7 @@ export function finish(
   if (turn?.id === id && (turn.phase === 'taken' || turn.phase === 'overdue')) {
     const isLate = turn.phase === 'overdue';
     if (agent.process) agent.process.hasFinished = true;
-    end(draft, turn, outcome);
+    endTurn(draft, turn, outcome);
     return isLate ? 'cancelled' : 'accepted';
   }
   if (id !== cancelledId) return 'unknown';
@@ -74,7 +73,7 @@ export function agentEnded(draft: Draft, message: string, evenIfNotTaken: boolea
   const { turn } = draft.state;
   if (turn?.outcome?.kind === 'kept') turn.outcome.isOrphaned = true;
   if (turn && turn.phase !== 'ended' && (evenIfNotTaken || turn.phase !== 'offered'))
-    end(draft, turn, { kind: 'failure', code: 'agent_crashed', message, retry: true });
+    endTurn(draft, turn, { kind: 'failure', code: 'agent_crashed', message, retry: true });
 }
 
 /** Runs after every input: gives the agent what it waits for, and stops the turn's clock during a wait. */
@@ -101,46 +100,14 @@ export function advanceTurn(draft: Draft): void {
   }
 }
 
-export function timeoutAtMs({ timeoutMs, spentMs, runningSinceMs }: Turn): number | null {
-  return timeoutMs === null || runningSinceMs === null ? null : runningSinceMs + timeoutMs - spentMs;
-}
-
-export function tickTurn(draft: Draft, hasOtherWork: boolean): void {
-  const { turn, agent, nowMs } = draft.state;
-  if (!turn) return;
-  if (isDue(draft, timeoutAtMs(turn))) return timeOut(draft, turn);
-  if (!isDue(draft, turn.lookAtMs)) return;
-  if (turn.phase === 'overdue') {
-    turn.phase = 'ended';
-    restartIfStuck(draft);
-  } else if (turn.phase === 'offered' && agent.id === null && !hasOtherWork) {
-    const message =
-      'This VM has no agent to take the message. Create the VM with a "command" that calls GET /next.';
-    end(draft, turn, { kind: 'failure', code: 'no_agent', message, retry: false });
-  } else {
-    turn.lookAtMs = nowMs + NO_AGENT_WAIT_MS;
-  }
-}
-
-function timeOut(draft: Draft, turn: Turn): void {
-  const wasTaken = turn.phase === 'taken';
-  const message = `The agent did not ${wasTaken ? 'answer' : 'ask for'} the message within ${turn.timeoutMs} ms. Raise "timeout" if it needs longer.`;
-  const failure: AttemptFailure = { kind: 'failure', code: 'timeout', message, retry: true };
-  const isHeard = wasTaken && tellCancelled(draft, turn, 'timeout');
-  end(draft, turn, failure);
-  if (!isHeard) return restartIfStuck(draft);
-  turn.phase = 'overdue';
-  turn.lookAtMs = draft.state.nowMs + STOP_GRACE_MS;
-}
-
 /** Returns whether anyone listens. */
-function tellCancelled(draft: Draft, { id }: Turn, reason: CancelReason): boolean {
+export function tellCancelled(draft: Draft, { id }: Turn, reason: CancelReason): boolean {
   draft.state.cancelledId = id;
   return tell(draft, { type: 'cancel', id, reason });
 }
 
 /** A time-out stands, whatever the agent does afterwards. */
-function end(draft: Draft, turn: Turn, outcome: Turn['outcome']): void {
+export function endTurn(draft: Draft, turn: Turn, outcome: Turn['outcome']): void {
   turn.phase = 'ended';
   turn.outcome ??= outcome;
   withdraw(

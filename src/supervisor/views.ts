@@ -1,7 +1,8 @@
 // What the caller of `step` reads from a state.
 import type { GuestStatus } from '../../schemas/guest/agent-requests.js';
 import type { SupervisorState } from '../../schemas/guest/supervisor-state.js';
-import { activeTurn, timeoutAtMs } from './turns.js';
+import { timeoutAtMs } from './timeouts.js';
+import { activeTurn } from './turns.js';
 
 export function statusOf(state: SupervisorState): GuestStatus {
   const { holds, effects, generation, turn, counters, agent } = state;

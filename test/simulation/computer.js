@@ -3,9 +3,10 @@ import { createHash } from 'node:crypto';
 import { Semaphore } from 'async-mutex';
 import { DamageError } from '#dist/hosts/snapshots/format/manifest.js';
 import { FleetMembership } from '#dist/hosts/worker/fleet/membership.js';
-import { Guest } from '#dist/hosts/worker/machines/guest.js';
+import { Guest, newToken } from '#dist/hosts/worker/machines/guest.js';
 import { ServingPeriod } from '#dist/hosts/worker/startup/serving-period.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
+import { PROTOCOL_VERSION as protocol } from '#dist/schemas/guest/protocol.js';
 import { ensureStreams } from '#dist/src/bus/streams/set-up.js';
 import { MemoryAdmission } from '#dist/src/lifecycle/admission/memory.js';
 import { MODEL_PLATFORM as platform } from '../support/model-guest.js';
@@ -15,7 +16,7 @@ import { Process } from './scheduler.js';
 export const LEASE_MS = 10_000;
 /** How far a host's wall clock can be from the true time. */
 export const MAX_SKEW_MS = 3000;
-const manifest = { platform, shape: { memoryMib: 2048 }, guest: { protocol: 1, maxMemoryMib: 1024 } };
+const manifest = { platform, shape: { memoryMib: 2048 }, guest: { protocol, maxMemoryMib: 1024 } };
 const nothing = () => undefined;
 const done = () => Promise.resolve();
 
@@ -95,7 +96,7 @@ export class Computer {
       machines: this.#machines(watchdog),
       snapshots: this.#snapshots(),
       secrets: { assertAllowed: done },
-      networks: { assertEnforceable: nothing, apply: done, track: nothing },
+      networks: { assertEnforceable: nothing, apply: done, track: nothing, wanted: () => ({ policy: '' }) },
       step: (label) => this.trap?.(label),
       startBackgroundWork: () => Promise.resolve(done),
     };
@@ -133,7 +134,7 @@ export class Computer {
   }
 
   #machines(watchdog) {
-    const wrap = (machine) => new Guest(machine.handle(), 1, { pausedMs: () => watchdog.pausedMs });
+    const wrap = (machine) => new Guest(machine.handle(), protocol, { pausedMs: () => watchdog.pausedMs });
     return {
       driver: { platform },
       assertCompatible: nothing,
@@ -146,15 +147,17 @@ export class Computer {
           if (machine && !(await isCurrent(machine.vm, token))) machine.end();
         }
       },
-      restore: async (vm, token, { snapshot }) => {
+      hasSpare: this.scheduler.random() < 0.5,
+      restore: async (vm, { snapshot }) => {
+        const token = newToken();
         const machine = new Machine(this, vm, token, snapshot.state);
         await this.#takeTime(200);
-        return wrap(machine);
+        return { guest: wrap(machine), token };
       },
-      adopt: async (token) => {
+      adopt: async (_vm, token, kept) => {
         watchdog.guard(token);
         const guest = this.machines.has(token) ? wrap(this.machines.get(token)) : undefined;
-        await guest?.resume();
+        await guest?.adopt(kept);
         return guest;
       },
     };
@@ -180,11 +183,13 @@ export class Computer {
       isStored: async (digest) => (await fromStore(digest)) !== undefined,
       fetchUnverified: (_vm, digest) =>
         Promise.resolve(
-          this.#cache.has(digest) && {
-            snapshot: { state: this.#cache.get(digest), manifest },
-            template: { manifest },
-            isSound: () => this.#takeTime(100).then(() => true),
-          },
+          !this.#cache.has(digest)
+            ? undefined
+            : {
+                snapshot: { state: this.#cache.get(digest), manifest },
+                template: { manifest },
+                isSound: () => this.#takeTime(100).then(() => true),
+              },
         ),
       fetch: async (_vm, digest, _template, isStored) => {
         const state = this.#cache.get(digest) ?? (isStored ? await fromStore(digest) : undefined);

@@ -125,7 +125,8 @@ export class Fleet {
     const { scheduler, network, computers, users } = this;
     this.bus = await network.connect(users, {});
     await ensureStreams(this.bus);
-    const versions = [{ version: 1, digest: TEMPLATE, recipe: TEMPLATE, options: DEFAULT_OPTIONS }];
+    const options = { ...DEFAULT_OPTIONS, command: ['model'] };
+    const versions = [{ version: 1, digest: TEMPLATE, recipe: TEMPLATE, agent: 'model', options }];
     network.server.publish('$KV.torpor_templates.default', encode({ format: 1, name: 'default', versions }));
     for (const computer of computers) computer.start();
 

@@ -28,7 +28,7 @@ export class Machine {
       tell: (what, details) => fleet.check(what, this, details),
       later: (run) => scheduler.after(scheduler.between(1, stepMs()), () => this.#run(run), this.#process),
       toGuest: (run) => scheduler.after(1, () => this.#run(run), this.#process),
-      toHost: (run) => scheduler.after(1, run, this.#worker),
+      after: (ms, run) => scheduler.after(ms, () => this.#run(run), this.#process),
     });
     computer.machines.set(token, this);
   }
@@ -45,7 +45,7 @@ export class Machine {
 
   /** Returns the driver's `Machine` interface, for the worker that calls this. */
   handle() {
-    this.#worker = this.scheduler.current;
+    const worker = (this.#worker = this.scheduler.current);
     const exited = new Promise((resolve) => (this.#onExit = resolve));
     if (!this.#process.isAlive) this.#onExit('it ended');
     let socket;
@@ -58,7 +58,8 @@ export class Machine {
       resume: () => this.#control(() => (this.#isPaused = false)),
       pause: () =>
         this.#control(() => (this.#isPaused = true)).then(() => JSON.parse(JSON.stringify(this.guest.state))),
-      connect: () => Promise.resolve((socket ??= this.guest.connect())),
+      connect: () =>
+        Promise.resolve((socket ??= this.guest.connect((run) => this.scheduler.after(1, run, worker)))),
       kill: () => Promise.resolve(this.end()),
     };
   }

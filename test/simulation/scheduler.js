@@ -6,6 +6,7 @@ import timers from 'node:timers/promises';
 
 export const EPOCH_MS = Date.UTC(2030, 0);
 const SETTLED = Promise.resolve();
+const { nextTick } = process;
 
 /** Something that can be killed or paused, with a wall clock of its own. */
 export class Process {
@@ -75,7 +76,7 @@ export class Scheduler {
   runUntil(isDone, limitMs) {
     return new Promise((resolve) => {
       // A tick that is asked for in a promise's callback comes after every other such callback.
-      const afterPromises = () => process.nextTick(goOn);
+      const afterPromises = () => nextTick(goOn);
       const goOn = () => {
         while (!isDone()) {
           const event = this.#pop();
@@ -173,6 +174,8 @@ export function replaceTimeAndChance() {
     setTimeout(() => controller.abort('timeout'), delayMs);
     return controller.signal;
   };
+  // What a stream does in its next tick belongs to the same event too.
+  process.nextTick = (run, ...args) => void SETTLED.then(() => run(...args));
   Math.random = () => Scheduler.active.random();
   Object.assign(crypto, { randomBytes, randomUUID: () => randomBytes(16).toString('hex') });
   syncBuiltinESMExports();

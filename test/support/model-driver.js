@@ -4,11 +4,13 @@ import { join } from 'node:path';
 import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
 import { finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
 import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
+import { PROTOCOL_VERSION } from '#dist/schemas/guest/protocol.js';
+import { setLongTimeout } from '#dist/schemas/values/duration.js';
 import { DEFAULT_OPTIONS } from '#dist/schemas/values/options.js';
 import { FRESH, MODEL_PLATFORM, ModelGuest } from './model-guest.js';
 
 const done = () => Promise.resolve();
-const OUTSIDE = { charges: [], later: setImmediate, toGuest: setImmediate, toHost: setImmediate };
+const OUTSIDE = { charges: [], later: setImmediate, toGuest: setImmediate };
 
 /** The most machines that there have been at once. */
 export const peaks = { machines: 0, restores: 0 };
@@ -24,10 +26,12 @@ async function write(folder, state) {
 
 async function restore(own, { platform }, _base, { devices }) {
   for (const what of ['machines', 'restores']) count(what, 1);
-  const guest = new ModelGuest(JSON.parse(await readFile(devices, 'utf8')), OUTSIDE);
+  const timers = [];
+  const after = (ms, run) => timers.push(setLongTimeout(ms, run, { keepsProcess: false }));
+  const guest = new ModelGuest(JSON.parse(await readFile(devices, 'utf8')), { ...OUTSIDE, after });
   await mkdir(own, { recursive: true });
   count('restores', -1);
-  const socket = guest.connect();
+  const socket = guest.connect(setImmediate);
   let end;
   const exited = new Promise((resolve) => (end = resolve));
   void exited.then(() => count('machines', -1));
@@ -42,6 +46,7 @@ async function restore(own, { platform }, _base, { devices }) {
       return captured;
     },
     kill() {
+      for (const stop of timers) stop();
       end('it was killed');
       return rm(own, { recursive: true, force: true });
     },
@@ -69,7 +74,7 @@ export function modelMachinery({ cpuFeatures = [] }) {
     base: null,
     platform,
     shape: shapeFor(1024),
-    guest: { protocol: 1, kernel: recipe, maxMemoryMib: 1024 },
+    guest: { protocol: PROTOCOL_VERSION, kernel: recipe, maxMemoryMib: 1024 },
   };
   return {
     chooseDrivers: () => Promise.resolve({ drivers: [driver], reason: 'it is a test' }),

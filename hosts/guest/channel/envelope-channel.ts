@@ -19,8 +19,8 @@ export class EnvelopeChannel implements GuestChannel {
   #sentDefaults: Buffer[] = [];
 
   constructor(onBroken: (reason: string) => void, host: HostState) {
-    this.link = new SupervisorLink(onBroken);
-    this.#multiplexer = new Multiplexer({ isFrozen: () => this.link.isFrozen, onBroken });
+    this.link = new SupervisorLink(onBroken, () => this.#multiplexer.sendWaiting());
+    this.#multiplexer = new Multiplexer({ isFrozen: () => !this.link.isOpen, onBroken });
     this.execs = new StreamExecs(this.#multiplexer, host);
     this.tunnels = new RelayedTunnels(this.#multiplexer);
   }
@@ -42,9 +42,7 @@ export class EnvelopeChannel implements GuestChannel {
     if (!isDeepStrictEqual(defaults, this.#sentDefaults))
       for (const payload of defaults) this.#multiplexer.send(KIND.defaults, payload);
     this.#sentDefaults = defaults;
-    const thawed = this.link.thaw(params);
-    this.#multiplexer.sendWaiting();
-    return thawed;
+    return this.link.thaw(params);
   }
 
   close(reason: string): void {

@@ -10,8 +10,6 @@ export const CONTROL_TIMEOUT_MS = 60_000;
 export type Request = Exclude<Method, 'freeze' | 'suspend' | 'announce' | 'thaw'>;
 
 export interface GuestLink {
-  /** True from the start of a freeze until the next thaw, and before the first. */
-  readonly isFrozen: boolean;
   /** Uses `socket` from now on, and destroys the previous one. */
   attach(socket: Duplex): void;
   freeze(): Promise<CallResult<'freeze'>>;

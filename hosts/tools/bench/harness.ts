@@ -78,7 +78,8 @@ export class Harness {
 
   /** Each floor is made once. */
   async floor(name: FloorName): Promise<Floor> {
-    const floor = this.#floors.get(name) ?? (await Floor.make(this, name, this.options.httpAgent));
+    const options = { ...this.options, folder: this.newFolder(), platform: this.driver.platform };
+    const floor = this.#floors.get(name) ?? (await Floor.make(name, options));
     this.#floors.set(name, floor);
     return floor;
   }

@@ -70,7 +70,7 @@ crashAt(
   },
 );
 
-crashAt([...RESTORE, 'message:replied'], 'a wake', {
+crashAt([...RESTORE, 'message:replied', 'message:settled'], 'a wake', {
   prepare: (vm) => prepareUsed(vm).then(() => world.sleep(vm)),
   act: (vm) => world.post(`vm.inbox.${vm}`, 'count', 'm2'),
   async check(vm) {

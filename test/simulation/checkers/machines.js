@@ -6,7 +6,7 @@ export function noInterruptedWork({ captured }) {
     changed({ kind, data: { reason, digest } }) {
       if (kind !== 'vm.evicted' || (reason !== 'idle' && reason !== 'pressure')) return;
       const { turn, request, execs } = captured.get(digest);
-      assert.ok(!turn || turn.outcome || request?.operation.op === 'wait', 'no timer evicts a working agent');
+      assert.ok(!turn || request?.op === 'wait', 'no timer evicts a working agent');
       assert.ok(
         Object.values(execs).every(({ hasEnded }) => hasEnded),
         'no timer evicts a running exec',

@@ -57,7 +57,8 @@ export function signalsEndOneWait({ history, scheduler }) {
       }
       // An earlier attempt can have timed out, and have been lost before its agent was told.
       const dueMs = (operation.untilMs ?? Infinity) - (latestMs.get(id) - firstMs.get(id));
-      assert.ok(EPOCH_MS + scheduler.nowMs + MAX_SKEW_MS >= dueMs, `${id} waits out its time`);
+      // One host's clock sets the time, and another's may end the wait.
+      assert.ok(EPOCH_MS + scheduler.nowMs + 2 * MAX_SKEW_MS >= dueMs, `${id} waits out its time`);
       const { uid } = history.timelinesByToken.get(token);
       const missed = accepted
         .slice(0, begun.get(id))
@@ -67,7 +68,7 @@ export function signalsEndOneWait({ history, scheduler }) {
         id,
         uid,
         key: operation.key,
-        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - MAX_SKEW_MS),
+        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - 2 * MAX_SKEW_MS),
       });
     },
     finish() {

@@ -14,7 +14,6 @@ const PIPELINE_DELAY_MS = 10;
 
 /** The link in guest protocol 2. The supervisor runs here, and the guest's PID 1 carries out its orders. */
 export class SupervisorLink implements GuestLink {
-  isFrozen = true;
   readonly #loop: SupervisorLoop;
   readonly #handlers: Handlers;
   #socket: Duplex | undefined;
@@ -23,13 +22,24 @@ export class SupervisorLink implements GuestLink {
   /** The calls that wait for a thaw, in order. */
   #queued: (() => void)[] = [];
   #hasRecalled = false;
+  /** Of the latest freeze and thaw that were asked for, the freeze came last. */
+  #isFrozen = true;
 
-  constructor(onBroken: (reason: string) => void) {
+  /** `onThawSent` is called when `isOpen` has become true. */
+  constructor(
+    onBroken: (reason: string) => void,
+    private readonly onThawSent?: () => void,
+  ) {
     this.#loop = new SupervisorLoop((reason) => {
       this.#runQueued();
       onBroken(reason);
     });
     this.#handlers = requestHandlers(this.#loop);
+  }
+
+  /** True from when a thaw has been sent until a freeze is. */
+  get isOpen(): boolean {
+    return this.#loop.isOpen;
   }
 
   attach(socket: Duplex): void {
@@ -41,7 +51,7 @@ export class SupervisorLink implements GuestLink {
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       // A capture may close the connection, and a new one is attached before the thaw.
-      if (socket === this.#socket && !this.isFrozen) loop.break(CHANNEL_CLOSED);
+      if (socket === this.#socket && !this.#isFrozen) loop.break(CHANNEL_CLOSED);
     });
     // After a freeze nothing is on its way in either direction. Otherwise some of it may have been lost.
     if (previous && (loop.isServing || !loop.relay.isConfirmed)) loop.break(CHANNEL_CLOSED);
@@ -70,7 +80,7 @@ export class SupervisorLink implements GuestLink {
   async thaw({ timeMs, keepFrozen, memoryMib, ...settings }: Params<'thaw'>): Promise<void> {
     const loop = this.#loop;
     const { relay } = loop;
-    this.isFrozen = false;
+    this.#isFrozen = false;
     const [thawed] = await this.#inOrder(async () => {
       if (!loop.runner.isLoaded) await this.#recallWith(Infinity, 'thaw');
       if (!loop.isOpen) relay.resumeClock();
@@ -84,6 +94,7 @@ export class SupervisorLink implements GuestLink {
       relay.order({ kind: 'thaw', value: Number(!keepFrozen) });
       const confirmed = loop.confirm();
       loop.isOpen = true;
+      this.onThawSent?.();
       this.#runQueued();
       loop.turn();
       return [confirmed];
@@ -94,7 +105,7 @@ export class SupervisorLink implements GuestLink {
   /** When it returns, the guest has the latest state, and neither side sends anything until the thaw. */
   freeze(): Promise<CallResult<'freeze'>> {
     const loop = this.#loop;
-    this.isFrozen = true;
+    this.#isFrozen = true;
     return this.#inOrder(async () => {
       if (!loop.runner.isLoaded) await this.#recallWith(CONTROL_TIMEOUT_MS, 'freeze');
       loop.isOpen = false;
@@ -182,7 +193,7 @@ export class SupervisorLink implements GuestLink {
       });
       // A thaw that is on its way comes first.
       void this.#control.then(() => {
-        if (loop.closedError ?? (loop.isOpen && !this.isFrozen)) this.#runQueued();
+        if (loop.closedError ?? (loop.isOpen && !this.#isFrozen)) this.#runQueued();
       });
     });
   }

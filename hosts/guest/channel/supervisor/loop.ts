@@ -109,11 +109,10 @@ export class SupervisorLoop {
   #takeInputs(): void {
     const { runner, relay } = this;
     if (this.#timers.has('slice')) return;
-    for (const startMs = performance.now(); runner.hasInput && relay.hasRoom; runner.takeInput()) {
+    for (const startMs = performance.now(); runner.hasInput && relay.hasRoom;) {
       const spentMs = performance.now() - startMs;
-      if (spentMs < SLICE_MS) continue;
-      runner.takeInput(true);
-      return this.#after('slice', spentMs, () => this.turn());
+      runner.takeInput(spentMs >= SLICE_MS);
+      if (spentMs >= SLICE_MS) return this.#after('slice', spentMs, () => this.turn());
     }
   }
 

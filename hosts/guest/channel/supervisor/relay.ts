@@ -91,14 +91,11 @@ export class Relay {
   *read(data: Buffer): Generator<RelayEvent, void> {
     const input = this.#input;
     input.add(data);
-    for (
-      let event;
-      (event = decodeRecord(EVENTS, input.bytes));
-      input.drop(RECORD_HEADER_BYTES + event.bytes.length)
-    ) {
+    for (let event; (event = decodeRecord(EVENTS, input.bytes));) {
       if (event.kind === 'time') this.#clock = { guestMs: event.value, ownMs: performance.now() };
       else if (event.kind === 'done') this.#confirm(event);
       else yield event;
+      input.drop(RECORD_HEADER_BYTES + event.bytes.length);
     }
   }
 

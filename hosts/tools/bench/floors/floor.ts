@@ -5,13 +5,13 @@ import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import type { Platform } from '../../../../schemas/guest/machine.js';
 import { findFirecracker } from '../../../drivers/firecracker/installation.js';
 import { kernelLineOn } from '../../../drivers/kernel-line.js';
 import { ensureImage, measureTscKhz } from '../../../image/image.js';
 import { run } from '../../../programs/run.js';
 import { DEFAULT_MAX_MEMORY_MIB, shapeFor } from '../../../worker/templates/boot.js';
 import { WARM_UP_MESSAGES } from '../agents.js';
-import type { Harness } from '../harness.js';
 import { makeInitramfs } from '../initramfs.js';
 import { BareFirecracker } from './firecracker.js';
 import { BareQemu } from './qemu.js';
@@ -40,6 +40,14 @@ while True:
 
 export type FloorName = 'node' | 'python' | 'relay';
 
+interface FloorOptions {
+  folder: string;
+  platform: Platform;
+  /** The source of the relay's agent. */
+  httpAgent: string;
+  signal: AbortSignal;
+}
+
 export class Floor {
   private constructor(
     private readonly name: FloorName,
@@ -47,12 +55,10 @@ export class Floor {
     private readonly files: FloorFiles,
   ) {}
 
-  /** Boots the guest, warms its agent and takes the snapshot. `httpAgent` is the source of the relay's agent. */
-  static async make(bench: Harness, name: FloorName, httpAgent: string): Promise<Floor> {
-    const { signal } = bench.options;
-    const folder = bench.newFolder();
+  /** Boots the guest, warms its agent and takes the snapshot. */
+  static async make(name: FloorName, { folder, platform, httpAgent, signal }: FloorOptions): Promise<Floor> {
     await mkdir(folder, { recursive: true });
-    const vmm = await vmmFor(bench);
+    const vmm = await vmmFor(platform, signal);
     const agent = { node: BARE_NODE, python: BARE_PYTHON, relay: httpAgent }[name];
     const relay = name === 'relay' && { relay: await compileRelay(folder) };
     const initramfs = await makeInitramfs(folder, { init: initOf(name, vmm.port), agent, ...relay }, signal);
@@ -100,7 +106,7 @@ export class Floor {
   }
 }
 
-async function vmmFor({ driver: { platform }, options: { signal } }: Harness): Promise<FloorVmm> {
+async function vmmFor(platform: Platform, signal: AbortSignal): Promise<FloorVmm> {
   const spec = { platform, shape: shapeFor(DEFAULT_MAX_MEMORY_MIB) };
   // Zeroing freed pages serves only a snapshot's size, and would slow the floor.
   const line = [...kernelLineOn(platform), 'init_on_free=0'];

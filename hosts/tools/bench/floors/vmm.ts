@@ -19,7 +19,7 @@ export interface FloorVmm {
   /** The guest's name for the serial port. It may be a pattern for the shell. */
   readonly port: string;
   /** Returns the running machine, and the function that stops it and saves its snapshot. */
-  boot(files: FloorFiles): Promise<{ machine: FloorMachine; save(): Promise<void> }>;
+  boot(files: FloorFiles): Promise<{ machine: FloorMachine; save: () => Promise<void> }>;
   restore(files: FloorFiles): Promise<FloorMachine>;
 }
 
@@ -70,9 +70,10 @@ export class FloorMachine {
 
   /** Connects to a socket as soon as the process listens on it. */
   async connect(path: string): Promise<Socket> {
-    for (; this.process.exitCode === null && this.process.signalCode === null; await setTimeout(1)) {
+    while (this.process.exitCode === null && this.process.signalCode === null) {
       const socket = connect(path);
       if (await once(socket, 'connect').then(Boolean, () => false)) return socket;
+      await setTimeout(1);
     }
     throw new TorporError('internal', "The benchmark's floor ended as it started.");
   }

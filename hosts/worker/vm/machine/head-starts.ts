@@ -2,9 +2,9 @@ import type { VmRecord } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
-import type { Restored } from '../../machines/machines.js';
-import type { HostServices } from '../../services.js';
-import type { Unverified } from '../../snapshots/snapshots.js';
+import type { Machines, Restored } from '../../machines/machines.js';
+import type { Networks } from '../../machines/networks.js';
+import type { Snapshots, Unverified } from '../../snapshots/snapshots.js';
 
 /** A VM that has not been woken by then is not about to be. */
 const KEPT_MS = 1000;
@@ -24,7 +24,7 @@ interface HeadStart {
 export class HeadStarts {
   readonly #byVm = new Map<string, HeadStart>();
 
-  constructor(private readonly deps: Pick<HostServices, 'machines' | 'networks' | 'snapshots'>) {}
+  constructor(private readonly deps: { machines: Machines; networks: Networks; snapshots: Snapshots }) {}
 
   /** Call when a message has come for the VM. A failure is left for the wake to meet and report. */
   begin(record: VmRecord): void {

@@ -5,6 +5,13 @@ import { setImmediate } from 'node:timers/promises';
 import { EnvelopeChannel } from '#dist/hosts/guest/channel/envelope-channel.js';
 import { encodeEnvelope, keyOf, KIND, MAX_ENVELOPE_BYTES } from '#dist/hosts/guest/channel/envelopes.js';
 import { execKeyOf } from '#dist/hosts/guest/channel/execs/stream-execs.js';
+import {
+  decodeRecord,
+  encodeRecord,
+  EVENTS,
+  ORDERS,
+  RECORD_HEADER_BYTES,
+} from '#dist/schemas/guest/relay.js';
 import { encodeFields } from '#dist/schemas/tunnel/fields.js';
 import { decodePacket, encodeFrame, encodePacket, FRAME } from '#dist/schemas/tunnel/packets.js';
 import { range, until } from '../../../support/until.js';
@@ -43,9 +50,10 @@ class FakeGuest {
     this.socket.push(Buffer.concat(encodeEnvelope(kind, payload, key)));
   }
 
-  /** Returns the envelopes that have come since the last call, and answers a `hello`. A call is named by its method. */
+  /** Returns the envelopes that have come since the last call, and answers each `hello` and commit. */
   async take() {
     await setImmediate();
+    if (this.#unread.length === 0) return [];
     const envelopes = [];
     for (; this.#unread[0] === 0; this.zeros++) this.#unread = this.#unread.subarray(1);
     while (this.#unread.length > 0) {
@@ -58,9 +66,23 @@ class FakeGuest {
       this.#unread = this.#unread.subarray(end + 1);
       if (kind === KIND.hello) this.send(kind, payload);
       if (kind !== KIND.supervisor) envelopes.push({ name: KIND_NAMES[kind], key, payload });
-      else if (payload.length > 1) envelopes.push({ name: JSON.parse(payload).method });
+      else envelopes.push(...this.#takeOrders(payload));
     }
-    return envelopes;
+    return [...envelopes, ...(await this.take())];
+  }
+
+  /** Names only the orders that the tests look for. */
+  *#takeOrders(payload) {
+    for (let order, at = 0; (order = decodeRecord(ORDERS, payload.subarray(at)));) {
+      const { kind, id, bytes } = order;
+      at += RECORD_HEADER_BYTES + bytes.length;
+      if (kind === 'commit' && id !== 0) this.sendEvent({ kind: 'done', id });
+      if (['announce', 'thaw', 'freeze', 'describe'].includes(kind)) yield { name: kind };
+    }
+  }
+
+  sendEvent(event) {
+    this.send(KIND.supervisor, Buffer.concat(encodeRecord(EVENTS, event)));
   }
 
   async names() {
@@ -88,7 +110,15 @@ async function thawed(t, options) {
 
 test('a wake waits for no answer before it announces, and keeps only what the record has', async (t) => {
   const { channel, guest } = connect(t);
-  const kept = { keepExecs: ['7'], keepTunnels: ['t1'] };
+  const generation = { token: 'a', counter: 1 };
+  const kept = {
+    keepExecs: ['7'],
+    keepTunnels: ['t1'],
+    generation,
+    reason: 'wake',
+    entropy: '',
+    secrets: {},
+  };
   channel.announce(kept).catch(ignore);
   const [hello, keep, announce] = await guest.take();
   assert.deepEqual([hello.name, keep.name, announce.name], ['hello', 'keep', 'announce']);
@@ -107,8 +137,12 @@ test('an adoption first fills any half envelope with zeros', async (t) => {
 
 test('the defaults go before a thaw, but only when they have changed', async (t) => {
   const { guest, thaw } = connect(t);
-  for (const env of [{}, {}, { A: 'b' }]) thaw({ env });
-  assert.deepEqual(await guest.names(), ['hello', 'defaults', 'thaw', 'thaw', 'defaults', 'thaw']);
+  const names = [];
+  for (const env of [{}, {}, { A: 'b' }]) {
+    thaw({ env });
+    names.push(...(await guest.names()));
+  }
+  assert.deepEqual(names, ['hello', 'defaults', 'thaw', 'thaw', 'defaults', 'thaw']);
 });
 
 for (const [socketAfter, expected] of [
@@ -119,6 +153,7 @@ for (const [socketAfter, expected] of [
     const { channel, guest, listener, thaw } = await thawed(t);
     const [kept, ended] = ['kept', 'ended'].map((id) => channel.tunnels.attach(id, listener));
     channel.link.freeze().catch(ignore);
+    await setImmediate();
     kept.send(Buffer.from('waits'));
     ended.drop();
     channel.tunnels.attach('new', listener);
@@ -144,7 +179,7 @@ test('packets for a guest that does not read are dropped at a limit, and hold up
   guest.readOn();
   const order = (await guest.take()).map(({ name, key }) => (key === keyOf('upload') ? 'bulk' : name));
   assert.deepEqual(order.slice(0, 9), [
-    ...['bulk', 'start', 'bulk', 'describe', 'start', 'packet'],
+    ...['bulk', 'start', 'bulk', 'start', 'packet', 'describe'],
     ...['bulk', 'packet', 'bulk'],
   ]);
   assert.equal(order.filter((name) => name === 'bulk').length, 1 + 1 + 16);
@@ -192,7 +227,10 @@ const MISDEEDS = {
   'sends a second hello': (guest) => guest.send(KIND.hello, Buffer.alloc(16)),
   'announces an envelope that is too long': (guest) => guest.socket.push(Buffer.alloc(12, 3)),
   'ends an envelope with a wrong byte': (guest) => guest.socket.push(Buffer.from([3, ...Array(12).fill(0)])),
-  'sends garbage as its supervisor': (guest) => guest.send(KIND.supervisor, Buffer.from('x\n'.repeat(1000))),
+  'sends garbage as its relay': (guest) => guest.send(KIND.supervisor, Buffer.from('x\n'.repeat(1000))),
+  'confirms a commit that was never sent': (guest) => guest.sendEvent({ kind: 'done', id: 99 }),
+  'opens one connection twice': (guest) => [1, 1].map((id) => guest.sendEvent({ kind: 'opened', id })),
+  'gives the agent an exit with no code': (guest) => guest.sendEvent({ kind: 'exited' }),
   'closes the channel': (guest) => guest.socket.destroy(),
   'gives an exec half a packet': (guest) => guest.send(KIND.packet, Buffer.of(1), execKeyOf('1')),
   'acknowledges what an exec never sent': (guest) => toExec(guest, [], 99),
@@ -214,6 +252,16 @@ for (const [misdeed, commit] of Object.entries(MISDEEDS)) {
     assert.equal(onBroken.mock.callCount(), 1);
   });
 }
+
+test('a guest that has changed the state that it keeps breaks its own channel', async (t) => {
+  const { channel, guest, onBroken } = connect(t);
+  await guest.take();
+  const thawing = assert.rejects(channel.thaw(THAW), { code: 'machine_failed' });
+  guest.sendEvent({ kind: 'kept', id: 0, bytes: Buffer.from('{"format":1}') });
+  await guest.take();
+  await thawing;
+  assert.match(onBroken.mock.calls[0].arguments[0], /not what a worker wrote/);
+});
 
 test('a result has oomKilled only when it is true', async (t) => {
   for (const oomKilled of [true, false]) {

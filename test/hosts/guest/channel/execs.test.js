@@ -3,16 +3,14 @@ import assert from 'node:assert/strict';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
-import { connect } from 'node:net';
 import { join } from 'node:path';
-import { Duplex } from 'node:stream';
 import { after, before, test } from 'node:test';
 import fc from 'fast-check';
 import { EnvelopeChannel } from '#dist/hosts/guest/channel/envelope-channel.js';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { property } from '../../../support/property.js';
 import { range, until } from '../../../support/until.js';
-import { startNativeGuest } from '../init/native-guest.js';
+import { dial, startNativeGuest } from '../init/native-guest.js';
 
 const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
 const ignore = () => undefined;
@@ -21,40 +19,17 @@ let guest;
 let worker;
 before(async () => {
   guest = await startNativeGuest();
-  guest.supervisor.resume();
 });
 after(() => {
   worker?.close('the tests are over');
   return guest.stop();
 });
 
-/** A connection that breaks once `bytes` have passed in either direction, even in the middle of an envelope. */
-function dial(bytes = Infinity) {
-  const socket = connect(guest.socketPath).on('error', ignore);
-  const pass = (data, send) => {
-    if (bytes > 0) send(data.subarray(0, bytes));
-    if ((bytes -= data.length) <= 0) socket.end();
-  };
-  const cut = new Duplex({
-    read: ignore,
-    write(data, _encoding, done) {
-      pass(data, (part) => socket.write(part));
-      done();
-    },
-    destroy(error, done) {
-      socket.destroy();
-      done(error);
-    },
-  });
-  socket.on('data', (data) => pass(data, (part) => cut.push(part))).on('close', () => cut.destroy());
-  return cut;
-}
-
 /** Ends the last worker, and starts one that has only these execs in its record. */
 function nextWorker(keepExecs = [], { diesAfterBytes, env = {} } = {}) {
   worker?.close('its worker died');
   const channel = new EnvelopeChannel((reason) => channel.close(reason), {});
-  channel.attach(dial(diesAfterBytes), { keepExecs, keepTunnels: [] });
+  channel.attach(dial(guest.socketPath, diesAfterBytes), { keepExecs, keepTunnels: [] });
   channel.thaw({ ...THAW, env }).catch(ignore);
   worker = channel;
   return channel.execs;

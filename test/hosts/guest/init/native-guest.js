@@ -1,4 +1,4 @@
-// The guest's streams and file calls as a process on this machine, with a test as its worker and its client.
+// The guest's streams, file calls and relay as a process on this machine, with a test as its worker and its client.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
@@ -6,6 +6,7 @@ import { EventEmitter, once } from 'node:events';
 import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
+import { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { KIND } from '#dist/hosts/guest/channel/envelopes.js';
 import { decodePacket } from '#dist/schemas/tunnel/packets.js';
@@ -13,6 +14,7 @@ import { TunnelEndpoint } from '#dist/src/tunnel/endpoint.js';
 import { makeFolder, removeFolder } from '../../../support/folders.js';
 import { buildNative } from './native-build.js';
 
+const PARTS = /^((base|streams|processes|files)\/|agent\/(relay|sockets|outflow|output)\.c)/;
 const NOTHING = Buffer.alloc(0);
 const NO_KEY = Buffer.alloc(8);
 
@@ -86,16 +88,16 @@ export class NativeChannel extends EventEmitter {
  * or leaked, or if a sanitizer has reported anything. A new connection to `socketPath` replaces `channel`.
  */
 export async function startNativeGuest({ maxDescriptors } = {}) {
-  const program = await buildNative(['native-main.c', 'native-users.c'], /^(base|streams|processes|files)\//);
+  const program = await buildNative(['native-main.c', 'native-users.c', 'native-machine.c'], PARTS);
   const folder = await makeFolder();
-  const [home, socketPath] = [join(folder, 'home'), join(folder, 'channel')];
+  const [home, socketPath, agentPath] = ['home', 'channel', 'agent'].map((name) => join(folder, name));
   await mkdir(home);
-  const child = spawn(program, [socketPath, ...(maxDescriptors ? [String(maxDescriptors)] : [])], {
+  const child = spawn(program, [socketPath, agentPath, ...(maxDescriptors ? [String(maxDescriptors)] : [])], {
     // A large quarantine would make each fork slow.
     env: { PATH: process.env.PATH, HOME: home, LANG: 'C.UTF-8', ASAN_OPTIONS: 'quarantine_size_mb=8' },
-    stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'],
+    stdio: ['ignore', 'ignore', 'pipe', 'pipe'],
   });
-  const [, , stderr, supervisor, service] = child.stdio;
+  const [, , stderr, service] = child.stdio;
   const ended = Promise.all([text(stderr), once(child, 'exit')]);
   await once(service, 'data');
   const channel = new NativeChannel(socketPath);
@@ -106,7 +108,7 @@ export async function startNativeGuest({ maxDescriptors } = {}) {
     socketPath,
     channel,
     endpoint,
-    supervisor,
+    agentPath,
     pid: child.pid,
     /** It always has nine, and one more for its spare helper. */
     hasNoCallDescriptors: async () => (await readdir(`/proc/${child.pid}/fd`)).length <= 10,
@@ -114,12 +116,33 @@ export async function startNativeGuest({ maxDescriptors } = {}) {
       service.destroy();
       const [report, exit] = await ended;
       channel.socket.destroy();
-      supervisor.destroy();
       await removeFolder(folder);
       assert.equal(report, '');
       assert.deepEqual(exit, [0, null]);
     },
   };
+}
+
+/** A connection that breaks once `bytes` have passed in either direction, even in the middle of an envelope. */
+export function dial(socketPath, bytes = Infinity) {
+  const socket = connect(socketPath).on('error', () => undefined);
+  const pass = (data, send) => {
+    if (bytes > 0) send(data.subarray(0, bytes));
+    if ((bytes -= data.length) <= 0) socket.end();
+  };
+  const cut = new Duplex({
+    read: () => undefined,
+    write(data, _encoding, done) {
+      pass(data, (part) => socket.write(part));
+      done();
+    },
+    destroy(error, done) {
+      socket.destroy();
+      done(error);
+    },
+  });
+  socket.on('data', (data) => pass(data, (part) => cut.push(part))).on('close', () => cut.destroy());
+  return cut;
 }
 
 /** The first value of each field, as text. */

@@ -1,23 +1,39 @@
 /*
- * Runs PID 1's loop as an ordinary process. Its channel is the Unix socket at argv[1]. Descriptor 3 stands
- * for the supervisor. It writes a byte to descriptor 4 once it listens, and exits when that descriptor
- * closes.
+ * Runs PID 1's loop as an ordinary process. Its channel is the Unix socket at argv[1], and the agent's socket
+ * is at argv[2]. It writes a byte to descriptor 3 once it listens, and exits when that descriptor closes.
  */
+#include "../../../../hosts/guest/init/agent/agent.h"
 #include "../../../../hosts/guest/init/streams/streams.h"
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#define SUPERVISOR_FD 3
-#define SERVICE_FD 4
+#define SERVICE_FD 3
 
 void kill_all_groups(void);
 
+static struct watch service;
+static const char *agent_path;
+
 /* LeakSanitizer checks the heap in `exit`. */
-static void stop(int service) {
-  (void)service;
+static void stop_at_end(void *unused) {
+  (void)unused;
+  read_watch(&service, &(char){0}, 1);
+  if (!service.has_ended)
+    return;
   kill_all_groups();
   exit(0);
+}
+
+static void start(void) {
+  static struct task task = {.run = stop_at_end};
+  listen_for_agent(agent_path);
+  must(write_all(SERVICE_FD, "", 1), "say ready");
+  must(fcntl(SERVICE_FD, F_SETFL, O_NONBLOCK | O_RDWR), "fcntl");
+  must(fcntl(SERVICE_FD, F_SETFD, FD_CLOEXEC), "fcntl");
+  open_watch(&service, SERVICE_FD, &task);
+  poll_watch(&service, EPOLLIN);
 }
 
 static void ignore_child(pid_t pid, int status) { (void)pid, (void)status; }
@@ -31,9 +47,9 @@ int main(int argc, char **argv) {
   must(listen(listener, 4), "listen");
   struct rlimit files;
   must(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
-  files.rlim_cur = argc > 2 ? (rlim_t)atoi(argv[2]) : files.rlim_max;
+  files.rlim_cur = argc > 3 ? (rlim_t)atoi(argv[3]) : files.rlim_max;
   must(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
   block_child_signals();
-  must(write_all(SERVICE_FD, "", 1), "say ready");
-  serve_streams(&(struct channel_setup){-1, listener, SUPERVISOR_FD, SERVICE_FD, stop, ignore_child});
+  agent_path = argv[2];
+  serve_streams(&(struct channel_setup){-1, listener, start, ignore_child});
 }

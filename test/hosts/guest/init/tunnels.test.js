@@ -154,18 +154,6 @@ test('an envelope that was cut anywhere is dropped once zeros have filled it', a
   }
 });
 
-test("the supervisor's bytes pass both ways, and one that does not read holds up no tunnel", async () => {
-  const data = randomBytes(2 * MIB);
-  for (let at = 0; at < data.length; at += 65536)
-    channel.send('supervisor', undefined, data.subarray(at, at + 65536));
-  await works();
-  const echoed = [];
-  channel.on('supervisor', (bytes) => echoed.push(bytes));
-  guest.supervisor.pipe(guest.supervisor);
-  await until('all has come back', () => Buffer.concat(echoed).length >= data.length);
-  assert.ok(Buffer.concat(echoed).equals(data));
-});
-
 test('the guest has at most 128 tunnels, and `keep` drops all but the named', async () => {
   channel.send('keep', undefined, endpoint.key);
   const others = range(128).map(() => channel.tunnel());

@@ -11,11 +11,11 @@ function reportOf(values) {
 }
 
 test('percentiles are by nearest rank, whatever the order', () => {
-  const { measures } = reportOf({ wakeMs: range(200).reverse(), storedMib: [10, 9, 100] });
+  const { measures } = reportOf({ nodeWakeMs: range(200).reverse(), storedMib: [10, 9, 100] });
   assert.deepEqual(
     measures.map(({ id, unit, count, p50, p99 }) => [id, unit, count, p50, p99]),
     [
-      ['wakeMs', 'ms', 200, 100, 198],
+      ['nodeWakeMs', 'ms', 200, 100, 198],
       ['storedMib', 'MiB', 3, 10, 100],
     ],
   );
@@ -23,8 +23,9 @@ test('percentiles are by nearest rank, whatever the order', () => {
 
 test('a target is judged from either side, and only if all of it was measured', () => {
   const { targets } = reportOf({
-    wakeMs: [120],
-    floorMs: [100],
+    nodeWakeMs: [160],
+    nodeFloorMs: [100],
+    cachedWakeMs: [120],
     coldBootMs: [2400],
     storedMib: [2.56],
     forkMib: [1],
@@ -32,7 +33,7 @@ test('a target is judged from either side, and only if all of it was measured', 
   assert.deepEqual(
     targets.map(({ name, value, isMet }) => [name, value, isMet]),
     [
-      ['Wake / floor', 1.2, false],
+      ['Node library / bare floor', 1.6, false],
       ['Cold boot / wake', 20, true],
       ['Stored / RAM', 1, true],
     ],

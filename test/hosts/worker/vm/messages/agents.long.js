@@ -49,7 +49,7 @@ test('a command that follows a first message finds the VM that the message creat
   await world.post('vm.inbox.newborn', 'count', 'first', [['Torpor-Snapshot', 'agent']]);
   assert.equal(await world.sh('newborn', 'pkill node || true; cat /run/torpor/name'), 'newborn');
   assert.equal((await world.outcome('vm.reply.newborn.first')).count, 1);
-  assert.deepEqual(await world.events('newborn', 'vm.failed'), [], 'and "pkill node" spares the supervisor');
+  assert.deepEqual(await world.events('newborn', 'vm.failed'), [], 'and "pkill node" ends no machine');
 });
 
 test('full streams of dead letters and replies block nothing', async () => {

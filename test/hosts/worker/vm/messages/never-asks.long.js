@@ -1,10 +1,9 @@
 // A message for an agent that never asks for one. All three agents have a port open, so each has 20 s to be idle.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { TestHost } from '../../../../support/test-host.js';
+import { addReleasedTemplate } from '../../../../support/released-template.js';
 import { World } from '../../../../support/world.js';
 
-const OLDER_GUESTS = new URL('../../../../fixtures/older-guests.js', import.meta.url);
 const LISTEN = 'import socket, time, torpor_agent\nport = socket.create_server(("", 8000))\n';
 const SLOW_TO_START = `${LISTEN}
 for _ in range(35):
@@ -19,17 +18,18 @@ describe(
   'a web server fails its messages and sleeps, and a slow agent loses none',
   { concurrency: true },
   () => {
-    for (const [guest, prefix] of [
-      ['on a guest of this release', []],
-      ['on an older guest', ['env', `NODE_OPTIONS=--import=${OLDER_GUESTS}`]],
+    for (const [guest, addTemplate] of [
+      ['on a guest of this release', () => 'default'],
+      ['on a guest of protocol 1', addReleasedTemplate],
     ]) {
       test(guest, async (t) => {
         const world = new World();
         t.after(() => world.stop());
-        await world.start((options) => new TestHost(options, prefix));
+        await world.start();
+        const template = await addTemplate(world);
         const { client } = world;
         async function outcomesOf(vm, options, ...bodies) {
-          await client.create(vm, { checkpoint: 'never', ...options });
+          await client.create(vm, { template, checkpoint: 'never', ...options });
           const ids = [];
           for (const body of bodies) ids.push(await client.post(vm, body));
           return Promise.all(

@@ -8,10 +8,10 @@ import { useWorld } from '../../../../support/world.js';
 const world = useWorld();
 
 /**
- * A command that starts a Python `script` beside the supervisor, whose pid it has as `supervisor`. Commands cannot see
- * that process, but the guest's kernel runs the handler of a core dump outside their PID namespace.
+ * A command that starts a Python `script` beside PID 1. Commands cannot see that process, but the guest's kernel runs
+ * the handler of a core dump outside their PID namespace.
  */
-const besideSupervisor = (script) => [
+const besideInit = (script) => [
   'sh',
   '-c',
   `printf %s "$0" > /tmp/unruly.py
@@ -19,26 +19,29 @@ const besideSupervisor = (script) => [
   sh -c 'kill -SEGV $$'
   until [ -e /tmp/ready ]; do sleep 0.1; done`,
   `
-import ctypes, os, signal, time
+import ctypes, os, socket, struct, time
 os.close(0)
-def is_supervisor(pid):
-    try:
-        return open(f"/run/system/proc/{pid}/cmdline").read().startswith("supervisor")
-    except OSError:
-        return False
-supervisor = int(next(filter(is_supervisor, os.listdir("/run/system/proc"))))
+syscall = ctypes.CDLL(None).syscall
 ${script}`,
 ];
 
-/** Runs `script` with `channel`, the supervisor's own end of its channel, and leaves it running. */
+/** Runs `script` with `channel`, PID 1's own end of the channel, and leaves it running. */
 const onChannel = (vm, script) =>
   world.client.exec(
     vm,
-    besideSupervisor(`
-channel = ctypes.CDLL(None).syscall(438, os.pidfd_open(supervisor), 3, 0)  # pidfd_getfd
-os.set_blocking(channel, True)
+    besideInit(`
+def copies():
+    for fd in os.listdir("/run/system/proc/1/fd"):
+        yield syscall(438, os.pidfd_open(1), int(fd), 0)  # pidfd_getfd
+def is_channel(fd):
+    try:
+        return "vport" in os.readlink(f"/run/system/proc/self/fd/{fd}") or socket.socket(fileno=os.dup(fd)).getpeername()[0] == socket.VMADDR_CID_HOST
+    except (OSError, IndexError):
+        return False
+channel = next(filter(is_channel, copies()))
 open("/tmp/ready", "w").close()
 time.sleep(2)
+os.set_blocking(channel, True)
 ${script}`),
   );
 
@@ -51,8 +54,7 @@ async function assertUnharmed() {
 
 const GARBAGE = {
   'random bytes': 'os.urandom(65536)',
-  'one endless line': 'b"{" * 65536',
-  'answers to nothing': `b'{"id":"x","result":{}}\\n' * 1000`,
+  'confirmations of nothing': String.raw`struct.pack("<IQBIqI", 2 | 17 << 8, 0, 0, 99999, 0, 0) + b"\xa5"`,
 };
 for (const [what, bytes] of Object.entries(GARBAGE)) {
   test(`a guest that sends ${what} on its channel is ended and recovered`, async () => {
@@ -69,9 +71,16 @@ for (const [what, bytes] of Object.entries(GARBAGE)) {
 
 test('a guest that stops reading its channel holds up only itself, and can be deleted', async () => {
   await Promise.all([world.fork('stalled'), world.fork('bystander')]);
-  const stall = besideSupervisor('os.kill(supervisor, signal.SIGSTOP)');
+  const stall = besideInit(`
+for request in (0x4206, 0x4207): syscall(101, request, 1, 0, 0)  # PTRACE_SEIZE and PTRACE_INTERRUPT
+time.sleep(3600)`);
   await world.post('vm.exec', { vm: 'stalled', command: stall }, 'stall');
-  await world.sh('stalled', "until grep -q '(node) T' /run/system/proc/[0-9]*/stat; do sleep 0.1; done");
+  await until('it runs no command', () =>
+    world.client.exec('stalled', ['true'], { wait: '5s' }).then(
+      () => false,
+      ({ code }) => code === 'timeout',
+    ),
+  );
   for (const number of range(3)) await world.post('vm.inbox.stalled', 'x'.repeat(900_000), `m${number}`);
   await assertUnharmed();
   await world.client.delete('stalled');

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/framing.js';
-import { cutAt, property, textOf } from '../../../support/property.js';
+import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/released/framing.js';
+import { cutAt, property, textOf } from '../../../../support/property.js';
 
 const text = fc.oneof(fc.string({ unit: 'binary' }), textOf([...'\n\r\0{}"\\\u2028', '\ud83d']));
 const frame = fc

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { Duplex } from 'node:stream';
 import { test } from 'node:test';
-import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/framing.js';
-import { GuestLink } from '#dist/hosts/guest/channel/guest-link.js';
+import { encodeFrame, FrameReader, MAX_FRAME_BYTES } from '#dist/hosts/guest/channel/released/framing.js';
+import { ReleasedLink } from '#dist/hosts/guest/channel/released/link.js';
 import { IDLE_STATUS } from '#dist/schemas/guest/agent-requests.js';
 
 const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
@@ -27,7 +27,7 @@ function connection() {
 
 async function thawedLink(t) {
   const onBroken = t.mock.fn();
-  const link = new GuestLink(onBroken);
+  const link = new ReleasedLink(onBroken);
   const guest = connection();
   link.attach(guest.socket);
   const thawed = link.thaw(THAW);

@@ -1,0 +1,93 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { restored, Rig } from './rig.js';
+
+const THAWED = { type: 'thawed', agent: 'a' };
+const DELIVER = { type: 'deliver', key: 'k', id: 'm', attempt: 1, timeoutMs: 60_000 };
+const FORGET = { type: 'forget', key: 'k' };
+
+/** Its agent has taken a message. */
+function inTurn() {
+  const rig = new Rig();
+  rig.take(THAWED);
+  rig.call('GET /next');
+  rig.take(DELIVER);
+  return rig;
+}
+
+test('a cancel ends the calls of its message, which the host will never answer', () => {
+  const rig = inTurn();
+  const sent = rig.call('POST /chunk/m');
+  rig.take(FORGET);
+  assert.deepEqual([sent(), rig.state.calls], ['cancelled', []]);
+});
+
+for (const [stops, launches] of [
+  [true, 1],
+  [false, 2],
+]) {
+  test(`an agent that ${stops ? 'stops at a cancel goes on' : 'ignores a cancel is restarted'}`, () => {
+    const rig = inTurn();
+    rig.take(FORGET);
+    if (stops) rig.call('GET /next');
+    rig.pass(10_000);
+    assert.equal(rig.count('launch'), launches);
+  });
+}
+
+test('a reply is answered only once the worker has stored it', () => {
+  const rig = inTurn();
+  const reply = rig.call('POST /reply/m', 'hello');
+  assert.equal(reply(), undefined);
+  rig.take(FORGET);
+  assert.equal(reply(), 204);
+});
+
+test("the time in which a guest had no worker does not count toward a message's time-out", () => {
+  const rig = inTurn();
+  rig.pass(50_000);
+  rig.nowMs += 3_600_000;
+  rig.take({ type: 'recalled' });
+  rig.take(DELIVER);
+  rig.pass(9999);
+  assert.equal(rig.state.turn.outcome, null);
+  rig.pass(1);
+  assert.equal(rig.state.turn.outcome.code, 'timeout');
+});
+
+test('an effect cannot be begun twice at once in one VM', () => {
+  const rig = inTurn();
+  const first = rig.call('POST /effects/charge');
+  assert.equal(rig.call('POST /effects/charge')(), 'conflict');
+  rig.answerAll({ state: 'new' });
+  assert.deepEqual([first(), rig.call('POST /effects/charge')()], [200, 'conflict']);
+});
+
+test("a fork can neither finish its parent's effect nor try it again, and has no network until it gives that up", () => {
+  const rig = inTurn();
+  rig.call('POST /effects/charge');
+  rig.answerAll({ state: 'new' });
+  assert.deepEqual(rig.take(restored('fork')), [{ do: 'forgetOutput' }, { do: 'setRoute', isOpen: false }]);
+  rig.take(THAWED);
+  assert.equal(rig.call('PUT /effects/charge')(), 'interrupted');
+  const release = rig.call('DELETE /effects/charge');
+  assert.deepEqual(rig.outputs.at(-1), { do: 'setRoute', isOpen: true });
+  rig.answerAll();
+  assert.equal(release(), 'cancelled');
+});
+
+test('a message waits for the resume hooks, but not for a listener that has left that notice out', () => {
+  for (const [query, isDisconnected, waits] of [
+    ['', false, true],
+    ['?only=cancel,disconnect', false, false],
+    ['?only=cancel,disconnect', true, true],
+  ]) {
+    const rig = new Rig();
+    rig.call(`GET /lifecycle${query}`);
+    const next = rig.call('GET /next');
+    for (const input of [restored('wake', { isDisconnected }), THAWED, DELIVER]) rig.take(input);
+    assert.equal(next(), waits ? undefined : 200);
+    rig.call('POST /ack/1');
+    assert.equal(next(), 200);
+  }
+});
