@@ -24,6 +24,7 @@ const LONGEST = [
   'hosts/worker/templates/langgraph',
   'hosts/tools/bench/bench',
   'hosts/worker/crashes',
+  'hosts/guest/contract/released',
   'hosts/worker/tunnels/streams',
   'hosts/guest/clones',
   'src/client/branching/forks',

@@ -51,7 +51,7 @@ export class SupervisorLink implements GuestLink {
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       // A capture may close the connection, and a new one is attached before the thaw.
-      if (socket === this.#socket && !this.#isFrozen) loop.break(CHANNEL_CLOSED);
+      if (socket === this.#socket && !(this.#isFrozen && loop.relay.isConfirmed)) loop.break(CHANNEL_CLOSED);
     });
     // After a freeze nothing is on its way in either direction. Otherwise some of it may have been lost.
     if (previous && (loop.isServing || !loop.relay.isConfirmed)) loop.break(CHANNEL_CLOSED);

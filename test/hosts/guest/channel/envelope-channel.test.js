@@ -185,8 +185,9 @@ test('packets for a guest that does not read are dropped at a limit, and hold up
   assert.equal(order.filter((name) => name === 'bulk').length, 1 + 1 + 16);
 });
 
-test('all the tunnels of a guest that does not read share one limit', (t) => {
-  const { channel, guest, listener, thaw } = connect(t);
+test('all the tunnels of a guest that does not read share one limit', async (t) => {
+  const { channel, guest, listener, thaw } = await thawed(t);
+  await Promise.all([channel.link.freeze(), guest.take()]);
   for (const index of range(64)) {
     const tunnel = channel.tunnels.attach(`t${index}`, listener);
     for (let count = 0; count < 16; count++) tunnel.send(BULK);
@@ -194,6 +195,7 @@ test('all the tunnels of a guest that does not read share one limit', (t) => {
   let bytes = 0;
   t.mock.method(guest.socket, 'write', (data) => (bytes += data.length));
   thaw();
+  await setImmediate();
   assert.ok(bytes > 16 * 2 ** 20 && bytes < (16 + 8) * 2 ** 20, `${bytes} bytes had waited`);
 });
 

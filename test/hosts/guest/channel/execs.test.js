@@ -94,6 +94,8 @@ async function throughDeaths(key, spec, lives, client) {
 
 /** An adoption's zeros come first. */
 const ZEROS = 135_181;
+/** Enough for a thaw and the start of an exec. */
+const START_BYTES = 2000;
 const lives = (most) =>
   fc.array(
     fc
@@ -144,7 +146,7 @@ property(
     const input = [LIMITS.livePieceBytes, ...sizes].map((size) => randomBytes(size));
     const client = new Client(randomUUID(), input);
     const spec = sh('tee /dev/stderr; exit 5', { live: true });
-    const result = await throughDeaths(client.key, spec, [ZEROS + 1000, ...bytes], client);
+    const result = await throughDeaths(client.key, spec, [ZEROS + START_BYTES, ...bytes], client);
     assert.deepEqual([result.exitCode, result.truncated], [5, false]);
     for (const stream of ['stdout', 'stderr']) assert.ok(client.output(stream).equals(Buffer.concat(input)));
   },
@@ -159,9 +161,12 @@ test('a live exec goes on over new connections that lose what was on its way', a
   );
   const running = execs.run('a', sh('cat', { live: true }));
   const reconnecting = {
-    live(key, request) {
+    async live(key, request) {
       const response = execs.live(key, request);
-      if (request.index % 3 === 0) worker.attach(dial());
+      if (request.index % 3 !== 0) return response;
+      await worker.link.freeze();
+      worker.attach(dial(guest.socketPath));
+      await worker.thaw(THAW);
       return response;
     },
   };
@@ -247,7 +252,7 @@ test('a background process is started, listed, left by a kill, attached to from 
     'attach',
     range(5).map(() => randomBytes(50_000)),
   );
-  const bytes = [1000, 90_000, 300, 150_000, 70_000, 200_000].map((count) => ZEROS + count);
+  const bytes = [START_BYTES, 90_000, 300, 150_000, 70_000, 200_000].map((count) => ZEROS + count);
   const result = await throughDeaths('attach', act('attach', { process: 'job', from: 2 }), bytes, client);
   assert.ok(client.output('stdout').equals(Buffer.concat([Buffer.from('e\n'), ...client.input])));
   let offset = 2;

@@ -109,7 +109,7 @@ test('wherever the channel breaks in a wake, a turn and a freeze, the agent sees
   }
 
   let breaks = 0;
-  // The step is less than the smallest record, so the break falls in every one.
+  // The step is less than the smallest record, so a break falls in each.
   for (let bytes = 0, isWhole = false; !isWhole; bytes += 16) {
     const [id, bus] = [newToken(), { outbox: new Set() }];
     const agent = takeMessage();

@@ -177,3 +177,30 @@ agent.serve(lambda message: len(message.effect("e", lambda _: json.loads("[" * m
   );
   assert.equal(await ask(256), 1);
 });
+
+const LATE_HOOK = {
+  node: [
+    ...['node', '-e'],
+    `const torpor = require('torpor/agent'), heard = [];
+    torpor.serve((message) => (message.json() === 'add' && torpor.onResume(({ reason }) => heard.push(reason)), heard));`,
+  ],
+  python: [
+    ...['python3', '-c'],
+    `import torpor_agent as torpor
+heard = []
+@torpor.serve
+def handle(message):
+    if message.json() == "add": torpor.on_resume(lambda notice: heard.append(notice.reason))
+    return heard`,
+  ],
+};
+for (const [language, command] of Object.entries(LATE_HOOK)) {
+  test(`in ${language}, a hook that a handler adds hears the next wake, and no earlier one`, async (t) => {
+    const { agent, ask } = await start(t, command);
+    await ask('before');
+    await agent.sleep();
+    await ask('add');
+    await agent.sleep();
+    assert.deepEqual(await ask('after'), ['wake']);
+  });
+}
