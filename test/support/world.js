@@ -3,6 +3,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, afterEach, before } from 'node:test';
+import { isDeepStrictEqual } from 'node:util';
 import { connect } from 'torpor';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { Bus } from '#dist/src/bus/bus.js';
@@ -192,6 +193,15 @@ export class World {
     assert.deepEqual((await this.machines()).map(({ token }) => token).sort(), tokens);
     const strays = (await processesIn(this.folder)).filter(({ token }) => !tokens.includes(token));
     assert.deepEqual(strays, []);
+    // A spare's folder lacks its mark for a moment as it is made or removed.
+    await until(
+      `only ${tokens} have folders`,
+      async () => isDeepStrictEqual(await this.#machineFolders(), tokens),
+      10_000 * PATIENCE,
+    );
+  }
+
+  async #machineFolders() {
     const folders = await Promise.all(
       this.hosts.map(async (host) => {
         const root = join(host.visibleDataDir ?? host.dataDir, 'machines');
@@ -200,7 +210,7 @@ export class World {
         );
       }),
     );
-    assert.deepEqual(folders.flat().sort(), tokens);
+    return folders.flat().sort();
   }
 
   async checkAndClear() {

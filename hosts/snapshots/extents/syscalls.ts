@@ -2,7 +2,7 @@
 import { getSystemErrorName } from 'node:util';
 import koffi from 'koffi';
 
-type Call = (...args: (number | number[])[]) => number | bigint;
+type Call = (...args: (number | number[] | Int32Array)[]) => number | bigint;
 
 const libc = koffi.load('libc.so.6');
 
@@ -24,6 +24,7 @@ export const copyFileRange = declare(
   'copy_file_range',
   'int from, int64_t *fromOffset, int to, int64_t *toOffset, size_t length, uint32_t flags',
 );
+export const pipe2 = declare('pipe2', 'int *fds, int flags');
 
 const syscall = declare('syscall', 'int64_t number, int64_t first, int64_t second, int64_t third');
 const SYS_IOCTL = 16;

@@ -1,13 +1,18 @@
 // Firecracker alone. Its only serial port is the console, on its standard streams.
 import { randomUUID } from 'node:crypto';
+import { closeSync } from 'node:fs';
 import { type IncomingMessage, request } from 'node:http';
+import { Socket } from 'node:net';
 import { join } from 'node:path';
-import type { Duplex } from 'node:stream';
+import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { TorporError } from '../../../../schemas/errors.js';
 import type { MachineSpec } from '../../../drivers/driver.js';
 import { memoryOf } from '../../../drivers/firecracker/configuration.js';
+import { pipe2 } from '../../../snapshots/extents/syscalls.js';
 import { type FloorFiles, FloorMachine, type FloorVmm, Lines } from './vmm.js';
+
+const O_CLOEXEC = 0o2000000;
 
 type Call = (method: 'PUT' | 'PATCH', path: string, body: object) => Promise<void>;
 
@@ -50,9 +55,15 @@ export class BareFirecracker implements FloorVmm {
   #start(folder: string): { machine: FloorMachine; call: Call } {
     const name = `${randomUUID().slice(0, 8)}.sock`;
     const command = [this.program, '--api-sock', name, '--level', 'Error'];
-    const machine = new FloorMachine(command, folder, this.signal, 3);
-    const [input, output] = machine.process.stdio as unknown as [Duplex, Duplex];
-    machine.port = new Lines(output, input);
+    // Firecracker watches its standard input only if that is a real pipe. Node's "pipe" is a socket.
+    const ends = new Int32Array(2);
+    pipe2(ends, O_CLOEXEC);
+    const [readEnd = -1, writeEnd] = ends;
+    const machine = new FloorMachine(command, folder, this.signal, [readEnd, 'pipe', 'pipe']);
+    closeSync(readEnd);
+    const input = new Socket({ fd: writeEnd, readable: false });
+    machine.process.once('close', () => input.destroy());
+    machine.port = new Lines(machine.process.stdout as Readable, input);
     const call: Call = async (method, path, body) => {
       // The folder's own path may be too long for a socket's.
       const socket = await machine.connect(join(`/proc/${machine.process.pid ?? ''}/cwd`, name));

@@ -65,7 +65,7 @@ export class BareQemu implements FloorVmm {
       ['-chardev', 'socket,id=port,fd=3', '-device', 'virtio-serial-device,max_ports=2'],
       ['-device', 'virtserialport,chardev=port,nr=1', ...more],
     ];
-    const machine = new FloorMachine(command.flat(), folder, this.signal, 5);
+    const machine = new FloorMachine(command.flat(), folder, this.signal, Array<'pipe'>(5).fill('pipe'));
     const [input, output, , port] = machine.process.stdio as unknown as [Duplex, Duplex, Duplex, Duplex];
     machine.port = new Lines(port, port);
     const monitor = new Lines(output, input);

@@ -5,7 +5,11 @@ import { connect, type Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Readable, Writable } from 'node:stream';
 import { setTimeout } from 'node:timers/promises';
+import pTimeout from 'p-timeout';
 import { TorporError } from '../../../../schemas/errors.js';
+
+/** It covers a boot under emulation. */
+const ANSWER_TIMEOUT_MS = 600_000;
 
 export interface FloorFiles {
   /** Where the snapshot is kept. */
@@ -40,7 +44,15 @@ export class Lines {
   }
 
   /** Skips all other lines. */
-  async until(pattern: RegExp): Promise<string> {
+  until(pattern: RegExp): Promise<string> {
+    const message = new TorporError(
+      'timeout',
+      `The benchmark's floor did not answer within ${ANSWER_TIMEOUT_MS / 1000} s.`,
+    );
+    return pTimeout(this.#next(pattern), { milliseconds: ANSWER_TIMEOUT_MS, message });
+  }
+
+  async #next(pattern: RegExp): Promise<string> {
     for (let last = ''; ;) {
       const { value } = await this.#lines.next();
       if (value === undefined)
@@ -57,12 +69,17 @@ export class FloorMachine {
   readonly process: ChildProcess;
   readonly #closed: Promise<unknown>;
 
-  constructor([program = '', ...args]: string[], cwd: string, signal: AbortSignal, descriptors: number) {
+  constructor(
+    [program = '', ...args]: string[],
+    cwd: string,
+    signal: AbortSignal,
+    stdio: (number | 'pipe')[],
+  ) {
     this.process = spawn(program, args, {
       cwd,
       signal,
       killSignal: 'SIGKILL',
-      stdio: Array<'pipe'>(descriptors).fill('pipe'),
+      stdio,
     });
     this.#closed = new Promise((resolve) => this.process.on('error', resolve).on('exit', resolve));
     this.process.stderr?.resume();
