@@ -37,7 +37,8 @@ export async function processesIn(folder, { withSpares = false } = {}) {
     const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
     const log = token && (await readlink(`/proc/${entry}/fd/2`).catch(() => ''));
     if (!log?.startsWith(`${folder}/`)) continue;
-    const isSpare = isSpareFolder(dirname(log));
+    // A host's data folder may be mounted where only its processes see it.
+    const isSpare = ['', `/proc/${entry}/root`].some((root) => isSpareFolder(root + dirname(log)));
     if (withSpares || !isSpare)
       found.push({ pid: Number(entry), token, isUplink: uplink !== undefined, isSpare });
   }

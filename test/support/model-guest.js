@@ -35,6 +35,7 @@ export class ModelGuest {
       launch: () => this.#agent.launch(),
       kill: () => this.#agent.kill(),
       letAgentRead: () => this.#agent.read(),
+      committed: () => this.#tellOfWait(),
     });
     this.#agent = new ModelAgent(this.state, this.#relay, outside);
     this.#execs = new ModelExecs(this.state, (...envelope) => this.#send(...envelope), outside);
@@ -74,6 +75,14 @@ export class ModelGuest {
         this.#send(kind, payload);
       }
     }
+  }
+
+  #tellOfWait() {
+    if (this.state.request?.op !== 'wait') return;
+    const { turn, calls } = this.#relay.supervisorState;
+    for (const { operation } of calls)
+      if (operation.op === 'wait')
+        this.outside.tell?.('waiting', { id: turn.id, untilMs: operation.untilMs });
   }
 
   #send(kind, payload, key) {

@@ -5,6 +5,7 @@
 //   requested(request), settled(request, outcome)             an id is stored for the first time; it gets its outcome
 //   recorded(record, before), changed(change)                 a VM's record is written; once for each of its events
 //   acted(machine, work), answered(machine, call)             a guest runs code; it gets its host's answer to a call
+//   waiting(machine, wait)                                    the supervisor has taken in an agent's wait
 //   execBegan(machine, exec), execEnded(machine, exec)
 //   finish()                                                  all VMs have come to rest
 export * from './branching.js';

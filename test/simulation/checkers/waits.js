@@ -13,9 +13,9 @@ export function signalsEndOneWait({ history, scheduler }) {
   const accepted = [];
   const takers = new Map();
   const begun = new Map();
-  /** By message, when its wait began in the first attempt and in the latest. */
+  /** By message, when its wait first began, and the earliest time-out that any of its attempts was given. */
   const firstMs = new Map();
-  const latestMs = new Map();
+  const timeOutsMs = new Map();
   /** The waits that timed out. A signal that the bus had by `openUntilMs` came in time on any host's clock. */
   const timedOut = [];
   return {
@@ -33,10 +33,10 @@ export function signalsEndOneWait({ history, scheduler }) {
     },
     acted(_machine, { id, next }) {
       if (!begun.has(id)) begun.set(id, accepted.length);
-      if (!next?.startsWith('wait ')) return;
-      if (!firstMs.has(id)) firstMs.set(id, scheduler.nowMs);
-      latestMs.set(id, scheduler.nowMs);
+      if (next?.startsWith('wait ') && !firstMs.has(id)) firstMs.set(id, scheduler.nowMs);
     },
+    waiting: (_machine, { id, untilMs }) =>
+      timeOutsMs.set(id, Math.min(timeOutsMs.get(id) ?? Infinity, untilMs ?? Infinity)),
     answered({ vm: name, token }, { turn: { id }, operation, result }) {
       if (operation.op !== 'wait') return;
       const signal = result.timedOut ? null : result.data;
@@ -56,9 +56,8 @@ export function signalsEndOneWait({ history, scheduler }) {
         return void takers.set(signal, id);
       }
       // An earlier attempt can have timed out, and have been lost before its agent was told.
-      const dueMs = (operation.untilMs ?? Infinity) - (latestMs.get(id) - firstMs.get(id));
-      // One host's clock sets the time, and another's may end the wait.
-      assert.ok(EPOCH_MS + scheduler.nowMs + 2 * MAX_SKEW_MS >= dueMs, `${id} waits out its time`);
+      const dueMs = timeOutsMs.get(id);
+      assert.ok(EPOCH_MS + scheduler.nowMs + MAX_SKEW_MS >= dueMs, `${id} waits out its time`);
       const { uid } = history.timelinesByToken.get(token);
       const missed = accepted
         .slice(0, begun.get(id))
@@ -68,7 +67,7 @@ export function signalsEndOneWait({ history, scheduler }) {
         id,
         uid,
         key: operation.key,
-        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - 2 * MAX_SKEW_MS),
+        openUntilMs: Math.max(EPOCH_MS + firstMs.get(id), dueMs - MAX_SKEW_MS),
       });
     },
     finish() {

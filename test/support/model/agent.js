@@ -60,7 +60,8 @@ export class ModelAgent {
     const answer = takeResponse(this.#caller('calls'));
     if (answer) this.#takeAnswer(answer);
     for (let response; (response = takeResponse(this.#caller('messages')));)
-      if (response.id) state.turn = { key: this.relay.turnKey, id: response.id, next: response.body };
+      if (response.id)
+        state.turn = { key: this.relay.supervisorState.turn?.key, id: response.id, next: response.body };
   }
 
   #caller(name) {
@@ -124,7 +125,7 @@ export class ModelAgent {
     if (word === 'stop') return ask({ op: 'timerDelete' }, `DELETE /timers/${count}`);
     if (word === 'wait')
       return ask(
-        { op: 'wait', key: count, untilMs: waitMs ? Date.now() + Number(waitMs) : null },
+        { op: 'wait', key: count },
         `POST /wait/${turn.id}?key=${encodeURIComponent(count)}&timeout=${waitMs ? `${waitMs}ms` : 'never'}`,
       );
     if (word === 'say') return ask({ op: 'outbox' }, 'POST /outbox', turn.id.padEnd(count));

@@ -36,8 +36,10 @@ export class ModelExecs {
     for (const { stream, type, payload } of first > exec.ack ? [] : frames.slice(exec.ack - first)) {
       exec.ack++;
       if (type === FRAME.note) exec.note = payload.toString();
+      if (type === FRAME.more) exec.longStream = stream;
       if (type !== FRAME.open) continue;
-      const [program, id] = decodeFields(payload).arg?.map(String) ?? [];
+      const [program, id] =
+        (stream === exec.longStream ? undefined : decodeFields(payload).arg?.map(String)) ?? [];
       if (program === 'note') {
         Object.assign(exec, { id, stream, stdout: btoa(JSON.stringify(this.state.seen)), hasEnded: false });
         this.outside.tell?.('execBegan', exec);

@@ -30,15 +30,15 @@ export class ModelRelay {
   #startMs;
   #wakesAtMs = Infinity;
 
-  /** `machine` has `after(ms, run)`, `launch()`, `kill()` and `letAgentRead()`. */
+  /** `machine` has `after(ms, run)`, `launch()`, `kill()`, `letAgentRead()` and `committed()`. */
   constructor(state, machine) {
     Object.assign(this, { state, machine });
     this.#startMs = performance.now() - state.nowMs;
   }
 
-  /** The key of the supervisor's turn, which no real agent sees. */
-  get turnKey() {
-    return JSON.parse(this.state.slots[SLOT.state]).turn?.key;
+  /** For the checkers. No real agent sees it. */
+  get supervisorState() {
+    return JSON.parse(this.state.slots[SLOT.state]);
   }
 
   /** For the agent: makes a connection, and returns its number. */
@@ -64,6 +64,7 @@ export class ModelRelay {
       if (order.kind !== 'commit') continue;
       for (const each of this.#orders.splice(0)) this.#carryOut(each);
       if (!this.isFrozen) this.machine.letAgentRead();
+      this.machine.committed();
     }
   }
 

@@ -54,7 +54,10 @@ test('a message that wakes nothing leaves no loaded machine, and no generation',
   await sleepBesideSpare('repeated');
   const { generation } = await world.client.get('repeated');
   await world.post('vm.inbox.repeated', 'count', 'm1');
-  await world.client.evict('repeated');
+  await until(
+    'the repeat is dropped',
+    async () => (await world.bus.jsm.streams.info('TORPOR_INBOX')).state.messages === 0,
+  );
   await until('no machine is left', async () => (await world.machines()).length === 0);
   assert.deepEqual((await world.asleep('repeated')).generation, generation);
 });
