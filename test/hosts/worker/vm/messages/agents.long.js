@@ -157,7 +157,6 @@ test("the agent gets the sender's headers, less those that would mislead it", as
     'X-User': Buffer.from('zoë').toString('latin1'),
     'Torpor-Generation': token,
     'Torpor-Generation-Counter': '1',
-    Connection: 'keep-alive',
   });
 });
 
