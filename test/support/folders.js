@@ -31,18 +31,19 @@ export async function machinesIn(folder) {
 
 /** With those that carry the VMs' traffic. Each process logs to its machine's folder, also from a jail. */
 export async function processesIn(folder, { withSpares = false } = {}) {
-  const found = [];
+  const [found, spares] = [[], new Set()];
   for (const entry of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
     const commandLine = await readFile(`/proc/${entry}/cmdline`, 'utf8').catch(() => '');
     const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
     const log = token && (await readlink(`/proc/${entry}/fd/2`).catch(() => ''));
     if (!log?.startsWith(`${folder}/`)) continue;
-    // A host's data folder may be mounted where only its processes see it.
-    const isSpare = ['', `/proc/${entry}/root`].some((root) => isSpareFolder(root + dirname(log)));
-    if (withSpares || !isSpare)
-      found.push({ pid: Number(entry), token, isUplink: uplink !== undefined, isSpare });
+    // A host's data folder may be mounted where only its VMMs see it.
+    if (['', `/proc/${entry}/root`].some((root) => isSpareFolder(root + dirname(log)))) spares.add(token);
+    found.push({ pid: Number(entry), token, isUplink: uplink !== undefined });
   }
-  return found;
+  return found
+    .map((one) => ({ ...one, isSpare: spares.has(one.token) }))
+    .filter(({ isSpare }) => withSpares || !isSpare);
 }
 
 /** It has the empty VMM that a host keeps ready. */
