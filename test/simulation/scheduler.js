@@ -6,7 +6,7 @@ import timers from 'node:timers/promises';
 
 export const EPOCH_MS = Date.UTC(2030, 0);
 const SETTLED = Promise.resolve();
-const { nextTick } = process;
+const nextTick = process.nextTick.bind(process);
 
 /** Something that can be killed or paused, with a wall clock of its own. */
 export class Process {
