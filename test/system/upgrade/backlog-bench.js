@@ -1,11 +1,12 @@
 // Measures how fast one VM works off a backlog, under this Torpor and then under the release. Each runs as its own
-// `torpor up`, with its own client, guest and library, and with default options.
+// `torpor up`, with its own client, guest and library, and with default options. Both use the same nats-server.
 //   --messages N   the size of the backlog
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { parseArgs } from 'node:util';
 import { z } from 'zod';
 import { LIBRARY_AGENTS } from '#dist/hosts/tools/bench/agents.js';
+import { provideNatsServer } from '#dist/hosts/tools/local/nats-program.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { buildRelease } from './release.js';
 import { startUp } from './up.js';
@@ -19,7 +20,9 @@ const messages = z.coerce.number().int().min(1).default(5000).parse(given.messag
 /** The time runs from the first publish to the last reply. The messages are published without waiting for any reply. */
 async function messagesPerSecond(root) {
   const home = await makeFolder();
-  const up = startUp(join(root, 'dist/src/cli/main.js'), home);
+  const up = startUp(join(root, 'dist/src/cli/main.js'), home, {
+    env: { NATS_SERVER_BIN: await provideNatsServer() },
+  });
   try {
     const { connect } = await import(pathToFileURL(join(root, 'dist/src/client/index.js')).href);
     const client = await connect({ url: await up.url() });
