@@ -48,10 +48,6 @@ export class ReleasedLink implements GuestLink {
 
   constructor(private readonly onBroken: (reason: string) => void) {}
 
-  get isFrozen(): boolean {
-    return this.#frozen;
-  }
-
   attach(socket: Duplex): void {
     this.#strayFrames = this.#strayBytes = 0;
     if (socket === this.#socket) return;

@@ -22,7 +22,7 @@ export class SupervisorLink implements GuestLink {
   /** The calls that wait for a thaw, in order. */
   #queued: (() => void)[] = [];
   #hasRecalled = false;
-  /** Of the latest freeze and thaw that were asked for, the freeze came last. */
+  /** True from a call of `freeze` until the next call of `thaw`, and before the first. */
   #isFrozen = true;
 
   /** `onThawSent` is called when `isOpen` has become true. */

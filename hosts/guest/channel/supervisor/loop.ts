@@ -5,7 +5,7 @@ import { noAnswer, stopped } from '../guest-link.js';
 import { Relay } from './relay.js';
 import { Runner } from './runner.js';
 
-/** After this long at one guest's requests, the worker leaves them for as long again. */
+/** After working on one guest's requests for this long, the worker leaves that guest alone for the same time. */
 const SLICE_MS = 5;
 /** Output is gathered for this long before the worker reads it. */
 const LOG_DELAY_MS = 200;
