@@ -51,8 +51,6 @@ export interface Driver {
   refusal(platform: Platform): string | undefined;
   /** Returns a paused machine. It has no template, so a capture of it is complete. */
   boot(folder: string, size: MachineSize, files: BootFiles): Promise<Machine>;
-  /** Returns a paused machine. A failure leaves nothing behind. Files may be added beside those of `capture`. */
-  restore(folder: string, spec: MachineSpec, template: TemplateFiles, capture: Capture): Promise<Machine>;
   /** Does the part of a restore that needs no snapshot. A failure leaves nothing behind. */
   prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine>;
   /**
@@ -65,7 +63,10 @@ export interface Driver {
 /** A VMM that runs no guest yet. No worker adopts it. */
 export interface EmptyMachine extends Pick<Machine, 'setNetwork' | 'kill'> {
   isAlive(): Promise<boolean>;
-  /** Finishes the restore, and can be called once. A failure leaves nothing behind. */
+  /**
+   * Finishes the restore, and returns a paused machine. It can be called once, and a failure leaves nothing behind.
+   * Files may be added beside those of `capture`.
+   */
   load(capture: Capture): Promise<Machine>;
 }
 

@@ -7,6 +7,7 @@ import type { MemoryAdmission } from '../../src/lifecycle/admission/memory.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
 import type { Peers } from './fleet/peers.js';
 import type { Intake } from './intake/intake.js';
+import type { MessageRun } from './intake/message-run.js';
 import type { Machines } from './machines/machines.js';
 import type { Networks } from './machines/networks.js';
 import type { SecretSources } from './secrets/sources.js';
@@ -43,6 +44,7 @@ export interface Services extends HostServices {
   readonly peers: Peers;
   readonly headStarts: HeadStarts;
   readonly intake: Intake;
+  readonly messageRun: MessageRun;
   /** Aborted when the host begins to move its VMs away. */
   readonly stopping: AbortSignal;
   /** Once `stopping` is aborted, the time on `performance.now()` until which work in progress may go on. */

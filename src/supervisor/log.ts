@@ -49,6 +49,11 @@ export function appendToLog(
   return { position, text };
 }
 
+/** The part of a piece of the log, which ends at the offset `end`, that comes after `offset`. */
+export function textAfter({ end, text }: { end: number; text: string }, offset: number): string {
+  return text.slice(Math.max(0, offset - (end - text.length)));
+}
+
 /** For an agent that has ended: the last that it wrote. */
 export function tailOf(position: LogPosition): string {
   return (position.tail + restOf(position)).trim().slice(-TAIL_CHARACTERS);

@@ -24,7 +24,7 @@ async function write(folder, state) {
   return { devices: join(folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
 }
 
-async function restore(own, { platform }, _base, { devices }) {
+async function load(own, { platform }, { devices }) {
   for (const what of ['machines', 'restores']) count(what, 1);
   const timers = [];
   const after = (ms, run) => timers.push(setLongTimeout(ms, run, { keepsProcess: false }));
@@ -58,13 +58,12 @@ export function modelMachinery({ cpuFeatures = [] }) {
   const platform = { ...MODEL_PLATFORM, cpuFeatures };
   const driver = {
     platform,
-    restore,
-    prepare: (own, spec, base) =>
+    prepare: (own, spec) =>
       Promise.resolve({
         isAlive: () => Promise.resolve(true),
         setNetwork: done,
         kill: () => rm(own, { recursive: true, force: true }),
-        load: (capture) => restore(own, spec, base, capture),
+        load: (capture) => load(own, spec, capture),
       }),
     adopt: done,
     refusal: (needed) => missingFeatures(needed, cpuFeatures),

@@ -94,15 +94,6 @@ export class FirecrackerDriver implements Driver {
     });
   }
 
-  async restore(
-    folder: string,
-    spec: MachineSpec,
-    template: TemplateFiles,
-    capture: Capture,
-  ): Promise<Machine> {
-    return (await this.prepare(folder, spec, template)).load(capture);
-  }
-
   prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine> {
     return inFolder(folder, async () => {
       const jail = await Jail.make(folder, this.setup.programs, spec.shape.vcpus);

@@ -75,15 +75,6 @@ export class QemuDriver implements Driver {
     });
   }
 
-  async restore(
-    folder: string,
-    spec: MachineSpec,
-    template: TemplateFiles,
-    capture: Capture,
-  ): Promise<Machine> {
-    return (await this.prepare(folder, spec, template)).load(capture);
-  }
-
   prepare(folder: string, spec: MachineSpec, template: TemplateFiles): Promise<EmptyMachine> {
     const platform = { ...spec.platform, version: this.platform.version };
     // `booted: false` means that the machine was restored from a snapshot.

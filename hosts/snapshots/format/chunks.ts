@@ -18,7 +18,9 @@ export function pack(file: string, chunk: Chunk, quality: number): Promise<Uint8
     if (!(await matches(data, chunk))) return undefined;
     const params = {
       [constants.BROTLI_PARAM_QUALITY]: quality,
-      [constants.BROTLI_PARAM_SIZE_HINT]: data.length,
+      // These two suit memory, which repeats at multiples of 8 bytes and is not text. They save about 3%.
+      [constants.BROTLI_PARAM_NPOSTFIX]: 3,
+      [constants.BROTLI_PARAM_DISABLE_LITERAL_CONTEXT_MODELING]: 1,
     };
     return promisify(brotliCompress)(data, { params, chunkSize: MIB });
   });

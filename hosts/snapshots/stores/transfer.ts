@@ -15,7 +15,7 @@ import { chunkKey, getAnywhere, manifestKey, startStopwatch, type Store, TRUST_M
 
 /** An idle agent's snapshot is usually below this size and is stored for long, so it is worth compressing harder. */
 const SMALL_SNAPSHOT_BYTES = 64 * MIB;
-const BROTLI_QUALITY = { thorough: 5, fast: 1 };
+const BROTLI_QUALITY = { thorough: 7, fast: 1 };
 const MAX_PASSES = 4;
 
 type ChunkWork = (name: PartName, chunk: Chunk) => Promise<void>;

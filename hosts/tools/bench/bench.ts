@@ -1,4 +1,5 @@
 // The entry point of `torpor bench`: runs the chosen benchmarks on a throw-away bus and host.
+import { setMaxListeners } from 'node:events';
 import { Bus } from '../../../src/bus/bus.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { measurePauses, measureSnapshots } from './captures.js';
@@ -27,6 +28,8 @@ export async function runBench(
   names: BenchmarkName[],
   progress: (text: string) => void,
 ): Promise<Samples> {
+  // Every call of a burst listens to this signal.
+  setMaxListeners(0, options.signal);
   const [driver] = (await chooseDrivers('auto', { folder: options.folder })).drivers;
   const connect = (): Promise<Bus> =>
     Bus.connect({ url: options.url, name: 'torpor bench', environment: {} });

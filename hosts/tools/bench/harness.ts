@@ -11,7 +11,7 @@ import { remove } from '../../snapshots/extents/files.js';
 import { untilAsleep } from '../local/inspect.js';
 import { readLocal } from '../../snapshots/cache/local.js';
 import { newToken } from '../../worker/machines/guest.js';
-import { SPARE_DELAY_MS } from '../../worker/machines/spare.js';
+import { SPARE_DELAY_MS } from '../../worker/machines/spares.js';
 import type { Restorable } from '../../worker/snapshots/snapshots.js';
 import { type Span, spansDuring } from '../../worker/monitor/spans.js';
 import { LIBRARY_AGENTS } from './agents.js';
@@ -89,7 +89,7 @@ export class Harness {
     return (this.#bareTrip ??= serveBareTrips(this.peer, this.bus));
   }
 
-  /** Lets the host start its next empty VMM, which would otherwise take CPU time from what is measured next. */
+  /** Lets the host start its spare VMMs, which would otherwise take CPU time from what is measured next. */
   async rest(): Promise<void> {
     await setTimeout(2 * SPARE_DELAY_MS, undefined, { signal: this.options.signal });
   }

@@ -64,12 +64,16 @@ export class RawChannel {
         .then(() => booted.capture(folder, { beforePause: () => Promise.resolve() }))
         .finally(() => booted.kill());
       const [system, root] = [join(template.folder, 'system'), join(template.folder, 'root')];
-      const machine = await driver.restore(
+      const empty = await driver.prepare(
         bench.newFolder(),
         { shape, platform: booted.platform },
         { memory: memory.file, disk: disk.file, system, root },
-        { devices, memory: { ...memory, extents: [] }, disk: { ...disk, extents: [] } },
       );
+      const machine = await empty.load({
+        devices,
+        memory: { ...memory, extents: [] },
+        disk: { ...disk, extents: [] },
+      });
       try {
         const raw = await connect(machine);
         await machine.grow(shape.memoryMib);

@@ -17,7 +17,7 @@ export async function withRestoredGuest<T>(
   use: (guest: Guest) => Promise<T>,
 ): Promise<T> {
   const { spec, base, capture } = filesOf(restorable);
-  const machine = await bench.driver.restore(bench.newFolder(), spec, base, capture);
+  const machine = await (await bench.driver.prepare(bench.newFolder(), spec, base)).load(capture);
   const guest = new Guest(machine, restorable.snapshot.manifest.guest.protocol);
   try {
     await guest.resume();

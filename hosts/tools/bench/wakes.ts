@@ -64,7 +64,8 @@ export async function measureBursts(bench: Harness): Promise<void> {
   const names = Array.from({ length: BURST_SIZE }, (_, index) => `burst-${index}`);
   await Promise.all(names.map((name) => bench.newAgent(name, { snapshot })));
   await bench.repeat(1 / 3, async () => {
-    await Promise.all([...names.map((name) => bench.sleep(name)), bench.rest()]);
+    await Promise.all(names.map((name) => bench.sleep(name)));
+    await bench.rest();
     await timeFloors(bench, bench.options.agent, BURST_SIZE, 'tenFloorsMs');
     await bench.sample('tenWakesMs', () => Promise.all(names.map((name) => bench.send(name))));
   });

@@ -10,6 +10,7 @@ import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Timer } from '../../../schemas/values/timers.js';
 import { afterFiring, nextDueMs, withTimer } from '../../../src/lifecycle/schedule.js';
+import { textAfter } from '../../../src/supervisor/log.js';
 import type { GuestLink } from '../../guest/channel/guest-link.js';
 
 /** What `torpor try` shows to its user. A `note` is a hint from Torpor; the rest come from the agent. */
@@ -56,9 +57,9 @@ export class InMemoryHost {
   }
 
   /** Shows the part that has not been shown. */
-  showLog({ end, text }: Report['log']): void {
-    const unseen = text.slice(Math.max(0, text.length - Math.max(0, end - this.#logEnd)));
-    this.#logEnd = Math.max(this.#logEnd, end);
+  showLog(log: Report['log']): void {
+    const unseen = textAfter(log, this.#logEnd);
+    this.#logEnd = Math.max(this.#logEnd, log.end);
     if (unseen !== '') this.onOutput({ kind: 'log', text: unseen });
   }
 

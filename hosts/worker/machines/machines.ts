@@ -20,7 +20,7 @@ import type { Restorable } from '../snapshots/snapshots.js';
 import { Guest, newToken } from './guest.js';
 import { readProtocol, writeProtocol } from './protocol-file.js';
 import { filesOf } from './restorable.js';
-import { Spare, type WantedNetwork } from './spare.js';
+import { Spares, type WantedNetwork } from './spares.js';
 
 const NEARLY_FULL_BYTES = MIB;
 const MIN_CAPTURE_BYTES = 16 * MIB;
@@ -33,6 +33,8 @@ interface MachinesDeps {
   database: Pick<HostDatabase, 'machines' | 'addMachine' | 'removeMachine'>;
   watchdog: Pick<Watchdog, 'guard' | 'drop' | 'pausedMs'>;
   log: Logger;
+  /** The memory that the host has for VMs. */
+  memoryMib: number;
 }
 
 /** A paused guest, and the token of the generation that it is to run. */
@@ -50,7 +52,7 @@ export function requirementsOf(snapshot: Pick<LocalSnapshot, 'digest' | 'manifes
 export class Machines {
   /** The driver that boots new machines. The others only restore and adopt. */
   readonly driver: Driver;
-  readonly #spare: Spare;
+  readonly #spares: Spares;
 
   constructor(
     private readonly root: string,
@@ -58,17 +60,17 @@ export class Machines {
     private readonly deps: MachinesDeps,
   ) {
     this.driver = drivers[0];
-    this.#spare = new Spare(root, deps.log);
+    this.#spares = new Spares(root, deps.memoryMib, deps.log);
   }
 
   /** Whether an empty VMM is ready. */
   get hasSpare(): boolean {
-    return this.#spare.isReady;
+    return this.#spares.hasAny;
   }
 
-  /** Ends the empty VMM that is kept ready. */
+  /** Ends the empty VMMs that are kept ready. */
   close(): Promise<void> {
-    return this.#spare.close();
+    return this.#spares.close();
   }
 
   folderOf(token: string): string {
@@ -119,26 +121,25 @@ export class Machines {
       throw diskFull(`a snapshot needs ${MIN_CAPTURE_BYTES / MIB} MiB or more`);
   }
 
-  /** With `network`, it may use the VMM that is kept ready. */
+  /** With `network`, it may use a VMM that is kept ready. */
   async restore(vm: string, restorable: Restorable, network?: WantedNetwork): Promise<Restored> {
     const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
     const { spec, base, capture } = filesOf(restorable);
     const driver = this.#driverOf(spec.platform);
     const { protocol } = snapshot.manifest.guest;
-    const spare = network && (await this.#spare.take({ spec, base }, network));
+    const spare = network && (await this.#spares.take({ spec, base }, network));
     const token = spare?.token ?? newToken();
     const folder = this.folderOf(token);
     let machine: Pick<Machine, 'kill'> | undefined = spare?.machine;
     try {
       this.deps.database.addMachine(token, vm);
-      const loaded = await timed(
-        'load',
-        () => spare?.machine.load(capture) ?? driver.restore(folder, spec, base, capture),
+      const loaded = await timed('load', async () =>
+        (spare?.machine ?? (await driver.prepare(folder, spec, base))).load(capture),
       );
       machine = loaded;
       writeProtocol(folder, protocol);
-      if (network) this.#spare.renewSoon(driver, { spec, base }, network);
+      if (network) this.#spares.order({ driver, kind: { spec, base }, network });
       return { guest: this.#superviseAsGuest(vm, token, loaded, protocol), token };
     } catch (error) {
       await machine?.kill();

@@ -8,7 +8,7 @@ import { withoutGuarded } from '../../../src/lifecycle/admission/network-policy.
 import type { Machine } from '../../drivers/driver.js';
 import { readOwnAddresses } from '../../network/firewall/own-addresses.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import type { WantedNetwork } from './spare.js';
+import type { WantedNetwork } from './spares.js';
 
 const REFRESH_MS = 2000;
 

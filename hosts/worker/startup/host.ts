@@ -114,7 +114,7 @@ async function assemble(
 
   const watchdog = new Watchdog(hostId);
   atClose(() => watchdog.close());
-  const machines = new Machines(folder, drivers, { bus, database, watchdog, log });
+  const machines = new Machines(folder, drivers, { bus, database, watchdog, log, memoryMib });
   atClose(() => machines.close());
   const networks = new Networks(await networkObstacle(), bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);

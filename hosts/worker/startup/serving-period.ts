@@ -15,6 +15,7 @@ import { onArrival, recoverArrivals } from '../intake/arrivals.js';
 import { Dispatcher, type Endings } from '../intake/dispatcher.js';
 import { InboxBudgets } from '../intake/inbox-budgets.js';
 import { Intake } from '../intake/intake.js';
+import { MessageRun } from '../intake/message-run.js';
 import { onWakeUp } from '../intake/wake-ups.js';
 import type { HostServices, Services } from '../services.js';
 import { serveTunnels } from '../tunnels/control.js';
@@ -81,11 +82,12 @@ export class ServingPeriod {
     addAbortListener(exiting, () => bus.stopWaiting());
     const peers = new Peers(bus, hostId, lease);
     const intake = new Intake(bus, this.deps.step);
+    const messageRun = new MessageRun(bus);
     const headStarts = new HeadStarts(this.deps);
     const drainByMs = (): number => this.#drainByMs;
     try {
       return await this.#serve(
-        { ...this.deps, bus, peers, intake, headStarts, stopping, exiting, drainByMs },
+        { ...this.deps, bus, peers, intake, messageRun, headStarts, stopping, exiting, drainByMs },
         onStarted,
       );
     } catch (error) {
@@ -148,6 +150,7 @@ export class ServingPeriod {
         runConsumer('controlArrivals', (arrival) => onArrival(wired, 'control', arrival)),
         runConsumer('inboxArrivals', (arrival) => {
           budgets.note(arrival);
+          services.messageRun.note(arrival);
           return onArrival(wired, 'inbox', arrival);
         }),
         runConsumer('partArrivals', (arrival) => {

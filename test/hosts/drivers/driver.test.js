@@ -91,13 +91,14 @@ test('what a machine writes while its capture is finished is not in it', async (
 test('a machine outlives a process that dies in the middle of a write to it, and can be adopted and captured', async () => {
   const folder = rig.newFolder();
   const script = `
-    const [module, top, ...args] = JSON.parse(process.argv[1]);
-    const machine = await (await (await import(module)).probeDriver(top)).restore(...args);
+    const [module, top, capture, ...args] = JSON.parse(process.argv[1]);
+    const driver = await (await import(module)).probeDriver(top);
+    const machine = await (await driver.prepare(...args)).load(capture);
     await machine.resume();
     const startOfLongEnvelope = Buffer.from('03000002' + '11'.repeat(100), 'hex');
     (await machine.connect()).write(startOfLongEnvelope, () => process.kill(process.pid, 'SIGKILL'));`;
   const module = import.meta.resolve('../../support/template.js');
-  const args = JSON.stringify([module, rig.top, folder, rig.model, rig.base, rig.pristine]);
+  const args = JSON.stringify([module, rig.top, rig.pristine, folder, rig.model, rig.base]);
   assert.equal(
     (await execa(process.execPath, ['--input-type=module', '-e', script, args], { reject: false })).signal,
     'SIGKILL',

@@ -42,9 +42,8 @@ class Rig {
   }
 
   async restore(capture = this.pristine, folder = this.newFolder()) {
-    return this.run(
-      new Guest(await this.driver.restore(folder, this.model, this.base, capture), PROTOCOL_VERSION),
-    );
+    const empty = await this.driver.prepare(folder, this.model, this.base);
+    return this.run(new Guest(await empty.load(capture), PROTOCOL_VERSION));
   }
 
   async run(guest, memoryMib = 256) {

@@ -50,6 +50,28 @@ onSuspend(() => void setImmediate(blockAcrossRestore, generation()));
 onResume(async ({ reason }) => (resumed = await ask(reason)));
 serve(async () => [resumed, await ask('one'), await ask('two')]);`;
 
+/** Has a child ask the model each message. Another child never blocks. */
+const DELEGATOR = `
+const { spawn } = require('node:child_process');
+const { once } = require('node:events');
+const { request } = require('node:http');
+const { text } = require('node:stream/consumers');
+const api = (method, path, body) =>
+  new Promise((resolve) => request({ socketPath: '/run/torpor/api.sock', method, path }, resolve).end(body));
+const ask = (prompt) =>
+  fetch('https://model.test/v1/messages', { method: 'POST', body: JSON.stringify({ prompt }) })
+    .then((answer) => answer.text(), (error) => JSON.stringify({ completion: String(error.cause) }))
+    .then((answer) => process.send(answer));
+const child = spawn('node', ['-e', 'process.on("message", ' + ask + ')'], { stdio: [0, 1, 2, 'ipc'] });
+spawn('nice', ['-n', '19', 'sh', '-c', 'while :; do :; done']);
+(async () => {
+  for (;;) {
+    const message = await api('GET', '/next');
+    child.send(await text(message));
+    await text(await api('POST', '/reply/' + message.headers['torpor-id'], (await once(child, 'message'))[0]));
+  }
+})();`;
+
 async function publish() {
   const wheel = 'greet-1.0-py3-none-any.whl';
   const tarball = 'https://registry.npmjs.org/greet.tgz';
@@ -131,4 +153,13 @@ test("a resume hook's fetch works although the agent was frozen between two poll
   await world.sleep('hooked');
   const reply = await world.client.send('hooked', '', { wait: '5m' });
   assert.deepEqual([reply.json(), reply.attempt], [['WAKE', 'ONE', 'TWO'], 1]);
+});
+
+test("a child process's pool works after a restore, and a child that never blocks does not hold messages for good", async () => {
+  const ask = async (prompt) => (await world.client.send('parent', prompt, { wait: '5m' })).json().completion;
+  await trusting('parent');
+  await world.client.update('parent', { command: ['node', '-e', DELEGATOR] });
+  assert.deepEqual([await ask('one'), await ask('two')], ['ONE', 'TWO']);
+  await world.sleep('parent');
+  assert.equal(await ask('three'), 'THREE');
 });

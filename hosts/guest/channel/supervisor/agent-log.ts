@@ -1,7 +1,13 @@
 import { LOG_BUFFER_CHARACTERS, type Report } from '../../../../schemas/guest/agent-requests.js';
 import { SLOT } from '../../../../schemas/guest/relay.js';
 import type { LogPosition } from '../../../../schemas/guest/supervisor-state.js';
-import { appendToLog, FIRST_POSITION, type Piece, tailOf } from '../../../../src/supervisor/log.js';
+import {
+  appendToLog,
+  FIRST_POSITION,
+  type Piece,
+  tailOf,
+  textAfter,
+} from '../../../../src/supervisor/log.js';
 import type { Redactor } from '../../../../src/supervisor/redactor.js';
 import type { Relay } from './relay.js';
 
@@ -42,7 +48,7 @@ export class AgentLog {
   /** The bus has the log up to `end`. */
   confirm(end: number): void {
     const latest = this.#latest;
-    this.#text = this.#text.slice(Math.max(0, this.#text.length - Math.max(0, latest.end - end)));
+    this.#text = textAfter({ end: latest.end, text: this.#text }, end);
     this.#from = Math.min(Math.max(this.#from, end), latest.end);
     if (this.#text !== '' || latest === this.#stored) return;
     this.relay.order({ kind: 'dropOutput', value: latest.offset });

@@ -9,7 +9,7 @@ import { rejected } from '../../../../src/lifecycle/transitions/commands.js';
 import { readVmCommand } from '../../intake/read-command.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 
-export type ControlLaneDeps = Pick<ActorServices, 'intake' | 'log' | 'record'> &
+export type ControlLaneDeps = Pick<ActorServices, 'intake' | 'log' | 'messageRun' | 'record'> &
   BusWith<'control' | 'inbox' | 'results'>;
 
 /** `seq` is the command's place in the lane, where commands arrive in any order. */
@@ -61,7 +61,9 @@ export class ControlLane {
 
   /** Whether a command waits, once all that were stored before this place in the inbox's stream have been looked for. */
   async hasCommandBy(seq: number): Promise<boolean> {
-    if (seq > this.#readUpToSeq) await this.#catchUp(seq);
+    const isKnown = !this.#isStale && this.deps.messageRun.covers(this.#readUpToSeq, seq);
+    if (isKnown) this.#readUpToSeq = Math.max(this.#readUpToSeq, seq);
+    else if (seq > this.#readUpToSeq) await this.#catchUp(seq);
     return (await this.peek()) !== undefined;
   }
 

@@ -18,7 +18,7 @@ interface HeadStart {
 }
 
 /**
- * Loads a sleeping VM into the empty VMM that is kept ready, while the host is still claiming the VM and reading its lanes.
+ * Loads a sleeping VM into an empty VMM that is kept ready, while the host is still claiming the VM and reading its lanes.
  * The machine stays paused, so nothing is lost or done twice if the VM is not woken here after all.
  */
 export class HeadStarts {

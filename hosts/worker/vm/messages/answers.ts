@@ -108,7 +108,9 @@ export class Answers {
     // The last owner can have died between the dead letter and the error that it meant to give this message.
     if (!this.#hasReplied) await this.confirmAnswered(message);
     this.#hasReplied = true;
-    await record.commit(messageAnswered(record.value, message.position, Date.now()));
+    const reading = this.deps.inbox.readPast(message.position);
+    // After a failed write the actor rewinds the lane, and the read must have ended by then.
+    await record.commit(messageAnswered(record.value, message.position, Date.now())).finally(() => reading);
   }
 
   async deadLetter(message: Message, cause: Cause, error: ErrorBody, madeAttempts?: number): Promise<void> {

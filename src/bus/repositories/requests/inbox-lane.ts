@@ -58,6 +58,11 @@ export class InboxLane {
     }
   }
 
+  /** Reads the message after this one, for the next `peek`. A failure is left for that `peek` to meet. */
+  async readPast(done: Position): Promise<void> {
+    await this.peek(({ position }) => isAfter(position, done)).catch(() => this.nudge());
+  }
+
   /** Deletes a message, unless its dead letter is held. The newest waits until `trim` has deleted the older ones. */
   async remove(message: Message): Promise<void> {
     if (await this.deps.deadLetters.isHeld(this.vm, message.position)) return;

@@ -36,13 +36,8 @@ test('a CPU template hides a feature, the snapshot does not need it, and a host 
 
   const [memory, disk, devices] = ['memory', 'disk', 'devices'].map((name) => join(folder, name));
   const whole = { devices, memory: { file: memory, extents: [] }, disk: { file: disk, extents: [] } };
-  const machine = await rig.driver.restore(
-    rig.newFolder(),
-    description,
-    { ...rig.base, memory, disk },
-    whole,
-  );
-  const guest = await rig.run(new Guest(machine, PROTOCOL_VERSION));
+  const empty = await rig.driver.prepare(rig.newFolder(), description, { ...rig.base, memory, disk });
+  const guest = await rig.run(new Guest(await empty.load(whole), PROTOCOL_VERSION));
   assert.equal(await rig.sh(guest, 'grep -ow -e movbe -e aes -e vmx -e svm /proc/cpuinfo'), 'aes');
   await guest.kill();
 });

@@ -61,8 +61,8 @@ async function setUp(t, { cpu = undefined, hasExactHoles = true } = {}) {
   await script({});
   return {
     ...{ folder, driver, files, script, newFolder },
-    restore: (from = pristine, where = newFolder()) =>
-      driver.restore(where, { shape: SHAPE, platform: PLATFORM }, files, from),
+    restore: async (from = pristine, where = newFolder()) =>
+      (await driver.prepare(where, { shape: SHAPE, platform: PLATFORM }, files)).load(from),
     requests: async () =>
       (await readFile(at('requests.jsonl'), 'utf8'))
         .trim()

@@ -52,7 +52,8 @@ async function sleep(machine) {
 
 const template = await sleep(await withoutKvm.boot(at(newToken()), SHAPE, files));
 const base = { ...files, memory: template.capture.memory.file };
-const wake = (driver, { model, capture }) => driver.restore(at(newToken()), model, base, capture);
+const wake = async (driver, { model, capture }) =>
+  (await driver.prepare(at(newToken()), model, base)).load(capture);
 
 test('on a host that has gained KVM, what was emulated wakes emulated, time after time', async () => {
   let snapshot = template;

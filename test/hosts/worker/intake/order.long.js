@@ -187,3 +187,21 @@ test("one VM's flood of commands holds up no other VM's arrivals, and each comma
   assert.deepEqual((await world.outcome('result.flooded.u200')).vm.labels, { number: '200' });
   assert.equal((await world.events('flooded', 'vm.updated')).length, 200);
 });
+
+test('on one host, a message that follows a run of messages still waits for a command between them', async (t) => {
+  const world = await startFleet(t);
+  await world.client.create('a');
+  for (const id of ['one', 'two']) await world.ask('a', 'count', { id });
+  const { reached, release } = await world.host.holdAt('intake:appended', 'a');
+  // The host takes one VM's commands in turn, so the delete stays out of the lane while the update is held.
+  await world.post('vm.update', { vm: 'a', maxAttempts: 2 }, 'held');
+  await reached;
+  await world.post('vm.delete', { vm: 'a' }, 'delete');
+  await world.post('vm.inbox.a', 'count', 'three', [['Torpor-Template', 'default']]);
+  await until('the host has heard of the message', async () => {
+    const { num_pending } = await world.bus.jsm.consumers.info('TORPOR_INBOX', 'arrivals');
+    return num_pending === 0;
+  });
+  release();
+  assert.deepEqual(await world.outcome('vm.reply.a.three'), ['three']);
+});
