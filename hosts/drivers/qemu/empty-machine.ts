@@ -42,9 +42,10 @@ export class EmptyQemu implements EmptyMachine {
     const { vmm, info } = this;
     const adoptable: QemuInfo = { ...info, savedDisk: disk.extents };
     const loadMemory = async (): Promise<void> => {
-      await prepareMapping(vmm.folder, memory);
-      if ((await this.#started).canMap) await mapPages(vmm);
-      await loadPages(vmm, memory);
+      const listed = await prepareMapping(vmm.folder, memory);
+      const { canMap } = await this.#started;
+      if (canMap) await mapPages(vmm);
+      await loadPages(vmm, memory, canMap ? listed : []);
     };
     const steps = [
       readFile(devices),

@@ -5,6 +5,7 @@
  * saved-pages.ts. It also keeps a booting guest's memory in small pages.
  */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -43,8 +44,10 @@ static int is_memory(int fd, size_t size) {
 
 static void map_saved(void) {
   FILE *extents = fopen("memory.extents", "re");
-  if (!extents)
+  if (!extents && errno == ENOENT)
     return;
+  if (!extents)
+    abort();
   int saved = open("memory.saved", O_RDONLY | O_CLOEXEC);
   for (uint64_t extent[2]; fread(extent, sizeof extent, 1, extents) == 1;)
     if (extent[0] + extent[1] > template.size ||
@@ -55,7 +58,7 @@ static void map_saved(void) {
     }
   fclose(extents);
   close(saved);
-  /* The new name tells the driver that it need not copy these pages. */
+  /* The new name tells a later capture which pages come from the snapshot's file. */
   if (rename("memory.extents", "memory.mapped") < 0)
     abort();
 }

@@ -26,8 +26,8 @@ const MAX_BUFFER_BYTES = 32 * MIB;
 const SPARE_BYTES = 2 * MIB;
 
 /** Copies into QEMU's memory those pages of a snapshot that map-pages.c did not map. */
-export async function loadPages(vmm: VmmProcess, saved: Layer): Promise<void> {
-  const unmapped = subtract(saved.extents, await mappedExtents(vmm.folder));
+export async function loadPages(vmm: VmmProcess, saved: Layer, mapped: Extent[]): Promise<void> {
+  const unmapped = subtract(saved.extents, mapped);
   if (unmapped.length > 0)
     await copy(saved.file, `/proc/${vmm.process.pid}/mem`, toMoves(unmapped, 0, await mappingAddress(vmm)));
 }

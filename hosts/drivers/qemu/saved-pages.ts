@@ -23,9 +23,9 @@ export async function compileMapPages(): Promise<string> {
   return join(folder, FILE.mapper);
 }
 
-/** Puts the snapshot's memory and the list of extents to map in `folder`. */
-export async function prepareMapping(folder: string, saved: Layer): Promise<void> {
-  if (saved.extents.length === 0) return;
+/** Puts the snapshot's memory and the list of extents to map in `folder`. Returns those extents. */
+export async function prepareMapping(folder: string, saved: Layer): Promise<Extent[]> {
+  if (saved.extents.length === 0) return [];
   const chosen =
     saved.extents.length > MAX_EXTENTS
       ? union(saved.extents.toSorted((a, b) => b[1] - a[1]).slice(0, MAX_EXTENTS))
@@ -34,6 +34,7 @@ export async function prepareMapping(folder: string, saved: Layer): Promise<void
     link(saved.file, join(folder, FILE.savedMemory)),
     writeFile(join(folder, FILE.toMap), BigUint64Array.from(chosen.flat(), BigInt)),
   ]);
+  return chosen;
 }
 
 /** A static QEMU does not load the library. */
@@ -44,7 +45,7 @@ export async function hasMapper({ process }: VmmProcess): Promise<boolean> {
 /** Has the library map what `prepareMapping` has listed. It is asked and answers with one byte, on descriptor 3. */
 export async function mapPages(vmm: VmmProcess): Promise<void> {
   const { socket } = vmm.process;
-  if (!socket) return;
+  if (!socket) throw new Error('A QEMU that was adopted cannot load a snapshot.');
   const isMapped = new Promise<boolean>((resolve) => {
     socket.once('data', () => resolve(true)).once('close', () => resolve(false));
     if (socket.destroyed) resolve(false);
