@@ -38,7 +38,7 @@ const LAYOUT = {
     'hosts/network',
     'hosts/image',
   ],
-  'hosts/tools': ['src/lifecycle', 'src/bus', 'src/client', 'src/tunnel', 'hosts'],
+  'hosts/tools': ['src/lifecycle', 'src/supervisor', 'src/bus', 'src/client', 'src/tunnel', 'hosts'],
 };
 
 const inside = (...folders) => `^(${folders.join('|')})/`;

@@ -6,15 +6,7 @@ import type { Platform, MachineSize } from '../../../schemas/guest/machine.js';
 import { PAGE_BYTES } from '../../snapshots/extents/extents.js';
 import { createSparse, freeBytesIn } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, releaseOf } from '../compatibility.js';
-import type {
-  BootFiles,
-  Capture,
-  Driver,
-  EmptyMachine,
-  Machine,
-  MachineSpec,
-  TemplateFiles,
-} from '../driver.js';
+import type { BootFiles, Driver, EmptyMachine, Machine, MachineSpec, TemplateFiles } from '../driver.js';
 import { adoptVmm, inFolder, writeMachineInfo } from '../machine-folder.js';
 import { inNamespace } from '../../network/namespace.js';
 import { VmmProcess } from '../vmm-process.js';

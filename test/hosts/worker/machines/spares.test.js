@@ -28,12 +28,12 @@ async function start(t, hostMemoryMib = 64 * 1024) {
   const network = (policy) => ({ policy, applyTo: () => done(counts.applied++) });
   return {
     ...{ alive, counts, file, spares },
-    order(count, spec = 'small', policy = 'public') {
+    order: (count, spec = 'small', policy = 'public') => {
       while (count-- > 0) spares.order({ driver: { prepare }, kind: kind(spec), network: network(policy) });
     },
     take: async (spec = 'small', policy = 'public') =>
       Boolean(await spares.take(kind(spec), network(policy))),
-    pass(ms) {
+    pass: (ms) => {
       nowMs += ms;
       t.mock.timers.tick(ms);
       return spares.settled();
