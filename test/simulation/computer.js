@@ -181,6 +181,7 @@ export class Computer {
       template: done,
       isCached: (digest) => Promise.resolve(this.#cache.has(digest)),
       isStored: async (digest) => (await fromStore(digest)) !== undefined,
+      isAtHand: (_vm, digest) => this.#cache.has(digest),
       fetchUnverified: (_vm, digest) =>
         Promise.resolve(
           !this.#cache.has(digest)

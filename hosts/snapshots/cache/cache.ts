@@ -13,13 +13,18 @@ import { download } from '../stores/transfer.js';
 /** An idle agent's manifest takes about 100 KiB of memory, and a few milliseconds to read. */
 const RECENT_MANIFESTS = 64;
 
+interface Copy {
+  /** The one in progress. Forks that start together from one snapshot share it. */
+  verification?: Promise<boolean> | undefined;
+}
+
 /** The snapshots on this host's disk, each in a folder named by its digest. */
 export class SnapshotCache {
   /** One lock for each digest in use, so that a removal cannot delete files during a fetch. */
   readonly #locks = new Map<string, Mutex>();
   readonly #recent = new LRUCache<string, LocalSnapshot>({ max: RECENT_MANIFESTS });
-  /** The verifications in progress. Forks that start together from one snapshot share its verification. */
-  readonly #verifications = new Map<string, Promise<boolean>>();
+  /** The copies that have been handed out unverified. One that is removed or replaced loses its entry. */
+  readonly #copies = new Map<string, Copy>();
 
   private constructor(private readonly root: string) {}
 
@@ -47,6 +52,7 @@ export class SnapshotCache {
       const snapshot = await fill(partial);
       const folder = join(this.root, snapshot.digest);
       await remove(folder);
+      this.#copies.delete(snapshot.digest);
       await rename(partial, folder);
       await sync(this.root);
       return this.#remember({ ...snapshot, folder });
@@ -116,11 +122,10 @@ export class SnapshotCache {
       if (!(await this.has(digest))) return undefined;
       const snapshot = await this.peekCached(digest).catch(() => undefined);
       if (!snapshot) return undefined;
+      const copy = this.#copies.get(digest) ?? {};
+      this.#copies.set(digest, copy);
       let verified: Promise<boolean> | undefined;
-      return {
-        snapshot,
-        isSound: () => (verified ??= this.#verifications.get(digest) ?? this.#startVerification(digest)),
-      };
+      return { snapshot, isSound: () => (verified ??= copy.verification ??= this.#verify(digest, copy)) };
     });
   }
 
@@ -129,6 +134,7 @@ export class SnapshotCache {
     return this.#withLock(digest, async () => {
       if (isWanted()) return;
       this.#recent.delete(digest);
+      this.#copies.delete(digest);
       await remove(join(this.root, digest));
     });
   }
@@ -140,14 +146,13 @@ export class SnapshotCache {
     return download(digest, store, folder, { provide });
   }
 
-  #startVerification(digest: string): Promise<boolean> {
-    const check = this.peek(digest)
+  /** A VMM keeps the files that it has loaded, so good files in their place say nothing about those. */
+  #verify(digest: string, copy: Copy): Promise<boolean> {
+    return this.peek(digest)
       .then(verify)
-      .then(() => true)
+      .then(() => this.#copies.get(digest) === copy)
       .catch(() => false)
-      .finally(() => this.#verifications.delete(digest));
-    this.#verifications.set(digest, check);
-    return check;
+      .finally(() => (copy.verification = undefined));
   }
 
   #remember(snapshot: LocalSnapshot): LocalSnapshot {

@@ -102,7 +102,8 @@ export class Spares {
   async #convert(spare: Spare, network: WantedNetwork): Promise<boolean> {
     if (!(await spare.machine.isAlive())) return false;
     unlinkSync(join(this.root, spare.token, MARK_FILE));
-    if (spare.network.policy !== network.policy) await network.applyTo(spare.machine);
+    // Even for the same policy, as the host or the bus may have other addresses by now. Equal rules are not loaded again.
+    await network.applyTo(spare.machine);
     return true;
   }
 
@@ -164,5 +165,5 @@ export class Spares {
 /** A template that was fetched again has new files under the same names. A wake would wait longer for the thread pool. */
 function keyOf({ spec, base }: Kind): string {
   const files = [base.memory, base.system, base.root, base.disk];
-  return JSON.stringify([spec, files.map((path) => statSync(path, { throwIfNoEntry: false })?.ino)]);
+  return JSON.stringify([spec, files, files.map((path) => statSync(path, { throwIfNoEntry: false })?.ino)]);
 }

@@ -77,7 +77,13 @@ export class Snapshots {
     return { snapshot: await this.#getOrDownload(digest, isStored ? this.deps.store : undefined), template };
   }
 
-  /** Like `fetch`, but reads only the cache, and returns before the copy has been verified. */
+  /** Whether the VM has both here already, so that `fetchUnverified` takes no new hold and starts no download. */
+  isAtHand(vm: string, digest: string, templateDigest: string): boolean {
+    const held = this.deps.database.heldBy(vm);
+    return held.includes(digest) && held.includes(templateDigest) && this.#templates.has(templateDigest);
+  }
+
+  /** Like `fetch`, but gives a snapshot only if it is in the cache, and returns before the copy has been verified. */
   async fetchUnverified(vm: string, digest: string, templateDigest: string): Promise<Unverified | undefined> {
     if (digest === templateDigest) return undefined;
     const template = await this.template(vm, templateDigest);

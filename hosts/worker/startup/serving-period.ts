@@ -95,6 +95,7 @@ export class ServingPeriod {
       return new Map();
     } finally {
       await bus.close();
+      await headStarts.close();
       lease.lost.removeEventListener('abort', onLeaseLost);
       if (machinesKilled) await machinesKilled.then(killMachines);
     }

@@ -141,6 +141,18 @@ test('one changed byte on the host is found, and is neither restored nor uploade
   await assert.rejects(upload(snapshot, store), expected);
 });
 
+test('a damaged copy that one fork has loaded does not pass its check when another fork has mended the cache', async (t) => {
+  const { store, cache, snapshot } = await setUp(t);
+  await upload(snapshot, store);
+  const file = await open(join(snapshot.folder, 'memory'), 'r+');
+  await file.write('x', 6 * MIB + 5);
+  await file.close();
+  const loaded = await cache.getUnverified(snapshot.digest);
+  await cache.get(snapshot.digest, store);
+  const later = await cache.getUnverified(snapshot.digest);
+  assert.deepEqual([await loaded.isSound(), await later.isSound()], [false, true]);
+});
+
 test('a manifest from a later release is refused by its format', async (t) => {
   const { store, cache } = await setUp(t);
   const bytes = Buffer.from('{"format":2}');

@@ -23,6 +23,7 @@ interface HeadStart {
  */
 export class HeadStarts {
   readonly #byVm = new Map<string, HeadStart>();
+  readonly #kills = new Set<Promise<void>>();
 
   constructor(private readonly deps: { machines: Machines; networks: Networks; snapshots: Snapshots }) {}
 
@@ -31,8 +32,9 @@ export class HeadStarts {
     const { machines, networks, snapshots } = this.deps;
     const [{ name }, vm] = [record, liveVm(record)];
     if (vm?.state !== 'hibernated' || vm.parked || !machines.hasSpare || this.#byVm.size > 0) return;
-    const network = networks.wanted(vm.options.network, grantedNetwork(vm));
     const { digest } = vm.local;
+    if (!snapshots.isAtHand(name, digest, vm.template.digest)) return;
+    const network = networks.wanted(vm.options.network, grantedNetwork(vm));
     const source = snapshots.fetchUnverified(name, digest, vm.template.digest).catch(() => undefined);
     const restored = source
       .then((found) => found && machines.restore(name, found, network))
@@ -58,9 +60,18 @@ export class HeadStarts {
 
   async discard(name: string): Promise<undefined> {
     const found = this.#byVm.get(name);
+    if (!found) return;
     this.#byVm.delete(name);
-    found?.stopTimer();
+    found.stopTimer();
     // A machine that cannot be killed now is swept at the host's next start.
-    await (await found?.restored)?.guest.kill().catch(() => undefined);
+    const kill = found.restored.then((restored) => restored?.guest.kill()).catch(() => undefined);
+    this.#kills.add(kill);
+    await kill;
+    this.#kills.delete(kill);
+  }
+
+  /** Returns once no machine of a head start is left. */
+  async close(): Promise<void> {
+    await Promise.all([...this.#kills, ...[...this.#byVm.keys()].map((name) => this.discard(name))]);
   }
 }

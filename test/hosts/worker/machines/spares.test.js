@@ -15,9 +15,13 @@ async function start(t, hostMemoryMib = 64 * 1024) {
   let nowMs = 0;
   t.mock.timers.enable({ apis: ['setTimeout', 'setInterval'] });
   t.mock.method(performance, 'now', () => nowMs);
-  const [alive, counts] = [new Set(), { started: 0, applied: 0 }];
+  const [alive, counts] = [new Set(), { started: 0, applied: [] }];
   const prepare = () => {
-    const machine = { isAlive: () => Promise.resolve(true), kill: () => done(alive.delete(machine)) };
+    const machine = {
+      id: counts.started,
+      isAlive: () => Promise.resolve(true),
+      kill: () => done(alive.delete(machine)),
+    };
     counts.started++;
     alive.add(machine);
     return Promise.resolve(machine);
@@ -25,7 +29,7 @@ async function start(t, hostMemoryMib = 64 * 1024) {
   const spares = new Spares(folder, hostMemoryMib, { debug: ({ err }) => assert.ifError(err) });
   t.after(() => spares.close().then(() => removeFolder(folder)));
   const kind = (spec) => ({ spec, base: { memory: file, system: file, root: file, disk: file } });
-  const network = (policy) => ({ policy, applyTo: () => done(counts.applied++) });
+  const network = (policy) => ({ policy, applyTo: (machine) => done(counts.applied.push(machine)) });
   return {
     ...{ alive, counts, file, spares },
     order: (count, spec = 'small', policy = 'public') => {
@@ -55,13 +59,14 @@ test('each restore is followed by one spare of its kind, but only once restores 
   );
 });
 
-test("a restore prefers a spare that has its network's rules, and gives any other those rules", async (t) => {
-  const { counts, order, pass, take } = await start(t);
+test("a restore prefers a spare of its network's policy, and renews the rules of any that it takes", async (t) => {
+  const { alive, counts, order, pass, take } = await start(t);
   order(1, 'small', 'none');
   order(1, 'small', 'public');
   await pass(SPARE_DELAY_MS);
-  assert.deepEqual([await take('small', 'none'), counts.applied], [true, 2]);
-  assert.deepEqual([await take('small', 'none'), counts.applied], [true, 3]);
+  const [closed, open] = alive;
+  assert.deepEqual([await take('small', 'none'), counts.applied.slice(2)], [true, [closed]]);
+  assert.deepEqual([await take('small', 'none'), counts.applied.slice(3)], [true, [open]]);
 });
 
 for (const [memoryMib, limit] of [

@@ -107,7 +107,13 @@ test('late writes of a lost host', async (t) => {
       headers: [['Torpor-Id', 'm']],
       data: Buffer.from('count'),
     };
-    const inbox = { peek: () => message, all: () => [message], nudge() {}, remove: t.mock.fn() };
+    const inbox = {
+      peek: () => message,
+      all: () => [message],
+      nudge() {},
+      readPast() {},
+      remove: t.mock.fn(),
+    };
     const request = t.mock.fn(() => Promise.resolve({}));
     const deps = { bus, step, record, inbox, machine: { guest: { link: { request } } } };
     return {

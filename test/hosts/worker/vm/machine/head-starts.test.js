@@ -1,0 +1,35 @@
+// spares.long.js has head starts on real VMMs.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setImmediate } from 'node:timers/promises';
+import { HeadStarts } from '#dist/hosts/worker/vm/machine/head-starts.js';
+
+const RECORD = {
+  name: 'a',
+  vm: { state: 'hibernated', options: {}, local: { digest: 'snapshot' }, template: { digest: 'template' } },
+};
+
+function begin(t, isAtHand) {
+  const kill = t.mock.fn(() => setImmediate());
+  const fetchUnverified = t.mock.fn(() => Promise.resolve({}));
+  const headStarts = new HeadStarts({
+    machines: { hasSpare: true, restore: () => setImmediate({ guest: { kill } }) },
+    networks: { wanted: () => ({ policy: '' }) },
+    snapshots: { isAtHand: () => isAtHand, fetchUnverified },
+  });
+  headStarts.begin(RECORD);
+  return { headStarts, kill, fetchUnverified };
+}
+
+test('a host fetches nothing for a VM that it has not claimed', (t) => {
+  assert.equal(begin(t, false).fetchUnverified.mock.callCount(), 0);
+});
+
+for (const isDiscarded of [false, true]) {
+  test(`a host that stops ends the machine of a head start that is ${isDiscarded ? 'being discarded' : 'still kept'}`, async (t) => {
+    const { headStarts, kill } = begin(t, true);
+    if (isDiscarded) void headStarts.discard('a');
+    await headStarts.close();
+    assert.equal(kill.mock.callCount(), 1);
+  });
+}
