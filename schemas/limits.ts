@@ -52,6 +52,8 @@ export const LIMITS = {
   agentConnections: 4096,
   /** Open calls of `GET /lifecycle`. */
   listeners: 256,
+  /** Calls of `GET /reply` that wait for a replay to go on. They are all answered at once, each with up to 1 MiB. */
+  replyReaders: 8,
   /** The keys of timers and signals that one attempt at a message may use. */
   keysPerAttempt: 10_000,
   holds: 64,

@@ -54,7 +54,7 @@ export const EVENTS = [
   'cpuinfo',
 ] as const;
 
-/** What the guest keeps for the worker, as JSON that it does not read. */
+/** What the guest keeps for the worker, and does not read. Each is JSON, and those that have secrets are encrypted. */
 export const SLOT = { state: 0, announcement: 1, secrets: 2, log: 3 } as const;
 
 /** The `id` of an `output` event. A note is a line of the supervisor's own, and follows each end of the agent. */

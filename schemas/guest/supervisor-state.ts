@@ -135,7 +135,7 @@ export const SupervisorState = z.object({
   /** The connections that wait in `GET /next`, oldest first. */
   waiters: perConnection(Connection),
   /** Those that wait in `GET /reply` for a caught turn to be delivered again. */
-  readers: perConnection(Connection),
+  readers: z.array(Connection).max(LIMITS.replyReaders),
   listeners: z.array(Listener).max(LIMITS.listeners),
   acks: perConnection(
     z.object({ ack: Count, connection: Connection, isResume: z.boolean(), untilMs: TimeMs }),
@@ -164,8 +164,8 @@ export const KeptSecrets = z.object({
 export type KeptSecrets = z.infer<typeof KeptSecrets>;
 
 const OutputStream = z.object({
-  /** The last bytes, as Latin-1, if they may be the start of a secret or of a character. */
-  rest: z.string(),
+  /** The last bytes, as Latin-1, if they may be the start of a secret or of a character. An escape takes 6 for one. */
+  rest: z.string().max(8 * LIMITS.secretBytes),
   /** The guest has dropped what came before, so the stream may begin in the middle of a secret. */
   isCut: z.boolean(),
 });

@@ -28,7 +28,7 @@ export function recalled({ state: { turn, generation }, outputs }: Draft, elapse
 
 /** The agent is still frozen. */
 export function restored(draft: Draft, restore: Restore): void {
-  const { generation, agent, turn, effects } = draft.state;
+  const { generation, agent, turn, effects, calls } = draft.state;
   const { reason, cancelTurn, asleepMs } = restore;
   const { token, counter } = restore.generation;
   generation.token = token;
@@ -52,6 +52,8 @@ export function restored(draft: Draft, restore: Restore): void {
     generation.isStarting = true;
     for (const effect of effects)
       Object.assign(effect, { isStale: true, isForeign: effect.isForeign || cancelTurn });
+    // An effect that was about to begin may have been performed since, so the journal is asked again.
+    for (const call of calls) if (call.operation.op === 'effectBegin') delete call.answer;
   }
   if (hasStaleEffect(draft.state)) fence(draft);
   if (restore.filesOnly) configure(draft, null);

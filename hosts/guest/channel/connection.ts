@@ -31,6 +31,8 @@ export class Connection {
   readonly #reader: EnvelopeReader;
   #shareStartMs = -Infinity;
   #busyMs = 0;
+  /** Why the socket is not read. */
+  readonly #pauses = new Set<'share' | 'backlog'>();
 
   /** `isAdopted` says that the guest may hold the first part of an envelope from a worker that died. */
   constructor(
@@ -41,7 +43,7 @@ export class Connection {
     const hello = randomBytes(HELLO_BYTES);
     this.#reader = new EnvelopeReader(hello);
     this.supervisor = new Duplex({
-      read: () => undefined,
+      read: () => this.#resume('backlog'),
       write: (data: Buffer, _encoding, done) => {
         for (let at = 0; at < data.length; at += MAX_CONTENT_BYTES)
           this.send(KIND.supervisor, data.subarray(at, at + MAX_CONTENT_BYTES));
@@ -83,8 +85,8 @@ export class Connection {
     try {
       for (const envelope of this.#reader.read(data)) {
         if (this.socket.destroyed) return;
-        if (envelope.kind === KIND.supervisor) this.supervisor.push(envelope.payload);
-        else this.deps.onEnvelope(envelope);
+        if (envelope.kind !== KIND.supervisor) this.deps.onEnvelope(envelope);
+        else if (!this.supervisor.push(envelope.payload)) this.#pause('backlog');
       }
     } catch (error) {
       if (!(error instanceof ProtocolError)) throw error;
@@ -101,7 +103,16 @@ export class Connection {
     this.#busyMs += performance.now() - startMs + READ_COST_MS;
     if (this.#busyMs < SHARE_MS) return;
     this.#shareStartMs = -Infinity;
+    this.#pause('share');
+    setTimeout(() => this.#resume('share'), this.#busyMs);
+  }
+
+  #pause(reason: 'share' | 'backlog'): void {
+    this.#pauses.add(reason);
     this.socket.pause();
-    setTimeout(() => this.socket.resume(), SHARE_MS);
+  }
+
+  #resume(reason: 'share' | 'backlog'): void {
+    if (this.#pauses.delete(reason) && this.#pauses.size === 0) this.socket.resume();
   }
 }

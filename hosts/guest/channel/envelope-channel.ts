@@ -10,6 +10,11 @@ import { Multiplexer } from './multiplexer.js';
 import { RelayedTunnels } from './relayed-tunnels.js';
 import { SupervisorLink } from './supervisor/link.js';
 
+export interface ChannelHost extends HostState {
+  /** Seals what the guest keeps about its secrets. */
+  sealingKey?: Buffer | undefined;
+}
+
 /** The channel in guest protocol 2, which the guest's PID 1 serves. */
 export class EnvelopeChannel implements GuestChannel {
   readonly link: SupervisorLink;
@@ -18,8 +23,8 @@ export class EnvelopeChannel implements GuestChannel {
   readonly #multiplexer: Multiplexer;
   #sentDefaults: Buffer[] = [];
 
-  constructor(onBroken: (reason: string) => void, host: HostState) {
-    this.link = new SupervisorLink(onBroken, () => this.#multiplexer.sendWaiting());
+  constructor(onBroken: (reason: string) => void, host: ChannelHost) {
+    this.link = new SupervisorLink(onBroken, () => this.#multiplexer.sendWaiting(), host.sealingKey);
     this.#multiplexer = new Multiplexer({ isFrozen: () => !this.link.isOpen, onBroken });
     this.execs = new StreamExecs(this.#multiplexer, host);
     this.tunnels = new RelayedTunnels(this.#multiplexer);

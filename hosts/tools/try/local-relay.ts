@@ -15,10 +15,14 @@ import {
   RECORD_HEADER_BYTES,
   type RelayEvent,
 } from '../../../schemas/guest/relay.js';
+import { MIB } from '../../../schemas/limits.js';
 import { decodeFields, encodeFields } from '../../../schemas/tunnel/fields.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { launchLocally, type Running } from './launch.js';
 import { writeRunFile } from './run-folder.js';
+
+/** With this much waiting for the supervisor, the agent's output is dropped, as in a guest. */
+const MAX_WAITING_BYTES = 16 * MIB;
 
 export class LocalRelay {
   /** The supervisor's end. Each of its writes is one whole commit. */
@@ -120,7 +124,8 @@ export class LocalRelay {
   }
 
   #print(stream: number, bytes: Buffer): void {
-    this.#tell({ kind: 'output', id: stream, value: this.#outputBytes, bytes });
+    if (stream === OUTPUT.note || this.channel.readableLength < MAX_WAITING_BYTES)
+      this.#tell({ kind: 'output', id: stream, value: this.#outputBytes, bytes });
     this.#outputBytes += bytes.length;
   }
 }

@@ -3,8 +3,7 @@ import pTimeout from 'p-timeout';
 import type { AttemptResult, GuestExecResult, Params } from '../../../schemas/guest/protocol.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import type { Machine } from '../../drivers/driver.js';
-import { EnvelopeChannel } from '../../guest/channel/envelope-channel.js';
-import type { HostState } from '../../guest/channel/execs/silence.js';
+import { type ChannelHost, EnvelopeChannel } from '../../guest/channel/envelope-channel.js';
 import type { GuestChannel, Kept } from '../../guest/channel/guest-channel.js';
 import { CHANNEL_CLOSED, type GuestLink } from '../../guest/channel/guest-link.js';
 import type { GuestExecs } from '../../guest/channel/guest-execs.js';
@@ -22,7 +21,7 @@ const EXIT_TIMEOUT_MS = 5000;
 export const NO_VM = { vm: '', secrets: {}, cancelTurn: true, keepExecs: [], keepTunnels: [] };
 
 /** What a guest needs from the host that runs it. A machine that no host knows of needs none of it. */
-interface GuestHost extends HostState {
+interface GuestHost extends ChannelHost {
   onKilled?: () => void;
 }
 

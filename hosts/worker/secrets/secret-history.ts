@@ -1,11 +1,11 @@
 // A guest can print a secret that it was given before a sleep, a fork or a restart of its worker. So the values that it
 // has had are kept in a file in its own memory, which every snapshot includes. It is encrypted with a key that
 // only hosts have, so it gives the guest no way back to a secret that was taken away.
-import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto';
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FILES } from '../../../schemas/guest/tools.js';
 import { bytesRedactor, newestValues, type Redactor } from '../../../src/supervisor/redactor.js';
+import { seal, sealingKeyOf, unseal } from '../../guest/channel/sealed.js';
 import type { Guest } from '../machines/guest.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
@@ -13,9 +13,6 @@ import type { Services } from '../services.js';
 const FILE = '/run/torpor/.redactions';
 /** `torpor-files` exits with the errno of its failure. */
 const ENOENT = 2;
-const CIPHER = 'aes-256-gcm';
-const NONCE_BYTES = 12;
-const TAG_BYTES = 16;
 
 const Values = z.array(z.string());
 
@@ -58,14 +55,14 @@ export class SecretHistory {
     if (!this.#file) {
       const binding = await this.deps.bus.store.binding.get();
       if (!binding) throw new Error('The bus has no store yet.');
-      const key = createHash('sha256').update(`redactions ${binding.value.id}`).digest();
-      this.#file = { key, values: decrypt(key, await this.#runFilesToolInGuest('read')) };
+      const key = sealingKeyOf(binding.value.id);
+      this.#file = { key, values: unseal(key, Values, await this.#runFilesToolInGuest('read')) ?? [] };
       this.#values = newestValues([...this.#file.values, ...this.#values]);
     }
     const file = this.#file;
     const values = this.#values;
     if (values.every((value) => file.values.includes(value))) return;
-    await this.#runFilesToolInGuest('write', encrypt(file.key, values));
+    await this.#runFilesToolInGuest('write', seal(file.key, values));
     file.values = values;
   }
 
@@ -74,24 +71,5 @@ export class SecretHistory {
     if (outcome?.exitCode !== 0 && outcome?.exitCode !== ENOENT)
       throw new Error(`The ${action} of ${FILE} ended with code ${outcome?.exitCode ?? 'none'}.`);
     return Buffer.from(outcome.stdout, 'base64');
-  }
-}
-
-function encrypt(key: Buffer, values: string[]): Buffer {
-  const nonce = randomBytes(NONCE_BYTES);
-  const cipher = createCipheriv(CIPHER, key, nonce);
-  return Buffer.concat([nonce, cipher.update(JSON.stringify(values)), cipher.final(), cipher.getAuthTag()]);
-}
-
-/** A file that is missing, or that the guest has changed, has no values. */
-function decrypt(key: Buffer, file: Buffer): string[] {
-  try {
-    const nonce = file.subarray(0, NONCE_BYTES);
-    const decipher = createDecipheriv(CIPHER, key, nonce, { authTagLength: TAG_BYTES });
-    decipher.setAuthTag(file.subarray(-TAG_BYTES));
-    const text = Buffer.concat([decipher.update(file.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
-    return Values.parse(JSON.parse(text.toString()));
-  } catch {
-    return [];
   }
 }

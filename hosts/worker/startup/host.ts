@@ -9,6 +9,7 @@ import { ensureStreams } from '../../../src/bus/streams/set-up.js';
 import { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
+import { sealingKeyOf } from '../../guest/channel/sealed.js';
 import { networkObstacle } from '../../network/probe.js';
 import { bindStore } from '../../snapshots/collection/bind.js';
 import { collectPeriodically } from '../../snapshots/collection/periodic.js';
@@ -125,6 +126,9 @@ async function assemble(
     { log, machines, networks, snapshots, bus, stopping: signal },
     { maxMemoryMib: options.maxMemoryMib ?? DEFAULT_MAX_MEMORY_MIB, progress },
   );
+  // A bus that has a template has its store.
+  const binding = await bus.store.binding.get();
+  machines.sealingKey = binding && sealingKeyOf(binding.value.id);
   signal.throwIfAborted();
   signal.removeEventListener('abort', interrupt);
 

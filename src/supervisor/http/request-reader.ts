@@ -11,12 +11,22 @@ const MAX_BODY_BYTES = LIMITS.replyBytes;
 const MAX_CHUNKED_BYTES = 4 * MAX_BODY_BYTES;
 const REQUEST_LINE = /^([A-Z]+) ([^ ]+) HTTP\/1\.([01])$/;
 const HEADER_LINE = /^([\w!#$%&'*+.^`|~-]+):(.*)$/s;
+/** No other header is kept, as each takes far more memory than its bytes. */
+const USED_HEADERS = [
+  'connection',
+  'content-length',
+  'content-type',
+  'expect',
+  'torpor-id',
+  'transfer-encoding',
+] as const;
+
+type Headers = Map<(typeof USED_HEADERS)[number], string>;
 
 export interface Request {
   method: string;
   target: string;
-  /** Names are in lower case. */
-  headers: Map<string, string>;
+  headers: Headers;
   /** Undefined if it is larger than any call takes. */
   body: Buffer | undefined;
   isHttp10: boolean;
@@ -92,19 +102,20 @@ export class RequestReader {
     }
   }
 
-  *#headers(byOffset: number): Parsing<Map<string, string>> {
-    const headers = new Map<string, string>();
+  *#headers(byOffset: number): Parsing<Headers> {
+    const headers: Headers = new Map();
     for (let line; (line = yield* this.#line(byOffset)) !== '';) {
       const [, given, value] = HEADER_LINE.exec(line) ?? [];
       if (given === undefined || value === undefined) throw notHttp('a header is wrong');
-      const name = given.toLowerCase();
+      const name = USED_HEADERS.find((used) => used === given.toLowerCase());
+      if (name === undefined) continue;
       const earlier = name === 'content-type' ? undefined : headers.get(name);
-      headers.set(name, earlier === undefined ? value.trim() : `${earlier}, ${value.trim()}`);
+      headers.set(name, earlier === undefined ? value.trim() : [earlier, value.trim()].join(', '));
     }
     return headers;
   }
 
-  *#body(headers: Map<string, string>): Parsing<Buffer | undefined> {
+  *#body(headers: Headers): Parsing<Buffer | undefined> {
     const coding = headers.get('transfer-encoding');
     const length = headers.get('content-length');
     if (coding !== undefined) {

@@ -1,5 +1,6 @@
 // What the host keeps for the agent on the bus: effects, timers and the outbox.
 import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
 import type { Operation } from '../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
@@ -26,9 +27,7 @@ export const JOURNAL_ROUTES: Routes = {
   'PUT /effects/*'(call) {
     const key = keyOf(call);
     const what = `result of the effect ${quote(key)}, which has happened,`;
-    const body = bodyOf(call, LIMITS.effectResultBytes, `The ${what}`);
-    assertBounded(body, what);
-    resultIn(body);
+    resultIn(bodyOf(call, LIMITS.effectResultBytes, `The ${what}`), what);
     finishEffect(call.draft, call.connection, { key, ...queryOf(call, EffectQuery) });
   },
 
@@ -70,12 +69,22 @@ export const JOURNAL_ROUTES: Routes = {
   },
 };
 
-/** Completes an operation of the state with the body of its request. */
+const BODY_BYTES: Partial<Record<Operation['op'], number>> = {
+  chunk: LIMITS.chunkBytes,
+  effectDone: LIMITS.effectResultBytes,
+  outbox: LIMITS.outboxBytes,
+  timerSet: LIMITS.timerBytes,
+};
+
+/** Completes an operation of the state with the body of its request. The guest may have swapped that for another. */
 export function withBody(operation: Operation, body: Buffer): Operation {
-  if (operation.op === 'effectDone') return { ...operation, result: resultIn(body) };
+  if (body.length > (BODY_BYTES[operation.op] ?? Infinity))
+    throw new TorporError('too_large', 'a request has grown since it was taken in');
+  if (operation.op === 'effectDone') return { ...operation, result: resultIn(body, 'result') };
   return 'body' in operation ? { ...operation, body: body.toString('base64') } : operation;
 }
 
-function resultIn(body: Buffer): unknown {
+function resultIn(body: Buffer, what: string): unknown {
+  assertBounded(body, what);
   return body.length === 0 ? undefined : parseJson(EffectResult, body, 'result');
 }

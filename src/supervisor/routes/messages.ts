@@ -36,7 +36,13 @@ export const MESSAGE_ROUTES: Routes = {
 
   'GET /reply/*'(call) {
     turnNamed(call, call.argument);
-    call.draft.state.readers.push(call.connection);
+    const { readers } = call.draft.state;
+    if (readers.length >= LIMITS.replyReaders)
+      throw new TorporError(
+        'queue_full',
+        `${readers.length} calls wait for the standing reply, which is the limit. Await one first.`,
+      );
+    readers.push(call.connection);
   },
 
   'POST /chunk/*'(call) {

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
+import { test } from 'node:test';
 import fc from 'fast-check';
+import { ByteCollector } from '#dist/src/supervisor/byte-collector.js';
 import { RequestReader } from '#dist/src/supervisor/http/request-reader.js';
 import { cutAt, property, textOf } from '../../support/property.js';
 
@@ -53,5 +55,27 @@ property(
     const bytes = Buffer.from(textOfRequest(one).repeat(2), 'latin1');
     Buffer.from(damage).copy(bytes, at % bytes.length);
     assert.deepEqual(read(cutAt(bytes, cuts)), read([bytes]));
+  },
+);
+
+test('headers that no call reads are not kept', () => {
+  const [{ headers }] = read([Buffer.from(`GET /a HTTP/1.1\n${'a:\n'.repeat(5000)}TORPOR-ID: m\n\n`)]);
+  assert.deepEqual([...headers], [['torpor-id', 'm']]);
+});
+
+property(
+  'what is kept takes at most four times its size in memory',
+  [fc.array(fc.tuple(fc.uint8Array({ maxLength: 5000, size: 'max' }), fc.nat()))],
+  (steps) => {
+    const kept = new ByteCollector();
+    let expected = Buffer.alloc(0);
+    for (const [piece, at] of steps) {
+      kept.add(piece);
+      const dropped = at % (kept.length + 1);
+      kept.drop(dropped);
+      expected = Buffer.concat([expected, piece]).subarray(dropped);
+      assert.deepEqual(kept.bytes, expected);
+      assert.ok(kept.bytes.buffer.byteLength <= 4 * kept.length);
+    }
   },
 );

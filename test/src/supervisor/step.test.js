@@ -91,3 +91,39 @@ test('a message waits for the resume hooks, but not for a listener that has left
     assert.equal(next(), 200);
   }
 });
+
+for (const [reason, expected] of [
+  ['wake', 200],
+  ['recover', undefined],
+]) {
+  test(`at a restore to ${reason}, an effect's answer that the resume hooks had kept back is ${expected ? 'passed on' : 'asked for again'}`, () => {
+    const rig = inTurn();
+    const acknowledge = () => rig.state.acks.forEach(({ ack }) => rig.call(`POST /ack/${ack}`));
+    rig.call('GET /lifecycle');
+    rig.take(restored('wake', { generation: { token: 'first', counter: 1 } }));
+    rig.take(THAWED);
+    const begun = rig.call('POST /effects/charge');
+    rig.answerAll({ state: 'new' });
+    assert.equal(begun(), undefined);
+
+    rig.take(restored(reason));
+    rig.take(THAWED);
+    acknowledge();
+    assert.equal(begun(), expected);
+    assert.deepEqual(
+      rig.state.calls.map(({ answer }) => answer),
+      expected ? [] : [undefined],
+    );
+  });
+}
+
+test('only a few calls may wait for a standing reply, as they are all answered at once', () => {
+  const rig = inTurn();
+  rig.take({ type: 'recalled' });
+  const reads = Array.from({ length: 9 }, () => rig.call('GET /reply/m'));
+  rig.take(DELIVER);
+  assert.deepEqual(
+    reads.map((read) => read()),
+    [...Array(8).fill(200), 'queue_full'],
+  );
+});

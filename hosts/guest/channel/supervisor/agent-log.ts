@@ -28,7 +28,7 @@ export class AgentLog {
   }
 
   get report(): Report['log'] {
-    return { from: this.#from, end: this.#latest.end, text: this.#text };
+    return { from: this.#from, end: this.#latest.end, text: this.#text.slice(-LOG_BUFFER_CHARACTERS) };
   }
 
   /** Goes on from the position that the guest has kept. */
@@ -41,7 +41,9 @@ export class AgentLog {
   append(piece: Piece, redactor: Redactor): void {
     const { position, text } = appendToLog(this.#latest, piece, redactor);
     const hasGap = position.end - text.length > this.#latest.end;
-    this.#text = ((hasGap ? '' : this.#text) + text).slice(-LOG_BUFFER_CHARACTERS);
+    this.#text = (hasGap ? '' : this.#text) + text;
+    // A cut copies the text, so it is not made for each piece.
+    if (this.#text.length > 2 * LOG_BUFFER_CHARACTERS) this.#text = this.report.text;
     this.#latest = position;
   }
 

@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SLOT } from '../../../../schemas/guest/relay.js';
-import type { KeptSecrets } from '../../../../schemas/guest/supervisor-state.js';
+import { KeptSecrets } from '../../../../schemas/guest/supervisor-state.js';
 import { encodeFields } from '../../../../schemas/tunnel/fields.js';
 import { bytesRedactor, newestValues, type Redactor } from '../../../../src/supervisor/redactor.js';
+import { seal, unseal } from '../sealed.js';
 import type { Relay } from './relay.js';
 
 /** The secrets that the guest has and has had. It keeps the list, because its agent may print an old value at any time. */
@@ -10,15 +11,18 @@ export class KnownSecrets {
   #kept: KeptSecrets = { current: {}, earlier: [] };
   #redactor: Redactor | undefined;
 
-  constructor(private readonly relay: Relay) {}
+  constructor(
+    private readonly relay: Relay,
+    private readonly key: Buffer,
+  ) {}
 
   get redactor(): Redactor {
     return (this.#redactor ??= bytesRedactor([...this.#kept.earlier, ...Object.values(this.#kept.current)]));
   }
 
-  load(kept: KeptSecrets | undefined): void {
-    this.#kept = kept ?? this.#kept;
-    this.#redactor = undefined;
+  /** A list that the guest has changed counts as empty. It could as well print its secrets in another form. */
+  load(slot: Buffer | undefined): void {
+    this.#use(unseal(this.key, KeptSecrets, slot) ?? this.#kept);
   }
 
   /** Has the guest write these secrets' files, and remove all others but those in `keep`. */
@@ -37,8 +41,13 @@ export class KnownSecrets {
     if (isDeepStrictEqual(before, current)) return [];
     const names = Object.keys({ ...before, ...current }).filter((name) => before[name] !== current[name]);
     const replaced = Object.entries(before).flatMap(([name, value]) => (names.includes(name) ? [value] : []));
-    this.load({ current, earlier: newestValues([...earlier, ...replaced]) });
-    this.relay.order({ kind: 'keep', id: SLOT.secrets, bytes: Buffer.from(JSON.stringify(this.#kept)) });
+    this.#use({ current, earlier: newestValues([...earlier, ...replaced]) });
+    this.relay.order({ kind: 'keep', id: SLOT.secrets, bytes: seal(this.key, this.#kept) });
     return names;
+  }
+
+  #use(kept: KeptSecrets): void {
+    this.#kept = kept;
+    this.#redactor = undefined;
   }
 }

@@ -1,11 +1,11 @@
 import type { Duplex } from 'node:stream';
 import type { TorporError } from '../../../../schemas/errors.js';
 import type { CallResult, Params } from '../../../../schemas/guest/protocol.js';
-import { SLOT } from '../../../../schemas/guest/relay.js';
 import type { Announcement } from '../../../../schemas/guest/supervisor-state.js';
 import { encodeFields } from '../../../../schemas/tunnel/fields.js';
 import { isResuming } from '../../../../src/supervisor/notices.js';
 import { CHANNEL_CLOSED, CONTROL_TIMEOUT_MS, type GuestLink, type Request } from '../guest-link.js';
+import { PROCESS_KEY } from '../sealed.js';
 import { SupervisorLoop, within } from './loop.js';
 import { type Handlers, requestHandlers } from './requests.js';
 
@@ -29,8 +29,9 @@ export class SupervisorLink implements GuestLink {
   constructor(
     onBroken: (reason: string) => void,
     private readonly onThawSent?: () => void,
+    sealingKey = PROCESS_KEY,
   ) {
-    this.#loop = new SupervisorLoop((reason) => {
+    this.#loop = new SupervisorLoop(sealingKey, (reason) => {
       this.#runQueued();
       onBroken(reason);
     });
@@ -164,12 +165,7 @@ export class SupervisorLink implements GuestLink {
     const loop = this.#loop;
     if (!this.#hasRecalled) loop.relay.order({ kind: 'recall' });
     this.#hasRecalled = true;
-    if (announcement)
-      loop.relay.order({
-        kind: 'keep',
-        id: SLOT.announcement,
-        bytes: Buffer.from(JSON.stringify(announcement)),
-      });
+    if (announcement) loop.runner.keepAnnouncement(announcement);
     await within(timeoutMs, method, loop.confirm());
     loop.run((runner) => {
       const kept = runner.isLoaded ? undefined : runner.load();

@@ -1,14 +1,17 @@
 import type { Duplex } from 'node:stream';
 import { messageOf, type TorporError } from '../../../../schemas/errors.js';
+import { ProtocolError } from '../../../../schemas/tunnel/packets.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { noAnswer, stopped } from '../guest-link.js';
 import { Relay } from './relay.js';
 import { Runner } from './runner.js';
 
-/** After working on one guest's requests for this long, the worker leaves that guest alone for the same time. */
+/** After working on one guest's events or requests for this long, the worker leaves that guest alone for the same time. */
 const SLICE_MS = 5;
 /** Output is gathered for this long before the worker reads it. */
 const LOG_DELAY_MS = 200;
+
+type TimerName = 'events' | 'slice' | 'log' | 'commit';
 
 interface Watcher {
   /** Returns whether the wait is over. */
@@ -19,25 +22,27 @@ interface Watcher {
 /** Decides when a guest's supervisor runs and when its orders leave. Nothing that the guest sends is trusted. */
 export class SupervisorLoop {
   readonly relay = new Relay();
-  readonly runner = new Runner(this.relay);
+  readonly runner: Runner;
   /** Whether the agent's requests and time limits are served. They wait while the agent is frozen. */
   isServing = false;
   /** Whether the worker's calls may end. They wait from the start of a freeze until the thaw. */
   isOpen = false;
   closedError: TorporError | undefined;
   #watchers: Watcher[] = [];
-  readonly #timers = new Map<'slice' | 'log' | 'commit', () => void>();
+  readonly #timers = new Map<TimerName, () => void>();
 
-  constructor(private readonly onBroken: (reason: string) => void) {}
+  constructor(
+    sealingKey: Buffer,
+    private readonly onBroken: (reason: string) => void,
+  ) {
+    this.runner = new Runner(this.relay, sealingKey);
+  }
 
   attach(socket: Duplex): void {
     this.relay.use(socket);
     socket.on('data', (data: Buffer) => {
-      if (this.closedError) return;
-      this.#guarded(() => {
-        for (const event of this.relay.read(data)) this.runner.receive(event);
-      });
-      this.turn();
+      this.relay.receive(data);
+      this.#takeEvents();
     });
   }
 
@@ -54,6 +59,7 @@ export class SupervisorLoop {
   /** Takes in what has come, sends the orders, and ends the waits that are over. The orders may wait for `delayMs`. */
   turn(delayMs = 0): void {
     this.#guarded(() => {
+      if (this.relay.isClogged) throw new ProtocolError('it sends events, and does not read its orders');
       if (this.isServing) {
         this.#takeInputs();
         this.#readLogSoon();
@@ -106,13 +112,31 @@ export class SupervisorLoop {
     this.relay.commit();
   }
 
+  #takeEvents(): void {
+    const { runner, relay } = this;
+    if (this.#timers.has('events')) return;
+    this.#guarded(() => {
+      for (let event, startMs = performance.now(); (event = relay.nextEvent());) {
+        runner.receive(event);
+        const spentMs = performance.now() - startMs;
+        if (spentMs < SLICE_MS || !relay.hasEvent) continue;
+        relay.pause();
+        return this.#after('events', spentMs, () => this.#takeEvents());
+      }
+      relay.resume();
+    });
+    this.turn();
+  }
+
   #takeInputs(): void {
     const { runner, relay } = this;
     if (this.#timers.has('slice')) return;
     for (const startMs = performance.now(); runner.hasInput && relay.hasRoom;) {
+      runner.takeInput();
       const spentMs = performance.now() - startMs;
-      runner.takeInput(spentMs >= SLICE_MS);
-      if (spentMs >= SLICE_MS) return this.#after('slice', spentMs, () => this.turn());
+      if (spentMs < SLICE_MS) continue;
+      runner.takeAlarm();
+      return this.#after('slice', spentMs, () => this.turn());
     }
   }
 
@@ -127,7 +151,7 @@ export class SupervisorLoop {
     });
   }
 
-  #after(name: 'slice' | 'log' | 'commit', ms: number, run: () => void): void {
+  #after(name: TimerName, ms: number, run: () => void): void {
     if (this.#timers.has(name)) return;
     const stop = setLongTimeout(ms, () => {
       this.#timers.delete(name);

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import { TorporError } from '../../../../schemas/errors.js';
 import {
@@ -16,6 +17,8 @@ import { ByteCollector } from '../../../../src/supervisor/byte-collector.js';
 
 /** With this much on its way to the guest, the supervisor takes no more requests. */
 const MAX_UNCONFIRMED_BYTES = 4 * MIB;
+/** The answers to all the calls that can wait at one time take less than this. */
+const CLOGGED_BYTES = 64 * MIB;
 
 /**
  * The worker's end of the agent's relay. Orders gather until a commit, which the guest carries out whole or not at all.
@@ -28,7 +31,6 @@ export class Relay {
   #orders: Buffer[] = [];
   #sentBytes = 0;
   #confirmedBytes = 0;
-  #commits = 0;
   /** The guest's monotonic clock, and ours, when the guest last told the time. */
   #clock = { guestMs: 0, ownMs: performance.now() };
 
@@ -44,6 +46,15 @@ export class Relay {
   get hasRoom(): boolean {
     const gathered = this.#orders.reduce((sum, { length }) => sum + length, 0);
     return this.#sentBytes - this.#confirmedBytes + gathered < MAX_UNCONFIRMED_BYTES;
+  }
+
+  get isClogged(): boolean {
+    return this.#sentBytes - this.#confirmedBytes > CLOGGED_BYTES;
+  }
+
+  /** At least the start of an event has come, and has not been taken. */
+  get hasEvent(): boolean {
+    return this.#input.length > 0;
   }
 
   /** The time that the guest last told. */
@@ -80,23 +91,36 @@ export class Relay {
 
   /** Settles when the guest has carried the orders out, and all the events that they caused have been read. */
   commitAndConfirm(): Promise<void> {
-    const id = (this.#commits++ % 0xffffffff) + 1;
+    // A guest that could guess the id could confirm what it has not read, and so fill the worker's memory.
+    const id = randomInt(1, 2 ** 32);
     this.#send(id);
     return new Promise((resolve, reject) =>
       this.#waiting.push({ id, upToBytes: this.#sentBytes, resolve, reject }),
     );
   }
 
-  /** Gives the events that `data` completes. Their bytes are valid only until the next. Throws a `ProtocolError`. */
-  *read(data: Buffer): Generator<RelayEvent, void> {
-    const input = this.#input;
-    input.add(data);
-    for (let event; (event = decodeRecord(EVENTS, input.bytes));) {
+  receive(data: Buffer): void {
+    this.#input.add(data);
+  }
+
+  /** Gives the next event, once all of it has come. Throws a `ProtocolError`. */
+  nextEvent(): RelayEvent | undefined {
+    for (let event; (event = decodeRecord(EVENTS, this.#input.bytes));) {
+      this.#input.drop(RECORD_HEADER_BYTES + event.bytes.length);
       if (event.kind === 'time') this.#clock = { guestMs: event.value, ownMs: performance.now() };
       else if (event.kind === 'done') this.#confirm(event);
-      else yield event;
-      input.drop(RECORD_HEADER_BYTES + event.bytes.length);
+      else return event;
     }
+    return undefined;
+  }
+
+  /** Has the guest's further events wait in the guest. */
+  pause(): void {
+    this.#socket?.pause();
+  }
+
+  resume(): void {
+    this.#socket?.resume();
   }
 
   close(error: TorporError): void {

@@ -1,13 +1,9 @@
 import type { z } from 'zod';
-import type { AgentRequest, Report } from '../../../../schemas/guest/agent-requests.js';
+import { type AgentRequest, Report } from '../../../../schemas/guest/agent-requests.js';
 import type { Params } from '../../../../schemas/guest/protocol.js';
 import { AgentExit, type RelayEvent, SLOT } from '../../../../schemas/guest/relay.js';
-import {
-  Announcement,
-  KeptSecrets,
-  LogPosition,
-  SupervisorState,
-} from '../../../../schemas/guest/supervisor-state.js';
+import { Announcement, LogPosition, SupervisorState } from '../../../../schemas/guest/supervisor-state.js';
+import { assertBounded } from '../../../../schemas/parsing/json-bounds.js';
 import { decodeFields, encodeFields, parseFields } from '../../../../schemas/tunnel/fields.js';
 import { ProtocolError } from '../../../../schemas/tunnel/packets.js';
 import { envList } from '../../../../schemas/tunnel/process-requests.js';
@@ -15,11 +11,15 @@ import type { Output } from '../../../../src/supervisor/draft.js';
 import { withBody } from '../../../../src/supervisor/routes/journal.js';
 import { FIRST_STATE, type Input, step } from '../../../../src/supervisor/step.js';
 import { busyConnections, dueAtMs, statusOf } from '../../../../src/supervisor/views.js';
+import { seal, unseal } from '../sealed.js';
 import { AgentLog } from './agent-log.js';
 import { Connections } from './connections.js';
 import { KnownSecrets } from './known-secrets.js';
 import { MessageBytes } from './message.js';
 import type { Relay } from './relay.js';
+
+/** The most in one event, other than a slot or a request's bytes, which have limits of their own. */
+const MAX_EVENT_BYTES = 128 * 1024;
 
 /** Runs the supervisor for one guest: turns the guest's events into its inputs, and its outputs into orders. */
 export class Runner {
@@ -32,7 +32,7 @@ export class Runner {
   readonly secrets: KnownSecrets;
   readonly message: MessageBytes;
   /** The slots that the guest has sent, until they are loaded. */
-  #kept: (string | undefined)[] | undefined = [];
+  #kept: (Buffer | undefined)[] | undefined = [];
   #stateInGuest = FIRST_STATE;
   #alarmAtMs: number | undefined;
   #restore = { asleepMs: 0, isDisconnected: false };
@@ -40,10 +40,14 @@ export class Runner {
   /** Events that wait until the requests before them have been taken in. */
   readonly #news = new Map<Input['type'], Input>();
 
-  constructor(private readonly relay: Relay) {
+  /** `key` seals the slots that have secrets. */
+  constructor(
+    private readonly relay: Relay,
+    private readonly key: Buffer,
+  ) {
     this.connections = new Connections(relay);
     this.log = new AgentLog(relay);
-    this.secrets = new KnownSecrets(relay);
+    this.secrets = new KnownSecrets(relay, key);
     this.message = new MessageBytes(relay);
   }
 
@@ -65,10 +69,10 @@ export class Runner {
   }
 
   receive({ kind, id, value, bytes }: RelayEvent): void {
-    if (kind === 'kept' && this.#kept && Object.values<number>(SLOT).includes(id))
-      this.#kept[id] = String(bytes);
-    else if (kind === 'opened') this.connections.opened(id);
+    if (kind === 'kept' && this.#kept && Object.values<number>(SLOT).includes(id)) this.#kept[id] = bytes;
     else if (kind === 'data') this.connections.received(id, bytes);
+    else if (bytes.length > MAX_EVENT_BYTES) throw new ProtocolError(`the event "${kind}" is too large`);
+    else if (kind === 'opened') this.connections.opened(id);
     else if (kind === 'ended') this.connections.received(id);
     else if (kind === 'hasOutput') this.log.hasNews = true;
     else if (kind === 'output' && this.isLoaded)
@@ -93,10 +97,14 @@ export class Runner {
     const kept = this.#kept ?? [];
     this.#kept = undefined;
     this.state = this.#stateInGuest = parseSlot(SupervisorState, kept[SLOT.state]) ?? FIRST_STATE;
-    this.secrets.load(parseSlot(KeptSecrets, kept[SLOT.secrets]));
+    this.secrets.load(kept[SLOT.secrets]);
     this.log.load(parseSlot(LogPosition, kept[SLOT.log]));
     this.step({ type: 'recalled' });
-    return parseSlot(Announcement, kept[SLOT.announcement]);
+    return unseal(this.key, Announcement, kept[SLOT.announcement]);
+  }
+
+  keepAnnouncement(announcement: Announcement): void {
+    this.relay.order({ kind: 'keep', id: SLOT.announcement, bytes: seal(this.key, announcement) });
   }
 
   /** Does nothing if the state has taken this generation in. */
@@ -106,20 +114,15 @@ export class Runner {
     this.step({ type: 'restored', ...announcement, ...this.#restore });
   }
 
-  /** Takes in one request, or else one other event. An alarm does not wait if `isHurried`. */
-  takeInput(isHurried = false): void {
-    const [news] = isHurried
-      ? [this.#news.get('alarm')]
-      : this.connections.isAnyDue
-        ? []
-        : this.#news.values();
-    const input = news ?? this.connections.nextInput(busyConnections(this.state));
-    if (!input) return;
-    this.#news.delete(input.type);
-    if (input.type === 'alarm') this.#alarmAtMs = undefined;
-    // An estimate must not make a time limit pass.
-    const nowMs = input.type === 'alarm' ? this.relay.toldMs : undefined;
-    this.step(input.type === 'exited' ? { ...input, tail: this.log.tail } : input, nowMs);
+  /** Takes in one request, or else one other event. */
+  takeInput(): void {
+    const [news] = this.connections.isAnyDue ? [] : this.#news.values();
+    this.#take(news ?? this.connections.nextInput(busyConnections(this.state)));
+  }
+
+  /** Takes in an alarm, if one has come, ahead of the requests. So a flood of those holds up no time limit. */
+  takeAlarm(): void {
+    this.#take(this.#news.get('alarm'));
   }
 
   step(input: Input, nowMs = this.relay.nowMs): void {
@@ -152,7 +155,19 @@ export class Runner {
         const body = connection === null ? undefined : this.connections.requestOn(connection).body;
         return { ref, turn, operation: body ? withBody(operation, body) : operation };
       });
-    return { status: this.status, open: calls.map(({ ref }) => ref), requests, log: this.log.report };
+    const report = { status: this.status, open: calls.map(({ ref }) => ref), requests, log: this.log.report };
+    // The guest can bring a count or an offset to where numbers are no longer exact.
+    if (!Report.safeParse(report).success) throw new ProtocolError('a number in its report is out of range');
+    return report;
+  }
+
+  #take(input: Input | undefined): void {
+    if (!input) return;
+    this.#news.delete(input.type);
+    if (input.type === 'alarm') this.#alarmAtMs = undefined;
+    // An estimate must not make a time limit pass.
+    const nowMs = input.type === 'alarm' ? this.relay.toldMs : undefined;
+    this.step(input.type === 'exited' ? { ...input, tail: this.log.tail } : input, nowMs);
   }
 
   #carryOut(output: Output): void {
@@ -184,9 +199,11 @@ export class Runner {
   }
 }
 
-function parseSlot<T>(schema: z.ZodType<T>, json: string | undefined): T | undefined {
+function parseSlot<T>(schema: z.ZodType<T>, json: Buffer | undefined): T | undefined {
+  if (!json) return undefined;
   try {
-    return json === undefined ? undefined : schema.parse(JSON.parse(json));
+    assertBounded(json, 'slot');
+    return schema.parse(JSON.parse(json.toString()));
   } catch {
     throw new ProtocolError("the supervisor's state is not what a worker wrote");
   }

@@ -4,6 +4,8 @@
 import { connect, type Socket } from 'node:net';
 
 const READ_BYTES = 64 * 1024;
+/** Init accepts only so many connections, and sends each to the worker at every wake. */
+const MAX_IDLE = 16;
 const HEAD_END = '\r\n\r\n';
 
 export interface Response {
@@ -98,7 +100,8 @@ class Connection {
       if (this.#exchanges.length > 0) send(this.path, this.#exchanges.splice(0));
     } else if (this.#exchanges.length === 0) {
       this.#socket.unref();
-      idle.push(this);
+      if (idle.length < MAX_IDLE) idle.push(this);
+      else this.#socket.destroy();
     }
     exchange.resolve(response);
   }

@@ -1,112 +1,15 @@
 import assert from 'node:assert/strict';
-import { Duplex } from 'node:stream';
 import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
-import { EnvelopeChannel } from '#dist/hosts/guest/channel/envelope-channel.js';
 import { encodeEnvelope, keyOf, KIND, MAX_ENVELOPE_BYTES } from '#dist/hosts/guest/channel/envelopes.js';
 import { execKeyOf } from '#dist/hosts/guest/channel/execs/stream-execs.js';
-import {
-  decodeRecord,
-  encodeRecord,
-  EVENTS,
-  ORDERS,
-  RECORD_HEADER_BYTES,
-} from '#dist/schemas/guest/relay.js';
 import { encodeFields } from '#dist/schemas/tunnel/fields.js';
 import { decodePacket, encodeFrame, encodePacket, FRAME } from '#dist/schemas/tunnel/packets.js';
 import { range, until } from '../../../support/until.js';
+import { connect, FakeGuest, ignore, thawed } from './fake-guest.js';
 
-const THAW = { timeMs: 0, agent: null, env: {}, memoryMib: 64 };
 const SPEC = { command: ['true'], env: {}, stdin: '', live: false, timeoutMs: null };
-const KIND_NAMES = Object.fromEntries(Object.entries(KIND).map(([name, kind]) => [kind, name]));
 const BULK = Buffer.alloc(128 * 1024);
-const ignore = () => undefined;
-
-/** A connection whose guest end the test plays. */
-class FakeGuest {
-  zeros = 0;
-  isReading = true;
-  #unread = Buffer.alloc(0);
-  #readOn = ignore;
-
-  socket = new Duplex({
-    read() {},
-    write: (data, _encoding, done) => {
-      this.#readOn = () => {
-        this.#readOn = ignore;
-        this.#unread = Buffer.concat([this.#unread, data]);
-        done();
-      };
-      if (this.isReading) this.#readOn();
-    },
-  });
-
-  readOn() {
-    this.isReading = true;
-    this.#readOn();
-  }
-
-  send(kind, payload, key) {
-    this.socket.push(Buffer.concat(encodeEnvelope(kind, payload, key)));
-  }
-
-  /** Returns the envelopes that have come since the last call, and answers each `hello` and commit. */
-  async take() {
-    await setImmediate();
-    if (this.#unread.length === 0) return [];
-    const envelopes = [];
-    for (; this.#unread[0] === 0; this.zeros++) this.#unread = this.#unread.subarray(1);
-    while (this.#unread.length > 0) {
-      const end = 12 + this.#unread.readUIntLE(1, 3);
-      const [kind, key, payload] = [
-        this.#unread[0],
-        this.#unread.toString('hex', 4, 12),
-        this.#unread.subarray(12, end),
-      ];
-      this.#unread = this.#unread.subarray(end + 1);
-      if (kind === KIND.hello) this.send(kind, payload);
-      if (kind !== KIND.supervisor) envelopes.push({ name: KIND_NAMES[kind], key, payload });
-      else envelopes.push(...this.#takeOrders(payload));
-    }
-    return [...envelopes, ...(await this.take())];
-  }
-
-  /** Names only the orders that the tests look for. */
-  *#takeOrders(payload) {
-    for (let order, at = 0; (order = decodeRecord(ORDERS, payload.subarray(at)));) {
-      const { kind, id, bytes } = order;
-      at += RECORD_HEADER_BYTES + bytes.length;
-      if (kind === 'commit' && id !== 0) this.sendEvent({ kind: 'done', id });
-      if (['announce', 'thaw', 'freeze', 'describe'].includes(kind)) yield { name: kind };
-    }
-  }
-
-  sendEvent(event) {
-    this.send(KIND.supervisor, Buffer.concat(encodeRecord(EVENTS, event)));
-  }
-
-  async names() {
-    return (await this.take()).map(({ name }) => name);
-  }
-}
-
-function connect(t, { host = {}, adopted } = {}) {
-  const onBroken = t.mock.fn((reason) => channel.close(reason));
-  const channel = new EnvelopeChannel(onBroken, host);
-  t.after(() => channel.close('the test is over'));
-  const guest = new FakeGuest();
-  channel.attach(guest.socket, adopted);
-  const listener = { onPacket: t.mock.fn(), onDropped: t.mock.fn(), onDetached: t.mock.fn() };
-  const thaw = (params) => void channel.thaw({ ...THAW, ...params }).catch(ignore);
-  return { channel, guest, onBroken, listener, thaw };
-}
-
-async function thawed(t, options) {
-  const connected = connect(t, options);
-  connected.thaw();
-  await connected.guest.take();
-  return connected;
-}
 
 test('a wake waits for no answer before it announces, and keeps only what the record has', async (t) => {
   const { channel, guest } = connect(t);
@@ -233,6 +136,8 @@ const MISDEEDS = {
   'confirms a commit that was never sent': (guest) => guest.sendEvent({ kind: 'done', id: 99 }),
   'opens one connection twice': (guest) => [1, 1].map((id) => guest.sendEvent({ kind: 'opened', id })),
   'gives the agent an exit with no code': (guest) => guest.sendEvent({ kind: 'exited' }),
+  'sends more output at once than init can hold': (guest) =>
+    guest.sendEvent({ kind: 'output', bytes: Buffer.alloc(2 ** 20) }),
   'closes the channel': (guest) => guest.socket.destroy(),
   'gives an exec half a packet': (guest) => guest.send(KIND.packet, Buffer.of(1), execKeyOf('1')),
   'acknowledges what an exec never sent': (guest) => toExec(guest, [], 99),
@@ -254,16 +159,6 @@ for (const [misdeed, commit] of Object.entries(MISDEEDS)) {
     assert.equal(onBroken.mock.callCount(), 1);
   });
 }
-
-test('a guest that has changed the state that it keeps breaks its own channel', async (t) => {
-  const { channel, guest, onBroken } = connect(t);
-  await guest.take();
-  const thawing = assert.rejects(channel.thaw(THAW), { code: 'machine_failed' });
-  guest.sendEvent({ kind: 'kept', id: 0, bytes: Buffer.from('{"format":1}') });
-  await guest.take();
-  await thawing;
-  assert.match(onBroken.mock.calls[0].arguments[0], /not what a worker wrote/);
-});
 
 test('a result has oomKilled only when it is true', async (t) => {
   for (const oomKilled of [true, false]) {
