@@ -33,8 +33,8 @@ export class Fleet {
   #faultKinds;
   #trace;
 
-  /** With `only`, just that checker is used. With `faults`, only those kinds are. */
-  constructor(seed, { trace, only, faults }) {
+  /** With `only`, just that checker is used. With `faults` or `actions`, only those kinds are. */
+  constructor(seed, { trace, only, faults, actions }) {
     const scheduler = (this.scheduler = new Scheduler(seed));
     this.#trace = trace && ((...words) => trace((scheduler.nowMs / 1000).toFixed(3), ...words));
     this.network = new Network(scheduler);
@@ -42,7 +42,7 @@ export class Fleet {
     this.computers = ['a', 'b', 'c'].map(
       (name) => new Computer(this, name, scheduler.pick([400, 400, 800, 2000])),
     );
-    this.users = new Users(this);
+    this.users = new Users(this, actions);
     this.isHarmless = !faults && scheduler.random() < 0.15;
     this.#faultKinds = faults ?? Object.keys(this.isHarmless ? HARMLESS : FAULTS);
     /** The share of the agents' steps that are very slow. */

@@ -1,8 +1,8 @@
 // Bugs that the simulation must find. Each names the checker that must find it, and one expression of the source with
 // what takes its place. Where a file has the expression more than once, `after` is the text that comes just before it.
 const plant = (checker, ...edits) => ({ checker, edits });
-/** Few seeds have the faults that expose such a bug, so its search uses only those. */
-const under = (faults, planted) => ({ ...planted, faults });
+/** Few seeds have the faults, or the actions, that expose such a bug, so its search uses only those. */
+const under = (faults, planted, actions) => ({ ...planted, faults, actions });
 const edit = (file, expression, instead, after = '') => ({ file, expression, instead, after });
 const actor = (file, ...rest) => edit(`hosts/worker/vm/${file}.ts`, ...rest);
 
@@ -53,7 +53,7 @@ export const PLANTS = {
       actor(
         'commands/execs',
         'this.#watch(guest, exec)',
-        "this.#watch(guest, exec, { command: ['note', exec.cause.id] })",
+        "this.#watch(guest, exec, { command: ['note', exec.cause.id], env: {}, stdin: '', timeoutMs: null })",
       ),
     ),
   ),
@@ -77,9 +77,13 @@ export const PLANTS = {
     'signalsEndOneWait',
     actor('agent-calls/waits', 'taken.size > 0', 'false'),
   ),
-  'a time-out that overtakes a queued signal': plant(
-    'signalsEndOneWait',
-    actor('agent-calls/waits', 'await this.deps.control().hasSignal(key)', 'false'),
+  'a time-out that overtakes a queued signal': under(
+    ['holdBack', 'partition'],
+    plant(
+      'signalsEndOneWait',
+      actor('agent-calls/waits', 'await this.deps.control().hasSignal(key)', 'false'),
+    ),
+    ['timedWait'],
   ),
   'a signal that wakes no VM': plant(
     'signalsEndOneWait',

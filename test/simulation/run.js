@@ -36,13 +36,13 @@ process.on('unhandledRejection', (error) => fleet.fail(error));
 
 async function runSeeds(plant) {
   globalThis.plantedBug = plant;
-  const { checker: only, faults = options.faults?.split(',') } = PLANTS[plant] ?? {};
+  const { checker: only, actions, faults = options.faults?.split(',') } = PLANTS[plant] ?? {};
   const outcome = { plant, first: options.seed, seeds: 0, requests: 0, faults: 0, failures: [] };
   const cpuAtStart = process.cpuUsage();
   let shownAt = process.uptime();
   while (outcome.seeds < options.count && (outcome.failures.length === 0 || options['keep-going'])) {
     const seed = options.seed + outcome.seeds++;
-    fleet = new Fleet(seed, { trace: options.trace && console.error, only, faults });
+    fleet = new Fleet(seed, { trace: options.trace && console.error, only, faults, actions });
     await fleet.run();
     outcome.requests += fleet.history.requests.size;
     outcome.faults += fleet.faults;

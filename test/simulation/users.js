@@ -70,12 +70,14 @@ export class Users {
   heldUntilMs = 0;
   vms = [];
   snapshots = [];
+  #actions;
   #fleet;
   #scheduler;
   #torpor;
   #open = new Set();
 
-  constructor(fleet) {
+  constructor(fleet, actions = Object.keys(ACTIONS)) {
+    this.#actions = actions;
     this.#fleet = fleet;
     this.#scheduler = fleet.scheduler;
   }
@@ -89,7 +91,7 @@ export class Users {
     this.#torpor = new Torpor(bus);
     this.vms = ['ann', 'bob', 'cy'].slice(0, this.pick([1, 2, 2, 3]));
     for (const vm of this.vms) this.#track(this.create(vm, `create-${vm}`));
-    const kinds = ['message', 'message', ...range(3).map(() => this.pick(Object.keys(ACTIONS)))];
+    const kinds = ['message', 'message', ...range(3).map(() => this.pick(this.#actions))];
     for (const number of range(count)) {
       const kind = this.pick(kinds);
       this.#track(this.pause(withinMs).then(() => this.#act(kind, this.pick(this.vms), `${kind}${number}`)));
