@@ -1,6 +1,6 @@
 // What every driver must do, on real VMs. It runs on the driver that the other tests use.
 import assert from 'node:assert/strict';
-import { rm, writeFile } from 'node:fs/promises';
+import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
@@ -184,9 +184,12 @@ test('memory grows without a reboot, and what is in it survives a capture', asyn
 test("a guest's kernel does without the cmpxchg16b of an emulator that gets it wrong, and its programs keep x86-64-v2", async () => {
   const { accelerator, version } = rig.model.platform;
   const isFaulty = accelerator === 'tcg' && version.startsWith('7.');
+  // KVM offers only what its own kernel uses, and the emulated KVM host's does without it.
+  const isOffered = accelerator === 'tcg' || /\bcx16\b/.test(await readFile('/proc/cpuinfo', 'utf8'));
   const guest = await rig.restore();
-  assert.equal(/\bcx16\b/.test(await rig.sh(guest, 'cat /proc/cpuinfo')), !isFaulty);
-  assert.match(await rig.sh(guest, '/lib64/ld-linux-x86-64.so.2 --help'), /x86-64-v2 \(supported/);
+  assert.equal(/\bcx16\b/.test(await rig.sh(guest, 'cat /proc/cpuinfo')), isOffered && !isFaulty);
+  const levels = await rig.sh(guest, '/lib64/ld-linux-x86-64.so.2 --help');
+  assert.equal(levels.includes('x86-64-v2 (supported'), isOffered);
   await guest.kill();
 });
 
