@@ -164,7 +164,10 @@ export const KeptSecrets = z.object({
 export type KeptSecrets = z.infer<typeof KeptSecrets>;
 
 const OutputStream = z.object({
-  /** The last bytes, as Latin-1, if they may be the start of a secret or of a character. An escape takes 6 for one. */
+  /**
+   * The last bytes, as Latin-1, if they may be the start of a secret or of a character. A secret that is
+   * escaped as JSON can be 6 times as long.
+   */
   rest: z.string().max(8 * LIMITS.secretBytes),
   /** The guest has dropped what came before, so the stream may begin in the middle of a secret. */
   isCut: z.boolean(),

@@ -19,11 +19,11 @@ export class ByteCollector {
     this.length = length;
   }
 
-  /** Forgets the first `size` bytes. What `bytes` has given stays as it is. */
+  /** Forgets the first `size` bytes. Buffers that `bytes` has returned stay valid. */
   drop(size: number): void {
     this.length -= size;
     this.#buffer = this.length === 0 ? NOTHING : this.#buffer.subarray(size);
-    // A small rest would keep all of a large buffer in memory.
+    // A small remainder would keep all of a large buffer in memory.
     if (4 * this.length < this.#buffer.buffer.byteLength) this.#moveTo(this.length);
   }
 

@@ -31,7 +31,7 @@ export class Connection {
   readonly #reader: EnvelopeReader;
   #shareStartMs = -Infinity;
   #busyMs = 0;
-  /** Why the socket is not read. */
+  /** Why the socket is paused: the guest has used its share of the worker's time, or the supervisor has a backlog. */
   readonly #pauses = new Set<'share' | 'backlog'>();
 
   /** `isAdopted` says that the guest may hold the first part of an envelope from a worker that died. */

@@ -11,8 +11,8 @@ import { RelayedTunnels } from './relayed-tunnels.js';
 import { SupervisorLink } from './supervisor/link.js';
 
 export interface ChannelHost extends HostState {
-  /** Seals what the guest keeps about its secrets. */
-  sealingKey?: Buffer | undefined;
+  /** Encrypts the secrets that the guest keeps for the worker to redact. */
+  redactionKey?: Buffer | undefined;
 }
 
 /** The channel in guest protocol 2, which the guest's PID 1 serves. */
@@ -24,7 +24,7 @@ export class EnvelopeChannel implements GuestChannel {
   #sentDefaults: Buffer[] = [];
 
   constructor(onBroken: (reason: string) => void, host: ChannelHost) {
-    this.link = new SupervisorLink(onBroken, () => this.#multiplexer.sendWaiting(), host.sealingKey);
+    this.link = new SupervisorLink(onBroken, () => this.#multiplexer.sendWaiting(), host.redactionKey);
     this.#multiplexer = new Multiplexer({ isFrozen: () => !this.link.isOpen, onBroken });
     this.execs = new StreamExecs(this.#multiplexer, host);
     this.tunnels = new RelayedTunnels(this.#multiplexer);

@@ -13,8 +13,9 @@ import { download } from '../stores/transfer.js';
 /** An idle agent's manifest takes about 100 KiB of memory, and a few milliseconds to read. */
 const RECENT_MANIFESTS = 64;
 
+/** Stands for one set of files under a digest, so that a check can tell whether they were replaced meanwhile. */
 interface Copy {
-  /** The one in progress. Forks that start together from one snapshot share it. */
+  /** The verification in progress. Forks that start together from one snapshot share it. */
   verification?: Promise<boolean> | undefined;
 }
 
@@ -146,7 +147,7 @@ export class SnapshotCache {
     return download(digest, store, folder, { provide });
   }
 
-  /** A VMM keeps the files that it has loaded, so good files in their place say nothing about those. */
+  /** A copy that was replaced fails, even if the new files are sound, because a VMM may have loaded the old ones. */
   #verify(digest: string, copy: Copy): Promise<boolean> {
     return this.peek(digest)
       .then(verify)

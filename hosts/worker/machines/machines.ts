@@ -52,8 +52,8 @@ export function requirementsOf(snapshot: Pick<LocalSnapshot, 'digest' | 'manifes
 export class Machines {
   /** The driver that boots new machines. The others only restore and adopt. */
   readonly driver: Driver;
-  /** Set it before a VM is restored or adopted. */
-  sealingKey: Buffer | undefined;
+  /** Encrypts the secrets that guests keep for redaction. The host sets it before it restores or adopts a VM. */
+  redactionKey: Buffer | undefined;
   readonly #spares: Spares;
 
   constructor(
@@ -210,7 +210,7 @@ export class Machines {
       onKilled: () => this.#forget(token),
       pausedMs: () => watchdog.pausedMs,
       hasBus: () => bus.isConnected,
-      sealingKey: this.sealingKey,
+      redactionKey: this.redactionKey,
     });
     // Without its folder the machine can never be captured again, so all its further work would be lost.
     const timer = setInterval(() => {

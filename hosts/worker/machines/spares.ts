@@ -102,7 +102,7 @@ export class Spares {
   async #convert(spare: Spare, network: WantedNetwork): Promise<boolean> {
     if (!(await spare.machine.isAlive())) return false;
     unlinkSync(join(this.root, spare.token, MARK_FILE));
-    // Even for the same policy, as the host or the bus may have other addresses by now. Equal rules are not loaded again.
+    // The host or the bus may have new addresses, so the rules are renewed even for the same policy. nft runs only if they differ.
     await network.applyTo(spare.machine);
     return true;
   }

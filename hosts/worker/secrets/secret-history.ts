@@ -5,7 +5,7 @@ import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FILES } from '../../../schemas/guest/tools.js';
 import { bytesRedactor, newestValues, type Redactor } from '../../../src/supervisor/redactor.js';
-import { seal, sealingKeyOf, unseal } from '../../guest/channel/sealed.js';
+import { encrypt, redactionKeyOf, decrypt } from '../../guest/channel/encryption.js';
 import type { Guest } from '../machines/guest.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
@@ -55,14 +55,14 @@ export class SecretHistory {
     if (!this.#file) {
       const binding = await this.deps.bus.store.binding.get();
       if (!binding) throw new Error('The bus has no store yet.');
-      const key = sealingKeyOf(binding.value.id);
-      this.#file = { key, values: unseal(key, Values, await this.#runFilesToolInGuest('read')) ?? [] };
+      const key = redactionKeyOf(binding.value.id);
+      this.#file = { key, values: decrypt(key, Values, await this.#runFilesToolInGuest('read')) ?? [] };
       this.#values = newestValues([...this.#file.values, ...this.#values]);
     }
     const file = this.#file;
     const values = this.#values;
     if (values.every((value) => file.values.includes(value))) return;
-    await this.#runFilesToolInGuest('write', seal(file.key, values));
+    await this.#runFilesToolInGuest('write', encrypt(file.key, values));
     file.values = values;
   }
 

@@ -77,7 +77,7 @@ export class Snapshots {
     return { snapshot: await this.#getOrDownload(digest, isStored ? this.deps.store : undefined), template };
   }
 
-  /** Whether the VM has both here already, so that `fetchUnverified` takes no new hold and starts no download. */
+  /** Whether the VM holds its snapshot and template on this host, so that `fetchUnverified` takes no new hold and starts no download. */
   isAtHand(vm: string, digest: string, templateDigest: string): boolean {
     const held = this.deps.database.heldBy(vm);
     return held.includes(digest) && held.includes(templateDigest) && this.#templates.has(templateDigest);

@@ -9,7 +9,7 @@ import { ensureStreams } from '../../../src/bus/streams/set-up.js';
 import { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
-import { sealingKeyOf } from '../../guest/channel/sealed.js';
+import { redactionKeyOf } from '../../guest/channel/encryption.js';
 import { networkObstacle } from '../../network/probe.js';
 import { bindStore } from '../../snapshots/collection/bind.js';
 import { collectPeriodically } from '../../snapshots/collection/periodic.js';
@@ -126,9 +126,9 @@ async function assemble(
     { log, machines, networks, snapshots, bus, stopping: signal },
     { maxMemoryMib: options.maxMemoryMib ?? DEFAULT_MAX_MEMORY_MIB, progress },
   );
-  // A bus that has a template has its store.
+  // The store is bound by now, because the default template is in it.
   const binding = await bus.store.binding.get();
-  machines.sealingKey = binding && sealingKeyOf(binding.value.id);
+  machines.redactionKey = binding && redactionKeyOf(binding.value.id);
   signal.throwIfAborted();
   signal.removeEventListener('abort', interrupt);
 

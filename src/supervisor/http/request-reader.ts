@@ -107,9 +107,11 @@ export class RequestReader {
     for (let line; (line = yield* this.#line(byOffset)) !== '';) {
       const [, given, value] = HEADER_LINE.exec(line) ?? [];
       if (given === undefined || value === undefined) throw notHttp('a header is wrong');
-      const name = USED_HEADERS.find((used) => used === given.toLowerCase());
+      const lowerCase = given.toLowerCase();
+      const name = USED_HEADERS.find((used) => used === lowerCase);
       if (name === undefined) continue;
       const earlier = name === 'content-type' ? undefined : headers.get(name);
+      // `join` makes one flat string. Concatenation would keep a node in memory for each repeat of the header.
       headers.set(name, earlier === undefined ? value.trim() : [earlier, value.trim()].join(', '));
     }
     return headers;

@@ -42,7 +42,7 @@ export class AgentLog {
     const { position, text } = appendToLog(this.#latest, piece, redactor);
     const hasGap = position.end - text.length > this.#latest.end;
     this.#text = (hasGap ? '' : this.#text) + text;
-    // A cut copies the text, so it is not made for each piece.
+    // Trimming copies the whole text, so it waits until the text is twice the limit.
     if (this.#text.length > 2 * LOG_BUFFER_CHARACTERS) this.#text = this.report.text;
     this.#latest = position;
   }

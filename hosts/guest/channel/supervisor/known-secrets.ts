@@ -3,7 +3,7 @@ import { SLOT } from '../../../../schemas/guest/relay.js';
 import { KeptSecrets } from '../../../../schemas/guest/supervisor-state.js';
 import { encodeFields } from '../../../../schemas/tunnel/fields.js';
 import { bytesRedactor, newestValues, type Redactor } from '../../../../src/supervisor/redactor.js';
-import { seal, unseal } from '../sealed.js';
+import { encrypt, decrypt } from '../encryption.js';
 import type { Relay } from './relay.js';
 
 /** The secrets that the guest has and has had. It keeps the list, because its agent may print an old value at any time. */
@@ -20,9 +20,9 @@ export class KnownSecrets {
     return (this.#redactor ??= bytesRedactor([...this.#kept.earlier, ...Object.values(this.#kept.current)]));
   }
 
-  /** A list that the guest has changed counts as empty. It could as well print its secrets in another form. */
+  /** Ignores a list that the guest has changed. The guest gains nothing by that, as it could print a secret encoded anyway. */
   load(slot: Buffer | undefined): void {
-    this.#use(unseal(this.key, KeptSecrets, slot) ?? this.#kept);
+    this.#use(decrypt(this.key, KeptSecrets, slot) ?? this.#kept);
   }
 
   /** Has the guest write these secrets' files, and remove all others but those in `keep`. */
@@ -42,7 +42,7 @@ export class KnownSecrets {
     const names = Object.keys({ ...before, ...current }).filter((name) => before[name] !== current[name]);
     const replaced = Object.entries(before).flatMap(([name, value]) => (names.includes(name) ? [value] : []));
     this.#use({ current, earlier: newestValues([...earlier, ...replaced]) });
-    this.relay.order({ kind: 'keep', id: SLOT.secrets, bytes: seal(this.key, this.#kept) });
+    this.relay.order({ kind: 'keep', id: SLOT.secrets, bytes: encrypt(this.key, this.#kept) });
     return names;
   }
 

@@ -5,7 +5,7 @@ import type { Announcement } from '../../../../schemas/guest/supervisor-state.js
 import { encodeFields } from '../../../../schemas/tunnel/fields.js';
 import { isResuming } from '../../../../src/supervisor/notices.js';
 import { CHANNEL_CLOSED, CONTROL_TIMEOUT_MS, type GuestLink, type Request } from '../guest-link.js';
-import { PROCESS_KEY } from '../sealed.js';
+import { PROCESS_KEY } from '../encryption.js';
 import { SupervisorLoop, within } from './loop.js';
 import { type Handlers, requestHandlers } from './requests.js';
 
@@ -29,9 +29,9 @@ export class SupervisorLink implements GuestLink {
   constructor(
     onBroken: (reason: string) => void,
     private readonly onThawSent?: () => void,
-    sealingKey = PROCESS_KEY,
+    redactionKey = PROCESS_KEY,
   ) {
-    this.#loop = new SupervisorLoop(sealingKey, (reason) => {
+    this.#loop = new SupervisorLoop(redactionKey, (reason) => {
       this.#runQueued();
       onBroken(reason);
     });
@@ -168,8 +168,7 @@ export class SupervisorLink implements GuestLink {
     if (announcement) loop.runner.keepAnnouncement(announcement);
     await within(timeoutMs, method, loop.confirm());
     loop.run((runner) => {
-      const kept = runner.isLoaded ? undefined : runner.load();
-      const latest = announcement ?? kept;
+      const latest = runner.isLoaded ? announcement : runner.load(announcement);
       if (latest) runner.takeAnnouncement(latest);
     });
   }

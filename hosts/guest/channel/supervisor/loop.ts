@@ -11,7 +11,7 @@ const SLICE_MS = 5;
 /** Output is gathered for this long before the worker reads it. */
 const LOG_DELAY_MS = 200;
 
-type TimerName = 'events' | 'slice' | 'log' | 'commit';
+type TimerName = 'events' | 'inputs' | 'log' | 'commit';
 
 interface Watcher {
   /** Returns whether the wait is over. */
@@ -32,10 +32,10 @@ export class SupervisorLoop {
   readonly #timers = new Map<TimerName, () => void>();
 
   constructor(
-    sealingKey: Buffer,
+    redactionKey: Buffer,
     private readonly onBroken: (reason: string) => void,
   ) {
-    this.runner = new Runner(this.relay, sealingKey);
+    this.runner = new Runner(this.relay, redactionKey);
   }
 
   attach(socket: Duplex): void {
@@ -130,13 +130,13 @@ export class SupervisorLoop {
 
   #takeInputs(): void {
     const { runner, relay } = this;
-    if (this.#timers.has('slice')) return;
+    if (this.#timers.has('inputs')) return;
     for (const startMs = performance.now(); runner.hasInput && relay.hasRoom;) {
       runner.takeInput();
       const spentMs = performance.now() - startMs;
       if (spentMs < SLICE_MS) continue;
       runner.takeAlarm();
-      return this.#after('slice', spentMs, () => this.turn());
+      return this.#after('inputs', spentMs, () => this.turn());
     }
   }
 

@@ -17,7 +17,7 @@ import { ByteCollector } from '../../../../src/supervisor/byte-collector.js';
 
 /** With this much on its way to the guest, the supervisor takes no more requests. */
 const MAX_UNCONFIRMED_BYTES = 4 * MIB;
-/** The answers to all the calls that can wait at one time take less than this. */
+/** A guest that leaves this much unread is ended. The answers to all the calls that can wait at one time take less. */
 const CLOGGED_BYTES = 64 * MIB;
 
 /**
@@ -114,7 +114,7 @@ export class Relay {
     return undefined;
   }
 
-  /** Has the guest's further events wait in the guest. */
+  /** Stops reading the channel, so that further events wait in the guest and not in the worker's memory. */
   pause(): void {
     this.#socket?.pause();
   }

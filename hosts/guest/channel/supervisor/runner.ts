@@ -11,14 +11,14 @@ import type { Output } from '../../../../src/supervisor/draft.js';
 import { withBody } from '../../../../src/supervisor/routes/journal.js';
 import { FIRST_STATE, type Input, step } from '../../../../src/supervisor/step.js';
 import { busyConnections, dueAtMs, statusOf } from '../../../../src/supervisor/views.js';
-import { seal, unseal } from '../sealed.js';
+import { encrypt, decrypt } from '../encryption.js';
 import { AgentLog } from './agent-log.js';
 import { Connections } from './connections.js';
 import { KnownSecrets } from './known-secrets.js';
 import { MessageBytes } from './message.js';
 import type { Relay } from './relay.js';
 
-/** The most in one event, other than a slot or a request's bytes, which have limits of their own. */
+/** The size limit of an event. `kept` and `data` events have limits of their own. */
 const MAX_EVENT_BYTES = 128 * 1024;
 
 /** Runs the supervisor for one guest: turns the guest's events into its inputs, and its outputs into orders. */
@@ -40,7 +40,7 @@ export class Runner {
   /** Events that wait until the requests before them have been taken in. */
   readonly #news = new Map<Input['type'], Input>();
 
-  /** `key` seals the slots that have secrets. */
+  /** `key` encrypts the slots that have secrets. */
   constructor(
     private readonly relay: Relay,
     private readonly key: Buffer,
@@ -92,19 +92,19 @@ export class Runner {
     else throw new ProtocolError(`the event "${kind}" was not asked for`);
   }
 
-  /** Call once the guest has answered a `recall`. Returns the announcement that it has kept. */
-  load(): Announcement | undefined {
+  /** Call once the guest has answered a `recall`. Returns the latest announcement: `fresh`, or else the one it has kept. */
+  load(fresh: Announcement | undefined): Announcement | undefined {
     const kept = this.#kept ?? [];
     this.#kept = undefined;
     this.state = this.#stateInGuest = parseSlot(SupervisorState, kept[SLOT.state]) ?? FIRST_STATE;
     this.secrets.load(kept[SLOT.secrets]);
     this.log.load(parseSlot(LogPosition, kept[SLOT.log]));
     this.step({ type: 'recalled' });
-    return unseal(this.key, Announcement, kept[SLOT.announcement]);
+    return fresh ?? decrypt(this.key, Announcement, kept[SLOT.announcement]);
   }
 
   keepAnnouncement(announcement: Announcement): void {
-    this.relay.order({ kind: 'keep', id: SLOT.announcement, bytes: seal(this.key, announcement) });
+    this.relay.order({ kind: 'keep', id: SLOT.announcement, bytes: encrypt(this.key, announcement) });
   }
 
   /** Does nothing if the state has taken this generation in. */
@@ -120,7 +120,7 @@ export class Runner {
     this.#take(news ?? this.connections.nextInput(busyConnections(this.state)));
   }
 
-  /** Takes in an alarm, if one has come, ahead of the requests. So a flood of those holds up no time limit. */
+  /** Takes in an alarm, if one has come, ahead of the requests, so that a flood of requests delays no time limit. */
   takeAlarm(): void {
     this.#take(this.#news.get('alarm'));
   }
@@ -156,7 +156,8 @@ export class Runner {
         return { ref, turn, operation: body ? withBody(operation, body) : operation };
       });
     const report = { status: this.status, open: calls.map(({ ref }) => ref), requests, log: this.log.report };
-    // The guest can bring a count or an offset to where numbers are no longer exact.
+    // A guest can push a count or an offset past the largest safe integer. The parsed copy is not returned, because
+    // its keys have another order, and `poll` compares statuses as JSON.
     if (!Report.safeParse(report).success) throw new ProtocolError('a number in its report is out of range');
     return report;
   }

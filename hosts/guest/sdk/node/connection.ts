@@ -4,7 +4,7 @@
 import { connect, type Socket } from 'node:net';
 
 const READ_BYTES = 64 * 1024;
-/** Init accepts only so many connections, and sends each to the worker at every wake. */
+/** How many idle connections stay open. Each counts toward init's limit, and is reported to the worker at every wake. */
 const MAX_IDLE = 16;
 const HEAD_END = '\r\n\r\n';
 

@@ -65,12 +65,12 @@ for (const [what, slot] of Object.entries({
 }
 
 test('a guest keeps its secrets for any host of the bus, but can neither read nor choose them', async (t) => {
-  const options = { host: { sealingKey: randomBytes(32) } };
+  const options = { host: { redactionKey: randomBytes(32) } };
   const { channel, guest } = await thawed(t, options);
   for (const secrets of [{ key: 'revoked' }, {}])
     await served(guest, channel.link.request('secrets', { secrets }));
-  const sealed = guest.slots[SLOT.secrets];
-  assert.equal(sealed.includes('revoked'), false);
+  const encrypted = guest.slots[SLOT.secrets];
+  assert.equal(encrypted.includes('revoked'), false);
 
   const logWith = async (slot) => {
     const connected = await recalled(t, [kept(SLOT.secrets, slot)], options);
@@ -78,7 +78,7 @@ test('a guest keeps its secrets for any host of the bus, but can neither read no
     connected.guest.sendEvent(output('revoked chosen\n'));
     return (await poll(connected)).log.text;
   };
-  assert.equal(await logWith(sealed), '[secret] chosen\n');
+  assert.equal(await logWith(encrypted), '[secret] chosen\n');
   assert.equal(await logWith(json({ current: {}, earlier: ['chosen'] })), 'revoked chosen\n');
 });
 
