@@ -50,21 +50,36 @@ function* pieces() {
 
 test('torpor vm shell follows the size of its terminal, and leaves that as it was', async () => {
   await world.client.create('box');
+  // Bash puts off a trap that arrives while it draws its prompt, so a program waits for the signal, with it blocked.
+  const waiter = `
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+print("waiting")
+signal.sigwait([signal.SIGWINCH])
+print(os.get_terminal_size())`;
+  await world.client.vm('box').files.write('/tmp/waiter.py', waiter);
+  // The driver copies the screen to stderr, which a failure shows.
   const driver = `
-import fcntl, os, pty, re, struct, sys, termios
-pid, fd = pty.fork()
-if pid == 0:
-    os.execv(sys.argv[1], sys.argv[1:])
-def expect(pattern, seen=b""):
-    while not re.search(pattern, seen):
-        seen += os.read(fd, 4096)
+import fcntl, os, pty, struct, sys, termios
+fd, terminal = pty.openpty()
 before = termios.tcgetattr(fd)
-expect(rb"# ")
-os.write(fd, b"trap 'stty size' WINCH; echo set$((1+1))\\n")
-expect(rb"set2")
+pid = os.fork()
+if pid == 0:
+    os.setsid()
+    fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+    for stream in range(3):
+        os.dup2(terminal, stream)
+    os.execv(sys.argv[1], sys.argv[1:])
+def expect(text, seen=b""):
+    while text not in seen:
+        piece = os.read(fd, 4096)
+        os.write(2, piece)
+        seen += piece
+expect(b"# ")
+os.write(fd, b"python3 /tmp/waiter.py; exit 6\\n")
+expect(b"waiting")
 fcntl.ioctl(fd, termios.TIOCSWINSZ, struct.pack("HHHH", 33, 111, 0, 0))
-expect(rb"33 111")
-os.write(fd, b"exit 6\\n")
+expect(b"columns=111, lines=33")
 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), termios.tcgetattr(fd) == before)`;
   const words = ['-c', driver, process.execPath, MAIN, 'vm', 'shell', 'box'];
   assert.equal(
