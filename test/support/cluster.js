@@ -13,7 +13,8 @@ function newestServer() {
   throw new Error('NEWEST_NATS_SERVER_BIN is not set. Run this test with "npm run test:long -- FILE".');
 }
 
-const FORMING_MS = 10_000;
+const FORMING_MS = 20_000;
+const UNHEARD_MS = 10_000;
 
 const PLAIN = `
   server_name: $NATS_NAME, listen: $NATS_LISTEN, http: $NATS_MONITOR
@@ -64,29 +65,59 @@ export async function startCluster(
     }
   };
 
-  /** Every node is current with JetStream, and its leader knows all three. */
-  const isReady = async () => {
-    const health = await Promise.all(nodes.map((node) => node.monitor('healthz')));
-    const views = await Promise.all(nodes.map((node) => node.monitor('jsz')));
-    const peers = views.flatMap((view) => view?.meta_cluster?.replicas ?? []);
-    return health.every(Boolean) && peers.filter(({ current }) => current).length >= 2;
+  /** The cluster as JetStream's leader sees it. */
+  const leadersView = async () => {
+    const views = await Promise.all(nodes.map(async (node) => (await node.monitor('jsz'))?.meta_cluster));
+    return views.find((view, index) => view?.leader === nodes[index].name);
   };
-  const ready = () => until('the cluster is ready', isReady);
 
-  /** The first leader of nats-server 2.10.27 can leave a node out of its group for good. The cluster then starts anew. */
-  const start = async () => {
+  /** The nodes that JetStream's leader has not heard from since they last started. Undefined if there is no leader. */
+  const findUnheard = async () => {
+    const askedAtMs = performance.now();
+    const led = await leadersView();
+    if (!led) return undefined;
+    return nodes.filter(({ name, startedAtMs }) => {
+      if (name === led.leader) return false;
+      // A peer stays `current` for some seconds after it was killed. `active` is the nanoseconds since it was heard.
+      const peer = led.replicas?.find((each) => each.name === name);
+      return !(peer?.current && askedAtMs - peer.active / 1e6 > startedAtMs);
+    });
+  };
+
+  /**
+   * Waits until every node is healthy and takes part in Raft. nats-server 2.10 sometimes starts its Raft sender before
+   * it has set the account that the sender needs. That process then sends nothing, so it is started again.
+   */
+  const ready = async () => {
+    let unheardSinceMs = new Map();
+    await until('the cluster is ready', async () => {
+      const unheard = await findUnheard();
+      const nowMs = performance.now();
+      unheardSinceMs = new Map(unheard?.map((node) => [node, unheardSinceMs.get(node) ?? nowMs]));
+      const mute = unheard?.find((node) => nowMs - unheardSinceMs.get(node) > UNHEARD_MS);
+      if (mute) {
+        console.error(`${mute.name} has sent nothing to its cluster since it started, and is started again.`);
+        unheardSinceMs.clear();
+        await mute.kill();
+        await mute.start();
+      }
+      if (unheard?.length !== 0) return false;
+      return (await Promise.all(nodes.map((node) => node.monitor('healthz')))).every(Boolean);
+    });
+  };
+
+  /** A new cluster of nats-server 2.10.27 can stay without a leader, or leave a node out for good. It then starts anew. */
+  const start = async (tries = 3) => {
     await Promise.all(nodes.map((node) => node.start()));
     const startedAtMs = performance.now();
     const outcome = await until('the cluster has formed', async () => {
-      if (await isReady()) return 'whole';
-      const views = await Promise.all(nodes.map((node) => node.monitor('jsz')));
-      const lacksOne = views.some((view) => view?.meta_cluster?.replicas?.length === 1);
-      return lacksOne && performance.now() - startedAtMs > FORMING_MS && 'short';
+      if ((await leadersView())?.replicas?.length === 2) return 'whole';
+      return tries > 1 && performance.now() - startedAtMs > FORMING_MS && 'stuck';
     });
-    if (outcome === 'whole') return;
+    if (outcome === 'whole') return ready();
     await stop();
     for (const { name } of nodes) await rm(join(folder, name), { recursive: true });
-    await start();
+    await start(tries - 1);
   };
 
   try {
@@ -101,6 +132,7 @@ export async function startCluster(
 class Node {
   /** The end of it. */
   log = '';
+  startedAtMs = 0;
   #launch;
   #child;
   #exited;
@@ -131,6 +163,7 @@ class Node {
       this.#assertRunning();
       return this.log.includes('Server is ready');
     });
+    this.startedAtMs = performance.now();
   }
 
   /** With SIGSTOP, so that its connections stay open. */

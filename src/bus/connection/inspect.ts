@@ -28,8 +28,15 @@ interface Server {
 /** Older servers cannot sync each write, or can lose a stream or accept two writes of one record. */
 export const OLDEST_SERVER = '2.10.27';
 
+/** An older server sometimes starts its Raft sender without an account, and then sends nothing until it is restarted. */
+const OLDEST_SOUND_IN_CLUSTER = '2.11.0';
+
 export function isSupportedServer(version: string): boolean {
-  return version.localeCompare(OLDEST_SERVER, 'en', { numeric: true }) >= 0;
+  return isAtLeast(version, OLDEST_SERVER);
+}
+
+function isAtLeast(version: string, oldest: string): boolean {
+  return version.localeCompare(oldest, 'en', { numeric: true }) >= 0;
 }
 
 /** Throws `unsupported` if the server that we are connected to is too old, or its `max_payload` is too small. */
@@ -42,14 +49,22 @@ export function requireServer(bus: Connection): void {
 }
 
 /**
- * Returns a warning for each way in which the bus can lose what it has acknowledged. Throws `unsupported` if any
- * server is too old. Streams that do not exist yet are skipped.
+ * Returns a warning for each way in which the bus can lose what it has acknowledged, or stop with one server's loss.
+ * Throws `unsupported` if any server is too old. Streams that do not exist yet are skipped.
  */
 export async function inspectBus(bus: Connection): Promise<string[]> {
   const servers = await findServers(bus);
   for (const server of servers) requireServerVersion(server, bus.isCluster);
   const warnings = servers.flatMap((server) => syncWarnings(server, bus.isCluster));
-  return bus.isCluster ? [...warnings, ...(await replicaWarnings(bus))] : warnings;
+  if (!bus.isCluster) return warnings;
+  return [...warnings, ...servers.flatMap(raftWarnings), ...(await replicaWarnings(bus))];
+}
+
+function raftWarnings(server: Server): string[] {
+  if (isAtLeast(server.version, OLDEST_SOUND_IN_CLUSTER)) return [];
+  return [
+    `${titleOf(server, true)} sometimes starts without taking part in its cluster, though it reports good health. The loss of another server then stops the bus. Upgrade it to ${OLDEST_SOUND_IN_CLUSTER} or later.`,
+  ];
 }
 
 /** A server's default is to sync every two minutes, so a setting that cannot be seen gets a warning too. */

@@ -157,6 +157,12 @@ test('a pull that dies with its leader is made again, on a connection that never
   t.diagnostic(`The longest pause was ${Math.round(longestMs)} ms.`);
 });
 
+test('a server that can start without taking part in its cluster is reported', async (t) => {
+  const bus = await busFor(t, asHost);
+  const isReported = /without taking part in its cluster.*Upgrade it/.test(String(await inspectBus(bus)));
+  assert.equal(isReported, bus.nc.info.version.startsWith('2.10.'));
+});
+
 test('a stream with too few replicas is reported', async (t) => {
   const bus = await busFor(t, asHost);
   await bus.call(() => bus.jsm.streams.delete(STREAM.logs));
