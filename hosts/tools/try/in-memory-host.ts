@@ -43,8 +43,8 @@ export class InMemoryHost {
     private readonly onTimer: (timer: TimerEntry) => void,
   ) {}
 
-  /** Runs until the link is closed. */
-  async serve(): Promise<never> {
+  /** Runs until the link is closed. It takes more from the agent only once `untilRoom` has returned. */
+  async serve(untilRoom: () => Promise<void>): Promise<never> {
     for (let query = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
       const { status, open, requests, log } = await this.link.request('poll', query);
       this.showLog(log);
@@ -53,13 +53,16 @@ export class InMemoryHost {
       query = { afterRef: requests.at(-1)?.ref ?? query.afterRef, logFrom: log.end, seen: status };
       this.#requests = [...this.#requests, ...requests].filter(({ ref }) => open.includes(ref));
       this.#advance();
+      await untilRoom();
     }
   }
 
-  /** Shows the part that has not been shown. */
+  /** Shows the part that has not been shown, and says how much before it is lost. */
   showLog(log: Report['log']): void {
     const unseen = textAfter(log, this.#logEnd);
+    const dropped = log.end - unseen.length - Math.max(this.#logEnd, log.from);
     this.#logEnd = Math.max(this.#logEnd, log.end);
+    if (dropped > 0) this.onOutput({ kind: 'note', text: `${dropped} characters of the log were dropped.` });
     if (unseen !== '') this.onOutput({ kind: 'log', text: unseen });
   }
 

@@ -24,6 +24,8 @@ interface LocalAgentOptions extends Pick<Options, 'env' | 'timeout' | 'maxAttemp
   command: string[];
   secrets: Record<string, string>;
   onOutput: (output: AgentOutput) => void;
+  /** Returns once `onOutput` can take more. Until then the agent's calls wait, and only the end of its log is kept. */
+  untilRoom: () => Promise<void>;
 }
 
 interface QueuedMessage {
@@ -65,7 +67,7 @@ export class LocalAgent {
     const agent = new LocalAgent(options, await mkdtemp(join(tmpdir(), 'torpor-')));
     await agent.#relay.listen();
     await agent.#startGeneration('create');
-    agent.#host.serve().catch(agent.#ignoreIfClosed);
+    agent.#host.serve(options.untilRoom).catch(agent.#ignoreIfClosed);
     return agent;
   }
 

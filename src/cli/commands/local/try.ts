@@ -5,6 +5,7 @@ import { Command } from '@commander-js/extra-typings';
 import type { AgentOutput } from '../../../../hosts/tools/try/in-memory-host.js';
 import type { LocalAgent } from '../../../../hosts/tools/try/local-agent.js';
 import { TorporError } from '../../../../schemas/errors.js';
+import { MIB } from '../../../../schemas/limits.js';
 import { decodeText, parse, quote } from '../../../../schemas/parsing/parse.js';
 import { PositiveDuration } from '../../../../schemas/values/duration.js';
 import { Name } from '../../../../schemas/values/names.js';
@@ -14,6 +15,8 @@ import { collectVariable, commandOf, integer, jsonOrText } from '../../flags/par
 import { interruption } from '../../interrupt.js';
 import { bodyAsJson, formatError, note, printJsonLine, writeText } from '../../output/print.js';
 import { requirePlatform } from '../../platform.js';
+
+const MAX_UNREAD_BYTES = 8 * MIB;
 
 const INPUT_HELP =
   'Each line is a message. /signal KEY [DATA] ends a wait, /cancel interrupts, /sleep suspends and resumes, and // starts a message with "/".';
@@ -47,7 +50,15 @@ export const tryCommand = new Command('try')
     const signal = interruption();
     const interrupted = once(signal, 'abort').then(() => undefined);
     const { LocalAgent } = await import('../../../../hosts/tools/try/local-agent.js');
-    const agent = await LocalAgent.start({ command, env, secrets, timeout, maxAttempts, onOutput });
+    const agent = await LocalAgent.start({
+      command,
+      env,
+      secrets,
+      timeout,
+      maxAttempts,
+      onOutput,
+      untilRoom,
+    });
     try {
       if (process.stdin.isTTY) note(INPUT_HELP);
       const awaitedKey = await Promise.race([feedInput(agent), interrupted]);
@@ -79,6 +90,12 @@ async function feedInput(agent: LocalAgent): Promise<string | undefined> {
     else note(INPUT_HELP);
   }
   return agent.settled();
+}
+
+/** Node keeps in memory whatever a slow reader of a pipe has not taken yet. */
+async function untilRoom(): Promise<void> {
+  for (const stream of [process.stdout, process.stderr])
+    if (stream.writableLength > MAX_UNREAD_BYTES) await once(stream, 'drain');
 }
 
 function printOutput(output: AgentOutput, json: boolean): void {

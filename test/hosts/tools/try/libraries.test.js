@@ -10,7 +10,14 @@ import { until } from '../../../support/until.js';
 
 async function start(t, command, options = {}) {
   const heard = [];
-  const settings = { env: {}, secrets: {}, timeout: '1m', maxAttempts: 2, ...options };
+  const settings = {
+    env: {},
+    secrets: {},
+    timeout: '1m',
+    maxAttempts: 2,
+    untilRoom: () => Promise.resolve(),
+    ...options,
+  };
   const agent = await LocalAgent.start({ command, ...settings, onOutput: (output) => heard.push(output) });
   t.after(() => agent.close());
   const texts = (kind) =>
