@@ -3,7 +3,6 @@ import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import type { Redactor } from '../../../src/supervisor/redactor.js';
 import type { Guest } from '../machines/guest.js';
-import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
 import { SecretHistory } from './secret-history.js';
 import type { Secret, SecretRequester } from './sources.js';
@@ -19,7 +18,7 @@ export class GuestSecrets {
   #stopTimer: (() => void) | undefined;
 
   constructor(
-    private readonly deps: { bus: Pick<Bus, 'store'> } & Pick<Services, 'secrets' | 'log'>,
+    private readonly deps: Pick<Services, 'log' | 'machines' | 'secrets'>,
     private readonly requester: SecretRequester,
     names: string[] = [],
   ) {

@@ -5,9 +5,8 @@ import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FILES } from '../../../schemas/guest/tools.js';
 import { bytesRedactor, newestValues, type Redactor } from '../../../src/supervisor/redactor.js';
-import { encrypt, redactionKeyOf, decrypt } from '../../guest/channel/encryption.js';
+import { decrypt, encrypt } from '../../guest/channel/encryption.js';
 import type { Guest } from '../machines/guest.js';
-import type { Bus } from '../../../src/bus/bus.js';
 import type { Services } from '../services.js';
 
 const FILE = '/run/torpor/.redactions';
@@ -26,7 +25,7 @@ export class SecretHistory {
   readonly #fileLock = new Mutex();
 
   constructor(
-    private readonly deps: { bus: Pick<Bus, 'store'> } & Pick<Services, 'log'>,
+    private readonly deps: Pick<Services, 'log' | 'machines'>,
     private readonly guest: Guest,
   ) {}
 
@@ -53,9 +52,8 @@ export class SecretHistory {
 
   async #readAndWrite(): Promise<void> {
     if (!this.#file) {
-      const binding = await this.deps.bus.store.binding.get();
-      if (!binding) throw new Error('The bus has no store yet.');
-      const key = redactionKeyOf(binding.value.id);
+      const key = this.deps.machines.redactionKey;
+      if (!key) throw new Error('The bus has no store yet.');
       this.#file = { key, values: decrypt(key, Values, await this.#runFilesToolInGuest('read')) ?? [] };
       this.#values = newestValues([...this.#file.values, ...this.#values]);
     }

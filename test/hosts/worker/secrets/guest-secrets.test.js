@@ -20,9 +20,9 @@ test('a secret is renewed, outlasts a failure of its source, and is taken away o
     runInternalProgram: () => Promise.resolve({ exitCode: 0, stdout: '' }),
     link: { request: (_method, { secrets }) => Promise.resolve(sent.push(secrets)) },
   };
-  const bus = { store: { binding: { get: () => Promise.resolve({ value: { id: 'store' } }) } } };
+  const machines = { redactionKey: Buffer.alloc(32) };
   const log = { warn: (_fields, text) => warnings.push(text) };
-  const secrets = new GuestSecrets({ bus, log, secrets: { fetch } }, { vm: 'alice', template: 'bot' }, [
+  const secrets = new GuestSecrets({ machines, log, secrets: { fetch } }, { vm: 'alice', template: 'bot' }, [
     'key',
   ]);
 
