@@ -3,6 +3,7 @@ import { mkdtemp, readdir, readFile, readlink, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { releaseCgroup } from '#dist/hosts/drivers/firecracker/cgroup.js';
+import { until } from './until.js';
 
 export function makeFolder() {
   return mkdtemp(join(tmpdir(), 'torpor-test-'));
@@ -33,10 +34,11 @@ export async function machinesIn(folder) {
 export async function processesIn(folder, { withSpares = false } = {}) {
   const [found, spares] = [[], new Set()];
   for (const entry of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
-    const commandLine = await readFile(`/proc/${entry}/cmdline`, 'utf8').catch(() => '');
+    const { log, commandLine = '' } = await until(`process ${entry} shows its command`, () =>
+      inspect(entry, folder),
+    );
     const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
-    const log = token && (await readlink(`/proc/${entry}/fd/2`).catch(() => ''));
-    if (!log?.startsWith(`${folder}/`)) continue;
+    if (!token) continue;
     // A host's data folder may be mounted where only its VMMs see it.
     if (['', `/proc/${entry}/root`].some((root) => isSpareFolder(root + dirname(log)))) spares.add(token);
     found.push({ pid: Number(entry), token, isUplink: uplink !== undefined });
@@ -44,6 +46,14 @@ export async function processesIn(folder, { withSpares = false } = {}) {
   return found
     .map((one) => ({ ...one, isSpare: spares.has(one.token) }))
     .filter(({ isSpare }) => withSpares || !isSpare);
+}
+
+/** Empty for a process that logs elsewhere. Undefined in the middle of an `exec`, when a process has no command line. */
+async function inspect(pid, folder) {
+  const log = await readlink(`/proc/${pid}/fd/2`).catch(() => '');
+  if (!log.startsWith(`${folder}/`)) return {};
+  const commandLine = await readFile(`/proc/${pid}/cmdline`, 'utf8').catch(() => '');
+  return commandLine === '' ? undefined : { log, commandLine };
 }
 
 /** It has the empty VMM that a host keeps ready. */
