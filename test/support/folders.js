@@ -18,11 +18,15 @@ export async function folderFor(t) {
 
 /** Also ends the VMs that were started in it. */
 export async function removeFolder(folder) {
-  for (const { pid } of await processesIn(folder, { withSpares: true })) kill(pid);
+  await killProcessesIn(folder);
   const names = await readdir(folder, { recursive: true }).catch(() => []);
   for (const name of names.filter((path) => basename(path) === 'uid'))
     await releaseCgroup(join(folder, dirname(name)));
   await rm(folder, { recursive: true, force: true, maxRetries: 5 });
+}
+
+export async function killProcessesIn(folder) {
+  for (const { pid } of await processesIn(folder, { withSpares: true })) kill(pid);
 }
 
 /** The VMM processes that work in this folder, as the kernel lists them. */

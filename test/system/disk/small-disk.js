@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 import { freeBytesIn } from '#dist/hosts/snapshots/extents/files.js';
 import { MIB } from '#dist/schemas/limits.js';
-import { makeFolder, processesIn, removeFolder } from '../../support/folders.js';
+import { killProcessesIn, makeFolder, removeFolder } from '../../support/folders.js';
 import { until } from '../../support/until.js';
 
 export class SmallDisk {
@@ -46,7 +46,7 @@ export class SmallDisk {
   }
 
   async unmount() {
-    for (const { pid } of await processesIn(this.folder, { withSpares: true })) process.kill(pid, 'SIGKILL');
+    await killProcessesIn(this.folder);
     await execa('umount', ['--lazy', this.folder]);
     await removeFolder(this.folder);
   }

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa, execaSync } from 'execa';
 import { unshareProgram } from '#dist/hosts/programs/user-namespace.js';
+import { killProcessesIn } from '../../../support/folders.js';
 import { TestHost } from '../../../support/test-host.js';
 import { until } from '../../../support/until.js';
 import { useWorld } from '../../../support/world.js';
@@ -16,6 +17,13 @@ class HostOnSmallDisk extends TestHost {
     const [template] = await readdir(join(this.visibleDataDir, 'cache'));
     const memory = join(this.visibleDataDir, 'cache', template, 'memory');
     await execa('fallocate', ['--length', String((await stat(memory)).size), memory]);
+  }
+
+  /** The mount goes with the host, and its VMs' processes can then no longer be found by their folder. */
+  async stop() {
+    process.kill(this.pid, 'SIGSTOP');
+    await killProcessesIn(this.dataDir);
+    return super.stop('SIGKILL');
   }
 
   get visibleDataDir() {
