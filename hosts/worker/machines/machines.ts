@@ -79,8 +79,9 @@ export class Machines {
     return join(this.root, token);
   }
 
+  /** Leaves out this worker's spares, which run no guest and which a wake may take at any moment. */
   async tokens(): Promise<string[]> {
-    const folders = await readdir(await this.#ensureRoot());
+    const folders = (await readdir(await this.#ensureRoot())).filter((token) => !this.#spares.has(token));
     return [...new Set([...this.deps.database.machines().map(({ token }) => token), ...folders])];
   }
 

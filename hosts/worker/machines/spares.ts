@@ -45,6 +45,8 @@ export class Spares {
   readonly #limit: number;
   /** Oldest first. A restore takes the newest that fits, so that those which are not needed grow old. */
   readonly #ready = new Set<Spare>();
+  /** The tokens of all spares, also of those that are being started or ended. */
+  readonly #tokens = new Set<string>();
   #orders: Order[] = [];
   /** The starts and kills, which run one at a time. */
   #work: Promise<void> = Promise.resolve();
@@ -65,6 +67,10 @@ export class Spares {
     return this.#ready.size > 0;
   }
 
+  has(token: string): boolean {
+    return this.#tokens.has(token);
+  }
+
   /** Returns a spare that fits. It has the wanted network's rules by then, as its guest's kernel may send at once. */
   async take(kind: Kind, network: WantedNetwork): Promise<Pick<Spare, 'token' | 'machine'> | undefined> {
     this.#delayStarts();
@@ -73,6 +79,7 @@ export class Spares {
     const spare = fitting.findLast((each) => each.network.policy === network.policy) ?? fitting.at(-1);
     if (!spare) return undefined;
     this.#ready.delete(spare);
+    this.#tokens.delete(spare.token);
     // After a failure, a restore without the spare meets the same trouble, and reports it.
     if (await this.#convert(spare, network).catch(() => false)) return spare;
     await spare.machine.kill();
@@ -118,13 +125,18 @@ export class Spares {
   async #startOrdered(): Promise<void> {
     for (let order; !this.#isClosed && !this.#delay && (order = this.#orders.shift());) {
       if (this.#ready.size >= this.#limit) await this.#drop([...this.#ready].slice(0, 1));
-      await this.#start(order);
+      const token = newToken();
+      this.#tokens.add(token);
+      await this.#start(order, token).catch((error: unknown) => {
+        this.#tokens.delete(token);
+        throw error;
+      });
     }
   }
 
-  async #start(order: Order): Promise<void> {
+  async #start(order: Order, token: string): Promise<void> {
     const { driver, kind, network } = order;
-    const [token, key] = [newToken(), keyOf(kind)];
+    const key = keyOf(kind);
     const folder = join(this.root, token);
     await mkdir(folder, { mode: 0o700 });
     await writeFile(join(folder, MARK_FILE), '').catch(async (error: unknown) => {
@@ -152,7 +164,9 @@ export class Spares {
   /** Leaves alone those that a restore has taken meanwhile. */
   async #drop(spares: Spare[]): Promise<void> {
     const dropped = spares.filter((spare) => this.#ready.delete(spare));
-    await Promise.all(dropped.map(({ machine }) => machine.kill()));
+    await Promise.all(
+      dropped.map(({ machine, token }) => machine.kill().finally(() => this.#tokens.delete(token))),
+    );
   }
 
   #inOrder(work: () => Promise<void>): void {

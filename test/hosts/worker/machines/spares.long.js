@@ -82,6 +82,17 @@ test('kill -9 while a snapshot is loaded ahead of its claim loses nothing, and l
   assert.equal((await world.history('crashing')).at(-1), 'vm.restored wake');
 });
 
+test('a host that joins again does not take its spares for orphans', async () => {
+  const pids = (await sleepBesideSpares('rejoined')).map(({ pid }) => pid);
+  await world.client.drainHost(world.host.id);
+  await world.hostIs(world.host, 'drained');
+  const joins = async () => (await world.events(undefined, 'host.joined')).length;
+  const joinsBefore = await joins();
+  await world.client.resumeHost(world.host.id);
+  await until('it serves again', async () => (await joins()) > joinsBefore);
+  assert.ok((await everyProcess()).some(({ pid }) => pids.includes(pid)));
+});
+
 test('a host that stops leaves no spare', async () => {
   await sleepBesideSpares('last');
   assert.equal(await world.host.stop(), 0);
