@@ -52,7 +52,10 @@ export async function processesIn(folder, { withSpares = false } = {}) {
     .filter(({ isSpare }) => withSpares || !isSpare);
 }
 
-/** Empty for a process that logs elsewhere. Undefined in the middle of an `exec`, when a process has no command line. */
+/**
+ * Returns a process's log file and command line, or `{}` if its log is outside `folder`. Returns undefined in the
+ * middle of an `exec`, when the process has no command line.
+ */
 async function inspect(pid, folder) {
   const log = await readlink(`/proc/${pid}/fd/2`).catch(() => '');
   if (!log.startsWith(`${folder}/`)) return {};

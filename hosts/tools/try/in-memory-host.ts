@@ -43,7 +43,7 @@ export class InMemoryHost {
     private readonly onTimer: (timer: TimerEntry) => void,
   ) {}
 
-  /** Runs until the link is closed. It takes more from the agent only once `untilRoom` has returned. */
+  /** Runs until the link is closed. It awaits `untilRoom` between polls, so a slow reader holds the agent's calls back. */
   async serve(untilRoom: () => Promise<void>): Promise<never> {
     for (let query = { afterRef: 0, logFrom: 0, seen: IDLE_STATUS }; ;) {
       const { status, open, requests, log } = await this.link.request('poll', query);
@@ -57,7 +57,7 @@ export class InMemoryHost {
     }
   }
 
-  /** Shows the part that has not been shown, and says how much before it is lost. */
+  /** Shows the log text that has not been shown yet. If some text before it was dropped, a note says how much. */
   showLog(log: Report['log']): void {
     const unseen = textAfter(log, this.#logEnd);
     const dropped = log.end - unseen.length - Math.max(this.#logEnd, log.from);

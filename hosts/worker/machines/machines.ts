@@ -79,7 +79,7 @@ export class Machines {
     return join(this.root, token);
   }
 
-  /** Leaves out this worker's spares, which run no guest and which a wake may take at any moment. */
+  /** Lists this host's machines. It leaves out this worker's spares, so that a sweep does not kill them as orphans. */
   async tokens(): Promise<string[]> {
     const folders = (await readdir(await this.#ensureRoot())).filter((token) => !this.#spares.has(token));
     return [...new Set([...this.deps.database.machines().map(({ token }) => token), ...folders])];

@@ -20,8 +20,8 @@ export class SecretHistory {
   /** Oldest first. */
   #values: string[] = [];
   #current: string[] = [];
-  /** Set once the guest's file has been read. */
-  #file: { key: Buffer; values: string[] } | undefined;
+  /** The values in the guest's file, once that has been read. */
+  #inFile: string[] | undefined;
   readonly #fileLock = new Mutex();
 
   constructor(
@@ -51,17 +51,17 @@ export class SecretHistory {
   }
 
   async #readAndWrite(): Promise<void> {
-    if (!this.#file) {
-      const key = this.deps.machines.redactionKey;
-      if (!key) throw new Error('The bus has no store yet.');
-      this.#file = { key, values: decrypt(key, Values, await this.#runFilesToolInGuest('read')) ?? [] };
-      this.#values = newestValues([...this.#file.values, ...this.#values]);
+    const key = this.deps.machines.redactionKey;
+    if (!key) throw new Error('The bus has no store yet.');
+    if (!this.#inFile) {
+      this.#inFile = decrypt(key, Values, await this.#runFilesToolInGuest('read')) ?? [];
+      this.#values = newestValues([...this.#inFile, ...this.#values]);
     }
-    const file = this.#file;
+    const inFile = this.#inFile;
     const values = this.#values;
-    if (values.every((value) => file.values.includes(value))) return;
-    await this.#runFilesToolInGuest('write', encrypt(file.key, values));
-    file.values = values;
+    if (values.every((value) => inFile.includes(value))) return;
+    await this.#runFilesToolInGuest('write', encrypt(key, values));
+    this.#inFile = values;
   }
 
   async #runFilesToolInGuest(action: 'read' | 'write', input?: Buffer): Promise<Buffer> {

@@ -28,8 +28,8 @@ interface Server {
 /** Older servers cannot sync each write, or can lose a stream or accept two writes of one record. */
 export const OLDEST_SERVER = '2.10.27';
 
-/** An older server sometimes starts its Raft sender without an account, and then sends nothing until it is restarted. */
-const OLDEST_SOUND_IN_CLUSTER = '2.11.0';
+/** Because of a race at its start, an older server sometimes sends no Raft messages until it is restarted. */
+const OLDEST_RELIABLE_CLUSTER_SERVER = '2.11.0';
 
 export function isSupportedServer(version: string): boolean {
   return isAtLeast(version, OLDEST_SERVER);
@@ -61,9 +61,9 @@ export async function inspectBus(bus: Connection): Promise<string[]> {
 }
 
 function raftWarnings(server: Server): string[] {
-  if (isAtLeast(server.version, OLDEST_SOUND_IN_CLUSTER)) return [];
+  if (isAtLeast(server.version, OLDEST_RELIABLE_CLUSTER_SERVER)) return [];
   return [
-    `${titleOf(server, true)} sometimes starts without taking part in its cluster, though it reports good health. The loss of another server then stops the bus. Upgrade it to ${OLDEST_SOUND_IN_CLUSTER} or later.`,
+    `${titleOf(server, true)} sometimes starts without taking part in its cluster, though it reports good health. The loss of another server then stops the bus. Upgrade it to ${OLDEST_RELIABLE_CLUSTER_SERVER} or later.`,
   ];
 }
 

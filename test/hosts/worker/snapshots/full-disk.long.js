@@ -19,7 +19,7 @@ class HostOnSmallDisk extends TestHost {
     await execa('fallocate', ['--length', String((await stat(memory)).size), memory]);
   }
 
-  /** The mount goes with the host, and its VMs' processes can then no longer be found by their folder. */
+  /** Kills the VMs' processes first. They are found by their logs' paths, which change when the host's mount ends. */
   async stop() {
     process.kill(this.pid, 'SIGSTOP');
     await killProcessesIn(this.dataDir);

@@ -50,7 +50,7 @@ function* pieces() {
 
 test('torpor vm shell follows the size of its terminal, and leaves that as it was', async () => {
   await world.client.create('box');
-  // Bash puts off a trap that arrives while it draws its prompt, so a program waits for the signal, with it blocked.
+  // Bash delays a trap whose signal arrives while it draws its prompt. So a program blocks SIGWINCH, and waits for it.
   const waiter = `
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
