@@ -35,6 +35,8 @@ export const LIMITS = {
   processCommandCharacters: 1000,
   /** Forks that one call may make. */
   forks: 256,
+  /** Calls of `vm.fork` on one VM that have no result yet, or whose snapshots are not stored yet. */
+  unfinishedForks: 256,
   inboxMessages: 10_000,
   queuedCommands: 1000,
   /** Running execs and waiting evicts, for one VM. */

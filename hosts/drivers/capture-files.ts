@@ -1,20 +1,32 @@
+// The files that a capture writes, on either driver.
+import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
-import { MIB } from '../../schemas/limits.js';
+import { ZEROS } from '../snapshots/extents/bulk.js';
+import { ChangeWriter } from '../snapshots/extents/change-writer.js';
 import { createSparse } from '../snapshots/extents/files.js';
-import type { Capture } from './driver.js';
+import type { SavedState } from './driver.js';
 
-/** Returns the paths of a capture's files in `folder`. It creates `memory` and `disk`, empty and sparse. */
-export async function createCaptureFiles(
+export const DEVICES_FILE = 'devices';
+
+/** Writes a new layer in `folder`, with what differs from `previous` and from the template's file `base`. */
+export function layerWriter(
   folder: string,
-  memoryMib: number,
-  diskMib: number,
-): Promise<Record<keyof Capture, string>> {
-  const files = {
-    devices: join(folder, 'devices'),
-    memory: join(folder, 'memory'),
-    disk: join(folder, 'disk'),
-  };
-  await createSparse(files.memory, memoryMib * MIB);
-  await createSparse(files.disk, diskMib * MIB);
-  return files;
+  name: 'memory' | 'disk',
+  { base, previous, unitBytes }: { base: string; previous: SavedState | undefined; unitBytes?: number },
+): ChangeWriter {
+  // The folder will also get links to the layers of earlier captures, so each layer needs a name of its own.
+  const file = join(folder, `${name}-${randomBytes(6).toString('hex')}`);
+  const options = { file, base, previous: previous?.[name] ?? [], isPacked: name === 'memory' };
+  return new ChangeWriter(unitBytes === undefined ? options : { ...options, unitBytes });
+}
+
+/** Writes the whole, sparse file of a machine that has no template. Add each range to it only once. */
+export async function wholeWriter(
+  folder: string,
+  name: 'memory' | 'disk',
+  bytes: number,
+): Promise<ChangeWriter> {
+  const file = join(folder, name);
+  await createSparse(file, bytes);
+  return new ChangeWriter({ file, base: ZEROS, previous: [], isPacked: false });
 }

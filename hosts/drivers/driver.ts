@@ -2,16 +2,24 @@
 import type { Duplex } from 'node:stream';
 import type { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import type { Image } from '../image/image.js';
-import type { Extent, Layer } from '../snapshots/extents/extents.js';
+import type { Changes } from '../snapshots/extents/change-writer.js';
+import type { Layer } from '../snapshots/extents/layers.js';
 import type { Firewall } from '../network/firewall/ruleset.js';
 import type { KernelEnd } from './guest-end.js';
 import type { ThreadTimes } from './thread-times.js';
 
-/** A machine's state at one instant. `memory` and `disk` hold only what differs from the machine's template. */
+/** A machine's state at one instant. `memory` and `disk` have only what differs from the machine's template. */
+export interface SavedState {
+  devices: string;
+  memory: Layer[];
+  disk: Layer[];
+}
+
+/** What a capture has written. For a machine with no template, `memory` and `disk` are whole files. */
 export interface Capture {
   devices: string;
-  memory: Layer;
-  disk: Layer;
+  memory: Changes;
+  disk: Changes;
 }
 
 /** The image that a machine boots from. A driver never writes to these files. */
@@ -65,20 +73,23 @@ export interface EmptyMachine extends Pick<Machine, 'setNetwork' | 'kill'> {
   isAlive(): Promise<boolean>;
   /**
    * Finishes the restore, and returns a paused machine. It can be called once, and a failure leaves nothing behind.
-   * Files may be added beside those of `capture`.
+   * Files may be added beside those of `saved`.
    */
-  load(capture: Capture): Promise<Machine>;
+  load(saved: SavedState): Promise<Machine>;
 }
 
 /** `Machine.capture` awaits these hooks just before and just after the work that needs the machine paused. */
 export interface PauseHooks {
-  /** Called after all the work that can be done while the machine runs. */
+  /** Freezes the guest. It is called once all but a few milliseconds of the work before the pause is done. */
   beforePause: () => Promise<unknown>;
   /** Called as soon as the machine may be resumed. The capture's files are not finished yet. */
   afterPause?: (() => Promise<void>) | undefined;
+  /** The machine will not be resumed before the capture has returned, which saves some work. */
+  staysPaused?: boolean | undefined;
 }
 
 export interface Machine {
+  readonly folder: string;
   /** What a host will need in order to restore a capture of this machine. */
   readonly platform: Platform;
   /** Settles with the reason when the machine has ended, for any cause. */
@@ -95,10 +106,20 @@ export interface Machine {
   grow(memoryMib: number): Promise<void>;
   /** A machine has no network until this is called. It is cheap to repeat, and restarts a network that has stopped. */
   setNetwork(firewall: Firewall): Promise<void>;
-  /** Writes the machine's state into `folder`. It does not resume the machine, not even on failure. */
-  capture(folder: string, hooks: PauseHooks): Promise<Capture>;
-  /** Once the guest has ended, writes to the sparse `file` what a capture's `disk` would have. Returns its ranges. */
-  saveDisk(file: string): Promise<Extent[]>;
+  /**
+   * Writes into `folder` how the machine differs from `previous`, or without that from its template. `previous` must be
+   * the state that was loaded or last kept, or that of a later capture. It does not resume the machine, even on failure.
+   */
+  capture(folder: string, previous: SavedState | undefined, hooks: PauseHooks): Promise<Capture>;
+  /**
+   * Says that the latest capture has become `saved`, so that the next one need not look at the same changes again. If
+   * this is left out or fails, the next one is only slower. Files may be added beside those of `saved`.
+   */
+  keep(saved: SavedState): Promise<void>;
+  /** Whether the guest still reads from the file with this inode, so that damage to the file is damage to the guest. */
+  readsFrom(inode: bigint): Promise<boolean>;
+  /** Once the guest has ended, writes into `folder` what a capture's `disk` would have. */
+  saveDisk(folder: string, previous: SavedState | undefined): Promise<Changes>;
   /** What the VMM's threads have asked of the host's CPUs. */
   threadTimes(): Promise<ThreadTimes>;
   /** Returns once the machine's processes and its folder are gone. */

@@ -19,6 +19,8 @@ export const STEPS = [
   'upload:done',
   'snapshot:stored',
   'snapshot:named',
+  'fork:created',
+  'fork:stored',
   'promote:recorded',
   'release:decided',
   'release:recorded',

@@ -37,8 +37,8 @@ export type Resource =
   | { kind: 'snapshot'; snapshot: string | undefined }
   /** The name of a new snapshot. */
   | { kind: 'snapshotName'; snapshot: string | undefined }
-  /** The snapshot to which a VM is rolled back, with the secrets of both. */
-  | { kind: 'rollback'; vm: string; snapshot: string }
+  /** The snapshot to which a VM is rolled back, with the secrets of both. Without `snapshot`, any of the VM's own. */
+  | { kind: 'rollback'; vm: string; snapshot: string | undefined }
   /** The names of a VM's new forks. Without `names`, the names that Torpor will make up are checked. */
   | { kind: 'forks'; vm: string; names?: string[] | undefined }
   /** A fork's parent with the secrets of both, and if asked the other forks of the same snapshot. */

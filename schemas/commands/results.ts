@@ -28,8 +28,13 @@ export const Replaced = z.object({
 });
 export type Replaced = z.infer<typeof Replaced>;
 
+export const WentBackTo = z
+  .object({ snapshot: Name, takenAt: z.iso.datetime() })
+  .describe('The snapshot that a restore with "at" chose.');
+export type WentBackTo = z.infer<typeof WentBackTo>;
+
 /** What the REST API answers after a restore or a promotion. */
-export const RestoredVm = Vm.extend(Replaced.shape);
+export const RestoredVm = Vm.extend({ ...Replaced.shape, wentBackTo: WentBackTo.optional() });
 
 export const Failure = z.object({ ok: z.literal(false), error: ErrorBody });
 export type Failure = z.infer<typeof Failure>;

@@ -14,6 +14,7 @@ import { vmCreate } from './vm/create.js';
 import { vmDelete } from './vm/delete.js';
 import { vmEvict } from './vm/evict.js';
 import { vmExec } from './vm/exec.js';
+import { vmFork } from './vm/fork.js';
 import { vmJudge } from './vm/judge.js';
 import { vmLock } from './vm/lock.js';
 import { vmProcess } from './vm/process.js';
@@ -25,6 +26,7 @@ import { vmUpdate } from './vm/update.js';
 const DECLARED = [
   vmCreate,
   snapshotTake,
+  vmFork,
   vmRestore,
   vmPromote,
   vmLock,

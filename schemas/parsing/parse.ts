@@ -51,7 +51,7 @@ export function parseStored<T>(
   code: ErrorCode = 'internal',
 ): T {
   const value = decodeJson(bytes, what, code);
-  const known = schema.shape.format.value;
+  const known = Math.max(...schema.shape.format.values);
   const found = value instanceof Object && 'format' in value ? value.format : undefined;
   if (typeof found === 'number' && found > known) {
     const message = `The ${what} has format ${found}; this release reads ${known}. Upgrade Torpor.`;

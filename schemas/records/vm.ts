@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { Encoding } from '../commands/fields.js';
 import { ErrorBody } from '../errors.js';
-import { CloudEvent, RestoreReason } from '../events/events.js';
+import { CloudEvent, EVENT_DATA, RestoreReason } from '../events/events.js';
 import { toTime } from '../values/duration.js';
 import { Digest, Key, Name } from '../values/names.js';
 import { Options } from '../values/options.js';
@@ -26,6 +26,13 @@ const SnapshotPointer = z.object({
   isToBeReplaced: z.boolean().optional(),
 });
 export type SnapshotPointer = z.infer<typeof SnapshotPointer>;
+
+/** The digest in a new fork's `stored` until its first snapshot is in the store. No snapshot has it, so none is restored in its place. */
+export const NO_SNAPSHOT = '0'.repeat(64);
+
+/** A `vm.fork` that has its capture. `taken` is the event that is due once the snapshot is stored. */
+const Forking = z.object({ cause: Cause, taken: EVENT_DATA['snapshot.taken'].extend({ snapshot: Name }) });
+export type Forking = z.infer<typeof Forking>;
 
 /** A command that has started and blocks no later one. */
 const Pending = z.discriminatedUnion('kind', [
@@ -209,6 +216,7 @@ export const VmRecord = z.object({
     .object({ position: Position, failed: z.int(), excused: z.int().optional(), error: ErrorBody })
     .nullable(),
   vm: VmData.nullable(),
+  forking: z.array(Forking).optional(),
   /** The events and results of the latest change, which are published before the next change. This is not the agent's outbox. */
   outbox: z.object({ events: z.array(CloudEvent), results: z.array(OwedResult) }),
 });

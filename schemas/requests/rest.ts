@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { Encoding, Verdict } from '../commands/fields.js';
 import { NewVm } from '../commands/vm/create.js';
 import { ExecVm } from '../commands/vm/exec.js';
+import { ForkCommand, vmFork } from '../commands/vm/fork.js';
 import { PromoteVm } from '../commands/vm/promote.js';
 import { durationMs, PositiveDuration } from '../values/duration.js';
 import { LIMITS, MIB } from '../limits.js';
@@ -101,14 +102,11 @@ const BranchOptions = NewVm.omit({ vm: true, template: true, snapshot: true });
 
 export const ForkVm = BranchOptions.extend({
   count: ForkCount.optional().describe('The default is 1, or the number of "names".'),
-  names: z.array(Name).min(1).max(LIMITS.forks).optional(),
-  snapshotTtl: PositiveDuration.optional().describe('By default the snapshot is deleted with its last fork.'),
+  names: ForkCommand.shape.names,
+  snapshotTtl: ForkCommand.shape.snapshotTtl,
 });
 
-export const ForkResult = z.object({
-  snapshot: Name,
-  children: z.array(z.union([z.object({ name: Name, ok: z.literal(true) }), Failure.extend({ name: Name })])),
-});
+export const ForkResult = vmFork.result.omit({ vm: true });
 
 export const Promotion = PromoteVm.pick({ force: true, keep: true });
 

@@ -26,7 +26,12 @@ export const Fork = z.object({ name: Name, uid: z.string(), state: VmState, pare
 export type Fork = z.infer<typeof Fork>;
 
 /** One of a VM's older automatic snapshots. Pass its name to `restore` to go back to it. */
-export const Earlier = z.object({ name: Name, digest: Digest, replacedAt: z.iso.datetime() });
+export const Earlier = z.object({
+  name: Name,
+  digest: Digest,
+  takenAt: z.iso.datetime().optional(),
+  replacedAt: z.iso.datetime(),
+});
 export type Earlier = z.infer<typeof Earlier>;
 
 /** A VM's state from before a promotion, rollback, boot or upgrade. Pass its name to `restore` to go back to it. */
@@ -65,7 +70,9 @@ export const Vm = z.object({
   parent: Parent.nullable().describe('The VM and snapshot that this VM was forked from.'),
   snapshots: z
     .object({ local: Digest, stored: Digest })
-    .describe("The VM's latest snapshot on its host's disk, and its latest in the store."),
+    .describe(
+      "The VM's latest snapshot on its host's disk, and its latest in the store. That is all zeros for a new fork whose first snapshot is not stored yet.",
+    ),
   error: ErrorBody.nullable().describe('Why the VM failed, or could not be snapshotted.'),
   deleteAt: z.iso.datetime().optional().describe('When the VM will be deleted, even if it is busy.'),
   earlier: z.array(Earlier).describe('Older automatic snapshots, newest first.'),
@@ -96,6 +103,10 @@ export const Snapshot = z.object({
   createdAt: z.iso.datetime(),
   template: TemplateVersion,
   expiresAt: z.iso.datetime().optional(),
+  isStoring: z
+    .boolean()
+    .optional()
+    .describe('The snapshot of a "vm.fork" is still only on the host that took it.'),
   heldSecrets,
 });
 export type Snapshot = z.infer<typeof Snapshot>;

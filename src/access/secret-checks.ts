@@ -47,12 +47,14 @@ export class SecretChecks {
   }
 
   /** A rollback puts the snapshot's secrets in the VM, and gives the VM's secrets to the snapshot's processes. */
-  async assertRollback(name: string, snapshot: string): Promise<void> {
+  async assertRollback(name: string, snapshot: string | undefined): Promise<void> {
     if (!this.hasLimitedSecrets) return;
     const vm = await this.#undeletedVm(name);
     await this.#assertVmSecrets(vm);
     const pastSecrets = await this.client[GATEWAY_RECORDS].pastSecrets(name, snapshot);
-    this.#assertGiven(pastSecrets, `the snapshot ${snapshot} holds`);
+    const holder = snapshot === undefined ? `an earlier snapshot of ${name}` : `the snapshot ${snapshot}`;
+    this.#assertGiven(pastSecrets, `${holder} holds`);
+    if (snapshot === undefined) return;
     // A snapshot in the VM's record need not be in the list of named snapshots. Any other must be.
     if (!isOwnSnapshot(vm, snapshot) || (await this.lookups.findSnapshot(snapshot)))
       await this.#assertSnapshot(snapshot);

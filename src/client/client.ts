@@ -3,6 +3,8 @@ import type { ExecOutput } from '../../schemas/commands/results.js';
 import type { CommandBody, CommandResult, CommandSubject } from '../../schemas/commands/table.js';
 import type { Effect, EffectScope } from '../../schemas/values/effects.js';
 import type { EventKind, KnownEvent, TorporEvent } from '../../schemas/events/events.js';
+import { toTime } from '../../schemas/values/duration.js';
+import { momentMs } from '../../schemas/values/moment.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import { Source } from '../../schemas/records/gateway.js';
 import type { Host } from '../../schemas/records/hosts.js';
@@ -49,6 +51,10 @@ type OptionsOf<S extends CommandSubject, Argument extends string = never> = Requ
 
 export type CreateOptions = OptionsOf<'vm.create'>;
 export type UpdateOptions = OptionsOf<'vm.update'>;
+export type RestoreOptions = OptionsOf<'vm.restore', 'at'> & {
+  /** A `Date`, a time such as `2026-03-01T12:00:00Z`, or how long ago, such as `10m`. */
+  at?: Date | string | undefined;
+};
 export type SnapshotOptions = OptionsOf<'snapshot.take', 'snapshot'> & { name?: string | undefined };
 export type ExecOptions = OptionsOf<'vm.exec', 'command' | 'live'>;
 export type LiveExecOptions = Omit<ExecOptions, 'stdin' | 'encoding' | 'background'> & ExecStreams;
@@ -149,9 +155,11 @@ export class Torpor {
     return (await this.call('snapshot.take', { vm, snapshot: name, ...fields }, request)).snapshot;
   }
 
-  /** Wakes the VM, or rolls it back to `snapshot`. With `boot` it starts from its disk alone, as a rescue. */
-  async restore(vm: string, options: OptionsOf<'vm.restore'> = {}): Promise<Restored> {
-    return toRestored(await this.#callOn(vm, 'vm.restore', options));
+  /** Wakes the VM, or rolls it back to `snapshot` or to the time `at`. With `boot` it starts from its disk alone, as a rescue. */
+  async restore(vm: string, options: RestoreOptions = {}): Promise<Restored> {
+    const [{ at, ...fields }, request] = splitOptions(options);
+    const body = { ...fields, vm, at: toTime(momentMs(at, 'at')) };
+    return toRestored(await this.call('vm.restore', body, request));
   }
 
   /** Changes options without waking or rebooting the VM. `memoryMib` can only grow. */

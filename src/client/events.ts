@@ -1,8 +1,8 @@
 // Reads the stored events, by VM, type and time.
 import { z } from 'zod';
-import { Duration, durationMs } from '../../schemas/values/duration.js';
 import { TorporError } from '../../schemas/errors.js';
 import type { TorporEvent } from '../../schemas/events/events.js';
+import { momentMs } from '../../schemas/values/moment.js';
 import { Name } from '../../schemas/values/names.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import type { Bus } from '../bus/bus.js';
@@ -13,16 +13,6 @@ export const EventType = z
   .string()
   .transform((type) => type.replace(/^torpor\./, ''))
   .pipe(z.string().regex(/^([a-z]+|\*)\.([a-z]+|\*)$/, 'use a type such as "vm.restored" or "exec.*"'));
-
-/** A time without an offset is refused, as the reader and the writer may be in different zones. */
-const Moment = z.union([
-  z.date().transform((date) => date.getTime()),
-  z.iso.datetime({ offset: true }).transform(Date.parse),
-  // A precision of -1 is zod's code for a time with no seconds, such as 2026-03-01T12:00Z.
-  z.iso.datetime({ offset: true, precision: -1 }).transform(Date.parse),
-  z.iso.date().transform(Date.parse),
-  Duration.transform((text) => Date.now() - durationMs(text)).pipe(z.number()),
-]);
 
 export interface EventOptions {
   vm?: string | undefined;
@@ -83,19 +73,11 @@ export interface EventFilters {
 }
 
 export function parseEventFilters({ vm, type, since, until }: EventOptions): EventFilters {
-  const sinceMs = toMs(since, 'since');
-  const untilMs = toMs(until, 'until');
+  const sinceMs = momentMs(since, 'since');
+  const untilMs = momentMs(until, 'until');
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
     throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
   const name = parse(Name.optional(), vm, 'VM name');
   const kind = parse(EventType.optional(), type, 'event type');
   return { name, kind, sinceMs, untilMs };
-}
-
-function toMs(moment: Date | string | undefined, what: string): number | undefined {
-  if (moment === undefined) return undefined;
-  const parsed = Moment.safeParse(moment);
-  if (parsed.success) return parsed.data;
-  const remedy = 'use a time such as "2026-03-01T12:00:00Z", a date, or a duration such as "2h"';
-  throw new TorporError('invalid_request', `Invalid "${what}": ${remedy}.`);
 }

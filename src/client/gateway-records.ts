@@ -40,12 +40,15 @@ export class GatewayRecords {
 
   /**
    * The secrets that a VM can get back from one of its `earlier` or `kept` snapshots: those in that snapshot's memory,
-   * and those of the options that return with it. The VM's status does not show them.
+   * and those of the options that return with it. The VM's status does not show them. Without `snapshot`, those of all.
    */
-  async pastSecrets(vm: string, snapshot: string): Promise<string[]> {
+  async pastSecrets(vm: string, snapshot: string | undefined): Promise<string[]> {
     const pasts = (await this.#bus.vms.find(vm))?.pasts ?? [];
-    const { formerSecrets = [], changes = [] } =
-      pasts.find(({ snapshots }) => snapshots.includes(snapshot)) ?? {};
-    return [...formerSecrets, ...SecretNames.parse(changes.find(({ option }) => option === 'secrets')?.from)];
+    return pasts
+      .filter(({ snapshots }) => snapshot === undefined || snapshots.includes(snapshot))
+      .flatMap(({ formerSecrets = [], changes }) => [
+        ...formerSecrets,
+        ...SecretNames.parse(changes.find(({ option }) => option === 'secrets')?.from),
+      ]);
   }
 }

@@ -34,6 +34,7 @@ export { connect } from './client.js';
 export type {
   ConnectOptions,
   CreateOptions,
+  RestoreOptions,
   ExecOptions,
   HandleOptions,
   LiveExecOptions,

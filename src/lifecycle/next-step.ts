@@ -11,10 +11,10 @@ import { keepaliveMs } from './keepalive.js';
 const CHECKPOINT_MESSAGES = LIMITS.inboxMessages / 10;
 
 /**
- * A quiet checkpoint comes this long after the VM's last change. A change is to be in the store within 10 s, and the
- * guest's report, the capture and the upload take the rest.
+ * A quiet checkpoint comes this long after the VM's last change. It is due within 2 s, and the guest's report of a
+ * write and the capture take the rest. The guest looks for writes twice in this time, so a steady writer is never quiet.
  */
-const QUIET_MS = 3000;
+const QUIET_MS = 1000;
 
 /** A command that waits for a replay holds up those behind it, so it is refused when one message takes this long. */
 export const REPLAY_WAIT_MS = 30_000;
@@ -50,8 +50,10 @@ export interface Observations {
   /** When a failed restore, or a failed capture, may be tried again without a command. Zero if none failed. */
   restoreAtMs: number;
   captureAtMs: number;
-  /** The state of uploading the local snapshot and trimming the inbox behind it. */
+  /** The state of uploading the local snapshot and those of forks, and of trimming the inbox behind it. */
   upload: 'done' | 'working' | 'failing';
+  /** A `vm.fork` has yet to end. */
+  isForking: boolean;
   /** Set when the host is stopping: the deadline for work in progress. */
   drainByMs: number | undefined;
   /** The host is exiting, even if a VM cannot be captured or stored. */
@@ -101,7 +103,7 @@ export function nextStep(record: VmRecord, observed: Observations): Step {
   }
   if (hasMessage) return { do: 'message' };
   if (observed.expired) return { do: 'expire' };
-  return observed.upload === 'done' ? { do: 'release' } : wait(Infinity);
+  return observed.upload === 'done' && !observed.isForking ? { do: 'release' } : wait(Infinity);
 }
 
 /** When the first command may run. Some wait for a replay, as they must see all that the VM has answered. */
@@ -192,6 +194,10 @@ function whileDraining(vm: VmData | undefined, observed: Observations, byMs: num
     return isQuiescent(vm, observed) || nowMs >= byMs ? { do: 'evict', reason: 'shutdown' } : wait(byMs);
   }
   if (upload !== 'done') return upload === 'failing' && isExiting ? { do: 'leave' } : wait(Infinity);
-  const hasWork = command !== undefined || observed.messageSeq !== undefined || (vm && wantsToRun(vm));
+  const hasWork =
+    command !== undefined ||
+    observed.messageSeq !== undefined ||
+    observed.isForking ||
+    (vm && wantsToRun(vm));
   return { do: hasWork ? 'handOver' : 'release' };
 }

@@ -9,6 +9,8 @@ export interface Origin
   name: string | undefined;
   /** The uid of the VM that the snapshot was taken from. */
   takenFrom?: string;
+  /** The host that has the snapshot's only copy, while it is not stored. */
+  storingOn?: string | undefined;
   /** True of a template and of a fresh boot, whatever their options say. */
   holdsNoSecrets?: boolean;
   /** An upgrade made the snapshot for this VM, so all its options replace the VM's. */
@@ -16,8 +18,8 @@ export interface Origin
 }
 
 export function originOf(snapshot: SnapshotRecord): Origin {
-  const { name, digest, template, options, agent, vm, uid, family = uid } = snapshot;
+  const { name, digest, template, options, agent, vm, uid, family = uid, storingOn } = snapshot;
   const parent = { vm, uid, snapshot: name, digest };
   const provenance = provenanceOf(snapshot);
-  return { name, digest, template, options, agent, family, parent, takenFrom: uid, ...provenance };
+  return { name, digest, template, options, agent, family, parent, takenFrom: uid, storingOn, ...provenance };
 }

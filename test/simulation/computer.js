@@ -165,6 +165,8 @@ export class Computer {
 
   #snapshots() {
     const { fleet } = this;
+    // A head start is used only if the wake gets the same objects.
+    const [copies, template] = [new Map(), { manifest }];
     const fromStore = async (digest) => {
       await this.#takeTime(300);
       if (fleet.storeAwayUntilMs > this.scheduler.nowMs)
@@ -176,29 +178,20 @@ export class Computer {
       markInUse: nothing,
       markSpareExcept: done,
       keepOnly: nothing,
-      reverifyTemplate: nothing,
       manifest: () => Promise.resolve(manifest),
       template: done,
       isCached: (digest) => Promise.resolve(this.#cache.has(digest)),
       isStored: async (digest) => (await fromStore(digest)) !== undefined,
       isAtHand: (_vm, digest) => this.#cache.has(digest),
-      fetchUnverified: (_vm, digest) =>
-        Promise.resolve(
-          !this.#cache.has(digest)
-            ? undefined
-            : {
-                snapshot: { state: this.#cache.get(digest), manifest },
-                template: { manifest },
-                isSound: () => this.#takeTime(100).then(() => true),
-              },
-        ),
       fetch: async (_vm, digest, _template, isStored) => {
+        await this.#takeTime(20);
         const state = this.#cache.get(digest) ?? (isStored ? await fromStore(digest) : undefined);
         if (!state) throw new DamageError(digest, 'it is missing');
         this.#cache.set(digest, state);
-        return { snapshot: { state, manifest }, template: { manifest } };
+        if (!copies.has(state)) copies.set(state, { state, manifest });
+        return { snapshot: copies.get(state), template };
       },
-      capture: async (_vm, _template, machine, { beforePause, afterPause }) => {
+      capture: async (_vm, _template, { machine }, { beforePause, afterPause }) => {
         await beforePause();
         const state = await machine.pause();
         await this.#takeTime(100);
@@ -208,9 +201,9 @@ export class Computer {
         return digest;
       },
       upload: async (digest) => {
+        if (!this.#cache.has(digest)) throw new DamageError(digest, 'it is missing');
         await this.#takeTime(1500);
         await fromStore(digest);
-        if (!this.#cache.has(digest)) throw new DamageError(digest, 'it is missing');
         fleet.store.set(digest, this.#cache.get(digest));
       },
     };

@@ -50,6 +50,7 @@ const WRITES = [
   'torpor.id.',
   'vm.inbox.',
   'snapshot.take',
+  'vm.create',
   'vm.delete',
   'torpor.control.',
   'torpor.effect.',

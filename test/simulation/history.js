@@ -1,6 +1,7 @@
 // Indexes what the bus has stored so far, and calls the checkers' hooks for each new message.
 
 const RECORDS = '$KV.torpor_vms.';
+const SNAPSHOTS = '$KV.torpor_snapshots.';
 const COMMAND = /^(vm|snapshot)\.[a-z]+$/;
 
 /** One unbroken line of a VM's state. A new one begins when the VM is created, rolled back or promoted into. */
@@ -35,6 +36,7 @@ export class History {
   #inboxes = new Map();
   #writers = new Map();
   #committed = new Set();
+  #named = new Set();
   /** Orders facts from different streams. */
   #count = 0;
 
@@ -81,6 +83,7 @@ export class History {
     const { subject } = message;
     this.#count++;
     if (subject.startsWith(RECORDS)) this.#takeRecord(message);
+    else if (subject.startsWith(SNAPSHOTS)) this.#takeSnapshot(message.json);
     else if (subject.startsWith('vm.inbox.')) this.#takeRequest(message, subject.split('.')[2], true);
     else if (COMMAND.test(subject))
       this.#takeRequest(message, message.json.vm ?? message.json.snapshot, false);
@@ -103,6 +106,16 @@ export class History {
     this.requests.set(`${name}.${id}`, request);
     if (isMessage) this.#inboxes.set(name, [...this.inbox(name), request]);
     this.#callHook('requested', request, message);
+  }
+
+  /** A fork's snapshot gets its name before it has its event. */
+  #takeSnapshot(snapshot) {
+    const request = [...this.requests.values()].find(
+      ({ seq, name }) => name === snapshot.vm && seq === snapshot.takenBy.seq,
+    );
+    if (this.#named.has(snapshot.name)) return;
+    this.#named.add(snapshot.name);
+    this.#callHook('named', { ...snapshot, request, timeline: this.timelines.get(snapshot.uid) });
   }
 
   #takeOutcome(message) {

@@ -63,7 +63,11 @@ export const PLANTS = {
   ),
   'a fork of an old snapshot': plant(
     'forksStandAlone',
-    actor('commands/handlers/take-snapshot', "machine.status !== 'none'", 'false'),
+    actor('commands/handlers/name-snapshot', "machine.status === 'none'", 'true'),
+  ),
+  'a fork that counts its capture as stored': plant(
+    'wholeSnapshots',
+    edit('src/lifecycle/transitions/options.ts', 'origin.storingOn === undefined', 'true'),
   ),
   "a promotion over the parent's work": plant(
     'promotionsLoseNothing',

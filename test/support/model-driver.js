@@ -2,7 +2,7 @@
 import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { missingFeatures } from '#dist/hosts/drivers/compatibility.js';
-import { finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
+import { sealFiles } from '#dist/hosts/snapshots/cache/seal.js';
 import { shapeFor } from '#dist/hosts/worker/templates/boot.js';
 import { PROTOCOL_VERSION } from '#dist/schemas/guest/protocol.js';
 import { setLongTimeout } from '#dist/schemas/values/duration.js';
@@ -20,7 +20,7 @@ const count = (what, change) => (peaks[what] = Math.max(peaks[what], (now[what] 
 async function write(folder, state) {
   for (const [name, data] of Object.entries({ devices: JSON.stringify(state), memory: '', disk: '' }))
     await writeFile(join(folder, name), data);
-  const layer = (name) => ({ file: join(folder, name), extents: [] });
+  const layer = (name) => ({ file: join(folder, name), moves: [], reverted: [] });
   return { devices: join(folder, 'devices'), memory: layer('memory'), disk: layer('disk') };
 }
 
@@ -36,10 +36,19 @@ async function load(own, { platform }, { devices }) {
   const exited = new Promise((resolve) => (end = resolve));
   void exited.then(() => count('machines', -1));
   return {
-    ...{ platform, exited, onStall() {}, resume: done, grow: done, setNetwork: done },
+    ...{
+      folder: own,
+      keep: done,
+      platform,
+      exited,
+      onStall() {},
+      resume: done,
+      grow: done,
+      setNetwork: done,
+    },
     threadTimes: () => Promise.resolve(new Map()),
     connect: () => Promise.resolve(socket),
-    async capture(folder, { beforePause, afterPause }) {
+    async capture(folder, _previous, { beforePause, afterPause }) {
       await beforePause();
       const captured = await write(folder, { ...guest.state, token: guest.token });
       await afterPause?.();
@@ -84,7 +93,7 @@ export function modelMachinery({ cpuFeatures = [] }) {
       if (own) return own.version;
       const { digest } = await snapshots.add('_template', (folder) =>
         write(folder, FRESH).then(() =>
-          finalizeSnapshot(folder, description, { devices: 'whole', memory: [], disk: [] }),
+          sealFiles(folder, description, { devices: 'whole', memory: [], disk: [] }),
         ),
       );
       await snapshots.upload(digest);

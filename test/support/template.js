@@ -7,7 +7,7 @@ import { chooseDrivers } from '#dist/hosts/drivers/choose.js';
 import { cached } from '#dist/hosts/image/cache.js';
 import { readLocal } from '#dist/hosts/snapshots/cache/local.js';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
-import { download } from '#dist/hosts/snapshots/stores/transfer.js';
+import { download } from '#dist/hosts/snapshots/stores/download.js';
 import { HostDatabase } from '#dist/hosts/worker/database/host-database.js';
 import { newToken } from '#dist/hosts/worker/machines/guest.js';
 import { bakeTemplate } from '#dist/hosts/worker/templates/bake.js';

@@ -66,7 +66,7 @@ typeOf(output).is<{
 }>();
 
 const restored = await torpor.restore(vm, { snapshot: 's' });
-typeOf(keysOf(restored)).is<keyof Vm | 'replaced' | 'replacedError'>();
+typeOf(keysOf(restored)).is<keyof Vm | 'replaced' | 'replacedError' | 'wentBackTo'>();
 typeOf(restored.replacedError).is<ErrorBody | undefined>();
 typeOf(keysOf(await torpor.signal(vm, 'go'))).is<keyof Vm | 'wasWaiting'>();
 

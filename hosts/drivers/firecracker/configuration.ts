@@ -33,7 +33,10 @@ const SERIAL: PutRequest = [
   { rate_limiter: { one_time_burst: CONSOLE_BYTES, size: 1024, refill_time: HOUR_MS } },
 ];
 
-export function bootRequests(size: MachineSize, baseline: CpuBaseline): PutRequest[] {
+export function bootRequests(
+  size: MachineSize,
+  { baseline, hasDiscard }: { baseline: CpuBaseline; hasDiscard: boolean },
+): PutRequest[] {
   const { bootMib, poolMib } = memoryOf(size);
   const kernelLine = [
     ...KERNEL_LINE,
@@ -50,6 +53,7 @@ export function bootRequests(size: MachineSize, baseline: CpuBaseline): PutReque
       // The guest's flushes need not reach the host's disk: only a snapshot lasts.
       cache_type: 'Unsafe',
       io_engine: 'Sync',
+      ...(hasDiscard && name === 'disk' && { discard: true }),
     },
   ];
   const machine = {

@@ -4,28 +4,29 @@ import { join } from 'node:path';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import type { MachineSize, Platform } from '../../../schemas/guest/machine.js';
 import { MIB } from '../../../schemas/limits.js';
-import { cloneExtents, cloneFile } from '../../snapshots/extents/bulk.js';
+import { cloneFile } from '../../snapshots/extents/bulk.js';
 import { createSparse } from '../../snapshots/extents/files.js';
 import { isLater, mismatch, missingFeatures, NESTING, releaseOf, RESCUE_REMEDY } from '../compatibility.js';
 import type {
   BootFiles,
-  Capture,
   Driver,
   EmptyMachine,
   Machine,
   MachineSpec,
+  SavedState,
   TemplateFiles,
 } from '../driver.js';
 import { adoptVmm, discardMachine, inFolder, writeMachineInfo } from '../machine-folder.js';
 import { VmmProcess } from '../vmm-process.js';
 import { FirecrackerApi } from './api.js';
 import { bootRequests, LOAD_REQUESTS, memoryOf, type PutRequest } from './configuration.js';
+import { beginTracking } from './disk-changes.js';
 import { findEndedMachine } from './ended-machine.js';
-import { FILE, FirecrackerInfo, savedFileOf } from './files.js';
+import { FILE, FirecrackerInfo } from './files.js';
 import { Jail } from './jail.js';
 import { FirecrackerMachine } from './machine.js';
-import { mergedMemory } from './merged-memory.js';
 import type { FirecrackerSetup } from './probe.js';
+import { placeDisk, placeMemory } from './whole-files.js';
 
 /** Matches Firecracker's messages for the load failures that another try on this host cannot fix. */
 const INCOMPATIBLE =
@@ -77,20 +78,8 @@ export class FirecrackerDriver implements Driver {
       await cloneFile(files.disk, jail.outside(FILE.disk));
       await createSparse(jail.outside(FILE.baseMemory), (bootMib + poolMib) * MIB);
       await createSparse(jail.outside(FILE.baseDisk), (await stat(files.disk)).size);
-      const saved = { count: 0, extents: [] };
-      const info: FirecrackerInfo = {
-        format: 1,
-        shape: size,
-        platform: this.platform,
-        jail: jail.info,
-        saved,
-      };
-      return this.#configure(
-        await this.#start(jail, size),
-        info,
-        bootRequests(size, this.setup.baseline),
-        false,
-      );
+      const info: FirecrackerInfo = { format: 1, shape: size, platform: this.platform, jail: jail.info };
+      return this.#configure(await this.#start(jail, size), info, bootRequests(size, this.setup), undefined);
     });
   }
 
@@ -112,8 +101,8 @@ export class FirecrackerDriver implements Driver {
         isAlive: () => vmm.process.isAlive(),
         setNetwork: (firewall) => vmm.uplink.set(firewall),
         kill,
-        load: (capture) =>
-          this.#load(started, spec, capture).catch(async (error: unknown) => {
+        load: (saved) =>
+          this.#load(started, spec, saved).catch(async (error: unknown) => {
             await kill();
             throw explainLoadFailure(error);
           }),
@@ -128,8 +117,7 @@ export class FirecrackerDriver implements Driver {
     if (!vmm) return findEndedMachine(folder, info);
     await new FirecrackerApi(vmm).untilIdle();
     const idleSocket = await vmm.connect(FILE.api);
-    const { hasExactHoles } = this.setup;
-    return new FirecrackerMachine({ vmm, info, idleSocket, hasExactHoles, isStarted: true });
+    return new FirecrackerMachine({ vmm, info, idleSocket, setup: this.setup, isStarted: true });
   }
 
   /** Every try starts a new process, because a Firecracker whose load has failed can never load again. */
@@ -148,29 +136,29 @@ export class FirecrackerDriver implements Driver {
     }
   }
 
-  async #load(started: StartedVmm, spec: MachineSpec, { devices, memory, disk }: Capture): Promise<Machine> {
+  async #load(started: StartedVmm, spec: MachineSpec, saved: SavedState): Promise<Machine> {
     const { jail } = started;
     const { version, hostKernel } = this.platform;
     const platform = { ...spec.platform, version, hostKernel };
-    const saved = { count: 0, extents: memory.extents };
-    const info: FirecrackerInfo = { format: 1, shape: spec.shape, platform, jail: jail.info, saved };
-    await jail.addReadOnly(await mergedMemory(jail.outside(FILE.baseMemory), memory), FILE.memory);
-    await jail.addReadOnly(devices, FILE.devices);
-    await cloneExtents(disk.file, jail.outside(FILE.disk), disk.extents);
-    await link(memory.file, jail.outside(savedFileOf(info)));
-    return this.#configure(started, info, LOAD_REQUESTS, true);
+    const info: FirecrackerInfo = { format: 1, shape: spec.shape, platform, jail: jail.info };
+    await placeMemory(jail, saved);
+    await jail.addReadOnly(jail.outside(FILE.memory), FILE.memory);
+    await jail.addReadOnly(saved.devices, FILE.devices);
+    await placeDisk(jail, saved);
+    await beginTracking(jail, this.setup.hasReflinks);
+    return this.#configure(started, info, LOAD_REQUESTS, saved);
   }
 
   async #configure(
     { jail, vmm, idleSocket }: StartedVmm,
     info: FirecrackerInfo,
     requests: PutRequest[],
-    isStarted: boolean,
+    loaded: SavedState | undefined,
   ): Promise<Machine> {
-    const { hasExactHoles } = this.setup;
+    const isStarted = loaded !== undefined;
     try {
       await writeMachineInfo(jail.folder, FILE.info, info);
-      const machine = new FirecrackerMachine({ vmm, info, idleSocket, hasExactHoles, isStarted });
+      const machine = new FirecrackerMachine({ vmm, info, idleSocket, setup: this.setup, isStarted, loaded });
       const api = new FirecrackerApi(vmm);
       for (const [path, body] of requests) await api.put(path, body);
       await jail.linkSocket(FILE.vsock);

@@ -3,7 +3,7 @@ import type { Machine } from '../driver.js';
 import { describeEnd, endIn } from '../guest-end.js';
 import { discardMachine } from '../machine-folder.js';
 import { logTailIn } from '../vmm-process.js';
-import { copyDiskChanges } from './capturer.js';
+import { saveEndedDisk } from './capturer.js';
 import type { FirecrackerInfo } from './files.js';
 import { Jail } from './jail.js';
 
@@ -15,6 +15,7 @@ export async function findEndedMachine(folder: string, info: FirecrackerInfo): P
   const refuse = (): Promise<never> =>
     Promise.reject(new TorporError('machine_failed', `The VM stopped: ${reason}.`));
   return {
+    folder,
     platform: info.platform,
     exited: Promise.resolve(reason),
     guestEnd,
@@ -24,7 +25,9 @@ export async function findEndedMachine(folder: string, info: FirecrackerInfo): P
     grow: refuse,
     setNetwork: refuse,
     capture: refuse,
-    saveDisk: (file) => copyDiskChanges(new Jail(folder, info.jail), file),
+    keep: refuse,
+    readsFrom: () => Promise.resolve(false),
+    saveDisk: (into, previous) => saveEndedDisk(new Jail(folder, info.jail), into, previous),
     threadTimes: () => Promise.resolve(new Map()),
     kill: () => discardMachine(folder),
   };

@@ -1,6 +1,5 @@
 // The files in a Firecracker machine's folder.
 import { z } from 'zod';
-import { Extent } from '../../snapshots/extents/extents.js';
 import { MachineInfo } from '../machine-folder.js';
 
 /** A snapshot holds the paths of its drives and its vsock, so these names are the same in every machine. */
@@ -19,7 +18,12 @@ export const FILE = {
   memoryOut: 'memory.out',
   baseDisk: 'disk.base',
   baseMemory: 'memory.base',
-  /** While this file exists, a diff could miss pages, so the next capture takes a full snapshot. */
+  /** A disk that was left beside a snapshot, until it has been checked. */
+  takenDisk: 'disk.taken',
+  /** Reflinked copies of the disk, as it was in the previous capture and in the latest. */
+  previousDisk: 'disk.previous',
+  frozenDisk: 'disk.frozen',
+  /** This file exists from a capture's pause until it is kept. A diff could then miss changes. */
   needsFull: 'needs-full',
 } as const;
 
@@ -27,11 +31,5 @@ export const FILE = {
 export const FirecrackerInfo = MachineInfo.extend({
   /** `root` is relative to the machine's folder. Without the jailer there is no `uid`. */
   jail: z.object({ root: z.string(), uid: z.int().nullable() }),
-  /** The pages that differed from the template at the load, or at the last capture. `count` names their file. */
-  saved: z.object({ count: z.int(), extents: z.array(Extent) }),
 });
 export type FirecrackerInfo = z.infer<typeof FirecrackerInfo>;
-
-export function savedFileOf({ saved }: FirecrackerInfo): string {
-  return `memory.saved-${saved.count}`;
-}

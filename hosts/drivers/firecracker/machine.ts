@@ -1,24 +1,28 @@
-import { readFile } from 'node:fs/promises';
+import { readFile, stat } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
-import type { Extent } from '../../snapshots/extents/extents.js';
+import type { Changes } from '../../snapshots/extents/change-writer.js';
+import { type Extent, union } from '../../snapshots/extents/extents.js';
 import { remove } from '../../snapshots/extents/files.js';
-import type { Capture, Machine, PauseHooks } from '../driver.js';
+import { targetsOf } from '../../snapshots/extents/layers.js';
+import type { Capture, Machine, PauseHooks, SavedState } from '../driver.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
 import { describeEnd, endIn, type KernelEnd, untilHalted } from '../guest-end.js';
 import { type ThreadTimes, threadTimesOf } from '../thread-times.js';
 import { logTailIn, type VmmProcess } from '../vmm-process.js';
 import { FirecrackerApi } from './api.js';
-import { Capturer, copyDiskChanges } from './capturer.js';
+import { Capturer, saveEndedDisk } from './capturer.js';
 import { releaseCgroup } from './cgroup.js';
 import { BLOCK_MIB, memoryOf, roundUp, SLOT_MIB } from './configuration.js';
-import type { FirecrackerInfo } from './files.js';
+import { FILE, type FirecrackerInfo } from './files.js';
 import { Jail } from './jail.js';
+import type { FirecrackerSetup } from './probe.js';
 import { dialGuest } from './vsock.js';
+import { leaveDisk, leaveMemory } from './whole-files.js';
 
 const BOOT_TIMEOUT_MS = 600_000;
 const DIAL_TIMEOUT_MS = 60_000;
@@ -31,13 +35,16 @@ interface FirecrackerMachineDeps {
   info: FirecrackerInfo;
   /** A connection to Firecracker's API that is never used. It closes when the process ends. */
   idleSocket: Socket;
-  hasExactHoles: boolean;
+  setup: Pick<FirecrackerSetup, 'hasExactHoles' | 'hasReflinks'>;
   /** False for a guest that has yet to boot. True for a restored or adopted one, even while it is paused. */
   isStarted: boolean;
+  /** The state that this worker has loaded into it. */
+  loaded?: SavedState | undefined;
 }
 
 /** One machine that runs under Firecracker. */
 export class FirecrackerMachine implements Machine {
+  readonly folder: string;
   readonly platform: Platform;
   readonly exited: Promise<string>;
   guestEnd: KernelEnd | undefined;
@@ -48,12 +55,20 @@ export class FirecrackerMachine implements Machine {
   #dialTimeoutMs: number;
   /** The channel, until a snapshot may have reset it. */
   #channel: Socket | undefined;
+  #isPausedByCapture = false;
+  /** The kept capture since which the guest has not run. */
+  #sleepsIn: SavedState | undefined;
+  /** The pages that the captures since the load have found changed, if those are all known. */
+  #changedPages: Extent[] | undefined;
 
   constructor(private readonly deps: FirecrackerMachineDeps) {
     const { vmm, info, idleSocket } = deps;
     this.#api = new FirecrackerApi(vmm);
     this.#jail = new Jail(vmm.folder, info.jail);
-    this.#capturer = new Capturer(this.#api, this.#jail, info, deps.hasExactHoles);
+    const machine = { api: this.#api, jail: this.#jail, shape: info.shape, isBooted: !deps.isStarted };
+    this.#capturer = new Capturer({ ...deps.setup, ...machine });
+    this.#changedPages = deps.loaded && [];
+    this.folder = vmm.folder;
     this.#isStarted = deps.isStarted;
     this.#dialTimeoutMs = deps.isStarted ? DIAL_TIMEOUT_MS : BOOT_TIMEOUT_MS;
     this.platform = info.platform;
@@ -66,6 +81,8 @@ export class FirecrackerMachine implements Machine {
   }
 
   async resume(): Promise<void> {
+    this.#isPausedByCapture = false;
+    this.#sleepsIn = undefined;
     if (this.#isStarted) await this.#api.patch('/vm', { state: 'Resumed' });
     else await this.#api.put('/actions', { action_type: 'InstanceStart' });
     this.#isStarted = true;
@@ -110,7 +127,7 @@ export class FirecrackerMachine implements Machine {
     return this.deps.vmm.uplink.set(firewall);
   }
 
-  async capture(folder: string, hooks: PauseHooks): Promise<Capture> {
+  async capture(folder: string, previous: SavedState | undefined, hooks: PauseHooks): Promise<Capture> {
     const { bootMib } = memoryOf(this.deps.info.shape);
     const status = await readFile(`/proc/${this.deps.vmm.process.pid}/status`, 'latin1').catch(() => '');
     const bytesOf = (field: string): number =>
@@ -122,13 +139,31 @@ export class FirecrackerMachine implements Machine {
     const beforePause = async (): Promise<void> => {
       await hooks.beforePause();
       this.#channel = undefined;
+      this.#isPausedByCapture = true;
     };
-    return this.#capturer.capture(folder, usage, { ...hooks, beforePause });
+    const capture = await this.#capturer.capture(folder, previous, usage, { ...hooks, beforePause });
+    const { moves, reverted } = capture.memory;
+    this.#changedPages =
+      previous && this.#changedPages && union(this.#changedPages, targetsOf(moves), reverted);
+    return capture;
   }
 
-  async saveDisk(file: string): Promise<Extent[]> {
+  async keep(saved: SavedState): Promise<void> {
+    if (this.#isPausedByCapture) this.#sleepsIn = saved;
+    await this.#capturer.keep();
+  }
+
+  /** The guest has its own copy of its disk, and a merged copy of any layers of its memory. */
+  async readsFrom(inode: bigint): Promise<boolean> {
+    const names = [FILE.baseMemory, FILE.baseDisk].map((name) => this.#jail.outside(name));
+    return (await Promise.all(names.map((name) => stat(name, { bigint: true })))).some(
+      ({ ino }) => ino === inode,
+    );
+  }
+
+  async saveDisk(folder: string, previous: SavedState | undefined): Promise<Changes> {
     await this.deps.vmm.kill();
-    return copyDiskChanges(this.#jail, file);
+    return saveEndedDisk(this.#jail, folder, previous);
   }
 
   threadTimes(): Promise<ThreadTimes> {
@@ -139,7 +174,17 @@ export class FirecrackerMachine implements Machine {
     const { vmm } = this.deps;
     await vmm.kill();
     await releaseCgroup(vmm.folder);
+    // After a failure, the next restore only has to merge the files itself.
+    await this.#leaveFilesForWake().catch(() => undefined);
     await remove(vmm.folder);
+  }
+
+  async #leaveFilesForWake(): Promise<void> {
+    const [{ loaded }, saved, changed] = [this.deps, this.#sleepsIn, this.#changedPages];
+    this.#sleepsIn = undefined;
+    if (!saved) return;
+    await leaveDisk(this.#jail, saved);
+    if (loaded && changed) await leaveMemory(this.#jail, { loaded, saved, changed });
   }
 
   /** Firecracker exits when its guest reboots or panics, and runs on when its guest halts or powers off. */

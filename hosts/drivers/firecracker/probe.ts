@@ -2,7 +2,8 @@ import { release } from 'node:os';
 import { execa } from 'execa';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { isRoot } from '../../programs/user-namespace.js';
-import { hasExactHoles } from '../../snapshots/extents/file-system.js';
+import { hasExactHoles, hasReflinks } from '../../snapshots/extents/file-system.js';
+import { isLater } from '../compatibility.js';
 import type { DriverOptions } from '../driver.js';
 import { kvmObstacle, readHostCpu } from '../kvm.js';
 import { namespaceObstacle } from '../../network/probe.js';
@@ -21,6 +22,9 @@ export interface FirecrackerSetup {
   platform: Platform;
   baseline: CpuBaseline;
   hasExactHoles: boolean;
+  hasReflinks: boolean;
+  /** Whether a guest can discard the blocks of its deleted files. */
+  hasDiscard: boolean;
 }
 
 /** Throws `not_installed`, with the reason as a clause, if Firecracker cannot run. As root, it sets up cgroups. */
@@ -57,6 +61,9 @@ export async function probeFirecracker({ folder, cpu }: DriverOptions): Promise<
     },
     baseline,
     hasExactHoles: await hasExactHoles(folder),
+    hasReflinks: await hasReflinks(folder),
+    // The feature came late in the development of 1.17.0.
+    hasDiscard: !isLater('1.17.0', version) && version !== '1.17.0-dev',
   };
 }
 

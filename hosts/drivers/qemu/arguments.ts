@@ -4,6 +4,7 @@ import { CONSOLE_TAIL_BYTES } from '../guest-end.js';
 import { kernelLineOn } from '../kernel-line.js';
 import { GUEST } from '../../network/addresses.js';
 import { markOf } from '../vmm-process.js';
+import { diskNode, overlayFileNode, readOnlyNode } from './block-nodes.js';
 import { BARE_MACHINE, QUEUE_OVERRIDE } from './cpu.js';
 import { FILE, type QemuInfo } from './files.js';
 import { CONSOLE_DEVICE } from './guest-watch.js';
@@ -27,26 +28,6 @@ const NO_OFFLOADS = [
   'host_ufo',
   'guest_announce',
 ].map((name) => `${name}=off`);
-
-const file = (filename: string): object => ({ driver: 'file', filename, locking: 'off' });
-const readOnly = (filename: string): object => ({ driver: 'raw', 'read-only': true, file: file(filename) });
-/** The guest's flushes need not reach the host's disk: only a snapshot lasts. */
-const NO_FLUSH = { cache: { 'no-flush': true } };
-
-/** The layer with a snapshot's blocks, over the template's disk. */
-export const SAVED_DISK = {
-  'node-name': 'saved',
-  driver: 'qcow2',
-  'read-only': true,
-  file: file(FILE.savedIndex),
-  'data-file': file(FILE.savedDisk),
-  backing: 'base',
-};
-
-/** The disk that the guest writes to, over one of the two layers. */
-export function diskOn(backing: 'base' | 'saved'): object {
-  return { 'node-name': 'disk', driver: 'qcow2', file: 'overlay', backing, ...NO_FLUSH };
-}
 
 /** What this host and its QEMU support. A guest sees the same devices either way. */
 export interface HostFeatures {
@@ -103,6 +84,13 @@ function commonArguments(
   const { accelerator, cpu } = platform;
   const memory = `memory-backend-file,id=ram,size=${memoryMib}M,mem-path=${FILE.memory}`;
   const card = ['virtio-net-device', `mac=${GUEST.mac}`, ...NO_OFFLOADS, ...(hasTap ? ['netdev=net'] : [])];
+  const blockNodes = [
+    readOnlyNode('system', FILE.system),
+    readOnlyNode('root', FILE.root),
+    readOnlyNode('base', FILE.disk),
+    overlayFileNode(0),
+    diskNode(0, 'base'),
+  ];
   return [
     ['-name', markOf(folder), ...BARE_MACHINE, '-no-reboot'],
     ['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
@@ -112,11 +100,7 @@ function commonArguments(
     ['-object', `${memory},share=${isFreshBoot ? 'on' : 'off'}`],
     ['-global', 'migration.send-configuration=off'],
     hasQueueOverride ? ['-global', `virtio-mmio.${QUEUE_OVERRIDE}=1024`] : [],
-    ['-blockdev', JSON.stringify({ 'node-name': 'system', ...readOnly(FILE.system) })],
-    ['-blockdev', JSON.stringify({ 'node-name': 'root', ...readOnly(FILE.root) })],
-    ['-blockdev', JSON.stringify({ 'node-name': 'base', ...readOnly(FILE.disk) })],
-    ['-blockdev', JSON.stringify({ 'node-name': 'overlay', ...file(FILE.overlay), ...NO_FLUSH })],
-    ['-blockdev', JSON.stringify(diskOn('base'))],
+    blockNodes.flatMap((node) => ['-blockdev', JSON.stringify(node)]),
     ['system', 'root', 'disk'].flatMap((drive) => ['-device', `virtio-blk-device,drive=${drive}`]),
     hasTap ? ['-netdev', `tap,id=net,ifname=${GUEST.tap},script=no,downscript=no,vnet_hdr=off`] : [],
     ['-device', card.join(',')],

@@ -13,11 +13,11 @@ import { VmmProcess } from '../vmm-process.js';
 import { bootArguments, restoreArguments } from './arguments.js';
 import { QEMU } from './cpu.js';
 import { EmptyQemu } from './empty-machine.js';
-import { FILE, QemuInfo } from './files.js';
+import { FILE, overlayFile, QemuInfo } from './files.js';
 import { QemuMachine } from './machine.js';
+import { compileMapPages, preload } from './mapper.js';
 import type { QemuSetup } from './probe.js';
 import { writeOverlay } from './qcow2.js';
-import { compileMapPages, preload } from './saved-pages.js';
 
 /** Runs machines as QEMU's `microvm`, with KVM or by emulation. It needs no root, but runs gcc on first use. */
 export class QemuDriver implements Driver {
@@ -53,7 +53,7 @@ export class QemuDriver implements Driver {
     const info: QemuInfo = { format: 1, shape: size, platform: this.platform, booted: true, savedDisk: [] };
     return inFolder(folder, async () => {
       await writeMachineInfo(folder, FILE.info, info);
-      await writeOverlay(join(folder, FILE.overlay), size.diskMib * MIB);
+      await writeOverlay(join(folder, overlayFile(0)), size.diskMib * MIB);
       // The guest's kernel zeroes all of its memory as it boots, and QEMU dies without a word if that does not fit.
       if ((await freeBytesIn(folder)) < size.memoryMib * MIB)
         throw diskFull(`a boot needs ${size.memoryMib} MiB there for the guest's memory`);
@@ -63,7 +63,11 @@ export class QemuDriver implements Driver {
       await copyPadded(files.initramfs, join(folder, FILE.initramfs));
       const args = await bootArguments(folder, info, this.setup.hostFeatures, files);
       const envCommand = await preload(folder, await this.#compileMapPagesOnce());
-      return QemuMachine.attach(await this.#startQemu(folder, [...envCommand, QEMU, ...args]), info);
+      return QemuMachine.attach(
+        await this.#startQemu(folder, [...envCommand, QEMU, ...args]),
+        info,
+        this.setup,
+      );
     });
   }
 
@@ -72,19 +76,23 @@ export class QemuDriver implements Driver {
     // `booted: false` means that the machine was restored from a snapshot.
     const info: QemuInfo = { format: 1, shape: spec.shape, platform, booted: false, savedDisk: [] };
     return inFolder(folder, async () => {
-      await writeOverlay(join(folder, FILE.overlay), info.shape.diskMib * MIB);
+      await writeOverlay(join(folder, overlayFile(0)), info.shape.diskMib * MIB);
       // With hard links all clones map one inode, which survives the template's removal from the cache.
       for (const name of ['memory', 'system', 'root', 'disk'] as const)
         await link(template[name], join(folder, FILE[name]));
       const envCommand = await preload(folder, await this.#compileMapPagesOnce());
       const args = restoreArguments(folder, info, this.setup.hostFeatures);
-      return new EmptyQemu(await this.#startQemu(folder, [...envCommand, QEMU, ...args], true), info);
+      return new EmptyQemu(
+        await this.#startQemu(folder, [...envCommand, QEMU, ...args], true),
+        info,
+        this.setup,
+      );
     });
   }
 
   async adopt(folder: string): Promise<Machine | undefined> {
     const adopted = await adoptVmm(folder, FILE.info, QemuInfo);
-    const machine = adopted?.vmm && (await QemuMachine.attach(adopted.vmm, adopted.info));
+    const machine = adopted?.vmm && (await QemuMachine.attach(adopted.vmm, adopted.info, this.setup));
     await machine?.catchUp();
     return machine;
   }

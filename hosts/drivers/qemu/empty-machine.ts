@@ -1,30 +1,25 @@
-import { link, readFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { readFile } from 'node:fs/promises';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
-import { MIB } from '../../../schemas/limits.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import type { Layer } from '../../snapshots/extents/extents.js';
 import { remove } from '../../snapshots/extents/files.js';
-import type { Capture, EmptyMachine, Machine } from '../driver.js';
-import { writeMachineInfo } from '../machine-folder.js';
+import type { EmptyMachine, Machine, SavedState } from '../driver.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { FILE, type QemuInfo } from './files.js';
+import type { QemuInfo } from './files.js';
 import { QemuMachine } from './machine.js';
-import { loadPages } from './memory.js';
-import { writeIndex } from './qcow2.js';
-import { hasMapper, mapPages, prepareMapping } from './saved-pages.js';
+import type { QemuSetup } from './probe.js';
 
 /** A QEMU that has its template's files, and waits for a snapshot. */
 export class EmptyQemu implements EmptyMachine {
-  readonly #started: Promise<{ machine: QemuMachine; canMap: boolean }>;
+  readonly #started: Promise<QemuMachine>;
 
   constructor(
     private readonly vmm: VmmProcess,
-    private readonly info: QemuInfo,
+    info: QemuInfo,
+    setup: QemuSetup,
   ) {
-    this.#started = QemuMachine.attach(vmm, info).then(async (machine) => {
-      await machine.awaitDevices();
-      return { machine, canMap: await hasMapper(vmm) };
+    this.#started = QemuMachine.attach(vmm, info, setup).then(async (machine) => {
+      await machine.prepareLoad();
+      return machine;
     });
     // The next call reports a failure.
     this.#started.catch(() => undefined);
@@ -35,33 +30,17 @@ export class EmptyQemu implements EmptyMachine {
   }
 
   async setNetwork(firewall: Firewall): Promise<void> {
-    await (await this.#started).machine.setNetwork(firewall);
+    await (await this.#started).setNetwork(firewall);
   }
 
-  async load({ devices, memory, disk }: Capture): Promise<Machine> {
-    const { vmm, info } = this;
-    const adoptable: QemuInfo = { ...info, savedDisk: disk.extents };
-    const loadMemory = async (): Promise<void> => {
-      const listed = await prepareMapping(vmm.folder, memory);
-      const { canMap } = await this.#started;
-      if (canMap) await mapPages(vmm);
-      await loadPages(vmm, memory, canMap ? listed : []);
-    };
-    const steps = [
-      readFile(devices),
-      this.#started,
-      loadMemory(),
-      this.#loadDisk(disk),
-      writeMachineInfo(vmm.folder, FILE.info, adoptable),
-    ] as const;
+  async load(saved: SavedState): Promise<Machine> {
+    const { vmm } = this;
     try {
-      const [state, { machine }] = await Promise.all(steps);
-      await machine.loadDevices(state);
+      const [machine, devices] = await Promise.all([this.#started, readFile(saved.devices)]);
+      await machine.load(saved, devices);
       return machine;
     } catch (error) {
       await vmm.kill();
-      // No step may still be at work in the folder when it is removed.
-      await Promise.allSettled(steps);
       await remove(vmm.folder);
       if (!hasCode(error, 'machine_failed')) throw error;
       throw new TorporError('machine_failed', `QEMU could not restore the VM: ${messageOf(error)}`, {
@@ -73,13 +52,5 @@ export class EmptyQemu implements EmptyMachine {
   async kill(): Promise<void> {
     await this.vmm.kill();
     await remove(this.vmm.folder);
-  }
-
-  async #loadDisk({ file, extents }: Layer): Promise<void> {
-    if (extents.length === 0) return;
-    const { folder } = this.vmm;
-    await link(file, join(folder, FILE.savedDisk));
-    await writeIndex(join(folder, FILE.savedIndex), this.info.shape.diskMib * MIB, extents);
-    await (await this.#started).machine.addSavedDisk(extents);
   }
 }

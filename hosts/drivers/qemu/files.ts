@@ -7,22 +7,31 @@ import { MachineInfo } from '../machine-folder.js';
 export const FILE = {
   info: 'qemu.json',
   memory: 'memory.base',
+  /** Lists the ranges that map-pages.c is to map, from files whose names begin with `savedMemory`. */
+  toMap: 'memory.moves',
   savedMemory: 'memory.saved',
-  /** Lists the extents of `savedMemory` to map. map-pages.c renames it to `mapped` when it has mapped them. */
-  toMap: 'memory.extents',
-  mapped: 'memory.mapped',
   mapper: 'map-pages.so',
+  mapperSocket: 'mapper.sock',
   system: 'system',
   root: 'root',
   disk: 'disk.base',
   initramfs: 'initramfs',
+  /** The names of a snapshot's disk layers begin with this. */
   savedDisk: 'disk.saved',
-  savedIndex: 'disk.saved.qcow2',
-  overlay: 'disk.qcow2',
   qmp: 'qmp.sock',
   channel: 'channel.sock',
 } as const;
 
-/** The contents of `qemu.json`. `booted` is false for a machine that was restored from a snapshot. */
-export const QemuInfo = MachineInfo.extend({ booted: z.boolean(), savedDisk: z.array(Extent) });
+export function overlayFile(number: number): string {
+  return number === 0 ? 'disk.qcow2' : `disk-${number}.qcow2`;
+}
+
+/** The contents of `qemu.json`. */
+export const QemuInfo = MachineInfo.extend({
+  /** False for a machine that was restored from a snapshot. */
+  booted: z.boolean(),
+  /** The layers under the overlays. Without the list there is at most one, `FILE.savedDisk`, with these extents. */
+  savedLayers: z.array(z.object({ file: z.string(), extents: z.array(Extent) })).optional(),
+  savedDisk: z.array(Extent),
+});
 export type QemuInfo = z.infer<typeof QemuInfo>;

@@ -4,19 +4,23 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { MIB } from '../../../schemas/limits.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
-import { copy, dataExtents, toMoves, ZEROS } from '../../snapshots/extents/bulk.js';
-import { type Extent, union } from '../../snapshots/extents/extents.js';
+import type { Changes, ChangeWriter } from '../../snapshots/extents/change-writer.js';
+import { allOrFirstError } from '../../snapshots/extents/concurrency.js';
 import { remove } from '../../snapshots/extents/files.js';
-import { createCaptureFiles } from '../capture-files.js';
-import type { Capture, Machine, PauseHooks } from '../driver.js';
+import { toMoves } from '../../snapshots/extents/layers.js';
+import { DEVICES_FILE, layerWriter, wholeWriter } from '../capture-files.js';
+import type { Capture, Machine, PauseHooks, SavedState } from '../driver.js';
 import { describeEnd, type KernelEnd } from '../guest-end.js';
+import { writeMachineInfo } from '../machine-folder.js';
 import { type ThreadTimes, threadTimesOf } from '../thread-times.js';
 import type { VmmProcess } from '../vmm-process.js';
-import { diskOn, SAVED_DISK } from './arguments.js';
+import { QemuDisk } from './disk.js';
 import { FILE, type QemuInfo } from './files.js';
+import { GuestMemory } from './guest-memory.js';
 import { GuestWatch } from './guest-watch.js';
-import { savePages } from './memory.js';
-import { readOverlay } from './qcow2.js';
+import { MemoryCapture } from './memory-capture.js';
+import type { QemuSetup } from './probe.js';
+import { CLUSTER_BYTES } from './qcow2.js';
 import { Qmp } from './qmp.js';
 import { untilTimerIsRight } from './timer-check.js';
 
@@ -24,11 +28,16 @@ const FULL_DISK_RETRY_MS = 1000;
 
 /** One machine that runs under QEMU. */
 export class QemuMachine implements Machine {
+  readonly folder: string;
   readonly platform: Platform;
   readonly exited: Promise<string>;
   guestEnd: KernelEnd | undefined;
   readonly #qmp: Qmp;
   readonly #watch: GuestWatch;
+  readonly #disk: QemuDisk;
+  #memory: GuestMemory | undefined;
+  /** See `MemoryCapture`. An adopted machine's marks may be from a capture that was never kept. */
+  #areMarksRight = false;
   #shouldRun = false;
   #timerCheck: Promise<void> | undefined;
 
@@ -37,10 +46,13 @@ export class QemuMachine implements Machine {
     control: Socket,
     private readonly channel: Socket,
     private readonly info: QemuInfo,
+    private readonly setup: Pick<QemuSetup, 'canTrackWrites'>,
   ) {
+    this.folder = vmm.folder;
     this.platform = info.platform;
     this.#qmp = new Qmp(control, vmm);
     this.#watch = new GuestWatch(this.#qmp);
+    this.#disk = new QemuDisk(vmm.folder, this.#qmp, info);
     this.exited = Promise.race([
       vmm.untilEnded(control).then((reason) => `QEMU ended (${reason})`),
       this.#watch.ended.then((end) => describeEnd((this.guestEnd = end))),
@@ -53,44 +65,43 @@ export class QemuMachine implements Machine {
     });
   }
 
-  static async attach(vmm: VmmProcess, info: QemuInfo): Promise<QemuMachine> {
+  static async attach(vmm: VmmProcess, info: QemuInfo, setup: QemuSetup): Promise<QemuMachine> {
     const control = await vmm.connect(FILE.qmp);
     // The channel is connected before any state is loaded, so that the guest never sees its host go away.
     const channel = await vmm.connect(FILE.channel);
-    const machine = new QemuMachine(vmm, control, channel, info);
+    const machine = new QemuMachine(vmm, control, channel, info, setup);
     await machine.#qmp.execute('qmp_capabilities');
     // A boot's console goes to QEMU's output, and QEMU exits with its guest.
     if (!info.booted) machine.#watch.start(machine.exited);
     return machine;
   }
 
-  /** For an adopted machine: sets `guestEnd` if its guest ended while it had no worker. */
+  /** For an adopted machine: lets the last worker's requests end, and sets `guestEnd` if its guest has ended. */
   async catchUp(): Promise<void> {
+    if (!this.info.booted) await (await this.#findMemory()).mapper?.untilIdle();
     await this.#watch.catchUp();
     if (this.#watch.hasShutDown) await this.exited;
   }
 
-  /** Does the part of `loadDevices` that can be done ahead. */
-  async awaitDevices(): Promise<void> {
+  /** Does the part of `load` that can be done ahead. */
+  async prepareLoad(): Promise<void> {
     await this.#qmp.execute('migrate-set-capabilities', {
       capabilities: [{ capability: 'events', state: true }],
     });
+    await this.#findMemory();
   }
 
-  /** Puts a snapshot's blocks between the overlay and the template's disk. Their files must be in the folder. */
-  async addSavedDisk(extents: Extent[]): Promise<void> {
-    this.info.savedDisk = extents;
-    await Promise.all([
-      this.#qmp.execute('blockdev-add', SAVED_DISK),
-      this.#qmp.execute('blockdev-reopen', { options: [diskOn('saved')] }),
-    ]);
+  /** Loads a snapshot into an empty QEMU. If it fails, nothing is at work in the folder any longer. */
+  async load({ memory, disk }: SavedState, devices: Buffer): Promise<void> {
+    await allOrFirstError([(await this.#findMemory()).load(memory), this.#disk.load(disk)]);
+    await allOrFirstError([this.#loadDevices(devices), writeMachineInfo(this.folder, FILE.info, this.info)]);
   }
 
   /**
    * Loads the devices' state from descriptor 3. Memory must be in place: devices read their queues from it.
    * The descriptor is a socket, as QEMU 11 takes no plain file there, and 7.2 has no `file:` address.
    */
-  async loadDevices(state: Buffer): Promise<void> {
+  async #loadDevices(state: Buffer): Promise<void> {
     this.vmm.process.socket?.end(state);
     await Promise.all([
       // The event "failed" is ignored. QEMU prints the reason only afterwards and then exits, which ends the wait.
@@ -123,47 +134,62 @@ export class QemuMachine implements Machine {
     return this.vmm.uplink.set(firewall);
   }
 
-  async capture(folder: string, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
-    const { shape: size, booted: isFreshBoot } = this.info;
-    const inFolder = (name: string): string => join(this.vmm.folder, name);
-    const memoryBytes = size.memoryMib * MIB;
-    const { devices, memory, disk } = await createCaptureFiles(folder, size.memoryMib, size.diskMib);
+  async capture(folder: string, previous: SavedState | undefined, hooks: PauseHooks): Promise<Capture> {
+    if (this.info.booted) return this.#captureWhole(folder, hooks);
+    const willResume = !hooks.staysPaused;
+    const base = join(this.folder, FILE.memory);
+    const writers = {
+      memory: layerWriter(folder, 'memory', { base, previous }),
+      disk: this.#diskWriter(folder, previous),
+    };
+    const memory = await this.#findMemory();
+    const pages = new MemoryCapture({
+      memory,
+      writer: writers.memory,
+      base,
+      previous: previous?.memory,
+      isTracked: this.setup.canTrackWrites && ((await memory.mapper?.trackWrites()) ?? false),
+      areMarksRight: this.#areMarksRight,
+      isReadable: this.vmm.process.isChild,
+    });
+    this.#areMarksRight = false;
 
-    // What lies under the overlay never changes, so it is copied while the guest runs.
-    const under = await this.#copyUnderOverlay(disk);
-    // `capturePages` runs during the pause. It returns `finishPages`, which runs after the pause.
-    const capturePages = isFreshBoot
-      ? async () => {
-          const all = await copy(inFolder(FILE.memory), memory, toMoves([[0, memoryBytes]]), ZEROS);
-          return () => Promise.resolve(all);
-        }
-      : await savePages(this.vmm, this.#qmp, memoryBytes, memory);
-
-    await beforePause();
-    this.#shouldRun = false;
-    // Stopping also finishes the disk's requests, and writes out the overlay's tables.
-    await this.#qmp.execute('stop');
-    if (this.#watch.hasShutDown)
-      throw new TorporError('machine_failed', 'The guest ended during its capture.');
-    const steps = [
-      // Despite its name, this command needs no Xen. It saves the devices, and neither saves nor changes memory.
-      this.#qmp.execute('xen-save-devices-state', { filename: devices, live: false }),
-      capturePages(),
-      this.#copyOverlay(disk, under),
-    ] as const;
-    // If one step fails, wait for the others, so that none is still at work on the machine or in the folder.
-    await Promise.allSettled(steps);
-    const [, finishPages, blocks] = await Promise.all(steps);
-    await afterPause?.();
-    const pages = await finishPages();
-    return { devices, memory: { file: memory, extents: pages }, disk: { file: disk, extents: blocks } };
+    await pages.beforeFreeze();
+    const [top] = await allOrFirstError([
+      this.#disk.prepare({ withNext: willResume }),
+      hooks.beforePause(),
+      pages.whileFreezing(),
+    ]);
+    await this.#stop();
+    const [devices, lastOverlay] = await allOrFirstError([
+      this.#saveDevices(folder),
+      willResume ? this.#disk.switchOverlay(top) : top,
+      pages.inPause({ willResume }),
+    ]);
+    await hooks.afterPause?.();
+    await allOrFirstError([
+      pages.afterPause(),
+      this.#disk.save(writers.disk, lastOverlay, { isComplete: !previous }),
+    ]);
+    return { devices, memory: writers.memory.changes, disk: writers.disk.changes };
   }
 
-  async saveDisk(file: string): Promise<Extent[]> {
+  async keep(saved: SavedState): Promise<void> {
+    this.#areMarksRight = true;
+    await this.#disk.rebase(saved.disk);
+  }
+
+  async readsFrom(inode: bigint): Promise<boolean> {
+    return (await this.#disk.reads(inode)) || (await this.#findMemory()).maps(inode);
+  }
+
+  async saveDisk(folder: string, previous: SavedState | undefined): Promise<Changes> {
     this.#shouldRun = false;
     // To QEMU a halted guest still runs, and the overlay's tables are not written out until it is stopped.
     await this.#qmp.execute('stop');
-    return this.#copyOverlay(file, await this.#copyUnderOverlay(file));
+    const writer = this.#diskWriter(folder, previous);
+    await this.#disk.save(writer, Infinity, { isComplete: !previous });
+    return writer.changes;
   }
 
   threadTimes(): Promise<ThreadTimes> {
@@ -177,17 +203,46 @@ export class QemuMachine implements Machine {
     await remove(this.vmm.folder);
   }
 
-  async #copyUnderOverlay(target: string): Promise<Extent[]> {
-    const { booted: isFreshBoot, savedDisk } = this.info;
-    if (!isFreshBoot) return copy(join(this.vmm.folder, FILE.savedDisk), target, toMoves(savedDisk));
-    const base = join(this.vmm.folder, FILE.disk);
-    return copy(base, target, toMoves(await dataExtents(base)), ZEROS);
+  /** A machine that was booted has its memory in a file, and all of it is copied during the pause. */
+  async #captureWhole(folder: string, { beforePause, afterPause }: PauseHooks): Promise<Capture> {
+    const { memoryMib, diskMib } = this.info.shape;
+    const memory = await wholeWriter(folder, 'memory', memoryMib * MIB);
+    const disk = await wholeWriter(folder, 'disk', diskMib * MIB);
+    await beforePause();
+    await this.#stop();
+    const [devices] = await allOrFirstError([
+      this.#saveDevices(folder),
+      memory.add(join(this.folder, FILE.memory), toMoves([[0, memoryMib * MIB]])),
+      this.#disk.save(disk, Infinity, { isComplete: true }),
+    ]);
+    await afterPause?.();
+    return { devices, memory: memory.changes, disk: disk.changes };
   }
 
-  /** Returns the ranges that `target` then has, with those of `under`. */
-  async #copyOverlay(target: string, under: Extent[]): Promise<Extent[]> {
-    const overlay = join(this.vmm.folder, FILE.overlay);
-    const { data, zeros } = await readOverlay(overlay);
-    return union(under, await copy(overlay, target, data), await copy(ZEROS, target, zeros));
+  /** Stopping also finishes the disk's requests, and writes out the overlay's tables. */
+  async #stop(): Promise<void> {
+    this.#shouldRun = false;
+    await this.#qmp.execute('stop');
+    if (this.#watch.hasShutDown)
+      throw new TorporError('machine_failed', 'The guest ended during its capture.');
+  }
+
+  async #saveDevices(folder: string): Promise<string> {
+    const filename = join(folder, DEVICES_FILE);
+    // Despite its name, this command needs no Xen. It saves the devices, and neither saves nor changes memory.
+    await this.#qmp.execute('xen-save-devices-state', { filename, live: false });
+    return filename;
+  }
+
+  #diskWriter(folder: string, previous: SavedState | undefined): ChangeWriter {
+    return layerWriter(folder, 'disk', {
+      base: join(this.folder, FILE.disk),
+      previous,
+      unitBytes: CLUSTER_BYTES,
+    });
+  }
+
+  async #findMemory(): Promise<GuestMemory> {
+    return (this.#memory ??= await GuestMemory.find(this.vmm, this.#qmp, this.info.shape.memoryMib * MIB));
   }
 }

@@ -1,5 +1,7 @@
+import { release } from 'node:os';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
+import { isLater, releaseOf } from '../compatibility.js';
 import { readHostCpu } from '../kvm.js';
 import { namespaceObstacle } from '../../network/probe.js';
 import { type HostFeatures, DEVICES } from './arguments.js';
@@ -13,6 +15,8 @@ export interface QemuSetup {
   /** Why KVM cannot be used here, if it cannot. */
   kvmObstacle: string | undefined;
   hostFeatures: HostFeatures;
+  /** Whether the kernel is recent enough to tell which pages a guest has written since a capture. */
+  canTrackWrites: boolean;
 }
 
 /** Finds out what QEMU can do here. New machines use KVM if it works. Emulation stays, for snapshots taken with it. */
@@ -35,6 +39,7 @@ export async function probeQemu(
     supported: emulated ? [best.supported, emulated.supported] : [best.supported],
     kvmObstacle,
     hostFeatures: { hasTap: obstacle === undefined, hasQueueOverride: best.hasQueueOverride },
+    canTrackWrites: !isLater('6.7', releaseOf(release())),
   };
 }
 

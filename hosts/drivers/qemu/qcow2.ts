@@ -1,11 +1,11 @@
 // Reads and writes just enough of the qcow2 disk format that a restore and a capture need no `qemu-img`. One run of
 // that program costs more than all the work here. The tests check the written files with `qemu-img`.
 import { open, writeFile } from 'node:fs/promises';
-import type { Extent } from '../../snapshots/extents/extents.js';
-import type { Move } from '../../snapshots/extents/thread.js';
+import { append, byWindow, type Extent, union } from '../../snapshots/extents/extents.js';
+import { joinMoves, type Move } from '../../snapshots/extents/layers.js';
 
 const CLUSTER_BITS = 16;
-const CLUSTER_BYTES = 2 ** CLUSTER_BITS;
+export const CLUSTER_BYTES = 2 ** CLUSTER_BITS;
 const TABLE_ENTRIES = CLUSTER_BYTES / 8;
 const TABLE_SPAN_BYTES = TABLE_ENTRIES * CLUSTER_BYTES;
 /** The numbers of the first clusters in the files that this module writes. Second-level tables follow them. */
@@ -13,10 +13,14 @@ const REFCOUNT_TABLE = 1;
 const REFCOUNT_BLOCK = 2;
 const TOP_TABLE = 3;
 const FIXED_CLUSTERS = 4;
+/** Any write or discard makes an overlay longer, as it needs a second-level table. */
+export const EMPTY_OVERLAY_BYTES = FIXED_CLUSTERS * CLUSTER_BYTES;
 
-const OFFSET_MASK = 0x00ff_ffff_ffff_fe00n;
-const REFCOUNT_IS_ONE = 1n << 63n;
-const READS_AS_ZERO = 1n;
+/** A table's entry has 64 bits, which are handled as two halves, because a disk has too many entries for bigints. */
+const HALF = 2 ** 32;
+const OFFSET_MASK = { high: 0x00_ff_ff_ff, low: 0xff_ff_fe_00 };
+const REFCOUNT_IS_ONE = 0x80_00_00_00;
+const READS_AS_ZERO = 1;
 const EXTERNAL_DATA_FILE = 4n;
 
 /** Writes an empty image, for a machine to write to. */
@@ -29,50 +33,66 @@ export function writeOverlay(file: string, diskBytes: number): Promise<void> {
  * Each extent must start and end on a cluster's boundary.
  */
 export function writeIndex(file: string, diskBytes: number, extents: Extent[]): Promise<void> {
-  const clusterOffsets = extents.flatMap(([offset, length]) =>
-    Array.from({ length: length / CLUSTER_BYTES }, (_, index) => offset + index * CLUSTER_BYTES),
-  );
-  const spans = [...new Set(clusterOffsets.map((offset) => Math.floor(offset / TABLE_SPAN_BYTES)))];
-  const image = emptyImage(diskBytes, spans.length);
+  const spanOf = (offset: number): number => Math.floor(offset / TABLE_SPAN_BYTES);
+  const pieces = byWindow(extents, TABLE_SPAN_BYTES);
+  const image = emptyImage(diskBytes, pieces.length);
   image.writeBigUInt64BE(EXTERNAL_DATA_FILE, 72); // the header's incompatible features
-  for (const offset of clusterOffsets) {
-    const span = Math.floor(offset / TABLE_SPAN_BYTES);
-    const table = (FIXED_CLUSTERS + spans.indexOf(span)) * CLUSTER_BYTES;
-    image.writeBigUInt64BE(BigInt(table) | REFCOUNT_IS_ONE, TOP_TABLE * CLUSTER_BYTES + span * 8);
-    image.writeBigUInt64BE(
-      BigInt(offset) | REFCOUNT_IS_ONE,
-      table + ((offset / CLUSTER_BYTES) % TABLE_ENTRIES) * 8,
-    );
+  const view = new DataView(image.buffer, image.byteOffset);
+  const point = (entryAt: number, offset: number): void => {
+    view.setUint32(entryAt, REFCOUNT_IS_ONE + Math.floor(offset / HALF));
+    view.setUint32(entryAt + 4, offset % HALF);
+  };
+  for (const [index, piece] of pieces.entries()) {
+    const table = (FIXED_CLUSTERS + index) * CLUSTER_BYTES;
+    for (const [start, length] of piece) {
+      point(TOP_TABLE * CLUSTER_BYTES + spanOf(start) * 8, table);
+      for (let offset = start; offset < start + length; offset += CLUSTER_BYTES)
+        point(table + ((offset / CLUSTER_BYTES) % TABLE_ENTRIES) * 8, offset);
+    }
   }
   return writeFile(file, image, { mode: 0o600 });
 }
 
-/** Lists what a machine wrote to an overlay, as copies to the disk: `data` from that file, and `zeros` from /dev/zero. */
-export async function readOverlay(file: string): Promise<{ data: Move[]; zeros: Move[] }> {
+/** Lists what a machine wrote to an overlay: `data` as moves from that file, and the ranges that it zeroed or discarded. */
+export async function readOverlay(file: string): Promise<{ data: Move[]; zeros: Extent[] }> {
   const handle = await open(file, 'r');
   try {
-    const readTable = async (offset: number): Promise<BigUint64Array> => {
-      const table = new BigUint64Array(TABLE_ENTRIES);
-      const bytes = Buffer.from(table.buffer);
-      await handle.read(bytes, 0, CLUSTER_BYTES, offset);
-      bytes.swap64();
-      return table;
+    /** Returns the entries that are not empty. */
+    const readTable = async (at: number): Promise<{ index: number; offset: number; isZero: boolean }[]> => {
+      const view = new DataView(new ArrayBuffer(CLUSTER_BYTES));
+      await handle.read(view, 0, CLUSTER_BYTES, at);
+      const entries = [];
+      for (let index = 0; index < TABLE_ENTRIES; index++) {
+        const high = view.getUint32(index * 8);
+        const low = view.getUint32(index * 8 + 4);
+        const offset = (high & OFFSET_MASK.high) * HALF + ((low & OFFSET_MASK.low) >>> 0);
+        if (high !== 0 || low !== 0) entries.push({ index, offset, isZero: (low & READS_AS_ZERO) !== 0 });
+      }
+      return entries;
     };
     const data: Move[] = [];
-    const zeros: Move[] = [];
-    for (const [span, pointer] of (await readTable(TOP_TABLE * CLUSTER_BYTES)).entries()) {
-      if (pointer === 0n) continue;
-      (await readTable(Number(pointer & OFFSET_MASK))).forEach((entry, index) => {
-        if (entry === 0n) return;
-        const offset = span * TABLE_SPAN_BYTES + index * CLUSTER_BYTES;
-        if (entry & READS_AS_ZERO) zeros.push([0, offset, CLUSTER_BYTES]);
-        else data.push([Number(entry & OFFSET_MASK), offset, CLUSTER_BYTES]);
-      });
+    const zeros: Extent[] = [];
+    for (const span of await readTable(TOP_TABLE * CLUSTER_BYTES)) {
+      for (const { index, offset, isZero } of await readTable(span.offset)) {
+        const to = span.index * TABLE_SPAN_BYTES + index * CLUSTER_BYTES;
+        if (isZero) append(zeros, to, CLUSTER_BYTES);
+        else data.push([offset, to, CLUSTER_BYTES]);
+      }
     }
-    return { data, zeros };
+    return { data: joinMoves(data), zeros };
   } finally {
     await handle.close();
   }
+}
+
+/** Widens the extents to the clusters that they touch. */
+export function wholeClusters(extents: Extent[]): Extent[] {
+  const roundDown = (offset: number): number => offset - (offset % CLUSTER_BYTES);
+  const widen = ([offset, length]: Extent): Extent => [
+    roundDown(offset),
+    roundDown(offset + length - 1) + CLUSTER_BYTES - roundDown(offset),
+  ];
+  return union(extents.map(widen));
 }
 
 function emptyImage(diskBytes: number, tables: number): Buffer {

@@ -17,6 +17,7 @@
 void mount_devices(void);
 void mount_disks(void);
 int sync_disk(void);
+void discard_free_blocks(void);
 
 /* root.c */
 void prepare_root(void);

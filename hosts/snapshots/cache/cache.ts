@@ -4,28 +4,20 @@ import { Mutex } from 'async-mutex';
 import { LRUCache } from 'lru-cache';
 import { hasCode } from '../../../schemas/errors.js';
 import { freeBytesIn, remove, sync } from '../extents/files.js';
-import { isUnmodified, type LocalSnapshot, readLocal, verify } from './local.js';
-import type { Manifest, PartName } from '../format/manifest.js';
-import { borrowedParts, linkSharedParts, replaceImageSymlinks, templatesIn } from './shared-parts.js';
+import { isUnmodified, type LocalSnapshot, readLocal, verifyIfModified } from './local.js';
+import { chunksOf, type Manifest, type PartName } from '../format/manifest.js';
+import { linkSharedParts, replaceImageSymlinks, templatesIn } from './shared-parts.js';
 import type { Store } from '../stores/store.js';
-import { download } from '../stores/transfer.js';
+import { download } from '../stores/download.js';
 
 /** An idle agent's manifest takes about 100 KiB of memory, and a few milliseconds to read. */
 const RECENT_MANIFESTS = 64;
-
-/** Stands for one set of files under a digest, so that a check can tell whether they were replaced meanwhile. */
-interface Copy {
-  /** The verification in progress. Forks that start together from one snapshot share it. */
-  verification?: Promise<boolean> | undefined;
-}
 
 /** The snapshots on this host's disk, each in a folder named by its digest. */
 export class SnapshotCache {
   /** One lock for each digest in use, so that a removal cannot delete files during a fetch. */
   readonly #locks = new Map<string, Mutex>();
   readonly #recent = new LRUCache<string, LocalSnapshot>({ max: RECENT_MANIFESTS });
-  /** The copies that have been handed out unverified. One that is removed or replaced loses its entry. */
-  readonly #copies = new Map<string, Copy>();
 
   private constructor(private readonly root: string) {}
 
@@ -53,7 +45,6 @@ export class SnapshotCache {
       const snapshot = await fill(partial);
       const folder = join(this.root, snapshot.digest);
       await remove(folder);
-      this.#copies.delete(snapshot.digest);
       await rename(partial, folder);
       await sync(this.root);
       return this.#remember({ ...snapshot, folder });
@@ -76,18 +67,16 @@ export class SnapshotCache {
     return (await stat(join(this.root, digest)).catch(() => undefined)) !== undefined;
   }
 
-  /** The disk space that a snapshot uses. A file that templates share counts for the oldest of them. */
-  async bytesOf(digest: string): Promise<number> {
+  /** The disk space that each of a snapshot's files uses, by inode. Snapshots that share a file have the same inode. */
+  async sizesOf(digest: string): Promise<Map<string, number>> {
     const folder = join(this.root, digest);
-    const names = await readdir(folder).catch((): string[] => []);
-    const templates = names.includes('root') ? await templatesIn(this.root) : [];
-    const template = templates.find((found) => found.digest === digest);
-    const borrowed = template ? await borrowedParts(template, templates) : [];
-    let bytes = 0;
-    for (const name of names.filter((part) => !borrowed.includes(part)))
+    const sizes = new Map<string, number>();
+    for (const name of await readdir(folder).catch((): string[] => [])) {
+      const found = await stat(join(folder, name), { bigint: true }).catch(() => undefined);
       // `stat` counts blocks of 512 bytes on every file system.
-      bytes += 512 * ((await stat(join(folder, name)).catch(() => undefined))?.blocks ?? 0);
-    return bytes;
+      if (found) sizes.set(String(found.ino), 512 * Number(found.blocks));
+    }
+    return sizes;
   }
 
   /** Returns the local copy, and verifies only its manifest. */
@@ -95,14 +84,15 @@ export class SnapshotCache {
     return readLocal(join(this.root, digest), digest);
   }
 
-  /** Returns a verified copy. One that is missing or damaged here is fetched from `store`, if that is given. */
+  /** Returns a verified copy, without reading files that are unmodified. One that is missing or damaged here is fetched from `store`, if that is given. */
   get(digest: string, store: Store | undefined): Promise<LocalSnapshot> {
     return this.#withLock(digest, async () => {
       try {
+        const known = this.#recent.get(digest);
+        if (known && isUnmodified(known)) return known;
         const snapshot = await this.peek(digest);
-        // A template has hundreds of megabytes. It is hashed only if it was modified, so that a host starts fast.
-        if (snapshot.manifest.base !== null || !(await isUnmodified(snapshot))) await verify(snapshot);
-        return snapshot;
+        await verifyIfModified(snapshot);
+        return this.#remember(snapshot);
       } catch (error) {
         if (!store || !hasCode(error, 'snapshot_damaged')) throw error;
         return this.#insert((folder) => this.#download(digest, store, folder));
@@ -110,50 +100,36 @@ export class SnapshotCache {
     });
   }
 
-  /** Like `peek`, but it may answer from memory, so the files may no longer exist. */
+  /** Like `peek`, but it may answer from memory, even for a snapshot that has been removed. */
   async peekCached(digest: string): Promise<LocalSnapshot> {
     return this.#remember(this.#recent.get(digest) ?? (await this.peek(digest)));
-  }
-
-  /** Returns the local copy, if any, without verifying it. The first call of `isSound` does that. */
-  getUnverified(
-    digest: string,
-  ): Promise<{ snapshot: LocalSnapshot; isSound: () => Promise<boolean> } | undefined> {
-    return this.#withLock(digest, async () => {
-      if (!(await this.has(digest))) return undefined;
-      const snapshot = await this.peekCached(digest).catch(() => undefined);
-      if (!snapshot) return undefined;
-      const copy = this.#copies.get(digest) ?? {};
-      this.#copies.set(digest, copy);
-      let verified: Promise<boolean> | undefined;
-      return { snapshot, isSound: () => (verified ??= copy.verification ??= this.#verify(digest, copy)) };
-    });
   }
 
   /** `isWanted` is called only once the lock is held, so its answer is current. */
   removeUnless(digest: string, isWanted: () => boolean): Promise<void> {
     return this.#withLock(digest, async () => {
       if (isWanted()) return;
-      this.#recent.delete(digest);
-      this.#copies.delete(digest);
       await remove(join(this.root, digest));
     });
   }
 
-  /** Parts that another template in the cache has too are linked, and not downloaded. */
+  /** What another snapshot in the cache has too is linked, and not downloaded. */
   #download(digest: string, store: Store, folder: string): Promise<LocalSnapshot> {
     const provide = async (manifest: Manifest): Promise<PartName[]> =>
       manifest.parts.root ? linkSharedParts(manifest, folder, await templatesIn(this.root)) : [];
-    return download(digest, store, folder, { provide });
+    return download(digest, store, folder, { provide, relativeOf: (manifest) => this.#relativeOf(manifest) });
   }
 
-  /** A copy that was replaced fails, even if the new files are sound, because a VMM may have loaded the old ones. */
-  #verify(digest: string, copy: Copy): Promise<boolean> {
-    return this.peek(digest)
-      .then(verify)
-      .then(() => this.#copies.get(digest) === copy)
-      .catch(() => false)
-      .finally(() => (copy.verification = undefined));
+  /** The recent snapshot that has most of a manifest's chunks, such as the one that a VM is rolled back from. */
+  #relativeOf(manifest: Manifest): LocalSnapshot | undefined {
+    const wanted = new Set(chunksOf(manifest).map(({ digest }) => digest));
+    const sharedBy = (other: LocalSnapshot): number =>
+      chunksOf(other.manifest).filter(({ digest }) => wanted.has(digest)).length;
+    return [...this.#recent.values()]
+      .filter((other) => other.manifest.base === manifest.base)
+      .map((other) => ({ other, shared: sharedBy(other) }))
+      .sort((a, b) => b.shared - a.shared)
+      .find(({ other, shared }) => shared > 0 && isUnmodified(other))?.other;
   }
 
   #remember(snapshot: LocalSnapshot): LocalSnapshot {

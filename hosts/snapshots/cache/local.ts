@@ -1,116 +1,170 @@
-// A snapshot on a host's own disk: a folder with the manifest, and one sparse, uncompressed file for each part.
-import { readdir, readFile, stat, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+// A snapshot on a host's own disk: a folder with the manifest, and uncompressed files that have the chunks' bytes. No
+// file changes once it is written, so snapshots share files by hard links. Each file is stamped when its bytes are
+// known to be right, and is hashed again only if it has lost the stamp.
+import { link, readFile, rename, stat, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
 import { hasCode } from '../../../schemas/errors.js';
-import { MIB } from '../../../schemas/limits.js';
-import { hash } from '../extents/bulk.js';
-import { batches, byWindow, type Extent, type Layer, totalBytes } from '../extents/extents.js';
-import { sync } from '../extents/files.js';
-import type { Part, PartName } from '../format/manifest.js';
-import { DamageError, decodeManifest, extentsOf, Manifest, partsOf, sha256 } from '../format/manifest.js';
+import { parseStored } from '../../../schemas/parsing/parse.js';
+import { cloneFile, hash } from '../extents/bulk.js';
+import { allOrFirstError } from '../extents/concurrency.js';
+import { isStamped, remove, stamp, sync, unstamp } from '../extents/files.js';
+import { joinMoves, type Layer } from '../extents/layers.js';
+import type { Place } from '../format/chunks.js';
+import {
+  type Chunk,
+  DamageError,
+  decodeManifest,
+  type Manifest,
+  type PartName,
+  partsOf,
+} from '../format/manifest.js';
+import { type Entry, LAYERED_PARTS, type LayeredPart, Layout, LAYOUT_FILE, movesOf } from './layout.js';
 
-/** Chunks are cut at fixed offsets, so that a range that did not change gives the same chunk again. */
-const CHUNK_WINDOW_BYTES = 2 * MIB;
-/** A window of memory with less data than this shares a chunk with other such windows. */
-const SPARSE_BYTES = CHUNK_WINDOW_BYTES / 4;
 export const MANIFEST_FILE = 'manifest.json';
 
 export interface LocalSnapshot {
   digest: string;
   manifest: Manifest;
+  /** Undefined in format 1. */
+  layout: Layout | undefined;
   folder: string;
 }
 
-export type SnapshotMetadata = Pick<Manifest, 'base' | 'platform' | 'shape' | 'guest'>;
-
-/** For each part: the ranges of its file to include, or its ready-made entry from another manifest. */
-export type PartContents = Partial<Record<PartName, Extent[] | 'whole' | Part>>;
-
-export function layerOf({ folder, manifest }: LocalSnapshot, name: 'memory' | 'disk'): Layer {
-  return { file: join(folder, name), extents: extentsOf(manifest.parts[name]) };
+export interface LocalChunk {
+  chunk: Chunk;
+  entry: Entry;
 }
 
-/** Hashes and syncs the files in `folder`, each named for its part, and then writes the snapshot's manifest. */
-export async function finalizeSnapshot(
-  folder: string,
-  metadata: SnapshotMetadata,
-  contents: PartContents,
-): Promise<LocalSnapshot> {
-  const parts = await Promise.all(
-    Object.entries(contents).map(
-      async ([name, extents]) => [name, await describePart(folder, name, extents)] as const,
-    ),
+/** A large VM has thousands of chunks, and a wake must not go through them again. Files are named without a folder. */
+const knownLayers = new WeakMap<Layout | Manifest, Partial<Record<LayeredPart, Layer[]>>>();
+
+export function localChunks({ manifest, layout }: LocalSnapshot, name: PartName): LocalChunk[] {
+  const entries = name === 'memory' || name === 'disk' ? layout?.[name] : undefined;
+  const chunks = manifest.parts[name]?.chunks ?? [];
+  return chunks.map((chunk, index) => ({ chunk, entry: entries?.[index] ?? { file: name } }));
+}
+
+export function placeOf(folder: string, { chunk, entry }: LocalChunk): Place {
+  return { file: join(folder, entry.file), ranges: entry.ranges ?? chunk.extents };
+}
+
+export function byFile(chunks: LocalChunk[]): Map<string, LocalChunk[]> {
+  const files = new Map<string, LocalChunk[]>(chunks.map(({ entry }) => [entry.file, []]));
+  for (const each of chunks) files.get(each.entry.file)?.push(each);
+  return files;
+}
+
+/** What the snapshot adds to its template, newest layer first. A template adds nothing to itself. */
+export function layersOf(snapshot: LocalSnapshot, name: LayeredPart): Layer[] {
+  const { folder, manifest, layout = manifest } = snapshot;
+  if (manifest.base === null) return [];
+  const known = knownLayers.get(layout) ?? {};
+  knownLayers.set(layout, known);
+  known[name] ??= [...byFile(localChunks(snapshot, name))].reverse().map(([file, chunks]) => ({
+    file,
+    moves: joinMoves(chunks.flatMap(({ chunk, entry }) => movesOf(chunk, entry))),
+  }));
+  return known[name].map(({ file, moves }) => ({ file: join(folder, file), moves }));
+}
+
+/** The names of all the snapshot's files. */
+export function fileNamesOf({ manifest, layout }: LocalSnapshot): string[] {
+  if (!layout) return [...Object.keys(manifest.parts), MANIFEST_FILE];
+  const layers = new Set(LAYERED_PARTS.flatMap((name) => layout[name].map(({ file }) => file)));
+  return [...layers, 'devices', LAYOUT_FILE, MANIFEST_FILE];
+}
+
+/** Writes the manifest and the layout, and makes them and the folder's entries durable. */
+export async function writeDescription(folder: string, manifest: Uint8Array, layout?: Layout): Promise<void> {
+  const files = { [MANIFEST_FILE]: manifest, ...(layout && { [LAYOUT_FILE]: JSON.stringify(layout) }) };
+  const paths = Object.keys(files).map((name) => join(folder, name));
+  await allOrFirstError(
+    Object.entries(files).map(([name, data]) => writeFile(join(folder, name), data, { mode: 0o600 })),
   );
-  const manifest = Manifest.parse({
-    format: 1,
-    createdAt: new Date().toISOString(),
-    ...metadata,
-    compression: 'brotli',
-    parts: Object.fromEntries(parts),
-  });
-  const bytes = Buffer.from(JSON.stringify(manifest));
-  await writeManifest(folder, bytes);
-  return { digest: sha256(bytes), manifest, folder };
+  await allOrFirstError([...paths.map(stampAndSync), sync(folder)]);
 }
 
-export async function writeManifest(folder: string, bytes: Uint8Array): Promise<void> {
-  await writeFile(join(folder, MANIFEST_FILE), bytes, { mode: 0o600, flush: true });
-  await sync(folder);
+/** Only for a file that is not in use yet, because after a power cut the stamp may be on disk without the data. */
+export async function stampAndSync(file: string): Promise<void> {
+  await stamp(file);
+  await sync(file);
 }
 
+/** Checks only the manifest against its digest. */
 export async function readLocal(folder: string, digest: string): Promise<LocalSnapshot> {
-  const bytes = await damagedIfMissing(digest, 'manifest', () => readFile(join(folder, MANIFEST_FILE)));
-  return { digest, folder, manifest: decodeManifest(digest, bytes) };
+  const read = (name: string, what: string): Promise<Buffer> =>
+    damagedIfMissing(digest, what, () => readFile(join(folder, name)));
+  const manifest = decodeManifest(digest, await read(MANIFEST_FILE, 'manifest'));
+  if (manifest.format === 1) return { digest, folder, manifest, layout: undefined };
+  const bytes = await read(LAYOUT_FILE, 'layout');
+  const layout = parseStored(Layout, bytes, `layout of snapshot ${digest}`, 'snapshot_damaged');
+  return { digest, folder, manifest, layout };
 }
 
-/** True if no file has been written since the manifest, which is always written last. */
-export async function isUnmodified({ folder, manifest }: LocalSnapshot): Promise<boolean> {
-  const manifestNs = (await stat(join(folder, MANIFEST_FILE), { bigint: true })).mtimeNs;
-  for (const [name, { bytes }] of partsOf(manifest)) {
-    const file = await stat(join(folder, name), { bigint: true }).catch(() => undefined);
-    if (file?.size !== BigInt(bytes) || file.mtimeNs > manifestNs) return false;
-  }
-  return true;
+/** Gives the snapshot a second, empty folder, by hard links. */
+export async function linkInto(folder: string, snapshot: LocalSnapshot): Promise<LocalSnapshot> {
+  const names = fileNamesOf(snapshot);
+  await allOrFirstError(names.map((name) => link(join(snapshot.folder, name), join(folder, name))));
+  return { ...snapshot, folder };
 }
 
-export async function hasAllFiles({ folder, manifest }: LocalSnapshot): Promise<boolean> {
-  const names = await readdir(folder).catch((): string[] => []);
-  return [MANIFEST_FILE, ...Object.keys(manifest.parts)].every((name) => names.includes(name));
+/** True if no file is missing, or has been written since it was verified. */
+export function isUnmodified(snapshot: LocalSnapshot): boolean {
+  return fileNamesOf(snapshot).every((name) => isStamped(join(snapshot.folder, name)));
 }
 
 /** Checks every byte against the manifest, or every byte of one part. */
-export async function verify({ digest, folder, manifest }: LocalSnapshot, only?: PartName): Promise<void> {
-  for (const [name, { bytes, chunks }] of partsOf(manifest, only)) {
-    await damagedIfMissing(digest, name, async () => {
-      const file = join(folder, name);
-      if ((await stat(file)).size !== bytes)
-        throw new DamageError(digest, `its ${name} file on the host has the wrong size`);
-      const groups = chunks.map((chunk) => chunk.extents);
-      const found = await hash(file, groups);
-      if (chunks.some((chunk, index) => chunk.digest !== found[index]))
-        throw new DamageError(digest, `its ${name} file on the host fails its checksum`);
-    });
+export async function verify(snapshot: LocalSnapshot, only?: PartName): Promise<void> {
+  const { digest, folder, manifest, layout } = snapshot;
+  for (const [name, { bytes }] of partsOf(manifest, only)) {
+    const isWholeFile = !layout || name === 'devices';
+    if (isWholeFile && (await damagedIfMissing(digest, name, () => stat(join(folder, name)))).size !== bytes)
+      throw new DamageError(digest, `its ${name} file on the host has the wrong size`);
+    await verifyChunks(snapshot, name, localChunks(snapshot, name));
   }
 }
 
-async function describePart(folder: string, name: string, extents: Extent[] | 'whole' | Part): Promise<Part> {
-  if (typeof extents === 'object' && 'chunks' in extents) return extents;
-  const file = join(folder, name);
-  const { size } = await stat(file);
-  const windows = byWindow(extents === 'whole' ? [[0, size]] : extents, CHUNK_WINDOW_BYTES);
-  const groups = name === 'memory' ? joinSparse(windows) : windows;
-  const [digests] = await Promise.all([hash(file, groups), sync(file)]);
-  return {
-    bytes: size,
-    chunks: groups.map((group, index) => ({ digest: digests[index] ?? '', extents: group })),
-  };
+/** A file that fails loses its stamp, so no snapshot that shares it is trusted any longer. */
+export async function verifyChunks(
+  { digest, folder }: LocalSnapshot,
+  name: PartName,
+  chunks: LocalChunk[],
+): Promise<void> {
+  for (const [file, own] of byFile(chunks)) {
+    const groups = own.map((each) => placeOf(folder, each).ranges);
+    const found = await damagedIfMissing(digest, name, () => hash(join(folder, file), groups));
+    if (own.some(({ chunk }, index) => chunk.digest !== found[index]))
+      throw await markDamaged(digest, name, join(folder, file));
+  }
 }
 
-/** Merges windows with few pages. They change whenever the VM runs, so separate chunks would only cost writes. */
-function joinSparse(windows: Extent[][]): Extent[][] {
-  const isSparse = (window: Extent[]): boolean => totalBytes(window) < SPARSE_BYTES;
-  const joined = batches(windows.filter(isSparse), totalBytes, CHUNK_WINDOW_BYTES - SPARSE_BYTES);
-  return [...windows.filter((window) => !isSparse(window)), ...[...joined].map((batch) => batch.flat())];
+export async function markDamaged(digest: string, name: PartName, file: string): Promise<DamageError> {
+  await unstamp(file);
+  return new DamageError(digest, `its ${name} file on the host fails its checksum`);
+}
+
+/** Verifies the snapshot if any of its files has lost its stamp, and then stamps them again. */
+export async function verifyIfModified(snapshot: LocalSnapshot): Promise<void> {
+  const files = fileNamesOf(snapshot).map((name) => join(snapshot.folder, name));
+  const modified = files.filter((file) => !isStamped(file));
+  if (modified.length === 0) return;
+  await verify(snapshot);
+  for (const file of modified) {
+    const { nlink } = await damagedIfMissing(snapshot.digest, basename(file), () => stat(file));
+    // Another snapshot may use bytes of a shared layer that this one has not checked, so this one gets its own copy.
+    await (snapshot.layout && nlink > 1 ? replaceWithStampedCopy(file) : stamp(file));
+  }
+}
+
+async function replaceWithStampedCopy(file: string): Promise<void> {
+  const partial = `${file}.partial`;
+  try {
+    await cloneFile(file, partial);
+    await stampAndSync(partial);
+    await rename(partial, file);
+  } finally {
+    await remove(partial);
+  }
 }
 
 function damagedIfMissing<T>(digest: string, name: string, read: () => Promise<T>): Promise<T> {

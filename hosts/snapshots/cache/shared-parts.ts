@@ -1,12 +1,13 @@
 // Templates that were built on one image have the same root disk, system disk, kernel and initramfs, which are three
 // quarters of a template. No machine writes to those, so the templates in a cache share one file for each, by hard links.
-import { link, lstat, readdir, readFile, realpath, rename, stat } from 'node:fs/promises';
+import { link, lstat, readdir, realpath, rename, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { Digest } from '../../../schemas/values/names.js';
-import { copy, dataExtents, toMoves, ZEROS } from '../extents/bulk.js';
+import { applyLayers, nonZeroPages } from '../extents/bulk.js';
 import { createSparse, remove, sync } from '../extents/files.js';
-import { isUnmodified, type LocalSnapshot, MANIFEST_FILE, readLocal, writeManifest } from './local.js';
+import { toMoves } from '../extents/layers.js';
+import { isUnmodified, type LocalSnapshot, readLocal, stampAndSync } from './local.js';
 import type { Manifest, PartName } from '../format/manifest.js';
 
 export const IMAGE_PARTS = ['kernel', 'initramfs', 'system', 'root'] as const;
@@ -20,7 +21,7 @@ export async function templatesIn(root: string): Promise<LocalSnapshot[]> {
       // Only a template has a root disk, and a stat is quicker than reading every manifest.
       await stat(join(folder, 'root'));
       const template = await readLocal(folder, digest);
-      if (await isUnmodified(template)) found.push(template);
+      if (isUnmodified(template)) found.push(template);
     } catch {
       // The entry is not a template, is damaged, or has just been removed.
     }
@@ -64,24 +65,10 @@ export async function replaceImageSymlinks(added: LocalSnapshot, templates: Loca
     const source = await realpath(file);
     await remove(file);
     await createSparse(file, (await stat(source)).size);
-    await copy(source, file, toMoves(await dataExtents(source)), ZEROS);
-    await sync(file);
+    await applyLayers([{ file: source, moves: toMoves(await nonZeroPages(source)) }], file);
+    await stampAndSync(file);
   }
-  // The manifest is written again, because `isUnmodified` needs it to be the newest file.
-  await writeManifest(folder, await readFile(join(folder, MANIFEST_FILE)));
-}
-
-/** The parts of `template` that are hard links to an older template's files. Their size counts for that template. */
-export async function borrowedParts(template: LocalSnapshot, templates: LocalSnapshot[]): Promise<string[]> {
-  const older = templates.filter(({ manifest }) => manifest.createdAt < template.manifest.createdAt);
-  const borrowed: string[] = [];
-  for (const name of IMAGE_PARTS) {
-    const [own, ...others] = await Promise.all(
-      [template, ...older].map(({ folder }) => inodeOf(join(folder, name))),
-    );
-    if (others.includes(own)) borrowed.push(name);
-  }
-  return borrowed;
+  await sync(folder);
 }
 
 async function inodeOf(file: string): Promise<bigint | undefined> {

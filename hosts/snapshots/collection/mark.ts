@@ -2,7 +2,7 @@ import { hasCode, messageOf } from '../../../schemas/errors.js';
 import type { StoreReport } from '../../../schemas/records/store.js';
 import type { VmState } from '../../../schemas/values/views.js';
 import { chunksOf } from '../format/manifest.js';
-import { forEachConcurrently } from '../stores/concurrency.js';
+import { forEachConcurrently } from '../extents/concurrency.js';
 import type { Store } from '../stores/store.js';
 import { fetchManifest } from '../stores/transfer.js';
 import { DigestSet } from './digest-set.js';

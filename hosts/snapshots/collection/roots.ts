@@ -1,6 +1,6 @@
 // The roots of garbage collection: the records on the bus that refer to snapshots.
 import type { Position } from '../../../schemas/records/position.js';
-import type { VmData } from '../../../schemas/records/vm.js';
+import { NO_SNAPSHOT, type VmData } from '../../../schemas/records/vm.js';
 import type { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 
@@ -43,7 +43,9 @@ export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): A
     }
     for await (const { value, revision } of bus.snapshots.entries(lastRevision.snapshots)) {
       lastRevision.snapshots = revision;
-      yield toRoot('snapshot', value.name, [value.digest, value.template.digest], value.deletedBy);
+      const root = toRoot('snapshot', value.name, [value.digest, value.template.digest], value.deletedBy);
+      const isStored = value.storingOn === undefined;
+      yield isStored ? root : { ...root, required: [], optional: [...root.required, ...root.optional] };
     }
     for await (const { value, revision } of bus.templates.entries(lastRevision.templates)) {
       lastRevision.templates = revision;
@@ -56,13 +58,18 @@ export async function* listRoots(bus: RootRecords, deletedAfterMs = Infinity): A
 function vmRoot(name: string, vm: VmData): Root {
   const { state, local, stored, template, nextTemplate = template, earlier = [], kept = [], pasts = [] } = vm;
   if (state === 'deleted') return { kind: 'vm', name, state, required: [], optional: [] };
+  // A new fork can go back to its parent's snapshot, if the parent's host gets to store that.
+  const isNewFork = stored.digest === NO_SNAPSHOT;
+  const origin = isNewFork && vm.parent?.digest ? [{ digest: vm.parent.digest }] : [];
   return {
     kind: 'vm',
     name,
     state,
-    required: [stored, template, nextTemplate, ...earlier].map(({ digest }) => digest),
+    required: [...(isNewFork ? [] : [stored]), template, nextTemplate, ...earlier].map(
+      ({ digest }) => digest,
+    ),
     // A rollback keeps the state that it replaced even if that is damaged, which must not block collection for ever.
-    optional: [local, vm.crashedDisk ?? local, ...kept, ...pasts.map((past) => past.template)].map(
+    optional: [local, ...origin, vm.crashedDisk ?? local, ...kept, ...pasts.map((past) => past.template)].map(
       ({ digest }) => digest,
     ),
   };

@@ -2,7 +2,7 @@
 // later. By then any upload that saw it before the move has recorded it on the bus, so no lock or conditional delete
 // is needed.
 import type { StoreReport } from '../../../schemas/records/store.js';
-import { forEachConcurrently } from '../stores/concurrency.js';
+import { forEachConcurrently } from '../extents/concurrency.js';
 import { parseContentKey, type Store, type StoredObject, TRASH_FOLDER, trashKey } from '../stores/store.js';
 import type { Marks } from './mark.js';
 

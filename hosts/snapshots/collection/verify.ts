@@ -1,7 +1,7 @@
 import { hasCode, messageOf } from '../../../schemas/errors.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { chunksOf, DamageError, type Manifest } from '../format/manifest.js';
-import { forEachConcurrently } from '../stores/concurrency.js';
+import { forEachConcurrently } from '../extents/concurrency.js';
 import { manifestKey, type Store, trashKey } from '../stores/store.js';
 import { fetchChunk, fetchManifest } from '../stores/transfer.js';
 import { checkBinding } from './bind.js';

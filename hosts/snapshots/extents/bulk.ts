@@ -3,15 +3,17 @@
 import { stat } from 'node:fs/promises';
 import { Tinypool } from 'tinypool';
 import { MIB } from '../../../schemas/limits.js';
+import { forEachConcurrently } from './concurrency.js';
 import { batches, byWindow, type Extent, totalBytes, union } from './extents.js';
 import { createSparse } from './files.js';
-import type { Move, TaskResult, Tasks } from './thread.js';
+import { type Layer, type Move, splitMoves, toMoves } from './layers.js';
+import type { TaskResult, Tasks } from './thread.js';
 
-const THREADS = 2;
+export const THREADS = 2;
 const BATCH_BYTES = 16 * MIB;
 const MOVE_BYTES = MIB;
+const HASH_BATCH_BYTES = 2 * MIB;
 
-/** Pass this as `unlessIn` to skip pages of zeros. */
 export const ZEROS = '/dev/zero';
 
 /**
@@ -52,24 +54,23 @@ export async function runTask<Task extends keyof Tasks>(
   throw Object.assign(new Error(result.message), { code: result.code });
 }
 
-/** Copies `moves`, except pages that the file `unlessIn` has at the target's offset. Returns the ranges written. */
-export async function copy(from: string, to: string, moves: Move[], unlessIn?: string): Promise<Extent[]> {
-  const written: Extent[][] = [];
-  for (const batch of batches(moves, (move) => move[2], BATCH_BYTES))
-    written.push(await runTask('copy', from, to, batch, unlessIn));
-  return union(written.flat());
+/** Creates `to` if it is missing. The moves need not be sorted. */
+export async function copy(from: string, to: string, moves: Move[]): Promise<void> {
+  for (const batch of batches(splitMoves(moves, MOVE_BYTES), (move) => move[2], BATCH_BYTES))
+    await runTask('copy', from, to, batch);
 }
 
-/** Copies `extents` to the same offsets in `to`. With reflinks it takes almost no time or space. */
-export async function cloneExtents(from: string, to: string, extents: Extent[]): Promise<void> {
-  for (const moves of batches(toMoves(extents), (move) => move[2], BATCH_BYTES))
-    await runTask('cloneExtents', from, to, moves);
+/** Writes the layers into the existing file `to`. With reflinks it takes almost no time or space. */
+export async function applyLayers(layers: Layer[], to: string): Promise<void> {
+  for (const { file, moves } of layers)
+    for (const batch of batches(splitMoves(moves, BATCH_BYTES), (move) => move[2], BATCH_BYTES))
+      await runTask('clone', file, to, batch);
 }
 
 /** Copies a file and keeps its holes. */
 export async function cloneFile(from: string, to: string): Promise<void> {
   await createSparse(to, (await stat(from)).size);
-  await cloneExtents(from, to, await dataExtents(from));
+  await applyLayers([{ file: from, moves: toMoves(await dataExtents(from)) }], to);
 }
 
 /** The ranges of a file that are not holes. Some file systems report more than was written, and some omit zeros. */
@@ -77,25 +78,21 @@ export function dataExtents(file: string): Promise<Extent[]> {
   return runTask('dataExtents', file);
 }
 
-/** The pages within `extents` in which `file` differs from `base`. */
-export async function differingPages(file: string, base: string, extents: Extent[]): Promise<Extent[]> {
+/** The pages of a file that are not all zeros. */
+export async function nonZeroPages(file: string): Promise<Extent[]> {
+  const ranges = byWindow(await dataExtents(file), MOVE_BYTES).flat();
   const found: Extent[][] = [];
-  for (const batch of batches(byWindow(extents, MOVE_BYTES).flat(), ([, length]) => length, BATCH_BYTES))
-    found.push(await runTask('differingPages', file, base, batch));
+  for (const batch of batches(ranges, ([, length]) => length, BATCH_BYTES))
+    found.push(await runTask('nonZeroPages', file, batch));
   return union(found.flat());
-}
-
-/** Turns extents into moves for `copy`. The shifts are added to the source and target offsets. */
-export function toMoves(extents: Extent[], fromShift = 0, toShift = 0): Move[] {
-  return byWindow(extents, MOVE_BYTES)
-    .flat()
-    .map(([offset, length]) => [offset + fromShift, offset + toShift, length]);
 }
 
 /** Returns one SHA-256 for each group of extents. */
 export async function hash(file: string, groups: Extent[][]): Promise<string[]> {
-  const hashes: string[] = [];
-  for (const batch of batches(groups, totalBytes, BATCH_BYTES))
-    hashes.push(...(await runTask('hash', file, batch)));
-  return hashes;
+  const all = [...batches(groups, totalBytes, HASH_BATCH_BYTES)];
+  const hashes: string[][] = [];
+  await forEachConcurrently(THREADS, all.entries(), async ([index, batch]) => {
+    hashes[index] = await runTask('hash', file, batch);
+  });
+  return hashes.flat();
 }

@@ -7,12 +7,6 @@ export const PAGE_BYTES = 4096;
 export const Extent = z.tuple([z.int().min(0), z.int().min(1)]);
 export type Extent = [offset: number, length: number];
 
-/** A sparse file in which only the listed ranges mean anything. A hole and a page of zeros are not the same. */
-export interface Layer {
-  file: string;
-  extents: Extent[];
-}
-
 /** Adds a range at the end of a list, joined to the last if they touch. */
 export function append(extents: Extent[], offset: number, length: number): void {
   const last = extents.at(-1);

@@ -1,9 +1,13 @@
-// File operations that snapshots, drivers and images share: sparse files, fsync, atomic writes and free space.
+// File operations that snapshots, drivers and images share: sparse files, fsync, atomic writes, stamps and free space.
 import { randomUUID } from 'node:crypto';
-import { type FileHandle, open, rename, rm, statfs, writeFile } from 'node:fs/promises';
+import { statSync } from 'node:fs';
+import { type FileHandle, lutimes, open, rename, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 type FileData = Uint8Array | string;
+
+/** The modification time of a stamped file. Any write replaces it, however coarse the file system's clock is. */
+const STAMP = new Date('2001-01-01T00:00:00Z');
 
 /** Makes an empty sparse file. */
 export function createSparse(file: string, bytes: number): Promise<void> {
@@ -40,6 +44,24 @@ export async function writeAtomically(file: string, data: FileData, { flush = fa
 export async function writeDurably(file: string, data: FileData): Promise<void> {
   await writeAtomically(file, data, { flush: true });
   await sync(dirname(file));
+}
+
+/** Marks a file whose bytes are known, so that `isStamped` can tell whether it has been written since. */
+export function stamp(file: string): Promise<void> {
+  return lutimes(file, STAMP, STAMP);
+}
+
+export function unstamp(file: string): Promise<void> {
+  return lutimes(file, new Date(), new Date());
+}
+
+/** False too for a file that is missing or out of reach. It blocks, because a wake would wait longer for the thread pool. */
+export function isStamped(file: string): boolean {
+  try {
+    return statSync(file).mtimeMs === STAMP.getTime();
+  } catch {
+    return false;
+  }
 }
 
 /** The bytes that an ordinary user can still write on the folder's disk. */

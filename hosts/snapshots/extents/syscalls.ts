@@ -2,7 +2,7 @@
 import { getSystemErrorName } from 'node:util';
 import koffi from 'koffi';
 
-type Call = (...args: (number | number[] | Int32Array)[]) => number | bigint;
+type Call = (...args: (number | number[] | ArrayBufferView | null)[]) => number | bigint;
 
 const libc = koffi.load('libc.so.6');
 
@@ -26,6 +26,10 @@ export const copyFileRange = declare(
 );
 export const pipe2 = declare('pipe2', 'int *fds, int flags');
 
-const syscall = declare('syscall', 'int64_t number, int64_t first, int64_t second, int64_t third');
+const syscall = declare('syscall', 'int64_t number, int64_t first, int64_t second, void *third');
 const SYS_IOCTL = 16;
-export const ioctl = (fd: number, request: number): number => syscall(SYS_IOCTL, fd, request, 0);
+export const ioctl = (fd: number, request: number, argument?: ArrayBufferView): number =>
+  syscall(SYS_IOCTL, fd, request, argument ?? null);
+
+/** For a structure that points to another. The array must have more than 64 bytes, as V8 may move a smaller one. */
+export const addressOf = (array: ArrayBufferView): bigint => koffi.address(array);

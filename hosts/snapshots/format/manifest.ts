@@ -5,10 +5,15 @@ import { TorporError } from '../../../schemas/errors.js';
 import { MachineSize, Platform } from '../../../schemas/guest/machine.js';
 import { parseStored } from '../../../schemas/parsing/parse.js';
 import { Digest } from '../../../schemas/values/names.js';
-import { Extent, union } from '../extents/extents.js';
+import { Extent, subtract } from '../extents/extents.js';
 
 /** A piece of a file: the bytes of its extents, concatenated. `digest` is their SHA-256. */
-const Chunk = z.object({ digest: Digest, extents: z.array(Extent).min(1) });
+const Chunk = z.object({
+  digest: Digest,
+  extents: z.array(Extent).min(1),
+  /** The ranges among `extents` that have changed since the chunk was made. A restore skips them. */
+  outdated: z.array(Extent).optional(),
+});
 export type Chunk = z.infer<typeof Chunk>;
 
 /** One file of a snapshot. Bytes that no chunk covers are the same as in the base, or zero if there is no base. */
@@ -16,7 +21,8 @@ const Part = z.object({ bytes: z.int().min(0), chunks: z.array(Chunk) });
 export type Part = z.infer<typeof Part>;
 
 export const Manifest = z.object({
-  format: z.literal(1),
+  /** Only format 2 has `outdated`. A template needs none, and so is in format 1. */
+  format: z.literal([1, 2]),
   createdAt: z.iso.datetime(),
   /** The digest of the template that this snapshot is a difference from. It is null in a template. */
   base: Digest.nullable(),
@@ -47,8 +53,9 @@ export function chunksOf(manifest: Manifest): Chunk[] {
   return partsOf(manifest).flatMap(([, part]) => part.chunks);
 }
 
-export function extentsOf(part: Part): Extent[] {
-  return union(part.chunks.flatMap((chunk) => chunk.extents));
+/** The ranges that a restore takes from the chunk. */
+export function currentExtents({ extents, outdated }: Chunk): Extent[] {
+  return outdated ? subtract(extents, outdated) : extents;
 }
 
 export function sha256(data: Uint8Array): string {

@@ -4,8 +4,10 @@ import { Bus } from '../../../src/bus/bus.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { measurePauses, measureSnapshots } from './captures.js';
 import { measureFootprint } from './footprint.js';
+import { measureForks, measureManySnapshots } from './forks.js';
 import { type BenchOptions, Harness } from './harness.js';
 import { type BenchmarkName, BENCHMARKS, type Samples } from './measures.js';
+import { measureHugeDisk, measureSizes } from './sizes.js';
 import { measureCalls, measureConnections, measureTransfers } from './tunnels.js';
 import { measureAging, measureAwake, measureBursts, measureColdStarts, measureWakes } from './wakes.js';
 
@@ -17,6 +19,10 @@ const RUNNERS: Record<BenchmarkName, (bench: Harness) => Promise<void>> = {
   awake: measureAwake,
   pause: measurePauses,
   snapshot: measureSnapshots,
+  sizes: measureSizes,
+  huge: measureHugeDisk,
+  forks: measureForks,
+  series: measureManySnapshots,
   footprint: measureFootprint,
   calls: measureCalls,
   transfer: measureTransfers,

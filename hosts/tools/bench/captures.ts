@@ -6,13 +6,16 @@ import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
 import type { Capture } from '../../drivers/driver.js';
 import { cloneFile } from '../../snapshots/extents/bulk.js';
 import { ensureImage } from '../../image/image.js';
-import { finalizeSnapshot } from '../../snapshots/cache/local.js';
+import type { LocalSnapshot } from '../../snapshots/cache/local.js';
+import { sealFiles } from '../../snapshots/cache/seal.js';
+import { targetsOf } from '../../snapshots/extents/layers.js';
+import { type Restorable, savedStateOf } from '../../worker/machines/restorable.js';
 import { shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import type { Guest } from '../../worker/machines/guest.js';
 import { runIn } from '../../worker/templates/preparing.js';
-import type { Restorable } from '../../worker/snapshots/snapshots.js';
 import type { Harness } from './harness.js';
 import { withRestoredGuest } from './unhosted.js';
+import { timeFloors } from './wakes.js';
 
 /** Random bytes are the worst case: nothing compresses them, and no chunk is stored already. */
 const WRITE_10_MIB = 'head -c 10M /dev/urandom > /dev/shm/dirt';
@@ -33,20 +36,21 @@ export function measurePauses(bench: Harness): Promise<void> {
     withSizedMachine(bench, 'large', (large) =>
       bench.repeat(1 / 3, async () => {
         for (const { size, booted, restorable } of [small, large]) {
-          bench.samples.add(`${size}FullMs`, await timePause(bench, booted));
+          bench.samples.add(`${size}FullMs`, await timePause(bench, booted, undefined));
           await withRestoredGuest(bench, restorable, async (guest) => {
             await guest.announcePreparation();
             await thaw(guest);
             await sh(guest, WRITE_10_MIB);
-            bench.samples.add(`${size}PauseMs`, await timePause(bench, guest));
+            bench.samples.add(`${size}PauseMs`, await timePause(bench, guest, restorable.snapshot));
           });
         }
+        await (await bench.floor(bench.options.agent)).pausing((pause) => bench.sample('barePauseMs', pause));
       }),
     ),
   );
 }
 
-/** Measures the time from the request until the snapshot is named and any host can fork it. */
+/** Measures the time from the request until any host can fork a snapshot, and until its own host can. */
 export async function measureSnapshots(bench: Harness): Promise<void> {
   const { client, signal } = bench.options;
   const snapshot = await bench.agentSnapshot('source');
@@ -62,6 +66,14 @@ export async function measureSnapshots(bench: Harness): Promise<void> {
     bench.samples.add('snapshotSealMs', sealMs);
     bench.samples.add('snapshotStoreMs', totalMs - freezeMs - pauseMs - sealMs);
     await bench.delete(name);
+
+    await bench.newAgent(name, { snapshot });
+    await bench.sh(name, WRITE_10_MIB);
+    await bench.rest();
+    await timeFloors(bench, bench.options.agent, 1, 'forkableFloorMs');
+    await bench.sample('forkableMs', () => client.call('vm.fork', { vm: name, count: 0 }, { signal }));
+    await bench.delete(name);
+    await bench.rest();
   });
 }
 
@@ -84,28 +96,39 @@ async function withSizedMachine(
     bench.inFolder(async (folder) => {
       await booted.machine.grow(shape.memoryMib);
       await sh(booted, `${WRITE_10_MIB}; rm /dev/shm/dirt`);
-      const { memory, disk } = await capture(booted, folder, () => undefined);
+      const { memory, disk } = await capture(booted, folder, undefined, () => undefined);
       for (const name of ['system', 'root'] as const) await cloneFile(image[name], join(folder, name));
       // The kernel's digest is a placeholder, as this snapshot is only restored and never booted.
       const guest = { protocol: PROTOCOL_VERSION, kernel: '0'.repeat(64), maxMemoryMib: SIZES_MIB[size] };
       const metadata = { base: null, platform: booted.machine.platform, shape, guest };
-      const contents = { devices: 'whole' as const, memory: memory.extents, disk: disk.extents };
-      const template = await finalizeSnapshot(folder, metadata, contents);
+      const contents = {
+        devices: 'whole' as const,
+        memory: targetsOf(memory.moves),
+        disk: targetsOf(disk.moves),
+      };
+      const template = await sealFiles(folder, metadata, contents);
       await use({ size, booted, restorable: { snapshot: template, template } });
     }),
   );
 }
 
-async function timePause(bench: Harness, guest: Guest): Promise<number> {
+async function timePause(bench: Harness, guest: Guest, previous: LocalSnapshot | undefined): Promise<number> {
   let pauseMs = Number.NaN;
-  await bench.inFolder((folder) => bench.time(() => capture(guest, folder, (ms) => (pauseMs = ms))));
+  await bench.inFolder((folder) =>
+    bench.time(() => capture(guest, folder, previous, (ms) => (pauseMs = ms))),
+  );
   return pauseMs;
 }
 
 /** Captures the guest, and leaves it running. */
-async function capture(guest: Guest, folder: string, onPause: (ms: number) => unknown): Promise<Capture> {
+async function capture(
+  guest: Guest,
+  folder: string,
+  previous: LocalSnapshot | undefined,
+  onPause: (ms: number) => unknown,
+): Promise<Capture> {
   let startMs = 0;
-  const captured = await guest.machine.capture(folder, {
+  const captured = await guest.machine.capture(folder, previous && savedStateOf(previous), {
     async beforePause() {
       await guest.link.freeze();
       startMs = performance.now();

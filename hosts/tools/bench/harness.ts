@@ -12,7 +12,7 @@ import { untilAsleep } from '../local/inspect.js';
 import { readLocal } from '../../snapshots/cache/local.js';
 import { newToken } from '../../worker/machines/guest.js';
 import { SPARE_DELAY_MS } from '../../worker/machines/spares.js';
-import type { Restorable } from '../../worker/snapshots/snapshots.js';
+import type { Restorable } from '../../worker/machines/restorable.js';
 import { type Span, spansDuring } from '../../worker/monitor/spans.js';
 import { LIBRARY_AGENTS } from './agents.js';
 import { Floor, type FloorName } from './floors/floor.js';
@@ -20,6 +20,8 @@ import { type Measure, Samples } from './measures.js';
 
 /** A pause before each timing, so that the previous run can finish background work such as removing files. */
 const SETTLE_MS = 50;
+/** It covers writing 5 GiB under emulation. */
+const SCRIPT_TIMEOUT = '30m';
 
 /** The benchmarks run against a private bus and a host in this process, whose data is in `folder`. */
 export interface BenchOptions {
@@ -123,9 +125,21 @@ export class Harness {
     await this.options.client.send(name, 'ping', { signal: this.options.signal });
   }
 
+  /** Returns once each fork has answered a message. */
+  async forkAndAsk(parent: string, names: string[]): Promise<void> {
+    const { client, signal } = this.options;
+    const { children } = await client.vm(parent).fork({ names, signal });
+    await Promise.all(
+      children.map((child) => (child.ok ? this.send(child.name) : Promise.reject(child.error))),
+    );
+  }
+
   async sh(name: string, script: string): Promise<void> {
     const { client, signal } = this.options;
-    const { exitCode, stderr } = await client.exec(name, ['sh', '-ec', script], { signal });
+    const { exitCode, stderr } = await client.exec(name, ['sh', '-ec', script], {
+      timeout: SCRIPT_TIMEOUT,
+      signal,
+    });
     if (exitCode !== 0) throw new TorporError('internal', `The benchmark's "${script}" failed: ${stderr}`);
   }
 

@@ -61,7 +61,7 @@ export class RawChannel {
       const initramfs = await makeInitramfs(folder, { init: INIT }, options.signal);
       const booted = await driver.boot(bench.newFolder(), shape, { ...image, initramfs, measureTscKhz });
       const { devices, memory, disk } = await connect(booted)
-        .then(() => booted.capture(folder, { beforePause: () => Promise.resolve() }))
+        .then(() => booted.capture(folder, undefined, { beforePause: () => Promise.resolve() }))
         .finally(() => booted.kill());
       const [system, root] = [join(template.folder, 'system'), join(template.folder, 'root')];
       const empty = await driver.prepare(
@@ -69,11 +69,7 @@ export class RawChannel {
         { shape, platform: booted.platform },
         { memory: memory.file, disk: disk.file, system, root },
       );
-      const machine = await empty.load({
-        devices,
-        memory: { ...memory, extents: [] },
-        disk: { ...disk, extents: [] },
-      });
+      const machine = await empty.load({ devices, memory: [], disk: [] });
       try {
         const raw = await connect(machine);
         await machine.grow(shape.memoryMib);

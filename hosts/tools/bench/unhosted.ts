@@ -4,7 +4,7 @@ import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
 import { ensureImage } from '../../image/image.js';
 import { Guest, newToken } from '../../worker/machines/guest.js';
 import { filesOf } from '../../worker/machines/restorable.js';
-import type { Restorable } from '../../worker/snapshots/snapshots.js';
+import type { Restorable } from '../../worker/machines/restorable.js';
 import { DEFAULT_MAX_MEMORY_MIB, shapeFor, withBootedGuest } from '../../worker/templates/boot.js';
 import type { Harness } from './harness.js';
 
@@ -16,9 +16,10 @@ export async function withRestoredGuest<T>(
   restorable: Restorable,
   use: (guest: Guest) => Promise<T>,
 ): Promise<T> {
-  const { spec, base, capture } = filesOf(restorable);
-  const machine = await (await bench.driver.prepare(bench.newFolder(), spec, base)).load(capture);
+  const { spec, base, saved } = filesOf(restorable);
+  const machine = await (await bench.driver.prepare(bench.newFolder(), spec, base)).load(saved);
   const guest = new Guest(machine, restorable.snapshot.manifest.guest.protocol);
+  guest.baseline.setLoaded(restorable.snapshot);
   try {
     await guest.resume();
     return await use(guest);

@@ -8,7 +8,6 @@ import { timeColdBoot } from './unhosted.js';
 
 const ROUNDS_PER_COLD_BOOT = 4;
 const BURST_SIZE = 10;
-const DIRTY_MIB = 500;
 const TRIPS_PER_RUN = 10;
 
 /** Each agent's VM has the agent's name, and is compared with this floor. */
@@ -72,7 +71,12 @@ export async function measureBursts(bench: Harness): Promise<void> {
   await bench.delete(...names);
 }
 
-async function timeFloors(bench: Harness, name: FloorName, count: number, measure: Measure): Promise<void> {
+export async function timeFloors(
+  bench: Harness,
+  name: FloorName,
+  count: number,
+  measure: Measure,
+): Promise<void> {
   await (await bench.floor(name)).during(count, (wake) => bench.sample(measure, wake));
 }
 
@@ -83,18 +87,15 @@ export async function measureAging(bench: Harness): Promise<void> {
     await bench.sleep('aged');
     await bench.send('aged');
   }
-  await bench.newAgent('dirty', { command: bench.command, memoryMib: 1024 });
-  const fillMemory = `head -c 1M /dev/urandom > /tmp/one; cat $(yes /tmp/one | head -n ${DIRTY_MIB}) > /dev/shm/dirt`;
-  await bench.sh('dirty', fillMemory);
   await bench.repeat(1 / 3, async () => {
     await bench.newAgent('first');
-    for (const name of ['first', 'aged', 'dirty'] as const) {
+    for (const name of ['first', 'aged'] as const) {
       await Promise.all([bench.sleep(name), bench.rest()]);
       bench.samples.add(`${name}WakeMs`, (await bench.time(() => bench.send(name))).totalMs);
     }
     await bench.delete('first');
   });
-  await bench.delete('aged', 'dirty');
+  await bench.delete('aged');
 }
 
 export async function measureAwake(bench: Harness): Promise<void> {

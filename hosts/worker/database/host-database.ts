@@ -12,6 +12,12 @@ const MIGRATIONS = [
    CREATE INDEX holds_by_digest ON holds (digest);`,
   `CREATE TABLE resting (turn INTEGER PRIMARY KEY, holder TEXT NOT NULL UNIQUE) STRICT;
    CREATE TABLE sizes (digest TEXT PRIMARY KEY, bytes INTEGER NOT NULL) STRICT, WITHOUT ROWID;`,
+  // Snapshots share files, so sizes are counted by inode. With an empty queue, the next start measures each holder again.
+  `DROP TABLE sizes;
+   DELETE FROM resting;
+   CREATE TABLE files (digest TEXT NOT NULL, inode TEXT NOT NULL, bytes INTEGER NOT NULL, PRIMARY KEY (digest, inode))
+     STRICT, WITHOUT ROWID;
+   CREATE INDEX files_by_inode ON files (inode);`,
 ];
 
 const MachineRow = z.object({ token: z.string(), vm: z.string() });
@@ -38,7 +44,10 @@ export class HostDatabase {
       database.pragma('wal_autocheckpoint = 16');
       database.transaction(() => migrate(database, file)).exclusive();
       this.hostId = this.#queryValue(z.string(), 'SELECT id FROM host');
-      this.#cachedBytes = this.#queryValue(z.number(), 'SELECT total(bytes) FROM sizes');
+      this.#cachedBytes = this.#queryValue(
+        z.number(),
+        'SELECT total(bytes) FROM (SELECT DISTINCT inode, bytes FROM files)',
+      );
     } catch (error) {
       database.close();
       const inUse = `Another host is using ${file}. Stop it, or give this one its own data folder.`;
@@ -78,36 +87,40 @@ export class HostDatabase {
 
   release(holder: string, digest: string): void {
     this.#writeUnsynced('DELETE FROM holds WHERE holder = ? AND digest = ?', holder, digest);
-    if (!this.isHeld(digest)) this.setSize(digest, 0);
+    if (!this.isHeld(digest)) this.setSizes(digest, new Map());
   }
 
-  /** The total size of the cached snapshots that have been measured. */
+  /** The total size of the cached snapshots that have been measured. A file that they share counts once. */
   get cachedBytes(): number {
     return this.#cachedBytes;
   }
 
-  /** The size of the cached snapshots that only spare holders have. This query reads every hold. */
+  /** The size of the cached files that only spare holders have. This query reads every hold. */
   spareBytes(): number {
-    const sql = `SELECT total(bytes) FROM sizes WHERE digest NOT IN
-      (SELECT digest FROM holds WHERE holder NOT IN (SELECT holder FROM resting))`;
+    const sql = `SELECT total(bytes) FROM (SELECT inode, bytes FROM files EXCEPT
+      SELECT inode, bytes FROM files JOIN holds USING (digest) WHERE holder NOT IN (SELECT holder FROM resting))`;
     return this.#queryValue(z.number(), sql);
   }
 
-  setSize(digest: string, bytes: number): void {
-    const before = this.#queryValue(
-      z.number().default(0),
-      'SELECT bytes FROM sizes WHERE digest = ?',
-      digest,
-    );
-    const counted = this.isHeld(digest) ? bytes : 0;
-    if (counted > 0) this.#writeUnsynced('REPLACE INTO sizes (digest, bytes) VALUES (?, ?)', digest, counted);
-    else this.#writeUnsynced('DELETE FROM sizes WHERE digest = ?', digest);
-    this.#cachedBytes += counted - before;
+  /** Records the size of each of a snapshot's files, by inode. */
+  setSizes(digest: string, sizes: Map<string, number>): void {
+    const sql = `SELECT total(bytes) FROM files AS own WHERE digest = ? AND NOT EXISTS
+      (SELECT 1 FROM files WHERE inode = own.inode AND bytes = own.bytes AND digest != own.digest)`;
+    const unsharedBytes = (): number => this.#queryValue(z.number(), sql, digest);
+    const before = unsharedBytes();
+    try {
+      this.#writeUnsynced('DELETE FROM files WHERE digest = ?', digest);
+      if (sizes.size === 0 || !this.isHeld(digest)) return;
+      const json = JSON.stringify(Object.fromEntries(sizes));
+      this.#writeUnsynced('INSERT INTO files SELECT ?, key, value FROM json_each(?)', digest, json);
+    } finally {
+      this.#cachedBytes += unsharedBytes() - before;
+    }
   }
 
-  /** The holder's snapshots whose size has not been set. */
+  /** The holder's snapshots whose sizes have not been set. */
   unmeasured(holder: string): string[] {
-    const sql = 'SELECT digest FROM holds LEFT JOIN sizes USING (digest) WHERE holder = ? AND bytes IS NULL';
+    const sql = 'SELECT digest FROM holds LEFT JOIN files USING (digest) WHERE holder = ? AND bytes IS NULL';
     return this.#queryStrings(sql, holder);
   }
 

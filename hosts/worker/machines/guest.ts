@@ -10,6 +10,7 @@ import type { GuestExecs } from '../../guest/channel/guest-execs.js';
 import type { GuestTunnels } from '../../guest/channel/guest-tunnels.js';
 import { ReleasedChannel } from '../../guest/channel/released/channel.js';
 import { timed } from '../monitor/spans.js';
+import { Baseline } from './baseline.js';
 
 const ENTROPY_BYTES = 32;
 /** How late an answer may be. It is long because giving up on a guest loses everything since its last snapshot. */
@@ -30,6 +31,7 @@ export class Guest {
   readonly link: GuestLink;
   readonly execs: GuestExecs;
   readonly tunnels: GuestTunnels;
+  readonly baseline: Baseline;
   /** Resolves when the machine has ended or its channel can no longer be used. */
   readonly ended: Promise<void>;
   readonly #channel: GuestChannel;
@@ -52,6 +54,7 @@ export class Guest {
     this.link = this.#channel.link;
     this.execs = this.#channel.execs;
     this.tunnels = this.#channel.tunnels;
+    this.baseline = new Baseline(machine, (reason) => this.giveUp(reason, { isHostFault: true }));
     machine.onStall(() => {
       this.#hangTimerResets++;
       this.#diskStalls++;
@@ -168,6 +171,7 @@ export class Guest {
 
   async kill(): Promise<void> {
     this.giveUp('it was stopped');
+    await this.baseline.settled;
     await this.machine.kill();
     this.host.onKilled?.();
   }

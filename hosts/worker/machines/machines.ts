@@ -16,10 +16,9 @@ import type { LocalSnapshot } from '../../snapshots/cache/local.js';
 import { freeBytesIn } from '../../snapshots/extents/files.js';
 import type { HostDatabase } from '../database/host-database.js';
 import { timed } from '../monitor/spans.js';
-import type { Restorable } from '../snapshots/snapshots.js';
 import { Guest, newToken } from './guest.js';
 import { readProtocol, writeProtocol } from './protocol-file.js';
-import { filesOf } from './restorable.js';
+import { filesOf, type Restorable } from './restorable.js';
 import { Spares, type WantedNetwork } from './spares.js';
 
 const NEARLY_FULL_BYTES = MIB;
@@ -128,7 +127,7 @@ export class Machines {
   async restore(vm: string, restorable: Restorable, network?: WantedNetwork): Promise<Restored> {
     const { snapshot } = restorable;
     this.assertCompatible(requirementsOf(snapshot));
-    const { spec, base, capture } = filesOf(restorable);
+    const { spec, base, saved } = filesOf(restorable);
     const driver = this.#driverOf(spec.platform);
     const { protocol } = snapshot.manifest.guest;
     const spare = network && (await this.#spares.take({ spec, base }, network));
@@ -138,12 +137,14 @@ export class Machines {
     try {
       this.deps.database.addMachine(token, vm);
       const loaded = await timed('load', async () =>
-        (spare?.machine ?? (await driver.prepare(folder, spec, base))).load(capture),
+        (spare?.machine ?? (await driver.prepare(folder, spec, base))).load(saved),
       );
       machine = loaded;
       writeProtocol(folder, protocol);
       if (network) this.#spares.order({ driver, kind: { spec, base }, network });
-      return { guest: this.#superviseAsGuest(vm, token, loaded, protocol), token };
+      const guest = this.#superviseAsGuest(vm, token, loaded, protocol);
+      guest.baseline.setLoaded(snapshot);
+      return { guest, token };
     } catch (error) {
       await machine?.kill();
       this.#forget(token);

@@ -13,7 +13,7 @@ const CHECK_MS = 1000;
 const RESERVE_BYTES = 256 * MIB;
 
 interface CacheEvictorDeps {
-  cache: Pick<SnapshotCache, 'bytesOf' | 'freeBytes'>;
+  cache: Pick<SnapshotCache, 'sizesOf' | 'freeBytes'>;
   database: HostDatabase;
   log: Logger;
   limitBytes: number;
@@ -42,7 +42,8 @@ export class CacheEvictor {
     const { cache, database } = this.deps;
     this.#becomingSpare.add(holder);
     return this.#runLockedAndLog(async () => {
-      for (const digest of database.unmeasured(holder)) database.setSize(digest, await cache.bytesOf(digest));
+      for (const digest of database.unmeasured(holder))
+        database.setSizes(digest, await cache.sizesOf(digest));
       if (this.#becomingSpare.delete(holder)) {
         this.#inUse.delete(holder);
         database.markSpare(holder);

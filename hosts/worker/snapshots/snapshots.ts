@@ -1,32 +1,28 @@
 import type { Logger } from 'pino';
 import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
-import type { Machine, PauseHooks } from '../../drivers/driver.js';
+import type { PauseHooks } from '../../drivers/driver.js';
 import { SnapshotCache } from '../../snapshots/cache/cache.js';
-import {
-  finalizeSnapshot,
-  hasAllFiles,
-  layerOf,
-  type LocalSnapshot,
-  verify,
-} from '../../snapshots/cache/local.js';
-import type { Layer } from '../../snapshots/extents/extents.js';
+import { isUnmodified, layersOf, type LocalSnapshot, verify } from '../../snapshots/cache/local.js';
+import type { Layer } from '../../snapshots/extents/layers.js';
 import type { Manifest } from '../../snapshots/format/manifest.js';
+import { download } from '../../snapshots/stores/download.js';
 import { getAnywhere, manifestKey, type Store } from '../../snapshots/stores/store.js';
-import { copyStored, download, fetchManifest, upload } from '../../snapshots/stores/transfer.js';
+import { copyStored, fetchManifest } from '../../snapshots/stores/transfer.js';
+import { upload } from '../../snapshots/stores/upload.js';
 import type { HostDatabase } from '../database/host-database.js';
+import type { Guest } from '../machines/guest.js';
+import type { Restorable } from '../machines/restorable.js';
 import { CacheEvictor } from './cache-evictor.js';
 
 /** The holder of the host's default template. No VM can have this name. */
 export const TEMPLATE_HOLDER = '_template';
 
-/** The cached files that a restore needs. When a template itself is restored, both fields are the same. */
-export interface Restorable {
-  snapshot: LocalSnapshot;
-  template: LocalSnapshot;
+export interface UploadOptions {
+  /** Someone is waiting for the upload. */
+  isAwaited?: boolean;
+  /** The digest of the VM's stored snapshot, whose chunks need not be sent again. */
+  previous?: string | Promise<string | undefined> | undefined;
 }
-
-/** The agent must not run from this copy until `isSound` has given true. */
-export type Unverified = Restorable & { isSound: () => Promise<boolean> };
 
 interface SnapshotsDeps {
   store: Store;
@@ -38,8 +34,10 @@ interface SnapshotsDeps {
 
 /** This host's snapshot cache, in front of the store. A copy stays on disk for as long as some VM holds it. */
 export class Snapshots {
-  /** Templates are large and never written, so each is checked once in a worker's life. */
+  /** The templates that have been fetched and verified. They are few, and needed by every restore. */
   readonly #templates = new Map<string, Promise<LocalSnapshot>>();
+  /** The uploads in progress, by digest. A parent and its forks share one. */
+  readonly #uploads = new Map<string, Promise<void>>();
   readonly #evictor: CacheEvictor;
   #isClosed = false;
 
@@ -77,31 +75,22 @@ export class Snapshots {
     return { snapshot: await this.#getOrDownload(digest, isStored ? this.deps.store : undefined), template };
   }
 
-  /** Whether the VM holds its snapshot and template on this host, so that `fetchUnverified` takes no new hold and starts no download. */
+  /** Whether the VM holds its snapshot and template on this host, so that `fetch` takes no new hold. */
   isAtHand(vm: string, digest: string, templateDigest: string): boolean {
     const held = this.deps.database.heldBy(vm);
     return held.includes(digest) && held.includes(templateDigest) && this.#templates.has(templateDigest);
   }
 
-  /** Like `fetch`, but gives a snapshot only if it is in the cache, and returns before the copy has been verified. */
-  async fetchUnverified(vm: string, digest: string, templateDigest: string): Promise<Unverified | undefined> {
-    if (digest === templateDigest) return undefined;
-    const template = await this.template(vm, templateDigest);
-    this.deps.database.hold(vm, digest);
-    const found = await this.cache.getUnverified(digest);
-    return found && { ...found, template };
-  }
-
   /** Fetches and verifies only the disk, so damage to the memory does not matter. A download goes into `scratch`. */
-  async fetchDisk(vm: string, digest: string, scratch: string): Promise<Layer> {
+  async fetchDisk(vm: string, digest: string, scratch: string): Promise<Layer[]> {
     this.deps.database.hold(vm, digest);
     try {
       const snapshot = await this.cache.peek(digest);
       await verify(snapshot, 'disk');
-      return layerOf(snapshot, 'disk');
+      return layersOf(snapshot, 'disk');
     } catch (error) {
       if (!hasCode(error, 'snapshot_damaged')) throw error;
-      return layerOf(await download(digest, this.deps.store, scratch, { only: 'disk' }), 'disk');
+      return layersOf(await download(digest, this.deps.store, scratch, { only: 'disk' }), 'disk');
     }
   }
 
@@ -111,13 +100,13 @@ export class Snapshots {
     const known = this.#templates.get(digest);
     if (known) {
       const template = await known;
-      if (await hasAllFiles(template)) return template;
-      // Another caller may have found the files missing too, and begun the download.
+      if (isUnmodified(template)) return template;
+      // Another caller may have found the files missing or modified too, and begun the download.
       if (this.#templates.get(digest) !== known) return this.template(holder, digest);
     }
     const template = this.#getOrDownload(digest, this.deps.store);
     this.#templates.set(digest, template);
-    template.catch(() => this.reverifyTemplate(digest));
+    template.catch(() => this.#templates.delete(digest));
     return template;
   }
 
@@ -138,11 +127,6 @@ export class Snapshots {
 
   async #dropSparesIfDiskFull(error: unknown): Promise<boolean> {
     return toTorporError(error).code === 'disk_full' && (await this.#evictor.dropAll());
-  }
-
-  /** Makes the next use of the template verify it again. */
-  reverifyTemplate(templateDigest: string): void {
-    this.#templates.delete(templateDigest);
   }
 
   async importTemplate(digest: string, from: Store): Promise<void> {
@@ -169,18 +153,15 @@ export class Snapshots {
   /** Captures a machine that was restored on `template`, and returns the new snapshot's digest. */
   async capture(
     vm: string,
-    template: Omit<LocalSnapshot, 'folder'>,
-    machine: Machine,
+    template: Pick<LocalSnapshot, 'digest' | 'manifest'>,
+    { machine, baseline }: Pick<Guest, 'machine' | 'baseline'>,
     pause: PauseHooks,
   ): Promise<string> {
     const { shape, guest } = template.manifest;
-    const { digest } = await this.add(vm, async (folder) => {
-      const { memory, disk } = await machine.capture(folder, pause);
-      const description = { base: template.digest, platform: machine.platform, shape, guest };
-      const contents = { devices: 'whole' as const, memory: memory.extents, disk: disk.extents };
-      return finalizeSnapshot(folder, description, contents);
-    });
-    return digest;
+    const metadata = { base: template.digest, platform: machine.platform, shape, guest };
+    const snapshot = await this.add(vm, (folder) => baseline.capture(folder, metadata, pause));
+    baseline.setCaptured(snapshot);
+    return snapshot.digest;
   }
 
   /** Call when this host has released the VM. Its copies stay for as long as the disk has space to spare. */
@@ -208,8 +189,26 @@ export class Snapshots {
     this.#isClosed = true;
   }
 
-  async upload(digest: string, options?: { isAwaited: boolean }): Promise<void> {
-    await upload(await this.cache.peek(digest), this.deps.store, options);
+  /** Joins an upload of the same snapshot if one is in progress. */
+  upload(digest: string, options: UploadOptions = {}): Promise<void> {
+    const work =
+      this.#uploads.get(digest) ?? this.#upload(digest, options).finally(() => this.#uploads.delete(digest));
+    this.#uploads.set(digest, work);
+    return work;
+  }
+
+  async #upload(digest: string, { isAwaited = false, previous }: UploadOptions): Promise<void> {
+    const stored = await this.#storedManifest(await previous);
+    await upload(await this.cache.get(digest, undefined), this.deps.store, { isAwaited, previous: stored });
+  }
+
+  /** Undefined if the store lacks it, as when the store was lost and begun afresh. */
+  async #storedManifest(digest: string | undefined): Promise<Manifest | undefined> {
+    if (digest === undefined || !(await this.deps.store.has(manifestKey(digest)))) return undefined;
+    return this.manifest(digest).catch((error: unknown) => {
+      if (!hasCode(error, 'snapshot_damaged')) throw error;
+      return undefined;
+    });
   }
 
   /** Releases the VM's other snapshots, and deletes any that nobody holds. A failure wastes space until a restart. */
@@ -225,7 +224,7 @@ export class Snapshots {
     try {
       for (const digest of this.deps.database.heldBy(vm).filter((held) => !kept.includes(held))) {
         this.deps.database.release(vm, digest);
-        if (!this.deps.database.isHeld(digest)) this.reverifyTemplate(digest);
+        if (!this.deps.database.isHeld(digest)) this.#templates.delete(digest);
         const isWanted = (): boolean => this.#isClosed || this.deps.database.isHeld(digest);
         removals.push(this.cache.removeUnless(digest, isWanted).catch(warn));
       }

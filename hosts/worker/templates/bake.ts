@@ -7,12 +7,13 @@ import type { Driver } from '../../drivers/driver.js';
 import { kernelLineOn } from '../../drivers/kernel-line.js';
 import { cached, digestOf } from '../../image/cache.js';
 import { ensureImage, imageRecipe } from '../../image/image.js';
-import { finalizeSnapshot, type LocalSnapshot } from '../../snapshots/cache/local.js';
+import type { LocalSnapshot } from '../../snapshots/cache/local.js';
+import { sealFiles } from '../../snapshots/cache/seal.js';
 import { IMAGE_PARTS } from '../../snapshots/cache/shared-parts.js';
-import { dataExtents, differingPages, hash, ZEROS } from '../../snapshots/extents/bulk.js';
+import { hash, nonZeroPages } from '../../snapshots/extents/bulk.js';
 import { DirectoryStore } from '../../snapshots/stores/directory-store.js';
 import type { Store } from '../../snapshots/stores/store.js';
-import { upload } from '../../snapshots/stores/transfer.js';
+import { upload } from '../../snapshots/stores/upload.js';
 import type { Guest } from '../machines/guest.js';
 import { bootAndCapture, type BootOptions, shapeFor } from './boot.js';
 import { pollWhilePreparing } from './preparing.js';
@@ -77,10 +78,9 @@ export async function makeTemplate(
   // With the image's parts, a host needs only the store to restore the template or to boot one of its disks.
   for (const name of IMAGE_PARTS) await symlink(image[name], join(folder, name));
   // Only the pages that are not all zeros are stored.
-  for (const name of ['system', 'root'] as const)
-    contents[name] = await differingPages(image[name], ZEROS, await dataExtents(image[name]));
+  for (const name of ['system', 'root'] as const) contents[name] = await nonZeroPages(image[name]);
 
   const [kernel = ''] = await hash(image.kernel, [[[0, (await stat(image.kernel)).size]]]);
   const metadata = { ...description, guest: { protocol: PROTOCOL_VERSION, kernel, maxMemoryMib } };
-  return finalizeSnapshot(folder, metadata, { ...contents, kernel: 'whole', initramfs: 'whole' });
+  return sealFiles(folder, metadata, { ...contents, kernel: 'whole', initramfs: 'whole' });
 }

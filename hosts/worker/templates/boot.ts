@@ -4,7 +4,8 @@ import type { MachineSize } from '../../../schemas/guest/machine.js';
 import { PROTOCOL_VERSION } from '../../../schemas/guest/protocol.js';
 import type { BootFiles, Driver } from '../../drivers/driver.js';
 import { DISK_MIB, measureTscKhz } from '../../image/image.js';
-import type { PartContents, SnapshotMetadata } from '../../snapshots/cache/local.js';
+import type { PartContents, SnapshotMetadata } from '../../snapshots/cache/seal.js';
+import { targetsOf } from '../../snapshots/extents/layers.js';
 import { Guest } from '../machines/guest.js';
 
 const BOOT_TIMEOUT_MS = 600_000;
@@ -63,10 +64,12 @@ export function bootAndCapture(
   return withBootedGuest(boot, async (guest) => {
     await prepare(guest);
     const { cpuFlags } = await guest.giveUpIfHung(guest.link.request('describe', {}), 0);
-    const { memory, disk } = await guest.machine.capture(folder, { beforePause: () => guest.link.freeze() });
+    const { memory, disk } = await guest.machine.capture(folder, undefined, {
+      beforePause: () => guest.link.freeze(),
+    });
     return {
       description: { base: null, platform: boot.driver.platformSeen(cpuFlags), shape: boot.shape },
-      contents: { devices: 'whole', memory: memory.extents, disk: disk.extents },
+      contents: { devices: 'whole', memory: targetsOf(memory.moves), disk: targetsOf(disk.moves) },
     };
   });
 }

@@ -106,6 +106,7 @@ export class Actor {
     // A capture or an upload that has failed is tried again at once.
     this.#machine.capturer.backoff.reset();
     this.#machine.uploader.backoff.reset();
+    this.#commands.forks.backoff.reset();
     this.#doorbell.ring();
   };
 
@@ -209,7 +210,8 @@ export class Actor {
       restoreAtMs,
       captureAtMs: capturer.backoff.readyAtMs,
       quietCheckpointAtMs: capturer.quietCheckpointAtMs,
-      upload: uploader.status,
+      upload: uploader.status === 'done' ? this.#commands.forks.status : uploader.status,
+      isForking: this.record.value.forking !== undefined,
       command: command?.command.subject,
       replaying: message !== undefined && wasAnswered(this.record.value, message.position),
       messageSeq: message?.position.seq,
@@ -270,7 +272,8 @@ export class Actor {
       case 'wait': {
         const wallMs = Math.min(this.services.stopping.aborted ? Infinity : dueAtMs, this.#calls.dueAtMs);
         const monotonicMs = performance.now() + wallMs - Date.now();
-        await this.#doorbell.wait(Math.min(step.untilMs, machine.dueAtMs(observedAtMs), monotonicMs));
+        const retryMs = Math.min(machine.dueAtMs(observedAtMs), this.#commands.forks.dueAtMs);
+        await this.#doorbell.wait(Math.min(step.untilMs, retryMs, monotonicMs));
         break;
       }
       case 'leave':

@@ -23,7 +23,7 @@ const ls = busCommand('ls')
       NAME: (snapshot) => snapshot.name,
       VM: (snapshot) => snapshot.vm,
       TAKEN: (snapshot) => snapshot.createdAt,
-      DIGEST: (snapshot) => snapshot.digest.slice(0, 12),
+      DIGEST: (snapshot) => `${snapshot.digest.slice(0, 12)}${snapshot.isStoring ? ' (not stored yet)' : ''}`,
     });
   });
 

@@ -86,7 +86,8 @@ async function tryStep<T>(context: VmContext, step: Step<T>, lock: string): Prom
   const { bus, name: vm, signal } = context;
   // A pending upgrade happens first. Otherwise the step would trigger it, and a rollback would undo it too.
   if ((await getVm(bus, vm)).nextTemplate) await call(bus, 'vm.restore', { vm }, { signal });
-  const snapshot = (await call(bus, 'snapshot.take', { vm, ttl: LEFTOVER_TTL }, { signal })).snapshot.name;
+  // With no forks, `vm.fork` only takes a snapshot, and does not wait for the store.
+  const { snapshot } = await call(bus, 'vm.fork', { vm, count: 0, snapshotTtl: LEFTOVER_TTL }, { signal });
   // If the delete fails the snapshot expires, and the step's own outcome matters more.
   const deleteSnapshot = (): Promise<unknown> =>
     call(bus, 'snapshot.delete', { snapshot }).catch(() => undefined);

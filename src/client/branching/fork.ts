@@ -1,12 +1,10 @@
 // Forks a VM from a snapshot of it, and promotes a fork in its parent's place.
 import { z } from 'zod';
-import { type CommandBody, COMMANDS } from '../../../schemas/commands/table.js';
-import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js';
+import type { CommandBody } from '../../../schemas/commands/table.js';
+import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
-import { Name } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { Fork } from '../../../schemas/values/views.js';
-import type { Bus } from '../../bus/bus.js';
 import { call } from '../calls/commands.js';
 import { stepId, toRequestId } from '../calls/ids.js';
 import { type RequestOptions, splitOptions } from '../calls/options.js';
@@ -36,7 +34,7 @@ interface NewFork {
   error?: TorporError;
 }
 
-/** Derives the names from the call's id, so that a repeated call finds its forks. 50 characters of `parent` keep a name within 63. */
+/** Derives the names from the call's id, so that they are known before the call has its result. 50 characters of `parent` keep a name within 63. */
 export function forkNames(parent: string, id: string, count: number): { snapshot: string; names: string[] } {
   const stem = stepId(id, parent);
   const length = parse(z.int().min(1).max(LIMITS.forks), count, 'count');
@@ -50,40 +48,17 @@ export async function fork(
   context: VmContext,
   options: ForkOptions,
 ): Promise<{ snapshot: string; forks: NewFork[] }> {
-  const { bus, name: parent } = context;
+  const { bus, name: vm } = context;
   const [fields, request] = splitOptions(withContextSignal(context, options));
-  const { count, names: chosen, snapshotTtl: ttl, ...vmOptions } = fields;
   const id = toRequestId(request.id);
-  const { snapshot, names: madeUp } = forkNames(parent, id, count ?? chosen?.length ?? 1);
-  const names = parse(z.array(Name), chosen ?? madeUp, 'names');
-  if (new Set(names).size !== madeUp.length || names.length !== madeUp.length)
-    throw new TorporError('invalid_request', 'Give each fork a name of its own, or give only "count".');
-  parse(COMMANDS['vm.create'].body, { ...vmOptions, vm: parent, snapshot }, 'options of a fork');
-
-  const capture = { vm: parent, snapshot, ttl, forks: names };
-  await call(bus, 'snapshot.take', capture, { ...request, id: stepId(id, 'snapshot') });
-  const forks = await Promise.all(
-    names.map((name) =>
-      // The request's id is the snapshot's name, so that hosts can tell whether the snapshot has a fork still to come.
-      call(bus, 'vm.create', { vm: name, ...vmOptions, snapshot }, { ...request, id: snapshot }).then(
-        (): NewFork => ({ name }),
-        (error: unknown): NewFork => ({ name, error: toTorporError(error) }),
-      ),
-    ),
-  );
-  request.signal?.throwIfAborted();
-  // A host deletes the snapshot with its last fork, but not while the create of another fork has no result.
-  if (await isNoneLeft(bus, forks)) await call(bus, 'snapshot.delete', { snapshot }).catch(ignoreNotFound);
+  const { snapshot, names } = forkNames(vm, id, fields.count ?? fields.names?.length ?? 1);
+  const body = { ...fields, vm, snapshot, names: fields.names ?? names };
+  const { children } = await call(bus, 'vm.fork', body, { ...request, id: stepId(id, 'fork') });
+  const forks = children.map((child) => ({
+    name: child.name,
+    ...(!child.ok && { error: new TorporError(child.error) }),
+  }));
   return { snapshot, forks };
-}
-
-async function isNoneLeft(bus: Bus, forks: NewFork[]): Promise<boolean> {
-  for (const { name, error } of forks) {
-    // A create that failed with a retryable error may have left a VM, or still be queued.
-    if (error?.retryable) return false;
-    if (!error && (await getVm(bus, name).catch(ignoreNotFound))?.state !== 'deleted') return false;
-  }
-  return true;
 }
 
 /** Returns the VM and the snapshot that a fork was made from. Throws if the VM is not a fork. */
@@ -107,8 +82,4 @@ export async function promote(context: VmContext, options: PromoteOptions): Prom
   const [fields, request] = splitOptions(withContextSignal(context, options));
   const body = { ...fields, vm: await parentOf(context), fork: context.name };
   return toRestored(await call(context.bus, 'vm.promote', body, request));
-}
-
-function ignoreNotFound(error: unknown): undefined {
-  if (!hasCode(error, 'not_found')) throw error;
 }

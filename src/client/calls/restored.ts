@@ -8,8 +8,20 @@ export interface Restored extends Vm {
   replaced?: string | undefined;
   /** Why the previous state could not be captured. `replaced` is then the last snapshot that the VM had. */
   replacedError?: ErrorBody | undefined;
+  /** The snapshot that a restore with `at` chose, and when it was taken. */
+  wentBackTo?: { snapshot: string; takenAt: string } | undefined;
 }
 
-export function toRestored({ vm, replaced, replacedError }: CommandResult<'vm.promote'>): Restored {
-  return { ...vm, ...(replaced && { replaced }), ...(replacedError && { replacedError }) };
+export function toRestored({
+  vm,
+  replaced,
+  replacedError,
+  wentBackTo,
+}: CommandResult<'vm.restore'>): Restored {
+  return {
+    ...vm,
+    ...(replaced && { replaced }),
+    ...(replacedError && { replacedError }),
+    ...(wentBackTo && { wentBackTo }),
+  };
 }

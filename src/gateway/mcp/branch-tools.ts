@@ -1,4 +1,6 @@
 // The MCP tools for snapshots, rollbacks, forks and promotions.
+import { z } from 'zod';
+import { TorporError } from '../../../schemas/errors.js';
 import { ForkVm, Promotion } from '../../../schemas/requests/rest.js';
 import { snapshotDelete } from '../../../schemas/commands/snapshot/delete.js';
 import { snapshotTake, TakeSnapshot } from '../../../schemas/commands/snapshot/take.js';
@@ -12,7 +14,8 @@ function snapshotView({ name, vm, createdAt, expiresAt }: Snapshot): ToolResult 
 }
 
 function restoredView(vm: Restored): ToolResult {
-  return { ...briefOf(vm), replaced: vm.replaced, replacedError: vm.replacedError?.message };
+  const { replaced, replacedError, wentBackTo } = vm;
+  return { ...briefOf(vm), replaced, replacedError: replacedError?.message, wentBackTo };
 }
 
 export const BRANCH_TOOLS = [
@@ -38,14 +41,26 @@ export const BRANCH_TOOLS = [
   tool('rollback', {
     effect: 'destroys',
     description:
-      'Have a VM continue from a snapshot. To undo this, roll back to the snapshot that "replaced" names.',
-    input: { vm: Name, snapshot: Name },
+      'Have a VM continue from a snapshot, or from a time. To undo this, roll back to the snapshot that "replaced" names.',
+    input: {
+      vm: Name,
+      snapshot: Name.optional(),
+      at: z
+        .string()
+        .optional()
+        .describe(
+          'In place of "snapshot": a time such as 2026-03-01T12:00:00Z, or how long ago, such as 10m.',
+        ),
+    },
     resources: ({ vm, snapshot }) => [
       { kind: 'vmContents', vm },
       { kind: 'rollback', vm, snapshot },
     ],
-    run: async ({ vm, snapshot }, { client, visibility, principal: { caller }, signal }) =>
-      restoredView(visibility.hideParent(await client.restore(vm, { snapshot, caller, signal }))),
+    async run({ vm, snapshot, at }, { client, visibility, principal: { caller }, signal }) {
+      if ((snapshot ?? at) === undefined)
+        throw new TorporError('invalid_request', 'Give "snapshot" or "at".');
+      return restoredView(visibility.hideParent(await client.restore(vm, { snapshot, at, caller, signal })));
+    },
   }),
   tool('delete_snapshot', {
     effect: 'destroys',

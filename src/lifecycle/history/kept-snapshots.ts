@@ -25,12 +25,20 @@ export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Ear
   const { stored, earlier = [], options } = vm;
   const ageMs = time.getTime() - Date.parse(earlier[0]?.replacedAt ?? vm.createdAt);
   if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
-  const { digest } = stored;
-  const joining = { name: `auto-${digest.slice(0, 12)}`, digest, replacedAt: time.toISOString() };
+  const joining = asEarlier(stored, time);
   // A rollback may be to the oldest snapshot, and may have to be tried again. Until it is done, one more is kept.
   if (next.isToBeReplaced)
     return keptSnapshots(earlier, options).length < earlier.length ? earlier : [joining, ...earlier];
   return keptSnapshots([joining, ...earlier], options);
+}
+
+export function asEarlier({ digest, takenAt }: SnapshotPointer, replacedAt: Date): Earlier {
+  return {
+    name: `auto-${digest.slice(0, 12)}`,
+    digest,
+    ...(takenAt && { takenAt }),
+    replacedAt: replacedAt.toISOString(),
+  };
 }
 
 /** Adds the snapshot of a replaced state to the VM's `kept` ones, and drops those over the limit. */

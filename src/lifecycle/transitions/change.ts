@@ -7,7 +7,9 @@ import { toCloudEvent } from '../cloud-event.js';
 
 /** What a transition does to a record. `vm` is merged into the record's VM. */
 export interface Edits {
-  record?: Partial<Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'answered' | 'attempts' | 'vm'>>;
+  record?: Partial<
+    Pick<VmRecord, 'owner' | 'control' | 'inbox' | 'answered' | 'attempts' | 'vm' | 'forking'>
+  >;
   vm?: Partial<VmData>;
   /** Events that report a change of the VM. They are numbered. */
   events?: (EventDraft & { cause?: EventCause | undefined })[];

@@ -4,7 +4,7 @@ import { EVENT_DATA } from '../../../schemas/events/events.js';
 import type { Cause } from '../../../schemas/records/cause.js';
 import type { Position } from '../../../schemas/records/position.js';
 import { type Configured, heldSecretsOf, provenanceOf } from '../../../schemas/records/provenance.js';
-import type { VmData } from '../../../schemas/records/vm.js';
+import { NO_SNAPSHOT, type VmData } from '../../../schemas/records/vm.js';
 import { toTime } from '../../../schemas/values/duration.js';
 import { Options } from '../../../schemas/values/options.js';
 import type { TemplateVersion } from '../../../schemas/values/views.js';
@@ -78,7 +78,7 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
     sequence: 0,
     nextReason: parent ? 'fork' : 'create',
     local: pointer,
-    stored: pointer,
+    stored: origin.storingOn === undefined ? pointer : { ...pointer, digest: NO_SNAPSHOT },
     pending: [],
     unsavedExecs: 0,
     unstoredExecs: 0,

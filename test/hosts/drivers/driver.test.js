@@ -4,13 +4,13 @@ import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
-import { totalBytes } from '#dist/hosts/snapshots/extents/extents.js';
 import { verify } from '#dist/hosts/snapshots/cache/local.js';
 import { machineMemoryMib } from '#dist/hosts/worker/templates/boot.js';
 import { Guest } from '#dist/hosts/worker/machines/guest.js';
+import { savedStateOf } from '#dist/hosts/worker/machines/restorable.js';
 import { PROTOCOL_VERSION } from '#dist/schemas/guest/protocol.js';
 import { machinesIn } from '../../support/folders.js';
-import { useRig } from './rig.js';
+import { addedBytes, useRig } from './rig.js';
 
 const MIB = 1024 * 1024;
 const rig = useRig();
@@ -31,7 +31,7 @@ test('a capture has only what changed, and captures of captures have it all', as
     sums.push(await rig.sh(guest, readAll));
     const captured = await rig.capture(guest);
     await guest.kill();
-    assert.ok(totalBytes(captured.memory.extents) < 32 * MIB && totalBytes(captured.disk.extents) < 4 * MIB);
+    assert.ok(addedBytes(captured, 'memory') < 32 * MIB && addedBytes(captured, 'disk') < 4 * MIB);
     guest = await rig.restore(captured);
     assert.equal(await rig.sh(guest, readAll), sums.at(-1));
   }
@@ -75,9 +75,9 @@ test('what a machine writes while its capture is finished is not in it', async (
   const overwrite = (text) =>
     `for f in /dev/shm/f /root/f; do yes ${text} | head -c 1M | dd of=$f conv=notrunc,fsync; done`;
   await rig.sh(guest, overwrite('old'));
-  const captured = await rig.capture(guest, undefined, async () =>
-    rig.sh(await rig.run(guest), overwrite('new')),
-  );
+  const captured = await rig.capture(guest, {
+    afterPause: async () => rig.sh(await rig.run(guest), overwrite('new')),
+  });
   const read = 'echo 3 > /proc/sys/vm/drop_caches; cat /dev/shm/f /root/f | md5sum';
   for (const [each, text] of [
     [guest, 'new'],
@@ -98,7 +98,7 @@ test('a machine outlives a process that dies in the middle of a write to it, and
     const startOfLongEnvelope = Buffer.from('03000002' + '11'.repeat(100), 'hex');
     (await machine.connect()).write(startOfLongEnvelope, () => process.kill(process.pid, 'SIGKILL'));`;
   const module = import.meta.resolve('../../support/template.js');
-  const args = JSON.stringify([module, rig.top, rig.pristine, folder, rig.model, rig.base]);
+  const args = JSON.stringify([module, rig.top, savedStateOf(rig.template), folder, rig.model, rig.base]);
   assert.equal(
     (await execa(process.execPath, ['--input-type=module', '-e', script, args], { reject: false })).signal,
     'SIGKILL',
@@ -117,9 +117,8 @@ test('a machine outlives a process that dies in the middle of a write to it, and
 });
 
 test('a load that fails says why and leaves nothing, and a machine that ends says so', async () => {
-  const devices = join(rig.root, 'garbage');
-  await writeFile(devices, 'not device state');
-  await assert.rejects(rig.restore({ ...rig.pristine, devices }), {
+  await writeFile(join(rig.root, 'devices'), 'not device state');
+  await assert.rejects(rig.restore({ ...rig.template, folder: rig.root }), {
     code: /^(machine_failed|incompatible)$/,
     message: /could not restore the VM: .*(Not a migration stream|Load snapshot error)/,
   });
@@ -145,14 +144,16 @@ test('each of several captures of one machine is whole, also after one that fail
   await change('dd if=/dev/zero of=/dev/shm/wiped bs=64k count=8 conv=notrunc');
 
   await rig.sh(guest, 'head -c 1M /dev/urandom > /dev/shm/before-the-failure');
-  await assert.rejects(rig.capture(guest, (folder) => rm(folder, { recursive: true })));
+  await assert.rejects(
+    rig.capture(guest, { meddle: (folder) => rm(folder, { recursive: true, maxRetries: 5 }) }),
+  );
   await rig.run(guest);
   await change('echo more > /dev/shm/after-the-failure');
   await change('echo last >> /dev/shm/kept');
   await guest.kill();
 
   for (const [captured, sums] of taken) {
-    assert.ok(totalBytes(captured.memory.extents) < 48 * MIB);
+    assert.ok(addedBytes(captured, 'memory') < 48 * MIB);
     const clone = await rig.restore(captured);
     assert.equal(await rig.sh(clone, readAll), sums);
     await clone.kill();

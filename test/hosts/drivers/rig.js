@@ -4,10 +4,21 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, before } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { totalBytes } from '#dist/hosts/snapshots/extents/extents.js';
+import { currentExtents } from '#dist/hosts/snapshots/format/manifest.js';
 import { Guest, newToken } from '#dist/hosts/worker/machines/guest.js';
+import { savedStateOf } from '#dist/hosts/worker/machines/restorable.js';
 import { PROTOCOL_VERSION } from '#dist/schemas/guest/protocol.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { placeTemplate, probeDriver } from '../../support/template.js';
+
+/** How much of a snapshot's part is in chunks that `previous` lacks. Without that, how much differs from the template. */
+export function addedBytes({ manifest }, part, previous = undefined) {
+  const known = new Set(previous?.manifest.parts[part].chunks.map(({ digest }) => digest));
+  return totalBytes(
+    manifest.parts[part].chunks.filter(({ digest }) => !known.has(digest)).flatMap(currentExtents),
+  );
+}
 
 export function useRig() {
   const rig = new Rig();
@@ -30,20 +41,17 @@ class Rig {
     const file = (part) => join(this.template.folder, part);
     this.model = { shape, platform };
     this.base = { memory: file('memory'), disk: file('disk'), system: file('system'), root: file('root') };
-    this.pristine = {
-      devices: file('devices'),
-      memory: { file: file('memory'), extents: [] },
-      disk: { file: file('disk'), extents: [] },
-    };
   }
 
   newFolder() {
     return join(this.root, newToken());
   }
 
-  async restore(capture = this.pristine, folder = this.newFolder()) {
-    const empty = await this.driver.prepare(folder, this.model, this.base);
-    return this.run(new Guest(await empty.load(capture), PROTOCOL_VERSION));
+  async restore(snapshot = this.template, folder = this.newFolder(), driver = this.driver) {
+    const empty = await driver.prepare(folder, this.model, this.base);
+    const guest = new Guest(await empty.load(savedStateOf(snapshot)), PROTOCOL_VERSION);
+    guest.baseline.setLoaded(snapshot);
+    return this.run(guest);
   }
 
   async run(guest, memoryMib = 256) {
@@ -61,13 +69,16 @@ class Rig {
     return atob(stdout).trim();
   }
 
-  /** `meddle` is called with the capture's folder just before the pause. */
-  async capture(guest, meddle = undefined, afterPause = undefined) {
+  /** Returns a snapshot. `meddle` is called with its folder just before the pause. */
+  async capture(guest, { meddle, afterPause, isKept = true } = {}) {
     const folder = this.newFolder();
     await mkdir(folder);
-    return guest.machine.capture(folder, {
-      beforePause: () => guest.link.freeze().then(() => meddle?.(folder)),
-      afterPause,
-    });
+    const { digest, manifest } = this.template;
+    const metadata = { base: digest, ...this.model, guest: manifest.guest };
+    const beforePause = () => guest.link.freeze().then(() => meddle?.(folder));
+    const snapshot = await guest.baseline.capture(folder, metadata, { beforePause, afterPause });
+    if (isKept) guest.baseline.setCaptured(snapshot);
+    await guest.baseline.settled;
+    return snapshot;
   }
 }

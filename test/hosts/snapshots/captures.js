@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { mkdtemp, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
-import { download } from '#dist/hosts/snapshots/stores/transfer.js';
+import { sealFiles } from '#dist/hosts/snapshots/cache/seal.js';
+import { download } from '#dist/hosts/snapshots/stores/download.js';
 
 export const DESCRIPTION = {
   platform: { driver: 'qemu', version: '7.2.0', accelerator: 'tcg', devices: 'd', cpu: 'c', cpuFeatures: [] },
@@ -15,7 +15,7 @@ export async function capture(parent, text, base = null) {
   const folder = await mkdtemp(join(parent, 'capture-'));
   for (const [name, data] of Object.entries({ memory: text, devices: 'state', disk: '' }))
     await writeFile(join(folder, name), data);
-  return finalizeSnapshot(folder, { ...DESCRIPTION, base }, { devices: 'whole', memory: 'whole', disk: [] });
+  return sealFiles(folder, { ...DESCRIPTION, base }, { devices: 'whole', memory: 'whole', disk: [] });
 }
 
 export async function assertDownloads({ digest, folder }, store) {

@@ -7,7 +7,7 @@ import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { readKeys } from '#dist/hosts/snapshots/stores/keys.js';
 import { openStore } from '#dist/hosts/snapshots/stores/open-store.js';
 import { chunkKey, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { folderFor } from '../../support/folders.js';
 import { assertDownloads, capture } from './captures.js';
 

@@ -5,15 +5,19 @@ import { join } from 'node:path';
 import { after } from 'node:test';
 import fc from 'fast-check';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { union } from '#dist/hosts/snapshots/extents/extents.js';
 import { createSparse } from '#dist/hosts/snapshots/extents/files.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { readLocal, finalizeSnapshot, verify } from '#dist/hosts/snapshots/cache/local.js';
-import { chunksOf, decodeManifest, extentsOf } from '#dist/hosts/snapshots/format/manifest.js';
-import { download, upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { readLocal, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { sealFiles } from '#dist/hosts/snapshots/cache/seal.js';
+import { chunksOf, decodeManifest } from '#dist/hosts/snapshots/format/manifest.js';
+import { download } from '#dist/hosts/snapshots/stores/download.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { makeFolder, removeFolder } from '../../support/folders.js';
 import { outcomeOf, property } from '../../support/property.js';
 import { DESCRIPTION } from './captures.js';
 
+const extentsOf = (part) => union(part.chunks.flatMap((chunk) => chunk.extents));
 const MIB = 1024 * 1024;
 const root = await makeFolder();
 after(() => stopBulkThreads().then(() => removeFolder(root)));
@@ -124,7 +128,7 @@ property(
     const [from, to] = [await mkdtemp(join(folder, 'from-')), await mkdtemp(join(folder, 'to-'))];
     for (const each of ['devices', 'memory', 'disk']) await createSparse(join(from, each), 0);
     await writeFile(join(from, name), PATTERN);
-    const sealed = await finalizeSnapshot(
+    const sealed = await sealFiles(
       from,
       { ...DESCRIPTION, base: null },
       { devices: [], memory: [], disk: [], [name]: extents },

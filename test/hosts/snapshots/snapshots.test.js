@@ -1,16 +1,18 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
-import { mkdir, open, readdir, readFile, rm, utimes, writeFile } from 'node:fs/promises';
+import { mkdir, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { toMoves } from '#dist/hosts/snapshots/extents/layers.js';
 import { folderBytes } from '#dist/hosts/tools/local/inspect.js';
 import { SnapshotCache } from '#dist/hosts/snapshots/cache/cache.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
-import { layerOf, finalizeSnapshot } from '#dist/hosts/snapshots/cache/local.js';
+import { layersOf } from '#dist/hosts/snapshots/cache/local.js';
+import { sealFiles } from '#dist/hosts/snapshots/cache/seal.js';
 import { sha256 } from '#dist/hosts/snapshots/format/manifest.js';
 import { chunkKey, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { folderFor } from '../../support/folders.js';
 
 after(stopBulkThreads);
@@ -40,11 +42,7 @@ async function setUp(t) {
     cache.add(async (partial) => {
       for (const [name, data] of Object.entries({ memory, devices: 'state', disk: '' }))
         await writeFile(join(partial, name), data);
-      return finalizeSnapshot(
-        partial,
-        { ...DESCRIPTION, base },
-        { devices: 'whole', memory: extents, disk: [] },
-      );
+      return sealFiles(partial, { ...DESCRIPTION, base }, { devices: 'whole', memory: extents, disk: [] });
     });
   const elsewhere = await SnapshotCache.open(join(folder, 'elsewhere'), new Set());
   return { folder, root, store, memory, cache, elsewhere, capture, snapshot: await capture() };
@@ -53,8 +51,8 @@ async function setUp(t) {
 test('a snapshot comes back from the store with the same bytes and extents', async (t) => {
   const { store, memory, elsewhere, snapshot } = await setUp(t);
   await upload(snapshot, store);
-  const { file, extents } = layerOf(await elsewhere.get(snapshot.digest, store), 'memory');
-  assert.deepEqual(extents, EXTENTS);
+  const [{ file, moves }] = layersOf(await elsewhere.get(snapshot.digest, store), 'memory');
+  assert.deepEqual(moves, toMoves(EXTENTS));
   assert.ok(memory.equals(await readFile(file)));
 });
 
@@ -86,8 +84,8 @@ test('scattered pages share a chunk, also across a full one, and come back in th
     [[extents[1]], [extents[0], extents[2], extents[3]]],
   );
   await upload(snapshot, store);
-  const layer = layerOf(await elsewhere.get(snapshot.digest, store), 'memory');
-  assert.deepEqual(layer.extents, extents);
+  const [layer] = layersOf(await elsewhere.get(snapshot.digest, store), 'memory');
+  assert.deepEqual(layer.moves, toMoves(extents));
   assert.ok(memory.equals(await readFile(layer.file)));
 });
 
@@ -130,32 +128,27 @@ for (const [what, [inflict, message]] of Object.entries(DAMAGE)) {
 
 test('one changed byte on the host is found, and is neither restored nor uploaded', async (t) => {
   const { store, cache, snapshot } = await setUp(t);
-  const isSound = async () => (await cache.getUnverified(snapshot.digest)).isSound();
-  assert.equal(await isSound(), true);
+  assert.equal(await cache.get(snapshot.digest, undefined), snapshot);
   const file = await open(join(snapshot.folder, 'memory'), 'r+');
   await file.write('x', 6 * MIB + 5);
   await file.close();
-  assert.equal(await isSound(), false);
   const expected = { code: 'snapshot_damaged', message: /memory file on the host fails its checksum/ };
   await assert.rejects(cache.get(snapshot.digest, undefined), expected);
   await assert.rejects(upload(snapshot, store), expected);
 });
 
-test('a damaged copy that one fork has loaded does not pass its check when another fork has mended the cache', async (t) => {
+test('a copy that has been mended is a new object, so a machine that loaded the old one is not used', async (t) => {
   const { store, cache, snapshot } = await setUp(t);
   await upload(snapshot, store);
   const file = await open(join(snapshot.folder, 'memory'), 'r+');
   await file.write('x', 6 * MIB + 5);
   await file.close();
-  const loaded = await cache.getUnverified(snapshot.digest);
-  await cache.get(snapshot.digest, store);
-  const later = await cache.getUnverified(snapshot.digest);
-  assert.deepEqual([await loaded.isSound(), await later.isSound()], [false, true]);
+  assert.notEqual(await cache.get(snapshot.digest, store), snapshot);
 });
 
 test('a manifest from a later release is refused by its format', async (t) => {
   const { store, cache } = await setUp(t);
-  const bytes = Buffer.from('{"format":2}');
+  const bytes = Buffer.from('{"format":3}');
   await store.put(manifestKey(sha256(bytes)), bytes);
   await assert.rejects(cache.get(sha256(bytes), store), { code: 'incompatible', message: /Upgrade Torpor/ });
 });
@@ -180,6 +173,5 @@ test('a template is checked again once one of its files has been written', async
   const { digest, folder } = await capture(null);
   assert.equal((await cache.get(digest, undefined)).digest, digest);
   await writeFile(join(folder, 'devices'), 'stale');
-  await utimes(join(folder, 'devices'), new Date(), new Date(Date.now() + 1000));
   await assert.rejects(cache.get(digest, undefined), { code: 'snapshot_damaged' });
 });

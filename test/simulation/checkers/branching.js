@@ -1,18 +1,26 @@
 import assert from 'node:assert/strict';
+import { NO_SNAPSHOT } from '#dist/schemas/records/vm.js';
 
 /**
  * A snapshot has all that its VM had answered before it was asked for. A fork starts from exactly that state, with an
- * empty inbox, and never shares later state with its parent or its siblings.
+ * empty inbox, and never shares later state with its parent or its siblings. A snapshot is reported only once it is
+ * stored, and a fork that is lost before then says so.
  */
-export function forksStandAlone({ history }) {
+export function forksStandAlone({ history, store }) {
   const digests = new Map();
   return {
+    named({ name, digest, request, timeline }) {
+      digests.set(name, digest);
+      const missing = timeline.missingFrom(history.seenIn(digest), request);
+      assert.deepEqual(missing, [], `${name} has all the earlier work of ${timeline.name}`);
+    },
+    recorded({ name, vm }, before) {
+      if (vm?.local.digest === NO_SNAPSHOT && before.vm.local.digest !== NO_SNAPSHOT)
+        assert.match(vm.error.message, /lost with its host/, `${name} says why it was given up`);
+    },
     changed({ kind, data, request, timeline }) {
-      if (kind === 'snapshot.taken' && data.snapshot !== null) {
-        digests.set(data.snapshot, data.digest);
-        const missing = timeline.missingFrom(history.seenIn(data.digest), request);
-        assert.deepEqual(missing, [], `${data.snapshot} has all the earlier work of ${timeline.name}`);
-      }
+      if (kind === 'snapshot.taken' && data.snapshot !== null)
+        assert.ok(store.has(data.digest), `${data.snapshot} is reported only once it is stored`);
       if (kind === 'vm.created' && request.body.snapshot)
         assert.equal(
           timeline.digest,
@@ -79,13 +87,13 @@ export function promotionsLoseNothing({ history }) {
   const forkTimelines = new Map();
   const deleted = new Set();
   return {
+    named: ({ name, timeline }) => timelinesByDigest.set(name, timeline),
     requested(request) {
       const fork = request.subject === 'vm.promote' && history.records.get(request.body.fork)?.vm;
       if (fork) forkTimelines.set(request, history.timelines.get(fork.uid));
     },
     changed(change) {
       const { kind, data, request, timeline, timelineBefore } = change;
-      if (kind === 'snapshot.taken') timelinesByDigest.set(data.snapshot, timeline);
       if (kind === 'vm.created' && data.parent) origins.set(data.uid, data.parent);
       if (kind === 'vm.deleted') deleted.add(data.uid);
       if (kind !== 'vm.restored' || !data.promoted) return;

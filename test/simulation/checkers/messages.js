@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { NO_SNAPSHOT } from '#dist/schemas/records/vm.js';
 
 /** An acknowledged message is delivered at least once, in order for its VM, until it is answered or dead-lettered. */
 export function noLostMessage({ history, network }) {
@@ -9,6 +10,12 @@ export function noLostMessage({ history, network }) {
       if (!isMessage) return;
       if (error === 'cancelled')
         return assert.ok(cancels.has(id), `${id} is cancelled only if someone asked`);
+      if (error === 'snapshot_damaged')
+        return assert.equal(
+          history.records.get(name).vm.local.digest,
+          NO_SNAPSHOT,
+          `${name} is a fork that was lost`,
+        );
       if (error)
         return assert.match(error, /^(deleted|not_found)$/, `${id} is refused only if ${name} is gone`);
       const { due, had } = history.messagesUpTo(timeline, seq, json);
@@ -43,9 +50,11 @@ export function wholeSnapshots({ history, store }) {
   return {
     recorded({ name, vm }, before) {
       if (!vm || vm.state === 'deleted') return;
-      assert.ok(store.has(vm.stored.digest), `the stored snapshot of ${name} is in the store`);
+      const isNewFork = vm.parent && vm.stored.digest === NO_SNAPSHOT;
+      assert.ok(isNewFork || store.has(vm.stored.digest), `the stored snapshot of ${name} is in the store`);
       for (const which of ['local', 'stored']) {
         const { digest, inbox } = vm[which];
+        if (digest === NO_SNAPSHOT) continue;
         if (digest === before?.vm?.[which].digest && inbox.seq === before.vm[which].inbox.seq) continue;
         const { due, had } = history.messagesUpTo(
           history.timelines.get(vm.uid),

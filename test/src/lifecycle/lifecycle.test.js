@@ -162,7 +162,7 @@ const STEPS = [
     { command: 'vm.delete', replaying: true, messageSeq: 1 },
     { do: 'command' },
   ],
-  ['a change is saved once the VM is quiet', running, { changedAtMs: 500 }, wait(3500)],
+  ['a change is saved once the VM is quiet', running, { changedAtMs: 500 }, wait(1500)],
   ['also with a terminal open', withExec, { changedAtMs: 0, nowMs: 3000 }, { do: 'quietCheckpoint' }],
   ['but after a waiting message', running, { changedAtMs: 0, nowMs: 3000, messageSeq: 1 }, { do: 'message' }],
   [

@@ -4,7 +4,8 @@ import { randomBytes } from 'node:crypto';
 import { appendFile, readdir, readFile, rm, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
-import { finalizeSnapshot, isUnmodified, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { isUnmodified, verify } from '#dist/hosts/snapshots/cache/local.js';
+import { sealFiles } from '#dist/hosts/snapshots/cache/seal.js';
 import { IMAGE_PARTS } from '#dist/hosts/snapshots/cache/shared-parts.js';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { DirectoryStore } from '#dist/hosts/snapshots/stores/directory-store.js';
@@ -55,7 +56,7 @@ async function openCache(t) {
       for (const [name, data] of Object.entries(own)) await writeFile(join(folder, name), data);
       for (const name of image ? IMAGE_PARTS : []) await symlink(join(image, name), join(folder, name));
       const contents = Object.fromEntries((await readdir(folder)).map((name) => [name, 'whole']));
-      return finalizeSnapshot(folder, DESCRIPTION, contents);
+      return sealFiles(folder, DESCRIPTION, contents);
     });
     await snapshots.upload(snapshot.digest);
     return snapshot;
@@ -123,7 +124,7 @@ test('templates of one image share its files, whether they are built or fetched,
   const other = await add('other', 1, await makeImage(t));
   assert.deepEqual(await inodesOf(second), await inodesOf(first));
   assert.equal(new Set([...(await inodesOf(first)), ...(await inodesOf(other))]).size, 8);
-  for (const template of [first, second, other]) assert.ok(await isUnmodified(template));
+  for (const template of [first, second, other]) assert.ok(isUnmodified(template));
   await snapshots.markSpareExcept([]);
   assert.equal(Math.round(journal.cachedBytes / MIB), 3 + 2);
 

@@ -3,7 +3,7 @@
 #include "../users/internal.h"
 #include "agent.h"
 
-#define LOOK_EVERY_MS 1000
+#define LOOK_EVERY_MS 500
 #define COUNTER "\nnr_dirtied "
 
 static void look(void *unused);

@@ -77,6 +77,7 @@ static void freeze(void) {
   while (read_counter(work_events, "frozen ") == 0 && ++looks < FREEZE_LOOKS)
     usleep(FREEZE_LOOK_US);
   sync_disk();
+  discard_free_blocks();
   note_disk_synced();
   drain_process();
   if (looks < FREEZE_LOOKS)

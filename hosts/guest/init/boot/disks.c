@@ -1,7 +1,15 @@
 /* Mounts the guest's disks and the kernel's file systems. */
 #include "../init.h"
+#include <stdint.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+
+/* This is from <linux/fs.h>, which cannot be included together with <sys/mount.h>. */
+struct trim_range {
+  uint64_t start, bytes, min_bytes;
+};
+#define TRIM _IOWR('X', 121, struct trim_range)
 
 static int writable_disk;
 
@@ -61,3 +69,9 @@ int sync_disk(void) {
     fail("write to the disk");
   return 0;
 }
+
+/*
+ * Tells the host which blocks are free, so that deleted files leave the snapshot. Call it after a sync. ext4
+ * skips each group of blocks in which nothing was freed since the last call. An older Firecracker refuses it.
+ */
+void discard_free_blocks(void) { ioctl(writable_disk, TRIM, &(struct trim_range){.bytes = UINT64_MAX}); }

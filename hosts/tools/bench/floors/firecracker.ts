@@ -45,10 +45,21 @@ export class BareFirecracker implements FloorVmm {
     return { machine, save };
   }
 
-  async restore({ folder }: FloorFiles): Promise<FloorMachine> {
+  async restore({ folder }: FloorFiles, willPause = false): Promise<FloorMachine> {
     const { machine, call } = this.#start(folder);
     const memory = { backend_type: 'File', backend_path: 'memory' };
-    await call('PUT', '/snapshot/load', { snapshot_path: 'devices', mem_backend: memory, resume_vm: true });
+    await call('PUT', '/snapshot/load', {
+      snapshot_path: 'devices',
+      mem_backend: memory,
+      track_dirty_pages: willPause,
+      resume_vm: true,
+    });
+    machine.pause = async () => {
+      await call('PATCH', '/vm', { state: 'Paused' });
+      const files = { snapshot_path: 'paused', mem_file_path: `${randomUUID()}.diff` };
+      await call('PUT', '/snapshot/create', { snapshot_type: 'Diff', ...files });
+      await call('PATCH', '/vm', { state: 'Resumed' });
+    };
     return machine;
   }
 

@@ -98,6 +98,17 @@ export class Floor {
     }
   }
 
+  /** Restores one machine and has it answer. `use` gets the function that pauses it once. */
+  async pausing(use: (pause: () => Promise<void>) => Promise<void>): Promise<void> {
+    const machine = await this.vmm.restore(this.files, true);
+    try {
+      await this.#ask(machine);
+      await use(machine.pause);
+    } finally {
+      await machine.kill();
+    }
+  }
+
   async #ask({ port }: FloorMachine): Promise<void> {
     port.send(
       this.name === 'relay' ? `${Math.round(Date.now() / 1000)} ${randomBytes(16).toString('hex')}` : 'ping',

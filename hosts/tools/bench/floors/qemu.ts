@@ -41,6 +41,11 @@ export class BareQemu implements FloorVmm {
     await execute('qmp_capabilities');
     // If the state is still being loaded, QEMU continues as soon as it is.
     await execute('cont');
+    machine.pause = async () => {
+      await execute('stop');
+      await execute('xen-save-devices-state', { filename: 'paused', live: false });
+      await execute('cont');
+    };
     return machine;
   }
 

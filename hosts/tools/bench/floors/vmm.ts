@@ -24,7 +24,8 @@ export interface FloorVmm {
   readonly port: string;
   /** Returns the running machine, and the function that stops it and saves its snapshot. */
   boot(files: FloorFiles): Promise<{ machine: FloorMachine; save: () => Promise<void> }>;
-  restore(files: FloorFiles): Promise<FloorMachine>;
+  /** With `willPause`, the machine is set up for `pause`, which may make it slower. */
+  restore(files: FloorFiles, willPause?: boolean): Promise<FloorMachine>;
 }
 
 /** Lines of text to and from a process. */
@@ -66,6 +67,8 @@ export class Lines {
 export class FloorMachine {
   /** The guest's serial port. */
   port!: Lines;
+  /** Stops a restored machine, saves as little besides its devices as its VMM can, and continues. */
+  pause!: () => Promise<void>;
   readonly process: ChildProcess;
   readonly #closed: Promise<unknown>;
 

@@ -15,25 +15,29 @@ import type { Unplaced } from '../machine/placement.js';
 import type { Messages } from '../messages/messages.js';
 import { ControlLane, type ControlLaneDeps } from './control-lane.js';
 import { Execs, type ExecsDeps } from './execs.js';
+import { Forks, type ForksDeps } from './forks.js';
 
-type HelperDeps = Omit<HandlerDeps, 'execs' | 'lane'> & ControlLaneDeps & ExecsDeps;
+type HelperDeps = Omit<HandlerDeps, 'execs' | 'forks' | 'lane'> & ControlLaneDeps & ExecsDeps & ForksDeps;
 type CommandsDeps = HelperDeps & { messages: Pick<Messages, 'peekUpTo' | 'offer'> };
 
-/** The actor's unit that runs a VM's commands in order, watches its execs, and deletes it when its time is up. */
+/** The actor's unit that runs a VM's commands in order, watches its execs and forks, and deletes it when its time is up. */
 export class Commands {
   readonly lane: ControlLane;
   readonly execs: Execs;
+  readonly forks: Forks;
   readonly #handlerDeps: HandlerDeps;
 
   constructor(private readonly deps: CommandsDeps) {
     this.lane = new ControlLane(deps);
     this.execs = new Execs(deps);
-    this.#handlerDeps = { ...deps, execs: this.execs, lane: this.lane };
+    this.forks = new Forks(deps);
+    this.#handlerDeps = { ...deps, execs: this.execs, forks: this.forks, lane: this.lane };
   }
 
-  /** The unit's step: publishes the results of the execs that have ended. */
-  advance(): Promise<void> {
-    return this.execs.advance();
+  /** The unit's step: publishes the results of the execs that have ended, and records the forks that have. */
+  async advance(): Promise<void> {
+    await this.execs.advance();
+    await this.forks.advance();
   }
 
   /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer means to go on. */
@@ -47,7 +51,9 @@ export class Commands {
   async run(entry: ControlEntry): Promise<Unplaced | undefined> {
     const { bus, log, record, machine } = this.deps;
     const { command, cause } = entry;
-    const isPending = record.liveVm?.pending.some((pending) => pending.cause.id === cause.id);
+    const isPending = [...(record.liveVm?.pending ?? []), ...(record.value.forking ?? [])].some(
+      (each) => each.cause.id === cause.id,
+    );
     if (isPending || (await bus.results.slot(record.name, cause).repeatIfSettled())) {
       await record.commit(passed(cause));
       return undefined;

@@ -5,8 +5,9 @@ import { link, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DEFAULT_TEMPLATE } from '../../../../schemas/values/names.js';
 import type { Origin } from '../../../../src/lifecycle/origin.js';
-import { finalizeSnapshot, type LocalSnapshot } from '../../../snapshots/cache/local.js';
-import { cloneExtents, cloneFile } from '../../../snapshots/extents/bulk.js';
+import type { LocalSnapshot } from '../../../snapshots/cache/local.js';
+import { sealFiles } from '../../../snapshots/cache/seal.js';
+import { applyLayers, cloneFile } from '../../../snapshots/extents/bulk.js';
 import { remove } from '../../../snapshots/extents/files.js';
 import type { PartName } from '../../../snapshots/format/manifest.js';
 import { newToken } from '../../machines/guest.js';
@@ -46,10 +47,8 @@ async function bootFromDisk(deps: BootDeps, name: string, from: Origin): Promise
     const disk = join(scratch, 'merged');
     await mkdir(scratch);
     await cloneFile(join(template.folder, 'disk'), disk);
-    if (from.digest !== template.digest) {
-      const changes = await snapshots.fetchDisk(name, from.digest, scratch);
-      await cloneExtents(changes.file, disk, changes.extents);
-    }
+    if (from.digest !== template.digest)
+      await applyLayers(await snapshots.fetchDisk(name, from.digest, scratch), disk);
     const take = async (part: PartName, source: LocalSnapshot): Promise<string> => {
       await link(join(source.folder, part), join(folder, part));
       return join(folder, part);
@@ -67,7 +66,7 @@ async function bootFromDisk(deps: BootDeps, name: string, from: Origin): Promise
     await remove(scratch);
     const { kernel, initramfs, system } = current.manifest.parts;
     const allParts = { kernel, initramfs, system, root: template.manifest.parts.root, ...contents };
-    return finalizeSnapshot(folder, { ...description, guest }, allParts);
+    return sealFiles(folder, { ...description, guest }, allParts);
   });
   await snapshots.upload(digest);
   return digest;

@@ -173,7 +173,8 @@ export class Capturer {
         await eviction.suspend(guest);
         stopwatch.lap('suspend');
       }
-      const digest = await snapshots.capture(name, template, guest.machine, {
+      const digest = await snapshots.capture(name, template, guest, {
+        staysPaused: eviction !== undefined,
         async beforePause() {
           frozenAtMs = performance.now();
           tunnels.beforeCapture();

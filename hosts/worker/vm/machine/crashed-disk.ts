@@ -2,17 +2,13 @@
 // names that before the machine's folder goes. So the boot from it can wait for a wake, and can be tried again.
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { isDeepStrictEqual } from 'node:util';
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
-import { MIB } from '../../../../schemas/limits.js';
 import type { EventCause } from '../../../../schemas/records/cause.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { mayHaveOwnFiles } from '../../../../src/lifecycle/after-crash.js';
 import type { Origin } from '../../../../src/lifecycle/origin.js';
 import { diskBooted, diskGivenUp } from '../../../../src/lifecycle/transitions/crash.js';
-import type { Machine } from '../../../drivers/driver.js';
-import { finalizeSnapshot } from '../../../snapshots/cache/local.js';
-import { createSparse } from '../../../snapshots/extents/files.js';
+import type { Guest } from '../../machines/guest.js';
 import type { ActorServices } from '../actor-services.js';
 import { type BootDeps, bootToSnapshot } from './boot-from-disk.js';
 import type { Replace } from './replacement.js';
@@ -23,23 +19,22 @@ export type CrashedDiskDeps = BootDeps &
 /** Saves the disk on this host. Undefined if the VM loses less by going back to its snapshot, or if saving fails. */
 export async function saveCrashedDisk(
   deps: CrashedDiskDeps,
-  machine: Machine,
+  { machine, baseline }: Guest,
 ): Promise<VmData['crashedDisk']> {
   const { activity, log, record, snapshots } = deps;
   const { name, value, vm } = record;
   if (!machine.guestEnd?.isDiskSound || !mayHaveOwnFiles(value, vm, activity.writes)) return undefined;
   try {
-    const { shape, guest, base, parts } = await snapshots.manifest(vm.local.digest);
-    const { digest, manifest } = await snapshots.add(name, async (folder) => {
-      for (const part of ['devices', 'memory']) await writeFile(join(folder, part), '', { mode: 0o600 });
-      await createSparse(join(folder, 'disk'), shape.diskMib * MIB);
-      const disk = await machine.saveDisk(join(folder, 'disk'));
-      const description = { base: vm.template.digest, platform: machine.platform, shape, guest };
-      return finalizeSnapshot(folder, description, { devices: [], memory: [], disk });
+    const { shape, guest } = await snapshots.manifest(vm.template.digest);
+    let sameAs: string | undefined;
+    const { digest } = await snapshots.add(name, async (folder) => {
+      await writeFile(join(folder, 'devices'), '', { mode: 0o600 });
+      const metadata = { base: vm.template.digest, platform: machine.platform, shape, guest };
+      const captured = await baseline.captureDisk(folder, metadata);
+      ({ sameAs } = captured);
+      return captured.snapshot;
     });
-    // A template's disk is whole, and any other snapshot's has only what differs from that.
-    const isUnchanged = isDeepStrictEqual(manifest.parts.disk.chunks, base === null ? [] : parts.disk.chunks);
-    return isUnchanged ? undefined : { digest, inbox: value.inbox };
+    return sameAs === vm.local.digest ? undefined : { digest, inbox: value.inbox };
   } catch (error) {
     log.warn({ err: error, vm: name }, 'The disk of a guest that has ended could not be saved.');
     return undefined;
@@ -48,11 +43,13 @@ export async function saveCrashedDisk(
 
 /** Lets any host boot the disk. If the store is away, this host still can. */
 export async function storeCrashedDisk({ log, record, snapshots }: CrashedDiskDeps): Promise<void> {
-  const { crashedDisk } = record.vm;
+  const { crashedDisk, stored } = record.vm;
   if (!crashedDisk) return;
-  await snapshots.upload(crashedDisk.digest, { isAwaited: true }).catch((error: unknown) => {
-    log.warn({ err: error, vm: record.name }, 'The disk of a guest that has ended could not be stored.');
-  });
+  await snapshots
+    .upload(crashedDisk.digest, { isAwaited: true, previous: stored.digest })
+    .catch((error: unknown) => {
+      log.warn({ err: error, vm: record.name }, 'The disk of a guest that has ended could not be stored.');
+    });
 }
 
 /**

@@ -4,15 +4,15 @@ import { grantedNetwork } from '../../../../src/lifecycle/admission/network-poli
 import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import type { Machines, Restored } from '../../machines/machines.js';
 import type { Networks } from '../../machines/networks.js';
-import type { Snapshots, Unverified } from '../../snapshots/snapshots.js';
+import type { Restorable } from '../../machines/restorable.js';
+import type { Snapshots } from '../../snapshots/snapshots.js';
 
 /** A VM that has not been woken by then is not about to be. */
 const KEPT_MS = 1000;
 
 interface HeadStart {
-  digest: string;
   policy: string;
-  source: Promise<Unverified | undefined>;
+  source: Promise<Restorable | undefined>;
   restored: Promise<Restored | undefined>;
   stopTimer(): void;
 }
@@ -35,24 +35,25 @@ export class HeadStarts {
     const { digest } = vm.local;
     if (!snapshots.isAtHand(name, digest, vm.template.digest)) return;
     const network = networks.wanted(vm.options.network, grantedNetwork(vm));
-    const source = snapshots.fetchUnverified(name, digest, vm.template.digest).catch(() => undefined);
+    const source = snapshots.fetch(name, digest, vm.template.digest, false).catch(() => undefined);
     const restored = source
       .then((found) => found && machines.restore(name, found, network))
       .catch(() => undefined);
     const stopTimer = setLongTimeout(KEPT_MS, () => void this.discard(name), { keepsProcess: false });
-    this.#byVm.set(name, { digest, policy: network.policy, source, restored, stopTimer });
+    this.#byVm.set(name, { policy: network.policy, source, restored, stopTimer });
   }
 
-  /** The cached snapshot that a head start has found, if it is the one with this digest. */
-  async sourceOf(name: string, digest: string): Promise<Unverified | undefined> {
+  /** The paused machine, if it was loaded from these very copies, and for this network policy. */
+  async take(
+    name: string,
+    { snapshot, template }: Restorable,
+    policy: string,
+  ): Promise<Restored | undefined> {
     const found = this.#byVm.get(name);
-    return found?.digest === digest ? found.source : undefined;
-  }
-
-  /** The paused machine, if it was loaded from this source and for this network policy. */
-  async take(name: string, source: object, policy: string): Promise<Restored | undefined> {
-    const found = this.#byVm.get(name);
-    if (found?.policy !== policy || (await found.source) !== source) return this.discard(name);
+    const source = await found?.source;
+    // The cache gives a new object for a copy whose files it has had to verify or to replace.
+    const isSame = source?.snapshot === snapshot && source.template === template;
+    if (found?.policy !== policy || !isSame) return this.discard(name);
     if (!this.#byVm.delete(name)) return undefined;
     found.stopTimer();
     return found.restored;

@@ -1,13 +1,14 @@
 import type { Replaced } from '../../../../schemas/commands/results.js';
 import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import type { EventCause } from '../../../../schemas/records/cause.js';
-import type { SnapshotPointer } from '../../../../schemas/records/vm.js';
+import { NO_SNAPSHOT, type SnapshotPointer } from '../../../../schemas/records/vm.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
 import { execsInterrupted, pendingFailed } from '../../../../src/lifecycle/transitions/commands.js';
 import { diskSaved } from '../../../../src/lifecycle/transitions/crash.js';
+import { captureLost } from '../../../../src/lifecycle/transitions/forks.js';
 import { upgradeFailed } from '../../../../src/lifecycle/transitions/options.js';
 import { stored } from '../../../../src/lifecycle/transitions/snapshots.js';
 import {
@@ -125,7 +126,9 @@ export class VmMachine {
       'machine_failed',
       "The VM's host was lost before it had stored the latest snapshot. It goes on from the one before.",
     );
-    await record.commit(combine(this.#lossSince(vm.stored, error), isAwake(vm) ? wakeOwed(true) : undefined));
+    await record.commit(
+      combine(await this.#lossSinceStored(error), isAwake(vm) ? wakeOwed(true) : undefined),
+    );
   }
 
   /** Starts the VM, upgraded if due, or says why it has no place here. A failure is recorded before it is thrown. */
@@ -157,7 +160,7 @@ export class VmMachine {
       const isLocalDamaged = error instanceof DamageError && error.digest === vm.local.digest;
       if (isLocalDamaged && vm.local.digest !== vm.stored.digest) {
         // The only copy is damaged. The stored snapshot and the messages since give the closest state.
-        await record.commit(this.#lossSince(vm.stored, error));
+        await record.commit(await this.#lossSinceStored(error));
         return this.wake(cause);
       }
       if (isHostTrouble(error)) this.#restoreBackoff.fail(performance.now());
@@ -200,8 +203,7 @@ export class VmMachine {
     const guest = this.#guest;
     const reason = (await guest?.explainEnd()) ?? 'its host stopped';
     const end = guest?.machine.guestEnd;
-    const disk =
-      end && !(await this.isLostToHost()) ? await saveCrashedDisk(this.deps, guest.machine) : undefined;
+    const disk = end && !(await this.isLostToHost()) ? await saveCrashedDisk(this.deps, guest) : undefined;
     // A saved disk is recorded before its machine goes, so that a worker that dies here can save it again.
     if (!disk) await this.kill();
     const next = disk
@@ -276,6 +278,18 @@ export class VmMachine {
       await record.commit(upgradeFailed(record.vm, hostId, target, error.toJSON()));
       return false;
     }
+  }
+
+  /** A new fork has stored nothing. It can go back only to its parent's snapshot, and only if that was stored. */
+  async #lossSinceStored(error: TorporError): Promise<Change> {
+    const { record, snapshots } = this.deps;
+    const { vm } = record;
+    if (vm.stored.digest !== NO_SNAPSHOT) return this.#lossSince(vm.stored, error);
+    const { digest = NO_SNAPSHOT, snapshot = '' } = vm.parent ?? {};
+    if (digest === vm.local.digest || !(await snapshots.isStored(digest)))
+      return this.#lossSince(vm.stored, captureLost(snapshot));
+    const origin = { ...vm.stored, digest };
+    return combine(stored(vm, origin, new Date()), this.#lossSince(origin, error));
   }
 
   #lossSince(pointer: SnapshotPointer, error: TorporError, crash?: Crash): Change {

@@ -34,9 +34,13 @@ export class Placement {
 
   /**
    * Reserves memory here and gives undefined, or else queues the VM and offers it to other hosts. Without `digest`, any
-   * host's kind of machine will do.
+   * host's kind of machine will do. With `isOnlyHere`, the snapshot is not stored, so no other host is asked.
    */
-  async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
+  async secure(
+    options: Options,
+    digest: string | undefined,
+    { isOnlyHere = false } = {},
+  ): Promise<Unplaced | undefined> {
     const { peers, memory } = this.deps;
     const needs = await this.#requirementsFor(options, digest);
     const refusal = refusalOf(this.deps, needs);
@@ -53,7 +57,7 @@ export class Placement {
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
     const vm = this.deps.record.liveVm;
     // A VM whose latest snapshot is not stored cannot move, as only this host has that snapshot.
-    for (const when of vm?.local.digest === vm?.stored.digest ? rounds : []) {
+    for (const when of !isOnlyHere && vm?.local.digest === vm?.stored.digest ? rounds : []) {
       const host = await this.#offer({ ...needs, when });
       if (host !== undefined) return { do: 'move', host };
     }

@@ -82,10 +82,10 @@ async function storeOldState(
     await machine.capturer.refreshLocal(cause, { isToBeReplaced: true }).catch(onFailure);
   await machine.uploader.storeNow().catch(onFailure);
   const { stored, template } = record.vm;
-  const { digest } = stored;
+  const { digest, takenAt } = stored;
   const name = `replaced-${digest.slice(0, 12)}`;
   const error = failure ?? whyIncomplete(record, reason);
-  return { name, digest, reason, template, replacedAt: new Date().toISOString(), error };
+  return { name, digest, reason, template, takenAt, replacedAt: new Date().toISOString(), error };
 }
 
 function whyIncomplete({ vm, value }: OwnedRecord, reason: Kept['reason']): ErrorBody | undefined {

@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
-import { hasCode, TorporError } from '../../../../schemas/errors.js';
+import { hasCode } from '../../../../schemas/errors.js';
 import type { RestoreReason } from '../../../../schemas/events/events.js';
 import type { EventCause } from '../../../../schemas/records/cause.js';
 import { positionKey } from '../../../../schemas/records/position.js';
-import type { VmData } from '../../../../schemas/records/vm.js';
+import { NO_SNAPSHOT, type VmData } from '../../../../schemas/records/vm.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { captureLost } from '../../../../src/lifecycle/transitions/forks.js';
 import { tunnelIds } from '../../../../src/lifecycle/transitions/tunnels.js';
 import type { Restore } from '../../../../src/lifecycle/transitions/vm.js';
 import type { Kept } from '../../../guest/channel/guest-channel.js';
@@ -12,7 +13,7 @@ import type { Guest } from '../../machines/guest.js';
 import { takeRestoreSlot } from '../../machines/restore-slots.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
 import { GuestSecrets } from '../../secrets/guest-secrets.js';
-import type { Restorable } from '../../snapshots/snapshots.js';
+import type { Restorable } from '../../machines/restorable.js';
 import { machineMemoryMib } from '../../templates/boot.js';
 import type { ActorServices } from '../actor-services.js';
 
@@ -62,22 +63,12 @@ function machineIdOf({ uid }: VmData): string {
 
 /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
 export async function startGuest(deps: StartDeps, request: StartRequest): Promise<Started> {
-  const { headStarts, snapshots, step } = deps;
+  const { snapshots, step } = deps;
   const { name } = deps.record;
   const { local, stored, template } = request.vm;
+  if (local.digest === NO_SNAPSHOT) throw captureLost(local.name ?? 'of its parent');
   await step('restore:starting', name);
   const stopwatch = new Stopwatch();
-  // A cached copy is verified while its guest resumes. If it proves damaged, the start is repeated with a full fetch.
-  const cached =
-    (await headStarts.sourceOf(name, local.digest)) ??
-    (await snapshots.fetchUnverified(name, local.digest, template.digest));
-  if (cached) {
-    try {
-      return await startFrom(deps, request, cached, stopwatch);
-    } catch (error) {
-      if (await cached.isSound()) throw error;
-    }
-  }
   const verified = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
   return startFrom(deps, request, verified, stopwatch);
 }
@@ -85,13 +76,12 @@ export async function startGuest(deps: StartDeps, request: StartRequest): Promis
 async function startFrom(
   deps: StartDeps,
   request: StartRequest,
-  source: Restorable & { isSound?: () => Promise<boolean> },
+  restorable: Restorable,
   stopwatch: Stopwatch,
   isSecondTry = false,
 ): Promise<Started> {
-  const { headStarts, hostId, log, machines, networks, restoreSlots, snapshots, step, stopping } = deps;
+  const { headStarts, hostId, log, machines, networks, restoreSlots, step, stopping } = deps;
   const { vm, reason, cause, recorded } = request;
-  const { isSound, ...restorable } = source;
   const { name } = deps.record;
   stopwatch.lap('fetch');
   const secrets = secretsOf(deps, vm);
@@ -103,7 +93,7 @@ async function startFrom(
   try {
     const network = networks.wanted(vm.options.network, grantedNetwork(vm));
     const restored =
-      (await headStarts.take(name, source, network.policy)) ??
+      (await headStarts.take(name, restorable, network.policy)) ??
       (await machines.restore(name, restorable, network));
     guest = restored.guest;
     const generation = { token: restored.token, counter: (vm.generation?.counter ?? 0) + 1 };
@@ -126,14 +116,9 @@ async function startFrom(
       });
       await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), maxMemoryMib));
     };
-    const assertSound = async (): Promise<void> => {
-      if ((await isSound?.()) === false)
-        throw new TorporError('snapshot_damaged', 'The copy on the host is damaged.');
-    };
     await Promise.all([
       resumeAndAnnounce(guest),
       networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
-      assertSound(),
     ]);
     stopwatch.lap('announce');
     await step('restore:announced', name);
@@ -151,7 +136,6 @@ async function startFrom(
     };
   } catch (error) {
     await guest?.kill();
-    snapshots.reverifyTemplate(vm.template.digest);
     if (isSecondTry || !guest || stopping.aborted || !hasCode(error, 'timeout')) throw error;
     log.warn({ err: error, vm: name }, 'A restored machine does not answer, and is replaced by another.');
   } finally {
@@ -159,5 +143,5 @@ async function startFrom(
   }
   stopwatch.lap('firstTry');
   // The agent has not run in the first machine, so nothing is lost or done twice.
-  return startFrom(deps, request, source, stopwatch, true);
+  return startFrom(deps, request, restorable, stopwatch, true);
 }

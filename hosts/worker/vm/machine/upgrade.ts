@@ -14,7 +14,7 @@ import { type Guest, newToken } from '../../machines/guest.js';
 import { requirementsOf } from '../../machines/machines.js';
 import { GuestSecrets } from '../../secrets/guest-secrets.js';
 import { SecretHistory } from '../../secrets/secret-history.js';
-import type { Restorable } from '../../snapshots/snapshots.js';
+import type { Restorable } from '../../machines/restorable.js';
 import { machineMemoryMib } from '../../templates/boot.js';
 import { findTemplate, type TemplateOrigin } from '../../templates/origins.js';
 import { awaitReady, pollWhilePreparing } from '../../templates/preparing.js';
@@ -104,7 +104,8 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
     pollWhilePreparing(next);
     await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
     if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(secretNames?.length));
-    const digest = await snapshots.capture(name, restorable.template, next.machine, {
+    const digest = await snapshots.capture(name, restorable.template, next, {
+      staysPaused: true,
       beforePause: () => next.link.freeze(),
     });
     await snapshots.upload(digest);

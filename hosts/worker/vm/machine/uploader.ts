@@ -1,6 +1,6 @@
 import { type TorporError, toTorporError } from '../../../../schemas/errors.js';
 import { isSamePosition, type Position, START } from '../../../../schemas/records/position.js';
-import type { SnapshotPointer, VmRecord } from '../../../../schemas/records/vm.js';
+import { NO_SNAPSHOT, type SnapshotPointer, type VmRecord } from '../../../../schemas/records/vm.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { snapshotFailed, uploaded } from '../../../../src/lifecycle/transitions/snapshots.js';
@@ -50,7 +50,11 @@ export class Uploader {
     }
 
     const inUse = [vm?.local.digest, vm?.template.digest, vm?.nextTemplate?.digest, vm?.crashedDisk?.digest];
-    if (this.#cacheTrimmedFor !== value) snapshots.keepOnly(name, [...inUse, this.#upload?.pointer.digest]);
+    const unstored = [
+      this.#upload?.pointer.digest,
+      ...(value.forking ?? []).map(({ taken }) => taken.digest),
+    ];
+    if (this.#cacheTrimmedFor !== value) snapshots.keepOnly(name, [...inUse, ...unstored]);
     this.#cacheTrimmedFor = value;
   }
 
@@ -64,6 +68,21 @@ export class Uploader {
     }
   }
 
+  /** Stores a capture that forks start from, whatever becomes of the VM. The forks' own uploads join this one. */
+  storeCapture(digest: string): Promise<void> {
+    const stored = this.#storedDigest;
+    const { pointer, job } = this.#upload ?? {};
+    // An upload in progress has most of the same chunks, so this one follows it.
+    const previous = job?.settled.then(({ status }) => (status === 'fulfilled' ? pointer?.digest : stored));
+    return this.deps.snapshots.upload(digest, { isAwaited: true, previous: previous ?? stored });
+  }
+
+  /** A snapshot that the record keeps from being collected, and that shares chunks with the next. */
+  get #storedDigest(): string | undefined {
+    const vm = this.deps.record.liveVm;
+    return vm?.stored.digest === NO_SNAPSHOT ? vm.parent?.digest : vm?.stored.digest;
+  }
+
   get #unstored(): SnapshotPointer | undefined {
     const vm = this.deps.record.liveVm;
     return vm && vm.local.digest !== vm.stored.digest ? vm.local : undefined;
@@ -72,11 +91,13 @@ export class Uploader {
   #startUpload({ isAwaited }: { isAwaited: boolean }): void {
     const pointer = this.#unstored;
     if (this.#upload || !pointer) return;
-    const { snapshots, step } = this.deps;
+    const { record, snapshots, step } = this.deps;
     // An awaited upload is packed for speed. So is a quiet checkpoint: it is due within seconds, and is soon replaced.
+    // So is a new fork's, which a lost host would take with it.
+    const isUrgent = isAwaited || pointer.isQuiet === true || record.vm.stored.digest === NO_SNAPSHOT;
     const work = snapshots
-      .upload(pointer.digest, { isAwaited: isAwaited || pointer.isQuiet === true })
-      .then(() => step('upload:done', this.deps.record.name));
+      .upload(pointer.digest, { isAwaited: isUrgent, previous: this.#storedDigest })
+      .then(() => step('upload:done', record.name));
     this.#upload = { pointer, job: new Job(work, this.deps.doorbell), isObsolete: false };
   }
 

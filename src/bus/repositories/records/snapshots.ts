@@ -36,7 +36,13 @@ export class Snapshots extends Table<SnapshotRecord> {
 
   /** A conflict is ignored: it means that another snapshot has the name now, or that the record is empty already. */
   async empty({ value, revision }: Revised<SnapshotRecord>): Promise<void> {
-    const emptied = { ...value, ...provenanceOf({}), options: DEFAULT_OPTIONS, isEmptied: true };
+    const emptied = {
+      ...value,
+      ...provenanceOf({}),
+      options: DEFAULT_OPTIONS,
+      forkOptions: undefined,
+      isEmptied: true,
+    };
     if (!value.isEmptied) await this.put(value.name, emptied, revision);
   }
 

@@ -21,15 +21,21 @@ const restore = requestCommand('restore <name>')
     'continue from this snapshot, and keep the state that the VM has now as another',
   )
   .option(
+    '--at <time>',
+    'continue from the latest kept snapshot before this time, such as 10m or 2026-03-01T12:00Z',
+  )
+  .option(
     '--boot',
     'start from the disk alone, as a rescue: files are kept, and memory and processes are lost',
   )
   .action(async (name, flags) => {
-    const { snapshot, boot } = flags;
+    const { snapshot, at, boot } = flags;
     const vm = await withRequest(flags, `Restoring ${name}`, (client, options) =>
-      client.restore(name, { ...options, snapshot, boot }),
+      client.restore(name, { ...options, snapshot, at, boot }),
     );
     printState(vm, flags);
+    if (vm.wentBackTo)
+      note(`${name} went back to ${vm.wentBackTo.snapshot}, which was taken at ${vm.wentBackTo.takenAt}.`);
     if (boot) note(`${name} was booted from its disk. Its memory was lost, and its agent starts afresh.`);
     if (!flags.json) noteHowToUndo(vm);
   });

@@ -1,6 +1,7 @@
 // Runs a function on several forks of a VM, promotes the best one, and deletes them all.
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
+import pTimeout from 'p-timeout';
 import { z } from 'zod';
 import { durationMs, PositiveDuration, setLongTimeout } from '../../../../schemas/values/duration.js';
 import { messageOf, TorporError, toTorporError } from '../../../../schemas/errors.js';
@@ -96,17 +97,18 @@ export async function race<T, Branch extends RunnableBranch>(
     for (const runner of runners) runner.stop(`the race's time of ${timeout} ran out`);
   });
   let isSnapshotKept = false as boolean;
+  let forking: ReturnType<typeof fork> | undefined;
   try {
+    raceEnded.throwIfAborted();
     const snapshotTtlMs = durationMs(timeout) + durationMs(expiry) + durationMs(RESCUE_TIME);
-    const { forks } = await fork(context, {
-      ...options,
-      id,
-      count,
-      snapshotTtl: `${Math.ceil(snapshotTtlMs / 60_000)}m`,
-      deleteAfter: expiry,
-      signal: raceEnded,
-      traceparent,
-    });
+    const snapshotTtl = `${Math.ceil(snapshotTtlMs / 60_000)}m`;
+    // A host goes on with a fork that it was sent, so this call has no signal, and the clean-up waits for it.
+    const request = { id, traceparent, signal: undefined };
+    forking = fork(
+      { ...context, signal: undefined },
+      { ...options, count, snapshotTtl, deleteAfter: expiry, ...request },
+    );
+    const { forks } = await pTimeout(forking, { milliseconds: Infinity, signal: raceEnded });
     if (forks[0]?.error && forks.every(({ error }) => error)) throw forks[0].error;
 
     const scored: { runner: BranchRunner<T, Branch>; outcome: ScoredOutcome<T> }[] = [];
@@ -147,6 +149,7 @@ export async function race<T, Branch extends RunnableBranch>(
   } finally {
     cancelTimeout();
     ending.abort(new TorporError('cancelled', 'The race is over.'));
+    if (forking) await pTimeout(forking, { milliseconds: durationMs(CLEAN_UP.wait) }).catch(() => undefined);
     await Promise.all(names.map(deleteBranch));
     clearInterval(renewing);
     if (!isSnapshotKept) await call(bus, 'snapshot.delete', { snapshot }, CLEAN_UP).catch(() => undefined);

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import * as api from '../../../../schemas/requests/rest.js';
 import type { Resource } from '../../../../schemas/commands/resources.js';
+import { vmFork } from '../../../../schemas/commands/vm/fork.js';
 import { promotionResources } from '../../../../schemas/commands/vm/promote.js';
 import { ExecOutput, RestoredVm } from '../../../../schemas/commands/results.js';
 import { STATUS } from '../../../../schemas/requests/status.js';
@@ -21,11 +22,7 @@ export const BRANCHING = [
     mode: 'idempotent',
     summary: "Start copies of a VM. One child's failure does not stop the others.",
     body: api.ForkVm,
-    resources: ({ params: { vm }, body }) => [
-      { kind: 'forks', vm, names: body.names },
-      { kind: 'secrets', secrets: body.secrets },
-      { kind: 'vmContents', vm },
-    ],
+    resources: ({ params, body }) => vmFork.resources({ ...body, ...params }),
     response: api.ForkResult,
     async handle({ vm, caller, body, requestOptions }) {
       const { snapshot, children } = await vm.fork({ ...body, ...requestOptions, caller });

@@ -1,8 +1,8 @@
 // What the Firecracker driver asks, and how it takes each answer, against a stand-in that needs no KVM.
 // `npm run test:firecracker` has the real program.
 import assert from 'node:assert/strict';
-import { mkdir, open, readdir, readFile, statfs, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { mkdir, open, readdir, readFile, stat, statfs, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { after, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -10,7 +10,9 @@ import { featuresAmong, readBaseline } from '#dist/hosts/drivers/firecracker/cpu
 import { FirecrackerDriver } from '#dist/hosts/drivers/firecracker/driver.js';
 import { findFirecracker, findJailer } from '#dist/hosts/drivers/firecracker/installation.js';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { union } from '#dist/hosts/snapshots/extents/extents.js';
 import { createSparse } from '#dist/hosts/snapshots/extents/files.js';
+import { splitMoves, targetsOf, without } from '#dist/hosts/snapshots/extents/layers.js';
 import { newToken } from '#dist/hosts/worker/machines/guest.js';
 import { folderFor, machinesIn } from '../../../support/folders.js';
 import { api, assertConforms } from './firecracker-api.js';
@@ -31,7 +33,7 @@ const STAND_IN = fileURLToPath(new URL('../../../fixtures/firecracker.js', impor
 
 after(stopBulkThreads);
 
-async function setUp(t, { cpu = undefined, hasExactHoles = true } = {}) {
+async function setUp(t, { cpu = undefined, hasExactHoles = true, hasDiscard = false } = {}) {
   const folder = await folderFor(t);
   const at = (name) => join(folder, name);
   await writeFile(
@@ -50,12 +52,9 @@ async function setUp(t, { cpu = undefined, hasExactHoles = true } = {}) {
     platform: PLATFORM,
     baseline: await readBaseline(cpu, ICE_LAKE),
     hasExactHoles,
+    hasDiscard,
   });
-  const pristine = {
-    devices: files.devices,
-    memory: { file: files.memory, extents: [] },
-    disk: { file: files.disk, extents: [] },
-  };
+  const pristine = { devices: files.devices, memory: [], disk: [] };
   const newFolder = () => at(`machines/${newToken()}`);
   const script = (value) => writeFile(at('script.json'), JSON.stringify(value));
   await script({});
@@ -68,23 +67,35 @@ async function setUp(t, { cpu = undefined, hasExactHoles = true } = {}) {
         .trim()
         .split('\n')
         .map((line) => JSON.parse(line)),
-    capture: async (machine) => {
+    /** Returns the whole state, with the capture's changes as its first layer. */
+    capture: async (machine, previous = undefined) => {
       const into = at(newToken());
       await mkdir(into);
-      return machine.capture(into, { async beforePause() {} });
+      const { devices, memory, disk } = await machine.capture(into, previous, { async beforePause() {} });
+      const layersOf = ({ file, moves, reverted }, older = []) =>
+        [
+          { file, moves },
+          ...older.map((layer) => ({
+            ...layer,
+            moves: without(layer.moves, union(targetsOf(moves), reverted)),
+          })),
+        ].filter((layer) => layer.moves.length > 0);
+      return { devices, memory: layersOf(memory, previous?.memory), disk: layersOf(disk, previous?.disk) };
     },
+    pristine,
   };
 }
 
+/** The number and the first byte of each page that differs from the template. */
 async function pagesOf({ memory }) {
-  const handle = await open(memory.file);
   const pages = [];
-  for (const [offset, length] of memory.extents) {
-    for (let position = offset; position < offset + length; position += PAGE)
-      pages.push([position / PAGE, (await handle.read({ position, length: 1 })).buffer[0]]);
+  for (const { file, moves } of memory) {
+    const handle = await open(file);
+    for (const [position, to] of splitMoves(moves, PAGE))
+      pages.push([to / PAGE, (await handle.read({ position, length: 1 })).buffer[0]]);
+    await handle.close();
   }
-  await handle.close();
-  return pages;
+  return pages.sort(([a], [b]) => a - b);
 }
 
 const skip = !api && "FIRECRACKER_API does not name Firecracker's firecracker.yaml";
@@ -185,12 +196,14 @@ for (const [words, then, code] of LOAD_FAILURES) {
 }
 
 test('diffs add up, and after a failure the next snapshot is a full one, also for the worker that adopts', async (t) => {
-  const { driver, script, restore, capture, requests, newFolder } = await setUp(t);
+  const { driver, script, restore, capture, requests, newFolder, pristine } = await setUp(t);
   const folder = newFolder();
   let machine = await restore(undefined, folder);
+  let saved = pristine;
   const captureOf = async (pages) => {
     await script({ pages });
-    return pagesOf(await capture(machine));
+    await machine.keep((saved = await capture(machine, saved)));
+    return pagesOf(saved);
   };
   assert.deepEqual(
     await captureOf([
@@ -215,7 +228,7 @@ test('diffs add up, and after a failure the next snapshot is a full one, also fo
   );
 
   await script({ '/snapshot/create': { fault: 'No space left on device' } });
-  await assert.rejects(capture(machine), { code: 'machine_failed', message: /No space left/ });
+  await assert.rejects(capture(machine, saved), { code: 'machine_failed', message: /No space left/ });
   machine = await driver.adopt(folder);
   assert.deepEqual(
     await captureOf([
@@ -237,21 +250,95 @@ test('diffs add up, and after a failure the next snapshot is a full one, also fo
   await machine.kill();
 });
 
+test('a machine that hibernates leaves its memory and disk for its next wake, unless another maps them or they were written', async (t) => {
+  const { script, restore, capture, newFolder, pristine } = await setUp(t);
+  const inodesIn = (folder) =>
+    Promise.all(['memory', 'disk'].map(async (name) => (await stat(join(folder, name))).ino));
+  const firstBytes = async (folder, name, pages) => {
+    const handle = await open(join(folder, name));
+    const read = async (page) => (await handle.read({ position: page * PAGE, length: 1 })).buffer[0];
+    return Promise.all(pages.map(read)).finally(() => handle.close());
+  };
+  const wake = async (saved) => {
+    const folder = newFolder();
+    const machine = await restore(saved, folder);
+    const sleep = async (pages, block) => {
+      await writeFile(join(folder, 'disk'), Buffer.alloc(PAGE, block), { flag: 'r+' });
+      await script({ pages });
+      const next = await capture(machine, saved);
+      await machine.keep(next);
+      await machine.kill();
+      return next;
+    };
+    const contents = [
+      await firstBytes(folder, 'memory', [1, 2, 3]),
+      await firstBytes(folder, 'disk', [0]),
+    ].flat();
+    // An open file keeps its inode's number from being used again.
+    for (const name of ['memory', 'disk'])
+      await open(join(folder, name)).then((file) => t.after(() => file.close()));
+    return { machine, sleep, contents, inodes: await inodesIn(folder), folder };
+  };
+
+  const first = await wake(
+    await (
+      await wake(pristine)
+    ).sleep(
+      [
+        [1, 11],
+        [2, 12],
+      ],
+      1,
+    ),
+  );
+  const saved = await first.sleep(
+    [
+      [2, 0],
+      [3, 13],
+    ],
+    2,
+  );
+  const second = await wake(saved);
+  assert.deepEqual(
+    [first.contents, second.contents, second.inodes],
+    [[11, 12, 0, 1], [11, 0, 13, 2], first.inodes],
+  );
+
+  const fork = await wake(saved);
+  assert.deepEqual([fork.contents, fork.inodes[0]], [second.contents, second.inodes[0]]);
+  const last = await second.sleep([[1, 21]], 3);
+  assert.deepEqual(await firstBytes(fork.folder, 'memory', [1]), [11]);
+  for (const name of await readdir(dirname(last.devices)))
+    if (name.includes('whole')) await writeFile(join(dirname(last.devices), name), 'damage', { flag: 'r+' });
+  const third = await wake(last);
+  assert.deepEqual(third.contents, [21, 0, 13, 3]);
+  await Promise.all([fork.machine.kill(), third.machine.kill()]);
+});
+
+test('only a release that has it is asked to let the guest discard blocks', async (t) => {
+  for (const hasDiscard of [false, true]) {
+    const { driver, files, newFolder, requests } = await setUp(t, { hasDiscard });
+    await (await driver.boot(newFolder(), SHAPE, files)).kill();
+    const paths = (await requests()).filter(({ body }) => body?.discard).map(({ path }) => path);
+    assert.deepEqual(paths, hasDiscard ? ['/drives/disk'] : []);
+  }
+});
+
 test('a capture that could fill the disk is refused before the guest is frozen', async (t) => {
   const { driver, files, folder, newFolder } = await setUp(t, { hasExactHoles: false });
   const { bavail, bsize } = await statfs(folder);
   const memoryMib = 128 * Math.ceil((bavail * bsize) / MIB / 128) + 1024;
   const machine = await driver.boot(newFolder(), { ...SHAPE, memoryMib }, files);
   await machine.grow(memoryMib);
-  const capture = machine.capture(folder, { beforePause: () => assert.fail('it was frozen') });
+  const capture = machine.capture(folder, undefined, { beforePause: () => assert.fail('it was frozen') });
   await assert.rejects(capture, { code: 'disk_full', message: /may need \d+ MiB/ });
   await machine.kill();
 });
 
 test('where holes are not exact, every snapshot is a full one', async (t) => {
-  const { restore, capture, requests } = await setUp(t, { hasExactHoles: false });
+  const { restore, capture, requests, pristine } = await setUp(t, { hasExactHoles: false });
   const machine = await restore();
-  await capture(machine);
+  await capture(machine, pristine);
   assert.equal((await requests()).at(-1).body.snapshot_type, 'Full');
   await machine.kill();
 });

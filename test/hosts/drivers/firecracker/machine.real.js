@@ -130,7 +130,7 @@ test("a link that is planted in a jail leads no file of the host's into a snapsh
 
 test('a guest that floods its console fills no more than its allowance', async () => {
   const folder = rig.newFolder();
-  const guest = await rig.restore(rig.pristine, folder);
+  const guest = await rig.restore(rig.template, folder);
   // Through the kernel's own log, which does not wait for interrupts.
   await rig.sh(
     guest,

@@ -20,7 +20,7 @@ test('what QEMU writes to our overlay is read back, zeroed ranges too', async (t
   await execa('qemu-img', ['check', file]);
 
   const { data, zeros } = await readOverlay(file);
-  assert.deepEqual(zeros, [[0, CLUSTER, CLUSTER]]);
+  assert.deepEqual(zeros, [[CLUSTER, CLUSTER]]);
   const handle = await open(file);
   const found = await Promise.all(
     data.map(async ([from, to]) => [to, (await handle.read(Buffer.alloc(1), 0, 1, from)).buffer[0]]),

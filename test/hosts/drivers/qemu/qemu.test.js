@@ -45,7 +45,7 @@ const lastArguments = () => readFile(at('arguments'), 'utf8');
 async function sleep(machine) {
   const folder = at(newToken());
   await mkdir(folder);
-  const capture = await machine.capture(folder, { async beforePause() {} });
+  const capture = await machine.capture(folder, undefined, { async beforePause() {} });
   await machine.kill();
   return { model: { shape: SHAPE, platform: machine.platform }, capture };
 }
@@ -53,7 +53,11 @@ async function sleep(machine) {
 const template = await sleep(await withoutKvm.boot(at(newToken()), SHAPE, files));
 const base = { ...files, memory: template.capture.memory.file };
 const wake = async (driver, { model, capture }) =>
-  (await driver.prepare(at(newToken()), model, base)).load(capture);
+  (await driver.prepare(at(newToken()), model, base)).load({
+    devices: capture.devices,
+    memory: [],
+    disk: [],
+  });
 
 test('on a host that has gained KVM, what was emulated wakes emulated, time after time', async () => {
   let snapshot = template;

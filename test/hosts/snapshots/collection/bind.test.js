@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { openStore } from '#dist/hosts/snapshots/stores/open-store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { bindStore } from '#dist/hosts/snapshots/collection/bind.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { assertDownloads, capture } from '../captures.js';

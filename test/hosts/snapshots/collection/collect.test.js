@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
 import { trashKey, GRACE_MS, manifestKey } from '#dist/hosts/snapshots/stores/store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { collectPeriodically } from '#dist/hosts/snapshots/collection/periodic.js';
 import { assertDownloads, capture } from '../captures.js';

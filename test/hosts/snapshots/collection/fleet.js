@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { startNatsServer } from '#dist/hosts/tools/local/nats-server.js';
 import { openStore } from '#dist/hosts/snapshots/stores/open-store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { bindStore } from '#dist/hosts/snapshots/collection/bind.js';
 import { collect } from '#dist/hosts/snapshots/collection/collect.js';
 import { Bus } from '#dist/src/bus/bus.js';

@@ -9,7 +9,7 @@ import { parseS3 } from '#dist/hosts/snapshots/stores/location.js';
 import { openStore } from '#dist/hosts/snapshots/stores/open-store.js';
 import { S3Store } from '#dist/hosts/snapshots/stores/s3-store.js';
 import { chunkKey } from '#dist/hosts/snapshots/stores/store.js';
-import { upload } from '#dist/hosts/snapshots/stores/transfer.js';
+import { upload } from '#dist/hosts/snapshots/stores/upload.js';
 import { bindStore } from '#dist/hosts/snapshots/collection/bind.js';
 import { verifyStore } from '#dist/hosts/snapshots/collection/verify.js';
 import { assertDownloads, capture } from '../captures.js';

@@ -12,14 +12,15 @@ import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js'
 import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/options.js';
 import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
-import { findSnapshot, findTemplate } from '../../../templates/origins.js';
+import { findCapture, findSnapshot, findTemplate } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
 import type { Handler } from './handler.js';
 
-type HostDeps = Omit<BootDeps, 'bus'> & Pick<ActorServices, 'networks' | 'record' | 'secrets' | 'step'>;
+type HostDeps = Omit<BootDeps, 'bus'> &
+  Pick<ActorServices, 'hostId' | 'networks' | 'peers' | 'record' | 'secrets' | 'step'>;
 export interface CreateDeps extends HostDeps, BusWith<'forks' | 'snapshots' | 'templates'> {
   machine: Pick<VmMachine, 'placement' | 'wake'>;
 }
@@ -45,7 +46,7 @@ export async function recordNewVm(
   cause: Cause,
   { needsHost }: { needsHost: boolean },
 ): Promise<Unplaced | undefined> {
-  const { bus, networks, secrets, snapshots, step, record, machine } = deps;
+  const { bus, hostId, networks, peers, secrets, snapshots, step, record, machine } = deps;
   const { vm, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, caller, ...given } = request;
   const canonical = JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys);
   const requestDigest = sha256(Buffer.from(canonical));
@@ -57,11 +58,21 @@ export async function recordNewVm(
   }
 
   const source =
-    snapshot === undefined ? await findTemplate(deps, template) : await findSnapshot(bus, snapshot, cause);
+    snapshot === undefined ? await findTemplate(deps, template) : await findCapture(bus, snapshot, cause);
   const options = mergeOptions(source.options, given);
   if (caller !== undefined && given.network)
     assertMaySet(source, caller, given.network, await networks.guarded());
   const mustBoot = mustBootFromDisk(source, given, filesOnly);
+  // A fork starts at once on the host that has its parent's capture. If it cannot, it waits for the store.
+  const { storingOn } = source;
+  if (snapshot !== undefined && storingOn !== undefined) {
+    if (!mustBoot && peers.isServing(storingOn)) return { do: 'move', host: storingOn };
+    const isHere = !mustBoot && storingOn === hostId && (await snapshots.isCached(source.digest));
+    if (!isHere || (await machine.placement.secure(options, source.digest, { isOnlyHere: true }))) {
+      await findSnapshot(bus, snapshot, cause);
+      return recordNewVm(deps, request, cause, { needsHost });
+    }
+  }
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
   // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.
   const isDefaultTemplate = snapshot === undefined && template === DEFAULT_TEMPLATE;

@@ -1,6 +1,8 @@
+import type { WentBackTo } from '../../../../../schemas/commands/results.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { assertMayRestore } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { ownOrigin } from '../../../../../src/lifecycle/history/pasts.js';
+import { snapshotAt } from '../../../../../src/lifecycle/history/snapshot-at.js';
 import type { Origin } from '../../../../../src/lifecycle/origin.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
@@ -10,23 +12,25 @@ import { findSnapshot } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
-import type { Handler } from './handler.js';
+import type { Bodies, Handler } from './handler.js';
 
 export interface RestoreDeps
   extends
     Omit<BootDeps, 'bus'>,
     BusWith<'snapshots' | 'templates'>,
     Pick<ActorServices, 'activity' | 'networks' | 'record'> {
-  machine: Pick<VmMachine, 'status' | 'wake' | 'replace' | 'recordLoss' | 'placement' | 'capturer'>;
+  machine: Pick<
+    VmMachine,
+    'status' | 'wake' | 'replace' | 'recordLoss' | 'placement' | 'capturer' | 'uploader'
+  >;
 }
 
 /** Runs `vm.restore`: a wake, a rollback to a snapshot, or a boot from the disk alone. */
 export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, cause) => {
-  const { bus, record, machine, activity } = deps;
-  const { snapshot, boot, lock, caller } = body;
+  const { record, machine, activity } = deps;
+  const { boot, lock, caller } = body;
   if (lock !== undefined) assertHolds(record.name, record.vm, lock);
-  let origin = snapshot === undefined ? undefined : ownOrigin(record.vm, snapshot);
-  if (snapshot !== undefined) origin ??= await findSnapshot(bus, snapshot, cause);
+  const { origin, wentBackTo } = await findOrigin(deps, body, cause);
   if (origin && caller !== undefined) assertMayRestore(record.vm, origin, caller);
   const digest = boot ? undefined : origin?.digest;
   const noPlace = await (boot || origin
@@ -34,10 +38,10 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
     : machine.wake(cause));
   if (noPlace) return noPlace;
   if (boot) {
-    await reboot(deps, origin, cause);
+    await reboot(deps, { origin, wentBackTo }, cause);
   } else if (origin) {
     const rollback = { origin, inbox: record.value.answered, reason: 'rollback', cause } as const;
-    await machine.replace(rollback, (kept) => succeeded<'vm.restore'>(cause, kept));
+    await machine.replace(rollback, (kept) => succeeded<'vm.restore'>(cause, { ...kept, wentBackTo }));
   } else {
     // Whoever asks for a VM to be awake gets a whole keepalive of it.
     activity.activeAtMs = performance.now();
@@ -46,8 +50,31 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
   return undefined;
 };
 
+/** Both fields are absent if the VM is to go on from its latest state. */
+interface Chosen {
+  origin?: Origin | undefined;
+  wentBackTo?: WentBackTo | undefined;
+}
+
+async function findOrigin(
+  { bus, record, machine }: RestoreDeps,
+  { snapshot, at }: Bodies['vm.restore'],
+  cause: Cause,
+): Promise<Chosen> {
+  if (snapshot !== undefined)
+    return { origin: ownOrigin(record.vm, snapshot) ?? (await findSnapshot(bus, snapshot, cause)) };
+  if (at === undefined) return {};
+  // A VM can go back only to a stored snapshot, and the one that is wanted may be on its way there.
+  if (Date.parse(record.vm.local.takenAt ?? '') <= Date.parse(at)) await machine.uploader.storeNow();
+  return snapshotAt(record.name, record.vm, at, new Date());
+}
+
 /** Boots from the disk of `snapshot`, or else from that of the VM's latest state. A failure loses nothing. */
-async function reboot(deps: RestoreDeps, snapshot: Origin | undefined, cause: Cause): Promise<void> {
+async function reboot(
+  deps: RestoreDeps,
+  { origin: snapshot, wentBackTo }: Chosen,
+  cause: Cause,
+): Promise<void> {
   const { networks, record, machine } = deps;
   networks.assertEnforceable(record.vm.options.network);
   if (!snapshot && machine.status === 'lost') await machine.recordLoss();
@@ -67,7 +94,7 @@ async function reboot(deps: RestoreDeps, snapshot: Origin | undefined, cause: Ca
   await machine.replace(boot, (kept) =>
     combine(
       crashed && diskBooted(record.vm, kept.replaced),
-      succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept }),
+      succeeded<'vm.restore'>(cause, { memoryLost: true, ...kept, wentBackTo }),
     ),
   );
 }

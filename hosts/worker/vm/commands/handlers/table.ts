@@ -9,15 +9,16 @@ import type { Execs } from '../execs.js';
 import { type CreateDeps, createVm } from './create.js';
 import { type DeleteDeps, deleteVm } from './delete.js';
 import { type EvictDeps, evictVm } from './evict.js';
+import { type ForkDeps, forkVm } from './fork.js';
 import type { Bodies, Handled, Handler } from './handler.js';
 import { type PromoteDeps, promoteVm } from './promote.js';
 import { type RestoreDeps, restoreVm } from './restore.js';
-import { takeSnapshot, type TakeSnapshotDeps } from './take-snapshot.js';
+import { takeSnapshot } from './take-snapshot.js';
 import { type UpdateDeps, updateVm } from './update.js';
 
 /** What all the handlers need together. A handler with a file of its own declares, and can touch, only its share. */
 export type HandlerDeps = CreateDeps &
-  TakeSnapshotDeps &
+  ForkDeps &
   RestoreDeps &
   PromoteDeps &
   EvictDeps &
@@ -31,6 +32,7 @@ export type HandlerDeps = CreateDeps &
 const HANDLERS: { [S in keyof Bodies]: Handler<S, HandlerDeps> } = {
   'vm.create': createVm,
   'snapshot.take': takeSnapshot,
+  'vm.fork': forkVm,
   'vm.restore': restoreVm,
   'vm.promote': promoteVm,
   'vm.lock': ({ record }, body, cause) => record.commit(locked(record.vm, body, cause)),

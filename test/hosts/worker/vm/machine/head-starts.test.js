@@ -11,18 +11,18 @@ const RECORD = {
 
 function begin(t, isAtHand) {
   const kill = t.mock.fn(() => setImmediate());
-  const fetchUnverified = t.mock.fn(() => Promise.resolve({}));
+  const fetch = t.mock.fn(() => Promise.resolve({}));
   const headStarts = new HeadStarts({
     machines: { hasSpare: true, restore: () => setImmediate({ guest: { kill } }) },
     networks: { wanted: () => ({ policy: '' }) },
-    snapshots: { isAtHand: () => isAtHand, fetchUnverified },
+    snapshots: { isAtHand: () => isAtHand, fetch },
   });
   headStarts.begin(RECORD);
-  return { headStarts, kill, fetchUnverified };
+  return { headStarts, kill, fetch };
 }
 
 test('a host fetches nothing for a VM that it has not claimed', (t) => {
-  assert.equal(begin(t, false).fetchUnverified.mock.callCount(), 0);
+  assert.equal(begin(t, false).fetch.mock.callCount(), 0);
 });
 
 for (const isDiscarded of [false, true]) {

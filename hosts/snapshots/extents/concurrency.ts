@@ -18,3 +18,11 @@ export async function forEachConcurrently<T>(
     if (result.status === 'rejected') throw result.reason;
   }
 }
+
+/** Like `Promise.all`, but after a failure it waits for the others before it throws, for the same reason. */
+export async function allOrFirstError<T extends readonly unknown[] | []>(
+  steps: T,
+): Promise<{ -readonly [Index in keyof T]: Awaited<T[Index]> }> {
+  await Promise.allSettled(steps);
+  return Promise.all(steps);
+}
