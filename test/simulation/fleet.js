@@ -116,6 +116,8 @@ export class Fleet {
       );
     try {
       this.history.stored(message);
+      if (subject.startsWith('event.vm.failed.') && message.json.data.error.code === 'snapshot_damaged')
+        this.users.deleteLostFork(message.json.subject, message.json.id);
     } catch (error) {
       this.fail(error);
     }

@@ -138,6 +138,11 @@ export class Users {
     return names;
   }
 
+  /** Follows the remedy of a fork that was lost with its host. Until then it keeps its messages and its timers. */
+  deleteLostFork(vm, id) {
+    this.#track(this.pause(5000).then(() => this.ask((torpor) => torpor.delete(vm, { id }))));
+  }
+
   /** Has the VM do some work, and usually waits for that. */
   async useBriefly(vm, stem) {
     const id = `${stem}-use`;

@@ -106,7 +106,6 @@ export class Actor {
     // A capture or an upload that has failed is tried again at once.
     this.#machine.capturer.backoff.reset();
     this.#machine.uploader.backoff.reset();
-    this.#commands.forks.backoff.reset();
     this.#doorbell.ring();
   };
 
@@ -122,6 +121,7 @@ export class Actor {
     } finally {
       this.#isEnding = true;
       this.#commands.execs.close();
+      this.#commands.forks.close();
       this.#tunnels.close();
       this.#machine.placement.leave();
       bus.off('reconnect', this.#onReconnect);
@@ -272,8 +272,7 @@ export class Actor {
       case 'wait': {
         const wallMs = Math.min(this.services.stopping.aborted ? Infinity : dueAtMs, this.#calls.dueAtMs);
         const monotonicMs = performance.now() + wallMs - Date.now();
-        const retryMs = Math.min(machine.dueAtMs(observedAtMs), this.#commands.forks.dueAtMs);
-        await this.#doorbell.wait(Math.min(step.untilMs, retryMs, monotonicMs));
+        await this.#doorbell.wait(Math.min(step.untilMs, machine.dueAtMs(observedAtMs), monotonicMs));
         break;
       }
       case 'leave':

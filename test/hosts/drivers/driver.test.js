@@ -1,10 +1,10 @@
 // What every driver must do, on real VMs. It runs on the driver that the other tests use.
 import assert from 'node:assert/strict';
-import { readFile, rm, writeFile } from 'node:fs/promises';
+import { open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { execa } from 'execa';
-import { verify } from '#dist/hosts/snapshots/cache/local.js';
+import { layersOf, verify } from '#dist/hosts/snapshots/cache/local.js';
 import { machineMemoryMib } from '#dist/hosts/worker/templates/boot.js';
 import { Guest } from '#dist/hosts/worker/machines/guest.js';
 import { savedStateOf } from '#dist/hosts/worker/machines/restorable.js';
@@ -158,6 +158,72 @@ test('each of several captures of one machine is whole, also after one that fail
     assert.equal(await rig.sh(clone, readAll), sums);
     await clone.kill();
   }
+});
+
+test('a capture adds only what changed since the one before, and freed memory and deleted files leave it', async () => {
+  const guest = await rig.restore();
+  const fill =
+    'head -c 1M /dev/urandom > /tmp/seed; for f in /dev/shm/big /root/big; do cat $(yes /tmp/seed | head -n 40) > $f; done';
+  await rig.sh(guest, fill);
+  const first = await rig.capture(guest);
+  await rig.sh(await rig.run(guest), 'head -c 1M /dev/urandom > /root/small');
+  const second = await rig.capture(guest);
+  const mibOf = (...args) => addedBytes(...args) / MIB;
+  assert.ok(mibOf(second, 'memory') > 40 && mibOf(second, 'disk') > 40);
+  assert.ok(mibOf(second, 'memory', first) < 12, `${mibOf(second, 'memory', first)} MiB of memory`);
+  assert.ok(mibOf(second, 'disk', first) < 3, `${mibOf(second, 'disk', first)} MiB of disk`);
+
+  const sum = await rig.sh(await rig.run(guest), 'rm /dev/shm/big /root/big; md5sum /root/small');
+  const canDiscard = (await rig.sh(guest, 'cat /sys/block/vdc/queue/discard_max_bytes')) !== '0';
+  assert.ok(canDiscard || rig.model.platform.driver === 'firecracker');
+  const third = await rig.capture(guest);
+  await guest.kill();
+  assert.ok(mibOf(third, 'memory') < 30, `${mibOf(third, 'memory')} MiB of memory`);
+  assert.equal(mibOf(third, 'disk') < 5, canDiscard, `${mibOf(third, 'disk')} MiB of disk`);
+  const clone = await rig.restore(third);
+  assert.equal(await rig.sh(clone, 'echo 3 > /proc/sys/vm/drop_caches; md5sum /root/small'), sum);
+  await clone.kill();
+});
+
+test('a capture that was not kept, or whose baseline is gone, takes nothing from the next', async () => {
+  const guest = await rig.restore(await rig.captureOnce('echo loaded | tee /dev/shm/0 > /root/0'));
+  const read = 'echo 3 > /proc/sys/vm/drop_caches; cat /dev/shm/[0-9] /root/[0-9]';
+  const write = (name) => `echo ${name} | tee /dev/shm/${name} > /root/${name}`;
+  const check = async (name, options = undefined) => {
+    const expected = await rig.sh(guest, `${write(name)}; ${read}`);
+    const clone = await rig.restore(await rig.capture(guest, options));
+    assert.equal(await rig.sh(clone, read), expected);
+    await Promise.all([clone.kill(), rig.run(guest)]);
+  };
+  await check(1);
+  await check(2, { isKept: false });
+  await check(3);
+  for (const name of await readdir(guest.machine.folder))
+    if (name.startsWith('snapshot-')) await rm(join(guest.machine.folder, name), { recursive: true });
+  await check(4);
+  await check(5);
+  await guest.kill();
+});
+
+test('damage to a layer reaches no later capture: it is captured anew, or the guest that runs on it is given up', async () => {
+  const guest = await rig.restore();
+  const damage = async (snapshot, part) => {
+    const [{ file, moves }] = layersOf(snapshot, part);
+    const handle = await open(file, 'r+');
+    await handle.write('damage', moves[0][0]).finally(() => handle.close());
+  };
+  const sum = await rig.sh(guest, 'head -c 2M /dev/urandom | tee /root/f > /dev/shm/f; md5sum /dev/shm/f');
+  await damage(await rig.capture(guest), 'memory');
+  const mended = await rig.capture(await rig.run(guest));
+  await verify(mended);
+  const clone = await rig.restore(mended);
+  assert.equal(await rig.sh(clone, 'md5sum /dev/shm/f'), sum);
+
+  await damage(mended, 'disk');
+  // Firecracker's guest runs on a copy of the layers.
+  if (rig.model.platform.driver === 'firecracker') await verify(await rig.capture(clone));
+  else await assert.rejects(rig.capture(clone), { code: 'machine_failed', message: /runs on was damaged/ });
+  await Promise.all([guest.kill(), clone.kill()]);
 });
 
 test('memory grows without a reboot, and what is in it survives a capture', async () => {

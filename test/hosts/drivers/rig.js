@@ -69,6 +69,13 @@ class Rig {
     return atob(stdout).trim();
   }
 
+  /** Returns the snapshot of a new machine that has run `script`. */
+  async captureOnce(script) {
+    const guest = await this.restore();
+    await this.sh(guest, script);
+    return this.capture(guest).finally(() => guest.kill());
+  }
+
   /** Returns a snapshot. `meddle` is called with its folder just before the pause. */
   async capture(guest, { meddle, afterPause, isKept = true } = {}) {
     const folder = this.newFolder();

@@ -7,6 +7,7 @@ const CRASH_TESTS = [
   'hosts/worker/crashes.long.js',
   'hosts/worker/vm/agent-calls/crashes.long.js',
   'hosts/worker/vm/machine/crashed-disk.long.js',
+  'hosts/worker/vm/commands/fork-command.long.js',
   'src/client/branching/promote.long.js',
   'src/client/branching/leftovers.long.js',
   'hosts/worker/templates/build.long.js',

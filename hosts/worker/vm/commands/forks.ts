@@ -1,12 +1,12 @@
 // Finishes each `vm.fork` in a record's `forking`, with two jobs beside the loop: one creates the forks and publishes
 // the result, and the other stores the snapshot. Both are safe to run again, so the VM's next owner just starts them anew.
+import { setTimeout } from 'node:timers/promises';
 import type { ForkOutcome } from '../../../../schemas/commands/vm/fork.js';
 import { hasCode, toTorporError } from '../../../../schemas/errors.js';
 import { isSamePosition } from '../../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
 import { type Forking, viewOf } from '../../../../schemas/records/vm.js';
 import type { Bus } from '../../../../src/bus/bus.js';
-import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { captureLost, forkEnded } from '../../../../src/lifecycle/transitions/forks.js';
 import { deleteIfUnforked } from '../../cleanup/fork-snapshot.js';
@@ -20,6 +20,8 @@ import { askOwner } from './handlers/ask-owner.js';
 const CREATE_WAIT_MS = 240_000;
 /** With the most forks, a result of longer messages might not fit in one message of the bus. */
 const ERROR_CHARACTERS = 800;
+const FIRST_RETRY_MS = 250;
+const LONGEST_RETRY_MS = 4000;
 
 export interface ForksDeps extends Pick<
   ActorServices,
@@ -30,84 +32,83 @@ export interface ForksDeps extends Pick<
 }
 
 interface Jobs {
-  answer?: Job<void> | undefined;
+  answer: Job<void>;
   /** It gives false if the snapshot is lost. */
-  store?: Job<boolean> | undefined;
+  store: Job<boolean>;
+  isStoreFailing: boolean;
 }
 
 export class Forks {
-  /** The pause after a job has failed. */
-  readonly backoff = new Backoff();
   /** By the command's id. */
   readonly #jobs = new Map<string, Jobs>();
+  readonly #closing = new AbortController();
 
   constructor(private readonly deps: ForksDeps) {}
 
   get status(): Observations['upload'] {
-    const stores = this.#forking.map(({ cause }) => this.#jobs.get(cause.id)?.store);
-    if (stores.includes(undefined)) return 'failing';
-    return stores.some((job) => job?.result?.status !== 'fulfilled') ? 'working' : 'done';
-  }
-
-  /** When, on the monotonic clock, a job that has failed is started again. */
-  get dueAtMs(): number {
-    const isWaiting = ({ answer, store }: Jobs): boolean =>
-      !store || (!answer && !this.deps.stopping.aborted);
-    return [...this.#jobs.values()].some(isWaiting) ? this.backoff.readyAtMs : Infinity;
+    const storing = [...this.#jobs.values()].filter(({ store }) => !store.result);
+    if (storing.length === 0) return 'done';
+    return storing.some(({ isStoreFailing }) => isStoreFailing) ? 'failing' : 'working';
   }
 
   /** Starts both jobs while the fork is still being written to the record. The result waits for `recording`. */
-  begin(fork: Forking, snapshot: SnapshotRecord, recording: Promise<void>): void {
-    const { doorbell } = this.deps;
-    const store = new Job(this.#store(fork, snapshot), doorbell);
-    this.#jobs.set(fork.cause.id, {
-      store,
-      answer: new Job(this.#answer(fork, snapshot, recording), doorbell),
-    });
+  begin(fork: Forking, known?: SnapshotRecord, recording = Promise.resolve()): void {
+    const { doorbell, stopping } = this.deps;
+    const find = async (): Promise<SnapshotRecord | undefined> => known ?? (await this.#find(fork))?.value;
+    const onStoreFailure = (): void => {
+      jobs.isStoreFailing = true;
+      doorbell.ring();
+    };
+    const store = this.#keepTrying(async () => this.#store(fork, await find()), [], onStoreFailure);
+    // If the write fails, the command has been rejected, or will be run again.
+    const isRecorded = recording.then(
+      () => true,
+      () => false,
+    );
+    const answer = this.#keepTrying(async () => this.#answer(fork, await find(), isRecorded), [stopping]);
+    const jobs = {
+      store: new Job(store, doorbell),
+      answer: new Job(answer, doorbell),
+      isStoreFailing: false,
+    };
+    this.#jobs.set(fork.cause.id, jobs);
   }
 
-  /** Records the forks that have ended, and starts the jobs that are missing. */
+  /** Records the forks that have ended, and starts the jobs of those that an earlier owner left. */
   async advance(): Promise<void> {
-    const { doorbell, record, stopping } = this.deps;
-    // A command whose write to the record failed has jobs, and is not in the record.
+    const { record } = this.deps;
+    const forking = record.value.forking ?? [];
     for (const id of this.#jobs.keys())
-      if (!this.#forking.some(({ cause }) => cause.id === id)) this.#jobs.delete(id);
-    for (const fork of this.#forking) {
-      const known = this.#jobs.get(fork.cause.id);
-      const jobs = { answer: this.#unlessFailed(known?.answer), store: this.#unlessFailed(known?.store) };
-      this.#jobs.set(fork.cause.id, jobs);
-      if (jobs.answer?.result && jobs.store?.result?.status === 'fulfilled') {
-        await record.commit(forkEnded(record.value, fork, { isStored: jobs.store.result.value }));
-        this.#jobs.delete(fork.cause.id);
-        this.backoff.reset();
-      } else if (performance.now() >= this.backoff.readyAtMs) {
-        const find = (): Promise<SnapshotRecord | undefined> =>
-          this.#find(fork).then((found) => found?.value);
-        jobs.store ??= new Job(
-          find().then((snapshot) => this.#store(fork, snapshot)),
-          doorbell,
-        );
-        if (!stopping.aborted)
-          jobs.answer ??= new Job(
-            find().then((snapshot) => this.#answer(fork, snapshot)),
-            doorbell,
-          );
-      }
+      if (!forking.some(({ cause }) => cause.id === id)) this.#jobs.delete(id);
+    for (const fork of forking) {
+      const { answer, store } = this.#jobs.get(fork.cause.id) ?? {};
+      if (!store) this.begin(fork);
+      if (answer?.result?.status !== 'fulfilled' || store?.result?.status !== 'fulfilled') continue;
+      await record.commit(forkEnded(record.value, fork, { isStored: store.result.value }));
+      this.#jobs.delete(fork.cause.id);
     }
   }
 
-  get #forking(): Forking[] {
-    return this.deps.record.value.forking ?? [];
+  /** Call when the actor ends. No job is tried again after that. */
+  close(): void {
+    this.#closing.abort();
   }
 
-  #unlessFailed<T>(job: Job<T> | undefined): Job<T> | undefined {
-    const { log, record, stopping } = this.deps;
-    if (job?.result?.status !== 'rejected') return job;
-    const err: unknown = job.result.reason;
-    if (!stopping.aborted)
-      log.warn({ err, vm: record.name }, 'A fork could not be finished, and will be tried again.');
-    this.backoff.fail(performance.now());
-    return undefined;
+  /** The loop cannot do the retries, as it may be waiting for this very snapshot, to roll the VM back to it. */
+  async #keepTrying<T>(work: () => Promise<T>, signals: AbortSignal[], onFailure?: () => void): Promise<T> {
+    const { bus, log, record } = this.deps;
+    const { signal } = this.#closing;
+    for (let pauseMs = FIRST_RETRY_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_RETRY_MS)) {
+      try {
+        return await work();
+      } catch (err) {
+        if ([signal, bus.closed, ...signals].some(({ aborted }) => aborted)) throw err;
+        if (pauseMs === FIRST_RETRY_MS)
+          log.warn({ err, vm: record.name }, 'A fork could not be finished, and will be tried again.');
+        onFailure?.();
+        await setTimeout(pauseMs, undefined, { signal });
+      }
+    }
   }
 
   /** Undefined if the snapshot was deleted, and its name has been used again. */
@@ -119,13 +120,13 @@ export class Forks {
   async #answer(
     { cause, taken }: Forking,
     snapshot: SnapshotRecord | undefined,
-    recording?: Promise<void>,
+    isRecorded: Promise<boolean>,
   ): Promise<void> {
     const { bus, record, step } = this.deps;
     const children = await Promise.all(
       (snapshot?.forks ?? []).map((name) => this.#create(name, { cause, taken }, snapshot)),
     );
-    await recording;
+    if (!(await isRecorded)) return;
     await step('fork:created', record.name);
     if (children.some(({ ok }) => !ok)) await deleteIfUnforked(bus, taken.snapshot);
     const vm = viewOf(record.value);

@@ -289,12 +289,14 @@ export class VmMachine {
     if (digest === vm.local.digest || !(await snapshots.isStored(digest)))
       return this.#lossSince(vm.stored, captureLost(snapshot));
     const origin = { ...vm.stored, digest };
-    return combine(stored(vm, origin, new Date()), this.#lossSince(origin, error));
+    return combine(
+      stored(vm, origin, new Date()),
+      this.#lossSince(origin, error, undefined, { ...vm, stored: origin }),
+    );
   }
 
-  #lossSince(pointer: SnapshotPointer, error: TorporError, crash?: Crash): Change {
-    const { hostId, record } = this.deps;
-    const { vm } = record;
+  #lossSince(pointer: SnapshotPointer, error: TorporError, crash?: Crash, vm = this.deps.record.vm): Change {
+    const { hostId } = this.deps;
     const why = `The command's outcome is unknown${crash?.keepsFiles ? '' : ', and its changes are lost'}. ${error.message}`;
     const ended = combine(execsInterrupted(vm, why), this.deps.tunnels().endAll('recovery'));
     return combine(lost(vm, hostId, error.toJSON(), pointer, new Date(), crash), ended);

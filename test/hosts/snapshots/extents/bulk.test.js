@@ -2,23 +2,32 @@ import assert from 'node:assert/strict';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
-import { copy, stopBulkThreads, toMoves } from '#dist/hosts/snapshots/extents/bulk.js';
+import { copy, stopBulkThreads } from '#dist/hosts/snapshots/extents/bulk.js';
+import { ChangeWriter } from '#dist/hosts/snapshots/extents/change-writer.js';
+import { toMoves } from '#dist/hosts/snapshots/extents/layers.js';
 import { folderFor } from '../../../support/folders.js';
 
 after(stopBulkThreads);
 
 const pages = (...fills) => Buffer.concat(fills.map((fill) => Buffer.alloc(4096, fill)));
 
-test('a copy leaves out pages that equal the base, and keeps a page that became zeros', async (t) => {
+test('only pages that changed are written, even to zeros, and those that are as in the template again are noted', async (t) => {
   const folder = await folderFor(t);
-  const [from, to, base] = ['from', 'to', 'base'].map((name) => join(folder, name));
+  const [from, file, base, layer] = ['from', 'file', 'base', 'layer'].map((name) => join(folder, name));
   await Promise.all([
-    writeFile(base, pages(1, 2, 3, 4)),
-    writeFile(from, pages(1, 0, 9, 4)),
-    writeFile(to, pages(7, 7, 7, 7)),
+    writeFile(base, pages(1, 2, 3, 4, 5)),
+    writeFile(layer, pages(8, 9)),
+    writeFile(from, pages(1, 0, 8, 4, 6)),
   ]);
-  assert.deepEqual(await copy(from, to, toMoves([[0, 4 * 4096]]), base), [[4096, 8192]]);
-  assert.ok(pages(7, 0, 9, 7).equals(await readFile(to)));
+  const previous = [{ file: layer, moves: [[0, 2 * 4096, 2 * 4096]] }];
+  const writer = new ChangeWriter({ file, base, previous, isPacked: true });
+  await writer.add(from, toMoves([[0, 5 * 4096]]));
+  const moves = [
+    [0, 4096, 4096],
+    [4096, 4 * 4096, 4096],
+  ];
+  assert.deepEqual(writer.changes, { file, moves, reverted: [[3 * 4096, 4096]] });
+  assert.ok(pages(0, 6).equals(await readFile(file)));
 });
 
 test("a thread's error keeps its code", async () => {
