@@ -7,14 +7,14 @@ import { isAccessible } from '../../programs/search.js';
 import { cloneFile, dataExtents } from '../../snapshots/extents/bulk.js';
 import type { ChangeWriter, Changes } from '../../snapshots/extents/change-writer.js';
 import { allOrFirstError } from '../../snapshots/extents/concurrency.js';
-import { subtract, totalBytes, union } from '../../snapshots/extents/extents.js';
+import { union } from '../../snapshots/extents/extents.js';
 import { freeBytesIn, remove } from '../../snapshots/extents/files.js';
 import { coveredBy, toMoves } from '../../snapshots/extents/layers.js';
 import { DEVICES_FILE, layerWriter, wholeWriter } from '../capture-files.js';
 import type { Capture, PauseHooks, SavedState } from '../driver.js';
 import type { FirecrackerApi } from './api.js';
 import { memoryOf } from './configuration.js';
-import { captureDisk, keepFrozenDisk, saveWholeDisk } from './disk-changes.js';
+import { captureDisk, keepFrozenDisk, mostChangedBytes, saveWholeDisk } from './disk-changes.js';
 import { FILE, type FirecrackerInfo } from './files.js';
 import type { Jail } from './jail.js';
 import type { FirecrackerSetup } from './probe.js';
@@ -53,7 +53,13 @@ export class Capturer {
     const isTracked = isFirstOrKept && previous !== undefined;
     // A diff needs exact holes: only a hole tells a page that did not change from one that is now zeros.
     const isDiff = hasExactHoles && (isTracked || (isFirstOrKept && isBooted));
-    await this.#assertDiskSpace(previous, isDiff ? usage.writtenBytes : usage.allBytes, usage.writtenBytes);
+    const diskBytes = await mostChangedBytes(jail, { hasReflinks, isTracked });
+    await this.#assertDiskSpace(
+      previous,
+      isDiff ? usage.writtenBytes : usage.allBytes,
+      usage.writtenBytes,
+      diskBytes,
+    );
     try {
       const memory = await this.#writerOf(folder, 'memory', memoryBytes, previous);
       const disk = await this.#writerOf(folder, 'disk', shape.diskMib * MIB, previous);
@@ -115,11 +121,10 @@ export class Capturer {
     previous: SavedState | undefined,
     snapshotBytes: number,
     writtenBytes: number,
+    diskBytes: number,
   ): Promise<void> {
     const { jail } = this.deps;
-    // Only blocks that no snapshot has yet are sure to be new. The reserve is for those that were overwritten.
-    const newBlocks = subtract(await dataExtents(jail.outside(FILE.disk)), coveredBy(previous?.disk ?? []));
-    const copiedBytes = (previous ? writtenBytes : snapshotBytes) + totalBytes(newBlocks);
+    const copiedBytes = (previous ? writtenBytes : snapshotBytes) + diskBytes;
     // The guest syncs its disk first, which writes no more than it has in memory.
     const neededBytes = writtenBytes + snapshotBytes + copiedBytes + RESERVE_BYTES;
     if ((await freeBytesIn(jail.folder)) < neededBytes)

@@ -5,7 +5,7 @@ import { constants, copyFile, rename } from 'node:fs/promises';
 import { isAccessible } from '../../programs/search.js';
 import { dataExtents, runTask } from '../../snapshots/extents/bulk.js';
 import type { ChangeWriter } from '../../snapshots/extents/change-writer.js';
-import { union } from '../../snapshots/extents/extents.js';
+import { totalBytes, union } from '../../snapshots/extents/extents.js';
 import { isStamped, remove, stamp } from '../../snapshots/extents/files.js';
 import { coveredBy, toMoves } from '../../snapshots/extents/layers.js';
 import type { SavedState } from '../driver.js';
@@ -24,6 +24,17 @@ interface DiskCapture {
   hasReflinks: boolean;
   /** The stamp and the copy are those of `previous`. It is false after a capture that was not kept. */
   isTracked: boolean;
+}
+
+/** The most that a capture would copy of the disk as it is now. */
+export async function mostChangedBytes(
+  jail: Jail,
+  { hasReflinks, isTracked }: Pick<DiskCapture, 'hasReflinks' | 'isTracked'>,
+): Promise<number> {
+  const [disk, before] = [jail.outside(FILE.disk), jail.outside(FILE.previousDisk)];
+  if (isTracked && isStamped(disk)) return 0;
+  const isKnown = isTracked && hasReflinks && (await isAccessible(before));
+  return totalBytes(await (isKnown ? runTask('unsharedRanges', disk, before) : dataExtents(disk)));
 }
 
 /** Call in the pause. It returns the rest of the work, which can be done while the guest runs. */

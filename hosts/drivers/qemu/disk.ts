@@ -22,6 +22,9 @@ import { FILE, overlayFile, type QemuInfo } from './files.js';
 import { EMPTY_OVERLAY_BYTES, readOverlay, wholeClusters, writeIndex, writeOverlay } from './qcow2.js';
 import type { Qmp } from './qmp.js';
 
+/** Each capture that fails leaves an overlay behind. This many, and the next capture adds none. */
+const MAX_OVERLAYS = 8;
+
 const BlockNode = z.object({ 'node-name': z.string() });
 const Drives = z.array(z.object({ inserted: BlockNode }));
 
@@ -43,14 +46,15 @@ export class QemuDisk {
     if (layers.length > 0) await this.#putUnder(0, layers);
   }
 
-  /** Returns the number of the overlay that the guest writes to. With `withNext`, the next one is made ready. */
-  async prepare({ withNext }: { withNext: boolean }): Promise<number> {
-    const { top, names } = await this.#readChain();
-    if (withNext && !names.has(nodeName('disk', top + 1))) {
+  /** `top` is the overlay that the guest writes to. Without `hasNext`, it must be saved while the guest is paused. */
+  async prepare({ withNext }: { withNext: boolean }): Promise<{ top: number; hasNext: boolean }> {
+    const [{ top, names }, overlays] = await Promise.all([this.#readChain(), this.#overlays()]);
+    const hasNext = withNext && overlays.filter((number) => number <= top).length < MAX_OVERLAYS;
+    if (hasNext && !names.has(nodeName('disk', top + 1))) {
       await writeOverlay(this.#path(overlayFile(top + 1)), this.info.shape.diskMib * MIB);
       await this.qmp.execute('blockdev-add', { ...diskNode(top + 1, null), file: overlayFileNode(top + 1) });
     }
-    return top;
+    return { top, hasNext };
   }
 
   /** Call in the pause. Returns the number of the newest overlay that the guest will not write to again. */

@@ -1,6 +1,6 @@
 // A restored guest's memory as the host sees it: one range of QEMU's address space, in which the template's file and
 // the snapshot's layers are mapped privately. This file reads it through /proc and process_vm_readv.
-import { readFile } from 'node:fs/promises';
+import { readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
@@ -66,8 +66,13 @@ export class GuestMemory {
   }
 
   /** The ranges in which a snapshot's layer is mapped. */
-  async layerRanges(): Promise<Extent[]> {
-    const lines = (await this.#ownLines()).filter(({ isTemplate }) => !isTemplate);
+  async layerRanges({ except = [] }: { except?: Layer[] } = {}): Promise<Extent[]> {
+    const inodes = await Promise.all(
+      except.map(async ({ file }) => (await stat(file, { bigint: true })).ino),
+    );
+    const lines = (await this.#ownLines()).filter(
+      ({ isTemplate, inode }) => !isTemplate && !inodes.includes(inode),
+    );
     return union(lines.map(({ start, end }) => [start - this.mapping.address, end - start]));
   }
 

@@ -155,7 +155,7 @@ export class QemuMachine implements Machine {
     this.#areMarksRight = false;
 
     await pages.beforeFreeze();
-    const [top] = await allOrFirstError([
+    const [{ top, hasNext }] = await allOrFirstError([
       this.#disk.prepare({ withNext: willResume }),
       hooks.beforePause(),
       pages.whileFreezing(),
@@ -163,14 +163,14 @@ export class QemuMachine implements Machine {
     await this.#stop();
     const [devices, lastOverlay] = await allOrFirstError([
       this.#saveDevices(folder),
-      willResume ? this.#disk.switchOverlay(top) : top,
+      hasNext ? this.#disk.switchOverlay(top) : top,
       pages.inPause({ willResume }),
     ]);
+    const saveDisk = (): Promise<void> =>
+      this.#disk.save(writers.disk, lastOverlay, { isComplete: !previous });
+    if (!hasNext) await allOrFirstError([pages.afterPause(), saveDisk()]);
     await hooks.afterPause?.();
-    await allOrFirstError([
-      pages.afterPause(),
-      this.#disk.save(writers.disk, lastOverlay, { isComplete: !previous }),
-    ]);
+    if (hasNext) await allOrFirstError([pages.afterPause(), saveDisk()]);
     return { devices, memory: writers.memory.changes, disk: writers.disk.changes };
   }
 

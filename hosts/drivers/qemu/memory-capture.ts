@@ -30,6 +30,10 @@ const FREEZE_BYTES = 4 * MIB;
 /** Without tracking, unchanged anonymous pages are mapped from their files once there are this many bytes of them. */
 const REMAP_BYTES = 16 * MIB;
 
+/** Buffers are used again, because a thread that was given one keeps it until that thread next collects garbage. */
+const spareBuffers: Buffer[] = [];
+const SPARE_BUFFERS = 4;
+
 interface MemoryCaptureDeps {
   memory: GuestMemory;
   writer: ChangeWriter;
@@ -70,9 +74,7 @@ export class MemoryCapture {
     const { memory, writer, isTracked, isReadable } = this.deps;
     const bytes = FREEZE_BYTES + (isTracked ? 0 : totalBytes(await this.#findWritten()));
     const saving = memory.save(writer, this.#due);
-    // Filling the buffer makes the kernel allocate its pages now, and not in the pause.
-    if (isReadable && bytes <= MAX_BUFFER_BYTES)
-      this.#buffer = Buffer.from(new SharedArrayBuffer(bytes)).fill(1);
+    if (isReadable && bytes <= MAX_BUFFER_BYTES) this.#buffer = takeBuffer(bytes);
     await saving;
   }
 
@@ -89,8 +91,9 @@ export class MemoryCapture {
     if (!isTracked && willResume) await this.#remapUnchanged(written);
   }
 
-  afterPause(): Promise<void> {
-    return this.deps.writer.add(this.#buffer, packedMoves(this.#buffered));
+  async afterPause(): Promise<void> {
+    await this.deps.writer.add(this.#buffer, packedMoves(this.#buffered));
+    if (this.#buffer.length > 0 && spareBuffers.length < SPARE_BUFFERS) spareBuffers.push(this.#buffer);
   }
 
   async #findWritten({ markClean = false } = {}): Promise<Extent[]> {
@@ -107,8 +110,17 @@ export class MemoryCapture {
     const { moves, reverted } = writer.changes;
     const unchanged = subtract(written, union(targetsOf(moves), reverted));
     if (!previous || totalBytes(unchanged) < REMAP_BYTES) return;
-    const layers = layersWithin(previous, unchanged);
-    const fromTemplate = toMoves(subtract(unchanged, coveredBy(layers)));
+    // One page that is still mapped from a layer that has been merged away would keep all of its file on the disk.
+    const due = union(unchanged, subtract(await memory.layerRanges({ except: previous }), written));
+    const layers = layersWithin(previous, due);
+    const fromTemplate = toMoves(subtract(due, coveredBy(layers)));
     await memory.remap(fromTemplate.length > 0 ? [...layers, { file: base, moves: fromTemplate }] : layers);
   }
+}
+
+function takeBuffer(bytes: number): Buffer {
+  const spare = spareBuffers.pop();
+  if (spare && spare.length >= bytes) return spare;
+  // Filling the buffer makes the kernel allocate its pages now, and not in the pause.
+  return Buffer.from(new SharedArrayBuffer(2 ** Math.ceil(Math.log2(bytes)))).fill(1);
 }

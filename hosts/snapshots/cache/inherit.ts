@@ -3,7 +3,9 @@
 // a small multiple of what they changed.
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { MIB } from '../../../schemas/limits.js';
 import { type Extent, totalBytes, union } from '../extents/extents.js';
+import { freeBytesIn } from '../extents/files.js';
 import { targetsOf, toMoves, within } from '../extents/layers.js';
 import { currentExtents } from '../format/manifest.js';
 import type { LayeredPart } from './layout.js';
@@ -15,7 +17,10 @@ const MIN_FILE_SHARE = 1 / 4;
 /** This many layers of similar size are merged. Sizes are similar if they are within the same power of this number. */
 const LAYERS_PER_MERGE = 4;
 /** All layers below this size count as similar. */
-const SMALL_LAYER_BYTES = 1024 * 1024;
+const SMALL_LAYER_BYTES = MIB;
+/** Rewriting is never needed, so it is put off unless the disk has room for it, for other captures and for guests' writes. */
+const SPACE_PER_BYTE = 2;
+const RESERVE_BYTES = 256 * MIB;
 
 /** `changed` has the ranges that the new snapshot takes from elsewhere. Chunks with nothing else are in neither list. */
 export async function inherit(
@@ -37,7 +42,11 @@ export async function inherit(
     currentBytes(each) >= MIN_CHUNK_SHARE * totalBytes(each.chunk.extents);
   const keptFiles = await filesToKeep(previous.folder, remaining.filter(isMostlyCurrent));
   const isKept = (each: LocalChunk): boolean => keptFiles.has(each.entry.file) && isMostlyCurrent(each);
-  return { kept: remaining.filter(isKept), rewritten: remaining.filter((each) => !isKept(each)) };
+  const rewritten = remaining.filter((each) => !isKept(each));
+  const bytes = rewritten.reduce((sum, each) => sum + currentBytes(each), 0);
+  if (bytes > 0 && (await freeBytesIn(previous.folder)) < SPACE_PER_BYTE * bytes + RESERVE_BYTES)
+    return { kept: remaining, rewritten: [] };
+  return { kept: remaining.filter(isKept), rewritten };
 }
 
 async function filesToKeep(folder: string, chunks: LocalChunk[]): Promise<Set<string>> {

@@ -124,6 +124,17 @@ export async function verify(snapshot: LocalSnapshot, only?: PartName): Promise<
   }
 }
 
+/** Gives false if the check finds damage. Other errors, such as a full disk, say nothing about that and are thrown. */
+export function isSound(check: Promise<unknown>): Promise<boolean> {
+  return check.then(
+    () => true,
+    (error: unknown) => {
+      if (!hasCode(error, 'snapshot_damaged')) throw error;
+      return false;
+    },
+  );
+}
+
 /** A file that fails loses its stamp, so no snapshot that shares it is trusted any longer. */
 export async function verifyChunks(
   { digest, folder }: LocalSnapshot,
@@ -132,7 +143,11 @@ export async function verifyChunks(
 ): Promise<void> {
   for (const [file, own] of byFile(chunks)) {
     const groups = own.map((each) => placeOf(folder, each).ranges);
-    const found = await damagedIfMissing(digest, name, () => hash(join(folder, file), groups));
+    const found = await damagedIfMissing(digest, name, () =>
+      hash(join(folder, file), groups).catch(async (error: unknown) => {
+        throw hasCode(error, 'EIO') ? await markDamaged(digest, name, join(folder, file)) : error;
+      }),
+    );
     if (own.some(({ chunk }, index) => chunk.digest !== found[index]))
       throw await markDamaged(digest, name, join(folder, file));
   }

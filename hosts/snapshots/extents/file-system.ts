@@ -3,16 +3,16 @@ import { constants, copyFile, mkdtemp, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { MIB } from '../../../schemas/limits.js';
-import { dataExtents } from './bulk.js';
+import { dataExtents, runTask } from './bulk.js';
 import { type Extent, PAGE_BYTES } from './extents.js';
 import { createSparse, remove, withHandle } from './files.js';
 
-/** Whether a copy can share its blocks with the original. */
+/** Whether a copy can share its blocks with the original, and the file system says which blocks are shared. */
 export function hasReflinks(folder: string): Promise<boolean> {
   return withProbeFile(folder, async (file) => {
     await writeFile(file, Buffer.alloc(PAGE_BYTES, 1));
     await copyFile(file, `${file}.copy`, constants.COPYFILE_FICLONE_FORCE);
-    return true;
+    return (await runTask('unsharedRanges', file, `${file}.copy`)).length === 0;
   });
 }
 

@@ -62,7 +62,7 @@ async function checkCgroups(): Promise<Finding> {
 
 async function checkReflinks(folder: string): Promise<Finding> {
   if (!(await isAccessible(folder))) return checkReflinks(dirname(folder));
-  const cost = `Without them in ${folder}, each wake on Firecracker copies the VM's memory and what it wrote to its disk. XFS and btrfs have them.`;
+  const cost = `Without them in ${folder}, a snapshot on Firecracker compares all of a disk that was written to, and a fork copies the VM's memory and disk. XFS and btrfs have them.`;
   return okOrNote('reflinks', `in ${folder}`, (await hasReflinks(folder)) ? undefined : cost);
 }
 

@@ -1,5 +1,6 @@
 // Deletes a snapshot that was taken only for some forks, once the last of them is deleted.
 import { hasCode } from '../../../schemas/errors.js';
+import { positionKey } from '../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../schemas/records/snapshot.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { deleteSnapshot, type DeletionBus } from './snapshot-deletion.js';
@@ -30,8 +31,14 @@ export async function deleteIfUnforked(bus: ForkBus, name: string): Promise<void
   });
 }
 
-async function awaitsCreate(bus: ForkBus, { name, forks = [], createdAt }: SnapshotRecord): Promise<boolean> {
+/** The request id of each fork's `vm.create`. A name can be used again, so `vm.fork` does not rely on that alone. */
+export function createIdOf({ name, forkOptions, takenBy }: SnapshotRecord): string {
+  return forkOptions ? `fork-${positionKey(takenBy)}` : name;
+}
+
+async function awaitsCreate(bus: ForkBus, snapshot: SnapshotRecord): Promise<boolean> {
+  const { forks = [], createdAt } = snapshot;
   if (Date.now() - Date.parse(createdAt) >= CREATE_WAIT_MS) return false;
-  const results = await Promise.all(forks.map((vm) => bus.results.find(vm, name)));
+  const results = await Promise.all(forks.map((vm) => bus.results.find(vm, createIdOf(snapshot))));
   return results.includes(undefined);
 }

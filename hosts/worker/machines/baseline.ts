@@ -6,6 +6,7 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Machine, PauseHooks } from '../../drivers/driver.js';
 import {
   fileNamesOf,
+  isSound,
   isUnmodified,
   linkInto,
   type LocalSnapshot,
@@ -73,13 +74,7 @@ export class Baseline {
     if (this.#snapshot === undefined) this.#snapshot = await this.#find();
     const snapshot = this.#snapshot;
     if (!snapshot) return undefined;
-    if (
-      await verifyIfModified(snapshot).then(
-        () => true,
-        () => false,
-      )
-    )
-      return snapshot;
+    if (await isSound(verifyIfModified(snapshot))) return snapshot;
     for (const file of fileNamesOf(snapshot).map((name) => join(snapshot.folder, name))) {
       const inode = isStamped(file)
         ? undefined

@@ -1,5 +1,4 @@
 // Looks up the template or the named snapshot that a VM starts from.
-import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records/cause.js';
 import type { TemplateEntry } from '../../../schemas/records/template.js';
@@ -7,10 +6,6 @@ import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { type Origin, originOf } from '../../../src/lifecycle/origin.js';
 import { captureLost } from '../../../src/lifecycle/transitions/forks.js';
-
-const STORE_WAIT_MS = 240_000;
-const FIRST_POLL_MS = 10;
-const LONGEST_POLL_MS = 500;
 
 export interface TemplateOrigin extends Origin {
   ready: TemplateEntry['ready'];
@@ -33,24 +28,8 @@ export async function findTemplate(
   return { name, digest, template, options, agent, ready, parent: null, holdsNoSecrets: true };
 }
 
-/** Returns the snapshot once it is in the store. That of a `vm.fork` may take a moment to get there. */
+/** Returns the snapshot, which may still be only on the host that took it. */
 export async function findSnapshot(bus: Pick<Bus, 'snapshots'>, name: string, cause: Cause): Promise<Origin> {
-  const deadlineMs = performance.now() + STORE_WAIT_MS;
-  for (
-    let pollMs = FIRST_POLL_MS;
-    performance.now() < deadlineMs;
-    pollMs = Math.min(2 * pollMs, LONGEST_POLL_MS)
-  ) {
-    const origin = await findCapture(bus, name, cause);
-    if (origin.storingOn === undefined) return origin;
-    await setTimeout(pollMs);
-  }
-  const message = `The snapshot ${name} is not stored after ${STORE_WAIT_MS / 1000} s. Check the store and the host that took it, and try again.`;
-  throw new TorporError('store_unavailable', message);
-}
-
-/** Like `findSnapshot`, but also returns a snapshot that is still only on the host that took it. */
-export async function findCapture(bus: Pick<Bus, 'snapshots'>, name: string, cause: Cause): Promise<Origin> {
   const snapshot = (await bus.snapshots.get(name))?.value;
   if (snapshot?.isLost) throw captureLost(name);
   // A delete waits in no VM's lane, so it can overtake an earlier request. Such a request still gets the snapshot.

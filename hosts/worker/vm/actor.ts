@@ -289,11 +289,12 @@ export class Actor {
     return undefined;
   }
 
-  /** Moves the VM to the host that has taken it, or else waits a while for room. */
+  /** Moves the VM to the host that has taken it, or else waits a while for room or for the store. */
   async #moveOrWait(plan: Unplaced): Promise<Ending | undefined> {
     if (plan.do === 'move') return this.#release(plan.host, 0);
     const vm = this.record.liveVm;
-    const change = vm && plan.until !== 'soon' ? unplaced(vm, plan.reason) : undefined;
+    const change =
+      vm && (plan.until === 'ever' || plan.until === 'never') ? unplaced(vm, plan.reason) : undefined;
     if (change) await this.record.commit(change);
     await this.#doorbell.wait(performance.now() + this.services.leaseMs / RENEWALS);
     return undefined;

@@ -91,12 +91,14 @@ async function tryStep<T>(context: VmContext, step: Step<T>, lock: string): Prom
   // If the delete fails the snapshot expires, and the step's own outcome matters more.
   const deleteSnapshot = (): Promise<unknown> =>
     call(bus, 'snapshot.delete', { snapshot }).catch(() => undefined);
+  const beganAt = new Date().toISOString();
   let value: T;
   try {
     value = await sharingLock(context, lock, step);
   } catch (cause) {
     await call(bus, 'vm.restore', { vm, snapshot, lock }).catch((error: unknown) => {
-      const remedy = `Roll back with "torpor vm restore ${vm} --snapshot ${snapshot}".`;
+      const target = hasCode(error, 'snapshot_damaged') ? `--at ${beganAt}` : `--snapshot ${snapshot}`;
+      const remedy = `Roll back with "torpor vm restore ${vm} ${target}".`;
       const message = `The step failed (${messageOf(cause)}), and so did the rollback: ${messageOf(error)} ${remedy}`;
       throw new TorporError({ ...toTorporError(error).toJSON(), message }, undefined, { cause });
     });

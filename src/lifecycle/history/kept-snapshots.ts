@@ -19,12 +19,14 @@ export function checkpointMs({ checkpoint }: Options): number {
 
 /**
  * The `earlier` snapshots once `next` is the stored one. Quiet checkpoints can come seconds apart, so a quiet one
- * is kept only if `next` is quiet too, and no more often than the option `checkpoint` says.
+ * is kept only if `next` is quiet too, and no more often than the option `checkpoint` says. It is also kept
+ * before a rollback, which may be to that very snapshot.
  */
 export function earlierAfter(vm: VmData, next: SnapshotPointer, time: Date): Earlier[] {
   const { stored, earlier = [], options } = vm;
   const ageMs = time.getTime() - Date.parse(earlier[0]?.replacedAt ?? vm.createdAt);
-  if (stored.foreign || (stored.isQuiet && !(next.isQuiet && ageMs >= checkpointMs(options)))) return earlier;
+  const isQuietKept = next.isToBeReplaced ?? (next.isQuiet && ageMs >= checkpointMs(options));
+  if (stored.foreign || (stored.isQuiet && !isQuietKept)) return earlier;
   const joining = asEarlier(stored, time);
   // A rollback may be to the oldest snapshot, and may have to be tried again. Until it is done, one more is kept.
   if (next.isToBeReplaced)

@@ -23,15 +23,18 @@ export function forkEnded(
   { isStored }: { isStored: boolean },
 ): Change {
   const others = record.forking?.filter((each) => each.cause.id !== cause.id) ?? [];
-  const isReported = isStored && liveVm(record)?.uid === taken.uid;
+  const vm = liveVm(record);
+  const isReported = isStored && vm?.uid === taken.uid;
+  // To an auditor, an event of a generation that has been replaced would look like two copies of the VM.
+  const generation = vm?.generation?.token === taken.generation?.token ? taken.generation : null;
   return change({
     record: { forking: others.length > 0 ? others : undefined },
-    events: isReported ? [{ kind: 'snapshot.taken', data: taken, cause }] : [],
+    events: isReported ? [{ kind: 'snapshot.taken', data: { ...taken, generation }, cause }] : [],
   });
 }
 
 /** The error of a fork, or of any other use of a snapshot, that its host did not get to store. */
 export function captureLost(snapshot: string): TorporError {
-  const message = `The snapshot ${snapshot} was lost with its host, or damaged there, before it was stored. Delete the VMs that were forked from it, and fork their parent again.`;
+  const message = `The snapshot ${snapshot} was lost with its host, or damaged there, before it was stored. Delete any VMs that were forked from it, and fork their parent again.`;
   return new TorporError('snapshot_damaged', message);
 }

@@ -90,4 +90,5 @@ test('in a run of quiet checkpoints, one in each interval of "checkpoint" become
     [countAt(4, quiet), countAt(5, quiet), countAt(5, { ...quiet, isQuiet: undefined })],
     [0, 1, 0],
   );
+  assert.equal(countAt(0, { digest: digestOf(8), isToBeReplaced: true }), 1, 'a rollback may be to it');
 });

@@ -3,18 +3,20 @@
 import { setTimeout } from 'node:timers/promises';
 import type { ForkOutcome } from '../../../../schemas/commands/vm/fork.js';
 import { hasCode, toTorporError } from '../../../../schemas/errors.js';
+import type { Cause } from '../../../../schemas/records/cause.js';
 import { isSamePosition } from '../../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../../schemas/records/snapshot.js';
 import { type Forking, viewOf } from '../../../../schemas/records/vm.js';
 import type { Bus } from '../../../../src/bus/bus.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { captureLost, forkEnded } from '../../../../src/lifecycle/transitions/forks.js';
-import { deleteIfUnforked } from '../../cleanup/fork-snapshot.js';
+import { createIdOf, deleteIfUnforked } from '../../cleanup/fork-snapshot.js';
 import type { DeletionBus } from '../../cleanup/snapshot-deletion.js';
 import type { ActorServices } from '../actor-services.js';
 import { Job } from '../job.js';
 import type { VmMachine } from '../machine/machine.js';
 import { askOwner } from './handlers/ask-owner.js';
+import { scheduleDeletion } from './handlers/name-snapshot.js';
 
 /** A fork that has no result by then gets the error `timeout`. Its create stays queued. */
 const CREATE_WAIT_MS = 240_000;
@@ -27,7 +29,7 @@ export interface ForksDeps extends Pick<
   ActorServices,
   'doorbell' | 'log' | 'record' | 'snapshots' | 'step' | 'stopping'
 > {
-  bus: DeletionBus & Pick<Bus, 'closed' | 'commands' | 'results'>;
+  bus: DeletionBus & Pick<Bus, 'closed' | 'commands' | 'results' | 'wakeUps'>;
   machine: Pick<VmMachine, 'uploader'>;
 }
 
@@ -59,8 +61,13 @@ export class Forks {
       jobs.isStoreFailing = true;
       doorbell.ring();
     };
-    const store = this.#keepTrying(async () => this.#store(fork, await find()), [], onStoreFailure);
-    // If the write fails, the command has been rejected, or will be run again.
+    const tryToStore = async (): Promise<boolean> => {
+      const snapshot = await find();
+      jobs.isStoreFailing = false;
+      return this.#store(fork, snapshot);
+    };
+    const store = this.#keepTrying(tryToStore, [], onStoreFailure);
+    // If the write fails, the command will be run again.
     const isRecorded = recording.then(
       () => true,
       () => false,
@@ -123,9 +130,10 @@ export class Forks {
     isRecorded: Promise<boolean>,
   ): Promise<void> {
     const { bus, record, step } = this.deps;
-    const children = await Promise.all(
-      (snapshot?.forks ?? []).map((name) => this.#create(name, { cause, taken }, snapshot)),
-    );
+    const [children] = await Promise.all([
+      Promise.all(snapshot?.forks?.map((name) => this.#create(name, cause, snapshot)) ?? []),
+      snapshot && scheduleDeletion(bus, snapshot),
+    ]);
     if (!(await isRecorded)) return;
     await step('fork:created', record.name);
     if (children.some(({ ok }) => !ok)) await deleteIfUnforked(bus, taken.snapshot);
@@ -135,19 +143,14 @@ export class Forks {
     await bus.results.slot(record.name, cause).settleJson(result ?? { ok: false, error });
   }
 
-  /** The request's id is the snapshot's name, so that hosts can tell whether the snapshot has a fork still to come. */
-  async #create(
-    name: string,
-    { cause, taken }: Forking,
-    snapshot: SnapshotRecord | undefined,
-  ): Promise<ForkOutcome> {
+  async #create(name: string, { traceparent }: Cause, snapshot: SnapshotRecord): Promise<ForkOutcome> {
     const { bus, stopping } = this.deps;
-    const request = { id: taken.snapshot, traceparent: cause.traceparent, timeoutMs: CREATE_WAIT_MS };
+    const request = { id: createIdOf(snapshot), traceparent, timeoutMs: CREATE_WAIT_MS };
     try {
       await askOwner(
         this.deps,
         'vm.create',
-        { ...snapshot?.forkOptions, vm: name, snapshot: taken.snapshot },
+        { ...snapshot.forkOptions, vm: name, snapshot: snapshot.name },
         request,
       );
       return { name, ok: true };

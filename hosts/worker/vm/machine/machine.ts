@@ -286,8 +286,7 @@ export class VmMachine {
     const { vm } = record;
     if (vm.stored.digest !== NO_SNAPSHOT) return this.#lossSince(vm.stored, error);
     const { digest = NO_SNAPSHOT, snapshot = '' } = vm.parent ?? {};
-    if (digest === vm.local.digest || !(await snapshots.isStored(digest)))
-      return this.#lossSince(vm.stored, captureLost(snapshot));
+    if (!(await snapshots.isStored(digest))) return this.#lossSince(vm.stored, captureLost(snapshot));
     const origin = { ...vm.stored, digest };
     return combine(
       stored(vm, origin, new Date()),

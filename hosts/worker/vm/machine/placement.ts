@@ -16,7 +16,9 @@ const COMMAND_WAIT_MS = 60_000;
 export type Unplaced =
   | { do: 'move'; host: string }
   /** `soon`: once idle VMs are evicted. `ever`: once busy VMs go idle. `never`: no host that serves now can run it. */
-  | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody };
+  | { do: 'wait'; until: 'soon' | 'ever' | 'never'; reason: ErrorBody }
+  /** The snapshot that it starts from is still being stored. */
+  | { do: 'wait'; until: 'stored'; reason: ErrorBody };
 
 export type PlacementDeps = BusWith<'live'> &
   Pick<
@@ -34,13 +36,9 @@ export class Placement {
 
   /**
    * Reserves memory here and gives undefined, or else queues the VM and offers it to other hosts. Without `digest`, any
-   * host's kind of machine will do. With `isOnlyHere`, the snapshot is not stored, so no other host is asked.
+   * host's kind of machine will do.
    */
-  async secure(
-    options: Options,
-    digest: string | undefined,
-    { isOnlyHere = false } = {},
-  ): Promise<Unplaced | undefined> {
+  async secure(options: Options, digest: string | undefined): Promise<Unplaced | undefined> {
     const { peers, memory } = this.deps;
     const needs = await this.#requirementsFor(options, digest);
     const refusal = refusalOf(this.deps, needs);
@@ -55,9 +53,9 @@ export class Placement {
     this.#waitingSinceMs ??= performance.now();
     // Other hosts are asked only for a better offer than this host's own, best first.
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];
-    const vm = this.deps.record.liveVm;
-    // A VM whose latest snapshot is not stored cannot move, as only this host has that snapshot.
-    for (const when of !isOnlyHere && vm?.local.digest === vm?.stored.digest ? rounds : []) {
+    const { liveVm: vm, value } = this.deps.record;
+    // A VM cannot move until its latest snapshot and those of its forks are stored, as only this host has them.
+    for (const when of !value.forking && vm?.local.digest === vm?.stored.digest ? rounds : []) {
       const host = await this.#offer({ ...needs, when });
       if (host !== undefined) return { do: 'move', host };
     }
@@ -67,9 +65,21 @@ export class Placement {
     return { do: 'wait', until, reason: refusal ?? new TorporError('no_room', message).toJSON() };
   }
 
+  /** Reserves memory here if that needs no eviction. Otherwise the VM does not join the queue. */
+  async reserveIfFree(options: Options, digest: string): Promise<boolean> {
+    const { doorbell, memory } = this.deps;
+    const needs = await this.#requirementsFor(options, digest);
+    const isFree =
+      !refusalOf(this.deps, needs) &&
+      memory.reserveOrQueue(needs.vm, needs.memoryMib, doorbell.ring) === 'now';
+    if (!isFree) memory.leave(needs.vm);
+    return isFree;
+  }
+
   /** The error for a command that found no place, once it has waited enough. Undefined while it is to go on waiting. */
   refusalFor(plan: Unplaced, isDeleteQueued: boolean): TorporError | undefined {
     if (plan.do === 'move' || plan.until === 'soon') return undefined;
+    if (plan.until === 'stored') return isDeleteQueued ? new TorporError(plan.reason) : undefined;
     const waitedMs = performance.now() - (this.#waitingSinceMs ?? Infinity);
     const isOver = plan.until === 'never' || isDeleteQueued || waitedMs > COMMAND_WAIT_MS;
     return isOver ? new TorporError(plan.reason) : undefined;

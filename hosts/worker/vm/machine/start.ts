@@ -9,6 +9,7 @@ import { captureLost } from '../../../../src/lifecycle/transitions/forks.js';
 import { tunnelIds } from '../../../../src/lifecycle/transitions/tunnels.js';
 import type { Restore } from '../../../../src/lifecycle/transitions/vm.js';
 import type { Kept } from '../../../guest/channel/guest-channel.js';
+import { isSound, verify } from '../../../snapshots/cache/local.js';
 import type { Guest } from '../../machines/guest.js';
 import { takeRestoreSlot } from '../../machines/restore-slots.js';
 import { Stopwatch } from '../../monitor/stopwatch.js';
@@ -63,14 +64,24 @@ function machineIdOf({ uid }: VmData): string {
 
 /** Restores and announces a new generation. Its agent stays frozen until the record names it. */
 export async function startGuest(deps: StartDeps, request: StartRequest): Promise<Started> {
-  const { snapshots, step } = deps;
+  const { snapshots, step, stopping } = deps;
   const { name } = deps.record;
   const { local, stored, template } = request.vm;
   if (local.digest === NO_SNAPSHOT) throw captureLost(local.name ?? 'of its parent');
   await step('restore:starting', name);
   const stopwatch = new Stopwatch();
-  const verified = await snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
-  return startFrom(deps, request, verified, stopwatch);
+  const fetch = (): Promise<Restorable> =>
+    snapshots.fetch(name, local.digest, template.digest, local.digest === stored.digest);
+  const restorable = await fetch();
+  try {
+    return await startFrom(deps, request, restorable, stopwatch);
+  } catch (error) {
+    if (stopping.aborted || !hasCode(error, 'machine_failed', 'timeout')) throw error;
+    // A file can rot and keep its stamp. If this check finds one, the next fetch takes the store's copy.
+    const copies = [restorable.snapshot, restorable.template];
+    if ((await Promise.all(copies.map((copy) => isSound(verify(copy))))).every(Boolean)) throw error;
+  }
+  return startFrom(deps, request, await fetch(), stopwatch);
 }
 
 async function startFrom(

@@ -31,8 +31,8 @@ async function snapshotFiles(vm) {
   for (let digest = (await world.sleep(vm)).snapshots.local; digest;) {
     const folder = join(world.host.dataDir, 'cache', digest);
     const names = await readdir(folder);
-    assert.ok(names.includes('memory') && names.includes('disk'));
-    files.push(...['memory', 'devices', 'disk'].map((name) => join(folder, name)));
+    assert.ok(['memory', 'disk'].every((part) => names.some((name) => name.startsWith(part))));
+    files.push(...names.map((name) => join(folder, name)));
     digest = JSON.parse(await readFile(join(folder, 'manifest.json'), 'utf8')).base;
   }
   return files;

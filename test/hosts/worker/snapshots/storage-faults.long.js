@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { open, readFile, rename, rm, stat, truncate, writeFile } from 'node:fs/promises';
+import { open, readFile, rename, rm, stat, truncate, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { until } from '../../../support/until.js';
@@ -8,6 +8,12 @@ import { useWorld } from '../../../support/world.js';
 const world = useWorld();
 
 const cached = (digest, file = '') => join(world.host.dataDir, 'cache', digest, file);
+
+/** The file of a cached snapshot's newest layer of memory. */
+async function newestLayer(digest) {
+  const { memory } = JSON.parse(await readFile(cached(digest, 'layout.json'), 'utf8'));
+  return cached(digest, memory.at(-1).file);
+}
 
 /** Flips a bit in the stored device state, which no two snapshots share. Returns the function that mends it. */
 async function damageStored(digest) {
@@ -71,7 +77,7 @@ test('a damaged snapshot cannot be forked or rolled back to, and the running VM 
 test('a damaged copy on the host is fetched again, and a failed VM can be rolled back or deleted', async () => {
   await world.fork('healed');
   await world.ask('healed');
-  await truncate(cached((await world.sleep('healed')).snapshots.local, 'memory'), 4096);
+  await truncate(await newestLayer((await world.sleep('healed')).snapshots.local), 4096);
   assert.equal((await world.ask('healed')).count, 2);
 
   await damageStored((await world.sleep('healed')).snapshots.stored);
@@ -82,24 +88,38 @@ test('a damaged copy on the host is fetched again, and a failed VM can be rolled
   assert.equal((await world.client.delete('healed')).state, 'deleted');
 });
 
-test('rot on the host that the guest would survive is found before the agent runs', async () => {
+test("a change to the host's copy that the guest would survive is found before the agent runs", async () => {
   await world.fork('rotting');
   await world.ask('rotting');
   const { local } = (await world.sleep('rotting')).snapshots;
-  const path = cached(local, 'memory');
-  const manifest = JSON.parse(await readFile(cached(local, 'manifest.json'), 'utf8'));
-  const [offset, length] = manifest.parts.memory.chunks.at(-1).extents.at(-1);
-  const { atime, mtime, ino } = await stat(path);
+  const path = await newestLayer(local);
+  const { size } = await stat(path);
   const file = await open(path, 'r+');
-  const { buffer } = await file.read(Buffer.alloc(1), 0, 1, offset + length - 1);
-  await file.write(Buffer.of(buffer[0] ^ 1), 0, 1, offset + length - 1);
-  await file.utimes(atime, mtime);
+  const { buffer } = await file.read(Buffer.alloc(1), 0, 1, size - 1);
+  await file.write(Buffer.of(buffer[0] ^ 1), 0, 1, size - 1);
 
   const { count } = await world.ask('rotting');
-  assert.notEqual((await stat(path)).ino, ino, 'it runs on a new copy');
+  assert.notEqual(
+    (await stat(await newestLayer(local))).ino,
+    (await file.stat()).ino,
+    'it runs on a new copy',
+  );
   await file.close();
   assert.equal(count, 2);
   assert.deepEqual((await world.history('rotting')).slice(-2), ['vm.evicted command', 'vm.restored wake']);
+  await world.assertNoOrphans();
+});
+
+test('rot that leaves no trace on the file and stops the restore is mended from the store', async () => {
+  await world.fork('silent');
+  await world.ask('silent');
+  const path = cached((await world.sleep('silent')).snapshots.local, 'devices');
+  const { atime, mtime, size } = await stat(path);
+  await writeFile(path, Buffer.alloc(size, 0xff));
+  await utimes(path, atime, mtime);
+
+  assert.equal((await world.ask('silent')).count, 2);
+  assert.deepEqual((await world.history('silent')).slice(-2), ['vm.evicted command', 'vm.restored wake']);
   await world.assertNoOrphans();
 });
 

@@ -12,11 +12,12 @@ import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js'
 import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/options.js';
 import { unplaced } from '../../../../../src/lifecycle/transitions/vm.js';
 import { sha256 } from '../../../../snapshots/format/manifest.js';
-import { findCapture, findSnapshot, findTemplate } from '../../../templates/origins.js';
+import { findSnapshot, findTemplate } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
+import { awaitStore } from './await-store.js';
 import type { Handler } from './handler.js';
 
 type HostDeps = Omit<BootDeps, 'bus'> &
@@ -58,7 +59,7 @@ export async function recordNewVm(
   }
 
   const source =
-    snapshot === undefined ? await findTemplate(deps, template) : await findCapture(bus, snapshot, cause);
+    snapshot === undefined ? await findTemplate(deps, template) : await findSnapshot(bus, snapshot, cause);
   const options = mergeOptions(source.options, given);
   if (caller !== undefined && given.network)
     assertMaySet(source, caller, given.network, await networks.guarded());
@@ -66,12 +67,11 @@ export async function recordNewVm(
   // A fork starts at once on the host that has its parent's capture. If it cannot, it waits for the store.
   const { storingOn } = source;
   if (snapshot !== undefined && storingOn !== undefined) {
-    if (!mustBoot && peers.isServing(storingOn)) return { do: 'move', host: storingOn };
+    const mayMove = !mustBoot && !record.value.forking;
+    if (mayMove && peers.isServing(storingOn)) return { do: 'move', host: storingOn };
     const isHere = !mustBoot && storingOn === hostId && (await snapshots.isCached(source.digest));
-    if (!isHere || (await machine.placement.secure(options, source.digest, { isOnlyHere: true }))) {
-      await findSnapshot(bus, snapshot, cause);
-      return recordNewVm(deps, request, cause, { needsHost });
-    }
+    if (!isHere || !(await machine.placement.reserveIfFree(options, source.digest)))
+      return (await awaitStore(bus, snapshot)) ?? recordNewVm(deps, request, cause, { needsHost });
   }
   assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
   // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.

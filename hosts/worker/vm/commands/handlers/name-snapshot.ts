@@ -22,20 +22,27 @@ export interface NameSnapshotDeps extends UpToDateDeps, Pick<ActorServices, 'hos
   openWork: Pick<OpenWork, 'exists'>;
 }
 
+interface Naming {
+  name: string;
+  /** The record that has the name now. */
+  found: Awaited<ReturnType<Bus['snapshots']['get']>>;
+  ttl: string | undefined;
+  cause: Cause;
+}
+
 /**
  * Captures the VM if it is awake, and writes the snapshot's record. `beforeNaming` is called between the two, and gives
  * the fields that depend on the command. After a crash, the record that this same command wrote is returned.
  */
 export async function nameSnapshot(
   { bus, step, record, machine }: NameSnapshotDeps,
-  { name, ttl, cause }: { name: string; ttl: string | undefined; cause: Cause },
+  { name, found, ttl, cause }: Naming,
   beforeNaming: () => Promise<Pick<SnapshotRecord, 'forks' | 'forkOptions' | 'storingOn'>>,
 ): Promise<{ snapshot: SnapshotRecord; timings: Timings }> {
   const conflict = new TorporError(
     'conflict',
     `A snapshot named ${name} exists. Delete it, or use another name.`,
   );
-  const found = await bus.snapshots.get(name);
   if (found && isSamePosition(found.value.takenBy, cause.position))
     return { snapshot: found.value, timings: {} };
   if (found && !found.value.deletedBy) throw conflict;
@@ -65,7 +72,7 @@ export async function nameSnapshot(
   return { snapshot, timings };
 }
 
-export async function scheduleDeletion({ bus }: NameSnapshotDeps, snapshot: SnapshotRecord): Promise<void> {
+export async function scheduleDeletion(bus: Pick<Bus, 'wakeUps'>, snapshot: SnapshotRecord): Promise<void> {
   await Promise.all([scheduleExpiry(bus, snapshot), scheduleForkCheck(bus, snapshot)]);
 }
 

@@ -12,7 +12,9 @@ import { findSnapshot } from '../../../templates/origins.js';
 import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
-import type { Bodies, Handler } from './handler.js';
+import type { Unplaced } from '../../machine/placement.js';
+import { awaitStore } from './await-store.js';
+import type { Bodies } from './handler.js';
 
 export interface RestoreDeps
   extends
@@ -26,12 +28,18 @@ export interface RestoreDeps
 }
 
 /** Runs `vm.restore`: a wake, a rollback to a snapshot, or a boot from the disk alone. */
-export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, cause) => {
+export async function restoreVm(
+  deps: RestoreDeps,
+  body: Bodies['vm.restore'],
+  cause: Cause,
+): Promise<Unplaced | undefined> {
   const { record, machine, activity } = deps;
   const { boot, lock, caller } = body;
   if (lock !== undefined) assertHolds(record.name, record.vm, lock);
   const { origin, wentBackTo } = await findOrigin(deps, body, cause);
   if (origin && caller !== undefined) assertMayRestore(record.vm, origin, caller);
+  if (body.snapshot !== undefined && origin?.storingOn !== undefined)
+    return (await awaitStore(deps.bus, body.snapshot)) ?? restoreVm(deps, body, cause);
   const digest = boot ? undefined : origin?.digest;
   const noPlace = await (boot || origin
     ? machine.placement.secureForReplacement(origin ?? record.vm, digest, machine.status === 'up')
@@ -48,7 +56,7 @@ export const restoreVm: Handler<'vm.restore', RestoreDeps> = async (deps, body, 
     await record.commit(succeeded(cause));
   }
   return undefined;
-};
+}
 
 /** Both fields are absent if the VM is to go on from its latest state. */
 interface Chosen {

@@ -11,16 +11,17 @@ import { nameSnapshot, type NameSnapshotDeps, scheduleDeletion, unchangedSince }
 
 /** Runs `snapshot.take`. The snapshot is stored first, so any host can fork it as soon as the name is known. */
 export const takeSnapshot: Handler<'snapshot.take', NameSnapshotDeps> = async (deps, body, cause) => {
-  const { hostId, step, record, machine } = deps;
+  const { bus, hostId, step, record, machine } = deps;
   if (!(await isUpToDate(deps, 'awake or asleep'))) return machine.wake(cause);
   const name = body.snapshot ?? defaultName(record.name, cause);
-  const { snapshot, timings } = await nameSnapshot(deps, { name, ttl: body.ttl, cause }, async () => {
+  const found = await bus.snapshots.get(name);
+  const { snapshot, timings } = await nameSnapshot(deps, { name, found, ttl: body.ttl, cause }, async () => {
     await machine.uploader.storeNow();
     await step('snapshot:stored', record.name);
     return { forks: body.forks };
   });
 
-  await scheduleDeletion(deps, snapshot);
+  await scheduleDeletion(bus, snapshot);
   const capture = { host: hostId, pointer: { ...record.vm.local, digest: snapshot.digest }, timings, cause };
   const answered = succeeded<'snapshot.take'>(cause, { snapshot: snapshotViewOf(snapshot) });
   await record.commit(

@@ -122,6 +122,38 @@ test('an attempt begins without the store, and its rollback waits for it', async
   assert.equal(await world.sh('trying', 'cat /root/note'), 'trying');
 });
 
+test('a snapshot that is stored after its VM has woken again does not bear the earlier generation', async (t) => {
+  await newParent('late');
+  const bringBack = await takeStoreAway(t);
+  const { snapshot } = await world.client.vm('late').fork();
+  await world.client.evict('late');
+  await world.ask('late');
+  await bringBack();
+  const event = await until('it is reported', async () => (await takenEvents('late', snapshot))[0]);
+  assert.equal(event.data.generation, null);
+});
+
+test('a command that waits for a snapshot to be stored gives way to a delete', async (t) => {
+  await newParent('giver');
+  await world.fork('waiter');
+  await takeStoreAway(t);
+  const { snapshot } = await world.client.call('vm.fork', { vm: 'giver', count: 0 });
+  await world.post('vm.restore', { vm: 'waiter', snapshot }, 'waits');
+  assert.equal((await world.client.delete('waiter')).state, 'deleted');
+  assert.equal((await world.outcome('result.waiter.waits')).error.code, 'store_unavailable');
+});
+
+test('the names of a deleted fork and its snapshot can be used again', async () => {
+  await newParent('again');
+  for (const count of [2, 3]) {
+    await world.client.call('vm.fork', { vm: 'again', names: ['twice'], snapshot: 'same' });
+    assert.equal((await world.ask('twice')).count, count);
+    await world.client.delete('twice');
+    await until('the snapshot is gone', async () => !(await findSnapshot('same')));
+    await world.ask('again');
+  }
+});
+
 test('if the host is lost before the capture is stored, its forks fail and say so, and the parent recovers', async (t) => {
   const host = await newParent('unlucky');
   const bringBack = await takeStoreAway(t);
