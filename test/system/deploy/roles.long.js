@@ -223,7 +223,8 @@ test('only the migrator changes a stream, and no role removes one', async () => 
 
 test('the SDK says at once what a role may not do', async () => {
   const { publisher, auditor, host } = clients;
-  for (const client of [publisher, auditor, host]) await assert.rejects(client.create('a'), FORBIDDEN);
+  for (const client of [publisher, auditor]) await assert.rejects(client.create('a'), FORBIDDEN);
+  await assert.rejects(host.evict('a'), FORBIDDEN);
   await assert.rejects(publisher.events().next(), FORBIDDEN);
   await assert.rejects(publisher.readLetter('a', '1-1'), FORBIDDEN);
   await assert.rejects(auditor.send('alice', 'x'), FORBIDDEN);
