@@ -155,7 +155,10 @@ describe('secrets', () => {
     await world.client.update('a-back', { secrets: [] });
     const { replaced, heldSecrets } = await world.client.restore('a-back', { snapshot: 'clean' });
     assert.deepEqual(heldSecrets, []);
-    await assertKept(ann, [['POST /v1/vms/a-back/restore', { snapshot: replaced }]]);
+    await assertKept(ann, [
+      ['POST /v1/vms/a-back/restore', { snapshot: replaced }],
+      ['POST /v1/vms/a-back/restore', { at: new Date().toISOString() }],
+    ]);
   });
 
   test("a race's winner is not promoted into a VM that was given a secret meanwhile", async (t) => {

@@ -12,10 +12,14 @@ const POLL_MS = 20;
 
 /** Gives undefined once the snapshot is stored, lost or gone. Otherwise the command stays in its lane. */
 export async function awaitStore(bus: Pick<Bus, 'snapshots'>, name: string): Promise<Unplaced | undefined> {
-  for (const untilMs = performance.now() + POLL_FOR_MS; ; await setTimeout(POLL_MS)) {
+  const untilMs = performance.now() + POLL_FOR_MS;
+  for (;;) {
     const snapshot = (await bus.snapshots.get(name))?.value;
     if (snapshot?.storingOn === undefined) return undefined;
-    if (performance.now() < untilMs) continue;
+    if (performance.now() < untilMs) {
+      await setTimeout(POLL_MS);
+      continue;
+    }
     const message = `The snapshot ${name} is not stored yet. Check the store and the host ${snapshot.storingOn}, and try again.`;
     const error = new TorporError('store_unavailable', message);
     if (Date.now() - Date.parse(snapshot.createdAt) > STORE_WAIT_MS) throw error;
