@@ -166,11 +166,14 @@ export class QemuMachine implements Machine {
       hasNext ? this.#disk.switchOverlay(top) : top,
       pages.inPause({ willResume }),
     ]);
-    const saveDisk = (): Promise<void> =>
-      this.#disk.save(writers.disk, lastOverlay, { isComplete: !previous });
-    if (!hasNext) await allOrFirstError([pages.afterPause(), saveDisk()]);
+    const saveRest = (): Promise<unknown> =>
+      allOrFirstError([
+        pages.afterPause(),
+        this.#disk.save(writers.disk, lastOverlay, { isComplete: !previous }),
+      ]);
+    if (!hasNext) await saveRest();
     await hooks.afterPause?.();
-    if (hasNext) await allOrFirstError([pages.afterPause(), saveDisk()]);
+    if (hasNext) await saveRest();
     return { devices, memory: writers.memory.changes, disk: writers.disk.changes };
   }
 

@@ -17,7 +17,7 @@ import { chunkKey, type Store } from './store.js';
 import { forEachChunk, writeSnapshot } from './transfer.js';
 
 /** What an idle agent adds is usually below this size and is stored for long, so it is worth compressing harder. */
-const SMALL_UPLOAD_BYTES = 16 * MIB;
+const SMALL_UPLOAD_BYTES = 64 * MIB;
 const BROTLI_QUALITY = { thorough: 7, fast: 1 };
 /** How much of what it shares with the previous snapshot an upload reads back, to look for damage in the store. */
 const SAMPLE_BYTES = 8 * MIB;

@@ -205,6 +205,25 @@ test('a capture that was not kept, or whose baseline is gone, takes nothing from
   await guest.kill();
 });
 
+test('a long run of captures that are not kept piles up no files, and loses no write', async () => {
+  const guest = await rig.restore();
+  const counts = [];
+  for (let round = 0; round < 10; round++) {
+    await rig.sh(guest, `echo ${round} >> /root/rounds`);
+    await rig.capture(guest, { isKept: false });
+    await rig.run(guest);
+    counts.push((await readdir(guest.machine.folder)).length);
+  }
+  assert.equal(counts.at(-1), counts.at(-2));
+  for (const last of ['kept', 'next']) {
+    const expected = await rig.sh(guest, `echo ${last} >> /root/rounds; cat /root/rounds`);
+    const clone = await rig.restore(await rig.capture(guest));
+    assert.equal(await rig.sh(clone, 'echo 3 > /proc/sys/vm/drop_caches; cat /root/rounds'), expected);
+    await Promise.all([clone.kill(), rig.run(guest)]);
+  }
+  await guest.kill();
+});
+
 test('damage to a layer reaches no later capture: it is captured anew, or the guest that runs on it is given up', async () => {
   const guest = await rig.restore();
   const damage = async (snapshot, part) => {
