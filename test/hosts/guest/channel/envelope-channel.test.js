@@ -53,6 +53,8 @@ for (const [socketAfter, expected] of [
   ['a new socket', ['hello', 'thaw', 'drop', 'start', 'start', 'start', 'packet', 'packet']],
 ]) {
   test(`nothing follows a freeze, and what has waited follows the thaw on ${socketAfter}`, async (t) => {
+    // On a busy machine the guest would seem to have used up its share of time, and its answers would be read later.
+    t.mock.method(performance, 'now', () => 0);
     const { channel, guest, listener, thaw } = await thawed(t);
     const [kept, ended] = ['kept', 'ended'].map((id) => channel.tunnels.attach(id, listener));
     channel.link.freeze().catch(ignore);

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { modelHost } from '../../../support/model-fleet.js';
 import { torporIn } from '../../../support/cli.js';
+import { until } from '../../../support/until.js';
 import { useWorld } from '../../../support/world.js';
 import { apiFor } from './http.js';
 import { mcpFor } from '../mcp/mcp-client.js';
@@ -13,6 +14,10 @@ test('every method of the SDK refuses an option that it does not know, and does 
   const { client } = world;
   await client.create('main');
   await client.vm('main').fork({ names: ['a'] });
+  await until(
+    'its snapshot is reported',
+    async () => (await world.events('main', 'snapshot.taken')).length > 0,
+  );
   const before = (await world.events()).length;
   const vm = client.vm('a');
   const step = () => assert.fail('it ran');
