@@ -1,9 +1,9 @@
 // The files that a capture writes, on either driver.
-import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { ZEROS } from '../snapshots/extents/bulk.js';
 import { ChangeWriter } from '../snapshots/extents/change-writer.js';
 import { createSparse } from '../snapshots/extents/files.js';
+import { newLayerName } from '../snapshots/extents/layers.js';
 import type { SavedState } from './driver.js';
 
 export const DEVICES_FILE = 'devices';
@@ -14,8 +14,7 @@ export function layerWriter(
   name: 'memory' | 'disk',
   { base, previous, unitBytes }: { base: string; previous: SavedState | undefined; unitBytes?: number },
 ): ChangeWriter {
-  // The folder will also get links to the layers of earlier captures, so each layer needs a name of its own.
-  const file = join(folder, `${name}-${randomBytes(6).toString('hex')}`);
+  const file = join(folder, newLayerName(name));
   const options = { file, base, previous: previous?.[name] ?? [], isPacked: name === 'memory' };
   return new ChangeWriter(unitBytes === undefined ? options : { ...options, unitBytes });
 }

@@ -1,4 +1,4 @@
-import { readFile, stat } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { z } from 'zod';
@@ -7,7 +7,7 @@ import { MIB } from '../../../schemas/limits.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import type { Changes } from '../../snapshots/extents/change-writer.js';
 import { type Extent, union } from '../../snapshots/extents/extents.js';
-import { remove } from '../../snapshots/extents/files.js';
+import { inodeOf, remove } from '../../snapshots/extents/files.js';
 import { targetsOf } from '../../snapshots/extents/layers.js';
 import type { Capture, Machine, PauseHooks, SavedState } from '../driver.js';
 import type { Firewall } from '../../network/firewall/ruleset.js';
@@ -156,9 +156,7 @@ export class FirecrackerMachine implements Machine {
   /** The guest has its own copy of its disk, and a merged copy of any layers of its memory. */
   async readsFrom(inode: bigint): Promise<boolean> {
     const names = [FILE.baseMemory, FILE.baseDisk].map((name) => this.#jail.outside(name));
-    return (await Promise.all(names.map((name) => stat(name, { bigint: true })))).some(
-      ({ ino }) => ino === inode,
-    );
+    return (await Promise.all(names.map(inodeOf))).includes(inode);
   }
 
   async saveDisk(folder: string, previous: SavedState | undefined): Promise<Changes> {

@@ -5,7 +5,7 @@
 // overlay has only what was written since the previous capture. The overlays are numbered, and each step is worked
 // out from QEMU's nodes and the folder's files, so a worker can go on from wherever another one died.
 import { statSync } from 'node:fs';
-import { link, readdir, stat } from 'node:fs/promises';
+import { link, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
@@ -14,7 +14,7 @@ import { dataExtents, ZEROS } from '../../snapshots/extents/bulk.js';
 import type { ChangeWriter } from '../../snapshots/extents/change-writer.js';
 import { allOrFirstError } from '../../snapshots/extents/concurrency.js';
 import { type Extent, subtract, union } from '../../snapshots/extents/extents.js';
-import { remove } from '../../snapshots/extents/files.js';
+import { inodeOf, remove } from '../../snapshots/extents/files.js';
 import { type Layer, targetsOf, toMoves, without } from '../../snapshots/extents/layers.js';
 import { writeMachineInfo } from '../machine-folder.js';
 import { diskNode, nodeName, overlayFileNode, savedNode } from './block-nodes.js';
@@ -22,7 +22,7 @@ import { FILE, overlayFile, type QemuInfo } from './files.js';
 import { EMPTY_OVERLAY_BYTES, readOverlay, wholeClusters, writeIndex, writeOverlay } from './qcow2.js';
 import type { Qmp } from './qmp.js';
 
-/** Each capture that fails leaves an overlay behind. This many, and the next capture adds none. */
+/** Each capture that fails leaves an overlay behind. Once there are this many, a capture adds none, and saves the disk in its pause. */
 const MAX_OVERLAYS = 8;
 
 const BlockNode = z.object({ 'node-name': z.string() });
@@ -118,8 +118,7 @@ export class QemuDisk {
   /** Whether the guest reads from the file that has this inode. */
   async reads(inode: bigint): Promise<boolean> {
     const names = [FILE.disk, FILE.root, FILE.system, ...this.#savedLayers.map(({ file }) => file)];
-    const found = await Promise.all(names.map((name) => stat(this.#path(name), { bigint: true })));
-    return found.some(({ ino }) => ino === inode);
+    return (await Promise.all(names.map((name) => inodeOf(this.#path(name))))).includes(inode);
   }
 
   get #savedLayers(): NonNullable<QemuInfo['savedLayers']> {

@@ -1,13 +1,13 @@
 // A restored guest's memory as the host sees it: one range of QEMU's address space, in which the template's file and
 // the snapshot's layers are mapped privately. This file reads it through /proc and process_vm_readv.
-import { readFile, stat } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import { MIB } from '../../../schemas/limits.js';
 import { copy } from '../../snapshots/extents/bulk.js';
 import type { ChangeWriter } from '../../snapshots/extents/change-writer.js';
 import { byWindow, type Extent, union } from '../../snapshots/extents/extents.js';
-import { remove } from '../../snapshots/extents/files.js';
+import { inodeOf, remove } from '../../snapshots/extents/files.js';
 import { type Layer, type Move, toMoves } from '../../snapshots/extents/layers.js';
 import type { Mapping } from '../../snapshots/extents/page-tables.js';
 import type { VmmProcess } from '../vmm-process.js';
@@ -67,9 +67,7 @@ export class GuestMemory {
 
   /** The ranges in which a snapshot's layer is mapped. */
   async layerRanges({ except = [] }: { except?: Layer[] } = {}): Promise<Extent[]> {
-    const inodes = await Promise.all(
-      except.map(async ({ file }) => (await stat(file, { bigint: true })).ino),
-    );
+    const inodes = await Promise.all(except.map(({ file }) => inodeOf(file)));
     const lines = (await this.#ownLines()).filter(
       ({ isTemplate, inode }) => !isTemplate && !inodes.includes(inode),
     );

@@ -93,11 +93,11 @@ export class Mapper {
       if (socket.destroyed) resolve(undefined);
     });
     socket.write(request);
-    const hung = new TorporError(
-      'timeout',
-      `QEMU did not answer within ${TIMEOUT_MS / 1000} s. It may be overloaded or hung.`,
-    );
-    const answer = await pTimeout(answered, { milliseconds: TIMEOUT_MS, message: hung });
+    const fallback = (): never => {
+      const message = `QEMU did not answer within ${TIMEOUT_MS / 1000} s. It may be overloaded or hung.`;
+      throw new TorporError('timeout', message);
+    };
+    const answer = await pTimeout(answered, { milliseconds: TIMEOUT_MS, fallback });
     if (answer !== undefined) return answer;
     const message = `The guest's memory could not be mapped: ${await this.vmm.failureReason()}`;
     throw new TorporError('machine_failed', message);

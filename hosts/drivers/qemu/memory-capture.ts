@@ -21,7 +21,7 @@ import type { GuestMemory } from './guest-memory.js';
 
 /** This much is copied in about the time that a guest takes to freeze. More is copied before the freeze begins. */
 const WHILE_FREEZING_BYTES = 16 * MIB;
-/** A guest may write as fast as its pages are copied. */
+/** The rounds of copying before the freeze are limited, because a guest may write as fast as its pages are copied. */
 const MAX_EARLY_ROUNDS = 3;
 /** Up to this much, the pause only copies the pages to a buffer, to be compared and saved later. */
 const MAX_BUFFER_BYTES = 32 * MIB;

@@ -18,7 +18,7 @@ const MIN_FILE_SHARE = 1 / 4;
 const LAYERS_PER_MERGE = 4;
 /** All layers below this size count as similar. */
 const SMALL_LAYER_BYTES = MIB;
-/** Rewriting is never needed, so it is put off unless the disk has room for it, for other captures and for guests' writes. */
+/** A snapshot is right without any rewriting, so that waits until the disk has room to spare for other captures and guests. */
 const SPACE_PER_BYTE = 2;
 const RESERVE_BYTES = 256 * MIB;
 

@@ -1,9 +1,16 @@
 // Says where in a cached snapshot's folder the bytes of each chunk are. The file is private to a host, and only a
 // snapshot of format 2 has it. In format 1 each part has one file, in which each range is at its own offset.
-import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { Extent, totalBytes } from '../extents/extents.js';
-import { joinMoves, type Move, packedMoves, sourcesOf, toMoves, within } from '../extents/layers.js';
+import {
+  joinMoves,
+  type Move,
+  newLayerName,
+  packedMoves,
+  sourcesOf,
+  toMoves,
+  within,
+} from '../extents/layers.js';
 import { type Chunk, currentExtents, type Part } from '../format/manifest.js';
 
 export const LAYOUT_FILE = 'layout.json';
@@ -41,7 +48,7 @@ export function isUsable(name: LayeredPart, chunk: Chunk, entry: Entry): boolean
 
 /** Returns a function that gives each chunk a place in one new file. A disk's outdated bytes go past the disk's end. */
 export function placeInNewFile(name: LayeredPart, { bytes }: Part): (chunk: Chunk) => Entry {
-  const file = `${name}-${randomBytes(6).toString('hex')}`;
+  const file = newLayerName(name);
   let end = name === 'memory' ? 0 : bytes;
   return (chunk) => {
     const packed = name === 'memory' ? chunk.extents : (chunk.outdated ?? []);

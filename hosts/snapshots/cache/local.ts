@@ -101,14 +101,14 @@ export async function readLocal(folder: string, digest: string): Promise<LocalSn
   return { digest, folder, manifest, layout };
 }
 
-/** Gives the snapshot a second, empty folder, by hard links. */
+/** Hard-links all of the snapshot's files into `folder`, which must be empty. */
 export async function linkInto(folder: string, snapshot: LocalSnapshot): Promise<LocalSnapshot> {
   const names = fileNamesOf(snapshot);
   await allOrFirstError(names.map((name) => link(join(snapshot.folder, name), join(folder, name))));
   return { ...snapshot, folder };
 }
 
-/** True if no file is missing, or has been written since it was verified. */
+/** True if every file exists, and none has been written since it was verified. */
 export function isUnmodified(snapshot: LocalSnapshot): boolean {
   return fileNamesOf(snapshot).every((name) => isStamped(join(snapshot.folder, name)));
 }

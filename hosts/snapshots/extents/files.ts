@@ -1,7 +1,7 @@
 // File operations that snapshots, drivers and images share: sparse files, fsync, atomic writes, stamps and free space.
 import { randomUUID } from 'node:crypto';
 import { statSync } from 'node:fs';
-import { type FileHandle, lutimes, open, rename, rm, statfs, writeFile } from 'node:fs/promises';
+import { type FileHandle, lutimes, open, rename, rm, stat, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 type FileData = Uint8Array | string;
@@ -62,6 +62,10 @@ export function isStamped(file: string): boolean {
   } catch {
     return false;
   }
+}
+
+export async function inodeOf(file: string): Promise<bigint> {
+  return (await stat(file, { bigint: true })).ino;
 }
 
 /** The bytes that an ordinary user can still write on the folder's disk. */

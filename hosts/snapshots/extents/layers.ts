@@ -1,5 +1,6 @@
 // A snapshot's memory and disk are each a few layers over its template's. A layer is a file, and a list that says which
 // of the file's bytes belong where.
+import { randomBytes } from 'node:crypto';
 import { append, byWindow, type Extent, subtract } from './extents.js';
 
 /** A range to copy: where it is in the source, where it goes, and its length. Lists are sorted by where it goes. */
@@ -9,6 +10,11 @@ export type Move = [from: number, to: number, length: number];
 export interface Layer {
   file: string;
   moves: Move[];
+}
+
+/** A snapshot's folder also has links to the layers of earlier captures, so each layer needs a name of its own. */
+export function newLayerName(part: 'memory' | 'disk'): string {
+  return `${part}-${randomBytes(6).toString('hex')}`;
 }
 
 /** The moves that keep each extent at its own offset, or shift it. */

@@ -1,6 +1,6 @@
 // Deletes a snapshot that was taken only for some forks, once the last of them is deleted.
 import { hasCode } from '../../../schemas/errors.js';
-import { positionKey } from '../../../schemas/records/position.js';
+import { type Position, positionKey } from '../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../schemas/records/snapshot.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { deleteSnapshot, type DeletionBus } from './snapshot-deletion.js';
@@ -24,11 +24,15 @@ export async function deleteIfUnforked(bus: ForkBus, name: string): Promise<void
   if (await awaitsCreate(bus, snapshot)) return;
   for await (const fork of bus.forks.entries(snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
-  // No stored command causes this delete, so it gets a made-up position, with the present time.
-  const position = { seq: snapshot.takenBy.seq, timeUs: Date.now() * 1000 };
+  const position = madeUpDeletePosition(snapshot);
   await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;
   });
+}
+
+/** The position of a delete that a host decides on, and that no stored command causes. It has the present time. */
+export function madeUpDeletePosition({ takenBy }: SnapshotRecord): Position {
+  return { seq: takenBy.seq, timeUs: Date.now() * 1000 };
 }
 
 /** The request id of each fork's `vm.create`. A name can be used again, so `vm.fork` does not rely on that alone. */

@@ -1,6 +1,6 @@
 // A machine's latest snapshot, from which its next capture takes all that has not changed. The machine's folder has its
 // own links to that snapshot's files, so a capture needs nothing from the cache, and an adopting worker finds them.
-import { mkdir, readdir, stat } from 'node:fs/promises';
+import { mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Machine, PauseHooks } from '../../drivers/driver.js';
@@ -14,7 +14,7 @@ import {
   verifyIfModified,
 } from '../../snapshots/cache/local.js';
 import { sealChanges, type SnapshotMetadata } from '../../snapshots/cache/seal.js';
-import { isStamped, remove } from '../../snapshots/extents/files.js';
+import { inodeOf, isStamped, remove } from '../../snapshots/extents/files.js';
 import { savedStateOf } from './restorable.js';
 
 const FOLDER_PREFIX = 'snapshot-';
@@ -76,9 +76,7 @@ export class Baseline {
     if (!snapshot) return undefined;
     if (await isSound(verifyIfModified(snapshot))) return snapshot;
     for (const file of fileNamesOf(snapshot).map((name) => join(snapshot.folder, name))) {
-      const inode = isStamped(file)
-        ? undefined
-        : (await stat(file, { bigint: true }).catch(() => undefined))?.ino;
+      const inode = isStamped(file) ? undefined : await inodeOf(file).catch(() => undefined);
       if (inode === undefined || !(await this.machine.readsFrom(inode))) continue;
       const reason = 'a file on the host that it runs on was damaged';
       this.onDamage(reason);

@@ -10,7 +10,7 @@ import { type Forking, viewOf } from '../../../../schemas/records/vm.js';
 import type { Bus } from '../../../../src/bus/bus.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { captureLost, forkEnded } from '../../../../src/lifecycle/transitions/forks.js';
-import { createIdOf, deleteIfUnforked } from '../../cleanup/fork-snapshot.js';
+import { createIdOf, deleteIfUnforked, madeUpDeletePosition } from '../../cleanup/fork-snapshot.js';
 import type { DeletionBus } from '../../cleanup/snapshot-deletion.js';
 import type { ActorServices } from '../actor-services.js';
 import { Job } from '../job.js';
@@ -20,7 +20,7 @@ import { scheduleDeletion } from './handlers/name-snapshot.js';
 
 /** A fork that has no result by then gets the error `timeout`. Its create stays queued. */
 const CREATE_WAIT_MS = 240_000;
-/** With the most forks, a result of longer messages might not fit in one message of the bus. */
+/** Each fork's error is cut to this length, so that the result fits in one message of the bus even if all forks fail. */
 const ERROR_CHARACTERS = 800;
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 4000;
@@ -176,8 +176,7 @@ export class Forks {
     await step('fork:stored', record.name);
     for (let found; (found = await this.#find(fork)) && found.value.storingOn !== undefined;) {
       const { value, revision } = found;
-      // No stored command causes this delete, so it gets a made-up position, with the present time.
-      const deletedBy = value.deletedBy ?? { seq: value.takenBy.seq, timeUs: Date.now() * 1000 };
+      const deletedBy = value.deletedBy ?? madeUpDeletePosition(value);
       const next = { ...value, storingOn: undefined, ...(!isStored && { isLost: true, deletedBy }) };
       const written = await bus.snapshots.put(value.name, next, revision);
       if (written === undefined) continue;
