@@ -9,7 +9,8 @@ const LAYOUT = {
   'src/tunnel': [],
   'src/client': ['src/bus', 'src/tunnel'],
   'src/access': ['src/client'],
-  'src/gateway': ['src/access', 'src/client'],
+  'src/tracing': [],
+  'src/gateway': ['src/access', 'src/client', 'src/tracing'],
   'src/audit': ['src/client'],
   'src/cli': [
     'src/client',
@@ -32,6 +33,7 @@ const LAYOUT = {
     'src/lifecycle',
     'src/supervisor',
     'src/bus',
+    'src/tracing',
     'hosts/guest/channel',
     'hosts/snapshots',
     'hosts/drivers',

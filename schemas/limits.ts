@@ -58,6 +58,14 @@ export const LIMITS = {
   replyReaders: 8,
   /** The keys of timers and signals that one attempt at a message may use. */
   keysPerAttempt: 10_000,
+  /** The messages that one agent may have set aside. */
+  asides: 100,
+  /** A message from one agent to another. */
+  postBytes: 512 * KIB,
+  /** The answers that one message may wait for at a time. */
+  awaitedAnswers: 256,
+  /** How many messages between agents may follow from each other. */
+  callHops: 64,
   holds: 64,
   holdMs: 3_600_000,
   timers: 64,
@@ -78,6 +86,10 @@ export const LIMITS = {
   logPieceCharacters: 16 * KIB,
   logPieces: 2000,
   keptSnapshots: 100,
+  /** The bus keeps the signing keys of this many of each user's latest connections. */
+  userKeys: 10_000,
+  /** How much of a command line or a path an event records. */
+  recordedCharacters: 4096,
   networkEntries: 64,
   pageItems: 500,
   errorCharacters: 2000,

@@ -1,7 +1,7 @@
 // What the wiring in startup/ can hand out. Every other file picks only the members that it uses.
 import type { Semaphore } from 'async-mutex';
 import type { Logger } from 'pino';
-import type { RestoreReason, Timings } from '../../schemas/events/events.js';
+import type { Recorded } from '../../schemas/events/events.js';
 import type { Bus } from '../../src/bus/bus.js';
 import type { MemoryAdmission } from '../../src/lifecycle/admission/memory.js';
 import type { Watchdog } from '../drivers/watchdog/watchdog.js';
@@ -10,6 +10,7 @@ import type { Intake } from './intake/intake.js';
 import type { MessageRun } from './intake/message-run.js';
 import type { Machines } from './machines/machines.js';
 import type { Networks } from './machines/networks.js';
+import type { Telemetry } from './monitor/telemetry.js';
 import type { SecretSources } from './secrets/sources.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
@@ -34,7 +35,9 @@ export interface HostServices {
   readonly defaultVersion: number;
   /** Called at each labelled step, so that tests can crash the worker there. */
   readonly step: OnStep;
-  readonly onRestore: (reason: RestoreReason, timings: Timings) => void;
+  readonly telemetry: Telemetry;
+  /** What the operator wants in the events, beyond what they always have. */
+  readonly recording: ReadonlySet<Recorded>;
 }
 
 /** Adds what lasts for one period of serving, under one lease (the right to run VMs; see fleet/lease.ts). */

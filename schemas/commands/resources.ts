@@ -7,6 +7,11 @@ export interface VmSource {
   snapshot?: string | undefined;
 }
 
+/** The option `agents` can name any VM and template, so only a principal that has them all may set it. */
+export function agentPolicy(agents: unknown): Resource[] {
+  return agents === undefined ? [] : [{ kind: 'fleet', what: 'the option "agents"' }];
+}
+
 /** A `snapshot`, `template` or `secrets` that is undefined was not in the request, and needs no check. */
 export type Resource =
   /** One of a token's scopes. */

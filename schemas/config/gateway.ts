@@ -4,6 +4,7 @@ import { asNumber } from './as-written.js';
 import { PositiveDuration } from '../values/duration.js';
 import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
 import { Name, TemplateReference } from '../values/names.js';
+import { NamePattern } from '../values/patterns.js';
 
 const oneOrMore = <T extends z.ZodType>(item: T): z.ZodType<z.output<T>[]> => listOrOne(z.array(item).min(1));
 
@@ -20,9 +21,7 @@ const Secret = z
 export type Secret = z.infer<typeof Secret>;
 
 /** One or more names, in which `*` stands for any characters. */
-export const NamePatterns = oneOrMore(
-  z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters'),
-);
+export const NamePatterns = oneOrMore(NamePattern);
 
 /**
  * What a token may do: `read` status, logs and events, `send` messages and signals, `exec` commands and file calls,

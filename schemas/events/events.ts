@@ -17,13 +17,31 @@ export type RestoreReason = z.infer<typeof RestoreReason>;
 export const Timings = z.record(z.string(), z.number());
 export type Timings = z.infer<typeof Timings>;
 
+/** What `--record` can turn on: the command line or path of each exec and call, and an event for each answer. */
+export const Recorded = z.enum(['calls', 'messages']);
+export type Recorded = z.infer<typeof Recorded>;
+
 const uid = z.string();
 const host = z.string();
 const tunnel = {
   uid,
   id: Name,
-  principal: z.string().optional().describe('Who the client says that it is.'),
+  principal: z.string().optional().describe('A label that the client chose. Nothing checks it.'),
 };
+/** A host records these only if its operator has turned that on. */
+const commandLine = {
+  command: z.array(z.string()).optional().describe('The arguments, with secrets redacted.'),
+  cwd: z.string().optional(),
+  user: z.string().optional(),
+  truncated: z.boolean().optional().describe('Some of the recorded text was too long, and is cut.'),
+};
+const tunnelCall = { uid, tunnel: Name, op: z.string(), truncated: commandLine.truncated };
+const fileCall = z.object({
+  ...tunnelCall,
+  path: z.string().optional(),
+  to: z.string().optional(),
+  cwd: commandLine.cwd,
+});
 const captured = { uid, host, generation: Generation.nullable(), digest: Digest, timings: Timings };
 
 /**
@@ -83,7 +101,7 @@ export const EVENT_DATA = {
   }),
   'agent.restarted': z.object({ uid, generation: Generation.nullable(), ...Restarts.shape }),
   'vm.unplaced': z.object({ uid, error: ErrorBody }),
-  'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline']).optional() }),
+  'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline', 'answered']).optional() }),
   'snapshot.taken': z.object({
     ...captured,
     snapshot: Name.nullable().describe('Null for a checkpoint.'),
@@ -100,12 +118,27 @@ export const EVENT_DATA = {
       .optional()
       .describe('Set if the command starts or acts on a background process.'),
     process: Name.optional(),
+    ...commandLine,
   }),
   'branch.judged': z.object({ uid, parent: Parent.nullable(), ...Verdict.shape }),
   /** Has `error` if the command could not be run to its end, and otherwise the three fields of its exit. */
   'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
   'tunnel.opened': z.object({ ...tunnel, generation: Generation.nullable() }),
   'tunnel.closed': z.object({ ...tunnel, reason: TunnelEndReason, counts: TunnelCounts }),
+  'file.read': fileCall,
+  'file.written': fileCall,
+  'command.started': z.object({ ...tunnelCall, ...commandLine, process: z.string().optional() }),
+  'tunnel.called': z.object({ ...tunnelCall, process: z.string().optional(), port: z.string().optional() }),
+  'message.handled': z.object({ uid, id: Name, attempts: z.int() }),
+  'message.deferred': z.object({ uid, id: Name, key: Key }),
+  'access.denied': z.object({
+    operation: z.string().describe('The route, webhook, tool or call that was refused.'),
+    error: ErrorBody,
+    address: z.string().optional().describe('Where an HTTP request came from.'),
+    count: z
+      .int()
+      .describe('How many refusals of this sender the event stands for. It describes the latest.'),
+  }),
   'message.deadlettered': z.object({
     uid: uid.nullable(),
     id: Name,
@@ -152,6 +185,14 @@ export const CloudEvent = z.looseObject({
     .optional(),
   causationid: z.string().optional(),
   traceparent: Traceparent.optional(),
+  authtype: z
+    .string()
+    .optional()
+    .describe(
+      'What caused it: "api_key", "webhook", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it.',
+    ),
+  authid: z.string().optional().describe('The name of that token, webhook, VM or user of the bus.'),
+  authclaimed: z.string().optional().describe('Who an "unknown" sender says that it is. It is not proven.'),
   data: z.record(z.string(), z.unknown()),
 });
 export type CloudEvent = z.infer<typeof CloudEvent>;

@@ -4,7 +4,8 @@ import { EffectScope } from '../values/effects.js';
 import { RestartReason, Restarts } from '../values/endings.js';
 import { ErrorBody } from '../errors.js';
 import { LIMITS } from '../limits.js';
-import { Key } from '../values/names.js';
+import { Key, Name } from '../values/names.js';
+import { Posted, PostedList } from './other-agents.js';
 import { Schedule } from '../values/timers.js';
 
 /** How much agent output waits for the bus. Beyond this, the oldest is dropped. */
@@ -17,11 +18,19 @@ const Count = z.int().min(0);
 const effect = { key: Key, scope: EffectScope };
 const contentType = ContentType.optional();
 
+/** `digest` stands for what a call says, or for the key that the agent gave it. `index` numbers the calls that share it. */
+const numbered = { digest: z.string().max(64), index: Count, isKeyed: z.boolean() };
+const wait = { index: Count, key: Key, untilMs: z.number().nullable() };
+
+/** With `aside`, the host may answer `SET_ASIDE` instead of letting the call wait. */
+export const Wait = z.object({ op: z.literal('wait'), ...wait, aside: z.boolean().optional() });
+export const SET_ASIDE = { aside: true } as const;
+
 /** `index` numbers the calls of one kind within an attempt, so the host can tell when a later attempt repeats one. */
 export const Operation = z.discriminatedUnion('op', [
   z.object({ op: z.literal('chunk'), index: Count, attempt: Count, body: base64(LIMITS.chunkBytes) }),
   z.object({ op: z.literal('outbox'), index: Count, body: base64(LIMITS.outboxBytes), contentType }),
-  z.object({ op: z.literal('wait'), index: Count, key: Key, untilMs: z.number().nullable() }),
+  Wait,
   z.object({ op: z.literal('effectBegin'), ...effect }),
   // The host checks the result when it serves the call, so that a bad one fails that call and not the whole report.
   z.object({ op: z.literal('effectDone'), ...effect, result: z.unknown().optional() }),
@@ -37,6 +46,20 @@ export const Operation = z.discriminatedUnion('op', [
   }),
   z.object({ op: z.literal('timerDelete'), key: Key }),
   z.object({ op: z.literal('timerList') }),
+  z.object({ op: z.literal('spawn'), ...numbered, body: base64(LIMITS.optionsBytes) }),
+  z.object({ op: z.literal('fork'), ...numbered, body: base64(LIMITS.optionsBytes) }),
+  z.object({ op: z.literal('deleteChild'), ...numbered, vm: Name }),
+  // `asks`: the agent is going to wait for the answer.
+  z.object({
+    op: z.literal('post'),
+    ...numbered,
+    vm: Name,
+    asks: z.boolean(),
+    body: base64(LIMITS.postBytes),
+    contentType,
+  }),
+  z.object({ op: z.literal('answers'), ...wait, posts: PostedList }),
+  z.object({ op: z.literal('answerRead'), posted: Posted, from: Count }),
 ]);
 export type Operation = z.infer<typeof Operation>;
 export type OperationOf<Op extends Operation['op']> = Extract<Operation, { op: Op }>;
@@ -56,6 +79,8 @@ export const GuestStatus = z.object({
   sleepAsked: z.boolean(),
   /** The key of a message that was in progress in the snapshot, and that the worker has not delivered again. */
   caughtTurn: TurnKey.nullable(),
+  /** The keys of the messages that are set aside, and whose handlers wait. It is absent instead of empty. */
+  asides: z.array(TurnKey).max(LIMITS.asides).optional(),
   /** Counts the requests that ended without an answer. */
   withdrawn: Count,
   /** How often the disk was found to have been written since the last restore. It is absent instead of 0. */

@@ -5,7 +5,7 @@ import { RestoreReason } from '../events/events.js';
 import { LIMITS } from '../limits.js';
 import { ExecExit, Process, Signal, TerminalSize } from './processes.js';
 import { Generation } from '../values/views.js';
-import { Answer, base64, ContentType, GuestStatus, Report } from './agent-requests.js';
+import { Answer, base64, ContentType, GuestStatus, Report, Wait } from './agent-requests.js';
 
 /** A snapshot keeps the guest programs that it was taken with, so its manifest records this version. */
 export const PROTOCOL_VERSION = 2;
@@ -23,6 +23,13 @@ export const AttemptFailure = z.object({
 });
 export type AttemptFailure = z.infer<typeof AttemptFailure>;
 
+/** The agent has set the message aside until this wait ends. The attempt has `published` so many outbox messages. */
+export const SetAside = Wait.pick({ key: true, index: true, untilMs: true }).extend({
+  kind: z.literal('aside'),
+  published: z.int(),
+});
+export type SetAside = z.infer<typeof SetAside>;
+
 export const AttemptResult = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('reply'),
@@ -30,6 +37,7 @@ export const AttemptResult = z.discriminatedUnion('kind', [
     contentType: ContentType.optional(),
   }),
   AttemptFailure,
+  SetAside,
 ]);
 export type AttemptResult = z.infer<typeof AttemptResult>;
 
@@ -144,6 +152,8 @@ export const CALLS = {
       key: z.string(),
       id: z.string(),
       attempt: z.number(),
+      /** How many times the message has come back after it was set aside. */
+      returns: z.int().optional(),
       headers: z.array(z.tuple([z.string(), z.string()])),
       body: z.string(),
       /** In a replay, the reply that was given the first time. */

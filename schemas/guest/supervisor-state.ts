@@ -8,7 +8,7 @@ import { EffectScope } from '../values/effects.js';
 import { RestartReason, Restarts } from '../values/endings.js';
 import { Key } from '../values/names.js';
 import { Generation } from '../values/views.js';
-import { AgentRequest, TurnKey } from './agent-requests.js';
+import { AgentRequest, TurnKey, Wait } from './agent-requests.js';
 import { AttemptFailure } from './protocol.js';
 
 const Count = z.int().min(0);
@@ -41,13 +41,18 @@ const KeptAnswer = z.object({
   isOrphaned: z.boolean(),
 });
 
+/** The agent's `POST /wait`, which stays open while the message is set aside. `connection` is null once it has closed. */
+const SetAside = z.object({ kind: z.literal('aside'), connection: Connection.nullable(), wait: Wait });
+
 const Turn = z.object({
   key: TurnKey,
   id: MessageId,
   attempt: Count,
+  /** How many times the message has come back after it was set aside. */
+  returns: Count.default(0),
   /** `overdue`: it has timed out, and the agent has a moment to stop. */
   phase: z.enum(['offered', 'taken', 'overdue', 'ended']),
-  outcome: z.union([AttemptFailure, KeptAnswer]).nullable(),
+  outcome: z.union([AttemptFailure, KeptAnswer, SetAside]).nullable(),
   /** The state was read back from the guest, and this worker has yet to deliver the message. */
   isCaught: z.boolean(),
   timeoutMs: z.number().nullable(),
@@ -131,6 +136,7 @@ export const SupervisorState = z.object({
     restarts: z.array(Restarts).max(RestartReason.options.length),
   }),
   turn: Turn.nullable(),
+  asides: z.array(Turn).max(LIMITS.asides).default([]),
   cancelledId: MessageId.nullable(),
   /** The connections that wait in `GET /next`, oldest first. */
   waiters: perConnection(Connection),

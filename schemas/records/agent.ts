@@ -74,6 +74,8 @@ export const WaitRecord = z.object({
   key: Key,
   index: z.int(),
   signal: SignalRecord.nullable(),
+  /** If the message was set aside: the number of the return, from 1, in which the agent is told. */
+  returns: z.int().optional(),
 });
 export type WaitRecord = z.infer<typeof WaitRecord>;
 

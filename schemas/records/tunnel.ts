@@ -1,12 +1,14 @@
 // What a VM's record keeps of its tunnels. The positions of their streams are in the client and the guest.
 import { z } from 'zod';
 import { Name, Traceparent } from '../values/names.js';
+import { Sender } from '../values/sender.js';
 import { TunnelCounts, TunnelEndReason } from '../values/tunnels.js';
 
 export const OpenTunnel = z.object({
   id: Name,
   principal: z.string().optional(),
   traceparent: Traceparent.optional(),
+  sender: Sender.optional(),
   /** The counts are saved only with writes that happen anyway, so a worker that dies loses the latest. */
   counts: TunnelCounts,
   /** The number of the first frame of each side that `counts` lacks. */

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { Encoding } from '../commands/fields.js';
 import { ErrorBody } from '../errors.js';
 import { CloudEvent, EVENT_DATA, RestoreReason } from '../events/events.js';
+import { PostedList } from '../guest/other-agents.js';
 import { toTime } from '../values/duration.js';
 import { Digest, Key, Name } from '../values/names.js';
 import { Options } from '../values/options.js';
@@ -69,9 +70,31 @@ export type Rhythm = z.infer<typeof Rhythm>;
 
 export const NO_RHYTHM: Rhythm = { gapsMs: [], quietSinceMs: null, captureMs: 0, wakeMs: 0 };
 
-/** A message that waits for one of the signals `keys`, or until `untilMs`. It does not wake its VM before then. */
-const Parked = z.object({ position: Position, keys: z.array(Key), untilMs: z.number().nullable() });
+/**
+ * A message that waits for one of the signals `keys`, for all of one list of `answers`, or until `untilMs`. It does not
+ * wake its VM before then.
+ */
+const Parked = z.object({
+  position: Position,
+  keys: z.array(Key),
+  answers: z.array(PostedList).optional(),
+  untilMs: z.number().nullable(),
+});
 export type Parked = z.infer<typeof Parked>;
+
+/** A message that the agent has set aside. It stays in the inbox's stream for as long as it has this entry. */
+const Aside = z.object({
+  position: Position,
+  id: Name,
+  /** The attempt that set it aside, and how many outbox messages that had published. */
+  attempt: z.int(),
+  published: z.int(),
+  /** Absent once the message has been brought back. */
+  wait: z.object({ key: Key, index: z.int(), untilMs: z.number().nullable() }).optional(),
+  /** The inbox sequence of each message that has brought it back. */
+  returns: z.array(z.int()),
+});
+export type Aside = z.infer<typeof Aside>;
 
 /** One option, or one variable of `env`, that changed `from` one value `to` another. A missing value was not set. */
 const OptionChange = z.object({
@@ -154,6 +177,11 @@ const AnyVm = z.object({
   effectBytes: z.int().optional(),
   /** The deadline that `deleteAfter` set, on the wall clock. */
   deleteAtMs: z.number().optional(),
+  /** The message that has been answered, and after which the VM is to be deleted. */
+  lastMessage: Cause.optional(),
+  asides: z.array(Aside).optional(),
+  /** The VM whose agent started this one. `root` is the uid of the first of that line, and `depth` counts from 1. */
+  spawnedBy: z.object({ vm: Name, uid: z.string(), root: z.string(), depth: z.int() }).optional(),
   tunnels: z.array(OpenTunnel).optional(),
   /** The latest tunnels that ended unasked, newest first, so that their clients can be told why. */
   endedTunnels: z.array(EndedTunnel).optional(),
@@ -231,6 +259,10 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
   const { env, ...options } = vm.options;
   const snapshots = { local: vm.local.digest, stored: vm.stored.digest };
   const host = state === 'deleted' ? null : owner;
+  const setAside = (vm.asides ?? []).flatMap(({ id, wait }) =>
+    wait ? [{ id, key: wait.key, until: toTime(wait.untilMs ?? undefined) }] : [],
+  );
+  const waitingOn = [...new Set(vm.parked?.answers?.flat().map((posted) => posted.vm))];
   return {
     name,
     uid,
@@ -250,7 +282,10 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     ...options,
     envNames: Object.keys(env),
     heldSecrets: heldSecretsOf(vm),
-    waitingFor: vm.parked?.keys ?? [],
+    waitingFor: [...(vm.parked?.keys ?? []), ...setAside.map(({ key }) => key)],
+    ...(waitingOn.length > 0 && { waitingOn }),
+    ...(setAside.length > 0 && { setAside }),
+    ...(vm.spawnedBy && { spawnedBy: { vm: vm.spawnedBy.vm, uid: vm.spawnedBy.uid } }),
     nextTemplate: vm.nextTemplate ?? null,
     upgradeError: vm.upgradeError ?? null,
     ...(generation && (vm.guestProtocol ?? 1) === 1 && { hasOlderGuest: true }),

@@ -17,9 +17,25 @@ export const HEADER = {
   generationCounter: 'Torpor-Generation-Counter',
   /** Identifies the stored request that a result or reply answers. A repeat has the same id but another receipt. */
   receipt: 'Torpor-Receipt',
+  /** `<type> <id>`: who sends the request. Only a valid `signature` proves it. */
+  sender: 'Torpor-Sender',
+  signature: 'Torpor-Signature',
+  /** With `drop`, a message to a VM that does not exist leaves no dead letter. */
+  ifMissing: 'Torpor-If-Missing',
+  /** On the reply to such a message. */
+  dropped: 'Torpor-Dropped',
+  /** The options, as JSON, of the VM that the message creates. */
+  options: 'Torpor-Options',
+  /** With `delete`, the VM is deleted once it has answered the message. */
+  afterReply: 'Torpor-After-Reply',
+  /** `<count> <vm>…`: how many messages between agents have led to this one, and the VMs that wait for it. */
+  chain: 'Torpor-Chain',
   traceparent: 'traceparent',
   contentType: 'Content-Type',
 } as const;
+
+/** A host obeys these only if a gateway or a host has signed the message. */
+export const PROXY_HEADERS = [HEADER.options, HEADER.afterReply, HEADER.chain];
 
 export type HeaderList = [name: string, value: string][];
 

@@ -27,6 +27,9 @@ export const Key = z
 /** Identifies one of a VM's dead letters. */
 export const LetterKey = z.string().regex(/^\d{1,20}-\d{1,20}$/, 'use the "letter" that the list shows');
 
+/** The id under which a failed request is sent again. `receipt` is its position, which is also its dead letter's key. */
+export const resentId = (receipt: string): string => `again-${receipt}`;
+
 export const DEFAULT_TEMPLATE = 'default';
 
 /** SHA-256, in hexadecimal. */

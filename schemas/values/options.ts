@@ -1,6 +1,7 @@
 // A VM's options: as they are stored (`Options`), and as a request or a template's file may write them (`OptionsInput`).
 import { z } from 'zod';
 import { asNumber, asText } from '../config/as-written.js';
+import { AgentPolicy, AgentPolicyInput } from './agent-policy.js';
 import { aboveZero, durationOr, PositiveDuration } from './duration.js';
 import { LIMITS } from '../limits.js';
 import { Name } from './names.js';
@@ -80,6 +81,9 @@ export const Options = z.object({
     .max(LIMITS.keptSnapshots)
     .optional()
     .describe('How many automatic snapshots are kept, counting the latest. The default is 3.'),
+  agents: AgentPolicy.optional().describe(
+    'Which other VMs the agent may reach and start, and how many. Only the operator can set it.',
+  ),
 });
 export type Options = z.infer<typeof Options>;
 
@@ -95,6 +99,7 @@ export const OptionsInput = Options.extend({
   memoryMib: describedAs(shape.memoryMib, asNumber(shape.memoryMib)),
   hostLabels: describedAs(shape.hostLabels, LabelsInput),
   keepSnapshots: describedAs(shape.keepSnapshots, asNumber(shape.keepSnapshots.unwrap())),
+  agents: describedAs(shape.agents, AgentPolicyInput),
 }).partial();
 
 export const DEFAULT_OPTIONS: Options = {

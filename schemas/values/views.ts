@@ -68,6 +68,10 @@ export const Vm = z.object({
   createdAt: z.iso.datetime(),
   template: TemplateVersion,
   parent: Parent.nullable().describe('The VM and snapshot that this VM was forked from.'),
+  spawnedBy: z
+    .object({ vm: Name, uid: z.string() })
+    .optional()
+    .describe('The VM whose agent started this one. This VM is deleted with it.'),
   snapshots: z
     .object({ local: Digest, stored: Digest })
     .describe(
@@ -85,7 +89,21 @@ export const Vm = z.object({
   ...Options.omit({ env: true }).shape,
   envNames: z.array(z.string()),
   heldSecrets,
-  waitingFor: z.array(Key).describe('The signals that the agent was waiting for when it went to sleep.'),
+  waitingFor: z
+    .array(Key)
+    .describe(
+      'The signals that the agent was waiting for when it went to sleep, and that messages are set aside for.',
+    ),
+  waitingOn: z
+    .array(Name)
+    .optional()
+    .describe('The VMs whose answers the agent was waiting for when it went to sleep.'),
+  setAside: z
+    .array(z.object({ id: Name, key: Key, until: z.iso.datetime().optional() }))
+    .optional()
+    .describe(
+      'The messages that the agent has set aside, oldest first, each with the signal that it waits for.',
+    ),
   nextTemplate: TemplateVersion.nullable().describe('The template that the next wake upgrades the VM to.'),
   upgradeError: ErrorBody.nullable().describe('Why the latest upgrade failed.'),
   hasOlderGuest: z

@@ -1,5 +1,5 @@
 import type { Scope } from '../../schemas/config/gateway.js';
-import { matchesAny } from './patterns.js';
+import { matchesAny } from '../../schemas/values/patterns.js';
 
 /** Whoever makes a request, and what they may use: the holder of a token, or an MCP server. */
 export interface Principal {

@@ -3,10 +3,10 @@
 import type { VmSource } from '../../schemas/commands/resources.js';
 import { hasCode, TorporError } from '../../schemas/errors.js';
 import { DEFAULT_TEMPLATE } from '../../schemas/values/names.js';
+import { matchesAny } from '../../schemas/values/patterns.js';
 import { GATEWAY_RECORDS } from '../client/gateway-records.js';
 import type { Torpor, Vm } from '../client/index.js';
 import { isOwnSnapshot, type Lookups } from './lookups.js';
-import { matchesAny } from './patterns.js';
 import type { Principal } from './principal.js';
 
 /**

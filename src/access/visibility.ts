@@ -1,12 +1,12 @@
 import { LIMITS } from '../../schemas/limits.js';
 import type { PageRequest } from '../../schemas/requests/status.js';
+import { matchesAny } from '../../schemas/values/patterns.js';
 import { Parent } from '../../schemas/values/views.js';
 import type { CloudEvent, Snapshot, Torpor, Tree, Vm } from '../client/index.js';
-import { matchesAny } from './patterns.js';
 import { allowsVm, type Principal } from './principal.js';
 
-/** The subject of these events is a host, a template or a snapshot, which may have the same name as a VM. */
-const NOT_ABOUT_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete)/;
+/** These are about a host, a template or a snapshot, which may have the same name as a VM, or about another caller. */
+const NOT_ABOUT_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete|access\.)/;
 
 /** Filters lists, trees and events down to the VMs that a principal may see. It refuses nothing. */
 export class Visibility {

@@ -1,10 +1,10 @@
 // Keeps a principal that is limited to some VMs away from the others. Only `authorize` uses these checks.
 import { TorporError } from '../../schemas/errors.js';
 import { quote } from '../../schemas/parsing/parse.js';
+import { matches, matchesAny } from '../../schemas/values/patterns.js';
 import { forkNames } from '../client/branching/fork.js';
 import type { Torpor } from '../client/index.js';
 import { isOwnSnapshot, type Lookups } from './lookups.js';
-import { matches, matchesAny } from './patterns.js';
 import { allowsVm, type Principal } from './principal.js';
 
 export class VmChecks {

@@ -4,6 +4,7 @@ import { HostRecord } from '../../schemas/records/hosts.js';
 import { StoreBinding, StoreLease, StoreReport } from '../../schemas/records/store.js';
 import { TemplateRecord } from '../../schemas/records/template.js';
 import { VmRecord } from '../../schemas/records/vm.js';
+import type { Sender } from '../../schemas/values/sender.js';
 import { Connection } from './connection/connection.js';
 import { type BusOptions, openClients } from './connection/open.js';
 import { LiveEndpoints } from './live.js';
@@ -16,6 +17,7 @@ import { Events } from './repositories/events/events.js';
 import { Subscriptions } from './repositories/events/subscriptions.js';
 import { OutboundLetters } from './repositories/gateway/outbound-letters.js';
 import { WebhookBodies } from './repositories/gateway/webhook-bodies.js';
+import { Descendants } from './repositories/records/descendants.js';
 import { Forks } from './repositories/records/forks.js';
 import { Owners } from './repositories/records/owners.js';
 import { Snapshots } from './repositories/records/snapshots.js';
@@ -29,6 +31,7 @@ import { DeadLetters } from './repositories/requests/dead-letters.js';
 import { Inbox } from './repositories/requests/inbox.js';
 import { MessageParts } from './repositories/requests/parts.js';
 import { Replies, Responses } from './repositories/requests/responses.js';
+import { Senders } from './senders/senders.js';
 import { streamsOf } from './storage/stream.js';
 import { Table } from './storage/table.js';
 import { TABLE } from './streams/definitions.js';
@@ -49,6 +52,7 @@ export class Bus extends Connection {
   readonly hosts = new Table(this, TABLE.hosts, HostRecord);
   readonly owners = new Owners(this.#streams.owners, this.vms);
   readonly forks = new Forks(this.#streams.forks, this.vms);
+  readonly descendants = new Descendants(this);
   readonly store = {
     /** Names the snapshot store that this bus uses. */
     binding: new Table(this, TABLE.fleet, StoreBinding).record('store'),
@@ -61,6 +65,7 @@ export class Bus extends Connection {
   };
 
   // Messages and commands on their way to a VM, and their responses.
+  readonly senders = new Senders(this.#streams.signers);
   readonly backlog = new Backlog(this.#streams, new Table(this, TABLE.full, FullInbox));
   readonly deadLetters = new DeadLetters(this.#streams);
   readonly parts = new MessageParts(this.#streams.parts, this.#streams.inbox, this.deadLetters);
@@ -90,7 +95,21 @@ export class Bus extends Connection {
 
   /** Requests that a running process answers, and that no stream stores. */
   readonly live = new LiveEndpoints(this);
-  readonly tunnels = new Tunnels(this);
+  readonly tunnels = new Tunnels(this, this.senders);
+
+  /** Who the SDK's requests on this bus are from, unless they are from the connection's own user. See `actingFor`. */
+  readonly sender: Sender | undefined;
+
+  /** The same connection and repositories, with another `sender`. A gateway has one for each token and webhook. */
+  actingFor(sender: Sender): Bus {
+    return new Proxy(this, {
+      get(bus, name) {
+        const value: unknown = name === 'sender' ? sender : Reflect.get(bus, name);
+        // A method that uses a private field must run on the bus itself.
+        return typeof value === 'function' ? (value.bind(bus) as unknown) : value;
+      },
+    });
+  }
 
   static async connect(options: BusOptions): Promise<Bus> {
     return new Bus(await openClients(options), options);

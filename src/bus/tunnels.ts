@@ -3,12 +3,13 @@ import { errors } from '@nats-io/transport-node';
 import { z } from 'zod';
 import type { TorporError } from '../../schemas/errors.js';
 import { parse } from '../../schemas/parsing/parse.js';
-import { TunnelRequest, TunnelResponse } from '../../schemas/tunnel/control.js';
+import { AttributedRequest, TunnelRequest, TunnelResponse } from '../../schemas/tunnel/control.js';
 import { encodePacket, FLAG } from '../../schemas/tunnel/packets.js';
 import { Name } from '../../schemas/values/names.js';
 import type { Connection } from './connection/connection.js';
 import { asDenial } from './connection/refusals.js';
 import { Endpoint } from './connection/rpc.js';
+import type { Senders } from './senders/senders.js';
 import { PREFIX, subjects } from './streams/subjects.js';
 
 /** The NATS client buffers without a limit, so packets are dropped while the server has not confirmed this much. */
@@ -18,7 +19,7 @@ const CONFIRM_AFTER_BYTES = 1024 * 1024;
 const OVERHEAD_BYTES = 256;
 const PROBE_TIMEOUT_MS = 1000;
 
-const Forwarded = z.object({ vm: Name, request: TunnelRequest });
+const Forwarded = z.object({ vm: Name, request: AttributedRequest });
 
 export interface TunnelEnd {
   /** Never throws. The packet is dropped if the bus is away or far behind, or if the host's lease has run out. */
@@ -37,7 +38,10 @@ export class Tunnels {
   #unconfirmedBytes = 0;
   #isConfirming = false;
 
-  constructor(private readonly bus: Connection) {}
+  constructor(
+    private readonly bus: Connection,
+    private readonly senders: Senders,
+  ) {}
 
   /** Opens, resumes and closes the tunnels of one VM. Any host answers. */
   control(vm: string): Endpoint<TunnelRequest, TunnelResponse> {
@@ -45,11 +49,13 @@ export class Tunnels {
   }
 
   /** Answers `control` for every VM, in turn with the other hosts. Returns the function that stops serving. */
-  serveControl(handle: (vm: string, request: TunnelRequest) => Promise<TunnelResponse>): () => void {
+  serveControl(handle: (vm: string, request: AttributedRequest) => Promise<TunnelResponse>): () => void {
     const endpoint = new Endpoint(this.bus, subjects.tunnelControl(undefined), TunnelRequest, TunnelResponse);
-    return endpoint.serve((request, subject) =>
-      handle(parse(Name, subject.slice(PREFIX.tunnelControl.length), 'name'), request),
-    );
+    return endpoint.serve(async (request, received) => {
+      const vm = parse(Name, received.subject.slice(PREFIX.tunnelControl.length), 'name');
+      if (request.op !== 'open') return handle(vm, request);
+      return handle(vm, { ...request, sender: (await this.senders.of(received)).sender });
+    });
   }
 
   /** Passes a request on to the host that owns its VM, or that has the VM's snapshot. */

@@ -4,7 +4,7 @@ import { CommandExitError, type CommandResult, type Torpor, type VmHandle } from
 import type { BusFlags, ExecFlags } from './command.js';
 import { INTERRUPTED, reportFailure } from './failure.js';
 import { commandOf } from './flags/parsers.js';
-import { ECHO_MS } from './interrupt.js';
+import { ECHO_MS, STDOUT_CLOSED } from './interrupt.js';
 import { note, printJson } from './output/print.js';
 import { requestOptions, withClient } from './with-client.js';
 
@@ -55,7 +55,7 @@ function passSignals(command: Control, kill: () => void): void {
       } else if (performance.now() - firstSignalMs > ECHO_MS) kill();
     });
   }
-  process.on('SIGHUP', kill);
+  process.on('SIGHUP', kill).on(STDOUT_CLOSED, kill);
 }
 
 function terminalSize(): { columns: number; rows: number } {

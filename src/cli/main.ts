@@ -33,6 +33,7 @@ import { vmRecordCommands } from './commands/vm/records.js';
 import { vmStateCommands } from './commands/vm/state.js';
 import { vmWorkbenchCommands } from './commands/vm/workbench.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
+import { STDOUT_CLOSED } from './interrupt.js';
 import { makeRoomForBuffers } from './heap.js';
 import { requirePlatform } from './platform.js';
 
@@ -93,11 +94,11 @@ const args = process.argv.slice(2);
 const json = (args.includes('--') ? args.slice(0, args.indexOf('--')) : args).includes('--json');
 
 // A closed pipe, as after `| head`, or a closed terminal must not crash a host while it hibernates its VMs.
-// A closed stdout counts as a hang-up, which stops a command that has called `interruption()`.
+// A closed stdout stops a command that has called `interruption()`.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {
     if (!hasCode(error, 'EPIPE', 'EIO')) throw error;
-    if (stream === process.stdout) process.emit('SIGHUP', 'SIGHUP');
+    if (stream === process.stdout) (process as NodeJS.EventEmitter).emit(STDOUT_CLOSED);
   });
 }
 

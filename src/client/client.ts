@@ -10,6 +10,7 @@ import { Source } from '../../schemas/records/gateway.js';
 import type { Host } from '../../schemas/records/hosts.js';
 import type { PageRequest } from '../../schemas/requests/status.js';
 import { Principal } from '../../schemas/tunnel/control.js';
+import { type Sender, senderToText } from '../../schemas/values/sender.js';
 import type { Timer } from '../../schemas/values/timers.js';
 import type { Fork, Letter, LogPiece, Snapshot, Template, Vm } from '../../schemas/values/views.js';
 import { findBusUrl, explicitBusUrl } from '../bus/connection/address.js';
@@ -27,7 +28,7 @@ import { submitAndWait, submitOnly } from './calls/requests.js';
 import { type Restored, toRestored } from './calls/restored.js';
 import { getVm, listAll, type LogOptions, readLogs, readStatus } from './calls/status.js';
 import { type EventOptions, type StoredEvent, storedEvents } from './events.js';
-import { GATEWAY_RECORDS, GatewayRecords } from './gateway-records.js';
+import { ACTING_FOR, GATEWAY_RECORDS, GatewayRecords } from './gateway-records.js';
 import { VmHandle } from './handle.js';
 import { OutboundLetters } from './outbound-letters.js';
 import { type Handler, subscribe, type SubscribeOptions, type Subscription } from './subscriptions.js';
@@ -41,7 +42,7 @@ export interface ConnectOptions extends Credentials {
 }
 
 export interface HandleOptions {
-  /** Who uses the VM, for the events `tunnel.opened` and `tunnel.closed`. The default is the user of the bus. */
+  /** A label for the events `tunnel.opened` and `tunnel.closed`. Nothing checks it. The default is the user of the bus. */
   principal?: string | undefined;
 }
 
@@ -79,12 +80,20 @@ export class Torpor {
   readonly outboundLetters: OutboundLetters;
   readonly [GATEWAY_RECORDS]: GatewayRecords;
   readonly #bus: Bus;
+  readonly #acting = new Map<string, Torpor>();
 
   /** Use `connect`. */
   constructor(bus: Bus) {
     this.#bus = bus;
     this.outboundLetters = new OutboundLetters(bus);
     this[GATEWAY_RECORDS] = new GatewayRecords(bus);
+  }
+
+  /** The result shares this client's connection, and ends with it. Do not close it. */
+  [ACTING_FOR](sender: Sender): Torpor {
+    const client = this.#acting.get(senderToText(sender)) ?? new Torpor(this.#bus.actingFor(sender));
+    this.#acting.set(senderToText(sender), client);
+    return client;
   }
 
   /**
@@ -364,7 +373,7 @@ export class Torpor {
 
   /** Commands, terminals and connections that are still open end with it. */
   async close(): Promise<void> {
-    await closeTunnels(this.#bus);
+    await Promise.all([this, ...this.#acting.values()].map((client) => closeTunnels(client.#bus)));
     await this.#bus.close();
   }
 

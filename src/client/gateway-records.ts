@@ -2,13 +2,19 @@ import pLimit from 'p-limit';
 import { z } from 'zod';
 import type { OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
 import type { Bus } from '../bus/bus.js';
+import type { Denials } from '../bus/repositories/events/denials.js';
 import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
 import { submitOnly } from './calls/requests.js';
 
 /** The key of a client's `GatewayRecords`. The package does not export it, so that class is no part of the SDK. */
 export const GATEWAY_RECORDS = Symbol('gateway records');
 
-type Repositories = Pick<Bus, 'outboundLetters' | 'webhookBodies' | 'vms' | 'live'>;
+/** The key of the method that gives a client whose requests are recorded as another sender's. It is not exported either. */
+export const ACTING_FOR = Symbol('acting for');
+
+export type { Denials };
+
+type Repositories = Pick<Bus, 'outboundLetters' | 'webhookBodies' | 'vms' | 'live' | 'events' | 'signer'>;
 
 const SecretNames = z.array(z.string()).catch([]);
 
@@ -16,9 +22,22 @@ const SecretNames = z.array(z.string()).catch([]);
 export class GatewayRecords {
   readonly #bus: Repositories;
   readonly #oneAtATime = pLimit(1);
+  #denials: Promise<Denials> | undefined;
 
   constructor(bus: Repositories) {
     this.#bus = bus;
+  }
+
+  /** Whether the bus lets this connection prove that a request is a token's or a webhook's. */
+  mayNameSenders(): Promise<boolean> {
+    return this.#bus.signer.isProxy();
+  }
+
+  /** The first call's arguments stand. The code is loaded only now, as most clients never make an event. */
+  denials(source: string, onError: (error: unknown) => void): Promise<Denials> {
+    return (this.#denials ??= import('../bus/repositories/events/denials.js').then(
+      ({ Denials }) => new Denials(this.#bus.events, source, onError),
+    ));
   }
 
   /** Stores a dead outbound letter. Letters are stored one at a time, or several could count on the same free space. */

@@ -1,6 +1,7 @@
 // Turns an error into an HTTP answer.
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { type ErrorCode, messageOf, TorporError } from '../../schemas/errors.js';
+import { note } from './observe.js';
 
 const STATUSES: Partial<Record<ErrorCode, number>> & Record<string, number | undefined> = {
   invalid_request: 400,
@@ -45,6 +46,7 @@ export function statusOf(error: TorporError): number {
 export function sendError(thrown: unknown, request: FastifyRequest, reply: FastifyReply): void {
   const error = thrown instanceof TorporError ? thrown : fromFastify(thrown);
   const status = statusOf(error);
+  note(request, { error });
   if (error.code === 'internal' && !request.raw.socket.destroyed)
     request.log.error({ err: thrown }, 'A request failed.');
   if (status === 401) reply.header('WWW-Authenticate', 'Bearer');

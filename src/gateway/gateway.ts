@@ -1,18 +1,21 @@
 // Starts the HTTP gateway: webhooks, the REST API, the console and outbound deliveries.
 // A gateway keeps nothing outside the bus, so any number can run side by side.
-import { setMaxListeners } from 'node:events';
+import { isDeepStrictEqual } from 'node:util';
 import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { Listen } from '../../schemas/config/gateway.js';
 import { parse } from '../../schemas/parsing/parse.js';
 import { GATEWAY_RECORDS } from '../client/gateway-records.js';
 import type { Torpor } from '../client/index.js';
+import { Tracing } from '../tracing/tracing.js';
 import { serveApi } from './rest/serve.js';
 import type { Config } from './config.js';
 import { serveConsole } from './console/console.js';
 import { sendError } from './errors.js';
 import { parseQuery } from './http/parse-query.js';
+import { type AccessLog, observe } from './observe.js';
 import { deliverOutbound } from './outbound/outbound.js';
+import { manyListeners, Tokens } from './tokens.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
@@ -21,24 +24,48 @@ const HEADERS_TIMEOUT_MS = 5000;
 const GRACE_MS = 3000;
 const MAX_CONNECTIONS = 10_000;
 
+const UNPROVEN =
+  'The bus does not let this gateway name senders, so events will not show its tokens and webhooks as proven. Connect as the user "gateway" of docs/deploy.md.';
+
 export interface Gateway {
   url: string;
+  /** Puts other tokens, webhooks and outbound deliveries in force. Await one call before the next. */
+  reload(config: Config): Promise<void>;
   close(): Promise<void>;
 }
 
-export async function startGateway(client: Torpor, config: Config, log: FastifyBaseLogger): Promise<Gateway> {
-  const listen = parse(Listen, config.listen ?? DEFAULT_PORT, 'address to listen on');
-  const closing = new AbortController();
-  // Every REST request and outbound delivery in progress listens to this signal.
-  setMaxListeners(0, closing.signal);
-  const deps = { client, records: client[GATEWAY_RECORDS], config, closing: closing.signal };
+export interface GatewayOptions {
+  /** Takes the place of the file's `listen`. */
+  listen?: string | undefined;
+  log: FastifyBaseLogger;
+  accessLog: AccessLog;
+}
+
+export async function startGateway(client: Torpor, first: Config, options: GatewayOptions): Promise<Gateway> {
+  const { log, accessLog } = options;
+  const listen = parse(Listen, options.listen ?? first.listen ?? DEFAULT_PORT, 'address to listen on');
+  const closing = manyListeners();
+  const records = client[GATEWAY_RECORDS];
+  // A reload changes this object in place.
+  const config = { ...first };
+  const deps = { client, records, config, tokens: new Tokens(config.tokens), closing: closing.signal };
+  const observers = {
+    accessLog,
+    denials: await records.denials('/torpor/gateway', (error) =>
+      log.warn(`A refusal has no event: ${messageOf(error)}`),
+    ),
+    tracing: await Tracing.open('torpor-gateway', (message) => log.warn(message)),
+  };
   const app = Fastify({
     loggerInstance: log,
-    // A request's URL may hold a token, so requests are not logged.
+    // A request's URL may hold a token, so only the access log has requests.
     logController: new LogController({ disableRequestLogging: true }),
     // Node enforces the headers' time-out only this often. Its default is 30 s.
     http: { connectionsCheckingInterval: 1000 },
-    frameworkErrors: sendError,
+    frameworkErrors(error, request, reply) {
+      observe(request, reply, observers);
+      sendError(error, request, reply);
+    },
     routerOptions: { querystringParser: parseQuery },
   });
   Object.assign(app.server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
@@ -48,7 +75,8 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
       'There is no such path. /openapi.json lists them, and a webhook is a POST to /hooks/NAME.';
     throw new TorporError('not_found', message);
   });
-  app.addHook('onRequest', (_request, reply, done) => {
+  app.addHook('onRequest', (request, reply, done) => {
+    observe(request, reply, observers);
     reply.header('X-Content-Type-Options', 'nosniff');
     done();
   });
@@ -66,14 +94,26 @@ export async function startGateway(client: Torpor, config: Config, log: FastifyB
     const message = `The gateway cannot listen on ${listen} (${messageOf(error)}). Choose another address.`;
     throw new TorporError('conflict', message);
   });
-  const { stopped } = await deliverOutbound(deps, log);
+  if (!(await records.mayNameSenders())) log.warn(UNPROVEN);
+  let stopOutbound = await deliverOutbound(deps, log);
   return {
     url,
+    async reload(next) {
+      const hasOtherOutbound = !isDeepStrictEqual(next.outbound, config.outbound);
+      if (next.listen !== first.listen)
+        log.warn('A new "listen" takes effect when the gateway is restarted.');
+      Object.assign(config, next);
+      deps.tokens.replace(next.tokens);
+      if (hasOtherOutbound) await stopOutbound();
+      if (hasOtherOutbound && !closing.signal.aborted) stopOutbound = await deliverOutbound(deps, log);
+      log.warn('The gateway has reloaded its file.');
+    },
     async close() {
       closing.abort();
       const timer = setTimeout(() => app.server.closeAllConnections(), GRACE_MS);
-      await Promise.all([app.close(), stopped]);
+      await Promise.all([app.close(), stopOutbound()]);
       clearTimeout(timer);
+      await Promise.all([observers.denials.close(), observers.tracing.close()]);
     },
   };
 }

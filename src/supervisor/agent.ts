@@ -1,6 +1,7 @@
 // Keeps the user's agent running, and counts its restarts for the host to publish.
 import type { AgentExit } from '../../schemas/guest/relay.js';
 import type { RestartReason } from '../../schemas/values/endings.js';
+import { dropAsides } from './asides.js';
 import { type Draft, isDue } from './draft.js';
 import { abandonEffects } from './effects.js';
 import { agentEnded } from './turns.js';
@@ -73,6 +74,7 @@ function stop(draft: Draft, line: string): void {
   state.generation.awaitsBlocked = false;
   outputs.push({ do: 'kill' }, { do: 'note', line });
   for (const connection of state.waiters.splice(0)) outputs.push({ do: 'close', connection });
+  dropAsides(draft, () => true);
   abandonEffects(draft, () => true);
 }
 

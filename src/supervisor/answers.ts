@@ -1,9 +1,9 @@
 // How a call ends: with the host's answer, or withdrawn before that.
 import { z } from 'zod';
 import { type ErrorBody, TorporError } from '../../schemas/errors.js';
-import type { Answer } from '../../schemas/guest/agent-requests.js';
-import type { Call } from '../../schemas/guest/supervisor-state.js';
-import { CANCELLED, raiseCount } from './calls.js';
+import { type Answer, SET_ASIDE } from '../../schemas/guest/agent-requests.js';
+import type { Call, Turn } from '../../schemas/guest/supervisor-state.js';
+import { CANCELLED, isWait, raiseCount, undoCount } from './calls.js';
 import { type Draft, refuse, respond, takeOut } from './draft.js';
 import { abandon, closeEffect, hasStaleEffect, openEffect } from './effects.js';
 import { isResumed } from './notices.js';
@@ -12,6 +12,18 @@ const FOREIGN_EFFECT = new TorporError(
   'cancelled',
   'A fork or a rollback has cancelled this effect. Do not begin it again.',
 ).toJSON();
+
+const WITH_RESULT: Call['operation']['op'][] = [
+  'wait',
+  'effectBegin',
+  'effectDone',
+  'timerList',
+  'spawn',
+  'fork',
+  'post',
+  'answers',
+  'answerRead',
+];
 
 const Done = z.object({ state: z.literal('done') });
 
@@ -47,25 +59,39 @@ export function withdraw(draft: Draft, which: (call: Call) => boolean, error: Er
 export function withdrawCaller(draft: Draft, gone: number): void {
   withdraw(
     draft,
-    ({ connection, operation: { op } }) => connection === gone && (op === 'wait' || op === 'effectBegin'),
+    ({ connection, operation }) =>
+      connection === gone && (isWait(operation) || operation.op === 'effectBegin'),
     CANCELLED,
   );
 }
 
-function fail(draft: Draft, { operation, connection }: Call, error: ErrorBody): void {
+function fail(draft: Draft, { operation, connection, turn: key }: Call, error: ErrorBody): void {
+  // A message that was refused has not been sent, so the agent's next try is the same call.
+  if (operation.op === 'post') undoCount(turnWith(draft, key), operation.digest, operation.index);
   // The host may have claimed it, and would keep the rest of the family waiting.
   if (operation.op === 'effectBegin') abandon(draft, operation);
   if (connection !== null) refuse(draft, connection, error);
 }
 
 function succeed(draft: Draft, { operation, connection, answer, isCancelled, turn: key }: Call): void {
-  const turn = draft.state.turn?.key === key ? draft.state.turn : undefined;
+  const turn = turnWith(draft, key);
+  if (turn && operation.op === 'wait' && answer?.json === JSON.stringify(SET_ASIDE)) {
+    Object.assign(turn, { phase: 'ended', outcome: { kind: 'aside', connection, wait: operation } });
+    return;
+  }
   // Only now, so that a wait that was cut off finds its signal when it is made again.
-  if (operation.op === 'wait') raiseCount(turn, `wait/${operation.key}`);
+  if (isWait(operation)) raiseCount(turn, `wait/${operation.key}`);
   if (operation.op === 'effectBegin' && !answer?.isDone) openEffect(draft, operation, turn);
   if (operation.op === 'effectDone') closeEffect(draft, operation);
   if (connection === null) return;
   if (isCancelled) return refuse(draft, connection, FOREIGN_EFFECT);
-  const hasResult = ['wait', 'effectBegin', 'effectDone', 'timerList'].includes(operation.op);
-  respond(draft, connection, hasResult ? { status: 200, json: answer?.json } : undefined);
+  respond(
+    draft,
+    connection,
+    WITH_RESULT.includes(operation.op) ? { status: 200, json: answer?.json } : undefined,
+  );
+}
+
+function turnWith({ state: { turn } }: Draft, key: string | null): Turn | undefined {
+  return turn?.key === key ? turn : undefined;
 }

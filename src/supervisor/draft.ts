@@ -30,13 +30,17 @@ export interface Draft {
 
 const STATUS: Record<string, number | undefined> = {
   invalid_request: 400,
+  forbidden: 403,
   not_found: 404,
   conflict: 409,
   cancelled: 409,
   interrupted: 409,
+  deleted: 410,
+  outcome_gone: 410,
   too_large: 413,
   queue_full: 429,
   unsupported: 501,
+  timeout: 504,
 };
 
 export function respond(draft: Draft, connection: number, response: Response = { status: 204 }): void {

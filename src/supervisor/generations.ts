@@ -3,7 +3,8 @@ import { TorporError } from '../../schemas/errors.js';
 import type { Announcement } from '../../schemas/guest/supervisor-state.js';
 import { configure, restart } from './agent.js';
 import { withdraw } from './answers.js';
-import { CANCELLED } from './calls.js';
+import { cancelAsides } from './asides.js';
+import { CANCELLED, isWait } from './calls.js';
 import { type Draft, isDue } from './draft.js';
 import { abandonEffects, hasStaleEffect } from './effects.js';
 import { isResuming, tell } from './notices.js';
@@ -41,7 +42,9 @@ export function restored(draft: Draft, restore: Restore): void {
   }
   if (turn) turn.isCaught = true;
   if (cancelTurn) {
-    cancel(draft, reason === 'rollback' ? reason : 'fork');
+    const why = reason === 'rollback' ? reason : 'fork';
+    cancel(draft, why);
+    cancelAsides(draft, why, () => true);
     withdraw(draft, ({ operation }) => operation.op !== 'effectDone', CANCELLED);
   }
   // What came before is another machine's output.
@@ -87,11 +90,7 @@ function fence(draft: Draft): void {
   generation.fenceUntilMs = nowMs + FENCE_MS;
   draft.outputs.push({ do: 'setRoute', isOpen: false });
   const message = 'The VM was restored from a snapshot taken in the middle of an effect.';
-  withdraw(
-    draft,
-    ({ operation }) => operation.op === 'wait',
-    new TorporError('interrupted', message).toJSON(),
-  );
+  withdraw(draft, ({ operation }) => isWait(operation), new TorporError('interrupted', message).toJSON());
 }
 
 export function tickFence(draft: Draft): void {

@@ -5,6 +5,7 @@ import type { AgentExit } from '../../schemas/guest/relay.js';
 import type { SupervisorState } from '../../schemas/guest/supervisor-state.js';
 import { configure, exited, FIRST_DELAY_MS, tickAgent } from './agent.js';
 import { passAnswers, takeAnswers, withdrawCaller } from './answers.js';
+import { cancelAsides, dropAsides } from './asides.js';
 import { type Draft, isDue, type Output, takeOut } from './draft.js';
 import { tickEffects } from './effects.js';
 import { liftFence, recalled, type Restore, restored, suspend, thawed, tickFence } from './generations.js';
@@ -22,8 +23,9 @@ export type Input =
   | { type: 'suspend'; reason: string }
   | { type: 'secrets'; names: string[] }
   | ({ type: 'deliver' } & Delivery)
-  /** The message is cancelled, or its outcome is stored. */
+  /** The outcome of the message's turn is stored. */
   | { type: 'forget'; key: string }
+  | { type: 'cancel'; key: string }
   | { type: 'answers'; answers: Answer[] }
   /** With `isGone`, the caller has closed the connection since. `wallMs` is the time of day. */
   | { type: 'request'; connection: number; request: Request; isGone: boolean; wallMs: number }
@@ -62,6 +64,7 @@ export const FIRST_STATE: SupervisorState = {
     restarts: [],
   },
   turn: null,
+  asides: [],
   cancelledId: null,
   waiters: [],
   readers: [],
@@ -107,7 +110,9 @@ function take(draft: Draft, input: Input, elapsedMs: number): void {
     case 'deliver':
       return deliver(draft, input);
     case 'forget':
+    case 'cancel':
       if (state.turn?.key === input.key) cancel(draft, 'command');
+      if (input.type === 'cancel') cancelAsides(draft, 'command', ({ key }) => key === input.key);
       return;
     case 'answers':
       return takeAnswers(draft, input.answers);
@@ -135,6 +140,7 @@ function leave(draft: Draft, connection: number): void {
   const waiting = [waiters, readers].flatMap((list) => takeOut(list, (other) => other === connection));
   if (stopListening(draft, connection) || waiting.length > 0) draft.outputs.push({ do: 'close', connection });
   withdrawCaller(draft, connection);
+  dropAsides(draft, (other) => other === connection);
 }
 
 function passTime(draft: Draft, hasOtherWork: boolean): void {

@@ -2,7 +2,8 @@
 import type { Params } from '../../schemas/guest/protocol.js';
 import type { SupervisorState, Turn } from '../../schemas/guest/supervisor-state.js';
 import { withdraw } from './answers.js';
-import { CANCELLED } from './calls.js';
+import { resumeAside, shelve } from './asides.js';
+import { CANCELLED, isWait } from './calls.js';
 import { type Draft, refuse, respond } from './draft.js';
 import { type CancelReason, isResumed, tell } from './notices.js';
 
@@ -11,7 +12,7 @@ export const NO_AGENT_WAIT_MS = 10_000;
 /** An agent that hears of a cancel or its time-out gets this long to stop, and so to keep its memory. */
 export const STOP_GRACE_MS = 10_000;
 
-export type Delivery = Pick<Params<'deliver'>, 'key' | 'id' | 'attempt' | 'timeoutMs'>;
+export type Delivery = Pick<Params<'deliver'>, 'key' | 'id' | 'attempt' | 'returns' | 'timeoutMs'>;
 
 /** The message that the agent has taken and not finished. */
 export function activeTurn({ turn }: SupervisorState): Turn | undefined {
@@ -19,24 +20,26 @@ export function activeTurn({ turn }: SupervisorState): Turn | undefined {
 }
 
 /** A message that is in progress already goes on, unless it has failed and this is a later attempt. */
-export function deliver(draft: Draft, { key, id, attempt, timeoutMs }: Delivery): void {
+export function deliver(draft: Draft, { key, id, attempt, returns = 0, timeoutMs }: Delivery): void {
   const { state } = draft;
   const { turn } = state;
   const outcome = turn?.phase === 'ended' ? turn.outcome : null;
-  const hasFailed = outcome !== null && !(outcome.kind === 'kept' && outcome.isReply);
-  if (turn?.key === key && !(hasFailed && attempt > turn.attempt)) {
+  const hasFailed = outcome?.kind === 'failure' || (outcome?.kind === 'kept' && !outcome.isReply);
+  if (turn?.key === key && turn.returns === returns && !(hasFailed && attempt > turn.attempt)) {
     turn.isCaught = false;
     return;
   }
   cancel(draft, 'command');
+  if (resumeAside(draft, key, returns)) return;
   state.turn = {
-    ...{ key, id, attempt, phase: 'offered', outcome: null, isCaught: false, counts: {} },
+    ...{ key, id, attempt, returns, phase: 'offered', outcome: null, isCaught: false, counts: {} },
     ...{ timeoutMs, spentMs: 0, runningSinceMs: null, lookAtMs: state.nowMs + NO_AGENT_WAIT_MS },
   };
 }
 
-/** Forgets the turn. An agent that is still at work is told, and its answer is accepted and goes nowhere. */
+/** Forgets the turn. An agent that is still at work is told, and its answer is accepted and goes nowhere. A turn that it has set aside is kept. */
 export function cancel(draft: Draft, reason: CancelReason): void {
+  shelve(draft);
   const { state } = draft;
   const { turn } = state;
   if (!turn) return;
@@ -92,7 +95,7 @@ export function advanceTurn(draft: Draft): void {
       respond(draft, waiter, { status: 200, body: 'message' });
     }
   }
-  const isWaiting = calls.some(({ operation }) => operation.op === 'wait');
+  const isWaiting = calls.some(({ operation }) => isWait(operation));
   if ((turn.phase === 'offered' || turn.phase === 'taken') && !isWaiting) turn.runningSinceMs ??= nowMs;
   else if (turn.runningSinceMs !== null) {
     turn.spentMs += nowMs - turn.runningSinceMs;
@@ -112,7 +115,7 @@ export function endTurn(draft: Draft, turn: Turn, outcome: Turn['outcome']): voi
   turn.outcome ??= outcome;
   withdraw(
     draft,
-    ({ turn: key, operation: { op } }) => key === turn.key && (op === 'wait' || op === 'effectBegin'),
+    ({ turn: key, operation }) => key === turn.key && (isWait(operation) || operation.op === 'effectBegin'),
     CANCELLED,
   );
 }

@@ -4,6 +4,7 @@ import { Semaphore } from 'async-mutex';
 import { DamageError } from '#dist/hosts/snapshots/format/manifest.js';
 import { FleetMembership } from '#dist/hosts/worker/fleet/membership.js';
 import { Guest, newToken } from '#dist/hosts/worker/machines/guest.js';
+import { Telemetry } from '#dist/hosts/worker/monitor/telemetry.js';
 import { ServingPeriod } from '#dist/hosts/worker/startup/serving-period.js';
 import { TorporError, toTorporError } from '#dist/schemas/errors.js';
 import { PROTOCOL_VERSION as protocol } from '#dist/schemas/guest/protocol.js';
@@ -92,7 +93,8 @@ export class Computer {
       log: log(this.hostId),
       memory: new MemoryAdmission(this.memoryMib),
       restoreSlots: new Semaphore(2),
-      onRestore: nothing,
+      telemetry: new Telemetry(),
+      recording: new Set(),
       machines: this.#machines(watchdog),
       snapshots: this.#snapshots(),
       secrets: { assertAllowed: done },

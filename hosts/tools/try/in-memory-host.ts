@@ -1,10 +1,12 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { toTorporError } from '../../../schemas/errors.js';
+import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import {
   type AgentRequest,
   type Answer,
   IDLE_STATUS,
+  type OperationOf,
   type Report,
+  SET_ASIDE,
 } from '../../../schemas/guest/agent-requests.js';
 import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
@@ -32,6 +34,8 @@ export class InMemoryHost {
   readonly #effects = new Map<string, Effect>();
   readonly #signals: { key: string; data: unknown }[] = [];
   readonly #waits = new Map<string, unknown>();
+  /** The wait of each message that is set aside. */
+  readonly #asides = new Map<string, OperationOf<'wait'>>();
   #requests: AgentRequest[] = [];
   #logEnd = 0;
   #timers: TimerEntry[] = [];
@@ -41,6 +45,8 @@ export class InMemoryHost {
     private readonly link: GuestLink,
     private readonly onOutput: (output: AgentOutput) => void,
     private readonly onTimer: (timer: TimerEntry) => void,
+    /** Called when a message that was set aside has its signal, or its time is up. */
+    private readonly onReturn: (turn: string) => void,
   ) {}
 
   /** Runs until the link is closed. It awaits `untilRoom` between polls, so a slow reader holds the agent's calls back. */
@@ -69,6 +75,7 @@ export class InMemoryHost {
   /** Forgets a wait at once, so that its caller need not wait for the next report. */
   dropRequestsOf(turn: string): void {
     this.#requests = this.#requests.filter((request) => request.turn !== turn);
+    this.#asides.delete(turn);
     this.#advance();
   }
 
@@ -96,8 +103,13 @@ export class InMemoryHost {
       this.#timers = afterFiring(this.#timers, timer, undefined, Date.now());
       this.onTimer(timer);
     }
-    const waitsMs = this.#requests.map(
-      ({ operation }) => (operation.op === 'wait' ? operation.untilMs : null) ?? Infinity,
+    for (const [turn, wait] of this.#asides) {
+      if (this.#outcomeOf(turn, wait) === undefined) continue;
+      this.#asides.delete(turn);
+      this.onReturn(turn);
+    }
+    const waitsMs = [...this.#requests.map(({ operation }) => operation), ...this.#asides.values()].map(
+      (operation) => (operation.op === 'wait' ? operation.untilMs : null) ?? Infinity,
     );
     this.#stopTimer?.();
     const delayMs = Math.min(nextDueMs(this.#timers), ...waitsMs) - Date.now();
@@ -131,7 +143,17 @@ export class InMemoryHost {
       case 'timerList':
         return this.#timers.map((timer) => Timer.parse(timer));
       case 'wait':
-        return this.#wait(JSON.stringify([turn, operation.key, operation.index]), operation);
+        return this.#outcomeOf(turn ?? '', operation) ?? this.#wait(turn ?? '', operation);
+      case 'spawn':
+      case 'fork':
+      case 'deleteChild':
+      case 'post':
+      case 'answers':
+      case 'answerRead':
+        throw new TorporError(
+          'unsupported',
+          '"torpor try" runs one agent alone. Use "torpor up" to call others.',
+        );
       case 'effectBegin':
       case 'effectDone':
       case 'effectRelease': {
@@ -151,13 +173,22 @@ export class InMemoryHost {
     }
   }
 
-  #wait(waitId: string, { key, untilMs }: { key: string; untilMs: number | null }): unknown {
-    if (this.#waits.has(waitId)) return this.#waits.get(waitId);
-    const at = this.#signals.findIndex((signal) => signal.key === key);
-    if (at === -1 && Date.now() < (untilMs ?? Infinity)) {
-      this.waitingFor = key;
+  #wait(turn: string, wait: OperationOf<'wait'>): unknown {
+    if (!wait.aside) {
+      this.waitingFor = wait.key;
       return PENDING;
     }
+    this.#asides.set(turn, wait);
+    this.onOutput({ kind: 'note', text: `The agent sets ${turn} aside. Type: /signal ${wait.key} [DATA]` });
+    return SET_ASIDE;
+  }
+
+  /** Undefined while the wait has no signal and its time is not up. */
+  #outcomeOf(turn: string, { key, index, untilMs }: OperationOf<'wait'>): unknown {
+    const waitId = JSON.stringify([turn, key, index]);
+    if (this.#waits.has(waitId)) return this.#waits.get(waitId);
+    const at = this.#signals.findIndex((signal) => signal.key === key);
+    if (at === -1 && Date.now() < (untilMs ?? Infinity)) return undefined;
     const [signal] = at === -1 ? [] : this.#signals.splice(at, 1);
     this.#waits.set(waitId, { timedOut: !signal, data: signal?.data });
     return this.#waits.get(waitId);

@@ -32,6 +32,8 @@ interface QueuedMessage {
   id: string;
   body: Buffer;
   headers: HeaderList;
+  /** How many times it has come back after it was set aside. */
+  returns: number;
   isCancelled?: boolean;
 }
 
@@ -41,6 +43,8 @@ export class LocalAgent {
   readonly #env: Record<string, string>;
   readonly #host: InMemoryHost;
   readonly #inbox: QueuedMessage[] = [];
+  /** A message stays here from when it is sent until it ends, also while it is set aside. */
+  readonly #unfinished = new Map<string, QueuedMessage>();
   readonly #changes = new EventEmitter<{ change: [] }>();
   #isClosed = false;
   #sentCount = 0;
@@ -60,6 +64,7 @@ export class LocalAgent {
       this.#link,
       (output) => this.#emit(output),
       (timer) => this.#sendTimer(timer),
+      (id) => this.#bringBack(id),
     );
   }
 
@@ -72,8 +77,7 @@ export class LocalAgent {
   }
 
   send(body: Buffer, headers: HeaderList = []): void {
-    if (this.#inbox.push({ id: `m${++this.#sentCount}`, body, headers }) === 1)
-      this.#drain().catch(this.#ignoreIfClosed);
+    this.#queue({ id: `m${++this.#sentCount}`, body, headers, returns: 0 });
   }
 
   signal(key: string, data: unknown): void {
@@ -82,11 +86,12 @@ export class LocalAgent {
   }
 
   cancel(): void {
-    const [head] = this.#inbox;
+    const [head] = [...this.#inbox, ...this.#unfinished.values()];
     if (!head) return;
     head.isCancelled = true;
     this.#host.dropRequestsOf(head.id);
     this.#link.request('cancel', { key: head.id }).catch(this.#ignoreIfClosed);
+    if (!this.#inbox.includes(head)) this.#end(head, cancelled(head));
   }
 
   /** Sends the agent the notices of a hibernation and a wake, without stopping it. */
@@ -120,6 +125,21 @@ export class LocalAgent {
     this.#changes.emit('change');
   }
 
+  #queue(message: QueuedMessage): void {
+    this.#unfinished.set(message.id, message);
+    if (this.#inbox.push(message) === 1) this.#drain().catch(this.#ignoreIfClosed);
+  }
+
+  #bringBack(id: string): void {
+    const message = this.#unfinished.get(id);
+    if (message) this.#queue({ ...message, returns: message.returns + 1 });
+  }
+
+  #end({ id }: QueuedMessage, output: AgentOutput): void {
+    this.#unfinished.delete(id);
+    if (!this.#isClosed) this.#emit(output);
+  }
+
   /** Queues a timer's message, unless an earlier message of that timer is still in the inbox. */
   #sendTimer({ key, body, contentType }: TimerEntry): void {
     const headers: HeaderList = [[HEADER.timer, Buffer.from(key).toString('latin1')]];
@@ -145,14 +165,16 @@ export class LocalAgent {
       const output = await this.#deliverWithRetries(head, 1);
       const hasMore = this.#inbox.length > 1;
       this.#inbox.shift();
-      if (!this.#isClosed) this.#emit(output);
+      if (output) this.#end(head, output);
+      else this.#changes.emit('change');
       if (!hasMore) return;
     }
   }
 
-  async #deliverWithRetries(queued: QueuedMessage, attempt: number): Promise<AgentOutput> {
+  /** Returns nothing if the agent sets the message aside. */
+  async #deliverWithRetries(queued: QueuedMessage, attempt: number): Promise<AgentOutput | undefined> {
     const { timeout, maxAttempts } = this.options;
-    const { id } = queued;
+    const { id, returns } = queued;
     const body = queued.body.toString('base64');
     const { token, counter } = this.#generation;
     const headers: HeaderList = [
@@ -168,13 +190,17 @@ export class LocalAgent {
       NOT_SERVING_MS,
       () => void hintIfNotServing().catch(this.#ignoreIfClosed),
     );
-    const message = { key: id, id, attempt, headers, body, timeoutMs: durationMsOrNull(timeout) };
+    const message = { key: id, id, attempt, returns, headers, body, timeoutMs: durationMsOrNull(timeout) };
     const result = await this.#link.request('deliver', message).finally(cancelNote);
     this.#link.settle(id);
-    if (queued.isCancelled)
-      return { kind: 'failure', id, code: 'cancelled', message: 'The message was cancelled.' };
+    if (queued.isCancelled) return cancelled(queued);
+    if (result.kind === 'aside') return undefined;
     if (result.kind === 'reply') return { kind: 'reply', id, data: Buffer.from(result.body, 'base64') };
     if (result.retry && attempt < maxAttempts) return this.#deliverWithRetries(queued, attempt + 1);
     return { kind: 'failure', id, code: result.code, message: result.message };
   }
+}
+
+function cancelled({ id }: QueuedMessage): AgentOutput {
+  return { kind: 'failure', id, code: 'cancelled', message: 'The message was cancelled.' };
 }

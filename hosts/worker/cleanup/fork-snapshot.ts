@@ -2,6 +2,7 @@
 import { hasCode } from '../../../schemas/errors.js';
 import { type Position, positionKey } from '../../../schemas/records/position.js';
 import type { SnapshotRecord } from '../../../schemas/records/snapshot.js';
+import { SYSTEM } from '../../../schemas/values/sender.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { deleteSnapshot, type DeletionBus } from './snapshot-deletion.js';
 
@@ -24,8 +25,8 @@ export async function deleteIfUnforked(bus: ForkBus, name: string): Promise<void
   if (await awaitsCreate(bus, snapshot)) return;
   for await (const fork of bus.forks.entries(snapshot.family ?? snapshot.uid, snapshot.uid))
     if (fork.state !== 'deleted' && fork.parent.snapshot === snapshot.name) return;
-  const position = madeUpDeletePosition(snapshot);
-  await deleteSnapshot(bus, snapshot.name, { id: 'last-fork', position }).catch((error: unknown) => {
+  const cause = { id: 'last-fork', position: madeUpDeletePosition(snapshot), sender: SYSTEM };
+  await deleteSnapshot(bus, snapshot.name, cause).catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;
   });
 }

@@ -3,6 +3,7 @@ import type { ExpiryRecord } from '../../../schemas/records/agent.js';
 import type { Cause } from '../../../schemas/records/cause.js';
 import { isSamePosition } from '../../../schemas/records/position.js';
 import { type SnapshotRecord, snapshotViewOf } from '../../../schemas/records/snapshot.js';
+import { SYSTEM } from '../../../schemas/values/sender.js';
 import type { Snapshot } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Revised } from '../../../src/bus/stored.js';
@@ -37,7 +38,7 @@ export async function expireSnapshot(bus: DeletionBus, expiry: ExpiryRecord): Pr
     if (!record || !isSamePosition(record.value.takenBy, takenBy)) return;
     const { deletedBy } = record.value;
     if (deletedBy && isSamePosition(deletedBy, position))
-      return publishAndCleanUp(bus, record, { id: 'ttl', position });
+      return publishAndCleanUp(bus, record, { id: 'ttl', position, sender: SYSTEM });
     if (deletedBy) return bus.snapshots.empty(record).then(() => freeFamilyIfGone(bus, record.value));
     await bus.snapshots.put(name, { ...record.value, deletedBy: position }, record.revision);
   }

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { EventDraft } from '../../../schemas/events/events.js';
+import type { Sender } from '../../../schemas/values/sender.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { toCloudEvent } from '../../../src/lifecycle/cloud-event.js';
 
@@ -8,8 +9,9 @@ export function publishHostEvent(
   bus: Pick<Bus, 'events'>,
   hostId: string,
   draft: EventDraft,
-  envelope: { id?: string; subject?: string; time?: Date } = {},
+  envelope: { id?: string; subject?: string; time?: Date; sender?: Sender | undefined } = {},
 ): Promise<void> {
-  const { id = randomUUID(), subject = hostId, time = new Date() } = envelope;
-  return bus.events.publish(toCloudEvent(draft, { id, source: `/torpor/hosts/${hostId}`, subject, time }));
+  const { id = randomUUID(), subject = hostId, time = new Date(), sender } = envelope;
+  const source = `/torpor/hosts/${hostId}`;
+  return bus.events.publish(toCloudEvent(draft, { id, source, subject, time, sender }));
 }

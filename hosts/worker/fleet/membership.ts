@@ -2,8 +2,10 @@
 import { addAbortListener } from 'node:events';
 import { hostname } from 'node:os';
 import { hasCode } from '../../../schemas/errors.js';
+import type { EventDraft } from '../../../schemas/events/events.js';
 import type { Host } from '../../../schemas/records/hosts.js';
 import { durationMs } from '../../../schemas/values/duration.js';
+import type { Sender } from '../../../schemas/values/sender.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { findMismatch } from '../../../src/bus/streams/version.js';
 import type { Endings } from '../intake/dispatcher.js';
@@ -41,16 +43,19 @@ export class FleetMembership {
   #period: ServingPeriod | undefined;
   /** Set while an operator's order to drain is in force. */
   #orderedGraceMs: number | undefined;
+  /** Who gave the latest order, until an event has said so. */
+  #orderedBy: Sender | undefined;
   #onJoined!: () => void;
 
   constructor(private readonly deps: MembershipDeps) {
     const { bus, hostId, signal } = deps;
-    bus.live.host(hostId).serve((order) => {
+    bus.live.host(hostId).serve(async (order, received) => {
+      this.#orderedBy = (await bus.senders.of(received)).sender;
       this.#orderedGraceMs =
         order.op === 'drain' ? durationMs(order.grace ?? DEFAULT_ORDERED_GRACE) : undefined;
       this.#drainIfAsked();
       this.#doorbell.ring();
-      return Promise.resolve({ ok: true });
+      return { ok: true };
     });
     addAbortListener(signal, () => {
       bus.stopWaiting();
@@ -106,19 +111,19 @@ export class FleetMembership {
   }
 
   async #serve(lease: Lease): Promise<Endings> {
-    const { bus, hostId: host, machines, driverReason: reason } = this.deps;
+    const { hostId: host, machines, driverReason: reason } = this.deps;
     const period = (this.#period = this.deps.startServing(lease));
     this.#drainIfAsked();
     await period.started;
     const { driver, accelerator, version } = machines.driver.platform;
     const data = { host, driver, accelerator, version, reason };
-    if (!lease.lost.aborted) await publishHostEvent(bus, host, { kind: 'host.joined', data });
+    if (!lease.lost.aborted) await this.#publishOrdered({ kind: 'host.joined', data });
     this.#onJoined();
     return period.ended.finally(() => (this.#period = undefined));
   }
 
   async #stayDrained(lease: Lease): Promise<Endings> {
-    await this.#publishLeft('drained');
+    await this.#publishOrdered({ kind: 'host.left', data: { host: this.deps.hostId, reason: 'drained' } });
     addAbortListener(lease.lost, this.#doorbell.ring);
     while (this.#orderedGraceMs !== undefined && !lease.lost.aborted && !this.deps.signal.aborted) {
       this.#doorbell.reset();
@@ -129,11 +134,12 @@ export class FleetMembership {
 
   /** A host that still owns a VM lets its lease run out, so it has until then to restart and keep the VM. */
   async #leave(lease: Lease, endings: Endings): Promise<Endings> {
-    const { log } = this.deps;
+    const { bus, hostId: host, log } = this.deps;
     const ownsNoVm = [...endings.values()].every((ending) => ending !== 'awake' && ending !== 'asleep');
     try {
       await lease.end(ownsNoVm ? 'stopped' : undefined);
-      if (ownsNoVm) await this.#publishLeft('stopped');
+      if (ownsNoVm)
+        await publishHostEvent(bus, host, { kind: 'host.left', data: { host, reason: 'stopped' } });
     } catch (error) {
       log.warn({ err: error }, 'The host could not say that it has stopped, and will be taken for lost.');
     }
@@ -147,8 +153,9 @@ export class FleetMembership {
     return { id, hostname: hostname(), labels, driver, memoryMib: memory.totalMib, ...memory.spare, vms };
   };
 
-  #publishLeft(reason: 'drained' | 'stopped'): Promise<void> {
-    const { bus, hostId: host } = this.deps;
-    return publishHostEvent(bus, host, { kind: 'host.left', data: { host, reason } });
+  #publishOrdered(draft: EventDraft): Promise<void> {
+    const sender = this.#orderedBy;
+    this.#orderedBy = undefined;
+    return publishHostEvent(this.deps.bus, this.deps.hostId, draft, { sender });
   }
 }

@@ -2,16 +2,17 @@
 import type { BusCommand, CommandResult } from '../../../schemas/commands/table.js';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Cause } from '../../../schemas/records/cause.js';
-import { isSamePosition } from '../../../schemas/records/position.js';
+import { isSamePosition, positionOf } from '../../../schemas/records/position.js';
 import { emptiedVersion } from '../../../schemas/records/template.js';
-import { HEADER, type HeaderList, headerValue } from '../../../schemas/values/headers.js';
-import { DEFAULT_TEMPLATE } from '../../../schemas/values/names.js';
+import { HEADER, type HeaderList, headerValue, PROXY_HEADERS } from '../../../schemas/values/headers.js';
+import { DEFAULT_TEMPLATE, resentId } from '../../../schemas/values/names.js';
 import type { Bus } from '../../../src/bus/bus.js';
+import { headersFor } from '../../../src/bus/stored.js';
 import { notice } from '../../../src/lifecycle/transitions/change.js';
 import { deleteSnapshot, type DeletionBus } from '../cleanup/snapshot-deletion.js';
 import { unknownTemplate } from '../templates/origins.js';
 
-export type HandlerBus = DeletionBus & Pick<Bus, 'deadLetters' | 'inbox' | 'templates'>;
+export type HandlerBus = DeletionBus & Pick<Bus, 'deadLetters' | 'inbox' | 'senders' | 'templates'>;
 type Subject = BusCommand['subject'];
 type Bodies = { [Command in BusCommand as Command['subject']]: Command['body'] };
 
@@ -48,12 +49,24 @@ export function runBusCommand<S extends Subject>(
 
 /** Returns the message's new id. The id comes from the letter's, so a letter that is resent twice is handled once. */
 async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<string> {
-  const { id: firstId, headers, data } = await bus.deadLetters.read(vm, letter);
-  const id = `again-${letter}`;
+  const stored = await bus.deadLetters.read(vm, letter);
+  const { id: firstId, headers, data } = stored;
+  const id = resentId(letter);
+  // This host signs the new message, which must not give its headers a right that they did not have.
+  const { isProxied } = await bus.senders.of(stored, positionOf(letter).timeUs / 1000);
+  const dropped = [
+    HEADER.id,
+    HEADER.originalId,
+    HEADER.sender,
+    HEADER.signature,
+    ...(isProxied ? [] : PROXY_HEADERS),
+  ];
+  const isKept = (name: string): boolean =>
+    !/^nats-/i.test(name) && !dropped.some((other) => other.toLowerCase() === name.toLowerCase());
   const newHeaders: HeaderList = [
-    [HEADER.id, id],
+    ...headersFor({ id, sender: cause.sender }),
     [HEADER.originalId, headerValue(headers, HEADER.originalId) ?? firstId],
-    ...headers.filter(([name]) => !/^(nats-.*|torpor-(original-)?id)$/i.test(name)),
+    ...headers.filter(([name]) => isKept(name)),
   ];
   // These extra headers can push a message of the largest size over the limit, so it may be sent in parts.
   await bus.inbox.sendOverBudget(vm, data, newHeaders);

@@ -30,7 +30,7 @@ export class Intake {
   readonly #floods = new Map<string, number>();
 
   constructor(
-    private readonly bus: HandlerBus & Pick<Bus, 'closed' | 'commands' | 'control' | 'results'>,
+    private readonly bus: HandlerBus & Pick<Bus, 'closed' | 'commands' | 'control' | 'results' | 'senders'>,
     private readonly step: OnStep,
   ) {}
 
@@ -125,8 +125,8 @@ export class Intake {
 
   async #route(message: Message, parsed: ParsedCommand, order: Pick<Cause, 'afterSeq'> = {}): Promise<void> {
     const { bus } = this;
-    const { id, position, traceparent } = causeOf(message);
-    const cause = { id, position, traceparent, ...order };
+    const { id, position, traceparent, sender } = causeOf(await bus.senders.identify(message));
+    const cause = { id, position, traceparent, sender, ...order };
     const slot = bus.results.slot(parsed.name, cause);
     const reject = async (error: TorporError): Promise<void> => {
       if (await slot.repeatIfSettled()) return;

@@ -1,5 +1,6 @@
-import { collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
+import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { RestoreReason, Timings } from '../../../schemas/events/events.js';
+import { AttemptFailure } from '../../../schemas/guest/protocol.js';
 import { MIB } from '../../../schemas/limits.js';
 import { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
@@ -23,6 +24,23 @@ export class Metrics {
     buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60],
     registers: [this.registry],
   });
+  readonly #messageSeconds = new Histogram({
+    name: 'torpor_message_seconds',
+    help: 'How long messages waited in the queue, how long attempts took, and how long it was in all until the answer.',
+    labelNames: ['phase'],
+    buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600],
+    registers: [this.registry],
+  });
+  readonly #messages = this.#counter(
+    'messages',
+    'The messages that have ended: "answered", or the code of their error.',
+    'outcome',
+  );
+  readonly #failedAttempts = this.#counter(
+    'failed_attempts',
+    'The attempts at messages that have failed.',
+    'code',
+  );
   readonly #ready = this.#gauge('ready', 'Whether this host serves, under a valid lease.');
   readonly #owned = this.#gauge('host_vms', 'The VMs that this host owns.', 'state');
   readonly #unplaced = this.#gauge('unplaced_vms', 'Owned VMs that wait for room or for a suitable host.');
@@ -40,12 +58,29 @@ export class Metrics {
 
   constructor() {
     collectDefaultMetrics({ register: this.registry });
+    // A rate needs the series to exist before its first increase.
+    for (const outcome of ['answered', ...AttemptFailure.shape.code.options])
+      this.#messages.inc({ outcome }, 0);
+    for (const code of AttemptFailure.shape.code.options) this.#failedAttempts.inc({ code }, 0);
   }
 
-  readonly onRestore = (reason: RestoreReason, timings: Timings): void => {
+  onRestore(reason: RestoreReason, timings: Timings): void {
     for (const [phase, ms] of Object.entries(timings))
       this.#restores.observe({ reason, phase: phase.replace(/Ms$/, '') }, ms / 1000);
-  };
+  }
+
+  onMessagePhase(phase: 'queue' | 'attempt' | 'total', ms: number): void {
+    // A message is stored by the bus's clock, which can be ahead of this host's.
+    this.#messageSeconds.observe({ phase }, Math.max(ms, 0) / 1000);
+  }
+
+  onMessageEnded(outcome: string): void {
+    this.#messages.inc({ outcome });
+  }
+
+  onAttemptFailed(code: string): void {
+    this.#failedAttempts.inc({ code });
+  }
 
   /** Sets this host's own gauges at once. The promise resolves when the fleet's gauges have been read from the bus. */
   measure({ bus, memory, host }: MetricSources): Promise<void> {
@@ -74,6 +109,10 @@ export class Metrics {
     for (const state of VmState.options) this.#fleet.set({ state }, report.vms[state]);
     this.#stored.set(report.storedBytes);
     this.#collectedAt.set(Date.parse(report.time) / 1000);
+  }
+
+  #counter(name: string, help: string, ...labelNames: string[]): Counter {
+    return new Counter({ name: `torpor_${name}_total`, help, labelNames, registers: [this.registry] });
   }
 
   #gauge(name: string, help: string, ...labelNames: string[]): Gauge {

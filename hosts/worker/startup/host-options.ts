@@ -1,5 +1,7 @@
 import { availableParallelism, totalmem } from 'node:os';
 import type { Logger } from 'pino';
+import { z } from 'zod';
+import { Recorded } from '../../../schemas/events/events.js';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { MIB } from '../../../schemas/limits.js';
 import { Labels } from '../../../schemas/values/options.js';
@@ -48,6 +50,7 @@ export interface HostOptions {
   ownsBus?: boolean;
   /** The address on which to serve health and metrics. */
   listen?: string | undefined;
+  record?: string[] | undefined;
   log: Logger;
   /** Called with a description of each slow step of the start. */
   progress: (text: string) => void;
@@ -64,6 +67,7 @@ interface HostSettings {
   memoryMib: number;
   cacheBytes: number;
   maxRestores: number;
+  recording: Set<Recorded>;
 }
 
 export function settingsOf(options: HostOptions): HostSettings {
@@ -76,5 +80,6 @@ export function settingsOf(options: HostOptions): HostSettings {
     memoryMib: options.memoryMib ?? Math.floor((MEMORY_SHARE * allBytes) / MIB),
     cacheBytes: (options.cacheMib ?? CACHE_MIB) * MIB,
     maxRestores: options.maxRestores ?? 2 * availableParallelism(),
+    recording: new Set(parse(z.array(Recorded), options.record ?? [], '--record')),
   };
 }

@@ -7,6 +7,7 @@ import { inspectBus } from '../../../src/bus/connection/inspect.js';
 import { migrate } from '../../../src/bus/streams/migrations/migrate.js';
 import { ensureStreams } from '../../../src/bus/streams/set-up.js';
 import { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
+import { Tracing } from '../../../src/tracing/tracing.js';
 import { chooseDrivers } from '../../drivers/choose.js';
 import { Watchdog } from '../../drivers/watchdog/watchdog.js';
 import { redactionKeyOf } from '../../guest/channel/encryption.js';
@@ -22,6 +23,7 @@ import { FleetMembership } from '../fleet/membership.js';
 import { assertHostIdUnused, type Endings } from '../intake/dispatcher.js';
 import { Machines } from '../machines/machines.js';
 import { Networks } from '../machines/networks.js';
+import { Telemetry } from '../monitor/telemetry.js';
 import { SecretSources } from '../secrets/sources.js';
 import { Snapshots } from '../snapshots/snapshots.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../templates/boot.js';
@@ -73,7 +75,10 @@ async function assemble(
 ): Promise<Host> {
   const { url, environment, cpu, replicas, log, signal, progress } = options;
   const warn = (message: string): void => log.warn(message);
-  const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores } = settingsOf(options);
+  const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores, recording } =
+    settingsOf(options);
+  const tracing = await Tracing.open('torpor-host', warn);
+  atClose(tracing.close);
   const monitor =
     options.listen === undefined
       ? undefined
@@ -147,7 +152,8 @@ async function assemble(
     memory: new MemoryAdmission(memoryMib),
     restoreSlots: new Semaphore(maxRestores),
     step: options.onStep ?? (() => undefined),
-    onRestore: (cause, timings) => monitor?.metrics.onRestore(cause, timings),
+    telemetry: new Telemetry(tracing, monitor?.metrics),
+    recording,
     ensureStreams: setUpStreams,
     async startBackgroundWork(services) {
       const collection = { url, location, keyFile, everyMs: gcEveryMs, log };

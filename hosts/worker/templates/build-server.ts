@@ -9,12 +9,11 @@ import {
   type BuildNews,
   type BuildRequest,
   type BuildResponse,
-  type TemplateFile,
 } from '../../../schemas/config/template.js';
 import { remove } from '../../snapshots/extents/files.js';
 import { newToken } from '../machines/guest.js';
 import type { Services } from '../services.js';
-import { type BuildDeps, buildTemplate } from './build.js';
+import { type BuildDeps, type BuildOrder, buildTemplate } from './build.js';
 
 type BuildServerDeps = BuildDeps & Pick<Services, 'log' | 'stopping'>;
 
@@ -34,15 +33,16 @@ export async function serveBuilds(deps: BuildServerDeps, folder: string): Promis
     });
   await clear(folder);
   let current: { id: string; session: BuildSession; ended: Promise<void> } | undefined;
-  const stopServing = deps.bus.live.openBuild().serve(({ id, template }) => {
+  const stopServing = deps.bus.live.openBuild().serve(async ({ id, template }, received) => {
+    const { sender } = await deps.bus.senders.of(received);
     if (current?.id !== id) {
       const busy = 'The host is building another template. Try again when that has ended.';
       if (current?.session.isBusy) throw new TorporError('queue_full', busy);
       const scratch = join(folder, newToken());
-      const session = new BuildSession(deps, id, template, scratch);
+      const session = new BuildSession(deps, id, { file: template, sender }, scratch);
       current = { id, session, ended: session.ended.then(() => clear(scratch)) };
     }
-    return Promise.resolve({ ok: true, host: deps.hostId });
+    return { ok: true, host: deps.hostId };
   });
   deps.stopping.addEventListener('abort', stopServing);
   return async () => current?.ended;
@@ -63,7 +63,7 @@ class BuildSession {
   constructor(
     deps: BuildServerDeps,
     id: string,
-    file: TemplateFile,
+    order: BuildOrder,
     private readonly scratch: string,
   ) {
     const stopServing = deps.bus.live.build(id).serve((request) => this.#handle(request));
@@ -71,10 +71,10 @@ class BuildSession {
       this.#stop.abort();
       stopServing();
     }, ABANDONED_MS).unref();
-    this.ended = this.#run(deps, file);
+    this.ended = this.#run(deps, order);
   }
 
-  async #run(deps: BuildServerDeps, file: TemplateFile): Promise<void> {
+  async #run(deps: BuildServerDeps, { file, sender }: BuildOrder): Promise<void> {
     const { stopping, machines, log } = deps;
     const signal = this.#stop.signal;
     const onStop = (): void => this.#stop.abort();
@@ -84,7 +84,7 @@ class BuildSession {
       await mkdir(this.scratch, { recursive: true, mode: 0o700 });
       const showStep = (text: string): void => this.#addProgress('step', text);
       const showOutput = (text: string): void => this.#addProgress('output', text);
-      const build = { file, scratch: this.scratch, showStep, showOutput, signal };
+      const build = { file, sender, scratch: this.scratch, showStep, showOutput, signal };
       this.#result = { template: await buildTemplate(deps, build) };
     } catch (thrown) {
       const stopped = `The build was stopped${stopping.aborted ? ', with its host' : ''}. Nothing was changed.`;

@@ -22,6 +22,7 @@ import { publishHostEvent } from '../fleet/host-events.js';
 import { type Guest, newToken } from '../machines/guest.js';
 import type { Services } from '../services.js';
 import { makeTemplate } from './bake.js';
+import type { Sender } from '../../../schemas/values/sender.js';
 import { DEFAULT_MAX_MEMORY_MIB, machineMemoryMib, shapeFor } from './boot.js';
 import { defaultOptions } from './default-template.js';
 import { awaitReady, pollWhilePreparing, type Program, runIn } from './preparing.js';
@@ -45,8 +46,12 @@ const CLEAN_UP = `${BUSYBOX} rm -f /run/setup; ${BUSYBOX} sync; echo 3 > /proc/s
 
 export type BuildDeps = Pick<Services, 'bus' | 'hostId' | 'machines' | 'networks' | 'snapshots' | 'step'>;
 
-interface Build {
+export interface BuildOrder {
   file: TemplateFile;
+  sender: Sender;
+}
+
+interface Build extends BuildOrder {
   /** A temporary folder. It has `files` and `archive`, if the client sent them. */
   scratch: string;
   showStep: (text: string) => void;
@@ -88,7 +93,12 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
     const entry = { digest, recipe: digestOf(file, scratch), options, agent, ready: file.ready, createdAt };
     const template = await bus.templates.addVersion(file.name, entry);
     const data = { host: hostId, template: TemplateVersion.parse(template) };
-    await publishHostEvent(bus, hostId, { kind: 'template.built', data }, { subject: file.name });
+    await publishHostEvent(
+      bus,
+      hostId,
+      { kind: 'template.built', data },
+      { subject: file.name, sender: build.sender },
+    );
     snapshots.keepOnly(BUILD_HOLDER, [digest]);
     snapshots.markSpare(BUILD_HOLDER);
     return template;

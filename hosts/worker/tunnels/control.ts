@@ -2,7 +2,7 @@
 import { setTimeout } from 'node:timers/promises';
 import pTimeout from 'p-timeout';
 import { TorporError } from '../../../schemas/errors.js';
-import type { TunnelRequest, TunnelResponse } from '../../../schemas/tunnel/control.js';
+import type { AttributedRequest, TunnelResponse } from '../../../schemas/tunnel/control.js';
 import { UnansweredError } from '../../../src/bus/connection/rpc.js';
 import { unknownVm } from '../../../src/bus/repositories/records/vms.js';
 import { answerFromRecord } from '../../../src/lifecycle/tunnel-answers.js';
@@ -53,7 +53,7 @@ export function serveTunnels(deps: ControlDeps): void {
 }
 
 /** Gives undefined if no owner can be reached now. */
-async function route(deps: ControlDeps, vm: string, request: TunnelRequest): Promise<State | undefined> {
+async function route(deps: ControlDeps, vm: string, request: AttributedRequest): Promise<State | undefined> {
   const { bus, dispatcher } = deps;
   if (!dispatcher.isAttending(vm)) {
     const answer = answerFromRecord(vm, (await bus.vms.get(vm))?.value, request);
@@ -78,7 +78,7 @@ async function forward(
   { bus }: ControlDeps,
   host: string,
   vm: string,
-  request: TunnelRequest,
+  request: AttributedRequest,
 ): Promise<State | undefined> {
   try {
     return (await bus.tunnels.forward(host).request({ vm, request }, ANSWER_WITHIN_MS)).state;

@@ -87,6 +87,7 @@ export class Actor {
     if (this.#isEnding) return false;
     this.#commands.lane.nudge();
     this.#inbox.nudge();
+    this.#calls.nudge();
     this.#doorbell.ring();
     return true;
   }
@@ -94,6 +95,7 @@ export class Actor {
   readonly #rereadLanes = (): void => {
     this.#commands.lane.rewind();
     this.#inbox.rewind();
+    this.#calls.nudge();
     this.#doorbell.ring();
   };
 
@@ -123,6 +125,7 @@ export class Actor {
       this.#commands.execs.close();
       this.#commands.forks.close();
       this.#tunnels.close();
+      this.#calls.close();
       this.#machine.placement.leave();
       bus.off('reconnect', this.#onReconnect);
       for (const signal of [stopping, exiting]) signal.removeEventListener('abort', this.#onStop);
@@ -304,7 +307,7 @@ export class Actor {
   async #release(owner: string | null, atMs: number): Promise<Ending> {
     this.#isEnding = true;
     await this.services.step('release:decided', this.record.name);
-    await this.#calls.timers.storeWakeUp(atMs);
+    await this.#calls.storeWakeUp(atMs);
     if (owner === null && atMs === Infinity && (await this.#isUnused())) await this.record.remove();
     else await this.record.release(owner);
     return owner === null ? 'released' : 'moved';

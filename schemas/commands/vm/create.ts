@@ -3,6 +3,7 @@ import { Name, TemplateReference } from '../../values/names.js';
 import { OptionsInput } from '../../values/options.js';
 import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
+import { agentPolicy } from '../resources.js';
 import { VmResult } from '../results.js';
 
 export const CreateVm = z
@@ -34,7 +35,8 @@ export const vmCreate = declareCommand({
   result: VmResult,
   events: ['vm.created', 'vm.restored', 'vm.unplaced', 'vm.failed'],
   lane: 'control',
-  resources: ({ vm, template, snapshot, secrets }) => [
+  resources: ({ vm, template, snapshot, secrets, agents }) => [
+    ...agentPolicy(agents),
     { kind: 'vmName', vm },
     { kind: 'snapshot', snapshot },
     { kind: 'newVm', vm, template, snapshot, secrets },

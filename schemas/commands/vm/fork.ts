@@ -3,6 +3,7 @@ import { LIMITS } from '../../limits.js';
 import { PositiveDuration } from '../../values/duration.js';
 import { Name } from '../../values/names.js';
 import { declareCommand, WAKE_EVENTS } from '../declaration.js';
+import { agentPolicy } from '../resources.js';
 import { Failure, VmResult } from '../results.js';
 import { CreateVm } from './create.js';
 
@@ -43,7 +44,8 @@ export const vmFork = declareCommand({
   events: ['snapshot.taken', 'snapshot.failed', 'vm.created', ...WAKE_EVENTS],
   lane: 'control',
   waitsForReplay: true,
-  resources: ({ vm, names, secrets, snapshot }) => [
+  resources: ({ vm, names, secrets, snapshot, agents }) => [
+    ...agentPolicy(agents),
     { kind: 'forks', vm, names },
     { kind: 'secrets', secrets },
     { kind: 'vmContents', vm },

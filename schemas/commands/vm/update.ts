@@ -3,6 +3,7 @@ import { Name, TemplateReference } from '../../values/names.js';
 import { OptionsInput } from '../../values/options.js';
 import { declareCommand, RESPOND_WITH_VM } from '../declaration.js';
 import { caller, deleteAfter } from '../fields.js';
+import { agentPolicy } from '../resources.js';
 import { VmResult } from '../results.js';
 
 export const UpdateVm = z.strictObject({
@@ -38,6 +39,7 @@ export const vmUpdate = declareCommand({
     const { vm, secrets, template } = body;
     if (Object.keys(body).every((field) => HARMLESS_FIELDS.includes(field))) return [{ kind: 'vm', vm }];
     return [
+      ...agentPolicy(body.agents),
       { kind: 'secrets', secrets },
       { kind: 'vmContents', vm },
       { kind: 'template', template },

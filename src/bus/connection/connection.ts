@@ -3,7 +3,8 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 import { JetStreamApiError, type JetStreamManager } from '@nats-io/jetstream';
 import { errors, type NatsConnection } from '@nats-io/transport-node';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
-import { isJetStreamError } from './errors.js';
+import { Signer } from '../senders/signer.js';
+import { isJetStreamError, isUnanswered } from './errors.js';
 import { busDiskFull, isDiskFull, isSilentForFullDisk } from './full-disk.js';
 import { type BusOptions, type Clients, RETRY_MS } from './open.js';
 import { type JetStreamWriter, NotStoredError, withTrueReceipts } from './receipts.js';
@@ -26,6 +27,7 @@ export class Connection extends EventEmitter<{
   readonly user: string | undefined;
   readonly js: JetStreamWriter;
   readonly jsm: JetStreamManager;
+  readonly signer: Signer;
   /** Only a host's connection has one, so its presence also means "wait for the bus without a limit". */
   readonly #onTrouble: BusOptions['onTrouble'];
   readonly #mayCall: () => boolean;
@@ -41,6 +43,7 @@ export class Connection extends EventEmitter<{
     this.user = user;
     this.js = withTrueReceipts(js);
     this.jsm = jsm;
+    this.signer = new Signer({ nc, js: this.js, user });
     this.#onTrouble = options.onTrouble;
     this.#mayCall = options.mayCall ?? (() => true);
     // Every waiting call listens both for a reconnect and for the close.
@@ -143,6 +146,7 @@ export class Connection extends EventEmitter<{
         this.#onTrouble?.('The bus is away. VMs keep their state, and work goes on when it is back.');
       } else if (status.type === 'reconnect') {
         this.#connected = true;
+        this.signer.forgetKeys();
         this.emit('reconnect');
       } else if (status.type === 'error') {
         const { error } = status;
@@ -155,11 +159,6 @@ export class Connection extends EventEmitter<{
     }
     await this.close();
   }
-}
-
-/** When no stream answers a publish, the NATS client reports "jetstream is not enabled". */
-function isUnanswered(error: unknown): boolean {
-  return error instanceof Error && error.name === 'JetStreamNotEnabled';
 }
 
 function isNotSetUp(error: unknown): boolean {

@@ -43,3 +43,8 @@ export function ignoring(...names: ErrorName[]): (error: unknown) => undefined {
 export function isStreamFull(error: unknown): error is JetStreamApiError {
   return isJetStreamError(error, 'storeFailed') && !isDiskFull(error);
 }
+
+/** When no stream answers a publish, the NATS client reports "jetstream is not enabled". */
+export function isUnanswered(error: unknown): boolean {
+  return error instanceof Error && error.name === 'JetStreamNotEnabled';
+}

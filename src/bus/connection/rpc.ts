@@ -6,6 +6,11 @@ import { messageOf, TorporError, toTorporError } from '../../../schemas/errors.j
 import { LIMITS } from '../../../schemas/limits.js';
 import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { decodeJson, parse, parseJson } from '../../../schemas/parsing/parse.js';
+import type { HeaderList } from '../../../schemas/values/headers.js';
+import type { Sender } from '../../../schemas/values/sender.js';
+import type { Request as SignedRequest } from '../senders/signed-text.js';
+import { senderHeaders } from '../senders/signer.js';
+import { fromHeaders, toHeaders } from '../storage/stream.js';
 import { encodeJson } from '../stored.js';
 import { CONFIGS } from '../streams/definitions.js';
 import type { Connection } from './connection.js';
@@ -23,7 +28,8 @@ const RESERVED_SUBJECT = new RegExp(
 /** No answer came. An error that the other end answered with can have the same code. */
 export class UnansweredError extends TorporError {}
 
-type Handler<Request, Response> = (request: Request, subject: string) => Promise<Response>;
+/** `received` is what `bus.senders` needs to say who sent the request. */
+type Handler<Request, Response> = (request: Request, received: SignedRequest) => Promise<Response>;
 
 /** Both ends of one request/reply subject. */
 export class Endpoint<Request, Response> {
@@ -35,10 +41,22 @@ export class Endpoint<Request, Response> {
   ) {}
 
   /** Throws `no_host` if nobody serves the subject, and `timeout` if the answer does not come. */
-  async request(body: Request, timeoutMs = TIMEOUT_MS): Promise<Response> {
+  request(body: Request, timeoutMs = TIMEOUT_MS): Promise<Response> {
+    return this.#request(encodeJson(body), [], timeoutMs);
+  }
+
+  /** Like `request`, for one that causes an event. Without `sender`, it is from the connection's own user. */
+  async requestAs(sender: Sender | undefined, body: Request, timeoutMs = TIMEOUT_MS): Promise<Response> {
+    const { bus, subject } = this;
+    const request = { subject, data: encodeJson(body), headers: senderHeaders(sender) };
+    return this.#request(request.data, await bus.call(() => bus.signer.sign(request)), timeoutMs);
+  }
+
+  async #request(data: Uint8Array, list: HeaderList, timeoutMs: number): Promise<Response> {
     const { bus, subject } = this;
     bus.closed.throwIfAborted();
-    const answered = bus.nc.request(subject, encodeJson(body), { timeout: timeoutMs });
+    const headers = list.length > 0 ? toHeaders(list) : undefined;
+    const answered = bus.nc.request(subject, data, { timeout: timeoutMs, headers });
     const response = await answered.catch((error: unknown) => {
       if (error instanceof errors.RequestError && error.isNoResponders())
         throw new UnansweredError('no_host', `No host answers on ${subject}.`);
@@ -68,12 +86,14 @@ export class Endpoint<Request, Response> {
     return () => subscription.unsubscribe();
   }
 
-  async #answer({ data, subject }: Msg, handle: Handler<Request, Response>): Promise<Uint8Array> {
+  async #answer(message: Msg, handle: Handler<Request, Response>): Promise<Uint8Array> {
+    const { data, subject } = message;
     const what = `request to ${subject}`;
     try {
       assertBounded(data, what);
       const request = parseJson(this.requestSchema, data.length > 0 ? data : encodeJson({}), what);
-      const response = encodeJson(await handle(request, subject));
+      const headers = fromHeaders(() => message.headers);
+      const response = encodeJson(await handle(request, { subject, data, headers }));
       if (response.length <= LIMITS.messageBytes) return response;
       throw new TorporError(
         'too_large',

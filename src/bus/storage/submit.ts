@@ -8,24 +8,46 @@ import type { Connection } from '../connection/connection.js';
 import { isJetStreamError, isStreamFull } from '../connection/errors.js';
 import { toHeaders } from './stream.js';
 
-/** Returns once the bus has stored the request. */
-export async function submit(
+/** Signs a command or a message, and returns its sequence once the bus has stored it. */
+export function submit(
   bus: Connection,
   subject: string,
   data: Uint8Array,
   headers: HeaderList,
   signal?: AbortSignal,
+): Promise<number> {
+  return store(bus, { subject, data }, () => bus.signer.sign({ subject, data, headers }), signal);
+}
+
+/** Stores a part of a large message. Only the message that names it is signed. */
+export async function submitPart(
+  bus: Connection,
+  subject: string,
+  data: Uint8Array,
+  signal?: AbortSignal,
 ): Promise<void> {
+  await store(bus, { subject, data }, () => Promise.resolve([]), signal);
+}
+
+function store(
+  bus: Connection,
+  { subject, data }: { subject: string; data: Uint8Array },
+  makeHeaders: () => Promise<HeaderList>,
+  signal: AbortSignal | undefined,
+): Promise<number> {
   // Each try has the same id, so that a lost receipt does not store the request twice.
-  const options = { msgID: randomUUID(), headers: toValidHeaders(headers) };
-  const publish = (): Promise<unknown> =>
-    bus.js.publish(subject, data, options).catch((error: unknown) => {
+  const msgID = randomUUID();
+  const publish = async (): Promise<number> => {
+    const headers = toValidHeaders(await makeHeaders());
+    const receipt = await bus.js.publish(subject, data, { msgID, headers }).catch((error: unknown) => {
       // A full stream is caught inside `bus.call`, which on a host would otherwise wait until there is space.
       if (!isStreamFull(error)) throw error;
       const message = `The bus refused ${subject} (${error.message}). Try again when the backlog has shrunk.`;
       throw new TorporError('queue_full', message);
     });
-  await bus.call(publish, signal).catch((error: unknown) => {
+    return receipt.seq;
+  };
+  return bus.call(publish, signal).catch((error: unknown) => {
     const isRefusedByClient = error instanceof errors.InvalidArgumentError && data.length > 0;
     if (!isRefusedByClient && !isJetStreamError(error, 'messageTooLarge')) throw error;
     throw new TorporError(

@@ -33,6 +33,8 @@ export const STREAM = {
   held: 'TORPOR_HELD',
   /** Holds a mark for each VM whose inbox is over its budget. */
   full: 'TORPOR_FULL',
+  /** Holds the public keys with which requests are signed. */
+  signers: 'TORPOR_SIGNERS',
 } as const;
 
 /** A table keeps each record on the subject that is `prefix` and then the record's name. */
@@ -51,6 +53,7 @@ export const TABLE = {
   hosts: { stream: STREAM.hosts, prefix: PREFIX.host },
   fleet: { stream: STREAM.fleet, prefix: PREFIX.fleet },
   full: { stream: STREAM.full, prefix: PREFIX.full },
+  descendants: { stream: STREAM.forks, prefix: PREFIX.descendants },
 };
 
 /** A full stream of this kind drops its oldest messages. Refusing a new response would stop every VM, and deletes too. */
@@ -121,7 +124,7 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
   [STREAM.alarms]: { subjects: ['torpor.alarm.*'], retention: RetentionPolicy.Workqueue },
   [STREAM.hosts]: { subjects: [`${PREFIX.host}*`], ...latestOnly },
   [STREAM.fleet]: { subjects: [`${PREFIX.fleet}*`], ...latestOnly },
-  [STREAM.forks]: { subjects: ['torpor.fork.*.*.*'], ...latestOnly },
+  [STREAM.forks]: { subjects: ['torpor.fork.*.*.*', `${PREFIX.descendants}*`], ...latestOnly },
   [STREAM.parts]: { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, ...latestOnly },
   [STREAM.gateway]: {
     subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'],
@@ -132,6 +135,13 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
   [STREAM.ids]: { subjects: ['torpor.id.*.*.*'], ...expiring },
   [STREAM.held]: { subjects: [`${PREFIX.held}*.*`], ...latestOnly },
   [STREAM.full]: { subjects: [`${PREFIX.full}*`], ...latestOnly },
+  // The limit is for each user, so that no user can push out another's keys.
+  [STREAM.signers]: {
+    subjects: ['torpor.signer.*.*'],
+    discard: DiscardPolicy.Old,
+    max_msgs_per_subject: LIMITS.userKeys,
+    max_msg_size: 1024,
+  },
   [TABLE.vms.stream]: bucket(TABLE.vms),
   [TABLE.snapshots.stream]: bucket(TABLE.snapshots),
   [TABLE.templates.stream]: bucket(TABLE.templates),

@@ -19,6 +19,7 @@ export const PREFIX = {
   control: 'torpor.control.',
   held: 'torpor.held.',
   full: 'torpor.full.',
+  descendants: 'torpor.descendants.',
   owner: 'torpor.owner.',
   host: 'torpor.host.',
   fleet: 'torpor.fleet.',
@@ -49,6 +50,9 @@ export const subjects = {
   /** Each argument is a uid, and one that is left out matches any. */
   forks: (family: string, parent?: string, child?: string): string =>
     `torpor.fork.${tokenOrAny(family)}.${tokenOrAny(parent)}.${tokenOrAny(child)}`,
+  /** Where the keys of a user, or of one host or gateway, are stored. Without arguments it matches every key. */
+  signer: (kind?: 'user' | 'proxy', name?: string): string =>
+    `torpor.signer.${kind ?? '*'}.${tokenOrAny(name)}`,
   liveBuild: (id: string): string => `live.build.${token(id)}`,
   deadLetters: (vm: string | undefined): string => `dead.letter.${tokenOrAny(vm)}.*`,
   result: (name: string, id: string): string => `result.${token(name)}.${token(id)}`,

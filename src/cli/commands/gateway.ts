@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import type { Config } from '../../gateway/config.js';
 import { busCommand, type BusFlags, commandWithUrl, group } from '../command.js';
+import { reloader } from '../hosting/reload.js';
 import { interruption } from '../interrupt.js';
 import { note, printJson, printJsonLine, printList, printResult } from '../output/print.js';
 import { withClient } from '../with-client.js';
@@ -54,7 +55,7 @@ const letterGroup = group(
 
 export const gateway = commandWithUrl('gateway')
   .description(
-    'serve webhooks, the REST API and the console, until SIGINT or SIGTERM; it logs JSON to stderr',
+    'serve webhooks, the REST API and the console, until SIGINT or SIGTERM; SIGHUP reloads its file; it logs JSON to stderr',
   )
   .option('--config <file>', 'its tokens, webhooks and outbound deliveries')
   .option('--listen <address>', 'a port, or an address with a port (default: 127.0.0.1:8787)')
@@ -64,14 +65,21 @@ export const gateway = commandWithUrl('gateway')
   .addCommand(letterGroup)
   .addHelpText('after', '\nTORPOR_GATEWAY_TOKEN is a token that may do everything. It needs that, or a file.')
   .action(async ({ config: file, listen, check, ...flags }) => {
-    const config = await (await import('../../gateway/config.js')).readConfig(file);
+    const { readConfig } = await import('../../gateway/config.js');
+    const config = await readConfig(file);
     if (check) return printConfigSummary(config, flags);
     const { pino } = await import('pino');
     const { startGateway } = await import('../../gateway/gateway.js');
     await withClient(flags, async (client) => {
-      const stopped = once(interruption(), 'abort');
       const log = pino(process.stderr);
-      const server = await startGateway(client, { ...config, listen: listen ?? config.listen }, log);
+      const starting = startGateway(client, config, {
+        listen,
+        log,
+        accessLog: (entry) => log.info(entry, 'access'),
+      });
+      const onHangUp = reloader(starting, () => readConfig(file), log);
+      const stopped = once(interruption(undefined, { onHangUp }), 'abort');
+      const server = await starting;
       if (flags.json) printJsonLine({ url: server.url });
       await stopped;
       await server.close();

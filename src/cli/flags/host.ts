@@ -42,6 +42,17 @@ export function withHostFlags<T extends OptionValues>(command: Command<[], T>): 
     )
     .option('--listen <address>', 'serve /healthz, /readyz and /metrics there, as in 127.0.0.1:9464')
     .option(
+      '--record <what>',
+      'add to the events: "calls" for each command line and path, "messages" for each answer, or both with a comma',
+      (text, earlier: string[] = []) => [
+        ...earlier,
+        ...text
+          .toLowerCase()
+          .split(/[\s,]+/)
+          .filter(Boolean),
+      ],
+    )
+    .option(
       '--max-memory-mib <n>',
       'the most memory that a VM of the default template may have (default: 1024)',
       integer(128, 65_536),

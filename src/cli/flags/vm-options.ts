@@ -1,12 +1,16 @@
 // The flags for a VM's options, which `vm create`, `vm update` and `vm fork` share.
 import type { Command, OptionValues } from '@commander-js/extra-typings';
 import { LIMITS } from '../../../schemas/limits.js';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { type AgentPolicy, AgentPolicyInput } from '../../../schemas/values/agent-policy.js';
 import type { Network } from '../../../schemas/values/network.js';
 import { DEFAULT_OPTIONS, type Options, toArgv } from '../../../schemas/values/options.js';
 import type { RequestFlags } from '../command.js';
 import { collect, collectPair, collectVariable, commandOf, integer, type Pairs } from './parsers.js';
 
-type VmOptionFlags = Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels'>> & {
+type VmOptionFlags = Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels' | 'agents'>> & {
+  /** `--no-agents` sets this to false. */
+  agents?: Pairs | false;
   hostLabel?: Pairs | false;
   /** `--no-secret` sets this to false. */
   secret?: string[] | false;
@@ -53,26 +57,38 @@ export function withVmOptionFlags<Args extends unknown[], Flags extends OptionVa
       '--network <policy>',
       `"public", "none", or an allow-list such as "public,10.1.0.0/16"${showDefaults ? ' (default: public, if the host can enforce it)' : ''}`,
       collectNetwork,
-    );
+    )
+    .option(
+      '--agents <name=value>',
+      'what its agent may do to other VMs, such as "reach=billing,team-*" or "maxChildren=100"; repeatable',
+      collectPair,
+    )
+    .option('--no-agents', 'let its agent reach only its own children, within the default limits');
   return command;
 }
 
 /** Separates the flags of the request itself from those that set the VM's options. `argv` is the agent's command. */
 export function splitVmFlags<T extends RequestFlags & VmOptionFlags>(
-  { url, json, id, wait, traceparent, label, secret, hostLabel, ...others }: T,
+  { url, json, id, wait, traceparent, label, secret, hostLabel, agents, ...others }: T,
   argv: string[],
 ): {
   request: RequestFlags;
-  vmOptions: Omit<T, keyof RequestFlags | 'label' | 'secret' | 'hostLabel'> & Partial<Options>;
+  vmOptions: Omit<T, keyof RequestFlags | 'label' | 'secret' | 'hostLabel' | 'agents'> & Partial<Options>;
 } {
   const vmOptions = {
     ...others,
     ...(label && { labels: label }),
     ...(secret !== undefined && { secrets: secret || [] }),
     ...(hostLabel !== undefined && { hostLabels: hostLabel || {} }),
+    ...(agents !== undefined && { agents: toAgentPolicy(agents || {}) }),
     ...(argv.length > 0 && { command: toArgv(commandOf(argv)) }),
   };
   return { request: { url, json, id, wait, traceparent }, vmOptions };
+}
+
+function toAgentPolicy({ reach, templates, ...limits }: Pairs): AgentPolicy {
+  const lists = { reach: reach?.split(/[\s,]+/), templates: templates?.split(/[\s,]+/) };
+  return parse(AgentPolicyInput, { ...limits, ...lists }, '--agents');
 }
 
 /** Repeating the flag adds to the list. */

@@ -44,6 +44,9 @@ export function describeVm(vm: Vm): Record<string, string | number | null | unde
       ? `from an earlier release. For the current one, which keeps files but not processes: torpor vm restore ${vm.name} --boot`
       : undefined,
     waitingFor: vm.waitingFor.join(','),
+    waitingOn: vm.waitingOn?.join(','),
+    setAside: vm.setAside?.map(({ id, key }) => `${id} (for ${key})`).join(', '),
+    spawnedBy: vm.spawnedBy?.vm,
     parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
     snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,
     earlier: vm.earlier.map((each) => each.name).join(','),
@@ -63,5 +66,8 @@ export function describeVm(vm: Vm): Record<string, string | number | null | unde
     maxAttempts: vm.maxAttempts,
     memoryMib: vm.memoryMib,
     network: [vm.network].flat().join(',') || 'none',
+    agents: Object.entries(vm.agents ?? {})
+      .map(([name, value]) => `${name}=${String(value)}`)
+      .join(' '),
   };
 }

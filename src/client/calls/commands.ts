@@ -9,6 +9,7 @@ import { parse, quote } from '../../../schemas/parsing/parse.js';
 import { Duration, durationMs } from '../../../schemas/values/duration.js';
 import type { Bus } from '../../bus/bus.js';
 import { unwrap } from '../../bus/connection/rpc.js';
+import { senderHeaders } from '../../bus/senders/signer.js';
 import { encodeJson } from '../../bus/stored.js';
 import { isObject, type RequestOptions } from './options.js';
 import { DEFAULT_WAIT, type Submit, submitAndWait } from './requests.js';
@@ -56,7 +57,8 @@ export function prepareCommand<S extends CommandSubject>(bus: Bus, subject: S, b
     throw new TorporError('invalid_request', `There is no command ${quote(String(subject))}. ${remedy}`);
   }
   const data = encodeJson(parse<object>(COMMANDS[subject].body, body, subject));
-  return (headers, signal) => bus.commands.submit(subject, data, headers, signal);
+  return (headers, signal) =>
+    bus.commands.submit(subject, data, [...headers, ...senderHeaders(bus.sender)], signal);
 }
 
 /** The default wait also covers the time that a program in the guest may take. */

@@ -17,14 +17,14 @@ export interface DrainOptions extends Pick<RequestOptions, 'wait' | 'signal'> {
 
 /** Sends the order, and returns once the host's record shows that it has been carried out. */
 export async function orderHost(
-  bus: Pick<Bus, 'live' | 'hosts'>,
+  bus: Pick<Bus, 'live' | 'hosts' | 'sender'>,
   id: string,
   order: HostOrder,
   { wait = '15m', signal }: DrainOptions,
 ): Promise<Host> {
   const deadlineMs = performance.now() + durationMs(parse(PositiveDuration, wait, 'wait'));
   const endpoint = bus.live.host(parse(Name, id, 'host id'));
-  await endpoint.request(parse(HostOrder, order, 'order')).catch((error: unknown) => {
+  await endpoint.requestAs(bus.sender, parse(HostOrder, order, 'order')).catch((error: unknown) => {
     if (!hasCode(error, 'no_host')) throw error;
     throw new TorporError('not_found', `No host named ${id} is running. List them with "torpor host ls".`);
   });

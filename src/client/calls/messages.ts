@@ -5,6 +5,7 @@ import { tryEncode } from '../../../schemas/parsing/json-bounds.js';
 import { parseJson } from '../../../schemas/parsing/parse.js';
 import { Generation } from '../../../schemas/values/views.js';
 import type { Bus } from '../../bus/bus.js';
+import { senderHeaders } from '../../bus/senders/signer.js';
 import type { Content } from '../../bus/stored.js';
 import { parseVmName, toRequestId } from './ids.js';
 import { assertKnown, REQUEST_OPTIONS, type RequestOptions } from './options.js';
@@ -63,10 +64,11 @@ export async function send(bus: Bus, vm: string, message: MessageBody, options: 
 }
 
 export function prepareMessage(bus: Bus, vm: string, message: MessageBody, options: PostOptions): Submit {
-  // `Nats-*` and `Torpor-Parts` are left out: the server or the host would obey them, and might drop the message as a duplicate.
+  // These are left out, as the server or the host would obey them, and might drop the message as a duplicate.
   const headers: HeaderList = Object.entries(options.headers ?? {}).filter(
-    ([name]) => !/^(nats-|torpor-parts$)/i.test(name),
+    ([name]) => !/^(nats-|torpor-(parts|sender|signature)$)/i.test(name),
   );
+  headers.push(...senderHeaders(bus.sender));
   if (options.template !== undefined) headers.push([HEADER.template, options.template]);
   if (options.snapshot !== undefined) headers.push([HEADER.snapshot, options.snapshot]);
   const body = typeof message === 'string' ? Buffer.from(message) : message;

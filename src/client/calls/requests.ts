@@ -16,7 +16,7 @@ export const DEFAULT_WAIT = '5m';
 export class WaitError extends TorporError {}
 
 /** Stores one request on the bus, with these headers added to its own. */
-export type Submit = (headers: HeaderList, signal?: AbortSignal) => Promise<void>;
+export type Submit = (headers: HeaderList, signal?: AbortSignal) => Promise<unknown>;
 
 interface Request {
   /** A command gets a result, and a message a reply. */

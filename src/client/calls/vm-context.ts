@@ -11,7 +11,7 @@ export interface CallWatcher {
 export interface VmContext {
   bus: Bus;
   name: string;
-  /** Who uses the VM, for the events of its tunnel. The default is the user of the bus. */
+  /** A label for the events of its tunnel. The default is the user of the bus. */
   principal?: string | undefined;
   /** Aborts every call that is made with this context. */
   signal?: AbortSignal | undefined;

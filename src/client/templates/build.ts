@@ -22,7 +22,7 @@ export interface BuildOptions {
 }
 
 export async function buildTemplate(
-  bus: Pick<Bus, 'live'>,
+  bus: Pick<Bus, 'live' | 'sender'>,
   path: string,
   { onProgress, signal }: BuildOptions,
 ): Promise<Template> {
@@ -31,7 +31,7 @@ export async function buildTemplate(
   const archivePath = template.base?.archive;
   const archive = archivePath === undefined ? undefined : await openArchive(resolve(folder, archivePath));
   const id = randomUUID();
-  const opening = bus.live.openBuild().request({ id, template });
+  const opening = bus.live.openBuild().requestAs(bus.sender, { id, template });
   const { host } = await opening.catch((error: unknown) => {
     if (!hasCode(error, 'no_host')) throw error;
     throw new TorporError('no_host', 'A build needs a host. Run "torpor up" or "torpor host".');

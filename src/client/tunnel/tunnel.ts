@@ -149,7 +149,11 @@ export class Tunnel {
       ? { op: 'resume', id, wake }
       : { op: 'open', id, principal, traceparent };
     try {
-      return (await bus.tunnels.control(vm).request(request, REQUEST_TIMEOUT_MS)).state;
+      const control = bus.tunnels.control(vm);
+      const answer = this.wasOpened
+        ? control.request(request, REQUEST_TIMEOUT_MS)
+        : control.requestAs(bus.sender, request, REQUEST_TIMEOUT_MS);
+      return (await answer).state;
     } catch (error) {
       if (error instanceof UnansweredError || hasCode(error, 'bus_unavailable')) return 'again';
       throw error;

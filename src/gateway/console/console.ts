@@ -7,7 +7,7 @@ import { Name } from '../../../schemas/values/names.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { authorize } from '../../access/authorize.js';
 import { type Principal, principalOf } from '../../access/principal.js';
-import { type ApiDeps, authenticate } from '../auth.js';
+import type { ApiDeps } from '../deps.js';
 import { ChangePoll } from './change-poll.js';
 import { Families } from './family.js';
 import { searchVms } from './search.js';
@@ -49,7 +49,7 @@ interface DataRoute {
 const vmOf = ({ params }: FastifyRequest): string => parse(z.object({ vm: Name }), params, 'path').vm;
 const pathVm = (request: FastifyRequest): Resource[] => [{ kind: 'vm', vm: vmOf(request) }];
 
-export function dataRoutes({ client, closing }: Omit<ApiDeps, 'config'>): DataRoute[] {
+export function dataRoutes({ client, closing }: Omit<ApiDeps, 'tokens'>): DataRoute[] {
   const families = new Families(client);
   const changes = new ChangePoll(client, closing);
   return [
@@ -102,7 +102,7 @@ export function serveConsole(app: FastifyInstance, deps: ApiDeps): void {
     );
   for (const { path, resources, handle } of dataRoutes(deps))
     app.get(`/console/data/${path}`, async (request, reply) => {
-      const principal = principalOf(authenticate(deps.config.tokens, request));
+      const principal = principalOf(deps.tokens.authenticate(request).grant);
       principal.describeVmRefusal = (vm) =>
         `${principal.label} is not for ${vm}. Add that to its "vms" in the gateway's file.`;
       // The scope is checked first, because `resources` parses the path and can throw.

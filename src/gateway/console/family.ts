@@ -3,7 +3,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Torpor, Tree, Vm } from '../../client/index.js';
 import { Lookups } from '../../access/lookups.js';
-import { matchesAny } from '../../access/patterns.js';
+import { matchesAny } from '../../../schemas/values/patterns.js';
 import type { Principal } from '../../access/principal.js';
 import type { Family } from './views.js';
 

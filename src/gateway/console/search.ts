@@ -1,6 +1,6 @@
 // The console's search for VMs by prefix. The bus lists names in order, so the search jumps straight to the prefix.
 import type { Torpor } from '../../client/index.js';
-import { matchesAny } from '../../access/patterns.js';
+import { matchesAny } from '../../../schemas/values/patterns.js';
 import type { Principal } from '../../access/principal.js';
 import type { VmPage } from './views.js';
 

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { EVENT_DATA } from '../../../schemas/events/events.js';
 import type { CloudEvent, Torpor, Vm } from '../../client/index.js';
-import { matchesAny } from '../../access/patterns.js';
+import { matchesAny } from '../../../schemas/values/patterns.js';
 import type { Principal } from '../../access/principal.js';
 import type { Range, Span, VmDetail } from './views.js';
 

@@ -2,11 +2,15 @@
 import type { ToolAnnotations } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
 import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
+import { hasCode, toTorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
+import { unproven } from '../../../schemas/values/sender.js';
 import { authorize } from '../../access/authorize.js';
 import type { Principal } from '../../access/principal.js';
 import { Visibility } from '../../access/visibility.js';
+import { GATEWAY_RECORDS } from '../../client/gateway-records.js';
 import type { Torpor, Vm, VmHandle } from '../../client/index.js';
+import { vmIn } from '../observe.js';
 import type { OwnVms } from './own-vms.js';
 
 /** The most items in one answer, which has to fit in a model's context. */
@@ -65,11 +69,27 @@ export function tool<Shape extends z.ZodRawShape>(name: string, definition: Tool
     async run(unparsed, context) {
       const { client, principal } = context;
       const input = parse(inputSchema, unparsed, 'input');
-      const source = await authorize(client, principal, name, resources(input));
+      const source = await authorize(client, principal, name, resources(input)).catch(
+        async (error: unknown) => {
+          if (hasCode(error, 'forbidden')) await reportDenial(client, name, vmIn(input), error);
+          throw error;
+        },
+      );
       const handle = (vm: string): VmHandle => client.vm(vm, { principal: PRINCIPAL });
       return run(input, { ...context, handle, visibility: new Visibility(client, principal), source });
     },
   };
+}
+
+/** There is no event if the server's user of the bus may not publish it. */
+async function reportDenial(
+  client: Torpor,
+  tool: string,
+  vm: string | undefined,
+  error: unknown,
+): Promise<void> {
+  const denials = await client[GATEWAY_RECORDS].denials('/torpor/mcp', () => undefined);
+  denials.report(unproven(PRINCIPAL), { vm, operation: tool, error: toTorporError(error).toJSON() });
 }
 
 /** A short view of a VM. The whole record is mostly digests, which tell a model nothing. */

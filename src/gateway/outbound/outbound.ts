@@ -5,11 +5,12 @@ import { setTimeout } from 'node:timers/promises';
 import type { FastifyBaseLogger } from 'fastify';
 import { messageOf } from '../../../schemas/errors.js';
 import { Source } from '../../../schemas/records/gateway.js';
+import { matches, matchesAny } from '../../../schemas/values/patterns.js';
 import type { GatewayRecords } from '../../client/gateway-records.js';
 import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../client/index.js';
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
-import { matches, matchesAny } from '../../access/patterns.js';
+import { manyListeners } from '../tokens.js';
 import { shouldStopRetrying, toOutgoing, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
 
@@ -25,11 +26,14 @@ interface OutboundDeps {
   closing: AbortSignal;
 }
 
-/** Returns once each subscription is open, or has failed once and is being tried again. */
+/** Returns once each subscription is open, or has failed once and is being tried again. The result stops them all. */
 export async function deliverOutbound(
-  deps: OutboundDeps,
+  gateway: OutboundDeps,
   log: FastifyBaseLogger,
-): Promise<{ stopped: Promise<unknown> }> {
+): Promise<() => Promise<void>> {
+  const stopping = manyListeners();
+  const listener = addAbortListener(gateway.closing, () => stopping.abort());
+  const deps = { ...gateway, closing: stopping.signal };
   for (const target of deps.config.outbound) {
     const stop = deps.records.serveResends(target.name, (request) => resend(deps, target, request));
     deps.closing.addEventListener('abort', stop);
@@ -40,7 +44,11 @@ export async function deliverOutbound(
       .map((source) => subscribe(deps, target, source, log.child({ outbound: target.name }))),
   );
   await Promise.all(subscriptions.map(({ opened }) => opened));
-  return { stopped: Promise.all(subscriptions.map(({ stopped }) => stopped)) };
+  return async () => {
+    listener[Symbol.dispose]();
+    stopping.abort();
+    await Promise.all(subscriptions.map(({ stopped }) => stopped));
+  };
 }
 
 /** `opened` settles after the first attempt to subscribe, and `stopped` when the subscription has ended. */

@@ -1,19 +1,21 @@
 // What is checked and prepared for every REST request, before its query and its body are read.
-import { setMaxListeners } from 'node:events';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { z } from 'zod';
 import type { RouteBase } from '../../../schemas/commands/declaration.js';
 import type { Resource, VmSource } from '../../../schemas/commands/resources.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { IdempotencyKey, PathParameters } from '../../../schemas/requests/rest.js';
-import { Traceparent } from '../../../schemas/values/names.js';
+import { tokenSender } from '../../../schemas/values/sender.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { authorize } from '../../access/authorize.js';
 import { principalOf } from '../../access/principal.js';
 import { Visibility } from '../../access/visibility.js';
+import { ACTING_FOR } from '../../client/gateway-records.js';
 import type { Torpor } from '../../client/index.js';
-import { type ApiDeps, authenticate } from '../auth.js';
+import type { ApiDeps } from '../deps.js';
 import type { Budget } from '../http/budget.js';
+import { traceparentOf } from '../observe.js';
+import { manyListeners } from '../tokens.js';
 
 interface HttpExchange {
   request: FastifyRequest;
@@ -22,6 +24,7 @@ interface HttpExchange {
 }
 
 export interface RequestContext extends HttpExchange {
+  /** Its requests are recorded as the token's. */
   client: Torpor;
   /** Checks access for the request's token. A handler calls it only to check after it has waited, as for a body or a lock. */
   authorize: (resources: Resource[]) => Promise<VmSource>;
@@ -32,7 +35,7 @@ export interface RequestContext extends HttpExchange {
   params: Partial<z.infer<typeof PathParameters>>;
   idempotencyKey: string | undefined;
   traceparent: string | undefined;
-  /** Aborted once the response is sent, the client hangs up or the gateway stops. */
+  /** Aborted once the response is sent, the client hangs up, the token is revoked or the gateway stops. */
   signal: AbortSignal;
 }
 
@@ -40,12 +43,18 @@ export interface RequestContext extends HttpExchange {
 export async function admitRequest(
   route: Pick<RouteBase, 'id' | 'scopes' | 'isFleetWide'>,
   exchange: HttpExchange,
-  { client, config, closing }: ApiDeps,
+  deps: ApiDeps,
 ): Promise<RequestContext> {
   const { request, reply } = exchange;
-  const token = authenticate(config.tokens, request);
+  const { grant: token, revoked } = deps.tokens.authenticate(request);
+  const client = deps.client[ACTING_FOR](tokenSender(token.name));
+  const signal = requestSignal(reply, deps.closing, revoked);
   const principal = principalOf(token);
-  const check: RequestContext['authorize'] = (resources) => authorize(client, principal, route.id, resources);
+  const check: RequestContext['authorize'] = async (resources) => {
+    const source = await authorize(client, principal, route.id, resources);
+    revoked.throwIfAborted();
+    return source;
+  };
   await check(route.scopes.map((scope) => ({ kind: 'scope', scope })));
   if (route.isFleetWide) await check([{ kind: 'fleet' }]);
   const params = parse(PathParameters.partial(), request.params, 'path');
@@ -59,21 +68,22 @@ export async function admitRequest(
     tokenName: token.name,
     params,
     idempotencyKey: parse(IdempotencyKey.optional(), request.headers['idempotency-key'], 'Idempotency-Key'),
-    // W3C Trace Context says to ignore a malformed header.
-    traceparent: Traceparent.safeParse(request.headers.traceparent).data,
-    signal: requestSignal(reply, closing),
+    traceparent: traceparentOf(request),
+    signal,
   };
 }
 
-function requestSignal({ raw }: FastifyReply, closing: AbortSignal): AbortSignal {
-  const ending = new AbortController();
+function requestSignal({ raw }: FastifyReply, closing: AbortSignal, revoked: AbortSignal): AbortSignal {
   // A fork adds a listener for each of its children.
-  setMaxListeners(0, ending.signal);
+  const ending = manyListeners();
+  const revoke = (): void => ending.abort(revoked.reason);
   const stop = (): void =>
     ending.abort(new TorporError('bus_unavailable', 'The gateway is stopping. Send the request again.'));
   if (closing.aborted) stop();
   closing.addEventListener('abort', stop);
+  revoked.addEventListener('abort', revoke);
   raw.once('close', () => {
+    revoked.removeEventListener('abort', revoke);
     closing.removeEventListener('abort', stop);
     ending.abort(new TorporError('cancelled', 'The client hung up.'));
   });

@@ -9,6 +9,7 @@ import { assertBounded } from '../../../schemas/parsing/json-bounds.js';
 import { decodeJson, parse } from '../../../schemas/parsing/parse.js';
 import { toRequestId } from '../../client/calls/ids.js';
 import type { RequestOptions, VmHandle } from '../../client/index.js';
+import { note, vmIn } from '../observe.js';
 import { readWhole } from './body.js';
 import type { RequestContext } from './request-context.js';
 import { type SendEvent, streamEvents } from './sse.js';
@@ -122,6 +123,7 @@ export function route<Path extends Endpoint, Query extends Schemas, Body, Respon
     const body = definition.body && (await readJson(context, definition.body));
     // Each part has just been parsed by the schema that its type comes from.
     const input = { params, query, body } as RouteInput<Path, Parsed<Query>, Body>;
+    note(request, { vm: vmIn(params) ?? vmIn(body) ?? vmIn(query) });
     // Access is checked after the JSON body is read, or a slow sender could hold the request until the check is out of date.
     const source = await context.authorize(definition.resources(input));
     const requestOptions = { id, wait: wait as string | undefined, signal, traceparent };

@@ -4,7 +4,7 @@ import { API_LIMITS } from '../../../schemas/requests/rest.js';
 import { asyncApi } from '../../../schemas/documents/asyncapi.js';
 import { MergeConflictError } from '../../client/index.js';
 import { sendError, statusOf } from '../errors.js';
-import type { ApiDeps } from '../auth.js';
+import type { ApiDeps } from '../deps.js';
 import { Budget } from '../http/budget.js';
 import { admitRequest } from './request-context.js';
 import { openApi } from './openapi.js';

@@ -3,6 +3,7 @@ import type { z } from 'zod';
 import { API_LIMITS, Count } from '../../../schemas/requests/rest.js';
 import { TorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
+import { note } from '../observe.js';
 import { type ResponseContext, StreamedResponse } from './streamed-response.js';
 
 /** The status is held back this long, so that an early failure gets an ordinary error response. */
@@ -44,6 +45,7 @@ export async function streamEvents<Events>(
     const error = isKnown
       ? thrown
       : new TorporError('internal', "The stream failed. The gateway's log says why.");
+    note(context.request, { error });
     response.end(frame('error', { ok: false, error }));
   } finally {
     clearInterval(openTimer);

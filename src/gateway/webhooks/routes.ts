@@ -1,6 +1,6 @@
 // Chooses the VM, and any signal, for a webhook's event from the routes in the gateway's file. It does no I/O.
 import type { Route, Target } from '../../../schemas/config/gateway.js';
-import { matches } from '../../access/patterns.js';
+import { matches } from '../../../schemas/values/patterns.js';
 import type { Payload } from './payload.js';
 import { digestOf, type WebhookEvent } from './provider.js';
 

@@ -87,9 +87,12 @@ function presentOf(vm: VmData): Past {
   return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...provenance };
 }
 
-/** A past has its own `command` and `cwd`, which go with its agent whatever was updated since. */
+/**
+ * A past has its own `command` and `cwd`, which go with its agent whatever was updated since.
+ * Going back never returns a grant of `agents` that the operator has taken away.
+ */
 function changes(from: Options, to: Options): OptionChange[] {
-  return differences(from, to).filter(({ option }) => option !== 'command' && option !== 'cwd');
+  return differences(from, to).filter(({ option }) => !['command', 'cwd', 'agents'].includes(option));
 }
 
 function differences(from: Options, to: Options): OptionChange[] {

@@ -3,6 +3,7 @@ import type { CloudEvent, EventDraft } from '../../../schemas/events/events.js';
 import type { Cause, EventCause } from '../../../schemas/records/cause.js';
 import { positionKey, START } from '../../../schemas/records/position.js';
 import type { AwakeVm, LiveVm, OwedResult, VmData, VmRecord } from '../../../schemas/records/vm.js';
+import type { Sender } from '../../../schemas/values/sender.js';
 import { toCloudEvent } from '../cloud-event.js';
 
 /** What a transition does to a record. `vm` is merged into the record's VM. */
@@ -12,7 +13,7 @@ export interface Edits {
   >;
   vm?: Partial<VmData>;
   /** Events that report a change of the VM. They are numbered. */
-  events?: (EventDraft & { cause?: EventCause | undefined })[];
+  events?: (EventDraft & { cause?: EventCause | undefined; sender?: Sender | undefined })[];
   /** Events that report no change of a VM. */
   notices?: CloudEvent[];
   results?: OwedResult[];
@@ -50,7 +51,8 @@ export function applyChange(before: VmRecord, change: Change, time: Date): VmRec
     const sequence = ++vm.sequence;
     const id = `${vm.uid}-${sequence}`;
     const source = `/torpor/vms/${vm.uid}`;
-    return toCloudEvent(draft, { id, source, subject: record.name, time, sequence, cause: draft.cause });
+    const { cause, sender } = draft;
+    return toCloudEvent(draft, { id, source, subject: record.name, time, sequence, cause, sender });
   });
   return { ...record, vm, outbox: { events: [...events, ...notices], results } };
 }

@@ -47,7 +47,7 @@ export function leftAsleep(cause: Cause): Change {
   return change({ ...succeeded(cause), vm: { isWakeOwed: undefined } });
 }
 
-export type ExecDetails = Pick<EventData<'exec.started'>, 'action' | 'process'>;
+export type ExecDetails = Omit<EventData<'exec.started'>, 'uid' | 'id' | 'generation'>;
 
 export function execStarted(vm: VmData, exec: PendingExec, details: ExecDetails = {}): Change {
   const { cause } = exec;

@@ -61,7 +61,22 @@ export function messageAnswered(record: VmRecord, position: Position, nowMs: num
   return change({ ...messageDone(record, position), vm: { rhythm } });
 }
 
-export function messageCancelled({ uid, parked }: VmData, message: Cause, cause: Cause): Change {
+/** The event of an answer, which a host publishes only if its operator has asked for that. */
+export function messageHandled({ uid }: VmData, cause: Cause, attempts: number): Change {
+  return change({ events: [{ kind: 'message.handled', data: { uid, id: cause.id, attempts }, cause }] });
+}
+
+/** The VM has answered a message that asks for its deletion, which comes before any other step. */
+export const lastMessageAnswered = (lastMessage: Cause): Change => change({ vm: { lastMessage } });
+
+/** The answers that a sleeping VM waits for have come. */
+export const unparked = (): Change => change({ vm: { parked: undefined } });
+
+export function messageCancelled(
+  { uid, parked }: VmData,
+  message: Pick<Cause, 'id' | 'position'>,
+  cause: Cause,
+): Change {
   return change({
     ...succeeded<'vm.cancel'>(cause, { message: message.id }),
     vm: { parked: parked && isSamePosition(parked.position, message.position) ? undefined : parked },
@@ -69,6 +84,7 @@ export function messageCancelled({ uid, parked }: VmData, message: Cause, cause:
   });
 }
 
+/** It does not move the cursor, as the message may be one that was set aside. */
 export function deadLettered(
   record: VmRecord,
   cause: Cause,
@@ -76,17 +92,14 @@ export function deadLettered(
 ): Change {
   const uid = liveVm(record)?.uid ?? null;
   const draft = { kind: 'message.deadlettered', data: { uid, id: cause.id, ...details } } as const;
-  const report =
-    uid === null ? { notices: [notice(draft, record.name, cause)] } : { events: [{ ...draft, cause }] };
-  return change({ ...messageDone(record, cause.position), ...report });
+  return change(
+    uid === null ? { notices: [notice(draft, record.name, cause)] } : { events: [{ ...draft, cause }] },
+  );
 }
 
 /** The message has its reply, but the VM goes on without having seen it. */
-export function replaySkipped(record: VmRecord, { uid }: VmData, cause: Cause): Change {
-  return change({
-    ...messageDone(record, cause.position),
-    events: [{ kind: 'message.skipped', data: { uid, id: cause.id }, cause }],
-  });
+export function replaySkipped({ uid }: VmData, cause: Cause): Change {
+  return change({ events: [{ kind: 'message.skipped', data: { uid, id: cause.id }, cause }] });
 }
 
 /** Shows in the VM's status whether its messages wait for room for their replies. Undefined if that has not changed. */

@@ -37,7 +37,10 @@ export function reconfigured(before: Configured, given: Partial<Options>, caller
   };
 }
 
-interface Creation extends Pick<VmData, 'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs'> {
+interface Creation extends Pick<
+  VmData,
+  'uid' | 'createdAt' | 'requestDigest' | 'filesOnly' | 'deleteAtMs' | 'spawnedBy' | 'narrowing'
+> {
   inbox: Position;
   cause: Cause;
   caller?: string | undefined;
@@ -54,7 +57,7 @@ function inheritedFrom(origin: Origin, filesOnly = false): Configured {
 }
 
 export function created(origin: Origin, given: Partial<Options>, details: Creation): Change {
-  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller } = details;
+  const { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller, spawnedBy } = details;
   const { template, parent } = origin;
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
@@ -70,7 +73,9 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
     options,
     filesOnly,
     deleteAtMs,
+    spawnedBy,
     ...provenance,
+    ...(details.narrowing && { narrowing: details.narrowing }),
     formerSecrets: formerSecretsAmong(secretsInMemory(origin), options),
     state: 'starting',
     agent: restartCause === undefined && !filesOnly ? origin.agent : uid,

@@ -4,6 +4,7 @@ import type { EventData, Timings } from '../../../schemas/events/events.js';
 import type { EventCause } from '../../../schemas/records/cause.js';
 import type { SnapshotPointer, VmData } from '../../../schemas/records/vm.js';
 import { earlierAfter } from '../history/kept-snapshots.js';
+import { asidesAfter } from './asides.js';
 import { type Change, combine } from './change.js';
 import { changingExecs } from './commands.js';
 import { change } from './make-change.js';
@@ -36,7 +37,11 @@ export function snapshotTaken(vm: VmData, capture: Capture, name: string | null)
 /** Moves `stored`, even if a later capture is waiting. Otherwise a VM that is captured often would never trim its inbox. */
 export function stored(vm: VmData, pointer: SnapshotPointer, time: Date): Change {
   const unstoredExecs = pointer.digest === vm.local.digest ? 0 : vm.unstoredExecs;
-  return change({ vm: { stored: pointer, earlier: earlierAfter(vm, pointer, time), unstoredExecs } });
+  const asides = asidesAfter(vm, pointer.inbox);
+  const earlier = earlierAfter(vm, pointer, time);
+  return change({
+    vm: { stored: pointer, earlier, unstoredExecs, asides: asides.length > 0 ? asides : undefined },
+  });
 }
 
 /** Like `stored`, and clears the error of an earlier upload. A failed VM keeps the error that says why it failed. */

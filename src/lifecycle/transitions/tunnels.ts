@@ -6,10 +6,11 @@ import type { VmData } from '../../../schemas/records/vm.js';
 import type { Change } from './change.js';
 import { change } from './make-change.js';
 
-type Opening = Pick<OpenTunnel, 'id' | 'principal' | 'traceparent'>;
+type Opening = Pick<OpenTunnel, 'id' | 'principal' | 'traceparent' | 'sender'>;
 
 /** Throws `queue_full` if the VM has too many tunnels. */
-export function tunnelOpened(name: string, vm: VmData, { id, principal, traceparent }: Opening): Change {
+export function tunnelOpened(name: string, vm: VmData, opening: Opening): Change {
+  const { id, principal, traceparent, sender } = opening;
   const { uid, generation, tunnels = [] } = vm;
   if (tunnels.length >= LIMITS.tunnels) {
     const message = `${name} has ${LIMITS.tunnels} open tunnels, which is the limit. Close a client that uses it, or share one client.`;
@@ -18,8 +19,10 @@ export function tunnelOpened(name: string, vm: VmData, { id, principal, tracepar
   const counts = { calls: {}, bytesIn: 0, bytesOut: 0 };
   const unused = { counts, uncounted: { client: 0, guest: 0 }, isHeld: false, isChanging: false };
   return change({
-    vm: { tunnels: [...tunnels, { id, principal, traceparent, ...unused }] },
-    events: [{ kind: 'tunnel.opened', data: { uid, id, principal, generation }, cause: { id, traceparent } }],
+    vm: { tunnels: [...tunnels, { id, principal, traceparent, sender, ...unused }] },
+    events: [
+      { kind: 'tunnel.opened', data: { uid, id, principal, generation }, cause: { id, traceparent, sender } },
+    ],
   });
 }
 
@@ -42,10 +45,10 @@ export function tunnelsEnded(vm: VmData, ended: OpenTunnel[], ending: TunnelEndi
       tunnels: left.length > 0 ? left : undefined,
       endedTunnels: remembered.length > 0 ? remembered : undefined,
     },
-    events: ended.map(({ id, principal, traceparent, counts }) => ({
+    events: ended.map(({ id, principal, traceparent, sender, counts }) => ({
       kind: 'tunnel.closed',
       data: { uid, id, principal, reason, counts },
-      cause: { id, traceparent },
+      cause: { id, traceparent, sender },
     })),
   });
 }

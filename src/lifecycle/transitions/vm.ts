@@ -5,6 +5,7 @@ import type { Cause, EventCause } from '../../../schemas/records/cause.js';
 import { provenanceOf } from '../../../schemas/records/provenance.js';
 import type { SnapshotPointer, StopNotes, VmData } from '../../../schemas/records/vm.js';
 import { DEFAULT_OPTIONS } from '../../../schemas/values/options.js';
+import type { Sender } from '../../../schemas/values/sender.js';
 import type { Generation } from '../../../schemas/values/views.js';
 import { afterMeasuring } from '../keepalive.js';
 import { type Change, combine } from './change.js';
@@ -16,6 +17,8 @@ import { changingTunnels } from './tunnels.js';
 const KEPT_LOSSES = 5;
 
 export type EvictReason = EventData<'vm.evicted'>['reason'];
+
+export type DeleteReason = NonNullable<EventData<'vm.deleted'>['reason']>;
 
 /** How a guest ended by itself, and which way its VM goes on. */
 export type Crash = Pick<EventData<'vm.failed'>, 'guestEnd' | 'keepsFiles'>;
@@ -73,7 +76,13 @@ export function restored(vm: VmData, { cause, guestProtocol, ...restore }: Resto
 }
 
 /** Also answers each `vm.evict` that was waiting. */
-export function evicted(vm: VmData, capture: Capture, reason: EvictReason, notes?: StopNotes): Change {
+export function evicted(
+  vm: VmData,
+  capture: Capture,
+  reason: EvictReason,
+  notes?: StopNotes,
+  sender?: Sender,
+): Change {
   const evicts = vm.pending.filter((pending) => pending.kind === 'evict');
   const cause = capture.cause ?? evicts[0]?.cause;
   const slept = change({
@@ -83,7 +92,7 @@ export function evicted(vm: VmData, capture: Capture, reason: EvictReason, notes
       rhythm: afterMeasuring(vm.rhythm, 'captureMs', capture.timings.totalMs),
       pending: vm.pending.filter((pending) => pending.kind !== 'evict'),
     },
-    events: [{ kind: 'vm.evicted', data: { ...captureEventData(vm, capture), reason }, cause }],
+    events: [{ kind: 'vm.evicted', data: { ...captureEventData(vm, capture), reason }, cause, sender }],
     results: evicts.map((evict) => ({ cause: evict.cause })),
   });
   return combine(captured(vm, capture), slept);
@@ -144,8 +153,9 @@ export function lost(
 export const wakeOwed = (isWakeOwed: boolean): Change => change({ vm: { isWakeOwed } });
 
 /** The tombstone keeps none of the options, as they may be secret. */
-export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
+export function deleted(vm: VmData, by: Cause | DeleteReason): Change {
   const data = { uid: vm.uid, ...(typeof by === 'string' && { reason: by }) };
+  const cause = typeof by === 'string' ? vm.lastMessage : by;
   return change({
     record: { attempts: null },
     vm: {
@@ -157,6 +167,8 @@ export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
       crashedDisk: undefined,
       unplaced: undefined,
       deleteAtMs: undefined,
+      lastMessage: undefined,
+      asides: undefined,
       kept: undefined,
       pasts: undefined,
       unchangedSince: undefined,
@@ -167,7 +179,7 @@ export function deleted(vm: VmData, by: Cause | 'ttl' | 'deadline'): Change {
       options: DEFAULT_OPTIONS,
       isClearOwed: true,
     },
-    events: [{ kind: 'vm.deleted', data, cause: typeof by === 'string' ? undefined : by }],
+    events: [{ kind: 'vm.deleted', data, cause }],
   });
 }
 

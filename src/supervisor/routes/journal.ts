@@ -74,6 +74,9 @@ const BODY_BYTES: Partial<Record<Operation['op'], number>> = {
   effectDone: LIMITS.effectResultBytes,
   outbox: LIMITS.outboxBytes,
   timerSet: LIMITS.timerBytes,
+  spawn: LIMITS.optionsBytes,
+  fork: LIMITS.optionsBytes,
+  post: LIMITS.postBytes,
 };
 
 /** Completes an operation of the state with the body of its request. The guest may have swapped that for another. */

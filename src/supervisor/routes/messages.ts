@@ -2,16 +2,21 @@
 import { z } from 'zod';
 import { TorporError } from '../../../schemas/errors.js';
 import type { AttemptFailure } from '../../../schemas/guest/protocol.js';
+import type { SupervisorState, Turn } from '../../../schemas/guest/supervisor-state.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import { Duration, durationMs } from '../../../schemas/values/duration.js';
 import { Key } from '../../../schemas/values/names.js';
-import { addCall, countOf, raiseCount } from '../calls.js';
+import { addCall, countOf, isWait, raiseCount } from '../calls.js';
 import { respond } from '../draft.js';
 import { abandonEffects } from '../effects.js';
 import { finish } from '../turns.js';
 import { bodyOf, type HttpCall, notInProgress, queryOf, type Routes, turnNamed } from './call.js';
 
-const WaitQuery = z.strictObject({ key: Key, timeout: Duration.default('never') });
+const WaitQuery = z.strictObject({
+  key: Key,
+  timeout: Duration.default('never'),
+  aside: z.stringbool().optional(),
+});
 
 const TOO_LARGE: AttemptFailure = {
   kind: 'failure',
@@ -61,15 +66,37 @@ export const MESSAGE_ROUTES: Routes = {
 
   'POST /wait/*'(call) {
     const { draft, connection, wallMs } = call;
-    const { key, timeout } = queryOf(call, WaitQuery);
+    const { key, timeout, aside } = queryOf(call, WaitQuery);
     const turn = turnNamed(call, call.argument);
     if (draft.state.calls.some(({ operation }) => operation.op === 'wait'))
       throw new TorporError('conflict', 'The message is waiting already. Wait for one key at a time.');
+    if (aside) assertMaySetAside(draft.state, turn);
     const untilMs = timeout === 'never' ? null : wallMs + durationMs(timeout);
-    const operation = { op: 'wait', key, index: countOf(turn, `wait/${key}`), untilMs } as const;
+    const operation = {
+      op: 'wait',
+      key,
+      index: countOf(turn, `wait/${key}`),
+      untilMs,
+      ...(aside && { aside }),
+    } as const;
     addCall(draft, { connection, turn: turn.key, operation });
   },
 };
+
+/** Other messages run meanwhile, so nothing of this one may be left half done. */
+function assertMaySetAside({ asides, calls, effects }: SupervisorState, turn: Turn): void {
+  if (asides.length >= LIMITS.asides)
+    throw new TorporError(
+      'queue_full',
+      `${LIMITS.asides} messages are set aside, which is the limit. Signal or cancel one first.`,
+    );
+  const isBusy = calls.some(({ operation }) => isWait(operation) || operation.op === 'effectBegin');
+  if (isBusy || effects.some(({ messageId }) => messageId === turn.id))
+    throw new TorporError(
+      'conflict',
+      'A message cannot be set aside during an effect, or while it waits for answers. Let those end first.',
+    );
+}
 
 /** An answer that is accepted gets its response only once the worker has stored it. */
 function answer({ draft, connection, request, argument: id, query }: HttpCall, isReply: boolean): void {

@@ -5,8 +5,9 @@ import type { HttpCall, Routes } from './call.js';
 import { JOURNAL_ROUTES } from './journal.js';
 import { LIFECYCLE_ROUTES } from './lifecycle.js';
 import { MESSAGE_ROUTES } from './messages.js';
+import { OTHER_AGENT_ROUTES } from './other-agents.js';
 
-const ROUTES: Routes = { ...MESSAGE_ROUTES, ...LIFECYCLE_ROUTES, ...JOURNAL_ROUTES };
+const ROUTES: Routes = { ...MESSAGE_ROUTES, ...LIFECYCLE_ROUTES, ...JOURNAL_ROUTES, ...OTHER_AGENT_ROUTES };
 
 export function route(draft: Draft, input: Omit<HttpCall, 'draft' | 'argument' | 'query'>): void {
   const { method, target, refusal } = input.request;

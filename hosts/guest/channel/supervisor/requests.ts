@@ -1,5 +1,6 @@
 // What each of the worker's ordinary calls does. schemas/guest/protocol.ts says what they mean.
 import type { AttemptResult, CallResult, Params } from '../../../../schemas/guest/protocol.js';
+import { countOf } from '../../../../src/supervisor/calls.js';
 import type { Request } from '../guest-link.js';
 import type { SupervisorLoop } from './loop.js';
 import { outcomeIn } from './message.js';
@@ -48,7 +49,7 @@ export function requestHandlers(loop: SupervisorLoop): Handlers {
 
     answer: ({ answers }) => after((runner) => runner.step({ type: 'answers', answers })),
 
-    cancel: ({ key }) => after((runner) => runner.step({ type: 'forget', key })),
+    cancel: ({ key }) => after((runner) => runner.step({ type: 'cancel', key })),
 
     async secrets({ secrets, keep }) {
       loop.run((runner) => {
@@ -76,7 +77,8 @@ export function requestHandlers(loop: SupervisorLoop): Handlers {
     async stage(part) {
       const { turn } = loop.runner.state;
       // An earlier attempt that a snapshot caught can still fail before the delivery, which then needs the parts.
-      if (turn?.key === part.key && part.attempt <= turn.attempt && turn.phase !== 'offered')
+      const isSameTurn = turn?.key === part.key && turn.outcome?.kind !== 'aside';
+      if (isSameTurn && part.attempt <= turn.attempt && turn.phase !== 'offered')
         return { isInProgress: true };
       loop.runner.message.stage(part);
       await loop.confirm();
@@ -84,15 +86,15 @@ export function requestHandlers(loop: SupervisorLoop): Handlers {
     },
 
     async deliver(message) {
-      const { key, id, timeoutMs } = message;
+      const { key, id, returns, timeoutMs } = message;
       const attempt = loop.run((runner) => {
         runner.message.deliver(message);
-        runner.step({ type: 'deliver', key, id, attempt: message.attempt, timeoutMs });
+        runner.step({ type: 'deliver', key, id, attempt: message.attempt, returns, timeoutMs });
         return runner.state.turn?.attempt;
       });
       const outcome = await loop.until((runner) => outcomeOf(runner, key, attempt));
       // The guest keeps a reply itself, and any worker reads the same from it.
-      if (outcome.kind === 'failure') await untilInGuest();
+      if (outcome.kind !== 'reply') await untilInGuest();
       return outcome;
     },
   };
@@ -105,5 +107,9 @@ function outcomeOf(runner: Runner, key: string, attempt: number | undefined): At
   const { phase, outcome } = turn;
   if (phase !== 'ended' || !outcome || calls.some((call) => call.turn === key)) return undefined;
   if (outcome.kind === 'failure') return outcome;
+  if (outcome.kind === 'aside') {
+    const { key: signal, index, untilMs } = outcome.wait;
+    return { kind: 'aside', key: signal, index, untilMs, published: countOf(turn, 'outbox') };
+  }
   return outcomeIn(runner.connections.requestOn(outcome.connection), outcome, () => runner.secrets.redactor);
 }

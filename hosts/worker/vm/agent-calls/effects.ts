@@ -44,7 +44,7 @@ export class Effects {
     const effect = await this.#change(name, async (before) => {
       if (isOwn(before?.claim)) return undefined;
       // A message id that is used again after its outcome has expired names another message.
-      const ageMs = turn && before ? turn.message.position.timeUs / 1000 - Date.parse(before.updatedAt) : 0;
+      const ageMs = turn && before ? turn.cause.position.timeUs / 1000 - Date.parse(before.updatedAt) : 0;
       const isReusedId = isOfMessage && originalId === undefined && ageMs > KEPT_MS;
       if (isReusedId) return { state: 'unknown', claim: { ...own, found: 'new' } };
       if (before?.state === 'done') return undefined;

@@ -5,6 +5,7 @@ import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import type { ChunkWriter } from '../../../../src/bus/repositories/agent/chunks.js';
 import type { LogWriter } from '../../../../src/bus/repositories/agent/logs.js';
 import type { OutboxWriter } from '../../../../src/bus/repositories/agent/outbox.js';
+import { asideAt } from '../../../../src/lifecycle/transitions/asides.js';
 import { runOf } from '../../../../src/lifecycle/transitions/vm.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { generationHeaders } from '../messages/agent-headers.js';
@@ -47,6 +48,8 @@ export class Output {
   async outbox(operation: OperationOf<'outbox'>, origin: string, turn: Turn | undefined): Promise<void> {
     const { index, body, contentType } = operation;
     const { name, vm } = this.deps.record;
+    // A message that comes back to an agent that has restarted runs from its start.
+    if (turn && index < (asideAt(vm, turn.cause.position)?.published ?? 0)) return;
     const prefix = `${vm.uid}-${origin}-`;
     // A repeat is skipped here. The stream would drop a recent one too, but only after its subscribers had heard it.
     const lastId = await this.deps.bus.outbox.lastId(name);

@@ -2,8 +2,9 @@ import { hasCode } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { TimerEntry, TimersRecord } from '../../../../schemas/records/agent.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
+import { vmSender } from '../../../../schemas/values/sender.js';
 import { Timer } from '../../../../schemas/values/timers.js';
-import { encodeJson, type Revised } from '../../../../src/bus/stored.js';
+import { encodeJson, headersFor, type Revised } from '../../../../src/bus/stored.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import { afterFiring, nextDueMs, type TimerRequest, withTimer } from '../../../../src/lifecycle/schedule.js';
 import { wasAnswered } from '../../../../src/lifecycle/transitions/messages.js';
@@ -86,12 +87,9 @@ export class Timers {
     // A recurring timer has one message in the inbox at a time, however slow the agent is.
     if (!last || bus.inbox.nameOf(last) !== name || wasAnswered(value, last.position)) {
       const id = `timer-${sha256(encodeJson([vm.uid, key, origin])).slice(0, 24)}-${fired}`;
-      const headers: HeaderList = [
-        [HEADER.id, id],
-        [HEADER.timer, key],
-      ];
+      const headers: HeaderList = [...headersFor({ id, sender: vmSender(name) }), [HEADER.timer, key]];
       if (contentType !== undefined) headers.push([HEADER.contentType, contentType]);
-      lastSeq = await bus.inbox.append(name, Buffer.from(timer.body, 'base64'), headers);
+      lastSeq = await bus.inbox.sendOverBudget(name, Buffer.from(timer.body, 'base64'), headers);
       this.deps.inbox.nudge();
       await step('timer:fired', name);
     }

@@ -1,11 +1,13 @@
 import type { SendSignal } from '../../../../schemas/commands/vm/signal.js';
 import { TorporError } from '../../../../schemas/errors.js';
-import type { OperationOf } from '../../../../schemas/guest/agent-requests.js';
+import { type OperationOf, SET_ASIDE } from '../../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { WaitRecord } from '../../../../schemas/records/agent.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
 import { isAfter, isSamePosition, type Position, positionKey } from '../../../../schemas/records/position.js';
+import type { Aside } from '../../../../schemas/records/vm.js';
 import type { SignalLists } from '../../../../src/bus/repositories/agent/signals.js';
+import { asideAt, assertMaySetAside } from '../../../../src/lifecycle/transitions/asides.js';
 import { signalled } from '../../../../src/lifecycle/transitions/commands.js';
 import { sha256 } from '../../../snapshots/format/manifest.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
@@ -13,6 +15,13 @@ import type { Turn } from '../messages/turn.js';
 
 /** At the limit, signals that nobody has taken for this long make room. */
 const KEPT_MS = LIMITS.outcomeDays * 86_400_000;
+
+type Wait = NonNullable<Aside['wait']>;
+
+interface Ending {
+  timedOut: boolean;
+  data?: unknown;
+}
 
 export interface WaitsDeps extends Pick<ActorServices, 'record' | 'step'>, BusWith<'signals'> {
   control: () => { hasSignal(key: string): Promise<boolean> };
@@ -44,31 +53,76 @@ export class Waits {
   }
 
   /** Gives how a wait ends, or undefined while the agent must go on waiting. */
-  async end(
-    { key, index, untilMs }: OperationOf<'wait'>,
-    turn: Turn,
-  ): Promise<{ timedOut: boolean; data?: unknown } | undefined> {
-    const { signals, waits } = this.#lists;
-    const message = turn.message.position;
-    const ended = await waits.all();
-    const own = ended.filter(
+  async end(wait: OperationOf<'wait'>, turn: Turn): Promise<Ending | typeof SET_ASIDE | undefined> {
+    const { record } = this.deps;
+    const message = turn.cause.position;
+    const ended = await this.#find(message, wait);
+    if (ended && (ended.returns ?? 0) <= turn.returns) return this.#endingOf(ended);
+    if (turn.isReplay) {
+      // A wait that the first run of a message never made must not hold up its replay.
+      return wait.aside && asideAt(record.vm, message) ? SET_ASIDE : { timedOut: true };
+    }
+    if (wait.aside) assertMaySetAside(record.value, message);
+    if (wait.aside) return SET_ASIDE;
+    const taken = ended ?? (await this.#take(message, wait));
+    return taken && this.#endingOf(taken);
+  }
+
+  /** Whether the wait of a message that is set aside has ended. */
+  async endAside({ position, wait, returns }: Aside & { wait: Wait }): Promise<boolean> {
+    const ended =
+      (await this.#find(position, wait)) ?? (await this.#take(position, wait, returns.length + 1));
+    if (ended) await this.#dropTaken([ended]);
+    return ended !== undefined;
+  }
+
+  /** Like `end`, for a wait on other agents. Only a time-out is recorded, as the answers themselves are on the bus. */
+  async endAnswers(wait: Wait, turn: Turn, haveCome: () => Promise<boolean>): Promise<Ending | undefined> {
+    const { key, index, untilMs } = wait;
+    const message = turn.cause.position;
+    if (await this.#find(message, wait)) return { timedOut: true };
+    if (await haveCome()) return { timedOut: false };
+    if (!turn.isReplay && Date.now() < (untilMs ?? Infinity)) return undefined;
+    if (!turn.isReplay) await this.#record({ format: 1, message, key, index, signal: null });
+    return { timedOut: true };
+  }
+
+  async #find(message: Position, { key, index }: Wait): Promise<WaitRecord | undefined> {
+    const own = (await this.#lists.waits.all()).filter(
       (each) => isSamePosition(each.message, message) && each.key === key && each.index === index,
     );
     // A lost host's record of a time-out can arrive while the next owner still waits. No agent was told of
     // that time-out, so a record with a signal wins.
-    let wait = own.find(({ signal }) => signal) ?? own[0];
-    if (!wait) {
-      // A wait that the first run of a message never made must not hold up its replay.
-      if (turn.isReplay) return { timedOut: true };
-      await this.#dropTaken(ended);
-      const signal = (await signals.all()).find((each) => each.key === key) ?? null;
-      if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
-      // A signal that came in time may still be queued, if the host was busy or cut off. It beats the time-out.
-      if (!signal && (await this.deps.control().hasSignal(key))) return undefined;
-      wait = { format: 1, message, key, index, signal };
-      await waits.add(wait, sha256(Buffer.from(JSON.stringify([message, key, index, signal?.sentBy]))));
-      await this.deps.step('wait:recorded', this.deps.record.name);
-    }
+    return own.find(({ signal }) => signal) ?? own[0];
+  }
+
+  /** Ends the wait with the first signal on its key, or with a time-out if that is due. */
+  async #take(
+    message: Position,
+    { key, index, untilMs }: Wait,
+    returns?: number,
+  ): Promise<WaitRecord | undefined> {
+    const { signals, waits } = this.#lists;
+    await this.#dropTaken(await waits.all());
+    const signal = (await signals.all()).find((each) => each.key === key) ?? null;
+    if (!signal && Date.now() < (untilMs ?? Infinity)) return undefined;
+    // A signal that came in time may still be queued, if the host was busy or cut off. It beats the time-out.
+    if (!signal && (await this.deps.control().hasSignal(key))) return undefined;
+    const wait = { format: 1, message, key, index, signal, returns } as const;
+    await this.#record(wait);
+    return wait;
+  }
+
+  async #record(wait: WaitRecord): Promise<void> {
+    const { message, key, index, signal } = wait;
+    await this.#lists.waits.add(
+      wait,
+      sha256(Buffer.from(JSON.stringify([message, key, index, signal?.sentBy]))),
+    );
+    await this.deps.step('wait:recorded', this.deps.record.name);
+  }
+
+  async #endingOf(wait: WaitRecord): Promise<Ending> {
     await this.#dropTaken([wait]);
     return { timedOut: !wait.signal, data: wait.signal?.data };
   }
@@ -82,7 +136,8 @@ export class Waits {
     if (!isNew) return;
     const { waits } = this.#lists;
     await this.#dropTaken(await waits.all());
-    await waits.removeWhere(({ message }) => !isAfter(message, cursor));
+    const { vm } = this.deps.record;
+    await waits.removeWhere(({ message }) => !isAfter(message, cursor) && !asideAt(vm, message));
   }
 
   /** Removes the signals that these waits took. A crash can come between a wait's record and that removal. */

@@ -5,6 +5,7 @@ import type { ControlEntry } from '../../../../schemas/records/control-entry.js'
 import { isSamePosition, orderOf } from '../../../../schemas/records/position.js';
 import { durationMs } from '../../../../schemas/values/duration.js';
 import { unknownVm } from '../../../../src/bus/repositories/records/vms.js';
+import { openAsides } from '../../../../src/lifecycle/transitions/asides.js';
 import { combine } from '../../../../src/lifecycle/transitions/change.js';
 import { passed, rejected } from '../../../../src/lifecycle/transitions/commands.js';
 import { deleted } from '../../../../src/lifecycle/transitions/vm.js';
@@ -34,16 +35,21 @@ export class Commands {
     this.#handlerDeps = { ...deps, execs: this.execs, forks: this.forks, lane: this.lane };
   }
 
-  /** The unit's step: publishes the results of the execs that have ended, and records the forks that have. */
+  /** The unit's step: publishes the results of the execs that have ended, records the forks that have, and deletes a VM that has answered its last message. */
   async advance(): Promise<void> {
     await this.execs.advance();
     await this.forks.advance();
+    if (!this.deps.record.liveVm?.lastMessage) return;
+    // The messages behind that one stay in the inbox, and meet no VM.
+    await deleteVm(this.deps, 'answered', 0);
+    await this.finishDelete();
   }
 
-  /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer means to go on. */
+  /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer, or a message aside, means to go on. */
   get expiresAtMs(): number {
     const vm = this.deps.record.liveVm;
     if (vm?.state !== 'hibernated' || this.deps.calls.timers.dueAtMs !== Infinity) return Infinity;
+    if (openAsides(this.deps.record.value).length > 0) return Infinity;
     return (vm.idleSinceMs ?? Infinity) + durationMs(vm.options.ttl ?? 'never');
   }
 

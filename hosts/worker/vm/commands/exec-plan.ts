@@ -2,7 +2,6 @@
 import { DEFAULT_EXEC_TIMEOUT, type ExecVm } from '../../../../schemas/commands/vm/exec.js';
 import { DEFAULT_STOP_GRACE, type OnProcess } from '../../../../schemas/commands/vm/process.js';
 import type { ExecSpec, ProcessSpec } from '../../../../schemas/guest/protocol.js';
-import type { Cause } from '../../../../schemas/records/cause.js';
 import type { PendingExec } from '../../../../schemas/records/vm.js';
 import { durationMsOrNull } from '../../../../schemas/values/duration.js';
 import type { ExecDetails } from '../../../../src/lifecycle/transitions/commands.js';
@@ -12,7 +11,7 @@ export interface ExecPlan extends Pick<PendingExec, 'encoding' | 'live' | 'timeo
   details: ExecDetails;
 }
 
-export function planExec(body: ExecVm, { traceparent }: Cause): ExecPlan {
+export function planExec(body: ExecVm, traceparent: string | undefined): ExecPlan {
   const { command, cwd, user, terminal, background, encoding = 'utf8', live = false } = body;
   const env = { ...(traceparent && { TRACEPARENT: traceparent }), ...body.env };
   const timeoutMs = durationMsOrNull(body.timeout ?? (background ? 'never' : DEFAULT_EXEC_TIMEOUT));

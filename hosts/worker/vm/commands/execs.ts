@@ -19,17 +19,19 @@ import {
   pendingFailed,
 } from '../../../../src/lifecycle/transitions/commands.js';
 import type { Redactor } from '../../../../src/supervisor/redactor.js';
+import type { Span } from '../../../../src/tracing/tracing.js';
 import type { Guest } from '../../machines/guest.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
 import type { VmMachine } from '../machine/machine.js';
 import type { Unplaced } from '../machine/placement.js';
 import { type ExecPlan, planAction, planExec } from './exec-plan.js';
+import { RecordedText } from './recorded-text.js';
 import { redactOutcome, redactText } from './redact-outcome.js';
 import { isUpToDate, type UpToDateDeps } from './up-to-date.js';
 
 export type ExecsDeps = UpToDateDeps &
-  Pick<ActorServices, 'activity' | 'doorbell'> &
+  Pick<ActorServices, 'activity' | 'doorbell' | 'recording' | 'telemetry'> &
   BusWith<'live' | 'results'> & { machine: Pick<VmMachine, 'guest' | 'secrets' | 'wake'> };
 
 interface Watch {
@@ -45,17 +47,24 @@ export class Execs {
   constructor(private readonly deps: ExecsDeps) {}
 
   /** Runs `vm.exec` and `vm.process`. The command is pending from here on, and `advance` gives its result. */
-  async start(body: ExecVm | OnProcess, cause: Cause): Promise<Unplaced | undefined> {
-    const { record, machine } = this.deps;
+  async start(body: ExecVm | OnProcess, queued: Cause): Promise<Unplaced | undefined> {
+    const { record, recording, machine, telemetry } = this.deps;
+    const cause = telemetry.taken(record.name, 'exec', queued, queued.position);
     assertMayPend(record.name, record.vm);
     if (!(await isUpToDate(this.deps, 'awake'))) return machine.wake(cause);
     const { guest } = machine;
     // The machine has just been lost. The command comes up again after the recovery.
     if (!guest) return undefined;
-    const { spec, details, ...fields } = 'action' in body ? planAction(body) : planExec(body, cause);
+    const span = telemetry.exec(record.name, cause);
+    const { spec, details, ...fields } =
+      'action' in body ? planAction(body) : planExec(body, span.traceparent);
+    const isRecorded = 'command' in body && recording.has('calls');
+    const commandLine = isRecorded
+      ? new RecordedText(await machine.secrets?.redactor()).commandLine(body)
+      : {};
     const exec: PendingExec = { kind: 'exec', cause, ...fields, finished: false };
-    await record.commit(execStarted(record.vm, exec, details));
-    this.#watch(guest, exec, spec);
+    await record.commit(execStarted(record.vm, exec, { ...details, ...commandLine }));
+    void this.#watch(guest, exec, spec).settled.then((ended) => endSpan(span, ended));
     return undefined;
   }
 
@@ -82,7 +91,7 @@ export class Execs {
   }
 
   /** With `spec`, starts the exec. Without it, only waits for an exec that the guest already has. */
-  #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecPlan['spec']): void {
+  #watch(guest: Guest, { cause, live, timeoutMs }: PendingExec, spec?: ExecPlan['spec']): Watch['job'] {
     const key = positionKey(cause.position);
     const ended = guest.execs.run(key, spec);
     // A live exec also waits for its reader, for as long as that takes.
@@ -92,6 +101,7 @@ export class Execs {
     const stopServing = endpoint?.serve((request) => guest.execs.live(key, request));
     this.#watches.set(cause.id, { guest, job, stopServing });
     this.deps.activity.worked();
+    return job;
   }
 
   async #redacted(ended: Promise<GuestExecResult | null>): Promise<GuestExecResult | null> {
@@ -133,6 +143,12 @@ export class Execs {
     // A failure is harmless: the next restore makes the guest forget the exec anyway.
     guest.execs.forget(positionKey(exec.cause.position)).catch(() => undefined);
   }
+}
+
+function endSpan(span: Span, ended: PromiseSettledResult<GuestExecResult | null>): void {
+  const outcome = ended.status === 'fulfilled' ? ended.value : null;
+  const error = outcome ? outcome.refusal?.code : 'interrupted';
+  span.end({ error, attributes: { 'process.exit.code': outcome?.exitCode } });
 }
 
 /** Halves the output until the result fits a message. Control characters grow sixfold in JSON, so it may not at first. */

@@ -143,9 +143,9 @@ export class Forks {
     await bus.results.slot(record.name, cause).settleJson(result ?? { ok: false, error });
   }
 
-  async #create(name: string, { traceparent }: Cause, snapshot: SnapshotRecord): Promise<ForkOutcome> {
+  async #create(name: string, cause: Cause, snapshot: SnapshotRecord): Promise<ForkOutcome> {
     const { bus, stopping } = this.deps;
-    const request = { id: createIdOf(snapshot), traceparent, timeoutMs: CREATE_WAIT_MS };
+    const request = { ...cause, id: createIdOf(snapshot), timeoutMs: CREATE_WAIT_MS };
     try {
       await askOwner(
         this.deps,

@@ -3,6 +3,7 @@ import type { CallResult } from '../../../../schemas/guest/protocol.js';
 import type { Cause, EventCause } from '../../../../schemas/records/cause.js';
 import type { OpenTunnel } from '../../../../schemas/records/tunnel.js';
 import type { StopNotes } from '../../../../schemas/records/vm.js';
+import { vmSender } from '../../../../schemas/values/sender.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import { combine } from '../../../../src/lifecycle/transitions/change.js';
 import { pendingFailed, succeeded } from '../../../../src/lifecycle/transitions/commands.js';
@@ -109,7 +110,11 @@ export class Capturer {
     }
     try {
       // Restarts that were waiting for their event must not wait for the next wake.
-      const slept = combine(agentRestarted(record.vm, restarts), evicted(record.vm, capture, reason, notes));
+      const sender = reason === 'agent' ? vmSender(record.name) : undefined;
+      const slept = combine(
+        agentRestarted(record.vm, restarts),
+        evicted(record.vm, capture, reason, notes, sender),
+      );
       await record.write(combine(slept, askedBy && succeeded(askedBy)));
     } catch (error) {
       record.rethrowIfFatal(error);

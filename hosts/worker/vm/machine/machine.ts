@@ -44,7 +44,7 @@ type HelperDeps = StartDeps &
   CrashedDiskDeps &
   Omit<CapturerDeps, 'tunnels'>;
 type MachineDeps = HelperDeps &
-  Pick<Services, 'onRestore'> & { tunnels: () => CapturedTunnels & EndableTunnels };
+  Pick<Services, 'telemetry'> & { tunnels: () => CapturedTunnels & EndableTunnels };
 
 /** The actor's unit that gives a VM a machine, snapshots that machine, and takes it away. */
 export class VmMachine {
@@ -302,7 +302,7 @@ export class VmMachine {
   }
 
   async #switchTo({ guest, secrets, restore }: Started, change: Change): Promise<void> {
-    const { onRestore, step, watchdog, record, activity } = this.deps;
+    const { step, telemetry, watchdog, record, activity } = this.deps;
     // The guard comes before the write. A worker that is held up after that must not thaw under a lease that has ended.
     watchdog.guard(restore.generation.token);
     try {
@@ -317,7 +317,7 @@ export class VmMachine {
     await previous?.kill();
     this.#restoreBackoff.reset();
     activity.restored();
-    onRestore(restore.reason, restore.timings);
+    telemetry.restored(record.name, restore);
     this.thaw();
     await step('restore:thawed', record.name);
     await record.publish();

@@ -3,6 +3,7 @@ import { isSamePosition, type Position, START } from '../../../../schemas/record
 import { NO_SNAPSHOT, type SnapshotPointer, type VmRecord } from '../../../../schemas/records/vm.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
+import { asidesAfter } from '../../../../src/lifecycle/transitions/asides.js';
 import { snapshotFailed, uploaded } from '../../../../src/lifecycle/transitions/snapshots.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
 import { Job } from '../job.js';
@@ -43,7 +44,8 @@ export class Uploader {
     const cursor = vm?.stored.inbox ?? value.inbox;
     if (!this.#trim && !isSamePosition(cursor, this.#trimmedTo)) {
       this.#trimmedTo = cursor;
-      const trimmed = inbox.trim(cursor).catch((error: unknown) => {
+      const keep = vm ? asidesAfter(vm, cursor).map(({ position }) => position) : [];
+      const trimmed = inbox.trim(cursor, keep).catch((error: unknown) => {
         if (!bus.closed.aborted) log.warn({ err: error, vm: name }, 'The inbox could not be trimmed.');
       });
       this.#trim = new Job(trimmed, doorbell);

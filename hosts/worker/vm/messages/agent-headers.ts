@@ -6,7 +6,7 @@ import type { Generation } from '../../../../schemas/values/views.js';
 const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 /** Headers that an agent is not given: Torpor's own, the server's, and those that change how HTTP is read. */
 const RESERVED =
-  /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
+  /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*|sender|signature|options|after-reply|if-missing|chain)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
 
 /** The sender's headers as HTTP can carry them. Values go as their UTF-8 bytes. */
 export function headersForAgent(headers: HeaderList): HeaderList {

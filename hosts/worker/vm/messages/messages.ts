@@ -1,20 +1,11 @@
-import { CreateVm } from '../../../../schemas/commands/vm/create.js';
+import type { CreateVm } from '../../../../schemas/commands/vm/create.js';
 import { type ErrorBody, TorporError, toTorporError } from '../../../../schemas/errors.js';
-import { parse } from '../../../../schemas/parsing/parse.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
-import {
-  isAfter,
-  isSamePosition,
-  orderOf,
-  type Position,
-  positionKey,
-  START,
-} from '../../../../schemas/records/position.js';
-import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
-import { unknownVm } from '../../../../src/bus/repositories/records/vms.js';
+import { isAfter, isSamePosition, type Position, START } from '../../../../schemas/records/position.js';
 import { sizeOf } from '../../../../src/bus/repositories/requests/parts.js';
 import { causeOf, type Message } from '../../../../src/bus/stored.js';
 import { lostTailWarning } from '../../../../src/bus/streams/consumers.js';
+import { asideRemoved, openAsides } from '../../../../src/lifecycle/transitions/asides.js';
 import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../src/lifecycle/transitions/commands.js';
 import {
@@ -36,7 +27,10 @@ import type { Unplaced } from '../machine/placement.js';
 import { headersForAgent } from './agent-headers.js';
 import { Answers, type AnswersDeps } from './answers.js';
 import { AskingWatch } from './asking-watch.js';
+import { findCancellable } from './cancellable.js';
+import { assertMayInstruct, createRequestOf, isDroppedIfNoVm } from './instructions.js';
 import { ReplaySuspects } from './replay-suspects.js';
+import { Returns, turnKeyOf } from './returns.js';
 import { Staging } from './staging.js';
 import { type Attempt, beginTurn, type Turn } from './turn.js';
 
@@ -44,6 +38,8 @@ import { type Attempt, beginTurn, type Turn } from './turn.js';
 const BLOCKED_MS = 5000;
 /** A checkpoint is due after so many messages, and a large one counts as several, so that the inbox stays in its budget. */
 const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
+/** So does one that is set aside, as the record has an entry for it until a stored snapshot has its end. */
+const MESSAGES_FOR_ONE_ASIDE = 8;
 
 type HelperDeps = AnswersDeps & BusWith<'parts'>;
 interface MessagesDeps extends HelperDeps, Pick<ActorServices, 'activity' | 'doorbell' | 'log'> {
@@ -59,6 +55,7 @@ export class Messages {
   readonly #answers: Answers;
   readonly #suspects = new ReplaySuspects();
   readonly #staging: Staging;
+  readonly #returns: Returns;
   readonly #asking: AskingWatch;
   #turn: Turn | undefined;
   #capturedTurn: Turn | undefined;
@@ -68,6 +65,7 @@ export class Messages {
   constructor(private readonly deps: MessagesDeps) {
     this.#answers = new Answers(deps);
     this.#staging = new Staging(deps);
+    this.#returns = new Returns(deps);
     this.#asking = new AskingWatch(deps);
   }
 
@@ -101,7 +99,8 @@ export class Messages {
     const cursor = record.value.inbox;
     if (isAfter(this.#cursor, cursor)) inbox.rewind();
     this.#cursor = cursor;
-    return inbox.peek(({ position }) => isAfter(position, cursor));
+    const stored = await inbox.peek(({ position }) => isAfter(position, cursor));
+    return stored && this.#returns.resolve(stored);
   }
 
   /** The next message, if its sequence is at most `seq`. This asks the bus, as no nudge may have come for it yet. */
@@ -118,7 +117,7 @@ export class Messages {
     if (!message || wasAnswered(record.value, message.position)) return;
     // A lost host's answer can arrive after a recovery. The machine that runs since has not had that message.
     if (await this.#answers.confirmAnswered(message, record.vm.generation?.token))
-      await record.commit(messageDone(record.value, message.position));
+      await this.#answers.passAnswered(message, this.#attemptsAt(message) + 1);
   }
 
   async isReplaying(): Promise<boolean> {
@@ -148,18 +147,25 @@ export class Messages {
 
   /** Like `work`, for a message that is known to come before every queued command. */
   async offer(message: Message, found = this.#answers.find(causeOf(message))): Promise<Unplaced | undefined> {
-    const { record, machine, activity } = this.deps;
-    const { hasInvalidId, ...cause } = causeOf(message);
-    const earlier = await this.#answers.passIfSettled(message, cause, found);
+    const { record, machine, activity, commands, telemetry } = this.deps;
+    const { hasInvalidId, ...sent } = causeOf(message);
+    const earlier = await this.#answers.passIfSettled(message, sent, found);
     if (earlier === 'passed') return undefined;
     const isReplay = earlier !== undefined;
+    const cause = isReplay ? sent : telemetry.taken(record.name, 'message', sent, message.position);
     try {
       if (hasInvalidId) throw invalidId();
+      if (!isReplay) assertMayInstruct(message);
       const headers = headersForAgent(message.headers);
-      const noPlace = record.liveVm ? undefined : await this.#createVmFor(message, cause);
+      if (!record.liveVm && isDroppedIfNoVm(message))
+        return await this.#answers.dropForNoVm(message, cause).then(() => undefined);
+      const noPlace = record.liveVm
+        ? undefined
+        : await commands().createForMessage(createRequestOf(record.name, message), cause);
       if (noPlace) return noPlace;
-      const attempt = earlier?.attempts ?? failedAttempts(record.value, message.position) + 1;
-      const next = { message, cause, headers, attempt, isReplay, standing: earlier?.data };
+      const attempt = earlier?.attempts ?? this.#attemptsAt(message) + 1;
+      const returns = (this.#returns.asideOf(message)?.returns.indexOf(message.position.seq) ?? -1) + 1;
+      const next = { message, cause, headers, attempt, returns, isReplay, standing: earlier?.data };
       if (await this.#endIfOutOfAttempts(next)) return undefined;
 
       const { guest } = machine;
@@ -176,8 +182,8 @@ export class Messages {
       if (isHostTrouble(error)) throw error;
       // A wake that failed may have rewound the inbox first.
       if ((await this.peek())?.position.seq !== message.position.seq) return undefined;
-      if (isReplay) await record.commit(messageDone(record.value, message.position));
-      else await this.#answers.deadLetter(message, cause, error.toJSON());
+      if (earlier) await this.#answers.passAnswered(message, earlier.attempts);
+      else await this.#answers.deadLetter(message, cause, error.toJSON(), this.#attemptsAt(message));
     }
     return undefined;
   }
@@ -196,7 +202,8 @@ export class Messages {
       await this.#answers.settle(turn, result.value);
       await step('message:settled', record.name);
       turn.guest.link.settle(turn.key);
-      activity.worked(1 + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
+      const count = result.value.kind === 'aside' ? MESSAGES_FOR_ONE_ASIDE : 1;
+      activity.worked(count + Math.floor(sizeOf(turn.message) / BYTES_FOR_ONE_MESSAGE));
       this.#suspects.finished(turn);
       this.#turn = undefined;
     } else if (turn && result?.status === 'rejected') {
@@ -227,16 +234,20 @@ export class Messages {
   /** Runs `vm.cancel`. The sender gets the error `cancelled`, no dead letter is kept, and a sleeping VM is not woken. */
   async cancel(id: string | undefined, cause: Cause): Promise<void> {
     const { step, record, machine, activity, inbox } = this.deps;
-    const message = await this.#findCancellable(id, cause);
+    const message = await findCancellable(
+      { ...this.deps, answers: this.#answers, returns: this.#returns },
+      id,
+      cause,
+    );
     if (!message) return record.commit(succeeded<'vm.cancel'>(cause, { message: null }));
 
     const { position } = message;
     const isInProgress = this.#turn !== undefined && isSamePosition(this.#turn.message.position, position);
-    const attempts = failedAttempts(record.value, position) + Number(isInProgress);
+    const attempts = this.#attemptsAt(message) + Number(isInProgress);
     if (!(await this.#answers.replyCancelled(message, cause, attempts))) return;
     await step('cancel:replied', record.name);
     // An adopted guest can be at work on a message that this worker has not delivered. Any other guest ignores the call.
-    machine.guest?.link.request('cancel', { key: positionKey(position) }).catch(() => undefined);
+    machine.guest?.link.request('cancel', { key: turnKeyOf(message) }).catch(() => undefined);
     if (isInProgress) {
       this.#turn = undefined;
       activity.worked();
@@ -244,52 +255,54 @@ export class Messages {
     const head = await this.peekUpTo(position.seq);
     const moved =
       head && isSamePosition(head.position, position) ? messageDone(record.value, position) : undefined;
-    await record.commit(combine(moved, messageCancelled(record.vm, causeOf(message), cause)));
+    const { id: cancelled, position: first } = causeOf(message);
+    const event = messageCancelled(record.vm, { id: cancelled, position }, cause);
+    await record.commit(combine(moved, asideRemoved(record.vm, first), event));
+    if (message.firstPosition) await inbox.remove({ ...message, position: first });
     await inbox.remove(message);
   }
 
-  /** Dead-letters each unanswered message whose sequence is at most `seq`. */
+  /** Dead-letters each unanswered message whose sequence is at most `seq`, and each that is set aside. */
   async refuseUpTo(seq: number, error: ErrorBody): Promise<void> {
     const { record } = this.deps;
     this.#turn = undefined;
     for (let message = await this.peekUpTo(seq); message; message = await this.peekUpTo(seq)) {
       const cause = causeOf(message);
       const earlier = await this.#answers.passIfSettled(message, cause);
-      if (earlier === undefined) await this.#answers.deadLetter(message, cause, error);
-      else if (earlier !== 'passed') await record.commit(messageDone(record.value, message.position));
+      if (earlier === undefined)
+        await this.#answers.deadLetter(message, cause, error, this.#attemptsAt(message));
+      else if (earlier !== 'passed') await this.#answers.passAnswered(message, earlier.attempts);
+    }
+    for (const { position, attempt } of openAsides(record.value)) {
+      const message = await this.deps.inbox.at(position);
+      if (message)
+        await this.#answers.deadLetter(
+          message,
+          causeOf(message),
+          error,
+          attempt,
+          asideRemoved(record.vm, position),
+        );
     }
   }
 
-  /** Looks only among the messages that were sent before the command. */
-  async #findCancellable(id: string | undefined, cancel: Cause): Promise<Message | undefined> {
-    for await (const message of this.deps.inbox.all()) {
-      if (message.position.seq > orderOf(cancel)) break;
-      if (wasAnswered(this.deps.record.value, message.position)) continue;
-      const matchesId = id === undefined || causeOf(message).id === id;
-      if (matchesId && (await this.#answers.isCancellable(message, cancel))) return message;
-    }
-    return undefined;
-  }
-
-  #createVmFor({ headers }: Message, cause: Cause): Promise<Unplaced | undefined> {
-    const vm = this.deps.record.name;
-    const template = headerValue(headers, HEADER.template);
-    const snapshot = headerValue(headers, HEADER.snapshot);
-    if (template === undefined && snapshot === undefined) throw unknownVm(vm);
-    const what = `header ${HEADER.template} or ${HEADER.snapshot}`;
-    return this.deps.commands().createForMessage(parse(CreateVm, { vm, template, snapshot }, what), cause);
+  /** How many attempts at the message have failed. The one that set it aside goes on when it comes back. */
+  #attemptsAt(message: Message): number {
+    const beforeReturn = (this.#returns.asideOf(message)?.attempt ?? 1) - 1;
+    return beforeReturn + failedAttempts(this.deps.record.value, message.position);
   }
 
   /** Ends a message that has used up its attempts, and returns whether it did. */
   async #endIfOutOfAttempts({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
     const { value, vm } = this.deps.record;
     if (isReplay && this.#suspects.lossesTo(message.position) >= vm.options.maxAttempts) {
-      await this.#answers.drop(message, replaySkipped(value, vm, cause));
+      await this.#answers.drop(message, replaySkipped(vm, cause));
       return true;
     }
     const counted = attempt - excusedAttempts(value, message.position);
-    if (isReplay || !value.attempts || counted <= vm.options.maxAttempts) return false;
-    await this.#answers.deadLetter(message, cause, value.attempts.error);
+    const error = failedAttempts(value, message.position) > 0 ? value.attempts?.error : undefined;
+    if (isReplay || !error || counted <= vm.options.maxAttempts) return false;
+    await this.#answers.deadLetter(message, cause, error, attempt - 1);
     return true;
   }
 }

@@ -2,6 +2,7 @@ import { type Position, positionKey } from '../../../../schemas/records/position
 import { partsOf } from '../../../../src/bus/repositories/requests/parts.js';
 import type { Guest } from '../../machines/guest.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
+import { turnKeyOf } from './returns.js';
 import type { Attempt } from './turn.js';
 
 /** Hands a large message to the guest ahead of its turn, a part at a time, so that commands can come between. */
@@ -19,8 +20,8 @@ export class Staging {
   async sendPart(guest: Guest, { message, attempt }: Attempt): Promise<boolean> {
     const parts = partsOf(message.headers);
     if (!parts) return false;
-    const key = positionKey(message.position);
-    const attemptKey = `${key} ${attempt}`;
+    const key = turnKeyOf(message);
+    const attemptKey = `${positionKey(message.position)} ${attempt}`;
     if (this.#latest?.guest !== guest || this.#latest.name !== attemptKey)
       this.#latest = { guest, name: attemptKey, position: message.position, sent: 0 };
     const index = this.#latest.sent;

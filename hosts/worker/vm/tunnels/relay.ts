@@ -1,9 +1,11 @@
+import { messageOf } from '../../../../schemas/errors.js';
 import { MIB } from '../../../../schemas/limits.js';
 import type { OpenTunnel, TunnelEnding } from '../../../../schemas/records/tunnel.js';
 import { decodePacket, FLAG, FRAME, type Packet, ProtocolError } from '../../../../schemas/tunnel/packets.js';
 import type { HostEnd } from '../../../../src/bus/tunnels.js';
 import type { AttachedTunnel, GuestTunnels } from '../../../guest/channel/guest-tunnels.js';
 import type { ActorServices, BusWith } from '../actor-services.js';
+import type { CallLog } from './call-log.js';
 import { mayChangeVm } from './calls.js';
 import { Presence } from './presence.js';
 import { type News, Traffic } from './traffic.js';
@@ -18,6 +20,7 @@ const DETAIL_CHARACTERS = 200;
 
 export interface RelayDeps extends Pick<ActorServices, 'activity' | 'doorbell'>, BusWith<'tunnels'> {
   vm: string;
+  callLog: Pick<CallLog, 'close' | 'fromClient' | 'fromGuest'>;
   onHoldEnded(): void;
 }
 
@@ -40,6 +43,8 @@ export class Relay {
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #unansweredBytes = 0;
+  /** The packets that wait for their events to be stored, or for those before them. */
+  #unlogged = { bytes: 0, sent: Promise.resolve() };
   /** The tunnel has changed the VM since the latest capture began. */
   #hasChanged = false;
   #wasHeld = false;
@@ -141,6 +146,7 @@ export class Relay {
     this.isRelaying = false;
     this.#waiting = [];
     this.#client.close();
+    this.deps.callLog.close();
   }
 
   /** Ends the tunnel in the guest, which cancels its calls. */
@@ -174,9 +180,25 @@ export class Relay {
   }
 
   #toGuest(bytes: Buffer, packet: Packet): void {
-    const news = this.#traffic.fromClient(packet);
-    this.#guest.send(bytes);
+    if (this.#unlogged.bytes > MAX_WAITING_BYTES) return;
+    const { news, fresh } = this.#traffic.fromClient(packet);
+    const storeEvents = this.deps.callLog.fromClient(fresh);
+    if (storeEvents || this.#unlogged.bytes > 0) this.#sendAfter(storeEvents, Buffer.from(bytes));
+    else this.#guest.send(bytes);
     this.#review(news);
+  }
+
+  /** No call reaches the guest before its event is on the bus. */
+  #sendAfter(storeEvents: (() => Promise<void>) | undefined, bytes: Buffer): void {
+    const unlogged = this.#unlogged;
+    unlogged.bytes += bytes.length + OVERHEAD_BYTES;
+    unlogged.sent = unlogged.sent
+      .then(storeEvents)
+      .catch((error: unknown) => this.end('forbidden', `A call could not be recorded: ${messageOf(error)}`))
+      .then(() => {
+        unlogged.bytes -= bytes.length + OVERHEAD_BYTES;
+        if (this.isRelaying) this.#guest.send(bytes);
+      });
   }
 
   #fromGuest(bytes: Buffer): void {
@@ -185,6 +207,7 @@ export class Relay {
     if (!packet) return;
     this.#unansweredBytes += bytes.length + OVERHEAD_BYTES;
     this.#client.send(bytes);
+    this.deps.callLog.fromGuest(packet.frames);
     const news = this.#traffic.fromGuest(packet);
     // Only the client can say that it has work, or a watch of a busy folder would keep the VM awake for ever.
     this.#review(news === 'work' && !this.isHeld ? 'none' : news);

@@ -1,6 +1,6 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import type { TunnelRequest, TunnelResponse } from '../../../../schemas/tunnel/control.js';
+import type { AttributedRequest, TunnelResponse } from '../../../../schemas/tunnel/control.js';
 import type { TunnelAnswer } from '../../../../src/lifecycle/tunnel-answers.js';
 import type { Doorbell } from '../doorbell.js';
 
@@ -11,13 +11,13 @@ const REPEAT_WITHIN_MS = 2000;
 const MAX_WAITING = 4 * LIMITS.tunnels;
 
 interface Waiting {
-  request: TunnelRequest;
+  request: AttributedRequest;
   /** Undefined once the request has been answered with `again`. */
   reply: ((answer: TunnelAnswer) => void) | undefined;
   timer: NodeJS.Timeout;
 }
 
-export function needsMachine(request: TunnelRequest): boolean {
+export function needsMachine(request: AttributedRequest): boolean {
   return request.op === 'open' || (request.op === 'resume' && request.wake);
 }
 
@@ -27,7 +27,7 @@ export class WaitingRequests {
 
   constructor(private readonly doorbell: Doorbell) {}
 
-  get all(): TunnelRequest[] {
+  get all(): AttributedRequest[] {
     return [...this.#byId.values()].map(({ request }) => request);
   }
 
@@ -36,7 +36,7 @@ export class WaitingRequests {
     return this.#byId.get(id)?.reply !== undefined;
   }
 
-  add(request: TunnelRequest): Promise<TunnelResponse['state']> {
+  add(request: AttributedRequest): Promise<TunnelResponse['state']> {
     this.answer(this.#byId.get(request.id)?.request, 'again');
     if (this.#byId.size >= MAX_WAITING)
       throw new TorporError('queue_full', `${MAX_WAITING} tunnels wait for this VM. Try again later.`);
@@ -52,7 +52,7 @@ export class WaitingRequests {
   }
 
   /** Does nothing if a later request has taken this one's place. That one gets its own answer. */
-  answer(request: TunnelRequest | undefined, answer: TunnelAnswer): void {
+  answer(request: AttributedRequest | undefined, answer: TunnelAnswer): void {
     const waiting = request && this.#byId.get(request.id);
     if (!waiting || waiting.request !== request) return;
     clearTimeout(waiting.timer);

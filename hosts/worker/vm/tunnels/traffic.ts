@@ -43,7 +43,8 @@ export class Traffic {
     this.#hasUnknownCalls = false;
   }
 
-  fromClient(packet: Packet): News {
+  /** `fresh` has the frames that have not been seen before. */
+  fromClient(packet: Packet): { news: News; fresh: Frame[] } {
     this.#skipTo('guest', packet.ack);
     const fresh = this.#takeFresh('client', packet);
     const end = (packet.first + packet.frames.length) >>> 0;
@@ -53,8 +54,9 @@ export class Traffic {
       this.#counts.bytesIn += frame.payload.length;
       if (isRequest(frame) && frame.stream > this.#lastStream) this.#noteCall(frame);
     }
-    if (fresh.some(({ type }) => type === FRAME.data || type === FRAME.control)) return 'change';
-    return fresh.some(({ type }) => type !== FRAME.window) ? 'work' : 'none';
+    if (fresh.some(({ type }) => type === FRAME.data || type === FRAME.control))
+      return { news: 'change', fresh };
+    return { news: fresh.some(({ type }) => type !== FRAME.window) ? 'work' : 'none', fresh };
   }
 
   fromGuest(packet: Packet): News {

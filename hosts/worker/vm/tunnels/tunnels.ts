@@ -1,7 +1,7 @@
 import { TorporError, toTorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
 import type { OpenTunnel, TunnelEnding } from '../../../../schemas/records/tunnel.js';
-import type { TunnelRequest, TunnelResponse } from '../../../../schemas/tunnel/control.js';
+import type { AttributedRequest, TunnelResponse } from '../../../../schemas/tunnel/control.js';
 import { unknownVm } from '../../../../src/bus/repositories/records/vms.js';
 import { REPLAY_WAIT_MS } from '../../../../src/lifecycle/next-step.js';
 import type { Change } from '../../../../src/lifecycle/transitions/change.js';
@@ -13,11 +13,13 @@ import type { ActorServices, BusWith } from '../actor-services.js';
 import { isUpToDate, type UpToDateDeps } from '../commands/up-to-date.js';
 import type { VmMachine } from '../machine/machine.js';
 import type { Unplaced } from '../machine/placement.js';
+import { CallLog, type CallLogDeps } from './call-log.js';
 import { TICK_MS } from './presence.js';
 import { Relay } from './relay.js';
 import { needsMachine, WaitingRequests } from './requests.js';
 
 type TunnelsDeps = UpToDateDeps &
+  CallLogDeps &
   Pick<ActorServices, 'activity' | 'doorbell' | 'stopping'> &
   BusWith<'isUsable' | 'tunnels'> & {
     machine: Pick<VmMachine, 'guest' | 'placement' | 'restoreAtMs' | 'wake'>;
@@ -56,7 +58,7 @@ export class Tunnels {
   }
 
   /** A tunnel that is being relayed is `ready` at once, even while the loop is busy. */
-  async request(request: TunnelRequest): Promise<TunnelResponse['state']> {
+  async request(request: AttributedRequest): Promise<TunnelResponse['state']> {
     if (this.#isClosed) return 'again';
     return this.#readyIfRelayed(request) ?? this.#requests.add(request);
   }
@@ -87,7 +89,7 @@ export class Tunnels {
    */
   async wake(): Promise<Unplaced | undefined> {
     const { doorbell, record, machine } = this.deps;
-    const isPatient = ({ id }: TunnelRequest): boolean =>
+    const isPatient = ({ id }: AttributedRequest): boolean =>
       this.#recorded.some((tunnel) => tunnel.id === id && tunnel.isHeld);
     const areAllPatient = this.#requests.all.filter(needsMachine).every(isPatient);
     if (areAllPatient && performance.now() < machine.restoreAtMs) {
@@ -162,7 +164,14 @@ export class Tunnels {
       activity.worked();
       if (this.#wasSeenHeld) doorbell.ring();
     };
-    const deps = { activity, bus, doorbell, vm: record.name, onHoldEnded };
+    const deps = {
+      activity,
+      bus,
+      doorbell,
+      vm: record.name,
+      onHoldEnded,
+      callLog: new CallLog(this.deps, tunnel),
+    };
     this.#relays.set(tunnel.id, new Relay(deps, tunnel, guest.tunnels));
   }
 
@@ -179,7 +188,7 @@ export class Tunnels {
   }
 
   /** Gives undefined if the request must go on waiting. */
-  async #answer(request: TunnelRequest): Promise<TunnelAnswer | undefined> {
+  async #answer(request: AttributedRequest): Promise<TunnelAnswer | undefined> {
     const { record, machine } = this.deps;
     const answer = answerFromRecord(record.name, record.value, request);
     if (answer) return answer === 'no VM' ? unknownVm(record.name) : answer;
@@ -202,7 +211,7 @@ export class Tunnels {
     }
   }
 
-  async #open(request: Extract<TunnelRequest, { op: 'open' }>): Promise<void> {
+  async #open(request: Extract<AttributedRequest, { op: 'open' }>): Promise<void> {
     const { activity, machine, messages, record, stopping } = this.deps;
     const mayWait = performance.now() < activity.activeAtMs + REPLAY_WAIT_MS;
     if (stopping.aborted || (mayWait && (await messages.isReplaying()))) return;
@@ -222,7 +231,7 @@ export class Tunnels {
     await this.#removeStoppedRelays();
   }
 
-  #readyIfRelayed(request: TunnelRequest): 'ready' | undefined {
+  #readyIfRelayed(request: AttributedRequest): 'ready' | undefined {
     const relay = this.#relays.get(request.id);
     if (request.op === 'close' || !relay?.isRelaying) return undefined;
     if (needsMachine(request)) relay.expectWork();

@@ -18,6 +18,11 @@ export class WakeUps {
     return this.#add(subjects.alarm(vm), { format: 1, vm, epoch, atMs }, `${vm}-${epoch}-${atMs}`);
   }
 
+  /** Like `scheduleVm`, for now. A repeat with the same `reason` is stored once. */
+  nudgeVm(vm: string, epoch: number, reason: string): Promise<void> {
+    return this.#add(subjects.alarm(vm), { format: 1, vm, epoch, atMs: 0 }, `${vm}-${epoch}-for-${reason}`);
+  }
+
   /** Has a host delete the snapshot or, if it is deleted already, empty its record. */
   scheduleSnapshot(snapshot: SnapshotRecord, atMs: number, { ifUnforked }: Condition = {}): Promise<void> {
     const { name, takenBy } = snapshot;

@@ -39,11 +39,12 @@ export class DeadLetters {
    * and never if it was refused for lack of room there. If such a message cannot be kept, this returns null.
    */
   async keep(message: Message, { vm, uid, cause, error, attempts }: Refusal): Promise<string | null> {
-    const { subject, headers, position } = message;
+    const { subject, headers } = message;
+    const { position } = cause;
     const body = subjects.deadBody(vm, position);
     const letter: DeadLetter = { format: 1, vm, uid, id: cause.id, subject, headers, error, attempts, body };
     const isBehindOthers = await this.streams.held.next(subjects.heldLetters(vm));
-    if (isBehindOthers || !(await this.#store(this.#newBudget(vm), letter, message))) {
+    if (isBehindOthers || !(await this.#store(this.#newBudget(vm), letter, { ...message, position }))) {
       if (uid === null && (error.code === 'queue_full' || (await this.streams.inbox.isFullerThan(1 / 2)))) {
         await this.delete(vm, positionKey(position));
         return null;

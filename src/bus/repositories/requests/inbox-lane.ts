@@ -1,5 +1,6 @@
 import { isAfter, type Position, positionKey } from '../../../../schemas/records/position.js';
 import { HEADER, headerValue } from '../../../../schemas/values/headers.js';
+import type { Senders } from '../../senders/senders.js';
 import type { Stream } from '../../storage/stream.js';
 import type { Message } from '../../stored.js';
 import { subjects } from '../../streams/subjects.js';
@@ -9,6 +10,7 @@ import type { MessageParts } from './parts.js';
 export interface InboxLaneDeps {
   deadLetters: DeadLetters;
   parts: MessageParts;
+  senders: Senders;
 }
 
 /** One VM's messages, which its owner reads in order without a consumer. */
@@ -52,10 +54,17 @@ export class InboxLane {
       if (!this.#mayHaveMore) return undefined;
       this.#mayHaveMore = false;
       const rewinds = this.#rewinds;
-      const next = await this.stream.next(subjects.inbox(this.vm), this.#fromSeq);
+      const stored = await this.stream.next(subjects.inbox(this.vm), this.#fromSeq);
+      const next = stored && (await this.deps.senders.identify(stored));
       // A `rewind` during the read makes its result stale.
       if (rewinds === this.#rewinds) this.#head = next;
     }
+  }
+
+  /** Undefined if the message has been removed. */
+  async at(position: Position): Promise<Message | undefined> {
+    const stored = await this.stream.at(position);
+    return stored && this.deps.senders.identify(stored);
   }
 
   /** Reads the message after this one, for the next `peek`. A failure is left for that `peek` to meet. */
@@ -70,15 +79,18 @@ export class InboxLane {
     await this.#removeUnwanted();
   }
 
-  /** Deletes every message up to the cursor, with its parts. A message whose dead letter is held stays, as its body. */
-  async trim(cursor: Position): Promise<void> {
+  /** Deletes every message up to the cursor, with its parts. Those in `keep` stay, and so does the body of a held dead letter. */
+  async trim(cursor: Position, keep: Position[] = []): Promise<void> {
     const { deps, vm } = this;
+    const kept = new Set(keep.map(positionKey));
     let held: Set<string> | undefined;
-    for await (const { position, headers } of this.all()) {
+    for await (const message of this.all()) {
+      const { position, headers } = message;
       if (isAfter(position, cursor)) break;
       held ??= await deps.deadLetters.heldKeys(vm);
-      if (held.has(positionKey(position))) continue;
-      await this.stream.delete(position.seq);
+      if (held.has(positionKey(position)) || kept.has(positionKey(position))) continue;
+      if (kept.size === 0) await this.stream.delete(position.seq);
+      else if (await this.stream.deleteUnlessNewest(message)) continue;
       const isInParts = headerValue(headers, HEADER.parts) !== undefined;
       if (isInParts && !(await deps.deadLetters.isStored(vm, position)))
         await deps.parts.deleteNamedBy(vm, headers);
@@ -86,6 +98,7 @@ export class InboxLane {
     await this.#removeUnwanted();
   }
 
+  /** The messages have no `sender`, as finding that takes time. `at` gives it. */
   all(): AsyncGenerator<Message> {
     return this.stream.each(subjects.inbox(this.vm));
   }

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
 import { SMALL_MESSAGE_BYTES } from '../../../../schemas/budgets.js';
 import { LIMITS } from '../../../../schemas/limits.js';
@@ -29,35 +28,27 @@ export class Inbox extends Queue {
     return new InboxLane(this.stream, this.deps, vm);
   }
 
-  /** Returns once the bus has stored the whole message. A large one is refused if the VM is over its budget. */
-  send(vm: string, data: Uint8Array, headers: HeaderList, signal?: AbortSignal): Promise<void> {
+  /** Returns its sequence once the bus has stored the whole message. A large one is refused if the VM is over its budget. */
+  send(vm: string, data: Uint8Array, headers: HeaderList, signal?: AbortSignal): Promise<number> {
     if (data.length <= SMALL_MESSAGE_BYTES)
       return submit(this.stream.bus, subjects.inbox(vm), data, headers, signal);
     return this.#limitLarge(async () => {
       await this.deps.backlog.assertRoom(vm);
-      await this.sendOverBudget(vm, data, headers, signal);
+      return this.sendOverBudget(vm, data, headers, signal);
     });
   }
 
-  /** Skips the budget, for a dead letter that is sent again: its own bytes may be what has used the budget up. */
+  /** Skips the budget, for a host's own small message or a resent dead letter, whose bytes may be what has used it up. */
   async sendOverBudget(
     vm: string,
     data: Uint8Array,
     headers: HeaderList,
     signal?: AbortSignal,
-  ): Promise<void> {
+  ): Promise<number> {
     // NATS's limit includes the headers, so a body is sent whole only if it leaves ample space for them.
     if (data.length <= LIMITS.messageBytes - 2 * LIMITS.messageHeaderBytes)
       return submit(this.stream.bus, subjects.inbox(vm), data, headers, signal);
     const partsHeader = await this.deps.parts.store(vm, data, signal);
-    await submit(this.stream.bus, subjects.inbox(vm), new Uint8Array(), [partsHeader, ...headers], signal);
-  }
-
-  /**
-   * Stores a timer's message, and returns its sequence. Each call has a new NATS id, because a cluster would take a
-   * later call for a duplicate of one that a full inbox had refused.
-   */
-  append(vm: string, data: Uint8Array, headers: HeaderList): Promise<number> {
-    return this.stream.append(subjects.inbox(vm), data, headers, randomUUID());
+    return submit(this.stream.bus, subjects.inbox(vm), new Uint8Array(), [partsHeader, ...headers], signal);
   }
 }

@@ -5,7 +5,7 @@ import { HEADER, type HeaderList, headerValue } from '../../../../schemas/values
 import { isName } from '../../../../schemas/values/names.js';
 import type { Stream } from '../../storage/stream.js';
 import { Queue } from '../../storage/queue.js';
-import { submit } from '../../storage/submit.js';
+import { submitPart } from '../../storage/submit.js';
 import type { Content } from '../../stored.js';
 import { PREFIX, subjects } from '../../streams/subjects.js';
 import type { DeadLetters } from './dead-letters.js';
@@ -44,7 +44,7 @@ export class MessageParts extends Queue {
     const startMs = Date.now();
     for (let index = 0; index < count; index++) {
       const part = data.subarray(index * LIMITS.partBytes, (index + 1) * LIMITS.partBytes);
-      await submit(this.stream.bus, subjects.part(vm, key, index), part, [], signal);
+      await submitPart(this.stream.bus, subjects.part(vm, key, index), part, signal);
       if (Date.now() - startMs > SENDING_MS)
         throw new TorporError(
           'bus_unavailable',

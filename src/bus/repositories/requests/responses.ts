@@ -1,5 +1,8 @@
 import { addAbortListener } from 'node:events';
+import { parseStored } from '../../../../schemas/parsing/parse.js';
+import { UsedId } from '../../../../schemas/records/agent.js';
 import type { Cause } from '../../../../schemas/records/cause.js';
+import { type Position, positionOf } from '../../../../schemas/records/position.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
 import { asDenial } from '../../connection/refusals.js';
@@ -40,8 +43,14 @@ export class Responses {
     return this.streams.responses.last(subjects[this.streams.kind](name, id));
   }
 
+  /** Where the request was stored that has used this id. The bus knows that even after its response has been removed. */
+  async requestThatUsed(name: string, id: string): Promise<Position | undefined> {
+    const stored = await this.streams.ids.last(subjects.usedId(this.streams.kind, name, id));
+    return stored && positionOf(parseStored(UsedId, stored.data, 'record of an id').receipt);
+  }
+
   /** For a sender: listens for the response, and then calls `send`. Returns undefined if none came in time. */
-  async wait(options: WaitOptions, send: () => Promise<void>): Promise<Content | undefined> {
+  async wait(options: WaitOptions, send: () => Promise<unknown>): Promise<Content | undefined> {
     const { name, id, timeoutMs, signal } = options;
     const { bus } = this.streams.responses;
     const subject = subjects[this.streams.kind](name, id);

@@ -2,6 +2,8 @@
 import { aborted } from 'node:util';
 import { Command } from '@commander-js/extra-typings';
 import { messageOf } from '../../../../schemas/errors.js';
+import type { Config } from '../../../gateway/config.js';
+import type { Gateway } from '../../../gateway/gateway.js';
 import { torporHome } from '../../../bus/connection/address.js';
 import { markStarting } from '../../../bus/connection/starting.js';
 import { withHostFlags } from '../../flags/host.js';
@@ -12,6 +14,7 @@ import {
   startLocalGateway,
   writeGatewayAccess,
 } from '../../hosting/local-gateway.js';
+import { reloader } from '../../hosting/reload.js';
 import { interruption } from '../../interrupt.js';
 import { note, print, printJsonLine } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
@@ -47,8 +50,13 @@ export const up = withHostFlags(new Command('up'))
     const { startStack, writeBusFile } = await import('../../../../hosts/tools/local/stack.js');
     // `stopping` stops the host if the gateway cannot start, and the gateway if the host stops by itself.
     const stopping = new AbortController();
-    const signal = AbortSignal.any([interruption(STOPPING_MESSAGE), stopping.signal]);
     const log = await plainLogger();
+    let markRunning: ((gateway: Gateway) => void) | undefined;
+    const running = new Promise<Gateway>((resolve) => (markRunning = resolve));
+    const readAgain = async (): Promise<Config> =>
+      (await loadLocalGatewayConfig(dataDir, gatewayConfig, token)).config;
+    const onHangUp = reloader(running, readAgain, log);
+    const signal = AbortSignal.any([interruption(STOPPING_MESSAGE, { onHangUp }), stopping.signal]);
     const progress = new Progress();
     const stack = await startStack({ ...flags, dataDir, log, progress: progress.step, signal })
       .catch((error: unknown) => {
@@ -56,12 +64,14 @@ export const up = withHostFlags(new Command('up'))
         throw error;
       })
       .finally(() => progress.done());
-    config.listen = listen ?? config.listen;
-    const gateway = await startLocalGateway(stack.url, config, log).catch(async (error: unknown) => {
-      stopping.abort();
-      await stack.stopped;
-      throw error;
-    });
+    const gateway = await startLocalGateway(stack.url, config, { dataDir, listen, log }).catch(
+      async (error: unknown) => {
+        stopping.abort();
+        await stack.stopped;
+        throw error;
+      },
+    );
+    markRunning?.(gateway);
     const gatewayClosed = aborted(signal, gateway).then(() => gateway.close());
     const writeAddressFiles = async (): Promise<void> => {
       for (const folder of new Set([dataDir, torporHome()]))

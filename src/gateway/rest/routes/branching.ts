@@ -1,5 +1,6 @@
 // The routes that fork a VM and work with its forks. Most send several commands, so they are written by hand.
 import { z } from 'zod';
+import { agentPolicy } from '../../../../schemas/commands/resources.js';
 import * as api from '../../../../schemas/requests/rest.js';
 import type { Resource } from '../../../../schemas/commands/resources.js';
 import { vmFork } from '../../../../schemas/commands/vm/fork.js';
@@ -94,6 +95,7 @@ export const BRANCHING = [
       { kind: 'vmContents', vm },
       { kind: 'forks', vm },
       { kind: 'secrets', secrets: body.options?.secrets },
+      ...agentPolicy(body.options?.agents),
     ],
     response: api.RaceResult,
     handle: race,

@@ -4,6 +4,8 @@ import { TorporError } from '../../../../../schemas/errors.js';
 import type { Cause } from '../../../../../schemas/records/cause.js';
 import { endMs } from '../../../../../schemas/values/duration.js';
 import { DEFAULT_TEMPLATE } from '../../../../../schemas/values/names.js';
+import type { Options } from '../../../../../schemas/values/options.js';
+import { assertMayGrant } from '../../../../../src/lifecycle/admission/children.js';
 import { mustBootFromDisk } from '../../../../../src/lifecycle/admission/held-secrets.js';
 import { assertMaySet } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
@@ -19,10 +21,12 @@ import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
 import { awaitStore } from './await-store.js';
 import type { Handler } from './handler.js';
+import { findParentage } from './parentage.js';
 
 type HostDeps = Omit<BootDeps, 'bus'> &
   Pick<ActorServices, 'hostId' | 'networks' | 'peers' | 'record' | 'secrets' | 'step'>;
-export interface CreateDeps extends HostDeps, BusWith<'forks' | 'snapshots' | 'templates'> {
+export interface CreateDeps
+  extends HostDeps, BusWith<'descendants' | 'forks' | 'snapshots' | 'templates' | 'vms'> {
   machine: Pick<VmMachine, 'placement' | 'wake'>;
 }
 
@@ -48,8 +52,8 @@ export async function recordNewVm(
   { needsHost }: { needsHost: boolean },
 ): Promise<Unplaced | undefined> {
   const { bus, hostId, networks, peers, secrets, snapshots, step, record, machine } = deps;
-  const { vm, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, caller, ...given } = request;
-  const canonical = JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given }, sortKeys);
+  const { vm, template = DEFAULT_TEMPLATE, snapshot, filesOnly, deleteAfter, caller, ...asked } = request;
+  const canonical = JSON.stringify({ template, snapshot, filesOnly, deleteAfter, given: asked }, sortKeys);
   const requestDigest = sha256(Buffer.from(canonical));
   const existing = record.liveVm;
   if (existing?.requestDigest === requestDigest) return undefined;
@@ -60,6 +64,13 @@ export async function recordNewVm(
 
   const source =
     snapshot === undefined ? await findTemplate(deps, template) : await findSnapshot(bus, snapshot, cause);
+  assertMayGrant(caller, asked);
+  const { options: inherited = {}, ...parentage } = (await findParentage(bus, vm, source, cause)) ?? {};
+  const given: Partial<Options> = {
+    ...inherited,
+    ...asked,
+    ...(inherited.env && { env: { ...inherited.env, ...asked.env } }),
+  };
   const options = mergeOptions(source.options, given);
   if (caller !== undefined && given.network)
     assertMaySet(source, caller, given.network, await networks.guarded());
@@ -93,7 +104,17 @@ export async function recordNewVm(
   if (parent && family) await bus.forks.add(family, { name: vm, uid, parent });
   const deleteAtMs = endMs(Date.now(), deleteAfter);
   const { inbox } = record.value;
-  const details = { uid, createdAt, requestDigest, filesOnly, deleteAtMs, inbox, cause, caller };
+  const details = {
+    uid,
+    createdAt,
+    requestDigest,
+    filesOnly,
+    deleteAtMs,
+    inbox,
+    cause,
+    caller,
+    ...parentage,
+  };
   await record.write(created(origin, given, details));
   await step('create:recorded', vm);
   await record.publish();

@@ -3,7 +3,8 @@ import type { Cause } from '../../../../../schemas/records/cause.js';
 import type { Bus } from '../../../../../src/bus/bus.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
 import { pendingFailed, succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
-import { cleared, deleted } from '../../../../../src/lifecycle/transitions/vm.js';
+import { cleared, deleted, type DeleteReason } from '../../../../../src/lifecycle/transitions/vm.js';
+import { type ChildrenBus, deleteChildren } from '../../../cleanup/children.js';
 import { freeVmData, scheduleSecondCleanup } from '../../../cleanup/deleted-vm.js';
 import { freeFamilyIfGone } from '../../../cleanup/family.js';
 import { deleteIfUnforked } from '../../../cleanup/fork-snapshot.js';
@@ -15,15 +16,19 @@ import type { Messages } from '../../messages/messages.js';
 import type { Tunnels } from '../../tunnels/tunnels.js';
 
 export interface DeleteDeps extends Pick<ActorServices, 'record' | 'step'> {
-  bus: DeletionBus & Pick<Bus, 'logs' | 'results' | 'signals'>;
+  bus: DeletionBus & ChildrenBus & Pick<Bus, 'logs' | 'results' | 'signals'>;
   machine: Pick<VmMachine, 'kill'>;
   messages: Pick<Messages, 'advance' | 'refuseUpTo'>;
   calls: Pick<AgentCalls, 'timers'>;
   tunnels: Pick<Tunnels, 'endAll'>;
 }
 
-/** Runs `vm.delete`, or a deadline. The loop then calls `finishDelete`, and only after that is anything published. */
-export async function deleteVm(deps: DeleteDeps, by: Cause | 'deadline', upToSeq: number): Promise<void> {
+/** Runs `vm.delete`, a deadline, or what the VM's last message asked for. The loop then calls `finishDelete`, and only after that is anything published. */
+export async function deleteVm(
+  deps: DeleteDeps,
+  by: Cause | Exclude<DeleteReason, 'ttl'>,
+  upToSeq: number,
+): Promise<void> {
   const { step, record, machine, messages, calls, tunnels } = deps;
   // An answer that is already here still counts.
   await messages.advance({ isLast: true });
@@ -32,7 +37,7 @@ export async function deleteVm(deps: DeleteDeps, by: Cause | 'deadline', upToSeq
   const error = new TorporError('deleted', `The VM ${record.name} was deleted first.`).toJSON();
   await messages.refuseUpTo(upToSeq, error);
   await calls.timers.delete();
-  const answered = by === 'deadline' ? undefined : succeeded(by);
+  const answered = typeof by === 'string' ? undefined : succeeded(by);
   const ended = combine(pendingFailed(record.vm, error), tunnels.endAll('delete'));
   await record.write(combine(ended, deleted(record.vm, by), answered));
 }
@@ -49,6 +54,7 @@ export async function finishDelete({ bus, step, record }: DeleteDeps): Promise<v
     freeVmData(bus, vm.uid),
     scheduleSecondCleanup(bus, { name, uid: vm.uid, family: vm.family }),
     bus.forks.drop(vm),
+    deleteChildren(bus, name, vm),
   ]);
   if (vm.parent) await deleteIfUnforked(bus, vm.parent.snapshot);
   // If the parent is the family's first VM, passing it here saves a search for that VM.

@@ -75,7 +75,7 @@ async function replaceByFork(deps: PromoteDeps, request: Promotion): Promise<Unp
   // A wait for room comes first, or the fork's snapshot would lack what it did during that wait.
   const noRoom = await machine.placement.secureForReplacement(fork, undefined, machine.status === 'up');
   if (noRoom) return noRoom;
-  const options = { id: name, traceparent: cause.traceparent, timeoutMs: SNAPSHOT_WAIT_MS };
+  const options = { ...cause, id: name, timeoutMs: SNAPSHOT_WAIT_MS };
   await askOwner(deps, 'snapshot.take', { vm: body.fork, snapshot: name, ttl: SNAPSHOT_TTL }, options);
   const origin = await findSnapshot(bus, name, cause);
   // The fork's name may have passed to another VM meanwhile.
@@ -131,7 +131,7 @@ async function deleteForks(deps: PromoteDeps, { body, cause, name }: Promotion):
   }
   const queuedForPromotion = await lane.queuedPromotions();
   const unwanted = siblings.filter((vm) => vm === winner || !queuedForPromotion.has(vm));
-  const options = { id: `${name}-end`, traceparent: cause.traceparent, timeoutMs: DELETE_WAIT_MS };
+  const options = { ...cause, id: `${name}-end`, timeoutMs: DELETE_WAIT_MS };
   await Promise.all(unwanted.map((vm) => askOwner(deps, 'vm.delete', { vm }, options).catch(ignoreNotFound)));
 }
 

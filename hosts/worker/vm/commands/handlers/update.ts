@@ -1,6 +1,7 @@
 import { TorporError } from '../../../../../schemas/errors.js';
 import type { Configured } from '../../../../../schemas/records/provenance.js';
 import { endMs } from '../../../../../schemas/values/duration.js';
+import { assertMayGrant } from '../../../../../src/lifecycle/admission/children.js';
 import {
   assertMaySet,
   assertMayUpgrade,
@@ -30,6 +31,7 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
   const { vm: name, template, deleteAfter, caller, ...given } = body;
   const { vm } = record;
   const before = vm.options;
+  assertMayGrant(caller, given);
   if (caller !== undefined && given.network)
     assertMaySet(vm, caller, given.network, await networks.guarded());
   const configured = reconfigured(vm, given, caller);

@@ -1,3 +1,7 @@
+import { z } from 'zod';
+
+export const NamePattern = z.string().regex(/^[\w*-]{1,63}$/, 'use a name, with "*" for any characters');
+
 /** In a pattern, `*` stands for any characters. The match never backtracks, so untrusted text cannot make it slow. */
 export function matches(pattern: string, text: string): boolean {
   const [first = '', ...middle] = pattern.split('*');

@@ -1,0 +1,51 @@
+// The gateway's tokens, which a reload replaces. What a token may do is decided by `authorize` in src/access/.
+import { setMaxListeners } from 'node:events';
+import { isDeepStrictEqual } from 'node:util';
+import type { FastifyRequest } from 'fastify';
+import { TorporError } from '../../schemas/errors.js';
+import { tokenSender } from '../../schemas/values/sender.js';
+import type { Grant } from '../access/principal.js';
+import type { Config } from './config.js';
+import { noteSender } from './observe.js';
+import { isSameSecret } from './signing.js';
+
+type Token = Config['tokens'][number];
+
+export class Tokens {
+  #entries: { token: Token; revoking: AbortController }[] = [];
+
+  constructor(tokens: Token[]) {
+    this.replace(tokens);
+  }
+
+  /** A token that is removed or changed is revoked, as its requests in progress were checked against the old entry. */
+  replace(tokens: Token[]): void {
+    const before = this.#entries;
+    this.#entries = tokens.map(
+      (token) =>
+        before.find((entry) => isDeepStrictEqual(entry.token, token)) ?? { token, revoking: manyListeners() },
+    );
+    for (const { token, revoking } of before.filter((entry) => !this.#entries.includes(entry))) {
+      const message = `The token ${token.name} was changed or removed. Send the request again.`;
+      revoking.abort(new TorporError('unauthenticated', message));
+    }
+  }
+
+  /** Finds the request's bearer token. `revoked` is aborted when a reload changes or removes that token. */
+  authenticate(request: FastifyRequest): { grant: Grant; revoked: AbortSignal } {
+    const bearer = /^bearer +(\S+) *$/i.exec(request.headers.authorization ?? '')?.[1] ?? '';
+    // Every token is compared, so that the time taken does not say which one matched.
+    const [entry] = this.#entries.filter(({ token }) => isSameSecret(token.secret, bearer));
+    const message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".';
+    if (!entry) throw new TorporError('unauthenticated', message);
+    noteSender(request, tokenSender(entry.token.name));
+    return { grant: entry.token, revoked: entry.revoking.signal };
+  }
+}
+
+/** For a signal that every request in progress listens to. */
+export function manyListeners(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
+}
