@@ -43,7 +43,7 @@ writeFileSync(
   `${libraries}/node/package.json`,
   JSON.stringify({ name: 'torpor', exports: { './agent': './agent.cjs' } }),
 );
-cpSync('hosts/guest/sdk/python/torpor_agent.py', `${libraries}/python/torpor_agent.py`);
+cpSync('hosts/guest/sdk/python', `${libraries}/python`, { recursive: true });
 for (const name of ['python', 'sudo.env'])
   cpSync(`hosts/guest/startup/${name}`, `${libraries}/startup/${name}`, { recursive: true });
 await bundle(`${page}/main.ts`, `dist/${page}/main.js`, {

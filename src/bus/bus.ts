@@ -101,7 +101,7 @@ export class Bus extends Connection {
   readonly sender: Sender | undefined;
 
   /** The same connection and repositories, with another `sender`. A gateway has one for each token and webhook. */
-  actingFor(sender: Sender): Bus {
+  actingFor(sender: Sender): this {
     return new Proxy(this, {
       get(bus, name) {
         const value: unknown = name === 'sender' ? sender : Reflect.get(bus, name);

@@ -2,16 +2,21 @@ import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom
 import type { RestoreReason, Timings } from '../../../schemas/events/events.js';
 import { AttemptFailure } from '../../../schemas/guest/protocol.js';
 import { MIB } from '../../../schemas/limits.js';
+import type { VmRecord } from '../../../schemas/records/vm.js';
 import { VmState } from '../../../schemas/values/views.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { readDepths } from '../../../src/bus/streams/depths.js';
 import type { MemoryAdmission } from '../../../src/lifecycle/admission/memory.js';
-import type { Actor } from '../vm/actor.js';
+
+export interface VmStatus {
+  record: VmRecord;
+  unstoredSinceMs: number | undefined;
+}
 
 export interface MetricSources {
   bus: Bus;
   memory: Pick<MemoryAdmission, 'spare' | 'totalMib'>;
-  host: { readonly isServing: boolean; readonly actors: Pick<Actor, 'status'>[] };
+  host: { readonly isServing: boolean; readonly actors: { status: VmStatus }[] };
 }
 
 /** The host's Prometheus metrics. */

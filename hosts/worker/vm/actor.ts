@@ -1,6 +1,5 @@
 import { TorporError } from '../../../schemas/errors.js';
 import type { ControlEntry } from '../../../schemas/records/control-entry.js';
-import type { VmRecord } from '../../../schemas/records/vm.js';
 import type { InboxLane } from '../../../src/bus/repositories/requests/inbox-lane.js';
 import type { Message } from '../../../src/bus/stored.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
@@ -8,6 +7,7 @@ import { idleSinceMs, nextStep, type Observations, type Step } from '../../../sr
 import { wasAnswered } from '../../../src/lifecycle/transitions/messages.js';
 import { unplaced } from '../../../src/lifecycle/transitions/vm.js';
 import { RENEWALS } from '../fleet/lease.js';
+import type { VmStatus } from '../monitor/metrics.js';
 import type { Services } from '../services.js';
 import { AgentCalls } from './agent-calls/agent-calls.js';
 import { Commands } from './commands/commands.js';
@@ -70,7 +70,7 @@ export class Actor {
     this.ended = this.#run();
   }
 
-  get status(): { record: VmRecord; unstoredSinceMs: number | undefined } {
+  get status(): VmStatus {
     return { record: this.record.value, unstoredSinceMs: this.#machine.uploader.unstoredSinceMs };
   }
 

@@ -44,8 +44,8 @@ export function withHostFlags<T extends OptionValues>(command: Command<[], T>): 
     .option(
       '--record <what>',
       'add to the events: "calls" for each command line and path, "messages" for each answer, or both with a comma',
-      (text, earlier: string[] = []) => [
-        ...earlier,
+      (text, earlier?: string[]) => [
+        ...(earlier ?? []),
         ...text
           .toLowerCase()
           .split(/[\s,]+/)

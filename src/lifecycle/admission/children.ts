@@ -1,5 +1,4 @@
 // Decides what an agent may start and reach, and what its children inherit.
-import { isDeepStrictEqual } from 'node:util';
 import { TorporError } from '../../../schemas/errors.js';
 import type { SpawnOptions } from '../../../schemas/guest/other-agents.js';
 import type { Descendant } from '../../../schemas/records/descendants.js';
@@ -7,6 +6,7 @@ import type { VmData } from '../../../schemas/records/vm.js';
 import { limitsOf } from '../../../schemas/values/agent-policy.js';
 import type { Options } from '../../../schemas/values/options.js';
 import { matchesAny } from '../../../schemas/values/patterns.js';
+import { isSame } from '../history/pasts.js';
 import type { Origin } from '../origin.js';
 
 const OPERATOR_CAN = 'The operator can change that with the option "agents".';
@@ -91,7 +91,7 @@ export function optionsFromParent(parent: VmData, { template, options }: Origin)
     return { agents: { ...options.agents, ...limitsOf(parent.options.agents) } };
   const differing = (own: object, other: object): object => {
     const theirs = new Map<string, unknown>(Object.entries(other));
-    const entries = Object.entries(own).filter(([key, value]) => !isDeepStrictEqual(value, theirs.get(key)));
+    const entries = Object.entries(own).filter(([key, value]) => !isSame(value, theirs.get(key)));
     return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
   };
   const { secrets = [], agents = {}, env } = parent.options;

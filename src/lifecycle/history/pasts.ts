@@ -122,6 +122,6 @@ function undone(options: Options, changed: OptionChange[]): Options {
   return StoredOptions.parse({ ...Object.fromEntries(own), env: Object.fromEntries(env) });
 }
 
-function isSame(one: unknown, other: unknown): boolean {
+export function isSame(one: unknown, other: unknown): boolean {
   return JSON.stringify(one) === JSON.stringify(other);
 }

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { AgentError, rejectUnknownOptions, type Body, call, callJson, generation, pathOf } from './api.js';
+import type { CallKey, ChildOptions, Posted } from './other-agents.js';
 
 interface EffectState {
   state: string;
@@ -39,7 +40,7 @@ export const currentMessage = new AsyncLocalStorage<{ id: string | undefined }>(
 /** The latest call of each effect. A new call of the same effect waits for it. */
 const inProgress = new Map<string, Promise<unknown>>();
 
-/** What an agent does outside its VM: effects, timers and the outbox. Each call may belong to a message. */
+/** What an agent does outside its VM: effects, timers, the outbox, and calls to other agents. Each call may belong to a message. */
 export class AgentActions {
   readonly #ownMessageId: string | undefined;
 
@@ -83,6 +84,28 @@ export class AgentActions {
   /** Publishes `body` to `vm.outbox.<vm>`. */
   readonly publish = async (body: Body): Promise<void> => {
     await call('POST', '/outbox', { body, id: this.#messageId });
+  };
+
+  /** Starts a child VM, from this VM's template unless `template` names another, and returns its name. */
+  readonly spawn = async ({ key, ...body }: ChildOptions & { template?: string } = {}): Promise<string> =>
+    (await callJson<{ vm: string }>('POST', '/children', { query: { key }, body, id: this.#messageId })).vm;
+
+  /**
+   * Starts children that have this VM's memory and files, and returns their names. In each child this call throws
+   * `cancelled`, and the agent goes on to the child's own first message.
+   */
+  readonly fork = async ({ key, ...body }: ChildOptions & { count?: number } = {}): Promise<string[]> =>
+    (await callJson<{ vms: string[] }>('POST', '/forks', { query: { key }, body, id: this.#messageId })).vms;
+
+  /** Deletes a child, with its own children. Children are deleted with their parent in any case. */
+  readonly deleteChild = async (vm: string): Promise<void> => {
+    await call('DELETE', pathOf('children', vm), { id: this.#messageId });
+  };
+
+  /** Queues a message for another agent. To wait for its answer, give the result to `message.answers()`. */
+  readonly post = async (vm: string, body?: Body, { key, ...rest }: CallKey = {}): Promise<Posted> => {
+    rejectUnknownOptions('post', rest);
+    return callJson('POST', pathOf('inbox', vm), { query: { key }, body, id: this.#messageId });
   };
 
   /** The journal's key for an effect of this VM's own. */

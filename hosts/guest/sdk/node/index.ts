@@ -13,7 +13,7 @@ if (existsSync(PRELOAD)) createRequire(PRELOAD)(PRELOAD);
  * These work outside a message too. This `effect()` runs once per name for the VM's whole life, whereas
  * `message.effect()` runs once per name and message.
  */
-export const { effect, setTimer, deleteTimer, publish } = new AgentActions();
+export const { effect, setTimer, deleteTimer, publish, spawn, fork, deleteChild, post } = new AgentActions();
 
 export { AgentError, generation, secret } from './api.js';
 export type { Body } from './api.js';
@@ -21,6 +21,8 @@ export { timers } from './actions.js';
 export type { EffectOptions, Schedule, Timer, Verdict } from './actions.js';
 export { onCancel, onResume, onSecrets, onSuspend } from './lifecycle.js';
 export type { Cancel, Resume } from './lifecycle.js';
-export type { Message, Waited } from './message.js';
+export type { Message, Sender, Waited } from './message.js';
+export { CallError } from './other-agents.js';
+export type { Answer, ChildOptions, Posted } from './other-agents.js';
 export { hold, serve, sleep } from './serve.js';
 export type { Handler } from './serve.js';

@@ -1,10 +1,21 @@
-import { rejectUnknownOptions, type Body, call, callJson, pathOf } from './api.js';
+import { AgentError, rejectUnknownOptions, type Body, call, callJson, pathOf } from './api.js';
 import { AgentActions } from './actions.js';
 import { ownHeader, type Response } from './connection.js';
+import { type Answer, type CallKey, type Posted, readAnswer } from './other-agents.js';
 
 export interface Waited {
   timedOut: boolean;
   data?: unknown;
+}
+
+/** As in an event's `authtype` and `authid`. */
+export interface Sender {
+  type: string;
+  id: string;
+}
+
+interface Timeout {
+  timeout?: string | undefined;
 }
 
 /** Gives the message's controller, which is made at the first call. */
@@ -18,15 +29,17 @@ export class Message extends AgentActions {
   readonly data: Buffer;
   readonly #head: string;
   readonly #cancellation: Cancellation;
+  readonly #askForNext: () => void;
   #headers: Record<string, string | undefined> | undefined;
 
-  constructor({ head, body }: Response, cancellation: Cancellation) {
+  constructor({ head, body }: Response, cancellation: Cancellation, askForNext: () => void) {
     const id = ownHeader(head, 'Torpor-Id') ?? '';
     super(id);
     this.id = id;
     this.data = body;
     this.#head = head;
     this.#cancellation = cancellation;
+    this.#askForNext = askForNext;
   }
 
   /** The message's headers, with their names in lower case. They are parsed when they are first needed. */
@@ -49,6 +62,12 @@ export class Message extends AgentActions {
     return this.headers['torpor-timer'];
   }
 
+  /** Who sent the message, as far as Torpor can prove it, such as `{ type: 'vm', id: 'planner' }`. */
+  get sender(): Sender {
+    const [type = 'unknown', id = 'nats'] = ownHeader(this.#head, 'Torpor-Sender')?.split(' ') ?? [];
+    return { type, id };
+  }
+
   /** Aborted when the message is cancelled or has timed out. */
   get signal(): AbortSignal {
     return this.#cancellation().signal;
@@ -67,10 +86,43 @@ export class Message extends AgentActions {
     await call('POST', pathOf('chunk', this.id), { body });
   }
 
-  /** Returns when a client sends this VM a signal with `key`, or at the time-out. The VM may sleep meanwhile. */
-  async wait(key: string, { timeout, ...rest }: { timeout?: string } = {}): Promise<Waited> {
+  /**
+   * Returns when a client sends this VM a signal with `key`, or at the time-out. The VM may sleep meanwhile.
+   * With `aside`, the agent takes later messages meanwhile.
+   */
+  async wait(key: string, { timeout, aside, ...rest }: Timeout & { aside?: boolean } = {}): Promise<Waited> {
     rejectUnknownOptions('wait', rest);
-    return callJson('POST', pathOf('wait', this.id), { query: { key, timeout } });
+    if (aside) this.#askForNext();
+    const query = { key, timeout, aside: aside ? 'true' : undefined };
+    return callJson('POST', pathOf('wait', this.id), { query });
+  }
+
+  /**
+   * Sends a message to another agent, and returns its answer. The VM may sleep meanwhile.
+   * It throws a `CallError` if that message fails, and the code `timeout` if the time is up first.
+   */
+  async ask(vm: string, body?: Body, { timeout, key, ...rest }: Timeout & CallKey = {}): Promise<Answer> {
+    rejectUnknownOptions('ask', rest);
+    const query = { key, asks: 'true' };
+    const posted = await callJson<Posted>('POST', pathOf('inbox', vm), { query, body, id: this.id });
+    if (await this.#timesOut([posted], { timeout })) throw late();
+    return readAnswer(posted);
+  }
+
+  /** Waits until every one of these messages has ended, and returns their answers in order. It throws as `ask` does. */
+  async answers(posts: Posted[], options: Timeout = {}): Promise<Answer[]> {
+    if (await this.#timesOut(posts, options)) throw late();
+    const answers: Answer[] = [];
+    for (const posted of posts) answers.push(await readAnswer(posted));
+    return answers;
+  }
+
+  /** Like `answers`, but gives each answer or error as `Promise.allSettled` does. */
+  async settledAnswers(posts: Posted[], options: Timeout = {}): Promise<PromiseSettledResult<Answer>[]> {
+    await this.#timesOut(posts, options);
+    const results: PromiseSettledResult<Answer>[] = [];
+    for (const posted of posts) results.push(...(await Promise.allSettled([readAnswer(posted)])));
+    return results;
   }
 
   /** In a replay, returns the reply that was given the first time. */
@@ -82,6 +134,16 @@ export class Message extends AgentActions {
   protected override effectKey(name: string): string {
     return `${this.headers['torpor-original-id'] ?? this.id}/${name}`;
   }
+
+  async #timesOut(posts: Posted[], { timeout, ...rest }: Timeout): Promise<boolean> {
+    rejectUnknownOptions('answers', rest);
+    const options = { query: { timeout }, body: posts, id: this.id };
+    return (await callJson<Waited>('POST', '/answers', options)).timedOut;
+  }
+}
+
+function late(): AgentError {
+  return new AgentError('timeout', 'Not every answer came in time. The other agents may still be at work.');
 }
 
 /** The values' bytes are UTF-8. */

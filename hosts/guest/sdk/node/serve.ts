@@ -15,23 +15,36 @@ export type Handler = (message: Message) => Body | void | Promise<Body | void>;
 /** Handles this VM's messages, one at a time, for ever. */
 export function serve(handler: Handler): Promise<never> {
   return new Promise((_, reject) => {
-    let latest: { id: string; cancellation: () => AbortController } | undefined;
+    /** The message in progress, and those that are set aside. */
+    const cancellations = new Map<string, () => AbortController>();
+    let isAsking = true;
     /** A cancel can arrive before its message does. */
     let early: Cancel | undefined;
     const abort = ({ id, reason }: Cancel): void => {
-      if (id !== latest?.id) early = { id, reason };
-      else latest.cancellation().abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+      const cancellation = cancellations.get(id);
+      if (!cancellation) early = { id, reason };
+      else cancellation().abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
     };
     const take = (response: Response): void => {
       const refusal = refusalIn(response);
       if (refusal) return reject(refusal);
       let controller: AbortController | undefined;
       const cancellation = (): AbortController => (controller ??= new AbortController());
-      const message = new Message(response, cancellation);
-      latest = { id: message.id, cancellation };
+      const message = new Message(response, cancellation, ask);
+      cancellations.set(message.id, cancellation);
+      isAsking = false;
       if (early?.id === message.id) abort(early);
       early = undefined;
-      afterHooks(() => handle(message, handler, (request) => afterListening(() => answer(message, request))));
+      afterHooks(() =>
+        handle(message, handler, (request) => {
+          if (cancellations.get(message.id) === cancellation) cancellations.delete(message.id);
+          afterListening(() => answer(message, request));
+        }),
+      );
+    };
+    const ask = (): void => {
+      if (!isAsking) exchange(next);
+      isAsking = true;
     };
     // One write answers a message and asks for the next.
     const answer = (message: Message, request: Exchange['request']): void => {
@@ -39,7 +52,9 @@ export function serve(handler: Handler): Promise<never> {
         const refusal = refusalIn(response);
         if (refusal) report(message, refusal);
       };
-      exchange({ request, resolve, reject }, next);
+      if (isAsking) exchange({ request, resolve, reject });
+      else exchange({ request, resolve, reject }, next);
+      isAsking = true;
     };
     const next = { request: NEXT, resolve: take, reject };
     onCancel(abort);
