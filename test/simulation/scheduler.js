@@ -177,6 +177,15 @@ export function replaceTimeAndChance() {
   // What a stream does in its next tick belongs to the same event too.
   process.nextTick = (run, ...args) => void SETTLED.then(() => run(...args));
   Math.random = () => Scheduler.active.random();
-  Object.assign(crypto, { randomBytes, randomUUID: () => randomBytes(16).toString('hex') });
+  const generateKeyPairSync = () => {
+    const key = Buffer.concat([Buffer.from('302e020100300506032b657004220420', 'hex'), randomBytes(32)]);
+    const privateKey = crypto.createPrivateKey({ key, format: 'der', type: 'pkcs8' });
+    return { privateKey, publicKey: crypto.createPublicKey(privateKey) };
+  };
+  Object.assign(crypto, {
+    randomBytes,
+    generateKeyPairSync,
+    randomUUID: () => randomBytes(16).toString('hex'),
+  });
   syncBuiltinESMExports();
 }

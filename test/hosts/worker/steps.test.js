@@ -6,6 +6,8 @@ import { STEPS } from '#dist/hosts/worker/steps.js';
 const CRASH_TESTS = [
   'hosts/worker/crashes.long.js',
   'hosts/worker/vm/agent-calls/crashes.long.js',
+  'hosts/worker/vm/agent-calls/asides.long.js',
+  'hosts/worker/vm/agent-calls/other-agents.long.js',
   'hosts/worker/vm/machine/crashed-disk.long.js',
   'hosts/worker/vm/commands/fork-command.long.js',
   'src/client/branching/promote.long.js',

@@ -9,7 +9,7 @@ test('an event is a plain object with only the attributes that it was given', ()
   assert.deepEqual(toCloudEvent(draft, { ...envelope, sequence: 7, cause: { id: 'é 1' } }), {
     ...{ specversion: '1.0', id: 'e', source: '/torpor/hosts/h', type: 'torpor.host.lost', subject: 'h' },
     ...{ time: '1970-01-01T00:00:00.000Z', datacontenttype: 'application/json', data: { host: 'h' } },
-    ...{ sequence: '00000000000000000007', causationid: 'é 1' },
+    ...{ sequence: '00000000000000000007', causationid: 'é 1', authtype: 'unknown', authid: 'nats' },
   });
 });
 

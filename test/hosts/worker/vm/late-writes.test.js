@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { newToken } from '#dist/hosts/worker/machines/guest.js';
+import { Telemetry } from '#dist/hosts/worker/monitor/telemetry.js';
 import { Waits } from '#dist/hosts/worker/vm/agent-calls/waits.js';
 import { Answers } from '#dist/hosts/worker/vm/messages/answers.js';
 import { Messages } from '#dist/hosts/worker/vm/messages/messages.js';
@@ -70,7 +71,7 @@ test('late writes of a lost host', async (t) => {
       const record = await runningVm(bus, 'b');
       const owner = () => new Waits({ bus, step, record, control: () => ({ hasSignal: () => false }) });
       const [lost, next] = [owner(), owner()];
-      const turn = { message: { position: { seq: 1, timeUs: 1 } } };
+      const turn = { cause: { position: { seq: 1, timeUs: 1 } }, returns: 0 };
       const wait = (untilMs) => ({ key: 'go', index: 0, untilMs });
 
       assert.equal(await next.end(wait(null), turn), undefined);
@@ -109,13 +110,22 @@ test('late writes of a lost host', async (t) => {
     };
     const inbox = {
       peek: () => message,
+      at: () => message,
       all: () => [message],
       nudge() {},
       readPast() {},
       remove: t.mock.fn(),
     };
     const request = t.mock.fn(() => Promise.resolve({}));
-    const deps = { bus, step, record, inbox, machine: { guest: { link: { request } } } };
+    const deps = {
+      bus,
+      step,
+      record,
+      inbox,
+      recording: new Set(),
+      telemetry: new Telemetry(),
+      machine: { guest: { link: { request } } },
+    };
     return {
       message,
       inbox,
