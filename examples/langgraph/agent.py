@@ -1,6 +1,7 @@
 """A LangGraph agent that refunds orders, each once and only with a person's approval.
 
 Its conversation is in memory and its tool simply blocks. Torpor keeps both through any sleep.
+A message that waits for an approval is set aside, so the chat goes on meanwhile.
 A VM of it needs the secret "model-key", and MODEL_URL, MODEL and SHOP_URL in its env.
 """
 
@@ -20,7 +21,7 @@ def refund(order: str, config: RunnableConfig) -> str:
     """Refunds an order, if a person approves."""
     message = config["configurable"]["message"]
     message.publish({"approve": f"refund/{order}"})
-    if message.wait(f"refund/{order}", timeout="7d").data is not True:
+    if message.wait(f"refund/{order}", timeout="7d", aside=True).data is not True:
         return "The refund was not approved."
 
     def perform(key):
@@ -46,5 +47,8 @@ conversation = []
 def handle(message):
     # A message waits for one signal at a time, so tools run one at a time.
     config = {"configurable": {"message": message}, "max_concurrency": 1}
-    conversation[:] = graph.invoke({"messages": [*conversation, ("user", message.text())]}, config)["messages"]
+    earlier = list(conversation)
+    messages = graph.invoke({"messages": [*earlier, ("user", message.text())]}, config)["messages"]
+    # Other messages may have added to the conversation while this one was set aside.
+    conversation.extend(messages[len(earlier):])
     return conversation[-1].content

@@ -39,7 +39,7 @@ async function publishWheels() {
   }
 }
 
-/** Calls the tool for a user's message, and reports what the tool said. */
+/** Calls the tool for a user's message about a refund, and reports what the tool said. */
 function complete({ messages }) {
   const { role, content } = messages.at(-1);
   const call = {
@@ -48,7 +48,7 @@ function complete({ messages }) {
     function: { name: 'refund', arguments: JSON.stringify({ order: content.split(' ').at(-1) }) },
   };
   const message =
-    role === 'user'
+    role === 'user' && content.includes('refund')
       ? { content: null, tool_calls: [call] }
       : { content: `${content} (${messages.length} so far)` };
   return {
@@ -60,7 +60,7 @@ function complete({ messages }) {
   };
 }
 
-test('a LangGraph agent runs from its template, sleeps during an approval, and finishes', async (t) => {
+test('a LangGraph agent runs from its template, sleeps and chats during an approval, and finishes', async (t) => {
   const [keys, refunds] = [[], []];
   internet.service = async (request, response) => {
     const body = await json(request);
@@ -99,13 +99,19 @@ test('a LangGraph agent runs from its template, sleeps during an approval, and f
     [[{ approve: 'refund/A-17' }], [], []],
   );
 
+  assert.equal((await world.client.send('clerk', 'Hello')).text(), 'Hello (1 so far)');
+  await world.sleep('clerk');
+
   await setKey('second-key');
   await world.client.signal('clerk', 'refund/A-17', true);
   assert.equal((await answered).text(), 'Refund 1 is made. (3 so far)');
-  assert.deepEqual([refunds, keys], [['A-17'], ['Bearer first-key', 'Bearer second-key']]);
+  assert.deepEqual(
+    [refunds, keys],
+    [['A-17'], ['Bearer first-key', 'Bearer first-key', 'Bearer second-key']],
+  );
   await world.client.signal('clerk', 'refund/B-2', false);
   assert.equal(
     (await world.client.send('clerk', 'And refund B-2')).text(),
-    'The refund was not approved. (7 so far)',
+    'The refund was not approved. (9 so far)',
   );
 });

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CALLERS } from '../../../../support/contract.js';
-import { until } from '../../../../support/until.js';
+import { range, until } from '../../../../support/until.js';
 import { useWorld } from '../../../../support/world.js';
 
 const world = useWorld({ agent: CALLERS.python });
@@ -125,4 +125,43 @@ test('kill -9 at aside:returned answers the message once', async () => {
   await world.host.start();
   assert.deepEqual((await world.outcome('vm.reply.returner.ask')).results, [[false, 'yes']]);
   assert.deepEqual((await world.ask('returner', [], { id: 'next' })).seen, ['ask', 'next']);
+});
+
+test('under a seeded mix of faults, each message gets its own signal, and the agent remembers each once, in order', async () => {
+  let state = Number(process.env.TORPOR_TEST_SEED ?? 1);
+  const below = (count) => (state = (state * 48_271) % 2_147_483_647) % count;
+  await world.fork('mixed', { maxAttempts: 100 });
+  const [waiting, answered] = [[], []];
+  const finish = async (id) => {
+    await world.client.signal('mixed', id, `for ${id}`);
+    const { results, seen } = await world.outcome(`vm.reply.mixed.${id}`);
+    assert.deepEqual(
+      [results[0], seen],
+      [
+        [false, `for ${id}`],
+        [...answered, id],
+      ],
+    );
+    answered.push(id);
+  };
+  const chat = async (id) => {
+    assert.deepEqual((await world.ask('mixed', [], { id })).seen, [...answered, id]);
+    answered.push(id);
+  };
+  const actions = [
+    ...Array(3).fill((id) => setAside('mixed', id).then(() => waiting.push(id))),
+    ...Array(3).fill(() => waiting.length > 0 && finish(waiting.splice(below(waiting.length), 1)[0])),
+    () =>
+      waiting.length > 0 &&
+      world.client.cancel('mixed', { message: waiting.splice(below(waiting.length), 1)[0] }),
+    chat,
+    () => world.sleep('mixed'),
+    () => world.client.snapshot('mixed'),
+    ...Array(2).fill((id) => chat(id).then(() => killMachine('mixed'))),
+    () => world.host.stop('SIGKILL').then(() => world.host.start()),
+  ];
+  for (const step of range(60)) await actions[below(actions.length)](`m${step}`);
+  for (const id of waiting) await finish(id);
+  await chat('last');
+  assert.deepEqual(await asideIds('mixed'), []);
 });

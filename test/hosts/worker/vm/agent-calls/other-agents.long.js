@@ -15,7 +15,7 @@ const codes = (results) => results.map((result) => result?.code);
 for (const [language, command] of Object.entries(CALLERS)) {
   test(`an agent in ${language} spawns, forks, posts and asks, with no network`, async () => {
     await world.client.create('boss', { command, network: 'none' });
-    await world.ask('boss', [], { id: 'before' });
+    await world.ask('boss', [], { id: language });
     const [child, answer, forks, , , answers, failure, , , settled] = await run(
       'boss',
       ['spawn', { name: 'worker', ttl: '1h' }],
@@ -34,8 +34,8 @@ for (const [language, command] of Object.entries(CALLERS)) {
     assert.deepEqual(
       answers.map(({ results, seen }) => [results[0], seen[0], seen.length]),
       [
-        ['x', 'before', 2],
-        ['xx', 'before', 2],
+        ['x', language, 2],
+        ['xx', language, 2],
       ],
       "a fork has its parent's memory, and does not go on with its parent's message",
     );
@@ -103,11 +103,13 @@ test('each call happens once through a retry, a replay and a resend', async () =
   const [[child], first, second] = results;
   assert.deepEqual([attempt, first.seen.length, second.seen.length], [2, 1, 2]);
 
+  await world.client.snapshot('boss');
+  const [[sibling]] = await run('boss', ['fork', 1], ['ask', '$0.0', []], ['ask', child, []]);
   const { generation } = await world.client.get('boss');
   process.kill((await world.machines()).find(({ token }) => token === generation.token).pid, 'SIGKILL');
   await until('it has failed', async () => (await world.events('boss', 'vm.failed')).length > 0);
-  assert.equal((await world.ask('boss', [])).seen.length, 2, 'the message was replayed');
-  assert.equal((await world.ask(child, [])).seen.length, 4);
+  assert.equal((await world.ask('boss', [])).seen.length, 3, 'the message was replayed');
+  assert.equal((await world.ask(child, [])).seen.length, 5);
 
   await assert.rejects(run('boss', ['post', child, []], ['fail']), { code: 'agent_failed' });
   const { letter } = await until('it has a letter', async () => (await world.client.listLetters('boss'))[0]);
@@ -116,10 +118,10 @@ test('each call happens once through a retry, a replay and a resend', async () =
     'it fails again',
     async () => (await world.events('boss', 'message.deadlettered')).length === 2,
   );
-  assert.equal((await world.ask(child, [])).seen.length, 6);
+  assert.equal((await world.ask(child, [])).seen.length, 7);
   assert.deepEqual(
     (await childrenOf('boss')).map(({ name }) => name),
-    [child],
+    [child, sibling].sort(),
   );
 });
 
