@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { beforeEach, describe, test } from 'node:test';
 import { Commands } from '#dist/src/client/workbench/commands.js';
+import { Torpor } from '#dist/src/client/client.js';
 import { ROUTES } from '#dist/src/gateway/rest/table.js';
 import { modelHost } from '../../support/model-fleet.js';
 import { until } from '../../support/until.js';
@@ -85,7 +86,7 @@ describe('secrets', () => {
     const ann = (await apiFor(t, world, TOKENS)).as('ann');
     await world.client.create('a-plain');
     await world.client.snapshot('a-plain', { name: 'base' });
-    const listed = t.mock.method(world.client, 'listSnapshots');
+    const listed = t.mock.method(Torpor.prototype, 'listSnapshots');
     const { socket, status } = ann.begin('POST /v1/vms/a-new/inbox?snapshot=base', 'Content-Length: 2');
     t.after(() => socket.destroy());
     await until('the snapshot has been checked once', () => listed.mock.callCount() > 0);
@@ -179,7 +180,7 @@ describe('secrets', () => {
       ['a-updated', 'PATCH /v1/vms/a-updated', { template: 'moving' }],
     ]) {
       const { version } = await addTemplate(world, 'moving');
-      const { mock } = t.mock.method(world.client, 'listTemplates', () =>
+      const { mock } = t.mock.method(Torpor.prototype, 'listTemplates', () =>
         list().finally(() => addTemplate(world, 'moving', { secrets: ['key'] })),
       );
       await ann.json(line, body);
@@ -192,7 +193,7 @@ describe('secrets', () => {
 
   test('a command for a VM that does not exist never reaches the bus', async (t) => {
     const ann = (await apiFor(t, world, TOKENS)).as('ann');
-    const execs = t.mock.method(world.client, 'exec');
+    const execs = t.mock.method(Torpor.prototype, 'exec');
     await world.client.create('a-deleted');
     await world.client.delete('a-deleted');
     for (const vm of ['a-none', 'a-deleted'])

@@ -1,19 +1,19 @@
 // Every route and tool must declare what it touches, and one that does not is refused.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { pino } from 'pino';
 import { ALL_COMMANDS } from '#dist/schemas/commands/table.js';
 import { authorize } from '#dist/src/access/authorize.js';
 import { principalOf } from '#dist/src/access/principal.js';
 import { dataRoutes } from '#dist/src/gateway/console/console.js';
-import { startGateway } from '#dist/src/gateway/gateway.js';
 import { TOOLS } from '#dist/src/gateway/mcp/server.js';
 import { tool } from '#dist/src/gateway/mcp/tool.js';
 import { route } from '#dist/src/gateway/rest/route.js';
 import { ROUTES } from '#dist/src/gateway/rest/table.js';
+import { ADMIN_TOKEN, gatewayFor } from '../../support/gateway.js';
+import { startFleet } from '../../support/model-fleet.js';
 import { mcpFor } from '../gateway/mcp/mcp-client.js';
 
-const ADMIN = { name: 'root', scopes: ['admin'], secret: 'a-token-for-this-test' };
+const ADMIN = { name: 'root', scopes: ['admin'] };
 const UNDECLARED = { code: 'forbidden', message: /does not declare the resources/ };
 const REQUEST = { params: { vm: 'alice' }, query: {}, body: {} };
 
@@ -61,12 +61,10 @@ test('a route that declares no resource is refused, also for an admin', async (t
   const handle = t.mock.fn();
   ROUTES.push(route('careless', 'GET /v1/careless', { scopes: ['read'], resources: () => [], handle }));
   t.after(() => ROUTES.pop());
-  const config = { listen: '0', tokens: [ADMIN], webhooks: [], outbound: [] };
-  const gateway = await startGateway({}, config, pino({ level: 'silent' }));
-  t.after(() => gateway.close());
+  const gateway = await gatewayFor(t, await startFleet(t));
 
   const response = await fetch(`${gateway.url}/v1/careless`, {
-    headers: { authorization: `Bearer ${ADMIN.secret}` },
+    headers: { authorization: `Bearer ${ADMIN_TOKEN}` },
   });
   assert.equal(response.status, 403);
   assert.match((await response.json()).error.message, UNDECLARED.message);
@@ -77,7 +75,8 @@ test('a tool that declares no resource is refused, and so is a resource of an un
   const principal = principalOf(ADMIN);
   const run = t.mock.fn();
   const careless = tool('careless', { effect: 'reads', input: {}, resources: () => [], run });
-  await assert.rejects(careless.run({}, { client: {}, principal }), UNDECLARED);
+  const { client } = await startFleet(t);
+  await assert.rejects(careless.run({}, { client, principal }), UNDECLARED);
   assert.equal(run.mock.callCount(), 0);
   await assert.rejects(authorize({}, principal, 'careless', [{ kind: 'misspelt' }]), UNDECLARED);
 });

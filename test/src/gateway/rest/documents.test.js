@@ -5,18 +5,16 @@ import specs from '@asyncapi/specs';
 import { compileErrors, validate } from '@readme/openapi-parser';
 import { Ajv } from 'ajv';
 import addFormats from 'ajv-formats';
-import { pino } from 'pino';
 import { COMMANDS } from '#dist/schemas/commands/table.js';
 import { EVENT_DATA } from '#dist/schemas/events/events.js';
 import { STATUS } from '#dist/schemas/requests/status.js';
 import { ROUTES } from '#dist/src/gateway/rest/table.js';
-import { startGateway } from '#dist/src/gateway/gateway.js';
+import { gatewayFor } from '../../../support/gateway.js';
+import { startFleet } from '../../../support/model-fleet.js';
 
-/** They need neither a token nor the bus. */
+/** They need no token. */
 async function served(t, path) {
-  const config = { listen: '0', tokens: [], webhooks: [], outbound: [] };
-  const gateway = await startGateway({}, config, pino({ level: 'silent' }));
-  t.after(() => gateway.close());
+  const gateway = await gatewayFor(t, await startFleet(t));
   return (await fetch(gateway.url + path)).json();
 }
 

@@ -4,6 +4,7 @@ import { describe, test } from 'node:test';
 import { LIMITS } from '#dist/schemas/limits.js';
 import { Scope } from '#dist/schemas/config/gateway.js';
 import { Commands } from '#dist/src/client/workbench/commands.js';
+import { Torpor } from '#dist/src/client/client.js';
 import { ROUTES } from '#dist/src/gateway/rest/table.js';
 import { modelHost } from '../../../support/model-fleet.js';
 import { range, until } from '../../../support/until.js';
@@ -180,7 +181,7 @@ describe('requests', () => {
     const { admin } = await apiFor(t, world);
     await create('tried');
     // The model guest runs no commands, so a message stands in for each.
-    t.mock.method(world.client, 'exec', async (vm, [id]) => {
+    t.mock.method(Torpor.prototype, 'exec', async (vm, [id]) => {
       await world.ask(vm, 'count', { id });
       const exit = {
         exitCode: id === 'bad' ? 1 : 0,
@@ -290,8 +291,8 @@ describe('requests', () => {
 
   test('a client that hangs up leaves nothing waiting on the bus', async (t) => {
     const { admin, log } = await apiFor(t, world);
-    const waits = t.mock.method(world.client, 'reply');
-    const reads = t.mock.method(world.client, 'storedEvents');
+    const waits = t.mock.method(Torpor.prototype, 'reply');
+    const reads = t.mock.method(Torpor.prototype, 'storedEvents');
     const leaving = new AbortController();
     const waiting = assert.rejects(admin.fetch('GET /v1/vms/idle/replies/never', undefined, leaving));
     const idle = await admin.fetch('GET /v1/events?vm=idle&follow', undefined, leaving);
@@ -333,7 +334,7 @@ describe('bad input', () => {
 
   test('an oversized body gets 413, a slow one 408, and neither reaches a VM', async (t) => {
     const { admin } = await apiFor(t, world);
-    const posts = t.mock.method(world.client, 'post');
+    const posts = t.mock.method(Torpor.prototype, 'post');
     const sent = [
       admin.begin('POST /v1/vms/a/inbox', `Content-Length: ${LIMITS.largeMessageBytes + 1}`),
       admin.begin('PUT /v1/vms/a/files?path=a', `Content-Length: ${2 ** 40}`),
@@ -353,7 +354,7 @@ describe('bad input', () => {
     const { admin } = await apiFor(t, world);
     const [pieces, text] = [1000, 'x'.repeat(65_536)];
     let made = 0;
-    t.mock.method(world.client, 'logs', function* () {
+    t.mock.method(Torpor.prototype, 'logs', function* () {
       while (made < pieces) yield { seq: ++made, time: new Date().toISOString(), text };
     });
     const response = await admin.fetch('GET /v1/vms/a/logs');
