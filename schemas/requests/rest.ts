@@ -42,6 +42,10 @@ export const PathParameters = z.object({
   process: Name,
   letter: LetterKey,
   delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
+  entry: z
+    .string()
+    .min(1)
+    .describe('The "entry" that the list of deliveries shows, or the provider\'s own id.'),
   message: z.string().min(1).describe('Its id, or the Idempotency-Key that it was sent with.'),
 });
 
