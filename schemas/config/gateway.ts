@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { asNumber } from './as-written.js';
 import { PositiveDuration } from '../values/duration.js';
 import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
+import { RouteOptions } from './route-options.js';
 import { Name, TemplateReference } from '../values/names.js';
 import { NamePattern } from '../values/patterns.js';
 
@@ -62,6 +63,7 @@ export type Target = z.infer<typeof Target>;
 const RouteSignal = z.strictObject({ key: z.string().min(1), data: z.record(z.string(), Path).optional() });
 const Route = z
   .strictObject({
+    name: z.string().max(64).optional().describe('What the log of deliveries calls the route.'),
     types: oneOrMore(z.string().min(1)).optional(),
     where: Conditions.optional(),
     unless: Conditions.optional(),
@@ -69,6 +71,11 @@ const Route = z
     ignore: YesOrNo.optional(),
     template: TemplateReference.optional(),
     snapshot: Name.optional(),
+    options: RouteOptions.optional().describe(
+      'The options of a VM that the route creates. A label can hold paths in the payload, such as "{sender.id}".',
+    ),
+    create: YesOrNo.optional().describe('With false, an event for a VM that does not exist is dropped.'),
+    deleteAfterReply: YesOrNo.optional().describe('Deletes the VM once it has answered the event.'),
     signal: withEmptyFields(RouteSignal).optional(),
   })
   .refine(({ vm, ignore }) => (vm === undefined) === (ignore === true), 'give either "vm" or "ignore: true"')
@@ -77,13 +84,30 @@ const Route = z
     'give only one of "template", "snapshot" and "signal"',
   )
   .refine(
-    ({ vm, template, snapshot, signal }) =>
-      !vm?.by || vm.pool !== undefined || (template ?? snapshot ?? signal) !== undefined,
+    ({ vm, template, snapshot, signal, create }) =>
+      !vm?.by || vm.pool !== undefined || create === false || (template ?? snapshot ?? signal) !== undefined,
     {
       path: ['vm'],
-      error: 'a VM for each id is created on first contact, so give the route a "template" or a "snapshot"',
+      error:
+        'a VM for each id is created on first contact, so give the route a "template" or a "snapshot", or else "create: false"',
     },
-  );
+  )
+  .refine(
+    ({ create, template, snapshot }) => (create ?? !!(template ?? snapshot)) === !!(template ?? snapshot),
+    {
+      path: ['create'],
+      error:
+        'a route creates VMs if it has a "template" or a "snapshot", so give one with true, and neither with false',
+    },
+  )
+  .refine(({ options, template, snapshot }) => !options || (template ?? snapshot) !== undefined, {
+    path: ['options'],
+    error: 'they are for the VMs that this route creates, so give it a "template" or a "snapshot"',
+  })
+  .refine(({ deleteAfterReply, vm, signal }) => !deleteAfterReply || (vm !== undefined && !signal), {
+    path: ['deleteAfterReply'],
+    error: 'only a message has a reply, so give the route a "vm" and no "signal"',
+  });
 export type Route = z.infer<typeof Route>;
 
 export const Provider = z.enum(['github', 'slack', 'stripe', 'standard', 'cloudevents']);

@@ -17,6 +17,8 @@ import { Events } from './repositories/events/events.js';
 import { Subscriptions } from './repositories/events/subscriptions.js';
 import { OutboundLetters } from './repositories/gateway/outbound-letters.js';
 import { WebhookBodies } from './repositories/gateway/webhook-bodies.js';
+import { WebhookLog } from './repositories/gateway/webhook-log.js';
+import { WebhookPayloads } from './repositories/gateway/webhook-payloads.js';
 import { Descendants } from './repositories/records/descendants.js';
 import { Forks } from './repositories/records/forks.js';
 import { Owners } from './repositories/records/owners.js';
@@ -92,6 +94,8 @@ export class Bus extends Connection {
   readonly subscriptions = new Subscriptions(this.#streams);
   readonly outboundLetters = new OutboundLetters(this.#streams.gateway);
   readonly webhookBodies = new WebhookBodies(this.#streams.gateway);
+  readonly webhookLog = new WebhookLog(this.#streams);
+  readonly webhookPayloads = new WebhookPayloads(this.#streams.payloads);
 
   /** Requests that a running process answers, and that no stream stores. */
   readonly live = new LiveEndpoints(this);

@@ -10,6 +10,7 @@ import {
 import { hasCode } from '../../schemas/errors.js';
 import { ResendRequest } from '../../schemas/records/gateway.js';
 import { HostOrder, Offer, OfferAnswer } from '../../schemas/records/hosts.js';
+import { ReplayRequest, Routing } from '../../schemas/records/webhook-log.js';
 import { LiveRequest, LiveResponse } from '../../schemas/requests/live-exec.js';
 import { STATUS } from '../../schemas/requests/status.js';
 import type { StatusRequest, StatusResponse, StatusSubject } from '../../schemas/requests/status.js';
@@ -37,6 +38,8 @@ export class LiveEndpoints {
   readonly build = this.#endpoints(subjects.liveBuild, BuildRequest, BuildResponse);
   /** Asks a gateway that has this outbound target to resend a dead letter. */
   readonly outbound = this.#endpoints(subjects.liveOutbound, ResendRequest, AnyObject);
+  /** Asks a gateway that has this webhook to replay a delivery. */
+  readonly webhook = this.#endpoints(subjects.liveWebhook, ReplayRequest, Routing);
 
   constructor(private readonly bus: Connection) {}
 
@@ -55,7 +58,7 @@ export class LiveEndpoints {
     return endpoint as Endpoint<StatusRequest<S>, StatusResponse<S>>;
   }
 
-  /** Returns the function that gives the endpoint for one host, exec, build or target. */
+  /** Returns the function that gives the endpoint for one host, exec, build, target or webhook. */
   #endpoints<Names extends string[], Request, Response>(
     subject: (...names: Names) => string,
     request: z.ZodType<Request>,

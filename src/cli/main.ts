@@ -32,6 +32,7 @@ import { vmMergingCommands } from './commands/vm/merging.js';
 import { vmRecordCommands } from './commands/vm/records.js';
 import { vmStateCommands } from './commands/vm/state.js';
 import { vmWorkbenchCommands } from './commands/vm/workbench.js';
+import { webhookCommands } from './commands/webhook.js';
 import { EXIT_CODE_HELP, reportFailure } from './failure.js';
 import { STDOUT_CLOSED } from './interrupt.js';
 import { makeRoomForBuffers } from './heap.js';
@@ -48,6 +49,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   send,
   tryCommand,
   gateway,
+  group('webhook', 'list, show and replay the requests that webhooks have received', webhookCommands),
   group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
     ...vmRecordCommands,
     ...vmWorkbenchCommands,

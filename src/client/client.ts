@@ -34,6 +34,7 @@ import { OutboundLetters } from './outbound-letters.js';
 import { type Handler, subscribe, type SubscribeOptions, type Subscription } from './subscriptions.js';
 import type { BuildOptions } from './templates/build.js';
 import { closeTunnels } from './tunnel/pool.js';
+import { Webhooks } from './webhooks/webhooks.js';
 import type { CommandLine } from './workbench/commands.js';
 
 export interface ConnectOptions extends Credentials {
@@ -78,6 +79,7 @@ export async function connect({ url, ...credentials }: ConnectOptions = {}): Pro
 /** Every method rejects with a `TorporError` when Torpor refuses or fails a request. */
 export class Torpor {
   readonly outboundLetters: OutboundLetters;
+  readonly webhooks: Webhooks;
   readonly [GATEWAY_RECORDS]: GatewayRecords;
   readonly #bus: Bus;
   readonly #acting = new Map<string, Torpor>();
@@ -86,6 +88,7 @@ export class Torpor {
   constructor(bus: Bus) {
     this.#bus = bus;
     this.outboundLetters = new OutboundLetters(bus);
+    this.webhooks = new Webhooks(bus);
     this[GATEWAY_RECORDS] = new GatewayRecords(bus);
   }
 

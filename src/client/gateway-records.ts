@@ -1,10 +1,15 @@
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import type { OutboundRecord, ResendRequest } from '../../schemas/records/gateway.js';
+import { type ReplayRequest, Routing } from '../../schemas/records/webhook-log.js';
+import { type Sender, UNKNOWN } from '../../schemas/values/sender.js';
 import type { Bus } from '../bus/bus.js';
 import type { Denials } from '../bus/repositories/events/denials.js';
 import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
+import type { LogEntry } from '../bus/repositories/gateway/webhook-log.js';
+import { prepareCommand } from './calls/commands.js';
 import { submitOnly } from './calls/requests.js';
+import { readLastTry, type Sent } from './webhooks/answers.js';
 
 /** The key of a client's `GatewayRecords`. The package does not export it, so that class is no part of the SDK. */
 export const GATEWAY_RECORDS = Symbol('gateway records');
@@ -12,20 +17,22 @@ export const GATEWAY_RECORDS = Symbol('gateway records');
 /** The key of the method that gives a client whose requests are recorded as another sender's. It is not exported either. */
 export const ACTING_FOR = Symbol('acting for');
 
-export type { Denials };
-
-type Repositories = Pick<Bus, 'outboundLetters' | 'webhookBodies' | 'vms' | 'live' | 'events' | 'signer'>;
+export type { Denials, LogEntry };
 
 const SecretNames = z.array(z.string()).catch([]);
 
 /** The few things that a gateway reads or writes on the bus, and that the SDK has no method for. */
 export class GatewayRecords {
-  readonly #bus: Repositories;
+  readonly webhookLog: Bus['webhookLog'];
+  readonly webhookPayloads: Bus['webhookPayloads'];
+  readonly #bus: Bus;
   readonly #oneAtATime = pLimit(1);
   #denials: Promise<Denials> | undefined;
 
-  constructor(bus: Repositories) {
+  constructor(bus: Bus) {
     this.#bus = bus;
+    this.webhookLog = bus.webhookLog;
+    this.webhookPayloads = bus.webhookPayloads;
   }
 
   /** Whether the bus lets this connection prove that a request is a token's or a webhook's. */
@@ -50,11 +57,32 @@ export class GatewayRecords {
     return this.#bus.live.outbound(target).serve((request) => resend(request).then(() => ({ ok: true })));
   }
 
-  /** Records a webhook's body on the bus if it is new. Returns the event name that it first arrived with, and when. Rejects after `wait`. */
-  async recordFirstSeen(digest: string, event: string, wait: string): Promise<FirstSeen> {
-    const recording = this.#bus.webhookBodies.record(digest, event);
-    await submitOnly(() => recording.then(() => undefined), { wait });
-    return recording;
+  /** Records a webhook's body on the bus if it is new. Returns the event name that it first arrived with, and when. */
+  recordFirstSeen(digest: string, event: string): Promise<FirstSeen> {
+    return this.#bus.webhookBodies.record(digest, event);
+  }
+
+  /** Like `serveResends`, for a webhook's replays. `by` is who asked, if the bus proves that. */
+  serveReplays(
+    hook: string,
+    replay: (request: ReplayRequest, by: Sender | undefined) => Promise<Routing>,
+  ): () => void {
+    return this.#bus.live.webhook(hook).serve(async (request, received) => {
+      const { sender } = await this.#bus.senders.of(received);
+      const routing = await replay(request, sender.type === UNKNOWN.type ? undefined : sender);
+      return { ok: true, ...Routing.parse(routing) };
+    });
+  }
+
+  /** What became of a webhook's message or signal, or of the last try that followed its failure. */
+  readLastTry(first: Sent): ReturnType<typeof readLastTry> {
+    return readLastTry(this.#bus, first);
+  }
+
+  /** Queues the deletion of a dead letter whose message has been sent again. Gateways that race delete it once. */
+  async discardLetter(vm: string, letter: string, signal: AbortSignal): Promise<void> {
+    const submit = prepareCommand(this.#bus, 'letter.delete', { vm, letter });
+    await submitOnly(submit, { id: `discard-${letter}`, signal });
   }
 
   /**

@@ -16,6 +16,11 @@ export type {
 export type { Process, Signal } from '../../schemas/guest/processes.js';
 export type { OutboundLetter } from '../../schemas/records/gateway.js';
 export type { Host } from '../../schemas/records/hosts.js';
+export type {
+  Routing as WebhookRouting,
+  WebhookAnswer,
+  WebhookDelivery,
+} from '../../schemas/records/webhook-log.js';
 export type { Effect } from '../../schemas/values/effects.js';
 export type { Timer } from '../../schemas/values/timers.js';
 export type {
@@ -53,6 +58,7 @@ export type { RequestOptions } from './calls/options.js';
 export type { Restored } from './calls/restored.js';
 export type { LogOptions } from './calls/status.js';
 export type { BuildOptions } from './templates/build.js';
+export type { WebhookDetails, WebhookFilter } from './webhooks/webhooks.js';
 export type { AttemptOptions } from './branching/attempt.js';
 export type { ForkOptions, PromoteOptions } from './branching/fork.js';
 export type { Tree } from './branching/tree.js';

@@ -16,6 +16,8 @@ import { parseQuery } from './http/parse-query.js';
 import { type AccessLog, observe } from './observe.js';
 import { deliverOutbound } from './outbound/outbound.js';
 import { manyListeners, Tokens } from './tokens.js';
+import { DeliveryLog } from './webhooks/delivery-log.js';
+import { serveReplays } from './webhooks/replays.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
@@ -48,7 +50,8 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
   const records = client[GATEWAY_RECORDS];
   // A reload changes this object in place.
   const config = { ...first };
-  const deps = { client, records, config, tokens: new Tokens(config.tokens), closing: closing.signal };
+  const [tokens, deliveries] = [new Tokens(config.tokens), new DeliveryLog(records, log)];
+  const deps = { client, records, config, tokens, deliveries, closing: closing.signal };
   const observers = {
     accessLog,
     denials: await records.denials('/torpor/gateway', (error) =>
@@ -95,25 +98,36 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
     throw new TorporError('conflict', message);
   });
   if (!(await records.mayNameSenders())) log.warn(UNPROVEN);
-  let stopOutbound = await deliverOutbound(deps, log);
+  let stopReplays = serveReplays(deps, config.webhooks);
+  // It resolves to the function that stops the deliveries. `close` awaits it, as a reload may be starting them.
+  let outbound = deliverOutbound(deps, log);
+  await outbound;
   return {
     url,
     async reload(next) {
+      if (closing.signal.aborted) return;
       const hasOtherOutbound = !isDeepStrictEqual(next.outbound, config.outbound);
       if (next.listen !== first.listen)
         log.warn('A new "listen" takes effect when the gateway is restarted.');
       Object.assign(config, next);
-      deps.tokens.replace(next.tokens);
-      if (hasOtherOutbound) await stopOutbound();
-      if (hasOtherOutbound && !closing.signal.aborted) stopOutbound = await deliverOutbound(deps, log);
+      tokens.replace(next.tokens);
+      // The new subscriptions come first, so that no request finds nobody listening.
+      const stopEarlierReplays = stopReplays;
+      stopReplays = serveReplays(deps, next.webhooks);
+      stopEarlierReplays();
+      if (hasOtherOutbound) {
+        outbound = outbound.then((stop) => stop()).then(() => deliverOutbound(deps, log));
+        await outbound;
+      }
       log.warn('The gateway has reloaded its file.');
     },
     async close() {
       closing.abort();
+      stopReplays();
       const timer = setTimeout(() => app.server.closeAllConnections(), GRACE_MS);
-      await Promise.all([app.close(), stopOutbound()]);
+      await Promise.all([app.close(), outbound.then((stop) => stop())]);
       clearTimeout(timer);
-      await Promise.all([observers.denials.close(), observers.tracing.close()]);
+      await Promise.all([deliveries.close(), observers.denials.close(), observers.tracing.close()]);
     },
   };
 }

@@ -2,6 +2,7 @@
 import { DiscardPolicy, RetentionPolicy, type StreamConfig } from '@nats-io/jetstream';
 import { nanos } from '@nats-io/transport-node';
 import { LIMITS, MIB } from '../../../schemas/limits.js';
+import { WEBHOOK_LOG_LIMITS } from '../../../schemas/records/webhook-log.js';
 import { PREFIX } from './subjects.js';
 
 export const CLUSTER_REPLICAS = 3;
@@ -28,6 +29,12 @@ export const STREAM = {
   forks: 'TORPOR_FORKS',
   parts: 'TORPOR_PARTS',
   gateway: 'TORPOR_GATEWAY',
+  /** Holds the webhook log's entries for signed events. */
+  deliveries: 'TORPOR_DELIVERIES',
+  /** Holds those events, for a replay. */
+  payloads: 'TORPOR_PAYLOADS',
+  /** Holds the webhook log's other entries, such as those for repeats and bad signatures. */
+  noise: 'TORPOR_NOISE',
   ids: 'TORPOR_IDS',
   /** Holds the dead letters for which `dead` has no room yet. */
   held: 'TORPOR_HELD',
@@ -130,6 +137,20 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
     subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'],
     max_bytes: 512 * MIB,
     ...latestOnly,
+  },
+  [STREAM.deliveries]: {
+    subjects: ['torpor.delivery.*.*.*.*'],
+    max_bytes: 64 * MIB,
+    ...expiring,
+    max_msgs_per_subject: -1,
+  },
+  [STREAM.payloads]: { subjects: ['torpor.payload.*.*'], max_bytes: 256 * MIB, ...expiring },
+  // The limit is for each webhook and outcome, so that a flood of one kind pushes out only its own kind.
+  [STREAM.noise]: {
+    subjects: ['torpor.noise.*.*'],
+    ...expiring,
+    max_msgs_per_subject: WEBHOOK_LOG_LIMITS.noiseEntries,
+    max_msg_size: 8192,
   },
   // The used ids have no limit in bytes, so that no VM can make the bus forget another's ids.
   [STREAM.ids]: { subjects: ['torpor.id.*.*.*'], ...expiring },

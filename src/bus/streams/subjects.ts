@@ -79,6 +79,15 @@ export const subjects = {
   outboundLetters: (vm?: string, letter?: string, bytes?: number): string =>
     ['dead.outbound', ...[vm, letter].map((part) => (part ? token(part) : '*')), bytes ?? '*'].join('.'),
   webhookBodies: (digest?: string): string => `torpor.hook.${digest ? token(digest) : '*'}`,
+  liveWebhook: (hook: string): string => `live.webhook.${token(hook)}`,
+  /** In `deliveries` and `noise`, a part that is left out matches any. */
+  deliveries: (parts: { [Part in 'hook' | 'eventKey' | 'idKey' | 'outcome']?: string | undefined }): string =>
+    ['torpor.delivery', ...[parts.hook, parts.eventKey, parts.idKey, parts.outcome].map(tokenOrAny)].join(
+      '.',
+    ),
+  noise: (hook?: string, outcome?: string): string =>
+    `torpor.noise.${tokenOrAny(hook)}.${tokenOrAny(outcome)}`,
+  payload: (digest: string, index: number): string => `torpor.payload.${token(digest)}.${index}`,
   deadLetter: (vm: string, position: Position): string => `dead.letter.${token(vm)}.${positionKey(position)}`,
   heldLetter: (vm: string, position: Position): string =>
     `${PREFIX.held}${token(vm)}.${positionKey(position)}`,

@@ -31,6 +31,7 @@ export async function deliverOutbound(
   gateway: OutboundDeps,
   log: FastifyBaseLogger,
 ): Promise<() => Promise<void>> {
+  if (gateway.closing.aborted) return () => Promise.resolve();
   const stopping = manyListeners();
   const listener = addAbortListener(gateway.closing, () => stopping.abort());
   const deps = { ...gateway, closing: stopping.signal };

@@ -10,6 +10,7 @@ import { OUTBOUND } from './routes/outbound.js';
 import { PROCESSES } from './routes/processes.js';
 import { RECORDS } from './routes/records.js';
 import { SNAPSHOTS, VMS } from './routes/vms.js';
+import { WEBHOOKS } from './routes/webhooks.js';
 
 /** The keys are the sections of the OpenAPI document. */
 const HAND_WRITTEN = {
@@ -20,6 +21,7 @@ const HAND_WRITTEN = {
   snapshots: SNAPSHOTS,
   branching: BRANCHING,
   records: RECORDS,
+  webhooks: WEBHOOKS,
   outbound: OUTBOUND,
   fleet: FLEET,
 };

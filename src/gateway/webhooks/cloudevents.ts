@@ -25,6 +25,7 @@ const Attributes = z.looseObject({
 });
 
 export const cloudevents: Provider = {
+  identify: (request) => ({ id: request.header('ce-id'), type: request.header('ce-type') }),
   authenticate(request, secrets) {
     const bearer = /^bearer +(\S+)$/i.exec(request.header('Authorization') ?? '')?.[1];
     const token = bearer ?? request.query.get('access_token') ?? '';
@@ -61,7 +62,13 @@ function toWebhookEvent(payload: Payload): WebhookEvent {
   } catch (cause) {
     throw invalidEvent(`The event ${quote(id)}`, cause);
   }
-  return { id: JSON.stringify([source, id]), type, payload, traceparent: traceparent ?? undefined };
+  return {
+    id: JSON.stringify([source, id]),
+    providerId: id,
+    type,
+    payload,
+    traceparent: traceparent ?? undefined,
+  };
 }
 
 function fromBinary(request: WebhookRequest, body: Buffer): Payload {

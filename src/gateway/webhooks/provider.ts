@@ -17,18 +17,22 @@ export interface WebhookEvent {
   id: string;
   /** An id that the sender gives but does not sign. The agent sees it in place of `id`. */
   shownId?: string | undefined;
+  /** The id by which people know the event, if that is neither of those. */
+  providerId?: string | undefined;
   type: string;
   payload: Payload;
   traceparent?: string | undefined;
 }
 
 /** A request holds events, or is a handshake, which is answered with `answer` and reaches no VM. */
-export type ParsedRequest = WebhookEvent[] | { answer: string };
+export type ParsedRequest = WebhookEvent[] | { answer: string; isUnsigned?: boolean };
 
 export interface Provider {
   /** Throws if the headers alone rule the request out. Returns the check that the body must pass before it is parsed. */
   authenticate(request: WebhookRequest, secrets: string[]): (body: Buffer) => boolean;
   read(request: WebhookRequest, body: Buffer): ParsedRequest;
+  /** The id and type that the headers claim, for the log of a request whose body is not read. */
+  identify?(request: WebhookRequest): { id?: string | undefined; type?: string | undefined };
   /**
    * The header that names the event, if the sender signs neither that nor a time. A captured body could come again at
    * any time and under any name, so the gateway records each body with the name that it first had.
@@ -72,6 +76,16 @@ export function readPayload(request: WebhookRequest, body: Buffer): Payload {
   const form = new URLSearchParams(body.toString());
   const json = form.get('payload');
   return json === null ? Payload.of(Object.fromEntries(form)) : Payload.parse(Buffer.from(json));
+}
+
+/** The id by which the log of deliveries is searched. */
+export function providerIdOf({ providerId, shownId, id }: WebhookEvent): string {
+  return providerId ?? shownId ?? id;
+}
+
+/** The same for each delivery of one event to one webhook. Messages have their ids from it, so it must never change. */
+export function eventKeyOf(hook: string, id: string): string {
+  return digestOf(`${hook} ${id}`).slice(0, 32);
 }
 
 export function digestOf(data: Buffer | string): string {

@@ -21,9 +21,11 @@ function isSignedBy(secrets: string[], signatures: string[], sign: Sign): (body:
 }
 
 const GITHUB_EVENT = 'X-GitHub-Event';
+const GITHUB_DELIVERY = 'X-GitHub-Delivery';
 
 export const github: Provider = {
   unsignedEventHeader: GITHUB_EVENT,
+  identify: (request) => ({ id: request.header(GITHUB_DELIVERY), type: request.header(GITHUB_EVENT) }),
   authenticate(request, secrets) {
     const signature = requiredHeader(request, 'X-Hub-Signature-256').toLowerCase();
     return isSignedBy(secrets, [signature], (secret, body) => `sha256=${hmacHex(secret, '', body)}`);
@@ -33,7 +35,7 @@ export const github: Provider = {
     const payload = readPayload(request, body);
     if (event === 'ping') return { answer: 'pong' };
     const type = [event, payload.text('action')].filter(Boolean).join('.');
-    return [{ id: digestOf(body), shownId: request.header('X-GitHub-Delivery') || undefined, type, payload }];
+    return [{ id: digestOf(body), shownId: request.header(GITHUB_DELIVERY) || undefined, type, payload }];
   },
 };
 
@@ -70,7 +72,7 @@ export const slack: Provider = {
   },
   read(request, body) {
     // An `ssl_check` is answered first, because it is unsigned, and so nothing else in its body may be read.
-    if (isForm(request) && isSslCheck(body)) return { answer: '' };
+    if (isForm(request) && isSslCheck(body)) return { answer: '', isUnsigned: true };
     const payload = readPayload(request, body);
     if (payload.text('type') === 'url_verification') return { answer: payload.text('challenge') ?? '' };
     // A slash command's type is its name, such as "/ask".
@@ -86,6 +88,7 @@ const standardHeader = (request: WebhookRequest, name: string): string =>
   requiredHeader(request, `webhook-${name}`);
 
 export const standard: Provider = {
+  identify: (request) => ({ id: request.header('webhook-id') ?? request.header('svix-id') }),
   authenticate(request, secrets) {
     const signatures = standardHeader(request, 'signature').split(' ');
     const id = standardHeader(request, 'id');

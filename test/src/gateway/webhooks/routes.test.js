@@ -36,10 +36,10 @@ test("the example's routes filter, signal, give each pull request a VM and pool 
     review: { state: 'approved', user: { login: 'x' } },
   });
   assert.deepEqual([approval.vm, approval.signal], [vm, { key: 'approved', data: { by: 'x' } }]);
-  assert.equal(routed(routes, 'pull_request.opened', { ...pull, sender: { type: 'Bot' } }), undefined);
+  assert.equal(routed(routes, 'pull_request.opened', { ...pull, sender: { type: 'Bot' } }).vm, undefined);
   assert.equal(routed(routes, 'push', {}), undefined);
   const pooled = range(100).map(
-    (n) => routed(routes, 'pull_request_review.edited', { repository: { full_name: `r${n}` } }).vm,
+    (n) => routed(routes, 'issues.edited', { repository: { full_name: `r${n}` } }).vm,
   );
   assert.deepEqual([...new Set(pooled)].sort(), ['triage-1', 'triage-2', 'triage-3', 'triage-4']);
 });
@@ -111,6 +111,20 @@ test('a mistake in the file is named with its place, and no secret is quoted', a
       hook(['secret: { env: S }', 'routes:', '  - vm: { name: a, by: id }']),
       /line 6: .*give the route a "template"/,
     ],
+    ...[
+      ['create: false, template: t', /\.create": a route creates VMs if/],
+      ['create: true', /\.create": a route creates VMs if/],
+      ['options: { ttl: 1d }', /\.options": they are for the VMs that this route creates/],
+      ['template: t, options: { ttl: soon }', /\.options\.ttl"/],
+      ['template: t, options: { caller: a }', /unknown field "caller"/],
+      ['template: t, options: { network: }', /\.options\.network": is empty/],
+      [`template: t, options: { env: { A: hunter2${'x'.repeat(8192)} } }`, /may take 8192 bytes/],
+      [
+        `template: t, options: { labels: { ${range(11).map((n) => `l${n}: '{a}'`)} } }`,
+        /may take 8192 bytes/,
+      ],
+      ['signal: { key: k }, deleteAfterReply: true', /only a message has a reply/],
+    ].map(([fields, reason]) => [hook(['secret: { env: S }', `routes: [{ vm: a, ${fields} }]`]), reason]),
     [
       hook(['secret: { env: UNSET }', 'routes: [{ vm: a }]']),
       /"webhooks\.a\.secret\.env: UNSET": the secret is empty/,
