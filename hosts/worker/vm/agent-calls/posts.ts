@@ -62,6 +62,8 @@ export class Posts {
 
   /** Whether each message has been answered or has failed. */
   async haveEnded(posts: Posted[]): Promise<boolean> {
+    // All are checked first, as nobody could be told of a refusal once the VM sleeps on the wait.
+    for (const posted of posts) this.#assertOwn(posted);
     for (const posted of posts) {
       const { id } = posted;
       if (this.#ended.has(id)) continue;
@@ -84,6 +86,7 @@ export class Posts {
 
   async read({ posted, from }: OperationOf<'answerRead'>): Promise<AnswerPiece> {
     const { vm, id } = posted;
+    this.#assertOwn(posted);
     const outcome = await this.#outcomeOf(posted);
     if (!outcome) throw new TorporError('timeout', `${vm} has not answered ${id} yet. Wait for longer.`);
     if (outcome instanceof TorporError) return { ok: false, error: outcome.toJSON() };
@@ -119,11 +122,15 @@ export class Posts {
     if (child.state === 'deleted') throw new TorporError('deleted', `${to} has been deleted. Spawn another.`);
   }
 
+  #assertOwn({ id }: Posted): void {
+    const { name, vm } = this.deps.record;
+    if (!id.startsWith(ownPrefixOf(vm)))
+      throw new TorporError('forbidden', `${name} did not post ${id}. Pass what post() returned.`);
+  }
+
   /** The reply, or an error if it has been removed to make room. Undefined while the message has none. */
   async #outcomeOf({ vm, id }: Posted): Promise<Content | TorporError | undefined> {
-    const { bus, record } = this.deps;
-    if (!id.startsWith(ownPrefixOf(record.vm)))
-      throw new TorporError('forbidden', `${record.name} did not post ${id}. Pass what post() returned.`);
+    const { bus } = this.deps;
     const reply = await bus.replies.find(vm, id);
     const sentAt = reply ? undefined : await bus.replies.requestThatUsed(vm, id);
     const other = sentAt && (await bus.vms.get(vm))?.value;

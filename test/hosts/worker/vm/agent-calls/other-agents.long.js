@@ -137,6 +137,18 @@ test('a key makes two wordings one call', async () => {
   assert.equal((await world.ask(child, [])).seen.length, 2);
 });
 
+test("a wait is refused at once if another agent's post comes after one that has no answer yet", async () => {
+  await world.fork('boss');
+  const [[child]] = await run('boss', ['fork', 1]);
+  const theirs = { vm: child, id: 'call-of-another' };
+  const results = await run(
+    'boss',
+    ['post', child, [['wait', 'go']]],
+    ['try', 'settled', ['$0', theirs], '1s'],
+  );
+  assert.equal(results[1].code, 'forbidden');
+});
+
 test('an agent reaches only its own children, until the operator grants more', async () => {
   await Promise.all([world.fork('boss'), world.fork('billing'), world.fork('other')]);
   const [[theirs], posted] = await run('other', ['fork', 1], ['post', '$0.0', []]);
