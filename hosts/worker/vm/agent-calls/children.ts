@@ -43,7 +43,7 @@ export class Children {
   async spawn(options: SpawnOptions, call: AgentCall): Promise<{ vm: string }> {
     const { vm: parent } = this.deps.record;
     const { name, template = parent.template.name, ...given } = options;
-    const vm = this.#nameFor(name, call);
+    const vm = (await this.#earlierChildOf(call)) ?? this.#nameFor(name, call);
     // Each host has a default template of its own, so that one has no version to keep to.
     const isPinned = isOwnTemplate(parent, template) && template !== DEFAULT_TEMPLATE;
     const source = isPinned ? `${parent.template.name}@${parent.template.version}` : template;
@@ -54,8 +54,10 @@ export class Children {
   async fork(options: ForkSelfOptions, call: AgentCall): Promise<{ vms: string[] }> {
     const { name, count, ...given } = options;
     const vms = Array.from({ length: count }, (_, index) => `${this.#nameFor(name, call)}-${index + 1}`);
-    await this.#start('vm.fork', { ...given, vm: this.deps.record.name, names: vms }, call, options, vms);
-    return { vms };
+    const body = { ...given, vm: this.deps.record.name, names: vms };
+    // An earlier call with the same key may have had another name or count.
+    const children = await this.#start('vm.fork', body, call, options, vms);
+    return { vms: children.map((child) => child.name) };
   }
 
   /** Deleting a child twice is no error. */
@@ -66,10 +68,18 @@ export class Children {
     if (child.state !== 'deleted') await this.#once('vm.delete', { vm: name }, call, () => Promise.resolve());
   }
 
+  /** An earlier call with the same key may have given its child another name. */
+  async #earlierChildOf(call: AgentCall): Promise<string | undefined> {
+    const { bus, record } = this.deps;
+    const entries = await bus.descendants.of(rootOf(record.vm));
+    return entries.find(({ name, parent }) => parent === record.vm.uid && name.endsWith(suffixOf(call)))
+      ?.name;
+  }
+
   /** The name begins with the parent's, so that a token or a list for `planner-*` has the children too. */
-  #nameFor(name: string | undefined, { stem }: AgentCall): string {
+  #nameFor(name: string | undefined, call: AgentCall): string {
     const readable = [this.deps.record.name, name].filter(Boolean).join('-');
-    return `${readable.slice(0, NAME_CHARACTERS)}-${stem.slice(0, 10)}`;
+    return readable.slice(0, NAME_CHARACTERS) + suffixOf(call);
   }
 
   async #start<S extends Subject>(
@@ -78,7 +88,7 @@ export class Children {
     call: AgentCall,
     options: SpawnOptions,
     names: string[],
-  ): Promise<void> {
+  ): Promise<ForkOutcome[]> {
     const { bus, record, step } = this.deps;
     const { name, vm } = record;
     const admit = async (): Promise<void> => {
@@ -95,6 +105,7 @@ export class Children {
     try {
       const { children } = await this.#once(subject, body, call, admit);
       for (const child of children) if (!child.ok) throw new TorporError(child.error);
+      return children;
     } catch (error) {
       // After a time-out the children may yet be created.
       if (error instanceof TorporError && error.code !== 'timeout')
@@ -162,6 +173,10 @@ export class Children {
     }
     return kept;
   }
+}
+
+function suffixOf({ stem }: AgentCall): string {
+  return `-${stem.slice(0, 10)}`;
 }
 
 export function notMadeBefore(): TorporError {

@@ -137,6 +137,19 @@ test('a key makes two wordings one call', async () => {
   assert.equal((await world.ask(child, [])).seen.length, 2);
 });
 
+test('a key makes one call of two that name their children differently', async () => {
+  await world.fork('boss');
+  const [child, sameChild, forks, sameForks] = await run(
+    'boss',
+    ['spawn', { name: 'one', key: 'k' }],
+    ['spawn', { name: 'other', key: 'k' }],
+    ['fork', 1, 'k'],
+    ['fork', 2, 'k'],
+  );
+  assert.deepEqual([sameChild, sameForks], [child, forks]);
+  assert.deepEqual(await names(), ['boss', child, ...forks].sort());
+});
+
 test("a wait is refused at once if another agent's post comes after one that has no answer yet", async () => {
   await world.fork('boss');
   const [[child]] = await run('boss', ['fork', 1]);
