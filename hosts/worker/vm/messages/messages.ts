@@ -5,7 +5,7 @@ import { isAfter, isSamePosition, type Position, START } from '../../../../schem
 import { sizeOf } from '../../../../src/bus/repositories/requests/parts.js';
 import { causeOf, type Message } from '../../../../src/bus/stored.js';
 import { lostTailWarning } from '../../../../src/bus/streams/consumers.js';
-import { asideRemoved, openAsides } from '../../../../src/lifecycle/transitions/asides.js';
+import { asideAt, asideRemoved, openAsides } from '../../../../src/lifecycle/transitions/asides.js';
 import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../src/lifecycle/transitions/commands.js';
 import {
@@ -296,7 +296,11 @@ export class Messages {
   async #endIfOutOfAttempts({ message, cause, attempt, isReplay }: Attempt): Promise<boolean> {
     const { value, vm } = this.deps.record;
     if (isReplay && this.#suspects.lossesTo(message.position) >= vm.options.maxAttempts) {
-      await this.#answers.drop(message, replaySkipped(vm, cause));
+      const skipped = replaySkipped(vm, cause);
+      // A message that was set aside stays in the inbox, as its return has none of its bytes.
+      if (asideAt(vm, message.position))
+        await this.deps.record.commit(combine(messageDone(value, message.position), skipped));
+      else await this.#answers.drop(message, skipped);
       return true;
     }
     const counted = attempt - excusedAttempts(value, message.position);

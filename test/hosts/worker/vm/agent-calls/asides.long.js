@@ -71,6 +71,20 @@ test('a lost machine replays the messages in the order in which they ran', async
   assert.deepEqual(await world.outbox('lost'), [1]);
 });
 
+test('a message that is set aside is answered even if its replay was skipped', async () => {
+  await world.fork('skipper', { maxAttempts: 1 });
+  await setAside('skipper', 'ask');
+  await killMachine('skipper');
+  await until('it is replayed', async () => {
+    const { vm, inbox, answered } = (await world.bus.vms.get('skipper')).value;
+    return vm.state === 'running' && inbox.seq === answered.seq;
+  });
+  await killMachine('skipper');
+  await until('it is skipped', async () => (await world.events('skipper', 'message.skipped')).length > 0);
+  await world.client.signal('skipper', 'ask', 'yes');
+  assert.deepEqual((await world.outcome('vm.reply.skipper.ask')).results, [[false, 'yes']]);
+});
+
 test('a message whose agent crashes, before or after its signal, is run again and gets that signal', async () => {
   await world.fork('crasher');
   await setAside('crasher', 'one', ['publish', 1], ['aside', 'one'], ['crashOnce'], ['attempt']);
