@@ -42,10 +42,26 @@ export function cancelAsides(draft: Draft, reason: CancelReason, which: (aside: 
 export function dropAsides({ state, outputs }: Draft, isGone: (connection: number) => boolean): void {
   for (const connection of asideConnections(state).filter(isGone)) {
     outputs.push({ do: 'close', connection });
-    takeOut(state.asides, (aside) => connectionOf(aside) === connection);
-    const outcome = state.turn?.outcome;
-    if (outcome?.kind === 'aside' && outcome.connection === connection) outcome.connection = null;
+    forget(state, connection);
   }
+}
+
+/** Forgets a turn whose handler has ended before its wait did, as nothing would go on with it. False if there is none. */
+export function abandonAside(draft: Draft, id: string): boolean {
+  const { state } = draft;
+  const [connection] = [state.turn, ...state.asides].flatMap((each) =>
+    each?.id === id ? (connectionOf(each) ?? []) : [],
+  );
+  if (connection === undefined) return false;
+  refuse(draft, connection, CANCELLED);
+  forget(state, connection);
+  return true;
+}
+
+function forget({ asides, turn }: SupervisorState, connection: number): void {
+  takeOut(asides, (aside) => connectionOf(aside) === connection);
+  const outcome = turn?.outcome;
+  if (outcome?.kind === 'aside' && outcome.connection === connection) outcome.connection = null;
 }
 
 function connectionOf(turn: Turn | null): number | undefined {

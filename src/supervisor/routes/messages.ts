@@ -6,6 +6,7 @@ import type { SupervisorState, Turn } from '../../../schemas/guest/supervisor-st
 import { LIMITS } from '../../../schemas/limits.js';
 import { Duration, durationMs } from '../../../schemas/values/duration.js';
 import { Key } from '../../../schemas/values/names.js';
+import { abandonAside } from '../asides.js';
 import { addCall, countOf, isWait, raiseCount } from '../calls.js';
 import { respond } from '../draft.js';
 import { abandonEffects } from '../effects.js';
@@ -110,6 +111,11 @@ function answer({ draft, connection, request, argument: id, query }: HttpCall, i
   } as const;
   const status = finish(draft, id, isTooLarge ? TOO_LARGE : kept);
   abandonEffects(draft, ({ messageId }) => messageId === id);
+  if (status === 'unknown' && abandonAside(draft, id))
+    throw new TorporError(
+      'conflict',
+      'The message is set aside, so this answer is dropped, and its handler runs again when the wait ends. Await the wait before anything else.',
+    );
   if (status === 'unknown') throw notInProgress();
   if (isTooLarge) throw new TorporError(TOO_LARGE.code, TOO_LARGE.message);
   if (status === 'cancelled') respond(draft, connection, { status: 204, isCancelled: true });

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { SET_ASIDE } from '#dist/schemas/guest/agent-requests.js';
 import { restored, Rig } from './rig.js';
 
 const THAWED = { type: 'thawed', agent: 'a' };
@@ -42,6 +43,19 @@ test('a reply is answered only once the worker has stored it', () => {
   rig.take(FORGET);
   assert.equal(reply(), 204);
 });
+
+for (const when of ['before', 'after'])
+  test(`a message whose handler ends ${when} the worker has set it aside starts again when it comes back`, () => {
+    const rig = inTurn();
+    const wait = rig.call('POST /wait/m?key=go&aside=true');
+    rig.answerAll(SET_ASIDE);
+    if (when === 'after') rig.take(FORGET);
+    assert.deepEqual([rig.call('POST /fail/m')(), wait()], ['conflict', 'cancelled']);
+    rig.take(FORGET);
+    const next = rig.call('GET /next');
+    rig.take({ ...DELIVER, returns: 1 });
+    assert.equal(next(), 200);
+  });
 
 test("the time in which a guest had no worker does not count toward a message's time-out", () => {
   const rig = inTurn();
