@@ -94,3 +94,9 @@ test("Python's handlers return to the main thread once nothing is set aside", as
   for (const id of [send(['isMain']), send(['isMain'])])
     assert.deepEqual((await outcome(id)).results, [true]);
 });
+
+test('sys.exit() in a later thread ends the Python agent, as it does in the first', async (t) => {
+  const { send, outcome } = await start(t, CALLERS.python);
+  send(['aside', 'key']);
+  assert.deepEqual((await outcome(send(['exitOnce'], ['attempt']))).results, [null, 2]);
+});

@@ -1,8 +1,10 @@
 """The message loop. It runs in the thread that called `serve`, and in one more for each message that is set aside."""
 
 import contextlib
+import os
 import signal
 import socket
+import sys
 import threading
 import traceback
 import types
@@ -47,7 +49,21 @@ class _Server:
     def ask_for_next(self) -> None:
         """Sees to it that a thread asks for the next message, while the caller's is set aside."""
         if self.count_asker(unless_any=True):
-            threading.Thread(target=lambda: _Taker(self, is_first=False).run(), daemon=True).start()
+            threading.Thread(target=self.take_in_thread, daemon=True).start()
+
+    def take_in_thread(self) -> None:
+        """What would end the first thread, such as `sys.exit()`, ends the process. Or its message would have no answer."""
+        try:
+            _Taker(self, is_first=False).run()
+        except BaseException as error:
+            code = (error.code or 0) if isinstance(error, SystemExit) else traceback.format_exc()
+            try:
+                if not isinstance(code, int):
+                    print(code, file=sys.stderr)
+                sys.stdout.flush()
+                sys.stderr.flush()
+            finally:
+                os._exit(code if isinstance(code, int) else 1)
 
     def count_asker(self, unless_any: bool) -> bool:
         with self.lock:
