@@ -20,10 +20,13 @@ export function serve(handler: Handler): Promise<never> {
     let isAsking = true;
     /** A cancel can arrive before its message does. */
     let early: Cancel | undefined;
+    /** It can also be late, for a handler that has ended since a message was last taken. */
+    let ended: string[] = [];
     const abort = ({ id, reason }: Cancel): void => {
       const cancellation = cancellations.get(id);
-      if (!cancellation) early = { id, reason };
-      else cancellation().abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+      if (cancellation)
+        cancellation().abort(new AgentError('cancelled', `The message was cancelled (${reason}).`));
+      else if (!ended.includes(id)) early = { id, reason };
     };
     const take = (response: Response): void => {
       const refusal = refusalIn(response);
@@ -35,9 +38,11 @@ export function serve(handler: Handler): Promise<never> {
       isAsking = false;
       if (early?.id === message.id) abort(early);
       early = undefined;
+      ended = [];
       afterHooks(() =>
         handle(message, handler, (request) => {
           if (cancellations.get(message.id) === cancellation) cancellations.delete(message.id);
+          ended.push(message.id);
           afterListening(() => answer(message, request));
         }),
       );

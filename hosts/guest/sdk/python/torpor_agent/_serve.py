@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 import types
-from typing import Any, Callable, Dict, NoReturn, Optional
+from typing import Any, Callable, Dict, NoReturn, Optional, Set
 
 from ._actions import handling
 from ._api import AgentError, Cancelled, Connection, request_of
@@ -31,6 +31,8 @@ class _Server:
         self.asking = 1
         # A cancel can overtake the message that it is about.
         self.cancelled_early = ""
+        # It can also be late, for a handler that has ended since a message was last taken.
+        self.ended: Set[str] = set()
         self.events: Optional[EventLoop] = None
 
     def run(self) -> None:
@@ -76,7 +78,7 @@ class _Server:
             taker = self.by_message.get(message_id)
             if taker:
                 taker.cancel()
-            else:
+            elif message_id not in self.ended:
                 self.cancelled_early = message_id
 
 
@@ -112,6 +114,7 @@ class _Taker:
             if message.id == server.cancelled_early:
                 cancelled.set()
             server.by_message[message.id] = self
+            server.ended.clear()
             server.asking -= 1
             server.cancelled_early, self.cancelled = "", cancelled
         return message
@@ -158,6 +161,7 @@ class _Taker:
                 self.cancel_task = None
                 if self.server.by_message.get(message.id) is self:
                     del self.server.by_message[message.id]
+                    self.server.ended.add(message.id)
 
     def handle(self, message: Message) -> Any:
         ids = [message.id]
