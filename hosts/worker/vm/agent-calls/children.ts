@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import type { CommandBody } from '../../../../schemas/commands/table.js';
 import { ForkOutcome } from '../../../../schemas/commands/vm/fork.js';
-import { TorporError } from '../../../../schemas/errors.js';
+import { type ErrorBody, hasCode, TorporError } from '../../../../schemas/errors.js';
 import type { ForkSelfOptions, SpawnOptions } from '../../../../schemas/guest/other-agents.js';
 import { decodeJson } from '../../../../schemas/parsing/parse.js';
 import { Failure } from '../../../../schemas/commands/results.js';
@@ -103,9 +103,7 @@ export class Children {
       await step('child:listed', name);
     };
     try {
-      const { children } = await this.#once(subject, body, call, admit);
-      for (const child of children) if (!child.ok) throw new TorporError(child.error);
-      return children;
+      return await this.#once(subject, body, call, admit);
     } catch (error) {
       // After a time-out the children may yet be created.
       if (error instanceof TorporError && error.code !== 'timeout')
@@ -114,34 +112,52 @@ export class Children {
     }
   }
 
-  /** Returns the result that the call has had, if it succeeded. One that failed has changed nothing, and is sent again. */
+  /** Returns the forks, if any, that the call has made. A call that failed has left nothing, and is sent again. */
   async #once<S extends Subject>(
     subject: S,
     body: CommandBody<S> & { vm: string },
     call: AgentCall,
     admit: () => Promise<void>,
-  ): Promise<z.infer<typeof Outcomes>> {
-    const { bus, exiting, record } = this.deps;
-    const { name, vm } = record;
-    const { turn } = call;
-    let failure: Failure | undefined;
+  ): Promise<ForkOutcome[]> {
+    const { bus, record } = this.deps;
+    let failure: ErrorBody | undefined;
     for (let round = 0; ; round++) {
-      const id = requestIdOf(vm, call, round);
+      const id = requestIdOf(record.vm, call, round);
       const earlier = await bus.results.find(body.vm, id);
       const failed = earlier && Failure.safeParse(decodeJson(earlier.data, 'result', 'internal')).data;
-      if (earlier && !failed) return unwrap(earlier.data, Outcomes, `result of ${subject}`);
-      failure = failed ?? failure;
+      failure = failed?.error ?? failure;
       if (failed) continue;
-      if (turn?.isReplay) throw failure ? new TorporError(failure.error) : notMadeBefore();
-      await admit();
-      const request = {
-        id,
-        traceparent: turn?.traceparent,
-        sender: vmSender(name),
-        timeoutMs: COMMAND_WAIT_MS,
-      };
-      return askOwner({ bus, stopping: exiting }, subject, body, request, Outcomes);
+      if (!earlier && call.turn?.isReplay) throw failure ? new TorporError(failure) : notMadeBefore();
+      if (!earlier) await admit();
+      const { children } = earlier
+        ? unwrap(earlier.data, Outcomes, `result of ${subject}`)
+        : await this.#send(subject, body, id, call);
+      failure = children.find((child) => !child.ok)?.error;
+      if (!failure) return children;
+      // The agent gets an error and no names, so the forks that did start would be of no use to it.
+      for (const { name } of children.filter(({ ok }) => ok))
+        await this.#send('vm.delete', { vm: name }, `${id}-undo`, call).catch((error: unknown) => {
+          if (!hasCode(error, 'not_found', 'deleted')) throw error;
+        });
+      if (!earlier) throw new TorporError(failure);
     }
+  }
+
+  #send<S extends Subject>(
+    subject: S,
+    body: CommandBody<S> & { vm: string },
+    id: string,
+    { turn }: AgentCall,
+  ): Promise<z.infer<typeof Outcomes>> {
+    const { bus, exiting, record } = this.deps;
+    const cause = { id, traceparent: turn?.traceparent, sender: vmSender(record.name) };
+    return askOwner(
+      { bus, stopping: exiting },
+      subject,
+      body,
+      { ...cause, timeoutMs: COMMAND_WAIT_MS },
+      Outcomes,
+    );
   }
 
   #addEntries(names: string[]): Promise<void> {
@@ -179,7 +195,7 @@ function suffixOf({ stem }: AgentCall): string {
   return `-${stem.slice(0, 10)}`;
 }
 
-export function notMadeBefore(): TorporError {
+function notMadeBefore(): TorporError {
   return new TorporError(
     'outcome_gone',
     'This is a replay, and the bus has no outcome of this call from the first run of the message. A replay does not make calls anew.',

@@ -224,6 +224,26 @@ test('fan-out, the whole tree and its depth have limits, and a deleted child mak
   assert.deepEqual(await names(), ['boss', other, next].sort());
 });
 
+test('a fork that partly fails leaves no child, and a resend makes them all', async () => {
+  const { uid } = await world.fork('boss', { maxAttempts: 1 });
+  const { reached, release } = await world.host.holdAt('child:listed', 'boss');
+  await world.post('vm.inbox.boss', [['fork', 2]], 'partly');
+  await reached;
+  const [taken, other] = (await world.bus.descendants.of(uid)).map(({ name }) => name);
+  await world.fork(taken);
+  release();
+  assert.equal((await world.outcome('vm.reply.boss.partly')).code, 'agent_failed');
+  assert.deepEqual(await names(), ['boss', taken]);
+
+  await world.client.delete(taken);
+  const [{ letter }] = await world.client
+    .listLetters('boss')
+    .then((all) => all.filter(({ id }) => id === 'partly'));
+  const id = await world.client.resendLetter('boss', letter);
+  assert.deepEqual((await world.outcome(`vm.reply.boss.${id}`)).results, [[taken, other]]);
+  assert.equal((await childrenOf('boss')).length, 2);
+});
+
 for (const label of ['child:listed', 'post:stored'])
   test(`kill -9 at ${label} makes one child, which gets one message`, async () => {
     await world.fork('boss');
