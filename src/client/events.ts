@@ -1,7 +1,8 @@
-// Reads the stored events, by VM, type and time.
+// Reads the stored events, by VM, type, sender and time.
 import { z } from 'zod';
 import { TorporError } from '../../schemas/errors.js';
 import type { TorporEvent } from '../../schemas/events/events.js';
+import { SenderFilter } from '../../schemas/events/sender-filter.js';
 import { momentMs } from '../../schemas/values/moment.js';
 import { Name } from '../../schemas/values/names.js';
 import { parse } from '../../schemas/parsing/parse.js';
@@ -18,6 +19,11 @@ export interface EventOptions {
   vm?: string | undefined;
   /** An event type or a pattern, such as `vm.restored` or `exec.*`. */
   type?: string | undefined;
+  /**
+   * Who caused the event: `token:NAME`, `webhook:NAME`, `vm:NAME` or `user:NAME`, or a type alone, such as `system`.
+   * A name that is only claimed never matches.
+   */
+  sender?: string | undefined;
   /** Reads only the events after this `seq`, which `storedEvents` gives. */
   after?: number | undefined;
   /** Reads only this many of the newest stored events. */
@@ -44,7 +50,7 @@ export interface StoredEvent {
   seq: number;
 }
 
-const FILTERS = ['vm', 'type', 'after', 'last', 'since', 'until'] as const;
+const FILTERS = ['vm', 'type', 'sender', 'after', 'last', 'since', 'until'] as const;
 
 export async function* storedEvents(
   bus: Pick<Bus, 'events'>,
@@ -68,16 +74,17 @@ export interface EventFilters {
   name: string | undefined;
   /** The option `type` without `torpor.`: `<noun>.<verb>`, where either may be `*`. */
   kind: string | undefined;
+  sender: SenderFilter | undefined;
   sinceMs: number | undefined;
   untilMs: number | undefined;
 }
 
-export function parseEventFilters({ vm, type, since, until }: EventOptions): EventFilters {
+export function parseEventFilters({ vm, type, sender, since, until }: EventOptions): EventFilters {
   const sinceMs = momentMs(since, 'since');
   const untilMs = momentMs(until, 'until');
   if (sinceMs !== undefined && untilMs !== undefined && sinceMs > untilMs)
     throw new TorporError('invalid_request', '"since" is later than "until". Swap them.');
   const name = parse(Name.optional(), vm, 'VM name');
   const kind = parse(EventType.optional(), type, 'event type');
-  return { name, kind, sinceMs, untilMs };
+  return { name, kind, sender: parse(SenderFilter.optional(), sender, 'sender'), sinceMs, untilMs };
 }

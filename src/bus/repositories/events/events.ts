@@ -1,4 +1,5 @@
 import { CloudEvent } from '../../../../schemas/events/events.js';
+import { isFrom, type SenderFilter } from '../../../../schemas/events/sender-filter.js';
 import { exceededLimit } from '../../../../schemas/parsing/json-bounds.js';
 import { HEADER } from '../../../../schemas/values/headers.js';
 import { type Stream, toHeaders } from '../../storage/stream.js';
@@ -22,6 +23,8 @@ interface EventFilter {
   name?: string | undefined;
   /** `<noun>.<verb>`, where either may be `*`. */
   kind?: string | undefined;
+  /** A subject does not name its sender, so the bus sends every event, and they are matched here. */
+  sender?: SenderFilter | undefined;
   /** Only events with a later sequence are read. */
   after?: number | undefined;
   /** Starts this many events before the end. */
@@ -64,13 +67,14 @@ export class Events {
   }
 
   async *#readBetween(filter: EventFilter, firstSeq: number, endSeq: number): AsyncGenerator<StoredEvent> {
-    const { name, kind, sinceMs, untilMs, follow, signal, onStream, onOther } = filter;
+    const { name, kind, sender, sinceMs, untilMs, follow, signal, onStream, onOther } = filter;
     const followUntilMs = follow ? (untilMs ?? Infinity) : 0;
     const reading = { firstSeq, endSeq, followUntilMs, signal, onStream };
     for await (const message of readStream(this.stream, subjects.events(kind, name), reading)) {
       const event = decodeEvent(message.string());
       const timeMs = Date.parse(event?.time ?? '');
       if (!event) onOther?.(message.seq);
+      else if (sender && !isFrom(event, sender)) continue;
       else if (timeMs >= (sinceMs ?? -Infinity) && timeMs <= (untilMs ?? Infinity))
         yield { event, seq: message.seq };
     }

@@ -26,6 +26,11 @@ export const RECORDS = [
     query: {
       vm: Name.optional(),
       type: z.string().max(64).optional().describe('Such as "vm.restored" or "exec.*".'),
+      sender: z
+        .string()
+        .max(80)
+        .optional()
+        .describe('Who caused it, such as "token:ci", "webhook:github" or "system".'),
       since: TimeOrAge,
       until: TimeOrAge,
       ...FOLLOW_QUERY,
