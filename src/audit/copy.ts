@@ -8,7 +8,7 @@ import { quote } from '../../schemas/parsing/parse.js';
 import { openToWrite } from './format.js';
 
 /** The last stream sequence that is copied, and the id of its event. The id shows whether the bus is still the same. */
-const Position = z.object({ seq: z.int(), id: z.string().nullable() });
+export const Position = z.object({ seq: z.int(), id: z.string().nullable() });
 export type Position = z.infer<typeof Position>;
 
 /** An event came again with other content; the bus's stream was reset; or the bus dropped events before they were copied. */

@@ -41,7 +41,16 @@ const MIGRATIONS = [
      ORDER BY later.sequence LIMIT 1
    )
    WHERE began.type = 'vm.restored';`,
+  `ALTER TABLE events ADD COLUMN authtype TEXT GENERATED ALWAYS AS (event ->> '$.authtype') VIRTUAL;
+   ALTER TABLE events ADD COLUMN authid TEXT GENERATED ALWAYS AS (event ->> '$.authid') VIRTUAL;
+   ALTER TABLE events ADD COLUMN authclaimed TEXT GENERATED ALWAYS AS (event ->> '$.authclaimed') VIRTUAL;
+   CREATE INDEX events_by_sender ON events (authtype, authid);`,
 ];
+
+/** Gives a copy of format 1 the columns of the current format. A temporary view is not written to the file. */
+const FORMAT_1_AS_CURRENT = `CREATE TEMP VIEW events AS
+  SELECT *, event ->> '$.authtype' AS authtype, event ->> '$.authid' AS authid, event ->> '$.authclaimed' AS authclaimed
+  FROM main.events`;
 
 /** Creates the file and its folder if they are missing, and runs any new migrations. */
 export function openToWrite(file: string): Database {
@@ -61,11 +70,19 @@ export function openToWrite(file: string): Database {
   });
 }
 
-export function openToRead(file: string): Database {
+/** Like `openToRead`, but an older copy appears to have the current columns. */
+export function openToQuery(file: string): Database {
+  return openToRead(file, FORMAT_1_AS_CURRENT);
+}
+
+/** Never migrates, as the file may be evidence, or be in use by an older release. */
+export function openToRead(file: string, forFormat1 = ''): Database {
   const missing = new TorporError('not_found', `There is no copy in ${file}. Run "torpor audit sync" first.`);
   if (!existsSync(file)) throw missing;
   return open(file, true, (database) => {
-    if (checkedFormatOf(database, file) < MIGRATIONS.length) throw missing;
+    const format = checkedFormatOf(database, file);
+    if (format === 0) throw missing;
+    if (format === 1) database.exec(forFormat1);
     database.pragma('query_only = ON');
   });
 }

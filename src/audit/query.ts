@@ -1,8 +1,7 @@
-// Reads the audit copy, a row at a time.
+// Runs a user's query on the audit copy, a row at a time.
 import { z } from 'zod';
 import { hasCode, messageOf, TorporError } from '../../schemas/errors.js';
-import type { EventFilters } from '../client/events.js';
-import { openToRead } from './format.js';
+import { openToQuery } from './format.js';
 
 /** A value that JSON cannot hold exactly becomes text: a large integer in decimal, and a blob in hex. */
 const Cell = z.union([
@@ -22,7 +21,7 @@ export interface Row {
 
 /** Each `?` in the statement takes one of `values`. */
 export function* query(file: string, sql: string, values: string[]): Generator<Row> {
-  const database = openToRead(file);
+  const database = openToQuery(file);
   try {
     const statement = database.prepare(sql);
     if (!statement.readonly || !statement.reader)
@@ -38,26 +37,4 @@ export function* query(file: string, sql: string, values: string[]): Generator<R
   } finally {
     database.close();
   }
-}
-
-/** Yields each event once, as one line of JSON, in the order of the bus. */
-export function* exportLines(
-  file: string,
-  { name, kind, sinceMs, untilMs }: EventFilters,
-): Generator<string> {
-  const conditions = Object.entries({
-    'name = ?': name,
-    'type GLOB ?': kind,
-    'time >= ?': toIsoTime(sinceMs),
-    'time <= ?': toIsoTime(untilMs),
-  }).flatMap(([condition, value]) => (value === undefined ? [] : [{ condition, value }]));
-  const where = ['1', ...conditions.map(({ condition }) => condition)].join(' AND ');
-  const values = conditions.map(({ value }) => value);
-  for (const { cells } of query(file, `SELECT event FROM events WHERE ${where} ORDER BY n`, values))
-    yield String(cells[0]);
-}
-
-/** The time is clamped to 1970, because a long enough `--since` reaches back before any valid date. */
-function toIsoTime(ms: number | undefined): string | undefined {
-  return ms === undefined ? undefined : new Date(Math.max(ms, 0)).toISOString();
 }

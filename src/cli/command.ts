@@ -10,7 +10,7 @@ import { collectVariable, type Pairs, parseTraceparent } from './flags/parsers.j
 export type BusFlags = { url?: string; json?: boolean };
 export type RequestFlags = BusFlags & { id?: string; wait?: string; traceparent?: string };
 export type ExecFlags = RequestFlags & { cwd?: string; env?: Pairs; user?: string; timeout?: string };
-type EventFilters = { type?: string; since?: string; until?: string };
+type EventFlags = BusFlags & { type?: string; since?: string; until?: string };
 
 /** `usage` is the command's name, followed by any arguments that need no description, as in "show <vm>". */
 export function commandWithUrl<U extends string>(usage: U): Command<ArgumentsOf<U>, { url?: string }> {
@@ -32,9 +32,18 @@ export function requestCommand<U extends string>(usage: U): Command<ArgumentsOf<
     .option('--traceparent <context>', 'a W3C trace context, for the guest and the events', parseTraceparent);
 }
 
-export function withEventFilters(command: Command): Command<[string | undefined], BusFlags & EventFilters> {
-  return command
+export const SENDER_HELP = 'token:NAME, webhook:NAME, vm:NAME, user:NAME, system, unauthenticated or unknown';
+
+export function withEventFilters(
+  command: Command,
+): Command<[string | undefined], EventFlags & { sender?: string }> {
+  return withTypeAndPeriod(command)
     .argument('[vm]', "only this VM's")
+    .option('--sender <sender>', `only what this sender caused: ${SENDER_HELP}`);
+}
+
+export function withTypeAndPeriod(command: Command): Command<[], EventFlags> {
+  return command
     .option('--type <type>', 'only this type, such as vm.restored or "exec.*"')
     .option('--since <time>', 'from this time on, such as 2026-03-01T12:00:00Z, or 2h for that long ago')
     .option('--until <time>', 'up to this time');

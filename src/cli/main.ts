@@ -65,7 +65,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   group('letter', 'list, read, resend and delete dead letters', letterCommands),
   group('effect', "list and settle an agent's effects", effectCommands),
   events,
-  group('audit', 'keep a SQLite copy of the events; query, export and verify it', auditCommands).hook(
+  group('audit', 'find who did what; keep, query and verify a SQLite copy of the events', auditCommands).hook(
     'preAction',
     requirePlatform({ modules: ['better-sqlite3'] }),
   ),

@@ -1,31 +1,28 @@
 // `torpor audit`: the SQLite copy of the events. src/audit is imported lazily, because it loads a native module.
-import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { Command, Option } from '@commander-js/extra-typings';
+import { Command } from '@commander-js/extra-typings';
 import { hasCode } from '../../../schemas/errors.js';
 import type { Row } from '../../audit/query.js';
-import { torporHome } from '../../bus/connection/address.js';
 import { parseEventFilters } from '../../client/events.js';
 import { busCommand, withEventFilters } from '../command.js';
+import { dbFileOf, dbOption } from '../flags/audit-copy.js';
 import { interruption } from '../interrupt.js';
 import { formatCount, note, printable, printableJson, printResult, printTable } from '../output/print.js';
 import { withClient } from '../with-client.js';
+import { trailCommands } from './audit-trail.js';
 
 /** On a terminal, columns are fitted to this many rows at a time. */
 const TABLE_ROWS = 1000;
 const TABLES_HELP = `
 Tables:
   events       n, seq, id, time, type, name, uid, sequence, host, reason, generation, token, total_ms,
-               cause, traceparent, and as JSON: event, data
+               cause, traceparent, authtype, authid, authclaimed, and as JSON: event, data
   generations  name, uid, generation, token, reason, host, wake_ms, started, ended, ended_by, awake_ms
   incidents    time, kind, name, message, event
 
 Example:
   torpor audit sql 'SELECT name, count(*), avg(wake_ms) FROM generations GROUP BY name'`;
-
-const dbOption = new Option('--db <file>', 'the copy (default: audit.sqlite in TORPOR_HOME)');
-const dbFileOf = ({ db }: { db?: string }): string => db || join(torporHome(), 'audit.sqlite');
 
 const sync = busCommand('sync')
   .description("copy the bus's new events; exits with 1 if some were lost or altered")
@@ -61,8 +58,10 @@ const exportCommand = withEventFilters(new Command('export'))
   .option('--json', 'print a failure as JSON too')
   .addOption(dbOption)
   .action(async (vm, flags) => {
-    const { exportLines } = await import('../../audit/query.js');
-    await printLines(exportLines(dbFileOf(flags), parseEventFilters({ ...flags, vm })), printableJson);
+    const filters = parseEventFilters({ ...flags, vm });
+    const { CopyReader } = await import('../../audit/reader.js');
+    const copy = new CopyReader(dbFileOf(flags));
+    await printLines(copy.lines(filters), printableJson).finally(() => copy.close());
   });
 
 const verify = new Command('verify')
@@ -91,7 +90,7 @@ const verify = new Command('verify')
     await printLines(report(), String);
   });
 
-export const auditCommands = [sync, sql, exportCommand, verify];
+export const auditCommands = [...trailCommands, sync, sql, exportCommand, verify];
 
 /** Prints no faster than stdout is read, and stops when a reader such as `head` closes it. */
 async function printLines<T>(items: Iterable<T>, toLine: (item: T) => string): Promise<void> {

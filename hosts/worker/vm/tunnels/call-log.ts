@@ -1,5 +1,6 @@
 // Makes an event of each call through a tunnel, if the operator has asked for that, and a span of each command.
 import { randomUUID } from 'node:crypto';
+import { callKindOf } from '../../../../schemas/events/call-kinds.js';
 import type { EventDraft } from '../../../../schemas/events/events.js';
 import { MIB } from '../../../../schemas/limits.js';
 import type { OpenTunnel } from '../../../../schemas/records/tunnel.js';
@@ -18,8 +19,6 @@ const MAX_REQUEST_BYTES = MIB;
 /** A guest has no more open streams than this. */
 const MAX_SPANS = 4096;
 const TRACE_VARIABLE = 'TRACEPARENT=';
-const READS = ['read', 'stat', 'list', 'watch', 'pack'];
-const WRITES = ['write', 'mkdir', 'rename', 'remove', 'unpack'];
 
 export type CallLogDeps = Pick<ActorServices, 'record' | 'recording' | 'telemetry'> &
   BusWith<'events'> & { machine: Pick<VmMachine, 'secrets'> };
@@ -94,12 +93,13 @@ export class CallLog {
   #describe(request: Fields, text: RecordedText): EventDraft {
     const field = (name: string): string | undefined => text.take(request[name]?.[0]);
     const call = { uid: this.#uid, tunnel: this.tunnel.id, op: field('op') ?? 'other' };
-    if (call.op === 'run') {
+    const kind = callKindOf(call.op);
+    if (kind === 'command') {
       const { arg: command = [], cwd: [cwd] = [], user: [user] = [] } = request;
       const data = { ...call, process: field('background'), ...text.commandLine({ command, cwd, user }) };
       return { kind: 'command.started', data };
     }
-    if (![...READS, ...WRITES].includes(call.op)) {
+    if (kind === undefined) {
       const data = { ...call, process: field('process'), port: field('port'), truncated: text.truncated };
       return { kind: 'tunnel.called', data };
     }
@@ -110,7 +110,7 @@ export class CallLog {
       cwd: field('cwd'),
       truncated: text.truncated,
     };
-    return { kind: READS.includes(call.op) ? 'file.read' : 'file.written', data };
+    return { kind: kind === 'read' ? 'file.read' : 'file.written', data };
   }
 }
 
