@@ -63,6 +63,16 @@ services:
   host-2:
     <<: *host
     volumes: ['host-2:/var/lib/torpor', 'store:/var/lib/torpor-store']
+  # Add TORPOR_GATEWAY_TOKEN to secrets/gateway.env, and then: docker compose --profile gateway up --detach
+  gateway:
+    <<: *client
+    profiles: [gateway]
+    command: [gateway, --listen, '0.0.0.0:8787']
+    env_file: secrets/gateway.env
+    ports: ['127.0.0.1:8787:8787']
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, --max-time, '5', 'http://127.0.0.1:8787/healthz']
+    restart: unless-stopped
   # docker compose run --rm torpor vm ls
   torpor:
     <<: *client

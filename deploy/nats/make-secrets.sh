@@ -40,7 +40,7 @@ certify() {
 certify server -days 825 -subj '/CN=Torpor bus' -CA ca.pem -CAkey ca.key -addext "subjectAltName=${names#,}" \
   -addext 'basicConstraints=critical,CA:FALSE' -addext 'extendedKeyUsage=serverAuth,clientAuth'
 
-for user in host migrator operator publisher publisher-alice auditor admin system; do
+for user in host migrator operator gateway publisher publisher-alice auditor admin system; do
   [ -f "$user.env" ] && continue
   password=$(openssl rand -hex 24)
   printf 'NATS_USER=%s\nNATS_PASSWORD=%s\n' "$user" "$password" >"$user.env"

@@ -15,6 +15,8 @@ import { type Request, signedText } from './signed-text.js';
 
 /** The bus keeps only each user's latest keys, so a user's long connection stores a new one this often. */
 const USER_KEY_MS = 3_600_000;
+/** A key that the bus has refused is offered again this often, so that new roles take effect without a restart. */
+const REFUSED_MS = 60_000;
 
 interface StoredKey {
   privateKey: KeyObject;
@@ -67,7 +69,10 @@ export class Signer {
     try {
       return await entry.key;
     } catch (error) {
-      if (asDenial(error)) return undefined;
+      if (asDenial(error)) {
+        entry.untilMs = Math.min(entry.untilMs, Date.now() + REFUSED_MS);
+        return undefined;
+      }
       if (this.#keys.get(kind) === entry) this.#keys.delete(kind);
       // Users go on publishing while a bus waits for its migration, and so has no stream of keys.
       if (kind === 'user' && isUnanswered(error)) return undefined;

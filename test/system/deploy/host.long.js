@@ -77,9 +77,11 @@ test('every role does its work on the deployed bus, with a real host and VM', as
   await operator.delete('alice');
   await operator.deleteSnapshot('kept');
 
-  const types = [];
-  for await (const { type } of (await clientOf('auditor')).events({ vm: 'alice' })) types.push(type);
-  assert.deepEqual([types[0], types.at(-1)], ['torpor.vm.created', 'torpor.vm.deleted']);
+  const trail = await torporIn(folder, ['audit', 'vm', 'alice'], { env: variablesOf('auditor') });
+  assert.match(
+    trail.stdout,
+    /vm\.created\tuser:operator[^]*restored\tuser:publisher-alice[^]*deleted\tuser:operator/,
+  );
 
   assert.equal(await host.stop(), 0);
   assert.doesNotMatch(host.log, /does not let this user/);

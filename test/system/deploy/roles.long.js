@@ -17,7 +17,7 @@ import { makeFolder, removeFolder } from '../../support/folders.js';
 import { until } from '../../support/until.js';
 import { startDeployedBus } from './bus.js';
 
-const USERS = ['host', 'migrator', 'operator', 'publisher', 'publisher-alice', 'auditor'];
+const USERS = ['host', 'migrator', 'operator', 'gateway', 'publisher', 'publisher-alice', 'auditor'];
 const FORBIDDEN = { code: 'forbidden', message: /does not let this user .* Connect as a user that may/ };
 
 let folder, cluster;
@@ -51,8 +51,10 @@ function migrateAs(user) {
   return migrate(open, { progress() {} });
 }
 
-/** Fails unless just these users may do it. */
-async function assertOnly(users, what, attempt) {
+/** Fails unless just these users may do it. The gateway may do whatever the operator may, but sign as it. */
+async function assertOnly(named, what, attempt) {
+  const isShared = named.includes('operator') && !what.startsWith('torpor.signer.');
+  const users = USERS.filter((user) => named.includes(user) || (user === 'gateway' && isShared));
   const allowed = [];
   for (const user of USERS) {
     await attempt(buses[user]).then(
@@ -99,6 +101,7 @@ test('each stream is read only by those who need it', async () => {
 test('each stored subject is written only by those who need it', async () => {
   const hostsOwn = [
     'torpor.fork.a.b.c',
+    'torpor.descendants.a',
     'torpor.host.h',
     'torpor.alarm.a',
     'torpor.control.a',
@@ -127,9 +130,19 @@ test('each stored subject is written only by those who need it', async () => {
     ],
     [
       ['host', 'operator'],
-      ['snapshot.take', 'vm.delete', 'urgent.vm.delete'],
+      ['snapshot.take', 'vm.fork', 'vm.delete', 'urgent.vm.delete'],
     ],
     [['migrator', 'operator'], ['torpor.hook.a']],
+    [
+      ['migrator', 'gateway'],
+      ['torpor.delivery.h.e.i.sent', 'torpor.payload.d.0', 'torpor.noise.h.repeat'],
+    ],
+    [['host', 'gateway'], ['event.access.denied.a']],
+    [['host', 'migrator', 'gateway'], ['torpor.signer.proxy.a']],
+    ...['operator', 'gateway', 'publisher', 'publisher-alice'].map((user) => [
+      ['migrator', user],
+      [`torpor.signer.user.${user}`],
+    ]),
     [
       ['host', 'migrator', 'operator'],
       ['torpor.fleet.store-collector', 'torpor.fleet.store-report'],
@@ -169,6 +182,7 @@ test('each subject is heard only by those who need it', async () => {
     'tunnel.out.a.1': ['operator'],
     'result.a.1': ['host', 'operator'],
     'live.outbound.a': ['operator'],
+    'live.webhook.a': ['gateway'],
     'vm.reply.bob.1': ['operator', 'publisher'],
     'vm.chunk.alice.1': ['operator', 'publisher', 'publisher-alice'],
     'event.*.*.*': ['operator', 'auditor'],
@@ -184,8 +198,9 @@ test('each subject is heard only by those who need it', async () => {
   }
 });
 
-test("a tunnel's subjects are written only by its two ends", async () => {
+test("a tunnel's subjects are written only by its two ends, and only operators ask for a replay", async () => {
   const writers = {
+    'live.webhook.a': ['operator'],
     'tunnel.control.a': ['operator'],
     'tunnel.in.a.1': ['operator'],
     'tunnel.out.a.1': ['host'],
@@ -210,6 +225,23 @@ test('an end of a tunnel hears that it may not subscribe, and that it may not se
     'forbidden: The bus does not let this user publish to tunnel.in.a.1',
     'forbidden: The bus does not let this user subscribe to tunnel.out.a.1',
   ]);
+});
+
+test('a stored message that a consumer delivers to the subject of a key is not stored under it', async (t) => {
+  const signers = new Stream(buses.host, STREAM.signers);
+  await buses.host.js.publish('vm.outbox.key', JSON.stringify({ format: 1, key: 'A'.repeat(43) }));
+  // The consumer, its user and the keys' leader are on one server in some rounds, and apart in others.
+  for (const [round, url] of cluster.url.split(',').entries()) {
+    const operator = await Bus.connect({ url, name: 'operator', credentials: cluster.as('operator') });
+    t.after(() => operator.close());
+    const before = (await signers.info()).state.last_seq;
+    const config = { durable_name: `key-${round}`, ack_policy: 'explicit', filter_subject: 'vm.outbox.key' };
+    await operator.call(() => operator.jsm.consumers.add(STREAM.outbox, config));
+    const reply = 'torpor.signer.proxy.redirected';
+    operator.nc.publish(`$JS.API.CONSUMER.MSG.NEXT.${STREAM.outbox}.key-${round}`, '1', { reply });
+    await until('it is stored', async () => (await signers.info()).state.last_seq > before);
+    assert.equal(await signers.last(reply), undefined);
+  }
 });
 
 test('only the migrator changes a stream, and no role removes one', async () => {
