@@ -54,6 +54,7 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
   const deps = { client, records, config, tokens, deliveries, closing: closing.signal };
   const observers = {
     accessLog,
+    config,
     denials: await records.denials('/torpor/gateway', (error) =>
       log.warn(`A refusal has no event: ${messageOf(error)}`),
     ),

@@ -1,15 +1,19 @@
 // What each request leaves behind: a line in the access log, a span, and the event `access.denied` if it was refused.
 // A URL, a header or a body can hold a secret, so only the route's pattern and the names of its VM and webhook are kept.
 import type { FastifyReply, FastifyRequest } from 'fastify';
+import { z } from 'zod';
 import type { TorporError } from '../../schemas/errors.js';
 import { HEADER } from '../../schemas/values/headers.js';
 import { Name, Traceparent } from '../../schemas/values/names.js';
 import { type Sender, UNAUTHENTICATED } from '../../schemas/values/sender.js';
 import type { Denials } from '../client/gateway-records.js';
 import type { Tracing } from '../tracing/tracing.js';
+import type { Config } from './config.js';
 
 /** Probes ask for it every few seconds. */
 const UNOBSERVED_ROUTE = '/healthz';
+/** A shorter secret could be part of a name by chance. */
+const MIN_SECRET_CHARACTERS = 8;
 
 export type AccessLog = (entry: Record<string, string | number | undefined>) => void;
 
@@ -21,6 +25,14 @@ interface Notes {
   error?: TorporError;
 }
 
+interface Observers {
+  accessLog: AccessLog;
+  denials: Denials;
+  tracing: Tracing;
+  config: Pick<Config, 'tokens' | 'webhooks'>;
+}
+
+const NamesVm = z.object({ vm: Name });
 const notes = new WeakMap<FastifyRequest, Notes>();
 
 export function noteSender(request: FastifyRequest, sender: Sender): void {
@@ -41,7 +53,7 @@ export function traceparentOf(request: FastifyRequest): string | undefined {
 export function observe(
   request: FastifyRequest,
   reply: FastifyReply,
-  { accessLog, denials, tracing }: { accessLog: AccessLog; denials: Denials; tracing: Tracing },
+  { accessLog, denials, tracing, config }: Observers,
 ): void {
   const { method, ip: address } = request;
   const route = request.routeOptions.url?.replace(/:(\w+)/g, '{$1}');
@@ -55,9 +67,14 @@ export function observe(
   notes.set(request, noted);
 
   reply.raw.once('close', () => {
-    const { sender = UNAUTHENTICATED, vm, hook, error, traceparent } = noted;
+    const { sender = UNAUTHENTICATED, error } = noted;
+    const [vm, hook, traceparent, id] = [
+      noted.vm,
+      noted.hook,
+      noted.traceparent,
+      reply.getHeader(HEADER.id)?.toString(),
+    ].map((text) => (text !== undefined && redact(text, config) === text ? text : undefined));
     const status = reply.raw.headersSent ? reply.raw.statusCode : undefined;
-    const id = reply.getHeader(HEADER.id)?.toString();
     const [authtype, authid] = [sender.type, sender.id];
     const durationMs = Math.round(performance.now() - startMs);
     const traceId = traceparent?.split('-')[1];
@@ -88,10 +105,18 @@ export function observe(
     });
     if (error?.code !== 'forbidden' && error?.code !== 'unauthenticated') return;
     const refused = hook === undefined ? operation : `${method} /hooks/${hook}`;
-    denials.report(sender, { vm, operation: refused, error: error.toJSON(), address, traceparent });
+    const body = { ...error.toJSON(), message: redact(error.message, config) };
+    denials.report(sender, { vm, operation: refused, error: body, address, traceparent });
   });
 }
 
+/** A caller can put a secret where a name belongs, as when two arguments of a script are swapped. */
+function redact(text: string, { tokens, webhooks }: Observers['config']): string {
+  return [...tokens.map(({ secret }) => secret), ...webhooks.flatMap(({ secrets }) => secrets)]
+    .filter(({ length }) => length >= MIN_SECRET_CHARACTERS)
+    .reduce((rest, secret) => rest.replaceAll(secret, '[redacted]'), text);
+}
+
 export function vmIn(fields: unknown): string | undefined {
-  return fields instanceof Object && 'vm' in fields ? Name.safeParse(fields.vm).data : undefined;
+  return NamesVm.safeParse(fields).data?.vm;
 }
