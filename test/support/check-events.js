@@ -26,8 +26,11 @@ export function assertMatches(name, value) {
   assert.ok(validate(value), `${name}: ${JSON.stringify(validate.errors)} in ${JSON.stringify(value)}`);
 }
 
-/** What must hold of all the events on a bus, whatever happened. Returns them without repeats. */
-export function checkEvents(published) {
+/**
+ * What must hold of all the events on a bus, whatever happened. Returns them without repeats.
+ * `isOld` picks out those that a release without senders may have published.
+ */
+export function checkEvents(published, { isOld = () => false } = {}) {
   const byId = new Map();
   for (const event of published) {
     if (byId.has(event.id)) assert.deepEqual(event, byId.get(event.id), 'a repeated event is the same');
@@ -42,6 +45,11 @@ export function checkEvents(published) {
     if (officialSchema) assert.ok(officialSchema(event), JSON.stringify(officialSchema.errors));
     assertMatches('event', event);
     assertMatches(event.type.replace('torpor.', 'event.'), event.data);
+    if (!isOld(event)) assert.ok(event.authtype && event.authid, `${event.type} names its sender`);
+    assert.ok(
+      event.authclaimed === undefined || event.authtype === 'unknown',
+      'only an unknown sender claims',
+    );
     if (event.sequence === undefined) continue;
 
     const expected = (sequences.get(event.source) ?? 0) + 1;

@@ -134,7 +134,10 @@ export async function assertNothingLost(url, stored) {
     for await (const event of client.events()) events.push(event);
     const ids = (list) => list.map(({ id }) => id);
     assert.deepEqual(ids(events).slice(0, stored.events.length), ids(stored.events));
-    checkEvents(events);
+    // The release's host published more events as it stopped.
+    const lastOld = events.findLastIndex(({ authtype }) => authtype === undefined);
+    assert.ok(lastOld < events.length - 1, 'the new host names senders');
+    checkEvents(events, { isOld: (event) => events.indexOf(event) <= lastOld });
     assert.deepEqual(
       events.filter(({ type }) => /vm\.(failed|recovered)/.test(type)),
       [],

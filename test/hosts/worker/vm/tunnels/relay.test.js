@@ -16,7 +16,7 @@ const packet = ({ flags = 0, ack = 0, first = 0 }, ...frames) => encodePacket({ 
 const sizeOf = (packets) => packets.reduce((sum, { length }) => sum + length, 0);
 
 /** A relay whose two sides are the test's. */
-function rig(recorded = {}) {
+function rig(recorded = {}, storeEvents = undefined) {
   const rig = { toGuest: [], toClient: [], checks: 0, isSubscribed: true };
   const deps = { vm: 'a', activity: new Activity(), doorbell: new Doorbell(), onHoldEnded() {} };
   const tunnels = {
@@ -33,7 +33,12 @@ function rig(recorded = {}) {
   };
   const counts = { calls: {}, bytesIn: 0, bytesOut: 0 };
   const fresh = { id: 't', counts, uncounted: { client: 0, guest: 0 }, isHeld: false, isChanging: false };
-  const relay = new Relay({ ...deps, bus: { tunnels } }, { ...fresh, ...recorded }, { attach });
+  const callLog = {
+    fromClient: (frames) => (frames.length > 0 ? storeEvents : undefined),
+    fromGuest() {},
+    close() {},
+  };
+  const relay = new Relay({ ...deps, callLog, bus: { tunnels } }, { ...fresh, ...recorded }, { attach });
   return Object.assign(rig, deps, {
     relay,
     fromGuest: async (bytes) => {
@@ -186,4 +191,20 @@ test('a client is told at once that the guest has gone, and nothing more is rela
   found.listener.onDetached();
   found.fromClient(packet({ flags: FLAG.hold }, open(1, 'read')));
   assert.deepEqual([found.checks, found.toGuest, found.relay.isHeld], [1, [], false]);
+});
+
+test('a recorded call reaches the guest only once its event is stored, and never if that fails', async () => {
+  const storing = [];
+  const store = () => new Promise((resolve, reject) => storing.push({ resolve, reject }));
+  const { relay, fromClient, toGuest } = rig({}, store);
+  const sent = [packet({}, open(1, 'read')), packet({ first: 1 }), packet({ first: 1 }, open(2, 'read'))];
+  sent.forEach(fromClient);
+  await setImmediate();
+  assert.deepEqual(toGuest, []);
+  storing[0].resolve();
+  await setImmediate();
+  assert.deepEqual(toGuest, sent.slice(0, 2));
+  storing[1].reject(new Error('No.'));
+  await setImmediate();
+  assert.deepEqual([toGuest.length, relay.ending.reason], [2, 'forbidden']);
 });
