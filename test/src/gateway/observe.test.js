@@ -1,5 +1,10 @@
 import assert from 'node:assert/strict';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { test } from 'node:test';
+import { pino } from 'pino';
+import { loadLocalGatewayConfig, startLocalGateway } from '#dist/src/cli/hosting/local-gateway.js';
+import { torporIn } from '../../support/cli.js';
 import { ADMIN_TOKEN } from '../../support/gateway.js';
 import { startFleet } from '../../support/model-fleet.js';
 import { range, until } from '../../support/until.js';
@@ -128,4 +133,30 @@ test('the access log has each request, and neither it nor an event has a token, 
   const written = JSON.stringify([api.accessLog, api.log, await denials(world, 5)]);
   for (const secret of [token, secretOf('narrow'), ADMIN_TOKEN, 'a private body'])
     assert.ok(!written.includes(secret), `${secret} in ${written}`);
+});
+
+test('"torpor gateway" writes the access log to stderr, and "torpor up" to a file', async (t) => {
+  const world = await startFleet(t);
+  const lineIn = (read) =>
+    until('it is logged', async () =>
+      (await read()).split('\n').find((line) => line.includes('"route"')),
+    ).then(JSON.parse);
+  const visit = (url, token) => fetch(`${url}/v1/vms`, { headers: { authorization: `Bearer ${token}` } });
+
+  const env = { NATS_URL: world.url, TORPOR_GATEWAY_TOKEN: ADMIN_TOKEN };
+  const running = torporIn(world.folder, ['gateway', '--listen', '0', '--json'], { env });
+  t.after(() => running.kill('SIGKILL'));
+  const output = { stdout: '', stderr: '' };
+  for (const name of Object.keys(output)) running[name].on('data', (data) => (output[name] += data));
+  await visit(JSON.parse(await until('it is ready', () => output.stdout)).url, ADMIN_TOKEN);
+  const logged = await lineIn(() => output.stderr);
+  assert.deepEqual([logged.msg, logged.authid, logged.status], ['access', 'TORPOR_GATEWAY_TOKEN', 200]);
+
+  const { config, token } = await loadLocalGatewayConfig(world.folder, undefined);
+  const options = { dataDir: world.folder, listen: '0', log: pino({ level: 'silent' }) };
+  const local = await startLocalGateway(world.url, config, options);
+  await visit(local.url, token);
+  const filed = await lineIn(() => readFile(join(world.folder, 'access.log'), 'utf8').catch(() => ''));
+  await local.close();
+  assert.deepEqual([filed.route, filed.status], ['/v1/vms', 200]);
 });

@@ -64,6 +64,32 @@ test('every role does its work on the deployed bus, with a real host and VM', as
   assert.equal((await narrow.send('alice', 'again', { id: 'second', wait: '60s' })).text(), 'two');
   assert.match((await operator.logs('alice').next()).value.text, /answering/);
 
+  const agentCalls = async (method, path, body = '{}') => {
+    const curl = [
+      'curl',
+      '-s',
+      '--fail-with-body',
+      '--unix-socket',
+      '/run/torpor/api.sock',
+      '-X',
+      method,
+      '-d',
+      body,
+    ];
+    const { exitCode, stdout } = await operator.exec('alice', [...curl, `http://torpor${path}`]);
+    assert.equal(exitCode, 0, stdout);
+    return stdout && JSON.parse(stdout);
+  };
+  const { vm: child } = await agentCalls(
+    'POST',
+    '/children',
+    JSON.stringify({ command: ['sh', '-c', AGENT] }),
+  );
+  const posted = await agentCalls('POST', `/inbox/${child}`, 'from its parent');
+  assert.equal((await operator.reply(child, posted.id)).text(), 'from its parent');
+  await agentCalls('DELETE', `/children/${child}`, '');
+  await agentCalls('POST', '/forks');
+
   await assert.rejects(publisher.send('nobody', 'lost'), { code: 'not_found' });
   const [{ letter }] = await until('the letter is kept', async () => {
     const letters = await operator.listLetters('nobody');
@@ -75,6 +101,7 @@ test('every role does its work on the deployed bus, with a real host and VM', as
   const listed = await torporIn(folder, ['vm', 'ls'], { env: variablesOf('operator') });
   assert.match(listed.stdout, /alice/, listed.stderr);
   await operator.delete('alice');
+  await until('its fork has gone with it', async () => (await operator.list()).length === 0);
   await operator.deleteSnapshot('kept');
 
   const trail = await torporIn(folder, ['audit', 'vm', 'alice'], { env: variablesOf('auditor') });

@@ -133,10 +133,6 @@ test('each stored subject is written only by those who need it', async () => {
       ['snapshot.take', 'vm.fork', 'vm.delete', 'urgent.vm.delete'],
     ],
     [['migrator', 'operator'], ['torpor.hook.a']],
-    [
-      ['migrator', 'gateway'],
-      ['torpor.delivery.h.e.i.sent', 'torpor.payload.d.0', 'torpor.noise.h.repeat'],
-    ],
     [['host', 'gateway'], ['event.access.denied.a']],
     [['host', 'migrator', 'gateway'], ['torpor.signer.proxy.a']],
     ...['operator', 'gateway', 'publisher', 'publisher-alice'].map((user) => [
@@ -198,9 +194,12 @@ test('each subject is heard only by those who need it', async () => {
   }
 });
 
-test("a tunnel's subjects are written only by its two ends, and only operators ask for a replay", async () => {
+test("a tunnel's subjects are written only by its two ends, and the log of webhooks by a gateway", async () => {
   const writers = {
     'live.webhook.a': ['operator'],
+    'torpor.delivery.h.e.i.sent': ['migrator', 'gateway'],
+    'torpor.payload.d.0': ['migrator', 'gateway'],
+    'torpor.noise.h.repeat': ['migrator', 'gateway'],
     'tunnel.control.a': ['operator'],
     'tunnel.in.a.1': ['operator'],
     'tunnel.out.a.1': ['host'],

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { startFleet } from '../../../support/model-fleet.js';
 import { folderFor } from '../../../support/folders.js';
+import { until } from '../../../support/until.js';
 import { mcpFor } from './mcp-client.js';
 import { addTemplate, giveSecrets } from '../../access/secret-templates.js';
 
@@ -33,6 +34,14 @@ test('an MCP client creates, rolls back, forks, promotes and deletes its own VMs
   assert.deepEqual(await ask(vm, 'five'), ['one', 'meanwhile', 'five']);
 
   await refused('delete_vm', { vm: 'other' }, /^forbidden: /);
+  const denial = await until(
+    'it has an event',
+    async () => (await world.events('other', 'access.denied'))[0],
+  );
+  assert.deepEqual(
+    [denial.authtype, denial.authclaimed, denial.data.operation],
+    ['unknown', 'mcp', 'delete_vm'],
+  );
   await refused('fork', { vm, names: ['yours'] }, /^forbidden: /);
   for (const [name, input] of [
     ['rollback', { vm }],

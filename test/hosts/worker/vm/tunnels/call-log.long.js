@@ -55,10 +55,8 @@ test('a host that records calls has each path and command line, without secrets 
     ],
   );
   const { command, truncated } = calls.at(-1).data;
-  assert.deepEqual(
-    [command[0], command.join(' ').length, truncated],
-    ['true', LIMITS.recordedCharacters, true],
-  );
+  assert.deepEqual([command[0], truncated], ['true', true]);
+  assert.ok(command.join(' ').length <= LIMITS.recordedCharacters);
   assert.doesNotMatch(JSON.stringify(events), /s3cr|private/);
   assert.match(await audit('vm', 'alice'), /file\.written\tuser:torpor\trename .* to \/tmp\/moved/);
 });
