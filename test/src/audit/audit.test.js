@@ -200,7 +200,7 @@ test('a later format, another file and a second writer are refused by name', asy
   );
   second.close();
   for (const [change, message] of [
-    ['user_version = 2', /has format 2; this release reads 1\. Upgrade Torpor\.$/],
+    ['user_version = 3', /has format 3; this release reads 2\. Upgrade Torpor\.$/],
     ['application_id = 0', /is another program's database/],
   ]) {
     new Database(file).exec(`PRAGMA ${change}`).close();
