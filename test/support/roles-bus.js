@@ -30,7 +30,7 @@ export async function startRolesBus(edit = (roles) => roles) {
       server.kill('SIGHUP');
       await until('it has reloaded', () => log.join('').includes('Reloaded server configuration'));
     },
-    async stop() {
+    stop: async () => {
       server.kill();
       await server;
       await removeFolder(folder);

@@ -1,5 +1,6 @@
 // `torpor audit vm`, `token` and `sender`: who did what, from the copy and the bus together.
 import { existsSync } from 'node:fs';
+import type { Command } from '@commander-js/extra-typings';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import { Name } from '../../../schemas/values/names.js';
@@ -13,9 +14,9 @@ import { printEvents } from '../output/event-table.js';
 import { formatCount, note } from '../output/print.js';
 import { withClient } from '../with-client.js';
 
-type TrailFlags = BusFlags & Question & { db?: string; offline?: true };
+type TrailFlags = BusFlags & Omit<Question, 'signal'> & { db?: string; offline?: true };
 
-const trailCommand = (name: string, description: string) =>
+const trailCommand = (name: string, description: string): Command<[], TrailFlags> =>
   withTypeAndPeriod(busCommand(name).description(`${description}; with --json, one CloudEvent a line`))
     .option('--offline', 'read only the copy, and not the newer events on the bus')
     .addOption(dbOption);

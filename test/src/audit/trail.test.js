@@ -150,3 +150,14 @@ test('the SDK and "torpor events" filter by sender, and "last" counts only the m
     await assert.rejects(read({ sender }), { code: 'invalid_request' });
   assert.deepEqual(await answer('events --sender token:ci'), ['alice-1 alice-21 alice-41', '']);
 });
+
+test('a long answer ends quietly when its reader goes away', async () => {
+  await rig.publish(...range(3000).map((n) => ci('alice', n)));
+  for (const source of ['the bus', 'the copy']) {
+    const printing = torpor('audit token ci --json');
+    printing.stdout.once('data', () => printing.stdout.destroy());
+    const { stderr, exitCode } = await printing;
+    assert.deepEqual([stderr, exitCode], ['', 0], source);
+    await torpor('audit sync');
+  }
+});

@@ -96,6 +96,12 @@ test('each event names the user, token, VM or system that caused it', async (t) 
   await ci.json(`POST /v1/vms/alice/letters/${letter}/resend`);
   assert.deepEqual(await sendersOf('alice', 'message.deadlettered', 2), ['user operator', 'api_key ci']);
   assert.deepEqual(await sendersOf('bob', 'vm.evicted'), ['system torpor']);
+  await operator.signal('alice', 'go');
+  await operator.snapshot('alice', { name: 'kept' });
+  await operator.restore('alice', { snapshot: 'kept' });
+  await ci.json('DELETE /v1/snapshots/kept');
+  await operator.cancel('alice', { message: await operator.post('alice', 'hang') });
+  await operator.vm('bob').promote({ force: true });
   await ci.json('DELETE /v1/vms/alice');
   await ci.refused(404, 'POST /v1/vms/nobody/evict');
   await operator.drainHost(world.host.id);
@@ -110,6 +116,10 @@ test('each event names the user, token, VM or system that caused it', async (t) 
     'alice snapshot.taken': 'api_key ci',
     'alice letter.resent': 'api_key ci',
     'alice vm.deleted': 'api_key ci',
+    'alice vm.signalled': 'user operator',
+    'alice message.cancelled': 'user operator',
+    'kept snapshot.deleted': 'api_key ci',
+    'bob vm.deleted': 'user operator',
     'bob vm.created': 'api_key ci',
     'bob vm.updated': 'user operator',
     'nobody command.rejected': 'api_key ci',
@@ -118,7 +128,12 @@ test('each event names the user, token, VM or system that caused it', async (t) 
   };
   for (const [what, sender] of Object.entries(expected))
     assert.equal((await sendersOf(...what.split(' ')))[0], sender, what);
-  assert.deepEqual(await sendersOf('alice', 'vm.restored'), ['user operator', 'user publisher-alice']);
+  assert.deepEqual(await sendersOf('alice', 'vm.restored'), [
+    'user operator',
+    'user publisher-alice',
+    'user operator',
+    'user operator',
+  ]);
   assert.deepEqual(
     (await world.events()).filter(({ authtype }) => authtype === 'unknown'),
     [],

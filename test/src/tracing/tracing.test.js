@@ -12,6 +12,9 @@ import { apiFor } from '../gateway/rest/http.js';
 const CALLER = 'b'.repeat(16);
 const inTrace = (digit, flags = '01') => ({ traceparent: `00-${digit.repeat(32)}-${CALLER}-${flags}` });
 
+const withBody = (handle) => (request, response) =>
+  void buffer(request).then((body) => handle(request, body, response));
+
 /** Sets variables for this process, and so for the hosts that it starts. */
 function setVariables(t, variables) {
   Object.assign(process.env, variables);
@@ -21,12 +24,13 @@ function setVariables(t, variables) {
 /** An OTLP collector on loopback, which the standard variables then name. */
 async function startCollector(t, protocol = 'http/json') {
   const [requests, spans] = [[], []];
-  const server = createServer(async (request, response) => {
-    const body = await buffer(request);
-    requests.push({ url: request.url, headers: request.headers, body });
-    if (protocol === 'http/json') spans.push(...JSON.parse(body).resourceSpans.flatMap(spansIn));
-    response.end();
-  });
+  const server = createServer(
+    withBody((request, body, response) => {
+      requests.push({ url: request.url, headers: request.headers, body });
+      if (protocol === 'http/json') spans.push(...JSON.parse(body).resourceSpans.flatMap(spansIn));
+      response.end();
+    }),
+  );
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const stop = () => server.close().closeAllConnections();
   t.after(stop);
@@ -165,12 +169,14 @@ test('the standard variables choose the protocol, the headers and the name, or t
 
 test('spans go over gRPC too', async (t) => {
   const received = [];
-  const server = createHttp2Server(async (request, response) => {
-    received.push([request.url, (await buffer(request)).includes('over-grpc')]);
-    response.writeHead(200, { 'content-type': 'application/grpc' });
-    response.addTrailers({ 'grpc-status': '0' });
-    response.end(Buffer.alloc(5));
-  });
+  const server = createHttp2Server(
+    withBody((request, body, response) => {
+      received.push([request.url, body.includes('over-grpc')]);
+      response.writeHead(200, { 'content-type': 'application/grpc' });
+      response.addTrailers({ 'grpc-status': '0' });
+      response.end(Buffer.alloc(5));
+    }),
+  );
   await once(server.listen(0, '127.0.0.1'), 'listening');
   t.after(() => void server.close());
   const endpoint = `http://127.0.0.1:${server.address().port}`;
