@@ -1,6 +1,5 @@
 import { availableParallelism, totalmem } from 'node:os';
 import type { Logger } from 'pino';
-import { z } from 'zod';
 import { Recorded } from '../../../schemas/events/events.js';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { MIB } from '../../../schemas/limits.js';
@@ -80,6 +79,6 @@ export function settingsOf(options: HostOptions): HostSettings {
     memoryMib: options.memoryMib ?? Math.floor((MEMORY_SHARE * allBytes) / MIB),
     cacheBytes: (options.cacheMib ?? CACHE_MIB) * MIB,
     maxRestores: options.maxRestores ?? 2 * availableParallelism(),
-    recording: new Set(parse(z.array(Recorded), options.record ?? [], '--record')),
+    recording: new Set(options.record?.map((what) => parse(Recorded, what, `--record ${what}`))),
   };
 }
