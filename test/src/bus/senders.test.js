@@ -7,11 +7,13 @@ import { Bus } from '#dist/src/bus/bus.js';
 import { signedText } from '#dist/src/bus/senders/signed-text.js';
 import { Stream, toHeaders } from '#dist/src/bus/storage/stream.js';
 import { checkEvents } from '../../support/check-events.js';
+import { gatewayFor } from '../../support/gateway.js';
 import { modelHost } from '../../support/model-fleet.js';
 import { startRolesBus } from '../../support/roles-bus.js';
 import { until } from '../../support/until.js';
 import { World } from '../../support/world.js';
 import { apiFor } from '../gateway/rest/http.js';
+import { SECRET, senders } from '../gateway/webhooks/senders.js';
 
 const UNPROVEN = { type: 'unknown', id: 'nats' };
 const withoutSigners = (roles) => roles.replace(/"torpor\.signer\.[^"]+",?/g, '');
@@ -23,7 +25,10 @@ async function startWithRoles(t, edit = undefined) {
   const world = new World();
   world.startBus = () => Object.assign(world, { server, url: server.urlOf('admin') });
   const opened = [];
-  const keep = async (opening) => opened[opened.push(await opening) - 1];
+  const keep = async (opening) => {
+    opened.push(await opening);
+    return opening;
+  };
   await world.start(modelHost({ url: server.urlOf('host'), record: ['messages'] }));
   const clientOf = (user) => keep(connect({ url: server.urlOf(user) }));
   const api = await apiFor(t, { ...world, client: await clientOf('gateway') }, { ci: { scopes: ['admin'] } });
@@ -142,6 +147,27 @@ test('each event names the user, token, VM or system that caused it', async (t) 
   assert.deepEqual(api.log, []);
 });
 
+test("the gateway's role covers webhooks and refusals, and the operator's a replay", async (t) => {
+  const { world, server, clientOf, sendersOf } = await startWithRoles(t);
+  const operator = await clientOf('operator');
+  const webhooks = { github: { provider: 'github', secret: { env: 'HOOK' }, routes: [{ vm: 'alice' }] } };
+  const ownRole = { folder: world.folder, client: await clientOf('gateway') };
+  const gateway = await gatewayFor(t, ownRole, { webhooks }, { HOOK: SECRET });
+  const deliver = async (options) => {
+    const request = await senders.github({}, options);
+    return (await fetch(`${gateway.url}/hooks/github`, { method: 'POST', ...request })).status;
+  };
+  await operator.create('alice');
+  assert.deepEqual([await deliver({ id: 'first' }), await deliver({ secret: 'wrong' })], [202, 401]);
+  assert.deepEqual(await sendersOf('alice', 'message.handled'), ['webhook github']);
+  assert.deepEqual(await sendersOf(undefined, 'access.denied'), ['unauthenticated http']);
+  await until('both are logged', async () => (await operator.webhooks.list()).length === 2);
+  await operator.webhooks.replay('first');
+  assert.deepEqual(await sendersOf('alice', 'message.handled', 2), ['webhook github', 'user operator']);
+  await gateway.close();
+  assert.doesNotMatch(server.log.join(''), /Violation/);
+});
+
 test('a signature that is forged, altered, moved or stale proves nothing', async (t) => {
   const { world, busOf, sendersOf } = await startWithRoles(t);
   const publisher = await busOf('publisher');
@@ -150,7 +176,8 @@ test('a signature that is forged, altered, moved or stale proves nothing', async
   const junk = await publisher.js.publish('torpor.signer.user.publisher', 'not a key');
   const own = requestFrom('user publisher');
   const signed = key.sign(seq, own);
-  const senderOfRequest = async (request) => (await world.bus.senders.of(request)).sender;
+  const host = await busOf('host');
+  const senderOfRequest = async (request) => (await host.senders.of(request)).sender;
   assert.deepEqual(await senderOfRequest(signed), { type: 'user', id: 'publisher' });
 
   const signature = signed.headers.at(-1);
