@@ -3,6 +3,7 @@ import { readdirSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { execa } from 'execa';
 import pLimit from 'p-limit';
+import { providePython } from './python.js';
 
 const filesIn = (folder) =>
   readdirSync(folder, { recursive: true })
@@ -13,6 +14,7 @@ const NATIVE = 'test/hosts/guest/init';
 const MAPPER = 'hosts/drivers/qemu/map-pages.c';
 const FLOOR_RELAY = 'hosts/tools/bench/floors/relay.c';
 const GCC = ['gcc', '-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Werror', '-Os', '-o', '/dev/null'];
+const PYTHON = await providePython();
 const CHECKS = [
   ['eslint', '--max-warnings=0', '.'],
   ['tsc', '--noEmit'],
@@ -37,7 +39,16 @@ const CHECKS = [
     'test/system/platforms/enter.sh',
     'deploy/nats/make-secrets.sh',
   ],
-  ['pyflakes3', 'examples', 'test', 'hosts'],
+  [PYTHON, '-m', 'ruff', 'check'],
+  [PYTHON, '-m', 'ruff', 'format', '--check'],
+  [
+    PYTHON,
+    '-m',
+    'mypy',
+    '--config-file=clients/python/pyproject.toml',
+    'clients/python/src',
+    'clients/python/tools',
+  ],
 ];
 
 const inTurn = pLimit(availableParallelism());
@@ -49,6 +60,7 @@ async function check([program, ...args]) {
     all: true,
     reject: false,
   });
-  console.log(failed ? `not ok: ${program}\n${all || shortMessage}` : `ok: ${program}`);
+  const name = program === PYTHON ? args[1] : program;
+  console.log(failed ? `not ok: ${name}\n${all || shortMessage}` : `ok: ${name}`);
   if (failed) process.exitCode = 1;
 }

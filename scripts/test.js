@@ -10,6 +10,7 @@ import { userNamespaceRefusal } from '#dist/hosts/programs/user-namespace.js';
 import { OLDEST_SERVER } from '#dist/src/bus/connection/inspect.js';
 import { interruption } from '#dist/src/cli/interrupt.js';
 import { prepareTemplate } from '../test/support/template.js';
+import { providePython } from './python.js';
 import { NEWEST_SERVER, provideNatsRelease, provideServers } from './servers.js';
 import { runJobs } from './test-jobs.js';
 
@@ -59,6 +60,8 @@ const progress = (text) => console.error(`${text}...`);
 await provideNatsServer(progress, signal);
 await prepareTemplate(progress, signal);
 const jobs = await (suite.bus ? busJobs() : suite.long ? longJobs() : quickJobs());
+// Otherwise each file that runs at once would install its own copy.
+if (jobs.some(({ file }) => file.includes('test/clients/'))) await providePython();
 process.exitCode = (await runJobs(jobs, { signal, hasTimeLimit: isWhole })) ? 0 : 1;
 if (isWhole && !suite.bus && !suite.long)
   console.log(

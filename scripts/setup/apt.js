@@ -23,7 +23,7 @@ export const PROGRAMS = {
     python3: 'python3',
     shellcheck: 'shellcheck',
     'clang-format': 'clang-format',
-    pyflakes3: 'pyflakes3',
+    '/usr/share/doc/python3-venv': 'python3-venv',
     'qemu-img': 'qemu-utils',
     openssl: 'openssl',
     skopeo: 'skopeo',
@@ -34,7 +34,6 @@ export const PROGRAMS = {
   longTests: {
     chromium: 'chromium',
     'systemd-analyze': 'systemd',
-    '/usr/share/doc/python3-venv': 'python3-venv',
   },
 };
 

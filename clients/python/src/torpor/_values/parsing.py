@@ -1,0 +1,125 @@
+"""Checks what callers give and what the bus answers. No error quotes a value, as one may be secret."""
+
+import json
+import os
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails, to_jsonable_python
+
+from torpor._errors import ErrorCode, TorporError, invalid, quote
+from torpor._generated.contract import LIMITS, PATTERN_ADVICE
+from torpor._values.duration import duration_text
+from torpor._values.model import Body, Model, wire_name
+from torpor.models import ErrorBody
+
+MAX_ISSUES = 5
+MIB = 1024 * 1024
+M = TypeVar("M", bound=BaseModel)
+
+
+class Stored(Model):
+    format: int
+
+
+class Failure(Model):
+    error: ErrorBody
+
+
+def parse(model: type[M], value: object, what: str, code: ErrorCode = "internal") -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        # A value that fits no member of a union has an issue for each. One about its content says the most.
+        issues = {issue["loc"][:1]: issue for issue in sorted(error.errors(), key=is_about_content)}
+        reasons = "; ".join(describe(issue) for issue in list(issues.values())[:MAX_ISSUES])
+        raise TorporError(code, f"Invalid {what}: {reasons}.") from None
+
+
+def is_about_content(issue: ErrorDetails) -> bool:
+    return not issue["type"].endswith(("_type", "_parsing"))
+
+
+def describe(issue: ErrorDetails) -> str:
+    field = quote(str(issue["loc"][0])) if issue["loc"] else "it"
+    if issue["type"] == "extra_forbidden":
+        return f"unknown field {quote('.'.join(map(str, issue['loc'])))} (remove it or check its spelling)"
+    return f"{field}: {PATTERN_ADVICE.get(str(issue.get('ctx', {}).get('pattern')), issue['msg'])}"
+
+
+def parse_body(model: type[M], fields: Mapping[str, object], what: str) -> M:
+    """Checks a request. A field that is None counts as left out."""
+    given = {name: plain(value) for name, value in fields.items() if value is not None}
+    return parse(model, given, what, "invalid_request")
+
+
+def plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return duration_text(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def encode_body(body: Body, what: str) -> bytes:
+    return encode_json({wire_name(name): value for name, value in body if name in body.model_fields_set}, what)
+
+
+def encode_json(value: object, what: str = "request") -> bytes:
+    """Also takes what pydantic can write as JSON, such as its models, dataclasses and times."""
+    try:
+        text = json.dumps(value, default=to_jsonable_python, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        message = f"The {what} is nested deeper than the limit of {LIMITS.depth} levels, so flatten it."
+        raise TorporError("invalid_request", message) from None
+    except (TypeError, ValueError) as error:
+        message = f"The {what} cannot be written as JSON, so remove any cycle, NaN or object of another kind."
+        raise TorporError("invalid_request", message) from error
+    return text.encode(errors="backslashreplace")
+
+
+def decode_json(data: bytes, what: str) -> object:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        raise TorporError("internal", f"Invalid {what}: malformed JSON. It must be one JSON object.") from None
+
+
+def parse_json(model: type[M], data: bytes, what: str) -> M:
+    return parse(model, decode_json(data, what), what)
+
+
+def parse_stored(model: type[M], data: bytes, what: str) -> M:
+    """Reads something that Torpor stored. A later format raises `incompatible`."""
+    value = decode_json(data, what)
+    if (found := parse(Stored, value, what).format) > 1:
+        raise TorporError("incompatible", f"The {what} has format {found}; this release reads 1. Upgrade Torpor.")
+    return parse(model, value, what)
+
+
+def unwrap(model: type[M], data: bytes, what: str) -> M:
+    """Reads `{"ok": true, ...}`, and raises the error of `{"ok": false, "error": ...}`."""
+    value = decode_json(data, what)
+    if isinstance(value, dict) and value.get("ok") is False:
+        raise TorporError(parse(Failure, value, what).error)
+    return parse(model, value, what)
+
+
+def decode_text(data: bytes, what: str) -> str:
+    """Decodes a user's file, without its byte order mark, and with Unix's line ends."""
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        raise TorporError("invalid_request", f"{what} is not UTF-8. Save it as UTF-8.") from None
+
+
+def whole_number(value: int, what: str, least: int, most: int = 2**53 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        limit = f"{least} or more" if most == 2**53 - 1 else f"from {least} to {most}"
+        raise invalid(what, f"give a whole number, {limit}")
+    return value
+
+
+def one_of(value: str, what: str, *choices: str) -> None:
+    if value not in choices:
+        raise invalid(what, f"use one of {', '.join(map(quote, choices))}")
