@@ -48,6 +48,7 @@ const CHECKS = [
     '--config-file=clients/python/pyproject.toml',
     'clients/python/src',
     'clients/python/tools',
+    'test/clients/python/typed.py',
   ],
 ];
 

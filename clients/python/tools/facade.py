@@ -105,7 +105,7 @@ class SyncTypes(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         outer = ast.unparse(node.value)
-        if outer == "MaybeAwaitable":
+        if outer in ("Awaitable", "MaybeAwaitable"):
             return node.slice
         if outer == "AsyncGenerator" and isinstance(node.slice, ast.Tuple):
             node.slice.elts.append(ast.Constant(None))

@@ -1,6 +1,6 @@
 """The handle that `client.vm(name)` returns, and the results of branching that contain a handle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from typing_extensions import Self, Unpack
@@ -104,7 +104,7 @@ class VmHandle:
         self,
         *,
         count: int,
-        run: Callable[["Branch"], MaybeAwaitable[T]],
+        run: Callable[["Branch"], Awaitable[T]],
         score: CommandLine | Callable[["Branch", T], MaybeAwaitable[Score]],
         judge: Callable[[Sequence[Turn], str], MaybeAwaitable[str | None]]
         | Sequence[Callable[[Sequence[Turn], str], MaybeAwaitable[str | None]]] = (),

@@ -78,7 +78,11 @@ class LiveExec:
                 raise TorporError("timeout", WAIT_IS_OVER)
             return ended.result()
         finally:
-            self._is_over = True
+            self.end()
+
+    def end(self) -> None:
+        """Requests that still wait for the command give up. Call it if `run` may never begin."""
+        self._is_over = True
 
     async def control(self, fields: Mapping[str, str | int]) -> None:
         """Signals and resizes go one at a time, or an earlier size could be the last to arrive."""

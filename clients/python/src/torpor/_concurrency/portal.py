@@ -9,18 +9,14 @@ import contextvars
 import functools
 import inspect
 import os
-import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import ClassVar
 
-from torpor._concurrency.tasks import fulfil, in_thread, settled, spawn
+from torpor._concurrency.tasks import in_thread, spawn
+from torpor._concurrency.waiter import Waiter
 from torpor._errors import TorporError
-
-# On Windows, Ctrl-C does not interrupt a wait that has no time limit.
-WAKE_SECONDS = 0.2
 
 
 class Facade:
@@ -64,7 +60,7 @@ class Portal:
 
     def call(self, method: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         """Calls an async object's method, with its callbacks and its result turned into their sync forms."""
-        waiter = Waiter()
+        waiter = Waiter(self._loop)
         given = {name: self._to_async(value, name, waiter) for name, value in kwargs.items()}
         return self.to_sync(self._wait(lambda: method(*args, **given), waiter))
 
@@ -77,7 +73,7 @@ class Portal:
             return self._iterate(value)
         return self._within(value) if isinstance(value, AbstractAsyncContextManager) else value
 
-    def _to_async(self, value: object, name: str, waiter: "Waiter") -> object:
+    def _to_async(self, value: object, name: str, waiter: Waiter) -> object:
         if name == "judge" and isinstance(value, list | tuple):
             return [self._to_async(item, name, waiter) for item in value]
         if not callable(value):
@@ -94,18 +90,18 @@ class Portal:
 
         return callback
 
-    def _wait(self, work: Callable[[], object], waiter: "Waiter | None" = None) -> object:
+    def _wait(self, work: Callable[[], object], waiter: Waiter | None = None) -> object:
         """Ctrl-C cancels the work and waits for its clean-up, such as a kill or a rollback. A second one leaves."""
         if os.getpid() != self._pid:
             raise TorporError("invalid_request", "This client belongs to the parent process. Connect after the fork.")
         if threading.current_thread() is self._thread:
             raise TorporError("invalid_request", "The sync client was called from async code that it runs.")
-        waiter = waiter or Waiter()
+        waiter = waiter or Waiter(self._loop)
         self._loop.call_soon_threadsafe(waiter.start, work)
         try:
             waiter.wait()
         except BaseException:
-            self._loop.call_soon_threadsafe(lambda: waiter.task.cancel())
+            waiter.cancel()
             waiter.wait()
             raise
         finally:
@@ -143,40 +139,3 @@ class Portal:
         finally:
             for variable, token in tokens:
                 variable.reset(token)
-
-
-class Waiter:
-    """A thread that waits for one call, and meanwhile runs that call's listeners."""
-
-    task: asyncio.Task[object]
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._is_done = False
-
-    def start(self, work: Callable[[], object]) -> None:
-        async def run() -> object:
-            return await settled(work())
-
-        self.task = spawn(run())
-        self.task.add_done_callback(lambda _: self.leave())
-
-    def lend(self, work: Callable[[], object]) -> Future[object] | None:
-        """Has the waiting thread run `work`. Returns None if it waits no longer."""
-        outcome: Future[object] = Future()
-        with self._lock:
-            if self._is_done:
-                return None
-            self._jobs.put(functools.partial(fulfil, outcome, work))
-        return outcome
-
-    def wait(self) -> None:
-        while not (self._is_done and self._jobs.empty()):
-            with suppress(queue.Empty):
-                self._jobs.get(timeout=WAKE_SECONDS)()
-
-    def leave(self) -> None:
-        with self._lock:
-            self._is_done = True
-            self._jobs.put(lambda: None)

@@ -40,6 +40,9 @@ class YamlFile:
             if second := next(self._events, None):
                 raise self._invalid(second.start_mark, "multiple docs")
         except yaml.YAMLError as error:
+            # The parser reads ahead, and so can meet its own, higher limit first.
+            if "nesting depth" in str(error):
+                self._count(0, LIMITS.depth + 1)
             raise self._invalid(
                 getattr(error, "problem_mark", None), getattr(error, "problem", "bad character")
             ) from None

@@ -69,6 +69,7 @@ class Command(Control):
             live = LiveExec(context.bus, context.name, body, request)
             super().__init__(live.control)
             self._result = spawn(self._finish(self._leaving.guard(run_stored(context, live, stdin, output))))
+            self._result.add_done_callback(lambda _: live.end())
 
     @property
     def offset(self) -> int | None:

@@ -42,9 +42,9 @@ class Step(NamedTuple):
     before: Version | None
     after: Version | None
 
-    def line(self) -> str:
+    def line(self) -> bytes:
         changed_ns, mode = self.before.item.changed_ns if self.before else 0, self.after.item.mode if self.after else 0
-        return f"{self.action} {changed_ns} {mode} {self.path}\0"
+        return encode_path(f"{self.action} {changed_ns} {mode} {self.path}") + b"\0"
 
 
 async def merge(context: VmContext, job: FolderJob, resolve: Resolver | None, dry_run: bool) -> list[Change]:
@@ -103,7 +103,7 @@ async def apply(target: VmContext, job: FolderJob, steps: list[Step]) -> None:
 
 
 def staged(job: FolderJob, steps: list[Step]) -> list[Packed]:
-    size = (plan := job.new_file()).write_bytes(encode_path("".join(step.line() for step in steps)))
+    size = (plan := job.new_file()).write_bytes(b"".join(step.line() for step in steps))
     entries: list[Packed] = [(Item("", "dir", 0o700), None), (Item("plan", "file", 0o600, size), str(plan))]
     for index, (*_, after) in enumerate(steps):
         if after:
