@@ -36,6 +36,7 @@ const LONGEST = [
 ].map((name) => `test/${name}${LONG}`);
 const ON_THE_BUS = [
   'test/src/bus',
+  'test/clients/behaviour/bus.test.js',
   'test/system/disk/bus.test.js',
   'test/hosts/worker/plain-client.test.js',
   'test/hosts/worker/vm/agent-calls/timers.long.js',

@@ -13,8 +13,8 @@ const world = useWorld({ agent: null });
 const python = await providePython();
 const pip = (...args) => execa(python, ['-m', 'pip', '--quiet', ...args]);
 const recipe = digestOf(python, await readFile(join(CLIENT, 'pyproject.toml'), 'utf8'));
-const wheels = await cached('test-client-wheels', recipe, (folder) =>
-  pip('download', '--constraint', PINS, '--dest', folder, CLIENT, 'hatchling'),
+const wheels = await cached('test-dependency-wheels', recipe, (folder) =>
+  pip('wheel', '--constraint', PINS, '--wheel-dir', folder, CLIENT, 'hatchling'),
 );
 const manual = await readFile(join(ROOT, 'docs/python.md'), 'utf8');
 const programs = [...manual.matchAll(/^```python\n(.*?)^```/gms)].map(([, program]) => program);
