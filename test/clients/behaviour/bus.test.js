@@ -95,6 +95,7 @@ testClients(world, 'bad input is refused before anything is sent', async (client
     [() => client.create('a\n'), /use 1 to 63 letters/],
     [() => client.create('a', { memory: 5 }), /unknown field "memory"/],
     [() => client.create('a', { keepalive: 'soon' }), /"keepalive": use a duration/],
+    [() => client.create('a', { ttl: 30 }), /"ttl": .*use a duration/],
     [() => client.exec('a', 'x', { env: { 'A=B': 'x' } }), /no "=" and no space/],
     [() => client.send('a', 'x', { wait: '1M' }), /use a duration/],
     [() => client.send('a', 'x', { wait: '0s' }), /above zero/],

@@ -67,7 +67,7 @@ testClients(world, 'commands, background processes and terminals', async (client
   const terminal = await vm.pty.create({
     cols: 80,
     rows: 24,
-    onData: (data) => (screen += Buffer.from(data)),
+    onData: (data) => (screen += Buffer.from(data).toString()),
   });
   await terminal.resize({ cols: 100, rows: 30 });
   await terminal.sendInput('stty size; exit\n');

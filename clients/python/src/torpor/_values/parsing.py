@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from datetime import timedelta
+from itertools import groupby, islice
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -32,21 +33,24 @@ def parse(model: type[M], value: object, what: str, code: ErrorCode = "internal"
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        # A value that fits no member of a union has an issue for each. One about its content says the most.
-        issues = {issue["loc"][:1]: issue for issue in sorted(error.errors(), key=is_about_content)}
-        reasons = "; ".join(describe(issue) for issue in list(issues.values())[:MAX_ISSUES])
-        raise TorporError(code, f"Invalid {what}: {reasons}.") from None
+        by_field = groupby(error.errors(), lambda issue: issue["loc"][:1])
+        reasons = [describe(model, list(issues)) for _, issues in islice(by_field, MAX_ISSUES)]
+        raise TorporError(code, f"Invalid {what}: {'; '.join(reasons)}.") from None
 
 
-def is_about_content(issue: ErrorDetails) -> bool:
-    return not issue["type"].endswith(("_type", "_parsing"))
-
-
-def describe(issue: ErrorDetails) -> str:
-    field = quote(str(issue["loc"][0])) if issue["loc"] else "it"
-    if issue["type"] == "extra_forbidden":
-        return f"unknown field {quote('.'.join(map(str, issue['loc'])))} (remove it or check its spelling)"
-    return f"{field}: {PATTERN_ADVICE.get(str(issue.get('ctx', {}).get('pattern')), issue['msg'])}"
+def describe(model: type[BaseModel], issues: list[ErrorDetails]) -> str:
+    """A value that fits no member of a union has an issue for each. One about its content says the most."""
+    issue = next((each for each in issues if not each["type"].endswith(("_type", "_parsing"))), None)
+    place = (issue or issues[0])["loc"]
+    name = str(place[0]) if place else ""
+    if issue and issue["type"] == "extra_forbidden":
+        return f"unknown field {quote('.'.join(map(str, place)))} (remove it or check its spelling)"
+    if issue:
+        return f"{quote(name)}: {PATTERN_ADVICE.get(str(issue.get('ctx', {}).get('pattern')), issue['msg'])}"
+    checks = model.model_fields[name].metadata if name in model.model_fields else []
+    advice = [PATTERN_ADVICE[each.pattern] for each in checks if getattr(each, "pattern", None) in PATTERN_ADVICE]
+    kinds = dict.fromkeys(each["msg"].removeprefix("Input should be ").partition(",")[0] for each in issues)
+    return ": ".join([quote(name), f"expected {' or '.join(kinds)}", *advice])
 
 
 def parse_body(model: type[M], fields: Mapping[str, object], what: str) -> M:
