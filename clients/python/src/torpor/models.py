@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
 from typing_extensions import TypeAliasType
@@ -131,7 +131,7 @@ class Effect(Model):
     state: Literal["new", "done", "unknown"]
     idempotency_key: str
     """The key to send to the outside service. It is the same at every attempt."""
-    result: object | None = None
+    result: Any | None = None
     vm: str
     """The VM that began or settled the effect."""
     updated_at: AwareDatetime
@@ -379,7 +379,7 @@ class Envelope(Model):
         extra="allow",
     )
     __annotations__ = {
-        "__pydantic_extra__": dict[str, object],
+        "__pydantic_extra__": dict[str, Any],
     }
     specversion: Literal["1.0"]
     id: str
@@ -1025,7 +1025,7 @@ class Process(Model):
 
 class CloudEvent(Envelope):
     type: str
-    data: dict[str, object]
+    data: dict[str, Any]
 
 
 class StatusForkListResponse(Model):

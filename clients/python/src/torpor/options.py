@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from typing_extensions import NotRequired
 
@@ -32,7 +32,7 @@ class EffectSettleBody(TypedDict):
     """Who shares the effect: one VM, or its family, which is a VM and all its forks."""
     done: bool
     """Whether it happened. If not, the agent may perform it."""
-    result: NotRequired[object]
+    result: NotRequired[Any]
 
 
 class LetterDeleteBody(TypedDict):
@@ -264,7 +264,7 @@ class VmRestoreBody(TypedDict):
 class VmSignalBody(TypedDict):
     vm: str
     key: str
-    data: NotRequired[object]
+    data: NotRequired[Any]
 
 
 class VmUpdateBody(TypedDict):
@@ -506,7 +506,7 @@ class SettleOptions(RequestOptions):
     """Who shares the effect: one VM, or its family, which is a VM and all its forks."""
     done: bool
     """Whether it happened. If not, the agent may perform it."""
-    result: NotRequired[object]
+    result: NotRequired[Any]
 
 
 class ExecOptions(RequestOptions):

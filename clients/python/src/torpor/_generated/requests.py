@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 from typing_extensions import TypeAliasType
@@ -29,7 +29,7 @@ class EffectSettleBody(Body):
     """Who shares the effect: one VM, or its family, which is a VM and all its forks."""
     done: bool
     """Whether it happened. If not, the agent may perform it."""
-    result: object | None = None
+    result: Any | None = None
 
 
 Vm = TypeAliasType("Vm", Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")])
@@ -583,7 +583,7 @@ class VmSignalBody(Body):
     )
     vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
     key: Annotated[str, Field(pattern="^[^\\x00-\\x1f\\x7f]{1,256}$")]
-    data: object | None = None
+    data: Any | None = None
 
 
 Command6 = TypeAliasType("Command6", Annotated[str, Field(pattern="^[^\\x00]*$")])
