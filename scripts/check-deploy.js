@@ -51,7 +51,16 @@ async function nats() {
 
 async function compose() {
   await makeSecrets(join(scratch, 'docker/secrets'));
-  await run('docker-compose', ['--file', 'docker/compose.yaml', '--profile', 'cli', 'config', '--quiet']);
+  await run('docker-compose', [
+    '--file',
+    'docker/compose.yaml',
+    '--profile',
+    'cli',
+    '--profile',
+    'gateway',
+    'config',
+    '--quiet',
+  ]);
 }
 
 async function dockerfile() {

@@ -25,7 +25,9 @@ def refund(order: str, config: RunnableConfig) -> str:
         return "The refund was not approved."
 
     def perform(key):
-        response = httpx.post(os.environ["SHOP_URL"] + "/refunds", json={"order": order}, headers={"Idempotency-Key": key})
+        response = httpx.post(
+            os.environ["SHOP_URL"] + "/refunds", json={"order": order}, headers={"Idempotency-Key": key}
+        )
         return response.raise_for_status().text
 
     # The shop does the same thing once for one key, so an unknown outcome is safe to send again.
@@ -34,12 +36,19 @@ def refund(order: str, config: RunnableConfig) -> str:
 
 def think(state: MessagesState):
     # Made for each call, so that it has the current secret.
-    model = ChatOpenAI(model=os.environ["MODEL"], base_url=os.environ["MODEL_URL"], api_key=torpor_agent.secret("model-key"))
+    model = ChatOpenAI(
+        model=os.environ["MODEL"], base_url=os.environ["MODEL_URL"], api_key=torpor_agent.secret("model-key")
+    )
     return {"messages": [model.bind_tools([refund]).invoke(state["messages"])]}
 
 
 builder = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode([refund]))
-graph = builder.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think").compile()
+graph = (
+    builder.add_edge(START, "think")
+    .add_conditional_edges("think", tools_condition)
+    .add_edge("tools", "think")
+    .compile()
+)
 conversation = []
 
 
@@ -50,5 +59,5 @@ def handle(message):
     earlier = list(conversation)
     messages = graph.invoke({"messages": [*earlier, ("user", message.text())]}, config)["messages"]
     # Other messages may have added to the conversation while this one was set aside.
-    conversation.extend(messages[len(earlier):])
+    conversation.extend(messages[len(earlier) :])
     return conversation[-1].content

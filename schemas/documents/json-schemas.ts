@@ -19,6 +19,14 @@ import { LIMITS } from '../limits.js';
 import { DeadLetter } from '../records/dead-letter.js';
 import { GATEWAY_LIMITS, OutboundLetter, OutboundRecord } from '../records/gateway.js';
 import { Host, HostOrder } from '../records/hosts.js';
+import {
+  DeliveryOutcome,
+  DeliveryRecord,
+  Routing,
+  WEBHOOK_LOG_LIMITS,
+  WebhookAnswer,
+  WebhookDelivery,
+} from '../records/webhook-log.js';
 import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
 import { TunnelRequest, TunnelResponse } from '../tunnel/control.js';
 import { STATUS } from '../requests/status.js';
@@ -66,13 +74,15 @@ function definitions(schemas: z.ZodType[]): object {
     ...views,
     ...{ ErrorBody, Host, Effect, Timer, WentBackTo, TunnelCounts },
     ...{ Process, Signal, ExecExit, ExecOutput, TerminalSize, BuildNews, BuildOpened },
-    ...{ OutboundLetter, OutboundRecord },
+    ...{ OutboundLetter, OutboundRecord, DeliveryRecord, Routing, WebhookAnswer, WebhookDelivery },
   };
   const constants = {
     LIMITS,
     BUDGETS,
     BUILD_LIMITS,
     GATEWAY_LIMITS,
+    WEBHOOK_LOG_LIMITS,
+    WEBHOOK_OUTCOMES: { all: DeliveryOutcome.options },
     COMMAND_TARGETS: Object.fromEntries(ALL_COMMANDS.map(({ subject, target }) => [subject, target])),
     PATTERN_ADVICE: patternAdvice(schemas),
   };

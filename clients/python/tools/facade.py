@@ -11,6 +11,7 @@ CLASSES = {
     "_client": ["Torpor"],
     "_handle": ["VmHandle", "Branch", "Child", "Forked"],
     "_calls/outbound_letters": ["OutboundLetters"],
+    "_calls/webhooks": ["Webhooks"],
     "_calls/subscriptions": ["Subscription"],
     "_calls/control": ["Control"],
     "_workbench/commands": ["Commands"],

@@ -1,4 +1,5 @@
 """The shop's dev server. It reads its query anew for each request."""
+
 import json
 import subprocess
 import time

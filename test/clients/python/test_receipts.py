@@ -20,7 +20,7 @@ def submit_to_server_that_answers(*answers):
         return SimpleNamespace(data=json.dumps(answers[len(ids) - 1]).encode())
 
     bus = SimpleNamespace(request=request, nats=SimpleNamespace(info=ServerInfo(cluster="c")))
-    asyncio.run(submit(bus, "vm.inbox.a", b"", {}))
+    asyncio.run(submit(bus, "vm.inbox.a", b"", {}, signed=False))
     return ids
 
 

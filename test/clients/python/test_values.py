@@ -1,6 +1,7 @@
 """Durations, errors, YAML and merges of text, where Python has libraries or types of its own."""
 
 import asyncio
+import json
 import math
 import os
 import pickle
@@ -14,8 +15,10 @@ import torpor
 from torpor._branching.merge.lines import merge_text
 from torpor._bus.address import Address, private_url
 from torpor._bus.credentials import Access
+from torpor._calls.commands import check
 from torpor._templates.yaml_file import YamlFile
 from torpor._values.duration import duration_ms, duration_text, to_time
+from torpor._values.parsing import encode_body
 
 
 @pytest.mark.parametrize(
@@ -114,3 +117,8 @@ def test_edits_to_different_lines_merge_and_keep_their_bytes():
 
 def test_a_merge_that_would_take_minutes_is_given_up():
     assert merge_text(b"a\n" * 9000, b"b\n" + b"a\n" * 9000, b"a\n" * 9001) is None
+
+
+def test_a_nested_option_is_sent_under_its_names_on_the_bus_and_only_as_given():
+    body = check("vm.update", {"vm": "a", "agents": {"max_children": 3}, "env": {"my_name": "x"}})
+    assert json.loads(encode_body(body, "body")) == {"vm": "a", "agents": {"maxChildren": 3}, "env": {"my_name": "x"}}

@@ -21,6 +21,7 @@ from torpor._calls.outbound_letters import OutboundLetterContent
 from torpor._calls.status import VmPage
 from torpor._calls.subscriptions import Delivery, Said
 from torpor._calls.views import Restored, Signalled
+from torpor._calls.webhooks import WebhookDetails
 from torpor._connect import connect
 from torpor._errors import TorporError
 from torpor._generated.sync import (
@@ -85,6 +86,7 @@ __all__ = [
     "VmHandle",
     "VmPage",
     "Watch",
+    "WebhookDetails",
     "aio",
     "connect",
     "loop_judge",

@@ -22,6 +22,7 @@ from torpor._calls.request import Request
 from torpor._calls.submit import submit_and_wait, submit_only
 from torpor._calls.subscriptions import Delivery, Said, Source, SubscribeOptions, Subscription, consumer_of, subscribe
 from torpor._calls.views import Restored, Signalled, flattened
+from torpor._calls.webhooks import Webhooks
 from torpor._client_status import StatusMethods
 from torpor._concurrency.streams import Input, Sink, SinkWriter
 from torpor._concurrency.tasks import MaybeAwaitable, alongside, tell
@@ -52,11 +53,13 @@ class Torpor(StatusMethods, TypedCall):
     """A connection to Torpor's bus, from `connect`. A method raises `TorporError` if Torpor refuses or fails it."""
 
     outbound_letters: OutboundLetters
+    webhooks: Webhooks
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._tunnels = TunnelPool(bus)
         self.outbound_letters = OutboundLetters(bus)
+        self.webhooks = Webhooks(bus)
 
     def vm(self, name: str, *, principal: str | None = None) -> VmHandle:
         """A handle for a VM's commands, files and branches. `principal` says who uses it, for its tunnel's events."""

@@ -47,6 +47,14 @@ class Parent(Model):
     digest: str | None = None
 
 
+class TemplateOptionsAgents(Model):
+    reach: list[str] | None = None
+    templates: list[str] | None = None
+    max_children: int | None = None
+    max_descendants: int | None = None
+    max_depth: int | None = None
+
+
 class TemplateOptions(Model):
     command: list[str] | None = None
     """The command that starts the agent. By default the template's or snapshot's agent keeps running."""
@@ -74,6 +82,8 @@ class TemplateOptions(Model):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: int | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: TemplateOptionsAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class Template(Model):
@@ -90,9 +100,28 @@ class TemplateVersion(Model):
     digest: str
 
 
+class VmSpawnedBy(Model):
+    vm: str
+    uid: str
+
+
 class VmSnapshots(Model):
     local: str
     stored: str
+
+
+class VmAgents(Model):
+    reach: list[str] | None = None
+    templates: list[str] | None = None
+    max_children: int | None = None
+    max_descendants: int | None = None
+    max_depth: int | None = None
+
+
+class VmSetAside(Model):
+    id: str
+    key: str
+    until: AwareDatetime | None = None
 
 
 VmState = TypeAliasType(
@@ -262,6 +291,121 @@ class OutboundRecord(Model):
     said: OutboundRecordSaid | None = None
 
 
+class DeliveryRecordRoute(Model):
+    number: int
+    name: str | None = None
+
+
+class DeliveryRecordReplayedBy(Model):
+    type: str
+    id: str
+    claimed: str | None = None
+
+
+class DeliveryRecordPayload(Model):
+    digest: str
+    parts: int
+    bytes: int
+
+
+class DeliveryRecord(Model):
+    hook: str
+    id: str | None = None
+    """The provider's own id. After a bad signature it is only a claim."""
+    type: str | None = None
+    outcome: str
+    """One of sent, retried, ignored, no_route, not_stored, repeat, handshake, invalid, bad_signature, unread."""
+    route: DeliveryRecordRoute | None = None
+    """The route that took the event, counted from 1 in the gateway's file as it was then."""
+    vm: str | None = None
+    message: str | None = None
+    """The id of the message, or of the signal."""
+    signal: str | None = None
+    """The key, if the event went as a signal."""
+    error: ErrorBody | None = None
+    """Why the gateway refused the request."""
+    address: str | None = None
+    """The IP address that the request came from."""
+    repeat_of: str | None = None
+    replay_of: str | None = None
+    replayed_by: DeliveryRecordReplayedBy | None = None
+    retries: int | None = None
+    """How often the event has been tried again after a failure."""
+    skipped: int | None = None
+    """How many requests like this one came before it, and got no entry."""
+    format: Literal[1]
+    payload: DeliveryRecordPayload | None = None
+
+
+class RoutingRoute(Model):
+    number: int
+    name: str | None = None
+
+
+class Routing(Model):
+    outcome: str
+    """One of sent, retried, ignored, no_route, not_stored, repeat, handshake, invalid, bad_signature, unread."""
+    route: RoutingRoute | None = None
+    """The route that took the event, counted from 1 in the gateway's file as it was then."""
+    vm: str | None = None
+    message: str | None = None
+    """The id of the message, or of the signal."""
+    signal: str | None = None
+    """The key, if the event went as a signal."""
+
+
+class WebhookAnswer(Model):
+    message: str
+    state: Literal["pending", "answered", "failed", "cancelled", "dropped", "gone"]
+    """With "dropped" there was no VM. With "gone" the answer was removed to make room."""
+    error: ErrorBody | None = None
+    letter: str | None = None
+    """The message's dead letter, while it has one."""
+
+
+class WebhookDeliveryRoute(Model):
+    number: int
+    name: str | None = None
+
+
+class WebhookDeliveryReplayedBy(Model):
+    type: str
+    id: str
+    claimed: str | None = None
+
+
+class WebhookDelivery(Model):
+    entry: str
+    received_at: AwareDatetime
+    hook: str
+    id: str | None = None
+    """The provider's own id. After a bad signature it is only a claim."""
+    type: str | None = None
+    outcome: str
+    """One of sent, retried, ignored, no_route, not_stored, repeat, handshake, invalid, bad_signature, unread."""
+    route: WebhookDeliveryRoute | None = None
+    """The route that took the event, counted from 1 in the gateway's file as it was then."""
+    vm: str | None = None
+    message: str | None = None
+    """The id of the message, or of the signal."""
+    signal: str | None = None
+    """The key, if the event went as a signal."""
+    error: ErrorBody | None = None
+    """Why the gateway refused the request."""
+    address: str | None = None
+    """The IP address that the request came from."""
+    repeat_of: str | None = None
+    replay_of: str | None = None
+    replayed_by: WebhookDeliveryReplayedBy | None = None
+    retries: int | None = None
+    """How often the event has been tried again after a failure."""
+    skipped: int | None = None
+    """How many requests like this one came before it, and got no entry."""
+    bytes: int | None = None
+    """The payload's size."""
+    answer: WebhookAnswer | None = None
+
+
 class DeadLetter(Model):
     format: Literal[1]
     vm: str
@@ -390,6 +534,30 @@ class Envelope(Model):
     sequence: str | None = None
     causationid: str | None = None
     traceparent: str | None = None
+    authtype: str | None = None
+    """What caused it: "api_key", "webhook", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it."""
+    authid: str | None = None
+    """The name of that token, webhook, VM or user of the bus."""
+    authclaimed: str | None = None
+    """Who an "unknown" sender says that it is. It is not proven."""
+
+
+class AccessDeniedEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    operation: str
+    """The route, webhook, tool or call that was refused."""
+    error: ErrorBody
+    address: str | None = None
+    """Where an HTTP request came from."""
+    count: int
+    """How many refusals of this sender the event stands for. It describes the latest."""
+
+
+class AccessDeniedEvent(Envelope):
+    type: Literal["torpor.access.denied"]
+    data: AccessDeniedEventData
 
 
 class AgentRestartedEventData(Model):
@@ -446,6 +614,27 @@ class CommandRejectedEvent(Envelope):
     data: CommandRejectedEventData
 
 
+class CommandStartedEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    tunnel: str
+    op: str
+    truncated: bool | None = None
+    """Some of the recorded text was too long, and is cut."""
+    command: list[str] | None = None
+    """The arguments, with secrets redacted."""
+    cwd: str | None = None
+    user: str | None = None
+    process: str | None = None
+
+
+class CommandStartedEvent(Envelope):
+    type: Literal["torpor.command.started"]
+    data: CommandStartedEventData
+
+
 class EffectSettledEventData(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -492,11 +681,55 @@ class ExecStartedEventData(Model):
     action: str | None = None
     """Set if the command starts or acts on a background process. So far one of: "start", "list", "attach", "signal", "stop"."""
     process: str | None = None
+    command: list[str] | None = None
+    """The arguments, with secrets redacted."""
+    cwd: str | None = None
+    user: str | None = None
+    truncated: bool | None = None
+    """Some of the recorded text was too long, and is cut."""
 
 
 class ExecStartedEvent(Envelope):
     type: Literal["torpor.exec.started"]
     data: ExecStartedEventData
+
+
+class FileReadEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    tunnel: str
+    op: str
+    truncated: bool | None = None
+    """Some of the recorded text was too long, and is cut."""
+    path: str | None = None
+    to: str | None = None
+    cwd: str | None = None
+
+
+class FileReadEvent(Envelope):
+    type: Literal["torpor.file.read"]
+    data: FileReadEventData
+
+
+class FileWrittenEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    tunnel: str
+    op: str
+    truncated: bool | None = None
+    """Some of the recorded text was too long, and is cut."""
+    path: str | None = None
+    to: str | None = None
+    cwd: str | None = None
+
+
+class FileWrittenEvent(Envelope):
+    type: Literal["torpor.file.written"]
+    data: FileWrittenEventData
 
 
 class HostJoinedEventData(Model):
@@ -597,6 +830,34 @@ class MessageDeadletteredEvent(Envelope):
     data: MessageDeadletteredEventData
 
 
+class MessageDeferredEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    id: str
+    key: str
+
+
+class MessageDeferredEvent(Envelope):
+    type: Literal["torpor.message.deferred"]
+    data: MessageDeferredEventData
+
+
+class MessageHandledEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    id: str
+    attempts: int
+
+
+class MessageHandledEvent(Envelope):
+    type: Literal["torpor.message.handled"]
+    data: MessageHandledEventData
+
+
 class MessageSkippedEventData(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -683,6 +944,24 @@ class TemplateDeletedEvent(Envelope):
     data: TemplateDeletedEventData
 
 
+class TunnelCalledEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    tunnel: str
+    op: str
+    truncated: bool | None = None
+    """Some of the recorded text was too long, and is cut."""
+    process: str | None = None
+    port: str | None = None
+
+
+class TunnelCalledEvent(Envelope):
+    type: Literal["torpor.tunnel.called"]
+    data: TunnelCalledEventData
+
+
 class TunnelClosedEventData(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -690,7 +969,7 @@ class TunnelClosedEventData(Model):
     uid: str
     id: str
     principal: str | None = None
-    """Who the client says that it is."""
+    """A label that the client chose. Nothing checks it."""
     reason: str
     """So far one of: "closed", "abandoned", "silent", "malformed", "dropped", "forbidden", "stopped", "rollback", "promotion", "boot", "upgrade", "recovery", "delete"."""
     counts: TunnelCounts
@@ -708,7 +987,7 @@ class TunnelOpenedEventData(Model):
     uid: str
     id: str
     principal: str | None = None
-    """Who the client says that it is."""
+    """A label that the client chose. Nothing checks it."""
     generation: Generation | None
 
 
@@ -753,7 +1032,7 @@ class VmDeletedEventData(Model):
     )
     uid: str
     reason: str | None = None
-    """So far one of: "ttl", "deadline"."""
+    """So far one of: "ttl", "deadline", "answered"."""
 
 
 class VmDeletedEvent(Envelope):
@@ -860,6 +1139,14 @@ class VmUnplacedEvent(Envelope):
     data: VmUnplacedEventData
 
 
+class VmUpdatedEventDataOptionsAgents(Model):
+    reach: list[str] | None = None
+    templates: list[str] | None = None
+    max_children: int | None = None
+    max_descendants: int | None = None
+    max_depth: int | None = None
+
+
 class VmUpdatedEventDataOptions(Model):
     cwd: str | None = None
     """The working folder of the agent and of execs. The default is /root."""
@@ -885,6 +1172,8 @@ class VmUpdatedEventDataOptions(Model):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: int | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: VmUpdatedEventDataOptionsAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class VmUpdatedEventData(Model):
@@ -958,6 +1247,8 @@ class Vm(Model):
     template: TemplateVersion
     parent: Parent | None
     """The VM and snapshot that this VM was forked from."""
+    spawned_by: VmSpawnedBy | None = None
+    """The VM whose agent started this one. This VM is deleted with it."""
     snapshots: VmSnapshots
     """The VM's latest snapshot on its host's disk, and its latest in the store. That is all zeros for a new fork whose first snapshot is not stored yet."""
     error: ErrorBody | None
@@ -998,11 +1289,17 @@ class Vm(Model):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: int | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: VmAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
     env_names: list[str]
     held_secrets: list[str] = []
     """The secrets that may be in memory: the current ones, and any that the VM had before."""
     waiting_for: list[str]
-    """The signals that the agent was waiting for when it went to sleep."""
+    """The signals that the agent was waiting for when it went to sleep, and that messages are set aside for."""
+    waiting_on: list[str] | None = None
+    """The VMs whose answers the agent was waiting for when it went to sleep."""
+    set_aside: list[VmSetAside] | None = None
+    """The messages that the agent has set aside, oldest first, each with the signal that it waits for."""
     next_template: TemplateVersion | None
     """The template that the next wake upgrades the VM to."""
     upgrade_error: ErrorBody | None
@@ -1188,12 +1485,16 @@ class VmUpdateResult(Model):
 
 
 TorporEvent = (
-    AgentRestartedEvent
+    AccessDeniedEvent
+    | AgentRestartedEvent
     | BranchJudgedEvent
     | CommandRejectedEvent
+    | CommandStartedEvent
     | EffectSettledEvent
     | ExecFinishedEvent
     | ExecStartedEvent
+    | FileReadEvent
+    | FileWrittenEvent
     | HostJoinedEvent
     | HostLeftEvent
     | HostLostEvent
@@ -1201,12 +1502,15 @@ TorporEvent = (
     | LetterResentEvent
     | MessageCancelledEvent
     | MessageDeadletteredEvent
+    | MessageDeferredEvent
+    | MessageHandledEvent
     | MessageSkippedEvent
     | SnapshotDeletedEvent
     | SnapshotFailedEvent
     | SnapshotTakenEvent
     | TemplateBuiltEvent
     | TemplateDeletedEvent
+    | TunnelCalledEvent
     | TunnelClosedEvent
     | TunnelOpenedEvent
     | UpgradeFailedEvent

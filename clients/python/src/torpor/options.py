@@ -70,6 +70,19 @@ class VmCancelBody(TypedDict):
     """Without it, the oldest message that has no answer."""
 
 
+class VmCreateBodyAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
+
+
 class VmCreateBody(TypedDict):
     vm: str
     template: NotRequired[str]
@@ -110,6 +123,8 @@ class VmCreateBody(TypedDict):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[VmCreateBodyAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class VmDeleteBody(TypedDict):
@@ -141,6 +156,19 @@ class VmExecBody(TypedDict):
     """Run it on a terminal of this size. All its output is then stdout."""
     background: NotRequired[str]
     """Leave it running under this id, and answer at once. Its timeout is then "never" by default."""
+
+
+class VmForkBodyAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
 
 
 class VmForkBody(TypedDict):
@@ -178,6 +206,8 @@ class VmForkBody(TypedDict):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[VmForkBodyAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
     vm: str
     count: NotRequired[int]
     """The default is 1, or the number of "names". With 0, it only takes the snapshot."""
@@ -267,6 +297,19 @@ class VmSignalBody(TypedDict):
     data: NotRequired[Any]
 
 
+class VmUpdateBodyAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
+
+
 class VmUpdateBody(TypedDict):
     vm: str
     template: NotRequired[str]
@@ -303,6 +346,21 @@ class VmUpdateBody(TypedDict):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[VmUpdateBodyAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
+
+
+class CreateOptionsAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
 
 
 class CreateOptions(RequestOptions):
@@ -344,6 +402,21 @@ class CreateOptions(RequestOptions):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[CreateOptionsAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
+
+
+class UpdateOptionsAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
 
 
 class UpdateOptions(RequestOptions):
@@ -381,6 +454,21 @@ class UpdateOptions(RequestOptions):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[UpdateOptionsAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
+
+
+class ForkOptionsAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
 
 
 class ForkOptions(RequestOptions):
@@ -418,12 +506,27 @@ class ForkOptions(RequestOptions):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[ForkOptionsAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
     count: NotRequired[int]
     """The default is 1, or the number of "names". With 0, it only takes the snapshot."""
     names: NotRequired[Sequence[str]]
     """Without them, names are made up."""
     snapshot_ttl: NotRequired[Duration]
     """By default the snapshot is deleted with its last fork."""
+
+
+class BranchOptionsAgents(TypedDict):
+    reach: NotRequired[Sequence[str]]
+    """The VMs that it may send messages to, besides its children."""
+    templates: NotRequired[Sequence[str]]
+    """The templates that it may spawn, besides its own."""
+    max_children: NotRequired[int | str]
+    """How many children it may have. The default is 32."""
+    max_descendants: NotRequired[int | str]
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: NotRequired[int | str]
+    """How many levels of children. The default is 3."""
 
 
 class BranchOptions(TypedDict):
@@ -459,6 +562,8 @@ class BranchOptions(TypedDict):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: NotRequired[int | str]
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: NotRequired[BranchOptionsAgents]
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class PromoteOptions(RequestOptions):

@@ -13,10 +13,12 @@ from nats.aio.msg import Msg
 
 from torpor._bus.credentials import Access
 from torpor._bus.dial import CALL_SECONDS, NatsClient
+from torpor._bus.signer import Signer
 from torpor._concurrency.ending import Ending
 from torpor._concurrency.tasks import Changes, first_of, log, spawn
 from torpor._errors import TorporError
 from torpor._generated.contract import LIMITS
+from torpor._values.names import is_name
 from torpor._values.parsing import MIB, M, encode_json, unwrap
 
 ASK_SECONDS = 10
@@ -51,6 +53,8 @@ class Bus:
         self._denial_listeners: dict[object, tuple[str, Callable[[TorporError], None]]] = {}
         self._inbox_denied = Ending()
         self._unsent: deque[tuple[str, bytes, str]] = deque()
+        self._signer = Signer(self.user or "", self._request_bytes)
+        self.on_reconnect.add(self._signer.forget_key)
 
     async def open(self, servers: list[str]) -> None:
         async def on_answer(message: Msg) -> None:
@@ -128,10 +132,21 @@ class Bus:
             raise UnansweredError("no_host", f"No host answers on {subject}.")
         return answer
 
-    async def ask(self, subject: str, body: object, model: type[M], seconds: float = ASK_SECONDS) -> M:
-        """A request in JSON to a running host or gateway."""
+    async def _request_bytes(self, subject: str, data: bytes) -> bytes:
+        return (await self.request(subject, data)).data
+
+    async def sign(self, subject: str, data: bytes, headers: Headers) -> Headers:
+        """Adds the headers that prove who sent a request. A bus without authentication takes any user name."""
+        can_prove = is_name(self.user) and self.nats.info.auth_required
+        return await self._signer.sign(subject, data, headers) if can_prove else headers
+
+    async def ask(
+        self, subject: str, body: object, model: type[M], seconds: float = ASK_SECONDS, *, signed: bool = False
+    ) -> M:
+        """A request in JSON to a running host or gateway. One that causes an event should be `signed`."""
         data = body if isinstance(body, bytes) else encode_json(body)
-        return unwrap(model, (await self.request(subject, data, seconds=seconds)).data, f"answer on {subject}")
+        headers = await self.sign(subject, data, {}) if signed else None
+        return unwrap(model, (await self.request(subject, data, headers, seconds)).data, f"answer on {subject}")
 
     @contextmanager
     def interruptions(self, subject: str, listener: Callable[[Exception], None]) -> Iterator[None]:

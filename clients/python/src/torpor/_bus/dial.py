@@ -23,6 +23,7 @@ class ServerInfo(Model):
     server_name: str = ""
     cluster: str = ""
     jetstream: bool = False
+    auth_required: bool = False
     tls_verify: bool = False
 
 

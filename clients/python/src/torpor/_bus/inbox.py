@@ -53,7 +53,8 @@ async def store_parts(bus: Bus, vm: str, data: bytes) -> str:
     deadline = time.monotonic() + SENDING_SECONDS
     starts = range(0, len(data), LIMITS.part_bytes)
     for index, start in enumerate(starts):
-        await submit(bus, f"vm.part.{token(vm)}.{key}.{index}", data[start : start + LIMITS.part_bytes], {})
+        part = data[start : start + LIMITS.part_bytes]
+        await submit(bus, f"vm.part.{token(vm)}.{key}.{index}", part, {}, signed=False)
         if time.monotonic() > deadline:
             message = "The bus took too long over the parts of a large message. Send it again."
             raise TorporError("bus_unavailable", message)

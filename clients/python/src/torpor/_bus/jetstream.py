@@ -49,7 +49,7 @@ async def api(bus: Bus, path: str, body: object, model: type[M]) -> M:
     return parse(model, answer, "answer of the bus")
 
 
-async def submit(bus: Bus, subject: str, data: bytes, headers: Headers) -> None:
+async def submit(bus: Bus, subject: str, data: bytes, headers: Headers, *, signed: bool = True) -> None:
     """Returns once the bus has stored the request."""
     for name, value in headers.items():
         if not (isinstance(name, str) and re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name)):
@@ -58,7 +58,7 @@ async def submit(bus: Bus, subject: str, data: bytes, headers: Headers) -> None:
             raise invalid("header", f"the value of {quote(name)} must be one line of text")
     try:
         # Each try has the same id, so that a lost receipt does not store the request twice.
-        await call(bus, subject, data, {**headers, "Nats-Msg-Id": str(uuid.uuid4())})
+        await call(bus, subject, data, {**headers, "Nats-Msg-Id": str(uuid.uuid4())}, signed=signed)
     except JetStreamError as error:
         if error.fault.err_code == MESSAGE_TOO_LARGE:
             raise too_large(len(data)) from None
@@ -68,12 +68,13 @@ async def submit(bus: Bus, subject: str, data: bytes, headers: Headers) -> None:
         raise TorporError("queue_full", f"The bus refused {subject} ({error.fault.description}). {remedy}") from None
 
 
-async def call(bus: Bus, subject: str, data: bytes, headers: Headers | None = None) -> object:
+async def call(bus: Bus, subject: str, data: bytes, headers: Headers | None = None, *, signed: bool = False) -> object:
     """A call that timed out may have landed, so it must be safe to repeat."""
     deadline = deadline_of(bus)
     while True:
         try:
-            value = decode_json((await bus.request(subject, data, headers)).data, "answer of the bus")
+            sent = await bus.sign(subject, data, headers or {}) if signed else headers
+            value = decode_json((await bus.request(subject, data, sent)).data, "answer of the bus")
         except UnansweredError as error:
             # In a cluster, a stream that is choosing a leader looks like one that does not exist.
             if error.code == "no_host" and not bus.nats.info.cluster:

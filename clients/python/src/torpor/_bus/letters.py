@@ -43,7 +43,8 @@ async def read_letter(bus: Bus, vm: str, key: str) -> LetterContent:
     if not found:
         raise TorporError("not_found", f'{vm} has no dead letter {key}. List them with "torpor letter ls".')
     letter, data = parse_stored(DeadLetter, found[0].data, "dead letter"), found[1].data
-    headers = [(name, value) for name, value in letter.headers]
+    # A route's options can hold the values of variables, which the right to read a letter does not cover.
+    headers = [(name, value) for name, value in letter.headers if name.lower() != "torpor-options"]
     if (parts := Content(dict(headers), data).header(PARTS_HEADER)) is not None:
         data = await read_parts(bus, vm, parts)
     return LetterContent(letter.id, headers, letter.error, letter.attempts, data)

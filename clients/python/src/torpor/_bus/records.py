@@ -44,8 +44,29 @@ class Pointer(Model):
     digest: str
 
 
+class Posted(Model):
+    vm: str
+
+
 class Parked(Model):
     keys: list[str]
+    answers: list[list[Posted]] | None = None
+
+
+class AsideWait(Model):
+    key: str
+    until_ms: float | None
+
+
+class Aside(Model):
+    id: str
+    wait: AsideWait | None = None
+
+    def view(self) -> dict[str, object] | None:
+        if not self.wait:
+            return None
+        until = {} if self.wait.until_ms is None else {"until": from_microseconds(int(self.wait.until_ms) * 1000)}
+        return {"id": self.id, "key": self.wait.key, **until}
 
 
 class VmData(Configured):
@@ -57,6 +78,7 @@ class VmData(Configured):
     local: Pointer
     stored: Pointer
     parked: Parked | None = None
+    asides: list[Aside] | None = None
     delete_at_ms: float | None = None
 
 
@@ -69,6 +91,7 @@ class VmRecord(Model):
         """The same as `viewOf` in schemas/records/vm.ts."""
         if not (vm := self.vm):
             return None
+        set_aside = [each for aside in vm.asides or [] if (each := aside.view())]
         view: dict[str, object] = {
             **{"earlier": [], "kept": [], "losses": [], "unplaced": None, "nextTemplate": None, "upgradeError": None},
             **vm.fields(),
@@ -78,8 +101,12 @@ class VmRecord(Model):
             "snapshots": {"local": vm.local.digest, "stored": vm.stored.digest},
             "envNames": list(vm.options.env),
             "heldSecrets": vm.held_secrets(),
-            "waitingFor": vm.parked.keys if vm.parked else [],
+            "waitingFor": [*(vm.parked.keys if vm.parked else []), *(aside["key"] for aside in set_aside)],
         }
+        if set_aside:
+            view["setAside"] = set_aside
+        if vm.parked and vm.parked.answers:
+            view["waitingOn"] = list(dict.fromkeys(posted.vm for posts in vm.parked.answers for posted in posts))
         if vm.delete_at_ms is not None:
             view["deleteAt"] = from_microseconds(int(vm.delete_at_ms) * 1000)
         if vm.generation and vm.guest_protocol == 1:

@@ -16,12 +16,13 @@ from torpor._concurrency.tasks import MaybeAwaitable, settled
 from torpor._errors import TorporError, invalid
 from torpor._generated.contract import EVENTS
 from torpor._values.duration import Moment, to_time
-from torpor._values.names import parse_name, token
+from torpor._values.names import is_name, parse_name, token
 from torpor._values.parsing import decode_json, parse, whole_number
 from torpor.models import CloudEvent, TorporEvent
 
 # How far a host's clock may be ahead of the bus's, and so how long before `since` a read starts.
 SLACK_SECONDS = 60
+SENDER_TYPES = ("token", "webhook", "vm", "user", "system", "unauthenticated", "unknown")
 NO_END = 2**63 - 1
 OnOther = Callable[[int], MaybeAwaitable[object]]
 
@@ -30,6 +31,8 @@ class EventOptions(TypedDict, total=False):
     vm: str | None
     type: str | None
     """An event type or a pattern, such as `vm.restored` or `exec.*`."""
+    sender: str | None
+    """Who caused the event, such as `token:ci` or `vm:planner`, or a type alone, such as `system`."""
     after: int | None
     """Reads only the events after this `seq`, which `stored_events` gives."""
     last: int | None
@@ -53,6 +56,7 @@ class StoredEvent:
 class Reading:
     stream: Stream
     subject: str
+    sender: tuple[str, str] | None
     since: datetime | None
     until: datetime | None
     follow: bool
@@ -67,8 +71,13 @@ class Reading:
             async for message in reading:
                 if not (event := decode_event(message.data)):
                     await settled(self.on_other(message.seq) if self.on_other else None)
-                elif (self.since or event.time) <= event.time <= (self.until or event.time):
+                elif (self.since or event.time) <= event.time <= (self.until or event.time) and self._is_by_sender(
+                    event
+                ):
                     yield StoredEvent(event, message.seq)
+
+    def _is_by_sender(self, event: TorporEvent) -> bool:
+        return self.sender in (None, (event.authtype, ""), (event.authtype, event.authid))
 
     async def seq_at(self, time: float) -> int:
         """The first sequence that was written at or after that time."""
@@ -116,7 +125,8 @@ async def stored_events(
     if since and until and since > until:
         raise TorporError("invalid_request", '"since" is later than "until". Swap them.')
     subject = event_subject(options.get("type"), options.get("vm"))
-    reading = Reading(Stream(bus, "TORPOR_EVENTS"), subject, since, until, follow, on_stream, on_other)
+    sender = None if (named := options.get("sender")) is None else parse_sender(named)
+    reading = Reading(Stream(bus, "TORPOR_EVENTS"), subject, sender, since, until, follow, on_stream, on_other)
     first_seq, end_seq = whole_number(options.get("after") or 0, '"after"', 0) + 1, NO_END
     if since:
         first_seq = max(first_seq, await reading.seq_at(since.timestamp() - SLACK_SECONDS))
@@ -129,6 +139,14 @@ async def stored_events(
     async with aclosing(reading.between(first_seq, end_seq)) as events:
         async for event in events:
             yield event
+
+
+def parse_sender(text: str) -> tuple[str, str]:
+    """An `authtype`, and an `authid` or else nothing."""
+    kind, colon, name = str(text).partition(":")
+    if kind not in (*SENDER_TYPES, "api_key") or (colon and not is_name(name)):
+        raise invalid("sender", f'use TYPE:NAME or TYPE, such as "token:ci". The types are {", ".join(SENDER_TYPES)}')
+    return ("api_key" if kind == "token" else kind), name
 
 
 def event_subject(event_type: str | None, vm: str | None) -> str:

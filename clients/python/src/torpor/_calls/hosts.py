@@ -19,7 +19,7 @@ async def order_host(bus: Bus, host_id: str, order: Mapping[str, str], wait: Dur
     """Sends the order, and returns once the host's record shows that it has been carried out."""
     deadline = time.monotonic() + positive_seconds(wait, "wait")
     try:
-        await bus.ask(f"live.host.{parse_name(host_id, 'host id')}", order, Model)
+        await bus.ask(f"live.host.{parse_name(host_id, 'host id')}", order, Model, signed=True)
     except TorporError as error:
         if error.code != "no_host":
             raise

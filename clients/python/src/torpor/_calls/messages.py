@@ -21,7 +21,7 @@ from torpor.models import ErrorBody, Generation
 from torpor.options import RequestOptions
 
 # The server or the host would obey these headers, and might drop the message as a duplicate.
-RESERVED_HEADER = re.compile("nats-|torpor-(parts|id)$", re.IGNORECASE)
+RESERVED_HEADER = re.compile("nats-|torpor-(parts|id|sender|signature)$", re.IGNORECASE)
 
 
 class MessageOptions(RequestOptions, total=False):

@@ -39,6 +39,10 @@ class LIMITS:
     listeners = 256
     reply_readers = 8
     keys_per_attempt = 10000
+    asides = 100
+    post_bytes = 524288
+    awaited_answers = 256
+    call_hops = 64
     holds = 64
     hold_ms = 3600000
     timers = 64
@@ -55,6 +59,8 @@ class LIMITS:
     log_piece_characters = 16384
     log_pieces = 2000
     kept_snapshots = 100
+    user_keys = 10000
+    recorded_characters = 4096
     network_entries = 64
     page_items = 500
     error_characters = 2000
@@ -85,6 +91,28 @@ class GATEWAY_LIMITS:
     letter_share = 0.75
     webhook_bodies = 500000
     answer_ms = 15000
+
+
+class WEBHOOK_LOG_LIMITS:
+    text_characters = 256
+    noise_entries = 200
+    listed_by_default = 50
+    listed = 1000
+
+
+class WEBHOOK_OUTCOMES:
+    all = [
+        "sent",
+        "retried",
+        "ignored",
+        "no_route",
+        "not_stored",
+        "repeat",
+        "handshake",
+        "invalid",
+        "bad_signature",
+        "unread",
+    ]
 
 
 COMMANDS: dict[str, tuple[type[Body], type[Model], str]] = {
@@ -122,12 +150,16 @@ STATUS_BODIES: dict[str, type[Body]] = {
     "status.vm.logs": requests.StatusVmLogsBody,
 }
 EVENTS: dict[str, type[models.TorporEvent]] = {
+    "torpor.access.denied": models.AccessDeniedEvent,
     "torpor.agent.restarted": models.AgentRestartedEvent,
     "torpor.branch.judged": models.BranchJudgedEvent,
     "torpor.command.rejected": models.CommandRejectedEvent,
+    "torpor.command.started": models.CommandStartedEvent,
     "torpor.effect.settled": models.EffectSettledEvent,
     "torpor.exec.finished": models.ExecFinishedEvent,
     "torpor.exec.started": models.ExecStartedEvent,
+    "torpor.file.read": models.FileReadEvent,
+    "torpor.file.written": models.FileWrittenEvent,
     "torpor.host.joined": models.HostJoinedEvent,
     "torpor.host.left": models.HostLeftEvent,
     "torpor.host.lost": models.HostLostEvent,
@@ -135,12 +167,15 @@ EVENTS: dict[str, type[models.TorporEvent]] = {
     "torpor.letter.resent": models.LetterResentEvent,
     "torpor.message.cancelled": models.MessageCancelledEvent,
     "torpor.message.deadlettered": models.MessageDeadletteredEvent,
+    "torpor.message.deferred": models.MessageDeferredEvent,
+    "torpor.message.handled": models.MessageHandledEvent,
     "torpor.message.skipped": models.MessageSkippedEvent,
     "torpor.snapshot.deleted": models.SnapshotDeletedEvent,
     "torpor.snapshot.failed": models.SnapshotFailedEvent,
     "torpor.snapshot.taken": models.SnapshotTakenEvent,
     "torpor.template.built": models.TemplateBuiltEvent,
     "torpor.template.deleted": models.TemplateDeletedEvent,
+    "torpor.tunnel.called": models.TunnelCalledEvent,
     "torpor.tunnel.closed": models.TunnelClosedEvent,
     "torpor.tunnel.opened": models.TunnelOpenedEvent,
     "torpor.upgrade.failed": models.UpgradeFailedEvent,
@@ -156,6 +191,7 @@ EVENTS: dict[str, type[models.TorporEvent]] = {
 PATTERN_ADVICE = {
     "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$": 'use 1 to 63 letters, digits, "_" or "-", with a letter or digit first',
     "^[^\\x00-\\x1f\\x7f]{1,256}$": "use 1 to 256 characters, and no control character",
+    "^[\\w*-]{1,63}$": 'use a name, with "*" for any characters',
     "^\\s*([nN][eE][vV][eE][rR]|(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*)(,?(\\s+[aA][nN][dD]\\s)?\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*))*)\\s*$": 'use a duration such as "500ms", "30s", "1h30m", "7d" or "never"',
     "^\\s*([nN][eE][vV][eE][rR]|[rR][eE][pP][lL][yY]|(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*)(,?(\\s+[aA][nN][dD]\\s)?\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*))*)\\s*$": 'use a duration such as "500ms", "30s", "1h30m", "7d" or "never" or "reply"',
     "^\\s*([nN][eE][vV][eE][rR]|[aA][uU][tT][oO]|(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*)(,?(\\s+[aA][nN][dD]\\s)?\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*))*)\\s*$": 'use a duration such as "500ms", "30s", "1h30m", "7d" or "never" or "auto"',

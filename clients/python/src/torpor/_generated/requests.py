@@ -97,6 +97,70 @@ class VmCancelBody(Body):
     """Without it, the oldest message that has no answer."""
 
 
+ReachItem = TypeAliasType("ReachItem", Annotated[str, Field(pattern="^[\\w*-]{1,63}$")])
+
+
+Template = TypeAliasType("Template", Annotated[str, Field(pattern="^[\\w*-]{1,63}$")])
+
+
+MaxChildren = TypeAliasType("MaxChildren", Annotated[int, Field(ge=0, le=1000)])
+"""How many children it may have. The default is 32."""
+
+
+MaxChildren1 = TypeAliasType(
+    "MaxChildren1",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many children it may have. The default is 32."""
+
+
+MaxDescendants = TypeAliasType("MaxDescendants", Annotated[int, Field(ge=0, le=2000)])
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDescendants1 = TypeAliasType(
+    "MaxDescendants1",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDepth = TypeAliasType("MaxDepth", Annotated[int, Field(ge=0, le=8)])
+"""How many levels of children. The default is 3."""
+
+
+MaxDepth1 = TypeAliasType(
+    "MaxDepth1",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many levels of children. The default is 3."""
+
+
+class VmCreateBodyAgents(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    reach: Annotated[list[ReachItem] | None, Field(max_length=64)] = None
+    """The VMs that it may send messages to, besides its children."""
+    templates: Annotated[list[Template] | None, Field(max_length=64)] = None
+    """The templates that it may spawn, besides its own."""
+    max_children: MaxChildren | MaxChildren1 | None = None
+    """How many children it may have. The default is 32."""
+    max_descendants: MaxDescendants | MaxDescendants1 | None = None
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: MaxDepth | MaxDepth1 | None = None
+    """How many levels of children. The default is 3."""
+
+
 Command = TypeAliasType("Command", Annotated[str, Field(pattern="^[^\\x00]*$")])
 """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
 
@@ -253,6 +317,8 @@ class VmCreateBody(Body):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: KeepSnapshots | KeepSnapshots1 | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: VmCreateBodyAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class VmDeleteBody(Body):
@@ -316,6 +382,64 @@ class VmExecBody(Body):
     """Run it on a terminal of this size. All its output is then stdout."""
     background: Annotated[str | None, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")] = None
     """Leave it running under this id, and answer at once. Its timeout is then "never" by default."""
+
+
+MaxChildren2 = TypeAliasType("MaxChildren2", Annotated[int, Field(ge=0, le=1000)])
+"""How many children it may have. The default is 32."""
+
+
+MaxChildren3 = TypeAliasType(
+    "MaxChildren3",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many children it may have. The default is 32."""
+
+
+MaxDescendants2 = TypeAliasType("MaxDescendants2", Annotated[int, Field(ge=0, le=2000)])
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDescendants3 = TypeAliasType(
+    "MaxDescendants3",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDepth2 = TypeAliasType("MaxDepth2", Annotated[int, Field(ge=0, le=8)])
+"""How many levels of children. The default is 3."""
+
+
+MaxDepth3 = TypeAliasType(
+    "MaxDepth3",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many levels of children. The default is 3."""
+
+
+class VmForkBodyAgents(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    reach: Annotated[list[ReachItem] | None, Field(max_length=64)] = None
+    """The VMs that it may send messages to, besides its children."""
+    templates: Annotated[list[Template] | None, Field(max_length=64)] = None
+    """The templates that it may spawn, besides its own."""
+    max_children: MaxChildren2 | MaxChildren3 | None = None
+    """How many children it may have. The default is 32."""
+    max_descendants: MaxDescendants2 | MaxDescendants3 | None = None
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: MaxDepth2 | MaxDepth3 | None = None
+    """How many levels of children. The default is 3."""
 
 
 Command4 = TypeAliasType("Command4", Annotated[str, Field(pattern="^[^\\x00]*$")])
@@ -460,6 +584,8 @@ class VmForkBody(Body):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: KeepSnapshots2 | KeepSnapshots3 | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: VmForkBodyAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
     vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
     count: Annotated[int | None, Field(ge=0, le=256)] = None
     """The default is 1, or the number of "names". With 0, it only takes the snapshot."""
@@ -584,6 +710,64 @@ class VmSignalBody(Body):
     vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
     key: Annotated[str, Field(pattern="^[^\\x00-\\x1f\\x7f]{1,256}$")]
     data: Any | None = None
+
+
+MaxChildren4 = TypeAliasType("MaxChildren4", Annotated[int, Field(ge=0, le=1000)])
+"""How many children it may have. The default is 32."""
+
+
+MaxChildren5 = TypeAliasType(
+    "MaxChildren5",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many children it may have. The default is 32."""
+
+
+MaxDescendants4 = TypeAliasType("MaxDescendants4", Annotated[int, Field(ge=0, le=2000)])
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDescendants5 = TypeAliasType(
+    "MaxDescendants5",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many VMs its children and theirs may be together. The default is 64."""
+
+
+MaxDepth4 = TypeAliasType("MaxDepth4", Annotated[int, Field(ge=0, le=8)])
+"""How many levels of children. The default is 3."""
+
+
+MaxDepth5 = TypeAliasType(
+    "MaxDepth5",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+"""How many levels of children. The default is 3."""
+
+
+class VmUpdateBodyAgents(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    reach: Annotated[list[ReachItem] | None, Field(max_length=64)] = None
+    """The VMs that it may send messages to, besides its children."""
+    templates: Annotated[list[Template] | None, Field(max_length=64)] = None
+    """The templates that it may spawn, besides its own."""
+    max_children: MaxChildren4 | MaxChildren5 | None = None
+    """How many children it may have. The default is 32."""
+    max_descendants: MaxDescendants4 | MaxDescendants5 | None = None
+    """How many VMs its children and theirs may be together. The default is 64."""
+    max_depth: MaxDepth4 | MaxDepth5 | None = None
+    """How many levels of children. The default is 3."""
 
 
 Command6 = TypeAliasType("Command6", Annotated[str, Field(pattern="^[^\\x00]*$")])
@@ -726,6 +910,8 @@ class VmUpdateBody(Body):
     """How long the VM may be idle before it is deleted. The default is "never"."""
     keep_snapshots: KeepSnapshots4 | KeepSnapshots5 | None = None
     """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: VmUpdateBodyAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
 class StatusEffectListBody(Body):

@@ -30,6 +30,8 @@ from torpor._calls.status import VmPage
 from torpor._calls.subscriptions import Delivery, Said, Source, SubscribeOptions
 from torpor._calls.subscriptions import Subscription as _Subscription
 from torpor._calls.views import Restored, Signalled
+from torpor._calls.webhooks import WebhookDetails
+from torpor._calls.webhooks import Webhooks as _Webhooks
 from torpor._client import Torpor as _Torpor
 from torpor._concurrency.portal import Facade
 from torpor._concurrency.streams import Data, Input, Sink
@@ -69,12 +71,14 @@ from torpor.models import (
     LogPiece,
     OutboundLetter,
     Process,
+    Routing,
     Signal,
     Snapshot,
     Template,
     Timer,
     TorporEvent,
     Vm,
+    WebhookDelivery,
 )
 from torpor.options import (
     CreateOptions,
@@ -101,6 +105,10 @@ class Torpor(Facade, of=_Torpor):
     @property
     def outbound_letters(self) -> OutboundLetters:
         return cast("OutboundLetters", self._portal.to_sync(self._inner.outbound_letters))
+
+    @property
+    def webhooks(self) -> Webhooks:
+        return cast("Webhooks", self._portal.to_sync(self._inner.webhooks))
 
     def vm(self, name: str, *, principal: str | None = None) -> VmHandle:
         """A handle for a VM's commands, files and branches. `principal` says who uses it, for its tunnel's events."""
@@ -675,6 +683,38 @@ class OutboundLetters(Facade, of=_OutboundLetters):
 
     def delete(self, vm: str, letter: str) -> None:
         self._portal.call(self._inner.delete, vm=vm, letter=letter)
+
+
+class Webhooks(Facade, of=_Webhooks):
+    """The requests that gateways have received for their webhooks in the last seven days."""
+
+    _inner: _Webhooks
+
+    def list(
+        self,
+        *,
+        hook: str | None = None,
+        id: str | None = None,
+        outcome: str | None = None,
+        since: Moment | None = None,
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[WebhookDelivery]:
+        """Lists deliveries, newest first. `id` is the provider's own, and `before` the last `entry` of a page."""
+        return cast(
+            "builtins.list[WebhookDelivery]",
+            self._portal.call(
+                self._inner.list, hook=hook, id=id, outcome=outcome, since=since, before=before, limit=limit
+            ),
+        )
+
+    def read(self, delivery: str, *, hook: str | None = None) -> WebhookDetails:
+        """Returns a delivery with its payload and the agent's reply. Give an `entry`, or the provider's id."""
+        return cast("WebhookDetails", self._portal.call(self._inner.read, delivery=delivery, hook=hook))
+
+    def replay(self, delivery: str, *, hook: str | None = None) -> Routing:
+        """Has a running gateway send the event through its present routes, and returns where it went."""
+        return cast("Routing", self._portal.call(self._inner.replay, delivery=delivery, hook=hook))
 
 
 class Subscription(Facade, of=_Subscription):

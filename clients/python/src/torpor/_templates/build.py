@@ -61,7 +61,7 @@ class Build:
     async def _open(self, template: YamlFile) -> None:
         body = {"id": self._id, "template": template.value}
         try:
-            self._host = (await self._bus.ask("live.template.build", body, BuildOpened)).host
+            self._host = (await self._bus.ask("live.template.build", body, BuildOpened, signed=True)).host
         except TorporError as error:
             if error.code == "no_host":
                 raise TorporError("no_host", 'A build needs a host. Run "torpor up" or "torpor host".') from None

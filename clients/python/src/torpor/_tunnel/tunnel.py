@@ -141,7 +141,8 @@ class Tunnel:
 
     async def _control(self, request: Mapping[str, object], seconds: float) -> Answer:
         body = {**request, "id": self._id}
-        return (await self._bus.ask(f"tunnel.control.{self._vm}", body, TunnelControlResponse, seconds)).state
+        subject, signed = f"tunnel.control.{self._vm}", request["op"] == "open"
+        return (await self._bus.ask(subject, body, TunnelControlResponse, seconds, signed=signed)).state
 
     def _send(self, packet: bytes) -> None:
         # What is held back here is sent again after the next `resume`.

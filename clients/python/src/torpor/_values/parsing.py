@@ -66,7 +66,12 @@ def plain(value: object) -> object:
 
 
 def encode_body(body: Body, what: str) -> bytes:
-    return encode_json({wire_name(name): value for name, value in body if name in body.model_fields_set}, what)
+    return encode_json(wire_fields(body), what)
+
+
+def wire_fields(body: Body) -> dict[str, object]:
+    given = {wire_name(name): value for name, value in body if name in body.model_fields_set}
+    return {name: wire_fields(value) if isinstance(value, Body) else value for name, value in given.items()}
 
 
 def encode_json(value: object, what: str = "request") -> bytes:

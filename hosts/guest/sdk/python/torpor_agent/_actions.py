@@ -26,8 +26,13 @@ class AgentActions:
     def _id(self) -> str:
         return self._own_id or next(iter(handling.get()), "_")
 
-    def effect(self, name: str, perform: Callable[[str], Any], reconcile: Optional[Callable[[str], Any]] = None,
-               scope: str = "vm") -> Any:
+    def effect(
+        self,
+        name: str,
+        perform: Callable[[str], Any],
+        reconcile: Optional[Callable[[str], Any]] = None,
+        scope: str = "vm",
+    ) -> Any:
         """Calls `perform(idempotency_key)` once, and from then on returns the recorded result, which must be JSON.
 
         `reconcile(idempotency_key)` finds out whether an effect that was begun, and never finished, has happened. It
@@ -53,8 +58,17 @@ class AgentActions:
                     if generation() == token or not isinstance(error, Exception):
                         raise
 
-    def set_timer(self, key: str, body: Any = None, *, after: Duration = None, at: Any = None,
-                  every: Duration = None, cron: Optional[str] = None, timezone: Optional[str] = None) -> None:
+    def set_timer(
+        self,
+        key: str,
+        body: Any = None,
+        *,
+        after: Duration = None,
+        at: Any = None,
+        every: Duration = None,
+        cron: Optional[str] = None,
+        timezone: Optional[str] = None,
+    ) -> None:
         """Puts `body` in this VM's inbox on a schedule. It replaces any timer with the same key.
 
         A duration is like "1h30m", or a timedelta. `at` may be a datetime.

@@ -68,8 +68,15 @@ class Connection:
         raise AgentError(refusal["code"], refusal["message"])
 
 
-def request_of(method: str, route: str, argument: Optional[str] = None, body: Any = None,
-               message_id: Optional[str] = None, version: str = "1.1", **query: Any) -> bytes:
+def request_of(
+    method: str,
+    route: str,
+    argument: Optional[str] = None,
+    body: Any = None,
+    message_id: Optional[str] = None,
+    version: str = "1.1",
+    **query: Any,
+) -> bytes:
     headers = f"Torpor-Id: {message_id}\r\n" if message_id else ""
     if isinstance(body, str):
         body = body.encode(errors="replace")

@@ -21,8 +21,9 @@ class Sender(NamedTuple):
 class Message(AgentActions):
     """A message for the agent. Its effects are its own: the same name in another message is another effect."""
 
-    def __init__(self, headers: Dict[str, str], data: bytes, cancelled: threading.Event,
-                 ask_for_next: Callable[[], None]) -> None:
+    def __init__(
+        self, headers: Dict[str, str], data: bytes, cancelled: threading.Event, ask_for_next: Callable[[], None]
+    ) -> None:
         self.headers = headers
         self.id = self.headers["torpor-id"]
         super().__init__(self.id, self.headers.get("torpor-original-id", self.id) + "/")
@@ -71,15 +72,17 @@ class Message(AgentActions):
         """
         return self.answers([self._post(vm, body, key=key, asks="true")], timeout=timeout)[0]
 
-    async def ask_async(self, vm: str, body: Any = None, *, timeout: Duration = None,
-                        key: Optional[str] = None) -> Answer:
+    async def ask_async(
+        self, vm: str, body: Any = None, *, timeout: Duration = None, key: Optional[str] = None
+    ) -> Answer:
         """Like `ask`, but the event loop runs on, so several can be awaited together."""
         # It is posted here and not in the thread, so that equal calls keep their order in every attempt.
         posted = self._post(vm, body, key=key, asks="true")
         return (await in_thread(lambda: self.answers([posted], timeout=timeout)))[0]
 
-    def answers(self, posts: Iterable[Posted], *, timeout: Duration = None,
-                return_exceptions: bool = False) -> List[Any]:
+    def answers(
+        self, posts: Iterable[Posted], *, timeout: Duration = None, return_exceptions: bool = False
+    ) -> List[Any]:
         """Waits until every one of these messages has ended, and returns an `Answer` for each, in their order.
 
         It raises as `ask` does. With `return_exceptions`, each error takes the place of its answer instead.

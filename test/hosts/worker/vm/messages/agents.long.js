@@ -151,6 +151,7 @@ test("the agent gets the sender's headers, less those that would mislead it", as
   const { headers, token } = await world.ask('headers', 'headers', { id: 'delivery/42', headers: given });
   assert.match(headers['Torpor-Id'], /^h-[0-9a-f]{40}$/);
   assert.deepEqual(headers, {
+    'Torpor-Sender': 'user torpor',
     'Torpor-Id': headers['Torpor-Id'],
     'Torpor-Attempt': '1',
     'Content-Length': '7',
