@@ -67,8 +67,9 @@ export async function startLocalGateway(
   const client = new Torpor(await Bus.connect({ url: busUrl, name: 'torpor gateway', environment: {} }));
   const lines = createStream(file, { ...rotation, path: dataDir, mode: 0o600 });
   lines.on('error', (error) => log.error(`The access log has stopped: ${messageOf(error)}`));
-  const accessLog: AccessLog = (entry) =>
-    void (lines.writable && lines.write(`${JSON.stringify({ time: new Date(), ...entry })}\n`));
+  const accessLog: AccessLog = (entry) => {
+    if (lines.writable) lines.write(`${JSON.stringify({ time: new Date(), ...entry })}\n`);
+  };
   const close = (): Promise<void> => client.close().finally(() => lines.end());
   try {
     const gateway = await startGateway(client, config, { listen, log, accessLog }).catch((error: unknown) => {
