@@ -161,12 +161,13 @@ test('each kind of failure has its exit code, and is JSON on request', async () 
   });
 });
 
-test('Ctrl-C hibernates everything, and the next start goes on from there at the same address', async () => {
+test('Ctrl-C hibernates everything, and the next start goes on from there at the same address', async (t) => {
   const url = await output('url');
   const following = torpor('events alice --type vm.evicted --follow');
+  t.after(() => following.kill());
   const heard = once(following.stdout, 'data');
   await output('vm evict alice');
-  assert.match(String(await heard), /alice\t\d+\tvm\.evicted\tcommand/);
+  assert.match(String(await heard), /alice\t\d+\tvm\.evicted\tuser:torpor\tcommand/);
   following.kill('SIGINT');
   assert.equal((await following).exitCode, 0);
   assert.match(await output('send alice awake'), /is message 3/);
