@@ -71,7 +71,7 @@ export function eventCells(event: CloudEvent): string[] {
     !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
     data.id ?? data.key,
     data.attempts !== undefined && data.attempts > 1 && `${data.attempts} attempts`,
-    data.principal && `claims to be ${quoted(data.principal)}`,
+    data.principal && data.principal !== event.authid && `claims to be ${quoted(data.principal)}`,
     ...(data.counts ? describeCounts(data.counts) : []),
     data.exitCode !== undefined && `exit ${data.exitCode}`,
     data.signal,
