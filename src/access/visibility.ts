@@ -1,12 +1,10 @@
+import { isAboutVm } from '../../schemas/events/subject.js';
 import { LIMITS } from '../../schemas/limits.js';
 import type { PageRequest } from '../../schemas/requests/status.js';
 import { matchesAny } from '../../schemas/values/patterns.js';
 import { Parent } from '../../schemas/values/views.js';
 import type { CloudEvent, Snapshot, Torpor, Tree, Vm } from '../client/index.js';
 import { allowsVm, type Principal } from './principal.js';
-
-/** These are about a host, a template or a snapshot, which may have the same name as a VM, or about another caller. */
-const NOT_ABOUT_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete|access\.)/;
 
 /** Filters lists, trees and events down to the VMs that a principal may see. It refuses nothing. */
 export class Visibility {
@@ -19,10 +17,11 @@ export class Visibility {
     return matchesAny(this.principal.vms, vm);
   }
 
-  showsEvent({ type, subject, data }: CloudEvent): boolean {
+  showsEvent(event: CloudEvent): boolean {
     if (!this.principal.vms) return true;
-    const kind = type === 'torpor.command.rejected' ? String(data.command) : type;
-    return this.showsName(subject) && !NOT_ABOUT_A_VM.test(kind);
+    // A refusal names another caller, and that caller's address.
+    if (event.type.startsWith('torpor.access.')) return false;
+    return this.showsName(event.subject) && isAboutVm(event);
   }
 
   /** Sets the `parent` of a VM, a fork or an event's data to null if the principal may not see that parent. */

@@ -2,6 +2,7 @@
 import { LRUCache } from 'lru-cache';
 import type { CloudEvent } from '../../schemas/events/events.js';
 import { isFrom } from '../../schemas/events/sender-filter.js';
+import { isAboutVm } from '../../schemas/events/subject.js';
 import { type EventOptions, parseEventFilters } from '../client/events.js';
 import type { Torpor } from '../client/index.js';
 import type { Position } from './copy.js';
@@ -9,8 +10,6 @@ import type { CopyReader } from './reader.js';
 
 /** The bus stores a repeat soon after the first, so only this many ids are remembered. */
 const REMEMBERED_IDS = 100_000;
-/** These are about a host, a template or a snapshot, which may have the same name as a VM. */
-const NOT_ABOUT_A_VM = /^(torpor\.)?(host\.|template\.|snapshot\.delete)/;
 
 export type Question = Pick<EventOptions, 'vm' | 'sender' | 'type' | 'since' | 'until' | 'signal'>;
 
@@ -43,8 +42,7 @@ export class Trail {
     const { vm, signal } = this.question;
     for await (const event of this.#matches()) {
       if (signal?.aborted) return;
-      const kind = event.type === 'torpor.command.rejected' ? String(event.data.command) : event.type;
-      if (vm === undefined || !NOT_ABOUT_A_VM.test(kind)) yield event;
+      if (vm === undefined || isAboutVm(event)) yield event;
     }
   }
 

@@ -376,7 +376,7 @@ export class Torpor {
 
   /** Commands, terminals and connections that are still open end with it. */
   async close(): Promise<void> {
-    await Promise.all([this, ...this.#acting.values()].map((client) => closeTunnels(client.#bus)));
+    await closeTunnels(this.#bus);
     await this.#bus.close();
   }
 

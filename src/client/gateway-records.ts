@@ -40,7 +40,7 @@ export class GatewayRecords {
     return this.#bus.signer.isProxy();
   }
 
-  /** The first call's arguments stand. The code is loaded only now, as most clients never make an event. */
+  /** Later calls return the first call's object. Its code is loaded on demand, as most clients never make an event. */
   denials(source: string, onError: (error: unknown) => void): Promise<Denials> {
     return (this.#denials ??= import('../bus/repositories/events/denials.js').then(
       ({ Denials }) => new Denials(this.#bus.events, source, onError),

@@ -13,9 +13,10 @@ import type { Config } from './config.js';
 import { serveConsole } from './console/console.js';
 import { sendError } from './errors.js';
 import { parseQuery } from './http/parse-query.js';
+import { sharedAbortController } from './http/shared-abort.js';
 import { type AccessLog, observe } from './observe.js';
 import { deliverOutbound } from './outbound/outbound.js';
-import { manyListeners, Tokens } from './tokens.js';
+import { Tokens } from './tokens.js';
 import { DeliveryLog } from './webhooks/delivery-log.js';
 import { serveReplays } from './webhooks/replays.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
@@ -46,7 +47,7 @@ export interface GatewayOptions {
 export async function startGateway(client: Torpor, first: Config, options: GatewayOptions): Promise<Gateway> {
   const { log, accessLog } = options;
   const listen = parse(Listen, options.listen ?? first.listen ?? DEFAULT_PORT, 'address to listen on');
-  const closing = manyListeners();
+  const closing = sharedAbortController();
   const records = client[GATEWAY_RECORDS];
   // A reload changes this object in place.
   const config = { ...first };
@@ -62,7 +63,7 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
   };
   const app = Fastify({
     loggerInstance: log,
-    // A request's URL may hold a token, so only the access log has requests.
+    // A request's URL may hold a token, so Fastify must not log requests. The access log leaves URLs out.
     logController: new LogController({ disableRequestLogging: true }),
     // Node enforces the headers' time-out only this often. Its default is 30 s.
     http: { connectionsCheckingInterval: 1000 },

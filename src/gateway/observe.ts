@@ -35,11 +35,7 @@ interface Observers {
 const NamesVm = z.object({ vm: Name });
 const notes = new WeakMap<FastifyRequest, Notes>();
 
-export function noteSender(request: FastifyRequest, sender: Sender): void {
-  note(request, { sender });
-}
-
-/** `vm` is for a request that names its VM elsewhere than in its path. */
+/** Adds what a handler has learned about the request, such as its sender, or a VM that is not in its path. */
 export function note(request: FastifyRequest, more: Partial<Notes>): void {
   Object.assign(notes.get(request) ?? {}, more);
 }

@@ -1,12 +1,12 @@
 // The gateway's tokens, which a reload replaces. What a token may do is decided by `authorize` in src/access/.
-import { setMaxListeners } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import type { FastifyRequest } from 'fastify';
 import { TorporError } from '../../schemas/errors.js';
 import { tokenSender } from '../../schemas/values/sender.js';
 import type { Grant } from '../access/principal.js';
 import type { Config } from './config.js';
-import { noteSender } from './observe.js';
+import { sharedAbortController } from './http/shared-abort.js';
+import { note } from './observe.js';
 import { isSameSecret } from './signing.js';
 
 type Token = Config['tokens'][number];
@@ -23,7 +23,10 @@ export class Tokens {
     const before = this.#entries;
     this.#entries = tokens.map(
       (token) =>
-        before.find((entry) => isDeepStrictEqual(entry.token, token)) ?? { token, revoking: manyListeners() },
+        before.find((entry) => isDeepStrictEqual(entry.token, token)) ?? {
+          token,
+          revoking: sharedAbortController(),
+        },
     );
     for (const { token, revoking } of before.filter((entry) => !this.#entries.includes(entry))) {
       const message = `The token ${token.name} was changed or removed. Send the request again.`;
@@ -38,14 +41,7 @@ export class Tokens {
     const [entry] = this.#entries.filter(({ token }) => isSameSecret(token.secret, bearer));
     const message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".';
     if (!entry) throw new TorporError('unauthenticated', message);
-    noteSender(request, tokenSender(entry.token.name));
+    note(request, { sender: tokenSender(entry.token.name) });
     return { grant: entry.token, revoked: entry.revoking.signal };
   }
-}
-
-/** For a signal that every request in progress listens to. */
-export function manyListeners(): AbortController {
-  const controller = new AbortController();
-  setMaxListeners(0, controller.signal);
-  return controller;
 }

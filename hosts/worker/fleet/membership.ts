@@ -43,7 +43,7 @@ export class FleetMembership {
   #period: ServingPeriod | undefined;
   /** Set while an operator's order to drain is in force. */
   #orderedGraceMs: number | undefined;
-  /** Who gave the latest order, until an event has said so. */
+  /** Who sent the latest drain or resume. It is cleared when that order's event is published. */
   #orderedBy: Sender | undefined;
   #onJoined!: () => void;
 

@@ -6,7 +6,7 @@ import type { Restore } from '../../../src/lifecycle/transitions/vm.js';
 import { type Span, Tracing } from '../../../src/tracing/tracing.js';
 import type { Metrics } from './metrics.js';
 
-/** More requests than this are never between their queue and their start on one host. */
+/** How many requests are remembered. A host never has this many that have left their queue and not yet started. */
 const TAKEN_REQUESTS = 10_000;
 
 /** Turns what happens to a host's messages, execs and restores into spans and metrics. By default it does neither. */

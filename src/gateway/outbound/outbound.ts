@@ -10,7 +10,7 @@ import type { GatewayRecords } from '../../client/gateway-records.js';
 import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../client/index.js';
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
-import { manyListeners } from '../tokens.js';
+import { sharedAbortController } from '../http/shared-abort.js';
 import { shouldStopRetrying, toOutgoing, resend } from './letters.js';
 import { reasonOf, send } from './send.js';
 
@@ -26,13 +26,13 @@ interface OutboundDeps {
   closing: AbortSignal;
 }
 
-/** Returns once each subscription is open, or has failed once and is being tried again. The result stops them all. */
+/** Returns once each subscription is open, or has failed once and is being tried again. Call the returned function to stop them all. */
 export async function deliverOutbound(
   gateway: OutboundDeps,
   log: FastifyBaseLogger,
 ): Promise<() => Promise<void>> {
   if (gateway.closing.aborted) return () => Promise.resolve();
-  const stopping = manyListeners();
+  const stopping = sharedAbortController();
   const listener = addAbortListener(gateway.closing, () => stopping.abort());
   const deps = { ...gateway, closing: stopping.signal };
   for (const target of deps.config.outbound) {

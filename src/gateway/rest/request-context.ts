@@ -14,8 +14,8 @@ import { ACTING_FOR } from '../../client/gateway-records.js';
 import type { Torpor } from '../../client/index.js';
 import type { ApiDeps } from '../deps.js';
 import type { Budget } from '../http/budget.js';
+import { sharedAbortController } from '../http/shared-abort.js';
 import { traceparentOf } from '../observe.js';
-import { manyListeners } from '../tokens.js';
 
 interface HttpExchange {
   request: FastifyRequest;
@@ -75,7 +75,7 @@ export async function admitRequest(
 
 function requestSignal({ raw }: FastifyReply, closing: AbortSignal, revoked: AbortSignal): AbortSignal {
   // A fork adds a listener for each of its children.
-  const ending = manyListeners();
+  const ending = sharedAbortController();
   const revoke = (): void => ending.abort(revoked.reason);
   const stop = (): void =>
     ending.abort(new TorporError('bus_unavailable', 'The gateway is stopping. Send the request again.'));

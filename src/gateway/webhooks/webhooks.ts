@@ -10,7 +10,7 @@ import { Traceparent } from '../../../schemas/values/names.js';
 import { webhookSender } from '../../../schemas/values/sender.js';
 import { GATEWAY_RECORDS } from '../../client/gateway-records.js';
 import type { Webhook } from '../config.js';
-import { note, noteSender, traceparentOf } from '../observe.js';
+import { note, traceparentOf } from '../observe.js';
 import { HeldBodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
 import { dispatch, type DispatchDeps } from './dispatch.js';
@@ -97,12 +97,12 @@ export function serveWebhooks(app: FastifyInstance, deps: WebhookDeps): void {
 async function takeSigned(deps: WebhookDeps, exchange: Exchange, body: Buffer): Promise<FastifyReply> {
   const { request, reply, hook } = exchange;
   const parsed = await readCheckingAge(deps, exchange, body).catch(async (error: unknown) => {
-    noteSender(request, webhookSender(hook.name));
+    note(request, { sender: webhookSender(hook.name) });
     if (!toTorporError(error).retryable) await logRequest(deps, exchange, 'invalid', error);
     throw error;
   });
   const isHandshake = parsed !== 'tooOld' && 'answer' in parsed;
-  if (!isHandshake || !parsed.isUnsigned) noteSender(request, webhookSender(hook.name));
+  if (!isHandshake || !parsed.isUnsigned) note(request, { sender: webhookSender(hook.name) });
   if (isHandshake) {
     await logRequest(deps, exchange, 'handshake');
     return reply.type('text/plain').send(parsed.answer);

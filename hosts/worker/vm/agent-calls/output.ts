@@ -48,7 +48,7 @@ export class Output {
   async outbox(operation: OperationOf<'outbox'>, origin: string, turn: Turn | undefined): Promise<void> {
     const { index, body, contentType } = operation;
     const { name, vm } = this.deps.record;
-    // A message that comes back to an agent that has restarted runs from its start.
+    // If the agent restarted while the message was set aside, its handler runs again, and publishes these a second time.
     if (turn && index < (asideAt(vm, turn.cause.position)?.published ?? 0)) return;
     const prefix = `${vm.uid}-${origin}-`;
     // A repeat is skipped here. The stream would drop a recent one too, but only after its subscribers had heard it.

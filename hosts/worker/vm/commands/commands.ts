@@ -40,7 +40,7 @@ export class Commands {
     await this.execs.advance();
     await this.forks.advance();
     if (!this.deps.record.liveVm?.lastMessage) return;
-    // The messages behind that one stay in the inbox, and meet no VM.
+    // The messages behind that one stay in the inbox, and are then handled as messages to a missing VM.
     await deleteVm(this.deps, 'answered', 0);
     await this.finishDelete();
   }

@@ -18,7 +18,7 @@ export class WakeUps {
     return this.#add(subjects.alarm(vm), { format: 1, vm, epoch, atMs }, `${vm}-${epoch}-${atMs}`);
   }
 
-  /** Like `scheduleVm`, for now. A repeat with the same `reason` is stored once. */
+  /** Like `scheduleVm`, but the wake-up is due at once. A repeat with the same `reason` is stored once. */
   nudgeVm(vm: string, epoch: number, reason: string): Promise<void> {
     return this.#add(subjects.alarm(vm), { format: 1, vm, epoch, atMs: 0 }, `${vm}-${epoch}-for-${reason}`);
   }

@@ -68,6 +68,7 @@ class _Server:
                 os._exit(code if isinstance(code, int) else 1)
 
     def count_asker(self, unless_any: bool) -> bool:
+        """Counts one more thread as asking for a message. With `unless_any`, returns False instead if one is."""
         with self.lock:
             is_needed = not (unless_any and self.asking)
             self.asking += is_needed
