@@ -1,15 +1,16 @@
 // Finds out what a VM has made of a webhook's message or signal, from the reply or result that the bus has stored.
 import { Failure } from '../../../schemas/commands/results.js';
 import { ErrorBody } from '../../../schemas/errors.js';
-import { decodeJson, parseJson } from '../../../schemas/parsing/parse.js';
-import { positionKey } from '../../../schemas/records/position.js';
+import { decodeJson, parseJson, parseStored } from '../../../schemas/parsing/parse.js';
+import { StoredControlEntry } from '../../../schemas/records/control-entry.js';
+import { isAfter, type Position, positionKey } from '../../../schemas/records/position.js';
 import type { Routing, WebhookAnswer } from '../../../schemas/records/webhook-log.js';
 import { HEADER, headerValue } from '../../../schemas/values/headers.js';
 import { resentId } from '../../../schemas/values/names.js';
 import type { Bus } from '../../bus/bus.js';
 import type { Content } from '../../bus/stored.js';
 
-export type AnswersBus = Pick<Bus, 'deadLetters' | 'replies' | 'results'>;
+export type AnswersBus = Pick<Bus, 'control' | 'deadLetters' | 'inbox' | 'replies' | 'results' | 'vms'>;
 
 /** A message, or with `signal` the command that carries that signal. */
 export interface Sent {
@@ -31,13 +32,18 @@ export function sentOf({ vm, message, signal }: Routing): Sent | undefined {
   return vm === undefined || message === undefined ? undefined : { vm, message, signal };
 }
 
-export async function readTry(bus: AnswersBus, { vm, message, signal }: Sent): Promise<Try> {
+export async function readTry(bus: AnswersBus, sent: Sent): Promise<Try> {
+  const { vm, message, signal } = sent;
   const responses = signal === undefined ? bus.replies : bus.results;
   const position = await responses.requestThatUsed(vm, message);
   if (!position) return { answer: { message, state: 'pending' } };
   const receipt = positionKey(position);
   const nextId = resentId(receipt);
-  const response = await responses.find(vm, message);
+  let response = await responses.find(vm, message);
+  // A host stores the id just before the response, so a missing response may be one that is still to come.
+  if (!response && (await isUnfinished(bus, sent, position)))
+    return { answer: { message, state: 'pending' } };
+  response ??= await responses.find(vm, message);
   if (signal !== undefined) return { answer: { message, ...stateOfResult(response) }, nextId };
 
   const answer = { message, ...stateOfReply(response) };
@@ -61,6 +67,24 @@ export async function readLastTry(bus: AnswersBus, first: Sent): Promise<Try & {
     if (next.answer.state === 'pending') return { ...last, retries };
     last = next;
   }
+}
+
+/** Whether the signal is still in its VM's control lane, or the VM has yet to move past the message. */
+async function isUnfinished(
+  bus: AnswersBus,
+  { vm, message, signal }: Sent,
+  position: Position,
+): Promise<boolean> {
+  if (signal !== undefined) {
+    for await (const { data } of bus.control.each(vm))
+      if (parseStored(StoredControlEntry, data, 'queued command').cause.id === message) return true;
+    return false;
+  }
+  // The body of a held dead letter stays in the inbox, though its message has ended.
+  if (!(await bus.inbox.lane(vm).at(position)) || (await bus.deadLetters.isHeld(vm, position))) return false;
+  const record = (await bus.vms.get(vm))?.value;
+  const isSetAside = record?.vm?.asides?.some(({ id }) => id === message) ?? false;
+  return !record || isSetAside || isAfter(position, record.answered);
 }
 
 type State = Pick<WebhookAnswer, 'state' | 'error'>;

@@ -1,6 +1,8 @@
 // Each client reads the log of webhook deliveries as the TypeScript SDK does, and has a gateway replay one.
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
+import { positionKey } from '#dist/schemas/records/position.js';
+import { Stream } from '#dist/src/bus/storage/stream.js';
 import { ended, hookFor } from '../../src/gateway/webhooks/hooked.js';
 import { modelHost } from '../../support/model-fleet.js';
 import { range, until } from '../../support/until.js';
@@ -53,3 +55,27 @@ testClients(world, 'deliveries are listed, read and replayed', async (client, { 
   for (const filter of [{ outcome: 'lost' }, { hook: '*' }, { limit: 1001 }, { before: 'x' }])
     await assert.rejects(client.webhooks.list(filter), { code: 'invalid_request' });
 });
+
+testClients(
+  world,
+  'an answer is pending until its reply is stored, and gone once that is removed',
+  async (client, { t }) => {
+    const [vm, id] = [randomUUID(), randomUUID()];
+    await world.client.create(vm);
+    await world.client.post(vm, 'wait go');
+    const { id: message } = await (await hookFor(t, world, [{ vm }])).send({}, { id });
+    const stateNow = async () => (await client.webhooks.read(id)).answer.state;
+    // The bus as it is between a host's two writes.
+    const { position } = await new Stream(world.bus, 'TORPOR_INBOX').last(`vm.inbox.${vm}`);
+    const usedId = JSON.stringify({ format: 1, receipt: positionKey(position) });
+    await world.bus.js.publish(`torpor.id.reply.${vm}.${message}`, usedId);
+    assert.equal(await stateNow(), 'pending');
+
+    await world.client.signal(vm, 'go');
+    await world.ask(vm);
+    assert.equal(await stateNow(), 'answered');
+    const replies = new Stream(world.bus, 'TORPOR_REPLIES');
+    await replies.delete((await replies.last(`vm.reply.${vm}.${message}`)).position.seq);
+    assert.equal(await stateNow(), 'gone');
+  },
+);

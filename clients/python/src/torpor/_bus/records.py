@@ -82,9 +82,15 @@ class VmData(Configured):
     delete_at_ms: float | None = None
 
 
+class Position(Model):
+    seq: int
+    time_us: float
+
+
 class VmRecord(Model):
     name: str
     owner: str | None
+    answered: Position
     vm: VmData | None
 
     def view(self) -> Vm | None:

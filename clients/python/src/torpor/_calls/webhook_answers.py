@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torpor._bus.connection import Bus
+from torpor._bus.records import Table, VmRecord
 from torpor._bus.responses import PLACES, Kind
 from torpor._bus.stream import Content, Stream
 from torpor._values.model import Model
@@ -13,6 +14,14 @@ from torpor.models import ErrorBody, WebhookAnswer
 
 class UsedId(Model):
     receipt: str
+
+
+class Cause(Model):
+    id: str
+
+
+class ControlEntry(Model):
+    cause: Cause
 
 
 class Result(Model):
@@ -39,6 +48,10 @@ async def read_try(bus: Bus, vm: str, message: str, is_signal: bool) -> Try:
     receipt = token(parse_stored(UsedId, used.data, "record of an id").receipt)
     stream, prefix = PLACES[kind]
     response = await Stream(bus, stream).last(f"{prefix}.{vm}.{message}")
+    # A host stores the id just before the response, so a missing response may be one that is still to come.
+    if not response and await is_unfinished(bus, vm, message, None if is_signal else receipt):
+        return Try(answer(state="pending"))
+    response = response or await Stream(bus, stream).last(f"{prefix}.{vm}.{message}")
     state = state_of(response, is_signal)
     if is_signal or state["state"] == "answered":
         return Try(answer(**state), f"again-{receipt}", None if is_signal else response)
@@ -58,6 +71,22 @@ async def read_last_try(bus: Bus, vm: str, message: str, is_signal: bool) -> Try
             break
         last = following
     return last
+
+
+async def is_unfinished(bus: Bus, vm: str, message: str, receipt: str | None) -> bool:
+    """Whether the signal is still in its VM's control lane, or the VM has yet to move past the message at `receipt`."""
+    if receipt is None:
+        lane = Stream(bus, "TORPOR_CONTROL").each(f"torpor.control.{vm}")
+        return message in [parse_stored(ControlEntry, each.data, "queued command").cause.id async for each in lane]
+    seq, time_us = map(int, receipt.split("-"))
+    stored = await Stream(bus, "TORPOR_INBOX").at(seq)
+    # The body of a held dead letter stays in the inbox, though its message has ended.
+    if not stored or stored.time_us != time_us or await Stream(bus, "TORPOR_HELD").last(f"torpor.held.{vm}.{receipt}"):
+        return False
+    record = await Table(bus, "vms").get(vm, VmRecord)
+    if not record or any(aside.id == message for aside in (record.vm and record.vm.asides) or []):
+        return True
+    return seq > record.answered.seq or time_us > record.answered.time_us
 
 
 def state_of(response: Content | None, is_signal: bool) -> dict[str, object]:
