@@ -9,7 +9,9 @@ import { execa } from 'execa';
 import { unshareProgram } from '#dist/hosts/programs/user-namespace.js';
 import { folderFor } from '../../support/folders.js';
 
+// Two pipes would be read in no fixed order, so all output goes to one.
 const SET_UP = `
+exec 2>&1
 shadow() {
   mkdir -p "$BIN/.real$1"; mount --rbind "$1" "$BIN/.real$1"; mount -t tmpfs tmpfs "$1"
   find "$BIN/.real$1" -mindepth 1 -maxdepth 1 ! -name torpor ! -name apparmor.d \\
