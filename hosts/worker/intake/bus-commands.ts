@@ -1,6 +1,7 @@
 // Runs the commands that need no VM's owner. After a crash, a command is run again from its start.
 import type { BusCommand, CommandResult } from '../../../schemas/commands/table.js';
-import { TorporError } from '../../../schemas/errors.js';
+import { hasCode, TorporError } from '../../../schemas/errors.js';
+import type { CloudEvent } from '../../../schemas/events/events.js';
 import type { Cause } from '../../../schemas/records/cause.js';
 import { isSamePosition, positionOf } from '../../../schemas/records/position.js';
 import { emptiedVersion } from '../../../schemas/records/template.js';
@@ -22,21 +23,20 @@ type Handler<S extends Subject> = (
   context: { bus: HandlerBus; cause: Cause; succeed: (result: CommandResult<S>) => Promise<void> },
 ) => Promise<void>;
 
-// A dead letter is removed after the result is published, so that a run after a crash still finds the letter.
 const HANDLERS: { [S in Subject]: Handler<S> } = {
   'snapshot.delete': async ({ snapshot }, { bus, cause, succeed }) =>
     succeed({ snapshot: await deleteSnapshot(bus, snapshot, cause) }),
   'template.delete': async ({ template }, { bus, cause, succeed }) =>
     succeed({ versions: await deleteTemplate(bus, template, cause) }),
   'letter.resend': async ({ vm, letter }, { bus, cause, succeed }) => {
-    await succeed({ message: await resendLetter(bus, vm, letter, cause) });
-    await bus.deadLetters.delete(vm, letter);
+    const event = notice({ kind: 'letter.resent', data: { letter, id: resentId(letter) } }, vm, cause);
+    await removeLetter(bus, { vm, letter }, event, () => resendLetter(bus, vm, letter, cause));
+    await succeed({ message: resentId(letter) });
   },
   'letter.delete': async ({ vm, letter }, { bus, cause, succeed }) => {
-    await bus.deadLetters.read(vm, letter);
-    await bus.events.publish(notice({ kind: 'letter.deleted', data: { letter } }, vm, cause));
+    const event = notice({ kind: 'letter.deleted', data: { letter } }, vm, cause);
+    await removeLetter(bus, { vm, letter }, event, () => bus.deadLetters.read(vm, letter));
     await succeed({});
-    await bus.deadLetters.delete(vm, letter);
   },
 };
 
@@ -47,11 +47,29 @@ export function runBusCommand<S extends Subject>(
   return HANDLERS[subject](body, context);
 }
 
-/** Returns the message's new id. The id comes from the letter's, so a letter that is resent twice is handled once. */
-async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<string> {
+/**
+ * `use` throws `not_found` if the letter is gone. The event is published before the letter is removed, so that a second
+ * run of the command, after a crash or on another host, can tell that the first one removed it.
+ */
+async function removeLetter(
+  bus: HandlerBus,
+  { vm, letter }: Bodies['letter.delete'],
+  event: CloudEvent,
+  use: () => Promise<unknown>,
+): Promise<void> {
+  try {
+    await use();
+    await bus.events.publish(event);
+  } catch (error) {
+    if (!hasCode(error, 'not_found') || !(await bus.events.has(event))) throw error;
+  }
+  await bus.deadLetters.delete(vm, letter);
+}
+
+/** The message's new id comes from the letter's, so a letter that is resent twice is handled once. */
+async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: Cause): Promise<void> {
   const stored = await bus.deadLetters.read(vm, letter);
   const { id: firstId, headers, data } = stored;
-  const id = resentId(letter);
   // This host signs the new message, which must not give its headers a right that they did not have.
   const { isProxied } = await bus.senders.of(stored, positionOf(letter).timeUs / 1000);
   const dropped = [
@@ -64,14 +82,12 @@ async function resendLetter(bus: HandlerBus, vm: string, letter: string, cause: 
   const isKept = (name: string): boolean =>
     !/^nats-/i.test(name) && !dropped.some((other) => other.toLowerCase() === name.toLowerCase());
   const newHeaders: HeaderList = [
-    ...headersFor({ id, sender: cause.sender }),
+    ...headersFor({ id: resentId(letter), sender: cause.sender }),
     [HEADER.originalId, headerValue(headers, HEADER.originalId) ?? firstId],
     ...headers.filter(([name]) => isKept(name)),
   ];
   // These extra headers can push a message of the largest size over the limit, so it may be sent in parts.
   await bus.inbox.sendOverBudget(vm, data, newHeaders);
-  await bus.events.publish(notice({ kind: 'letter.resent', data: { letter, id } }, vm, cause));
-  return id;
 }
 
 /** Returns the numbers of the deleted versions. VMs that were created from them keep running. */

@@ -145,7 +145,7 @@ testClients(
       await world.host.start();
     }
     await client.deleteLetter(vm, doubted.letter);
-    await until('the letter is gone', async () => (await client.listLetters(vm)).length === 0);
+    assert.deepEqual(await client.listLetters(vm), []);
     await assert.rejects(client.readLetter(vm, doubted.letter), { code: 'not_found' });
 
     const heard = [];

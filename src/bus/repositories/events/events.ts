@@ -50,6 +50,13 @@ export class Events {
     await bus.call(() => bus.js.publish(subject, encodeJson(event), { msgID: event.id, headers }));
   }
 
+  async has({ id, type, subject, time }: CloudEvent): Promise<boolean> {
+    const firstSeq = await this.#seqAt(Date.parse(time) - SLACK_MS);
+    for await (const { data } of this.stream.each(subjects.event(type, subject), firstSeq))
+      if (decodeEvent(Buffer.from(data).toString())?.id === id) return true;
+    return false;
+  }
+
   /** Yields the stored events, oldest first, and with `follow` each later one. */
   async *read(filter: EventFilter): AsyncGenerator<StoredEvent> {
     const { after = 0, last, sinceMs, follow } = filter;

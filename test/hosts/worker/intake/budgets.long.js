@@ -222,7 +222,7 @@ test('a message that fails while the dead letters are full is kept, and blocks n
     );
   assert.deepEqual(await bodies(), ['fail one', 'fail two', 'fail three', 'hang']);
   await client.deleteLetter('a', (await client.listLetters('a'))[1].letter);
-  await until('it is gone', async () => (await client.listLetters('a')).length === 3);
+  assert.equal((await client.listLetters('a')).length, 3);
   await limit(world, 'DEAD', MIB);
   await until('they are moved', async () => (await stateOf(world, 'HELD')).messages === 0);
   assert.deepEqual(await bodies(), ['fail one', 'fail three', 'hang']);
