@@ -1,17 +1,32 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { HEADER, type HeaderList } from '../../../../schemas/values/headers.js';
+import { HEADER, type HeaderList, PROXY_HEADERS } from '../../../../schemas/values/headers.js';
 import type { Generation } from '../../../../schemas/values/views.js';
 
 const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
-/** Headers that an agent is not given: Torpor's own, the server's, and those that change how HTTP is read. */
+/** An agent is not given a sender's headers that are addressed to a host, or that a host sets itself. */
+const OWN = new Set(
+  [
+    ...PROXY_HEADERS,
+    ...[
+      HEADER.id,
+      HEADER.attempt,
+      HEADER.replay,
+      HEADER.parts,
+      HEADER.sender,
+      HEADER.signature,
+      HEADER.ifMissing,
+    ],
+  ].map((name) => name.toLowerCase()),
+);
+/** Nor is an agent given a sender's generation, the server's headers, or those that change how HTTP is read. */
 const RESERVED =
-  /^(nats-.*|torpor-(id|attempt|replay|parts|generation.*|sender|signature|options|after-reply|if-missing|chain)|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
+  /^(nats-.*|torpor-generation.*|connection|keep-alive|content-(length|encoding)|transfer-encoding|te|trailer|upgrade)$/i;
 
 /** The sender's headers as HTTP can carry them. Values go as their UTF-8 bytes. */
 export function headersForAgent(headers: HeaderList): HeaderList {
   const passed = headers
-    .filter(([name]) => HTTP_TOKEN.test(name) && !RESERVED.test(name))
+    .filter(([name]) => HTTP_TOKEN.test(name) && !OWN.has(name.toLowerCase()) && !RESERVED.test(name))
     .map(([name, value]): [string, string] => [name, httpValue(value)]);
   // HTTP adds 4 bytes to each header: ": " and the line's end.
   const bytes = passed.reduce((sum, [name, value]) => sum + name.length + value.length + 4, 0);
