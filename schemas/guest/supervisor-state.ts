@@ -125,7 +125,18 @@ export const SupervisorState = z.object({
     /** Counts the launches. */
     run: Count,
     /** Null unless its process runs. */
-    process: z.object({ startMs: TimeMs, hasTaken: z.boolean(), hasFinished: z.boolean() }).nullable(),
+    process: z
+      .object({
+        startMs: TimeMs,
+        hasTaken: z.boolean(),
+        hasFinished: z.boolean(),
+        /** The messages whose cancelled handlers have yet to end. It is absent until the process sets one aside. */
+        stopping: z
+          .array(MessageId)
+          .max(LIMITS.asides + 1)
+          .optional(),
+      })
+      .nullable(),
     restartAtMs: TimeMs.nullable(),
     delayMs: Count,
     /** It is restarted then, unless it has stopped working on a cancelled message. */

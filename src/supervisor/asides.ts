@@ -4,6 +4,7 @@ import type { SupervisorState, Turn } from '../../schemas/guest/supervisor-state
 import { CANCELLED } from './calls.js';
 import { type Draft, refuse, takeOut } from './draft.js';
 import { type CancelReason, tell } from './notices.js';
+import { noteStopping } from './stopping.js';
 
 /** The connections on which the agent waits for a message that it has set aside. */
 export function asideConnections({ turn, asides }: SupervisorState): number[] {
@@ -33,6 +34,7 @@ export function resumeAside(draft: Draft, key: string, returns: number): boolean
 export function cancelAsides(draft: Draft, reason: CancelReason, which: (aside: Turn) => boolean): void {
   for (const aside of takeOut(draft.state.asides, which)) {
     const connection = connectionOf(aside);
+    noteStopping(draft.state, aside.id);
     tell(draft, { type: 'cancel', id: aside.id, reason });
     if (connection !== undefined) refuse(draft, connection, CANCELLED);
   }

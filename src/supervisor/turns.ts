@@ -6,6 +6,7 @@ import { resumeAside, shelve } from './asides.js';
 import { CANCELLED, isWait } from './calls.js';
 import { type Draft, refuse, respond } from './draft.js';
 import { type CancelReason, isResumed, tell } from './notices.js';
+import { isStopping, noteStopped, noteStopping } from './stopping.js';
 
 /** How long a message waits for some process to ask for it in a VM that has no agent. */
 export const NO_AGENT_WAIT_MS = 10_000;
@@ -43,6 +44,7 @@ export function cancel(draft: Draft, reason: CancelReason): void {
   const { state } = draft;
   const { turn } = state;
   if (!turn) return;
+  if (isAtWork(turn)) noteStopping(state, turn.id);
   if (turn.phase === 'taken') {
     tellCancelled(draft, turn, reason);
     // A fork or a rollback is wanted for its memory, which a restart would lose.
@@ -61,15 +63,18 @@ export function finish(
   outcome: NonNullable<Turn['outcome']>,
 ): 'accepted' | 'cancelled' | 'unknown' {
   const { turn, agent, cancelledId } = draft.state;
-  if (turn?.id === id && (turn.phase === 'taken' || turn.phase === 'overdue')) {
+  if (turn?.id === id && isAtWork(turn)) {
     const isLate = turn.phase === 'overdue';
     if (agent.process) agent.process.hasFinished = true;
     endTurn(draft, turn, outcome);
     return isLate ? 'cancelled' : 'accepted';
   }
-  if (id !== cancelledId) return 'unknown';
-  agent.stuckAtMs = null;
-  return 'cancelled';
+  if (id === cancelledId) agent.stuckAtMs = null;
+  return noteStopped(draft.state, id) || id === cancelledId ? 'cancelled' : 'unknown';
+}
+
+function isAtWork({ phase }: Turn): boolean {
+  return phase === 'taken' || phase === 'overdue';
 }
 
 export function agentEnded(draft: Draft, message: string, evenIfNotTaken: boolean): void {
@@ -87,7 +92,8 @@ export function advanceTurn(draft: Draft): void {
   if (!turn) return;
   if (!turn.isCaught) {
     for (const reader of readers.splice(0)) respond(draft, reader, { status: 200, body: 'standing' });
-    const waiter = turn.phase === 'offered' && isResumed(state) ? waiters.shift() : undefined;
+    const mayBegin = turn.phase === 'offered' && isResumed(state) && !isStopping(state, turn.id);
+    const waiter = mayBegin ? waiters.shift() : undefined;
     if (waiter !== undefined) {
       turn.phase = 'taken';
       agent.hasAsked = true;

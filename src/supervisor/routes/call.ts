@@ -8,6 +8,7 @@ import { Key } from '../../../schemas/values/names.js';
 import { CANCELLED } from '../calls.js';
 import type { Draft } from '../draft.js';
 import type { Request } from '../http/request-reader.js';
+import { isStopping } from '../stopping.js';
 import { activeTurn } from '../turns.js';
 
 /** As a `Torpor-Id`, it says that a call is no part of the message in progress. */
@@ -42,7 +43,7 @@ export function contentTypeOf({ headers }: Request): string | undefined {
 export function turnNamed({ draft: { state } }: HttpCall, id: string): Turn {
   const turn = activeTurn(state);
   if (turn?.id === id) return turn;
-  throw id === state.cancelledId ? new TorporError(CANCELLED) : notInProgress();
+  throw id === state.cancelledId || isStopping(state, id) ? new TorporError(CANCELLED) : notInProgress();
 }
 
 /** Without the header, a call is part of whatever message is in progress. */

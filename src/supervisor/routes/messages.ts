@@ -10,6 +10,7 @@ import { abandonAside } from '../asides.js';
 import { addCall, countOf, isWait, raiseCount } from '../calls.js';
 import { respond } from '../draft.js';
 import { abandonEffects } from '../effects.js';
+import { expectOverlaps } from '../stopping.js';
 import { finish } from '../turns.js';
 import { bodyOf, type HttpCall, notInProgress, queryOf, type Routes, turnNamed } from './call.js';
 
@@ -68,6 +69,7 @@ export const MESSAGE_ROUTES: Routes = {
   'POST /wait/*'(call) {
     const { draft, connection, wallMs } = call;
     const { key, timeout, aside } = queryOf(call, WaitQuery);
+    if (aside) expectOverlaps(draft.state);
     const turn = turnNamed(call, call.argument);
     if (draft.state.calls.some(({ operation }) => operation.op === 'wait'))
       throw new TorporError('conflict', 'The message is waiting already. Wait for one key at a time.');

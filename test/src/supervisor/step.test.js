@@ -57,6 +57,51 @@ for (const when of ['before', 'after'])
     assert.equal(next(), 200);
   });
 
+/** A rollback has cancelled a handler that ran beside a `GET /next`, and its message has been delivered anew. */
+function redelivered({ hasReturned }) {
+  const rig = inTurn();
+  const next = rig.call('GET /next');
+  rig.call('POST /wait/m?key=go&aside=true');
+  rig.answerAll(SET_ASIDE);
+  rig.take(FORGET);
+  if (hasReturned) {
+    rig.take({ ...DELIVER, returns: 1 });
+    rig.answerAll({ timedOut: false });
+  }
+  rig.take(restored('rollback', { cancelTurn: true }));
+  rig.take(THAWED);
+  rig.take({ ...DELIVER, returns: 1 });
+  return { rig, next };
+}
+
+for (const hasReturned of [false, true]) {
+  const when = hasReturned ? 'after its wait' : 'while set aside';
+
+  test(`a handler that was cancelled ${when} cannot act or answer for its message's next run`, () => {
+    const { rig, next } = redelivered({ hasReturned });
+    assert.deepEqual([rig.call('POST /chunk/m')(), next()], ['cancelled', undefined]);
+    assert.deepEqual([rig.call('POST /reply/m', 'stale')(), next()], [204, 200]);
+    assert.deepEqual([rig.state.turn.phase, rig.state.turn.outcome], ['taken', null]);
+  });
+
+  test(`a handler that was cancelled ${when} and never ends holds up its message for one time-out`, () => {
+    const { rig } = redelivered({ hasReturned });
+    rig.pass(DELIVER.timeoutMs);
+    assert.deepEqual([rig.state.turn.outcome.code, rig.count('launch')], ['timeout', 2]);
+    const next = rig.call('GET /next');
+    rig.take({ ...DELIVER, returns: 1, attempt: 2 });
+    assert.equal(next(), 200);
+  });
+}
+
+test('an agent that sets nothing aside need not answer a cancelled message to get it again', () => {
+  const rig = inTurn();
+  rig.take(FORGET);
+  const next = rig.call('GET /next');
+  rig.take(DELIVER);
+  assert.equal(next(), 200);
+});
+
 test("the time in which a guest had no worker does not count toward a message's time-out", () => {
   const rig = inTurn();
   rig.pass(50_000);

@@ -130,6 +130,44 @@ test('a fork drops what its parent has set aside, and a rollback still answers i
   assert.deepEqual((await world.outcome('vm.reply.parent.ask')).results, [[false, 'yes']]);
 });
 
+for (const language of ['node', 'python'])
+  test(`a handler in ${language} that a rollback has cancelled does not answer for its next run`, async () => {
+    const vm = `undone-${language}`;
+    await world.client.create(vm, { command: CALLERS[language], maxAttempts: 1 });
+    await setAside(vm, 'ask', ['slowAside', 'ask', '/tmp/go']);
+    await world.client.snapshot(vm, { name: vm });
+    await world.client.restore(vm, { snapshot: vm });
+    await world.client.signal(vm, 'ask', 'yes');
+    await world.sh(vm, 'touch /tmp/go');
+    assert.deepEqual((await world.outcome(`vm.reply.${vm}.ask`)).results, [[false, 'yes']]);
+    assert.deepEqual(await world.events(vm, 'agent.restarted'), []);
+  });
+
+test('a message that is set aside is still answered after a promotion, and after an upgrade', async () => {
+  const [{ digest, options }] = (await world.bus.templates.get('default')).value.versions;
+  const version = {
+    digest,
+    recipe: '1'.repeat(64),
+    options: { ...options, command: CALLERS.node },
+    agent: '1',
+  };
+  await world.bus.templates.addVersion('next', version);
+  await world.fork('moved');
+  await setAside('moved', 'one', ['publish', 1], ['aside', 'one']);
+  await setAside('moved', 'two', ['publish', 2], ['aside', 'two']);
+  await world.client.vm('moved').fork({ names: ['winner'] });
+  await world.client.vm('winner').promote();
+  await world.client.signal('moved', 'one', 'first');
+  assert.deepEqual((await world.outcome('vm.reply.moved.one')).results, [null, [false, 'first']]);
+
+  await world.sleep('moved');
+  await world.client.update('moved', { template: 'next' });
+  await world.client.signal('moved', 'two', 'second');
+  const { results, seen } = await world.outcome('vm.reply.moved.two');
+  assert.deepEqual([results, seen], [[null, [false, 'second']], ['two']]);
+  assert.deepEqual(await world.outbox('moved'), [1, 2]);
+});
+
 test('kill -9 at aside:returned answers the message once', async () => {
   await world.fork('returner');
   await setAside('returner', 'ask');
