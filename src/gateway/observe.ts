@@ -64,12 +64,13 @@ export function observe(
 
   reply.raw.once('close', () => {
     const { sender = UNAUTHENTICATED, error } = noted;
+    const secrets = secretsIn(config);
     const [vm, hook, traceparent, id] = [
       noted.vm,
       noted.hook,
       noted.traceparent,
       reply.getHeader(HEADER.id)?.toString(),
-    ].map((text) => (text !== undefined && redact(text, config) === text ? text : undefined));
+    ].map((text) => (text !== undefined && redact(text, secrets) === text ? text : undefined));
     const status = reply.raw.headersSent ? reply.raw.statusCode : undefined;
     const [authtype, authid] = [sender.type, sender.id];
     const durationMs = Math.round(performance.now() - startMs);
@@ -101,16 +102,19 @@ export function observe(
     });
     if (error?.code !== 'forbidden' && error?.code !== 'unauthenticated') return;
     const refused = hook === undefined ? operation : `${method} /hooks/${hook}`;
-    const body = { ...error.toJSON(), message: redact(error.message, config) };
+    const body = { ...error.toJSON(), message: redact(error.message, secrets) };
     denials.report(sender, { vm, operation: refused, error: body, address, traceparent });
   });
 }
 
+function secretsIn({ tokens, webhooks }: Observers['config']): string[] {
+  const all = [...tokens.map(({ secret }) => secret), ...webhooks.flatMap(({ secrets }) => secrets)];
+  return all.filter(({ length }) => length >= MIN_SECRET_CHARACTERS);
+}
+
 /** A caller can put a secret where a name belongs, as when two arguments of a script are swapped. */
-function redact(text: string, { tokens, webhooks }: Observers['config']): string {
-  return [...tokens.map(({ secret }) => secret), ...webhooks.flatMap(({ secrets }) => secrets)]
-    .filter(({ length }) => length >= MIN_SECRET_CHARACTERS)
-    .reduce((rest, secret) => rest.replaceAll(secret, '[redacted]'), text);
+function redact(text: string, secrets: string[]): string {
+  return secrets.reduce((rest, secret) => rest.replaceAll(secret, '[redacted]'), text);
 }
 
 export function vmIn(fields: unknown): string | undefined {

@@ -62,8 +62,10 @@ export class Waits {
       // A wait that the first run of a message never made must not hold up its replay.
       return wait.aside && asideAt(record.vm, message) ? SET_ASIDE : { timedOut: true };
     }
-    if (wait.aside) assertMaySetAside(record.value, message);
-    if (wait.aside) return SET_ASIDE;
+    if (wait.aside) {
+      assertMaySetAside(record.value, message);
+      return SET_ASIDE;
+    }
     const taken = ended ?? (await this.#take(message, wait));
     return taken && this.#endingOf(taken);
   }

@@ -8,15 +8,13 @@ const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 const OWN = new Set(
   [
     ...PROXY_HEADERS,
-    ...[
-      HEADER.id,
-      HEADER.attempt,
-      HEADER.replay,
-      HEADER.parts,
-      HEADER.sender,
-      HEADER.signature,
-      HEADER.ifMissing,
-    ],
+    HEADER.id,
+    HEADER.attempt,
+    HEADER.replay,
+    HEADER.parts,
+    HEADER.sender,
+    HEADER.signature,
+    HEADER.ifMissing,
   ].map((name) => name.toLowerCase()),
 );
 /** Nor is an agent given a sender's generation, the server's headers, or those that change how HTTP is read. */

@@ -164,7 +164,7 @@ export class Messages {
         : await commands().createForMessage(createRequestOf(record.name, message), cause);
       if (noPlace) return noPlace;
       const attempt = earlier?.attempts ?? this.#attemptsAt(message) + 1;
-      const returns = (this.#returns.asideOf(message)?.returns.indexOf(message.position.seq) ?? -1) + 1;
+      const returns = this.#returns.countAt(message);
       const next = { message, cause, headers, attempt, returns, isReplay, standing: earlier?.data };
       if (await this.#endIfOutOfAttempts(next)) return undefined;
 

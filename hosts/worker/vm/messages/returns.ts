@@ -23,6 +23,12 @@ export class Returns {
     return this.#resolved.get(stored) ?? stored;
   }
 
+  /** How many times the message has come back, counting this time. It is 0 for a message that is not a return. */
+  countAt(message: Message): number {
+    const aside = this.asideOf(message);
+    return aside ? aside.returns.indexOf(message.position.seq) + 1 : 0;
+  }
+
   /** The record's entry, if this message is a return. */
   asideOf(message: Message): Aside | undefined {
     const { asides } = this.deps.record.liveVm ?? {};

@@ -42,7 +42,7 @@ IDENTITY = {"creds_file", "nkey_file", "user", "password"}
 
 
 @dataclass(frozen=True)
-class Signer:
+class Nkey:
     seed: bytes = field(repr=False)
     jwt: bytes | None = field(repr=False)
 
@@ -79,7 +79,7 @@ class Access:
         if not re.fullmatch(r"[^\s.*>]+(\.[^\s.*>]+)*", self.inbox_prefix):
             raise invalid("NATS_INBOX_PREFIX", 'use a subject without wildcards, such as "_INBOX.host"')
 
-    def read_signer(self) -> Signer | None:
+    def read_nkey(self) -> Nkey | None:
         key = next((key for key in ("creds_file", "nkey_file") if key in self._chosen), None)
         if key is None:
             return None
@@ -88,7 +88,7 @@ class Access:
         jwt = re.search(r"BEGIN NATS USER JWT-+\s+([\w.=-]+)\s", text) if key == "creds_file" else None
         if not seed or (key == "creds_file" and not jwt):
             raise self._unusable(key)
-        return Signer(seed[1].encode(), jwt[1].encode() if jwt else None)
+        return Nkey(seed[1].encode(), jwt[1].encode() if jwt else None)
 
     def read_tls(self) -> ssl.SSLContext | None:
         files = self._chosen.keys() & {"ca_file", "cert_file", "key_file"}

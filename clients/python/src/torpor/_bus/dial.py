@@ -34,7 +34,7 @@ class NatsClient(Client):
         super().__init__()
         self._access = access
         # Every file is read now, so that a bad one is not mistaken for an outage.
-        self._signer = access.read_signer()
+        self._nkey = access.read_nkey()
         self._tls = access.read_tls()
 
     @property
@@ -50,12 +50,12 @@ class NatsClient(Client):
 
     def _connect_command(self) -> bytes:
         with suppress(TorporError):
-            self._signer = self._access.read_signer()
-        if signer := self._signer:
+            self._nkey = self._access.read_nkey()
+        if nkey := self._nkey:
             self._auth_configured = True
-            self._public_nkey = signer.public_key()
-            self._signature_cb = lambda nonce: base64.b64encode(signer.sign(nonce))
-            self._user_jwt_cb = (lambda: signer.jwt or b"") if signer.jwt else None
+            self._public_nkey = nkey.public_key()
+            self._signature_cb = lambda nonce: base64.b64encode(nkey.sign(nonce))
+            self._user_jwt_cb = (lambda: nkey.jwt or b"") if nkey.jwt else None
         return super()._connect_command()
 
     async def dial(

@@ -51,10 +51,9 @@ async def read_letter(bus: Bus, vm: str, key: str) -> LetterContent:
 
 
 async def find_held(bus: Bus, vm: str, key: str) -> tuple[Message, Message] | None:
-    seq, time_us = map(int, key.split("-"))
     letter = await Stream(bus, "TORPOR_HELD").last(f"torpor.held.{token(vm)}.{key}")
-    body = await Stream(bus, "TORPOR_INBOX").at(seq) if letter else None
-    return (letter, body) if letter and body and body.time_us == time_us else None
+    body = await Stream(bus, "TORPOR_INBOX").at(key) if letter else None
+    return (letter, body) if letter and body else None
 
 
 async def find_stored(bus: Bus, vm: str, key: str) -> tuple[Message, Message] | None:

@@ -27,6 +27,10 @@ class Message(Content):
     time_us: int
     """With `seq` this identifies a message, because a bus that lost its tail reuses sequences."""
 
+    @property
+    def key(self) -> str:
+        return f"{self.seq}-{self.time_us}"
+
 
 class StoredMessage(Model):
     subject: str
@@ -60,8 +64,11 @@ class Stream:
     bus: Bus
     name: str
 
-    async def at(self, seq: int) -> Message | None:
-        return await self._get({"seq": seq})
+    async def at(self, key: str) -> Message | None:
+        """The message with this `Message.key`. A later message that has only the same sequence does not count."""
+        seq, time_us = map(int, key.split("-"))
+        message = await self._get({"seq": seq}) if seq else None
+        return message if message and message.time_us == time_us else None
 
     async def last(self, subject: str) -> Message | None:
         return await self._get({"last_by_subj": subject})
@@ -94,7 +101,7 @@ class Stream:
             await api(self.bus, f"STREAM.MSG.DELETE.{self.name}", {"seq": seq, "no_erase": True}, Model)
         except JetStreamError:
             # A message that is gone already is reported as a failure, and in several ways.
-            if await self.at(seq):
+            if await self._get({"seq": seq}):
                 raise
 
     async def _get(self, request: object) -> Message | None:

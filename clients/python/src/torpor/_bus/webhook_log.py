@@ -33,9 +33,8 @@ class LogFilter:
 
 
 async def get_entry(bus: Bus, key: str) -> LogEntry | None:
-    seq, time_us = map(int, key.split("-"))
-    for name in (DELIVERIES, NOISE) if seq else ():
-        if (message := await Stream(bus, name).at(seq)) and message.time_us == time_us:
+    for name in (DELIVERIES, NOISE):
+        if message := await Stream(bus, name).at(key):
             return entry_of(message)
     return None
 
@@ -91,4 +90,4 @@ def cut(text: str) -> str:
 
 def entry_of(message: Message) -> LogEntry:
     record = parse_stored(DeliveryRecord, message.data, "entry of the webhook log")
-    return LogEntry(f"{message.seq}-{message.time_us}", message.time_us, record)
+    return LogEntry(message.key, message.time_us, record)

@@ -106,7 +106,7 @@ async def subscribe(
 
     async def deliver(message: Pulled) -> float | None:
         item = decode_event(message.data) if source == "events" else to_said(message)
-        delivery = Delivery(f"{message.seq}-{message.time_us}", from_microseconds(message.time_us), message.deliveries)
+        delivery = Delivery(message.key, from_microseconds(message.time_us), message.deliveries)
         handling.set(reader)
         try:
             await settled(handler(item, delivery) if item else None)

@@ -78,15 +78,14 @@ async def is_unfinished(bus: Bus, vm: str, message: str, receipt: str | None) ->
     if receipt is None:
         lane = Stream(bus, "TORPOR_CONTROL").each(f"torpor.control.{vm}")
         return message in [parse_stored(ControlEntry, each.data, "queued command").cause.id async for each in lane]
-    seq, time_us = map(int, receipt.split("-"))
-    stored = await Stream(bus, "TORPOR_INBOX").at(seq)
+    stored = await Stream(bus, "TORPOR_INBOX").at(receipt)
     # The body of a held dead letter stays in the inbox, though its message has ended.
-    if not stored or stored.time_us != time_us or await Stream(bus, "TORPOR_HELD").last(f"torpor.held.{vm}.{receipt}"):
+    if not stored or await Stream(bus, "TORPOR_HELD").last(f"torpor.held.{vm}.{receipt}"):
         return False
     record = await Table(bus, "vms").get(vm, VmRecord)
     if not record or any(aside.id == message for aside in (record.vm and record.vm.asides) or []):
         return True
-    return seq > record.answered.seq or time_us > record.answered.time_us
+    return stored.seq > record.answered.seq or stored.time_us > record.answered.time_us
 
 
 def state_of(response: Content | None, is_signal: bool) -> dict[str, object]:
