@@ -92,11 +92,12 @@ def test_ctrl_c_kills_the_command(client, statement):
     until(lambda: is_killed(client))
 
 
-@pytest.mark.parametrize(
-    "call", ["commands.run(MARKED, on_stdout=hang)", "files.upload(torpor.__file__, 'x', on_progress=hang)"]
-)
-def test_ctrl_c_reaches_a_listener_that_hangs(client, call):
-    interrupt(f"import threading\ndef hang(_): print('begun'); threading.Event().wait()\nvm.{call}")
+@pytest.mark.parametrize("call", ["commands.run(MARKED, on_stdout=hang)", "files.upload(LARGE, 'x', on_progress=hang)"])
+def test_ctrl_c_reaches_a_listener_that_hangs(client, call, tmp_path):
+    # A small file would be sent whole before the first report of progress, and so could arrive in spite of Ctrl-C.
+    (large := tmp_path / "large").write_bytes(os.urandom(3 << 20))
+    hang = "def hang(_): print('begun'); threading.Event().wait()"
+    interrupt(f"import threading\nLARGE = {str(large)!r}\n{hang}\nvm.{call}")
     assert not client.vm("box").files.exists("x")
 
 
