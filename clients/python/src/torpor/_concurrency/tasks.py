@@ -93,12 +93,15 @@ def fulfil(outcome: Future[T], work: Callable[[], T]) -> None:
     if not outcome.set_running_or_notify_cancel():
         return
     try:
-        outcome.set_result(work())
+        result = work()
     except StopIteration as error:
         # An asyncio future cannot hold this, and would never settle.
         outcome.set_exception(RuntimeError(f"A function raised {error!r}"))
     except BaseException as error:
         outcome.set_exception(error)
+    else:
+        # This is outside the `try`, or Ctrl-C during it would be taken for a failure of `work`.
+        outcome.set_result(result)
 
 
 async def in_thread(work: Callable[[], T]) -> T:
