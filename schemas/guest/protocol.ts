@@ -23,7 +23,7 @@ export const AttemptFailure = z.object({
 });
 export type AttemptFailure = z.infer<typeof AttemptFailure>;
 
-/** The agent has set the message aside until this wait ends. The attempt has `published` so many outbox messages. */
+/** The agent has set the message aside until this wait ends. `published` counts the attempt's outbox messages so far. */
 export const SetAside = Wait.pick({ key: true, index: true, untilMs: true }).extend({
   kind: z.literal('aside'),
   published: z.int(),

@@ -1,6 +1,7 @@
-// The handlers that were cancelled and have not ended yet. An agent that sets messages aside asks for the next message
-// while a handler runs, and a call names only its message's id. So a message waits for its earlier handler to end, or
-// that handler's late answer would count for the new one. Any other agent shows that it has stopped by asking.
+// Tracks the handlers that were cancelled and have not answered yet. A rollback can cancel a handler and then deliver
+// its message again. An answer names only the message's id, so the old handler's answer would count for the new run.
+// So the message is held back until the old handler has answered. Only an agent that sets messages aside needs this,
+// because any other asks for its next message only after its handler has ended.
 import type { SupervisorState } from '../../schemas/guest/supervisor-state.js';
 import { LIMITS } from '../../schemas/limits.js';
 import { takeOut } from './draft.js';

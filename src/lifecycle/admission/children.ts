@@ -83,8 +83,9 @@ export function overLimit(name: string, vm: VmData, entries: Descendant[]): Torp
 }
 
 /**
- * The options that a spawned child has from its parent. Of the parent's own template it gets all in which the parent
- * differs, so that it has no secret and no network that the parent lacks. Of another it gets only the limits.
+ * The options that a spawned child inherits. A child of the parent's template gets each option in which the parent
+ * differs from that template, so it has no secret and no network that the parent lacks. A child of another template
+ * gets only the parent's limits on children.
  */
 export function optionsFromParent(parent: VmData, { template, options }: Origin): Partial<Options> {
   if (template.name !== parent.template.name)

@@ -1,6 +1,6 @@
-// A message that its agent sets aside leaves the inbox's order, with no reply. When its wait ends, a small message with
-// the same id is put in the inbox, and stands for it there. That is called a return. So a replay meets each part of the
-// message where the agent first did.
+// When an agent sets a message aside, the inbox's cursor moves past it with no reply. When its wait ends, the host adds
+// an empty message with the same id to the inbox. That is called a return, and the handler continues when the cursor
+// reaches it. So a replay runs the parts of the handler before and after the wait in their original order.
 import { TorporError } from '../../../schemas/errors.js';
 import type { SetAside } from '../../../schemas/guest/protocol.js';
 import { LIMITS } from '../../../schemas/limits.js';
@@ -14,7 +14,7 @@ export function asideAt({ asides }: VmData, position: Position): Aside | undefin
   return asides?.find((aside) => isSamePosition(aside.position, position));
 }
 
-/** Those that wait, or whose latest return comes after the cursor. */
+/** The messages that still wait, or whose latest return comes after the cursor. */
 export function asidesAfter({ asides = [] }: VmData, cursor: Position): Aside[] {
   return asides.filter(({ wait, returns }) => wait !== undefined || (returns.at(-1) ?? 0) > cursor.seq);
 }

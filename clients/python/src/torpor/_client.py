@@ -62,7 +62,7 @@ class Torpor(StatusMethods, TypedCall):
         self.webhooks = Webhooks(bus)
 
     def vm(self, name: str, *, principal: str | None = None) -> VmHandle:
-        """A handle for a VM's commands, files and branches. `principal` says who uses it, for its tunnel's events."""
+        """A handle for a VM's commands, files and branches. `principal` is a label for its tunnel's events."""
         if principal is not None and not 1 <= len(principal) <= MAX_PRINCIPAL_CHARACTERS:
             raise invalid("principal", f"use 1 to {MAX_PRINCIPAL_CHARACTERS} characters")
         return VmHandle(VmContext(self._bus, self._tunnels, parse_name(name), principal))

@@ -1,7 +1,7 @@
 // What an agent sends to other agents, and gets back from them.
 import { AgentError, callJson, pathOf } from './api.js';
 
-/** A call with a `key` is the same call whatever else it says, so a later attempt that words it otherwise does not repeat it. */
+/** Calls with the same `key` count as one call, even if a retry of the message gives them other arguments. */
 export interface CallKey {
   key?: string | undefined;
 }

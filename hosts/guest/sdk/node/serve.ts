@@ -20,7 +20,7 @@ export function serve(handler: Handler): Promise<never> {
     let isAsking = true;
     /** A cancel can arrive before its message does. */
     let early: Cancel | undefined;
-    /** It can also be late, for a handler that has ended since a message was last taken. */
+    /** A cancel can also arrive after its handler has ended. These ids have ended since the last message was taken. */
     let ended: string[] = [];
     const abort = ({ id, reason }: Cancel): void => {
       const cancellation = cancellations.get(id);

@@ -49,14 +49,14 @@ export class Asides {
     }
   }
 
-  /** Has the guest drop the handlers of messages that have ended without them, as by a cancel while it slept. */
+  /** Cancels each handler in the guest whose message has ended meanwhile, as after a `vm.cancel` while the VM slept. */
   cancelEnded({ guest, status }: ReportPoller): void {
     const known = (this.deps.record.vm.asides ?? []).map(({ position }) => positionKey(position));
     for (const key of status.asides ?? [])
       if (!known.includes(key)) guest.link.request('cancel', { key }).catch(() => undefined);
   }
 
-  /** A return that a crash leaves out of the record is taken for a repeat of the id, and passed over. */
+  /** If the host crashes before the commit, the message that it has sent looks like a repeat of the id, and is skipped. */
   async #bringBack(aside: Aside): Promise<void> {
     const { bus, inbox, record, step } = this.deps;
     const headers = headersFor({ id: aside.id, sender: SYSTEM });

@@ -33,7 +33,7 @@ export class OtherAgents {
     );
   }
 
-  /** Gives the call's result once it has one. The loop is rung then. */
+  /** Returns undefined while the call is in progress. When it ends, the actor's loop is woken and calls this again. */
   async run(
     request: AgentRequest,
     operation: Operation,
@@ -42,7 +42,7 @@ export class OtherAgents {
     const { doorbell, record } = this.deps;
     const call = callOf(record.vm, operation, request.ref, turn);
     try {
-      // Messages are stored in the loop, so that they keep their order. A command has to wait for the loop.
+      // A message is stored in the actor's loop, to keep its order. A command runs beside the loop, as it may need it.
       if (operation.op === 'post') return { result: await this.posts.post(operation, call) };
       const job = this.#jobs.get(request) ?? new Job(this.#sendCommand(operation, call), doorbell);
       this.#jobs.set(request, job);

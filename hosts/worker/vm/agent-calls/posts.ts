@@ -27,12 +27,12 @@ type AnswerPiece =
 export class Posts {
   /** The ids that are known to have an outcome. */
   readonly #ended = new Set<string>();
-  /** The ids that have been found to have none, since the last nudge. */
+  /** The ids that were found to have no outcome, since the last `nudge`. */
   readonly #pending = new Set<string>();
 
   constructor(private readonly deps: PostsDeps) {}
 
-  /** The host of a VM that ends a message of this one's has it nudged. */
+  /** Call it when another VM may have answered. That VM's host stores a wake-up for this one, which leads here. */
   nudge(): void {
     this.#pending.clear();
   }

@@ -45,7 +45,7 @@ export class Commands {
     await this.finishDelete();
   }
 
-  /** When, on the wall clock, the `ttl` of a sleeping VM ends. A VM that has set a timer, or a message aside, means to go on. */
+  /** When, on the wall clock, the `ttl` of a sleeping VM ends. It does not end while the VM has a timer, or a message set aside. */
   get expiresAtMs(): number {
     const vm = this.deps.record.liveVm;
     if (vm?.state !== 'hibernated' || this.deps.calls.timers.dueAtMs !== Infinity) return Infinity;

@@ -38,7 +38,7 @@ import { type Attempt, beginTurn, type Turn } from './turn.js';
 const BLOCKED_MS = 5000;
 /** A checkpoint is due after so many messages, and a large one counts as several, so that the inbox stays in its budget. */
 const BYTES_FOR_ONE_MESSAGE = 32 * 1024;
-/** So does one that is set aside, as the record has an entry for it until a stored snapshot has its end. */
+/** A message that is set aside counts as several too, because its entry stays in the record until a later snapshot. */
 const MESSAGES_FOR_ONE_ASIDE = 8;
 
 type HelperDeps = AnswersDeps & BusWith<'parts'>;
@@ -286,7 +286,7 @@ export class Messages {
     }
   }
 
-  /** How many attempts at the message have failed. The one that set it aside goes on when it comes back. */
+  /** How many attempts at the message have failed. The attempt that set it aside has not failed: it continues. */
   #attemptsAt(message: Message): number {
     const beforeReturn = (this.#returns.asideOf(message)?.attempt ?? 1) - 1;
     return beforeReturn + failedAttempts(this.deps.record.value, message.position);

@@ -1,4 +1,5 @@
-// Puts a message that was set aside in the place of its return. src/lifecycle/transitions/asides.ts explains both.
+// When the inbox yields a return, finds the original message to deliver in its place.
+// src/lifecycle/transitions/asides.ts explains returns.
 import { positionKey } from '../../../../schemas/records/position.js';
 import type { Aside } from '../../../../schemas/records/vm.js';
 import { causeOf, type Message } from '../../../../src/bus/stored.js';

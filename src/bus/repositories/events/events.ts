@@ -50,6 +50,7 @@ export class Events {
     await bus.call(() => bus.js.publish(subject, encodeJson(event), { msgID: event.id, headers }));
   }
 
+  /** Whether an event with this id is stored. It searches from the event's time on. */
   async has({ id, type, subject, time }: CloudEvent): Promise<boolean> {
     const firstSeq = await this.#seqAt(Date.parse(time) - SLACK_MS);
     for await (const { data } of this.stream.each(subjects.event(type, subject), firstSeq))

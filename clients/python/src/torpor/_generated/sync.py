@@ -111,7 +111,7 @@ class Torpor(Facade, of=_Torpor):
         return cast("Webhooks", self._portal.to_sync(self._inner.webhooks))
 
     def vm(self, name: str, *, principal: str | None = None) -> VmHandle:
-        """A handle for a VM's commands, files and branches. `principal` says who uses it, for its tunnel's events."""
+        """A handle for a VM's commands, files and branches. `principal` is a label for its tunnel's events."""
         return cast("VmHandle", self._portal.call(self._inner.vm, name=name, principal=principal))
 
     def create(self, vm: str, **options: Unpack[CreateOptions]) -> models.Vm:

@@ -1,10 +1,12 @@
 """The library for agents in Python. Every guest has it, and it needs only the standard library.
 
-import torpor_agent
+For example:
 
-@torpor_agent.serve
-def handle(message):
-    return "You said " + message.text()
+    import torpor_agent
+
+    @torpor_agent.serve
+    def handle(message):
+        return "You said " + message.text()
 """
 
 from ._actions import delete_child, delete_timer, effect, fork, post, publish, set_timer, spawn, timers

@@ -16,7 +16,7 @@ handling: Any = contextvars.ContextVar("handling", default=())
 
 
 class AgentActions:
-    """Each call may belong to a message."""
+    """A call belongs to the message `message_id`, or else to the message whose handler makes it, if any."""
 
     def __init__(self, message_id: Optional[str] = None, prefix: str = "") -> None:
         self._own_id = message_id

@@ -31,7 +31,7 @@ class _Server:
         self.asking = 1
         # A cancel can overtake the message that it is about.
         self.cancelled_early = ""
-        # It can also be late, for a handler that has ended since a message was last taken.
+        # A cancel can also arrive after its handler has ended. These ids have ended since the last message was taken.
         self.ended: Set[str] = set()
         self.events: Optional[EventLoop] = None
 
@@ -54,7 +54,7 @@ class _Server:
             threading.Thread(target=self.take_in_thread, daemon=True).start()
 
     def take_in_thread(self) -> None:
-        """What would end the first thread, such as `sys.exit()`, ends the process. Or its message would have no answer."""
+        """An exit or a crash here ends the whole process. If only this thread ended, its message would get no answer."""
         try:
             _Taker(self, is_first=False).run()
         except BaseException as error:
@@ -84,7 +84,7 @@ class _Server:
 
 
 class _Taker:
-    """One thread's loop. Any but the first ends once another is asking, so that handlers return to the first thread."""
+    """One thread's loop. An extra thread ends once another asks for messages, so handlers return to the first thread."""
 
     def __init__(self, server: _Server, is_first: bool) -> None:
         self.server = server
