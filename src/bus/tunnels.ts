@@ -8,7 +8,7 @@ import { encodePacket, FLAG } from '../../schemas/tunnel/packets.js';
 import { Name } from '../../schemas/values/names.js';
 import type { Connection } from './connection/connection.js';
 import { asDenial } from './connection/refusals.js';
-import { Endpoint } from './connection/rpc.js';
+import { Endpoint, type StopServing } from './connection/rpc.js';
 import type { Senders } from './senders/senders.js';
 import { PREFIX, subjects } from './streams/subjects.js';
 
@@ -48,8 +48,8 @@ export class Tunnels {
     return new Endpoint(this.bus, subjects.tunnelControl(vm), TunnelRequest, TunnelResponse);
   }
 
-  /** Answers `control` for every VM, in turn with the other hosts. Returns the function that stops serving. */
-  serveControl(handle: (vm: string, request: AttributedRequest) => Promise<TunnelResponse>): () => void {
+  /** Answers `control` for every VM, in turn with the other hosts. */
+  serveControl(handle: (vm: string, request: AttributedRequest) => Promise<TunnelResponse>): StopServing {
     const endpoint = new Endpoint(this.bus, subjects.tunnelControl(undefined), TunnelRequest, TunnelResponse);
     return endpoint.serve(async (request, received) => {
       const vm = parse(Name, received.subject.slice(PREFIX.tunnelControl.length), 'name');

@@ -4,6 +4,7 @@ import type { OutboundRecord, ResendRequest } from '../../schemas/records/gatewa
 import { type ReplayRequest, Routing } from '../../schemas/records/webhook-log.js';
 import { type Sender, UNKNOWN } from '../../schemas/values/sender.js';
 import type { Bus } from '../bus/bus.js';
+import type { StopServing } from '../bus/connection/rpc.js';
 import type { Denials } from '../bus/repositories/events/denials.js';
 import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
 import type { LogEntry } from '../bus/repositories/gateway/webhook-log.js';
@@ -17,7 +18,7 @@ export const GATEWAY_RECORDS = Symbol('gateway records');
 /** The key of the method that gives a client whose requests are recorded as another sender's. It is not exported either. */
 export const ACTING_FOR = Symbol('acting for');
 
-export type { Denials, LogEntry };
+export type { Denials, LogEntry, StopServing };
 
 const SecretNames = z.array(z.string()).catch([]);
 
@@ -52,8 +53,8 @@ export class GatewayRecords {
     return this.#oneAtATime(() => this.#bus.outboundLetters.keep(record, body));
   }
 
-  /** Serves requests to resend a target's letters, shared among the gateways that have it. Returns the function that stops serving. */
-  serveResends(target: string, resend: (request: ResendRequest) => Promise<void>): () => void {
+  /** Serves requests to resend a target's letters, shared among the gateways that have it. */
+  serveResends(target: string, resend: (request: ResendRequest) => Promise<void>): StopServing {
     return this.#bus.live.outbound(target).serve((request) => resend(request).then(() => ({ ok: true })));
   }
 
@@ -66,12 +67,17 @@ export class GatewayRecords {
   serveReplays(
     hook: string,
     replay: (request: ReplayRequest, by: Sender | undefined) => Promise<Routing>,
-  ): () => void {
+  ): StopServing {
     return this.#bus.live.webhook(hook).serve(async (request, received) => {
       const { sender } = await this.#bus.senders.of(received);
       const routing = await replay(request, sender.type === UNKNOWN.type ? undefined : sender);
       return { ok: true, ...Routing.parse(routing) };
     });
+  }
+
+  /** Waits until the bus knows what this gateway has begun or ceased to serve. */
+  flush(): Promise<void> {
+    return this.#bus.flush();
   }
 
   /** What became of a webhook's message or signal, or of the last try that followed its failure. */

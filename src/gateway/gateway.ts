@@ -9,6 +9,7 @@ import { GATEWAY_RECORDS } from '../client/gateway-records.js';
 import type { Torpor } from '../client/index.js';
 import { Tracing } from '../tracing/tracing.js';
 import { serveApi } from './rest/serve.js';
+import { BusRequests } from './bus-requests.js';
 import type { Config } from './config.js';
 import { serveConsole } from './console/console.js';
 import { sendError } from './errors.js';
@@ -18,7 +19,6 @@ import { type AccessLog, observe } from './observe.js';
 import { deliverOutbound } from './outbound/outbound.js';
 import { Tokens } from './tokens.js';
 import { DeliveryLog } from './webhooks/delivery-log.js';
-import { serveReplays } from './webhooks/replays.js';
 import { serveWebhooks } from './webhooks/webhooks.js';
 
 const DEFAULT_PORT = 8787;
@@ -100,10 +100,10 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
     throw new TorporError('conflict', message);
   });
   if (!(await records.mayNameSenders())) log.warn(UNPROVEN);
-  let stopReplays = serveReplays(deps, config.webhooks);
+  const busRequests = new BusRequests(deps);
   // It resolves to the function that stops the deliveries. `close` awaits it, as a reload may be starting them.
   let outbound = deliverOutbound(deps, log);
-  await outbound;
+  await Promise.all([outbound, busRequests.update()]);
   return {
     url,
     async reload(next) {
@@ -113,21 +113,14 @@ export async function startGateway(client: Torpor, first: Config, options: Gatew
         log.warn('A new "listen" takes effect when the gateway is restarted.');
       Object.assign(config, next);
       tokens.replace(next.tokens);
-      // The new subscriptions come first, so that no request finds nobody listening.
-      const stopEarlierReplays = stopReplays;
-      stopReplays = serveReplays(deps, next.webhooks);
-      stopEarlierReplays();
-      if (hasOtherOutbound) {
-        outbound = outbound.then((stop) => stop()).then(() => deliverOutbound(deps, log));
-        await outbound;
-      }
+      if (hasOtherOutbound) outbound = outbound.then((stop) => stop()).then(() => deliverOutbound(deps, log));
+      await Promise.all([outbound, busRequests.update()]);
       log.warn('The gateway has reloaded its file.');
     },
     async close() {
       closing.abort();
-      stopReplays();
       const timer = setTimeout(() => app.server.closeAllConnections(), GRACE_MS);
-      await Promise.all([app.close(), outbound.then((stop) => stop())]);
+      await Promise.all([app.close(), busRequests.close(GRACE_MS), outbound.then((stop) => stop())]);
       clearTimeout(timer);
       await Promise.all([deliveries.close(), observers.denials.close(), observers.tracing.close()]);
     },

@@ -36,6 +36,7 @@ export async function serveBuilds(deps: BuildServerDeps, folder: string): Promis
   const stopServing = deps.bus.live.openBuild().serve(async ({ id, template }, received) => {
     const { sender } = await deps.bus.senders.of(received);
     if (current?.id !== id) {
+      if (deps.stopping.aborted) throw new TorporError('interrupted', 'The host is stopping. Build again.');
       const busy = 'The host is building another template. Try again when that has ended.';
       if (current?.session.isBusy) throw new TorporError('queue_full', busy);
       const scratch = join(folder, newToken());
@@ -44,7 +45,7 @@ export async function serveBuilds(deps: BuildServerDeps, folder: string): Promis
     }
     return { ok: true, host: deps.hostId };
   });
-  deps.stopping.addEventListener('abort', stopServing);
+  deps.stopping.addEventListener('abort', () => void stopServing());
   return async () => current?.ended;
 }
 
@@ -69,7 +70,7 @@ class BuildSession {
     const stopServing = deps.bus.live.build(id).serve((request) => this.#handle(request));
     this.#abandonTimer = setTimeout(() => {
       this.#stop.abort();
-      stopServing();
+      void stopServing();
     }, ABANDONED_MS).unref();
     this.ended = this.#run(deps, order);
   }

@@ -2,6 +2,7 @@ import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { JetStreamApiError, type JetStreamManager } from '@nats-io/jetstream';
 import { errors, type NatsConnection } from '@nats-io/transport-node';
+import pTimeout from 'p-timeout';
 import { messageOf, TorporError } from '../../../schemas/errors.js';
 import { Signer } from '../senders/signer.js';
 import { isJetStreamError, isUnanswered } from './errors.js';
@@ -14,6 +15,7 @@ import { asDenial, remedyForRefusal } from './refusals.js';
 const PATIENCE_MS = 10_000;
 /** A client of a cluster waits longer: an election takes up to 9 s, and can need a second round. */
 const CLUSTER_PATIENCE_MS = 25_000;
+const FLUSH_MS = 5000;
 
 /** A connection to NATS that comes back after an outage, and retries the calls that the outage broke. */
 export class Connection extends EventEmitter<{
@@ -107,6 +109,11 @@ export class Connection extends EventEmitter<{
         await setTimeout(RETRY_MS);
       }
     }
+  }
+
+  /** Waits until the server has what was sent so far. It gives up quietly if the bus is away, or silent for `FLUSH_MS`. */
+  async flush(): Promise<void> {
+    if (this.isConnected) await pTimeout(this.nc.flush(), { milliseconds: FLUSH_MS }).catch(() => undefined);
   }
 
   /** A host calls this when it begins to stop. From then on, a call that keeps failing closes the connection. */

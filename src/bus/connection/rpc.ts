@@ -31,6 +31,9 @@ export class UnansweredError extends TorporError {}
 /** `received` is what `bus.senders` needs to say who sent the request. */
 type Handler<Request, Response> = (request: Request, received: SignedRequest) => Promise<Response>;
 
+/** Takes no new requests, and resolves once those that the bus had already passed on are answered. It never rejects. */
+export type StopServing = () => Promise<void>;
+
 /** Both ends of one request/reply subject. */
 export class Endpoint<Request, Response> {
   constructor(
@@ -69,21 +72,28 @@ export class Endpoint<Request, Response> {
 
   /**
    * Processes that serve the same subject share its requests. Whatever a request or its handler does, the caller gets
-   * an answer or an error, and nothing is thrown into the process. Returns the function that stops serving.
+   * an answer or an error, and nothing is thrown into the process.
    */
-  serve(handle: Handler<Request, Response>): () => void {
+  serve(handle: Handler<Request, Response>): StopServing {
+    const answering = new Set<Promise<unknown>>();
     const subscription = this.bus.nc.subscribe(this.subject, {
       queue: 'hosts',
       callback: (error, message) => {
         // The sender picks the reply subject. Answering on a stored one would overwrite a record with a host's rights.
         if (error || RESERVED_SUBJECT.test(message.reply ?? '')) return;
         // Responding fails only if the connection has closed, and the caller then times out.
-        this.#answer(message, handle)
+        const answered = this.#answer(message, handle)
           .then((response) => message.respond(response))
-          .catch(() => undefined);
+          .catch(() => undefined)
+          .finally(() => answering.delete(answered));
+        answering.add(answered);
       },
     });
-    return () => subscription.unsubscribe();
+    return async () => {
+      // `unsubscribe` would drop the requests that are on their way here, and their callers would wait for a time-out.
+      await subscription.drain().catch(() => undefined);
+      await Promise.all(answering);
+    };
   }
 
   async #answer(message: Msg, handle: Handler<Request, Response>): Promise<Uint8Array> {

@@ -1,4 +1,4 @@
-// What outbound.ts needs for dead letters: the record of a delivery, when to stop retrying it, and how to resend it.
+// Dead letters of outbound deliveries: the record of a delivery, when to stop retrying it, and how to resend it.
 import { createHash } from 'node:crypto';
 import { durationMs } from '../../../schemas/values/duration.js';
 import { TorporError } from '../../../schemas/errors.js';

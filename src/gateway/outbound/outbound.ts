@@ -11,7 +11,7 @@ import type { CloudEvent, Delivery, Said, Subscription, Torpor } from '../../cli
 import { eventOf } from '../../client/outbound-letters.js';
 import type { Outbound } from '../config.js';
 import { sharedAbortController } from '../http/shared-abort.js';
-import { shouldStopRetrying, toOutgoing, resend } from './letters.js';
+import { shouldStopRetrying, toOutgoing } from './letters.js';
 import { reasonOf, send } from './send.js';
 
 const CONCURRENCY = 8;
@@ -19,8 +19,8 @@ const MAX_REASON_CHARACTERS = 200;
 const OPEN_RETRY_MS = 2000;
 
 interface OutboundDeps {
-  client: Pick<Torpor, 'subscribe' | 'outboundLetters'>;
-  records: Pick<GatewayRecords, 'serveResends' | 'keepLetter'>;
+  client: Pick<Torpor, 'subscribe'>;
+  records: Pick<GatewayRecords, 'keepLetter'>;
   config: { outbound: Outbound[] };
   /** Aborted when the gateway stops. */
   closing: AbortSignal;
@@ -35,10 +35,6 @@ export async function deliverOutbound(
   const stopping = sharedAbortController();
   const listener = addAbortListener(gateway.closing, () => stopping.abort());
   const deps = { ...gateway, closing: stopping.signal };
-  for (const target of deps.config.outbound) {
-    const stop = deps.records.serveResends(target.name, (request) => resend(deps, target, request));
-    deps.closing.addEventListener('abort', stop);
-  }
   const subscriptions = deps.config.outbound.flatMap((target) =>
     Source.options
       .filter((source) => target[source])

@@ -7,15 +7,7 @@ import type { Webhook } from '../config.js';
 import { dispatch, type DispatchDeps } from './dispatch.js';
 import { Payload } from './payload.js';
 
-/** Returns the function that stops serving. */
-export function serveReplays(deps: DispatchDeps, hooks: Webhook[]): () => void {
-  const stops = hooks.map((hook) =>
-    deps.client[GATEWAY_RECORDS].serveReplays(hook.name, ({ entry }, by) => replay(deps, hook, entry, by)),
-  );
-  return () => stops.forEach((stop) => stop());
-}
-
-async function replay(
+export async function replay(
   deps: DispatchDeps,
   hook: Webhook,
   key: string,

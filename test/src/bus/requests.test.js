@@ -106,6 +106,20 @@ test('an answer that is too large, or cannot be written as JSON, becomes an erro
   });
 });
 
+test('a request that is on its way when serving stops is answered, and the stop waits for that', async () => {
+  const endpoint = new Endpoint(bus, 'test.stopping', z.object({}), z.object({ ok: z.boolean() }));
+  let isHandled = false;
+  const stop = endpoint.serve(async () => {
+    await bus.vms.find('any');
+    isHandled = true;
+    return { ok: true };
+  });
+  const answer = endpoint.request({});
+  await stop();
+  assert.deepEqual([isHandled, await answer], [true, { ok: true }]);
+  await assert.rejects(endpoint.request({}), { code: 'no_host' });
+});
+
 test('each subject that a host serves refuses a malformed, deep or huge request', async () => {
   const { id } = world.host;
   const served = [

@@ -8,7 +8,7 @@ import { after, before, test } from 'node:test';
 import { execa } from 'execa';
 import { MAIN, torporIn } from '../../support/cli.js';
 import { gatewayFor } from '../../support/gateway.js';
-import { until } from '../../support/until.js';
+import { range, until } from '../../support/until.js';
 import { eventOf, Rig } from '../audit/rig.js';
 import { deliver, hookOf, SECRET, senders } from './webhooks/senders.js';
 
@@ -148,4 +148,40 @@ test('a reload moves an outbound target, and what it is owed follows', async (t)
     () => new Set(heard.filter((line) => line.startsWith('/new'))).size === 2,
   );
   assert.equal(new Set(heard.filter((line) => line.startsWith('/old'))).size, 1);
+});
+
+test('each replay and resend is answered while the gateway reloads, under the names of the file in force', async (t) => {
+  const fileOf = (version, ...names) => {
+    const target = { url: `http://127.0.0.1:1/${version}`, secret: { env: 'SECRET' }, events: 'none.*' };
+    const each = (value) => Object.fromEntries(names.map((name) => [name, value]));
+    return { webhooks: each(hookOf('github', { ignore: true })), outbound: each(target) };
+  };
+  // A gateway that serves the name finds neither the entry nor the letter.
+  const codesOf = (name) =>
+    Promise.all(
+      [
+        rig.bus.live.webhook(name).request({ entry: '999999-1' }),
+        rig.bus.live.outbound(name).request({ vm: 'a', letter: 'a'.repeat(20) }),
+      ].map((answer) => answer.catch(({ code }) => code)),
+    );
+  const gateway = await gatewayFor(t, rig, fileOf(0, 'kept', 'only-0'), ENV);
+  const codes = new Set();
+  let isReloading = true;
+  const asking = range(4).map(async () => {
+    while (isReloading) for (const code of await codesOf('kept')) codes.add(code);
+  });
+  try {
+    for (const version of [1, 2, 3]) {
+      await gateway.reloadWith(fileOf(version, 'kept', `only-${version}`));
+      const [added, removed] = await Promise.all([
+        codesOf(`only-${version}`),
+        codesOf(`only-${version - 1}`),
+      ]);
+      assert.deepEqual([...added, ...removed], ['not_found', 'not_found', 'no_host', 'no_host']);
+    }
+  } finally {
+    isReloading = false;
+    await Promise.all(asking);
+  }
+  assert.deepEqual([...codes], ['not_found']);
 });

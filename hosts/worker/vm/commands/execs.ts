@@ -10,6 +10,7 @@ import { positionKey } from '../../../../schemas/records/position.js';
 import { heldSecretsOf } from '../../../../schemas/records/provenance.js';
 import { type PendingExec, viewOf } from '../../../../schemas/records/vm.js';
 import type { Vm } from '../../../../schemas/values/views.js';
+import type { StopServing } from '../../../../src/bus/connection/rpc.js';
 import { encodeJson } from '../../../../src/bus/stored.js';
 import {
   assertMayPend,
@@ -37,7 +38,7 @@ export type ExecsDeps = UpToDateDeps &
 interface Watch {
   guest: Guest;
   job: Job<GuestExecResult | null>;
-  stopServing: (() => void) | undefined;
+  stopServing: StopServing | undefined;
 }
 
 /** The VM's running execs. Each is in the record before it starts, and is never started a second time. */
@@ -98,7 +99,12 @@ export class Execs {
     const watched = live || timeoutMs === null ? ended : guest.giveUpIfHung(ended, timeoutMs);
     const job = new Job(this.#redacted(watched), this.deps.doorbell);
     const endpoint = live ? this.deps.bus.live.exec(this.deps.record.name, cause.id) : undefined;
-    const stopServing = endpoint?.serve((request) => guest.execs.live(key, request));
+    const stopServing = endpoint?.serve((request) =>
+      // A request that arrives as the watch ends must not reach a guest that the VM may have left.
+      this.#watches.get(cause.id)?.job === job
+        ? guest.execs.live(key, request)
+        : Promise.resolve({ ok: true, again: true }),
+    );
     this.#watches.set(cause.id, { guest, job, stopServing });
     this.deps.activity.worked();
     return job;
@@ -119,7 +125,7 @@ export class Execs {
   }
 
   #unwatch(id: string): void {
-    this.#watches.get(id)?.stopServing?.();
+    void this.#watches.get(id)?.stopServing?.();
     this.#watches.delete(id);
   }
 

@@ -140,7 +140,7 @@ class Subscription {
       }
     };
     await Promise.all(Array.from({ length: this.settings.concurrency }, pull));
-    if (bus.isConnected) await bus.nc.flush().catch(() => undefined);
+    await bus.flush();
   }
 
   async #handleUnlessStale(consumer: Consumer, delivery: JsMsg, handle: Handle): ReturnType<Handle> {

@@ -101,8 +101,7 @@ test('a signal and the end of the wait cancel a call, also while no host answers
   await assert.rejects(openCat(vm, { wait: '200ms' }).terminal.wait(), { code: 'timeout' });
   assert.equal(cancels, 2);
 
-  host.stopServing();
-  await host.bus.nc.flush();
+  await host.stopServing();
   const { commands } = client.vm('other');
   await assert.rejects(commands.list({ wait: '100ms' }), { code: 'timeout', message: /a host is running/ });
   await assert.rejects(commands.list({ signal: AbortSignal.timeout(50) }), { name: 'TimeoutError' });
@@ -115,8 +114,7 @@ test('a client gives up after five minutes of its own time, and closes a tunnel 
   t.mock.timers.tick(10_000);
   await until('it is closed', () => host.ops('close').length === 1);
 
-  host.stopServing();
-  await host.bus.nc.flush();
+  await host.stopServing();
   const listing = client.vm('other').commands.list();
   t.mock.timers.tick(301_000);
   t.mock.timers.reset();
