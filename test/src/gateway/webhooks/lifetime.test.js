@@ -43,7 +43,7 @@ test('the example leaves no VM and no dead letter behind, whoever closes the pul
   await world.sleep(name);
   assert.equal(await happen('pull_request.closed', { sender: { type: 'Bot' } }, 'closing'), 'close answered');
   await noVms();
-  const [deleted] = await world.events(name, 'vm.deleted');
+  const deleted = await until('it has its event', async () => (await world.events(name, 'vm.deleted'))[0]);
   assert.deepEqual([deleted.data.reason, deleted.authtype], ['answered', 'webhook']);
 
   assert.equal(await happen('pull_request.labeled'), 'update dropped');
