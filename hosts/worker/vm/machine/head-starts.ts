@@ -1,14 +1,23 @@
 import type { VmRecord } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
+import type { MemoryAdmission } from '../../../../src/lifecycle/admission/memory.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import { liveVm } from '../../../../src/lifecycle/transitions/change.js';
 import type { Machines, Restored } from '../../machines/machines.js';
 import type { Networks } from '../../machines/networks.js';
 import type { Restorable } from '../../machines/restorable.js';
 import type { Snapshots } from '../../snapshots/snapshots.js';
+import { machineMemoryMib } from '../../templates/boot.js';
 
 /** A VM that has not been woken by then is not about to be. */
 const KEPT_MS = 1000;
+
+interface HeadStartsDeps {
+  machines: Machines;
+  memory: Pick<MemoryAdmission, 'spare'>;
+  networks: Networks;
+  snapshots: Snapshots;
+}
 
 interface HeadStart {
   policy: string;
@@ -25,13 +34,14 @@ export class HeadStarts {
   readonly #byVm = new Map<string, HeadStart>();
   readonly #kills = new Set<Promise<void>>();
 
-  constructor(private readonly deps: { machines: Machines; networks: Networks; snapshots: Snapshots }) {}
+  constructor(private readonly deps: HeadStartsDeps) {}
 
   /** Call when a message has come for the VM. A failure is left for the wake to meet and report. */
   begin(record: VmRecord): void {
-    const { machines, networks, snapshots } = this.deps;
+    const { machines, memory, networks, snapshots } = this.deps;
     const [{ name }, vm] = [record, liveVm(record)];
     if (vm?.state !== 'hibernated' || vm.parked || !machines.hasSpare || this.#byVm.size > 0) return;
+    if (machineMemoryMib(vm.options.memoryMib) > memory.spare.freeMib) return;
     const { digest } = vm.local;
     if (!snapshots.isAtHand(name, digest, vm.template.digest)) return;
     const network = networks.wanted(vm.options.network, grantedNetwork(vm));

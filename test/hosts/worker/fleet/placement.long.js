@@ -3,6 +3,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { torporIn } from '../../../support/cli.js';
+import { isSpareFolder } from '../../../support/folders.js';
 import { range, until } from '../../../support/until.js';
 import { modelHost, startFleet, VM_MIB } from '../../../support/model-fleet.js';
 
@@ -24,6 +25,12 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
   await world.client.update('new', { keepalive: 'never' });
   await world.post('vm.inbox.third', 'hang', 'slow');
   await assert.rejects(world.client.update('new', { memoryMib: 1024 }), { code: 'no_room' });
+  // With a spare ready, the host could load the VM ahead of its wake.
+  const machines = join(world.host.dataDir, 'machines');
+  await until('a spare is ready', async () =>
+    (await readdir(machines)).some((name) => isSpareFolder(join(machines, name))),
+  );
+  await world.asleep('old');
   await world.post('vm.inbox.old', 'count', 'waiting');
   assert.equal((await unplaced(world, 'old')).code, 'no_room');
   assert.match(

@@ -6,14 +6,20 @@ import { HeadStarts } from '#dist/hosts/worker/vm/machine/head-starts.js';
 
 const RECORD = {
   name: 'a',
-  vm: { state: 'hibernated', options: {}, local: { digest: 'snapshot' }, template: { digest: 'template' } },
+  vm: {
+    state: 'hibernated',
+    options: { memoryMib: 256 },
+    local: { digest: 'snapshot' },
+    template: { digest: 'template' },
+  },
 };
 
-function begin(t, isAtHand) {
+function begin(t, isAtHand, freeMib = 372) {
   const kill = t.mock.fn(() => setImmediate());
   const fetch = t.mock.fn(() => Promise.resolve({}));
   const headStarts = new HeadStarts({
     machines: { hasSpare: true, restore: () => setImmediate({ guest: { kill } }) },
+    memory: { spare: { freeMib } },
     networks: { wanted: () => ({ policy: '' }) },
     snapshots: { isAtHand: () => isAtHand, fetch },
   });
@@ -23,6 +29,10 @@ function begin(t, isAtHand) {
 
 test('a host fetches nothing for a VM that it has not claimed', (t) => {
   assert.equal(begin(t, false).fetch.mock.callCount(), 0);
+});
+
+test('a host loads nothing ahead for a VM that it has no free memory for', (t) => {
+  assert.equal(begin(t, true, 371).fetch.mock.callCount(), 0);
 });
 
 for (const isDiscarded of [false, true]) {
