@@ -1,3 +1,4 @@
+import pLimit from 'p-limit';
 import { type HostRecord, isGone } from '../../../schemas/records/hosts.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { Revised } from '../../../src/bus/stored.js';
@@ -14,7 +15,9 @@ export interface Peer extends Revised<HostRecord> {
 
 /** The other hosts' records as this host last read them, and the detection of lost hosts. */
 export class Peers {
+  readonly #inTurn = pLimit(1);
   #peers = new Map<string, Peer>();
+  #lastRevision = 0;
 
   constructor(
     private readonly bus: Pick<Bus, 'hosts' | 'events'>,
@@ -26,23 +29,24 @@ export class Peers {
     return [...this.#peers.values()];
   }
 
-  isServing(id: string): boolean {
-    return this.#peers.get(id)?.value.state === 'serving';
+  /** Confirms a no with a fresh read, as the host may have only just joined. This host is not its own peer. */
+  async isServing(id: string): Promise<boolean> {
+    if (id === this.hostId) return false;
+    return this.#wasServing(id) || (await this.bus.hosts.get(id))?.value.state === 'serving';
   }
 
   /** Confirms with a fresh read. Call it after reading the VM's record: a returning host rejoins before it claims. */
   readonly isGone = async (id: string): Promise<boolean> =>
-    !this.isServing(id) && isGone((await this.bus.hosts.get(id))?.value);
+    !this.#wasServing(id) && isGone((await this.bus.hosts.get(id))?.value);
 
-  async refresh(): Promise<void> {
-    const peers = new Map<string, Peer>();
-    for await (const { value, revision } of this.bus.hosts.entries()) {
-      const known = this.#peers.get(value.id);
-      const isSame = known?.revision === revision && known.value.beat === value.beat;
-      if (value.id !== this.hostId)
-        peers.set(value.id, isSame ? known : { value, revision, seenAtMs: performance.now() });
-    }
-    this.#peers = peers;
+  /** Reads every record, and forgets the hosts that no longer have one. */
+  refresh(): Promise<void> {
+    return this.#inTurn(() => this.#read(0, new Map()));
+  }
+
+  /** Reads only the records that have changed, so that it costs little in a large fleet. */
+  catchUp(): Promise<void> {
+    return this.#inTurn(() => this.#read(this.#lastRevision, this.#peers));
   }
 
   /** Marks each silent host as `lost` on the bus. Silence counts only while this host's own renewals succeed. */
@@ -62,5 +66,21 @@ export class Peers {
   publishLost({ id, worker, updatedAt }: HostRecord): Promise<void> {
     const envelope = { id: `host.lost-${worker}`, time: new Date(updatedAt) };
     return publishHostEvent(this.bus, id, { kind: 'host.lost', data: { host: id } }, envelope);
+  }
+
+  #wasServing(id: string): boolean {
+    return this.#peers.get(id)?.value.state === 'serving';
+  }
+
+  async #read(afterRevision: number, peers: Map<string, Peer>): Promise<void> {
+    let lastRevision = afterRevision;
+    for await (const { value, revision } of this.bus.hosts.entries(afterRevision)) {
+      const known = this.#peers.get(value.id);
+      const isSame = known?.revision === revision && known.value.beat === value.beat;
+      if (value.id !== this.hostId)
+        peers.set(value.id, isSame ? known : { value, revision, seenAtMs: performance.now() });
+      lastRevision = revision;
+    }
+    [this.#peers, this.#lastRevision] = [peers, lastRevision];
   }
 }

@@ -43,8 +43,8 @@ export class OwnedRecord {
     for (;;) {
       const found = await bus.vms.get(name);
       const { owner = null, vm } = found?.value ?? {};
-      const cachingHost =
-        prefersCached && owner === null && peers.isServing(vm?.lastHost ?? '') ? vm?.lastHost : undefined;
+      const lastHost = prefersCached && owner === null ? vm?.lastHost : undefined;
+      const cachingHost = lastHost && (await peers.isServing(lastHost)) ? lastHost : undefined;
       const other = owner === null || owner === hostId || (await peers.isGone(owner)) ? cachingHost : owner;
       if (other !== undefined) {
         await removeFromIndex?.();

@@ -49,7 +49,7 @@ export class Placement {
     if (here === 'now') return undefined;
 
     // A host that has only just joined may be able to run the VM.
-    if (refusal && this.#waitingSinceMs === undefined) await peers.refresh();
+    if (this.#waitingSinceMs === undefined) await peers.catchUp();
     this.#waitingSinceMs ??= performance.now();
     // Other hosts are asked only for a better offer than this host's own, best first.
     const rounds = ({ soon: ['now'], ever: ['now', 'soon'], never: ['now', 'soon', 'ever'] } as const)[here];

@@ -52,8 +52,9 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
   );
 });
 
-test('a full host passes VMs on, and each wakes where it slept', async (t) => {
-  const world = await startFleet(t, ...range(3).map(() => ({ memoryMib: 2 * VM_MIB })));
+test('a full host passes VMs on, also to a host that has just joined, and each wakes where it slept', async (t) => {
+  // With so long a lease, no host's regular look at the others comes in time.
+  const world = await startFleet(t, ...range(3).map(() => ({ memoryMib: 2 * VM_MIB, lease: '5m' })));
   const vms = range(6).map((number) => `vm-${number}`);
   await Promise.all(vms.map((vm) => world.client.create(vm, { keepalive: 'never' })));
   const places = await Promise.all(vms.map((vm) => world.hostOf(vm)));

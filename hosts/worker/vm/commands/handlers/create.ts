@@ -79,7 +79,7 @@ export async function recordNewVm(
   const { storingOn } = source;
   if (snapshot !== undefined && storingOn !== undefined) {
     const mayMove = !mustBoot && !record.value.forking;
-    if (mayMove && peers.isServing(storingOn)) return { do: 'move', host: storingOn };
+    if (mayMove && (await peers.isServing(storingOn))) return { do: 'move', host: storingOn };
     const isHere = !mustBoot && storingOn === hostId && (await snapshots.isCached(source.digest));
     if (!isHere || !(await machine.placement.reserveIfFree(options, source.digest)))
       return (await awaitStore(bus, snapshot)) ?? recordNewVm(deps, request, cause, { needsHost });
