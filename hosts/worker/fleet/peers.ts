@@ -15,6 +15,7 @@ export interface Peer extends Revised<HostRecord> {
 
 /** The other hosts' records as this host last read them, and the detection of lost hosts. */
 export class Peers {
+  /** Reads run one at a time, so that an older read cannot overwrite the result of a newer one. */
   readonly #inTurn = pLimit(1);
   #peers = new Map<string, Peer>();
   #lastRevision = 0;
@@ -29,7 +30,10 @@ export class Peers {
     return [...this.#peers.values()];
   }
 
-  /** Confirms a no with a fresh read, as the host may have only just joined. This host is not its own peer. */
+  /**
+   * Whether another host is serving, so false for this host's own id. If the cached record does not say so, the record
+   * is read from the bus, because the host may have only just joined.
+   */
   async isServing(id: string): Promise<boolean> {
     if (id === this.hostId) return false;
     return this.#wasServing(id) || (await this.bus.hosts.get(id))?.value.state === 'serving';
@@ -44,7 +48,7 @@ export class Peers {
     return this.#inTurn(() => this.#read(0, new Map()));
   }
 
-  /** Reads only the records that have changed, so that it costs little in a large fleet. */
+  /** Reads only the records that have changed since the last read. In a large fleet this is cheaper than `refresh`. */
   catchUp(): Promise<void> {
     return this.#inTurn(() => this.#read(this.#lastRevision, this.#peers));
   }

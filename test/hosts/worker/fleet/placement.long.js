@@ -25,7 +25,7 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
   await world.client.update('new', { keepalive: 'never' });
   await world.post('vm.inbox.third', 'hang', 'slow');
   await assert.rejects(world.client.update('new', { memoryMib: 1024 }), { code: 'no_room' });
-  // With a spare ready, the host could load the VM ahead of its wake.
+  // A spare VMM lets a host load a VM before waking it. This host is full, so it must not start a third machine.
   const machines = join(world.host.dataDir, 'machines');
   await until('a spare is ready', async () =>
     (await readdir(machines)).some((name) => isSpareFolder(join(machines, name))),
@@ -53,7 +53,7 @@ test('when memory is short the longest idle VM is evicted, and with none idle a 
 });
 
 test('a full host passes VMs on, also to a host that has just joined, and each wakes where it slept', async (t) => {
-  // With so long a lease, no host's regular look at the others comes in time.
+  // With this lease, hosts poll each other's records once a minute, so the test ends before a poll finds a new host.
   const world = await startFleet(t, ...range(3).map(() => ({ memoryMib: 2 * VM_MIB, lease: '5m' })));
   const vms = range(6).map((number) => `vm-${number}`);
   await Promise.all(vms.map((vm) => world.client.create(vm, { keepalive: 'never' })));

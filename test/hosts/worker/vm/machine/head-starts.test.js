@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
 import { HeadStarts } from '#dist/hosts/worker/vm/machine/head-starts.js';
+import { VM_MIB } from '../../../../support/model-fleet.js';
 
 const RECORD = {
   name: 'a',
@@ -14,7 +15,7 @@ const RECORD = {
   },
 };
 
-function begin(t, isAtHand, freeMib = 372) {
+function begin(t, isAtHand, freeMib = VM_MIB) {
   const kill = t.mock.fn(() => setImmediate());
   const fetch = t.mock.fn(() => Promise.resolve({}));
   const headStarts = new HeadStarts({
@@ -31,8 +32,8 @@ test('a host fetches nothing for a VM that it has not claimed', (t) => {
   assert.equal(begin(t, false).fetch.mock.callCount(), 0);
 });
 
-test('a host loads nothing ahead for a VM that it has no free memory for', (t) => {
-  assert.equal(begin(t, true, 371).fetch.mock.callCount(), 0);
+test('a host does not load a VM before its wake unless it has free memory for the VM', (t) => {
+  assert.equal(begin(t, true, VM_MIB - 1).fetch.mock.callCount(), 0);
 });
 
 for (const isDiscarded of [false, true]) {
