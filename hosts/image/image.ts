@@ -129,7 +129,7 @@ async function buildGuest(debian: string, folder: string, scratch: string): Prom
   const randomSources = await filesIn(RANDOM_SOURCES, /\.c$/);
   await run('gcc', [...RANDOM_FLAGS, '-o', join(system, 'torpor/random.so'), ...randomSources]);
   // init chooses what to do by the name that it is run under.
-  for (const role of ['each', 'sh', 'files'])
+  for (const role of ['each', 'http', 'sh', 'files'])
     await symlink('../init', join(system, `torpor/bin/torpor-${role}`));
   const mke2fs = ext4Command(system, join(folder, 'system.ext4'), { journal: false });
   await run('fakeroot', [...mke2fs, `${SYSTEM_DISK_MIB}M`]);

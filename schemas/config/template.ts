@@ -36,7 +36,7 @@ const Base = z
     'give one of "debian", "image" and "archive"',
   );
 
-/** When a template counts as started. Without `command`, the agent is ready when it asks for its first message. */
+/** When a template counts as started. Without `command`, that is when the agent asks for a message or opens its `http` port. */
 export const Readiness = z.strictObject({
   command: Argv.optional(),
   timeout: PositiveDuration.optional().describe('The default is "5m".'),

@@ -31,6 +31,7 @@ import { LiveRequest, LiveResponse } from '../requests/live-exec.js';
 import { TunnelRequest, TunnelResponse } from '../tunnel/control.js';
 import { STATUS } from '../requests/status.js';
 import { Effect } from '../values/effects.js';
+import { HttpApp } from '../values/http-app.js';
 import { Timer } from '../values/timers.js';
 import { TunnelCounts } from '../values/tunnels.js';
 import * as views from '../values/views.js';
@@ -72,7 +73,7 @@ export function jsonSchemas(): Map<string, unknown> {
 function definitions(schemas: z.ZodType[]): object {
   const named = {
     ...views,
-    ...{ ErrorBody, Host, Effect, Timer, WentBackTo, TunnelCounts },
+    ...{ ErrorBody, Host, HttpApp, Effect, Timer, WentBackTo, TunnelCounts },
     ...{ Process, Signal, ExecExit, ExecOutput, TerminalSize, BuildNews, BuildOpened },
     ...{ OutboundLetter, OutboundRecord, DeliveryRecord, Routing, WebhookAnswer, WebhookDelivery },
   };

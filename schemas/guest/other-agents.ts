@@ -8,6 +8,7 @@ import { OptionsInput } from '../values/options.js';
 /** A child never gets more than its parent has, so an agent cannot set its secrets, network, hosts or `agents`. */
 const ChildOptions = OptionsInput.pick({
   command: true,
+  http: true,
   cwd: true,
   env: true,
   labels: true,

@@ -110,7 +110,7 @@ const Past = z.object({
   snapshots: z.array(Name),
   template: TemplateVersion,
   agent,
-  ...Options.pick({ command: true, cwd: true, memoryMib: true }).shape,
+  ...Options.pick({ command: true, http: true, cwd: true, memoryMib: true }).shape,
   /** How the VM's other options changed between then and its latest promotion, rollback, boot or upgrade. */
   changes: z.array(OptionChange),
   filesOnly: z.boolean().optional(),

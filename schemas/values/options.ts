@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { asNumber, asText } from '../config/as-written.js';
 import { AgentPolicy, AgentPolicyInput } from './agent-policy.js';
 import { aboveZero, durationOr, PositiveDuration } from './duration.js';
+import { Http, HttpInput } from './http-app.js';
 import { LIMITS } from '../limits.js';
 import { Name } from './names.js';
 import { Network } from './network.js';
@@ -46,6 +47,9 @@ const LabelsInput = z.record(Labels.keyType, asText(Labels.valueType));
 export const Options = z.object({
   command: Argv.optional().describe(
     "The command that starts the agent. By default the template's or snapshot's agent keeps running.",
+  ),
+  http: Http.optional().describe(
+    'Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none".',
   ),
   cwd: Argument.regex(/^\//, 'must start with "/"')
     .optional()
@@ -93,6 +97,7 @@ const describedAs = <T extends z.ZodType>(stored: z.ZodType, input: T): T =>
 
 export const OptionsInput = Options.extend({
   command: GuestCommand.describe(`${shape.command.description ?? ''} ${CommandLine.description ?? ''}`),
+  http: describedAs(shape.http, HttpInput),
   env: describedAs(shape.env, EnvInput),
   labels: describedAs(shape.labels, LabelsInput),
   maxAttempts: describedAs(shape.maxAttempts, asNumber(shape.maxAttempts)),

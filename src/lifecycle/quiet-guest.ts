@@ -42,6 +42,6 @@ export function whyNeverAsks({ latest, forMs }: Quiet): string | undefined {
   const remedy =
     'To take messages, an agent calls serve() of the library or GET /next, or runs under torpor-each.';
   return latest.isListening
-    ? `The agent has never asked for a message. It listens on a port, and ${idle}. Reach a server with "torpor vm forward". ${remedy}`
+    ? `The agent has never asked for a message. It listens on a port, and ${idle}. Reach a server with "torpor vm forward", or name its port and path in the option "http" to have messages posted to it. ${remedy}`
     : `The agent has never asked for a message, and ${idle}. ${remedy}`;
 }

@@ -52,6 +52,27 @@ test('text in a file keeps the spelling that was typed', () => {
   assert.equal(gateway(hook('{ vm: 007 }')).webhooks.a.routes[0].vm.name, '007');
 });
 
+test('"http" may be written in any of its forms', () => {
+  const app = { port: 8000, path: '/messages' };
+  for (const text of ['{ port: 8000, path: /messages }', '{ port: "8000", path: messages }', '8000/messages'])
+    assert.deepEqual(template(`http: ${text}`).http, app);
+  for (const text of ['8000', '":8000"', '{ port: 8000 }', '\n  port: 8000\n  path:'])
+    assert.deepEqual(template(`http: ${text}`).http, { port: 8000 });
+  assert.equal(template('http: none').http, 'none');
+  assert.equal(template('http:').http, undefined);
+  const pathOf = (path) => parse(CreateVm, { vm: 'a', http: { port: 1, path } }, 'request').http.path;
+  assert.equal(pathOf('/a b/é%20?c=d\r\nX: 1'), '/a%20b/%C3%A9%20?c=d%0D%0AX:%201');
+  for (const [text, advice] of Object.entries({
+    '{ port: 70000 }': /http.port.*from 1 to 65535/,
+    '0/messages': /http.port.*from 1 to 65535/,
+    '{ port: 8000, path: "http://localhost:8000/messages" }': /http.path.*with no host/,
+    '{ path: /messages }': /http.*port/,
+    '{ port: 8000, paht: /messages }': /paht/,
+    '/messages': /http.*8000\/messages/,
+  }))
+    assert.throws(() => template(`http: ${text}`), advice);
+});
+
 test('a number or a truth value may be quoted, in every field that has one', () => {
   const numbers = {
     memoryMib: 512,

@@ -7,10 +7,12 @@
  *   init guard                     end a fork bomb that has used up the memory
  *   init pipes                     free PID 1 from a pipe that a command keeps locked
  *   torpor-each ARGV...            run a command for each message
+ *   torpor-http PORT PATH ARGV...  start an HTTP app, and post each message to it
  *   torpor-sh ARGUMENT...          bash, or else sh, or else BusyBox's
  *   torpor-files ACTION ...        list, read, write and swap files
  *   init tsc                       on the host: print the time stamp counter's rate in kHz
  */
+#pragma once
 #include "base/base.h"
 
 /* disks.c */
@@ -42,6 +44,9 @@ int work_on_files(int argc, char **argv);
 
 /* each.c */
 int run_for_each_message(char **argv);
+
+/* http.c */
+int post_each_message(int argc, char **argv);
 
 /* tsc.c */
 int print_counter_rate(void);

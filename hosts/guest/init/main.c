@@ -78,6 +78,8 @@ static _Noreturn void run_shell(char **argv) {
 int main(int argc, char **argv) {
   if (strcmp(basename(argv[0]), "torpor-each") == 0)
     return run_for_each_message(argv + 1);
+  if (strcmp(basename(argv[0]), "torpor-http") == 0)
+    return post_each_message(argc - 1, argv + 1);
   if (strcmp(basename(argv[0]), "torpor-sh") == 0)
     run_shell(argv);
   if (strcmp(basename(argv[0]), "torpor-files") == 0)

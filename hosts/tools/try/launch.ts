@@ -29,18 +29,20 @@ const guestCodePath = (path: string): string =>
 /** How long to wait for output after the process exits. Its pipes may never close, if a child of it holds them open. */
 const DRAIN_MS = 100;
 
-/** Puts the agent libraries and `torpor-each` in `folder`, and returns the environment variables that find them. */
+/** Puts the agent libraries, `torpor-each` and `torpor-http` in `folder`, and returns the environment variables that find them. */
 export function provideLibraries(folder: string): Record<string, string> {
   for (const name of ['bin', 'node_modules']) mkdirSync(join(folder, name));
   symlinkSync(guestCodePath('libraries/node'), join(folder, 'node_modules/torpor'));
-  const script = '#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_EACH" "$@"\n';
-  writeFileSync(join(folder, 'bin/torpor-each'), script, { mode: 0o755 });
+  for (const tool of ['each', 'http']) {
+    const script = `#!/bin/sh\nexec "$TORPOR_NODE" "$TORPOR_TOOLS/${tool}.js" "$@"\n`;
+    writeFileSync(join(folder, `bin/torpor-${tool}`), script, { mode: 0o755 });
+  }
   const extended = (name: string, path: string): string =>
     [process.env[name], path].filter(Boolean).join(delimiter);
   return {
     TORPOR_RUN: folder,
     TORPOR_NODE: process.execPath,
-    TORPOR_EACH: guestCodePath('sdk/node/each.js'),
+    TORPOR_TOOLS: guestCodePath('sdk/node'),
     PYTHONUNBUFFERED: '1',
     PYTHONDONTWRITEBYTECODE: '1',
     PYTHONPATH: extended('PYTHONPATH', guestCodePath('libraries/python')),

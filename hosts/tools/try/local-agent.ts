@@ -9,7 +9,9 @@ import { parse } from '../../../schemas/parsing/parse.js';
 import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { durationMsOrNull, setLongTimeout } from '../../../schemas/values/duration.js';
 import { HEADER, type HeaderList } from '../../../schemas/values/headers.js';
+import { httpAppOf } from '../../../schemas/values/http-app.js';
 import type { Options } from '../../../schemas/values/options.js';
+import { agentProgram } from '../../../src/lifecycle/agent-program.js';
 import { SupervisorLink } from '../../guest/channel/supervisor/link.js';
 import { type AgentOutput, InMemoryHost } from './in-memory-host.js';
 import { provideLibraries } from './launch.js';
@@ -20,7 +22,7 @@ const NOT_SERVING_MS = 10_000;
 const NOT_SERVING_HINT =
   'The agent has not asked for a message yet. It must call serve() of the library or GET /next, or run under torpor-each.';
 
-interface LocalAgentOptions extends Pick<Options, 'env' | 'timeout' | 'maxAttempts'> {
+interface LocalAgentOptions extends Pick<Options, 'http' | 'env' | 'timeout' | 'maxAttempts'> {
   command: string[];
   secrets: Record<string, string>;
   onOutput: (output: AgentOutput) => void;
@@ -149,7 +151,7 @@ export class LocalAgent {
   }
 
   async #startGeneration(reason: 'create' | 'wake'): Promise<void> {
-    const { command, secrets } = this.options;
+    const { secrets } = this.options;
     const generation = { token: randomBytes(16).toString('hex'), counter: this.#generation.counter + 1 };
     this.#generation = generation;
     const timeMs = Date.now();
@@ -157,7 +159,12 @@ export class LocalAgent {
       ...{ vm: 'trial', generation, reason, secrets, timeMs },
       ...{ entropy: '', cancelTurn: false, keepExecs: [] },
     });
-    await this.#link.thaw({ timeMs, agent: { id: 'trial', command }, env: this.#env, memoryMib: 0 });
+    await this.#link.thaw({
+      timeMs,
+      agent: agentProgram('trial', this.options),
+      env: this.#env,
+      memoryMib: 0,
+    });
   }
 
   async #drain(): Promise<void> {
@@ -184,7 +191,9 @@ export class LocalAgent {
     ];
     const hintIfNotServing = async (): Promise<void> => {
       const { hasAsked } = await this.#link.request('agentState', {});
-      if (!hasAsked) this.#emit({ kind: 'note', text: NOT_SERVING_HINT });
+      const app = httpAppOf(this.options);
+      const text = app ? `Nothing listens on port ${app.port} yet, which --http names.` : NOT_SERVING_HINT;
+      if (!hasAsked) this.#emit({ kind: 'note', text });
     };
     const cancelNote = setLongTimeout(
       NOT_SERVING_MS,

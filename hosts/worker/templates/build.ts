@@ -8,9 +8,11 @@ import { TorporError } from '../../../schemas/errors.js';
 import { BUSYBOX } from '../../../schemas/guest/tools.js';
 import { MIB } from '../../../schemas/limits.js';
 import { durationMs } from '../../../schemas/values/duration.js';
+import { httpAppOf } from '../../../schemas/values/http-app.js';
 import type { Network } from '../../../schemas/values/network.js';
 import { Options } from '../../../schemas/values/options.js';
 import { type Template, TemplateVersion } from '../../../schemas/values/views.js';
+import { agentProgram, assertHttpHasCommand } from '../../../src/lifecycle/agent-program.js';
 import { assertOptionsFit } from '../../../src/lifecycle/admission/option-limits.js';
 import { mergeOptions } from '../../../src/lifecycle/transitions/options.js';
 import { chooseDrivers } from '../../drivers/choose.js';
@@ -68,6 +70,7 @@ export async function buildTemplate(deps: BuildDeps, build: Build): Promise<Temp
   const { network } = defaults;
   const fileOptions = Options.partial().parse(file);
   assertOptionsFit(mergeOptions(defaults, fileOptions), maxMemoryMib);
+  assertHttpHasCommand(fileOptions);
   const setupNetwork = file.setup?.network ?? network;
   for (const policy of [setupNetwork, fileOptions.network ?? network]) networks.assertEnforceable(policy);
   const driver = await driverFor(deps, file.cpu);
@@ -191,10 +194,10 @@ async function prepare(
   await warmUp(guest, (file.base?.image ?? file.base?.archive) === undefined ? 'debian' : 'other');
   await networks.apply(file.name, guest.machine, options.network);
   showsAgentLog = true;
-  await guest.thaw({ agent: agent && command ? { id: agent, command } : null, env, cwd, memoryMib });
+  await guest.thaw({ agent: agentProgram(agent, options), env, cwd, memoryMib });
   if (command ?? file.ready?.command) {
     showStep('Waiting until it is ready');
-    await awaitReady(guest, file.ready);
+    await awaitReady(guest, { ...file.ready, app: httpAppOf(options) });
   }
   showStep('Capturing');
 }

@@ -6,7 +6,9 @@ import { IDLE_STATUS } from '../../../schemas/guest/agent-requests.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { LiveRequest, LiveResponse } from '../../../schemas/requests/live-exec.js';
 import { durationMs } from '../../../schemas/values/duration.js';
+import type { HttpApp } from '../../../schemas/values/http-app.js';
 import { type Guest, newToken } from '../machines/guest.js';
+import { whyNotListening } from './listening.js';
 
 const READY_TIMEOUT = '5m';
 const READY_POLL_MS = 250;
@@ -95,21 +97,35 @@ export function pollWhilePreparing(guest: Guest, onLog: (text: string) => void =
   serve().catch(() => undefined);
 }
 
-/** Waits until an agent that has just been started asks for a message, or passes its readiness check. */
+interface ReadyCheck extends Readiness {
+  app: HttpApp | undefined;
+  /** Keeps the output of `command` out of error messages, because it may hold a secret. */
+  isPrivate?: boolean;
+  signal?: AbortSignal;
+}
+
+/**
+ * Waits until an agent that has just been started is ready. An HTTP app must listen on its port. Then `command` must
+ * pass, if there is one. If there is none, an agent that takes messages must ask for one.
+ */
 export async function awaitReady(
   guest: Guest,
-  { command, timeout = READY_TIMEOUT }: Readiness = {},
-  isPrivate = false,
+  { app, command, timeout = READY_TIMEOUT, isPrivate = false, signal }: ReadyCheck,
 ): Promise<void> {
   const deadlineMs = performance.now() + durationMs(timeout);
+  const takesMessages = !app || app.path !== undefined;
   for (let notReadyReason = ''; ;) {
     await setTimeout(READY_POLL_MS);
+    signal?.throwIfAborted();
     const { isWaiting, crashes, crash } = await guest.giveUpIfHung(guest.link.request('agentState', {}), 0);
     if (crashes >= MAX_CRASHES) throw new TorporError('build_failed', `The agent does not stay up. ${crash}`);
+    const closedPort = app && (await whyNotListening(guest, app.port));
+    notReadyReason = closedPort ?? notReadyReason;
     const timeoutMs = Math.ceil(deadlineMs - performance.now());
     if (timeoutMs <= 0)
       throw new TorporError('build_failed', `The agent was not ready within ${timeout}. ${notReadyReason}`);
-    if (!command && isWaiting) return;
+    if (closedPort !== undefined) continue;
+    if (!command && (isWaiting || !takesMessages)) return;
     notReadyReason = 'It never asked for a message. If it is not meant to, give "ready" a command.';
     if (!command) continue;
     try {

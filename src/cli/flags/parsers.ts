@@ -1,6 +1,8 @@
 // Parsers for the values of flags and arguments. Each `collect` function gathers a flag that can be repeated.
 // Its second parameter is what was gathered so far, or false after the flag's `--no-` form.
 import { InvalidArgumentError } from '@commander-js/extra-typings';
+import { parse } from '../../../schemas/parsing/parse.js';
+import { type Http, HttpInput } from '../../../schemas/values/http-app.js';
 import { Traceparent } from '../../../schemas/values/names.js';
 
 export function integer(least: number, most: number): (text: string) => number {
@@ -55,4 +57,11 @@ export function jsonOrText(text: string | undefined): unknown {
 
 export function collect(text: string, texts?: string[] | false): string[] {
   return [...(texts || []), text];
+}
+
+export const HTTP_HELP =
+  'the command starts an HTTP server: its port and the path for messages, as in 8000/messages';
+
+export function httpFlag(text: string): Http {
+  return parse(HttpInput, text, '--http');
 }

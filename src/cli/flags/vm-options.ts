@@ -6,7 +6,16 @@ import { type AgentPolicy, AgentPolicyInput } from '../../../schemas/values/agen
 import type { Network } from '../../../schemas/values/network.js';
 import { DEFAULT_OPTIONS, type Options, toArgv } from '../../../schemas/values/options.js';
 import type { RequestFlags } from '../command.js';
-import { collect, collectPair, collectVariable, commandOf, integer, type Pairs } from './parsers.js';
+import {
+  collect,
+  collectPair,
+  collectVariable,
+  commandOf,
+  HTTP_HELP,
+  httpFlag,
+  integer,
+  type Pairs,
+} from './parsers.js';
 
 type VmOptionFlags = Partial<Omit<Options, 'command' | 'labels' | 'secrets' | 'hostLabels' | 'agents'>> & {
   /** `--no-agents` sets this to false. */
@@ -28,6 +37,7 @@ export function withVmOptionFlags<Args extends unknown[], Flags extends OptionVa
   ): string => (showDefaults ? `${text} (default: ${DEFAULT_OPTIONS[name]})` : text);
   command
     .option('-e, --env <name[=value]>', 'a variable for the agent; repeatable', collectVariable)
+    .option('--http <port[/path]>', `${HTTP_HELP}, or "none"`, httpFlag)
     .option('--cwd <folder>', 'the working folder of the agent and of execs')
     .option('--secret <name>', 'a secret for the host to give it; repeatable', collect)
     .option('--no-secret', 'give it no secrets')

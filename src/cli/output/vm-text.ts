@@ -1,5 +1,6 @@
 // Describes a VM to a person.
 import { quote } from '../../../schemas/parsing/parse.js';
+import { httpAppOf } from '../../../schemas/values/http-app.js';
 import type { Loss, Restored, Vm } from '../../client/index.js';
 import { formatError, formatPairs, formatTemplate, note, printResult } from './print.js';
 
@@ -28,6 +29,7 @@ function describeLoss({ at, since, execs, replaced }: Loss): string {
 /** The rows of `torpor vm show`. */
 export function describeVm(vm: Vm): Record<string, string | number | null | undefined> {
   const { generation, parent, snapshots, error } = vm;
+  const app = httpAppOf(vm);
   return {
     name: vm.name,
     state: vm.state,
@@ -53,6 +55,7 @@ export function describeVm(vm: Vm): Record<string, string | number | null | unde
     kept: vm.kept.map((each) => `${each.name} (${each.reason})`).join(', '),
     lost: vm.losses.map(describeLoss).join('; '),
     command: vm.command?.map((word) => (/^[\w./=-]+$/.test(word) ? word : quote(word))).join(' '),
+    http: app && `${app.port}${app.path ?? ''}`,
     cwd: vm.cwd,
     env: vm.envNames.join(','),
     secrets: vm.secrets?.join(','),

@@ -10,13 +10,13 @@ import { Excerpt } from './excerpt.js';
 import { briefOf, MAX_ITEMS, tool } from './tool.js';
 
 /** The options for secrets and the network are left out, so that a model cannot set them. A template can. */
-const { template, snapshot, command, env, cwd, memoryMib, ttl } = CreateVm.shape;
+const { template, snapshot, command, http, env, cwd, memoryMib, ttl } = CreateVm.shape;
 
 export const VM_TOOLS = [
   tool('create_vm', {
     effect: 'adds',
     description: 'Start a Linux VM. The default template has node, python3, git and curl.',
-    input: { vm: Name.describe('Its name.'), template, snapshot, command, env, cwd, memoryMib, ttl },
+    input: { vm: Name.describe('Its name.'), template, snapshot, command, http, env, cwd, memoryMib, ttl },
     resources: (input) => vmCreate.resources(input),
     async run({ vm, ...options }, { client, principal: { caller }, ownVms, source, signal }) {
       const id = ownVms?.newCreateId();

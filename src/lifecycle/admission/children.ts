@@ -45,7 +45,7 @@ export function isOwnTemplate({ template }: VmData, reference: string): boolean 
 
 /** Another template may have secrets that the agent has not, so the agent must not choose what such a child runs. */
 export function assertMayStart(name: string, vm: VmData, given: SpawnOptions): void {
-  const { template, command, cwd, env, memoryMib = 0 } = given;
+  const { template, command, http, cwd, env, memoryMib = 0 } = given;
   const { maxDepth } = limitsOf(vm.options.agents);
   if ((vm.spawnedBy?.depth ?? 0) >= maxDepth)
     throw new TorporError(
@@ -63,10 +63,10 @@ export function assertMayStart(name: string, vm: VmData, given: SpawnOptions): v
       'forbidden',
       `${name} may spawn only its own template, and not ${template}. The operator can add that to "agents.templates".`,
     );
-  if ((command ?? cwd ?? env) !== undefined)
+  if ((command ?? http ?? cwd ?? env) !== undefined)
     throw new TorporError(
       'forbidden',
-      `A child of the template ${template} takes no command, cwd or env from ${name}. Send it a message instead.`,
+      `A child of the template ${template} takes no command, http, cwd or env from ${name}. Send it a message instead.`,
     );
 }
 

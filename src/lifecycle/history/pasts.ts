@@ -29,9 +29,9 @@ export function ownOrigin(vm: VmData, name: string): OwnOrigin | undefined {
   const digest = [...(vm.kept ?? []), ...(vm.earlier ?? [])].find((each) => each.name === name)?.digest;
   if (digest === undefined) return undefined;
   const past = pastOf(vm, name);
-  const { template, agent, filesOnly, command, cwd } = past;
+  const { template, agent, filesOnly, command, http, cwd } = past;
   const before = undone(vm.options, past.changes);
-  const options = { ...before, command, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
+  const options = { ...before, command, http, cwd, memoryMib: Math.max(before.memoryMib, past.memoryMib) };
   const revertedOptions = differences(vm.options, options).map(({ option, variable }) =>
     variable === undefined ? option : `${option}.${variable}`,
   );
@@ -81,18 +81,18 @@ function pastOf(vm: VmData, snapshot: string): Past {
 
 function presentOf(vm: VmData): Past {
   const { template, agent } = vm;
-  const { command, cwd, memoryMib } = vm.options;
+  const { command, http, cwd, memoryMib } = vm.options;
   // Lists every secret that the VM holds, as `secrets` may be another list by the time that it goes back.
   const provenance = { ...provenanceOf(vm), formerSecrets: heldSecretsOf(vm) };
-  return { snapshots: [], template, agent, command, cwd, memoryMib, changes: [], ...provenance };
+  return { snapshots: [], template, agent, command, http, cwd, memoryMib, changes: [], ...provenance };
 }
 
 /**
- * A past has its own `command` and `cwd`, which go with its agent whatever was updated since.
+ * A past has its own `command`, `http` and `cwd`, which go with its agent whatever was updated since.
  * Going back never returns a grant of `agents` that the operator has taken away.
  */
 function changes(from: Options, to: Options): OptionChange[] {
-  return differences(from, to).filter(({ option }) => !['command', 'cwd', 'agents'].includes(option));
+  return differences(from, to).filter(({ option }) => !['command', 'http', 'cwd', 'agents'].includes(option));
 }
 
 function differences(from: Options, to: Options): OptionChange[] {

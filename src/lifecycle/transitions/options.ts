@@ -62,7 +62,8 @@ export function created(origin: Origin, given: Partial<Options>, details: Creati
   const { options, ...provenance } = reconfigured(inheritedFrom(origin, filesOnly), given, caller);
   const pointer = { digest: origin.digest, name: origin.name, inbox, foreign: true };
   // A template's agent is already running, so it is restarted to see a new command, folder or variable.
-  const restartCause = given.command ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
+  const restartCause =
+    given.command ?? given.http ?? (parent ? undefined : (given.cwd ?? Object.keys(given.env ?? {})[0]));
   const vm: VmData = {
     family: origin.family,
     uid,
@@ -100,14 +101,15 @@ export function changedOptions(before: Options, after: Options): (keyof Options)
 
 type Update = Configured & Pick<VmData, 'nextTemplate' | 'deleteAtMs'>;
 
-/** A new `command` replaces the agent. New variables reach the agent when it is next started. */
+/** A new `command` or `http` replaces the agent. New variables reach the agent when it is next started. */
 export function updated(vm: VmData, next: Update, cause: Cause): Change {
   const { options, nextTemplate, deleteAtMs } = next;
   const changed: string[] = changedOptions(vm.options, options);
   const isRetargeted = nextTemplate?.digest !== vm.nextTemplate?.digest;
   if (isRetargeted) changed.push('template');
   if (deleteAtMs !== vm.deleteAtMs) changed.push('deleteAfter');
-  const agent = changed.includes('command') ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
+  const isReplaced = changed.includes('command') || changed.includes('http');
+  const agent = isReplaced ? `${vm.uid}-${vm.sequence + 1}` : vm.agent;
   const data = EVENT_DATA['vm.updated'].parse({
     uid: vm.uid,
     changed,
@@ -158,7 +160,8 @@ export function rebased(vm: VmData, origin: Origin, inbox: Position): VmData {
 
 /** The VM keeps its options, except those that the snapshot's agent was started with. */
 function withAgentOf(vm: VmData, origin: Origin): Configured {
-  const options = { ...vm.options, command: origin.options.command, cwd: origin.options.cwd };
+  const { command, http, cwd } = origin.options;
+  const options = { ...vm.options, command, http, cwd };
   return {
     options,
     optionSources: withSourcesFrom(sourcesOf(vm), sourcesOf(origin), changedOptions(vm.options, options)),

@@ -55,45 +55,6 @@ class TemplateOptionsAgents(Model):
     max_depth: int | None = None
 
 
-class TemplateOptions(Model):
-    command: list[str] | None = None
-    """The command that starts the agent. By default the template's or snapshot's agent keeps running."""
-    cwd: str | None = None
-    """The working folder of the agent and of execs. The default is /root."""
-    labels: dict[str, str]
-    """Your own notes on the VM."""
-    keepalive: str
-    """How long the VM stays awake once its agent has no work, or "auto"."""
-    checkpoint: str
-    """How often a VM that keeps working is snapshotted, or "reply" for before each answer. Unless it is "never", a VM that goes quiet is snapshotted too."""
-    timeout: str
-    """How long one attempt at a message may take, not counting sleep or waits."""
-    max_attempts: int
-    """How often a message is tried before it is dead-lettered."""
-    memory_mib: int
-    """Memory for the agent and execs, up to the template's maximum."""
-    network: Literal["public", "none"] | list[str]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
-    secrets: list[str] | None = None
-    """The names of the secrets that the host gives the guest."""
-    host_labels: dict[str, str] | None = None
-    """The VM runs only on a host that has all of these labels."""
-    ttl: str | None = None
-    """How long the VM may be idle before it is deleted. The default is "never"."""
-    keep_snapshots: int | None = None
-    """How many automatic snapshots are kept, counting the latest. The default is 3."""
-    agents: TemplateOptionsAgents | None = None
-    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
-
-
-class Template(Model):
-    name: str
-    version: int
-    digest: str
-    created_at: AwareDatetime | None = None
-    options: TemplateOptions
-
-
 class TemplateVersion(Model):
     name: str
     version: int
@@ -151,6 +112,13 @@ class Host(Model):
     """How many VMs the host owns."""
     lease_ms: int
     updated_at: AwareDatetime
+
+
+class HttpApp(Model):
+    port: int
+    """The port that the app listens on, at the guest's loopback address or at all addresses."""
+    path: str | None = None
+    """Each message is posted to this path. Without it, the app gets no messages."""
 
 
 class Effect(Model):
@@ -418,15 +386,6 @@ class DeadLetter(Model):
     body: str
 
 
-class LiveBuildResponse(Model):
-    ok: Literal[True]
-    news: list[BuildNews] | None = None
-    template: Template | None = None
-    """The build has ended, and this is the new version."""
-    failure: ErrorBody | None = None
-    """The build has ended, and nothing was changed."""
-
-
 class LiveExecResponseOutput(Model):
     stream: Literal["stdout", "stderr"]
     data: str
@@ -453,12 +412,6 @@ class StatusEffectListResponse(Model):
 class StatusHostListResponse(Model):
     ok: Literal[True]
     hosts: list[Host]
-    next: str | None
-
-
-class StatusTemplateListResponse(Model):
-    ok: Literal[True]
-    templates: list[Template]
     next: str | None
 
 
@@ -1148,6 +1101,8 @@ class VmUpdatedEventDataOptionsAgents(Model):
 
 
 class VmUpdatedEventDataOptions(Model):
+    http: HttpApp | Literal["none"] | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: str | None = None
     """The working folder of the agent and of execs. The default is /root."""
     labels: dict[str, str]
@@ -1235,6 +1190,47 @@ class Snapshot(Model):
     """The secrets that may be in memory: the current ones, and any that the VM had before."""
 
 
+class TemplateOptions(Model):
+    command: list[str] | None = None
+    """The command that starts the agent. By default the template's or snapshot's agent keeps running."""
+    http: HttpApp | Literal["none"] | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+    cwd: str | None = None
+    """The working folder of the agent and of execs. The default is /root."""
+    labels: dict[str, str]
+    """Your own notes on the VM."""
+    keepalive: str
+    """How long the VM stays awake once its agent has no work, or "auto"."""
+    checkpoint: str
+    """How often a VM that keeps working is snapshotted, or "reply" for before each answer. Unless it is "never", a VM that goes quiet is snapshotted too."""
+    timeout: str
+    """How long one attempt at a message may take, not counting sleep or waits."""
+    max_attempts: int
+    """How often a message is tried before it is dead-lettered."""
+    memory_mib: int
+    """Memory for the agent and execs, up to the template's maximum."""
+    network: Literal["public", "none"] | list[str]
+    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    secrets: list[str] | None = None
+    """The names of the secrets that the host gives the guest."""
+    host_labels: dict[str, str] | None = None
+    """The VM runs only on a host that has all of these labels."""
+    ttl: str | None = None
+    """How long the VM may be idle before it is deleted. The default is "never"."""
+    keep_snapshots: int | None = None
+    """How many automatic snapshots are kept, counting the latest. The default is 3."""
+    agents: TemplateOptionsAgents | None = None
+    """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
+
+
+class Template(Model):
+    name: str
+    version: int
+    digest: str
+    created_at: AwareDatetime | None = None
+    options: TemplateOptions
+
+
 class Vm(Model):
     name: str
     uid: str
@@ -1265,6 +1261,8 @@ class Vm(Model):
     """Why no host starts the VM, although it has work."""
     command: list[str] | None = None
     """The command that starts the agent. By default the template's or snapshot's agent keeps running."""
+    http: HttpApp | Literal["none"] | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: str | None = None
     """The working folder of the agent and of execs. The default is /root."""
     labels: dict[str, str]
@@ -1325,6 +1323,15 @@ class CloudEvent(Envelope):
     data: dict[str, Any]
 
 
+class LiveBuildResponse(Model):
+    ok: Literal[True]
+    news: list[BuildNews] | None = None
+    template: Template | None = None
+    """The build has ended, and this is the new version."""
+    failure: ErrorBody | None = None
+    """The build has ended, and nothing was changed."""
+
+
 class StatusForkListResponse(Model):
     ok: Literal[True]
     forks: list[Fork]
@@ -1340,6 +1347,12 @@ class StatusLetterListResponse(Model):
 class StatusSnapshotListResponse(Model):
     ok: Literal[True]
     snapshots: list[Snapshot]
+    next: str | None
+
+
+class StatusTemplateListResponse(Model):
+    ok: Literal[True]
+    templates: list[Template]
     next: str | None
 
 

@@ -70,6 +70,11 @@ class VmCancelBody(TypedDict):
     """Without it, the oldest message that has no answer."""
 
 
+class VmCreateBodyHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class VmCreateBodyAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -97,6 +102,8 @@ class VmCreateBody(TypedDict):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[VmCreateBodyHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -158,6 +165,11 @@ class VmExecBody(TypedDict):
     """Leave it running under this id, and answer at once. Its timeout is then "never" by default."""
 
 
+class VmForkBodyHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class VmForkBodyAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -180,6 +192,8 @@ class VmForkBody(TypedDict):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[VmForkBodyHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -297,6 +311,11 @@ class VmSignalBody(TypedDict):
     data: NotRequired[Any]
 
 
+class VmUpdateBodyHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class VmUpdateBodyAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -320,6 +339,8 @@ class VmUpdateBody(TypedDict):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[VmUpdateBodyHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -350,6 +371,11 @@ class VmUpdateBody(TypedDict):
     """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
+class CreateOptionsHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class CreateOptionsAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -376,6 +402,8 @@ class CreateOptions(RequestOptions):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[CreateOptionsHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -406,6 +434,11 @@ class CreateOptions(RequestOptions):
     """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
+class UpdateOptionsHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class UpdateOptionsAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -428,6 +461,8 @@ class UpdateOptions(RequestOptions):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[UpdateOptionsHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -458,6 +493,11 @@ class UpdateOptions(RequestOptions):
     """Which other VMs the agent may reach and start, and how many. Only the operator can set it."""
 
 
+class ForkOptionsHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class ForkOptionsAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -480,6 +520,8 @@ class ForkOptions(RequestOptions):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[ForkOptionsHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]
@@ -516,6 +558,11 @@ class ForkOptions(RequestOptions):
     """By default the snapshot is deleted with its last fork."""
 
 
+class BranchOptionsHttp(TypedDict):
+    port: int | str
+    path: NotRequired[str | None]
+
+
 class BranchOptionsAgents(TypedDict):
     reach: NotRequired[Sequence[str]]
     """The VMs that it may send messages to, besides its children."""
@@ -536,6 +583,8 @@ class BranchOptions(TypedDict):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: NotRequired[str | Sequence[str | float | bool]]
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: NotRequired[BranchOptionsHttp | int | str]
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: NotRequired[str]
     """The working folder of the agent and of execs. The default is /root."""
     env: NotRequired[Mapping[str, str | float | bool] | None]

@@ -2,17 +2,12 @@
  * torpor-each: runs a command for each message, with the message as its input and its output as the reply. It
  * needs nothing from the image, not even a shell. sdk/node/each.ts does the same for `torpor try`.
  */
-#include "../init.h"
+#include "tools.h"
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/sendfile.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <sys/wait.h>
-
-#define LINE_BYTES 16384
 
 static const char *const VARIABLES[][2] = {
     {"Torpor-Id: ", "TORPOR_ID"},           {"Torpor-Original-Id: ", "TORPOR_ORIGINAL_ID"},
@@ -21,22 +16,10 @@ static const char *const VARIABLES[][2] = {
     {"traceparent: ", "TRACEPARENT"},       {"Torpor-Webhook-Type: ", "TORPOR_WEBHOOK_TYPE"}};
 #define VARIABLE_COUNT (sizeof VARIABLES / sizeof *VARIABLES)
 
-/* Calls the supervisor in HTTP/1.0, where a response ends with its connection. `body` is a file, or -1. */
-static FILE *call(const char *method, const char *path, const char *id, int body) {
-  struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "/run/torpor/api.sock"};
-  int fd = must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
-  must(connect(fd, (struct sockaddr *)&address, sizeof address), address.sun_path);
-  off_t size = body < 0 ? 0 : lseek(body, 0, SEEK_END), sent = 0;
-  dprintf(fd, "%s %s%s HTTP/1.0\r\nContent-Length: %lld\r\n\r\n", method, path, id, (long long)size);
-  while (sent < size)
-    must((int)sendfile(fd, body, &sent, (size_t)(size - sent)), "send the answer");
-  return fdopen(fd, "r");
-}
-
 /* Waits for a message. Returns a file with its body, and puts its headers in the environment. */
 static int take_message(void) {
   static char line[LINE_BYTES];
-  FILE *response = call("GET", "/next", "", -1);
+  FILE *response = call_supervisor("GET", "/next", "", -1, NULL);
   for (size_t i = 0; i < VARIABLE_COUNT; i++)
     unsetenv(VARIABLES[i][1]);
   while (fgets(line, sizeof line, response) && line[0] != '\r') {
@@ -53,18 +36,6 @@ static int take_message(void) {
   fclose(response);
   lseek(input, 0, SEEK_SET);
   return input;
-}
-
-static int heard_cancel(int notices) {
-  static char text[LINE_BYTES];
-  int heard = 0;
-  for (ssize_t size; (size = recv(notices, text, sizeof text - 1, MSG_DONTWAIT)) >= 0;) {
-    if (size == 0)
-      errno = ECONNRESET, fail("GET /lifecycle");
-    text[size] = '\0';
-    heard |= strstr(text, "\"type\":\"cancel\"") != NULL;
-  }
-  return heard;
 }
 
 /* Runs the command, kills it if the message is cancelled, and returns its wait status. */
@@ -89,20 +60,12 @@ static int run(char **argv, int input, int output, int notices) {
   return status;
 }
 
-static void finish(const char *path, int body) {
-  FILE *response = call("POST", path, getenv("TORPOR_ID"), body);
-  while (fgetc(response) != EOF)
-    continue;
-  fclose(response);
-  close(body);
-}
-
 int run_for_each_message(char **argv) {
   if (!argv[0]) {
     fprintf(stderr, "usage: torpor-each COMMAND [ARGUMENT...]\n");
     return 2;
   }
-  int notices = fileno(call("GET", "/lifecycle?ack=false", "", -1));
+  int notices = listen_for_cancels();
   for (;;) {
     /* Discard the notices that have come so far, which are about an earlier message. */
     heard_cancel(notices);
@@ -116,6 +79,6 @@ int run_for_each_message(char **argv) {
       dprintf(output, "%s ended with code %d. Its error output is in \"torpor vm logs\".", argv[0],
               WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     }
-    finish(status == 0 ? "/reply/" : "/fail/", output);
+    finish_message(status == 0 ? "/reply/" : "/fail/", getenv("TORPOR_ID"), output, NULL);
   }
 }

@@ -10,6 +10,7 @@ export interface CallKey {
 export interface ChildOptions extends CallKey {
   name?: string;
   command?: string | string[];
+  http?: { port: number; path?: string } | 'none';
   cwd?: string;
   env?: Record<string, string>;
   labels?: Record<string, string>;

@@ -3,6 +3,7 @@ import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import type { EventCause } from '../../../../schemas/records/cause.js';
 import { NO_SNAPSHOT, type SnapshotPointer } from '../../../../schemas/records/vm.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
+import { agentProgram } from '../../../../src/lifecycle/agent-program.js';
 import { Backoff } from '../../../../src/lifecycle/backoff.js';
 import type { Observations } from '../../../../src/lifecycle/next-step.js';
 import { type Change, combine, isAwake } from '../../../../src/lifecycle/transitions/change.js';
@@ -229,9 +230,8 @@ export class VmMachine {
     const { log, record } = this.deps;
     const guest = this.#guest;
     const { agent, options } = record.vm;
-    const { command, env, cwd, memoryMib } = options;
-    const program = agent !== null && command ? { id: agent, command } : null;
-    guest?.thaw({ agent: program, env, cwd, memoryMib }).catch((error: unknown) => {
+    const { env, cwd, memoryMib } = options;
+    guest?.thaw({ agent: agentProgram(agent, options), env, cwd, memoryMib }).catch((error: unknown) => {
       if (guest.endReason === undefined)
         log.warn({ err: error, vm: record.name }, 'The guest did not confirm its thaw.');
     });

@@ -4,9 +4,11 @@ import { hasCode, TorporError } from '../../../../schemas/errors.js';
 import { isAfter } from '../../../../schemas/records/position.js';
 import type { Configured } from '../../../../schemas/records/provenance.js';
 import type { VmRecord } from '../../../../schemas/records/vm.js';
+import { httpAppOf } from '../../../../schemas/values/http-app.js';
 import type { TemplateVersion } from '../../../../schemas/values/views.js';
 import { grantedNetwork } from '../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../src/lifecycle/admission/option-limits.js';
+import { agentProgram, assertGuestHasBridge } from '../../../../src/lifecycle/agent-program.js';
 import type { Origin } from '../../../../src/lifecycle/origin.js';
 import { keptFolders } from '../../../../src/lifecycle/upgrade/kept-folders.js';
 import { upgraded } from '../../../../src/lifecycle/upgrade/options.js';
@@ -52,6 +54,7 @@ export async function planUpgrade(
   const restorable = await snapshots.fetch(record.name, to.digest, to.digest, true);
   machines.assertCompatible(requirementsOf(restorable.snapshot));
   assertOptionsFit(options, restorable.template.manifest.guest.maxMemoryMib);
+  assertGuestHasBridge(options, restorable.template.manifest.guest.protocol);
   return { origin: { ...to, ...configured, isUpgrade: true }, restorable };
 }
 
@@ -60,7 +63,7 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
   const { machines, networks, snapshots, stopping } = deps;
   const { name, vm } = deps.record;
   const { origin, restorable } = await planUpgrade(deps, vm, target);
-  const { command, env, cwd, memoryMib, network, secrets: secretNames } = origin.options;
+  const { env, cwd, memoryMib, network, secrets: secretNames } = origin.options;
   const secrets = new GuestSecrets(deps, { vm: name, template: target.name }, secretNames);
   await secrets.fetch();
   const isStored = vm.local.digest === vm.stored.digest;
@@ -99,11 +102,16 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
     if (cwd !== undefined) await makeFolder(next, cwd);
     if (secretNames?.length) await new SecretHistory(deps, next).add(Object.values(secrets.values));
 
-    const agent = command && { id: `${vm.uid}-${newToken()}`, command };
+    const agent = agentProgram(`${vm.uid}-${newToken()}`, origin.options);
     await networks.apply(name, next.machine, network, grantedNetwork(origin));
     pollWhilePreparing(next);
-    await next.thaw({ agent: agent ?? null, env, cwd, memoryMib });
-    if (agent ?? origin.ready?.command) await awaitReady(next, origin.ready, Boolean(secretNames?.length));
+    await next.thaw({ agent, env, cwd, memoryMib });
+    const ready = {
+      ...origin.ready,
+      app: httpAppOf(origin.options),
+      isPrivate: Boolean(secretNames?.length),
+    };
+    if (agent ?? ready.command) await awaitReady(next, ready);
     const digest = await snapshots.capture(name, restorable.template, next, {
       staysPaused: true,
       beforePause: () => next.link.freeze(),

@@ -4,8 +4,10 @@ import type { AttemptResult, Params } from '../../../../schemas/guest/protocol.j
 import { BUSYBOX } from '../../../../schemas/guest/tools.js';
 import type { VmData } from '../../../../schemas/records/vm.js';
 import { setLongTimeout } from '../../../../schemas/values/duration.js';
+import { httpAppOf } from '../../../../schemas/values/http-app.js';
 import { type Quiet, quietAfter, type Usage, whyNeverAsks } from '../../../../src/lifecycle/quiet-guest.js';
 import type { Guest } from '../../machines/guest.js';
+import { whyNotListening } from '../../templates/listening.js';
 import type { ActorServices } from '../actor-services.js';
 
 const POLL_MS = 5000;
@@ -76,7 +78,9 @@ export class AskingWatch {
     this.#latest = { guest, agent: vm.agent, quiet };
     const why = whyNeverAsks(quiet);
     if (why === undefined) return 'may ask';
-    return ((await hasAsked()) ?? (await mayBeInProgress(guest, id))) ? 'asks' : { why };
+    const app = httpAppOf(vm.options);
+    const closedPort = app?.path === undefined ? undefined : await whyNotListening(guest, app.port);
+    return ((await hasAsked()) ?? (await mayBeInProgress(guest, id))) ? 'asks' : { why: closedPort ?? why };
   }
 }
 

@@ -8,10 +8,11 @@ import { TorporError } from '../../../../schemas/errors.js';
 import { MIB } from '../../../../schemas/limits.js';
 import { decodeText, parse, quote } from '../../../../schemas/parsing/parse.js';
 import { PositiveDuration } from '../../../../schemas/values/duration.js';
+import { httpAppOf } from '../../../../schemas/values/http-app.js';
 import { Name } from '../../../../schemas/values/names.js';
 import { DEFAULT_OPTIONS, toArgv } from '../../../../schemas/values/options.js';
 import { INTERRUPTED } from '../../failure.js';
-import { collectVariable, commandOf, integer, jsonOrText } from '../../flags/parsers.js';
+import { collectVariable, commandOf, HTTP_HELP, httpFlag, integer, jsonOrText } from '../../flags/parsers.js';
 import { interruption } from '../../interrupt.js';
 import { bodyAsJson, formatError, note, printJsonLine, writeText } from '../../output/print.js';
 import { requirePlatform } from '../../platform.js';
@@ -25,6 +26,7 @@ export const tryCommand = new Command('try')
   .description('run an agent on this machine, with no VM and no bus, and send it each line of stdin')
   .usage('[options] -- command...')
   .argument('<command...>', 'starts the agent')
+  .option('--http <port/path>', HTTP_HELP, httpFlag)
   .option('-e, --env <name[=value]>', 'a variable for the agent; repeatable', collectVariable)
   .option(
     '--secret <name[=value]>',
@@ -39,8 +41,14 @@ export const tryCommand = new Command('try')
     `\n${INPUT_HELP}\nEffects, timers and signals last until it ends. The agent is not isolated.`,
   )
   .hook('preAction', requirePlatform({ platforms: ['linux', 'darwin'] }))
-  .action(async (argv, { env = {}, secret: secrets = {}, maxAttempts, json, ...flags }) => {
+  .action(async (argv, { env = {}, secret: secrets = {}, http, maxAttempts, json, ...flags }) => {
     const command = toArgv(commandOf(argv), '/bin/sh');
+    const app = httpAppOf({ http });
+    if (app && app.path === undefined)
+      throw new TorporError(
+        'invalid_request',
+        `--http needs the path to post each line to, as in ${app.port}/messages.`,
+      );
     const timeout = parse(PositiveDuration, flags.timeout, '--timeout');
     for (const name of Object.keys(secrets)) parse(Name, name, "secret's name");
     const onOutput = (output: AgentOutput): void => {
@@ -52,6 +60,7 @@ export const tryCommand = new Command('try')
     const { LocalAgent } = await import('../../../../hosts/tools/try/local-agent.js');
     const agent = await LocalAgent.start({
       command,
+      http,
       env,
       secrets,
       timeout,

@@ -97,6 +97,26 @@ class VmCancelBody(Body):
     """Without it, the oldest message that has no answer."""
 
 
+Port = TypeAliasType("Port", Annotated[int, Field(ge=1, le=65535)])
+
+
+Port1 = TypeAliasType(
+    "Port1",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+
+
+class VmCreateBodyHttp(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    port: Port | Port1
+    path: str | None = None
+
+
 ReachItem = TypeAliasType("ReachItem", Annotated[str, Field(pattern="^[\\w*-]{1,63}$")])
 
 
@@ -170,6 +190,14 @@ Command11 = TypeAliasType("Command11", Annotated[str, Field(pattern="^[^\\x00]*$
 
 Command1 = TypeAliasType("Command1", Annotated[list[Command11 | int | float | bool], Field(min_length=1)])
 """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+
+
+Http = TypeAliasType("Http", Annotated[int, Field(ge=1, le=65535)])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+
+
+Http1 = TypeAliasType("Http1", Annotated[str, Field(pattern="^\\s*(none|:?\\d+(\\/.*)?)\\s*$")])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
 
 
 Env = TypeAliasType("Env", Annotated[str, Field(pattern="^[^\\x00]*$")])
@@ -249,6 +277,8 @@ class VmCreateBody(Body):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: Command | Command1 | None = None
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: VmCreateBodyHttp | Http | Http1 | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: Annotated[str | None, Field(pattern="^[^\\x00]*$")] = None
     """The working folder of the agent and of execs. The default is /root."""
     env: (
@@ -384,6 +414,26 @@ class VmExecBody(Body):
     """Leave it running under this id, and answer at once. Its timeout is then "never" by default."""
 
 
+Port2 = TypeAliasType("Port2", Annotated[int, Field(ge=1, le=65535)])
+
+
+Port3 = TypeAliasType(
+    "Port3",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+
+
+class VmForkBodyHttp(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    port: Port2 | Port3
+    path: str | None = None
+
+
 MaxChildren2 = TypeAliasType("MaxChildren2", Annotated[int, Field(ge=0, le=1000)])
 """How many children it may have. The default is 32."""
 
@@ -453,6 +503,14 @@ Command5 = TypeAliasType("Command5", Annotated[list[Command51 | int | float | bo
 """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
 
 
+Http2 = TypeAliasType("Http2", Annotated[int, Field(ge=1, le=65535)])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+
+
+Http3 = TypeAliasType("Http3", Annotated[str, Field(pattern="^\\s*(none|:?\\d+(\\/.*)?)\\s*$")])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+
+
 MaxAttempts2 = TypeAliasType("MaxAttempts2", Annotated[int, Field(ge=1, le=100)])
 """How often a message is tried before it is dead-lettered."""
 
@@ -516,6 +574,8 @@ class VmForkBody(Body):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: Command4 | Command5 | None = None
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: VmForkBodyHttp | Http2 | Http3 | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: Annotated[str | None, Field(pattern="^[^\\x00]*$")] = None
     """The working folder of the agent and of execs. The default is /root."""
     env: (
@@ -712,6 +772,26 @@ class VmSignalBody(Body):
     data: Any | None = None
 
 
+Port4 = TypeAliasType("Port4", Annotated[int, Field(ge=1, le=65535)])
+
+
+Port5 = TypeAliasType(
+    "Port5",
+    Annotated[
+        str,
+        Field(pattern="^\\s*\\+?(\\d+(\\.0)?([eE]\\+?\\d+)?|0x[\\da-fA-F]+|0o[0-7]+)\\s*$"),
+    ],
+)
+
+
+class VmUpdateBodyHttp(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    port: Port4 | Port5
+    path: str | None = None
+
+
 MaxChildren4 = TypeAliasType("MaxChildren4", Annotated[int, Field(ge=0, le=1000)])
 """How many children it may have. The default is 32."""
 
@@ -781,6 +861,14 @@ Command7 = TypeAliasType("Command7", Annotated[list[Command71 | int | float | bo
 """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
 
 
+Http4 = TypeAliasType("Http4", Annotated[int, Field(ge=1, le=65535)])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+
+
+Http5 = TypeAliasType("Http5", Annotated[str, Field(pattern="^\\s*(none|:?\\d+(\\/.*)?)\\s*$")])
+"""Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
+
+
 MaxAttempts4 = TypeAliasType("MaxAttempts4", Annotated[int, Field(ge=1, le=100)])
 """How often a message is tried before it is dead-lettered."""
 
@@ -842,6 +930,8 @@ class VmUpdateBody(Body):
     """A gateway sets this to the name of a token that is not an admin. The host then opens no private address, and widens no network policy that someone else set."""
     command: Command6 | Command7 | None = None
     """The command that starts the agent. By default the template's or snapshot's agent keeps running. A string is run by the shell, and an array as it is."""
+    http: VmUpdateBodyHttp | Http4 | Http5 | None = None
+    """Says that the command starts an HTTP server on this port, and to which path messages are posted. The default is "none"."""
     cwd: Annotated[str | None, Field(pattern="^[^\\x00]*$")] = None
     """The working folder of the agent and of execs. The default is /root."""
     env: (

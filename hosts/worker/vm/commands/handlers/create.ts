@@ -9,6 +9,7 @@ import { assertMayGrant } from '../../../../../src/lifecycle/admission/children.
 import { mustBootFromDisk } from '../../../../../src/lifecycle/admission/held-secrets.js';
 import { assertMaySet } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
+import { assertGuestHasBridge, assertHttpHasCommand } from '../../../../../src/lifecycle/agent-program.js';
 import { combine } from '../../../../../src/lifecycle/transitions/change.js';
 import { succeeded } from '../../../../../src/lifecycle/transitions/commands.js';
 import { created, mergeOptions } from '../../../../../src/lifecycle/transitions/options.js';
@@ -19,6 +20,7 @@ import type { ActorServices, BusWith } from '../../actor-services.js';
 import { type BootDeps, bootToSnapshot } from '../../machine/boot-from-disk.js';
 import type { VmMachine } from '../../machine/machine.js';
 import type { Unplaced } from '../../machine/placement.js';
+import { awaitApp } from './await-app.js';
 import { awaitStore } from './await-store.js';
 import type { Handler } from './handler.js';
 import { findParentage } from './parentage.js';
@@ -27,7 +29,7 @@ type HostDeps = Omit<BootDeps, 'bus'> &
   Pick<ActorServices, 'hostId' | 'networks' | 'peers' | 'record' | 'secrets' | 'step'>;
 export interface CreateDeps
   extends HostDeps, BusWith<'descendants' | 'forks' | 'snapshots' | 'templates' | 'vms'> {
-  machine: Pick<VmMachine, 'placement' | 'wake'>;
+  machine: Pick<VmMachine, 'guest' | 'placement' | 'wake'>;
 }
 
 /** Runs `vm.create`. A VM that must wait for a place exists all the same, so the command succeeds and says why. */
@@ -37,6 +39,7 @@ export const createVm: Handler<'vm.create', CreateDeps> = async (deps, body, cau
   if (notRecorded) return notRecorded;
   const noPlace = record.vm.generation === null ? await machine.wake(cause) : undefined;
   if (noPlace?.do === 'move' || noPlace?.until === 'soon') return noPlace;
+  if (!noPlace) await awaitApp(deps);
   await record.commit(combine(noPlace && unplaced(record.vm, noPlace.reason), succeeded(cause)));
   return undefined;
 };
@@ -84,7 +87,10 @@ export async function recordNewVm(
     if (!isHere || !(await machine.placement.reserveIfFree(options, source.digest)))
       return (await awaitStore(bus, snapshot)) ?? recordNewVm(deps, request, cause, { needsHost });
   }
-  assertOptionsFit(options, (await snapshots.manifest(source.digest)).guest.maxMemoryMib);
+  const { guest } = await snapshots.manifest(source.digest);
+  assertOptionsFit(options, guest.maxMemoryMib);
+  if (given.http) assertHttpHasCommand(filesOnly ? given : options);
+  if (!mustBoot) assertGuestHasBridge(options, guest.protocol);
   // The default template ties the VM to no kind of machine, as each host has its own. Nor does a boot.
   const isDefaultTemplate = snapshot === undefined && template === DEFAULT_TEMPLATE;
   const noPlace = await machine.placement.secure(

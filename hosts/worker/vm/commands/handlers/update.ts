@@ -8,6 +8,7 @@ import {
   grantedNetwork,
 } from '../../../../../src/lifecycle/admission/network-policy.js';
 import { assertOptionsFit } from '../../../../../src/lifecycle/admission/option-limits.js';
+import { assertGuestHasBridge, assertHttpHasCommand } from '../../../../../src/lifecycle/agent-program.js';
 import {
   changedOptions,
   reaffirmed,
@@ -49,6 +50,10 @@ export const updateVm: Handler<'vm.update', UpdateDeps> = async (deps, body, cau
   const manifest =
     options.memoryMib > before.memoryMib ? await snapshots.manifest(vm.template.digest) : undefined;
   assertOptionsFit(options, manifest?.guest.maxMemoryMib);
+  if (changed.includes('http')) {
+    assertHttpHasCommand(options);
+    assertGuestHasBridge(options, (await snapshots.manifest(vm.template.digest)).guest.protocol);
+  }
   if (machine.guest) machine.placement.assertMayGrow(before, options);
   if (changed.includes('network')) networks.assertEnforceable(options.network);
   if (changed.includes('secrets') && template !== undefined && next && next.name !== vm.template.name)

@@ -58,6 +58,12 @@ describe(
         );
         await world.asleep('web');
         await world.sh('web', 'curl -fsS -o /dev/null localhost:8000');
+        if (template !== 'default') {
+          const http = '8000/messages';
+          const refusal = { code: 'unsupported', message: /from Torpor 0\.1\.0.*--boot/ };
+          await assert.rejects(client.update('web', { http }), refusal);
+          await assert.rejects(client.create('app', { template, command: 'true', http }), refusal);
+        }
         await world.checkAndClear();
       });
     }
