@@ -130,6 +130,7 @@ function testBridge(version, makeEnv) {
       const { ask } = await start(t);
       assert.match(await ask('crash'), /^agent_crashed: The agent exited with code 3\..*last words/s);
       assert.match(await ask('killed'), /^agent_crashed: The agent was killed by SIGKILL/);
+      assert.match(await ask('halfway'), /^agent_crashed: /);
       assert.equal(await ask('last'), 'last');
       assert.equal(await ask('sized'), 'sized');
       const missing = await start(t, { command: ['no-such-app'] });

@@ -11,6 +11,10 @@
 
 #define FIRST_RETRY_MS 10
 #define LAST_RETRY_MS 160
+/* If the server is a child of the command, the command exits a moment after it. Answers wait for this, so it
+ * is short. */
+#define WRAPPER_WAIT_MS 50
+#define PF_EXITING 4
 
 static pid_t app;
 /* It becomes readable when the app has ended. */
@@ -48,6 +52,27 @@ short await_while_app_runs(int fd, short events, int limit_ms) {
   if (watched[1].revents && poll(watched, 1, 0) <= 0)
     end_as_app_did();
   return watched[0].revents;
+}
+
+/* The kernel marks a process as exiting before it closes its connections. */
+static bool is_app_exiting(void) {
+  char text[512];
+  snprintf(text, sizeof text, "/proc/%d/stat", app);
+  FILE *file = fopen(text, "re");
+  if (!file)
+    return false;
+  const char *fields = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+  fclose(file);
+  unsigned flags;
+  return fields && sscanf(fields, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 && flags & PF_EXITING;
+}
+
+void await_app_crash(void) {
+  int limit_ms = is_app_exiting() ? EXIT_WAIT_MS : WRAPPER_WAIT_MS;
+  siginfo_t ending;
+  if (poll(&(struct pollfd){.fd = app_ended, .events = POLLIN}, 1, limit_ms) > 0 &&
+      waitid(P_PID, (id_t)app, &ending, WEXITED | WNOWAIT) == 0 && ending.si_status != 0)
+    end_as_app_did();
 }
 
 static int try_connect(const void *address, socklen_t size) {

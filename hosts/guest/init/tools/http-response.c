@@ -119,5 +119,6 @@ bool read_response(FILE *from, struct response *response, int body) {
     return false;
   if (response->status == 204 || response->status == 304)
     return true;
+  response->is_unsized = !framing.is_chunked && framing.length == UNTIL_CLOSED;
   return framing.is_chunked ? copy_chunks(from, body) : copy_body(from, framing.length, body);
 }

@@ -12,8 +12,6 @@
 #define PIECE_BYTES 65536
 /* An app may close its port for this long, as a development server does when it reloads. */
 #define REOPEN_MS 20000
-/* A dying app's connections close before its exit is seen. This wait lets the failure be told as a crash. */
-#define EXIT_WAIT_MS 1000
 #define USUAL_PAUSE_S 1
 #define LONGEST_PAUSE_S 60
 #define EXCERPT_BYTES 1000
@@ -96,6 +94,9 @@ static bool post(struct exchange *exchange, struct response *response, int body)
   }
   FILE *from = fopencookie(exchange, "r", (cookie_io_functions_t){.read = receive});
   bool is_whole = read_response(from, response, body);
+  /* A crash looks like the end of a body that has no size. */
+  if (is_whole && response->is_unsized)
+    await_app_crash();
   /* An app may accept a message first, and read the rest of it afterwards. */
   while (is_whole && response->status < 300 && !exchange->is_sent) {
     await_while_app_runs(exchange->app, POLLOUT, -1);

@@ -16,17 +16,25 @@ bool heard_cancel(int notices);
 const char *header_value(const char *line, const char *name);
 
 /* http-app.c */
+/* A dying app's connections close before its exit is seen. This is how long to wait for that exit. */
+#define EXIT_WAIT_MS 1000
+
 void start_app(char **argv);
 /* Waits for `events` on `fd`, and returns those that came, or 0 once `limit_ms` has passed. -1 stands for no
  * file and for no limit. If the app ends and `fd` has no event, this process ends in the way that the app
  * did. */
 short await_while_app_runs(int fd, short events, int limit_ms);
+/* Call when a connection has closed. If a crash of the app has closed it, this process ends as the app did.
+ */
+void await_app_crash(void);
 /* Returns a connection to the port, or -1 if nothing has listened there for `limit_ms`. */
 int connect_to_app(int port, int limit_ms);
 
 /* http-response.c */
 struct response {
   int status, retry_after_s;
+  /* Only the end of the connection has told the end of the body. */
+  bool is_unsized;
   char type[LINE_BYTES], location[512], encoding[64];
 };
 

@@ -1,6 +1,6 @@
 // Starts an HTTP app, and posts each message to it. It is `torpor-http` under `torpor try`; a guest uses
 // hosts/guest/init/tools/http.c, which gives the reasons for these rules. One suite of tests runs on both.
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { connect, type Socket } from 'node:net';
@@ -13,6 +13,7 @@ import { serve } from './serve.js';
 const REOPEN_MS = 20_000;
 const CONNECT_PAUSE_MS = 50;
 const EXIT_WAIT_MS = 1000;
+const CRASH_WAIT_MS = 500;
 const USUAL_PAUSE_S = 1;
 const LONGEST_PAUSE_S = 60;
 const EXCERPT_BYTES = 1000;
@@ -41,7 +42,7 @@ function quit(line: string, exitCode: number): never {
   process.exit(exitCode);
 }
 
-function startApp(): void {
+function startApp(): ChildProcess {
   const app = spawn(program, args, { stdio: 'inherit' });
   app.once('error', (error) => quit(`cannot run ${program}: ${error.message}`, 127));
   app.once('exit', (exitCode, signal) => {
@@ -51,6 +52,7 @@ function startApp(): void {
       process.exit(exitCode ?? 1);
     });
   });
+  return app;
 }
 
 async function tryConnect(host: string): Promise<Socket | undefined> {
@@ -88,7 +90,12 @@ async function post(socket: Socket, message: Message): Promise<{ response: Incom
     pieces.push(piece);
     if ((size += piece.length) > LIMITS.replyBytes) break;
   }
-  if ((response.statusCode ?? 0) < 300) await sent;
+  const status = response.statusCode ?? 0;
+  if (status !== 204 && !response.headers['content-length'] && !response.headers['transfer-encoding']) {
+    await setTimeout(CRASH_WAIT_MS);
+    if (app.signalCode ?? app.exitCode) throw new Error('The app has crashed, so the body may be cut short.');
+  }
+  if (status < 300) await sent;
   return { response, body: Buffer.concat(pieces) };
 }
 
@@ -133,6 +140,6 @@ async function answerTo(message: Message): Promise<Buffer> {
 // Without a VM, the app shares its ports with every other program here. Messages must not go to one of those.
 if ((await tryConnect('127.0.0.1')) ?? (await tryConnect('::1')))
   quit(`another program listens on port ${port} already. Stop it, or give the app another port`, 1);
-startApp();
+const app = startApp();
 (await connectToApp(Infinity)).destroy();
 await serve(answerTo);
