@@ -4,7 +4,7 @@ import type { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import type { Image } from '../image/image.js';
 import type { Changes } from '../snapshots/extents/change-writer.js';
 import type { Layer } from '../snapshots/extents/layers.js';
-import type { Firewall } from '../network/firewall/ruleset.js';
+import type { NetworkSettings } from '../network/uplink.js';
 import type { KernelEnd } from './guest-end.js';
 import type { ThreadTimes } from './thread-times.js';
 
@@ -105,7 +105,7 @@ export interface Machine {
   /** Returns once the running guest has at least this much memory. */
   grow(memoryMib: number): Promise<void>;
   /** A machine has no network until this is called. It is cheap to repeat, and restarts a network that has stopped. */
-  setNetwork(firewall: Firewall): Promise<void>;
+  setNetwork(settings: NetworkSettings): Promise<void>;
   /**
    * Writes into `folder` how the machine differs from `previous`, or without that from its template. `previous` must be
    * the state that was loaded or last kept, or that of a later capture. It does not resume the machine, even on failure.

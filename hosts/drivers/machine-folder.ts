@@ -5,6 +5,7 @@ import { z } from 'zod';
 import { hasCode } from '../../schemas/errors.js';
 import { MachineSize, Platform } from '../../schemas/guest/machine.js';
 import { parseStored } from '../../schemas/parsing/parse.js';
+import { proxyMarkOf } from '../network/egress/proxy-process.js';
 import { uplinkMarkOf } from '../network/uplink.js';
 import { DetachedProcess } from '../programs/detached-process.js';
 import { remove, writeAtomically } from '../snapshots/extents/files.js';
@@ -28,7 +29,7 @@ export async function inFolder<T>(folder: string, start: () => Promise<T>): Prom
 
 /** Ends whatever runs for this folder, whichever driver started it, and removes the folder. */
 export async function discardMachine(folder: string): Promise<void> {
-  await DetachedProcess.killAll(markOf(folder), uplinkMarkOf(folder));
+  await DetachedProcess.killAll(markOf(folder), uplinkMarkOf(folder), proxyMarkOf(folder));
   await releaseCgroup(folder);
   await remove(folder);
 }

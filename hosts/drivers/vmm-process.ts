@@ -1,13 +1,13 @@
-import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { readFile, stat, truncate } from 'node:fs/promises';
-import { connect, type Socket } from 'node:net';
-import { basename, dirname, join } from 'node:path';
-import { hasCode, TorporError } from '../../schemas/errors.js';
+import type { Socket } from 'node:net';
+import { basename, join } from 'node:path';
+import { TorporError } from '../../schemas/errors.js';
 import { MIB } from '../../schemas/limits.js';
 import { Uplink } from '../network/uplink.js';
 import { DetachedProcess } from '../programs/detached-process.js';
 import { pollUntil } from '../programs/poll.js';
+import { tryConnect } from '../programs/unix-socket.js';
 import { CONSOLE_TAIL_BYTES } from './guest-end.js';
 
 const LOG_FILE = 'vmm.log';
@@ -124,23 +124,5 @@ export class VmmProcess {
     // A VMM exits with 0 when its guest reboots.
     const rebooted = exit?.exitCode === 0 && 'its guest crashed or shut down';
     return [killed ?? rebooted, printed].filter(Boolean).join(': ') || NO_REASON;
-  }
-}
-
-/** Connects to a Unix socket, however long its path is. Returns undefined if nothing listens there yet. */
-async function tryConnect(path: string): Promise<Socket | undefined> {
-  let folderFd: number | undefined;
-  try {
-    // A socket's path is limited to 107 bytes. Going through a descriptor makes it short wherever the folder is.
-    folderFd = openSync(dirname(path), 'r');
-    // An error closes the socket, and its users watch for that. Without a listener, it would crash the process.
-    const socket = connect(`/proc/self/fd/${folderFd}/${basename(path)}`).on('error', () => undefined);
-    await once(socket, 'connect');
-    return socket;
-  } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'EAGAIN')) return undefined;
-    throw error;
-  } finally {
-    if (folderFd !== undefined) closeSync(folderFd);
   }
 }

@@ -10,6 +10,7 @@ import { pollUntil } from '../programs/poll.js';
 import { failureOf } from '../programs/run.js';
 import { findProgram, isAccessible } from '../programs/search.js';
 import { isRoot, userNamespaceRefusal } from '../programs/user-namespace.js';
+import { DEFAULT_NETWORK_LIMITS } from './firewall/ruleset.js';
 import { inNamespace } from './namespace.js';
 import { Uplink, uplinkMarkOf } from './uplink.js';
 
@@ -44,7 +45,7 @@ export async function networkObstacle(): Promise<string | undefined> {
       const isReadyOrGone = async (): Promise<boolean> =>
         (await isAccessible(join(folder, 'ready'))) || !(await shell.isAlive());
       await pollUntil(isReadyOrGone, { intervalMs: 2, timeoutMs: Infinity });
-      await uplink.set({ entries: ['public'], own: [], bus: [] });
+      await uplink.set({ entries: ['public'], own: [], bus: [], limits: DEFAULT_NETWORK_LIMITS });
       return undefined;
     } finally {
       await shell.kill();

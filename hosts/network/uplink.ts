@@ -1,25 +1,34 @@
 // Connects a VM's network namespace to the outside. nftables rules filter the guest's packets, and slirp4netns turns
-// those that pass into ordinary sockets of the host.
+// those that pass into ordinary sockets of the host. A VM with names in its policy, or with bound secrets, also gets an
+// egress proxy.
 import { closeSync, fstatSync, openSync, statSync } from 'node:fs';
 import { readFile, rm, symlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { Mutex } from 'async-mutex';
 import type { Options } from 'execa';
-import { TorporError } from '../../schemas/errors.js';
+import type { EgressRefusal } from '../../schemas/values/egress.js';
+import { namesOf } from '../../schemas/values/network.js';
 import { DetachedProcess } from '../programs/detached-process.js';
 import { pollUntil } from '../programs/poll.js';
 import { failureOf } from '../programs/run.js';
 import { isRoot, unshareProgram } from '../programs/user-namespace.js';
 import { UPLINK } from './addresses.js';
-import { type Firewall, rulesetOf } from './firewall/ruleset.js';
+import type { ProxyState } from './egress/control.js';
+import { proxyMarkOf, ProxyProcess, proxyUid } from './egress/proxy-process.js';
+import { type BoundSecrets, NO_BOUND_SECRETS, proxySettingsOf } from './egress/proxy-settings.js';
+import type { Firewall } from './firewall/rules.js';
+import { type NetworkLimits, rulesetOf } from './firewall/ruleset.js';
+import { AS_OWNER, enterNamespace, NET_PATH, setupError } from './namespace.js';
 
 const TIMEOUT_MS = 30_000;
-/** Each of a guest's connections takes one descriptor, and one of the host's ports. */
-const MAX_CONNECTIONS = 4096;
-/** Child processes get the VM's network namespace as descriptor 3, and its user namespace as descriptor 4. */
-const NET_PATH = '/proc/self/fd/3';
-/** The nsenter options that give an ordinary user the capabilities that it has in the VM's namespace. */
-const AS_OWNER = ['--user=/proc/self/fd/4', '--preserve-credentials'];
+/** slirp4netns has a descriptor for each TCP connection and UDP flow, and these for itself and for DNS queries. */
+const SPARE_DESCRIPTORS = 1024;
+
+export interface NetworkSettings extends Firewall {
+  limits: NetworkLimits;
+  bound?: BoundSecrets | undefined;
+  onRefusal?: ((refusal: EgressRefusal) => void) | undefined;
+}
 
 /** The slirp4netns sandbox keeps /etc and /run, where root could reach passwords and sockets. This hides both. */
 const HIDE_HOST = `
@@ -38,24 +47,32 @@ export class Uplink {
   readonly #mutex = new Mutex();
   #slirp: DetachedProcess | undefined;
   #rules: string | undefined;
+  readonly #proxy: ProxyProcess;
+  /** What the proxy was last sent, and its answer. */
+  #proxied: { settings: string; state: ProxyState } | undefined;
 
   /** `vmm` is the process whose network namespace is connected, and `folder` is its machine's folder. */
   constructor(
     private readonly vmm: DetachedProcess,
     private readonly folder: string,
-  ) {}
-
-  /** Takes over the slirp4netns that an earlier worker left, so that the guest's connections stay open. */
-  async adopt(): Promise<void> {
-    [this.#slirp] = await DetachedProcess.findAll(uplinkMarkOf(this.folder));
+  ) {
+    this.#proxy = new ProxyProcess(folder);
   }
 
-  /** Loads the rules with nft, and starts slirp4netns unless it runs. An empty allow-list kills slirp4netns. */
-  set(firewall: Firewall): Promise<void> {
+  /** Takes over the processes that an earlier worker left, so that the guest's connections stay open. */
+  async adopt(): Promise<void> {
+    [this.#slirp] = await DetachedProcess.findAll(uplinkMarkOf(this.folder));
+    this.#proxy.adopt((await DetachedProcess.findAll(proxyMarkOf(this.folder)))[0]);
+  }
+
+  /** Loads the rules with nft, and starts the processes that should run and do not. An empty allow-list kills them. */
+  set(settings: NetworkSettings): Promise<void> {
     return this.#mutex.runExclusive(async () => {
-      const isClosed = firewall.entries.length === 0;
-      const rules = rulesetOf(isClosed ? { entries: [], own: [], bus: [] } : firewall);
-      if (isClosed) await this.#slirp?.kill();
+      const isClosed = settings.entries.length === 0;
+      if (isClosed) await this.#killProcesses();
+      const proxy = isClosed ? undefined : await this.#updateProxy(settings);
+      const firewall = isClosed ? { entries: [], own: [], bus: [] } : settings;
+      const rules = rulesetOf(firewall, settings.limits, proxy && { ...proxy, uid: proxyUid() });
       if (rules !== this.#rules) {
         await this.#withNamespaces((fds) => loadRules(rules, fds)).catch((error: unknown) => {
           // Without slirp4netns nothing gets out, and the rules only make a refusal quick. So any host can enforce a
@@ -65,13 +82,41 @@ export class Uplink {
       }
       this.#rules = rules;
       if (!isClosed && !(await this.#slirp?.isAlive()))
-        await this.#withNamespaces((fds) => this.#startSlirp(fds));
+        await this.#withNamespaces((fds) => this.#startSlirp(fds, settings.limits));
     });
   }
 
   /** Call this after the VMM has ended, so that no `set` can start slirp4netns again. */
   close(): Promise<void> {
-    return this.#mutex.runExclusive(async () => this.#slirp?.kill());
+    return this.#mutex.runExclusive(() => this.#killProcesses());
+  }
+
+  async #killProcesses(): Promise<void> {
+    await Promise.all([this.#slirp?.kill(), this.#proxy.kill()]);
+  }
+
+  /** Returns undefined if no proxy runs. One that is no longer needed stays until its connections have ended. */
+  async #updateProxy({
+    bound = NO_BOUND_SECRETS,
+    onRefusal,
+    ...firewall
+  }: NetworkSettings): Promise<ProxyState | undefined> {
+    const proxy = this.#proxy;
+    const isNeeded = namesOf(firewall.entries).length + bound.secrets.length > 0;
+    proxy.onRefusal = onRefusal;
+    if (!(await proxy.isAlive())) {
+      if (!isNeeded) return undefined;
+      this.#proxied = undefined;
+      await this.#withNamespaces((fds) => proxy.start(fds));
+    }
+    const proxySettings = proxySettingsOf(firewall, bound);
+    const settings = JSON.stringify(proxySettings);
+    if (!isNeeded || this.#proxied?.settings !== settings)
+      this.#proxied = { settings, state: await proxy.configure(proxySettings) };
+    const { state } = this.#proxied;
+    if (isNeeded || state.boundPorts.length + state.connections > 0) return state;
+    await proxy.kill();
+    return undefined;
   }
 
   /**
@@ -91,14 +136,20 @@ export class Uplink {
     }
   }
 
-  async #startSlirp(namespaces: number[]): Promise<void> {
+  async #startSlirp(namespaces: number[], { connections }: NetworkLimits): Promise<void> {
     const { folder } = this;
     const mark = uplinkMarkOf(folder);
     // slirp4netns takes no spare argument, so the mark is the name of a link to the namespace.
     await rm(join(folder, mark), { recursive: true, force: true });
     await symlink(NET_PATH, join(folder, mark));
     const command = [
-      ['prlimit', `--nofile=${MAX_CONNECTIONS}`, '--fsize=65536:', 'env', '--ignore-signal=XFSZ'],
+      [
+        'prlimit',
+        `--nofile=${2 * connections + SPARE_DESCRIPTORS}`,
+        '--fsize=65536:',
+        'env',
+        '--ignore-signal=XFSZ',
+      ],
       isRoot() ? [] : ['nsenter', ...AS_OWNER],
       // The sandbox unmounts all that it does not need. With shared mounts, as under systemd, that would reach the host.
       [unshareProgram(), '--mount', '--propagation=slave'],
@@ -126,15 +177,10 @@ export class Uplink {
 }
 
 async function loadRules(rules: string, namespaces: number[]): Promise<void> {
-  const user = isRoot() ? [] : AS_OWNER;
   const stdio = [new TextEncoder().encode(rules), 'ignore', 'pipe', ...namespaces];
-  const failure = await failureOf(['nsenter', ...user, `--net=${NET_PATH}`, 'nft', '-f', '-'], {
+  const failure = await failureOf([...enterNamespace(), 'nft', '-f', '-'], {
     stdio: stdio as unknown as NonNullable<Options['stdio']>,
     timeout: TIMEOUT_MS,
   });
   if (failure !== undefined) throw setupError(`nft did not load the rules (${failure})`);
-}
-
-function setupError(reason: string): TorporError {
-  return new TorporError('machine_failed', `The VM's network could not be set up: ${reason}.`);
 }

@@ -11,6 +11,7 @@ import type { MessageRun } from './intake/message-run.js';
 import type { Machines } from './machines/machines.js';
 import type { Networks } from './machines/networks.js';
 import type { Telemetry } from './monitor/telemetry.js';
+import type { Authority } from './secrets/authority.js';
 import type { SecretSources } from './secrets/sources.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { OnStep } from './steps.js';
@@ -25,6 +26,7 @@ export interface HostServices {
   readonly machines: Machines;
   readonly networks: Networks;
   readonly secrets: SecretSources;
+  readonly authority: Authority;
   readonly snapshots: Snapshots;
   readonly watchdog: Watchdog;
   /** Decides which VMs get this host's memory. */

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { ProcessAction, Verdict } from '../commands/fields.js';
 import { EffectScope } from '../values/effects.js';
+import { EgressRefusal } from '../values/egress.js';
 import { GuestEnd, Restarts } from '../values/endings.js';
 import { ErrorBody } from '../errors.js';
 import { Digest, Key, LetterKey, Name, Traceparent } from '../values/names.js';
@@ -100,6 +101,7 @@ export const EVENT_DATA = {
       ),
   }),
   'agent.restarted': z.object({ uid, generation: Generation.nullable(), ...Restarts.shape }),
+  'network.refused': z.object({ uid, ...EgressRefusal.shape }),
   'vm.unplaced': z.object({ uid, error: ErrorBody }),
   'vm.deleted': z.object({ uid, reason: z.enum(['ttl', 'deadline', 'answered']).optional() }),
   'snapshot.taken': z.object({

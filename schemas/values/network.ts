@@ -1,5 +1,11 @@
 import { z } from 'zod';
 import { LIMITS } from '../limits.js';
+import {
+  type HostPattern,
+  normalizeHostPattern,
+  parseHostPattern,
+  problemWithHostPattern,
+} from './host-names.js';
 
 /** No allow-list can open the host's loopback, addresses that lead to it, or the link between guest and host. */
 export const NEVER_OPEN = ['0.0.0.0/8', '127.0.0.0/8', '192.0.0.0/24', '224.0.0.0/3'];
@@ -30,8 +36,14 @@ export function isWithin(inner: string, outer: string): boolean {
 
 function problemWith(entry: string): string | undefined {
   if (entry === 'public' || entry === 'dns') return undefined;
-  if (!z.regexes.ipv4.test(entry) && !z.regexes.cidrv4.test(entry))
-    return 'use "public", "dns", an IPv4 address or a range such as "10.1.0.0/16"; names and ports cannot be enforced';
+  if (/^\*(:\d+)?$/.test(entry)) return 'for every name, use "public"';
+  if (/^[\d.]+(\/\d+)?:\d+$/.test(entry))
+    return 'an address opens all of its ports, so leave the port out; only a name takes one';
+  if (!isRange(entry)) {
+    const isMeantAsName = /^\S*[a-z*]\S*$/i.test(entry) && entry.includes('.');
+    if (isMeantAsName) return problemWithHostPattern(entry);
+    return 'use "public", "dns", a name such as "api.example.com", an IPv4 address or a range such as "10.1.0.0/16"';
+  }
   const { first, last } = rangeOf(entry);
   if (first % (last - first + 1) !== 0)
     return 'a range starts at its first address, as "10.1.0.0/16" does; for one address, leave out the "/"';
@@ -40,15 +52,24 @@ function problemWith(entry: string): string | undefined {
   return undefined;
 }
 
-const Entry = z.string().superRefine((entry, context) => {
-  const message = problemWith(entry);
-  if (message !== undefined) context.addIssue({ code: 'custom', message });
-});
+function normalizedAndChecked(problemOf: (entry: string) => string | undefined): z.ZodString {
+  return z
+    .string()
+    .overwrite(normalizeHostPattern)
+    .superRefine((entry, context) => {
+      const message = problemOf(entry);
+      if (message !== undefined) context.addIssue({ code: 'custom', message });
+    });
+}
 
-const TOO_LONG = `an allow-list has at most ${LIMITS.networkEntries} entries; join some into wider ranges`;
+const Entry = normalizedAndChecked(problemWith);
+/** A name or a wildcard, with an optional port. */
+export const HostName = normalizedAndChecked(problemWithHostPattern);
+
+const TOO_LONG = `an allow-list has at most ${LIMITS.networkEntries} entries; join some into wider ranges or wildcards`;
 const AllowList = z.array(Entry).refine(({ length }) => length <= LIMITS.networkEntries, TOO_LONG);
 
-/** A VM's network policy: the addresses that its guest may reach. */
+/** A VM's network policy: the addresses and names that its guest may reach. */
 export const Network = z.union(
   [z.enum(['public', 'none']), AllowList],
   'use "public", "none" or an allow-list such as ["public", "10.1.0.0/16"]',
@@ -58,4 +79,20 @@ export type Network = z.infer<typeof Network>;
 export function entriesOf(network: Network): string[] {
   if (Array.isArray(network)) return network;
   return network === 'public' ? [network] : [];
+}
+
+/** Whether an entry is an address or a range. */
+export function isRange(entry: string): boolean {
+  return z.regexes.ipv4.test(entry) || z.regexes.cidrv4.test(entry);
+}
+
+/** Whether the guest may look up any name. */
+export function opensDns(entries: string[]): boolean {
+  return entries.includes('public') || entries.includes('dns');
+}
+
+/** The names that open something. Beside `public` a name adds nothing. */
+export function namesOf(entries: string[]): HostPattern[] {
+  if (entries.includes('public')) return [];
+  return entries.filter((entry) => entry !== 'dns' && !isRange(entry)).map(parseHostPattern);
 }

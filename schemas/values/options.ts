@@ -68,7 +68,7 @@ export const Options = z.object({
   maxAttempts: z.int().min(1).max(100).describe('How often a message is tried before it is dead-lettered.'),
   memoryMib: z.int().min(32).describe("Memory for the agent and execs, up to the template's maximum."),
   network: Network.describe(
-    'What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges.',
+    'What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443".',
   ),
   secrets: z
     .array(Name)

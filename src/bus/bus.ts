@@ -1,5 +1,6 @@
 // The entry to everything on NATS. Code outside src/bus/ names no stream or subject, and uses these fields instead.
 import { FullInbox, TimersRecord } from '../../schemas/records/agent.js';
+import { AuthorityRecord } from '../../schemas/records/authority.js';
 import { HostRecord } from '../../schemas/records/hosts.js';
 import { StoreBinding, StoreLease, StoreReport } from '../../schemas/records/store.js';
 import { TemplateRecord } from '../../schemas/records/template.js';
@@ -55,6 +56,8 @@ export class Bus extends Connection {
   readonly owners = new Owners(this.#streams.owners, this.vms);
   readonly forks = new Forks(this.#streams.forks, this.vms);
   readonly descendants = new Descendants(this);
+  /** The certificate authority for bound secrets. It is missing until a VM has one. */
+  readonly authority = new Table(this, TABLE.fleet, AuthorityRecord).record('authority');
   readonly store = {
     /** Names the snapshot store that this bus uses. */
     binding: new Table(this, TABLE.fleet, StoreBinding).record('store'),

@@ -98,7 +98,13 @@ export class Computer {
       machines: this.#machines(watchdog),
       snapshots: this.#snapshots(),
       secrets: { assertAllowed: done },
-      networks: { assertEnforceable: nothing, apply: done, track: nothing, wanted: () => ({ policy: '' }) },
+      networks: {
+        assertEnforceable: nothing,
+        apply: done,
+        track: nothing,
+        onRefusal: nothing,
+        wanted: () => ({ policy: '' }),
+      },
       step: (label) => this.trap?.(label),
       startBackgroundWork: () => Promise.resolve(done),
     };

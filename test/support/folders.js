@@ -41,11 +41,11 @@ export async function processesIn(folder, { withSpares = false } = {}) {
     const { log, commandLine = '' } = await until(`process ${entry} shows its command`, () =>
       inspect(entry, folder),
     );
-    const [, uplink, token] = /\0torpor-(uplink-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
+    const [, uplink, token] = /\0torpor-(uplink-|egress-)?([0-9a-f]{32})\0/.exec(commandLine) ?? [];
     if (!token) continue;
     // A host's data folder may be mounted where only its VMMs see it.
     if (['', `/proc/${entry}/root`].some((root) => isSpareFolder(root + dirname(log)))) spares.add(token);
-    found.push({ pid: Number(entry), token, isUplink: uplink !== undefined });
+    found.push({ pid: Number(entry), token, isUplink: uplink !== undefined, isProxy: uplink === 'egress-' });
   }
   return found
     .map((one) => ({ ...one, isSpare: spares.has(one.token) }))

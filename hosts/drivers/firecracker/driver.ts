@@ -99,7 +99,7 @@ export class FirecrackerDriver implements Driver {
       };
       return {
         isAlive: () => vmm.process.isAlive(),
-        setNetwork: (firewall) => vmm.uplink.set(firewall),
+        setNetwork: (settings) => vmm.uplink.set(settings),
         kill,
         load: (saved) =>
           this.#load(started, spec, saved).catch(async (error: unknown) => {

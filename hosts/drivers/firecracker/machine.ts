@@ -10,7 +10,7 @@ import { type Extent, union } from '../../snapshots/extents/extents.js';
 import { inodeOf, remove } from '../../snapshots/extents/files.js';
 import { targetsOf } from '../../snapshots/extents/layers.js';
 import type { Capture, Machine, PauseHooks, SavedState } from '../driver.js';
-import type { Firewall } from '../../network/firewall/ruleset.js';
+import type { NetworkSettings } from '../../network/uplink.js';
 import { describeEnd, endIn, type KernelEnd, untilHalted } from '../guest-end.js';
 import { type ThreadTimes, threadTimesOf } from '../thread-times.js';
 import { logTailIn, type VmmProcess } from '../vmm-process.js';
@@ -123,8 +123,8 @@ export class FirecrackerMachine implements Machine {
     }
   }
 
-  setNetwork(firewall: Firewall): Promise<void> {
-    return this.deps.vmm.uplink.set(firewall);
+  setNetwork(settings: NetworkSettings): Promise<void> {
+    return this.deps.vmm.uplink.set(settings);
   }
 
   async capture(folder: string, previous: SavedState | undefined, hooks: PauseHooks): Promise<Capture> {

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
-import type { Firewall } from '../../network/firewall/ruleset.js';
+import type { NetworkSettings } from '../../network/uplink.js';
 import { remove } from '../../snapshots/extents/files.js';
 import type { EmptyMachine, Machine, SavedState } from '../driver.js';
 import type { VmmProcess } from '../vmm-process.js';
@@ -29,8 +29,8 @@ export class EmptyQemu implements EmptyMachine {
     return this.vmm.process.isAlive();
   }
 
-  async setNetwork(firewall: Firewall): Promise<void> {
-    await (await this.#started).setNetwork(firewall);
+  async setNetwork(settings: NetworkSettings): Promise<void> {
+    await (await this.#started).setNetwork(settings);
   }
 
   async load(saved: SavedState): Promise<Machine> {

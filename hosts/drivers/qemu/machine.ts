@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { TorporError } from '../../../schemas/errors.js';
 import type { Platform } from '../../../schemas/guest/machine.js';
 import { MIB } from '../../../schemas/limits.js';
-import type { Firewall } from '../../network/firewall/ruleset.js';
+import type { NetworkSettings } from '../../network/uplink.js';
 import type { Changes, ChangeWriter } from '../../snapshots/extents/change-writer.js';
 import { allOrFirstError } from '../../snapshots/extents/concurrency.js';
 import { remove } from '../../snapshots/extents/files.js';
@@ -130,8 +130,8 @@ export class QemuMachine implements Machine {
     return Promise.resolve();
   }
 
-  setNetwork(firewall: Firewall): Promise<void> {
-    return this.vmm.uplink.set(firewall);
+  setNetwork(settings: NetworkSettings): Promise<void> {
+    return this.vmm.uplink.set(settings);
   }
 
   async capture(folder: string, previous: SavedState | undefined, hooks: PauseHooks): Promise<Capture> {

@@ -1,13 +1,16 @@
 import { setTimeout } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
+import type { EgressRefusal } from '../../../schemas/values/egress.js';
 import { entriesOf, type Network } from '../../../schemas/values/network.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import { ServerAddresses } from '../../../src/bus/connection/server-addresses.js';
 import { withoutGuarded } from '../../../src/lifecycle/admission/network-policy.js';
 import type { Machine } from '../../drivers/driver.js';
+import type { BoundSecrets } from '../../network/egress/proxy-settings.js';
 import { readOwnAddresses } from '../../network/firewall/own-addresses.js';
-import type { Firewall } from '../../network/firewall/ruleset.js';
+import type { Firewall } from '../../network/firewall/rules.js';
+import type { NetworkLimits } from '../../network/firewall/ruleset.js';
 import type { WantedNetwork } from './spares.js';
 
 const REFRESH_MS = 2000;
@@ -24,11 +27,14 @@ interface Policy {
 export class Networks {
   readonly #busAddresses: ServerAddresses;
   readonly #policies = new Map<Machine, Policy & { vm: string; isFailing: boolean }>();
+  readonly #bound = new WeakMap<Machine, BoundSecrets>();
+  readonly #refusalListeners = new WeakMap<Machine, (refusal: EgressRefusal) => void>();
 
   /** The policies are renewed until `bus` is closed. */
   constructor(
     /** Why this host can enforce no policy but `none`. Undefined if it can enforce all. */
     readonly obstacle: string | undefined,
+    private readonly limits: NetworkLimits,
     private readonly bus: Bus,
     private readonly log: Logger,
   ) {
@@ -53,11 +59,21 @@ export class Networks {
     const before = this.#policies.get(machine);
     this.track(vm, machine, network, granted);
     try {
-      await machine.setNetwork(firewallOf({ network, granted }, await this.#readAddresses()));
+      await this.#enforce(machine, await this.#readAddresses());
     } catch (error) {
       if (before && this.#policies.has(machine)) this.#policies.set(machine, before);
       throw error;
     }
+  }
+
+  onRefusal(machine: Machine, listener: (refusal: EgressRefusal) => void): void {
+    this.#refusalListeners.set(machine, listener);
+  }
+
+  /** Replaces the secrets that the machine's proxy adds to requests. They are in force on return, if it has a policy yet. */
+  async bind(machine: Machine, bound: BoundSecrets): Promise<void> {
+    this.#bound.set(machine, bound);
+    if (this.#policies.has(machine)) await this.#enforce(machine, await this.#readAddresses());
   }
 
   /** Describes a policy, for a VMM that is started before its VM is known. */
@@ -65,7 +81,10 @@ export class Networks {
     return {
       policy: JSON.stringify([network, granted]),
       applyTo: async (machine) =>
-        machine.setNetwork(firewallOf({ network, granted }, await this.#readAddresses())),
+        machine.setNetwork({
+          ...firewallOf({ network, granted }, await this.#readAddresses()),
+          limits: this.limits,
+        }),
     };
   }
 
@@ -73,6 +92,17 @@ export class Networks {
   track(vm: string, machine: Machine, network: Network, granted = network): void {
     if (!this.#policies.has(machine)) void machine.exited.then(() => this.#policies.delete(machine));
     this.#policies.set(machine, { vm, network, granted, isFailing: false });
+  }
+
+  /** It reads the policy and the secrets only now, so that a call that was slow cannot put older ones back. */
+  async #enforce(machine: Machine, addresses: GuardedAddresses): Promise<void> {
+    const policy = this.#policies.get(machine) ?? { network: 'none', granted: 'none' };
+    await machine.setNetwork({
+      ...firewallOf(policy, addresses),
+      limits: this.limits,
+      bound: this.#bound.get(machine),
+      onRefusal: (refusal) => this.#refusalListeners.get(machine)?.(refusal),
+    });
   }
 
   async #readAddresses(): Promise<GuardedAddresses> {
@@ -94,7 +124,7 @@ export class Networks {
     for (const [machine, policy] of this.#policies) {
       if (this.bus.closed.aborted) return;
       try {
-        await machine.setNetwork(firewallOf(policy, addresses));
+        await this.#enforce(machine, addresses);
         policy.isFailing = false;
       } catch (error) {
         const { vm, isFailing } = policy;

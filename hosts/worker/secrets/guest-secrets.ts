@@ -2,45 +2,77 @@ import { hasCode, TorporError, toTorporError } from '../../../schemas/errors.js'
 import { setLongTimeout } from '../../../schemas/values/duration.js';
 import { Backoff } from '../../../src/lifecycle/backoff.js';
 import type { Redactor } from '../../../src/supervisor/redactor.js';
+import type { BoundSecret } from '../../network/egress/control.js';
 import type { Guest } from '../machines/guest.js';
 import type { Services } from '../services.js';
+import { placeholderOf } from './binding.js';
+import { installAuthority } from './guest-trust.js';
 import { SecretHistory } from './secret-history.js';
 import type { Secret, SecretRequester } from './sources.js';
 
-/** The secrets of one machine. They are in the worker's memory and the guest's, and nowhere else. */
+/** `bound` is what the egress proxy gets, if the secret is bound to hosts. */
+type Fetched = Secret & { bound: BoundSecret | undefined };
+
+/** The secrets of one machine. Each is in the worker's memory, and in either the guest's or its egress proxy's. */
 export class GuestSecrets {
   readonly #backoff = new Backoff();
-  /** A secret is null if revoked or expired, and undefined if only the guest has it, from an earlier worker. */
-  #secrets: Map<string, Secret | null | undefined>;
+  /** A secret is null if revoked or expired, and undefined if only the guest or its proxy has it, from an earlier worker. */
+  #secrets: Map<string, Fetched | null | undefined>;
   #guest: Guest | undefined;
   #history: SecretHistory | undefined;
+  /** Whether the proxy may have secrets, which it must be told to drop. */
+  #mayBeBound = false;
+  #isTrusted = false;
   #renewal: Promise<void> | undefined;
   #stopTimer: (() => void) | undefined;
 
   constructor(
-    private readonly deps: Pick<Services, 'log' | 'machines' | 'secrets'>,
+    private readonly deps: Pick<Services, 'authority' | 'log' | 'machines' | 'networks' | 'secrets'>,
     private readonly requester: SecretRequester,
     names: string[] = [],
   ) {
     this.#secrets = new Map(names.map((name) => [name, undefined]));
   }
 
+  /** What the guest gets. For a bound secret that is its placeholder. */
   get values(): Record<string, string> {
     return Object.fromEntries(
-      [...this.#secrets].flatMap(([name, secret]) => (secret ? [[name, secret.value]] : [])),
+      [...this.#secrets].flatMap(([name, secret]) =>
+        secret ? [[name, secret.bound?.placeholder ?? secret.value]] : [],
+      ),
     );
   }
 
   /** Fetches all the secrets or none. A failure is retryable, so that messages wait until the operator has fixed it. */
   async fetch(names = [...this.#secrets.keys()]): Promise<void> {
-    const { secrets } = this.deps;
-    const fetches = names.map(async (name) => [name, await secrets.fetch(name, this.requester)] as const);
+    const fetches = names.map(async (name) => [name, await this.#fetchOne(name)] as const);
     const fetched = await Promise.all(fetches).catch((error: unknown) => {
       throw new TorporError({ ...toTorporError(error).toJSON(), retryable: true });
     });
     this.#secrets = new Map(fetched);
+    const binding = this.#rebind();
     this.#sendToGuest();
     this.#scheduleRenewal();
+    await binding;
+  }
+
+  /** Gives the bound secrets to the machine's egress proxy. */
+  async bind({ machine }: Guest): Promise<void> {
+    const bound = { secrets: this.#bound(), keep: this.#unfetched() };
+    this.#mayBeBound ||= bound.secrets.length + bound.keep.length > 0;
+    if (this.#mayBeBound) await this.deps.networks.bind(machine, bound);
+  }
+
+  /** Whether the guest has bound secrets, and may not trust its proxy yet. */
+  get needsTrust(): boolean {
+    return !this.#isTrusted && this.#bound().length > 0;
+  }
+
+  /** Makes the guest trust its proxy, if it needs to. It must have been thawed, if only with `keepFrozen`. */
+  async installTrust(guest: Guest): Promise<void> {
+    if (!this.needsTrust) return;
+    await installAuthority(this.deps, guest);
+    this.#isTrusted = true;
   }
 
   /** Renews each secret before it expires, until the guest ends. */
@@ -48,6 +80,7 @@ export class GuestSecrets {
     this.#guest = guest;
     this.#history = new SecretHistory(this.deps, guest);
     this.#addToHistory();
+    if (this.#unfetched().length > 0) void this.#rebind();
     void guest.ended.then(() => this.#stopTimer?.());
     this.#scheduleRenewal();
   }
@@ -57,6 +90,32 @@ export class GuestSecrets {
     // Values that only the guest has are unknown here until the renewal has fetched them.
     if ([...this.#secrets.values()].includes(undefined)) await this.#renewal;
     return this.#history?.redactor();
+  }
+
+  async #fetchOne(name: string): Promise<Fetched> {
+    const secret = await this.deps.secrets.fetch(name, this.requester);
+    const { value, binding } = secret;
+    if (!binding) return { ...secret, bound: undefined };
+    const identity = await this.deps.authority.issue(binding.hosts.map(({ host }) => host));
+    const expiresAtMs = secret.expiresAtMs === Infinity ? null : secret.expiresAtMs;
+    return {
+      ...secret,
+      bound: { ...binding, name, value, placeholder: placeholderOf(name), expiresAtMs, identity },
+    };
+  }
+
+  #bound(): BoundSecret[] {
+    return [...this.#secrets.values()].flatMap((secret) => secret?.bound ?? []);
+  }
+
+  #unfetched(): string[] {
+    return [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
+  }
+
+  /** After a failure, the host's next renewal of the machine's network tries again, and logs why it cannot. */
+  async #rebind(): Promise<void> {
+    const guest = this.#guest;
+    if (guest) await Promise.allSettled([this.bind(guest), this.installTrust(guest)]);
   }
 
   #addToHistory(): void {
@@ -76,13 +135,13 @@ export class GuestSecrets {
 
   /** If a secret's source fails, the old value stays until it expires. */
   async #renew(): Promise<void> {
-    const { log, secrets: sources } = this.deps;
+    const { log } = this.deps;
     const { vm } = this.requester;
     const secrets = this.#secrets;
     const due = [...secrets].filter(([, secret]) => (secret?.renewAtMs ?? 0) <= Date.now());
     const renewals = due.map(async ([name, before]) => {
       try {
-        secrets.set(name, await sources.fetch(name, this.requester));
+        secrets.set(name, await this.#fetchOne(name));
         return true;
       } catch (error) {
         // Only the first round of failures is logged.
@@ -95,6 +154,7 @@ export class GuestSecrets {
     });
     if ((await Promise.all(renewals)).includes(false)) this.#backoff.fail(Date.now());
     else this.#backoff.reset();
+    void this.#rebind();
     this.#sendToGuest();
     this.#scheduleRenewal();
   }
@@ -102,7 +162,7 @@ export class GuestSecrets {
   #sendToGuest(): void {
     this.#addToHistory();
     const guest = this.#guest;
-    const keep = [...this.#secrets.keys()].filter((name) => this.#secrets.get(name) === undefined);
+    const keep = this.#unfetched();
     // A failure means that the guest has ended, and the VM's next machine fetches its own secrets.
     guest
       ?.giveUpIfHung(guest.link.request('secrets', { secrets: this.values, keep }), 0)

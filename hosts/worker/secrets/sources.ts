@@ -14,6 +14,7 @@ import { decodeText, parseJson } from '../../../schemas/parsing/parse.js';
 import { durationMs, PositiveDuration } from '../../../schemas/values/duration.js';
 import { Name } from '../../../schemas/values/names.js';
 import { CommandLine, toArgv } from '../../../schemas/values/options.js';
+import { type Binding, BindingFields, bindingOf, problemWithBinding } from './binding.js';
 
 const FETCH_TIMEOUT_MS = 10_000;
 /** A secret is fetched again when this much of its life has passed. */
@@ -29,16 +30,18 @@ const Source = z
     templates: listOrOne(
       z.array(z.union([Name, z.literal('*')], 'list the templates that may have it, or ["*"]')),
     ),
+    ...BindingFields.shape,
   })
-  .refine(
-    ({ file, command }) => (file === undefined) !== (command === undefined),
-    'give "file" or "command"',
-  );
+  .refine(({ file, command }) => (file === undefined) !== (command === undefined), 'give "file" or "command"')
+  .superRefine((source, context) => {
+    const message = problemWithBinding(source);
+    if (message !== undefined) context.addIssue({ code: 'custom', message });
+  });
 type Source = z.infer<typeof Source>;
 
 const Sources = z.preprocess(
   (value) => (isEmpty(value) ? {} : value),
-  z.record(Name, withEmptyFields(Source)),
+  z.record(Name, withEmptyFields(Source, ['hosts'])),
 );
 const JsonSecret = z.object({ value: z.string(), expiresAt: z.iso.datetime({ offset: true }).optional() });
 
@@ -55,6 +58,8 @@ export interface Secret {
   value: string;
   renewAtMs: number;
   expiresAtMs: number;
+  /** Set if the host adds the value to requests, and the guest never gets it. */
+  binding?: Binding | undefined;
 }
 
 /** The operator's file is read at each use, so a change to it needs no restart. */
@@ -72,6 +77,12 @@ export class SecretSources {
     for (const name of names) await this.#sourceFor(name, template);
   }
 
+  /** Whether any of these secrets is bound to hosts. */
+  async hasBound(names: string[] = []): Promise<boolean> {
+    const sources = names.length > 0 ? await this.#read(false) : undefined;
+    return names.some((name) => sources?.get(name)?.hosts !== undefined);
+  }
+
   async fetch(name: string, requester: SecretRequester): Promise<Secret> {
     const source = await this.#sourceFor(name, requester.template);
     const requestedAtMs = Date.now();
@@ -86,7 +97,8 @@ export class SecretSources {
       if (expiresAtMs <= Date.now()) throw new Error('it has expired already');
       const renewAfterMs =
         expiresAtMs === Infinity ? REREAD_MS : RENEW_AT_FRACTION * (expiresAtMs - requestedAtMs);
-      return { value, expiresAtMs, renewAtMs: requestedAtMs + Math.max(renewAfterMs, MIN_RENEW_MS) };
+      const binding = await bindingOf(source, value, dirname(this.file));
+      return { value, binding, expiresAtMs, renewAtMs: requestedAtMs + Math.max(renewAfterMs, MIN_RENEW_MS) };
     } catch (error) {
       const fault = `The secret ${name} could not be fetched: ${messageOf(error).replace(/\.$/, '')}`;
       throw new TorporError('secret_unavailable', `${fault}. Check its entry in ${this.file} on the host.`);

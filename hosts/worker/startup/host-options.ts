@@ -6,6 +6,7 @@ import { MIB } from '../../../schemas/limits.js';
 import { Labels } from '../../../schemas/values/options.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { DriverName } from '../../drivers/choose.js';
+import { DEFAULT_NETWORK_LIMITS, type NetworkLimits } from '../../network/firewall/ruleset.js';
 import type { OnStep } from '../steps.js';
 
 /** The default share of memory for VMs. The rest is for the worker, the VMMs and the page cache. */
@@ -40,6 +41,9 @@ export interface HostOptions {
   memoryMib?: number | undefined;
   cacheMib?: number | undefined;
   maxRestores?: number | undefined;
+  /** The limits on each VM's network. */
+  networkMbps?: number | undefined;
+  networkConnections?: number | undefined;
   lease?: string | undefined;
   drainGrace?: string | undefined;
   gcEvery?: string | undefined;
@@ -66,6 +70,7 @@ interface HostSettings {
   memoryMib: number;
   cacheBytes: number;
   maxRestores: number;
+  networkLimits: NetworkLimits;
   recording: Set<Recorded>;
 }
 
@@ -79,6 +84,10 @@ export function settingsOf(options: HostOptions): HostSettings {
     memoryMib: options.memoryMib ?? Math.floor((MEMORY_SHARE * allBytes) / MIB),
     cacheBytes: (options.cacheMib ?? CACHE_MIB) * MIB,
     maxRestores: options.maxRestores ?? 2 * availableParallelism(),
+    networkLimits: {
+      mbps: options.networkMbps ?? DEFAULT_NETWORK_LIMITS.mbps,
+      connections: options.networkConnections ?? DEFAULT_NETWORK_LIMITS.connections,
+    },
     recording: new Set(options.record?.map((what) => parse(Recorded, what, `--record ${what}`))),
   };
 }

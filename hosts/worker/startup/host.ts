@@ -24,6 +24,7 @@ import { assertHostIdUnused, type Endings } from '../intake/dispatcher.js';
 import { Machines } from '../machines/machines.js';
 import { Networks } from '../machines/networks.js';
 import { Telemetry } from '../monitor/telemetry.js';
+import { Authority } from '../secrets/authority.js';
 import { SecretSources } from '../secrets/sources.js';
 import { Snapshots } from '../snapshots/snapshots.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../templates/boot.js';
@@ -75,8 +76,17 @@ async function assemble(
 ): Promise<Host> {
   const { url, environment, cpu, replicas, log, signal, progress } = options;
   const warn = (message: string): void => log.warn(message);
-  const { labels, leaseMs, graceMs, gcEveryMs, memoryMib, cacheBytes, maxRestores, recording } =
-    settingsOf(options);
+  const {
+    labels,
+    leaseMs,
+    graceMs,
+    gcEveryMs,
+    memoryMib,
+    cacheBytes,
+    maxRestores,
+    recording,
+    networkLimits,
+  } = settingsOf(options);
   const tracing = await Tracing.open('torpor-host', warn);
   atClose(tracing.close);
   const monitor =
@@ -122,7 +132,7 @@ async function assemble(
   atClose(() => watchdog.close());
   const machines = new Machines(folder, drivers, { bus, database, watchdog, log, memoryMib });
   atClose(() => machines.close());
-  const networks = new Networks(await networkObstacle(), bus, log);
+  const networks = new Networks(await networkObstacle(), networkLimits, bus, log);
   if (networks.obstacle !== undefined) log.warn(`VMs on this host get no network: ${networks.obstacle}.`);
   const cacheFolder = join(dataDir, 'cache');
   const snapshots = await Snapshots.open(cacheFolder, { store, database, log, limitBytes: cacheBytes });
@@ -145,6 +155,7 @@ async function assemble(
     machines,
     networks,
     secrets,
+    authority: new Authority(bus, store),
     snapshots,
     watchdog,
     defaultVersion,

@@ -22,6 +22,7 @@ import { ensureDebianRoot, ensureImage, type Image, makeWritableDisk } from '../
 import { buildOciRoot, type ImageSettings } from '../../image/oci.js';
 import { publishHostEvent } from '../fleet/host-events.js';
 import { type Guest, newToken } from '../machines/guest.js';
+import { installAuthority } from '../secrets/guest-trust.js';
 import type { Services } from '../services.js';
 import { makeTemplate } from './bake.js';
 import type { Sender } from '../../../schemas/values/sender.js';
@@ -46,7 +47,10 @@ case "$1" in '#!'*) exec /run/setup;; esac
 exec ${BUSYBOX} sh -e /run/setup`;
 const CLEAN_UP = `${BUSYBOX} rm -f /run/setup; ${BUSYBOX} sync; echo 3 > /proc/sys/vm/drop_caches`;
 
-export type BuildDeps = Pick<Services, 'bus' | 'hostId' | 'machines' | 'networks' | 'snapshots' | 'step'>;
+export type BuildDeps = Pick<
+  Services,
+  'authority' | 'bus' | 'hostId' | 'log' | 'machines' | 'networks' | 'secrets' | 'snapshots' | 'step'
+>;
 
 export interface BuildOrder {
   file: TemplateFile;
@@ -156,11 +160,12 @@ interface Preparation {
 
 /** Copies the files, runs the setup script, warms the guest up, and starts the agent. */
 async function prepare(
-  { networks }: BuildDeps,
+  deps: BuildDeps,
   { file, showStep, showOutput }: Build,
   guest: Guest,
   { options, agent, setupNetwork, hasFiles }: Preparation,
 ): Promise<void> {
+  const { networks, secrets } = deps;
   const { command, env, cwd, memoryMib } = options;
   const decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
   const shell = (what: string, script: string, ...args: string[]): Program => ({
@@ -175,6 +180,9 @@ async function prepare(
   let showsAgentLog = false;
   pollWhilePreparing(guest, (text) => {
     if (showsAgentLog) showOutput(text);
+  });
+  networks.onRefusal(guest.machine, ({ name, address }) => {
+    showOutput(`The network policy refused ${JSON.stringify(name ?? address).replace(/[^ -~]/g, '?')}.\n`);
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });
@@ -193,6 +201,8 @@ async function prepare(
   showStep('Warming up');
   await warmUp(guest, (file.base?.image ?? file.base?.archive) === undefined ? 'debian' : 'other');
   await networks.apply(file.name, guest.machine, options.network);
+  // An agent in a language such as Go reads the system's certificates only once.
+  if (await secrets.hasBound(options.secrets)) await installAuthority(deps, guest);
   showsAgentLog = true;
   await guest.thaw({ agent: agentProgram(agent, options), env, cwd, memoryMib });
   if (command ?? file.ready?.command) {

@@ -27,6 +27,16 @@ export function withHostFlags<T extends OptionValues>(command: Command<[], T>): 
       'how many VMs are restored at once (default: twice the cores)',
       integer(1, 1024),
     )
+    .option(
+      '--network-mbps <n>',
+      'how many megabits a second each VM may send, and receive (default: 1000)',
+      integer(1, 100_000),
+    )
+    .option(
+      '--network-connections <n>',
+      'how many TCP connections each VM may have open (default: 2048)',
+      integer(1, 30_000),
+    )
     .option('--label <name=value>', 'a label that VMs can ask for; repeatable', collectPair)
     .option(
       '--lease <duration>',

@@ -65,7 +65,7 @@ export function withVmOptionFlags<Args extends unknown[], Flags extends OptionVa
     .option('--memory-mib <n>', help('memory for the agent', 'memoryMib'), integer(32, 65_536))
     .option(
       '--network <policy>',
-      `"public", "none", or an allow-list such as "public,10.1.0.0/16"${showDefaults ? ' (default: public, if the host can enforce it)' : ''}`,
+      `"public", "none", or an allow-list such as "api.example.com,*.github.com,10.1.0.0/16"${showDefaults ? ' (default: public, if the host can enforce it)' : ''}`,
       collectNetwork,
     )
     .option(

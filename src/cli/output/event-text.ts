@@ -1,6 +1,7 @@
 // Describes an event in one row of a table.
 import { z } from 'zod';
 import { CALL_KINDS, callKindOf } from '../../../schemas/events/call-kinds.js';
+import { EgressRefusal } from '../../../schemas/values/egress.js';
 import { TunnelCounts } from '../../../schemas/values/tunnels.js';
 import type { CloudEvent } from '../../client/index.js';
 import { formatCount, formatMs } from './print.js';
@@ -52,32 +53,39 @@ export function eventCells(event: CloudEvent): string[] {
   const data: ShownFields = ShownFields.safeParse(event.data).data ?? {};
   const isRestore = event.type === 'torpor.vm.restored';
   const totalMs = data.timings?.totalMs;
-  const details = [
-    data.operation,
-    data.address && `from ${data.address}`,
-    data.verdict,
-    data.score !== undefined && `score ${data.score}`,
-    data.action && `${data.action} ${data.process ?? 'processes'}`,
-    ...describeCall(data),
-    data.promoted ? `promotion of ${data.promoted.vm}` : data.reason,
-    data.count !== undefined && data.count > 1 && `${data.count} times`,
-    data.guestEnd,
-    data.keepsFiles !== undefined && (data.keepsFiles ? 'boots from its disk' : 'goes back to its snapshot'),
-    data.replaced && `kept ${data.replaced}`,
-    data.lostExecs && `${data.lostExecs} execs lost`,
-    data.memoryLost && 'memory was lost',
-    data.changed?.join(' '),
-    isRestore && data.generation && `generation ${data.generation.counter}, token ${data.generation.token}`,
-    !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
-    data.id ?? data.key,
-    data.attempts !== undefined && data.attempts > 1 && `${data.attempts} attempts`,
-    data.principal && data.principal !== event.authid && `claims to be ${quoted(data.principal)}`,
-    ...(data.counts ? describeCounts(data.counts) : []),
-    data.exitCode !== undefined && `exit ${data.exitCode}`,
-    data.signal,
-    data.code ?? data.error?.code,
-    totalMs !== undefined && formatMs(totalMs),
-  ];
+  const refusal =
+    event.type === 'torpor.network.refused' ? EgressRefusal.safeParse(event.data).data : undefined;
+  const details = refusal
+    ? describeRefusal(refusal)
+    : [
+        data.operation,
+        data.address && `from ${data.address}`,
+        data.verdict,
+        data.score !== undefined && `score ${data.score}`,
+        data.action && `${data.action} ${data.process ?? 'processes'}`,
+        ...describeCall(data),
+        data.promoted ? `promotion of ${data.promoted.vm}` : data.reason,
+        data.count !== undefined && data.count > 1 && `${data.count} times`,
+        data.guestEnd,
+        data.keepsFiles !== undefined &&
+          (data.keepsFiles ? 'boots from its disk' : 'goes back to its snapshot'),
+        data.replaced && `kept ${data.replaced}`,
+        data.lostExecs && `${data.lostExecs} execs lost`,
+        data.memoryLost && 'memory was lost',
+        data.changed?.join(' '),
+        isRestore &&
+          data.generation &&
+          `generation ${data.generation.counter}, token ${data.generation.token}`,
+        !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
+        data.id ?? data.key,
+        data.attempts !== undefined && data.attempts > 1 && `${data.attempts} attempts`,
+        data.principal && data.principal !== event.authid && `claims to be ${quoted(data.principal)}`,
+        ...(data.counts ? describeCounts(data.counts) : []),
+        data.exitCode !== undefined && `exit ${data.exitCode}`,
+        data.signal,
+        data.code ?? data.error?.code,
+        totalMs !== undefined && formatMs(totalMs),
+      ];
   // The event's sequence is padded with zeros, which `Number` removes.
   const sequence = event.sequence === undefined ? '-' : String(Number(event.sequence));
   const type = event.type.replace(/^torpor\./, '');
@@ -90,6 +98,27 @@ export function senderText({ authtype, authid = '', authclaimed }: CloudEvent): 
   if (authclaimed !== undefined) return `${word(authtype)} (claims to be ${quoted(authclaimed)})`;
   if (['system', 'unknown', 'unauthenticated'].includes(authtype)) return authtype;
   return `${authtype === 'api_key' ? 'token' : word(authtype)}:${word(authid)}`;
+}
+
+const REFUSAL_REASONS = {
+  name: 'not in the policy',
+  address: 'resolves to a closed address',
+  unnamed: 'no host name',
+  request: 'request not allowed',
+  certificate: 'certificate not verified',
+};
+
+/** The guest wrote the name. */
+function describeRefusal({
+  protocol,
+  name,
+  address,
+  port,
+  reason,
+  count,
+}: EgressRefusal): (string | false)[] {
+  const target = `${word(name ?? address ?? '')}${port === undefined ? '' : `:${port}`}`;
+  return [`${protocol} ${target}`, REFUSAL_REASONS[reason], count > 1 && `${count} refusals`];
 }
 
 /** What a host has recorded of a command or a call. The caller wrote all of it. */

@@ -3,11 +3,15 @@ import { TorporError } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
 import type { Configured, Provenance } from '../../../schemas/records/provenance.js';
 import type { VmData } from '../../../schemas/records/vm.js';
+import { covers, portsOf } from '../../../schemas/values/host-names.js';
 import {
   entriesOf,
+  isRange,
   isWithin,
+  namesOf,
   type Network,
   NEVER_OPEN,
+  opensDns,
   PRIVATE_RANGES,
   rangeOf,
 } from '../../../schemas/values/network.js';
@@ -99,7 +103,9 @@ function widestFor({ options, narrowing }: Configured, caller: string): Network 
 
 /** What a policy opens changes only at the edge of a range, so one address after each edge stands for the rest. */
 function isNoWider(inner: Network, outer: Network): boolean {
-  if (opensDns(inner) && !opensDns(outer)) return false;
+  if (opensDns(entriesOf(inner)) && !opensDns(entriesOf(outer))) return false;
+  // A name can lead to any public address, so only another name or all of those addresses cover it.
+  if (!hasNamesOf(inner, outer) && !isNoWider('public', outer)) return false;
   const edges = [...rangesOf(inner), ...rangesOf(outer), ...PRIVATE_RANGES, ...NEVER_OPEN]
     .map(rangeOf)
     .flatMap(({ first, last }) => [first, (last + 1) % 2 ** 32]);
@@ -108,7 +114,16 @@ function isNoWider(inner: Network, outer: Network): boolean {
   return edges.every((address) => !innerOpens(address) || outerOpens(address));
 }
 
-/** Follows the firewall's rules, in hosts/network/firewall/ruleset.ts. */
+function hasNamesOf(inner: Network, outer: Network): boolean {
+  const allowed = namesOf(entriesOf(outer));
+  return namesOf(entriesOf(inner)).every((name) =>
+    portsOf(name).every((port) =>
+      allowed.some((each) => covers(each, name.host) && portsOf(each).includes(port)),
+    ),
+  );
+}
+
+/** Follows the firewall's rules, in hosts/network/firewall/rules.ts. */
 function opensAddress(network: Network): (address: number) => boolean {
   const ranges = rangesOf(network);
   const isNeverOpen = anyOf(NEVER_OPEN);
@@ -126,16 +141,8 @@ function anyOf(texts: string[]): (address: number) => boolean {
   return (address) => ranges.some(({ first, last }) => first <= address && address <= last);
 }
 
-function opensDns(network: Network): boolean {
-  return entriesOf(network).some((entry) => !isRange(entry));
-}
-
 function rangesOf(network: Network): string[] {
   return entriesOf(network).filter(isRange);
-}
-
-function isRange(entry: string): boolean {
-  return entry !== 'public' && entry !== 'dns';
 }
 
 function isOneAddress(range: string): boolean {

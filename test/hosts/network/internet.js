@@ -23,7 +23,9 @@ export const OPEN_PORT = 7000;
 export const BUS_PORT = 4222;
 /** `internet.service` answers the HTTP requests to this address. */
 export const SERVICE = `${PUBLIC[0]}:8000`;
-const NAMES = ['model.test', 'git.test', 'registry.npmjs.org', 'pypi.org'];
+/** `internet.service` also answers the HTTPS requests for these names. */
+const SERVICE_NAMES = ['api.openai.com', 'api.anthropic.com', 'service.test', 'a.wild.test'];
+const NAMES = ['model.test', 'git.test', 'registry.npmjs.org', 'pypi.org', ...SERVICE_NAMES];
 
 /** A world whose host reaches its bus at its own public address. `publish` puts files on the sites. */
 export function useInternet(publish = undefined, agent = undefined) {
@@ -34,12 +36,7 @@ export function useInternet(publish = undefined, agent = undefined) {
       await internet.start();
       await publish?.();
     },
-    makeHost(options) {
-      const url = new URL(options.url);
-      internet.forwardBus(Number(url.port));
-      url.host = `${HOST}:${BUS_PORT}`;
-      return new TestHost({ ...options, url: url.href });
-    },
+    makeHost: (options) => internet.makeHost(options),
   });
   after(() => internet.stop());
   return { internet, world };
@@ -47,7 +44,10 @@ export function useInternet(publish = undefined, agent = undefined) {
 
 export class Internet {
   datagrams = [];
+  /** The names that the host's resolver was asked for. */
+  queries = [];
   service;
+  #hasBus = false;
   #servers = [];
   #child;
 
@@ -59,9 +59,13 @@ export class Internet {
     this.certificate = await readFile(join(this.folder, 'cert.pem'), 'utf8');
 
     const program = fileURLToPath(new URL('../../fixtures/internet.js', import.meta.url));
-    this.#child = spawn(unshareProgram(), ['--net', process.execPath, program, this.folder], {
-      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
-    });
+    this.#child = spawn(
+      unshareProgram(),
+      ['--net', process.execPath, program, this.folder, ...SERVICE_NAMES],
+      {
+        stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+      },
+    );
     await once(this.#child, 'message');
     this.#child.on('message', ({ datagram }) => this.datagrams.push(datagram.trim()));
     await sh(`ip link add out type veth peer name in netns ${this.#child.pid}
@@ -74,7 +78,7 @@ export class Internet {
     );
 
     const resolver = createSocket('udp4', (query, { address, port }) =>
-      resolver.send(answerQuery(query), port, address),
+      resolver.send(answerQuery(query, this.queries), port, address),
     );
     this.#servers.push(
       resolver.bind(53, '127.0.0.53'),
@@ -85,7 +89,16 @@ export class Internet {
     );
   }
 
+  /** A host that reaches its bus at its own public address. */
+  makeHost(options) {
+    const url = new URL(options.url);
+    if (!this.#hasBus) this.forwardBus(Number(url.port));
+    url.host = `${HOST}:${BUS_PORT}`;
+    return new TestHost({ ...options, url: url.href });
+  }
+
   forwardBus(port) {
+    this.#hasBus = true;
     const forward = (near) => {
       const far = connect(port, '127.0.0.1');
       near
@@ -104,6 +117,11 @@ export class Internet {
     return file;
   }
 
+  /** From now on, the site answers only requests with this `Authorization`. */
+  protect(site, authorization) {
+    return writeFile(join(this.folder, `${site}.authorization`), authorization);
+  }
+
   async stop() {
     this.#child?.kill();
     for (const server of this.#servers) server.close();
@@ -112,9 +130,10 @@ export class Internet {
 }
 
 /** The first public address for each of our names, and a private one for any other. */
-function answerQuery(query) {
+function answerQuery(query, queries) {
   const end = query.indexOf(0, 12);
   const name = query.toString('latin1', 13, end).replace(/[^\w-]/g, '.');
+  queries.push(name);
   const address = NAMES.includes(name) ? PUBLIC[0] : PRIVATE[0];
   const isForAddress = query.readUInt16BE(end + 1) === 1;
   const header = [query[0], query[1], 0x81, 0x80, 0, 1, 0, isForAddress ? 1 : 0, 0, 0, 0, 0];

@@ -1,13 +1,13 @@
 // What agents do with a network, under the real names and over TLS. All that the guest is told is whom to trust.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { execa } from 'execa';
 import { isolate } from '../../support/isolated.js';
 import { until } from '../../support/until.js';
 import { useInternet } from './internet.js';
+import { publishPackages } from './packages.js';
 
 await isolate(import.meta.url);
-const { internet, world } = useInternet(publish);
+const { internet, world } = useInternet(() => publishPackages(internet));
 
 const TRUST = '/root/ca.pem';
 const env = { NODE_EXTRA_CA_CERTS: TRUST, GIT_SSL_CAINFO: TRUST, PIP_CERT: TRUST };
@@ -71,35 +71,6 @@ spawn('nice', ['-n', '19', 'sh', '-c', 'while :; do :; done']);
     await text(await api('POST', '/reply/' + message.headers['torpor-id'], (await once(child, 'message'))[0]));
   }
 })();`;
-
-async function publish() {
-  const wheel = 'greet-1.0-py3-none-any.whl';
-  const tarball = 'https://registry.npmjs.org/greet.tgz';
-  const versions = { '1.0.0': { name: 'greet', version: '1.0.0', dist: { tarball } } };
-  await internet.serve(
-    'registry.npmjs.org',
-    'greet',
-    JSON.stringify({ name: 'greet', 'dist-tags': { latest: '1.0.0' }, versions }),
-  );
-  await internet.serve(
-    'pypi.org',
-    'simple/greet/index.html',
-    `<!DOCTYPE html><a href="/${wheel}">${wheel}</a>`,
-  );
-  const script = `
-    git init -q work; echo from git > work/file; head -c 2000000 /dev/urandom > work/large
-    git -C work add .; git -C work -c user.name=test -c user.email=test@example.com commit -qm first
-    git clone -q --bare work git.test/repo.git; git -C git.test/repo.git update-server-info
-
-    mkdir package; echo '{"name":"greet","version":"1.0.0"}' > package/package.json; echo from npm > package/file
-    tar czf registry.npmjs.org/greet.tgz package
-
-    mkdir greet-1.0.dist-info; echo from pip > greet.py; touch greet-1.0.dist-info/RECORD
-    printf 'Metadata-Version: 2.1\\nName: greet\\nVersion: 1.0\\n' > greet-1.0.dist-info/METADATA
-    printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n' > greet-1.0.dist-info/WHEEL
-    python3 -m zipfile -c pypi.org/${wheel} greet.py greet-1.0.dist-info`;
-  await execa('sh', ['-ec', script], { cwd: internet.folder });
-}
 
 async function trusting(vm) {
   await world.client.create(vm, { env });

@@ -125,7 +125,7 @@ test('vm update takes the flags of vm create, and refuses what it cannot do', as
   assert.equal(await output('vm update alice --network none'), 'alice is updated, and is running');
   for (const [flags, message] of [
     ['', /Give an option/],
-    [' --network example.com', /names and ports/],
+    [' --network https://example.com', /only the host name/],
   ]) {
     const { exitCode, stderr } = await torpor(`vm update alice${flags}`);
     assert.deepEqual([exitCode, message.test(stderr)], [2, true], stderr);

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
@@ -824,6 +825,29 @@ class MessageSkippedEvent(Envelope):
     data: MessageSkippedEventData
 
 
+class NetworkRefusedEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    reason: str
+    """"name": the policy lacks the name or its port. "address": the name resolves to closed addresses only. "unnamed": the connection gave no TLS name or Host. "request": an HTTP request could have misused a name or a secret. "certificate": the certificate of a host with a bound secret could not be verified. So far one of: "name", "address", "unnamed", "request", "certificate"."""
+    protocol: str
+    """So far one of: "dns", "tls", "http", "tcp"."""
+    name: str | None = None
+    """The host name, as the guest sent it."""
+    address: IPv4Address | None = None
+    """The address that the guest connected to, if it gave no name."""
+    port: int | None = None
+    count: int
+    """How many refusals the event stands for. It describes the latest."""
+
+
+class NetworkRefusedEvent(Envelope):
+    type: Literal["torpor.network.refused"]
+    data: NetworkRefusedEventData
+
+
 class SnapshotDeletedEventData(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -1118,7 +1142,7 @@ class VmUpdatedEventDataOptions(Model):
     memory_mib: int
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: list[str] | None = None
     """The names of the secrets that the host gives the guest."""
     host_labels: dict[str, str] | None = None
@@ -1210,7 +1234,7 @@ class TemplateOptions(Model):
     memory_mib: int
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: list[str] | None = None
     """The names of the secrets that the host gives the guest."""
     host_labels: dict[str, str] | None = None
@@ -1278,7 +1302,7 @@ class Vm(Model):
     memory_mib: int
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: list[str] | None = None
     """The names of the secrets that the host gives the guest."""
     host_labels: dict[str, str] | None = None
@@ -1518,6 +1542,7 @@ TorporEvent = (
     | MessageDeferredEvent
     | MessageHandledEvent
     | MessageSkippedEvent
+    | NetworkRefusedEvent
     | SnapshotDeletedEvent
     | SnapshotFailedEvent
     | SnapshotTakenEvent

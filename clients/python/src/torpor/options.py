@@ -121,7 +121,7 @@ class VmCreateBody(TypedDict):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -211,7 +211,7 @@ class VmForkBody(TypedDict):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -358,7 +358,7 @@ class VmUpdateBody(TypedDict):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -421,7 +421,7 @@ class CreateOptions(RequestOptions):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -480,7 +480,7 @@ class UpdateOptions(RequestOptions):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -539,7 +539,7 @@ class ForkOptions(RequestOptions):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]
@@ -602,7 +602,7 @@ class BranchOptions(TypedDict):
     memory_mib: NotRequired[int | str]
     """Memory for the agent and execs, up to the template's maximum."""
     network: NotRequired[Literal["public", "none"] | Sequence[str]]
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: NotRequired[Sequence[str]]
     """The names of the secrets that the host gives the guest."""
     host_labels: NotRequired[Mapping[str, str | float | bool]]

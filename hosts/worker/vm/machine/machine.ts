@@ -31,6 +31,7 @@ import { bootCrashedDisk, type CrashedDiskDeps, saveCrashedDisk, storeCrashedDis
 import { isHostTrouble } from './host-trouble.js';
 import { Placement, type PlacementDeps, type Unplaced } from './placement.js';
 import { type EndableTunnels, type Replacement, startReplacement } from './replacement.js';
+import { type RefusalDeps, refusalPublisher } from './refusal-events.js';
 import { keptBy, secretsOf, type StartDeps, type Started, startGuest } from './start.js';
 import { dueUpgrade, prepareUpgrade, type UpgradeDeps } from './upgrade.js';
 import { Uploader, type UploaderDeps } from './uploader.js';
@@ -45,6 +46,7 @@ type HelperDeps = StartDeps &
   CrashedDiskDeps &
   Omit<CapturerDeps, 'tunnels'>;
 type MachineDeps = HelperDeps &
+  RefusalDeps &
   Pick<Services, 'telemetry'> & { tunnels: () => CapturedTunnels & EndableTunnels };
 
 /** The actor's unit that gives a VM a machine, snapshots that machine, and takes it away. */
@@ -328,6 +330,7 @@ export class VmMachine {
     this.secrets = secrets;
     this.placement.occupy(this.deps.record.vm.options);
     secrets.keepFresh(guest);
+    this.deps.networks.onRefusal(guest.machine, refusalPublisher(this.deps, secrets));
     void guest.ended.then(this.deps.doorbell.ring);
   }
 }

@@ -126,10 +126,16 @@ async function startFrom(
         filesOnly: vm.local.foreign && vm.filesOnly,
       });
       await loaded.machine.grow(Math.min(machineMemoryMib(vm.options.memoryMib), maxMemoryMib));
+      if (!secrets.needsTrust) return;
+      // The agent may connect as soon as it runs, so only Torpor's own programs run for now.
+      const { env, cwd, memoryMib } = vm.options;
+      await loaded.thaw({ agent: null, env, cwd, memoryMib, keepFrozen: true });
+      await secrets.installTrust(loaded);
     };
     await Promise.all([
       resumeAndAnnounce(guest),
       networks.apply(name, guest.machine, vm.options.network, grantedNetwork(vm)),
+      secrets.bind(guest),
     ]);
     stopwatch.lap('announce');
     await step('restore:announced', name);

@@ -104,6 +104,7 @@ export async function prepareUpgrade(deps: UpgradeDeps, target: TemplateVersion)
 
     const agent = agentProgram(`${vm.uid}-${newToken()}`, origin.options);
     await networks.apply(name, next.machine, network, grantedNetwork(origin));
+    await Promise.all([secrets.bind(next), secrets.installTrust(next)]);
     pollWhilePreparing(next);
     await next.thaw({ agent, env, cwd, memoryMib });
     const ready = {

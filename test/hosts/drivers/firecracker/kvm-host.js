@@ -28,6 +28,7 @@ const MODULES = [
     'kvm_amd',
   ],
   ...['tun', 'veth', 'nft_chain_nat', 'nft_masq', 'nft_ct', 'nft_reject_ipv4'],
+  ...['nft_limit', 'nft_connlimit', 'nft_redir', 'nft_nat'],
 ];
 const DISK_BYTES = 32 * 2 ** 30;
 

@@ -170,6 +170,7 @@ EVENTS: dict[str, type[models.TorporEvent]] = {
     "torpor.message.deferred": models.MessageDeferredEvent,
     "torpor.message.handled": models.MessageHandledEvent,
     "torpor.message.skipped": models.MessageSkippedEvent,
+    "torpor.network.refused": models.NetworkRefusedEvent,
     "torpor.snapshot.deleted": models.SnapshotDeletedEvent,
     "torpor.snapshot.failed": models.SnapshotFailedEvent,
     "torpor.snapshot.taken": models.SnapshotTakenEvent,

@@ -326,7 +326,7 @@ class VmCreateBody(Body):
     memory_mib: MemoryMib | MemoryMib1 | None = None
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str] | None = None
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: Annotated[list[Secret] | None, Field(max_length=32)] = None
     """The names of the secrets that the host gives the guest."""
     host_labels: (
@@ -623,7 +623,7 @@ class VmForkBody(Body):
     memory_mib: MemoryMib2 | MemoryMib3 | None = None
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str] | None = None
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: Annotated[list[Secret] | None, Field(max_length=32)] = None
     """The names of the secrets that the host gives the guest."""
     host_labels: (
@@ -979,7 +979,7 @@ class VmUpdateBody(Body):
     memory_mib: MemoryMib4 | MemoryMib5 | None = None
     """Memory for the agent and execs, up to the template's maximum."""
     network: Literal["public", "none"] | list[str] | None = None
-    """What the guest can reach: "public", "none", or a list of "public", "dns" and IPv4 ranges."""
+    """What the guest can reach: "public", "none", or a list of "public", "dns", IPv4 ranges, and names such as "api.example.com" and "*.example.com:8443"."""
     secrets: Annotated[list[Secret] | None, Field(max_length=32)] = None
     """The names of the secrets that the host gives the guest."""
     host_labels: (

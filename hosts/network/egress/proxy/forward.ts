@@ -1,0 +1,154 @@
+// Sends one checked request to its server with the bound secrets added, and streams the response back without them.
+import {
+  type Agent,
+  type ClientRequest,
+  type IncomingMessage,
+  request as httpRequest,
+  type ServerResponse,
+} from 'node:http';
+import { request as httpsRequest } from 'node:https';
+import type { Socket } from 'node:net';
+import type { Transform } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import type { TLSSocket } from 'node:tls';
+import { createBrotliDecompress, createUnzip } from 'node:zlib';
+import { credentialsFor } from './credentials.js';
+import { Mask } from './mask.js';
+import { Refused } from './refusals.js';
+import { connectOptions, type ProxyDeps, type Use } from './upstreams.js';
+
+const MAX_HEADER_BYTES = 64 * 1024;
+/** These describe one connection, and the proxy has two. It answers `Expect` itself. */
+const HOP_BY_HOP = [
+  'connection',
+  'keep-alive',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'upgrade',
+  'http2-settings',
+  'expect',
+];
+const DECODERS = new Map<string, () => Transform>([
+  ['gzip', createUnzip],
+  ['deflate', createUnzip],
+  ['br', createBrotliDecompress],
+]);
+
+type Header = [name: string, value: string];
+
+interface Exchange {
+  request: IncomingMessage;
+  response: ServerResponse;
+  path: string;
+  agent: Agent;
+}
+
+export function isWebSocket({ method, headers }: IncomingMessage): boolean {
+  return method === 'GET' && headers.upgrade?.toLowerCase() === 'websocket';
+}
+
+/** Returns once the response has ended, or has become a WebSocket. The proxy follows no redirect. */
+export async function forward({ upstreams }: ProxyDeps, exchange: Exchange, use: Use): Promise<void> {
+  const { request, response, path, agent } = exchange;
+  const isBound = use.secrets.length > 0;
+  const { headers: added, ca, revealing } = credentialsFor(use.secrets, request.headers);
+  const mask = new Mask(revealing);
+  // Nothing can be masked in a compressed response.
+  const replaced: Header[] = isBound ? [...added, ['accept-encoding', 'identity']] : [];
+  const dropped = [...replaced.map(([name]) => name), ...(isBound ? ['sec-websocket-extensions'] : [])];
+  const upgrade: Header[] = isWebSocket(request)
+    ? [
+        ['Connection', 'Upgrade'],
+        ['Upgrade', 'websocket'],
+      ]
+    : [];
+  const options = {
+    ...connectOptions(use),
+    agent,
+    path,
+    method: request.method,
+    headers: [...headersOf(request, dropped), ...replaced, ...upgrade, ...lengthOfNoBody(request)].flat(),
+    maxHeaderSize: MAX_HEADER_BYTES,
+  };
+  // Node sends no byte of the request until it has verified the certificate.
+  const outgoing = isBound
+    ? httpsRequest({ ...options, servername: options.host, ca, rejectUnauthorized: true })
+    : httpRequest(options);
+  outgoing.once('socket', (socket) => upstreams.track(socket, use));
+  response.once('close', () => {
+    outgoing.destroy();
+    // A server may answer before it has read an upload.
+    request.unpipe().resume();
+  });
+  if (upgrade.length > 0) outgoing.end();
+  else request.pipe(outgoing);
+
+  const { incoming, upgraded } = await responseTo(outgoing, request);
+  if (!upgraded) return relayResponse(incoming, response, mask, isBound);
+  if (upgrade.length === 0) throw new Error('The server switched protocols unasked.');
+  const lines = headersOf(incoming, [])
+    .concat(upgrade)
+    .map(([name, value]) => `${name}: ${value}\r\n`);
+  const guest = request.socket;
+  response.detachSocket(guest);
+  guest.write(mask.text(`HTTP/1.1 101 Switching Protocols\r\n${lines.join('')}\r\n`), 'latin1');
+  upgraded.once('close', () => upgraded.readableEnded || guest.destroy());
+  guest.pipe(upgraded).pipe(mask.frames()).pipe(guest);
+}
+
+function responseTo(
+  outgoing: ClientRequest,
+  request: IncomingMessage,
+): Promise<{ incoming: IncomingMessage; upgraded?: Socket }> {
+  return new Promise((resolve, reject) => {
+    outgoing.once('response', (incoming) => resolve({ incoming }));
+    outgoing.once('upgrade', (incoming, upgraded, head) => {
+      upgraded.unshift(head);
+      request.socket.once('close', () => upgraded.destroy());
+      resolve({ incoming, upgraded: upgraded.on('error', () => upgraded.destroy()) });
+    });
+    outgoing.on('error', (error) => {
+      // The server closed an idle connection just as it was used. Clients retry that if they see it themselves.
+      if (outgoing.reusedSocket) request.socket.destroy();
+      const isUnverified = Boolean((outgoing.socket as TLSSocket | null)?.authorizationError);
+      reject(isUnverified ? new Refused('certificate') : error);
+    });
+  });
+}
+
+async function relayResponse(
+  incoming: IncomingMessage,
+  response: ServerResponse,
+  mask: Mask,
+  isBound: boolean,
+): Promise<void> {
+  const { statusCode = 502, statusMessage = '' } = incoming;
+  const hasBody = response.req.method !== 'HEAD' && statusCode !== 204 && statusCode !== 304;
+  const encoding = incoming.headers['content-encoding']?.toLowerCase() ?? 'identity';
+  const mustDecode =
+    isBound && hasBody && encoding !== 'identity' && incoming.headers['content-length'] !== '0';
+  const decoder = mustDecode ? DECODERS.get(encoding)?.() : undefined;
+  if (mustDecode && !decoder) throw Object.assign(new Error(), { code: 'unknown Content-Encoding' });
+  const dropped = ['transfer-encoding', ...(decoder ? ['content-encoding', 'content-length'] : [])];
+  const headers = headersOf(incoming, dropped)
+    .flat()
+    .map((text) => mask.text(text));
+  response.sendDate = false;
+  response.writeHead(statusCode, mask.text(statusMessage), headers);
+  // A stream of events may send its first one much later.
+  if (incoming.headers['content-length'] === undefined) response.flushHeaders();
+  await pipeline([incoming, ...(decoder ? [decoder] : []), ...(isBound ? [mask.body()] : []), response]);
+}
+
+/** Node would otherwise send an empty chunked body, which some servers refuse. */
+function lengthOfNoBody({ method = '', headers }: IncomingMessage): Header[] {
+  const isUnframed = (headers['content-length'] ?? headers['transfer-encoding']) === undefined;
+  return isUnframed && ['POST', 'PUT', 'PATCH'].includes(method) ? [['Content-Length', '0']] : [];
+}
+
+function headersOf({ rawHeaders }: IncomingMessage, dropped: string[]): Header[] {
+  return rawHeaders
+    .flatMap((name, index): Header[] => (index % 2 === 0 ? [[name, rawHeaders[index + 1] ?? '']] : []))
+    .filter(([name]) => ![...HOP_BY_HOP, ...dropped].includes(name.toLowerCase()));
+}
