@@ -1,7 +1,7 @@
 // Connects a VM's network namespace to the outside. nftables rules filter the guest's packets, and slirp4netns turns
 // those that pass into ordinary sockets of the host. A VM with names in its policy, or with bound secrets, also gets an
 // egress proxy.
-import { closeSync, fstatSync, openSync, statSync } from 'node:fs';
+import { closeSync, fstatSync, openSync, readFileSync, statSync } from 'node:fs';
 import { readFile, rm, symlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { Mutex } from 'async-mutex';
@@ -14,15 +14,15 @@ import { failureOf } from '../programs/run.js';
 import { isRoot, unshareProgram } from '../programs/user-namespace.js';
 import { UPLINK } from './addresses.js';
 import type { ProxyState } from './egress/control.js';
-import { proxyMarkOf, ProxyProcess, proxyUid } from './egress/proxy-process.js';
+import { ProxyProcess, proxyUid } from './egress/proxy-process.js';
 import { type BoundSecrets, NO_BOUND_SECRETS, proxySettingsOf } from './egress/proxy-settings.js';
 import type { Firewall } from './firewall/rules.js';
 import { type NetworkLimits, rulesetOf } from './firewall/ruleset.js';
 import { AS_OWNER, enterNamespace, NET_PATH, setupError } from './namespace.js';
 
 const TIMEOUT_MS = 30_000;
-/** slirp4netns has a descriptor for each TCP connection and UDP flow, and these for itself and for DNS queries. */
-const SPARE_DESCRIPTORS = 1024;
+/** The descriptors that slirp4netns and the proxy get for themselves and for DNS queries. */
+const SPARE_FILES = 1024;
 
 export interface NetworkSettings extends Firewall {
   limits: NetworkLimits;
@@ -62,7 +62,7 @@ export class Uplink {
   /** Takes over the processes that an earlier worker left, so that the guest's connections stay open. */
   async adopt(): Promise<void> {
     [this.#slirp] = await DetachedProcess.findAll(uplinkMarkOf(this.folder));
-    this.#proxy.adopt((await DetachedProcess.findAll(proxyMarkOf(this.folder)))[0]);
+    await this.#proxy.adopt();
   }
 
   /** Loads the rules with nft, and starts the processes that should run and do not. An empty allow-list kills them. */
@@ -107,7 +107,7 @@ export class Uplink {
     if (!(await proxy.isAlive())) {
       if (!isNeeded) return undefined;
       this.#proxied = undefined;
-      await this.#withNamespaces((fds) => proxy.start(fds));
+      await this.#withNamespaces((fds) => proxy.start(fds, maxFilesFor(firewall.limits)));
     }
     const proxySettings = proxySettingsOf(firewall, bound);
     const settings = JSON.stringify(proxySettings);
@@ -136,20 +136,14 @@ export class Uplink {
     }
   }
 
-  async #startSlirp(namespaces: number[], { connections }: NetworkLimits): Promise<void> {
+  async #startSlirp(namespaces: number[], limits: NetworkLimits): Promise<void> {
     const { folder } = this;
     const mark = uplinkMarkOf(folder);
     // slirp4netns takes no spare argument, so the mark is the name of a link to the namespace.
     await rm(join(folder, mark), { recursive: true, force: true });
     await symlink(NET_PATH, join(folder, mark));
     const command = [
-      [
-        'prlimit',
-        `--nofile=${2 * connections + SPARE_DESCRIPTORS}`,
-        '--fsize=65536:',
-        'env',
-        '--ignore-signal=XFSZ',
-      ],
+      ['prlimit', `--nofile=${maxFilesFor(limits)}`, '--fsize=65536:', 'env', '--ignore-signal=XFSZ'],
       isRoot() ? [] : ['nsenter', ...AS_OWNER],
       // The sandbox unmounts all that it does not need. With shared mounts, as under systemd, that would reach the host.
       [unshareProgram(), '--mount', '--propagation=slave'],
@@ -174,6 +168,16 @@ export class Uplink {
       [log, ready].forEach(closeSync);
     }
   }
+}
+
+/**
+ * slirp4netns has a descriptor for each TCP connection and each UDP flow, and the proxy has two for each connection. An
+ * ordinary user cannot give a process more than its own hard limit.
+ */
+function maxFilesFor({ connections }: NetworkLimits): number {
+  const [, hardLimit] =
+    /^Max open files +\S+ +(\d+)/m.exec(readFileSync('/proc/self/limits', 'latin1')) ?? [];
+  return Math.min(2 * connections + SPARE_FILES, Number(hardLimit ?? Infinity));
 }
 
 async function loadRules(rules: string, namespaces: number[]): Promise<void> {

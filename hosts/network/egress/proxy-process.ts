@@ -1,6 +1,6 @@
 // The worker's end of one VM's egress proxy. The proxy is a process of its own in the VM's network namespace, so it goes
 // on while the worker is away, and a guest that keeps it busy delays no other VM.
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, existsSync, openSync } from 'node:fs';
 import { readFile, rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { basename, join } from 'node:path';
@@ -45,8 +45,10 @@ export class ProxyProcess {
   constructor(private readonly folder: string) {}
 
   /** Takes over the proxy that an earlier worker left. */
-  adopt(found: DetachedProcess | undefined): void {
-    this.#process = found;
+  async adopt(): Promise<void> {
+    // Most machines never had a proxy, and a search reads the command line of every process.
+    if (existsSync(join(this.folder, LOG_FILE)))
+      [this.#process] = await DetachedProcess.findAll(proxyMarkOf(this.folder));
   }
 
   async isAlive(): Promise<boolean> {
@@ -54,14 +56,14 @@ export class ProxyProcess {
   }
 
   /** `namespaces` are the descriptors of the VM's network and user namespaces. */
-  async start(namespaces: number[]): Promise<void> {
+  async start(namespaces: number[], maxFiles: number): Promise<void> {
     const { folder } = this;
     const mark = proxyMarkOf(folder);
     await this.kill();
     await rm(join(folder, SOCKET_FILE), { force: true });
     const command = [
       // A core file would hold the secrets.
-      ['prlimit', '--core=0', '--fsize=65536:'],
+      ['prlimit', '--core=0', `--nofile=${maxFiles}`, '--fsize=65536:'],
       enterNamespace(),
       isRoot() ? [] : DROP_CAPABILITIES,
       [process.execPath, `--max-old-space-size=${HEAP_MIB}`, PROGRAM, SOCKET_FILE, String(proxyUid()), mark],

@@ -127,7 +127,10 @@ test('link-local addresses are refused by a rule that comes before any that acce
     rules.slice(0, index).filter((rule) => rule.endsWith('accept')),
     ['udp', 'tcp'].map((protocol) => `ip daddr 192.0.0.131 ${protocol} dport 53 accept`),
   );
-  assert.match(stdout, /hook forward priority filter; policy drop;\s+iifname "guest" goto outbound/);
+  assert.match(
+    stdout,
+    /hook forward priority filter; policy drop;\s+.* jump count_flows\s+iifname "guest" goto outbound/,
+  );
 });
 
 test('an address that the host gains is closed to running guests, and a network that dies is started again', async (t) => {

@@ -5,7 +5,7 @@ import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls';
 import pTimeout from 'p-timeout';
 import { getExtensionData, readTlsClientHello } from 'read-tls-client-hello';
 import type { BoundSecret } from '../control.js';
-import { serveHttp } from './http.js';
+import { IDLE_MS, serveHttp } from './http.js';
 import { hostNameOf, type Target } from './policy.js';
 import { Refused } from './refusals.js';
 import { connectOptions, type ProxyDeps } from './upstreams.js';
@@ -30,14 +30,16 @@ export async function serveConnection(
   const greeting = await readGreeting(guest);
   if (!greeting) return void guest.destroy();
   const { protocol, name } = greeting;
-  if (protocol === 'http' && !policy.opensAddress(to))
-    return serveHttp(deps, guest, { ...to, name: undefined }, GREETING_MS);
+  if (protocol === 'http' && !policy.opensAddress(to)) {
+    serveHttp(deps, guest, { ...to, name: undefined }, GREETING_MS);
+    return;
+  }
   const target = { ...to, name: hostNameOf(name) };
   const [secret] = policy.secretsFor(target);
   try {
     const addresses = await policy.route(target, { isBound: secret !== undefined });
     if (guest.destroyed) return;
-    if (secret) serveHttp(deps, decrypted(guest, secret), target, Infinity);
+    if (secret) serveHttp(deps, decrypted(guest, secret), target, IDLE_MS);
     else passOn(deps, guest, target, addresses);
   } catch (error) {
     if (error instanceof Refused) refusals.report({ reason: error.reason, protocol, ...to, name });

@@ -7,7 +7,7 @@ import { hostNameOf, type Target } from './policy.js';
 import { Refused } from './refusals.js';
 import type { ProxyDeps } from './upstreams.js';
 
-const IDLE_MS = 30_000;
+export const IDLE_MS = 30_000;
 const MAX_HEADER_BYTES = 64 * 1024;
 /** How many requests a client may send on one connection without waiting for their responses. */
 const MAX_PIPELINED = 16;
@@ -42,7 +42,7 @@ export function serveHttp(deps: ProxyDeps, guest: Socket, connection: Target, gr
     isGreeted = true;
     guest.destroy();
   };
-  const deadline = isGreeted ? undefined : setTimeout(drop, greetingMs);
+  const deadline = setTimeout(drop, greetingMs);
 
   const answer = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
     const host = request.headers.host?.replace(/:\d*$/, '');
@@ -51,7 +51,7 @@ export function serveHttp(deps: ProxyDeps, guest: Socket, connection: Target, gr
       const path = checkedPath(request, target, connection.name);
       const secrets = isDecrypted ? policy.secretsFor(target) : [];
       // The secret is gone. The client's next connection is not decrypted.
-      if (isDecrypted && secrets.length === 0) return drop();
+      if (isDecrypted && secrets.length === 0) return void guest.destroy();
       const addresses = await policy.route(target, { isBound: isDecrypted });
       if (guest.destroyed) return;
       // A guest's connection has one connection to the outside at a time.

@@ -37,6 +37,8 @@ export class Listeners {
       .map((port) => {
         const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.#accept(socket));
         this.#servers.set(port, server);
+        // A later error is a connection that could not be accepted, for lack of descriptors.
+        server.on('error', () => undefined);
         return once(server.listen(port, GATEWAY.address), 'listening');
       });
     await Promise.all([this.#dnsBound, ...added]);
