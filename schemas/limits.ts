@@ -43,6 +43,8 @@ export const LIMITS = {
   pendingCommands: 32,
   /** Open tunnels to one VM. */
   tunnels: 64,
+  /** One VM's links that have not expired. */
+  links: 100,
   chunkBytes: 128 * KIB,
   /** Chunks that one attempt at a message may stream. */
   chunks: 100_000,

@@ -23,7 +23,7 @@ export interface RouteBase {
 /** A route that sends one command, whose body is made of the path's parameters and the request's body. */
 export interface PlainRoute<Body = unknown, Result = unknown, Response = unknown> extends RouteBase {
   /** The section of the OpenAPI document that lists it. */
-  tag: 'vms' | 'messages' | 'commands' | 'snapshots' | 'branching' | 'records' | 'fleet';
+  tag: 'vms' | 'messages' | 'commands' | 'links' | 'snapshots' | 'branching' | 'records' | 'fleet';
   body?: z.ZodObject;
   /** The command's name for each field that the request's body calls something else. */
   renames?: Record<string, string>;

@@ -16,11 +16,13 @@ import { vmEvict } from './vm/evict.js';
 import { vmExec } from './vm/exec.js';
 import { vmFork } from './vm/fork.js';
 import { vmJudge } from './vm/judge.js';
+import { vmLink } from './vm/link.js';
 import { vmLock } from './vm/lock.js';
 import { vmProcess } from './vm/process.js';
 import { vmPromote } from './vm/promote.js';
 import { vmRestore } from './vm/restore.js';
 import { vmSignal } from './vm/signal.js';
+import { vmUnlink } from './vm/unlink.js';
 import { vmUpdate } from './vm/update.js';
 
 const DECLARED = [
@@ -34,6 +36,8 @@ const DECLARED = [
   vmUpdate,
   vmExec,
   vmProcess,
+  vmLink,
+  vmUnlink,
   vmJudge,
   vmDelete,
   vmCancel,

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { asNumber } from './as-written.js';
 import { PositiveDuration } from '../values/duration.js';
 import { listOrOne, withEmptyFields, withShortForm, YesOrNo } from './file-fields.js';
+import { LinkSettings } from './links.js';
 import { RouteOptions } from './route-options.js';
 import { Name, TemplateReference } from '../values/names.js';
 import { NamePattern } from '../values/patterns.js';
@@ -147,9 +148,16 @@ export const Listen = z.coerce
   .string()
   .regex(/^((\[[\da-f:.]+\]|[\w.-]+):)?\d{1,5}$/i, 'use a port, or an address such as 127.0.0.1:8787');
 
+const Tls = z.strictObject({
+  cert: z.string().min(1).describe('A PEM file with the certificate, and then its chain.'),
+  key: z.string().min(1).optional().describe('A PEM file with its key. The default is the same file.'),
+});
+
 export const GatewayFile = withEmptyFields(
   z.strictObject({
     listen: Listen.optional(),
+    tls: withEmptyFields(Tls).optional(),
+    links: LinkSettings.optional(),
     tokens: z.record(Name, withEmptyFields(Token, ['vms'])).default({}),
     webhooks: z.record(Name, withEmptyFields(Webhook)).default({}),
     outbound: z.record(Name.max(40), withEmptyFields(Outbound, ['vms'])).default({}),

@@ -1,4 +1,4 @@
-// The options that a webhook's route gives to the VMs that it creates. They travel in one header of each message.
+// The options that a route gives to the VMs that it creates. A webhook's travel in one header of each message.
 import { z } from 'zod';
 import { deleteAfter } from '../commands/fields.js';
 import { Options, OptionsInput } from '../values/options.js';

@@ -17,6 +17,8 @@ const SHARED = {
   Generation: views.Generation,
   Fork: views.Fork,
   Letter: views.Letter,
+  Link: views.Link,
+  NewLink: views.NewLink,
   LogPiece: views.LogPiece,
   Timer,
   Effect,

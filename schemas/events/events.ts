@@ -5,11 +5,11 @@ import { EffectScope } from '../values/effects.js';
 import { EgressRefusal } from '../values/egress.js';
 import { GuestEnd, Restarts } from '../values/endings.js';
 import { ErrorBody } from '../errors.js';
-import { Digest, Key, LetterKey, Name, Traceparent } from '../values/names.js';
+import { Digest, Key, LetterKey, LinkId, Name, Traceparent } from '../values/names.js';
 import { Options } from '../values/options.js';
 import { ExecExit } from '../guest/processes.js';
 import { TunnelCounts, TunnelEndReason } from '../values/tunnels.js';
-import { Generation, Parent, TemplateVersion } from '../values/views.js';
+import { Generation, Link, Parent, TemplateVersion } from '../values/views.js';
 
 export const RestoreReason = z.enum(['create', 'wake', 'fork', 'rollback', 'recover', 'upgrade', 'boot']);
 export type RestoreReason = z.infer<typeof RestoreReason>;
@@ -127,6 +127,12 @@ export const EVENT_DATA = {
   'exec.finished': z.object({ uid, id: Name, ...ExecExit.partial().shape, error: ErrorBody.optional() }),
   'tunnel.opened': z.object({ ...tunnel, generation: Generation.nullable() }),
   'tunnel.closed': z.object({ ...tunnel, reason: TunnelEndReason, counts: TunnelCounts }),
+  'link.created': z.object({
+    uid,
+    link: LinkId,
+    ...Link.pick({ port: true, public: true, expiresAt: true }).shape,
+  }),
+  'link.revoked': z.object({ uid, link: LinkId }),
   'file.read': fileCall,
   'file.written': fileCall,
   'command.started': z.object({ ...tunnelCall, ...commandLine, process: z.string().optional() }),
@@ -191,9 +197,9 @@ export const CloudEvent = z.looseObject({
     .string()
     .optional()
     .describe(
-      'What caused it: "api_key", "webhook", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it.',
+      'What caused it: "api_key", "webhook", "link", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it.',
     ),
-  authid: z.string().optional().describe('The name of that token, webhook, VM or user of the bus.'),
+  authid: z.string().optional().describe('The name of that token, webhook, link, VM or user of the bus.'),
   authclaimed: z.string().optional().describe('Who an "unknown" sender says that it is. It is not proven.'),
   data: z.record(z.string(), z.unknown()),
 });

@@ -4,7 +4,7 @@ import type { CloudEvent } from './events.js';
 
 /** `token` is the word that people use for the type `api_key`. */
 const SENDER =
-  /^(token|api_key|webhook|vm|user|system|unauthenticated|unknown)(?::([A-Za-z0-9][\w-]{0,62}))?$/;
+  /^(token|api_key|webhook|link|vm|user|system|unauthenticated|unknown)(?::([A-Za-z0-9][\w-]{0,62}))?$/;
 
 export interface SenderFilter {
   type: string;
@@ -17,7 +17,7 @@ export const SenderFilter = z
   .string()
   .regex(
     SENDER,
-    'use TYPE:NAME or TYPE, such as "token:ci". The types are token, webhook, vm, user, system, unauthenticated and unknown',
+    'use TYPE:NAME or TYPE, such as "token:ci". The types are token, webhook, link, vm, user, system, unauthenticated and unknown',
   )
   .transform((text): SenderFilter => {
     const [type = '', id] = text.split(':');

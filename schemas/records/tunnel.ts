@@ -1,6 +1,6 @@
 // What a VM's record keeps of its tunnels. The positions of their streams are in the client and the guest.
 import { z } from 'zod';
-import { Name, Traceparent } from '../values/names.js';
+import { LinkId, Name, Traceparent } from '../values/names.js';
 import { Sender } from '../values/sender.js';
 import { TunnelCounts, TunnelEndReason } from '../values/tunnels.js';
 
@@ -9,6 +9,8 @@ export const OpenTunnel = z.object({
   principal: z.string().optional(),
   traceparent: Traceparent.optional(),
   sender: Sender.optional(),
+  /** The link whose visitors use the tunnel. */
+  link: LinkId.optional(),
   /** The counts are saved only with writes that happen anyway, so a worker that dies loses the latest. */
   counts: TunnelCounts,
   /** The number of the first frame of each side that `counts` lacks. */

@@ -7,8 +7,9 @@ import { PostedList } from '../guest/other-agents.js';
 import { toTime } from '../values/duration.js';
 import { Digest, Key, Name } from '../values/names.js';
 import { Options } from '../values/options.js';
-import { Earlier, Generation, Kept, Loss, Parent, TemplateVersion, type Vm } from '../values/views.js';
+import { Earlier, Generation, Kept, Link, Loss, Parent, TemplateVersion, type Vm } from '../values/views.js';
 import { Cause } from './cause.js';
+import { StoredLink } from './link.js';
 import { Position } from './position.js';
 import { heldSecretsOf, Provenance } from './provenance.js';
 import { EndedTunnel, OpenTunnel } from './tunnel.js';
@@ -182,6 +183,8 @@ const AnyVm = z.object({
   asides: z.array(Aside).optional(),
   /** The VM whose agent started this one. `root` is the uid of the first of that line, and `depth` counts from 1. */
   spawnedBy: z.object({ vm: Name, uid: z.string(), root: z.string(), depth: z.int() }).optional(),
+  /** A deleted VM keeps them until their entries in the index have been removed. */
+  links: z.array(StoredLink).optional(),
   tunnels: z.array(OpenTunnel).optional(),
   /** The latest tunnels that ended unasked, newest first, so that their clients can be told why. */
   endedTunnels: z.array(EndedTunnel).optional(),
@@ -286,6 +289,7 @@ export function viewOf({ name, owner, vm }: VmRecord): Vm | undefined {
     ...(waitingOn.length > 0 && { waitingOn }),
     ...(setAside.length > 0 && { setAside }),
     ...(vm.spawnedBy && { spawnedBy: { vm: vm.spawnedBy.vm, uid: vm.spawnedBy.uid } }),
+    ...(vm.links && state !== 'deleted' && { links: vm.links.map((link) => Link.parse(link)) }),
     nextTemplate: vm.nextTemplate ?? null,
     upgradeError: vm.upgradeError ?? null,
     ...(generation && (vm.guestProtocol ?? 1) === 1 && { hasOlderGuest: true }),

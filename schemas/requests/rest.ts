@@ -8,7 +8,7 @@ import { PromoteVm } from '../commands/vm/promote.js';
 import { durationMs, PositiveDuration } from '../values/duration.js';
 import { LIMITS, MIB } from '../limits.js';
 import { OutboundLetterKey } from '../records/gateway.js';
-import { LetterKey, Name, TemplateReference, UNREADABLE_NAME } from '../values/names.js';
+import { LetterKey, LinkId, Name, TemplateReference, UNREADABLE_NAME } from '../values/names.js';
 import { Argument, CommandLine } from '../values/options.js';
 import { ExecExit } from '../guest/processes.js';
 import { Failure, Replaced } from '../commands/results.js';
@@ -40,6 +40,7 @@ export const PathParameters = z.object({
   template: TemplateReference.describe('A name alone is every version.'),
   host: Name,
   process: Name,
+  link: LinkId,
   letter: LetterKey,
   delivery: OutboundLetterKey.describe('The "letter" that the list of dead outbound letters shows.'),
   entry: z

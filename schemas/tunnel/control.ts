@@ -1,6 +1,6 @@
 // The JSON requests that open, resume and close a tunnel. Any host answers them, and each is safe to repeat.
 import { z } from 'zod';
-import { Name, Traceparent } from '../values/names.js';
+import { LinkId, Name, Traceparent } from '../values/names.js';
 import { Sender } from '../values/sender.js';
 
 export const Principal = z.string().min(1).max(128);
@@ -10,6 +10,7 @@ const Open = z.strictObject({
   id: Name.describe('Chosen by the client, at random. It is never used for another tunnel.'),
   principal: Principal.optional().describe("A label for the VM's events. Nothing checks it."),
   traceparent: Traceparent.optional(),
+  link: LinkId.optional().describe('The tunnel is opened only if the VM has this link, and ends with it.'),
 });
 const Resume = z.strictObject({
   op: z.literal('resume'),

@@ -27,6 +27,15 @@ export const Key = z
 /** Identifies one of a VM's dead letters. */
 export const LetterKey = z.string().regex(/^\d{1,20}-\d{1,20}$/, 'use the "letter" that the list shows');
 
+export const LINK_ID_CHARACTERS = 24;
+
+/** Identifies a link, and is the first label of its host name. */
+export const LinkId = z
+  .string()
+  .regex(new RegExp(`^[0-9a-f]{${LINK_ID_CHARACTERS}}$`), 'use the "id" that the list of links shows');
+
+export const Port = z.int().min(1).max(65_535);
+
 /** The id under which a failed request is sent again. `receipt` is its position, which is also its dead letter's key. */
 export const resentId = (receipt: string): string => `again-${receipt}`;
 

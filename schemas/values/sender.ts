@@ -19,6 +19,8 @@ export const UNAUTHENTICATED: Sender = { type: 'unauthenticated', id: 'http' };
 
 export const tokenSender = (id: string): Sender => ({ type: 'api_key', id });
 export const webhookSender = (id: string): Sender => ({ type: 'webhook', id });
+/** A visitor who came through a link. */
+export const linkSender = (id: string): Sender => ({ type: 'link', id });
 export const vmSender = (id: string): Sender => ({ type: 'vm', id });
 /** A user of the bus. */
 export const userSender = (id: string): Sender => ({ type: 'user', id });

@@ -17,6 +17,7 @@ export const TunnelEndReason = z.enum([
   'malformed',
   'dropped',
   'forbidden',
+  'revoked',
   'stopped',
   'rollback',
   'promotion',

@@ -1,7 +1,7 @@
 // VMs, snapshots, templates and dead letters as users see them, in results and in status answers.
 import { z } from 'zod';
 import { ErrorBody } from '../errors.js';
-import { Digest, Key, LetterKey, Name } from './names.js';
+import { Digest, Key, LetterKey, LinkId, Name, Port } from './names.js';
 import { Options } from './options.js';
 
 const heldSecrets = z
@@ -56,6 +56,24 @@ export const Loss = z.object({
 });
 export type Loss = z.infer<typeof Loss>;
 
+/** A URL that leads to a port in a VM. */
+export const Link = z.object({
+  id: LinkId,
+  url: z.string().describe("The link's address, without its token."),
+  port: Port,
+  public: z.boolean(),
+  createdAt: z.iso.datetime(),
+  expiresAt: z.iso.datetime().optional(),
+});
+export type Link = z.infer<typeof Link>;
+
+/** A link as its maker gets it. The token is not shown again. */
+export const NewLink = Link.extend({
+  url: z.string().describe("The link's address, with its token if it is private."),
+  token: z.string().optional().describe('For the header Torpor-Token. A public link has none.'),
+});
+export type NewLink = z.infer<typeof NewLink>;
+
 export const Vm = z.object({
   name: Name,
   uid: z.string(),
@@ -104,6 +122,7 @@ export const Vm = z.object({
     .describe(
       'The messages that the agent has set aside, oldest first, each with the signal that it waits for.',
     ),
+  links: z.array(Link).optional().describe('Oldest first. Some may have expired.'),
   nextTemplate: TemplateVersion.nullable().describe('The template that the next wake upgrades the VM to.'),
   upgradeError: ErrorBody.nullable().describe('Why the latest upgrade failed.'),
   hasOlderGuest: z

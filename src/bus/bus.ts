@@ -22,6 +22,7 @@ import { WebhookLog } from './repositories/gateway/webhook-log.js';
 import { WebhookPayloads } from './repositories/gateway/webhook-payloads.js';
 import { Descendants } from './repositories/records/descendants.js';
 import { Forks } from './repositories/records/forks.js';
+import { Links } from './repositories/records/links.js';
 import { Owners } from './repositories/records/owners.js';
 import { Snapshots } from './repositories/records/snapshots.js';
 import { Templates } from './repositories/records/templates.js';
@@ -55,6 +56,7 @@ export class Bus extends Connection {
   readonly hosts = new Table(this, TABLE.hosts, HostRecord);
   readonly owners = new Owners(this.#streams.owners, this.vms);
   readonly forks = new Forks(this.#streams.forks, this.vms);
+  readonly links = new Links(this, this.vms);
   readonly descendants = new Descendants(this);
   /** The certificate authority for bound secrets. It is missing until a VM has one. */
   readonly authority = new Table(this, TABLE.fleet, AuthorityRecord).record('authority');

@@ -32,7 +32,8 @@ export function requestCommand<U extends string>(usage: U): Command<ArgumentsOf<
     .option('--traceparent <context>', 'a W3C trace context, for the guest and the events', parseTraceparent);
 }
 
-export const SENDER_HELP = 'token:NAME, webhook:NAME, vm:NAME, user:NAME, system, unauthenticated or unknown';
+export const SENDER_HELP =
+  'token:NAME, webhook:NAME, link:ID, vm:NAME, user:NAME, system, unauthenticated or unknown';
 
 export function withEventFilters(
   command: Command,

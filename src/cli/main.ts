@@ -30,6 +30,7 @@ import { vmAgentCommands } from './commands/vm/agent.js';
 import { vmBranchingCommands } from './commands/vm/branching.js';
 import { vmMergingCommands } from './commands/vm/merging.js';
 import { vmRecordCommands } from './commands/vm/records.js';
+import { vmLinkCommands } from './commands/vm/links.js';
 import { vmStateCommands } from './commands/vm/state.js';
 import { vmWorkbenchCommands } from './commands/vm/workbench.js';
 import { webhookCommands } from './commands/webhook.js';
@@ -53,6 +54,7 @@ const program = group('torpor', 'A microVM for every AI agent: asleep when idle,
   group('vm', 'create, inspect, work in, branch, hibernate and delete VMs', [
     ...vmRecordCommands,
     ...vmWorkbenchCommands,
+    ...vmLinkCommands,
     ...vmBranchingCommands,
     ...vmMergingCommands,
     ...vmAgentCommands,

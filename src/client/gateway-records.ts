@@ -10,6 +10,7 @@ import type { FirstSeen } from '../bus/repositories/gateway/webhook-bodies.js';
 import type { LogEntry } from '../bus/repositories/gateway/webhook-log.js';
 import { prepareCommand } from './calls/commands.js';
 import { submitOnly } from './calls/requests.js';
+import { type Call, openCall } from './tunnel/call.js';
 import { readLastTry, type Sent } from './webhooks/answers.js';
 
 /** The key of a client's `GatewayRecords`. The package does not export it, so that class is no part of the SDK. */
@@ -20,10 +21,14 @@ export const ACTING_FOR = Symbol('acting for');
 
 export type { Denials, LogEntry, StopServing };
 
+/** How much of a response the guest may send ahead of its visitor. Thousands of visitors may each have this much unread. */
+const VISIT_WINDOW_BYTES = 256 * 1024;
+
 const SecretNames = z.array(z.string()).catch([]);
 
 /** The few things that a gateway reads or writes on the bus, and that the SDK has no method for. */
 export class GatewayRecords {
+  readonly links: Bus['links'];
   readonly webhookLog: Bus['webhookLog'];
   readonly webhookPayloads: Bus['webhookPayloads'];
   readonly #bus: Bus;
@@ -32,6 +37,7 @@ export class GatewayRecords {
 
   constructor(bus: Bus) {
     this.#bus = bus;
+    this.links = bus.links;
     this.webhookLog = bus.webhookLog;
     this.webhookPayloads = bus.webhookPayloads;
   }
@@ -39,6 +45,15 @@ export class GatewayRecords {
   /** Whether the bus lets this connection prove that a request is a token's or a webhook's. */
   mayNameSenders(): Promise<boolean> {
     return this.#bus.signer.isProxy();
+  }
+
+  /** Wakes the VM, and connects to a port for a visitor. With `link`, the VM's host checks that the VM still has it. */
+  connect(
+    { vm, port, sender, link }: { vm: string; port: number; sender: Sender; link?: string },
+    signal: AbortSignal,
+  ): Promise<Call> {
+    const context = { bus: this.#bus.actingFor(sender), name: vm, principal: sender.id, link };
+    return openCall(context, { op: 'connect', port }, { signal, windowBytes: VISIT_WINDOW_BYTES });
   }
 
   /** Later calls return the first call's object. Its code is loaded on demand, as most clients never make an event. */

@@ -1,5 +1,6 @@
 // The handle that `torpor.vm(name)` returns, and the public types of branching that contain a handle.
 import type { TorporError } from '../../schemas/errors.js';
+import type { Link, NewLink } from '../../schemas/values/views.js';
 import { attempt, type AttemptOptions } from './branching/attempt.js';
 import type { Change, DiffOptions } from './branching/merge/diff.js';
 import { fork, type ForkOptions, promote, type PromoteOptions } from './branching/fork.js';
@@ -7,8 +8,9 @@ import type { MergeOptions } from './branching/merge/merge.js';
 import { race, type RaceResult, type RaceSetup } from './branching/race/race.js';
 import type { BranchControls } from './branching/race/branch-runner.js';
 import { type Tree, tree } from './branching/tree.js';
+import { createLink, listLinks, revokeLink, type UrlOptions } from './calls/links.js';
 import { type MessageBody, type Reply, send, type SendOptions } from './calls/messages.js';
-import { assertKnown, REQUEST_OPTIONS } from './calls/options.js';
+import { assertKnown, REQUEST_OPTIONS, type RequestOptions } from './calls/options.js';
 import type { Restored } from './calls/restored.js';
 import { type VmContext, withContextSignal } from './calls/vm-context.js';
 import { Commands } from './workbench/commands.js';
@@ -68,6 +70,21 @@ export class VmHandle {
   async forward(port: number, options: ForwardOptions = {}): Promise<Forward> {
     assertKnown('forward', options, ['localPort', 'localAddress', 'onError']);
     return forward(this.#context, port, options);
+  }
+
+  /** Makes a link to an HTTP server on that port of the guest's loopback. A request to its `url` wakes the VM. */
+  url(port: number, options: UrlOptions = {}): Promise<NewLink> {
+    return createLink(this.#context, port, options);
+  }
+
+  /** Lists the links that have not expired, without their tokens. It wakes nothing. */
+  urls(): Promise<Link[]> {
+    return listLinks(this.#context);
+  }
+
+  /** Revokes a link, given by its id or its URL, and ends the connections that are open through it. */
+  revokeUrl(link: string, options: RequestOptions = {}): Promise<void> {
+    return revokeLink(this.#context, link, options);
   }
 
   /** Starts copies of the VM, which keeps running or stays asleep. One fork's failure does not stop the others. */

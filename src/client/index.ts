@@ -28,13 +28,16 @@ export type {
   Generation,
   Kept,
   Letter,
+  Link,
   LogPiece,
   Loss,
+  NewLink,
   Snapshot,
   Template,
   Vm,
   VmState,
 } from '../../schemas/values/views.js';
+export type { UrlOptions } from './calls/links.js';
 export { connect } from './client.js';
 export type {
   ConnectOptions,

@@ -1,11 +1,13 @@
 // Reads the gateway's file, and the secrets that it names from environment variables and other files.
 import { dirname, resolve } from 'node:path';
+import { createSecureContext } from 'node:tls';
 import { GatewayFile, type Secret } from '../../schemas/config/gateway.js';
 import { readSettingsFile } from '../../schemas/config/settings-file.js';
 import { parseYaml } from '../../schemas/config/yaml.js';
 import { messageOf, TorporError } from '../../schemas/errors.js';
 import { decodeText } from '../../schemas/parsing/parse.js';
 import type { Grant } from '../access/principal.js';
+import { type LinksConfig, linksConfigOf } from './links/config.js';
 import { standardKey } from './signing.js';
 
 export const TOKEN_VARIABLE = 'TORPOR_GATEWAY_TOKEN';
@@ -21,15 +23,18 @@ export type Outbound = Resolved<'outbound'>;
 
 export interface Config {
   listen?: string | undefined;
+  tls?: { cert: string; key: string } | undefined;
+  links?: LinksConfig | undefined;
   tokens: (Grant & { secret: string })[];
   webhooks: Webhook[];
   outbound: Outbound[];
 }
 
-/** The variable `TORPOR_GATEWAY_TOKEN` adds a token that may do everything. */
+/** The variable `TORPOR_GATEWAY_TOKEN` adds a token that may do everything. `linkDomain` is for a file that names none. */
 export async function readConfig(
   file: string | undefined,
   environment: NodeJS.ProcessEnv = process.env,
+  linkDomain?: string,
 ): Promise<Config> {
   const invalid = (place: string, what: string): TorporError =>
     new TorporError('invalid_request', `Invalid ${file ?? 'settings'}: "${place}": ${what}.`);
@@ -56,18 +61,35 @@ export async function readConfig(
       );
     return secret;
   };
-  const readSecret = async ({ env, file: path }: Secret, place: string, kind: string): Promise<string> => {
-    if (env !== undefined) return checkSecret(environment[env]?.trim() ?? '', `${place}.env: ${env}`, kind);
-    const secretFile = resolve(dirname(file ?? '.'), path ?? '');
-    const bytes = await readSettingsFile(secretFile, (error) => {
+  const readText = async (path: string, place: string): Promise<string> => {
+    const named = resolve(dirname(file ?? '.'), path);
+    const bytes = await readSettingsFile(named, (error) => {
       throw invalid(place, `its file cannot be read (${messageOf(error)})`);
     });
-    return checkSecret(decodeText(bytes, `${secretFile}, the file of "${place}",`).trim(), place, kind);
+    return decodeText(bytes, `${named}, the file of "${place}",`);
+  };
+  const readTls = async ({ cert, key = cert }: NonNullable<GatewayFile['tls']>): Promise<Config['tls']> => {
+    const tls = { cert: await readText(cert, 'tls.cert'), key: await readText(key, 'tls.key') };
+    try {
+      createSecureContext(tls);
+      return tls;
+    } catch (error) {
+      throw invalid(
+        'tls',
+        `give a certificate and its own key, in PEM and with no password (${messageOf(error)})`,
+      );
+    }
+  };
+  const readSecret = async ({ env, file: path }: Secret, place: string, kind: string): Promise<string> => {
+    if (env !== undefined) return checkSecret(environment[env]?.trim() ?? '', `${place}.env: ${env}`, kind);
+    return checkSecret((await readText(path ?? '', place)).trim(), place, kind);
   };
   const readSecrets = (secrets: Secret[], place: string, kind: string): Promise<string[]> =>
     Promise.all(secrets.map((secret) => readSecret(secret, `${place}.secret`, kind)));
 
-  const config: Config = { listen: settings.listen, tokens: [], webhooks: [], outbound: [] };
+  const tls = settings.tls && (await readTls(settings.tls));
+  const links = linksConfigOf({ domain: linkDomain, routes: {}, ...settings.links }, !!tls, invalid);
+  const config: Config = { listen: settings.listen, tls, links, tokens: [], webhooks: [], outbound: [] };
   for (const [name, { secret, ...token }] of Object.entries(settings.tokens)) {
     const value = await readSecret(secret, `tokens.${name}.secret`, 'token');
     if (config.tokens.some((other) => other.secret === value))
@@ -87,7 +109,7 @@ export async function readConfig(
     const secrets = await readSecrets(secret, `outbound.${name}`, 'standard');
     config.outbound.push({ ...target, name, secrets });
   }
-  if (config.tokens.length + config.webhooks.length + config.outbound.length > 0) return config;
+  if (links ?? config.tokens.length + config.webhooks.length + config.outbound.length > 0) return config;
   throw new TorporError(
     'invalid_request',
     `The gateway never runs without authentication. Set ${TOKEN_VARIABLE}, for example to "$(openssl rand -hex 32)", or give --config a file with tokens or webhooks.`,

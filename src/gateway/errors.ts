@@ -1,4 +1,5 @@
 // Turns an error into an HTTP answer.
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { type ErrorCode, messageOf, TorporError } from '../../schemas/errors.js';
 import { note } from './observe.js';
@@ -51,17 +52,17 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
     request.log.error({ err: thrown }, 'A request failed.');
   if (status === 401) reply.header('WWW-Authenticate', 'Bearer');
   if (status === 429 || status === 503) reply.header('Retry-After', '5');
-  if (!request.raw.complete) closeAfterLinger(request, reply);
+  if (!request.raw.complete) closeAfterLinger(request.raw, reply.raw);
   void reply.code(status).type('application/json').send({ ok: false, error: error.toJSON() });
 }
 
 const LINGER_MS = 2000;
 
 /** A sender that is cut off in mid-body may never read the answer, so the rest of its body is discarded for a moment first. */
-function closeAfterLinger({ raw }: FastifyRequest, reply: FastifyReply): void {
-  reply.raw.once('finish', () => {
-    raw.resume();
-    setTimeout(() => raw.complete || raw.socket.destroy(), LINGER_MS).unref();
+export function closeAfterLinger(request: IncomingMessage, response: ServerResponse): void {
+  response.once('finish', () => {
+    request.unpipe().resume();
+    setTimeout(() => request.complete || request.socket.destroy(), LINGER_MS).unref();
   });
 }
 

@@ -1,5 +1,6 @@
 // What each request leaves behind: a line in the access log, a span, and the event `access.denied` if it was refused.
 // A URL, a header or a body can hold a secret, so only the route's pattern and the names of its VM and webhook are kept.
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { TorporError } from '../../schemas/errors.js';
@@ -17,7 +18,7 @@ const MIN_SECRET_CHARACTERS = 8;
 
 export type AccessLog = (entry: Record<string, string | number | undefined>) => void;
 
-interface Notes {
+export interface Notes {
   traceparent: string | undefined;
   sender?: Sender;
   vm?: string | undefined;
@@ -25,7 +26,15 @@ interface Notes {
   error?: TorporError;
 }
 
-interface Observers {
+interface Exchange {
+  request: IncomingMessage;
+  response: ServerResponse;
+  route: string | undefined;
+  /** Gives the id under which the request was stored. */
+  readId?: () => string | undefined;
+}
+
+export interface Observers {
   accessLog: AccessLog;
   denials: Denials;
   tracing: Tracing;
@@ -45,33 +54,38 @@ export function traceparentOf(request: FastifyRequest): string | undefined {
   return notes.get(request)?.traceparent;
 }
 
-/** Call it when a request arrives. It records the request when the response ends or the client hangs up. */
-export function observe(
-  request: FastifyRequest,
-  reply: FastifyReply,
-  { accessLog, denials, tracing, config }: Observers,
-): void {
-  const { method, ip: address } = request;
+/** `observeExchange` for a request to the API. */
+export function observe(request: FastifyRequest, reply: FastifyReply, observers: Observers): void {
   const route = request.routeOptions.url?.replace(/:(\w+)/g, '{$1}');
   if (route === UNOBSERVED_ROUTE) return;
+  const readId = (): string | undefined => reply.getHeader(HEADER.id)?.toString();
+  const noted = observeExchange({ request: request.raw, response: reply.raw, route, readId }, observers);
+  notes.set(request, Object.assign(noted, { vm: vmIn(request.params) }));
+}
+
+/**
+ * Call it when a request arrives. It records the request when the response ends or the client hangs up, with what has
+ * been added to its result by then.
+ */
+export function observeExchange(
+  { request, response, route, readId }: Exchange,
+  { accessLog, denials, tracing, config }: Observers,
+): Notes {
+  const [{ method }, address] = [request, request.socket.remoteAddress];
   const operation = [method, route].filter(Boolean).join(' ');
   const startMs = performance.now();
   // W3C Trace Context says to ignore a malformed header.
   const parent = Traceparent.safeParse(request.headers.traceparent).data;
   const span = tracing.begin(operation, { parent, kind: 'server' });
-  const noted: Notes = { traceparent: span.traceparent, vm: vmIn(request.params) };
-  notes.set(request, noted);
+  const noted: Notes = { traceparent: span.traceparent };
 
-  reply.raw.once('close', () => {
+  response.once('close', () => {
     const { sender = UNAUTHENTICATED, error } = noted;
     const secrets = secretsIn(config);
-    const [vm, hook, traceparent, id] = [
-      noted.vm,
-      noted.hook,
-      noted.traceparent,
-      reply.getHeader(HEADER.id)?.toString(),
-    ].map((text) => (text !== undefined && redact(text, secrets) === text ? text : undefined));
-    const status = reply.raw.headersSent ? reply.raw.statusCode : undefined;
+    const [vm, hook, traceparent, id] = [noted.vm, noted.hook, noted.traceparent, readId?.()].map((text) =>
+      text !== undefined && redact(text, secrets) === text ? text : undefined,
+    );
+    const status = response.headersSent ? response.statusCode : undefined;
     const [authtype, authid] = [sender.type, sender.id];
     const durationMs = Math.round(performance.now() - startMs);
     const traceId = traceparent?.split('-')[1];
@@ -105,6 +119,7 @@ export function observe(
     const body = { ...error.toJSON(), message: redact(error.message, secrets) };
     denials.report(sender, { vm, operation: refused, error: body, address, traceparent });
   });
+  return noted;
 }
 
 function secretsIn({ tokens, webhooks }: Observers['config']): string[] {

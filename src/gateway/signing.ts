@@ -9,6 +9,10 @@ export function isSameSecret(one: string, other: string): boolean {
   return timingSafeEqual(digest(one), digest(other));
 }
 
+export function digestOf(data: Buffer | string): string {
+  return createHash('sha256').update(data).digest('hex');
+}
+
 export function hmacHex(key: string, prefix: string, body: Uint8Array): string {
   return hmac(key, prefix, body).toString('hex');
 }

@@ -1,4 +1,5 @@
 // The gateway's tokens, which a reload replaces. What a token may do is decided by `authorize` in src/access/.
+import type { IncomingMessage } from 'node:http';
 import { isDeepStrictEqual } from 'node:util';
 import type { FastifyRequest } from 'fastify';
 import { TorporError } from '../../schemas/errors.js';
@@ -10,6 +11,12 @@ import { note } from './observe.js';
 import { isSameSecret } from './signing.js';
 
 type Token = Config['tokens'][number];
+
+interface FoundToken {
+  grant: Grant;
+  /** Aborted when a reload changes or removes the token. */
+  revoked: AbortSignal;
+}
 
 export class Tokens {
   #entries: { token: Token; revoking: AbortController }[] = [];
@@ -34,14 +41,22 @@ export class Tokens {
     }
   }
 
-  /** Finds the request's bearer token. `revoked` is aborted when a reload changes or removes that token. */
-  authenticate(request: FastifyRequest): { grant: Grant; revoked: AbortSignal } {
-    const bearer = /^bearer +(\S+) *$/i.exec(request.headers.authorization ?? '')?.[1] ?? '';
-    // Every token is compared, so that the time taken does not say which one matched.
-    const [entry] = this.#entries.filter(({ token }) => isSameSecret(token.secret, bearer));
+  /** Finds the request's bearer token, or refuses the request. */
+  authenticate(request: FastifyRequest): FoundToken {
+    const found = this.find(bearerOf(request.raw));
     const message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".';
-    if (!entry) throw new TorporError('unauthenticated', message);
-    note(request, { sender: tokenSender(entry.token.name) });
-    return { grant: entry.token, revoked: entry.revoking.signal };
+    if (!found) throw new TorporError('unauthenticated', message);
+    note(request, { sender: tokenSender(found.grant.name) });
+    return found;
   }
+
+  find(secret = ''): FoundToken | undefined {
+    // Every token is compared, so that the time taken does not say which one matched.
+    const [entry] = this.#entries.filter(({ token }) => isSameSecret(token.secret, secret));
+    return entry && { grant: entry.token, revoked: entry.revoking.signal };
+  }
+}
+
+export function bearerOf({ headers }: IncomingMessage): string | undefined {
+  return /^bearer +(\S+) *$/i.exec(headers.authorization ?? '')?.[1];
 }

@@ -3,6 +3,7 @@ import { TorporError } from '../../schemas/errors.js';
 import type { TunnelEnding } from '../../schemas/records/tunnel.js';
 import type { VmRecord } from '../../schemas/records/vm.js';
 import type { TunnelRequest, TunnelResponse } from '../../schemas/tunnel/control.js';
+import { unknownLink } from '../../schemas/values/links.js';
 import type { TunnelEndReason } from '../../schemas/values/tunnels.js';
 import { isAwake, liveVm } from './transitions/change.js';
 
@@ -15,6 +16,7 @@ const CAUSES: Record<TunnelEndReason, string> = {
   malformed: 'its client broke the protocol',
   dropped: 'the guest ended it',
   forbidden: "the bus's permissions refused the host",
+  revoked: 'its link was revoked',
   stopped: 'the VM slept or its worker restarted, and its guest is too old to keep a stream through that',
   rollback: 'the VM was rolled back',
   promotion: 'the VM was replaced by its fork',
@@ -37,6 +39,8 @@ export function answerFromRecord(
     return request.op === 'resume' && !request.wake && isAsleep ? 'asleep' : undefined;
   }
   if (request.op === 'close') return 'closed';
+  const link = request.op === 'open' ? request.link : undefined;
+  if (link !== undefined && !vm?.links?.some(({ id }) => id === link)) return unknownLink();
   if (!vm) return request.op === 'open' ? 'no VM' : new TorporError('deleted', `The VM ${name} was deleted.`);
   const ending = vm.endedTunnels?.find(({ id }) => id === request.id);
   return ending || request.op === 'resume' ? endedError(name, ending) : undefined;

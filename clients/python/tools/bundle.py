@@ -23,6 +23,7 @@ METHOD_OPTIONS = {
     "RestoreOptions": ("vm.restore", {"vm", "at"}),
     "EvictOptions": ("vm.evict", {"vm"}),
     "SnapshotOptions": ("snapshot.take", {"vm", "snapshot"}),
+    "UrlOptions": ("vm.link", {"vm", "port"}),
     "JudgeOptions": ("vm.judge", {"vm"}),
     "SettleOptions": ("effect.settle", {"vm", "key"}),
     "ExecOptions": ("vm.exec", {"vm", "command", "live"}),

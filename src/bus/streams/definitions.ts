@@ -27,6 +27,8 @@ export const STREAM = {
   hosts: 'TORPOR_HOSTS',
   fleet: 'TORPOR_FLEET',
   forks: 'TORPOR_FORKS',
+  /** Holds the name of each link's VM. */
+  links: 'TORPOR_LINKS',
   parts: 'TORPOR_PARTS',
   gateway: 'TORPOR_GATEWAY',
   /** Holds the webhook log's entries for signed events. */
@@ -60,6 +62,7 @@ export const TABLE = {
   hosts: { stream: STREAM.hosts, prefix: PREFIX.host },
   fleet: { stream: STREAM.fleet, prefix: PREFIX.fleet },
   full: { stream: STREAM.full, prefix: PREFIX.full },
+  links: { stream: STREAM.links, prefix: PREFIX.link },
   descendants: { stream: STREAM.forks, prefix: PREFIX.descendants },
 };
 
@@ -132,6 +135,7 @@ export const CONFIGS = Object.entries<Partial<StreamConfig>>({
   [STREAM.hosts]: { subjects: [`${PREFIX.host}*`], ...latestOnly },
   [STREAM.fleet]: { subjects: [`${PREFIX.fleet}*`], ...latestOnly },
   [STREAM.forks]: { subjects: ['torpor.fork.*.*.*', `${PREFIX.descendants}*`], ...latestOnly },
+  [STREAM.links]: { subjects: [`${PREFIX.link}*`], ...latestOnly },
   [STREAM.parts]: { subjects: [`${PREFIX.part}*.*.*`], max_bytes: 1024 * MIB, ...latestOnly },
   [STREAM.gateway]: {
     subjects: ['dead.outbound.*.*.*', 'torpor.hook.*'],

@@ -20,6 +20,7 @@ export const PREFIX = {
   held: 'torpor.held.',
   full: 'torpor.full.',
   descendants: 'torpor.descendants.',
+  link: 'torpor.link.',
   owner: 'torpor.owner.',
   host: 'torpor.host.',
   fleet: 'torpor.fleet.',

@@ -55,9 +55,9 @@ const letterGroup = group(
 
 export const gateway = commandWithUrl('gateway')
   .description(
-    'serve webhooks, the REST API and the console, until SIGINT or SIGTERM; SIGHUP reloads its file; it logs JSON to stderr',
+    'serve links, webhooks, the REST API and the console, until SIGINT or SIGTERM; SIGHUP reloads its file; it logs JSON to stderr',
   )
-  .option('--config <file>', 'its tokens, webhooks and outbound deliveries')
+  .option('--config <file>', 'its tokens, links, webhooks and outbound deliveries')
   .option('--listen <address>', 'a port, or an address with a port (default: 127.0.0.1:8787)')
   .option('--check', 'only check the file and its secrets')
   .option('--json', 'print one line of JSON when it is ready')

@@ -51,7 +51,7 @@ export async function loadLocalGatewayConfig(
     process.env[TOKEN_VARIABLE]?.trim() ||
     (tokenInUse ?? (await readGatewayAccess(dataDir))?.token ?? randomBytes(24).toString('hex'));
   const file = configFile ?? [join(dataDir, CONFIG_FILE)].find((path) => existsSync(path));
-  return { config: await readConfig(file, { ...process.env, [TOKEN_VARIABLE]: token }), token };
+  return { config: await readConfig(file, { ...process.env, [TOKEN_VARIABLE]: token }, 'localhost'), token };
 }
 
 /** If no address is configured and the default port is in use, the gateway listens on a free port. */

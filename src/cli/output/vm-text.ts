@@ -48,6 +48,9 @@ export function describeVm(vm: Vm): Record<string, string | number | null | unde
     waitingFor: vm.waitingFor.join(','),
     waitingOn: vm.waitingOn?.join(','),
     setAside: vm.setAside?.map(({ id, key }) => `${id} (for ${key})`).join(', '),
+    links: vm.links
+      ?.map((link) => `${link.id} (port ${link.port}${link.public ? ', public' : ''})`)
+      .join(', '),
     spawnedBy: vm.spawnedBy?.vm,
     parent: parent && `${parent.vm}, at snapshot ${parent.snapshot}`,
     snapshot: `${snapshots.local}${snapshots.local === snapshots.stored ? '' : ' (not stored yet)'}`,

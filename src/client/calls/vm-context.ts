@@ -13,6 +13,8 @@ export interface VmContext {
   name: string;
   /** A label for the events of its tunnel. The default is the user of the bus. */
   principal?: string | undefined;
+  /** The link whose visitors a gateway serves with this context. Its tunnel ends when that link is revoked. */
+  link?: string | undefined;
   /** Aborts every call that is made with this context. */
   signal?: AbortSignal | undefined;
   watch?: ((input: string) => CallWatcher) | undefined;

@@ -1,4 +1,4 @@
-// The tunnels of one connection to the bus. All handles share one tunnel for each VM, sender and principal.
+// The tunnels of one connection to the bus. All handles share one tunnel for each VM, sender, principal and link.
 import { TorporError } from '../../../schemas/errors.js';
 import { Traceparent } from '../../../schemas/values/names.js';
 import type { Bus } from '../../bus/bus.js';
@@ -13,14 +13,15 @@ const pools = new WeakMap<Bus['nc'], Map<string, Tunnel>>();
 
 /** `traceparent` goes into the events of a tunnel that this call makes. */
 export function tunnelFor(context: VmContext, traceparent: string | undefined): Tunnel {
-  const { bus, name: vm } = context;
+  const { bus, name: vm, link } = context;
   const principal = context.principal ?? bus.user?.slice(0, 128);
   const pool = pools.get(bus.nc) ?? createPool(bus);
-  const key = JSON.stringify([vm, bus.sender, principal]);
+  const key = JSON.stringify([vm, bus.sender, principal, link]);
   let tunnel = pool.get(key);
   if (!tunnel) {
     const onEnd = (): void => void pool.delete(key);
-    tunnel = new Tunnel({ bus, vm, principal, traceparent: Traceparent.safeParse(traceparent).data, onEnd });
+    const trace = Traceparent.safeParse(traceparent).data;
+    tunnel = new Tunnel({ bus, vm, principal, link, traceparent: trace, onEnd });
     pool.set(key, tunnel);
   }
   return tunnel;

@@ -28,6 +28,7 @@ export interface TunnelSetup {
   bus: Bus;
   vm: string;
   principal: string | undefined;
+  link: string | undefined;
   traceparent: string | undefined;
   onEnd: () => void;
 }
@@ -140,14 +141,14 @@ export class Tunnel {
   }
 
   async #ask(wake: boolean): Promise<'ready' | 'again' | 'asleep' | 'closed'> {
-    const { bus, vm, principal, traceparent } = this.setup;
+    const { bus, vm, principal, link, traceparent } = this.setup;
     // An `open` wakes the VM, so it is not repeated once its calls have given up.
     if (this.failure || (!this.wasOpened && !wake)) return 'asleep';
     if (!bus.isConnected) return 'again';
     const id = this.#id;
     const request: TunnelRequest = this.wasOpened
       ? { op: 'resume', id, wake }
-      : { op: 'open', id, principal, traceparent };
+      : { op: 'open', id, principal, link, traceparent };
     try {
       const control = bus.tunnels.control(vm);
       const answer = this.wasOpened

@@ -4,6 +4,7 @@ import { type AddressInfo, createServer, type Server, type Socket } from 'node:n
 import { z } from 'zod';
 import { hasCode, messageOf, TorporError, toTorporError } from '../../../schemas/errors.js';
 import { parse } from '../../../schemas/parsing/parse.js';
+import { Port } from '../../../schemas/values/names.js';
 import type { VmContext } from '../calls/vm-context.js';
 import { ClosedClientError } from '../tunnel/pool.js';
 import { carry } from './connection.js';
@@ -12,7 +13,6 @@ import { carry } from './connection.js';
 const MAX_CONNECTIONS = 2000;
 /** How many free ports of IPv4 are tried, to find one that is also free on IPv6. */
 const MAX_PORT_TRIES = 10;
-const Port = z.int().min(1).max(65_535);
 
 export interface ForwardOptions {
   /** The default is a free one. */

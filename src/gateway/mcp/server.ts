@@ -17,10 +17,11 @@ import { Calls } from './calls.js';
 import { type BusAddress, Connection } from './connection.js';
 import { OwnVms } from './own-vms.js';
 import type { ToolResult } from './tool.js';
+import { LINK_TOOLS } from './link-tools.js';
 import { VM_TOOLS } from './vm-tools.js';
 import { WORK_TOOLS } from './work-tools.js';
 
-export const TOOLS = [...VM_TOOLS, ...WORK_TOOLS, ...BRANCH_TOOLS];
+export const TOOLS = [...VM_TOOLS, ...WORK_TOOLS, ...LINK_TOOLS, ...BRANCH_TOOLS];
 
 const PROGRESS_MS = 5000;
 

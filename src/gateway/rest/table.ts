@@ -5,6 +5,7 @@ import type { Route } from './route.js';
 import { BRANCHING } from './routes/branching.js';
 import { FILES } from './routes/files.js';
 import { FLEET } from './routes/fleet.js';
+import { LINKS } from './routes/links.js';
 import { MESSAGES } from './routes/messages.js';
 import { OUTBOUND } from './routes/outbound.js';
 import { PROCESSES } from './routes/processes.js';
@@ -18,6 +19,7 @@ const HAND_WRITTEN = {
   messages: MESSAGES,
   commands: PROCESSES,
   files: FILES,
+  links: LINKS,
   snapshots: SNAPSHOTS,
   branching: BRANCHING,
   records: RECORDS,

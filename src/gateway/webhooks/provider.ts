@@ -1,6 +1,6 @@
 // The interface for one kind of webhook sender, such as GitHub, and the helpers that its implementations share.
-import { createHash } from 'node:crypto';
 import { TorporError } from '../../../schemas/errors.js';
+import { digestOf } from '../signing.js';
 import { Payload } from './payload.js';
 
 const MAX_CLOCK_SKEW_S = 300;
@@ -86,8 +86,4 @@ export function providerIdOf({ providerId, shownId, id }: WebhookEvent): string 
 /** The same for each delivery of one event to one webhook. Messages have their ids from it, so it must never change. */
 export function eventKeyOf(hook: string, id: string): string {
   return digestOf(`${hook} ${id}`).slice(0, 32);
-}
-
-export function digestOf(data: Buffer | string): string {
-  return createHash('sha256').update(data).digest('hex');
 }

@@ -7,11 +7,9 @@ import {
   type RouteOptions,
 } from '../../../schemas/config/route-options.js';
 import { matches } from '../../../schemas/values/patterns.js';
+import { vmNameOf } from '../routed-vm-name.js';
 import type { Payload } from './payload.js';
-import { digestOf, type WebhookEvent } from './provider.js';
-
-const READABLE_CHARACTERS = 16;
-const HASH_CHARACTERS = 24;
+import type { WebhookEvent } from './provider.js';
 
 /** The route that took an event, and its place in the file, counted from 1. */
 interface Match {
@@ -78,18 +76,11 @@ function equalsAsValue(pattern: string, value: unknown): boolean {
   return (typeof value === 'boolean' || value === null) && pattern.toLowerCase() === String(value);
 }
 
-/**
- * Gives one VM for each value of the fields in `by`, or with `pool` one of that many VMs, chosen by a hash.
- * VMs have been created under these names, so the way they are derived must never change.
- */
+/** Gives one VM for each value of the fields in `by`, or with `pool` one of that many VMs, chosen by a hash. */
 function vmNameFor({ name, by, pool }: Target, { id, payload }: WebhookEvent): string | undefined {
   if (by === undefined && pool === undefined) return name;
   const values = by?.map((path) => payload.text(path)) ?? [id];
-  if (values.some((value) => !value)) return undefined;
-  const hash = digestOf(JSON.stringify([name, ...values]));
-  if (pool !== undefined) return `${name}-${(Number.parseInt(hash.slice(0, 12), 16) % pool) + 1}`;
-  const tail = values.join('-').slice(-READABLE_CHARACTERS);
-  return `${name}-${tail.replace(/[^A-Za-z0-9]/g, '-')}-${hash.slice(0, HASH_CHARACTERS)}`;
+  return values.some((value) => !value) ? undefined : vmNameOf(name, values, pool);
 }
 
 function fillInIfComplete(template: string, payload: Payload): string | undefined {

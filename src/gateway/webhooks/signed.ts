@@ -1,7 +1,6 @@
 // The providers for senders that sign each body with HMAC-SHA256.
-import { hmacHex, isSameSecret, standardSignature } from '../signing.js';
+import { digestOf, hmacHex, isSameSecret, standardSignature } from '../signing.js';
 import {
-  digestOf,
   freshTimestamp,
   isForm,
   type Provider,

@@ -10,11 +10,12 @@ import { Traceparent } from '../../../schemas/values/names.js';
 import { webhookSender } from '../../../schemas/values/sender.js';
 import { GATEWAY_RECORDS } from '../../client/gateway-records.js';
 import type { Webhook } from '../config.js';
+import { digestOf } from '../signing.js';
 import { note, traceparentOf } from '../observe.js';
 import { HeldBodies } from './body.js';
 import { cloudevents } from './cloudevents.js';
 import { dispatch, type DispatchDeps } from './dispatch.js';
-import { digestOf, eventKeyOf, type ParsedRequest, type Provider, type WebhookRequest } from './provider.js';
+import { eventKeyOf, type ParsedRequest, type Provider, type WebhookRequest } from './provider.js';
 import { github, slack, standard, stripe } from './signed.js';
 import { withinStoreWait } from './store-wait.js';
 

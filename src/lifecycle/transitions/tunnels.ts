@@ -6,11 +6,11 @@ import type { VmData } from '../../../schemas/records/vm.js';
 import type { Change } from './change.js';
 import { change } from './make-change.js';
 
-type Opening = Pick<OpenTunnel, 'id' | 'principal' | 'traceparent' | 'sender'>;
+type Opening = Pick<OpenTunnel, 'id' | 'principal' | 'traceparent' | 'sender' | 'link'>;
 
 /** Throws `queue_full` if the VM has too many tunnels. */
 export function tunnelOpened(name: string, vm: VmData, opening: Opening): Change {
-  const { id, principal, traceparent, sender } = opening;
+  const { id, principal, traceparent, sender, link } = opening;
   const { uid, generation, tunnels = [] } = vm;
   if (tunnels.length >= LIMITS.tunnels) {
     const message = `${name} has ${LIMITS.tunnels} open tunnels, which is the limit. Close a client that uses it, or share one client.`;
@@ -19,7 +19,7 @@ export function tunnelOpened(name: string, vm: VmData, opening: Opening): Change
   const counts = { calls: {}, bytesIn: 0, bytesOut: 0 };
   const unused = { counts, uncounted: { client: 0, guest: 0 }, isHeld: false, isChanging: false };
   return change({
-    vm: { tunnels: [...tunnels, { id, principal, traceparent, sender, ...unused }] },
+    vm: { tunnels: [...tunnels, { id, principal, traceparent, sender, link, ...unused }] },
     events: [
       { kind: 'tunnel.opened', data: { uid, id, principal, generation }, cause: { id, traceparent, sender } },
     ],

@@ -184,7 +184,7 @@ export function deleted(vm: VmData, by: Cause | DeleteReason): Change {
 }
 
 /** What a deleted VM had elsewhere on the bus has been freed. */
-export const cleared = (): Change => change({ vm: { isClearOwed: undefined } });
+export const cleared = (): Change => change({ vm: { isClearOwed: undefined, links: undefined } });
 
 /** The number of the VM's present run. A run lasts through sleeps, and ends with a recovery or a replacement. */
 export function runOf(vm: VmData): number {

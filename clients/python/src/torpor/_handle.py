@@ -15,6 +15,7 @@ from torpor._branching.race.judge import JudgePanel, Turn
 from torpor._branching.race.race import Race, RaceOptions, RaceResult
 from torpor._branching.tree import Tree, tree
 from torpor._calls.context import VmContext
+from torpor._calls.links import create_link, list_links, revoke_link
 from torpor._calls.messages import Chunk, MessageOptions, Reply, body_of, send
 from torpor._calls.views import Restored
 from torpor._concurrency.tasks import MaybeAwaitable, T, settled
@@ -26,7 +27,8 @@ from torpor._workbench.file_calls import GuestPath
 from torpor._workbench.files import Files
 from torpor._workbench.forward import Forward
 from torpor._workbench.pty import Pty
-from torpor.options import ForkOptions, PromoteOptions
+from torpor.models import Link, NewLink
+from torpor.options import ForkOptions, PromoteOptions, RequestOptions, UrlOptions
 
 
 class VmHandle:
@@ -76,6 +78,18 @@ class VmHandle:
         `on_error` hears why one connection failed. The others go on.
         """
         return await Forward(self._context, port, on_error)._listen(local_port, local_address)
+
+    async def url(self, port: int, **options: Unpack[UrlOptions]) -> NewLink:
+        """Makes a link to an HTTP server on that port of the guest's loopback. A request to its `url` wakes the VM."""
+        return await create_link(self._context, port, options)
+
+    async def urls(self) -> list[Link]:
+        """Lists the links that have not expired, without their tokens. It wakes nothing."""
+        return await list_links(self._context)
+
+    async def revoke_url(self, link: str, **request: Unpack[RequestOptions]) -> None:
+        """Revokes a link, given by its id or its URL, and ends the connections that are open through it."""
+        await revoke_link(self._context, link, request)
 
     async def fork(self, **options: Unpack[ForkOptions]) -> "Forked":
         """Starts copies of the VM, which keeps running or stays asleep. One fork's failure does not stop the others."""

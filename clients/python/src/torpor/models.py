@@ -24,6 +24,16 @@ class Generation(Model):
     counter: int
 
 
+class Link(Model):
+    id: str
+    url: str
+    """The link's address, without its token."""
+    port: int
+    public: bool
+    created_at: AwareDatetime
+    expires_at: AwareDatetime | None = None
+
+
 class LogPiece(Model):
     seq: int
     time: AwareDatetime
@@ -39,6 +49,18 @@ class Loss(Model):
     reason: str
     replaced: str | None = None
     """Set if the VM kept its files and lost its memory: the kept snapshot that has the memory."""
+
+
+class NewLink(Model):
+    id: str
+    url: str
+    """The link's address, with its token if it is private."""
+    port: int
+    public: bool
+    created_at: AwareDatetime
+    expires_at: AwareDatetime | None = None
+    token: str | None = None
+    """For the header Torpor-Token. A public link has none."""
 
 
 class Parent(Model):
@@ -489,9 +511,9 @@ class Envelope(Model):
     causationid: str | None = None
     traceparent: str | None = None
     authtype: str | None = None
-    """What caused it: "api_key", "webhook", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it."""
+    """What caused it: "api_key", "webhook", "link", "vm", "user", "system", "unauthenticated" or "unknown". Events of release 0.1.0 lack it."""
     authid: str | None = None
-    """The name of that token, webhook, VM or user of the bus."""
+    """The name of that token, webhook, link, VM or user of the bus."""
     authclaimed: str | None = None
     """Who an "unknown" sender says that it is. It is not proven."""
 
@@ -754,6 +776,35 @@ class LetterResentEvent(Envelope):
     data: LetterResentEventData
 
 
+class LinkCreatedEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    link: str
+    port: int
+    public: bool
+    expires_at: AwareDatetime | None = None
+
+
+class LinkCreatedEvent(Envelope):
+    type: Literal["torpor.link.created"]
+    data: LinkCreatedEventData
+
+
+class LinkRevokedEventData(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    uid: str
+    link: str
+
+
+class LinkRevokedEvent(Envelope):
+    type: Literal["torpor.link.revoked"]
+    data: LinkRevokedEventData
+
+
 class MessageCancelledEventData(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -948,7 +999,7 @@ class TunnelClosedEventData(Model):
     principal: str | None = None
     """A label that the client chose. Nothing checks it."""
     reason: str
-    """So far one of: "closed", "abandoned", "silent", "malformed", "dropped", "forbidden", "stopped", "rollback", "promotion", "boot", "upgrade", "recovery", "delete"."""
+    """So far one of: "closed", "abandoned", "silent", "malformed", "dropped", "forbidden", "revoked", "stopped", "rollback", "promotion", "boot", "upgrade", "recovery", "delete"."""
     counts: TunnelCounts
 
 
@@ -1322,6 +1373,8 @@ class Vm(Model):
     """The VMs whose answers the agent was waiting for when it went to sleep."""
     set_aside: list[VmSetAside] | None = None
     """The messages that the agent has set aside, oldest first, each with the signal that it waits for."""
+    links: list[Link] | None = None
+    """Oldest first. Some may have expired."""
     next_template: TemplateVersion | None
     """The template that the next wake upgrades the VM to."""
     upgrade_error: ErrorBody | None
@@ -1462,6 +1515,12 @@ class VmJudgeResult(Model):
     vm: Vm
 
 
+class VmLinkResult(Model):
+    ok: Literal[True]
+    vm: Vm
+    link: NewLink
+
+
 class VmLockResult(Model):
     ok: Literal[True]
     vm: Vm
@@ -1516,6 +1575,11 @@ class VmSignalResult(Model):
     """The signal ended a wait. If false, it is stored for the next wait on its key."""
 
 
+class VmUnlinkResult(Model):
+    ok: Literal[True]
+    vm: Vm
+
+
 class VmUpdateResult(Model):
     ok: Literal[True]
     vm: Vm
@@ -1537,6 +1601,8 @@ TorporEvent = (
     | HostLostEvent
     | LetterDeletedEvent
     | LetterResentEvent
+    | LinkCreatedEvent
+    | LinkRevokedEvent
     | MessageCancelledEvent
     | MessageDeadletteredEvent
     | MessageDeferredEvent

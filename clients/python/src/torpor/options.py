@@ -242,6 +242,16 @@ class VmJudgeBody(TypedDict):
     reason: NotRequired[str]
 
 
+class VmLinkBody(TypedDict):
+    vm: str
+    port: int
+    """A port of the guest's loopback."""
+    public: NotRequired[bool]
+    """Let anyone in who has the address, with no token."""
+    expiry: NotRequired[Duration]
+    """How long the link works. The default is "never"."""
+
+
 class VmLockBody(TypedDict):
     vm: str
     holder: str
@@ -309,6 +319,11 @@ class VmSignalBody(TypedDict):
     vm: str
     key: str
     data: NotRequired[Any]
+
+
+class VmUnlinkBody(TypedDict):
+    vm: str
+    link: str
 
 
 class VmUpdateBodyHttp(TypedDict):
@@ -645,6 +660,13 @@ class SnapshotOptions(RequestOptions):
     """How long until it is deleted. The default is "never"."""
     forks: NotRequired[Sequence[str]]
     """The VMs that will be created from it, each with the snapshot's name as the id of its request. The snapshot is deleted with its last fork."""
+
+
+class UrlOptions(RequestOptions):
+    public: NotRequired[bool]
+    """Let anyone in who has the address, with no token."""
+    expiry: NotRequired[Duration]
+    """How long the link works. The default is "never"."""
 
 
 class JudgeOptions(RequestOptions):

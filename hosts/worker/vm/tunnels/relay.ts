@@ -208,9 +208,7 @@ export class Relay {
     this.#unansweredBytes += bytes.length + OVERHEAD_BYTES;
     this.#client.send(bytes);
     this.deps.callLog.fromGuest(packet.frames);
-    const news = this.#traffic.fromGuest(packet);
-    // Only the client can say that it has work, or a watch of a busy folder would keep the VM awake for ever.
-    this.#review(news === 'work' && !this.isHeld ? 'none' : news);
+    this.#review(this.#traffic.fromGuest(packet));
   }
 
   /** Gives undefined if the packet is not to be relayed. */
@@ -232,7 +230,8 @@ export class Relay {
   #review(news: News): void {
     const { activity, doorbell } = this.deps;
     const { isHeld, isChanging } = this;
-    if (news !== 'none') activity.worked();
+    // Only a hold says that there is work, or a busy folder's watch or a WebSocket's pings would keep the VM awake.
+    if (news !== 'none' && isHeld) activity.worked();
     if (this.#mayChange && (news === 'change' || (this.#wasChanging && !isChanging))) {
       if (activity.changedAtMs === undefined) doorbell.ring();
       activity.changed();

@@ -126,6 +126,13 @@ export class Tunnels {
     return tunnelsEnded(this.deps.record.vm, this.current, { reason });
   }
 
+  /** Ends the tunnels that a link's visitors use. */
+  async endThoseOf(link: string): Promise<void> {
+    const ids = this.#recorded.filter((tunnel) => tunnel.link === link).map(({ id }) => id);
+    for (const id of ids) this.#relays.get(id)?.end('revoked');
+    for (const id of ids) await this.#end(id, { reason: 'revoked' });
+  }
+
   askAllToResume(): void {
     for (const { id } of this.#recorded) this.#askToResume(id);
   }

@@ -44,8 +44,9 @@ async function gatewayDetail(flags: { token?: boolean; console?: boolean }): Pro
 
 /** Opens a TCP connection as a test. The files in TORPOR_HOME outlast `torpor up`, and its next run may use other ports. */
 async function assertListens(address: string): Promise<void> {
-  const { host, hostname, port } = new URL(address);
-  const socket = createConnection(Number(port || 80), hostname.replace(/^\[|\]$/g, ''));
+  const { host, hostname, port, protocol } = new URL(address);
+  const usualPort = protocol === 'https:' ? 443 : 80;
+  const socket = createConnection(Number(port || usualPort), hostname.replace(/^\[|\]$/g, ''));
   try {
     await once(socket, 'connect', { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
   } catch (error) {

@@ -12,7 +12,7 @@ from torpor._values.duration import from_microseconds
 from torpor._values.model import Model
 from torpor._values.names import parse_name
 from torpor._values.parsing import M, parse, parse_stored
-from torpor.models import Generation, Parent, Snapshot, Timer, Vm
+from torpor.models import Generation, Link, Parent, Snapshot, Timer, Vm
 
 # The number of the last migration, as in src/bus/streams/version.ts.
 BUS_VERSION = 2
@@ -80,6 +80,7 @@ class VmData(Configured):
     parked: Parked | None = None
     asides: list[Aside] | None = None
     delete_at_ms: float | None = None
+    links: list[Link] | None = None
 
 
 class Position(Model):
@@ -109,6 +110,8 @@ class VmRecord(Model):
             "heldSecrets": vm.held_secrets(),
             "waitingFor": [*(vm.parked.keys if vm.parked else []), *(aside["key"] for aside in set_aside)],
         }
+        if vm.state == "deleted":
+            view.pop("links", None)
         if set_aside:
             view["setAside"] = set_aside
         if vm.parked and vm.parked.answers:

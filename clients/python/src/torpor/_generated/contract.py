@@ -30,6 +30,7 @@ class LIMITS:
     queued_commands = 1000
     pending_commands = 32
     tunnels = 64
+    links = 100
     chunk_bytes = 131072
     chunks = 100000
     chunk_total_bytes = 16777216
@@ -129,11 +130,13 @@ COMMANDS: dict[str, tuple[type[Body], type[Model], str]] = {
     "vm.exec": (requests.VmExecBody, models.VmExecResult, "vm"),
     "vm.fork": (requests.VmForkBody, models.VmForkResult, "vm"),
     "vm.judge": (requests.VmJudgeBody, models.VmJudgeResult, "vm"),
+    "vm.link": (requests.VmLinkBody, models.VmLinkResult, "vm"),
     "vm.lock": (requests.VmLockBody, models.VmLockResult, "vm"),
     "vm.process": (requests.VmProcessBody, models.VmProcessResult, "vm"),
     "vm.promote": (requests.VmPromoteBody, models.VmPromoteResult, "vm"),
     "vm.restore": (requests.VmRestoreBody, models.VmRestoreResult, "vm"),
     "vm.signal": (requests.VmSignalBody, models.VmSignalResult, "vm"),
+    "vm.unlink": (requests.VmUnlinkBody, models.VmUnlinkResult, "vm"),
     "vm.update": (requests.VmUpdateBody, models.VmUpdateResult, "vm"),
 }
 """Each command's body, its result, and the field that names what the result is stored under."""
@@ -165,6 +168,8 @@ EVENTS: dict[str, type[models.TorporEvent]] = {
     "torpor.host.lost": models.HostLostEvent,
     "torpor.letter.deleted": models.LetterDeletedEvent,
     "torpor.letter.resent": models.LetterResentEvent,
+    "torpor.link.created": models.LinkCreatedEvent,
+    "torpor.link.revoked": models.LinkRevokedEvent,
     "torpor.message.cancelled": models.MessageCancelledEvent,
     "torpor.message.deadlettered": models.MessageDeadletteredEvent,
     "torpor.message.deferred": models.MessageDeferredEvent,
@@ -191,6 +196,7 @@ EVENTS: dict[str, type[models.TorporEvent]] = {
 }
 PATTERN_ADVICE = {
     "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$": 'use 1 to 63 letters, digits, "_" or "-", with a letter or digit first',
+    "^[0-9a-f]{24}$": 'use the "id" that the list of links shows',
     "^[^\\x00-\\x1f\\x7f]{1,256}$": "use 1 to 256 characters, and no control character",
     "^[\\w*-]{1,63}$": 'use a name, with "*" for any characters',
     "^\\s*([nN][eE][vV][eE][rR]|(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*)(,?(\\s+[aA][nN][dD]\\s)?\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*))*)\\s*$": 'use a duration such as "500ms", "30s", "1h30m", "7d" or "never"',

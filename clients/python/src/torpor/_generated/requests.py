@@ -675,6 +675,25 @@ class VmJudgeBody(Body):
     reason: Annotated[str | None, Field(max_length=500)] = None
 
 
+class VmLinkBody(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
+    port: Annotated[int, Field(ge=1, le=65535)]
+    """A port of the guest's loopback."""
+    public: bool | None = None
+    """Let anyone in who has the address, with no token."""
+    expiry: Annotated[
+        str | None,
+        Field(
+            max_length=100,
+            pattern="^\\s*([nN][eE][vV][eE][rR]|(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*)(,?(\\s+[aA][nN][dD]\\s)?\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)\\s*([wdhmsWDHMS][A-Za-z]*))*)\\s*$",
+        ),
+    ] = None
+    """How long the link works. The default is "never"."""
+
+
 class VmLockBody(Body):
     model_config = ConfigDict(
         extra="forbid",
@@ -770,6 +789,14 @@ class VmSignalBody(Body):
     vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
     key: Annotated[str, Field(pattern="^[^\\x00-\\x1f\\x7f]{1,256}$")]
     data: Any | None = None
+
+
+class VmUnlinkBody(Body):
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    vm: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
+    link: Annotated[str, Field(pattern="^[0-9a-f]{24}$")]
 
 
 Port4 = TypeAliasType("Port4", Annotated[int, Field(ge=1, le=65535)])

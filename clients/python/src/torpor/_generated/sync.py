@@ -68,7 +68,9 @@ from torpor.models import (
     Fork,
     Host,
     Letter,
+    Link,
     LogPiece,
+    NewLink,
     OutboundLetter,
     Process,
     Routing,
@@ -94,6 +96,7 @@ from torpor.options import (
     SettleOptions,
     SnapshotOptions,
     UpdateOptions,
+    UrlOptions,
 )
 
 
@@ -445,6 +448,10 @@ class Torpor(Facade, of=_Torpor):
     ) -> models.VmJudgeResult: ...
     @overload
     def call(
+        self, subject: Literal["vm.link"], body: options.VmLinkBody, **request: Unpack[options.RequestOptions]
+    ) -> models.VmLinkResult: ...
+    @overload
+    def call(
         self, subject: Literal["vm.lock"], body: options.VmLockBody, **request: Unpack[options.RequestOptions]
     ) -> models.VmLockResult: ...
     @overload
@@ -463,6 +470,10 @@ class Torpor(Facade, of=_Torpor):
     def call(
         self, subject: Literal["vm.signal"], body: options.VmSignalBody, **request: Unpack[options.RequestOptions]
     ) -> models.VmSignalResult: ...
+    @overload
+    def call(
+        self, subject: Literal["vm.unlink"], body: options.VmUnlinkBody, **request: Unpack[options.RequestOptions]
+    ) -> models.VmUnlinkResult: ...
     @overload
     def call(
         self, subject: Literal["vm.update"], body: options.VmUpdateBody, **request: Unpack[options.RequestOptions]
@@ -516,6 +527,18 @@ class VmHandle(Facade, of=_VmHandle):
                 self._inner.forward, port=port, local_port=local_port, local_address=local_address, on_error=on_error
             ),
         )
+
+    def url(self, port: int, **options: Unpack[UrlOptions]) -> NewLink:
+        """Makes a link to an HTTP server on that port of the guest's loopback. A request to its `url` wakes the VM."""
+        return cast("NewLink", self._portal.call(self._inner.url, port=port, **options))
+
+    def urls(self) -> list[Link]:
+        """Lists the links that have not expired, without their tokens. It wakes nothing."""
+        return cast("list[Link]", self._portal.call(self._inner.urls))
+
+    def revoke_url(self, link: str, **request: Unpack[RequestOptions]) -> None:
+        """Revokes a link, given by its id or its URL, and ends the connections that are open through it."""
+        self._portal.call(self._inner.revoke_url, link=link, **request)
 
     def fork(self, **options: Unpack[ForkOptions]) -> Forked:
         """Starts copies of the VM, which keeps running or stays asleep. One fork's failure does not stop the others."""

@@ -89,6 +89,10 @@ class TypedCall:
     ) -> models.VmJudgeResult: ...
     @overload
     async def call(
+        self, subject: Literal["vm.link"], body: options.VmLinkBody, **request: Unpack[options.RequestOptions]
+    ) -> models.VmLinkResult: ...
+    @overload
+    async def call(
         self, subject: Literal["vm.lock"], body: options.VmLockBody, **request: Unpack[options.RequestOptions]
     ) -> models.VmLockResult: ...
     @overload
@@ -107,6 +111,10 @@ class TypedCall:
     async def call(
         self, subject: Literal["vm.signal"], body: options.VmSignalBody, **request: Unpack[options.RequestOptions]
     ) -> models.VmSignalResult: ...
+    @overload
+    async def call(
+        self, subject: Literal["vm.unlink"], body: options.VmUnlinkBody, **request: Unpack[options.RequestOptions]
+    ) -> models.VmUnlinkResult: ...
     @overload
     async def call(
         self, subject: Literal["vm.update"], body: options.VmUpdateBody, **request: Unpack[options.RequestOptions]

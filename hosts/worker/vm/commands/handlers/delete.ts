@@ -16,7 +16,7 @@ import type { Messages } from '../../messages/messages.js';
 import type { Tunnels } from '../../tunnels/tunnels.js';
 
 export interface DeleteDeps extends Pick<ActorServices, 'record' | 'step'> {
-  bus: DeletionBus & ChildrenBus & Pick<Bus, 'logs' | 'results' | 'signals'>;
+  bus: DeletionBus & ChildrenBus & Pick<Bus, 'links' | 'logs' | 'results' | 'signals'>;
   machine: Pick<VmMachine, 'kill'>;
   messages: Pick<Messages, 'advance' | 'refuseUpTo'>;
   calls: Pick<AgentCalls, 'timers'>;
@@ -54,6 +54,7 @@ export async function finishDelete({ bus, step, record }: DeleteDeps): Promise<v
     freeVmData(bus, vm.uid),
     scheduleSecondCleanup(bus, { name, uid: vm.uid, family: vm.family }),
     bus.forks.drop(vm),
+    bus.links.remove(vm.links),
     deleteChildren(bus, name, vm),
   ]);
   if (vm.parent) await deleteIfUnforked(bus, vm.parent.snapshot);

@@ -11,6 +11,7 @@ import { type DeleteDeps, deleteVm } from './delete.js';
 import { type EvictDeps, evictVm } from './evict.js';
 import { type ForkDeps, forkVm } from './fork.js';
 import type { Bodies, Handled, Handler } from './handler.js';
+import { type LinkDeps, linkVm, unlinkVm } from './links.js';
 import { type PromoteDeps, promoteVm } from './promote.js';
 import { type RestoreDeps, restoreVm } from './restore.js';
 import { takeSnapshot } from './take-snapshot.js';
@@ -23,6 +24,7 @@ export type HandlerDeps = CreateDeps &
   PromoteDeps &
   EvictDeps &
   UpdateDeps &
+  LinkDeps &
   DeleteDeps & {
     execs: Pick<Execs, 'start'>;
     messages: Pick<Messages, 'cancel'>;
@@ -40,6 +42,8 @@ const HANDLERS: { [S in keyof Bodies]: Handler<S, HandlerDeps> } = {
   'vm.update': updateVm,
   'vm.exec': ({ execs }, body, cause) => execs.start(body, cause),
   'vm.process': ({ execs }, body, cause) => execs.start(body, cause),
+  'vm.link': linkVm,
+  'vm.unlink': unlinkVm,
   'vm.judge': ({ record }, body, cause) => record.commit(judged(record.vm, body, cause)),
   'vm.delete': (deps, _body, cause) => deleteVm(deps, cause, orderOf(cause)),
   'vm.cancel': ({ messages }, { id }, cause) => messages.cancel(id, cause),

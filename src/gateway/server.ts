@@ -1,0 +1,62 @@
+// The gateway's one port, with or without TLS. It hands each request to the links or to the API, by its host name.
+import { createServer, IncomingMessage, type RequestListener, type Server, ServerResponse } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
+import type { Config } from './config.js';
+import type { Links } from './links/links.js';
+
+const MAX_CONNECTIONS = 10_000;
+const HEADERS_TIMEOUT_MS = 5000;
+/** Longer than the 60 s for which common load balancers keep an idle connection. */
+const KEEP_ALIVE_MS = 72_000;
+
+export function makeServer(api: RequestListener, links: Links, tls: Config['tls']): Server {
+  const isForLink = (request: IncomingMessage): boolean => links.labelOf(request) !== undefined;
+  const asksToUpgrade = new WeakSet<IncomingMessage>();
+
+  /**
+   * Node reads `upgrade` to choose between its events "upgrade" and "request". Only a link's WebSocket is upgraded.
+   * Any other offer, such as the one of HTTP/2 that Java's client makes, is served as an ordinary request.
+   */
+  class Request extends IncomingMessage {
+    get upgrade(): boolean {
+      const isWebSocket = (): boolean =>
+        this.method === 'GET' && this.headers.upgrade?.toLowerCase() === 'websocket';
+      return asksToUpgrade.has(this) && (this.method === 'CONNECT' || (isWebSocket() && isForLink(this)));
+    }
+
+    set upgrade(isAsked: boolean | null) {
+      if (isAsked) asksToUpgrade.add(this);
+    }
+  }
+
+  const options = {
+    IncomingMessage: Request,
+    // Node enforces the headers' time-out only this often. Its default is 30 s.
+    connectionsCheckingInterval: 1000,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    requestTimeout: 0,
+  };
+  const server = tls
+    ? createTlsServer({ ...options, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS })
+    : createServer(options);
+  Object.assign(server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
+  server.on('request', (request: Request, response: ServerResponse) =>
+    isForLink(request) ? links.serve(request, response) : api(request, response),
+  );
+  server.on('upgrade', (request: Request, _socket: unknown, head: Buffer) =>
+    links.serve(request, responseTo(request), head),
+  );
+  return server as Server;
+}
+
+/** Node gives an upgrade only its bare socket, though its answer may be any response. */
+function responseTo(request: IncomingMessage): ServerResponse {
+  const { socket } = request;
+  const response = new ServerResponse(request);
+  response.shouldKeepAlive = false;
+  response.assignSocket(socket);
+  response.once('finish', () => socket.destroySoon());
+  socket.on('error', () => socket.destroy());
+  for (const event of ['drain', 'timeout']) socket.on(event, () => response.emit(event));
+  return response;
+}
