@@ -6,6 +6,7 @@ import { measurePauses, measureSnapshots } from './captures.js';
 import { measureFootprint } from './footprint.js';
 import { measureForks, measureManySnapshots } from './forks.js';
 import { type BenchOptions, Harness } from './harness.js';
+import { measureLinks } from './links.js';
 import { type BenchmarkName, BENCHMARKS, type Samples } from './measures.js';
 import { measureHugeDisk, measureSizes } from './sizes.js';
 import { measureCalls, measureConnections, measureTransfers } from './tunnels.js';
@@ -27,6 +28,7 @@ const RUNNERS: Record<BenchmarkName, (bench: Harness) => Promise<void>> = {
   calls: measureCalls,
   transfer: measureTransfers,
   connections: measureConnections,
+  links: measureLinks,
 };
 
 export async function runBench(

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { TorporError } from '../../../schemas/errors.js';
 import type { VmData } from '../../../schemas/records/vm.js';
-import { serveBareTrips } from '../../../src/bus/bare-trip.js';
+import { serveBarePings, serveBareTrips } from '../../../src/bus/bare-trip.js';
 import type { Bus } from '../../../src/bus/bus.js';
 import type { CreateOptions, Torpor } from '../../../src/client/client.js';
 import type { Driver } from '../../drivers/driver.js';
@@ -33,6 +33,8 @@ export interface BenchOptions {
   agent: keyof typeof LIBRARY_AGENTS;
   /** The source of examples/counter.cjs, an agent on plain HTTP. */
   httpAgent: string;
+  /** Starts a gateway that serves links under `localhost`, on a free port. */
+  startGateway(): Promise<{ close(): Promise<void> }>;
   /** How many samples a quick measure gets. Slow ones get a fraction of that. */
   runs: number;
   /** How many times the "aged" VM sleeps and wakes before it is measured. */
@@ -55,6 +57,7 @@ export interface Timing {
 export class Harness {
   readonly samples = new Samples();
   readonly #floors = new Map<FloorName, Floor>();
+  #barePing: Promise<() => Promise<unknown>> | undefined;
   #bareTrip: Promise<() => Promise<void>> | undefined;
 
   constructor(
@@ -89,6 +92,11 @@ export class Harness {
   /** Returns the function that makes one bare round trip through JetStream. */
   bareTrip(): Promise<() => Promise<void>> {
     return (this.#bareTrip ??= serveBareTrips(this.peer, this.bus));
+  }
+
+  /** Returns the function that makes one bare round trip on plain NATS. */
+  barePing(): Promise<() => Promise<unknown>> {
+    return (this.#barePing ??= serveBarePings(this.peer, this.bus));
   }
 
   /** Lets the host start its spare VMMs, which would otherwise take CPU time from what is measured next. */

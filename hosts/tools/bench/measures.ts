@@ -20,6 +20,7 @@ export const BENCHMARKS = {
   calls: 'file calls and commands through a tunnel',
   transfer: 'uploads and downloads, and typing meanwhile',
   connections: 'many kept-alive connections to one VM',
+  links: 'requests through a link',
 } as const;
 
 export type BenchmarkName = keyof typeof BENCHMARKS;
@@ -95,6 +96,12 @@ export const MEASURES = {
   idleEchoMs: "A keystroke's echo",
   busyEchoMs: '  during an upload',
   servedCount: 'Kept-alive connections that were served twice',
+  linkWakeMs: 'First response through a link to a sleeping VM',
+  appWakeMs: "A message's wake of the same server",
+  linkRequestMs: 'Request through a link to an awake VM',
+  guestRequestMs: 'The same request inside the guest',
+  linkPingMs: 'Plain round trip beside those requests',
+  linkTripMs: 'Round trip through JetStream beside those requests',
 } as const;
 
 export type Measure = keyof typeof MEASURES;

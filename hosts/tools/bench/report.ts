@@ -69,6 +69,13 @@ function targetsOf(p50: (id: Measure) => number): Target[] {
     { name: "Upload's speed / raw channel's", ...ratio('rawUploadMs', 'uploadMs'), least: 0.7 },
     { name: "Download's speed / raw channel's", ...ratio('rawDownloadMs', 'downloadMs'), least: 0.7 },
     { name: 'Echo during an upload / idle', ...ratio('busyEchoMs', 'idleEchoMs'), most: 3 },
+    { name: "Wake through a link / a message's", ...ratio('linkWakeMs', 'appWakeMs'), most: 1.2 },
+    {
+      name: 'What a link adds / plain round trip',
+      value: (p50('linkRequestMs') - p50('guestRequestMs')) / p50('linkPingMs'),
+      unit: 'x',
+      most: 3,
+    },
     { name: 'Connections served', value: p50('servedCount'), unit: '', least: CONNECTIONS },
   ];
 }

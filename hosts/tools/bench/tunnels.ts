@@ -8,7 +8,6 @@ import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout } from 'node:timers/promises';
 import { MIB } from '../../../schemas/limits.js';
-import { serveBarePings } from '../../../src/bus/bare-trip.js';
 import type { VmHandle } from '../../../src/client/index.js';
 import { DEFAULT_MAX_MEMORY_MIB } from '../../worker/templates/boot.js';
 import type { Harness } from './harness.js';
@@ -28,7 +27,7 @@ const WEB_SERVER = `require('http').createServer({ keepAliveTimeout: 0 }, (_, re
 export async function measureCalls(bench: Harness): Promise<void> {
   const { samples, options } = bench;
   const { client, signal } = options;
-  const ping = await serveBarePings(bench.peer, bench.bus);
+  const ping = await bench.barePing();
   const vm = await newVm(bench, 'calls');
   await vm.files.write('/data/small', 'x'.repeat(1024));
   const lines = new EventEmitter();

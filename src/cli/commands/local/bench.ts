@@ -4,7 +4,10 @@ import { cpus } from 'node:os';
 import { Command, Option } from '@commander-js/extra-typings';
 import { type BenchmarkName, BENCHMARKS } from '../../../../hosts/tools/bench/measures.js';
 import { report, type Report } from '../../../../hosts/tools/bench/report.js';
+import type { Gateway } from '../../../gateway/gateway.js';
 import { integer } from '../../flags/parsers.js';
+import { plainLogger } from '../../hosting/host.js';
+import { loadLocalGatewayConfig, startLocalGateway } from '../../hosting/local-gateway.js';
 import { readExample, withScratchStack } from '../../hosting/scratch-stack.js';
 import { print, printJson, printTable } from '../../output/print.js';
 import { Progress } from '../../output/progress.js';
@@ -31,6 +34,7 @@ export const bench = new Command('bench')
         ...scratch,
         url: stack.url,
         httpAgent: await readExample('counter.cjs'),
+        startGateway: () => startGateway(stack.url, scratch.folder),
         agent,
         runs,
         cycles,
@@ -45,6 +49,11 @@ export const bench = new Command('bench')
     print(`\n${machine.cores} x ${cpu}, ${driver} ${machine.emulated ? 'emulated' : 'on KVM'}\n`);
     printReport(report(samples));
   });
+
+async function startGateway(busUrl: string, dataDir: string): Promise<Gateway> {
+  const { config } = await loadLocalGatewayConfig(dataDir, undefined);
+  return startLocalGateway(busUrl, config, { dataDir, listen: '0', log: await plainLogger() });
+}
 
 function printReport({ measures, targets }: Report): void {
   const formatValue = (value: number, unit: string): string =>
