@@ -4,10 +4,10 @@ import { after, test } from 'node:test';
 import { execa } from 'execa';
 import { cached, digestOf } from '#dist/hosts/image/cache.js';
 import { ADMIN_TOKEN, gatewayFor } from '../../../support/gateway.js';
-import { PATIENCE } from '../../../support/until.js';
+import { PATIENCE, until } from '../../../support/until.js';
 import { launchBrowser } from '../console/browser.js';
 import { useAppWorld } from './app-world.js';
-import { at, LOCAL_LINKS, makeCertificate, withoutToken } from './visitor.js';
+import { at, LOCAL_LINKS, makeCertificate, visit, withoutToken } from './visitor.js';
 
 const VITE = 'vite@8.4.6';
 const vite = await cached('test-vite', digestOf(VITE), (folder) =>
@@ -40,6 +40,7 @@ test("Vite's dev server opens through a link, and hot reload works after a sleep
     http: { port: 5173 },
   });
   const { url } = await vm.url(5173);
+  await until('Vite listens', async () => (await visit(url)).status === 200);
   await world.sleep('dev');
 
   const page = await newPage(t);
