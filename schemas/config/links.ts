@@ -1,6 +1,7 @@
 // The section `links` of the gateway's file.
 import { isIP } from 'node:net';
 import { z } from 'zod';
+import { HEADER } from '../values/headers.js';
 import { Name, Port, TemplateReference } from '../values/names.js';
 import { asNumber } from './as-written.js';
 import { withEmptyFields, withShortForm } from './file-fields.js';
@@ -41,7 +42,7 @@ const UserRoute = z
     header: z
       .string()
       .regex(/^[\w-]+$/, "use a header's name, such as X-Forwarded-User")
-      .default('Torpor-User')
+      .default(HEADER.user)
       .describe("The header that has the user's id."),
     vm: Name.max(PREFIX_CHARACTERS)
       .optional()

@@ -21,6 +21,8 @@ export const HEADER = {
   sender: 'Torpor-Sender',
   signature: 'Torpor-Signature',
   /** With `drop`, a message to a VM that does not exist leaves no dead letter. */
+  /** The id of a route's user, which only a gateway may give to an app. */
+  user: 'Torpor-User',
   ifMissing: 'Torpor-If-Missing',
   /** On the reply to such a message. */
   dropped: 'Torpor-Dropped',

@@ -32,6 +32,7 @@ export function report(samples: Samples): Report {
 
 function targetsOf(p50: (id: Measure) => number): Target[] {
   const ratio = (of: Measure, to: Measure): Quantity => ({ value: p50(of) / p50(to), unit: 'x' });
+  const linkMs = p50('linkRequestMs') - p50('guestRequestMs');
   return [
     { name: 'Node library / bare floor', ...ratio('nodeWakeMs', 'nodeFloorMs'), most: 1.5 },
     { name: 'Python library / bare floor', ...ratio('pythonWakeMs', 'pythonFloorMs'), most: 1.5 },
@@ -70,12 +71,8 @@ function targetsOf(p50: (id: Measure) => number): Target[] {
     { name: "Download's speed / raw channel's", ...ratio('rawDownloadMs', 'downloadMs'), least: 0.7 },
     { name: 'Echo during an upload / idle', ...ratio('busyEchoMs', 'idleEchoMs'), most: 3 },
     { name: "Wake through a link / a message's", ...ratio('linkWakeMs', 'appWakeMs'), most: 1.2 },
-    {
-      name: 'What a link adds / plain round trip',
-      value: (p50('linkRequestMs') - p50('guestRequestMs')) / p50('linkPingMs'),
-      unit: 'x',
-      most: 3,
-    },
+    { name: 'What a link adds / plain round trip', value: linkMs / p50('linkPingMs'), unit: 'x', most: 3 },
+    { name: 'What a link adds / bare round trip', value: linkMs / p50('linkTripMs'), unit: 'x', most: 3 },
     { name: 'Connections served', value: p50('servedCount'), unit: '', least: CONNECTIONS },
   ];
 }

@@ -178,6 +178,7 @@ export class Call {
     if (!tunnel) return;
     tunnel.calls++;
     this.setHold(true);
+    tunnel.checkIfSilent();
   }
 
   async #timeOut(wait: string): Promise<void> {

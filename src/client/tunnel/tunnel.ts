@@ -73,8 +73,13 @@ export class Tunnel {
   hold(): void {
     this.#holds++;
     this.#ticks.unused = 0;
+    if (this.isAsleep) this.resume();
+  }
+
+  /** Call this before a new call, which can still move to another tunnel if this one has ended. */
+  checkIfSilent(): void {
     // The wall clock is used, because it also runs while this machine is suspended.
-    if (this.isAsleep || (this.isReady && Math.abs(Date.now() - this.#heardAtMs) > SILENT_MS)) this.resume();
+    if (this.isReady && Math.abs(Date.now() - this.#heardAtMs) > SILENT_MS) this.resume();
   }
 
   /** The last release is sent at once, so that a request which follows it finds the VM free. */

@@ -1,5 +1,5 @@
 // Gives Node's HTTP client its connections to guests, and keeps one for a moment in case another request follows.
-import { Agent, type ClientRequestArgs } from 'node:http';
+import { Agent, type ClientRequest, type ClientRequestArgs } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Call } from '../../client/tunnel/call.js';
 import { GuestSocket } from './guest-socket.js';
@@ -30,18 +30,13 @@ export class GuestAgent extends Agent {
   override keepSocketAlive(socket: GuestSocket): boolean {
     socket.call.setHold(false);
     // "agentRemove" takes the socket out of the pool at once, and not only when the server has closed it too.
-    const retire = (): void =>
-      void socket
-        .on('error', () => undefined)
-        .end()
-        .emit('agentRemove');
+    const retire = (): void => void socket.end().emit('agentRemove');
     this.#idleTimers.set(socket, setTimeout(retire, IDLE_MS).unref());
     return true;
   }
 
-  override reuseSocket(socket: GuestSocket, request: { reusedSocket: boolean }): void {
+  override reuseSocket(socket: GuestSocket, request: ClientRequest): void {
     clearTimeout(this.#idleTimers.get(socket));
-    socket.call.setHold(true);
-    request.reusedSocket = true;
+    super.reuseSocket(socket, request);
   }
 }

@@ -13,6 +13,13 @@ export class GuestSocket extends Duplex {
     // Nothing is read ahead, so a reset cannot overtake the data that the server sent before it.
     super({ allowHalfOpen: false, readableHighWaterMark: 0 });
     this.#events = call[Symbol.asyncIterator]();
+    // Node's client does not listen while the socket passes from one request to the next.
+    this.on('error', () => undefined);
+  }
+
+  /** Node's agent calls this when it gives an idle socket to a request. */
+  ref(): void {
+    this.call.setHold(true);
   }
 
   override _read(): void {

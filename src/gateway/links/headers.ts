@@ -1,5 +1,6 @@
 // Decides which headers pass between a visitor and a guest. All others keep their order, their case and their repeats.
 import type { IncomingMessage } from 'node:http';
+import { HEADER } from '../../../schemas/values/headers.js';
 import { isOwnCookie } from './cookie.js';
 
 type Header = [name: string, value: string];
@@ -37,7 +38,7 @@ export function headersForGuest(request: IncomingMessage, forwarding: Forwarding
   });
   const senders = [request.headers['x-forwarded-for'], request.socket.remoteAddress].filter(Boolean);
   passed.push(['X-Forwarded-For', senders.join(', ')], ['X-Forwarded-Proto', scheme]);
-  if (user !== undefined) passed.push(['Torpor-User', user]);
+  if (user !== undefined) passed.push([HEADER.user, user]);
   if (isWebSocket) passed.push(...WEBSOCKET);
   // Without a length, Node would send the empty body in chunks, which some servers refuse.
   const isFramed = 'content-length' in request.headers || 'transfer-encoding' in request.headers;

@@ -15,6 +15,7 @@ const OWN = new Set(
     HEADER.sender,
     HEADER.signature,
     HEADER.ifMissing,
+    HEADER.user,
   ].map((name) => name.toLowerCase()),
 );
 /** Nor is an agent given a sender's generation, the server's headers, or those that change how HTTP is read. */
