@@ -46,7 +46,7 @@ export function makeServer(api: RequestListener, links: Links, tls: Config['tls'
   server.on('upgrade', (request: Request, _socket: unknown, head: Buffer) =>
     links.serve(request, responseTo(request), head),
   );
-  return server as Server;
+  return server;
 }
 
 /** Node gives an upgrade only its bare socket, though its answer may be any response. */

@@ -47,7 +47,10 @@ export class LinkAccess {
     if (!link.public && 'service-worker' in request.headers)
       throw new TorporError('forbidden', NO_SERVICE_WORKER);
     const inQuery = queryTokens.find(opens);
-    if (inQuery !== undefined && isNavigation(visit)) return void tradeForCookie(visit, inQuery, lifeMs);
+    if (inQuery !== undefined && isNavigation(visit)) {
+      tradeForCookie(visit, inQuery, lifeMs);
+      return undefined;
+    }
 
     if (lifeMs !== Infinity)
       ending.signal.addEventListener(
