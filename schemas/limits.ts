@@ -43,6 +43,8 @@ export const LIMITS = {
   pendingCommands: 32,
   /** Open tunnels to one VM. */
   tunnels: 64,
+  /** How many of those may be for links, so that visitors cannot lock out the VM's other clients. */
+  linkTunnels: 48,
   /** One VM's links that have not expired. */
   links: 100,
   chunkBytes: 128 * KIB,

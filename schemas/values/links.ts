@@ -1,5 +1,4 @@
 // What a host, which makes links, and a gateway, which serves them, must agree on.
-import { TorporError } from '../errors.js';
 import type { Link } from './views.js';
 
 /** The query parameter that holds a private link's token. */
@@ -13,10 +12,4 @@ export function expiryMsOf({ expiresAt }: Pick<Link, 'expiresAt'>): number {
 
 export function hasExpired(link: Pick<Link, 'expiresAt'>, nowMs: number): boolean {
   return expiryMsOf(link) <= nowMs;
-}
-
-export function unknownLink(): TorporError {
-  const message =
-    'This link does not exist, was revoked, or led to a VM that was deleted. Ask for a new one.';
-  return new TorporError('not_found', message);
 }

@@ -1,10 +1,13 @@
 // The gateway's one port, with or without TLS. It hands each request to the links or to the API, by its host name.
 import { createServer, IncomingMessage, type RequestListener, type Server, ServerResponse } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
+import type { Socket } from 'node:net';
 import type { Config } from './config.js';
 import type { Links } from './links/links.js';
 
 const MAX_CONNECTIONS = 10_000;
+/** How many requests to links may wait on one connection behind the one in progress. */
+const MAX_PIPELINED = 16;
 const HEADERS_TIMEOUT_MS = 5000;
 /** Longer than the 60 s for which common load balancers keep an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
@@ -40,23 +43,48 @@ export function makeServer(api: RequestListener, links: Links, tls: Config['tls'
     ? createTlsServer({ ...options, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS })
     : createServer(options);
   Object.assign(server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
-  server.on('request', (request: Request, response: ServerResponse) =>
-    isForLink(request) ? links.serve(request, response) : api(request, response),
-  );
-  server.on('upgrade', (request: Request, _socket: unknown, head: Buffer) =>
-    links.serve(request, responseTo(request), head),
-  );
+  server.on('request', (request: Request, response: ServerResponse) => {
+    if (isForLink(request)) inTurn(response, () => links.serve(request, response));
+    else api(request, response);
+  });
+  server.on('upgrade', (request: Request, _socket: unknown, head: Buffer) => {
+    const response = responseToUpgrade(request);
+    if (response) links.serve(request, response, head);
+  });
   return server;
 }
 
-/** Node gives an upgrade only its bare socket, though its answer may be any response. */
-function responseTo(request: IncomingMessage): ServerResponse {
+const queuedCounts = new WeakMap<Socket, number>();
+
+/** A pipelined request waits for the responses before it. Until then, Node would not tell it of a hang-up. */
+function inTurn(response: ServerResponse, serve: () => void): void {
+  if (response.socket) return serve();
+  const { socket } = response.req;
+  const add = (count: number): void => void queuedCounts.set(socket, (queuedCounts.get(socket) ?? 0) + count);
+  if (queuedCounts.get(socket) === MAX_PIPELINED) return void socket.destroy();
+  add(1);
+  response.once('socket', () => {
+    add(-1);
+    serve();
+  });
+}
+
+/**
+ * Node gives an upgrade only its bare socket, though its answer may be any response. This closes the connection and
+ * gives undefined if an earlier response is still using it.
+ */
+function responseToUpgrade(request: IncomingMessage): ServerResponse | undefined {
   const { socket } = request;
   const response = new ServerResponse(request);
-  response.shouldKeepAlive = false;
-  response.assignSocket(socket);
-  response.once('finish', () => socket.destroySoon());
   socket.on('error', () => socket.destroy());
+  try {
+    response.assignSocket(socket);
+  } catch {
+    return void socket.destroy();
+  }
+  response.shouldKeepAlive = false;
+  response.once('finish', () => socket.destroySoon());
+  socket.once('end', () => response.headersSent || socket.destroy());
   for (const event of ['drain', 'timeout']) socket.on(event, () => response.emit(event));
   return response;
 }

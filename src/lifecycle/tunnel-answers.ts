@@ -3,7 +3,6 @@ import { TorporError } from '../../schemas/errors.js';
 import type { TunnelEnding } from '../../schemas/records/tunnel.js';
 import type { VmRecord } from '../../schemas/records/vm.js';
 import type { TunnelRequest, TunnelResponse } from '../../schemas/tunnel/control.js';
-import { unknownLink } from '../../schemas/values/links.js';
 import type { TunnelEndReason } from '../../schemas/values/tunnels.js';
 import { isAwake, liveVm } from './transitions/change.js';
 
@@ -40,7 +39,8 @@ export function answerFromRecord(
   }
   if (request.op === 'close') return 'closed';
   const link = request.op === 'open' ? request.link : undefined;
-  if (link !== undefined && !vm?.links?.some(({ id }) => id === link)) return unknownLink();
+  if (link !== undefined && !vm?.links?.some(({ id }) => id === link))
+    return new TorporError('not_found', `${name} has no link ${link}. It may have been revoked.`);
   if (!vm) return request.op === 'open' ? 'no VM' : new TorporError('deleted', `The VM ${name} was deleted.`);
   const ending = vm.endedTunnels?.find(({ id }) => id === request.id);
   return ending || request.op === 'resume' ? endedError(name, ending) : undefined;

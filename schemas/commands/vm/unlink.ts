@@ -10,6 +10,6 @@ export const vmUnlink = declareCommand({
   result: VmResult,
   events: ['link.revoked', 'tunnel.closed'],
   lane: 'control',
-  resources: ({ vm }) => [{ kind: 'vm', vm }],
+  resources: ({ vm }) => [{ kind: 'vmContents', vm }],
   rest: { id: 'revokeUrl', tag: 'links', endpoint: 'DELETE /v1/vms/{vm}/urls/{link}', scopes: ['exec'] },
 });

@@ -7,7 +7,7 @@ const SECURE_NAME = `__Host-${NAME}`;
 const LONGEST_SECONDS = 30 * 86_400;
 
 /** `cookie` begins with `name=value`, as in both "Cookie" and "Set-Cookie". */
-export function isOwnCookie(cookie: string): boolean {
+export function isTorporCookie(cookie: string): boolean {
   return [NAME, SECURE_NAME].includes(cookie.split('=', 1).join().trim());
 }
 
@@ -23,7 +23,7 @@ export function cookiesFor(token: string, scheme: string, lifeMs: number): strin
 
 export function tokensInCookies(request: IncomingMessage): string[] {
   if (isFromOtherPage(request)) return [];
-  const cookies = (request.headers.cookie ?? '').split(';').filter(isOwnCookie);
+  const cookies = (request.headers.cookie ?? '').split(';').filter(isTorporCookie);
   return cookies.map((cookie) => cookie.slice(cookie.indexOf('=') + 1).trim());
 }
 

@@ -10,8 +10,9 @@ export class GuestSocket extends Duplex {
 
   /** The call keeps the VM awake until `setHold(false)`, or until this side ends. */
   constructor(readonly call: Call) {
-    // Nothing is read ahead, so a reset cannot overtake the data that the server sent before it.
-    super({ allowHalfOpen: false, readableHighWaterMark: 0 });
+    // Nothing is read ahead, so a reset cannot overtake the data that the server sent before it. Only headers are
+    // written as text, which has one character for each byte.
+    super({ allowHalfOpen: false, readableHighWaterMark: 0, defaultEncoding: 'latin1' });
     this.#events = call[Symbol.asyncIterator]();
     // Node's client does not listen while the socket passes from one request to the next.
     this.on('error', () => undefined);

@@ -1,7 +1,7 @@
 // Decides which headers pass between a visitor and a guest. All others keep their order, their case and their repeats.
 import type { IncomingMessage } from 'node:http';
 import { HEADER } from '../../../schemas/values/headers.js';
-import { isOwnCookie } from './cookie.js';
+import { isTorporCookie } from './cookie.js';
 
 type Header = [name: string, value: string];
 
@@ -11,7 +11,7 @@ const HOP_BY_HOP = ['connection', 'keep-alive', 'proxy-connection', 'te', 'trail
 const FRAMING = ['content-length', 'transfer-encoding', 'host'];
 const BODILESS_METHODS = ['GET', 'HEAD', 'DELETE', 'OPTIONS', 'TRACE'];
 /** Only Torpor sets these. CGI and WSGI servers read "_" as "-". */
-const OWN_HEADER = /^torpor[-_]/i;
+const TORPOR_HEADER = /^torpor[-_]/i;
 const WEBSOCKET: Header[] = [
   ['Connection', 'Upgrade'],
   ['Upgrade', 'websocket'],
@@ -22,18 +22,18 @@ export interface Forwarding {
   scheme: string;
   isWebSocket: boolean;
   /** Whether "Authorization" has a token of Torpor's, and not one of the app's own. */
-  hasOwnBearer: boolean;
+  hasTorporBearer: boolean;
   user: string | undefined;
 }
 
 export function headersForGuest(request: IncomingMessage, forwarding: Forwarding): string[] {
-  const { scheme, isWebSocket, hasOwnBearer, user } = forwarding;
+  const { scheme, isWebSocket, hasTorporBearer, user } = forwarding;
   const passed = endToEnd(request).flatMap(([name, value]): Header[] => {
     const lower = name.toLowerCase();
     if (lower === 'x-forwarded-for' || lower === 'x-forwarded-proto') return [];
-    if (lower === 'authorization' && hasOwnBearer) return [];
+    if (lower === 'authorization' && hasTorporBearer) return [];
     if (lower !== 'cookie') return [[name, value]];
-    const others = value.split(';').filter((cookie) => !isOwnCookie(cookie));
+    const others = value.split(';').filter((cookie) => !isTorporCookie(cookie));
     return others.length > 0 ? [[name, others.join(';').trimStart()]] : [];
   });
   const senders = [request.headers['x-forwarded-for'], request.socket.remoteAddress].filter(Boolean);
@@ -49,7 +49,7 @@ export function headersForGuest(request: IncomingMessage, forwarding: Forwarding
 export function headersForVisitor(response: IncomingMessage): string[] {
   const passed = endToEnd(response).filter(([name, value]) => {
     const lower = name.toLowerCase();
-    if (lower === 'set-cookie') return !isOwnCookie(value);
+    if (lower === 'set-cookie') return !isTorporCookie(value);
     // A browser would clear the cookies of every link under the domain.
     if (lower === 'clear-site-data') return !/cookies|\*/i.test(value);
     return lower !== 'transfer-encoding';
@@ -63,7 +63,10 @@ function endToEnd({ rawHeaders, headers }: IncomingMessage): Header[] {
   const passed: Header[] = [];
   for (let at = 0; at < rawHeaders.length; at += 2) {
     const [name = '', value = ''] = rawHeaders.slice(at, at + 2);
-    if (!OWN_HEADER.test(name) && !dropped.includes(name.toLowerCase())) passed.push([name, value]);
+    if (!TORPOR_HEADER.test(name) && !dropped.includes(name.toLowerCase())) passed.push([name, value]);
   }
-  return passed;
+  if (!('content-disposition' in headers)) return passed;
+  // Node garbles a file name that is not ASCII if it has seen the length by then.
+  const isLength = ([name]: Header): number => Number(name.toLowerCase() === 'content-length');
+  return passed.sort((one, other) => isLength(one) - isLength(other));
 }

@@ -3,14 +3,14 @@ import { LRUCache } from 'lru-cache';
 import { hasCode, TorporError } from '../../../schemas/errors.js';
 import type { StoredLink } from '../../../schemas/records/link.js';
 import { setLongTimeout } from '../../../schemas/values/duration.js';
-import { expiryMsOf, unknownLink } from '../../../schemas/values/links.js';
+import { expiryMsOf } from '../../../schemas/values/links.js';
 import { linkSender } from '../../../schemas/values/sender.js';
 import type { GatewayRecords } from '../../client/gateway-records.js';
 import { digestOf, isSameSecret } from '../signing.js';
 import { bearerOf } from '../tokens.js';
 import { cookiesFor, tokensInCookies } from './cookie.js';
-import { VisitError } from './pages.js';
-import type { Destination, Visit } from './visit.js';
+import { noSuchLink, VisitError } from './pages.js';
+import { atEnd, type Destination, type Visit } from './visit.js';
 
 /** A link never changes, and the VM's host refuses one that was revoked. So it is safe to remember links. */
 const REMEMBERED = { max: 10_000, ttl: 60_000 };
@@ -31,7 +31,7 @@ export class LinkAccess {
   async admit(visit: Visit, id: string): Promise<Destination | undefined> {
     const { request, notes, ending, queryTokens } = visit;
     const found = this.#links.get(id) ?? (await this.#links.fetch(id));
-    if (!found) throw unknownLink();
+    if (!found) throw noSuchLink();
     const { vm, link } = found;
     notes.vm = vm;
     const lifeMs = expiryMsOf(link) - Date.now();
@@ -53,8 +53,8 @@ export class LinkAccess {
     }
 
     if (lifeMs !== Infinity)
-      ending.signal.addEventListener(
-        'abort',
+      atEnd(
+        visit,
         setLongTimeout(lifeMs, () => ending.abort(expired()), { keepsProcess: false }),
       );
     const { port } = link;
@@ -62,12 +62,7 @@ export class LinkAccess {
       this.records.connect({ vm, port, sender, link: id }, signal).catch((error: unknown) => {
         if (!hasCode(error, 'not_found')) throw error;
         this.#links.delete(id);
-        throw new VisitError(
-          404,
-          'not_found',
-          'There is no such link',
-          'It was revoked, or its VM was deleted. Ask for a new one.',
-        );
+        throw noSuchLink();
       });
     return { vm, port, key: id, connect };
   }
@@ -77,10 +72,9 @@ function expired(): VisitError {
   return new VisitError(410, 'deleted', 'This link has expired', 'Ask for a new one.');
 }
 
-function isNavigation({ request: { method, headers } }: Visit): boolean {
-  return (
-    headers['sec-fetch-mode'] === 'navigate' || (method === 'GET' && /text\/html/.test(headers.accept ?? ''))
-  );
+/** Over plain HTTP a browser sends only the second header. "Accept" would not do, as some programs ask for HTML too. */
+function isNavigation({ request: { headers } }: Visit): boolean {
+  return headers['sec-fetch-mode'] === 'navigate' || 'upgrade-insecure-requests' in headers;
 }
 
 /** Sends the browser to the same address without the token, so that the guest's page cannot read it there. */

@@ -2,7 +2,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FastifyBaseLogger } from 'fastify';
 import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
-import { TOKEN_PARAMETER, TOKEN_PREFIX, unknownLink } from '../../../schemas/values/links.js';
+import { TOKEN_PREFIX } from '../../../schemas/values/links.js';
 import { LinkId } from '../../../schemas/values/names.js';
 import type { GatewayRecords } from '../../client/gateway-records.js';
 import type { Config } from '../config.js';
@@ -10,19 +10,15 @@ import { observeExchange, type Observers } from '../observe.js';
 import { bearerOf } from '../tokens.js';
 import { headersForGuest } from './headers.js';
 import { LinkAccess } from './link-access.js';
-import { sendPage, VisitError } from './pages.js';
+import { noSuchLink, sendPage, VisitError } from './pages.js';
 import { GuestProxy } from './proxy.js';
 import { type UserRouteDeps, UserRoutes } from './user-routes.js';
-import type { Destination, Visit } from './visit.js';
+import { beginVisit, cutOff, type Destination, endOn, type Visit } from './visit.js';
 
 /** A VM has 2,048 streams, so its visitors leave room for commands and files. */
 const MAX_VISITS = 1000;
-const SILENCE_MINUTES = 10;
-/** The reason with which every visit ends that is not cut short. One error serves all, as making one takes time. */
-const OVER = new TorporError('cancelled', 'The visitor hung up.');
-
 /** The gateway's own refusals, whose messages are meant for the visitor. */
-const SHOWN_CODES = ['invalid_request', 'unauthenticated', 'forbidden', 'not_found', 'queue_full'];
+const SHOWN_CODES = ['invalid_request', 'unauthenticated', 'forbidden', 'queue_full'];
 
 interface LinksDeps extends UserRouteDeps {
   records: GatewayRecords;
@@ -62,25 +58,22 @@ export class Links {
       { request, response, route: route ? `route ${label}` : 'link' },
       this.observers,
     );
-    const ending = new AbortController();
-    const visit = { request, response, head, scheme, notes, ending, ...splitTokens(request.url ?? '') };
-    response.sendDate = false;
-    response.once('close', () => ending.abort(OVER));
-    response.setTimeout(SILENCE_MINUTES * 60_000, () => ending.abort(silent()));
+    const visit = beginVisit({ request, response, head, scheme, notes });
     // Other requests get some time to finish when the gateway stops.
-    if (head)
-      this.deps.closing.addEventListener('abort', () => request.socket.destroy(), { signal: ending.signal });
+    if (head) endOn(this.deps.closing, visit);
 
     const admit = async (): Promise<Destination | undefined> => {
+      visit.ending.signal.throwIfAborted();
       if (!visit.path.startsWith('/'))
         throw new TorporError('invalid_request', 'A link is no proxy, so the request must name a path.');
       if (route) return this.#routes.admit(visit, label, route);
-      if (!LinkId.safeParse(label).success) throw unknownLink();
+      if (!LinkId.safeParse(label).success) throw noSuchLink();
       return this.#access.admit(visit, label);
     };
     admit()
       .then((destination) => destination && this.#carry(visit, destination))
-      .catch((error: unknown) => this.#fail(visit, error));
+      .catch((error: unknown) => this.#fail(visit, error))
+      .catch(() => cutOff(visit));
   }
 
   close(): void {
@@ -100,9 +93,9 @@ export class Links {
     try {
       const { request, scheme, head } = visit;
       const bearer = bearerOf(request);
-      const hasOwnBearer =
+      const hasTorporBearer =
         bearer !== undefined && (bearer.startsWith(TOKEN_PREFIX) || !!this.deps.tokens.find(bearer));
-      const headers = headersForGuest(request, { scheme, isWebSocket: !!head, hasOwnBearer, user });
+      const headers = headersForGuest(request, { scheme, isWebSocket: !!head, hasTorporBearer, user });
       await this.#proxy.carry(visit, destination, headers);
     } finally {
       const left = (counts.get(vm) ?? 1) - 1;
@@ -111,9 +104,12 @@ export class Links {
     }
   }
 
-  #fail({ request, response, notes }: Visit, thrown: unknown): void {
-    // A response that is cut off tells the visitor that it is not whole.
-    if (response.headersSent || request.socket.destroyed) return void request.socket.destroy();
+  #fail(visit: Visit, thrown: unknown): void {
+    const { request, response, notes } = visit;
+    if (response.headersSent || request.socket.destroyed || this.deps.closing.aborted) {
+      if (thrown instanceof VisitError) notes.error = thrown;
+      return cutOff(visit);
+    }
     const isShown = thrown instanceof VisitError || hasCode(thrown, ...SHOWN_CODES);
     const detail = "Try again in a moment. The gateway's log has the reason.";
     const error = isShown
@@ -124,24 +120,4 @@ export class Links {
     notes.error = error;
     sendPage(request, response, error);
   }
-}
-
-function silent(): VisitError {
-  const detail = `Nothing was sent either way for ${SILENCE_MINUTES} minutes. Check the server's log.`;
-  return new VisitError(504, 'timeout', 'The server did not answer', detail);
-}
-
-/** The rest of the query keeps its bytes, which parsing it would change. */
-function splitTokens(target: string): Pick<Visit, 'path' | 'queryTokens'> {
-  const queryAt = target.indexOf('?');
-  const prefix = `${TOKEN_PARAMETER}=`;
-  if (queryAt < 0 || !target.includes(prefix)) return { path: target, queryTokens: [] };
-  const parameters = target.slice(queryAt + 1).split('&');
-  const others = parameters.filter((parameter) => !parameter.startsWith(prefix));
-  return {
-    path: target.slice(0, queryAt) + (others.length > 0 ? `?${others.join('&')}` : ''),
-    queryTokens: parameters
-      .filter((each) => each.startsWith(prefix))
-      .map((each) => each.slice(prefix.length)),
-  };
 }

@@ -1,6 +1,6 @@
 // What a visitor gets when the gateway answers in the guest's place: a page for a browser, and JSON for a program.
 // A visitor may be anyone, so a page has a host's error code but never its message, which can name paths and hosts.
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { ErrorCode, TorporError } from '../../../schemas/errors.js';
 import { closeAfterLinger, HttpError, statusOf } from '../errors.js';
 
@@ -11,7 +11,6 @@ const STYLE =
 const TITLES: Record<string, string> = {
   unauthenticated: 'This link is private',
   forbidden: 'This request is not allowed',
-  not_found: 'There is no such link',
   queue_full: 'The VM is busy',
 };
 
@@ -28,6 +27,11 @@ export class VisitError extends HttpError {
   }
 }
 
+export function noSuchLink(): VisitError {
+  const detail = 'It may have been revoked, or its VM deleted. Ask for a new one.';
+  return new VisitError(404, 'not_found', 'There is no such link', detail);
+}
+
 export function nothingListens(port: number): VisitError {
   const detail = 'The VM is awake, but no server answers there. Start the server, and reload this page.';
   return new VisitError(502, 'target_failed', `Nothing listens on port ${port}`, detail);
@@ -38,7 +42,9 @@ export function brokenAnswer(port: number): VisitError {
   return new VisitError(502, 'target_failed', 'The server gave no answer', detail);
 }
 
-export function cannotWake(cause: TorporError): VisitError {
+export function cannotConnect(cause: TorporError): VisitError {
+  if (cause.code === 'queue_full')
+    return new VisitError(429, 'queue_full', 'The VM is busy', 'Try again in a moment.', cause);
   const detail =
     'Try again in a moment. Its operator finds the reason in the gateway\'s log, or with "torpor vm show".';
   return new VisitError(
@@ -60,7 +66,8 @@ export function sendPage(request: IncomingMessage, response: ServerResponse, err
   const isForBrowser = request.headers.accept?.includes('text/html');
   const body = isForBrowser ? pageOf(error) : JSON.stringify({ ok: false, error: error.toJSON() });
   if (!request.complete) closeAfterLinger(request, response);
-  response.writeHead(status, {
+  // The text is given, or the guest's own would stay from a response that could not be passed on.
+  response.writeHead(status, STATUS_CODES[status], {
     'Content-Type': isForBrowser ? 'text/html; charset=utf-8' : 'application/json',
     'Content-Length': Buffer.byteLength(body),
     'Content-Security-Policy': "default-src 'none'; style-src 'unsafe-inline'",

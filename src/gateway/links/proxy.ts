@@ -1,5 +1,5 @@
 // Carries one visit's request to the guest, and its response back.
-import { type IncomingMessage, request as sendRequest } from 'node:http';
+import { type IncomingMessage, request as sendRequest, type ServerResponse } from 'node:http';
 import pTimeout from 'p-timeout';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import { GuestCallError } from '../../../schemas/tunnel/results.js';
@@ -8,8 +8,8 @@ import { closeAfterLinger } from '../errors.js';
 import { GuestAgent, type GuestRequestOptions } from './guest-agent.js';
 import type { GuestSocket } from './guest-socket.js';
 import { headersForVisitor } from './headers.js';
-import { brokenAnswer, cannotWake, connectionLost, nothingListens, VisitError } from './pages.js';
-import type { Destination, Visit } from './visit.js';
+import { brokenAnswer, cannotConnect, connectionLost, nothingListens, VisitError } from './pages.js';
+import { atEnd, cutOff, type Destination, type Visit } from './visit.js';
 import { carryWebSocket } from './websocket.js';
 
 const WAKE_MS = 60_000;
@@ -22,8 +22,8 @@ interface Answer {
 }
 
 export class GuestProxy {
-  readonly #keeping = new GuestAgent(true);
-  readonly #closing = new GuestAgent(false);
+  readonly #pooledAgent = new GuestAgent(true);
+  readonly #oneShotAgent = new GuestAgent(false);
 
   /** Settles when the whole response has been passed on, or the WebSocket has ended. */
   async carry(visit: Visit, destination: Destination, headers: string[]): Promise<void> {
@@ -33,34 +33,36 @@ export class GuestProxy {
     const answer = await this.#ask(visit, destination, headers, isRepeatable(visit));
     const { statusCode = 0, statusMessage, socket } = answer.response;
     try {
+      if (statusCode === 101 && !answer.head) throw new Error('The server switched protocols unasked.');
       response.writeHead(statusCode, statusMessage, headersForVisitor(answer.response));
     } catch {
       socket.destroy();
       throw brokenAnswer(destination.port);
     }
     if (answer.head && visit.head) {
-      response.flushHeaders();
+      flushHeaders(response);
       const guest = { socket: socket as unknown as GuestSocket, head: answer.head };
       return carryWebSocket({ socket: request.socket, head: visit.head }, guest, ending.signal);
     }
     // The headers of a stream go out at once, as its first data may take long.
-    if (!('content-length' in answer.response.headers)) response.flushHeaders();
+    if (!('content-length' in answer.response.headers)) flushHeaders(response);
     if (!request.complete) closeAfterLinger(request, response);
     await new Promise<void>((resolve, reject) => {
-      ending.signal.addEventListener('abort', () => reject(ending.signal.reason as Error));
-      answer.response.on('error', reject).pipe(response).once('finish', resolve);
+      atEnd(visit, () => reject(ending.signal.reason as Error));
+      answer.response.on('error', () => reject(brokenAnswer(destination.port)));
+      answer.response.pipe(response).once('finish', resolve);
     });
   }
 
   close(): void {
-    this.#keeping.destroy();
+    this.#pooledAgent.destroy();
   }
 
   #ask(visit: Visit, destination: Destination, headers: string[], mayReuse: boolean): Promise<Answer> {
     const { request, path, ending } = visit;
     const { vm, port, key } = destination;
     const options: GuestRequestOptions = {
-      agent: mayReuse ? this.#keeping : this.#closing,
+      agent: mayReuse ? this.#pooledAgent : this.#oneShotAgent,
       host: `${vm} ${key}`,
       port,
       method: request.method,
@@ -73,28 +75,41 @@ export class GuestProxy {
       ending.signal.throwIfAborted();
       const sent = sendRequest(options);
       let isSettled = false;
+      let received: IncomingMessage | undefined;
       const settle = (answer: Answer | Promise<Answer>): void => {
         isSettled = true;
         resolve(answer);
       };
       const fail = (error?: Error): void => {
+        // After an error, Node ends a body that has no length as if it were whole.
+        if (error && received && !received.complete) {
+          visit.notes.error = explain(error, port);
+          cutOff(visit);
+        }
         if (isSettled) return;
         if (sent.reusedSocket && !ending.signal.aborted)
           return settle(this.#ask(visit, destination, headers, false));
         reject(explain(error, port));
       };
-      ending.signal.addEventListener('abort', () => {
+      atEnd(visit, () => {
         reject(ending.signal.reason as Error);
         if (!sent.writableEnded || !visit.response.writableFinished) sent.destroy();
       });
       sent.on('error', fail).on('close', fail);
-      sent.on('response', (response) => settle({ response }));
+      sent.on('response', (response) => settle({ response: (received = response) }));
       if (visit.head) sent.on('upgrade', (response, _socket, head) => settle({ response, head }));
       if (!hasBody(visit)) return void sent.end();
       sent.flushHeaders();
       request.pipe(sent);
     });
   }
+}
+
+/** A header's text has one character for each of its bytes, and Node's own `flushHeaders` would write it as UTF-8. */
+function flushHeaders(response: ServerResponse): void {
+  response.socket?.setDefaultEncoding('latin1');
+  response.flushHeaders();
+  response.socket?.setDefaultEncoding('utf8');
 }
 
 /** The signal stops only the wake, as the connection may outlast this visit. */
@@ -106,7 +121,7 @@ async function dial(destination: Destination, signal: AbortSignal): Promise<Call
     return await pTimeout(connecting, { milliseconds: WAKE_MS, message, signal });
   } catch (error) {
     waking.abort();
-    throw error instanceof VisitError ? error : cannotWake(toTorporError(error));
+    throw error instanceof VisitError ? error : cannotConnect(toTorporError(error));
   }
 }
 

@@ -10,7 +10,7 @@ import { ACTING_FOR, type GatewayRecords } from '../../client/gateway-records.js
 import type { Torpor } from '../../client/index.js';
 import { vmNameOf } from '../routed-vm-name.js';
 import { bearerOf, type Tokens } from '../tokens.js';
-import type { Destination, Visit } from './visit.js';
+import { type Destination, endOn, type Visit } from './visit.js';
 
 const MAX_USER_BYTES = 256;
 const NO_TOKEN =
@@ -28,14 +28,15 @@ export class UserRoutes {
 
   constructor(private readonly deps: UserRouteDeps) {}
 
-  async admit({ request, notes, ending }: Visit, name: string, route: UserRoute): Promise<Destination> {
+  async admit(visit: Visit, name: string, route: UserRoute): Promise<Destination> {
+    const { request, notes } = visit;
     const { client, records, tokens } = this.deps;
     const token = tokens.find(request.headersDistinct['torpor-token']?.[0] ?? bearerOf(request));
     if (!token) throw new TorporError('unauthenticated', NO_TOKEN);
     const { grant, revoked } = token;
     const sender = tokenSender(grant.name);
     notes.sender = sender;
-    revoked.addEventListener('abort', () => ending.abort(revoked.reason), { signal: ending.signal });
+    endOn(revoked, visit);
     const header = userHeaderOf(request, route.header);
     const user = Buffer.from(header, 'latin1').toString();
     const vm = vmNameOf(route.vm ?? name, [user]);

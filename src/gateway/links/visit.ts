@@ -1,7 +1,14 @@
 // One request to a link or a route, and where it is let through to.
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { TorporError } from '../../../schemas/errors.js';
+import { TOKEN_PARAMETER } from '../../../schemas/values/links.js';
 import type { Call } from '../../client/tunnel/call.js';
 import type { Notes } from '../observe.js';
+import { VisitError } from './pages.js';
+
+const SILENCE_MINUTES = 10;
+/** The reason when a visit's response or connection has closed. All visits share it, as an error is slow to make. */
+const CLOSED = new TorporError('cancelled', 'The visit is over.');
 
 export interface Visit {
   request: IncomingMessage;
@@ -29,4 +36,53 @@ export interface Destination {
   user?: string;
   /** Wakes the VM, and connects to the port. */
   connect(signal: AbortSignal): Promise<Call>;
+}
+
+export function beginVisit(given: Omit<Visit, 'path' | 'queryTokens' | 'ending'>): Visit {
+  const { request, response } = given;
+  const ending = new AbortController();
+  response.sendDate = false;
+  response.once('close', () => ending.abort(CLOSED));
+  response.setTimeout(SILENCE_MINUTES * 60_000, () => ending.abort(silent()));
+  return { ...given, ending, ...splitTokens(request.url ?? '') };
+}
+
+/** Calls `cleanUp` when the visit ends, or at once if it has. */
+export function atEnd({ ending: { signal } }: Visit, cleanUp: () => void): void {
+  if (signal.aborted) cleanUp();
+  else signal.addEventListener('abort', cleanUp);
+}
+
+/** Ends the visit when `signal` is aborted. The listener's own option `signal` would leak on Node 20. */
+export function endOn(signal: AbortSignal, visit: Visit): void {
+  const end = (): void => visit.ending.abort(signal.reason);
+  if (signal.aborted) end();
+  signal.addEventListener('abort', end);
+  atEnd(visit, () => signal.removeEventListener('abort', end));
+}
+
+/** Tells the visitor that the response is not whole. In HTTP/1.0 only a reset can, as an orderly close ends the body. */
+export function cutOff({ request: { socket, httpVersion } }: Visit): void {
+  if (httpVersion === '1.0' && !('encrypted' in socket) && !socket.destroyed) socket.resetAndDestroy();
+  else socket.destroy();
+}
+
+function silent(): VisitError {
+  const detail = `Nothing was sent either way for ${SILENCE_MINUTES} minutes. Check the server's log.`;
+  return new VisitError(504, 'timeout', 'The server did not answer', detail);
+}
+
+/** The rest of the query keeps its bytes, which parsing it would change. */
+function splitTokens(target: string): Pick<Visit, 'path' | 'queryTokens'> {
+  const queryAt = target.indexOf('?');
+  const prefix = `${TOKEN_PARAMETER}=`;
+  if (queryAt < 0 || !target.includes(prefix)) return { path: target, queryTokens: [] };
+  const parameters = target.slice(queryAt + 1).split('&');
+  const others = parameters.filter((parameter) => !parameter.startsWith(prefix));
+  return {
+    path: target.slice(0, queryAt) + (others.length > 0 ? `?${others.join('&')}` : ''),
+    queryTokens: parameters
+      .filter((each) => each.startsWith(prefix))
+      .map((each) => each.slice(prefix.length)),
+  };
 }

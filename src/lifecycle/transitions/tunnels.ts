@@ -16,6 +16,10 @@ export function tunnelOpened(name: string, vm: VmData, opening: Opening): Change
     const message = `${name} has ${LIMITS.tunnels} open tunnels, which is the limit. Close a client that uses it, or share one client.`;
     throw new TorporError('queue_full', message);
   }
+  if (link !== undefined && tunnels.filter((tunnel) => tunnel.link).length >= LIMITS.linkTunnels) {
+    const message = `${LIMITS.linkTunnels} links to ${name} are in use, which is the limit. Have visitors share a link.`;
+    throw new TorporError('queue_full', message);
+  }
   const counts = { calls: {}, bytesIn: 0, bytesOut: 0 };
   const unused = { counts, uncounted: { client: 0, guest: 0 }, isHeld: false, isChanging: false };
   return change({

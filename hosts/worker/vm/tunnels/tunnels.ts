@@ -223,7 +223,8 @@ export class Tunnels {
     const mayWait = performance.now() < activity.activeAtMs + REPLAY_WAIT_MS;
     if (stopping.aborted || (mayWait && (await messages.isReplaying()))) return;
     if (!(await isUpToDate(this.deps, 'awake'))) return;
-    if (this.#recorded.length >= LIMITS.tunnels) await this.#endAbandoned();
+    if (this.#recorded.length >= (request.link ? LIMITS.linkTunnels : LIMITS.tunnels))
+      await this.#endAbandoned();
     await record.commit(tunnelOpened(record.name, record.vm, request));
     const tunnel = this.#recorded.at(-1);
     if (tunnel && machine.guest) this.#attach(tunnel, machine.guest);

@@ -3,8 +3,8 @@ const { createHash } = require('node:crypto');
 const { createServer } = require('node:http');
 const { WebSocketServer } = require('/app/ws');
 
-const state = { count: 0, hangUps: 0, pings: 0, pongs: 0, closes: 0 };
-const waiting = [];
+const state = { count: 0, hangUps: 0, pings: 0, pongs: 0, closes: 0, ignored: 0 };
+const [waiting, unframed] = [[], []];
 
 const PATHS = {
   '/state': (_, response) => response.end(JSON.stringify(state)),
@@ -32,8 +32,17 @@ const PATHS = {
     response.end();
   },
   '/cut': (request, response) => response.write('half', () => request.socket.destroy()),
+  '/raw': (request) => request.socket.end(Buffer.from(request.headers['x-raw'], 'hex')),
+  // A body with no length, which only the end of its connection completes.
+  '/unframed': ({ socket }) => {
+    socket.write('HTTP/1.0 200 OK\r\n\r\nhalf');
+    unframed.push(socket);
+  },
+  '/reset': (_, response) => {
+    for (const socket of unframed.splice(0)) socket.resetAndDestroy();
+    response.end();
+  },
   '/drop': (request) => request.socket.destroy(),
-  '/garbage': (request) => request.socket.end('SSH-2.0\r\n'),
   // The next request on this connection finds it closed, as when a server's idle time-out has just struck.
   '/last': (request, response) => {
     request.socket.isSpent = true;
@@ -54,7 +63,8 @@ const server = createServer((request, response) => {
 });
 server.listen(8000, '127.0.0.1');
 
-const verifyClient = ({ req }, done) => done(req.url !== '/closed', 403, 'not for you');
+const verifyClient = ({ req }, done) =>
+  req.url === '/ignored' ? state.ignored++ : done(req.url !== '/closed', 403, 'not for you');
 new WebSocketServer({ server, verifyClient, perMessageDeflate: true }).on('connection', (socket, request) => {
   let pinger;
   socket.on('ping', () => state.pings++).on('error', () => undefined);

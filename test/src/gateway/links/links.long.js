@@ -6,6 +6,7 @@ import { Agent } from 'node:http';
 import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
+import { LIMITS } from '#dist/schemas/limits.js';
 import { ADMIN_TOKEN, gatewayFor } from '../../../support/gateway.js';
 import { range, until } from '../../../support/until.js';
 import { useAppWorld } from './app-world.js';
@@ -89,9 +90,6 @@ test("a response keeps its status, headers and body, but cannot touch Torpor's c
   t.after(() => agent.destroy());
   const early = await visit(at(url, '/refuse'), { method: 'POST', body: large, agent });
   assert.deepEqual([early.status, early.text], [413, 'too much']);
-  await assert.rejects(visit(at(url, '/cut')), /aborted/);
-  for (const path of ['/drop', '/garbage'])
-    assert.match((await refused(502, at(url, path))).message, /^The server gave no answer\. /);
 
   // A read is sent again if its idle connection turns out to be closed, and a write never takes one.
   for (const method of ['GET', 'POST']) {
@@ -100,6 +98,70 @@ test("a response keeps its status, headers and body, but cannot touch Torpor's c
   }
   const counts = await Promise.all(range(100).map(async () => (await visit(at(url, '/count'))).text));
   assert.deepEqual([new Set(counts).size, (await state()).count], [100, 102]);
+});
+
+const rawly = (text) => ({ headers: { 'X-Raw': Buffer.from(text).toString('hex') } });
+
+/** Writes these requests at once, on a connection of their own. */
+function sendRaw(url, ...requests) {
+  const { host, port, search } = new URL(url);
+  const socket = connect(Number(port), '127.0.0.1').on('error', () => undefined);
+  const heads = requests.map((lines) => lines.replace('?', search).replace(/$/m, `\r\nHost: ${host}`));
+  socket.write(heads.map((head) => `${head}\r\n\r\n`).join(''));
+  return socket;
+}
+
+const upgradeTo = (path) =>
+  `GET ${path}? HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: ${'A'.repeat(22)}==`;
+
+test('a broken answer is never taken for a whole one, and header bytes are never changed', async (t) => {
+  const { url, gateway } = await linked(t, 'gus');
+  await refused(502, at(url, '/drop'));
+  for (const raw of ['SSH-2.0', 'HTTP/1.1 200 O\x01K', 'HTTP/1.1 101 Unasked', 'HTTP/1.1 099 Low']) {
+    const { statusMessage, text } = await visit(at(url, '/raw'), rawly(`${raw}\r\n\r\n`));
+    assert.deepEqual([statusMessage, /The server gave no answer\. /.test(text)], ['Bad Gateway', true], raw);
+  }
+  await assert.rejects(visit(at(url, '/cut')), /aborted/);
+  const { request, answered } = begin(at(url, '/unframed'));
+  request.end();
+  const old = sendRaw(url, 'GET /unframed? HTTP/1.0');
+  const [half] = await Promise.all([answered, once(old, 'readable')]);
+  const cuts = [assert.rejects(text(half), /aborted/), assert.rejects(text(old), /ECONNRESET/)];
+  await Promise.all([visit(at(url, '/reset')), ...cuts]);
+  assert.equal(gateway.accessLog.filter(({ status, error }) => status === 200 && error).length, 3);
+
+  const name = 'attachment; filename="日é.txt"';
+  const bytes = Buffer.from(name).toString('latin1');
+  for (const length of ['Content-Length: 2\r\n', '']) {
+    const raw = `HTTP/1.1 200 OK\r\n${length}Content-Disposition: ${name}\r\nX-Name: ${name}\r\n\r\nok`;
+    const { headers, text } = await visit(at(url, '/raw'), rawly(raw));
+    assert.deepEqual([headers['content-disposition'], headers['x-name'], text], [bytes, bytes, 'ok']);
+  }
+  const sent = { method: 'POST', headers: { 'X-Name': bytes }, body: Buffer.from('x') };
+  assert.equal((await visit(url, sent)).json().headers['x-name'], bytes);
+});
+
+test('visitors who pipeline, hang up or crowd in leave the VM free to sleep, and open to its owner', async (t) => {
+  const { url, vm, state } = await linked(t, 'hal');
+  const both = await text(sendRaw(url, 'GET /count? HTTP/1.1', 'GET /count? HTTP/1.1\r\nConnection: close'));
+  assert.match(both, /\r\n\r\n1HTTP.*\r\n\r\n2$/s);
+  await once(sendRaw(url, 'GET /stream? HTTP/1.1', upgradeTo('/')).resume(), 'close');
+  await once(sendRaw(url, ...range(18).map(() => 'GET /stream? HTTP/1.1')).resume(), 'close');
+  const streams = sendRaw(url, 'GET /stream? HTTP/1.1', 'GET /stream? HTTP/1.1');
+  const unanswered = sendRaw(url, upgradeTo('/ignored'));
+  await Promise.all([
+    once(streams, 'data'),
+    until('the handshake has arrived', async () => (await state()).ignored),
+  ]);
+  streams.destroy();
+  unanswered.end();
+  await world.sleep('hal');
+
+  await vm.revokeUrl(url);
+  const [last, ...others] = await Promise.all(range(LIMITS.linkTunnels + 1).map(() => vm.url(8000)));
+  await Promise.all(others.map((link) => openSocket(link.url)));
+  await refused(429, last.url);
+  assert.equal((await vm.commands.run('echo here')).stdout, 'here\n');
 });
 
 test('a request in progress keeps the VM awake, and an idle connection does not', async (t) => {
@@ -119,7 +181,9 @@ test('a request in progress keeps the VM awake, and an idle connection does not'
   const now = await world.client.get('carol');
   assert.deepEqual([now.state, now.generation], ['running', generation]);
 
-  // A forced hibernation only interrupts the stream.
+  // The stream goes on through a restart of the worker, and through a forced hibernation.
+  await world.host.stop('SIGKILL');
+  await world.host.start();
   await world.client.evict('carol', { force: true });
   await visit(at(url, '/say'), { headers: { 'X-Text': 'first' } });
   assert.equal(String(await once(events, 'data')), 'first');
@@ -206,16 +270,11 @@ test('the visitor is told if nothing listens, and no path leads past the guest',
   await refused(502, unheard, { method: 'POST', body: randomBytes(100_000) });
   await assert.rejects(openSocket(unheard), /502/);
 
-  const { host, port, search } = new URL(url);
-  const ask = (line) =>
-    text(
-      connect(Number(port), '127.0.0.1').on('connect', function () {
-        this.write(`${line} HTTP/1.0\r\nHost: ${host}\r\n\r\n`);
-      }),
-    );
-  assert.match(await ask(`GET http://127.0.0.1:${port}/healthz${search}`), /^HTTP\/1.1 400 /);
+  const { port } = new URL(url);
+  const ask = (line) => text(sendRaw(url, `${line} HTTP/1.0`));
+  assert.match(await ask(`GET http://127.0.0.1:${port}/healthz?`), /^HTTP\/1.1 400 /);
   assert.equal(await ask(`CONNECT 127.0.0.1:${port}`), '');
-  assert.match(await ask(`POST /${search}`), /"content-length":"0"/);
+  assert.match(await ask('POST /?'), /"content-length":"0"/);
 });
 
 test('a route gives each user a VM of their own, made on the first request', async (t) => {
