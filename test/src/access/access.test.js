@@ -34,11 +34,11 @@ function waysInto(vm) {
   const bodies = {
     ...Object.fromEntries(['exec', 'startProcess', 'attempt'].map((id) => [id, { command: 'env' }])),
     ...{ signalProcess: { signal: 'SIGTERM' }, renameFile: { from: 'a', to: 'b' }, race: RACE },
-    ...{ diffVm: { folder: '/' }, mergeVm: { folder: '/' } },
+    ...{ diffVm: { folder: '/' }, mergeVm: { folder: '/' }, createUrl: { port: 8000 } },
   };
   const workbench = ROUTES.filter((route) => route.scopes.includes('exec')).map(
     ({ id, method, path, query }) => [
-      `${method} ${path.replace('{vm}', vm).replace('{process}', 'p')}${'path' in query.shape ? '?path=/x' : ''}`,
+      `${method} ${path.replace('{vm}', vm).replace('{process}', 'p').replace('{link}', '0'.repeat(24))}${'path' in query.shape ? '?path=/x' : ''}`,
       bodies[id],
     ],
   );

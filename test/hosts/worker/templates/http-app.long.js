@@ -3,7 +3,9 @@ import assert from 'node:assert/strict';
 import { createHash, randomBytes } from 'node:crypto';
 import { before, describe, test } from 'node:test';
 import { MIB } from '#dist/schemas/limits.js';
+import { visit } from '../../../src/gateway/links/visitor.js';
 import { folderFor } from '../../../support/folders.js';
+import { ADMIN_TOKEN, gatewayFor } from '../../../support/gateway.js';
 import { buildHttpApp } from '../../../support/http-app.js';
 import { until } from '../../../support/until.js';
 import { useWorld } from '../../../support/world.js';
@@ -49,6 +51,20 @@ describe('examples/http-app', () => {
     await world.client.update('alice', { keepalive: '1h' });
     assert.equal(await world.sh('alice', 'busybox wget -qO- localhost:8000; pkill -x node'), '{"count":2}');
     assert.deepEqual(await world.ask('alice', 'again'), { count: 1, text: 'again' });
+  });
+
+  test("a route runs it as one sleeping VM for each user, which takes that user's messages too", async (t) => {
+    const notes = { template: 'http-app', port: 8000, options: { keepalive: '1s' } };
+    const gateway = await gatewayFor(t, world, { links: { domain: 'localhost', routes: { notes } } });
+    const open = async (user) => {
+      const headers = { 'Torpor-Token': ADMIN_TOKEN, 'Torpor-User': user };
+      return (await visit(gateway.url.replace('127.0.0.1', 'notes.localhost'), { headers })).json();
+    };
+    assert.deepEqual(await open('ann'), { count: 0 });
+    const [{ name }] = await world.client.list();
+    await world.client.send(name, 'hello');
+    await world.asleep(name);
+    assert.deepEqual([await open('ann'), await open('bob')], [{ count: 1 }, { count: 0 }]);
   });
 
   test('a request in progress is applied once through a snapshot, a fork, a new worker, an eviction and a loss', async () => {
