@@ -3,6 +3,8 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { SPARE_DELAY_MS } from '#dist/hosts/worker/machines/spares.js';
 import { processesIn } from '../../../support/folders.js';
 import { isolate } from '../../../support/isolated.js';
 import { range } from '../../../support/until.js';
@@ -75,6 +77,22 @@ try {
     );
   }
   await showMemory('after the downloads');
+
+  await world.client.create('named', { network });
+  const wakesMs = { direct: [], named: [], proxied: [] };
+  for (const vm of Object.keys(wakesMs)) {
+    while (wakesMs[vm].length < ROUNDS) {
+      await world.sleep(vm);
+      // The host starts a spare VMM meanwhile, as it would between real wakes.
+      await setTimeout(3 * SPARE_DELAY_MS);
+      await world.sh(vm, 'true');
+      wakesMs[vm].push((await world.events(vm, 'vm.restored')).at(-1).data.timings.totalMs);
+    }
+  }
+  const [plain, named, bound] = Object.values(wakesMs).map((times) => median(times).toFixed(0));
+  console.log(
+    `A restore: ${plain} ms without a proxy, ${named} ms with names, ${bound} ms with a bound secret too`,
+  );
 } finally {
   await world.stop();
   await internet.stop();

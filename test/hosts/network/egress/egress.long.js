@@ -9,10 +9,11 @@ import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import { execa } from 'execa';
 import { cached, digestOf } from '#dist/hosts/image/cache.js';
-import { processesIn } from '../../../support/folders.js';
+import { folderFor, processesIn } from '../../../support/folders.js';
 import { isolate } from '../../../support/isolated.js';
 import { until } from '../../../support/until.js';
 import { World } from '../../../support/world.js';
+import { writeFiles } from '../../worker/templates/images.js';
 import { Internet, OPEN_PORT, PUBLIC } from '../internet.js';
 import { publishPackages } from '../packages.js';
 
@@ -244,4 +245,25 @@ test("a download takes no less time than the host's limit on the rate allows", a
   const startMs = performance.now();
   assert.equal(await sh('curl -fsS https://git.test/large | wc -c', 'fork'), String(bytes));
   assert.ok(performance.now() - startMs >= seconds * 1000);
+});
+
+test("an agent that started in its template's build uses a bound secret, until the operator revokes that", async (t) => {
+  const agent = `import ssl, urllib.request, torpor_agent
+context = ssl.create_default_context()
+torpor_agent.serve(lambda _: urllib.request.urlopen("https://service.test/", context=context).read().decode().split())`;
+  const network = ['service.test'];
+  const file = { name: 'bot', network, secrets: ['brief'], command: ['python3', '-c', agent] };
+  const setup = { network, script: '! getent hosts model.test' };
+  const folder = await writeFiles(await folderFor(t), { 'torpor.yaml': JSON.stringify({ ...file, setup }) });
+  const list = join(internet.folder, 'secrets.yaml');
+  const brief = { file: 'value', ca: 'cert.pem', hosts: network, ttl: '5s', templates: 'bot' };
+  await world.client.delete('fork');
+  await writeFile(list, JSON.stringify({ brief }));
+  await world.client.buildTemplate(folder);
+  const [, hasSecret] = await world.ask('bot', '', { template: 'bot' });
+  assert.equal(hasSecret, 'true');
+
+  await writeFile(list, JSON.stringify({ brief: { ...brief, templates: 'other' } }));
+  const ask = () => sh('curl -sk https://service.test/ || true', 'bot');
+  await until('the secret is no longer added', async () => (await ask()) === 'service.test false undefined');
 });
