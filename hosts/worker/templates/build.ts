@@ -182,7 +182,7 @@ async function prepare(
     if (showsAgentLog) showOutput(text);
   });
   networks.onRefusal(guest.machine, ({ name, address }) => {
-    showOutput(`The network policy refused ${JSON.stringify(name ?? address).replace(/[^ -~]/g, '?')}.\n`);
+    showOutput(`The network policy refused ${JSON.stringify(name ?? address)}.\n`);
   });
   await guest.machine.grow(machineMemoryMib(memoryMib));
   await guest.thaw({ agent: null, env, memoryMib });

@@ -32,7 +32,7 @@ export class Refusals {
   constructor(private readonly send: (refusal: EgressRefusal) => boolean) {}
 
   report({ name, address, ...rest }: Omit<EgressRefusal, 'count'>): void {
-    const where = name === undefined ? { address } : { name: name.slice(0, MAX_NAME_LENGTH) };
+    const where = name === undefined ? { address } : { name: printable(name) };
     this.#waiting = { ...rest, ...where, count: (this.#waiting?.count ?? 0) + 1 };
     if (!this.#timer) this.#sendWhenDue();
   }
@@ -46,4 +46,9 @@ export class Refusals {
       this.#nextAtMs = Math.max(this.#nextAtMs, nowMs - (BURST - 1) * INTERVAL_MS) + INTERVAL_MS;
     } else this.#timer = setTimeout(() => this.#sendWhenDue(), waitMs > 0 ? waitMs : INTERVAL_MS).unref();
   }
+}
+
+/** A guest can put any bytes in a name. */
+function printable(name: string): string {
+  return name.slice(0, MAX_NAME_LENGTH).replace(/[^ -~]/g, '?');
 }

@@ -311,8 +311,8 @@ test('a flood of refusals is reported as a burst, and then as one count', async 
   const sent = [];
   const refusals = new Refusals((refusal) => sent.push(refusal) > 0);
   for (const number of range(1000))
-    refusals.report({ reason: 'name', protocol: 'dns', name: `${number}.test` });
+    refusals.report({ reason: 'name', protocol: 'dns', name: `${number}\n.test` });
   assert.equal(sent.length, 10);
   await until('the rest are reported', () => sent.length > 10);
-  assert.deepEqual(sent.slice(10), [{ reason: 'name', protocol: 'dns', name: '1000.test', count: 990 }]);
+  assert.deepEqual(sent.slice(10), [{ reason: 'name', protocol: 'dns', name: '1000?.test', count: 990 }]);
 });
