@@ -5,6 +5,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { SendSignal } from '../../../schemas/commands/vm/signal.js';
+import type { Params } from '../../../schemas/guest/protocol.js';
 import { parse } from '../../../schemas/parsing/parse.js';
 import type { TimerEntry } from '../../../schemas/records/agent.js';
 import { durationMsOrNull, setLongTimeout } from '../../../schemas/values/duration.js';
@@ -48,6 +49,8 @@ export class LocalAgent {
   /** A message stays here from when it is sent until it ends, also while it is set aside. */
   readonly #unfinished = new Map<string, QueuedMessage>();
   readonly #changes = new EventEmitter<{ change: [] }>();
+  /** The attempt that the supervisor has been given and has not ended. */
+  #delivery: { queued: QueuedMessage; attempt: number } | undefined;
   #isClosed = false;
   #sentCount = 0;
   #generation = { token: '', counter: 0 };
@@ -101,6 +104,12 @@ export class LocalAgent {
     await this.#link.suspend('command');
     await this.#link.freeze();
     await this.#startGeneration('wake');
+    // After a wake, the supervisor holds a message back until it is delivered again. The first call gets the outcome.
+    const delivery = this.#delivery;
+    if (delivery && !delivery.queued.isCancelled)
+      this.#link
+        .request('deliver', this.#messageOf(delivery.queued, delivery.attempt))
+        .catch(this.#ignoreIfClosed);
   }
 
   /** Returns when every message is answered or has failed, or when one waits for a signal. Returns that signal's key. */
@@ -178,9 +187,7 @@ export class LocalAgent {
     }
   }
 
-  /** Returns nothing if the agent sets the message aside. */
-  async #deliverWithRetries(queued: QueuedMessage, attempt: number): Promise<AgentOutput | undefined> {
-    const { timeout, maxAttempts } = this.options;
+  #messageOf(queued: QueuedMessage, attempt: number): Params<'deliver'> {
     const { id, returns } = queued;
     const body = queued.body.toString('base64');
     const { token, counter } = this.#generation;
@@ -189,6 +196,21 @@ export class LocalAgent {
       [HEADER.generation, token],
       [HEADER.generationCounter, String(counter)],
     ];
+    return {
+      key: id,
+      id,
+      attempt,
+      returns,
+      headers,
+      body,
+      timeoutMs: durationMsOrNull(this.options.timeout),
+    };
+  }
+
+  /** Returns nothing if the agent sets the message aside. */
+  async #deliverWithRetries(queued: QueuedMessage, attempt: number): Promise<AgentOutput | undefined> {
+    const { maxAttempts } = this.options;
+    const { id } = queued;
     const hintIfNotServing = async (): Promise<void> => {
       const { hasAsked } = await this.#link.request('agentState', {});
       const app = httpAppOf(this.options);
@@ -199,8 +221,9 @@ export class LocalAgent {
       NOT_SERVING_MS,
       () => void hintIfNotServing().catch(this.#ignoreIfClosed),
     );
-    const message = { key: id, id, attempt, returns, headers, body, timeoutMs: durationMsOrNull(timeout) };
-    const result = await this.#link.request('deliver', message).finally(cancelNote);
+    this.#delivery = { queued, attempt };
+    const result = await this.#link.request('deliver', this.#messageOf(queued, attempt)).finally(cancelNote);
+    this.#delivery = undefined;
     this.#link.settle(id);
     if (queued.isCancelled) return cancelled(queued);
     if (result.kind === 'aside') return undefined;

@@ -1,10 +1,13 @@
 // Both libraries against the supervisor's own code, as `torpor try` runs it.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { writeFile } from 'node:fs/promises';
 import { createServer } from 'node:http';
+import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { LocalAgent } from '#dist/hosts/tools/try/local-agent.js';
 import { CONTRACT } from '../../../support/contract.js';
+import { folderFor } from '../../../support/folders.js';
 import { Payments } from '../../../support/payments.js';
 import { until } from '../../../support/until.js';
 
@@ -211,3 +214,26 @@ for (const [language, command] of Object.entries(LATE_HOOK)) {
     assert.deepEqual(await ask('after'), ['wake']);
   });
 }
+
+test('a message that waits for the agent, or is in progress, is handled once after a sleep', async (t) => {
+  const gate = join(await folderFor(t), 'gate');
+  const script = `import os, time, torpor_agent as torpor
+while not os.path.exists(${JSON.stringify(gate)}): time.sleep(0.02)
+heard = []
+@torpor.serve
+def handle(message):
+    heard.append(message.json())
+    if message.json() == "wait": message.wait("go")
+    return heard`;
+  const { agent, ask } = await start(t, ['python3', '-c', script]);
+  const early = ask('early');
+  await agent.sleep();
+  await writeFile(gate, '');
+  assert.deepEqual(await early, ['early']);
+
+  const waiting = ask('wait');
+  assert.equal(await agent.settled(), 'go');
+  await agent.sleep();
+  agent.signal('go', null);
+  assert.deepEqual(await waiting, ['early', 'wait']);
+});

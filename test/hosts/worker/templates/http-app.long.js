@@ -13,9 +13,9 @@ import { makeBareImage, writeFiles } from './images.js';
 
 const world = useWorld({ agent: null });
 
-/** It listens only on ::1, after a while, and answers with the digest of each body. It can wait for a signal first. */
+/** It listens only on ::1, once /tmp/hold is gone, and answers with the digest of each body. It can wait for a signal first. */
 const DIGEST_APP = `
-import hashlib, http.server, socket, time
+import hashlib, http.server, os, socket, time
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -30,6 +30,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.HTTPServer):
     address_family = socket.AF_INET6
 time.sleep(1)
+if os.path.exists("/tmp/hold"): os.truncate("/tmp/hold", 1)
+while os.path.exists("/tmp/hold"): time.sleep(0.1)
 Server(("::1", 9000), Handler).serve_forever()`;
 
 describe('examples/http-app', () => {
@@ -105,10 +107,18 @@ test('a new VM waits for its own app, which can sleep on a signal, and "http" is
   const { client } = world;
   await client.create('digest', { command: ['python3', '-c', DIGEST_APP], http: 9000 });
   await world.sh('digest', 'grep -q ":2328 .* 0A " /proc/net/tcp6');
+  await world.sh('digest', 'touch /tmp/hold');
   await client.update('digest', { http: '9000/' });
   const body = randomBytes(3 * MIB);
   const digest = createHash('sha256').update(body).digest('hex');
-  assert.equal((await client.send('digest', body)).text(), digest);
+  // A message that waits for the port lasts through a snapshot and an eviction.
+  const early = await client.post('digest', body);
+  await world.sh('digest', 'until [ -s /tmp/hold ]; do sleep 0.1; done');
+  await client.snapshot('digest');
+  await client.evict('digest', { force: true });
+  await world.sh('digest', 'rm /tmp/hold');
+  const reply = await client.reply('digest', early);
+  assert.deepEqual([reply.text(), reply.attempt], [digest, 1]);
 
   await client.update('digest', { keepalive: '1s' });
   const waiting = await client.post('digest', body, { headers: { 'Wait-For': 'go' } });
