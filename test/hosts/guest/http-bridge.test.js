@@ -16,6 +16,13 @@ import { buildNative } from './init/native-build.js';
 
 const APP = fileURLToPath(new URL('../../fixtures/raw-http-app.js', import.meta.url));
 const EXAMPLE = fileURLToPath(new URL('../../../examples/http-app/server.js', import.meta.url));
+/** Like gunicorn, it leaves its first connection waiting while it loads. */
+const LATE_LOADER = `let state = 'new';
+require('net').createServer({ allowHalfOpen: true }, (socket) => {
+  if (state !== 'new') return socket.end('HTTP/1.0 200 OK\\r\\n\\r\\n' + state).resume();
+  state = 'loading';
+  setTimeout(() => ((state = 'loaded'), socket.end()), 500);
+}).listen(process.argv[1], '127.0.0.1');`;
 const native = await buildNative(['native-http.c'], /^(base\/(steps|buffer)|tools\/(api|http))/);
 
 async function listenAnywhere() {
@@ -43,37 +50,36 @@ describe('torpor-http', { concurrency: true }, () => {
 });
 
 function testBridge(version, makeEnv) {
-  async function start(t, { timeout = '1h', command } = {}) {
+  async function start(t, { timeout = '1h', command, secrets = {} } = {}) {
     const port = await freePort();
     const outcomes = [];
     let log = '';
     let sent = 0;
     const agent = await LocalAgent.start({
-      command: command ?? [process.execPath, APP, String(port), '127.0.0.1'],
+      command: command?.(port) ?? [process.execPath, APP, String(port), '127.0.0.1'],
       http: { port, path: '/messages?from=torpor' },
-      ...{ env: await makeEnv(t), secrets: {}, timeout, maxAttempts: 2, untilRoom: async () => {} },
+      ...{ env: await makeEnv(t), secrets, timeout, maxAttempts: 2, untilRoom: async () => {} },
       onOutput: (output) => (output.id ? outcomes.push(output) : (log += output.text)),
     });
     t.after(async () => {
       await agent.close();
       assert.doesNotMatch(log, /Sanitizer|runtime error/);
     });
+    const outcomeOf = (id) => until(`${id} ends`, () => outcomes.find((one) => one.id === id));
     /** Gives the answer as text, or the failure as "code: message". */
     async function ask(order, body = '', headers = []) {
       const id = `m${++sent}`;
       agent.send(Buffer.from(body), [['Order', order], ...headers]);
-      const { data, code, message } = await until(`${order} ends`, () =>
-        outcomes.find((one) => one.id === id),
-      );
+      const { data, code, message } = await outcomeOf(id);
       return data?.toString() ?? `${code}: ${message}`;
     }
     const slowPid = async () => Number((await until('it works', () => /at work as (\d+)/.exec(log)))[1]);
-    return { agent, port, ask, slowPid, seen: async () => JSON.parse(await ask('seen')) };
+    return { agent, port, ask, outcomeOf, slowPid, seen: async () => JSON.parse(await ask('seen')) };
   }
 
   describe(version, { concurrency: true }, () => {
-    test("a request has the message's bytes and headers, but no header that steers HTTP", async (t) => {
-      const { ask, port } = await start(t);
+    test('a request has the bytes and headers of a message or a timer, but no header that steers HTTP', async (t) => {
+      const { ask, port, outcomeOf } = await start(t);
       const body = randomBytes(5 * MIB);
       const name = Buffer.from('Zoë').toString('latin1');
       const steering = ['Host', 'Expect', 'Accept-Encoding', 'Proxy', 'Proxy-Authorization', 'Torpor_Id'];
@@ -87,11 +93,14 @@ function testBridge(version, makeEnv) {
         ...{ order: 'describe', 'x-name': name, 'torpor-id': 'm1', 'torpor-attempt': '1' },
         ...{ 'torpor-generation': headers['torpor-generation'], 'torpor-generation-counter': '1' },
       });
+      assert.equal(await ask('remind'), 'set');
+      assert.equal(String((await outcomeOf('m3')).data), 'tea application/json {"cups":2}');
     });
 
     test('a response may be framed in any way, and be as large as any answer', async (t) => {
       const { ask, seen } = await start(t);
-      for (const order of ['sized', 'chunked', 'hinted', 'unsized']) assert.equal(await ask(order), order);
+      for (const order of ['sized', 'chunked', 'hinted', 'unsized', 'typed'])
+        assert.equal(await ask(order), order);
       assert.equal(await ask('empty'), '');
       assert.equal(await ask('status 201'), 'the body');
       const largest = 'a'.repeat(LIMITS.replyBytes);
@@ -107,7 +116,8 @@ function testBridge(version, makeEnv) {
     });
 
     test('the status decides whether a failed message is tried again', async (t) => {
-      const { ask, seen } = await start(t);
+      const secret = 'a-secret-that-lies-across-byte-1000';
+      const { ask, seen } = await start(t, { secrets: { key: secret } });
       const answered = 'agent_failed: The app answered POST /messages?from=torpor with';
       for (const [status, attempts] of Object.entries({ 400: 1, 404: 1, 408: 2, 429: 2, 500: 2, 503: 2 })) {
         assert.equal(await ask(`status ${status}`), `${answered} ${status}: the body`);
@@ -116,6 +126,7 @@ function testBridge(version, makeEnv) {
       assert.match(await ask('status 307'), /with 307, a redirect to "\/messages\/"\. .* check "http.path"/);
       assert.match(await ask('gzip'), /^agent_failed: .* with 200 in the encoding "gzip"/);
       assert.deepEqual(await seen(), ['status 307 #1', 'gzip #1']);
+      assert.match(await ask(`leak ${secret}`), /with 400: \.+\[secret\]$/);
     });
 
     test('a response that is cut short or is not HTTP is never an answer', async (t) => {
@@ -133,8 +144,16 @@ function testBridge(version, makeEnv) {
       assert.match(await ask('halfway'), /^agent_crashed: /);
       assert.equal(await ask('last'), 'last');
       assert.equal(await ask('sized'), 'sized');
-      const missing = await start(t, { command: ['no-such-app'] });
+      assert.equal(await ask('lastUnsized'), 'unsized');
+      const missing = await start(t, { command: () => ['no-such-app'] });
       assert.match(await missing.ask('sized'), /code 127.*cannot run no-such-app/s);
+    });
+
+    test('a server that opens its port before it has loaded its app gets no message until then', async (t) => {
+      const { ask } = await start(t, {
+        command: (port) => [process.execPath, '-e', LATE_LOADER, String(port)],
+      });
+      assert.equal(await ask('any'), 'loaded');
     });
 
     test('a message waits for a port that is closed for a moment, and the app restarts if it stays closed', async (t) => {

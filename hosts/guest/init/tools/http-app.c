@@ -11,13 +11,13 @@
 
 #define FIRST_RETRY_MS 10
 #define LAST_RETRY_MS 160
-/* If the server is a child of the command, the command exits a moment after it. Answers wait for this, so it
- * is short. */
+/* If the server is a child of the command, the command exits a moment after it. Each response that has no
+ * size is delayed by this wait, so it is short. */
 #define WRAPPER_WAIT_MS 50
 #define PF_EXITING 4
 
 static pid_t app;
-/* It becomes readable when the app has ended. */
+/* This pidfd becomes readable when the app has ended. */
 static int app_ended;
 
 void start_app(char **argv) {
@@ -31,7 +31,8 @@ void start_app(char **argv) {
   app_ended = must((int)syscall(SYS_pidfd_open, app, 0), "pidfd");
 }
 
-/* The supervisor then reports the app's own exit code or signal, and starts both programs again. */
+/* Exits as the app did. The supervisor then reports the app's own exit code or signal, and starts both
+ * programs again. */
 static _Noreturn void end_as_app_did(void) {
   int status;
   must(waitpid(app, &status, 0), "wait");

@@ -12,9 +12,12 @@
 #define PIECE_BYTES 65536
 /* An app may close its port for this long, as a development server does when it reloads. */
 #define REOPEN_MS 20000
+#define FIRST_ACCEPT_MS 20000
 #define USUAL_PAUSE_S 1
 #define LONGEST_PAUSE_S 60
-#define EXCERPT_BYTES 1000
+/* The supervisor redacts secrets and then shortens the text. A shorter excerpt could show half of a secret.
+ */
+#define EXCERPT_BYTES 10000
 
 /* A sender's headers that start like this are not passed on. The host has already removed those that frame a
  * body. Some servers read "Torpor_Id" as "Torpor-Id". */
@@ -30,6 +33,8 @@ struct exchange {
   int app;
   struct buffer unsent;
   bool is_sent;
+  /* The kernel reports a reset only once. If `send` has got it, `recv` shows a clean end. */
+  bool is_reset;
 };
 
 static void add_text(struct buffer *to, const char *text) { buffer_add(to, text, strlen(text)); }
@@ -73,6 +78,7 @@ static void send_piece(struct exchange *exchange) {
   ssize_t size = send(exchange->app, unsent->data, unsent->size, MSG_DONTWAIT);
   if (size >= 0)
     buffer_drop(unsent, (size_t)size);
+  exchange->is_reset |= size < 0 && errno == ECONNRESET;
   exchange->is_sent = size < 0 ? errno != EAGAIN : unsent->size == 0 && feof(exchange->message);
 }
 
@@ -81,7 +87,8 @@ static ssize_t receive(void *cookie, char *data, size_t size) {
   struct exchange *exchange = cookie;
   while (await_while_app_runs(exchange->app, exchange->is_sent ? POLLIN : POLLIN | POLLOUT, -1) == POLLOUT)
     send_piece(exchange);
-  return recv(exchange->app, data, size, 0);
+  ssize_t received = recv(exchange->app, data, size, 0);
+  return received == 0 && exchange->is_reset ? -1 : received;
 }
 
 /* Returns whether a whole response came. A cancel does not end the request: the app would go on working on
@@ -97,7 +104,7 @@ static bool post(struct exchange *exchange, struct response *response, int body)
   /* A crash looks like the end of a body that has no size. */
   if (is_whole && response->is_unsized)
     await_app_crash();
-  /* An app may accept a message first, and read the rest of it afterwards. */
+  /* An app may respond first, and read the rest of the request afterwards. */
   while (is_whole && response->status < 300 && !exchange->is_sent) {
     await_while_app_runs(exchange->app, POLLOUT, -1);
     send_piece(exchange);
@@ -109,7 +116,8 @@ static bool post(struct exchange *exchange, struct response *response, int body)
   return is_whole;
 }
 
-/* The next attempt follows a failure at once, so an app that is busy gets its pause before the failure. */
+/* The supervisor retries a failed message at once, so a busy app's pause comes before the failure is
+ * reported. */
 static void pause_for(const struct response *response) {
   int seconds = response->retry_after_s < 0 ? USUAL_PAUSE_S : response->retry_after_s;
   for (int i = 0; i < seconds && i < LONGEST_PAUSE_S && !heard_cancel(notices); i++)
@@ -161,6 +169,18 @@ static void serve_message(void) {
   finish_message("/fail/", target, reason, NULL);
 }
 
+/* A server such as gunicorn opens its port first, and then loads the app, which may fail. It closes a
+ * connection that has no request only once it serves. The wait has a limit, in case a server never does that.
+ */
+static void await_serving(void) {
+  int app = connect_to_app(port, -1);
+  shutdown(app, SHUT_WR);
+  /* A server that gives up resets the connections that it has not accepted, and exits. */
+  if (await_while_app_runs(app, POLLIN, FIRST_ACCEPT_MS) & POLLERR)
+    await_while_app_runs(-1, 0, EXIT_WAIT_MS);
+  close(app);
+}
+
 int post_each_message(int argc, char **argv) {
   if (argc < 3) {
     fprintf(stderr, "usage: torpor-http PORT PATH COMMAND [ARGUMENT...]\n");
@@ -173,7 +193,7 @@ int post_each_message(int argc, char **argv) {
   notices = listen_for_cancels();
   /* The host takes the first call of GET /next to mean that the agent is ready, and limits the wait for it.
    */
-  close(connect_to_app(port, -1));
+  await_serving();
   for (;;) {
     /* If the app has ended after its last answer, the next message is left for its successor. */
     await_while_app_runs(-1, 0, 0);

@@ -1,4 +1,4 @@
-/* What the programs that turn something else into an agent share. They run as the agent, and not in PID 1. */
+/* Declarations for torpor-each and torpor-http. Both run as the agent, and not in PID 1. */
 #pragma once
 #include "../init.h"
 
@@ -33,9 +33,10 @@ int connect_to_app(int port, int limit_ms);
 /* http-response.c */
 struct response {
   int status, retry_after_s;
-  /* Only the end of the connection has told the end of the body. */
+  /* The body had no length and no chunks, so it ended when the connection closed. */
   bool is_unsized;
-  char type[LINE_BYTES], location[512], encoding[64];
+  /* `type` goes into the head of a call, and the supervisor refuses a head of over 16 KiB. */
+  char type[4096], location[512], encoding[64];
 };
 
 /* Reads a response, and writes its body to the file `body`. Stops once the body is larger than any answer

@@ -1,5 +1,6 @@
 // Starts an HTTP app, and posts each message to it. It is `torpor-http` under `torpor try`; a guest uses
 // hosts/guest/init/tools/http.c, which gives the reasons for these rules. One suite of tests runs on both.
+// There are two versions because a guest's image may have no Node, and the C program runs only on Linux.
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
@@ -11,12 +12,13 @@ import type { Message } from './message.js';
 import { serve } from './serve.js';
 
 const REOPEN_MS = 20_000;
+const FIRST_ACCEPT_MS = 20_000;
 const CONNECT_PAUSE_MS = 50;
 const EXIT_WAIT_MS = 1000;
 const CRASH_WAIT_MS = 500;
 const USUAL_PAUSE_S = 1;
 const LONGEST_PAUSE_S = 60;
-const EXCERPT_BYTES = 1000;
+const EXCERPT_BYTES = 10_000;
 const MAX_HEAD_BYTES = 1024 * 1024;
 const DROPPED = /^(host|expect|accept-encoding|proxy(-.*)?|torpor_.*)$/;
 
@@ -72,6 +74,14 @@ async function connectToApp(limitMs: number): Promise<Socket> {
   return quit(`the app has not listened on port ${port} for ${limitMs / 1000} s`, 1);
 }
 
+/** A server closes a connection that has no request only once it has loaded its app. */
+async function awaitServing(): Promise<void> {
+  const socket = await connectToApp(Infinity);
+  const closed = once(socket.end().resume(), 'close').catch(() => setTimeout(EXIT_WAIT_MS));
+  await Promise.race([closed, setTimeout(FIRST_ACCEPT_MS)]);
+  socket.destroy();
+}
+
 /** Stops reading once the body is larger than any answer may be. */
 async function post(socket: Socket, message: Message): Promise<{ response: IncomingMessage; body: Buffer }> {
   const passed = Object.entries(message.headers)
@@ -92,7 +102,8 @@ async function post(socket: Socket, message: Message): Promise<{ response: Incom
   }
   const status = response.statusCode ?? 0;
   if (status !== 204 && !response.headers['content-length'] && !response.headers['transfer-encoding']) {
-    await setTimeout(CRASH_WAIT_MS);
+    // This process ends soon after the app, so the answer of an app that has exited must not wait.
+    await Promise.race([exited, setTimeout(CRASH_WAIT_MS)]);
     if (app.signalCode ?? app.exitCode) throw new Error('The app has crashed, so the body may be cut short.');
   }
   if (status < 300) await sent;
@@ -141,5 +152,6 @@ async function answerTo(message: Message): Promise<Buffer> {
 if ((await tryConnect('127.0.0.1')) ?? (await tryConnect('::1')))
   quit(`another program listens on port ${port} already. Stop it, or give the app another port`, 1);
 const app = startApp();
-(await connectToApp(Infinity)).destroy();
+const exited = new Promise((resolve) => app.once('exit', resolve));
+await awaitServing();
 await serve(answerTo);

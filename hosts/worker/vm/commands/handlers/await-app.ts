@@ -5,7 +5,7 @@ import { awaitReady } from '../../../templates/preparing.js';
 import type { ActorServices } from '../../actor-services.js';
 import type { VmMachine } from '../../machine/machine.js';
 
-/** The VM's other commands wait meanwhile, so this is shorter than a build's limit. */
+/** This is shorter than a build's limit, because the VM's other commands wait until the app has started. */
 const START_TIMEOUT = '1m';
 
 interface AppDeps extends Pick<ActorServices, 'record' | 'stopping'> {
