@@ -30,6 +30,7 @@ class LIMITS:
     queued_commands = 1000
     pending_commands = 32
     tunnels = 64
+    link_tunnels = 48
     links = 100
     chunk_bytes = 131072
     chunks = 100000
