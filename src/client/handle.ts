@@ -78,7 +78,8 @@ export class VmHandle {
   }
 
   /** Lists the links that have not expired, without their tokens. It wakes nothing. */
-  urls(): Promise<Link[]> {
+  async urls(options?: never): Promise<Link[]> {
+    assertKnown('urls', options);
     return listLinks(this.#context);
   }
 

@@ -1,7 +1,14 @@
 // The gateway's one port, with or without TLS. It hands each request to the links or to the API, by its host name.
-import { createServer, IncomingMessage, type RequestListener, type Server, ServerResponse } from 'node:http';
+import {
+  createServer,
+  type IncomingMessage,
+  type RequestListener,
+  type Server,
+  type ServerResponse,
+} from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { Socket } from 'node:net';
+import { isWebSocket, responseToUpgrade, upgradingOnly } from '../http/upgrade.js';
 import type { Config } from './config.js';
 import type { Links } from './links/links.js';
 
@@ -14,26 +21,8 @@ const KEEP_ALIVE_MS = 72_000;
 
 export function makeServer(api: RequestListener, links: Links, tls: Config['tls']): Server {
   const isForLink = (request: IncomingMessage): boolean => links.labelOf(request) !== undefined;
-  const asksToUpgrade = new WeakSet<IncomingMessage>();
-
-  /**
-   * Node reads `upgrade` to choose between its events "upgrade" and "request". Only a link's WebSocket is upgraded.
-   * Any other offer, such as the one of HTTP/2 that Java's client makes, is served as an ordinary request.
-   */
-  class Request extends IncomingMessage {
-    get upgrade(): boolean {
-      const isWebSocket = (): boolean =>
-        this.method === 'GET' && this.headers.upgrade?.toLowerCase() === 'websocket';
-      return asksToUpgrade.has(this) && (this.method === 'CONNECT' || (isWebSocket() && isForLink(this)));
-    }
-
-    set upgrade(isAsked: boolean | null) {
-      if (isAsked) asksToUpgrade.add(this);
-    }
-  }
-
   const options = {
-    IncomingMessage: Request,
+    IncomingMessage: upgradingOnly((request) => isWebSocket(request) && isForLink(request)),
     // Node enforces the headers' time-out only this often. Its default is 30 s.
     connectionsCheckingInterval: 1000,
     keepAliveTimeout: KEEP_ALIVE_MS,
@@ -43,11 +32,11 @@ export function makeServer(api: RequestListener, links: Links, tls: Config['tls'
     ? createTlsServer({ ...options, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS })
     : createServer(options);
   Object.assign(server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
-  server.on('request', (request: Request, response: ServerResponse) => {
+  server.on('request', (request: IncomingMessage, response: ServerResponse) => {
     if (isForLink(request)) inTurn(response, () => links.serve(request, response));
     else api(request, response);
   });
-  server.on('upgrade', (request: Request, _socket: unknown, head: Buffer) => {
+  server.on('upgrade', (request: IncomingMessage, _socket: unknown, head: Buffer) => {
     const response = responseToUpgrade(request);
     if (response) links.serve(request, response, head);
   });
@@ -67,24 +56,4 @@ function inTurn(response: ServerResponse, serve: () => void): void {
     add(-1);
     serve();
   });
-}
-
-/**
- * Node gives an upgrade only its bare socket, though its answer may be any response. This closes the connection and
- * gives undefined if an earlier response is still using it.
- */
-function responseToUpgrade(request: IncomingMessage): ServerResponse | undefined {
-  const { socket } = request;
-  const response = new ServerResponse(request);
-  socket.on('error', () => socket.destroy());
-  try {
-    response.assignSocket(socket);
-  } catch {
-    return void socket.destroy();
-  }
-  response.shouldKeepAlive = false;
-  response.once('finish', () => socket.destroySoon());
-  socket.once('end', () => response.headersSent || socket.destroy());
-  for (const event of ['drain', 'timeout']) socket.on(event, () => response.emit(event));
-  return response;
 }

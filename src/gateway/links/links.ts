@@ -5,6 +5,7 @@ import { hasCode, messageOf, TorporError } from '../../../schemas/errors.js';
 import { TOKEN_PREFIX } from '../../../schemas/values/links.js';
 import { LinkId } from '../../../schemas/values/names.js';
 import type { GatewayRecords } from '../../client/gateway-records.js';
+import { cutOff } from '../../http/cut-off.js';
 import type { Config } from '../config.js';
 import { observeExchange, type Observers } from '../observe.js';
 import { bearerOf } from '../tokens.js';
@@ -13,7 +14,7 @@ import { LinkAccess } from './link-access.js';
 import { noSuchLink, sendPage, VisitError } from './pages.js';
 import { GuestProxy } from './proxy.js';
 import { type UserRouteDeps, UserRoutes } from './user-routes.js';
-import { beginVisit, cutOff, type Destination, endOn, type Visit } from './visit.js';
+import { beginVisit, type Destination, endOn, type Visit } from './visit.js';
 
 /** A VM has 2,048 streams, so its visitors leave room for commands and files. */
 const MAX_VISITS = 1000;
@@ -73,7 +74,7 @@ export class Links {
     admit()
       .then((destination) => destination && this.#carry(visit, destination))
       .catch((error: unknown) => this.#fail(visit, error))
-      .catch(() => cutOff(visit));
+      .catch(() => cutOff(request));
   }
 
   close(): void {
@@ -108,7 +109,7 @@ export class Links {
     const { request, response, notes } = visit;
     if (response.headersSent || request.socket.destroyed || this.deps.closing.aborted) {
       if (thrown instanceof VisitError) notes.error = thrown;
-      return cutOff(visit);
+      return cutOff(request);
     }
     const isShown = thrown instanceof VisitError || hasCode(thrown, ...SHOWN_CODES);
     const detail = "Try again in a moment. The gateway's log has the reason.";

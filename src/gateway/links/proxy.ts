@@ -1,15 +1,17 @@
 // Carries one visit's request to the guest, and its response back.
-import { type IncomingMessage, request as sendRequest, type ServerResponse } from 'node:http';
+import { type IncomingMessage, request as sendRequest } from 'node:http';
 import pTimeout from 'p-timeout';
 import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import { GuestCallError } from '../../../schemas/tunnel/results.js';
 import type { Call } from '../../client/tunnel/call.js';
+import { cutOff } from '../../http/cut-off.js';
+import { flushHeaders } from '../../http/headers.js';
 import { closeAfterLinger } from '../errors.js';
 import { GuestAgent, type GuestRequestOptions } from './guest-agent.js';
 import type { GuestSocket } from './guest-socket.js';
 import { headersForVisitor } from './headers.js';
 import { brokenAnswer, cannotConnect, connectionLost, nothingListens, VisitError } from './pages.js';
-import { atEnd, cutOff, type Destination, type Visit } from './visit.js';
+import { atEnd, type Destination, type Visit } from './visit.js';
 import { carryWebSocket } from './websocket.js';
 
 const WAKE_MS = 60_000;
@@ -84,7 +86,7 @@ export class GuestProxy {
         // After an error, Node ends a body that has no length as if it were whole.
         if (error && received && !received.complete) {
           visit.notes.error = explain(error, port);
-          cutOff(visit);
+          cutOff(request);
         }
         if (isSettled) return;
         if (sent.reusedSocket && !ending.signal.aborted)
@@ -103,13 +105,6 @@ export class GuestProxy {
       request.pipe(sent);
     });
   }
-}
-
-/** A header's text has one character for each of its bytes, and Node's own `flushHeaders` would write it as UTF-8. */
-function flushHeaders(response: ServerResponse): void {
-  response.socket?.setDefaultEncoding('latin1');
-  response.flushHeaders();
-  response.socket?.setDefaultEncoding('utf8');
 }
 
 /** The signal stops only the wake, as the connection may outlast this visit. */

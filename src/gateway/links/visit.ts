@@ -61,12 +61,6 @@ export function endOn(signal: AbortSignal, visit: Visit): void {
   atEnd(visit, () => signal.removeEventListener('abort', end));
 }
 
-/** Tells the visitor that the response is not whole. In HTTP/1.0 only a reset can, as an orderly close ends the body. */
-export function cutOff({ request: { socket, httpVersion } }: Visit): void {
-  if (httpVersion === '1.0' && !('encrypted' in socket) && !socket.destroyed) socket.resetAndDestroy();
-  else socket.destroy();
-}
-
 function silent(): VisitError {
   const detail = `Nothing was sent either way for ${SILENCE_MINUTES} minutes. Check the server's log.`;
   return new VisitError(504, 'timeout', 'The server did not answer', detail);

@@ -2,7 +2,7 @@
 // neither. The gateway answers the visitor's pings itself, so the WebSocket stays open while the VM sleeps.
 import type { Socket } from 'node:net';
 import { pipeline } from 'node:stream/promises';
-import { controlFrame, FrameSplitter, OPCODE } from './frames.js';
+import { controlFrame, FrameSplitter, OPCODE } from '../../http/frames.js';
 import type { GuestSocket } from './guest-socket.js';
 
 const HOLD_MS = 10_000;

@@ -12,40 +12,32 @@ import type { Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type { TLSSocket } from 'node:tls';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
+import { cutOff } from '../../../../src/http/cut-off.js';
+import {
+  endToEndHeaders,
+  flushHeaders,
+  type Header,
+  lengthOfNoBody,
+  WEBSOCKET_HEADERS,
+} from '../../../../src/http/headers.js';
+import { isWebSocket } from '../../../../src/http/upgrade.js';
 import { credentialsFor } from './credentials.js';
 import { Mask } from './mask.js';
 import { Refused } from './refusals.js';
 import { connectOptions, type ProxyDeps, type Use } from './upstreams.js';
 
 const MAX_HEADER_BYTES = 64 * 1024;
-/** These describe one connection, and the proxy has two. It answers `Expect` itself. */
-const HOP_BY_HOP = [
-  'connection',
-  'keep-alive',
-  'proxy-connection',
-  'te',
-  'trailer',
-  'upgrade',
-  'http2-settings',
-  'expect',
-];
 const DECODERS = new Map<string, () => Transform>([
   ['gzip', createUnzip],
   ['deflate', createUnzip],
   ['br', createBrotliDecompress],
 ]);
 
-type Header = [name: string, value: string];
-
 interface Exchange {
   request: IncomingMessage;
   response: ServerResponse;
   path: string;
   agent: Agent;
-}
-
-export function isWebSocket({ method, headers }: IncomingMessage): boolean {
-  return method === 'GET' && headers.upgrade?.toLowerCase() === 'websocket';
 }
 
 /** Returns once the response has ended, or has become a WebSocket. The proxy follows no redirect. */
@@ -57,18 +49,18 @@ export async function forward({ upstreams }: ProxyDeps, exchange: Exchange, use:
   // Nothing can be masked in a compressed response.
   const replaced: Header[] = isBound ? [...added, ['accept-encoding', 'identity']] : [];
   const dropped = [...replaced.map(([name]) => name), ...(isBound ? ['sec-websocket-extensions'] : [])];
-  const upgrade: Header[] = isWebSocket(request)
-    ? [
-        ['Connection', 'Upgrade'],
-        ['Upgrade', 'websocket'],
-      ]
-    : [];
+  const upgrade = isWebSocket(request) ? WEBSOCKET_HEADERS : [];
   const options = {
     ...connectOptions(use),
     agent,
     path,
     method: request.method,
-    headers: [...headersOf(request, dropped), ...replaced, ...upgrade, ...lengthOfNoBody(request)].flat(),
+    headers: [
+      ...endToEndHeaders(request, dropped),
+      ...replaced,
+      ...upgrade,
+      ...lengthOfNoBody(request),
+    ].flat(),
     maxHeaderSize: MAX_HEADER_BYTES,
   };
   // Node sends no byte of the request until it has verified the certificate.
@@ -85,9 +77,11 @@ export async function forward({ upstreams }: ProxyDeps, exchange: Exchange, use:
   else request.pipe(outgoing);
 
   const { incoming, upgraded } = await responseTo(outgoing, request);
+  // After an error, Node ends a body that has no length as if it were whole.
+  outgoing.on('error', () => incoming.complete || cutOff(request));
   if (!upgraded) return relayResponse(incoming, response, mask, isBound);
   if (upgrade.length === 0) throw new Error('The server switched protocols unasked.');
-  const lines = headersOf(incoming, [])
+  const lines = endToEndHeaders(incoming)
     .concat(upgrade)
     .map(([name, value]) => `${name}: ${value}\r\n`);
   const guest = request.socket;
@@ -110,7 +104,7 @@ function responseTo(
     });
     outgoing.on('error', (error) => {
       // The server closed an idle connection just as it was used. Clients retry that if they see it themselves.
-      if (outgoing.reusedSocket) request.socket.destroy();
+      if (outgoing.reusedSocket) cutOff(request);
       const isUnverified = Boolean((outgoing.socket as TLSSocket | null)?.authorizationError);
       reject(isUnverified ? new Refused('certificate') : error);
     });
@@ -131,24 +125,12 @@ async function relayResponse(
   const decoder = mustDecode ? DECODERS.get(encoding)?.() : undefined;
   if (mustDecode && !decoder) throw Object.assign(new Error(), { code: 'unknown Content-Encoding' });
   const dropped = ['transfer-encoding', ...(decoder ? ['content-encoding', 'content-length'] : [])];
-  const headers = headersOf(incoming, dropped)
+  const headers = endToEndHeaders(incoming, dropped)
     .flat()
     .map((text) => mask.text(text));
   response.sendDate = false;
   response.writeHead(statusCode, mask.text(statusMessage), headers);
   // A stream of events may send its first one much later.
-  if (incoming.headers['content-length'] === undefined) response.flushHeaders();
+  if (incoming.headers['content-length'] === undefined) flushHeaders(response);
   await pipeline([incoming, ...(decoder ? [decoder] : []), ...(isBound ? [mask.body()] : []), response]);
-}
-
-/** Node would otherwise send an empty chunked body, which some servers refuse. */
-function lengthOfNoBody({ method = '', headers }: IncomingMessage): Header[] {
-  const isUnframed = (headers['content-length'] ?? headers['transfer-encoding']) === undefined;
-  return isUnframed && ['POST', 'PUT', 'PATCH'].includes(method) ? [['Content-Length', '0']] : [];
-}
-
-function headersOf({ rawHeaders }: IncomingMessage, dropped: string[]): Header[] {
-  return rawHeaders
-    .flatMap((name, index): Header[] => (index % 2 === 0 ? [[name, rawHeaders[index + 1] ?? '']] : []))
-    .filter(([name]) => ![...HOP_BY_HOP, ...dropped].includes(name.toLowerCase()));
 }

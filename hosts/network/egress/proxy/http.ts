@@ -1,8 +1,16 @@
 // Serves a guest's plain or decrypted HTTP connection. Every request is checked by itself, as each can name another host.
-import { Agent as HttpAgent, createServer, IncomingMessage, ServerResponse } from 'node:http';
+import {
+  Agent as HttpAgent,
+  createServer,
+  type IncomingMessage,
+  type ServerResponse,
+  STATUS_CODES,
+} from 'node:http';
 import { Agent as HttpsAgent } from 'node:https';
 import type { Socket } from 'node:net';
-import { forward, isWebSocket } from './forward.js';
+import { cutOff } from '../../../../src/http/cut-off.js';
+import { isWebSocket, responseToUpgrade, upgradingOnly } from '../../../../src/http/upgrade.js';
+import { forward } from './forward.js';
 import { hostNameOf, type Target } from './policy.js';
 import { Refused } from './refusals.js';
 import type { ProxyDeps } from './upstreams.js';
@@ -12,17 +20,7 @@ const MAX_HEADER_BYTES = 64 * 1024;
 /** How many requests a client may send on one connection without waiting for their responses. */
 const MAX_PIPELINED = 16;
 
-/**
- * Node hands over the raw socket of a request whose `upgrade` is true. That must be only a WebSocket's: after an
- * upgrade to HTTP/2, the guest could name any host unchecked.
- */
-class GuestRequest extends IncomingMessage {}
-Object.defineProperty(GuestRequest.prototype, 'upgrade', {
-  get(this: IncomingMessage): boolean {
-    return this.method === 'CONNECT' || isWebSocket(this);
-  },
-  set: () => undefined,
-});
+const GuestRequest = upgradingOnly(isWebSocket);
 
 /** `connection.name` is the TLS name of a decrypted connection. The first request must come within `greetingMs`. */
 export function serveHttp(deps: ProxyDeps, guest: Socket, connection: Target, greetingMs: number): void {
@@ -79,11 +77,8 @@ export function serveHttp(deps: ProxyDeps, guest: Socket, connection: Target, gr
     // An earlier response is still using the socket.
     if (pending > 0) return drop();
     guest.unshift(head);
-    const response = new ServerResponse(request);
-    response.shouldKeepAlive = false;
-    response.once('finish', () => guest.destroySoon()).assignSocket(guest);
-    guest.on('drain', () => response.emit('drain'));
-    take(request, response);
+    const response = responseToUpgrade(request);
+    if (response) take(request, response);
   };
 
   guest.on('error', () => guest.destroy());
@@ -118,12 +113,14 @@ function checkedPath(request: IncomingMessage, { name }: Target, tlsName: string
 
 /** Only an error's code is shown, as its message may quote a header. */
 function respondWithError(response: ServerResponse, error: unknown): void {
-  if (response.headersSent) return void response.destroy();
+  if (response.headersSent) return cutOff(response.req);
   const { code = 'no answer' } = error as NodeJS.ErrnoException;
   const isRefused = error instanceof Refused;
   const text = isRefused
     ? `Torpor refused this request. ${error.message}\n`
     : `Torpor got no usable response from the server (${code}).\n`;
   const status = isRefused && error.reason !== 'certificate' ? 403 : 502;
-  response.writeHead(status, { 'Content-Type': 'text/plain', Connection: 'close' }).end(text);
+  response
+    .writeHead(status, STATUS_CODES[status], { 'Content-Type': 'text/plain', Connection: 'close' })
+    .end(text);
 }

@@ -1,6 +1,7 @@
 // Overwrites a secret with asterisks if a server sends it back. The length stays the same, so `Content-Length` and
 // WebSocket frames stay valid.
 import { Transform } from 'node:stream';
+import { readFrameHeader } from '../../../../src/http/frames.js';
 
 const ASTERISK = 0x2a;
 /** A shorter text would match by chance, and damage a download. */
@@ -35,9 +36,9 @@ export class Mask {
     const transform = (chunk: Buffer): Buffer => {
       const parts: Buffer[] = [];
       for (unread = Buffer.concat([unread, chunk]); unread.length > 0;) {
-        const header = payloadBytes === 0 ? frameHeaderOf(unread) : undefined;
+        const header = payloadBytes === 0 ? readFrameHeader(unread) : undefined;
         if (payloadBytes === 0 && !header) break;
-        const taken = unread.subarray(0, header?.bytes ?? payloadBytes);
+        const taken = unread.subarray(0, header?.headerBytes ?? payloadBytes);
         unread = unread.subarray(taken.length);
         payloadBytes = header?.payloadBytes ?? payloadBytes - taken.length;
         parts.push(header ? taken : this.#push(taken));
@@ -78,13 +79,4 @@ function startOfPartial(bytes: Buffer, needle: Buffer): number {
   )
     at++;
   return at;
-}
-
-/** Returns undefined until the header is whole. A server's frames have no masking key. */
-function frameHeaderOf(bytes: Buffer): { bytes: number; payloadBytes: number } | undefined {
-  const length = (bytes[1] ?? 0) & 0x7f;
-  const size = { 126: 4, 127: 10 }[length] ?? 2;
-  if (bytes.length < size) return undefined;
-  if (size === 2) return { bytes: size, payloadBytes: length };
-  return { bytes: size, payloadBytes: size === 4 ? bytes.readUInt16BE(2) : Number(bytes.readBigUInt64BE(2)) };
 }

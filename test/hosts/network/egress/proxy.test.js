@@ -316,3 +316,26 @@ test('a flood of refusals is reported as a burst, and then as one count', async 
   await until('the rest are reported', () => sent.length > 10);
   assert.deepEqual(sent.slice(10), [{ reason: 'name', protocol: 'dns', name: '1000?.test', count: 990 }]);
 });
+
+test('a broken answer is never taken for a whole one, and header bytes are never changed', async (t) => {
+  const raw = (head) => ({ headers: { 'X-Raw': Buffer.from(head).toString('hex') } });
+  const handle = ({ socket, headers }) => socket.write(Buffer.from(headers['x-raw'], 'hex'));
+  const { ask, send, seen } = await setUp(t, { isPlain: true, handle });
+  assert.equal((await ask(raw('HTTP/1.1 200 O\x01K\r\nContent-Length: 0\r\n\r\n'))).statusCode, 502);
+
+  const name = 'attachment; filename="日é.txt"';
+  const bytes = Buffer.from(name).toString('latin1');
+  const sized = await ask(
+    raw(`HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Disposition: ${name}\r\n\r\nok`),
+  );
+  assert.equal(sized.headers['content-disposition'], bytes);
+
+  const [unframed] = await once(
+    send(raw(`HTTP/1.0 200 OK\r\nX-Name: ${name}\r\n\r\nhalf`)).end(),
+    'response',
+  );
+  assert.equal(unframed.headers['x-name'], bytes);
+  await once(unframed, 'readable');
+  seen.at(-1).socket.resetAndDestroy();
+  await assert.rejects(text(unframed), /aborted/);
+});

@@ -71,7 +71,7 @@ test('with no flags it reaches only the VMs that it made, also after a restart',
   const inputs = {
     ...{ exec: { command: 'env' }, send: { message: 'hello' }, rollback: { snapshot: 'my-snapshot' } },
     ...{ read_file: { path: 'a' }, write_file: { path: 'a', content: '' }, list_files: { path: '/' } },
-    signal: { key: 'go' },
+    ...{ signal: { key: 'go' }, create_url: { port: 8000 }, revoke_url: { link: '0'.repeat(24) } },
   };
   const { tools } = await client.listTools();
   for (const vm of ['theirs', 'reused', 'their-fork']) {

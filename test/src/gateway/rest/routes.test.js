@@ -20,6 +20,7 @@ const namesOf = (items) => items.map(({ name }) => name);
 const lineOf = ({ method, path }) =>
   `${method} ${path
     .replace('{letter}', '1-1')
+    .replace('{link}', '0'.repeat(24))
     .replace('{delivery}', '0'.repeat(20))
     .replace(/\{\w+\}/g, 'bob')}`;
 const create = (...names) => Promise.all(names.map((name) => world.client.create(name)));

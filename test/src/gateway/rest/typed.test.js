@@ -77,6 +77,9 @@ test('every method of the SDK refuses an option that it does not know, and does 
       {
         send: ['hi'],
         forward: [80],
+        url: [80],
+        urls: [],
+        revokeUrl: ['0'.repeat(24)],
         fork: [],
         promote: [],
         tree: [],

@@ -24,7 +24,7 @@ export class FrameSplitter {
     let rest = this.#unfinished.length > 0 ? Buffer.concat([this.#unfinished, chunk]) : chunk;
     while (rest.length > 0) {
       if (this.isBetweenFrames) {
-        const header = readHeader(rest);
+        const header = readFrameHeader(rest);
         if (!header) break;
         const { opcode, headerBytes, payloadBytes, mask } = header;
         const frameBytes = headerBytes + payloadBytes;
@@ -53,7 +53,8 @@ export function controlFrame(opcode: number, payload: Buffer): Buffer {
   return Buffer.concat([Buffer.of(0x80 | opcode, payload.length), payload]);
 }
 
-function readHeader(
+/** Gives undefined until the header is whole. */
+export function readFrameHeader(
   bytes: Buffer,
 ): { opcode: number; headerBytes: number; payloadBytes: number; mask: Buffer } | undefined {
   const [first = 0, second = 0] = bytes;

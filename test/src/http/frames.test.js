@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { Sender } from 'ws';
-import { FrameSplitter } from '#dist/src/gateway/links/frames.js';
-import { property } from '../../../support/property.js';
+import { FrameSplitter } from '#dist/src/http/frames.js';
+import { property } from '../../support/property.js';
 
 const sizes = (...all) => fc.constantFrom(...all).map((size) => Buffer.alloc(size, 0x89));
 const frame = fc.oneof(
