@@ -11,7 +11,6 @@ const SET_UP = `
 [ ! -e /proc/sys/net/ipv6 ] || echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6
 echo 1 > /proc/sys/net/ipv4/ip_forward
 echo 0 > /proc/sys/net/ipv4/icmp_ratelimit
-echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
 ip -batch - <<END
 tuntap add ${GUEST.tap} mode tap user $0
 link set ${GUEST.tap} address ${GATEWAY.mac} up

@@ -8,6 +8,7 @@ import {
 } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { Socket } from 'node:net';
+import { readingAllHeaders } from '../http/headers.js';
 import { isWebSocket, responseToUpgrade, upgradingOnly } from '../http/upgrade.js';
 import type { Config } from './config.js';
 import type { Links } from './links/links.js';
@@ -31,7 +32,10 @@ export function makeServer(api: RequestListener, links: Links, tls: Config['tls'
   const server = tls
     ? createTlsServer({ ...options, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS })
     : createServer(options);
-  Object.assign(server, { headersTimeout: HEADERS_TIMEOUT_MS, maxConnections: MAX_CONNECTIONS });
+  Object.assign(readingAllHeaders(server), {
+    headersTimeout: HEADERS_TIMEOUT_MS,
+    maxConnections: MAX_CONNECTIONS,
+  });
   server.on('request', (request: IncomingMessage, response: ServerResponse) => {
     if (isForLink(request)) inTurn(response, () => links.serve(request, response));
     else api(request, response);

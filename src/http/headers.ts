@@ -14,6 +14,11 @@ export const WEBSOCKET_HEADERS: Header[] = [
   ['Upgrade', 'websocket'],
 ];
 
+/** Node would keep only the first 1,000 headers, though its parser obeys them all. Their size is still limited. */
+export function readingAllHeaders<T extends { maxHeadersCount: number | null }>(serverOrRequest: T): T {
+  return Object.assign(serverOrRequest, { maxHeadersCount: 0 });
+}
+
 /** The headers to pass on. `unwanted` has more names to leave out, in lower case. */
 export function endToEndHeaders({ rawHeaders, headers }: IncomingMessage, unwanted: string[] = []): Header[] {
   const named = (headers.connection ?? '').toLowerCase().split(/\s*,\s*/);

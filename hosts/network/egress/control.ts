@@ -16,6 +16,8 @@ export interface AddressRule {
 export interface BoundSecret {
   name: string;
   value: string;
+  /** The value before the latest renewal, which may still work. The proxy sets this itself. */
+  formerValue?: string | undefined;
   /** What the guest has instead of the value. */
   placeholder: string;
   /** On the wall clock. Null if it does not expire. */

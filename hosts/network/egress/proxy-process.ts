@@ -22,6 +22,8 @@ const SOCKET_FILE = 'egress.sock';
 const LOG_FILE = 'egress.log';
 const TIMEOUT_MS = 30_000;
 const HEAP_MIB = 256;
+/** Lets the proxy listen on ports 53, 80 and 443 without a capability. It changes only the VM's namespace. */
+const OPEN_LOW_PORTS = 'echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start; exec "$@"';
 /** On a host that runs as root, the proxy runs as the user "nobody". */
 const NOBODY = 65_534;
 
@@ -65,6 +67,7 @@ export class ProxyProcess {
       // A core file would hold the secrets.
       ['prlimit', '--core=0', `--nofile=${maxFiles}`, '--fsize=65536:'],
       enterNamespace(),
+      ['sh', '-ec', OPEN_LOW_PORTS, 'sh'],
       isRoot() ? [] : DROP_CAPABILITIES,
       [process.execPath, `--max-old-space-size=${HEAP_MIB}`, PROGRAM, SOCKET_FILE, String(proxyUid()), mark],
     ].flat();

@@ -41,6 +41,7 @@ table ip torpor {
   chain from_guest {
     type filter hook prerouting priority -300;
     iifname "${GUEST.tap}" ${overRate}
+    iifname "${GUEST.tap}" ip daddr ${UPLINK.dns} limit rate over ${DNS_QUERIES_A_SECOND}/second burst ${DNS_QUERIES_A_SECOND} packets drop
   }
   chain to_guest {
     type filter hook postrouting priority 0;
@@ -49,8 +50,7 @@ table ip torpor {
   chain count_flows {
     meta l4proto tcp ct count over ${limits.connections} goto refuse
     meta l4proto tcp return
-    ct original ip daddr ${UPLINK.dns} limit rate ${DNS_QUERIES_A_SECOND}/second burst ${DNS_QUERIES_A_SECOND} packets return
-    ct original ip daddr ${UPLINK.dns} drop
+    ct original ip daddr ${UPLINK.dns} return
     ct count over ${limits.connections} goto refuse
   }
   chain outbound {

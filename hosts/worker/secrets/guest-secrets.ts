@@ -71,8 +71,7 @@ export class GuestSecrets {
   /** Makes the guest trust its proxy, if it needs to. It must have been thawed, if only with `keepFrozen`. */
   async installTrust(guest: Guest): Promise<void> {
     if (!this.needsTrust) return;
-    await installAuthority(this.deps, guest);
-    this.#isTrusted = true;
+    this.#isTrusted = await installAuthority(this.deps, guest);
   }
 
   /** Renews each secret before it expires, until the guest ends. */

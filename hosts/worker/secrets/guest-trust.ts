@@ -22,11 +22,11 @@ for bundle in ${BUNDLES.join(' ')}; do
 done
 printf '%s\\n' "$1" > ${FOLDER}/torpor.crt`;
 
-/** A guest with a full disk must still wake, so a failure there is only logged. */
+/** A guest with a full disk must still wake, so a failure there is only logged, and gives false. */
 export async function installAuthority(
   { authority, log }: Pick<Services, 'authority' | 'log'>,
   guest: Guest,
-): Promise<void> {
+): Promise<boolean> {
   const certificate = (await authority.certificate()).trim();
   // The first line after the heading has the certificate's random serial number.
   const [, firstLine = ''] = certificate.split('\n');
@@ -44,4 +44,5 @@ export async function installAuthority(
       { exitCode: outcome?.exitCode },
       'A guest could not be made to trust the certificates for its bound secrets.',
     );
+  return outcome?.exitCode === 0;
 }

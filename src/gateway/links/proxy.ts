@@ -5,7 +5,7 @@ import { TorporError, toTorporError } from '../../../schemas/errors.js';
 import { GuestCallError } from '../../../schemas/tunnel/results.js';
 import type { Call } from '../../client/tunnel/call.js';
 import { cutOff } from '../../http/cut-off.js';
-import { flushHeaders } from '../../http/headers.js';
+import { flushHeaders, readingAllHeaders } from '../../http/headers.js';
 import { closeAfterLinger } from '../errors.js';
 import { GuestAgent, type GuestRequestOptions } from './guest-agent.js';
 import type { GuestSocket } from './guest-socket.js';
@@ -75,7 +75,7 @@ export class GuestProxy {
     };
     return new Promise((resolve, reject) => {
       ending.signal.throwIfAborted();
-      const sent = sendRequest(options);
+      const sent = readingAllHeaders(sendRequest(options));
       let isSettled = false;
       let received: IncomingMessage | undefined;
       const settle = (answer: Answer | Promise<Answer>): void => {

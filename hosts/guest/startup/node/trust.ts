@@ -11,6 +11,8 @@ const AUTHORITY = '/usr/local/share/ca-certificates/torpor.crt';
 /** The native part of a TLS socket. */
 interface TlsHandle {
   verifyError?: (this: TlsHandle) => unknown;
+  /** Null on a server's end. */
+  getEphemeralKeyInfo(): object | null;
   getPeerCertificate(): { raw: Buffer };
 }
 
@@ -39,6 +41,7 @@ export function trustEgressProxy(): void {
 
 function isFromProxy(handle: TlsHandle): boolean {
   try {
+    if (handle.getEphemeralKeyInfo() === null) return false;
     const authority = new crypto.X509Certificate(readFileSync(AUTHORITY));
     const shown = new crypto.X509Certificate(handle.getPeerCertificate().raw);
     return shown.verify(authority.publicKey) && Date.now() < Date.parse(shown.validTo);

@@ -64,7 +64,7 @@ async function readGreeting(guest: Socket): Promise<Greeting | undefined> {
 }
 
 function passOn({ upstreams }: ProxyDeps, guest: Socket, target: Target, addresses: string[]): void {
-  const use = { target, addresses, secrets: [] };
+  const use = { target, addresses, secrets: [], isPassedOn: true };
   const upstream = connect({ ...connectOptions(use), allowHalfOpen: true });
   upstream.on('error', () => guest.destroyed || guest.resetAndDestroy());
   guest.once('close', (hadError) => (hadError ? upstream.destroy() : upstream.destroySoon()));

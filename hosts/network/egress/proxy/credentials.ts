@@ -26,11 +26,12 @@ export function credentialsFor(secrets: BoundSecret[], sent: IncomingHttpHeaders
   const basics = [...headers.values(), ...secrets.map(inOperatorsForm)].flatMap(
     (text) => /^Basic ([^=]+)/.exec(text)?.[1] ?? [],
   );
-  const values = secrets.flatMap(({ value }) => {
-    const json = JSON.stringify(value).slice(1, -1);
-    return [value, json, json.replaceAll('/', '\\/'), encodeURIComponent(value)];
+  const values = secrets.flatMap(({ value, formerValue }) => [value, formerValue ?? value]);
+  const revealing = [...values, ...basics].flatMap((text) => {
+    const json = JSON.stringify(text).slice(1, -1);
+    return [text, json, json.replaceAll('/', '\\/'), encodeURIComponent(text)];
   });
-  return { headers: [...headers], ca, revealing: [...new Set([...values, ...basics])] };
+  return { headers: [...headers], ca, revealing: [...new Set(revealing)] };
 }
 
 /**

@@ -18,6 +18,7 @@ import {
   flushHeaders,
   type Header,
   lengthOfNoBody,
+  readingAllHeaders,
   WEBSOCKET_HEADERS,
 } from '../../../../src/http/headers.js';
 import { isWebSocket } from '../../../../src/http/upgrade.js';
@@ -67,7 +68,7 @@ export async function forward({ upstreams }: ProxyDeps, exchange: Exchange, use:
   const outgoing = isBound
     ? httpsRequest({ ...options, servername: options.host, ca, rejectUnauthorized: true })
     : httpRequest(options);
-  outgoing.once('socket', (socket) => upstreams.track(socket, use));
+  readingAllHeaders(outgoing).once('socket', (socket) => upstreams.track(socket, use));
   response.once('close', () => {
     outgoing.destroy();
     // A server may answer before it has read an upload.
@@ -124,6 +125,8 @@ async function relayResponse(
     isBound && hasBody && encoding !== 'identity' && incoming.headers['content-length'] !== '0';
   const decoder = mustDecode ? DECODERS.get(encoding)?.() : undefined;
   if (mustDecode && !decoder) throw Object.assign(new Error(), { code: 'unknown Content-Encoding' });
+  if (!/^(chunked)?$/i.test(incoming.headers['transfer-encoding'] ?? ''))
+    throw Object.assign(new Error(), { code: 'unknown Transfer-Encoding' });
   const dropped = ['transfer-encoding', ...(decoder ? ['content-encoding', 'content-length'] : [])];
   const headers = endToEndHeaders(incoming, dropped)
     .flat()

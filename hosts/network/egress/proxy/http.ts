@@ -9,6 +9,7 @@ import {
 import { Agent as HttpsAgent } from 'node:https';
 import type { Socket } from 'node:net';
 import { cutOff } from '../../../../src/http/cut-off.js';
+import { readingAllHeaders } from '../../../../src/http/headers.js';
 import { isWebSocket, responseToUpgrade, upgradingOnly } from '../../../../src/http/upgrade.js';
 import { forward } from './forward.js';
 import { hostNameOf, type Target } from './policy.js';
@@ -87,7 +88,7 @@ export function serveHttp(deps: ProxyDeps, guest: Socket, connection: Target, gr
     agent.destroy();
   });
   const options = { maxHeaderSize: MAX_HEADER_BYTES, keepAliveTimeout: IDLE_MS, requireHostHeader: false };
-  createServer({ ...options, IncomingMessage: GuestRequest }, take)
+  readingAllHeaders(createServer({ ...options, IncomingMessage: GuestRequest }, take))
     .on('upgrade', takeSocket)
     .on('connect', takeSocket)
     .on('clientError', drop)
@@ -121,6 +122,10 @@ function respondWithError(response: ServerResponse, error: unknown): void {
     : `Torpor got no usable response from the server (${code}).\n`;
   const status = isRefused && error.reason !== 'certificate' ? 403 : 502;
   response
-    .writeHead(status, STATUS_CODES[status], { 'Content-Type': 'text/plain', Connection: 'close' })
+    .writeHead(status, STATUS_CODES[status], {
+      'Content-Type': 'text/plain',
+      'Content-Length': Buffer.byteLength(text),
+      Connection: 'close',
+    })
     .end(text);
 }

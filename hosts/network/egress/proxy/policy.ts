@@ -33,7 +33,11 @@ export class Policy {
 
   replace(settings: ProxySettings): void {
     const kept = this.#settings.secrets.filter(({ name }) => settings.keep.includes(name));
-    this.#settings = { ...settings, secrets: [...settings.secrets, ...kept] };
+    const given = settings.secrets.map((secret) => {
+      const before = this.#settings.secrets.find(({ name }) => name === secret.name);
+      return { ...secret, formerValue: before?.value === secret.value ? before.formerValue : before?.value };
+    });
+    this.#settings = { ...settings, secrets: [...given, ...kept] };
   }
 
   get boundPorts(): number[] {

@@ -21,6 +21,8 @@ export interface Use {
   addresses: string[];
   /** The secrets that were sent on it. */
   secrets: BoundSecret[];
+  /** The proxy does not read it, so it must end if its name gets a secret. The client's next one is decrypted. */
+  isPassedOn?: boolean;
 }
 
 /** The options that make Node connect to the checked addresses, and look nothing up again. */
@@ -61,13 +63,13 @@ export class Upstreams {
       if (!this.#isAllowed(socket, use)) socket.destroy(new Error('the policy has changed'));
   }
 
-  #isAllowed(socket: Socket, { target, addresses, secrets }: Use): boolean {
+  #isAllowed(socket: Socket, { target, addresses, secrets, isPassedOn }: Use): boolean {
     const reached =
       socket.connecting || socket.remoteAddress === undefined ? addresses : [socket.remoteAddress];
     const bound = this.policy.secretsFor(target).map(({ name }) => name);
     return (
       reached.every((address) => this.policy.allows(target, address)) &&
-      secrets.every(({ name }) => bound.includes(name))
+      (isPassedOn ? bound.length === 0 : secrets.every(({ name }) => bound.includes(name)))
     );
   }
 }

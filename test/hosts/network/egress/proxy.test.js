@@ -339,3 +339,41 @@ test('a broken answer is never taken for a whole one, and header bytes are never
   seen.at(-1).socket.resetAndDestroy();
   await assert.rejects(text(unframed), /aborted/);
 });
+
+test('a header behind thousands of others is still checked, and still frames its body', async (t) => {
+  const handle = (request, response) => request.resume().on('end', () => response.end());
+  const { dial, seen, server } = await setUp(t, { handle });
+  server.maxHeadersCount = 0;
+  const head = `POST / HTTP/1.1\r\nHost: api.test\r\nConnection: close\r\n${'a: 1\r\n'.repeat(1500)}`;
+  assert.deepEqual(await statuses(dial(), `${head}Host: other.test`), [403]);
+  const inner = 'TRACE / HTTP/1.1\r\nHost: other.test';
+  assert.deepEqual(
+    await statuses(dial(), `${head}Content-Length: ${inner.length + 4}\r\n\r\n${inner}`),
+    [200],
+  );
+  assert.deepEqual(
+    seen.map(({ method, headers }) => [method, headers['content-length']]),
+    [['POST', String(inner.length + 4)]],
+  );
+});
+
+test('an escaped Basic form and the value from before a renewal are masked, and a coded body is refused', async (t) => {
+  const handle = ({ url, headers }, response) => {
+    if (url === '/coded') response.setHeader('Transfer-Encoding', 'gzip, chunked').end(gzipSync(VALUE));
+    else response.end(url === '/old' ? VALUE : encodeURIComponent(headers.authorization.slice(6)));
+  };
+  const { ask, configure, bound } = await setUp(t, { handle, secret: { value: `${VALUE}???>>>` } });
+  assert.match((await ask({ headers: { authorization: `Basic ${btoa('ab:held')}` } })).body, /^\*+(%3D)*$/);
+  assert.equal((await ask({ path: '/coded' })).statusCode, 502);
+  for (const value of [VALUE, 'sk-renewed', 'sk-renewed']) configure({ secrets: [{ ...bound, value }] });
+  assert.equal((await ask({ path: '/old' })).body, STARS);
+});
+
+test('a connection that is not decrypted ends when its name gets a secret', async (t) => {
+  const { dial, configure } = await setUp(t);
+  configure({ secrets: [] });
+  const socket = dial().on('error', () => {});
+  await once(socket.resume(), 'secureConnect');
+  configure();
+  await until('it has ended', () => socket.destroyed);
+});

@@ -46,6 +46,9 @@ test('a request wakes the VM, and arrives with its method, path, headers and bod
     const headers = { Authorization: `Bearer ${secret}`, Cookie: `__Host-torpor_link=${token}` };
     assert.doesNotMatch((await visit(url, { headers })).text, /authorization|cookie|torpor/i);
   }
+  const inner = 'GET /count HTTP/1.1\r\nHost: a\r\n\r\n';
+  const crowded = ['Host', host, ...range(1500).flatMap(() => ['a', '1']), 'Content-Length', inner.length];
+  assert.equal((await visit(url, { headers: crowded, body: inner })).json().digest, digestOf(inner));
   // Java's client offers HTTP/2 with every request.
   const offer = { Connection: 'Upgrade, HTTP2-Settings', Upgrade: 'h2c', 'HTTP2-Settings': '' };
   const upgraded = (await visit(url, { method: 'POST', headers: offer, body: 'x' })).json();
