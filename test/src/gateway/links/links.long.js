@@ -245,8 +245,13 @@ test('a link ends its open connections when it is revoked or expires, and outliv
   await closed;
   assert.equal(String(await echo(spared, 'still here')), 'still here');
 
-  const brief = await vm.url(8000, { expiry: '3s' });
-  await once(await openSocket(brief.url), 'close');
+  // On a slow machine a link can expire before its WebSocket has opened, so each try gets twice the time.
+  let [brief, seconds] = [undefined, 0.5];
+  const expiring = await until('a WebSocket has opened in time', async () => {
+    brief = await vm.url(8000, { expiry: `${(seconds *= 2)}s` });
+    return openSocket(brief.url).catch(() => undefined);
+  });
+  await until('it has ended', () => expiring.readyState === expiring.CLOSED);
   assert.match((await refused(410, brief.url)).message, /^This link has expired/);
 
   assert.equal((await visit(at(other.url, '/count'))).text, '1');
