@@ -6,7 +6,8 @@ import { TorporError } from '../../../schemas/errors.js';
 import type { Torpor } from '../../../src/client/client.js';
 import { VmmProcess } from '../../drivers/vmm-process.js';
 
-const SLEEP_TIMEOUT_MS = 120_000;
+/** It covers storing the benchmark's 5 GiB on a busy machine. */
+const SLEEP_TIMEOUT_MS = 600_000;
 
 /** The id of the process that runs this generation, if any on this machine does. */
 export async function processOf(token: string): Promise<number | undefined> {
