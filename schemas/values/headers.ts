@@ -20,9 +20,9 @@ export const HEADER = {
   /** `<type> <id>`: who sends the request. Only a valid `signature` proves it. */
   sender: 'Torpor-Sender',
   signature: 'Torpor-Signature',
-  /** With `drop`, a message to a VM that does not exist leaves no dead letter. */
   /** The id of a route's user, which only a gateway may give to an app. */
   user: 'Torpor-User',
+  /** With `drop`, a message to a VM that does not exist leaves no dead letter. */
   ifMissing: 'Torpor-If-Missing',
   /** On the reply to such a message. */
   dropped: 'Torpor-Dropped',
@@ -45,3 +45,6 @@ export function headerValue(headers: HeaderList, name: string): string | undefin
   const wanted = name.toLowerCase();
   return headers.find(([key]) => key.toLowerCase() === wanted)?.[1];
 }
+
+/** Matches a header's name, or another single word of HTTP such as "Bearer". */
+export const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;

@@ -86,6 +86,11 @@ export function isRange(entry: string): boolean {
   return z.regexes.ipv4.test(entry) || z.regexes.cidrv4.test(entry);
 }
 
+export function isOneAddress(range: string): boolean {
+  const { first, last } = rangeOf(range);
+  return first === last;
+}
+
 /** Whether the guest may look up any name. */
 export function opensDns(entries: string[]): boolean {
   return entries.includes('public') || entries.includes('dns');

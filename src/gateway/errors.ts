@@ -43,6 +43,12 @@ export function statusOf(error: TorporError): number {
     : (STATUSES[error.code] ?? (error.retryable ? 503 : 500));
 }
 
+/** The headers that tell a client what to do about a failure with this status. */
+export function headersForStatus(status: number): Record<string, string> {
+  if (status === 401) return { 'WWW-Authenticate': 'Bearer' };
+  return status === 429 || status === 503 ? { 'Retry-After': '5' } : {};
+}
+
 /** The body of every failure is `{ ok: false, error }`, as on the bus. */
 export function sendError(thrown: unknown, request: FastifyRequest, reply: FastifyReply): void {
   const error = thrown instanceof TorporError ? thrown : fromFastify(thrown);
@@ -50,8 +56,7 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
   note(request, { error });
   if (error.code === 'internal' && !request.raw.socket.destroyed)
     request.log.error({ err: thrown }, 'A request failed.');
-  if (status === 401) reply.header('WWW-Authenticate', 'Bearer');
-  if (status === 429 || status === 503) reply.header('Retry-After', '5');
+  reply.headers(headersForStatus(status));
   if (!request.raw.complete) closeAfterLinger(request.raw, reply.raw);
   void reply.code(status).type('application/json').send({ ok: false, error: error.toJSON() });
 }

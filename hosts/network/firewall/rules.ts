@@ -1,5 +1,11 @@
 // Turns a VM's network policy into an ordered list of rules for addresses. The firewall and the egress proxy both follow it.
-import { isRange, isWithin, NEVER_OPEN, PRIVATE_RANGES, rangeOf } from '../../../schemas/values/network.js';
+import {
+  isOneAddress,
+  isRange,
+  isWithin,
+  NEVER_OPEN,
+  PRIVATE_RANGES,
+} from '../../../schemas/values/network.js';
 
 /** A VM's allow-list (`entries`), and the addresses that this host must keep the VM away from. */
 export interface Firewall {
@@ -41,9 +47,4 @@ export function rulesOf({ entries, own, bus }: Firewall): Rule[] {
 /** An allowed name may lead to any public address, and to whatever else the policy's ranges open. */
 export function rulesForNamesOf(firewall: Firewall): Rule[] {
   return rulesOf({ ...firewall, entries: [...firewall.entries, 'public'] });
-}
-
-function isOneAddress(range: string): boolean {
-  const { first, last } = rangeOf(range);
-  return first === last;
 }

@@ -6,12 +6,12 @@ import { z } from 'zod';
 import { listOrOne } from '../../../schemas/config/file-fields.js';
 import { messageOf } from '../../../schemas/errors.js';
 import { LIMITS } from '../../../schemas/limits.js';
+import { HTTP_TOKEN } from '../../../schemas/values/headers.js';
 import { parseHostPattern } from '../../../schemas/values/host-names.js';
 import { HostName } from '../../../schemas/values/network.js';
 import type { BoundSecret } from '../../network/egress/control.js';
 
 const HTTPS_PORT = 443;
-const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 /** The proxy or the server would act on these, and not take them as a credential. */
 const RESERVED_HEADERS =
   /^(host|connection|upgrade|te|trailer|expect|keep-alive|(transfer|accept)-encoding|content-.*)$/;
@@ -21,10 +21,10 @@ export const BindingFields = z.object({
   header: z
     .string()
     .toLowerCase()
-    .regex(TOKEN, 'give only the name of a header, such as "x-api-key"')
+    .regex(HTTP_TOKEN, 'give only the name of a header, such as "x-api-key"')
     .refine((name) => !RESERVED_HEADERS.test(name), 'that header cannot carry a secret')
     .optional(),
-  scheme: z.string().regex(TOKEN, 'give one word, such as "Bearer"').optional(),
+  scheme: z.string().regex(HTTP_TOKEN, 'give one word, such as "Bearer"').optional(),
   username: z
     .string()
     .regex(/^[^:\p{C}]+$/u, 'must not hold a ":"')

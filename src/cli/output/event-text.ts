@@ -52,44 +52,9 @@ type ShownFields = z.infer<typeof ShownFields>;
 
 /** Returns the event's time, VM, sequence, type and details. */
 export function eventCells(event: CloudEvent): string[] {
-  const data: ShownFields = ShownFields.safeParse(event.data).data ?? {};
-  const isRestore = event.type === 'torpor.vm.restored';
-  const totalMs = data.timings?.totalMs;
   const refusal =
     event.type === 'torpor.network.refused' ? EgressRefusal.safeParse(event.data).data : undefined;
-  const details = refusal
-    ? describeRefusal(refusal)
-    : [
-        data.operation,
-        data.address && `from ${data.address}`,
-        data.link,
-        data.public && 'public',
-        data.verdict,
-        data.score !== undefined && `score ${data.score}`,
-        data.action && `${data.action} ${data.process ?? 'processes'}`,
-        ...describeCall(data),
-        data.promoted ? `promotion of ${data.promoted.vm}` : data.reason,
-        data.count !== undefined && data.count > 1 && `${data.count} times`,
-        data.guestEnd,
-        data.keepsFiles !== undefined &&
-          (data.keepsFiles ? 'boots from its disk' : 'goes back to its snapshot'),
-        data.replaced && `kept ${data.replaced}`,
-        data.lostExecs && `${data.lostExecs} execs lost`,
-        data.memoryLost && 'memory was lost',
-        data.changed?.join(' '),
-        isRestore &&
-          data.generation &&
-          `generation ${data.generation.counter}, token ${data.generation.token}`,
-        !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
-        data.id ?? data.key,
-        data.attempts !== undefined && data.attempts > 1 && `${data.attempts} attempts`,
-        data.principal && data.principal !== event.authid && `claims to be ${quoted(data.principal)}`,
-        ...(data.counts ? describeCounts(data.counts) : []),
-        data.exitCode !== undefined && `exit ${data.exitCode}`,
-        data.signal,
-        data.code ?? data.error?.code,
-        totalMs !== undefined && formatMs(totalMs),
-      ];
+  const details = refusal ? describeRefusal(refusal) : describeFields(event);
   // The event's sequence is padded with zeros, which `Number` removes.
   const sequence = event.sequence === undefined ? '-' : String(Number(event.sequence));
   const type = event.type.replace(/^torpor\./, '');
@@ -123,6 +88,40 @@ function describeRefusal({
 }: EgressRefusal): (string | false)[] {
   const target = `${word(name ?? address ?? '')}${port === undefined ? '' : `:${port}`}`;
   return [`${protocol} ${target}`, REFUSAL_REASONS[reason], count > 1 && `${count} refusals`];
+}
+
+function describeFields(event: CloudEvent): (string | number | false | null | undefined)[] {
+  const data: ShownFields = ShownFields.safeParse(event.data).data ?? {};
+  const isRestore = event.type === 'torpor.vm.restored';
+  const totalMs = data.timings?.totalMs;
+  return [
+    data.operation,
+    data.address && `from ${data.address}`,
+    data.link,
+    data.public && 'public',
+    data.verdict,
+    data.score !== undefined && `score ${data.score}`,
+    data.action && `${data.action} ${data.process ?? 'processes'}`,
+    ...describeCall(data),
+    data.promoted ? `promotion of ${data.promoted.vm}` : data.reason,
+    data.count !== undefined && data.count > 1 && `${data.count} times`,
+    data.guestEnd,
+    data.keepsFiles !== undefined && (data.keepsFiles ? 'boots from its disk' : 'goes back to its snapshot'),
+    data.replaced && `kept ${data.replaced}`,
+    data.lostExecs && `${data.lostExecs} execs lost`,
+    data.memoryLost && 'memory was lost',
+    data.changed?.join(' '),
+    isRestore && data.generation && `generation ${data.generation.counter}, token ${data.generation.token}`,
+    !isRestore && (data.snapshot === null ? 'checkpoint' : data.snapshot),
+    data.id ?? data.key,
+    data.attempts !== undefined && data.attempts > 1 && `${data.attempts} attempts`,
+    data.principal && data.principal !== event.authid && `claims to be ${quoted(data.principal)}`,
+    ...(data.counts ? describeCounts(data.counts) : []),
+    data.exitCode !== undefined && `exit ${data.exitCode}`,
+    data.signal,
+    data.code ?? data.error?.code,
+    totalMs !== undefined && formatMs(totalMs),
+  ];
 }
 
 /** What a host has recorded of a command or a call. The caller wrote all of it. */

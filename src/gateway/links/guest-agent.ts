@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import type { Call } from '../../client/tunnel/call.js';
 import { GuestSocket } from './guest-socket.js';
 
-/** Less than common servers keep an idle connection. The shortest of those is Gunicorn's 2 s. */
+/** This is shorter than the idle time-outs of common servers, of which Gunicorn's 2 s is the shortest. */
 const IDLE_MS = 1000;
 const MAX_IDLE_CONNECTIONS = 16;
 

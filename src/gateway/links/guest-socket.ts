@@ -14,7 +14,7 @@ export class GuestSocket extends Duplex {
     // written as text, which has one character for each byte.
     super({ allowHalfOpen: false, readableHighWaterMark: 0, defaultEncoding: 'latin1' });
     this.#events = call[Symbol.asyncIterator]();
-    // Node's client does not listen while the socket passes from one request to the next.
+    // Node's client has no listener for errors while the socket passes from one request to the next.
     this.on('error', () => undefined);
   }
 

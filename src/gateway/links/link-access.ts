@@ -30,7 +30,7 @@ export class LinkAccess {
   /** Gives undefined if it has answered the visit itself, with a cookie. */
   async admit(visit: Visit, id: string): Promise<Destination | undefined> {
     const { request, notes, ending, queryTokens } = visit;
-    const found = this.#links.get(id) ?? (await this.#links.fetch(id));
+    const found = await this.#links.fetch(id);
     if (!found) throw noSuchLink();
     const { vm, link } = found;
     notes.vm = vm;
@@ -80,7 +80,8 @@ function isNavigation({ request: { headers } }: Visit): boolean {
 /** Sends the browser to the same address without the token, so that the guest's page cannot read it there. */
 function tradeForCookie({ request, response, scheme, path }: Visit, token: string, lifeMs: number): void {
   const address = `${scheme}://${request.headers.host ?? ''}${path}`;
-  // After a redirect, a frame's request would still count as the outer page's, and so its cookie would not count.
+  // A browser marks a frame's redirected request as coming from the outer page, so the gateway would ignore its cookie.
+  // After a refresh, the request comes from the frame itself.
   const isFrame = request.headers['sec-fetch-dest'] === 'iframe';
   response.writeHead(isFrame ? 200 : 303, {
     ...(isFrame ? { Refresh: `0; url=${address}`, 'Content-Type': 'text/html' } : { Location: address }),

@@ -16,7 +16,7 @@ import { GuestProxy } from './proxy.js';
 import { type UserRouteDeps, UserRoutes } from './user-routes.js';
 import { beginVisit, type Destination, endOn, type Visit } from './visit.js';
 
-/** A VM has 2,048 streams, so its visitors leave room for commands and files. */
+/** Each visit takes one of a VM's 2,048 streams. This limit leaves the rest for commands and files. */
 const MAX_VISITS = 1000;
 /** The gateway's own refusals, whose messages are meant for the visitor. */
 const SHOWN_CODES = ['invalid_request', 'unauthenticated', 'forbidden', 'queue_full'];
@@ -60,7 +60,7 @@ export class Links {
       this.observers,
     );
     const visit = beginVisit({ request, response, head, scheme, notes });
-    // Other requests get some time to finish when the gateway stops.
+    // When the gateway stops, a WebSocket ends at once. Other requests get some time to finish.
     if (head) endOn(this.deps.closing, visit);
 
     const admit = async (): Promise<Destination | undefined> => {

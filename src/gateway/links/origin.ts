@@ -13,7 +13,10 @@ interface OriginDeps {
   closing: AbortSignal;
 }
 
-/** Returns after the first try. A gateway can start before any host has set up the bus, so it goes on trying. */
+/**
+ * Returns after the first try, and retries in the background, as a gateway can start before any host has set up the
+ * bus. The retries get no `log`, so a failure is logged only once.
+ */
 export async function announceOrigin(
   deps: OriginDeps,
   ownPort: number,

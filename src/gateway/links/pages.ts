@@ -2,7 +2,7 @@
 // A visitor may be anyone, so a page has a host's error code but never its message, which can name paths and hosts.
 import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { ErrorCode, TorporError } from '../../../schemas/errors.js';
-import { closeAfterLinger, HttpError, statusOf } from '../errors.js';
+import { closeAfterLinger, headersForStatus, HttpError, statusOf } from '../errors.js';
 
 const STYLE =
   'html{color-scheme:light dark}body{font:1.05rem/1.5 system-ui,sans-serif;max-width:34rem;margin:18vh auto;padding:0 1.25rem}' +
@@ -66,15 +66,14 @@ export function sendPage(request: IncomingMessage, response: ServerResponse, err
   const isForBrowser = request.headers.accept?.includes('text/html');
   const body = isForBrowser ? pageOf(error) : JSON.stringify({ ok: false, error: error.toJSON() });
   if (!request.complete) closeAfterLinger(request, response);
-  // The text is given, or the guest's own would stay from a response that could not be passed on.
+  // If the guest's response could not be passed on, Node has kept its status text. Giving our own replaces that.
   response.writeHead(status, STATUS_CODES[status], {
     'Content-Type': isForBrowser ? 'text/html; charset=utf-8' : 'application/json',
     'Content-Length': Buffer.byteLength(body),
     'Content-Security-Policy': "default-src 'none'; style-src 'unsafe-inline'",
     'Cache-Control': 'no-store',
     'Torpor-Error': error.code,
-    ...(status === 401 && { 'WWW-Authenticate': 'Bearer' }),
-    ...((status === 429 || status === 503) && { 'Retry-After': '5' }),
+    ...headersForStatus(status),
   });
   response.end(body);
 }

@@ -6,6 +6,7 @@ import type { VmData } from '../../../schemas/records/vm.js';
 import { covers, portsOf } from '../../../schemas/values/host-names.js';
 import {
   entriesOf,
+  isOneAddress,
   isRange,
   isWithin,
   namesOf,
@@ -143,9 +144,4 @@ function anyOf(texts: string[]): (address: number) => boolean {
 
 function rangesOf(network: Network): string[] {
   return entriesOf(network).filter(isRange);
-}
-
-function isOneAddress(range: string): boolean {
-  const { first, last } = rangeOf(range);
-  return first === last;
 }

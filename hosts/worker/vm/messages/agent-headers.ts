@@ -1,9 +1,8 @@
 import { TorporError } from '../../../../schemas/errors.js';
 import { LIMITS } from '../../../../schemas/limits.js';
-import { HEADER, type HeaderList, PROXY_HEADERS } from '../../../../schemas/values/headers.js';
+import { HEADER, type HeaderList, HTTP_TOKEN, PROXY_HEADERS } from '../../../../schemas/values/headers.js';
 import type { Generation } from '../../../../schemas/values/views.js';
 
-const HTTP_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 /** An agent is not given a sender's headers that are addressed to a host, or that a host sets itself. */
 const OWN = new Set(
   [

@@ -48,7 +48,7 @@ export const linkVm: Handler<'vm.link', LinkDeps> = async ({ bus, record }, body
   await record.commit(linkCreated(vm, [...kept, stored], shown, cause));
 };
 
-/** Runs `vm.unlink`. Once it has its result, no byte passes through the link, whatever a gateway remembers of it. */
+/** Runs `vm.unlink`. By the time the result is published the link carries nothing, even if a gateway has it cached. */
 export const unlinkVm: Handler<'vm.unlink', LinkDeps> = async ({ bus, record, tunnels }, body, cause) => {
   const link = record.vm.links?.find(({ id }) => id === body.link);
   if (!link) {
